@@ -1,0 +1,1 @@
+"""The forward, reverse and batch interpreters, and the transforms that run them."""

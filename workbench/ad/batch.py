@@ -1,0 +1,44 @@
+"""Batching: each value stands for many examples, which lie along a hidden leading axis."""
+
+from __future__ import annotations
+
+from workbench.core.errors import ConcreteValueError, WorkbenchError
+from workbench.core.interpreter import Interpreter
+from workbench.core.op import Op, Params, Tracer, Value
+from workbench.ops.shape import broadcast
+
+
+class BatchTracer(Tracer):
+    __slots__ = ("examples",)
+
+    def __init__(self, interpreter: Batch, examples: Value) -> None:
+        self.interpreter, self.examples = interpreter, examples
+        self.shape, self.dtype = examples.shape[1:], examples.dtype
+
+    def below(self) -> Value:
+        return self.examples
+
+
+class Batch(Interpreter):
+    mode = "batch"
+
+    def __init__(self, name: str, function: object, size: int) -> None:
+        super().__init__(name, function)
+        self.size = size
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        op.infer(*operands, **params)  # Shapes must fit for one example, not just for the batch.
+        batched = [self.owns(operand) for operand in operands]
+        values = [x.examples if flag else x for x, flag in zip(operands, batched, strict=True)]
+        return BatchTracer(self, op.batch(batched, *values, **params))
+
+    def examples(self, value: Value) -> Value:
+        """A value with its batch axis in front, even if it is the same for all examples."""
+        return value.examples if self.owns(value) else broadcast(value, (self.size, *value.shape))
+
+    def unknown(self, need: str) -> WorkbenchError:
+        return ConcreteValueError(
+            f"{need} needs one value, but inside {self.name} there is one for each example.",
+            "Choose with np.where(condition, a, b) or wb.cond. If the value is an argument that "
+            "is the same for all, give None for it in in_axes or wrap it in wb.Const.",
+        )

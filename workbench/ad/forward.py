@@ -1,0 +1,38 @@
+"""Forward mode: each value carries its tangent along."""
+
+from __future__ import annotations
+
+from workbench.core.interpreter import Interpreter
+from workbench.core.op import Op, Params, Tracer, Value
+from workbench.ops.shape import broadcast
+
+
+class ForwardTracer(Tracer):
+    __slots__ = ("primal", "tangent")
+
+    def __init__(self, interpreter: Forward, primal: Value, tangent: Value) -> None:
+        self.interpreter, self.primal, self.tangent = interpreter, primal, tangent
+        self.shape, self.dtype = primal.shape, primal.dtype
+
+    def below(self) -> Value:
+        return self.primal
+
+
+class Forward(Interpreter):
+    mode = "forward"
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        primals = [self.primal(operand) for operand in operands]
+        out = op(*primals, **params)
+        if op.derivative is None or out.dtype.kind != "f":
+            return out
+        tangents = [self.tangent(operand) for operand in operands]
+        tangent = op.derivative.jvp(tangents, out, *primals, **params)
+        return ForwardTracer(self, out, broadcast(tangent, out.shape))
+
+    def primal(self, value: Value) -> Value:
+        return value.primal if self.owns(value) else value
+
+    def tangent(self, value: Value) -> Value | None:
+        """None stands for zero: to this level, all but its own values are constants."""
+        return value.tangent if self.owns(value) else None

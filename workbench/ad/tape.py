@@ -1,0 +1,171 @@
+"""What `record` gives: rows and levels as plain data, and their text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.core.op import Params, Spec, describe
+from workbench.core.source import Source
+
+_MOST_ROWS_SHOWN = 60
+
+
+def brief(value: Any) -> str:
+    """A value in a few characters: its numbers if they are few, else its dtype and shape."""
+    if value is None:
+        return ""
+    if isinstance(value, Spec) or value.size > 3 or value.ndim > 1:
+        return describe(value)
+    if value.ndim:
+        return f"[{', '.join(map(brief, value))}]"
+    return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)
+
+
+def _key_text(part: int | range | None) -> str:
+    if not isinstance(part, range):
+        return str(part)
+    step = f":{part.step}" if part.step != 1 else ""
+    return f"{part.start}:{part.stop if part.stop >= 0 else ''}{step}"
+
+
+@dataclass(eq=False)
+class Level:
+    """A transform that ran.
+
+    Attributes
+    ----------
+    name, function : str
+        The transform and the function that it was given.
+    mode : str
+        "forward", "reverse", "batch" or "stage".
+    number : int
+        0 for the level of `record` itself, and then in the order that they started.
+    children : list of Level
+        The transforms that ran inside it.
+    """
+
+    name: str
+    function: str
+    mode: str
+    number: int
+    source: Source | None = field(repr=False)
+    children: list[Level] = field(default_factory=list)
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, Level]]:
+        """This level and all inside it, each with its depth."""
+        yield depth, self
+        for child in self.children:
+            yield from child.walk(depth + 1)
+
+
+@dataclass(eq=False, kw_only=True)
+class Variable:
+    """An argument of a transform, or with `Row` the result of an operator.
+
+    `value`, `adjoint` and `tangent` are NumPy values, or None where there is none. Under a batch
+    level they have the batch axes in front. A staged value has only `.shape` and `.dtype`.
+    """
+
+    name: str
+    level: int
+    value: Any = None
+    adjoint: Any = None
+    tangent: Any = None
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Row(Variable):
+    """One operator, as one level saw it.
+
+    Attributes
+    ----------
+    op : str
+        The operator's name.
+    inputs : tuple
+        The values of its operands.
+    parents : tuple
+        For each operand, the `Row` or argument that it came from, or None for a constant.
+    source : Source
+        The user's line, with `.file`, `.line` and `.text`.
+    """
+
+    op: str
+    inputs: tuple[Any, ...]
+    parents: tuple[Variable | None, ...]
+    source: Source | None
+    _params: Params
+    #: What the backward sweep added to the adjoint of each operand, by the operand's position.
+    _terms: dict[int, Any] = field(default_factory=dict)
+
+    def _formula(self) -> str:
+        names = [
+            brief(value) if parent is None else parent.name
+            for parent, value in zip(self.parents, self.inputs, strict=True)
+        ]
+        params = dict(self._params)
+        if "key" in params:
+            names[0] += f"[{', '.join(map(_key_text, params.pop('key')))}]"
+        if self.op == "index":
+            return names[0]
+        if "axes" in params and not self.value.shape:
+            params = {}
+        options = [f"{name}={value}" for name, value in params.items() if value is not False]
+        return f"{self.op}({', '.join(names + options)})"
+
+    def __repr__(self) -> str:
+        return f"{self.name} = {self._formula()}"
+
+
+@dataclass(eq=False, repr=False)
+class Tape:
+    """What happened in one call. It prints as a table.
+
+    Attributes
+    ----------
+    rows : list of Row
+        One for each operator and each level that handled it, in order.
+    inputs : list of Variable
+        The arguments that each level traced.
+    levels : list of Level
+        The outermost transforms that ran.
+    result : tree
+        What the function returned.
+    """
+
+    rows: list[Row]
+    inputs: list[Variable]
+    levels: list[Level]
+    result: Any
+
+    def __repr__(self) -> str:
+        def cells(each: Variable) -> dict[str, str]:
+            source = each.source if isinstance(each, Row) else None
+            return {
+                "level": str(each.level),
+                "step": repr(each) if isinstance(each, Row) else each.name,
+                "value": brief(each.value),
+                "tangent": brief(each.tangent),
+                "adjoint": brief(each.adjoint),
+                "source": source.text[:60] if source else "",
+            }
+
+        every = [*self.inputs, *self.rows]
+        half, left_out = _MOST_ROWS_SHOWN // 2, len(every) - _MOST_ROWS_SHOWN
+        table = [cells(each) for each in (every[:half] + every[-half:] if left_out > 0 else every)]
+        if not table:
+            return "An empty tape"
+        columns = [
+            name
+            for name in table[0]
+            if any(row[name] not in ("", "0" if name == "level" else "") for row in table)
+        ]
+        table.insert(0, {name: name for name in columns})
+        widths = {name: max(len(row[name]) for row in table) for name in columns}
+        lines = [
+            "  ".join(row[name].ljust(widths[name]) for name in columns).rstrip() for row in table
+        ]
+        if left_out > 0:
+            lines.insert(1 + half, f"... {left_out} more, in .rows ...")
+        return "\n".join(lines)

@@ -1,0 +1,131 @@
+"""vmap: run a function written for one example on a whole batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.batch import Batch, BatchTracer
+from workbench.ad.boundary import (
+    Function,
+    Numbers,
+    announce,
+    argument_names,
+    call,
+    check_leaf,
+    enter,
+    is_array,
+    leaf_names,
+    mark_transform,
+    release,
+)
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
+from workbench.core.op import Value
+from workbench.core.trees import Tree, flatten, flatten_like, paths
+from workbench.numpy._convert import as_axis
+from workbench.numpy._traced import Traced
+from workbench.ops.shape import move_axis
+
+
+def _axis_of_each_leaf(axes: Tree, tree: Tree, what: str, other: str) -> list[int | None]:
+    """Spread `axes`, which may stop short of the leaves, over the leaves of `tree`."""
+    given, structure = flatten(axes, exact=True)
+    for axis in given:
+        if isinstance(axis, bool) or not isinstance(axis, int | np.integer | None):
+            raise ArgumentTypeError(
+                f"{what} holds {axis!r}.", "Give an axis, None, or a tree of those."
+            )
+    parts = flatten_like(structure, tree, other, what)
+    spread = structure.unflatten(
+        (inner := flatten(part, exact=True)[1]).unflatten([axis] * inner.num_leaves)
+        for axis, part in zip(given, parts, strict=True)
+    )
+    return flatten(tree, exact=True)[1].flatten_up_to(spread)
+
+
+def _batch_size(batches: dict[int, Value], names: Callable[[], list[str]]) -> int:
+    sizes = {value.shape[0]: place for place, value in batches.items()}
+    if not sizes:
+        raise ArgumentValueError("vmap has no array to map over.", "Give one an axis in in_axes.")
+    if len(sizes) > 1:
+        found = " and ".join(f"{size} in {names()[place]}" for size, place in sizes.items())
+        raise ShapeError(
+            f"vmap found different numbers of examples: {found}.",
+            "Give None in in_axes for an argument that all examples share.",
+        )
+    return next(iter(sizes))
+
+
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
+    """Make the function that maps `f` over an axis of its arguments, without a Python loop.
+
+    Parameters
+    ----------
+    in_axes : int, None or tuple
+        The axis that holds the examples, or None for an argument that they share. A tuple has
+        an entry for each argument, and an entry may be a tree. Keyword arguments use axis 0.
+    out_axes : int, None or tree
+        Where the results get their axis of examples.
+
+    Examples
+    --------
+    >>> wb.vmap(wb.grad(lambda x, a: a * x**2), in_axes=(0, None))(np.arange(3.0), 10.0)
+    array([ 0., 20., 40.])
+    """
+    axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        def names() -> list[str]:
+            return leaf_names(
+                [*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], True
+            )
+
+        leaves, structure = flatten((args, kwargs), exact=True)
+        each = _axis_of_each_leaf(axes, args, "in_axes", "the arguments")
+        each += [0] * (len(leaves) - len(each))
+        batches = {}
+        for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
+            if axis is None:
+                continue
+            where = lambda: f"The argument {names()[place]}"  # noqa: B023, E731
+            check_leaf(leaf, where, "give None for it in in_axes")
+            if is_array(leaf):
+                value = enter(leaf)
+                if not -value.ndim <= axis < value.ndim:
+                    raise AxisError(
+                        f"{where()} has shape {value.shape}, and so no axis {axis} to map over.",
+                        "Give None for it in in_axes. A list is a tree: make it an array.",
+                    )
+                batches[place] = move_axis(value, axis % value.ndim, 0)
+        level = Batch("vmap", f, _batch_size(batches, names))
+
+        def body() -> Numbers:
+            tracers = [BatchTracer(level, value) for value in batches.values()]
+            announce(tracers, lambda: [names()[place] for place in batches])
+            for place, tracer in zip(batches, tracers, strict=True):
+                leaves[place] = Traced(tracer)
+            return Numbers(call(f, *structure.unflatten(leaves)), is_array, exact=True)
+
+        return _gather(level, level.run(body), out_axes)
+
+    return mark_transform(mapped, "vmap", f)
+
+
+def _gather(level: Batch, result: Numbers, out_axes: Tree) -> Tree:
+    each = _axis_of_each_leaf(
+        out_axes, result.structure.unflatten(result.leaves), "out_axes", "the result"
+    )
+    outputs = []
+    for place, value in zip(result.places, result.values, strict=True):
+        if (axis := each[place]) is not None:
+            value = move_axis(level.examples(value), 0, as_axis(axis, value.ndim + 1))
+        elif level.owns(value):
+            raise ArgumentValueError(
+                f"out_axes is None for {paths(result.structure, 'result')[place]}, "
+                "which differs from example to example.",
+                "Give it an axis.",
+            )
+        outputs.append(release(value))
+    return result.replaced(outputs)

@@ -1,0 +1,1 @@
+"""What every other part stands on: operators, tracers, graphs, trees, errors and config."""

@@ -1,0 +1,49 @@
+"""Settings that belong to the running thread or task."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from workbench.core.errors import ArgumentTypeError
+
+
+class Settings(NamedTuple):
+    strong_zero: bool = False
+
+
+settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
+
+
+@contextlib.contextmanager
+def config(**changes: bool) -> Iterator[None]:
+    """Change settings inside a `with` block, for this thread or task alone.
+
+    Parameters
+    ----------
+    strong_zero : bool
+        Whether a zero factor in the chain rule wins over inf and NaN. It is off by default,
+        since it also makes ``np.sqrt(x) ** 2`` flat at 0.
+
+    Examples
+    --------
+    >>> def f(x):
+    ...     return np.sum(np.where(x > 0, np.sqrt(x), 0))
+    >>> with wb.config(strong_zero=True), np.errstate(all="ignore"):
+    ...     wb.grad(f)(np.array([-1.0, 4.0]))
+    array([0.  , 0.25])
+    """
+    for name, value in changes.items():
+        if name not in Settings._fields:
+            known = ", ".join(Settings._fields)
+            raise ArgumentTypeError(f"config has no setting {name!r}.", f"Use one of: {known}.")
+        if not isinstance(value, bool):
+            raise ArgumentTypeError(f"config got {name}={value!r}.", "Use True or False.")
+    before = settings.get()
+    try:
+        settings.set(before._replace(**changes))
+        yield
+    finally:
+        settings.set(before)

@@ -1,0 +1,98 @@
+"""Our errors. Each says what happened, at which line of the user's code, and what to write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.core.source import Source, user_source
+
+
+class WorkbenchError(Exception):
+    """The base of every error that Workbench raises.
+
+    Each one is also the fitting built-in error: a `TypeError`, `ValueError` or `IndexError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     wb.grad(np.sin)(np.ones(3))
+    ... except wb.WorkbenchError as error:
+    ...     print(str(error).splitlines()[0])
+    grad needs a scalar, but sin returned float64[3].
+    """
+
+    def __init__(self, what: str, fix: str = "", source: Source | None = None) -> None:
+        self._what, self._fix, self._source = what, fix, source or user_source()
+        super().__init__(self._message())
+
+    def _message(self) -> str:
+        lines = [self._what]
+        if self._source is not None:
+            lines.append(f"  {self._source}")
+            if self._source.text:
+                lines.append(f"    {self._source.text}")
+        return "\n".join([*lines, self._fix] if self._fix else lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling must not look for the user's line again.
+        return _restore, (type(self), self.args), self.__dict__
+
+
+def _restore(kind: type[WorkbenchError], args: tuple[Any, ...]) -> WorkbenchError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+def add_fix(error: WorkbenchError, fix: str) -> None:
+    """Add one more way out to an error's message, from a caller that knows of it."""
+    error._fix = f"{error._fix}\n{fix}".strip()
+    error.args = (error._message(),)
+
+
+class ArgumentTypeError(WorkbenchError, TypeError):
+    """A value is of a kind that cannot be used here."""
+
+
+class ArgumentValueError(WorkbenchError, ValueError):
+    """A value is of the right kind, but cannot be used here."""
+
+
+class ShapeError(WorkbenchError, ValueError):
+    """Shapes or tree structures do not fit together."""
+
+
+class AxisError(WorkbenchError, ValueError, IndexError):
+    """An array has no such axis. Like NumPy's, it is both built-in errors."""
+
+
+class IndexingError(WorkbenchError, IndexError):
+    """An index is out of range, or is no index."""
+
+
+class NonScalarError(WorkbenchError, TypeError, ValueError):
+    """A gradient was asked of something other than one number."""
+
+
+class UnsupportedError(WorkbenchError, TypeError):
+    """A NumPy function, argument or dtype has no rule."""
+
+
+class UnsupportedAttributeError(UnsupportedError, AttributeError):
+    """An array method or attribute has no rule."""
+
+
+class ConcreteValueError(WorkbenchError, TypeError):
+    """Python needs a value that is staged or batched."""
+
+
+class DroppedDerivativeError(WorkbenchError, TypeError):
+    """A conversion would lose the derivative that a value carries."""
+
+
+class EscapedValueError(WorkbenchError, ValueError):
+    """A traced value was used after its transform had returned."""
+
+
+class ViewWriteError(WorkbenchError, ValueError):
+    """A write through a view cannot be followed."""

@@ -1,0 +1,123 @@
+"""The stack of running transforms.
+
+Each running transform is an interpreter with a level that is never reused. The highest level
+among an operator's operands handles it first, treats all lower ones as constants, and does its
+work with operators, which the lower levels then see. That keeps nested perturbations apart.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar, copy_context
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from workbench.core.errors import EscapedValueError, WorkbenchError
+from workbench.core.op import Op, Params, Tracer, Value
+from workbench.core.source import name_of
+
+T = TypeVar("T")
+
+_levels = itertools.count()
+_innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=None)
+#: Set by `record` while someone is looking.
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+_PLAIN_NUMPY_NOTE = (
+    "Plain NumPy was given a traced value in a place where it does not let Workbench take part. "
+    "Use `import workbench.numpy as np`, and index a plain array by a traced one with "
+    "workbench.numpy.take."
+)
+
+
+class Observer(Protocol):
+    def started(self, interpreter: Interpreter, outer: Interpreter | None) -> None:
+        """An interpreter starts to run, inside `outer`."""
+
+    def named(self, tracers: Sequence[Tracer], names: Sequence[str]) -> None:
+        """These tracers stand for the function's arguments."""
+
+
+class Interpreter:
+    """One running transform."""
+
+    mode: ClassVar[str]
+
+    def __init__(self, name: str, function: object) -> None:
+        self.name = name
+        self.function = name_of(function)
+        self.level = next(_levels)
+        self.closed = False
+        #: Whether plain NumPy took one of its values apart into an object array.
+        self.met_plain_numpy = False
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        """Interpret one operator. At least one operand is this interpreter's."""
+        raise NotImplementedError
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Tracer) and value.interpreter is self
+
+    def run(self, body: Callable[[], T]) -> T:
+        """Run `body` as the innermost transform, and close this level for good."""
+        try:
+            # In a copy of the context, not even an interrupt can leave the stack changed.
+            return copy_context().run(self._run, body)
+        except Exception as error:
+            self._explain(error)
+            raise
+        finally:
+            self.closed = True
+
+    def _run(self, body: Callable[[], T]) -> T:
+        if (watching := observer.get()) is not None:
+            watching.started(self, _innermost.get())
+        _innermost.set(self)
+        return body()
+
+    def _explain(self, error: Exception) -> None:
+        if isinstance(error, WorkbenchError):
+            return
+        suspect = self.met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
+        if suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
+            error.add_note(_PLAIN_NUMPY_NOTE)
+
+    def escaped(self) -> WorkbenchError:
+        """The error for a value of this level that is used after the level closed."""
+        return EscapedValueError(
+            f"A traced value escaped from {self.name}({self.function}), which has returned.",
+            "Return the value from the function (with has_aux=True if it is not to be "
+            "differentiated) instead of keeping it in a variable, list or attribute outside.",
+        )
+
+    def unknown(self, need: str) -> WorkbenchError:
+        """The error for Python's need of a value that this level cannot give."""
+        raise NotImplementedError
+
+
+def inside_transform() -> bool:
+    """Whether this thread or task is running under a transform."""
+    innermost = _innermost.get()
+    return innermost is not None and not innermost.closed
+
+
+def check_alive(value: Any) -> None:
+    if isinstance(value, Tracer) and value.interpreter.closed:
+        raise value.interpreter.escaped()
+
+
+def concrete(value: Value, need: str) -> Value:
+    """The NumPy value under all tracers. `need` says who asks, for the error if there is none."""
+    while isinstance(value, Tracer):
+        check_alive(value)
+        if value.interpreter.mode in ("batch", "stage"):
+            raise value.interpreter.unknown(need)
+        value = value.below()
+    return value
+
+
+def peek(value: Value) -> Value | None:
+    """The numbers under all tracers, for display: with batch axes in front, None if staged."""
+    while isinstance(value, Tracer):
+        value = value.below()
+    return value

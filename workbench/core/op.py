@@ -1,0 +1,161 @@
+"""The record that declares an operator, and the one place where operators are dispatched.
+
+Operators are strict and pure. Their operands are NumPy arrays, NumPy scalars or tracers, already
+cast to the dtypes they need, and no operator writes into one. NumPy's looser manners (promotion,
+Python numbers, views, mutation) are the business of `workbench.numpy`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from workbench.core.interpreter import Interpreter
+
+Value: TypeAlias = Any  # np.ndarray, np.generic or Tracer
+Shape: TypeAlias = tuple[int, ...]
+Params: TypeAlias = dict[str, Any]
+
+OUT = -1  # the result's position among the values that a rule keeps
+OPS: dict[str, Op] = {}
+
+
+class Spec(NamedTuple):
+    """An array's shape and dtype, without its numbers."""
+
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def describe(value: Value) -> str:
+    """A value's dtype and shape, as in ``float32[2, 3]``."""
+    return f"{value.dtype}{list(value.shape) or ''}"
+
+
+class Derivative(NamedTuple):
+    """An operator's derivative in both modes. Rules are written in operators, so they nest.
+
+    ``jvp(tangents, out, *operands, **params)`` gives the result's tangent; None stands for a
+    zero tangent. ``vjp(cotangent, wanted, out, *operands, **params)`` gives one cotangent for
+    each operand position in `wanted`. Either may leave broadcasting to the interpreter.
+    ``keeps(wanted)`` names the positions whose numbers `vjp` reads; of others it sees a `Spec`.
+    """
+
+    jvp: Callable[..., Value]
+    vjp: Callable[..., Sequence[Value]]
+    keeps: Callable[[tuple[int, ...]], Collection[int]]
+
+
+class Map(NamedTuple):
+    """The kernel of an elementwise operator: an expression in the scalars `x`, `y` and `z`.
+
+    ``T(0.5)`` is a literal of the operands' dtype. Each back end supplies the maths functions.
+    """
+
+    expression: str
+
+
+class Fold(NamedTuple):
+    """The kernel of a reduction: an expression that takes the scalar `x` into `total`."""
+
+    expression: str
+
+
+class Restride(NamedTuple):
+    """The kernel of a view, which moves no numbers.
+
+    ``rule(shape, strides, **params)`` gives the result's offset and strides, counted in
+    elements, or None if the operand must be made contiguous first.
+    """
+
+    rule: Callable[..., tuple[int, Shape] | None]
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Op:
+    """All there is to know about one operator."""
+
+    name: str
+    #: ``impl(*arrays, **params)`` computes it with NumPy.
+    impl: Callable[..., Value]
+    #: ``infer(*operands, **params)`` gives the result's `Spec`, or raises if shapes do not fit.
+    infer: Callable[..., Spec]
+    #: None where the result is piecewise constant.
+    derivative: Derivative | None
+    #: ``batch(batched, *operands, **params)``: the flagged operands, and the result, have a
+    #: leading batch axis.
+    batch: Callable[..., Value]
+    #: None for the few whose loops each back end writes for itself, such as matmul.
+    kernel: Map | Fold | Restride | None = None
+
+    def __post_init__(self) -> None:
+        OPS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        """Hand the operator to the highest level among its operands, or else to NumPy."""
+        top = None
+        for operand in operands:
+            if isinstance(operand, Tracer):
+                interpreter = operand.interpreter
+                if top is None or interpreter.level > top.level:
+                    top = interpreter
+        if top is not None:
+            if top.closed:
+                raise top.escaped()
+            return top.apply(self, operands, params)
+        try:
+            return self.impl(*operands, **params)
+        except ValueError as error:
+            failure = error
+        self.infer(*operands, **params)  # Says it in our words, if shapes are at fault.
+        raise failure
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], Value]:
+    def method(self: Tracer, other: Any) -> Value:
+        if type(other) in (int, float):
+            other = self.dtype.type(other)
+        return OPS[name](other, self) if reflected else OPS[name](self, other)
+
+    return method
+
+
+class Tracer:
+    """An immutable value that belongs to one interpreter. Users never hold one.
+
+    It has just enough arithmetic for rules to read as formulas.
+    """
+
+    __slots__ = ("dtype", "interpreter", "shape")
+    __array_ufunc__ = None  # so that `array * tracer` comes here
+
+    interpreter: Interpreter
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def below(self) -> Value | None:
+        """The same value as the next level down sees it, or None if it is not known."""
+        return None
+
+    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
+    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
+    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", True)
+    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
+
+    def __neg__(self) -> Value:
+        return OPS["negative"](self)

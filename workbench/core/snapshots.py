@@ -1,0 +1,61 @@
+"""Private copies of arrays that their owner may write into later."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.op import Value
+
+# Below this many bytes, a new copy is cheaper than a look for an earlier one.
+_WORTH_SHARING = 2048
+
+
+def _can_change(array: Any) -> bool:
+    # A read-only view, such as np.broadcast_to gives, still changes with its base.
+    while isinstance(array, np.ndarray):
+        if array.flags.writeable:
+            return True
+        array = array.base
+    return array is not None and not isinstance(array, bytes) and not _is_read_only_buffer(array)
+
+
+def _is_read_only_buffer(base: Any) -> bool:
+    try:
+        return memoryview(base).readonly
+    except TypeError:
+        return False
+
+
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """The part of a broadcast array from which the rest is repeated."""
+    return array[(*(slice(None if step else 1) for step in array.strides), ...)]
+
+
+def snapshot(value: Value) -> Value:
+    """`value` as it is now. Scalars, tracers and read-only arrays are not copied."""
+    if not isinstance(value, np.ndarray) or not _can_change(value):
+        return value
+    if 0 in value.strides:
+        return np.broadcast_to(without_repeats(value).copy(), value.shape)
+    return value.copy(order="K")
+
+
+class Snapshots:
+    """Takes snapshots, and keeps just one of an array that a loop uses unchanged many times."""
+
+    def __init__(self) -> None:
+        self._taken: dict[tuple[Any, ...], np.ndarray] = {}
+
+    def take(self, value: Value) -> Value:
+        if not isinstance(value, np.ndarray) or value.nbytes < _WORTH_SHARING:
+            return snapshot(value)
+        if not _can_change(value):
+            return value
+        place = (value.ctypes.data, value.shape, value.strides, value.dtype)
+        earlier = self._taken.get(place)
+        bits = f"u{value.itemsize}"  # As bits, NaN equals NaN and -0.0 differs from 0.0.
+        if earlier is None or not np.array_equal(earlier.view(bits), value.view(bits)):
+            earlier = self._taken[place] = snapshot(value)
+        return earlier

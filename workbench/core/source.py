@@ -1,0 +1,87 @@
+"""Finds the line of the user's code that is running, for errors and tapes."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+import optree
+import scipy
+
+
+def _folder(file: str) -> str:
+    return os.path.dirname(file) + os.sep
+
+
+_OURS = _folder(os.path.dirname(__file__))
+_PLUMBING = (_OURS, *(_folder(str(module.__file__)) for module in (np, scipy, optree)), "<frozen")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+class Source(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        """The line itself, or "" where Python did not keep it."""
+        return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def place(self) -> str:
+        """The file or notebook cell, as a traceback would name it."""
+        ipython = sys.modules.get("IPython")
+        shell = ipython.get_ipython() if ipython else None
+        cell = shell.compile.format_code_name(self.file) if shell else None
+        return " ".join(cell) if cell else f'File "{self.file}"'
+
+    def __str__(self) -> str:
+        return f"{self.place}, line {self.line}, in {self.function}"
+
+
+#: Set while operators run for a line that has itself finished: in a replay or a backward sweep.
+on_behalf_of: ContextVar[Source | None] = ContextVar("on_behalf_of", default=None)
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_plumbing(file: str) -> bool:
+    standard = file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+    return standard or file.startswith(_PLUMBING)
+
+
+def is_users_file(file: str) -> bool:
+    """Whether `file` is code that the user edits, as opposed to a library's."""
+    return not (_is_plumbing(file) or _is_installed(file))
+
+
+def user_source() -> Source | None:
+    """The innermost running line outside Workbench, NumPy, SciPy and the standard library."""
+    if (source := on_behalf_of.get()) is not None:
+        return source
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not _is_plumbing(code.co_filename):
+            return Source(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
+def name_of(function: object) -> str:
+    """A function's name, for messages."""
+    function = getattr(function, "func", function)  # functools.partial
+    return getattr(function, "__name__", type(function).__name__)

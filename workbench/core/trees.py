@@ -1,0 +1,162 @@
+"""Trees: numbers and arrays inside tuples, lists, dicts, named tuples and dataclasses."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import optree
+
+from workbench.core.errors import ShapeError
+
+Tree: TypeAlias = Any
+Structure: TypeAlias = optree.PyTreeSpec
+
+# There are two ways to flatten. The usual one sorts a dict's keys, so that equal dicts give equal
+# leaves, and takes a random key for a leaf. The `exact` one, for jit and vmap, keeps the order of
+# insertion, which a function can tell, and looks inside random keys.
+_USUAL, _EXACT = "workbench", "workbench.exact"
+_kept_open = optree.dict_insertion_ordered(True, namespace=_EXACT)
+_kept_open.__enter__()
+
+_seen_types: set[type] = set()
+_registering = threading.RLock()
+
+
+class Const:
+    """Marks an argument that is not to be differentiated or batched.
+
+    The function receives the bare value, and its gradient is None. Under `jit`, a number in it
+    is fixed at trace time, so that it can serve as a shape or a loop count.
+
+    Examples
+    --------
+    >>> wb.grad(lambda x, n: x**n, argnums=(0, 1))(2.0, wb.Const(3))
+    (np.float64(12.0), None)
+    """
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Const({self.value!r})"
+
+
+def register_node(
+    kind: type,
+    split: Callable[[Any], Any],
+    join: Callable[[Any, Iterable[Any]], Any],
+    *,
+    exact_only: bool = False,
+) -> None:
+    """Make a class a branch of trees.
+
+    ``split(node)`` gives ``(children, fixed_data, child_names)``, and ``join(fixed_data,
+    children)`` undoes it. The names are attributes of the node, and appear in paths.
+    """
+    with _registering:
+        for namespace in (_EXACT,) if exact_only else (_USUAL, _EXACT):
+            optree.register_pytree_node(
+                kind, split, join, path_entry_type=optree.GetAttrEntry, namespace=namespace
+            )
+        _seen_types.add(kind)
+
+
+class Opaque:
+    """The base of leaves that hold arrays which are never differentiated, such as random keys."""
+
+    __slots__ = ()
+
+
+def _register_dataclass(kind: type) -> None:
+    fields = [field.name for field in dataclasses.fields(kind)]
+
+    def split(node: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
+        # Attributes that __post_init__ added are children too.
+        every = dict.fromkeys([*fields, *getattr(node, "__dict__", ())])
+        names = tuple(name for name in every if hasattr(node, name))
+        return [getattr(node, name) for name in names], names, names
+
+    def join(names: tuple[str, ...], children: Iterable[Any]) -> Any:
+        # Not through __init__, whose checks and conversions are not meant for a gradient.
+        node: Any = object.__new__(kind)
+        for name, child in zip(names, children, strict=True):
+            object.__setattr__(node, name, child)
+        return node
+
+    register_node(kind, split, join)
+
+
+def flatten(
+    tree: Tree, is_leaf: Callable[[Any], bool] | None = None, *, exact: bool = False
+) -> tuple[list[Any], Structure]:
+    """The leaves of a tree, None among them, and the structure that puts them back."""
+    namespace = _EXACT if exact else _USUAL
+    while True:
+        known = len(_seen_types)
+        leaves, structure = optree.tree_flatten(
+            tree, is_leaf, none_is_leaf=True, namespace=namespace
+        )
+        if _seen_types.issuperset(map(type, leaves)) and known == len(_seen_types):
+            return leaves, structure
+        with _registering:  # A dataclass becomes a branch when it is first met.
+            for kind in set(map(type, leaves)) - _seen_types:
+                if dataclasses.is_dataclass(kind):
+                    _register_dataclass(kind)
+                _seen_types.add(kind)
+
+
+def paths(structure: Structure, root: str = "") -> list[str]:
+    """Each leaf's place as Python would write it, such as ``ps[0]['weight']``."""
+    return [accessor.codify(root) for accessor in structure.accessors()]
+
+
+def flatten_like(structure: Structure, tree: Tree, what: str, other: str) -> list[Any]:
+    """The parts of `tree` at the leaves of `structure`. `what` and `other` name the two."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError:
+        pass
+    raise ShapeError(
+        f"The structure of {what}, {outline(flatten(tree)[1])}, "
+        f"does not match that of {other}, {outline(structure)}.",
+        "Give both the same containers, lengths and keys.",
+    )
+
+
+def outline(structure: Structure) -> str:
+    """A structure in short, with * for each leaf."""
+    text = str(structure).removeprefix("PyTreeSpec(").partition(", NoneIsLeaf")[0]
+    return text if len(text) <= 120 else text[:117] + "..."
+
+
+def tree_leaves(tree: Tree) -> list[Any]:
+    """List the leaves of a tree. None is no leaf, and a dict goes by its sorted keys.
+
+    Examples
+    --------
+    >>> wb.tree_leaves({"b": [1, None], "a": (2, 3)})
+    [2, 3, 1]
+    """
+    return [leaf for leaf in flatten(tree)[0] if leaf is not None]
+
+
+def tree_map(f: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
+    """Apply `f` to each leaf of `tree`, along with the matching parts of the other trees.
+
+    Where `tree` holds None, so does the result.
+
+    Examples
+    --------
+    >>> wb.tree_map(lambda p, g: p - 0.5 * g, {"w": 1.0, "b": 2.0}, {"w": 1.0, "b": 1.0})
+    {'w': 0.5, 'b': 1.5}
+    """
+    leaves, structure = flatten(tree)
+    others = [flatten_like(structure, other, "a later tree", "the first") for other in rest]
+    return structure.unflatten(
+        None if parts[0] is None else f(*parts) for parts in zip(leaves, *others, strict=True)
+    )

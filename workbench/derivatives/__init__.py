@@ -1,0 +1,1 @@
+"""Backends, and the calls that give a derivative at a point."""

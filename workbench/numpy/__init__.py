@@ -1,0 +1,42 @@
+"""A drop-in for NumPy that also covers the idioms that NumPy does not dispatch.
+
+Outside a transform it gives NumPy's own results.
+
+Examples
+--------
+>>> import workbench.numpy as np
+>>> def f(x):
+...     out = np.zeros(2)
+...     out[0] = x**2
+...     out += np.array([x, 3 * x])
+...     return np.mean([out[0], out[1]])
+>>> wb.grad(f)(1.0)
+np.float64(3.0)
+"""
+
+import typing as _typing
+
+import numpy as _numpy
+
+# Importing the families fills the dispatch table.
+from workbench.numpy import (  # noqa: F401
+    _choosing,
+    _creation,
+    _drop_in,
+    _joining,
+    _methods,
+    _products,
+    _reductions,
+    _shapes,
+    linalg,
+)
+
+_methods.install()
+
+
+def __getattr__(name: str) -> _typing.Any:
+    return globals().setdefault(name, _drop_in.stand_in(_numpy, name))
+
+
+def __dir__() -> list[str]:
+    return dir(_numpy)

@@ -1,0 +1,220 @@
+"""Turns what users pass (arrays, numbers, lists, axes, shapes) into what operators take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    AxisError,
+    ShapeError,
+    UnsupportedError,
+)
+from workbench.core.op import Shape, Tracer, Value
+from workbench.numpy._traced import Array, Traced
+from workbench.ops.elementwise import cast
+from workbench.ops.shape import concatenate, reshaped
+
+DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+PYTHON_NUMBERS = (bool, int, float)
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    """`dtype`, if operators can work in it."""
+    dtype = np.dtype(dtype)
+    if dtype in DTYPES:
+        return dtype
+    if (native := dtype.newbyteorder("=")) in DTYPES:
+        return native
+    if dtype.kind == "c":
+        raise UnsupportedError(
+            f"Complex values ({dtype}) cannot be traced.",
+            "Keep the real and imaginary parts in two real arrays.",
+        )
+    raise UnsupportedError(
+        f"Values of dtype {dtype} cannot be traced.",
+        "Use float32, float64, integers or booleans, as with x.astype(np.float32).",
+    )
+
+
+def traced_in(thing: Any) -> Iterator[Traced]:
+    """The traced arrays in `thing`, or in its lists, tuples and object arrays."""
+    if type(thing) is Traced:
+        yield thing
+    elif isinstance(thing, list | tuple):
+        for part in thing:
+            if type(part) not in PYTHON_NUMBERS:
+                yield from traced_in(part)
+    elif isinstance(thing, np.ndarray) and thing.dtype == object:
+        yield from traced_in(list(thing.flat))
+
+
+def has_traced(thing: Any) -> bool:
+    return next(traced_in(thing), None) is not None
+
+
+def has_tracer(thing: Any) -> bool:
+    """Whether `thing` holds a value of some transform, and not just boxed constants."""
+    return any(isinstance(array.value, Tracer) for array in traced_in(thing))
+
+
+def unbox(x: Array) -> Value:
+    """`x` as an operand, with the dtype that ``np.asarray`` would give it."""
+    kind = type(x)
+    if kind is Traced:
+        return x.value
+    if kind is not np.ndarray and not isinstance(x, np.generic):
+        if isinstance(x, np.ma.MaskedArray | np.matrix):
+            raise UnsupportedError(
+                f"A {kind.__name__} has rules of its own, which a traced value cannot follow.",
+                "Convert it with np.asarray, and use np.where for a mask.",
+            )
+        if isinstance(x, list | tuple) and has_traced(x):
+            return stacked([unbox(part) for part in x])
+        x = _plain_array(x)
+    if x.dtype in DTYPES:
+        return x
+    if x.dtype == object:
+        return _from_objects(x)
+    return x.astype(checked_dtype(x.dtype))
+
+
+def _plain_array(x: Any) -> Value:
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise ShapeError(
+            "The parts of a list have different shapes, so it is no array.",
+            "Give them one shape, or join them with np.concatenate.",
+        ) from error
+    return array if array.ndim or array.dtype == object else array[()]
+
+
+def _from_objects(array: np.ndarray) -> Value:
+    """Put together again what plain NumPy took apart, as in ``np.array([x[0], x[1]])``."""
+    items = list(array.flat)
+    for item in items:
+        is_number = isinstance(item, (*PYTHON_NUMBERS, complex, np.generic, np.ndarray, Traced))
+        if not is_number or np.ndim(item):
+            raise ArgumentTypeError(
+                f"A {type(item).__name__} stands where a number or an array of numbers is needed.",
+                "Pass numbers, or arrays of one shape.",
+            )
+    if not items:
+        return np.zeros(array.shape)
+    if not has_traced(items):
+        return np.array(items, checked_dtype(np.array(items).dtype)).reshape(array.shape)
+    # Arithmetic on object arrays turns NumPy numbers into Python's, so those are taken as weak.
+    return reshaped(stacked(promote(*items)), array.shape)
+
+
+def stacked(values: Sequence[Value], axis: int = 0) -> Value:
+    """Join operands of one shape along a new axis."""
+    shape = values[0].shape
+    for value in values:
+        if value.shape != shape:
+            raise ShapeError(
+                f"Arrays of shapes {shape} and {value.shape} cannot be stacked.",
+                "Give them one shape, or join them with np.concatenate.",
+            )
+    dtype = np.result_type(*{value.dtype for value in values})
+    widened = (*shape[:axis], 1, *shape[axis:])
+    return concatenate(*(reshaped(cast(value, dtype), widened) for value in values), axis=axis)
+
+
+def traced(x: Array) -> Traced:
+    """`x` in a box, so that NumPy hands all that is done with it to us."""
+    return x if type(x) is Traced else Traced(unbox(x))
+
+
+def is_weak(x: Any) -> bool:
+    return x.weak if type(x) is Traced else type(x) in PYTHON_NUMBERS
+
+
+def unbox_as(x: Array, dtype: np.dtype) -> Value:
+    if type(x) not in PYTHON_NUMBERS:
+        return cast(unbox(x), dtype)
+    try:
+        return dtype.type(x)
+    except (OverflowError, ValueError):
+        raise ArgumentValueError(
+            f"The number {x} does not fit in {dtype}.", "Cast the array to a wider dtype first."
+        ) from None
+
+
+def result_type(*arrays: Array) -> np.dtype:
+    """NumPy 2's promotion, in which a Python number counts by its kind alone."""
+
+    def stand_in(x: Array) -> Any:
+        if type(x) is Traced and x.weak:
+            return x.dtype.type(0).item()
+        return x if type(x) in PYTHON_NUMBERS else unbox(x).dtype
+
+    return np.result_type(*map(stand_in, arrays))
+
+
+def promote(*arrays: Array) -> list[Value]:
+    """The operands in their common dtype."""
+    ready = [x if type(x) in PYTHON_NUMBERS else traced(x) for x in arrays]
+    dtype = result_type(*ready)
+    return [unbox_as(x, dtype) for x in ready]
+
+
+def as_float(x: Array) -> Traced:
+    """`x`, as float64 unless it holds floats already."""
+    x = traced(x)
+    return x if x.dtype.kind == "f" else Traced(cast(x.value, np.dtype(float)))
+
+
+def as_int(number: Any, what: str) -> int:
+    try:
+        return operator.index(number)
+    except TypeError as error:
+        if type(number) is Traced:
+            raise
+        raise ArgumentTypeError(f"{what} is {number!r}.", "Give a whole number.") from error
+
+
+def as_ints(numbers: Any, what: str = "A size") -> tuple[int, ...]:
+    """One whole number, or several, as a tuple."""
+    several = isinstance(numbers, list | tuple | range) or getattr(numbers, "ndim", 0)
+    return tuple(as_int(number, what) for number in (numbers if several else [numbers]))
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = as_ints(shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"The shape {sizes} has a negative size.", "Give sizes of 0 or more.")
+    return sizes
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    axis = as_int(axis, "The axis")
+    if not -ndim <= axis < ndim:
+        fix = f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "A number has no axes."
+        raise AxisError(f"An array of {ndim} dimensions has no axis {axis}.", fix)
+    return axis % ndim
+
+
+def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """Axes in the order given, or all of them for None."""
+    if axes is None:
+        return tuple(range(ndim))
+    result = tuple(as_axis(axis, ndim) for axis in as_ints(axes, "An axis"))
+    if len(set(result)) < len(result):
+        raise AxisError(f"The axes {axes} name one axis twice.", "Name each axis once.")
+    return result
+
+
+def only(name: str, value: Any, *supported: Any) -> None:
+    """Refuse an argument's other values, so that none is ever ignored."""
+    if not any(type(value) is type(choice) and value == choice for choice in supported):
+        choices = " or ".join(f"{name}={choice!r}" for choice in supported)
+        raise UnsupportedError(
+            f"{name}={value!r} is not supported on traced values.", f"Use {choices}."
+        )

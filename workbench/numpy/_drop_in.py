@@ -1,0 +1,83 @@
+"""Wraps NumPy's functions so that, inside a transform, they see what NumPy does not dispatch on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from workbench.core.interpreter import inside_transform
+from workbench.numpy._convert import DTYPES, has_traced, traced
+from workbench.numpy._dispatch import FUNCTIONS, call_function, is_plain_float
+from workbench.numpy._traced import Array, Traced, new_array
+
+#: These make arrays to be filled, so their results are boxed whatever the dtype.
+_BLANKS = (
+    np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
+)  # fmt: skip
+
+
+def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
+    """Box a new array, so that traced values can be written into it."""
+    if type(result) is not np.ndarray or result.dtype not in DTYPES:
+        return result
+    if not is_plain_float(result) and function not in _BLANKS:
+        return result
+    if any(isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in arguments):
+        return result
+    array = new_array(result if result.base is None else result.copy())
+    array.c_order = result.flags.c_contiguous
+    return array
+
+
+def _wrap_function(function: Any) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not inside_transform() and Traced not in map(type, args):
+            return function(*args, **kwargs)
+        arguments = [*args, *kwargs.values()]
+        if function in FUNCTIONS and has_traced(arguments):
+            return call_function(function, args, kwargs)
+        return _writable(function(*args, **kwargs), function, arguments)
+
+    return wrapper
+
+
+class _Ufunc:
+    """A ufunc that also takes lists of traced values. Its attributes are the ufunc's."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
+
+    def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not inside_transform():
+            return method(*args, **kwargs)
+        args = tuple(traced(x) if has_traced(x) and type(x) is not tuple else x for x in args)
+        return _writable(method(*args, **kwargs), method, [*args, *kwargs.values()])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(list(x) if type(x) is tuple else x for x in args)
+        return self._call(self.__wrapped__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        member = getattr(self.__wrapped__, name)
+        return functools.partial(self._call, member) if callable(member) else member
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def stand_in(module: ModuleType, name: str) -> Any:
+    """What `workbench.numpy` offers for one of NumPy's names."""
+    if name.startswith("__") and name not in ("__version__", "__all__"):
+        raise AttributeError(name)
+    member = getattr(module, name)
+    if isinstance(member, np.ufunc):
+        return _Ufunc(member)
+    is_function = callable(member) and not isinstance(member, type) and hasattr(member, "__name__")
+    return _wrap_function(member) if is_function else member

@@ -1,0 +1,255 @@
+"""Basic, fancy and boolean indexing, for reading and writing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ConcreteValueError, IndexingError, ShapeError
+from workbench.core.op import Shape, Tracer, Value
+from workbench.numpy._convert import as_axis, only, traced, unbox, unbox_as
+from workbench.numpy._dispatch import implements
+from workbench.numpy._traced import Array, Traced, box
+from workbench.ops import index as ops
+from workbench.ops.elementwise import cast, maximum, minimum, remainder, where
+from workbench.ops.shape import broadcast, inverse, permuted, reshaped
+
+_INDEX_KINDS = "Index with whole numbers, slices, None, ..., or arrays of integers or booleans."
+
+
+class _Selection(NamedTuple):
+    """An index, taken apart: first `key` is applied, and then `rows` pick from what is left."""
+
+    key: ops.Key
+    #: The axes of ``x[key]`` that arrays index, and their entries merged into one row number.
+    axes: tuple[int, ...] = ()
+    rows: Value | None = None
+    #: Where the axes of `rows` stand in the result.
+    position: int = 0
+
+    def _order(self) -> list[int]:
+        rank = len(ops.key_shape(self.key))
+        return [*self.axes, *(axis for axis in range(rank) if axis not in self.axes)]
+
+    def _placement(self, rank: int) -> list[int]:
+        assert self.rows is not None
+        picked = self.rows.ndim
+        rest = range(picked, rank)
+        return [*rest[: self.position], *range(picked), *rest[self.position :]]
+
+    def _table(self, x: Value) -> Value:
+        part = permuted(_cut(x, self.key), self._order())
+        count = len(self.axes)
+        return reshaped(part, (math.prod(part.shape[:count]), *part.shape[count:]))
+
+    def read(self, x: Value) -> Value:
+        if self.rows is None:
+            return _cut(x, self.key)
+        picked = ops.take(self._table(x), self.rows)
+        return permuted(picked, self._placement(picked.ndim))
+
+    def write(self, x: Value, new: Value) -> Value:
+        shape = ops.key_shape(self.key)
+        if self.rows is None:
+            return ops.assign(x, _fitted(new, shape), key=self.key)
+        table, order = self._table(x), self._order()
+        picked = self.rows.shape + table.shape[1:]
+        placement = self._placement(len(picked))
+        new = permuted(_fitted(new, tuple(picked[i] for i in placement)), inverse(placement))
+        part = reshaped(ops.scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
+        part = permuted(part, inverse(order))
+        return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)
+
+
+def _is_whole(key: ops.Key, shape: Shape) -> bool:
+    return key == tuple(map(range, shape))
+
+
+def _cut(x: Value, key: ops.Key) -> Value:
+    return x if _is_whole(key, x.shape) else ops.index(x, key=key)
+
+
+def _fitted(new: Value, shape: Shape) -> Value:
+    given = new.shape
+    while new.ndim > len(shape) and new.shape[0] == 1:
+        new = reshaped(new, new.shape[1:])
+    try:
+        return broadcast(new, shape)
+    except ShapeError:
+        raise ShapeError(
+            f"A value of shape {given} cannot be written into a place of shape {shape}.",
+            "Give it that shape, or one that broadcasts to it.",
+        ) from None
+
+
+def _entry(part: Any) -> Any:
+    """One entry of an index as None, ..., a slice, an int, or an operand."""
+    if part is None or part is Ellipsis or type(part) in (int, slice):
+        return part
+    if isinstance(part, np.integer):
+        return int(part)
+    if isinstance(part, str | bytes | dict | set):
+        raise IndexingError(f"{part!r} is no index.", _INDEX_KINDS)
+    value = unbox(part)
+    if isinstance(part, list | tuple) and not math.prod(value.shape):
+        return cast(value, ops.INDEX)
+    # A differentiated integer has become a float, and still serves.
+    if value.dtype.kind == "f" and type(part) is not Traced and not isinstance(value, Tracer):
+        raise IndexingError(f"An index of dtype {value.dtype} is no index.", _INDEX_KINDS)
+    return value
+
+
+def _is_mask(entry: Any) -> bool:
+    return hasattr(entry, "dtype") and entry.dtype == bool
+
+
+def _axes_used(entry: Any) -> int:
+    return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
+
+
+def _check_mask(mask: Value, sizes: Shape) -> None:
+    if mask.shape != sizes:
+        raise IndexingError(
+            f"A mask of shape {mask.shape} does not match the axes it indexes, of sizes {sizes}.",
+            "Give the mask the shape of those axes.",
+        )
+
+
+def _mask_indices(mask: Value, sizes: Shape) -> tuple[np.ndarray, ...]:
+    _check_mask(mask, sizes)
+    if isinstance(mask, Tracer):
+        raise ConcreteValueError(
+            f"The shape of x[mask] depends on the mask's numbers, which {mask.interpreter.name} "
+            "does not know.",
+            "Keep the shape, with np.where(mask, x, 0).",
+        )
+    return np.nonzero(np.atleast_1d(mask))
+
+
+def _as_range(part: slice, size: int) -> range:
+    try:
+        return range(*part.indices(size))
+    except (TypeError, ValueError) as error:
+        if any(type(end) is Traced for end in (part.start, part.stop, part.step)):
+            raise
+        raise IndexingError(f"{part} is no index: {error}.", _INDEX_KINDS) from None
+
+
+def _select(shape: Shape, entries: list[Any]) -> _Selection:
+    spare = len(shape) - sum(map(_axes_used, entries))
+    ellipses = sum(entry is Ellipsis for entry in entries)
+    if spare < 0 or ellipses > 1:
+        raise IndexingError(
+            f"There are too many indices for an array of shape {shape}.",
+            "Give at most one for each axis, and at most one ellipsis.",
+        )
+    key: list[int | range | None] = []
+    arrays: list[tuple[int, Value, int]] = []  # axis of x[key], row numbers, size
+    fancy_places, position = [], None
+    axis = kept = 0
+    for place, entry in enumerate(entries if ellipses else [*entries, Ellipsis]):
+        sizes = shape[axis : axis + (spare if entry is Ellipsis else _axes_used(entry))]
+        if entry is None:
+            parts: list[Any] = [None]
+        elif entry is Ellipsis:
+            parts = list(map(range, sizes))
+        elif type(entry) is slice:
+            parts = [_as_range(entry, sizes[0])]
+        else:
+            fancy_places.append(place)
+            position = kept if position is None else position
+            if type(entry) is int:
+                if not -sizes[0] <= entry < sizes[0]:
+                    raise ops.bad_index(entry, sizes[0], axis)
+                parts = [entry % sizes[0]]
+            else:
+                parts = list(map(range, sizes)) or [None]  # A lone boolean adds an axis.
+                if _is_mask(entry):
+                    rows: Any = _mask_indices(entry, sizes)
+                else:
+                    rows = [ops.check_index(entry, size=sizes[0], axis=axis)]
+                arrays += zip(range(kept, kept + len(parts)), rows, sizes or (1,), strict=True)
+        key += parts
+        axis += len(sizes)
+        kept += sum(type(part) is not int for part in parts)
+    if not arrays:
+        return _Selection(tuple(key))
+    adjacent = fancy_places[-1] - fancy_places[0] == len(fancy_places) - 1
+    axes = tuple(axis for axis, _, _ in arrays)
+    return _Selection(tuple(key), axes, _row_numbers(arrays), (position or 0) if adjacent else 0)
+
+
+def _row_numbers(arrays: list[tuple[int, Value, int]]) -> Value:
+    shapes = [rows.shape for _, rows, _ in arrays]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexingError(
+            f"Index arrays of shapes {' and '.join(map(str, shapes))} do not broadcast together.",
+            "Give them one shape, or use np.ix_ for a block.",
+        ) from None
+    total = arrays[0][1]
+    for _, rows, size in arrays[1:]:
+        total = total * size + rows
+    return total
+
+
+def _entries(key: Any) -> list[Any]:
+    return [_entry(part) for part in (key if isinstance(key, tuple) else (key,))]
+
+
+def getitem(array: Traced, key: Any) -> Array:
+    entries = _entries(key)
+    selection = _select(array.shape, entries)
+    value = selection.read(array.value)
+    # A staged integer stands for a plain one, with which NumPy would give a view.
+    is_basic = selection.rows is None or not selection.rows.shape
+    if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
+        return array.view_of(value, selection.read, selection.write)
+    return box(value)
+
+
+def setitem(array: Traced, key: Any, new: Array) -> None:
+    if array.is_scalar:
+        raise ArgumentTypeError("A number does not support item assignment.", "Bind a new one.")
+    entries, value, new = _entries(key), array.value, unbox_as(new, array.dtype)
+    mask = entries[0] if len(entries) == 1 else None
+    if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= value.ndim - mask.ndim:
+        # The same value goes into each chosen place, so how many there are does not matter.
+        _check_mask(mask, value.shape[: mask.ndim])
+        spread = reshaped(mask, mask.shape + (1,) * (value.ndim - mask.ndim))
+        array.write(where(spread, _fitted(new, value.shape[mask.ndim :]), value))
+    else:
+        array.write(_select(value.shape, entries).write(value, new))
+
+
+@implements(np.take)
+def take(a: Array, indices: Array, axis: Any = None, *, mode: str = "raise") -> Array:
+    only("mode", mode, "raise", "wrap", "clip")
+    a = traced(a) if axis is not None else np.ravel(traced(a))
+    axis = as_axis(axis or 0, a.ndim)
+    rows = _entry(indices if type(indices) is not int else np.array(indices))
+    rows = ops.INDEX.type(rows) if type(rows) is int else rows
+    if rows.dtype == bool or (mode != "raise" and rows.dtype.kind != "f"):
+        rows = cast(rows, ops.INDEX)
+    size, number = a.shape[axis], rows.dtype.type
+    if mode == "wrap":
+        rows = remainder(rows, number(max(size, 1)))
+    elif mode == "clip":
+        rows = minimum(maximum(rows, number(0)), number(size - 1))
+    return _select(a.shape, [slice(None)] * axis + [rows]).read(a.value)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
+    arr = traced(arr) if axis is not None else np.ravel(traced(arr))
+    axis = as_axis(0 if axis is None else axis, arr.ndim)
+    if np.ndim(indices) != arr.ndim:
+        raise ShapeError(
+            f"take_along_axis got indices of shape {np.shape(indices)} for shape {arr.shape}.",
+            "Give the indices as many axes as the array, as in indices[:, None].",
+        )
+    grid = np.ix_(*map(range, arr.shape))
+    return arr[(*grid[:axis], indices, *grid[axis + 1 :])]

@@ -1,0 +1,281 @@
+"""Gives `Traced` the manners of an array: NumPy's protocols, operators, methods and conversions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    DroppedDerivativeError,
+    UnsupportedAttributeError,
+    add_fix,
+)
+from workbench.core.interpreter import check_alive, concrete, peek
+from workbench.core.op import Tracer, describe
+from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy, write_out
+from workbench.numpy._indexing import getitem, setitem
+from workbench.numpy._traced import Array, Traced
+from workbench.numpy._ufuncs import UFUNCS, apply_operator, call_ufunc
+
+#: An object array costs one operator for each element, each time that it is used.
+MOST_OBJECTS = 1000
+
+_ARITHMETIC = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+_OTHER_OPERATORS = {
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+}  # fmt: skip
+#: Methods that do what NumPy's function of the same name does.
+_LIKE_FUNCTIONS = (
+    "all", "any", "argmax", "argmin", "astype", "clip", "cumsum", "diagonal", "dot", "max", "mean",
+    "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes",
+    "take", "trace", "var",
+)  # fmt: skip
+_UFUNCS_BY_NAME = {ufunc.__name__: ufunc for ufunc in UFUNCS}
+
+
+def _number(x: Traced, need: str) -> Any:
+    value = concrete(x.value, need)
+    if value.size != 1:
+        raise ArgumentValueError(
+            f"{need} needs one number, but the array has shape {x.shape}.",
+            "Reduce it first, as with np.any, np.all or np.sum, or choose with np.where.",
+        )
+    return value.item()
+
+
+def _refuse_if_traced(x: Traced, what: str, fix: str) -> None:
+    value = x.value
+    if not isinstance(value, Tracer):
+        return
+    check_alive(value)
+    if value.interpreter.mode not in ("batch", "stage"):
+        raise DroppedDerivativeError(f"{what} would drop the derivative of a traced value.", fix)
+    error = value.interpreter.unknown(what)
+    add_fix(error, fix)
+    raise error
+
+
+_KEEP_IT_TRACED = (
+    "Keep it a NumPy value: write np.sin(x) for math.sin(x), f'{x:.3f}' to print it, and use "
+    "`import workbench.numpy as np` to write it into an array. To drop the derivative on purpose, "
+    "use wb.stop_gradient(x)."
+)
+
+
+def _one_tuple(args: tuple[Any, ...]) -> Any:
+    """Methods take ``(2, 3)`` as well as ``2, 3``."""
+    return args[0] if len(args) == 1 else args
+
+
+class _Methods:
+    """Everything in this class is copied onto `Traced`."""
+
+    __hash__ = None  # type: ignore[assignment]
+    __getitem__ = getitem
+    __setitem__ = setitem
+
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return call_ufunc(ufunc, method, args, kwargs)
+
+    def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call_function(function, args, kwargs)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        value = self.value
+        if not isinstance(value, Tracer):
+            array = np.array(value, dtype)
+        else:
+            fix = "Use `import workbench.numpy as np`, whose functions keep it traced."
+            if dtype is not None and dtype != np.dtype(object):
+                _refuse_if_traced(self, f"Conversion to a plain {dtype} array", fix)
+            if self.size > MOST_OBJECTS:
+                _refuse_if_traced(self, f"Conversion of {self.size} elements to a plain array", fix)
+            check_alive(value)
+            value.interpreter.met_plain_numpy = True
+            array = np.empty(self.shape, object)
+            for place in np.ndindex(self.shape):
+                array[place] = self[place]
+        array.flags.writeable = bool(copy)  # A write to it would not reach this array.
+        return array
+
+    def __bool__(self: Any) -> bool:
+        return bool(_number(self, "`if`, `while` or bool()"))
+
+    def __int__(self: Any) -> int:
+        return int(_number(self, "int()"))
+
+    def __floor__(self: Any) -> int:
+        return math.floor(_number(self, "math.floor"))
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(_number(self, "math.ceil"))
+
+    def __trunc__(self: Any) -> int:
+        return math.trunc(_number(self, "math.trunc"))
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return round(_number(self, "round()")) if digits is None else np.round(self, digits)
+
+    def __index__(self: Any) -> int:
+        need = "A count, size, axis or list index"
+        if self.ndim or (self.dtype == bool and not self.weak):
+            raise ArgumentTypeError(f"{need} cannot be {describe(self)}.", "Give a whole number.")
+        number = _number(self, need)
+        if not float(number).is_integer():
+            raise ArgumentTypeError(
+                f"{need} must be a whole number, but this traced value is {number}.",
+                "Round it with int(x), or wrap the argument in wb.Const.",
+            )
+        return int(number)
+
+    def __float__(self: Any) -> float:
+        _refuse_if_traced(self, "Conversion to a Python float", _KEEP_IT_TRACED)
+        return float(_number(self, "float()"))
+
+    def item(self: Any, *place: Any) -> Any:
+        _refuse_if_traced(self, ".item()", _KEEP_IT_TRACED)
+        return self.value.item(*place)
+
+    def tolist(self: Any) -> Any:
+        if not isinstance(self.value, Tracer):
+            return self.value.tolist()
+        return [part.tolist() for part in self] if self.ndim else self
+
+    def __reduce__(self: Any) -> Any:
+        _refuse_if_traced(self, "Pickling", "Return the value from the transform, and save that.")
+        return np.array(self.value).__reduce__()
+
+    def __copy__(self: Any) -> Array:
+        return self if self.is_scalar else np.copy(self)
+
+    def __deepcopy__(self: Any, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __repr__(self: Any) -> str:
+        value = self.value
+        if not isinstance(value, Tracer):
+            return repr(np.array(value)[()])
+        numbers = peek(value)
+        shown = describe(value) if numbers is None else np.array2string(numbers, prefix="Traced(")
+        return f"Traced({shown}, in {value.interpreter.name})"
+
+    def __str__(self: Any) -> str:
+        return format(self, "")
+
+    def __format__(self: Any, spec: str) -> str:
+        numbers = peek(self.value)
+        known = numbers is not None and numbers.shape == self.shape
+        return format(numbers, spec) if known else repr(self)
+
+    def __len__(self: Any) -> int:
+        if not self.ndim:
+            raise ArgumentTypeError("A number has no length or items.", "Use np.atleast_1d(x).")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self: Any, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __eq__(self: Any, other: Any) -> Any:
+        return (
+            False
+            if other is None or isinstance(other, str)
+            else apply_operator(np.equal, self, other)
+        )
+
+    def __ne__(self: Any, other: Any) -> Any:
+        return (
+            True
+            if other is None or isinstance(other, str)
+            else apply_operator(np.not_equal, self, other)
+        )
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(lambda self: self)
+    imag = property(lambda self: np.broadcast_to(self.dtype.type(0), self.shape))
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Array:
+        return np.reshape(self, _one_tuple(shape), **options)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        return np.transpose(self, _one_tuple(axes) if axes else None)
+
+    def flatten(self: Any, order: Any = "C") -> Array:
+        return np.ravel(self, order).copy()
+
+    def copy(self: Any, order: Any = "C") -> Array:
+        return Traced(self.value) if self.is_scalar else np.copy(self, order)
+
+    def conj(self: Any) -> Array:
+        return self
+
+    conjugate = conj
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def __getattr__(self: Any, name: str) -> Any:
+        if name in _UFUNCS_BY_NAME and not self.ndim:
+            # On an object array, np.sin calls each element's method `sin`.
+            return lambda *others: _UFUNCS_BY_NAME[name](self, *others)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A traced array has no attribute {name!r}.")
+        if isinstance(self.value, Tracer):
+            raise UnsupportedAttributeError(f".{name} has no rule for traced values.", NO_RULE)
+        if not callable(method := getattr(np.ndarray, name)):
+            return getattr(np.asarray(self), name)
+        return lambda *args, **kwargs: call_numpy(method, (self, *args), kwargs)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Array], ...]:
+    def forward(self: Traced, *other: Array) -> Array:
+        return apply_operator(ufunc, self, *other)
+
+    def reflected(self: Traced, other: Array) -> Array:
+        return apply_operator(ufunc, other, self)
+
+    def in_place(self: Traced, other: Array) -> Array:
+        result = apply_operator(ufunc, self, other)
+        return result if self.is_scalar else write_out(self, result)
+
+    return forward, reflected, in_place
+
+
+def _like_function(function: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: call_function(function, args, kwargs)
+
+
+def install() -> None:
+    own = ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__")
+    members = {name: member for name, member in vars(_Methods).items() if name not in own}
+    members |= {name: _like_function(getattr(np, name)) for name in _LIKE_FUNCTIONS}
+    members |= {f"__{name}__": _operators(ufunc)[0] for name, ufunc in _OTHER_OPERATORS.items()}
+    for name, ufunc in _ARITHMETIC.items():
+        members.update(
+            zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(ufunc), strict=True)
+        )
+    for name, member in members.items():
+        setattr(Traced, name, member)

@@ -1,0 +1,196 @@
+"""NumPy's functions that give another view of an array's numbers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import AxisError, ShapeError
+from workbench.core.op import Shape, Value
+from workbench.numpy._convert import as_axes, as_axis, as_int, as_ints, as_shape, only, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._traced import Array, Traced
+from workbench.ops.shape import broadcast, inverse, permuted, reshaped
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The index that applies `part` to one axis."""
+    return (*[slice(None)] * axis, part)
+
+
+@implements(np.shape, boxes=True)
+def shape(a: Array) -> Shape:
+    return traced(a).shape
+
+
+@implements(np.ndim, boxes=True)
+def ndim(a: Array) -> int:
+    return traced(a).ndim
+
+
+@implements(np.size, boxes=True)
+def size(a: Array, axis: Any = None) -> int:
+    a = traced(a)
+    return math.prod(a.shape[i] for i in as_axes(axis, a.ndim))
+
+
+def _reshaped(a: Traced, new: Shape, surely_view: bool) -> Traced:
+    def read(value: Value) -> Value:
+        return reshaped(value, new)
+
+    view = a.view_of(
+        read(a.value), read if surely_view else None, lambda old, value: reshaped(value, old.shape)
+    )
+    view.c_order = a.c_order
+    return view
+
+
+@implements(np.reshape, boxes=True)
+def reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    only("order", order, "C", "F")
+    a, sizes = traced(a), as_ints(shape)
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and size(a) % known == 0:
+        sizes = tuple(size(a) // known if n == -1 else n for n in sizes)
+    if any(n < 0 for n in sizes):
+        raise ShapeError(
+            f"An array of shape {a.shape} cannot be reshaped to {sizes}.",
+            "Give at most one -1, and other sizes that divide the number of elements.",
+        )
+    if order == "F":
+        return transpose(reshape(transpose(a), sizes[::-1]))
+    long_axes = [n for n in a.shape if n != 1]
+    only_ones_differ = long_axes == [n for n in sizes if n != 1]
+    return _reshaped(a, sizes, a.c_order or len(long_axes) <= 1 or only_ones_differ)
+
+
+@implements(np.ravel, boxes=True)
+def ravel(a: Array, order: str = "C") -> Array:
+    only("order", order, "C", "F")
+    a = traced(a) if order == "C" else transpose(a)
+    return _reshaped(a, (size(a),), a.c_order)
+
+
+@implements(np.expand_dims, boxes=True)
+def expand_dims(a: Array, axis: Any) -> Array:
+    a = traced(a)
+    rank = a.ndim + len(as_ints(axis, "An axis"))
+    added, old = as_axes(axis, rank), iter(a.shape)
+    return reshape(a, [1 if i in added else next(old) for i in range(rank)])
+
+
+@implements(np.squeeze, boxes=True)
+def squeeze(a: Array, axis: Any = None) -> Array:
+    a = traced(a)
+    axes = as_axes(axis, a.ndim)
+    if axis is not None and any(a.shape[i] != 1 for i in axes):
+        raise ShapeError(
+            f"Axis {axis} of shape {a.shape} cannot be squeezed out.", "Name axes of size 1."
+        )
+    return reshape(a, [n for i, n in enumerate(a.shape) if n != 1 or i not in axes])
+
+
+def _at_least(*axes_to_add: tuple[int, ...]) -> Any:
+    def widen(a: Array) -> Array:
+        a = traced(a)
+        return expand_dims(a, axes_to_add[a.ndim]) if a.ndim < len(axes_to_add) else a
+
+    def at_least(*arys: Array) -> Any:
+        return widen(arys[0]) if len(arys) == 1 else tuple(map(widen, arys))
+
+    return at_least
+
+
+atleast_1d = implements(np.atleast_1d, boxes=True)(_at_least((0,)))
+atleast_2d = implements(np.atleast_2d, boxes=True)(_at_least((0, 1), (0,)))
+atleast_3d = implements(np.atleast_3d, boxes=True)(_at_least((0, 1, 2), (0, 2), (2,)))
+
+
+@implements(np.transpose, boxes=True)
+def transpose(a: Array, axes: Any = None) -> Array:
+    a = traced(a)
+    order = tuple(range(a.ndim))[::-1] if axes is None else as_axes(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise AxisError(f"The axes {axes} do not order shape {a.shape}.", "Name each axis once.")
+    return a.view_of(
+        permuted(a.value, order),
+        lambda value: permuted(value, order),
+        lambda old, value: permuted(value, inverse(order)),
+    )
+
+
+@implements(np.moveaxis, boxes=True)
+def moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    a = traced(a)
+    sources, destinations = as_axes(source, a.ndim), as_axes(destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise AxisError(f"moveaxis cannot move {source} to {destination}.", "Give as many of each.")
+    moved = dict(zip(destinations, sources, strict=True))
+    rest = (axis for axis in range(a.ndim) if axis not in sources)
+    return transpose(a, [moved[i] if i in moved else next(rest) for i in range(a.ndim)])
+
+
+@implements(np.swapaxes, boxes=True)
+def swapaxes(a: Array, axis1: Any, axis2: Any) -> Array:
+    a = traced(a)
+    first, second = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
+    return transpose(a, [{first: second, second: first}.get(i, i) for i in range(a.ndim)])
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, boxes=True)
+def matrix_transpose(x: Array) -> Array:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.broadcast_to, boxes=True)
+def broadcast_to(array: Array, shape: Any) -> Array:
+    array, sizes = traced(array), as_shape(shape)
+    return array.view_of(broadcast(array.value, sizes), lambda x: broadcast(x, sizes), None)
+
+
+@implements(np.flip, boxes=True)
+def flip(m: Array, axis: Any = None) -> Array:
+    m = traced(m)
+    axes = as_axes(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@implements(np.diagonal, boxes=True)
+def diagonal(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+    square, offset = moveaxis(a, (axis1, axis2), (-2, -1)), as_int(offset, "The offset")
+    *stack, rows, columns = square.shape
+    start = offset if offset >= 0 else -offset * columns
+    length = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+
+    def read(value: Value) -> Value:
+        flat = Traced(reshaped(value, (*stack, rows * columns)))
+        return flat[..., start : start + length * (columns + 1) : columns + 1].value
+
+    return square.view_of(read(square.value), read, None)
+
+
+@implements(np.array_split, boxes=True)
+def array_split(ary: Array, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+    ary = traced(ary)
+    axis = as_axis(axis, ary.ndim)
+    cuts: Sequence[int] = as_ints(indices_or_sections, "A place to split")
+    if not np.ndim(indices_or_sections):
+        if cuts[0] < 1:
+            raise ShapeError(f"An array cannot be split in {cuts[0]} parts.", "Ask for 1 or more.")
+        each, longer = divmod(ary.shape[axis], cuts[0])
+        cuts = [i * each + min(i, longer) for i in range(1, cuts[0])]
+    return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
+
+
+@implements(np.split, boxes=True)
+def split(ary: Array, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ShapeError(
+            f"Axis {axis} of shape {np.shape(ary)} does not split in {len(parts)} equal parts.",
+            "Use np.array_split for unequal parts.",
+        )
+    return parts

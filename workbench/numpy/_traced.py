@@ -1,0 +1,152 @@
+"""The array that user code holds inside a transform: a mutable box around an immutable value.
+
+A write puts a new value in the box, so whatever a tape kept stays as it was. A view remembers how
+it was cut from its parent: it is cut again when the parent has changed, and a write to it is
+written back. `_methods` gives the box NumPy's protocols, operators and methods.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from workbench.core.errors import ViewWriteError, WorkbenchError
+from workbench.core.interpreter import Interpreter
+from workbench.core.op import Shape, Tracer, Value
+
+Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
+
+
+class _Unknowable(Interpreter):
+    def escaped(self) -> WorkbenchError:
+        return ViewWriteError(
+            "This array may share memory with one that was written into: they are related by "
+            "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
+            "Call .copy() on the array before you write into it.",
+        )
+
+
+class _Lost(Tracer):
+    """Takes the place of a value that a write may or may not have changed. Any use raises."""
+
+    def __init__(self, like: Value) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+        self.interpreter = _Unknowable("reshape", None)
+        self.interpreter.closed = True
+
+
+@dataclass(slots=True)
+class _Link:
+    """What ties a view to its parent."""
+
+    parent: Traced
+    root: Traced
+    #: Cuts the view from the parent's value. None if NumPy might have made a copy instead.
+    read: Callable[[Value], Value] | None
+    #: Gives the parent's new value from its old one and the view's new one. None if read-only.
+    write: Callable[[Value, Value], Value] | None
+    #: The values that the parent and the root had when the view was last up to date.
+    parent_value: Value
+    root_value: Value
+
+
+class Traced:
+    """A NumPy array or number, as a function sees it under a transform."""
+
+    __slots__ = ("_link", "_value", "c_order", "is_scalar", "weak")
+
+    def __init__(self, value: Value, weak: bool = False) -> None:
+        self._value = value
+        self._link: _Link | None = None
+        #: Whether it stands for a Python number, which yields to the other dtype in arithmetic.
+        self.weak = weak
+        #: Whether it is immutable like a NumPy scalar, as opposed to an array, even a 0-d one.
+        self.is_scalar = not value.shape
+        #: Whether NumPy would surely hold it in C order, so that a reshape is surely a view.
+        self.c_order = len(value.shape) <= 1
+
+    @property
+    def value(self) -> Value:
+        link = self._link
+        if link is not None and link.root._value is not link.root_value:
+            self._refresh()
+        return self._value
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    def view_of(
+        self,
+        value: Value,
+        read: Callable[[Value], Value] | None,
+        write: Callable[[Value, Value], Value] | None,
+    ) -> Traced:
+        """Box `value`, which was just cut from this array's value, as a view of this array."""
+        view = Traced(value)
+        view.is_scalar = False
+        if not self.is_scalar:
+            root = self._link.root if self._link else self
+            view._link = _Link(self, root, read, write, self._value, root._value)
+            view.c_order = False
+        return view
+
+    def write(self, value: Value) -> None:
+        """Replace the contents with `value`, which has the same shape and dtype."""
+        self._refresh()
+        boxes, values = [self], [value]
+        while (link := boxes[-1]._link) is not None:
+            if link.write is None:
+                raise ViewWriteError("This view is read-only.", "Write into a .copy() of it.")
+            old = link.parent._value
+            follows = link.read is not None and not isinstance(values[-1], _Lost)
+            boxes.append(link.parent)
+            values.append(link.write(old, values[-1]) if follows else _Lost(old))
+        for box, new in zip(reversed(boxes), reversed(values), strict=True):
+            box._settle(new)
+
+    def _refresh(self) -> None:
+        stale, box = [], self
+        while (link := box._link) is not None and link.root._value is not link.root_value:
+            stale.append((box, link))
+            box = link.parent
+        for box, link in reversed(stale):
+            source = link.parent._value
+            if source is link.parent_value:
+                box._settle(box._value)
+            elif link.read is None or isinstance(source, _Lost):
+                box._settle(_Lost(box))
+            else:
+                box._settle(link.read(source))
+
+    def _settle(self, value: Value) -> None:
+        self._value = value
+        if (link := self._link) is not None:
+            link.parent_value, link.root_value = link.parent._value, link.root._value
+
+
+def box(value: Value, weak: bool = False) -> Array:
+    """An operator's result as user code should get it.
+
+    Known masks and indices go out as plain NumPy, so that they can index plain arrays. Floats
+    stay boxed even when they are known, since a traced value may yet be written into them.
+    """
+    if weak or isinstance(value, Tracer) or value.dtype.kind == "f":
+        return Traced(value, weak)
+    return value.copy() if value.shape else value[()]
+
+
+def new_array(value: Value) -> Traced:
+    """Box the result of a function such as ``zeros``, which gives a C-ordered array."""
+    array = Traced(value)
+    array.is_scalar, array.c_order = False, True
+    return array

@@ -1,0 +1,15 @@
+"""The drop-in for `numpy.linalg`."""
+
+import typing as _typing
+
+import numpy as _numpy
+
+from workbench.numpy._drop_in import stand_in as _stand_in
+
+
+def __getattr__(name: str) -> _typing.Any:
+    return globals().setdefault(name, _stand_in(_numpy.linalg, name))
+
+
+def __dir__() -> list[str]:
+    return dir(_numpy.linalg)

@@ -1,0 +1,146 @@
+"""The short ways to declare an operator: by its partials, or by its transpose."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.config import settings
+from workbench.core.errors import ShapeError
+from workbench.core.op import OPS, OUT, Derivative, Fold, Map, Op, Restride, Shape, Spec, Value
+
+_POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
+
+
+def zeros(shape: Shape, dtype: np.dtype) -> Value:
+    """Zeros that take no memory."""
+    return np.broadcast_to(dtype.type(0), shape) if shape else dtype.type(0)
+
+
+def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
+    """NumPy's broadcasting, with our error."""
+    distinct = set(shapes) - {()}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        pass
+    raise ShapeError(
+        f"{name} cannot broadcast the shapes {' and '.join(map(str, shapes))} together.",
+        "Counted from the last axis, sizes must be equal or 1. Reshape one, as in x[:, None].",
+    )
+
+
+def chain(t: Value, factor: Value) -> Value:
+    """One step of the chain rule: a tangent or cotangent times a partial derivative."""
+    return OPS["strong_multiply"](t, factor) if settings.get().strong_zero else t * factor
+
+
+class _Partial:
+    """One operand's partial derivative, as a map that serves tangents and cotangents alike."""
+
+    def __init__(self, formula: Callable[..., Value]) -> None:
+        names = list(inspect.signature(formula).parameters)
+        self.formula = formula
+        self.takes_t = names[0] == "t"
+        self.reads = [_POSITIONS[name] for name in names[self.takes_t :]]
+
+    def apply(self, t: Value, values: Sequence[Value]) -> Value:
+        read = [values[position] for position in self.reads]
+        return self.formula(t, *read) if self.takes_t else chain(t, self.formula(*read))
+
+
+def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Derivative:
+    partials: list[Any] = [formula and _Partial(formula) for formula in formulas]
+
+    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **_: Any) -> Value:
+        values, total = (*operands, out), None
+        for partial, tangent in zip(partials, tangents, strict=True):
+            if tangent is not None:
+                term = partial.apply(tangent, values)
+                total = term if total is None else total + term
+        return total
+
+    def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value) -> list[Value]:
+        values = (*operands, out)
+        return [partials[i].apply(cotangent, values) for i in wanted]
+
+    @functools.cache
+    def keeps(wanted: tuple[int, ...]) -> set[int]:
+        return {position for i in wanted for position in partials[i].reads}
+
+    return Derivative(jvp, vjp, keeps)
+
+
+def align_batches(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+    """Give batched operands axes of size 1 behind the batch axis, so that they broadcast."""
+    rank = max(x.ndim - flag for x, flag in zip(operands, batched, strict=True))
+    return [
+        OPS["reshape"](x, shape=x.shape[:1] + (1,) * (rank + 1 - x.ndim) + x.shape[1:])
+        if flag and x.ndim <= rank
+        else x
+        for x, flag in zip(operands, batched, strict=True)
+    ]
+
+
+def elementwise_op(
+    name: str,
+    impl: Callable[..., Value],
+    kernel: str,
+    *partials: Callable[..., Value] | None,
+    dtype: type | None = None,
+) -> Op:
+    """Declare an operator that broadcasts its operands and works on each element alone.
+
+    Each operand has one partial derivative, which serves both modes. Its parameters name what it
+    reads, and so what the tape keeps: the operands `x`, `y` and `z`, and the result `out`. One
+    whose first parameter is `t` gives ``t * partial`` itself. An operator with no partials is
+    piecewise constant. The result has the last operand's dtype, unless `dtype` is given.
+    """
+
+    def infer(*operands: Value) -> Spec:
+        shape = broadcast_shapes(name, *(x.shape for x in operands))
+        return Spec(shape, np.dtype(dtype or operands[-1].dtype))
+
+    def batch(batched: Sequence[bool], *operands: Value) -> Value:
+        return op(*align_batches(batched, operands))
+
+    derivative = _diagonal_derivative(partials) if partials else None
+    op = Op(name, impl, infer, derivative, batch, Map(kernel))
+    return op
+
+
+def linear_op(
+    name: str,
+    impl: Callable[..., Value],
+    infer: Callable[..., Spec],
+    *,
+    transpose: Callable[..., Sequence[Value]],
+    batch: Callable[..., Value],
+    kernel: Map | Fold | Restride | None = None,
+    indices: int | None = None,
+) -> Op:
+    """Declare an operator that is linear in its operands, and so is its own forward derivative.
+
+    ``transpose(cotangent, wanted, *operands, **params)`` is the reverse one. `indices` is the
+    position of the operand, if any, that holds indices and not numbers.
+    """
+
+    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+        filled = [
+            x if i == indices else zeros(x.shape, x.dtype) if tangent is None else tangent
+            for i, (x, tangent) in enumerate(zip(operands, tangents, strict=True))
+        ]
+        return op(*filled, **params)
+
+    def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value, **p: Any) -> Any:
+        return transpose(cotangent, wanted, *operands, **p)
+
+    kept = () if indices is None else (indices,)
+    op = Op(name, impl, infer, Derivative(jvp, vjp, lambda wanted: kept), batch, kernel)
+    return op

@@ -1,0 +1,201 @@
+"""Operators that read and write parts of an array. A write gives a new array.
+
+`index` and `assign` take a fixed key: for each axis an int or a range, within bounds and not
+negative, and None for a new axis. `take` and the scatters take an array of row numbers, which
+`check_index` has made.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import IndexingError, WorkbenchError
+from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
+from workbench.core.source import Source
+from workbench.ops.declare import linear_op, zeros
+from workbench.ops.elementwise import equal, where
+from workbench.ops.shape import batch_all, move_axis, reshaped
+
+Key = tuple[int | range | None, ...]
+INDEX = np.dtype(np.int64)
+
+
+@functools.lru_cache(maxsize=1024)
+def _for_numpy(key: Key) -> tuple[Any, ...]:
+    def as_slice(part: range) -> slice:
+        if not part:
+            return slice(0)
+        return slice(part.start, part.stop if part.stop >= 0 else None, part.step)
+
+    return tuple(as_slice(part) if isinstance(part, range) else part for part in key)
+
+
+def key_shape(key: Key) -> Shape:
+    return tuple(1 if part is None else len(part) for part in key if not isinstance(part, int))
+
+
+def key_strides(shape: Shape, strides: Shape, key: Key) -> tuple[int, Shape]:
+    offset, result, steps = 0, [], iter(strides)
+    for part in key:
+        if part is None:
+            result.append(0)
+        elif isinstance(part, range):
+            step = next(steps)
+            offset += part.start * step
+            result.append(part.step * step)
+        else:
+            offset += part * next(steps)
+    return offset, tuple(result)
+
+
+index: Op = linear_op(
+    "index",
+    lambda x, key: x[_for_numpy(key)],
+    lambda x, key: Spec(key_shape(key), x.dtype),
+    transpose=lambda cotangent, wanted, x, key: [
+        assign(zeros(x.shape, x.dtype), cotangent, key=key)
+    ],
+    batch=lambda batched, x, key: index(x, key=(range(x.shape[0]), *key)),
+    kernel=Restride(key_strides),
+)
+
+
+def _assign(x: Value, part: Value, key: Key) -> Value:
+    result = np.array(x, order="C")
+    result[_for_numpy(key)] = part
+    return result
+
+
+def _assign_transpose(
+    cotangent: Value, wanted: Sequence[int], x: Value, part: Value, key: Key
+) -> Any:
+    return [
+        index(cotangent, key=key) if i else assign(cotangent, zeros(part.shape, x.dtype), key=key)
+        for i in wanted
+    ]
+
+
+def _assign_batch(batched: Sequence[bool], *operands: Value, key: Key) -> Value:
+    x, part = batch_all(batched, operands)
+    return assign(x, part, key=(range(x.shape[0]), *key))
+
+
+#: `x` with `part`, which has exactly the key's shape, in place of ``x[key]``.
+assign: Op = linear_op(
+    "assign",
+    _assign,
+    lambda x, part, key: Spec(x.shape, x.dtype),
+    transpose=_assign_transpose,
+    batch=_assign_batch,
+)
+
+
+def flip(x: Value, axis: int) -> Value:
+    key = (range(size)[:: -1 if i == axis else 1] for i, size in enumerate(x.shape))
+    return index(x, key=tuple(key))
+
+
+def bad_index(value: Any, size: int, axis: int, source: Source | None = None) -> WorkbenchError:
+    if not float(value).is_integer():
+        what = f"The index {value} is not a whole number."
+        return IndexingError(what, "Round it first, as with np.floor.", source)
+    fix = f"Use indices from {-size} to {size - 1}." if size else "An empty axis takes no index."
+    what = f"The index {int(value)} is out of range for axis {axis}, of size {size}."
+    return IndexingError(what, fix, source)
+
+
+def _check_index(x: Value, size: int, axis: int) -> Value:
+    good = (x >= -size) & (x < size)
+    if x.dtype.kind == "f":
+        good &= x == np.floor(x)
+    if not good.all():
+        raise bad_index(np.ravel(x)[np.argmin(good)], size, axis)
+    rows = x.astype(INDEX)
+    return rows + size * (rows < 0)
+
+
+#: Turns indices into row numbers from 0 to size - 1, or raises. `axis` is for the message.
+check_index: Op = Op(
+    "check_index",
+    _check_index,
+    lambda x, size, axis: Spec(x.shape, INDEX),
+    derivative=None,
+    batch=lambda batched, x, size, axis: check_index(x, size=size, axis=axis),
+)
+
+
+def _as_one_table(x: Value, rows: Value) -> tuple[Value, Value]:
+    """Lay a batch of tables end to end, and point each example's rows into its own table."""
+    size, length = x.shape[:2]
+    starts = (np.arange(size, dtype=INDEX) * length).reshape((size,) + (1,) * (rows.ndim - 1))
+    return reshaped(x, (size * length, *x.shape[2:])), rows + starts
+
+
+def _take_batch(batched: Sequence[bool], x: Value, rows: Value) -> Value:
+    if not batched[0]:
+        return take(x, rows)
+    if not batched[1]:
+        return move_axis(take(move_axis(x, 0, 1), rows), rows.ndim, 0)
+    return take(*_as_one_table(x, rows))
+
+
+#: ``x[rows]``.
+take: Op = linear_op(
+    "take",
+    lambda x, rows: np.take(x, rows, axis=0),
+    lambda x, rows: Spec(rows.shape + x.shape[1:], x.dtype),
+    transpose=lambda cotangent, wanted, x, rows: [
+        scatter_add(zeros(x.shape, x.dtype), rows, cotangent)
+    ],
+    batch=_take_batch,
+    indices=1,
+)
+
+
+def _scatter(name: str, write: Callable[..., None], transpose: Callable[..., Any]) -> Op:
+    def impl(x: Value, rows: Value, updates: Value) -> Value:
+        result = np.array(x, order="C")
+        write(result, rows.reshape(-1), updates.reshape(rows.size, *x.shape[1:]))
+        return result
+
+    def batch(batched: Sequence[bool], *operands: Value) -> Value:
+        x, rows, updates = batch_all(batched, operands)
+        return reshaped(OPS[name](*_as_one_table(x, rows), updates), x.shape)
+
+    def infer(x: Value, rows: Value, updates: Value) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    return linear_op(name, impl, infer, transpose=transpose, batch=batch, indices=1)
+
+
+def _scatter_transpose(
+    cotangent: Value, wanted: Sequence[int], x: Value, rows: Value, updates: Value
+) -> list[Value]:
+    def of_updates() -> Value:
+        # Of several writes to one row, the last alone reaches the result.
+        turns = np.arange(math.prod(rows.shape), dtype=INDEX).reshape(rows.shape)
+        last = equal(take(scatter(zeros(x.shape[:1], INDEX), rows, turns), rows), turns)
+        last = reshaped(last, rows.shape + (1,) * (x.ndim - 1))
+        return where(last, take(cotangent, rows), x.dtype.type(0))
+
+    return [
+        of_updates() if i else scatter(cotangent, rows, zeros(updates.shape, x.dtype))
+        for i in wanted
+    ]
+
+
+#: `x` after ``x[rows] = updates``.
+scatter: Op = _scatter("scatter", np.ndarray.__setitem__, _scatter_transpose)
+#: `x` after ``np.add.at(x, rows, updates)``.
+scatter_add: Op = _scatter(
+    "scatter_add",
+    np.add.at,
+    lambda cotangent, wanted, x, rows, updates: [
+        take(cotangent, rows) if i else cotangent for i in wanted
+    ],
+)

@@ -1,0 +1,109 @@
+"""The matrix product, with NumPy's rules for vectors and stacks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.core.config import settings
+from workbench.core.errors import ShapeError
+from workbench.core.op import Derivative, Op, Shape, Spec, Value
+from workbench.ops.declare import align_batches, broadcast_shapes
+from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
+from workbench.ops.reduce import unbroadcast
+from workbench.ops.shape import move_axis, reshaped
+
+
+def as_matrices(x: Shape, y: Shape) -> tuple[Shape, Shape]:
+    """The shapes with a vector on the left as a row, and one on the right as a column."""
+    return (1, *x) if len(x) == 1 else x, (*y, 1) if len(y) == 1 else y
+
+
+def _product_shape(x: Shape, y: Shape) -> Shape:
+    if not x or not y:
+        raise ShapeError(
+            f"matmul needs arrays, but got the shapes {x} and {y}.", "Use * to scale by a number."
+        )
+    left, right = as_matrices(x, y)
+    if left[-1] != right[-2]:
+        raise ShapeError(
+            f"matmul cannot multiply the shapes {x} and {y}: {left[-1]} is not {right[-2]}.",
+            "The left needs as many columns as the right has rows. Transpose or reshape one.",
+        )
+    stack = broadcast_shapes("matmul", left[:-2], right[:-2])
+    return stack + x[-2:-1] + (y[-1:] if len(y) > 1 else ())
+
+
+def _flipped(x: Value) -> Value:
+    return move_axis(x, x.ndim - 1, x.ndim - 2)
+
+
+def _all_rows(x: Value) -> Value:
+    return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _chain(x: Value, y: Value) -> Value:
+    """A product that is a step of the chain rule, and so follows `strong_zero`."""
+    if not settings.get().strong_zero:
+        return matmul(x, y)
+
+    def flags(condition: Value) -> Value:
+        return cast(logical_not(condition), x.dtype)
+
+    zero, x_finite, y_finite = x.dtype.type(0), isfinite(x), isfinite(y)
+    # An inf or NaN counts only in the sums where it meets something other than zero.
+    counted = matmul(flags(x_finite), flags(is_zero(y))) + matmul(
+        flags(is_zero(x)), flags(y_finite)
+    )
+    finite_part = matmul(where(x_finite, x, zero), where(y_finite, y, zero))
+    with np.errstate(invalid="ignore"):
+        return where(is_zero(counted), finite_part, matmul(x, y))
+
+
+def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
+    dx, dy = tangents
+    if dx is None or dy is None:
+        return _chain(x, dy) if dx is None else _chain(dx, y)
+    return _chain(dx, y) + _chain(x, dy)
+
+
+def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
+    left, right = as_matrices(x.shape, y.shape)
+    cotangent = reshaped(cotangent, _product_shape(left, right))
+
+    def of_x() -> Value:
+        result = _chain(cotangent, _flipped(reshaped(y, right)))
+        return reshaped(result if result.shape == left else unbroadcast(result, left), x.shape)
+
+    def of_y() -> Value:
+        if len(right) == 2:  # One product over all rows, and no stack of products to sum.
+            return reshaped(_chain(_flipped(_all_rows(x)), _all_rows(cotangent)), y.shape)
+        result = _chain(_flipped(reshaped(x, left)), cotangent)
+        return result if result.shape == right else unbroadcast(result, right)
+
+    return [of_y() if i else of_x() for i in wanted]
+
+
+def _batch(batched: Sequence[bool], x: Value, y: Value) -> Value:
+    x_batch, y_batch = x.shape[: batched[0]], y.shape[: batched[1]]
+    x_shape, y_shape = x.shape[batched[0] :], y.shape[batched[1] :]
+    shape = (x_batch or y_batch) + _product_shape(x_shape, y_shape)
+    # Against one shared matrix, the whole batch is a single product.
+    if not y_batch and y.ndim <= 2:
+        return reshaped(matmul(_all_rows(x), y), shape)
+    if not x_batch and x.ndim <= 2 and len(y_shape) == 1:
+        return matmul(y, _flipped(x) if x.ndim == 2 else x)
+    left, right = as_matrices(x_shape, y_shape)
+    stacks = reshaped(x, x_batch + left), reshaped(y, y_batch + right)
+    return reshaped(matmul(*align_batches(batched, stacks)), shape)
+
+
+matmul: Op = Op(
+    "matmul",
+    np.matmul,
+    lambda x, y: Spec(_product_shape(x.shape, y.shape), x.dtype),
+    Derivative(_jvp, _vjp, keeps=lambda wanted: [1 - i for i in wanted]),
+    _batch,
+)

@@ -1,0 +1,128 @@
+"""Elementwise operators: powers, exponentials, logarithms, and circular and hyperbolic functions.
+
+Partials are written in the form that stays accurate in the tails, which is not always the one in
+the textbook.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import scipy.special
+
+from workbench.core.op import Op, Tracer, Value
+from workbench.ops.declare import chain, elementwise_op
+from workbench.ops.elementwise import bitwise_and, is_zero, one_where, square, where
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+exp = elementwise_op("exp", np.exp, "exp(x)", lambda out: out)
+exp2 = elementwise_op("exp2", np.exp2, "np.exp2(x)", lambda out: _LN2 * out)
+expm1 = elementwise_op("expm1", np.expm1, "expm1(x)", lambda x: exp(x))
+log = elementwise_op("log", np.log, "log(x)", lambda x: 1 / x)
+log2 = elementwise_op("log2", np.log2, "np.log2(x)", lambda x: 1 / _LN2 / x)
+log10 = elementwise_op("log10", np.log10, "np.log10(x)", lambda x: 1 / _LN10 / x)
+log1p = elementwise_op("log1p", np.log1p, "log1p(x)", lambda x: 1 / (1 + x))
+
+# out * (1 - out) would cancel for large x.
+expit: Op = elementwise_op("expit", scipy.special.expit, "expit(x)", lambda x, out: out * expit(-x))
+logaddexp = elementwise_op(
+    "logaddexp",
+    np.logaddexp,
+    "x + T(0.6931471805599453) if x == y else (x if x > y else y) + log1p(exp(-abs(x - y)))",
+    lambda x, y: expit(x - y),
+    lambda x, y: expit(y - x),
+)
+erf = elementwise_op(
+    "erf", scipy.special.erf, "math.erf(x)", lambda x: 2 / math.sqrt(math.pi) * exp(-square(x))
+)
+
+
+def _over(numerator: Value, length: Value) -> Value:
+    """numerator / length, with the convention that it is 0 where a length is 0."""
+    vanishes = is_zero(length)
+    return where(vanishes, length.dtype.type(0), numerator / one_where(vanishes, length))
+
+
+sqrt = elementwise_op("sqrt", np.sqrt, "np.sqrt(x)", lambda out: 0.5 / out)
+#: The square root of a sum of squares, as in norm and std, which have slope 0 at 0.
+root = elementwise_op("root", np.sqrt, "np.sqrt(x)", lambda out: _over(0.5, out))
+cbrt = elementwise_op("cbrt", np.cbrt, "cbrt(x)", lambda out: 1 / (3 * square(out)))
+hypot = elementwise_op(
+    "hypot", np.hypot, "np.hypot(x, y)", lambda x, out: _over(x, out), lambda y, out: _over(y, out)
+)
+
+
+def _power_slope(t: Value, x: Value, y: Value) -> Value:
+    """t * y * x ** (y - 1), which is 0 for y = 0 even where x ** -1 is infinite."""
+    if isinstance(y, Tracer):
+        # Only at x = 0, for elsewhere the slope in y of this very formula needs x ** -1.
+        return chain(t, y * power(x, one_where(bitwise_and(is_zero(x), is_zero(y)), y - 1)))
+    if y.ndim == 0 and y == 2:
+        return chain(t, 2 * x)
+    if y.ndim == 0 and y == 1:
+        return t
+    return chain(t, y * power(x, one_where(y == 0, y - 1)))
+
+
+power: Op = elementwise_op(
+    "power",
+    np.power,
+    "power(x, y)",
+    _power_slope,
+    lambda x, out: out * log(one_where(is_zero(x), x)),  # 0 ** y is flat in y.
+)
+
+sin: Op = elementwise_op("sin", np.sin, "np.sin(x)", lambda x: cos(x))
+cos: Op = elementwise_op("cos", np.cos, "np.cos(x)", lambda x: -sin(x))
+tan = elementwise_op("tan", np.tan, "np.tan(x)", lambda out: 1 + square(out))
+arcsin = elementwise_op(
+    "arcsin", np.arcsin, "np.arcsin(x)", lambda x: 1 / sqrt(one_minus_square(x))
+)
+arccos = elementwise_op(
+    "arccos", np.arccos, "np.arccos(x)", lambda x: -1 / sqrt(one_minus_square(x))
+)
+arctan = elementwise_op("arctan", np.arctan, "np.arctan(x)", lambda x: square(_inverse_hypot(x)))
+arctan2 = elementwise_op(
+    "arctan2",
+    np.arctan2,
+    "np.arctan2(x, y)",
+    lambda x, y: _over_sum_of_squares(y, x),
+    lambda x, y: -_over_sum_of_squares(x, y),
+)
+
+#: As a product it is accurate near 1, and as an operator its slope is accurate near 0.
+one_minus_square = elementwise_op(
+    "one_minus_square", lambda x: (1 - x) * (1 + x), "(T(1) - x) * (T(1) + x)", lambda x: -2 * x
+)
+
+
+def _inverse_hypot(x: Value) -> Value:
+    """1 / sqrt(1 + x²), without overflow."""
+    return 1 / hypot(x, x.dtype.type(1))
+
+
+def _over_sum_of_squares(a: Value, b: Value) -> Value:
+    """a / (a² + b²), without overflow."""
+    length = hypot(a, b)
+    return a / length / length
+
+
+def _sech_squared(x: Value) -> Value:
+    decay = np.square(np.exp(-np.abs(x)))
+    return 4 * decay / np.square(1 + decay)
+
+
+sinh: Op = elementwise_op("sinh", np.sinh, "np.sinh(x)", lambda x: cosh(x))
+cosh: Op = elementwise_op("cosh", np.cosh, "np.cosh(x)", lambda x: sinh(x))
+# 1 - tanh(x)² would cancel: in float32 it is 0 from x = 9 on.
+tanh: Op = elementwise_op("tanh", np.tanh, "tanh(x)", lambda x: sech_squared(x))
+sech_squared: Op = elementwise_op(
+    "sech_squared", _sech_squared, "sech_squared(x)", lambda x, out: -2 * tanh(x) * out
+)
+arcsinh = elementwise_op("arcsinh", np.arcsinh, "np.arcsinh(x)", _inverse_hypot)
+arccosh = elementwise_op(
+    "arccosh", np.arccosh, "np.arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(x + 1)
+)
+arctanh = elementwise_op("arctanh", np.arctanh, "np.arctanh(x)", lambda x: 1 / one_minus_square(x))

@@ -1,0 +1,122 @@
+"""Operators that work along axes: sums, extremes and running sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ShapeError
+from workbench.core.op import OPS, OUT, Derivative, Fold, Op, Shape, Spec, Value
+from workbench.ops.declare import linear_op
+from workbench.ops.elementwise import cast, equal, strong_multiply
+from workbench.ops.index import flip
+from workbench.ops.shape import broadcast, reshaped
+
+Axes = tuple[int, ...]  # sorted and not negative
+
+
+def kept_shape(shape: Shape, axes: Axes) -> Shape:
+    """The shape of a reduction with ``keepdims=True``."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _reduced_spec(x: Value, axes: Axes, keepdims: bool) -> Spec:
+    dropped = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    return Spec(kept_shape(x.shape, axes) if keepdims else dropped, x.dtype)
+
+
+def _batch_reduction(name: str) -> Callable[..., Value]:
+    def batch(batched: Sequence[bool], x: Value, axes: Axes, keepdims: bool) -> Value:
+        return OPS[name](x, axes=tuple(axis + 1 for axis in axes), keepdims=keepdims)
+
+    return batch
+
+
+def _restore_axes(reduced: Value, shape: Shape, axes: Axes) -> Value:
+    """Make a reduction's result broadcast against its operand, which has `shape`."""
+    return reshaped(reduced, kept_shape(shape, axes)) if reduced.shape else reduced
+
+
+sum_ = linear_op(
+    "sum",
+    lambda x, axes, keepdims: np.add.reduce(x, axes, x.dtype, None, keepdims),
+    _reduced_spec,
+    transpose=lambda cotangent, wanted, x, axes, keepdims: [
+        broadcast(_restore_axes(cotangent, x.shape, axes), x.shape)
+    ],
+    batch=_batch_reduction("sum"),
+    kernel=Fold("total + x"),
+)
+
+
+def unbroadcast(x: Value, shape: Shape) -> Value:
+    """Sum `x` over the axes along which an array of `shape` was broadcast to make it."""
+    added = x.ndim - len(shape)
+    stretched = (added + i for i, size in enumerate(shape) if size != x.shape[added + i])
+    axes = (*range(added), *stretched)
+    return reshaped(sum_(x, axes=axes, keepdims=not added), shape)
+
+
+def _check_not_empty(name: str, x: Value, axes: Axes) -> None:
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(
+            f"{name} has no value over an empty axis, and the array has shape {x.shape}.",
+            "Check the array's size first.",
+        )
+
+
+def _extreme(name: str, ufunc: np.ufunc, kernel: str) -> Op:
+    def infer(x: Value, axes: Axes, keepdims: bool) -> Spec:
+        _check_not_empty(name, x, axes)
+        return _reduced_spec(x, axes, keepdims)
+
+    def shares(x: Value, out: Value, axes: Axes) -> Value:
+        """1 at the extreme, shared equally among ties, and 0 elsewhere."""
+        hits = cast(equal(x, _restore_axes(out, x.shape, axes)), x.dtype)
+        with np.errstate(invalid="ignore"):  # A NaN has no hits, and its 0 / 0 passes it on.
+            return hits / sum_(hits, axes=axes, keepdims=True)
+
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, axes: Axes, keepdims: bool) -> Value:
+        return sum_(
+            strong_multiply(tangents[0], shares(x, out, axes)), axes=axes, keepdims=keepdims
+        )
+
+    def vjp(cotangent: Value, _: Any, out: Value, x: Value, axes: Axes, keepdims: bool) -> Any:
+        return [strong_multiply(_restore_axes(cotangent, x.shape, axes), shares(x, out, axes))]
+
+    return Op(
+        name,
+        lambda x, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims),
+        infer,
+        Derivative(jvp, vjp, keeps=lambda wanted: (0, OUT)),
+        _batch_reduction(name),
+        Fold(kernel),
+    )
+
+
+max_ = _extreme("max", np.maximum, "x if (x > total) | (x != x) else total")
+min_ = _extreme("min", np.minimum, "x if (x < total) | (x != x) else total")
+
+
+def _position_of(name: str, impl: Callable[..., Value]) -> Op:
+    def infer(x: Value, axis: int) -> Spec:
+        _check_not_empty(name, x, (axis,))
+        return Spec(_reduced_spec(x, (axis,), False).shape, np.dtype(np.int64))
+
+    return Op(name, impl, infer, None, lambda batched, x, axis: OPS[name](x, axis=axis + 1))
+
+
+argmax = _position_of("argmax", np.argmax)
+argmin = _position_of("argmin", np.argmin)
+
+cumsum: Op = linear_op(
+    "cumsum",
+    lambda x, axis: np.cumsum(x, axis, x.dtype),
+    lambda x, axis: Spec(x.shape, x.dtype),
+    transpose=lambda cotangent, wanted, x, axis: [
+        flip(cumsum(flip(cotangent, axis), axis=axis), axis)
+    ],
+    batch=lambda batched, x, axis: cumsum(x, axis=axis + 1),
+)

@@ -1,0 +1,159 @@
+"""Random numbers as pure functions of a key, so that they work under every transform.
+
+The same key always gives the same numbers; `split` makes new keys. A draw hashes a counter with
+the key, by two rounds of SplitMix64's mixing function. It is not for cryptography.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.core.interpreter import peek
+from workbench.core.trees import Opaque, register_node
+from workbench.numpy._convert import as_shape, traced, unbox
+from workbench.numpy._traced import Array, Traced
+
+__all__ = ["Key", "bernoulli", "key", "normal", "split", "uniform"]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FOR_SEEDS, _FOR_SPLITS, _FOR_DRAWS = (np.uint64(n << 62) for n in (1, 2, 3))
+
+
+class Key(Opaque):
+    """A random key, or a row of them that can be indexed, unpacked or mapped over with `vmap`."""
+
+    __slots__ = ("_bits",)
+
+    def __init__(self, bits: Array) -> None:
+        self._bits = bits
+
+    def __len__(self) -> int:
+        if not self._bits.ndim:
+            raise ArgumentTypeError("This is one key, not a row of them.", "Use wb.random.split.")
+        return len(self._bits)
+
+    def __getitem__(self, place: Any) -> Key:
+        return Key((traced(self._bits) if type(place) is Traced else self._bits)[place])
+
+    def __iter__(self) -> Iterator[Key]:
+        return (self[i] for i in range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and bool(np.array_equal(self._bits, other._bits))
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        bits = peek(unbox(self._bits))
+        return f"Key({self._bits if bits is None else bits})"
+
+
+register_node(
+    Key, lambda key: ([key._bits], None, ["_bits"]), lambda _, parts: Key(*parts), exact_only=True
+)
+
+
+def _mix(z: Array) -> Array:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def _hashes(key: Key, purpose: np.uint64, count: int) -> Array:
+    if not isinstance(key, Key):
+        raise ArgumentTypeError(
+            f"A {type(key).__name__} is no key.", "Make one with wb.random.key."
+        )
+    if key._bits.ndim:
+        raise ShapeError(
+            f"This is a row of {len(key)} keys.", "Index it, or map over it with vmap."
+        )
+    counters = (np.arange(count, dtype=np.uint64) + purpose) * _GOLDEN
+    return _mix(_mix(counters + key._bits) ^ key._bits)
+
+
+def key(seed: Any) -> Key:
+    """Make a key from a whole number.
+
+    Examples
+    --------
+    >>> wb.random.key(0) == wb.random.key(0)
+    True
+    """
+    bits = np.uint64(seed % 2**64) if type(seed) is int else seed
+    if not hasattr(bits, "dtype") or bits.dtype.kind not in "iu" or bits.ndim:
+        raise ArgumentTypeError(f"The seed is {seed!r}.", "Give a whole number.")
+    return Key(_hashes(Key(bits.astype(np.uint64)), _FOR_SEEDS, 1)[0])
+
+
+def split(key: Key, n: int = 2) -> Key:
+    """Make a row of `n` new keys.
+
+    Examples
+    --------
+    >>> first, second = wb.random.split(wb.random.key(0))
+    >>> first == second
+    False
+    """
+    return Key(_hashes(key, _FOR_SPLITS, as_shape(n)[0]))
+
+
+def _unit(key: Key, count: int, dtype: Any) -> Array:
+    """Numbers in [0, 1), with as many random bits as the dtype holds."""
+    dtype = np.dtype(dtype)
+    if dtype not in (np.float32, np.float64):
+        raise ArgumentTypeError(f"Random numbers cannot be {dtype}.", "Use float32 or float64.")
+    digits = np.finfo(dtype).nmant + 1
+    whole = _hashes(key, _FOR_DRAWS, count) >> np.uint64(64 - digits)
+    return whole.astype(np.int64).astype(dtype) * 2.0**-digits
+
+
+def _shaped(numbers: Array, shape: tuple[int, ...]) -> Array:
+    return numbers.reshape(shape) if shape else numbers[0]
+
+
+def uniform(
+    key: Key, shape: Any = (), low: Array = 0, high: Array = 1, dtype: Any = np.float64
+) -> Array:
+    """Draw numbers evenly between `low` and `high`, which may be differentiated.
+
+    Examples
+    --------
+    >>> bool(np.all(wb.random.uniform(wb.random.key(0), (100,), low=2, high=3) >= 2))
+    True
+    """
+    shape = as_shape(shape)
+    numbers = low + (high - low) * _shaped(_unit(key, math.prod(shape), dtype), shape)
+    return numbers.astype(dtype)
+
+
+def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
+    """Draw from the standard normal distribution, by Box and Muller's method.
+
+    Examples
+    --------
+    >>> wb.random.normal(wb.random.key(0), (2, 3), dtype=np.float32).dtype
+    dtype('float32')
+    """
+    shape = as_shape(shape)
+    count = math.prod(shape)
+    unit = _unit(key, 2 * count, dtype)
+    return _shaped(
+        np.sqrt(-2 * np.log(1 - unit[:count])) * np.cos(2 * math.pi * unit[count:]), shape
+    )
+
+
+def bernoulli(key: Key, p: Array = 0.5, shape: Any = None) -> Array:
+    """Draw booleans that are True with probability `p`. The shape defaults to that of `p`.
+
+    Examples
+    --------
+    >>> wb.random.bernoulli(wb.random.key(0), np.array([0.0, 1.0]))
+    array([False,  True])
+    """
+    return uniform(key, np.shape(p) if shape is None else shape) < p
