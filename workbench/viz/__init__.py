@@ -1,0 +1,21 @@
+"""Views for JupyterLab: widgets that also give a picture and a text, for where no kernel runs."""
+
+from importlib.util import find_spec as _find_spec
+
+from workbench.core import errors as _errors
+
+
+class _MissingExtraError(_errors.WorkbenchError, ImportError):
+    """A package that the views need is not installed."""
+
+
+if _missing := [name for name in ("anywidget", "ipywidgets", "matplotlib") if not _find_spec(name)]:
+    raise _MissingExtraError(
+        f"wb.viz needs {', '.join(_missing)}.",
+        'Install the lab extra: pip install "ad-workbench[lab]"',
+    )
+
+from workbench.viz._dashboard.widget import Dashboard  # noqa: E402
+from workbench.viz._tape.widget import tape  # noqa: E402
+
+__all__ = ["Dashboard", "tape"]

@@ -1,0 +1,163 @@
+"""Lays a directed acyclic graph out in layers, from the top down, for the page and the figure.
+
+An edge that skips layers runs in a lane of its own, so that it never crosses a box. All edges from
+one node share a lane, which keeps a weight that is used twenty times down to one line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+BOX_HEIGHT = 42
+_LAYER_GAP, _BOX_GAP, _MARGIN = 26, 16, 12
+_ORDER_PASSES, _PLACE_PASSES = 8, 24
+
+Point = tuple[float, float]
+
+
+class Layout(NamedTuple):
+    width: float
+    height: float
+    #: The top left corner of each node's box.
+    corners: list[Point]
+    #: For each edge, points from its source down to its target, to be joined by S-curves.
+    routes: dict[tuple[int, int], list[Point]]
+
+
+@dataclass(eq=False)
+class _Slot:
+    """A place in a layer: a box, or with no width one stretch of a lane."""
+
+    layer: int
+    width: float
+    x: float = 0.0
+    above: list[_Slot] = field(default_factory=list)
+    below: list[_Slot] = field(default_factory=list)
+
+    @property
+    def top(self) -> float:
+        return _MARGIN + self.layer * (BOX_HEIGHT + _LAYER_GAP)
+
+    def lead_to(self, lower: _Slot) -> None:
+        self.below.append(lower)
+        lower.above.append(self)
+
+
+def _layers_of(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
+    """Each node as high as its parents allow; then those with one parent or none sink."""
+    parents: list[list[int]] = [[] for _ in range(count)]
+    children: list[list[int]] = [[] for _ in range(count)]
+    for source, target in edges:
+        parents[target].append(source)
+        children[source].append(target)
+    layers = [0] * count
+    for node in range(count):
+        layers[node] = max((layers[parent] + 1 for parent in parents[node]), default=0)
+    for node in reversed(range(count)):
+        if children[node] and len(parents[node]) <= 1:
+            layers[node] = min(layers[child] for child in children[node]) - 1
+    return layers
+
+
+def _crossings(rows: list[list[_Slot]]) -> int:
+    total = 0
+    for row in rows:
+        links = [(slot.x, lower.x) for slot in row for lower in slot.below]
+        total += sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(links, 2))
+    return total
+
+
+def _untangle(rows: list[list[_Slot]]) -> list[list[_Slot]]:
+    """Sort each layer by where its neighbours are, down and up by turns, and keep the best."""
+
+    def number(row: list[_Slot]) -> None:
+        for position, slot in enumerate(row):
+            slot.x = position - len(row) / 2
+
+    def pull(slot: _Slot, down: bool) -> float:
+        others = slot.above if down else slot.below
+        return sum(other.x for other in others) / len(others) if others else slot.x
+
+    for row in rows:
+        number(row)
+    best, fewest = [list(row) for row in rows], _crossings(rows)
+    for turn in range(_ORDER_PASSES):
+        down = turn % 2 == 0
+        for row in rows if down else reversed(rows):
+            row.sort(key=lambda slot: pull(slot, down))
+            number(row)
+        if (crossings := _crossings(rows)) < fewest:
+            best, fewest = [list(row) for row in rows], crossings
+    return best
+
+
+def _settle(row: list[_Slot]) -> None:
+    """Move a layer's slots as near to their neighbours as their order and widths allow."""
+    gaps = [(left.width + right.width) / 2 + _BOX_GAP for left, right in pairwise(row)]
+    offsets = np.cumsum([0.0, *gaps])
+    wishes, weights = [], []
+    for slot in row:
+        # Lanes pull hardest on themselves, so that they run straight.
+        pulls = [
+            (other.x, 1.0 if slot.width or other.width else 6.0)
+            for other in slot.above + slot.below
+        ] or [(slot.x, 0.01)]
+        weights.append(sum(weight for _, weight in pulls))
+        wishes.append(sum(x * weight for x, weight in pulls) / weights[-1])
+    places = isotonic_regression(np.array(wishes) - offsets, weights=weights).x + offsets
+    for slot, x in zip(row, places.tolist(), strict=True):
+        slot.x = x
+
+
+def _port(box: _Slot, upper: _Slot) -> float:
+    """Where an edge enters a box: side by side with the others, in the order that they come."""
+    arrivals = sorted(box.above, key=lambda slot: slot.x)
+    spacing = min(22.0, box.width / (len(arrivals) + 1))
+    return box.x + (arrivals.index(upper) - (len(arrivals) - 1) / 2) * spacing
+
+
+def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout:
+    """Place boxes of the given widths. Each edge is distinct and leads to a later node."""
+    if not widths:
+        return Layout(0, 0, [], {})
+    boxes = list(map(_Slot, _layers_of(len(widths), edges), widths))
+    lanes = [[box] for box in boxes]
+    for source, target in edges:
+        lane, span = lanes[source], boxes[target].layer - boxes[source].layer
+        while len(lane) < span:
+            lane.append(_Slot(lane[-1].layer + 1, 0))
+            lane[-2].lead_to(lane[-1])
+        lane[span - 1].lead_to(boxes[target])
+
+    slots = [slot for lane in lanes for slot in lane]
+    rows: list[list[_Slot]] = [[] for _ in range(max(box.layer for box in boxes) + 1)]
+    for slot in slots:
+        rows[slot.layer].append(slot)
+    rows = _untangle([row for row in rows if row])
+    for turn in range(_PLACE_PASSES):
+        for row in rows if turn % 2 == 0 else reversed(rows):
+            _settle(row)
+    shift = _MARGIN - min(slot.x - slot.width / 2 for slot in slots)
+    for slot in slots:
+        slot.x = round(slot.x + shift)
+
+    routes = {}
+    for source, target in edges:
+        box, *lane = lanes[source][: boxes[target].layer - boxes[source].layer]
+        routes[source, target] = [
+            (box.x, box.top + BOX_HEIGHT),
+            *((slot.x, slot.top + down) for slot in lane for down in (0, BOX_HEIGHT)),
+            (_port(boxes[target], (box, *lane)[-1]), boxes[target].top),
+        ]
+    return Layout(
+        width=max(slot.x + slot.width / 2 for slot in slots) + _MARGIN,
+        height=max(box.top for box in boxes) + BOX_HEIGHT + _MARGIN,
+        corners=[(box.x - box.width / 2, box.top) for box in boxes],
+        routes=routes,
+    )

@@ -1,0 +1,65 @@
+"""The user's source as a view shows it: the whole functions around some lines."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from workbench.core.source import Source
+
+_LONGEST_FUNCTION = 30
+
+
+@dataclass
+class Line:
+    #: The file's name or the notebook cell.
+    place: str
+    number: int
+    text: str
+    #: Whether the line above it in the listing is not the line above it in the file.
+    after_gap: bool
+
+
+def _functions(lines: list[str]) -> list[range]:
+    """The line numbers of each function in a file."""
+    try:
+        tree = ast.parse("".join(lines))
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.Lambda)
+    ]
+
+
+def _runs(numbers: set[int]) -> list[range]:
+    starts = sorted(number for number in numbers if number - 1 not in numbers)
+    stops = sorted(number + 1 for number in numbers if number + 1 not in numbers)
+    return list(map(range, starts, stops))
+
+
+def listing(sources: Iterable[Source]) -> dict[tuple[str, int], Line]:
+    """The lines to show, in order, by file and number. A long function gives only those in use."""
+    by_file: dict[str, list[Source]] = {}
+    for source in dict.fromkeys(sources):
+        by_file.setdefault(source.file, []).append(source)
+
+    shown = {}
+    for file, used in by_file.items():
+        lines = linecache.getlines(file)
+        functions, numbers = _functions(lines), set[int]()
+        for source in used:
+            alone = range(source.line, source.line + 1)
+            around = min((f for f in functions if source.line in f), key=len, default=alone)
+            numbers.update(around if len(around) <= _LONGEST_FUNCTION else (around[0], source.line))
+        place = used[0].place if used[0].place.startswith("Cell") else os.path.basename(file)
+        for run in _runs({number for number in numbers if 0 < number <= len(lines)}):
+            block = textwrap.dedent("".join(lines[number - 1] for number in run)).split("\n")
+            for number, text in zip(run, block, strict=False):
+                shown[file, number] = Line(place, number, text.expandtabs(4), number == run[0])
+    return shown
