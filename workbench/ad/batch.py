@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from workbench.core.call import Call, Values
 from workbench.core.errors import ConcreteValueError, WorkbenchError
 from workbench.core.interpreter import Interpreter
 from workbench.core.op import Op, Params, Tracer, Value
@@ -21,6 +24,7 @@ class BatchTracer(Tracer):
 
 class Batch(Interpreter):
     mode = "batch"
+    hides_values = True
 
     def __init__(self, name: str, function: object, size: int) -> None:
         super().__init__(name, function)
@@ -29,8 +33,22 @@ class Batch(Interpreter):
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         op.infer(*operands, **params)  # Shapes must fit for one example, not just for the batch.
         batched = [self.owns(operand) for operand in operands]
-        values = [x.examples if flag else x for x, flag in zip(operands, batched, strict=True)]
-        return BatchTracer(self, op.batch(batched, *values, **params))
+        return BatchTracer(self, op.batch(batched, *map(self.bare, operands), **params))
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        batched = [self.owns(operand) for operand in operands]
+        results, flags = call.batch(self.size, batched, [self.bare(x) for x in operands])
+        call.check_results(results, self)
+        return self.wrap(results, flags)
+
+    def wrap(self, values: Values, batched: Sequence[bool]) -> list[Value]:
+        return [
+            BatchTracer(self, x) if flag else x for x, flag in zip(values, batched, strict=True)
+        ]
+
+    def bare(self, value: Value) -> Value:
+        """A value with its batch axis in front, if it has one."""
+        return value.examples if self.owns(value) else value
 
     def examples(self, value: Value) -> Value:
         """A value with its batch axis in front, even if it is the same for all examples."""

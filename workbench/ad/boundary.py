@@ -179,6 +179,17 @@ class Numbers:
         self.places = [place for place, leaf in enumerate(self.leaves) if chosen(leaf)]
         self.values = [enter(self.leaves[place]) for place in self.places]
 
+    def check_leaves(self, name: str, fix: str = "wrap it in wb.Const") -> None:
+        for place, leaf in enumerate(self.leaves):
+            check_leaf(leaf, lambda: paths(self.structure, name)[place], fix)  # noqa: B023
+
+    def without_values(self) -> Numbers:
+        """Let go of the chosen leaves, where only the tree's shape is to be kept."""
+        for place in self.places:
+            self.leaves[place] = None
+        self.values = []
+        return self
+
     def replaced(self, new: Iterable[Any]) -> Tree:
         """The tree with `new` for the chosen leaves."""
         return self._filled(list(self.leaves), new)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.core.call import Call, Values
 from workbench.core.interpreter import Interpreter
 from workbench.core.op import Op, Params, Tracer, Value
 from workbench.ops.shape import broadcast
@@ -29,6 +30,18 @@ class Forward(Interpreter):
         tangents = [self.tangent(operand) for operand in operands]
         tangent = op.derivative.jvp(tangents, out, *primals, **params)
         return ForwardTracer(self, out, broadcast(tangent, out.shape))
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        primals, tangents = map(self.primal, operands), map(self.tangent, operands)
+        results, result_tangents = call.jvp(list(primals), list(tangents))
+        call.check_results([*results, *result_tangents], self)
+        return self.wrap(results, result_tangents)
+
+    def wrap(self, primals: Values, tangents: Values) -> list[Value]:
+        return [
+            primal if tangent is None else ForwardTracer(self, primal, tangent)
+            for primal, tangent in zip(primals, tangents, strict=True)
+        ]
 
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value

@@ -56,7 +56,10 @@ class _Recorder:
         self._origins: dict[tuple[int, int], tuple[Variable, Value]] = {}
         self._on_tape: dict[Interpreter, dict[int, Variable]] = {}
 
-    def started(self, interpreter: Any, outer: Interpreter | None) -> None:
+    opens_calls = False
+
+    def started(self, interpreter: Any) -> None:
+        outer = interpreter.outer
         level = Level(
             interpreter.name,
             interpreter.function,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextvars import copy_context
 from typing import NamedTuple
 
+from workbench.core.call import Call, Pull, Values
 from workbench.core.config import Settings, settings
 from workbench.core.interpreter import Interpreter
 from workbench.core.op import OUT, Op, Params, Spec, Tracer, Value
@@ -38,6 +39,16 @@ class Entry(NamedTuple):
     settings: Settings
 
 
+class CallEntry(NamedTuple):
+    """A call on the tape. Its results have the places just after it."""
+
+    pull: Pull
+    residuals: Values
+    results: int
+    parents: list[int]
+    settings: Settings
+
+
 def _spec(value: Value) -> Value:
     return Spec(value.shape, value.dtype) if value.shape else value
 
@@ -47,26 +58,23 @@ class Reverse(Interpreter):
 
     def __init__(self, name: str, function: object) -> None:
         super().__init__(name, function)
-        self.tape: list[Entry | None] = []  # None stands for an input.
+        #: The inputs come first. They, and the results of calls, hold a place with None.
+        self.tape: list[Entry | CallEntry | None] = []
+        self.inputs = 0
         self._snapshots = Snapshots()
         self._writing = threading.Lock()  # The function may hand its values to threads.
 
     def input(self, primal: Value) -> ReverseTracer:
         self.tape.append(None)
-        return ReverseTracer(self, primal, len(self.tape) - 1)
+        self.inputs += 1
+        return ReverseTracer(self, primal, self.inputs - 1)
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        primals, positions, parents = list(operands), [], []
-        for i, operand in enumerate(operands):
-            if type(operand) is ReverseTracer and operand.interpreter is self:
-                primals[i] = operand.primal
-                positions.append(i)
-                parents.append(operand.place)
+        primals, wanted, parents = self._split(operands)
         out = op(*primals, **params)
         if op.derivative is None or out.dtype.kind != "f":
             return out
 
-        wanted = tuple(positions)
         keeps = op.derivative.keeps(wanted)
         for i, primal in enumerate(primals):
             if i not in keeps:
@@ -79,11 +87,33 @@ class Reverse(Interpreter):
             self.tape.append(entry)
             return ReverseTracer(self, out, len(self.tape) - 1)
 
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        primals, wanted, parents = self._split([self._snapshots.take(x) for x in operands])
+        results, active, residuals, pull = call.vjp(primals, wanted)
+        call.check_results([*results, *residuals], self)
+        with self._writing:
+            first = len(self.tape) + 1
+            self.tape.append(CallEntry(pull, residuals, len(results), parents, settings.get()))
+            self.tape += [None] * len(results)
+        return [
+            ReverseTracer(self, result, first + i) if active[i] else result
+            for i, result in enumerate(results)
+        ]
+
+    def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], list[int]]:
+        primals, wanted, parents = list(operands), [], []
+        for i, operand in enumerate(operands):
+            if type(operand) is ReverseTracer and operand.interpreter is self:
+                primals[i] = operand.primal
+                wanted.append(i)
+                parents.append(operand.place)
+        return primals, tuple(wanted), parents
+
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value
 
     def sweep(self, seeds: Iterable[tuple[Value, Value]], *, last: bool) -> list[Value | None]:
-        """Pull cotangents of some outputs back, and return that of each input, None for zero.
+        """Pull cotangents of some outputs back, and return that of each input. None is zero.
 
         The `last` sweep frees the tape as it goes.
         """
@@ -91,29 +121,34 @@ class Reverse(Interpreter):
         for output, cotangent in seeds:
             if self.owns(output):
                 _add(cotangents, output.place, cotangent)
-        inputs = [place for place, entry in enumerate(self.tape) if entry is None]
         if last:
             self._snapshots = Snapshots()
         copy_context().run(self._sweep, cotangents, last)
-        return [cotangents[place] for place in inputs]
+        return cotangents[: self.inputs]
 
     def _sweep(self, cotangents: list[Value | None], last: bool) -> None:
         tape = self.tape
-        for place in reversed(range(len(tape))):
-            entry, cotangent = tape[place], cotangents[place]
+        for place in reversed(range(self.inputs, len(tape))):
+            entry = tape[place]
             if entry is None:
                 continue
             if last:
                 tape[place] = None
-            if cotangent is None:
-                continue
-            cotangents[place] = None
             if entry.settings is not settings.get():
                 settings.set(entry.settings)
-            for parent, term in zip(entry.parents, self.pull(place, entry, cotangent), strict=True):
+            terms: Values = ()
+            if isinstance(entry, CallEntry):
+                span = slice(place + 1, place + 1 + entry.results)
+                several, cotangents[span] = cotangents[span], [None] * entry.results
+                if any(cotangent is not None for cotangent in several):
+                    terms = self.pull_call(place, entry, several)
+            elif (cotangent := cotangents[place]) is not None:
+                cotangents[place] = None
+                terms = self.pull(place, entry, cotangent)
+            for parent, term in zip(entry.parents, terms, strict=False):
                 _add(cotangents, parent, term)
 
-    def pull(self, place: int, entry: Entry, cotangent: Value) -> list[Value]:
+    def pull(self, place: int, entry: Entry, cotangent: Value) -> Values:
         """What the entry at `place` adds to the cotangent of each of its parents."""
         op, params, operands, out, wanted = entry[:5]
         assert op.derivative is not None
@@ -123,7 +158,11 @@ class Reverse(Interpreter):
             for i, term in zip(wanted, terms, strict=True)
         ]
 
+    def pull_call(self, place: int, entry: CallEntry, cotangents: Values) -> Values:
+        return entry.pull(entry.residuals, cotangents)
 
-def _add(cotangents: list[Value | None], place: int, term: Value) -> None:
-    earlier = cotangents[place]
-    cotangents[place] = term if earlier is None else earlier + term
+
+def _add(cotangents: list[Value | None], place: int, term: Value | None) -> None:
+    if term is not None:
+        earlier = cotangents[place]
+        cotangents[place] = term if earlier is None else earlier + term

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from workbench.core.source import Source, user_source
@@ -48,6 +49,12 @@ def add_fix(error: WorkbenchError, fix: str) -> None:
     """Add one more way out to an error's message, from a caller that knows of it."""
     error._fix = f"{error._fix}\n{fix}".strip()
     error.args = (error._message(),)
+
+
+def warn(message: str) -> None:
+    """Give a warning that points at the user's line."""
+    file, line, _ = user_source() or ("workbench", 0, "")
+    warnings.warn_explicit(message, UserWarning, file, line)
 
 
 class ArgumentTypeError(WorkbenchError, TypeError):

@@ -1,38 +1,52 @@
-"""The stage interpreter, the graph that it writes, and replay of a graph under other levels."""
+"""A function as data, and its replay under any interpreters."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ConcreteValueError, WorkbenchError
-from workbench.core.interpreter import Interpreter
-from workbench.core.op import Op, Params, Shape, Spec, Tracer, Value
-from workbench.core.snapshots import Snapshots
-from workbench.core.source import Source, on_behalf_of, user_source
+from workbench.core.call import Call
+from workbench.core.config import Settings, settings
+from workbench.core.op import Params, Shape, Value
+from workbench.core.source import Source, on_behalf_of
+
+
+def pick(results: Sequence[Value], place: int) -> Value:
+    """The operator that takes one result from a call."""
+    return results[place]
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A value in a graph: an operator's result, a constant, or else an input."""
+    """A value in a graph: the result of `op`, a constant, or else an input.
+
+    `op` is an `Op`, a `Call` or `pick`. The node of a call stands for all its results.
+    """
 
     shape: Shape
     dtype: np.dtype
-    op: Op | None = None
+    op: Any = None
     operands: tuple[Node, ...] = field(default=(), repr=False)
     params: Params = field(default_factory=dict)
     source: Source | None = None
+    settings: Settings | None = None
     constant: Value | None = None
 
     @classmethod
     def of(cls, constant: Value) -> Node:
         return cls(constant.shape, constant.dtype, constant=constant)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
-@dataclass
+
+@dataclass(eq=False)
 class Graph:
     """A staged function. `nodes` holds its operators in the order that they ran."""
 
@@ -40,10 +54,22 @@ class Graph:
     nodes: list[Node]
     outputs: list[Node]
 
-    def captures_tracers(self) -> bool:
-        """Whether a constant is in truth a value of an enclosing transform."""
-        used = [operand for node in self.nodes for operand in node.operands]
-        return any(isinstance(node.constant, Tracer) for node in used + self.outputs)
+    def calls(self) -> Iterator[Call]:
+        """The calls in it, at any depth."""
+        for node in self.nodes:
+            if isinstance(node.op, Call):
+                yield node.op
+                for graph in node.op.graphs:
+                    yield from graph.calls()
+
+    def pruned(self) -> Graph:
+        """The graph without the operators that no output needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update(node.operands)
+                kept.append(node)
+        return Graph(self.inputs, kept[::-1], self.outputs)
 
     def replay(self, values: Sequence[Value]) -> list[Value]:
         """Apply the operators again, to arrays or to the tracers of any other levels."""
@@ -51,57 +77,21 @@ class Graph:
 
     def _replay(self, values: Sequence[Value]) -> list[Value]:
         known = dict(zip(self.inputs, values, strict=True))
-        last_use = {operand: node for node in self.nodes for operand in node.operands}
-        outputs = set(self.outputs)
-        for node in self.nodes:
-            assert node.op is not None
-            operands = [known.get(operand, operand.constant) for operand in node.operands]
+        for node, finished in zip(self.nodes, self._finished_after, strict=True):
             on_behalf_of.set(node.source)
-            known[node] = node.op(*operands, **node.params)
-            for operand in node.operands:
-                if last_use[operand] is node and operand not in outputs:
-                    known.pop(operand, None)
+            if node.settings is not None and node.settings is not settings.get():
+                settings.set(node.settings)
+            known[node] = node.op(*[known.get(x, x.constant) for x in node.operands], **node.params)
+            for done in finished:
+                del known[done]
         return [known.get(node, node.constant) for node in self.outputs]
 
-
-class StageTracer(Tracer):
-    __slots__ = ("node",)
-
-    def __init__(self, interpreter: Stage, node: Node) -> None:
-        self.interpreter, self.node = interpreter, node
-        self.shape, self.dtype = node.shape, node.dtype
-
-
-class Stage(Interpreter):
-    """Computes nothing: it works out each result's shape and writes the operator down."""
-
-    mode = "stage"
-
-    def __init__(self, name: str, function: object) -> None:
-        super().__init__(name, function)
-        self._inputs: list[Node] = []
-        self._nodes: list[Node] = []
-        self._snapshots = Snapshots()
-
-    def input(self, spec: Spec) -> StageTracer:
-        self._inputs.append(Node(spec.shape, spec.dtype))
-        return StageTracer(self, self._inputs[-1])
-
-    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        shape, dtype = op.infer(*operands, **params)
-        node = Node(shape, dtype, op, tuple(map(self._node, operands)), params, user_source())
-        self._nodes.append(node)
-        return StageTracer(self, node)
-
-    def graph(self, outputs: Sequence[Value]) -> Graph:
-        return Graph(self._inputs, self._nodes, [self._node(value) for value in outputs])
-
-    def _node(self, value: Value) -> Node:
-        return value.node if self.owns(value) else Node.of(self._snapshots.take(value))
-
-    def unknown(self, need: str) -> WorkbenchError:
-        return ConcreteValueError(
-            f"{need} needs the numbers of a value, but inside {self.name} only its shape is known.",
-            "Choose with np.where(condition, a, b) or wb.cond. If the value is an argument that "
-            "seldom changes, list it in static_argnums or wrap it in wb.Const.",
-        )
+    @functools.cached_property
+    def _finished_after(self) -> list[list[Node]]:
+        """For each operator, the values that nothing needs once it has run."""
+        last_use = {x: i for i, node in enumerate(self.nodes) for x in (*node.operands, node)}
+        finished: list[list[Node]] = [[] for _ in self.nodes]
+        for node in last_use.keys() - set(self.outputs):
+            if node.constant is None:
+                finished[last_use[node]].append(node)
+        return finished

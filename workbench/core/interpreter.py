@@ -8,10 +8,11 @@ work with operators, which the lower levels then see. That keeps nested perturba
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from workbench.core.call import Call, Values
 from workbench.core.errors import EscapedValueError, WorkbenchError
 from workbench.core.op import Op, Params, Tracer, Value
 from workbench.core.source import name_of
@@ -31,8 +32,11 @@ _PLAIN_NUMPY_NOTE = (
 
 
 class Observer(Protocol):
-    def started(self, interpreter: Interpreter, outer: Interpreter | None) -> None:
-        """An interpreter starts to run, inside `outer`."""
+    #: Whether it wants to see inside jit, scan and checkpointed, which then run as plain Python.
+    opens_calls: bool
+
+    def started(self, interpreter: Interpreter) -> None:
+        """An interpreter starts to run."""
 
     def named(self, tracers: Sequence[Tracer], names: Sequence[str]) -> None:
         """These tracers stand for the function's arguments."""
@@ -42,17 +46,24 @@ class Interpreter:
     """One running transform."""
 
     mode: ClassVar[str]
+    #: Whether Python cannot branch on its values.
+    hides_values: ClassVar[bool] = False
 
     def __init__(self, name: str, function: object) -> None:
         self.name = name
         self.function = name_of(function)
         self.level = next(_levels)
         self.closed = False
+        self.outer: Interpreter | None = None
         #: Whether plain NumPy took one of its values apart into an object array.
         self.met_plain_numpy = False
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         """Interpret one operator. At least one operand is this interpreter's."""
+        raise NotImplementedError
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        """The same for an operator that holds a program."""
         raise NotImplementedError
 
     def owns(self, value: Value) -> bool:
@@ -70,8 +81,9 @@ class Interpreter:
             self.closed = True
 
     def _run(self, body: Callable[[], T]) -> T:
+        self.outer = _innermost.get()
         if (watching := observer.get()) is not None:
-            watching.started(self, _innermost.get())
+            watching.started(self)
         _innermost.set(self)
         return body()
 
@@ -95,10 +107,22 @@ class Interpreter:
         raise NotImplementedError
 
 
+def running() -> Iterator[Interpreter]:
+    """The transforms that this thread or task runs under, from the innermost out."""
+    level = _innermost.get()
+    while level is not None and not level.closed:
+        yield level
+        level = level.outer
+
+
 def inside_transform() -> bool:
-    """Whether this thread or task is running under a transform."""
-    innermost = _innermost.get()
-    return innermost is not None and not innermost.closed
+    level = _innermost.get()
+    return level is not None and not level.closed
+
+
+def calls_are_opened() -> bool:
+    watching = observer.get()
+    return watching is not None and watching.opens_calls
 
 
 def check_alive(value: Any) -> None:
@@ -106,14 +130,21 @@ def check_alive(value: Any) -> None:
         raise value.interpreter.escaped()
 
 
-def concrete(value: Value, need: str) -> Value:
-    """The NumPy value under all tracers. `need` says who asks, for the error if there is none."""
+def hiding_level(value: Value) -> Interpreter | None:
+    """The level that stages or batches `value`, if there is one."""
     while isinstance(value, Tracer):
         check_alive(value)
-        if value.interpreter.mode in ("batch", "stage"):
-            raise value.interpreter.unknown(need)
+        if level := value.hidden_by():
+            return level
         value = value.below()
-    return value
+    return None
+
+
+def concrete(value: Value, need: str) -> Value:
+    """The NumPy value under all tracers. `need` says who asks, for the error if there is none."""
+    if level := hiding_level(value):
+        raise level.unknown(need)
+    return peek(value)
 
 
 def peek(value: Value) -> Value | None:

@@ -61,6 +61,8 @@ class Map(NamedTuple):
     """
 
     expression: str
+    #: A user's scalar function, which the expression calls as `function`.
+    function: Callable[..., Any] | None = None
 
 
 class Fold(NamedTuple):
@@ -93,7 +95,8 @@ class Op:
     #: ``batch(batched, *operands, **params)``: the flagged operands, and the result, have a
     #: leading batch axis.
     batch: Callable[..., Value]
-    #: None for the few whose loops each back end writes for itself, such as matmul.
+    #: None for the few whose loops the compiler writes itself, such as matmul, and for rare heavy
+    #: ones, for which a plan calls `impl`.
     kernel: Map | Fold | Restride | None = None
 
     def __post_init__(self) -> None:
@@ -151,6 +154,10 @@ class Tracer:
     def below(self) -> Value | None:
         """The same value as the next level down sees it, or None if it is not known."""
         return None
+
+    def hidden_by(self) -> Interpreter | None:
+        """The level, if any, for whose sake `below` is not one known value."""
+        return self.interpreter if self.interpreter.hides_values else None
 
     __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
     __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)

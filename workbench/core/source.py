@@ -83,5 +83,7 @@ def user_source() -> Source | None:
 
 def name_of(function: object) -> str:
     """A function's name, for messages."""
+    if isinstance(function, str):
+        return function
     function = getattr(function, "func", function)  # functools.partial
     return getattr(function, "__name__", type(function).__name__)

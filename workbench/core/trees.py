@@ -21,6 +21,7 @@ _USUAL, _EXACT = "workbench", "workbench.exact"
 _kept_open = optree.dict_insertion_ordered(True, namespace=_EXACT)
 _kept_open.__enter__()
 
+_node_types: set[type] = set()
 _seen_types: set[type] = set()
 _registering = threading.RLock()
 
@@ -63,6 +64,7 @@ def register_node(
             optree.register_pytree_node(
                 kind, split, join, path_entry_type=optree.GetAttrEntry, namespace=namespace
             )
+        _node_types.add(kind)
         _seen_types.add(kind)
 
 
@@ -108,6 +110,11 @@ def flatten(
                 if dataclasses.is_dataclass(kind):
                     _register_dataclass(kind)
                 _seen_types.add(kind)
+
+
+def is_node(thing: Any) -> bool:
+    """Whether `thing` is a dataclass or of a class that `register_node` was given."""
+    return type(thing) in _node_types or dataclasses.is_dataclass(thing)
 
 
 def paths(structure: Structure, root: str = "") -> list[str]:

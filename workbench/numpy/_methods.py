@@ -59,7 +59,7 @@ def _refuse_if_traced(x: Traced, what: str, fix: str) -> None:
     if not isinstance(value, Tracer):
         return
     check_alive(value)
-    if value.interpreter.mode not in ("batch", "stage"):
+    if not value.interpreter.hides_values:
         raise DroppedDerivativeError(f"{what} would drop the derivative of a traced value.", fix)
     error = value.interpreter.unknown(what)
     add_fix(error, fix)

@@ -91,7 +91,7 @@ def align_batches(batched: Sequence[bool], operands: Sequence[Value]) -> list[Va
 def elementwise_op(
     name: str,
     impl: Callable[..., Value],
-    kernel: str,
+    kernel: str | None,
     *partials: Callable[..., Value] | None,
     dtype: type | None = None,
 ) -> Op:
@@ -101,6 +101,7 @@ def elementwise_op(
     reads, and so what the tape keeps: the operands `x`, `y` and `z`, and the result `out`. One
     whose first parameter is `t` gives ``t * partial`` itself. An operator with no partials is
     piecewise constant. The result has the last operand's dtype, unless `dtype` is given.
+    `kernel` is a `Map`'s expression; without one, a plan calls `impl`.
     """
 
     def infer(*operands: Value) -> Spec:
@@ -111,7 +112,7 @@ def elementwise_op(
         return op(*align_batches(batched, operands))
 
     derivative = _diagonal_derivative(partials) if partials else None
-    op = Op(name, impl, infer, derivative, batch, Map(kernel))
+    op = Op(name, impl, infer, derivative, batch, Map(kernel) if kernel else None)
     return op
 
 

@@ -122,6 +122,17 @@ stop_gradient: Op = Op(
 )
 
 
+#: Marks the start of a recomputation, which the compiler must not merge with the first one.
+recompute: Op = linear_op(
+    "recompute",
+    lambda x: x,
+    lambda x: Spec(x.shape, x.dtype),
+    transpose=lambda cotangent, wanted, x: [cotangent],
+    batch=lambda batched, x: recompute(x),
+    kernel=Restride(lambda shape, strides: (0, strides)),
+)
+
+
 def cast(x: Value, dtype: np.dtype) -> Value:
     return x if x.dtype == dtype else astype(x, dtype=dtype)
 

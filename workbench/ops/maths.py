@@ -48,7 +48,7 @@ def _over(numerator: Value, length: Value) -> Value:
 sqrt = elementwise_op("sqrt", np.sqrt, "np.sqrt(x)", lambda out: 0.5 / out)
 #: The square root of a sum of squares, as in norm and std, which have slope 0 at 0.
 root = elementwise_op("root", np.sqrt, "np.sqrt(x)", lambda out: _over(0.5, out))
-cbrt = elementwise_op("cbrt", np.cbrt, "cbrt(x)", lambda out: 1 / (3 * square(out)))
+cbrt = elementwise_op("cbrt", np.cbrt, 'libm("cbrt", x)', lambda out: 1 / (3 * square(out)))
 hypot = elementwise_op(
     "hypot", np.hypot, "np.hypot(x, y)", lambda x, out: _over(x, out), lambda y, out: _over(y, out)
 )

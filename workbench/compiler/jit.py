@@ -1,0 +1,220 @@
+"""jit: trace a function once for each kind of call, and run its plan from then on."""
+
+from __future__ import annotations
+
+import threading
+import types
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import (
+    Function,
+    Numbers,
+    announce,
+    as_positions,
+    call,
+    is_array,
+    mark_transform,
+    release,
+)
+from workbench.compiler.lower import lower
+from workbench.compiler.signature import Arguments
+from workbench.compiler.watch import Watch
+from workbench.core.errors import ArgumentValueError, warn
+from workbench.core.graph import Graph
+from workbench.core.interpreter import calls_are_opened, inside_transform
+from workbench.core.op import Tracer, Value
+from workbench.core.snapshots import snapshot
+from workbench.core.source import name_of
+from workbench.core.stage import stage
+from workbench.core.trees import Tree
+
+_MOST_PLANS = 64
+_MOST_REASONS = 200
+_RETRACES_BEFORE_WARNING = 5
+#: A plan that is replaced after fewer calls than this has not earned its tracing.
+_CALLS_THAT_PAY = 3
+
+
+@dataclass
+class _Entry:
+    plan: Any
+    result: Numbers
+    description: dict[str, str]
+    #: The functions among the arguments, whose variables are watched along with those of `f`.
+    roots: list[Any]
+
+
+def check_device(device: Any) -> None:
+    if device != "cpu":
+        raise ArgumentValueError(f"There is no device {device!r}.", 'Use device="cpu".')
+
+
+class Jitted:
+    """A function that `jit` has compiled."""
+
+    def __init__(self, f: Function, static_argnums: Sequence[int]) -> None:
+        self._f, self._static = f, static_argnums
+        self._traces = _Traces()
+        mark_transform(self, "jit", f)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(self._f, args, kwargs, self._static)
+        if arguments.is_traced or inside_transform():
+            return self._replay(arguments)
+        entry = self._traces.find(arguments.key) or self._compile(arguments)
+        if entry is None:
+            return self._replay(arguments)
+        return entry.result.replaced(entry.plan(arguments.values))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({name_of(self._f)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self._f, self._static)
+
+    def optimize(self, /, *args: Any, **kwargs: Any) -> None:
+        """Do now all the work that a first call with such arguments would, without running it."""
+        arguments = Arguments(self._f, args, kwargs, self._static)
+        if not arguments.is_traced and not self._traces.find(arguments.key):
+            self._compile(arguments)
+
+    def explain(self) -> str:
+        """Say, one line for each, why every trace so far was made."""
+        return "\n".join(self._traces.reasons) or "Not traced yet."
+
+    def _stage(self, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
+        results = []
+
+        def function(*tracers: Tracer) -> Sequence[Value]:
+            announce(tracers, arguments.names)
+            returned = call(self._f, *arguments.stand_ins(tracers))
+            results.append(Numbers(returned, is_array, exact=True))
+            results[0].check_leaves("result", "leave it out")
+            return results[0].values
+
+        graph, captured = stage("jit", function, arguments.values, self._f)
+        watch.refuse_draws()
+        return graph, captured, results[0].without_values()
+
+    def _replay(self, arguments: Arguments) -> Tree:
+        """Inside another transform, that one must see the operators."""
+        values = [
+            snapshot(value)[()] if isinstance(value, np.ndarray) else value
+            for value in arguments.values
+        ]
+        if calls_are_opened():
+            return call(self._f, *arguments.stand_ins(values))
+        # No earlier trace will do: f may reach a traced value by a way that is not watched.
+        graph, captured, result = self._stage(arguments, Watch([self._f, *arguments.roots]))
+        return result.replaced(map(release, graph.replay([*values, *captured])))
+
+    def _compile(self, arguments: Arguments) -> _Entry | None:
+        from workbench.compiler.cpu.plan import Plan
+
+        traces = self._traces
+        with traces.lock:
+            if entry := traces.entries.get(arguments.key):  # Another thread was first.
+                return entry
+            graph, captured, result = self._stage(arguments, Watch([self._f, *arguments.roots]))
+            if captured:  # from a transform in another thread
+                return None
+            entry = _Entry(Plan(lower(graph)), result, arguments.describe(), arguments.roots)
+            traces.add(self._f, arguments.key, entry)
+            return entry
+
+
+class _Traces:
+    """The plans of one function, and the watch that tells when they have gone stale."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.entries: dict[Hashable, _Entry] = {}
+        self.reasons: list[str] = []
+        self._watch: Watch | None = None
+        self._stale_because: str | None = None
+        self._count = self._calls = self._wasted = 0
+        self._warned = False
+
+    def find(self, key: Hashable) -> _Entry | None:
+        self._calls += 1
+        if self._watch is not None and self._watch.changed():
+            with self.lock:  # A trace in another thread may itself have made the change.
+                if self._watch is not None and (change := self._watch.changed()):
+                    self.entries, self._watch, self._stale_because = {}, None, change
+        return self.entries.get(key)
+
+    def add(self, f: Function, key: Hashable, entry: _Entry) -> None:
+        reason = self._reason(entry)
+        if len(self.entries) >= _MOST_PLANS:
+            del self.entries[next(iter(self.entries))]
+        # Taken after tracing, so that what f itself changes, such as a log, does not count.
+        roots = [root for each in (*self.entries.values(), entry) for root in each.roots]
+        self._watch = Watch([f, *roots])
+        self.entries[key] = entry
+        self._count += 1
+        self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]
+        self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
+        self._calls, self._stale_because = 0, None
+        if self._wasted == _RETRACES_BEFORE_WARNING and not self._warned:
+            self._warned = True
+            warn(
+                f"jit({name_of(f)}) is traced again and again, this time because {reason}. "
+                "Pass what changes as an array argument, and keep shapes the same."
+            )
+
+    def _reason(self, entry: _Entry) -> str:
+        if self._stale_because or not self.entries:
+            return self._stale_because or "the first call"
+        new, old = entry.description, next(reversed(self.entries.values())).description
+        if new.keys() != old.keys():
+            return "the structure of the arguments changed"
+        changes = [
+            f"`{name}` changed from {old[name]} to {new[name]}"
+            for name in new
+            if new[name] != old[name]
+        ]
+        return (
+            ", and ".join(changes[:3])
+            or "an argument is another object, or another kind of container"
+        )
+
+
+def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cpu") -> Jitted:
+    """Compile `f`, so that a call runs in machine code with no Python between its operators.
+
+    `f` is traced once for each combination of shapes, dtypes and static values, and again when a
+    variable that it names is rebound. It cannot branch on its arguments' numbers. Inside another
+    transform it runs at that one's speed, so put `jit` outermost.
+
+    Parameters
+    ----------
+    static_argnums : int or tuple of int
+        Positions of arguments whose values are fixed at trace time. Strings, booleans, None,
+        functions and numbers in `Const` always are.
+    device : {"cpu"}
+
+    Returns
+    -------
+    callable
+        It also has ``.optimize(*args)``, which prepares for such arguments ahead of time, and
+        ``.explain()``, which says why each trace was made.
+
+    Examples
+    --------
+    >>> slope = wb.jit(wb.grad(lambda x: np.sum(np.tanh(x))))
+    >>> slope(np.zeros(2))
+    array([1., 1.])
+    >>> _ = slope(np.zeros(3))
+    >>> print(slope.explain())
+    Trace 1: the first call.
+    Trace 2: `x` changed from float64[2] to float64[3].
+    """
+    check_device(device)
+    return Jitted(f, as_positions(static_argnums, "static_argnums"))

@@ -1,0 +1,174 @@
+"""Splits a call's arguments into the arrays that a plan takes and the key that finds the plan."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import (
+    Function,
+    argument_names,
+    check_leaf,
+    is_array,
+    leaf_names,
+    resolve_positions,
+    stand_in,
+)
+from workbench.core.config import settings
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.interpreter import check_alive
+from workbench.core.op import Tracer, Value, describe
+from workbench.core.trees import Const, flatten
+from workbench.numpy._convert import DTYPES, is_weak, unbox
+from workbench.numpy._traced import Traced
+
+
+class _Static:
+    """An argument in static_argnums: a leaf, whatever it holds."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Arguments:
+    """The arguments of one call of a jitted function."""
+
+    __slots__ = ("_call", "_f", "_leaves", "_structure", "is_traced", "key", "roots", "values")
+
+    def __init__(
+        self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], static: Sequence[int]
+    ) -> None:
+        if static:
+            args = _with_static(f, args, static)
+        self._f, self._call = f, (args, kwargs)
+        self._leaves, self._structure = flatten(self._call, exact=True)
+        #: The operands: C-ordered arrays, or tracers if `is_traced`.
+        self.values: list[Value] = []
+        self.is_traced = False
+        #: The static leaves through which the function can reach variables.
+        self.roots: list[Any] = []
+        kinds: list[Hashable] = []
+        for leaf in self._leaves:
+            if type(leaf) is np.ndarray and leaf.dtype in DTYPES:  # by far the most common
+                self.values.append(np.asarray(leaf, order="C"))
+                kinds += leaf.shape, leaf.dtype
+            else:
+                kinds.append(self._kind(leaf))
+        self.key = (self._structure, settings.get(), *kinds)
+
+    def _kind(self, leaf: Any) -> Hashable:
+        if is_array(leaf):
+            return self._operand(leaf)
+        if type(leaf) not in (Const, _Static):
+            check_leaf(
+                leaf, lambda: f"The argument {self._name(leaf)}", "list it in static_argnums"
+            )
+            return self._fixed(leaf, leaf)
+        leaves, structure = flatten(leaf.value, exact=True)
+        kinds = [
+            self._operand(x) if _is_operand_in(leaf, x) else self._fixed(x, leaf) for x in leaves
+        ]
+        return type(leaf), structure, *kinds
+
+    def _operand(self, leaf: Any) -> Hashable:
+        value = unbox(leaf)
+        if isinstance(value, Tracer):
+            check_alive(value)
+            self.is_traced = True
+        self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
+        return value.shape, value.dtype, is_weak(leaf)
+
+    def _fixed(self, value: Any, leaf: Any) -> Hashable:
+        if isinstance(value, slice):
+            return slice, repr(value)
+        try:
+            hash(value)
+        except TypeError:
+            raise ArgumentTypeError(
+                f"The argument {self._name(leaf)} is fixed at trace time, but a "
+                f"{'traced value' if type(value) is Traced else type(value).__name__} cannot be hashed.",
+                "Pass arrays as ordinary arguments, and give other objects a __hash__.",
+            ) from None
+        if not isinstance(value, str | int | float | None):
+            self.roots.append(value)
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
+        return type(value), repr(value) if isinstance(value, float | np.floating) else value
+
+    def stand_ins(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments as the function should get them, with `values` for the operands."""
+        rest = iter(values)
+
+        def replaced(leaf: Any) -> Any:
+            if type(leaf) not in (Const, _Static):
+                return stand_in(next(rest), leaf) if is_array(leaf) else leaf
+            if type(leaf) is _Static:
+                return leaf.value
+            leaves, structure = flatten(leaf.value, exact=True)
+            return Const(
+                structure.unflatten(replaced(x) if _is_operand_in(leaf, x) else x for x in leaves)
+            )
+
+        return self._structure.unflatten(map(replaced, self._leaves))
+
+    def _leaf_names(self) -> list[str]:
+        args, kwargs = self._call
+        names = [*argument_names(self._f, len(args)), *kwargs]
+        return leaf_names(names, [*args, *kwargs.values()], exact=True)
+
+    def _name(self, leaf: Any) -> str:
+        return next(
+            name for name, x in zip(self._leaf_names(), self._leaves, strict=True) if x is leaf
+        )
+
+    def names(self) -> list[str]:
+        """What each operand is called."""
+        return [
+            name
+            for name, leaf in zip(self._leaf_names(), self._leaves, strict=True)
+            for x in (flatten(leaf.value, exact=True)[0] if type(leaf) is Const else [leaf])
+            if (_is_operand_in(leaf, x) if type(leaf) is Const else is_array(x))
+        ]
+
+    def describe(self) -> dict[str, str]:
+        """All that is in the key, in words."""
+        words = dict(zip(self._leaf_names(), map(_in_words, self._leaves), strict=True))
+        return words | {f"config {name}": str(x) for name, x in settings.get()._asdict().items()}
+
+
+def _with_static(f: Function, args: tuple[Any, ...], static: Sequence[int]) -> tuple[Any, ...]:
+    # An argument that is left at its default is static anyway.
+    given = [i for i in static if i < len(args) or i >= _most_positional(f)]
+    positions = resolve_positions(given, len(args), "static_argnums")
+    return tuple(_Static(x) if i in positions else x for i, x in enumerate(args))
+
+
+def _most_positional(f: Function) -> int:
+    try:
+        return len(inspect.signature(f).parameters)
+    except (TypeError, ValueError):
+        return 0
+
+
+def _is_operand_in(wrapper: Any, leaf: Any) -> bool:
+    """In a Const, arrays are traced and numbers are fixed."""
+    return (
+        type(wrapper) is Const and is_array(leaf) and not isinstance(leaf, int | float | np.generic)
+    )
+
+
+def _in_words(leaf: Any) -> str:
+    if type(leaf) in (Const, _Static):
+        return (
+            describe(leaf.value) if isinstance(leaf.value, np.ndarray) else reprlib.repr(leaf.value)
+        )
+    if is_array(leaf):
+        return (
+            f"a Python {type(leaf).__name__}"
+            if type(leaf) in (int, float)
+            else describe(unbox(leaf))
+        )
+    return getattr(leaf, "__name__", None) or reprlib.repr(leaf)

@@ -1,0 +1,82 @@
+"""Calls: operators that hold a whole program and have several results, such as a scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from workbench.core.errors import UnsupportedError
+from workbench.core.op import Spec, Tracer, Value
+
+if TYPE_CHECKING:
+    from workbench.core.graph import Graph
+    from workbench.core.interpreter import Interpreter
+
+Values: TypeAlias = Sequence[Value]
+#: ``pull(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
+Pull: TypeAlias = Callable[[Values, Values], Values]
+
+
+class Call:
+    """One use of such an operator. Each interpreter asks it for its own rule."""
+
+    name: str
+    #: The programs that it holds.
+    graphs: tuple[Graph, ...] = ()
+    #: Whether its derivatives are true ones, and so have symmetric mixed partials.
+    symmetric = True
+
+    def __call__(self, *operands: Value) -> list[Value]:
+        levels = [x.interpreter for x in operands if isinstance(x, Tracer)]
+        if not levels:
+            return list(self.evaluate(operands))
+        top = max(levels, key=lambda interpreter: interpreter.level)
+        if top.closed:
+            raise top.escaped()
+        return top.apply_call(self, operands)
+
+    def check_results(self, results: Values, level: Interpreter | None) -> None:
+        """Refuse results that depend on values of `level` or above other than through operands."""
+        for result in results:
+            if isinstance(result, Tracer) and (
+                not level or result.interpreter.level >= level.level
+            ):
+                raise UnsupportedError(
+                    f"{self.name} uses a value traced by {result.interpreter.name} that is not "
+                    "among its arguments, so its rule cannot account for it.",
+                    "Pass that value as an argument.",
+                )
+
+    def evaluate(self, operands: Values) -> Values:
+        """The results, with no regard for derivatives."""
+        raise NotImplementedError
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        """This call with all its Python turned into graphs, and the tracers that those captured.
+
+        The captured values are further operands of the new call.
+        """
+        return self, ()
+
+    def infer(self) -> list[Spec]:
+        """The shapes and dtypes of a staged call's results."""
+        return [Spec(node.shape, node.dtype) for node in self.graphs[0].outputs]
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        """The results and their tangents. None stands for a zero tangent."""
+        raise NotImplementedError
+
+    def vjp(
+        self, primals: Values, wanted: Sequence[int]
+    ) -> tuple[Values, Sequence[bool], Values, Pull]:
+        """The results, which of them depend on the wanted operands, residuals, and the pullback.
+
+        Every traced value that the pullback needs must be among the residuals.
+        """
+        raise NotImplementedError
+
+    def batch(
+        self, size: int, batched: Sequence[bool], operands: Values
+    ) -> tuple[Values, Sequence[bool]]:
+        """The results, and which of them have a leading batch axis, as the flagged operands do."""
+        raise NotImplementedError

@@ -1,0 +1,161 @@
+"""The stage interpreter, which writes operators down as a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.core.call import Call, Values
+from workbench.core.config import settings
+from workbench.core.errors import ConcreteValueError, WorkbenchError
+from workbench.core.graph import Graph, Node, pick
+from workbench.core.interpreter import Interpreter, check_alive, hiding_level, peek
+from workbench.core.op import Op, Params, Spec, Tracer, Value
+from workbench.core.snapshots import Snapshots
+from workbench.core.source import user_source
+
+_SEVERAL = Spec((), None)  # type: ignore[arg-type]
+
+
+class StageTracer(Tracer):
+    __slots__ = ("node",)
+
+    def __init__(self, interpreter: Stage, node: Node) -> None:
+        self.interpreter, self.node = interpreter, node
+        self.shape, self.dtype = node.shape, node.dtype
+
+
+class Stage(Interpreter):
+    """Computes nothing: it works out each result's shape and writes the operator down.
+
+    Tracers of enclosing levels that the function uses become further inputs of the graph.
+    """
+
+    mode = "stage"
+    hides_values = True
+
+    def __init__(self, name: str, function: object) -> None:
+        super().__init__(name, function)
+        self._inputs: list[Node] = []
+        self._nodes: list[Node] = []
+        self._captured: dict[Tracer, Node] = {}
+        self._snapshots = Snapshots()
+
+    def input(self, like: Value) -> StageTracer:
+        self._inputs.append(Node(like.shape, like.dtype))
+        return StageTracer(self, self._inputs[-1])
+
+    def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
+        """The graph, and the captured tracers, for which its last inputs stand."""
+        nodes = [self._node(value) for value in outputs]
+        inputs = [*self._inputs, *self._captured.values()]
+        return Graph(inputs, self._nodes, nodes), list(self._captured)
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        spec = op.infer(*operands, **params)
+        return StageTracer(self, self._write(spec, op, tuple(map(self._node, operands)), params))
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        call, captured = call.staged(operands)
+        if captured:  # Some may belong to higher levels, which come first.
+            return call(*operands, *captured)
+        node = self._write(_SEVERAL, call, tuple(map(self._node, operands)), {})
+        return [
+            StageTracer(self, self._write(spec, pick, (node,), {"place": place}))
+            for place, spec in enumerate(call.infer())
+        ]
+
+    def _write(self, spec: Spec, op: Any, operands: tuple[Node, ...], params: Params) -> Node:
+        node = Node(spec.shape, spec.dtype, op, operands, params, user_source(), settings.get())
+        self._nodes.append(node)
+        return node
+
+    def _node(self, value: Value) -> Node:
+        if not isinstance(value, Tracer):
+            return Node.of(self._snapshots.take(value))
+        if isinstance(value, StageTracer) and value.interpreter is self:
+            return value.node
+        if value not in self._captured:
+            check_alive(value)
+            self._captured[value] = Node(value.shape, value.dtype)
+        return self._captured[value]
+
+    def unknown(self, need: str) -> WorkbenchError:
+        fix = "Choose with np.where(condition, a, b) or wb.cond."
+        if self.name == "jit":
+            fix += (
+                " If the value comes from an argument that seldom changes, list that in "
+                "static_argnums or wrap it in wb.Const."
+            )
+        return ConcreteValueError(
+            f"{need} needs the numbers of a value, but inside {self.name} only its shape is known.",
+            fix,
+        )
+
+
+def stage(
+    name: str, function: Callable[..., Values], likes: Values, of: object = None
+) -> tuple[Graph, list[Tracer]]:
+    """Stage a function of operands shaped like `likes`. `of` is the user's function behind it."""
+    level = Stage(name, of or function)
+    tracers = [level.input(like) for like in likes]
+    return level.graph(level.run(lambda: function(*tracers)))
+
+
+class _RecordedTracer(StageTracer):
+    __slots__ = ("known",)
+
+    def __init__(self, tracer: StageTracer, known: Value | Interpreter) -> None:
+        super().__init__(tracer.interpreter, tracer.node)  # type: ignore[arg-type]
+        self.known = known  # Its numbers, or the level that hides them.
+
+    def below(self) -> Value | None:
+        return None if isinstance(self.known, Interpreter) else self.known
+
+    def hidden_by(self) -> Interpreter | None:
+        return self.known if isinstance(self.known, Interpreter) else None
+
+
+class Recording(Stage):
+    """Stages a function at one point, and computes along, so that Python's `if` still works.
+
+    It computes on bare numbers, unseen by enclosing levels. Masks, indices and other piecewise
+    constant results become constants, so the graph holds for this point alone.
+    """
+
+    hides_values = False
+
+    def input(self, like: Value) -> StageTracer:
+        return _RecordedTracer(super().input(like), hiding_level(like) or peek(like))
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        if hiding := _first_hiding(operands):
+            return _RecordedTracer(super().apply(op, operands, params), hiding)
+        known = op(*map(peek, operands), **params)
+        if op.derivative is None or known.dtype.kind != "f":
+            return known
+        return _RecordedTracer(super().apply(op, operands, params), known)
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        if hiding := _first_hiding(operands):
+            results = super().apply_call(call, operands)
+            return [
+                _RecordedTracer(x, hiding) if type(x) is StageTracer and self.owns(x) else x
+                for x in results
+            ]
+        # The numbers are at hand, so the call's Python need not be staged, and may branch.
+        knowns = call(*map(peek, operands))
+        call.check_results(knowns, None)
+        node = self._write(_SEVERAL, call, tuple(map(self._node, operands)), {})
+        return [
+            _RecordedTracer(
+                StageTracer(self, self._write(known, pick, (node,), {"place": place})), known
+            )
+            if known.dtype.kind == "f"
+            else known
+            for place, known in enumerate(knowns)
+        ]
+
+
+def _first_hiding(operands: Sequence[Value]) -> Interpreter | None:
+    return next(filter(None, map(hiding_level, operands)), None)
