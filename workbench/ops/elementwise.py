@@ -28,8 +28,11 @@ logical_not = _test("logical_not", np.logical_not, "not x")
 bitwise_and = elementwise_op("bitwise_and", np.bitwise_and, "x & y")
 bitwise_or = elementwise_op("bitwise_or", np.bitwise_or, "x | y")
 bitwise_xor = elementwise_op("bitwise_xor", np.bitwise_xor, "x ^ y")
-left_shift = elementwise_op("left_shift", np.left_shift, "np.left_shift(x, y)")
-right_shift = elementwise_op("right_shift", np.right_shift, "np.right_shift(x, y)")
+_SHIFT_FITS = "np.uint64(y) < np.uint64(64)"
+left_shift = elementwise_op("left_shift", np.left_shift, f"x << y if {_SHIFT_FITS} else T(0)")
+right_shift = elementwise_op(
+    "right_shift", np.right_shift, f"x >> y if {_SHIFT_FITS} else T(T(0) - T(x < T(0)))"
+)
 
 floor = elementwise_op("floor", np.floor, "np.floor(x)")
 ceil = elementwise_op("ceil", np.ceil, "np.ceil(x)")

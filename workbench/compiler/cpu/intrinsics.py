@@ -12,8 +12,9 @@ from numba.extending import intrinsic
 
 @intrinsic
 def at(typing: Any, address: Any, dtype: Any) -> Any:
-    """A pointer to numbers of `dtype`."""
-    pointer = types.CPointer(dtype.instance_type)
+    """A pointer to numbers of `dtype`. Booleans are bytes."""
+    number = dtype.instance_type
+    pointer = types.CPointer(types.uint8 if number == types.boolean else number)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(pointer))

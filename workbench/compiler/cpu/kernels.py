@@ -160,7 +160,7 @@ def _map(kernel: Kernel) -> str:
         step = kernel.variant[i : i + 1]
         places[name] = f"{name}s[{ {'0': '0', '1': 'i'}.get(step, f'i * {name}_step') }]"
         if i:
-            (row if step == "0" else element).append(f"{name} = {places[name]}")
+            (row if step == "0" else element).append(f"{name} = {_name(dtype)}({places[name]})")
     element.append(f"{places['out']} = {_name(kernel.dtypes[0])}({kernel.scalar.expression})")
     lines = [*setup, "for row in range(rows):", *(f"    {line}" for line in row)]
     return "\n".join(
