@@ -24,6 +24,7 @@ from workbench.numpy import (  # noqa: F401
     _creation,
     _drop_in,
     _joining,
+    _linalg_norms,
     _methods,
     _products,
     _reductions,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ShapeError, UnsupportedError
+from workbench.core.errors import UnsupportedError
 from workbench.core.op import Op, Value
 from workbench.numpy._convert import as_axes, as_axis, as_float, checked_dtype, traced, unbox_as
 from workbench.numpy._dispatch import implements
@@ -138,21 +138,3 @@ def std(
 @implements(np.trace)
 def trace(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Array:
     return sum_(np.diagonal(traced(a), offset, axis1, axis2), -1, dtype)
-
-
-@implements(np.linalg.norm)
-def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = as_float(x)
-    axes = as_axes(axis, x.ndim)
-    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
-        raise ShapeError(f"A norm cannot span the axes {axes}.", "Name one axis, or two.")
-    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        return Traced(maths.root(sum_(np.square(x), axes, keepdims=keepdims).value))
-    if len(axes) == 2 or isinstance(ord, str):
-        raise UnsupportedError(f"The norm {ord!r} is not supported here.", "Use the default.")
-    if ord in (np.inf, -np.inf):
-        return (max_ if ord > 0 else min_)(abs(x), axes, keepdims=keepdims)
-    if ord in (0, 1):
-        return sum_(abs(x) if ord else x != 0, axes, x.dtype, keepdims=keepdims)
-    total = sum_(abs(x) ** float(ord), axes, keepdims=keepdims)
-    return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / float(ord)))
