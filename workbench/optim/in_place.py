@@ -1,0 +1,89 @@
+"""Writes that happen all together or not at all."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
+from workbench.core.trees import Tree
+from workbench.core.writes import note_writes
+from workbench.numpy._traced import Array, Traced
+from workbench.optim.slots import Pairing
+
+
+class Commit:
+    """Gathers writes and checks them, so that none can fail once the first has been made."""
+
+    def __init__(self, pure: str) -> None:
+        self._instead = f"use {pure}, which gives new values and writes nothing"
+        self._writes: list[tuple[Callable[[Any, Any, Any], None], Any, Any, Any]] = []
+        self._changed: list[Any] = []
+
+    def set(self, target: object, **attributes: Any) -> None:
+        """Plan to rebind attributes of one of our own objects."""
+        for name, value in attributes.items():
+            self._writes.append((object.__setattr__, target, name, value))
+
+    def set_parameters(self, pairing: Pairing, ps: Tree, values: Sequence[Array]) -> None:
+        """Plan to write `values` into `ps`, from which `pairing` was made."""
+        owners: dict[int, int] = {}
+        for places, old, new in zip(pairing.places, pairing.values, values, strict=True):
+            if new is old:
+                continue
+            if type(new) is Traced:
+                raise ArgumentTypeError(
+                    f"{pairing.name(places[0])} cannot be updated in place under a transform.",
+                    f"There, {self._instead}.",
+                )
+            for place in places:
+                leaf = pairing.leaves[place]
+                if not isinstance(leaf, np.ndarray):
+                    self._set_number(pairing, ps, place, new)
+                elif not leaf.flags.writeable:
+                    raise ArgumentValueError(
+                        f"{pairing.name(place)} is read-only.", f"Copy it, or {self._instead}."
+                    )
+                elif (first := owners.setdefault(id(leaf), place)) not in places:
+                    raise ArgumentValueError(
+                        f"{pairing.name(first)} and {pairing.name(place)} are one array, but "
+                        "were two when the optimiser was set up.",
+                        "To tie them, set the optimiser up again. Or copy one of them.",
+                    )
+                elif first == place:
+                    self._writes.append((operator.setitem, leaf, ..., new))
+                    self._changed.append(leaf)
+
+    def _set_number(self, pairing: Pairing, ps: Tree, place: int, new: Array) -> None:
+        """A number cannot change, but the list, dict or dataclass that holds it can."""
+        path = pairing.structure.accessors()[place]
+        holder: Any = path[:-1](ps) if path else None
+        if isinstance(holder, list | dict):
+            self._writes.append((operator.setitem, holder, path[-1].entry, new))
+        elif dataclasses.is_dataclass(holder) and not holder.__dataclass_params__.frozen:  # type: ignore[union-attr]
+            self._writes.append((object.__setattr__, holder, path[-1].entry, new))
+        else:
+            raise ArgumentTypeError(
+                f"{pairing.name(place)} is a {type(pairing.leaves[place]).__name__} in a place "
+                "that cannot be written into.",
+                f"Make it an array, as with np.array(1.0), or {self._instead}.",
+            )
+
+    def run(self) -> None:
+        """Make the writes. An interrupt is held back until all are made."""
+        interrupt = None
+        while True:
+            try:
+                # No write reads what another has written, so starting again does no harm.
+                for write, target, key, value in self._writes:
+                    write(target, key, value)
+                note_writes(self._changed)
+                break
+            except KeyboardInterrupt as caught:
+                interrupt = caught
+        if interrupt is not None:
+            raise interrupt
