@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import workbench.numpy  # noqa: F401
-from workbench import random
+from workbench import nn, optim, random
 from workbench.ad.jacobians import jacfwd, jacrev
 from workbench.ad.record import record
 from workbench.ad.tape import Tape
@@ -17,6 +17,21 @@ from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
 from workbench.core.trees import Const, tree_leaves, tree_map
 from workbench.derivatives.backends import AutoReverse, Backend
+from workbench.training import (
+    NonFiniteLossError,
+    Run,
+    TrainState,
+    adjust,
+    adjust_,
+    apply_gradients,
+    apply_gradients_,
+    batches,
+    compute_gradients,
+    every,
+    fit,
+    single_train_step,
+    single_train_step_,
+)
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,0 +1,124 @@
+"""Cuts arrays and data frames into shuffled batches."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from workbench.training.train_state import as_count
+
+
+def _numeric(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ShapeError(f"The rows of {name} differ in length.", "Pad them to one.") from error
+    if not array.ndim:
+        raise ArgumentTypeError(
+            f"Batches are cut from arrays, but {name} is a {type(values).__name__}.",
+            "Give dense arrays or data frames, as in wb.batches(x, y, size=32).",
+        )
+    if array.dtype.kind in "biuf":
+        return array
+    for item in array.flat:
+        if array.dtype != object or not isinstance(item, numbers.Real | np.bool_):
+            found = f"text, such as {str(item)!r}" if isinstance(item, str) else repr(item)
+            raise ArgumentTypeError(
+                f"Batches hold real numbers, but {name} holds {found}.",
+                "Drop it, or encode it as numbers, as with pandas.get_dummies or "
+                "np.unique(labels, return_inverse=True).",
+            )
+    return np.array(array.tolist())
+
+
+def _table(source: Any, name: str) -> np.ndarray:
+    if not hasattr(source, "columns"):
+        return _numeric(source, name)
+    # Column by column, since a frame that mixes booleans and floats converts to objects.
+    columns = [_numeric(source[key], f"the column {key!r} of {name}") for key in source.columns]
+    if len(set(source.columns)) < len(columns) or not columns:
+        return _numeric(source, name)
+    return np.column_stack(columns)
+
+
+class Batches:
+    """What `batches` returns. Each pass over it is a new epoch."""
+
+    def __init__(self, arrays: list[np.ndarray], size: int, shuffle: bool, seed: int) -> None:
+        self._arrays, self._size, self._shuffle, self._seed = arrays, size, shuffle, seed
+        self._rows = len(arrays[0])
+        self._passes = 0
+        self._last_order: tuple[int, np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return -(-self._rows // self._size)
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, ...]]:
+        self._passes += 1
+        return map(self._batch, itertools.repeat(self._passes - 1), range(len(self)))
+
+    def _order(self, epoch: int) -> np.ndarray:
+        known = self._last_order
+        if known is None or known[0] != epoch:
+            order = np.arange(self._rows)
+            if self._shuffle:
+                np.random.default_rng([self._seed, epoch]).shuffle(order)
+            known = self._last_order = epoch, order
+        return known[1]
+
+    def _batch(self, epoch: int, item: int) -> tuple[np.ndarray, ...]:
+        rows = self._order(epoch)[item * self._size : (item + 1) * self._size]
+        # take is the faster, but it would first copy all of a strided array.
+        return tuple([a.take(rows, 0) if a.flags.c_contiguous else a[rows] for a in self._arrays])
+
+    def __repr__(self) -> str:
+        order = f"shuffled with seed {self._seed}" if self._shuffle else "in order"
+        return f"<{len(self)} batches of up to {self._size} from {self._rows} rows, {order}>"
+
+
+def batches(*arrays: Any, size: int, shuffle: bool = True, seed: int = 0) -> Batches:
+    """Cut arrays into batches of matching rows.
+
+    Parameters
+    ----------
+    *arrays : array, data frame or series
+        All of one length. Their dtypes are kept.
+    size : int
+        The rows in a batch. The last batch of an epoch may have fewer.
+    shuffle : bool
+        Whether the rows come in a new order in each epoch.
+    seed : int
+        The order depends only on this and on the number of the epoch.
+
+    Returns
+    -------
+    iterable
+        It has a length, can be passed over again and again, and gives tuples of new arrays.
+
+    Examples
+    --------
+    >>> list(wb.batches(np.arange(3), np.array([0.0, 0.5, 1.0]), size=2, shuffle=False))
+    [(array([0, 1]), array([0. , 0.5])), (array([2]), array([1.]))]
+    """
+    size, seed = as_count(size, "size", least=1), as_count(seed, "seed")
+    if not arrays:
+        raise ArgumentTypeError("batches got no arrays.", "Write wb.batches(x, y, size=32).")
+    if any(isinstance(a, tuple) and a and getattr(a[0], "ndim", 0) for a in arrays):
+        raise ArgumentTypeError(
+            "batches got a tuple of arrays.", "Give them one by one: wb.batches(x, y, size=32)."
+        )
+    tables = [_table(source, f"argument {i}") for i, source in enumerate(arrays)]
+    lengths = [len(table) for table in tables]
+    if len(set(lengths)) > 1:
+        raise ShapeError(
+            f"batches got arrays of unequal lengths: {', '.join(map(str, lengths))}.",
+            "Give each array one row for each example, along its first axis.",
+        )
+    if not lengths[0]:
+        raise ArgumentValueError("batches got arrays with no rows.", "Give at least one example.")
+    return Batches(tables, size, bool(shuffle), seed)

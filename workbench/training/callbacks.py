@@ -1,0 +1,89 @@
+"""Callbacks for `fit`.
+
+A callback that shows a run has a method ``_attach(run)``, which is called before the first step
+in the caller's thread, and may have ``_detach(run)``, which is called when the run has ended.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.source import name_of
+from workbench.training.train_state import as_count
+
+if TYPE_CHECKING:
+    from workbench.training.run import Run
+
+Callback: TypeAlias = "Callable[[Run], Any]"
+
+_SECONDS_BETWEEN_DRAWS = 0.1
+
+
+def check_callback(callback: Any) -> None:
+    if isinstance(callback, type):
+        raise ArgumentTypeError(
+            f"A callback is the class {callback.__name__}.", f"Write {callback.__name__}()."
+        )
+    if not callable(callback):
+        raise ArgumentTypeError(
+            f"A callback is a {type(callback).__name__}.", "Give a function that takes the run."
+        )
+
+
+class _Every:
+    def __init__(self, n: int, callback: Callback) -> None:
+        self._n, self._callback = n, callback
+        for hook in ("_attach", "_detach"):
+            if hasattr(callback, hook):
+                setattr(self, hook, getattr(callback, hook))
+
+    def __call__(self, run: Run) -> Any:
+        return None if run._latest["step"] % self._n else self._callback(run)
+
+    def __repr__(self) -> str:
+        return f"every({self._n}, {name_of(self._callback)})"
+
+
+def every(n: int, callback: Callback) -> Callback:
+    """Make a callback that runs only when the TrainState's step is a multiple of `n`.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, data):
+    ...     return ps**2, st, {}
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    >>> log = wb.every(2, lambda run: {"p": run.state.parameters})
+    >>> wb.fit(objective, ts, [None], epochs=4, callbacks=[log]).history["p"]
+    array([nan, 2. , nan, 0.5])
+    """
+    n = as_count(n, "n", least=1)
+    check_callback(callback)
+    return _Every(n, callback)
+
+
+class ProgressBar:
+    """Shows a run that nothing else shows."""
+
+    def _attach(self, run: Run) -> None:
+        from tqdm.auto import tqdm  # In a notebook this loads ipywidgets.
+
+        self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1)
+        self._due = -math.inf
+
+    def __call__(self, run: Run) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + _SECONDS_BETWEEN_DRAWS
+            self._draw(run)
+
+    def _draw(self, run: Run) -> None:
+        if run._latest:
+            self._bar.set_postfix_str(f"loss={run._latest['loss']:.4g}", refresh=False)
+        self._bar.update(len(run.history["step"]) - self._bar.n)
+
+    def _detach(self, run: Run) -> None:
+        self._draw(run)
+        self._bar.close()

@@ -1,0 +1,88 @@
+"""Keeps a NaN or an inf from becoming part of a TrainState."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.ad.boundary import is_array
+from workbench.core.errors import WorkbenchError
+from workbench.core.interpreter import peek
+from workbench.core.trees import Tree, flatten, paths
+from workbench.numpy._convert import unbox
+from workbench.numpy._traced import Array
+
+if TYPE_CHECKING:
+    from workbench.training.train_state import TrainState
+
+
+class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
+    """A loss, a gradient or an updated parameter is NaN or infinite, so the step was not taken.
+
+    Attributes
+    ----------
+    state : TrainState
+        The last good state.
+    data : object
+        The batch of the step that failed.
+    run : Run or None
+        The run with its history so far, if the step was made by `fit`.
+
+    Examples
+    --------
+    >>> ts = wb.TrainState(None, np.ones(1), {}, wb.optim.Descent(0.5))
+    >>> def objective(model, ps, st, data):
+    ...     return np.sum(ps * data), st, {}
+    >>> try:
+    ...     wb.fit(objective, ts, [1.0, np.nan])
+    ... except wb.NonFiniteLossError as error:
+    ...     print(str(error).splitlines()[0], error.state.parameters, error.data)
+    The loss is nan at epoch 0, item 1 (step 1). [0.5] nan
+    """
+
+    state: TrainState
+    data: Any = None
+    run: Any = None
+
+
+def screen(arrays: Iterable[Array]) -> Array:
+    """One number that is finite only if all the arrays are. It costs one pass over them.
+
+    A sum can also overflow, so `diagnose` has the last word.
+    """
+    return sum(map(np.sum, arrays))
+
+
+def _first_bad(tree: Tree, root: str) -> tuple[str, Any] | None:
+    leaves, structure = flatten(tree)
+    for place, leaf in enumerate(leaves):
+        known = peek(unbox(leaf)) if is_array(leaf) else None
+        if known is not None and not np.all(good := np.isfinite(known)):
+            return paths(structure, root)[place], np.ravel(known)[np.argmin(good)]
+    return None
+
+
+def diagnose(loss: Array, grads: Tree, ps: Tree) -> tuple[str, str] | None:
+    """What is not finite in a step, and the likely fix. Staged values have no numbers to check."""
+    if found := _first_bad(loss, ""):
+        fix = "Look for NaN or inf in the batch, or lower the learning rate."
+        return f"The loss is {found[1]}", fix
+    if found := _first_bad(grads, "ps"):
+        fix = "Look for a sqrt, log, power or division at 0, also on the unused side of np.where."
+        return f"The gradient of {found[0]} holds {found[1]}", fix
+    if found := _first_bad(ps, "ps"):
+        return f"The update would put {found[1]} into {found[0]}", "Lower the learning rate."
+    return None
+
+
+def refusal(fault: tuple[str, str], where: str, state: TrainState, data: Any) -> NonFiniteLossError:
+    what, fix = fault
+    error = NonFiniteLossError(
+        f"{what} at {where}.",
+        f"{fix}\nThe step was not taken: this error's .state is the last good TrainState, and "
+        "its .data is the batch.",
+    )
+    error.state, error.data = state, data
+    return error

@@ -1,0 +1,100 @@
+"""The training loop's front door."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from workbench.ad.boundary import Function
+from workbench.core.errors import ArgumentTypeError, UnsupportedError
+from workbench.core.interpreter import inside_transform
+from workbench.derivatives.backends import AutoReverse, Backend
+from workbench.training.callbacks import Callback, ProgressBar, check_callback
+from workbench.training.feeding import feed
+from workbench.training.objective import check_call
+from workbench.training.run import Run
+from workbench.training.stepper import Stepper
+from workbench.training.train_state import TrainState, check_train_state
+
+_CALL = "fit(objective, ts, data)"
+
+
+def fit(
+    objective: Function,
+    ts: TrainState,
+    data: Iterable[Any] | Callable[[int], Any],
+    *,
+    epochs: int = 1,
+    until: int | None = None,
+    backend: Backend = AutoReverse(compile=True),  # noqa: B008
+    callbacks: Iterable[Callback] = (),
+    background: bool = False,
+) -> Run:
+    """Train, with one step for each batch.
+
+    An interrupt ends the run at its last whole step, with a warning. An error that ends it has
+    the attributes ``.run`` and ``.state``.
+
+    Parameters
+    ----------
+    objective : callable
+        ``objective(model, ps, st, data) -> (loss, st, stats)``. Each single number in `stats`
+        goes into the history.
+    ts : TrainState
+        Where to start. It is left as it was.
+    data : iterable or callable
+        Batches, as from `wb.batches`; or with `until`, a function from the step to a batch.
+    epochs : int
+        The number of passes over `data`.
+    until : int, optional
+        Instead of `epochs`, the value of ``ts.step`` at which to end. With `wb.batches`, a list
+        or a function, the batch then depends on the step alone, so resuming is exact.
+    backend : Backend
+        ``wb.AutoReverse()`` does not compile, so the objective may branch and print.
+    callbacks : list of callable
+        Each is called with the run after each step. It may return a dict of numbers to log, or
+        call ``run.stop()``. A progress bar is shown unless one of them is a dashboard.
+    background : bool
+        Whether to train in another thread and return at once.
+
+    Returns
+    -------
+    Run
+
+    Raises
+    ------
+    NonFiniteLossError
+        If a loss, a gradient or a new parameter is NaN or infinite.
+
+    Examples
+    --------
+    >>> x = np.linspace(-1, 1, 32)[:, None]
+    >>> def objective(model, ps, st, batch):
+    ...     y, st = model(batch[0], ps, st)
+    ...     return wb.nn.mse(y, batch[1]), st, {}
+    >>> model = wb.nn.Dense(1, 1)
+    >>> ts = wb.TrainState(model, *wb.nn.setup(0, model), wb.optim.Descent(0.5))
+    >>> run = wb.fit(objective, ts, wb.batches(x, 3 * x, size=8), epochs=20)
+    >>> run.state.step, run.state.parameters["weight"].round(3)
+    (80, array([[3.]], dtype=float32))
+    """
+    check_call(backend, objective, _CALL)
+    check_train_state(ts, _CALL)
+    if inside_transform():
+        raise UnsupportedError(
+            "fit cannot run under a transform.", "Write the loop with wb.single_train_step."
+        )
+    if not isinstance(callbacks, Iterable):
+        raise ArgumentTypeError(
+            f"callbacks is a {type(callbacks).__name__}.", "Give a list, as in callbacks=[f]."
+        )
+    callbacks = list(callbacks)
+    for callback in callbacks:
+        check_callback(callback)
+    if not any(hasattr(callback, "_attach") for callback in callbacks):
+        callbacks.append(ProgressBar())
+    batches = feed(data, int(ts.step), epochs, until)
+    stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
+    run = Run(stepper, batches, callbacks, bool(background))
+    run._start()
+    return run

@@ -1,0 +1,76 @@
+"""The numbers that a run records, in columns with a row for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError
+from workbench.core.trees import Tree, flatten
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_FIRST_CAPACITY = 256
+
+
+def scalars(stats: Tree) -> dict[str, float]:
+    """The single numbers in a tree. Those in inner containers get names such as ``"val.loss"``."""
+    if type(stats) is dict:
+        flat = {str(k): float(value) for k, value in stats.items() if isinstance(value, _NUMBERS)}
+        if len(flat) == len(stats):
+            return flat
+    leaves, structure = flatten(stats, exact=True)
+    found = {}
+    for accessor, leaf in zip(structure.accessors(), leaves, strict=True):
+        number = leaf[()] if isinstance(leaf, np.ndarray) and not leaf.shape else leaf
+        if isinstance(number, _NUMBERS):
+            parts = [str(getattr(entry, "field", entry.entry)) for entry in accessor]
+            is_named = parts and (isinstance(stats, Mapping) or not parts[0].isdigit())
+            found[".".join(parts if is_named else ["stats", *parts])] = float(number)
+    return found
+
+
+def add_scalars(row: dict[str, Any], stats: Tree, who: str) -> None:
+    """Add the numbers in `stats` to a step's row, which holds its step and loss already."""
+    found = scalars(stats)
+    for name in ("step", "loss"):
+        if name in found and found.pop(name) != row[name]:
+            raise ArgumentValueError(
+                f"{who} logs {name!r}, a name that the history keeps for the run's own {name}.",
+                f"Choose another name, such as 'val_{name}'.",
+            )
+    row.update(found)
+
+
+class History:
+    """Columns with room to spare. The run says how many rows count, so it commits a row at once."""
+
+    def __init__(self) -> None:
+        self._capacity = _FIRST_CAPACITY
+        self._columns: dict[str, np.ndarray] = {
+            "step": np.zeros(self._capacity, np.int64),
+            "loss": np.full(self._capacity, np.nan),
+        }
+
+    def write(self, index: int, row: dict[str, Any]) -> None:
+        # The dict is replaced, never changed, since other threads may be reading it.
+        if index == self._capacity:
+            self._columns = {
+                name: np.concatenate(
+                    [column, np.full_like(column, 0 if name == "step" else np.nan)]
+                )
+                for name, column in self._columns.items()
+            }
+            self._capacity *= 2
+        for name, value in row.items():
+            if name not in self._columns:
+                self._columns = {**self._columns, name: np.full(self._capacity, np.nan)}
+            self._columns[name][index] = value
+
+    def first(self, count: int) -> dict[str, np.ndarray]:
+        """Read-only views of the first rows."""
+        views = {name: column[:count] for name, column in self._columns.items()}
+        for view in views.values():
+            view.setflags(write=False)
+        return views

@@ -1,0 +1,156 @@
+"""Differentiates an objective, and holds it to its contract."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.ad.boundary import Function, call, is_array
+from workbench.core.errors import (
+    ArgumentTypeError,
+    ConcreteValueError,
+    IndexingError,
+    NonScalarError,
+    add_fix,
+)
+from workbench.core.op import describe
+from workbench.core.source import Source, name_of
+from workbench.core.trees import Structure, Tree
+from workbench.derivatives.backends import Backend
+from workbench.numpy._convert import unbox
+from workbench.numpy._traced import Array
+from workbench.optim.slots import Pairing
+from workbench.training.train_state import copied
+
+_CONTRACT = "objective(model, ps, st, data) returns (loss, st, stats); stats may be {}."
+
+
+class Layout(NamedTuple):
+    """Where the trained arrays stand in the tree of parameters."""
+
+    structure: Structure
+    #: For each trained array, its places among the leaves; a tied one has several.
+    places: tuple[tuple[int, ...], ...]
+    #: The places of the leaves that are not trained.
+    fixed: tuple[int, ...]
+
+    @classmethod
+    def of(cls, pairing: Pairing) -> Layout:
+        fixed = (place for place, slot in enumerate(pairing.entries) if slot is None)
+        return cls(pairing.structure, tuple(map(tuple, pairing.places)), tuple(fixed))
+
+    def tree(self, trained: Sequence[Sequence[Array]], fixed: Sequence[Any] | None = None) -> Tree:
+        """The tree with these at the places of each trained array, and else `fixed` or None."""
+        leaves: list[Any] = [None] * self.structure.num_leaves
+        for places, parts in zip((*self.places, self.fixed), (*trained, fixed or ()), strict=True):
+            for place, part in zip(places, parts, strict=False):
+                leaves[place] = part
+        return self.structure.unflatten(leaves)
+
+
+def check_call(backend: Any, objective: Any, call: str) -> None:
+    if not isinstance(backend, Backend):
+        found = f"the class {backend.__name__}" if isinstance(backend, type) else name_of(backend)
+        raise ArgumentTypeError(
+            f"The backend is {found}.",
+            f"Call wb.{call}, with a backend such as wb.AutoReverse(compile=True).",
+        )
+    if not callable(objective):
+        raise ArgumentTypeError(
+            f"The objective is a {type(objective).__name__}, not a function.",
+            f"Call wb.{call}, where {_CONTRACT}",
+        )
+
+
+def _definition(objective: Function) -> Source | None:
+    code = getattr(getattr(objective, "func", objective), "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+def _call_checked(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
+    name = name_of(objective)
+    try:
+        result = call(objective, args, {})
+    except TypeError:
+        _check_signature(objective, args)
+        raise
+    if not isinstance(result, tuple | list) or len(result) != 3:
+        found = f"{len(result)} values" if isinstance(result, tuple | list) else "one value"
+        raise ArgumentTypeError(
+            f"The objective {name} returned {found}, but must return three.",
+            f"An {_CONTRACT}",
+            _definition(objective),
+        )
+    loss, states, stats = result
+    if not is_array(loss) or np.shape(loss) or unbox(loss).dtype == bool:
+        found = describe(unbox(loss)) if is_array(loss) else f"a {type(loss).__name__}"
+        raise NonScalarError(
+            f"The loss must be a scalar, but the objective {name} returned {found} for it.",
+            f"Reduce it with np.mean or np.sum. An {_CONTRACT}",
+            _definition(objective),
+        )
+    return loss, states, stats
+
+
+def _check_signature(objective: Function, args: Sequence[Any]) -> None:
+    try:
+        signature = inspect.signature(objective)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*args)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"The objective {name_of(objective)}{signature} does not take four arguments.",
+            f"An {_CONTRACT}",
+            _definition(objective),
+        ) from None
+
+
+def gradient_function(
+    backend: Backend, objective: Function, model: Any, layout: Layout
+) -> Function:
+    """Make ``(values, fixed, st, data) -> (gradients, loss, st, stats)``.
+
+    `values` lists the trained arrays. `gradients` has a list for each, with an entry for each of
+    its places.
+    """
+
+    # As the arguments of a partial, jit watches both, even a model that cannot be called.
+    checked = functools.partial(_call_checked, objective, model)
+
+    def loss_of(trained: list[list[Array]], fixed: list[Any], st: Tree, data: Any) -> Any:
+        # An objective that writes into its states must not change the last whole step.
+        ps, st = layout.tree(trained, fixed), copied(st)
+        loss, st, stats = checked(ps, st, data)
+        return loss, (st, stats)
+
+    loss_of.__name__ = name_of(objective)
+    differentiated = backend._value_and_grad(loss_of)
+
+    def gradient(values: list[Array], fixed: list[Any], st: Tree, data: Any) -> tuple[Any, ...]:
+        pairs = zip(values, layout.places, strict=True)
+        trained = [[value] * len(places) for value, places in pairs]
+        (loss, (st, stats)), gradients = differentiated(trained, fixed, st, data)
+        return gradients, loss, st, stats
+
+    gradient.__name__ = name_of(objective)
+    return gradient
+
+
+def call_compiled(compiled: Function, *args: Any) -> Any:
+    """Call a jitted function of ours, and add to its errors what the user needs to know."""
+    try:
+        return compiled(*args)
+    except ConcreteValueError as error:
+        add_fix(error, "Or train without compiling, with backend=AutoReverse().")
+        raise
+    except IndexingError as error:
+        failure = error
+    # Code that sees the numbers can say more, such as that the index was a class label.
+    compiled.__wrapped__(*args)  # type: ignore[attr-defined]
+    raise failure

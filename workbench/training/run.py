@@ -1,0 +1,256 @@
+"""A run of `fit`: its loop, its record, and the controls that act on it from any thread."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError, warn
+from workbench.optim.rules import Rate
+from workbench.training.callbacks import Callback
+from workbench.training.feeding import Feed, Item
+from workbench.training.finite import refusal
+from workbench.training.history import History, add_scalars
+from workbench.training.stepper import Carry, Stepper
+from workbench.training.train_state import TrainState, adjust
+
+_LIVE = ("running", "paused")
+
+
+class _Position(NamedTuple):
+    """The last whole step. One assignment replaces it, so no interrupt can leave half of it."""
+
+    stepper: Stepper
+    carry: Carry
+    #: How many rows of the history count, and the last of them.
+    rows: int
+    latest: dict[str, Any]
+
+
+class Run:
+    """What `fit` returns, and what it hands to callbacks.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, data):
+    ...     return ps**2, st, {}
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    >>> run = wb.fit(objective, ts, [None], epochs=3, background=True).wait()
+    >>> run
+    <Run finished: 3 of 3 steps, loss 4>
+    >>> run.state.parameters, run.history["loss"]
+    (1.0, array([64., 16.,  4.]))
+    """
+
+    def __init__(
+        self, stepper: Stepper, feed: Feed, callbacks: Sequence[Callback], background: bool
+    ) -> None:
+        self._position = _Position(stepper, stepper.start, 0, {})
+        self._items, self._total_steps = feed
+        self._callbacks, self._background = callbacks, background
+        self._history = History()
+        self._status = "running"
+        self._error: BaseException | None = None
+        self._kept: tuple[_Position, TrainState] | None = None
+        self._attached: list[Callback] = []
+        self._thread = threading.current_thread()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._ended = threading.Event()
+
+    @property
+    def state(self) -> TrainState:
+        """The TrainState after the last whole step. It is a copy, so it is safe to keep."""
+        position, kept = self._position, self._kept
+        if kept is None or kept[0] is not position:
+            kept = self._kept = position, position.stepper.state(position.carry)._detached()
+        return kept[1]
+
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        """An array for "step", for "loss" and for each number logged, with NaN where it was not.
+
+        Each has one entry for each step of this run so far.
+        """
+        return self._history.first(self._position.rows)
+
+    @property
+    def status(self) -> str:
+        """One of "running", "paused", "finished", "stopped", "interrupted" and "failed"."""
+        return self._status
+
+    @property
+    def _latest(self) -> dict[str, Any]:
+        return self._position.latest
+
+    def pause(self) -> None:
+        """Hold a background run at its last whole step, until `resume` or `stop`."""
+        if not self._background and self._status in _LIVE:
+            raise ArgumentValueError(
+                "A blocking run cannot be paused, since nothing could resume it.",
+                "Start it with background=True, or end it with run.stop().",
+            )
+        self._become("paused")
+
+    def resume(self) -> None:
+        """Let a paused run go on."""
+        self._become("running")
+
+    def stop(self) -> None:
+        """End the run at its last whole step."""
+        self._become("stopped")
+
+    def adjust(self, lr: Rate | None = None, **settings: Any) -> None:
+        """Change the optimiser's settings for all further steps, as `wb.adjust` does."""
+        with self._lock:
+            old, carry, rows, latest = self._position
+            ts = adjust(old.state(carry), lr, **settings)
+            new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
+            self._position = _Position(new, new.start, rows, latest)
+
+    def wait(self, timeout: float | None = None) -> Run:
+        """Wait for the end of the run, or `timeout` seconds, and return the run.
+
+        If the run failed, this raises its error. An interrupt while waiting ends the run.
+        """
+        if threading.current_thread() is self._thread and not self._ended.is_set():
+            raise ArgumentValueError(
+                "A callback cannot wait for its own run.", "Call wait() on what fit returns."
+            )
+        try:
+            self._ended.wait(timeout)
+        except KeyboardInterrupt:
+            if self._become("interrupted"):
+                self._warn_of_interrupt()
+            self._ended.wait()
+        if self._error is not None and self._status == "failed":
+            raise self._error
+        return self
+
+    def __repr__(self) -> str:
+        _, _, rows, latest = self._position
+        total = "" if self._total_steps is None else f" of {self._total_steps:,}"
+        loss = f", loss {latest['loss']:.3g}" if latest else ""
+        error = f", {type(self._error).__name__}" if self._status == "failed" else ""
+        return f"<Run {self._status}: {rows:,}{total} steps{loss}{error}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An error carries its run, and must still be able to leave a worker process.
+        return _Record, (self.state, self.history, self.status)
+
+    def _become(self, status: str) -> bool:
+        """Take on a status, unless the run has ended."""
+        with self._lock:
+            if is_live := self._status in _LIVE:
+                self._status = status
+                self._changed.notify_all()
+            return is_live
+
+    def _may_go_on(self) -> bool:
+        if self._status == "paused":
+            with self._lock:
+                self._changed.wait_for(lambda: self._status != "paused")
+        return self._status in _LIVE
+
+    def _start(self) -> None:
+        try:
+            for callback in self._callbacks:
+                if hasattr(callback, "_attach"):
+                    callback._attach(self)
+                self._attached.append(callback)
+        except BaseException as error:
+            self._end(error)
+        else:
+            if self._background:
+                # The copy of the context holds wb.config and np.errstate.
+                self._thread = threading.Thread(
+                    target=contextvars.copy_context().run, args=(self._work,), daemon=True
+                )
+                self._thread.start()
+                return
+            self._work()
+        self.wait()
+
+    def _work(self) -> None:
+        try:
+            while self._may_go_on() and (item := next(self._items, None)) and self._step(item):
+                for callback in self._callbacks:
+                    if (logged := callback(self)) is not None and isinstance(logged, Mapping):
+                        _, _, rows, latest = self._position
+                        add_scalars(latest, dict(logged), "A callback")
+                        self._history.write(rows - 1, latest)
+        except BaseException as error:
+            self._end(error)
+        else:
+            self._end(None)
+
+    def _step(self, item: Item) -> bool:
+        """Make one step, and say whether it was committed before the run ended."""
+        epoch, index, batch = item
+        while True:
+            position = self._position
+            stepper, carry, rows, _ = position
+            outcome = stepper.advance(carry, batch)
+            with self._lock:
+                if not self._may_go_on():
+                    return False
+                if self._position is not position:
+                    continue  # It was adjusted meanwhile, and this step had the old settings.
+                step = int(stepper.ts.step) + carry.done
+                if outcome.fault:
+                    where = f"epoch {epoch}, item {index} (step {step})"
+                    raise refusal(outcome.fault, where, self.state, batch)
+                row = {"step": step + 1, "loss": float(outcome.loss)}
+                add_scalars(row, outcome.stats, "The objective")
+                self._history.write(rows, row)
+                self._position = _Position(stepper, outcome.carry, rows + 1, row)
+                return True
+
+    def _end(self, error: BaseException | None) -> None:
+        try:
+            if error is None:
+                self._become("finished")
+            else:
+                self._record(error)
+            for callback in self._attached:
+                try:
+                    if hasattr(callback, "_detach"):
+                        callback._detach(self)
+                except BaseException as late:
+                    if self._error is None:
+                        self._record(late)
+            if isinstance(self._error, KeyboardInterrupt):
+                self._warn_of_interrupt()
+        finally:
+            self._items, self._callbacks, self._attached = iter(()), (), []
+            self._ended.set()
+
+    def _record(self, error: BaseException) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        with self._lock:
+            self._error, self._status = error, "interrupted" if interrupted else "failed"
+        # A blocking fit that raises returns no run, so the error is the only way to it.
+        vars(error).setdefault("state", self.state)
+        if vars(error).setdefault("run", self) is self and self._position.rows:
+            error.add_note(
+                f"Training had reached step {self.state.step}. This error's .run has the last "
+                "whole state and the history; in a notebook, see sys.last_value.run."
+            )
+
+    def _warn_of_interrupt(self) -> None:
+        warn(
+            f"Training was interrupted at step {self.state.step}. The run's .state holds that "
+            "step, whole; pass it to wb.fit to go on."
+        )
+
+
+class _Record(NamedTuple):
+    """What is left of a run that was pickled or copied."""
+
+    state: TrainState
+    history: dict[str, np.ndarray]
+    status: str

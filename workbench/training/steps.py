@@ -1,0 +1,199 @@
+"""One train step, whole or in its two halves, for loops written by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Function
+from workbench.compiler.jit import jit
+from workbench.core.trees import Tree
+from workbench.derivatives.backends import Backend
+from workbench.numpy._traced import Array
+from workbench.optim.in_place import Commit
+from workbench.optim.slots import Pairing
+from workbench.optim.updates import gradient_leaves, updated
+from workbench.training.finite import diagnose, refusal
+from workbench.training.objective import Layout, call_compiled, check_call, gradient_function
+from workbench.training.stepper import Outcome, Stepper
+from workbench.training.train_state import TrainState, check_train_state
+
+
+def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
+    call = f"{name}(backend, objective, data, ts)"
+    check_call(backend, objective, call)
+    check_train_state(ts, call)
+
+
+def _overwrite(
+    ts: TrainState, new: TrainState, pairing: Pairing, values: Sequence[Array], pure: str
+) -> None:
+    commit = Commit(pure)
+    commit.set_parameters(pairing, ts.parameters, values)
+    commit.set(ts, states=new.states, optimizer_state=new.optimizer_state, step=new.step)
+    commit.run()
+
+
+def compute_gradients(
+    backend: Backend, objective: Function, data: Any, ts: TrainState
+) -> tuple[Tree, Array, Tree, TrainState]:
+    """Run the objective on one batch, and differentiate its loss in the parameters.
+
+    Parameters
+    ----------
+    backend : Backend
+        Such as ``wb.AutoReverse(compile=True)``.
+    objective : callable
+        ``objective(model, ps, st, data) -> (loss, st, stats)``.
+    data : tree
+        The batch.
+    ts : TrainState
+
+    Returns
+    -------
+    tuple
+        ``(grads, loss, stats, ts)``, finite or not. Only the states are new in `ts`.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, target):
+    ...     return np.sum((ps - target) ** 2), st, {}
+    >>> ts = wb.TrainState(None, np.array([3.0]), {}, wb.optim.Descent(0.25))
+    >>> wb.compute_gradients(wb.AutoReverse(), objective, 1.0, ts)[:2]
+    (array([4.]), np.float64(4.0))
+    """
+    _check("compute_gradients", backend, objective, ts)
+    pairing = Pairing(ts.optimizer_state, ts.parameters)
+    layout = Layout.of(pairing)
+    args = pairing.values, [pairing.leaves[place] for place in layout.fixed], ts.states, data
+
+    def plain() -> Function:
+        return gradient_function(backend, objective, ts.model, layout)
+
+    if backend.compile:
+        compiled = ts._plans.get(
+            "gradient",
+            objective,
+            ts.model,
+            (backend, layout),
+            lambda: jit(plain(), device=backend.device),
+        )
+        gradients, loss, states, stats = call_compiled(compiled, *args)
+    else:
+        gradients, loss, states, stats = plain()(*args)
+    return layout.tree(gradients), loss, stats, ts._with(states=states)
+
+
+def _applied(ts: TrainState, grads: Tree) -> tuple[TrainState, Pairing, list[Array]]:
+    check_train_state(ts, "apply_gradients(ts, grads)")
+    pairing = Pairing(ts.optimizer_state, ts.parameters)
+    gradients = gradient_leaves(pairing, grads)
+    with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
+        slots, values = updated(pairing, gradients)
+    ps = pairing.parameters(values)
+    if fault := diagnose(None, grads, ps):
+        raise refusal(fault, f"step {ts.step}", ts, None)
+    new = ts._with(parameters=ps, optimizer_state=pairing.state(slots), step=ts.step + 1)
+    return new, pairing, values
+
+
+def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
+    """Give the TrainState that follows from one update with `grads`.
+
+    Raises
+    ------
+    NonFiniteLossError
+        If a gradient or a new parameter is NaN or infinite.
+
+    Examples
+    --------
+    >>> ts = wb.TrainState(None, np.array([3.0]), {}, wb.optim.Descent(0.25))
+    >>> ts = wb.apply_gradients(ts, np.array([4.0]))
+    >>> ts.parameters, ts.step
+    (array([2.]), 1)
+    """
+    return _applied(ts, grads)[0]
+
+
+def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
+    """Like `apply_gradients`, but change `ts` and the arrays of its parameters, and return it.
+
+    Examples
+    --------
+    >>> w = np.array([3.0])
+    >>> _ = wb.apply_gradients_(wb.TrainState(None, w, {}, wb.optim.Descent(0.25)), np.ones(1))
+    >>> w
+    array([2.75])
+    """
+    _overwrite(ts, *_applied(ts, grads), "apply_gradients")
+    return ts
+
+
+def _stepped(
+    backend: Backend, objective: Function, data: Any, ts: TrainState
+) -> tuple[Stepper, Outcome]:
+    _check("single_train_step", backend, objective, ts)
+    stepper = Stepper(backend, objective, ts)
+    outcome = stepper.advance(stepper.start, data)
+    if outcome.fault:
+        raise refusal(outcome.fault, f"step {ts.step}", ts, data)
+    return stepper, outcome
+
+
+def single_train_step(
+    backend: Backend, objective: Function, data: Any, ts: TrainState
+) -> tuple[Tree, Array, Tree, TrainState]:
+    """Compute the gradients on one batch and apply them.
+
+    A compiled backend does both in one plan, which is kept in `ts` and those that follow from it.
+
+    Parameters
+    ----------
+    backend, objective, data, ts
+        As for `compute_gradients`. `ts` is left as it was.
+
+    Returns
+    -------
+    tuple
+        ``(grads, loss, stats, ts)``. The first three are those from before the update.
+
+    Raises
+    ------
+    NonFiniteLossError
+        If the loss, a gradient or a new parameter is NaN or infinite.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, target):
+    ...     return np.sum((ps - target) ** 2), st, {}
+    >>> ts = wb.TrainState(None, np.array([3.0]), {}, wb.optim.Descent(0.25))
+    >>> grads, loss, stats, ts = wb.single_train_step(wb.AutoReverse(), objective, 1.0, ts)
+    >>> ts.parameters, ts.step
+    (array([2.]), 1)
+    """
+    stepper, (carry, gradients, loss, stats, _) = _stepped(backend, objective, data, ts)
+    return stepper.layout.tree(gradients), loss, stats, stepper.state(carry)
+
+
+def single_train_step_(
+    backend: Backend, objective: Function, data: Any, ts: TrainState
+) -> tuple[Tree, Array, Tree, TrainState]:
+    """Like `single_train_step`, but change `ts` and the arrays of its parameters.
+
+    An error or an interrupt leaves either all of the step or none of it.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, target):
+    ...     return np.sum((ps - target) ** 2), st, {}
+    >>> w = np.array([3.0])
+    >>> ts = wb.TrainState(None, w, {}, wb.optim.Descent(0.25))
+    >>> _ = wb.single_train_step_(wb.AutoReverse(), objective, 1.0, ts)
+    >>> w, ts.step
+    (array([2.]), 1)
+    """
+    stepper, (carry, gradients, loss, stats, _) = _stepped(backend, objective, data, ts)
+    _overwrite(ts, stepper.state(carry), stepper.pairing, carry.values, "single_train_step")
+    return stepper.layout.tree(gradients), loss, stats, ts

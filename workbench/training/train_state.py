@@ -1,0 +1,235 @@
+"""All that training needs to go on: the model, its arrays, the optimiser and the step."""
+
+from __future__ import annotations
+
+import copy
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from workbench import optim
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
+from workbench.core.source import name_of
+from workbench.core.trees import Tree, flatten, register_node
+from workbench.nn.layer import count_numbers
+from workbench.numpy._convert import as_int
+from workbench.optim.adjusting import checked_changes
+from workbench.optim.in_place import Commit
+from workbench.optim.rules import Rate, Rule
+from workbench.optim.slots import Pairing, check_rule
+from workbench.training.plans import Plans, same_model
+
+_BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
+_FIELDS = ("model", *_BRANCHES)
+
+
+class TrainState:
+    """A model in training. It is a tree, and only the calls that end in ``_`` change it.
+
+    Parameters
+    ----------
+    model : object
+        Handed to the objective as it is: a layer, a function, or None.
+    ps, st : tree
+        The parameters and the states, as from `wb.nn.setup`.
+    optimizer : rule
+        Such as ``wb.optim.Adam(0.001)``.
+
+    Attributes
+    ----------
+    model, parameters, states, optimizer
+        As given, or as training has changed them.
+    optimizer_state : tree
+        Mirrors the parameters.
+    step : int
+        How many updates have been made.
+
+    Examples
+    --------
+    >>> model = wb.nn.Dense(3, 2)
+    >>> wb.TrainState(model, *wb.nn.setup(0, model), wb.optim.Descent(0.1))
+    TrainState
+      model: Dense(3, 2)  # 8 parameters
+      parameters: 8
+      states: 0
+      optimizer: Descent(lr=0.1)
+      step: 0
+      cached: nothing
+    """
+
+    model: Any
+    parameters: Tree
+    states: Tree
+    optimizer: Rule
+    optimizer_state: Tree
+    step: int
+    _plans: Plans
+
+    def __init__(self, model: Any, ps: Tree, st: Tree, optimizer: Rule) -> None:
+        self.__dict__.update(
+            model=model,
+            parameters=ps,
+            states=st,
+            optimizer=optimizer,
+            optimizer_state=optim.setup(optimizer, ps),
+            step=0,
+            _plans=Plans(),
+        )
+
+    def replace(self, **fields: Any) -> TrainState:
+        """Give a TrainState with other values for some attributes.
+
+        A new `optimizer` starts with a fresh `optimizer_state`, unless that is given too. The
+        step stays. To change a setting and keep the moments, use `wb.adjust`.
+
+        Examples
+        --------
+        >>> ts = wb.TrainState(None, np.ones(2), {}, wb.optim.Descent(0.1)).replace(step=5)
+        >>> ts = ts.replace(optimizer=wb.optim.Adam())
+        >>> ts.step, ts.optimizer_state.count
+        (5, 0)
+        """
+        for name in fields:
+            if name not in _FIELDS:
+                raise ArgumentTypeError(
+                    f"A TrainState has no field {name!r}.", f"Use one of: {', '.join(_FIELDS)}."
+                )
+        if "step" in fields:
+            fields["step"] = as_count(fields["step"], "step")
+        if "optimizer" in fields:
+            check_rule(fields["optimizer"])
+            if "optimizer_state" not in fields:
+                ps = fields.get("parameters", self.parameters)
+                fields["optimizer_state"] = optim.setup(fields["optimizer"], ps)
+        new = self._with(**fields)
+        Pairing(new.optimizer_state, new.parameters)  # Raises if the two do not fit.
+        return new
+
+    def _with(self, **fields: Any) -> TrainState:
+        new = object.__new__(TrainState)
+        new.__dict__.update(self.__dict__, **fields)
+        return new
+
+    def _detached(self) -> TrainState:
+        """An equal TrainState that no update in place can change along with this one."""
+        pairing = Pairing(self.optimizer_state, self.parameters)
+        slots = pairing.state([copy.copy(slot) for slot in pairing.slots])
+        ps, st = copied((self.parameters, self.states))
+        return self._with(parameters=ps, states=st, optimizer_state=slots)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise UnsupportedAttributeError(
+            f"TrainState.{name} cannot be assigned to.", f"Write ts = ts.replace({name}=...)."
+        )
+
+    def __repr__(self) -> str:
+        rows = {
+            "model": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self.model)),
+            "parameters": f"{count_numbers(self.parameters):,}",
+            "states": f"{count_numbers(self.states):,}",
+            "optimizer": self.optimizer,
+            "step": self.step,
+            "cached": self._plans,
+        }
+        lines = "\n".join(f"{name}: {value}" for name, value in rows.items())
+        return "TrainState\n" + textwrap.indent(lines, "  ")
+
+
+class _Fixed:
+    """The part of a TrainState that is no branch of the tree. The cache is no part of its value."""
+
+    def __init__(self, model: Any, plans: Plans) -> None:
+        self.model, self.plans = model, plans
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Fixed) and same_model(self.model, other.model)
+
+    def __hash__(self) -> int:
+        return hash(type(self.model))
+
+    def __repr__(self) -> str:
+        return name_of(self.model)
+
+
+def _split(ts: TrainState) -> tuple[list[Any], _Fixed, tuple[str, ...]]:
+    return [getattr(ts, name) for name in _BRANCHES], _Fixed(ts.model, ts._plans), _BRANCHES
+
+
+def _join(fixed: _Fixed, branches: Iterable[Any]) -> TrainState:
+    ts = object.__new__(TrainState)
+    ts.__dict__.update(zip(_BRANCHES, branches, strict=True), model=fixed.model, _plans=fixed.plans)
+    return ts
+
+
+register_node(TrainState, _split, _join)
+
+
+def copied(tree: Tree) -> Tree:
+    """A tree with its own containers and arrays. Tied arrays stay tied."""
+    leaves, structure = flatten(tree, exact=True)
+    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    copies = {key: array.copy() for key, array in arrays.items()}
+    return structure.unflatten(copies.get(id(leaf), leaf) for leaf in leaves)
+
+
+def as_count(number: Any, name: str, least: int = 0) -> int:
+    if isinstance(number, bool):
+        raise ArgumentTypeError(f"{name} is {number}.", "Give a whole number.")
+    if (count := as_int(number, name)) < least:
+        raise ArgumentValueError(f"{name} is {count}.", f"Give a whole number, {least} or more.")
+    return count
+
+
+def check_train_state(ts: Any, call: str) -> None:
+    if not isinstance(ts, TrainState):
+        raise ArgumentTypeError(
+            f"ts is a {type(ts).__name__}, but it must be a TrainState.",
+            f"Call wb.{call}, with ts = wb.TrainState(model, ps, st, optimizer) or run.state.",
+        )
+
+
+def adjust(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainState:
+    """Give a TrainState whose optimiser has new settings and the same moments.
+
+    Nothing is compiled again.
+
+    Parameters
+    ----------
+    ts : TrainState
+    lr : float or callable, optional
+        The new learning rate or schedule.
+    **settings
+        Others by name, such as ``beta1=0.8``.
+
+    Examples
+    --------
+    >>> ts = wb.TrainState(None, np.ones(2), {}, wb.optim.Descent(0.1))
+    >>> wb.adjust(ts, 0.01).optimizer
+    Descent(lr=0.01)
+    """
+    check_train_state(ts, "adjust(ts, lr)")
+    changes = checked_changes([ts.optimizer], lr, settings)
+    return ts._with(
+        optimizer=ts.optimizer._adjusted(changes),
+        optimizer_state=optim.adjust(ts.optimizer_state, **changes),
+    )
+
+
+def adjust_(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainState:
+    """Like `adjust`, but change `ts` itself, and return it.
+
+    Examples
+    --------
+    >>> ts = wb.TrainState(None, np.ones(2), {}, wb.optim.Descent(0.1))
+    >>> _ = wb.adjust_(ts, lr=0.01)
+    >>> ts.optimizer
+    Descent(lr=0.01)
+    """
+    new = adjust(ts, lr, **settings)
+    commit = Commit("adjust")
+    commit.set(ts, optimizer=new.optimizer, optimizer_state=new.optimizer_state)
+    commit.run()
+    return ts
