@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import numpy as np
+
 from workbench.core.source import Source, user_source
 
 
@@ -103,3 +105,25 @@ class EscapedValueError(WorkbenchError, ValueError):
 
 class ViewWriteError(WorkbenchError, ValueError):
     """A write through a view cannot be followed."""
+
+
+class ModeError(WorkbenchError, TypeError):
+    """A custom rule cannot serve the mode that was asked for."""
+
+
+class TooLargeError(WorkbenchError, ValueError, MemoryError):
+    """A dense result cannot fit in memory."""
+
+
+class MissingError(WorkbenchError, KeyError, ValueError):
+    """A look-up found nothing."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
+class GradientCheckError(WorkbenchError, ValueError, AssertionError):
+    """A derivative disagrees with finite differences."""
+
+
+class MatrixError(WorkbenchError, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or its factorisation did not converge."""
