@@ -20,15 +20,31 @@ import numpy as _numpy
 
 # Importing the families fills the dispatch table.
 from workbench.numpy import (  # noqa: F401
+    _applying,
+    _calculus,
     _choosing,
     _creation,
     _drop_in,
+    _editing,
+    _einsum,
     _joining,
+    _linalg,
     _linalg_norms,
+    _linalg_rank,
     _methods,
+    _missing,
+    _padding,
+    _polynomials,
     _products,
+    _quantiles,
+    _ranges,
     _reductions,
+    _running,
     _shapes,
+    _sorting,
+    _statistics,
+    _triangles,
+    _ufunc_methods,
     linalg,
 )
 

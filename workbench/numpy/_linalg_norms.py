@@ -1,17 +1,106 @@
-"""The norms of vectors and matrices."""
+"""The norms of vectors and matrices, and condition numbers."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ShapeError, UnsupportedError
-from workbench.numpy._convert import as_axes, as_float
+from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.interpreter import concrete
+from workbench.core.op import Tracer
+from workbench.numpy._convert import as_axes, as_float, unbox
 from workbench.numpy._dispatch import implements
-from workbench.numpy._reductions import max_, min_, sum_
+from workbench.numpy._linalg import svdvals
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
+from workbench.ops.arbitrary import slopeless
+from workbench.ops.elementwise import stop_gradient
+from workbench.ops.matrices import matrix_shape, square_size
+from workbench.ops.reduce import Axes, kept_shape
+from workbench.ops.solve import inv
+
+# The private functions keep the axes that they reduce.
+
+
+def _extreme(sizes: Array, axes: Axes, largest: bool = True) -> Array:
+    if largest and not all(sizes.shape[axis] for axis in axes):
+        return np.sum(sizes, axes, keepdims=True)  # The norm of nothing is 0.
+    return (np.max if largest else np.min)(sizes, axes, keepdims=True)
+
+
+def _scale(x: Array, axes: Axes, largest: bool = True) -> Array:
+    """A constant by which to divide `x`, so that its powers stay in range, and its largest or
+    smallest size. A norm is homogeneous, so the constant does not change its derivatives."""
+    size = _extreme(abs(Traced(stop_gradient(x.value))), axes, largest)
+    return np.where(np.isfinite(size), np.maximum(size, np.finfo(x.dtype).tiny), 1), size
+
+
+def _length(x: Array, axes: Axes) -> Array:
+    def unscaled(x: Array) -> Array:
+        return Traced(maths.root(unbox(np.sum(np.square(x), axes, keepdims=True))))
+
+    # Numbers of moderate size are left as they are, so that they round as in NumPy.
+    scale, size = _scale(x, axes)
+    limit = float(np.finfo(x.dtype).max) ** 0.1
+    moderate = (size < limit) & ((size > 1 / limit) | (size == 0))
+    if not isinstance(unbox(moderate), Tracer) and moderate.all():
+        return unscaled(x)
+    scale = np.where(moderate, 1, scale)
+    return unscaled(x / scale) * scale
+
+
+def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
+    if isinstance(order, str):
+        raise ArgumentValueError(
+            f"A vector has no norm {order!r}.", "Give a number for ord, or name two axes."
+        )
+    if order in (None, 2):
+        return _length(x, axes)
+    if math.isinf(order):
+        return _extreme(abs(x), axes, order > 0)
+    if order in (0, 1):
+        return np.sum(abs(x) if order else x != 0, axes, x.dtype, keepdims=True)
+    if not x.size:
+        return np.sum(x, axes, keepdims=True) + (0 if order > 0 else np.inf)
+    scale, size = _scale(x, axes, order > 0)
+    # Where the norm is 0, ones stand in, so that its slope is 0 and not 0 times inf.
+    ratios = np.where(size == 0, 1, abs(x) / np.where(size == 0, 1, scale))
+    total = np.sum(ratios**order, axes, keepdims=True)
+    return np.where(size == 0, 0, total ** (1 / order) * scale)
+
+
+def _matrix_norm(x: Array, order: Any, axes: Axes) -> Array:
+    rows, columns = axes
+    if order in (None, "fro", "f"):
+        return _length(x, axes)
+    if order in (1, -1, np.inf, -np.inf):
+        summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
+        return _extreme(np.sum(abs(x), summed, keepdims=True), (compared,), order > 0)
+    if order not in (2, -2, "nuc"):
+        raise ArgumentValueError(
+            f"A matrix has no norm {order!r}.",
+            'Use "fro", "nuc", 1, 2 or np.inf, or the negative of one of the numbers.',
+        )
+    s = svdvals(np.moveaxis(x, axes, (-2, -1)))
+    size = np.sum(s, -1) if order == "nuc" else _extreme(s, (-1,), order > 0)
+    return np.where(size == 0, 0, size).reshape(kept_shape(x.shape, axes))  # Slope 0 at 0.
+
+
+def _known(order: Any) -> Any:
+    """`ord` as a Python value."""
+    if order is None or isinstance(order, str):
+        return order
+    if np.ndim(order):
+        raise ArgumentValueError(f"ord is {order!r}.", "Give one number, or a norm's name.")
+    if type(order) is Traced:
+        concrete(order.value, "The order of a norm")
+    return float(order)
+
+
+def _finished(size: Array, axes: Axes, keepdims: bool) -> Array:
+    return size if keepdims else np.squeeze(size, axes)
 
 
 @implements(np.linalg.norm)
@@ -19,14 +108,43 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     x = as_float(x)
     axes = as_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
-        raise ShapeError(f"A norm cannot span the axes {axes}.", "Name one axis, or two.")
-    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        return Traced(maths.root(sum_(np.square(x), axes, keepdims=keepdims).value))
-    if len(axes) == 2 or isinstance(ord, str):
-        raise UnsupportedError(f"The norm {ord!r} is not supported here.", "Use the default.")
-    if ord in (np.inf, -np.inf):
-        return (max_ if ord > 0 else min_)(abs(x), axes, keepdims=keepdims)
-    if ord in (0, 1):
-        return sum_(abs(x) if ord else x != 0, axes, x.dtype, keepdims=keepdims)
-    total = sum_(abs(x) ** float(ord), axes, keepdims=keepdims)
-    return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / float(ord)))
+        raise ShapeError(
+            f"A norm cannot span the axes {axes}.",
+            "Name one axis or two, or use np.linalg.vector_norm.",
+        )
+    of = _matrix_norm if len(axes) == 2 else _vector_norm
+    return _finished(of(x, _known(ord), axes), axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = as_float(x)
+    axes = as_axes(axis, x.ndim)
+    return _finished(_vector_norm(x, _known(ord), axes), axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    matrix_shape("matrix_norm", as_float(x))
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: Array, p: Any = None) -> Array:
+    x, p = as_float(x), _known(p)
+    if 0 in matrix_shape("cond", x):
+        raise ShapeError(
+            f"An empty matrix, of shape {x.shape}, has no condition number.",
+            "Check the array's size first.",
+        )
+    with np.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = svdvals(x)
+            smallest, largest = np.min(s, -1), np.max(s, -1)
+            ratio = smallest / largest if p == -2 else largest / smallest
+        else:
+            square_size("cond", x)
+            inverse = Traced(inv(x.value, raises=False))
+            ratio = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
+    singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
+    return Traced(slopeless(unbox(singular), unbox(np.where(singular, np.inf, ratio))))

@@ -1,26 +1,38 @@
-"""NumPy's products of arrays, all composed from matmul."""
+"""NumPy's products of arrays, composed from matmul and multiply."""
 
 from __future__ import annotations
 
 import math
-import string
-from collections import Counter
+import warnings
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
-from workbench.numpy._convert import as_axes, as_shape, result_type, traced
+from workbench.numpy._convert import (
+    as_axes,
+    as_axis,
+    as_int,
+    checked_dtype,
+    promote,
+    traced,
+    unbox_as,
+)
 from workbench.numpy._dispatch import implements
-from workbench.numpy._traced import Array, Traced
+from workbench.numpy._traced import Array, Traced, box
+from workbench.numpy._ufuncs import METHODS
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = traced(a), traced(b)
     if not isinstance(axes, list | tuple) and not np.ndim(axes):
-        (count,) = as_shape(axes)
+        count = as_int(axes, "The number of axes to sum")
         axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ArgumentValueError(
+            f"tensordot got axes={axes}.", "Give a count, or a pair: the axes of a and those of b."
+        )
     a_summed, b_summed = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
     summed = [a.shape[i] for i in a_summed]
     if summed != [b.shape[i] for i in b_summed]:
@@ -34,7 +46,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     rows, columns = [a.shape[i] for i in a_free], [b.shape[i] for i in b_free]
     left = a.transpose([*a_free, *a_summed]).reshape(math.prod(rows), math.prod(summed))
     right = b.transpose([*b_summed, *b_free]).reshape(math.prod(summed), math.prod(columns))
-    return (left @ right).reshape(rows + columns)
+    return traced(left @ right).reshape(rows + columns)
 
 
 @implements(np.dot)
@@ -61,94 +73,161 @@ def outer(a: Array, b: Array) -> Array:
     return np.ravel(traced(a))[:, None] * np.ravel(traced(b))
 
 
-def _parse(subscripts: str, arrays: list[Traced]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with letters of our own for the ellipsis."""
-    given, arrow, result = subscripts.replace(" ", "").partition("->")
-    terms = given.split(",")
-    spare = [a.ndim - len(term.replace("...", "")) for term, a in zip(terms, arrays, strict=False)]
-    fits = len(terms) == len(arrays) and all(
-        n == 0 or (n > 0 and "..." in term) for term, n in zip(terms, spare, strict=True)
-    )
-    letters = "".join(term.replace("...", "", 1) for term in terms)
-    if not fits or not set(letters) <= set(string.ascii_letters):
+def _need(ndim: int, name: str, *arrays: Array) -> None:
+    if any(a.ndim != ndim for a in arrays):
         raise ShapeError(
-            f"The subscripts {subscripts!r} do not fit the shapes {[a.shape for a in arrays]}.",
-            "Give each operand one letter for each axis.",
+            f"{name} got the shapes {' and '.join(str(a.shape) for a in arrays)}.",
+            f"Give it arrays with ndim={ndim}.",
         )
-    dots = "".join(chr(ord("α") + i) for i in range(max(spare)))
-    if not arrow:
-        result = "..." + "".join(sorted(c for c, n in Counter(letters).items() if n == 1))
-    result = result.replace("...", dots, 1)
-    if len(set(result)) < len(result) or not set(dots) <= set(result) <= set(letters + dots):
-        raise ArgumentValueError(
-            f"The subscripts {subscripts!r} name no possible result.",
-            "After ->, write letters of the operands, each once, and ... if they have one.",
+
+
+@implements(np.linalg.outer)
+def vector_outer(x1: Array, x2: Array, /) -> Array:
+    _need(1, "np.linalg.outer", traced(x1), traced(x2))
+    return outer(x1, x2)
+
+
+@implements(np.linalg.matmul)
+def matmul(x1: Array, x2: Array, /) -> Array:
+    return np.matmul(traced(x1), traced(x2))
+
+
+@implements(np.linalg.trace)
+def trace(x: Array, /, *, offset: Any = 0, dtype: Any = None) -> Array:
+    return np.trace(traced(x), offset, -2, -1, dtype)
+
+
+@implements(np.linalg.diagonal, boxes=True)
+def diagonal(x: Array, /, *, offset: Any = 0) -> Array:
+    return np.diagonal(traced(x), offset, -2, -1)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Array:
+    arrays = [traced(a) for a in arrays]
+    if len(arrays) < 2:
+        raise ArgumentValueError("multi_dot got fewer than two arrays.", "Give it two or more.")
+    if len(arrays) == 2:
+        return dot(*arrays)
+    first, *middle, last = arrays
+    chain = [np.atleast_2d(first), *middle, last[:, None] if last.ndim == 1 else last]
+    _need(2, "np.linalg.multi_dot", *chain)
+    sizes = [a.shape[0] for a in chain] + [chain[-1].shape[1]]
+
+    # For each run of the chain, from the shortest up: its least cost, and where to cut it for that.
+    best = {(i, i + 1): (0, 0) for i in range(len(chain))}
+    for length in range(2, len(chain) + 1):
+        for i, j in enumerate(range(length, len(chain) + 1)):
+            best[i, j] = min(
+                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
+            )
+
+    def product(i: int, j: int) -> Array:
+        cut = best[i, j][1]
+        return traced(product(i, cut) @ product(cut, j)) if cut else chain[i]
+
+    return product(0, len(chain)).reshape(first.shape[:-1] + last.shape[1:])
+
+
+@implements(np.kron)
+def kron(a: Array, b: Array) -> Array:
+    a, b = (Traced(traced(x).value) for x in (a, b))
+    rank = max(a.ndim, b.ndim)
+    outer_sizes, inner_sizes = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    # Each axis of the result is one of a's, with one of b's inside it.
+    blocks = np.reshape(a, [n for size in outer_sizes for n in (size, 1)])
+    within = np.reshape(b, [n for size in inner_sizes for n in (1, size)])
+    shape = [m * n for m, n in zip(outer_sizes, inner_sizes, strict=True)]
+    return np.reshape(traced(blocks * within), shape)
+
+
+def _components(a: Array, axis: Any, *counts: int) -> list[Array]:
+    a = np.moveaxis(a, as_axis(axis, a.ndim), 0)
+    if len(a) not in counts:
+        raise ShapeError(
+            f"A cross product got vectors with {len(a)} components.", "Give vectors with 3."
         )
-    return [
-        t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, spare, strict=True)
-    ], result
+    return [a[i] for i in range(len(a))]
 
 
-def _arranged(a: Array, letters: str, order: str) -> Array:
-    """`a` with its axes in `order`, summed over the letters that are not in it."""
-    summed = [i for i, letter in enumerate(letters) if letter not in order]
-    if summed:
-        a = traced(np.sum(a, tuple(summed), a.dtype))
-    left = [letter for letter in letters if letter in order]
-    return a.transpose([left.index(letter) for letter in order])
+@implements(np.cross)
+def cross(
+    a: Array, b: Array, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = map(Traced, promote(*(Traced(traced(x).value) for x in (a, b))))
+    u, v = _components(a, axisa, 2, 3), _components(b, axisb, 2, 3)
+    if len(u) + len(v) < 6:
+        warnings.warn(
+            "NumPy has deprecated cross products of vectors with 2 components. Give them 3.",
+            DeprecationWarning,
+            stacklevel=4,
+        )
+
+    def minor(i: int, j: int) -> Array:
+        # A missing third component is 0.
+        plus, minus = (u[m] * v[n] if m < len(u) and n < len(v) else 0 for m, n in ((i, j), (j, i)))
+        return plus - minus
+
+    if len(u) == len(v) == 2:
+        return minor(0, 1)
+    return np.stack([traced(minor(1, 2)), minor(2, 0), minor(0, 1)], axisc)
 
 
-def _without_repeats(a: Array, letters: str) -> tuple[Array, str]:
-    for letter, count in Counter(letters).items():
-        for _ in range(count - 1):
-            first, last = letters.index(letter), letters.rindex(letter)
-            if a.shape[first] != a.shape[last]:
-                raise ShapeError(f"Shape {a.shape} has no diagonal {letters!r}.", "Make it square.")
-            a = np.diagonal(a, 0, first, last)
-            letters = letters[:first] + letters[first + 1 : last] + letters[last + 1 :] + letter
-    return a, letters
+@implements(np.linalg.cross)
+def cross_in_space(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
+    for x in (x1, x2):
+        _components(traced(x), axis, 3)
+    return cross(x1, x2, axis=axis)
 
 
-def _contract(a: Array, left: str, b: Array, right: str, needed: str) -> tuple[Array, str]:
-    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-
-    def grouped(x: Array, letters: str, *groups: str) -> Array:
-        shape = [math.prod(sizes[letter] for letter in group) for group in groups]
-        return _arranged(x, letters, "".join(groups)).reshape(shape)
-
-    stack = "".join(c for c in left if c in right and c in needed)
-    summed = "".join(c for c in left if c in right and c not in needed)
-    rows = "".join(c for c in left if c not in right and c in needed)
-    columns = "".join(c for c in right if c not in left and c in needed)
-    product = grouped(a, left, stack, rows, summed) @ grouped(b, right, stack, summed, columns)
-    letters = stack + rows + columns
-    return traced(product).reshape([sizes[letter] for letter in letters]), letters
+def _core_last(name: str, x: Array, axes: Any, count: int, dtype: Any) -> Array:
+    """An operand of a generalised ufunc, with its `count` core axes last."""
+    x = traced(x) if dtype is None else Traced(unbox_as(x, checked_dtype(dtype)))
+    if x.ndim < count:
+        raise ShapeError(
+            f"{name} got the shape {x.shape} where it needs ndim={count} or more.",
+            "Add an axis, as with x[None], or use * to scale by a number.",
+        )
+    return np.moveaxis(x, axes, range(-count, 0))
 
 
-@implements(np.einsum, boxes=True)
-def einsum(subscripts: str, *operands: Array, optimize: Any = False) -> Array:
-    # `optimize` cannot change the result. Operands are contracted in pairs, from the left.
-    if not isinstance(subscripts, str):
-        raise UnsupportedError("einsum got lists of subscripts.", "Write them as a string.")
-    arrays = [traced(x) for x in operands]
-    dtype = result_type(*(Traced(a.value) for a in arrays))
-    terms, result = _parse(subscripts, arrays)
-    pairs = [_without_repeats(a, term) for a, term in zip(arrays, terms, strict=True)]
-    sizes: dict[str, int] = {}
-    for a, letters in pairs:
-        for letter, size in zip(letters, a.shape, strict=True):
-            if size != 1 and sizes.setdefault(letter, size) != size:
-                raise ShapeError(
-                    f"The subscripts {subscripts!r} give one axis the sizes {sizes[letter]} and {size}.",
-                    "Give axes with the same letter the same size.",
-                )
-    if len(pairs) > 1:
-        pairs = [
-            (np.broadcast_to(traced(a.astype(dtype)), [sizes.get(c, 1) for c in letters]), letters)
-            for a, letters in pairs
-        ]
-    a, letters = pairs[0]
-    for i, (b, more) in enumerate(pairs[1:], 2):
-        a, letters = _contract(a, letters, b, more, result + "".join(t for _, t in pairs[i:]))
-    a = _arranged(a, letters, result)
-    return a if result and len(pairs) == 1 else Traced(a.value)
+def _refuse_others(name: str, supported: str, others: dict[str, Any]) -> None:
+    if others:
+        raise UnsupportedError(
+            f"np.{name} cannot take {next(iter(others))}= with a traced value.",
+            f"It supports {supported}. Move axes with np.moveaxis.",
+        )
+
+
+def _vecdot(
+    x1: Array, x2: Array, axis: Any = -1, keepdims: bool = False, dtype: Any = None, **others: Any
+) -> Array:
+    _refuse_others("vecdot", "axis=, keepdims=, dtype= and out=", others)
+    x1, x2 = (_core_last("vecdot", x, axis, 1, dtype) for x in (x1, x2))
+    product = traced(x1[..., None, :] @ x2[..., None])[..., 0]
+    return box((np.moveaxis(product, -1, axis) if keepdims else product[..., 0]).value)
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
+    return _vecdot(x1, x2, axis)
+
+
+def _matvec(x1: Array, x2: Array, dtype: Any = None, **others: Any) -> Array:
+    _refuse_others("matvec", "dtype= and out=", others)
+    matrix = _core_last("matvec", x1, (-2, -1), 2, dtype)
+    return box(traced(matrix @ _core_last("matvec", x2, -1, 1, dtype)[..., None])[..., 0].value)
+
+
+def _vecmat(x1: Array, x2: Array, dtype: Any = None, **others: Any) -> Array:
+    _refuse_others("vecmat", "dtype= and out=", others)
+    row = _core_last("vecmat", x1, -1, 1, dtype)[..., None, :]
+    return box(traced(row @ _core_last("vecmat", x2, (-2, -1), 2, dtype))[..., 0, :].value)
+
+
+METHODS[np.vecdot, "__call__"] = _vecdot
+if hasattr(np, "matvec"):  # NumPy 2.2 added these two.
+    METHODS.update({(np.matvec, "__call__"): _matvec, (np.vecmat, "__call__"): _vecmat})

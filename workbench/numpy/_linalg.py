@@ -1,0 +1,172 @@
+"""`numpy.linalg`'s solvers, determinants and factorisations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.linalg import _linalg as results  # type: ignore[attr-defined]
+
+from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.op import Value
+from workbench.numpy._convert import as_axes, as_float, as_int, only, promote, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._traced import Array, Traced
+from workbench.ops import determinant, spectral, triangular
+from workbench.ops import solve as systems
+from workbench.ops.declare import zeros
+from workbench.ops.matrices import flipped, square_size, unpack
+from workbench.ops.shape import concatenate, reshaped
+
+
+def floats(*arrays: Array) -> list[Value]:
+    """The operands in float32 if all of them are, and else in float64."""
+    return promote(*(Traced(as_float(x).value) for x in arrays))
+
+
+def _with_extra(basis: Value, extra: Value) -> Value:
+    return concatenate(basis, extra, axis=basis.ndim - 1) if extra.shape[-1] else basis
+
+
+def as_columns(b: Value) -> Value:
+    return reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
+
+
+def _entries(row: Value) -> Array:
+    return Traced(reshaped(row, row.shape[:-2] + row.shape[-1:]))
+
+
+@implements(np.linalg.solve)
+def solve(a: Array, b: Array) -> Array:
+    a, b = floats(a, b)
+    x: Array = Traced(systems.solve(a, as_columns(b)))
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements(np.linalg.inv)
+def inv(a: Array) -> Array:
+    return Traced(systems.inv(*floats(a), raises=True))
+
+
+def _as_square(a: Array, leading: int) -> Array:
+    rows, columns = math.prod(a.shape[:leading]), math.prod(a.shape[leading:])
+    if rows != columns:
+        raise ShapeError(
+            f"The first {leading} axes of shape {a.shape} hold {rows} equations, but the others "
+            f"hold {columns} unknowns.",
+            "Give as many equations as unknowns.",
+        )
+    return a.reshape(rows, columns)
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
+    a, b = traced(a), traced(b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(as_axes(axes, a.ndim)), 0))
+    return solve(_as_square(a, b.ndim), np.ravel(b)).reshape(a.shape[b.ndim :])
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Array, ind: Any = 2) -> Array:
+    a, ind = traced(a), as_int(ind, "ind")
+    if ind < 1:
+        raise ArgumentValueError(f"tensorinv got ind={ind}.", "Give a count of axes, 1 or more.")
+    return inv(_as_square(a, ind)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.det)
+def det(a: Array) -> Array:
+    return Traced(determinant.det(*floats(a)))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Array) -> Any:
+    both: Array = Traced(determinant.slogdet(*floats(a)))
+    return results.SlogdetResult(both[..., 0], both[..., 1])
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Array, n: Any) -> Array:
+    a, n = traced(a), as_int(n, "The exponent")
+    size = square_size("matrix_power", a)
+    if n == 0:
+        return np.broadcast_to(np.eye(size, dtype=a.dtype), a.shape)
+    result = a = inv(a) if n < 0 else a
+    for digit in f"{abs(n):b}"[1:]:
+        result = result @ result
+        if digit == "1":
+            result = result @ a
+    return result
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    (a,) = floats(a)
+    square_size("cholesky", a)
+    return Traced(flipped(triangular.cholesky(flipped(a))) if upper else triangular.cholesky(a))
+
+
+@implements(np.linalg.qr)
+def qr(a: Array, mode: str = "reduced") -> Any:
+    only("mode", mode, "reduced", "complete", "r")
+    (a,), complete = floats(a), mode == "complete"
+    q, r, extra = unpack(triangular.qr(a, complete=complete), triangular.qr_shapes(a, complete))
+    if mode == "r":
+        return Traced(r)
+    if extra.shape[-1]:
+        rest = zeros((*r.shape[:-2], extra.shape[-1], r.shape[-1]), r.dtype)
+        r = concatenate(r, rest, axis=r.ndim - 2)
+    return results.QRResult(Traced(_with_extra(q, extra)), Traced(r))
+
+
+def _is_upper(triangle: Any) -> bool:
+    if triangle not in ("L", "l", "U", "u"):
+        raise ArgumentValueError(f"UPLO is {triangle!r}.", 'Name the triangle to read: "L" or "U".')
+    return triangle in "Uu"
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Array, UPLO: str = "L") -> Any:
+    (a,) = floats(a)
+    w, v = unpack(spectral.eigh(a, upper=_is_upper(UPLO)), spectral.eigh_shapes(a))
+    return results.EighResult(_entries(w), Traced(v))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    return Traced(spectral.eigvalsh(*floats(a), upper=_is_upper(UPLO)))
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Array, /) -> Array:
+    return Traced(spectral.svdvals(*floats(x)))
+
+
+def _symmetric_svd(a: Array, compute_uv: bool) -> Any:
+    w, u = eigh(a) if compute_uv else (eigvalsh(a), None)
+    order = np.argsort(abs(w))[..., ::-1]
+    w = np.take_along_axis(w, order, -1)
+    # Unlike abs, a product with ±1 keeps the slope at 0, which U s Vᵀ needs to follow A.
+    signs = np.where(w < 0, w.dtype.type(-1), w.dtype.type(1))
+    if u is None:
+        return w * signs
+    u = np.take_along_axis(u, order[..., None, :], -1)
+    return results.SVDResult(u, w * signs, np.matrix_transpose(u * signs[..., None, :]))
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian:
+        return _symmetric_svd(a, compute_uv)
+    if not compute_uv:
+        return svdvals(a)
+    (a,), full = floats(a), bool(full_matrices)
+    u, s, v, extra = unpack(spectral.svd(a, full=full), spectral.svd_shapes(a, full))
+    u = _with_extra(u, extra)
+    if a.shape[-2] < a.shape[-1]:
+        u, v = v, u
+    return results.SVDResult(Traced(u), _entries(s), Traced(flipped(v)))

@@ -1,0 +1,66 @@
+"""How the rules of factorisations treat vectors that LAPACK chose freely.
+
+The eigenvectors of a repeated eigenvalue, say, have no derivative. They must not spoil the
+derivatives of the other factors, and must not get a finite one themselves. So their tangent is
+NaN unless the matrix stands still, and their cotangent is harmless only if it is zero.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.core.op import Op, Value
+from workbench.ops.declare import chain, elementwise_op, zeros
+from workbench.ops.elementwise import strong_multiply, where
+from workbench.ops.matrices import flipped, only_where, over_matrix, times
+from workbench.ops.shape import broadcast
+
+#: LAPACK works in float64, and cannot tell apart numbers this close, relative to the matrix.
+NOISE = 32 * float(np.finfo(np.float64).eps)
+
+
+def _nan_or_one(flags: Value, dtype: np.dtype) -> Value:
+    return where(flags, dtype.type(np.nan), dtype.type(1))
+
+
+def refused(g: Value, arbitrary: Value) -> Value:
+    """The cotangent `g`, with NaN where it asks for the derivative of something arbitrary."""
+    return strong_multiply(g, _nan_or_one(arbitrary, g.dtype))
+
+
+def _nan_unless_zero(x: Value) -> Value:
+    return over_matrix(strong_multiply(x, x.dtype.type(np.nan)))
+
+
+def spoiled(tangent: Value, arbitrary: Value, da: Value) -> Value:
+    """A factor's tangent, with NaN in the arbitrary places if the matrix moves at all."""
+    return tangent + only_where(arbitrary, _nan_unless_zero(da))
+
+
+#: `y` itself, but with the slope NaN where `x` is true. Here a zero cotangent is no excuse.
+slopeless: Op = elementwise_op(
+    "slopeless",
+    lambda x, y: np.where(x, y, y)[()],
+    "y",
+    None,
+    lambda t, x: chain(t, _nan_or_one(x, t.dtype)),
+)
+
+
+# The extra columns of a complete basis span what is orthogonal to the columns of a tall A. One
+# such column u is fixed up to its sign by Aᵀu = 0, so du = -A⁺ᵀ dAᵀ u. Two or more are arbitrary,
+# and so is one if A is `deficient`. `dual` is A⁺ᵀ, and is needed for one column alone.
+
+
+def push_extra(da: Value, extra: Value, dual: Value, deficient: Value) -> Value:
+    if extra.shape[-1] == 1:
+        return spoiled(-times(dual, times(flipped(da), extra)), deficient, da)
+    if extra.shape[-1]:
+        return broadcast(_nan_unless_zero(da), extra.shape)
+    return zeros(extra.shape, extra.dtype)
+
+
+def pull_extra(g: Value, extra: Value, dual: Value, deficient: Value) -> Value | None:
+    if extra.shape[-1] == 1:
+        return -times(extra, times(flipped(refused(g, deficient)), dual))
+    return _nan_unless_zero(g) if extra.shape[-1] else None

@@ -1,0 +1,171 @@
+"""What the operators on stacks of matrices share: their declaration, triangles and packing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import MatrixError, ShapeError
+from workbench.core.op import OUT, Derivative, Op, Shape, Spec, Value
+from workbench.ops.declare import align_batches, broadcast_shapes, zeros
+from workbench.ops.elementwise import where
+from workbench.ops.index import index
+from workbench.ops.linalg import _chain, _flipped
+from workbench.ops.reduce import sum_
+from workbench.ops.shape import broadcast, concatenate, reshaped
+
+#: The transpose of each matrix, and the matrix product as a step of the chain rule.
+flipped, times = _flipped, _chain
+
+
+def matrix_op(
+    name: str,
+    impl: Callable[..., Value],
+    infer: Callable[..., Spec],
+    jvp: Callable[..., Value],
+    vjp: Callable[..., Any],
+    *,
+    keeps: Collection[int] = (OUT,),
+    batch: Callable[..., Value] | None = None,
+    failure: tuple[str, str] = ("did not converge", "Check the matrix for NaN and inf."),
+) -> Op:
+    """Declare an operator on stacks of matrices, which broadcast against each other.
+
+    The rules are ``jvp(*tangents, out, *operands)`` and ``vjp(g, wanted, out, *operands)``, and
+    never see an empty operand. `keeps` names what `vjp` reads. `failure` says what it means when
+    LAPACK gives up, and what to do about it.
+    """
+
+    def run(*operands: Value, **params: Any) -> Value:
+        infer(*operands, **params)
+        try:
+            return impl(*operands, **params)
+        except np.linalg.LinAlgError:
+            raise MatrixError(f"{name} {failure[0]}.", failure[1]) from None
+
+    def is_empty(operands: Sequence[Value]) -> bool:
+        return any(0 in x.shape for x in operands)
+
+    def push(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+        if is_empty(operands):
+            return zeros(out.shape, out.dtype)
+        return jvp(*tangents, out, *operands, **params)
+
+    def pull(g: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any) -> Any:
+        if is_empty(operands):
+            return [zeros(operands[i].shape, out.dtype) for i in wanted]
+        return vjp(g, wanted, out, *operands, **params)
+
+    def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
+        return op(*align_batches(batched, operands), **params)
+
+    op = Op(name, run, infer, Derivative(push, pull, lambda wanted: keeps), batch or stacked)
+    return op
+
+
+def matrix_shape(name: str, a: Value) -> tuple[int, int]:
+    """The numbers of rows and columns."""
+    if a.ndim < 2:
+        raise ShapeError(
+            f"{name} needs a matrix or a stack of them, but got the shape {a.shape}.",
+            "Give it two axes or more, as with x[:, None].",
+        )
+    return a.shape[-2:]
+
+
+def square_size(name: str, a: Value) -> int:
+    rows, columns = matrix_shape(name, a)
+    if rows != columns:
+        raise ShapeError(
+            f"{name} needs square matrices, but got the shape {a.shape}.",
+            "Give the last two axes one size. For other shapes there are lstsq, pinv, svd and qr.",
+        )
+    return rows
+
+
+def stack_shape(name: str, *matrices: Value) -> Shape:
+    return broadcast_shapes(name, *(a.shape[:-2] for a in matrices))
+
+
+def tall(x: Value) -> Value:
+    return flipped(x) if x.shape[-2] < x.shape[-1] else x
+
+
+def like(a: Value, x: Value) -> Value:
+    """Undo `tall` for an `x` that stands for the tall form of `a`."""
+    return flipped(x) if a.shape[-2] < a.shape[-1] else x
+
+
+def total(*terms: Value | None) -> Value:
+    """The sum of the terms that are there."""
+    first, *rest = (term for term in terms if term is not None)
+    return sum(rest, first)
+
+
+def only_where(mask: Value, x: Value) -> Value:
+    return where(mask, x, x.dtype.type(0))
+
+
+def eye(size: int) -> np.ndarray:
+    return np.eye(size, dtype=bool)
+
+
+def below(x: Value, offset: int = 0) -> np.ndarray:
+    """The mask of the lower triangle."""
+    return np.tri(x.shape[-2], x.shape[-1], offset, dtype=bool)
+
+
+def down_columns(x: Value, reduction: Op = sum_) -> Value:
+    """Reduce each matrix to a row."""
+    return reduction(x, axes=(x.ndim - 2,), keepdims=True)
+
+
+def over_matrix(x: Value, reduction: Op = sum_) -> Value:
+    """Reduce each matrix to one of shape (1, 1)."""
+    return reduction(x, axes=(x.ndim - 2, x.ndim - 1), keepdims=True)
+
+
+def diagonal_row(x: Value) -> Value:
+    return down_columns(only_where(eye(x.shape[-1]), x))
+
+
+def mirrored(x: Value, upper: bool = False) -> Value:
+    """The symmetric matrix that LAPACK sees when it reads one triangle of `x`."""
+    return where(below(x).T if upper else below(x), x, flipped(x))
+
+
+def folded(g: Value, upper: bool = False) -> Value:
+    """The transpose of `mirrored`: an entry off the diagonal stands in two places."""
+    read = below(g).T if upper else below(g)
+    return only_where(read, where(eye(g.shape[-1]), g, g + flipped(g)))
+
+
+def last_axis(x: Value, start: int, stop: int) -> Value:
+    """``x[..., start:stop]``."""
+    return index(x, key=(*map(range, x.shape[:-1]), range(start, stop)))
+
+
+# An operator has one result, so a factorisation lays its factors end to end along one axis.
+
+
+def packed_spec(a: Value, shapes: Sequence[Shape]) -> Spec:
+    return Spec((*a.shape[:-2], sum(map(math.prod, shapes))), a.dtype)
+
+
+def pack(*factors: Value) -> Value:
+    stack = stack_shape("pack", *factors)
+    whole = [broadcast(x, stack + x.shape[-2:]) for x in factors]
+    flat = [reshaped(x, (*stack, math.prod(x.shape[-2:]))) for x in whole]
+    return concatenate(*flat, axis=len(stack))
+
+
+def unpack(packed: Value, shapes: Sequence[Shape]) -> list[Value]:
+    factors, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        factors.append(reshaped(last_axis(packed, start, stop), packed.shape[:-1] + shape))
+        start = stop
+    return factors

@@ -1,0 +1,102 @@
+"""Square linear systems and inverses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ShapeError
+from workbench.core.op import OUT, Op, Spec, Value
+from workbench.ops.declare import align_batches
+from workbench.ops.matrices import (
+    flipped,
+    matrix_op,
+    matrix_shape,
+    square_size,
+    stack_shape,
+    times,
+    total,
+)
+from workbench.ops.shape import move_axis, reshaped
+
+_SINGULAR = (
+    "met a singular matrix",
+    "Use np.linalg.lstsq or np.linalg.pinv, or add a small multiple of the identity.",
+)
+
+
+def solution_spec(name: str, a: Value, b: Value) -> Spec:
+    """The shape of x in ``a @ x = b``."""
+    (rows, columns), (b_rows, sides) = matrix_shape(name, a), matrix_shape(name, b)
+    if rows != b_rows:
+        raise ShapeError(
+            f"{name} got {rows} equations, in a matrix of shape {a.shape}, but a right-hand side "
+            f"with {b_rows} rows.",
+            "Give b one row for each row of a. For a stack of vectors, pass b[..., None].",
+        )
+    return Spec((*stack_shape(name, a, b), columns, sides), a.dtype)
+
+
+def _solve_spec(a: Value, b: Value) -> Spec:
+    square_size("solve", a)
+    return solution_spec("solve", a, b)
+
+
+def _solve_jvp(da: Value, db: Value, x: Value, a: Value, b: Value) -> Value:
+    # A x = b, so A dx = db - dA x.
+    return solve(a, total(db, None if da is None else -times(da, x)))
+
+
+def _solve_vjp(g: Value, wanted: Sequence[int], x: Value, a: Value, b: Value) -> list[Value]:
+    of_b = solve(flipped(a), g)
+    return [of_b if i else -times(of_b, flipped(x)) for i in wanted]
+
+
+def _solve_batch(batched: Sequence[bool], a: Value, b: Value) -> Value:
+    if batched[0]:
+        return solve(*align_batches(batched, (a, b)))
+    # For one shared matrix the examples are further right-hand sides, and share its factors.
+    size, *rest, sides = b.shape
+    x = solve(a, reshaped(move_axis(b, 0, b.ndim - 1), (*rest, sides * size)))
+    return move_axis(reshaped(x, (*x.shape[:-1], sides, size)), x.ndim, 0)
+
+
+#: The x in ``a @ x = b``, where b is a matrix.
+solve: Op = matrix_op(
+    "solve",
+    np.linalg.solve,
+    _solve_spec,
+    _solve_jvp,
+    _solve_vjp,
+    keeps=(0, OUT),
+    batch=_solve_batch,
+    failure=_SINGULAR,
+)
+
+
+def _inv(a: Value, raises: bool) -> Value:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        if raises:
+            raise
+    return np.full_like(a, np.nan) if a.ndim == 2 else np.stack([_inv(x, False) for x in a])
+
+
+def _inv_spec(a: Value, raises: bool) -> Spec:
+    square_size("inv", a)
+    return Spec(a.shape, a.dtype)
+
+
+def _inv_jvp(da: Value, x: Value, a: Value, raises: bool) -> Value:
+    return -times(times(x, da), x)
+
+
+def _inv_vjp(g: Value, _: Any, x: Value, a: Value, raises: bool) -> list[Value]:
+    return [_inv_jvp(g, flipped(x), a, raises)]
+
+
+#: The inverse. Unless it `raises`, that of a singular matrix is all NaN.
+inv: Op = matrix_op("inv", _inv, _inv_spec, _inv_jvp, _inv_vjp, failure=_SINGULAR)

@@ -1,0 +1,248 @@
+"""Eigenvalues of symmetric matrices, singular values, and their vectors.
+
+The rules hold the values as a row, so that they broadcast over the vectors, which are columns.
+
+Where two values tie, their vectors are arbitrary, and the second derivative of the values lies in
+a term 0 / 0. A zero there may be an accident, as for ``sum((w - 1) ** 2)`` at the identity. So the
+rules read tied vectors through `slopeless`, and a second derivative is NaN, not a wrong number.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.op import Op, Shape, Spec, Value
+from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refused, slopeless, spoiled
+from workbench.ops.declare import chain
+from workbench.ops.elementwise import (
+    absolute,
+    bitwise_and,
+    bitwise_or,
+    equal,
+    greater,
+    is_zero,
+    less_equal,
+    logical_not,
+    one_where,
+    stop_gradient,
+    where,
+)
+from workbench.ops.matrices import (
+    diagonal_row,
+    down_columns,
+    eye,
+    flipped,
+    folded,
+    like,
+    matrix_op,
+    matrix_shape,
+    mirrored,
+    only_where,
+    over_matrix,
+    pack,
+    packed_spec,
+    square_size,
+    tall,
+    times,
+    total,
+    unpack,
+)
+from workbench.ops.reduce import max_
+from workbench.ops.shape import reshaped
+
+
+def _close(row: Value, relative: float, floor: Value = 0) -> Value:
+    """For each pair of entries, whether they are equal within a tolerance."""
+    row = stop_gradient(row)
+    margin = relative * absolute(row)
+    return less_equal(absolute(row - flipped(row)), margin + flipped(margin) + floor)
+
+
+class _Spectrum:
+    """A row of eigenvalues or singular values, and which of them tie to within rounding."""
+
+    def __init__(self, values: Value) -> None:
+        self.values, self.eps = values, float(np.finfo(values.dtype).eps)
+        self.diagonal = eye(values.shape[-1])
+        self.noise = NOISE * over_matrix(absolute(stop_gradient(values)), max_)
+        self.same = bitwise_or(self.diagonal, _close(values, 4 * self.eps, self.noise))
+        self.tied = down_columns(bitwise_and(self.same, ~self.diagonal), max_)
+
+    def over(self, x: Value, divisors: Value) -> Value:
+        """x / divisors for the pairs of values that differ, and 0 for the others."""
+        return only_where(logical_not(self.same), chain(x, 1 / one_where(self.same, divisors)))
+
+    def over_gaps(self, x: Value) -> Value:
+        return self.over(x, self.values - flipped(self.values))
+
+    def over_sums(self, x: Value) -> Value:
+        return self.over(x, self.values + flipped(self.values))
+
+    def told_apart(self, g: Value) -> Value:
+        """The values that equal another but have a different cotangent.
+
+        That depends on the arbitrary vectors even where their own cotangent happens to be zero,
+        as it does for V log(w) Vᵀ at the identity.
+        """
+        twins = bitwise_and(equal(self.values, flipped(self.values)), ~self.diagonal)
+        return down_columns(bitwise_and(twins, logical_not(_close(g, self.eps**0.5))), max_)
+
+
+def _as_row(x: Value) -> Value:
+    return reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _nan_where(flags: Value, x: Value) -> Value:
+    return x + where(flags, x.dtype.type(np.nan), x.dtype.type(0))
+
+
+def eigh_shapes(a: Value) -> list[Shape]:
+    """The shapes of the row of eigenvalues and of the eigenvectors."""
+    n = square_size("eigh", a)
+    return [(1, n), (n, n)]
+
+
+def _eigh(a: Value, upper: bool) -> Value:
+    w, v = np.linalg.eigh(a, "U" if upper else "L")
+    return pack(_as_row(w), v)
+
+
+def _eigenpairs(out: Value, a: Value) -> tuple[_Spectrum, Value]:
+    w, v = unpack(out, eigh_shapes(a))
+    spectrum = _Spectrum(w)
+    return spectrum, slopeless(spectrum.tied, v)
+
+
+def _eigh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
+    # With M = Vᵀ dA V: dwᵢ = Mᵢᵢ, and dvⱼ = Σᵢ vᵢ Mᵢⱼ / (wⱼ - wᵢ).
+    w, v = _eigenpairs(out, a)
+    da = mirrored(da, upper)
+    m = times(flipped(v), times(da, v))
+    return pack(diagonal_row(m), spoiled(times(v, w.over_gaps(m)), w.tied, da))
+
+
+def _eigh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
+    w, v = _eigenpairs(out, a)
+    gw, gv = unpack(g, eigh_shapes(a))
+    turns = w.over_gaps(times(flipped(v), refused(gv, w.tied)))
+    gm = where(w.diagonal, _nan_where(w.told_apart(gw), gw), turns)
+    return [folded(times(times(v, gm), flipped(v)), upper)]
+
+
+#: The factors of `eigh_shapes`, packed. It reads one triangle alone.
+eigh: Op = matrix_op(
+    "eigh", _eigh, lambda a, upper: packed_spec(a, eigh_shapes(a)), _eigh_jvp, _eigh_vjp
+)
+
+
+def _eigvalsh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
+    _, v = _eigenpairs(eigh(a, upper=upper), a)
+    return reshaped(down_columns(chain(times(mirrored(da, upper), v), v)), out.shape)
+
+
+def _eigvalsh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
+    _, v = _eigenpairs(eigh(a, upper=upper), a)
+    return [folded(times(chain(_as_row(g), v), flipped(v)), upper)]
+
+
+eigvalsh: Op = matrix_op(
+    "eigvalsh",
+    lambda a, upper: np.linalg.eigvalsh(a, "U" if upper else "L"),
+    lambda a, upper: Spec((*a.shape[:-2], square_size("eigvalsh", a)), a.dtype),
+    _eigvalsh_jvp,
+    _eigvalsh_vjp,
+    keeps=(0,),
+)
+
+
+def svd_shapes(a: Value, full: bool) -> list[Shape]:
+    """The shapes of U, of the row s, of V, and of the extra columns that make U square.
+
+    They are those of the tall one of A and Aᵀ, so for a wide A the bases change places.
+    """
+    k, m = sorted(matrix_shape("svd", a))
+    return [(m, k), (1, k), (k, k), (m, m - k if full else 0)]
+
+
+def _svd(a: Value, full: bool) -> Value:
+    u, s, vh = np.linalg.svd(a, full)
+    u, v = (vh.mT, u) if a.shape[-2] < a.shape[-1] else (u, vh.mT)
+    k = s.shape[-1]
+    return pack(u[..., :k], _as_row(s), v, u[..., k:])
+
+
+class _SVD:
+    """The factors of a tall or square matrix, and what the rules derive from them.
+
+    Let P = Uᵀ dA V. Then ds is its diagonal. Its symmetric part, over sⱼ - sᵢ, turns U and V
+    alike, and its skew part, over sⱼ + sᵢ, turns them in opposite ways. What dA V has outside the
+    span of U moves U alone.
+    """
+
+    def __init__(self, out: Value, a: Value, full: bool) -> None:
+        u, s, v, extra = unpack(out, svd_shapes(a, full))
+        self.s, self.is_tall = _Spectrum(s), u.shape[-2] > u.shape[-1]
+        vanishes = less_equal(s, self.s.noise)
+        self.divisors = one_where(vanishes, s)
+        # In a tall matrix, a zero ties with the zeros that the extra columns stand for.
+        self.free_u = bitwise_or(self.s.tied, vanishes) if self.is_tall else self.s.tied
+        self.u, self.v = slopeless(self.free_u, u), slopeless(self.s.tied, v)
+        dual = times(self.over_s(self.u), flipped(self.v)) if extra.shape[-1] == 1 else None
+        self.for_extra = extra, dual, over_matrix(vanishes, max_)
+
+    def over_s(self, x: Value) -> Value:
+        return chain(x, 1 / self.divisors)
+
+
+def _svd_jvp(da: Value, out: Value, a: Value, full: bool) -> Value:
+    at, da = _SVD(out, a, full), tall(da)
+    moved = times(da, at.v)
+    p = times(flipped(at.u), moved)
+    alike, opposite = at.s.over_gaps(p + flipped(p)) / 2, at.s.over_sums(p - flipped(p)) / 2
+    outside = at.over_s(moved - times(at.u, p)) if at.is_tall else None
+    du, dv = total(times(at.u, alike + opposite), outside), times(at.v, alike - opposite)
+    du, dv = spoiled(du, at.free_u, da), spoiled(dv, at.s.tied, da)
+    return pack(du, diagonal_row(p), dv, push_extra(da, *at.for_extra))
+
+
+def _svd_vjp(g: Value, _: Any, out: Value, a: Value, full: bool) -> list[Value]:
+    at = _SVD(out, a, full)
+    gu, gs, gv, g_extra = unpack(g, svd_shapes(a, full))
+    # A singular value of zero also equals its own negative, which has the opposite cotangent.
+    at_zero = bitwise_and(is_zero(at.s.values), greater(absolute(gs), gs.dtype.type(0)))
+    gs = _nan_where(bitwise_or(at.s.told_apart(gs), bitwise_and(at.free_u, at_zero)), gs)
+    gu, gv = refused(gu, at.free_u), refused(gv, at.s.tied)
+    in_u, in_v = times(flipped(at.u), gu), times(flipped(at.v), gv)
+    alike, opposite = at.s.over_gaps(in_u + in_v) / 2, at.s.over_sums(in_u - in_v) / 2
+    gp = where(at.s.diagonal, gs, alike + flipped(alike) + opposite - flipped(opposite))
+    outside = at.over_s(gu - times(at.u, in_u)) if at.is_tall else None
+    ga = times(total(times(at.u, gp), outside), flipped(at.v))
+    return [like(a, total(ga, pull_extra(g_extra, *at.for_extra)))]
+
+
+#: The factors of `svd_shapes`, packed.
+svd: Op = matrix_op(
+    "svd", _svd, lambda a, full: packed_spec(a, svd_shapes(a, full)), _svd_jvp, _svd_vjp
+)
+
+
+def _svdvals_jvp(da: Value, out: Value, a: Value) -> Value:
+    at = _SVD(svd(a, full=False), a, False)
+    return reshaped(down_columns(chain(times(tall(da), at.v), at.u)), out.shape)
+
+
+def _svdvals_vjp(g: Value, _: Any, out: Value, a: Value) -> list[Value]:
+    at = _SVD(svd(a, full=False), a, False)
+    return [like(a, times(chain(_as_row(g), at.u), flipped(at.v)))]
+
+
+svdvals: Op = matrix_op(
+    "svdvals",
+    np.linalg.svdvals,
+    lambda a: Spec((*a.shape[:-2], min(matrix_shape("svd", a))), a.dtype),
+    _svdvals_jvp,
+    _svdvals_vjp,
+    keeps=(0,),
+)

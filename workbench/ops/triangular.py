@@ -1,0 +1,148 @@
+"""The factorisations with a triangular factor: Cholesky's and QR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.op import Op, Shape, Spec, Value
+from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refused, spoiled
+from workbench.ops.declare import zeros
+from workbench.ops.elementwise import absolute, bitwise_and, less_equal, one_where, stop_gradient
+from workbench.ops.matrices import (
+    below,
+    diagonal_row,
+    down_columns,
+    eye,
+    flipped,
+    folded,
+    last_axis,
+    matrix_op,
+    matrix_shape,
+    mirrored,
+    only_where,
+    over_matrix,
+    pack,
+    packed_spec,
+    square_size,
+    times,
+    total,
+    unpack,
+)
+from workbench.ops.reduce import max_
+from workbench.ops.shape import concatenate
+from workbench.ops.solve import solve
+
+
+def _lower_half(x: Value) -> Value:
+    """The lower triangular Φ with Φ + Φᵀ = x, for a symmetric x."""
+    return only_where(below(x), x) * (1 - np.eye(x.shape[-1], dtype=x.dtype) / 2)
+
+
+def _between_inverses(t: Value, x: Value) -> Value:
+    """T⁻¹ X T⁻ᵀ."""
+    return flipped(solve(t, flipped(solve(t, x))))
+
+
+def _cholesky_spec(a: Value) -> Spec:
+    square_size("cholesky", a)
+    return Spec(a.shape, a.dtype)
+
+
+def _cholesky_jvp(da: Value, low: Value, a: Value) -> Value:
+    # A = L Lᵀ, so L⁻¹ dA L⁻ᵀ = L⁻¹ dL + (L⁻¹ dL)ᵀ, and L⁻¹ dL is lower triangular.
+    return only_where(below(low), times(low, _lower_half(_between_inverses(low, mirrored(da)))))
+
+
+def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
+    inner = _lower_half(times(flipped(low), only_where(below(g), g)))
+    return [folded(_between_inverses(flipped(low), inner))]
+
+
+#: The lower triangular L with L Lᵀ = A. It reads the lower triangle of A alone.
+cholesky: Op = matrix_op(
+    "cholesky",
+    np.linalg.cholesky,
+    _cholesky_spec,
+    _cholesky_jvp,
+    _cholesky_vjp,
+    failure=(
+        "met a matrix that is not positive definite",
+        "Add a small multiple of the identity, as in a + 1e-6 * np.eye(len(a)).",
+    ),
+)
+
+
+def qr_shapes(a: Value, complete: bool) -> list[Shape]:
+    """The shapes of Q, of R, and of the extra columns that make Q square."""
+    m, n = matrix_shape("qr", a)
+    k = min(m, n)
+    return [(m, k), (k, n), (m, m - k if complete else 0)]
+
+
+def _qr(a: Value, complete: bool) -> Value:
+    q, r = np.linalg.qr(a, "complete" if complete else "reduced")
+    k = min(a.shape[-2:])
+    return pack(q[..., :k], r[..., :k, :], q[..., k:])
+
+
+class _QR:
+    """The factors, and what both rules derive from them.
+
+    With A₁ and R₁ for the first k columns, X = dA₁ R₁⁻¹ and C = QᵀX. Then C = Ω + dR₁ R₁⁻¹, where
+    Ω = Qᵀ dQ is skew and the other term is upper triangular, so C's lower triangle gives Ω.
+    """
+
+    def __init__(self, out: Value, a: Value, complete: bool) -> None:
+        self.q, self.r, self.extra = unpack(out, qr_shapes(a, complete))
+        m, k = self.q.shape[-2:]
+        self.is_tall = m > k
+        square = last_axis(self.r, 0, k)
+        sizes = absolute(stop_gradient(square))
+        dependent = less_equal(diagonal_row(sizes), NOISE * down_columns(sizes, max_))
+        self.square = one_where(bitwise_and(eye(k), dependent), square)
+        # A column that depends on earlier ones leaves its own and all later columns of Q free,
+        # except that the last column of a square Q has no room to move.
+        later = below(square).T & (np.arange(k) < m - 1)[:, None]
+        self.free = down_columns(bitwise_and(later, flipped(dependent)), max_)
+        dual = self.over_r(self.q, True) if self.extra.shape[-1] == 1 else None
+        self.for_extra = self.extra, dual, over_matrix(self.free, max_)
+
+    def over_r(self, x: Value, transposed: bool = False) -> Value:
+        """X R₁⁻¹, or X R₁⁻ᵀ."""
+        return flipped(solve(self.square if transposed else flipped(self.square), flipped(x)))
+
+
+def _qr_jvp(da: Value, out: Value, a: Value, complete: bool) -> Value:
+    at = _QR(out, a, complete)
+    q, r = at.q, at.r
+    x = at.over_r(last_axis(da, 0, q.shape[-1]))
+    c = times(flipped(q), x)
+    lower = only_where(below(c, -1), c)
+    turn = lower - flipped(lower)
+    dq = times(q, turn - c) + x if at.is_tall else times(q, turn)
+    dr = spoiled(times(flipped(q), da) - times(turn, r), flipped(at.free), da)
+    return pack(
+        spoiled(dq, at.free, da), only_where(~below(r, -1), dr), push_extra(da, *at.for_extra)
+    )
+
+
+def _qr_vjp(g: Value, _: Any, out: Value, a: Value, complete: bool) -> list[Value]:
+    at = _QR(out, a, complete)
+    q, r = at.q, at.r
+    gq, gr, g_extra = unpack(g, qr_shapes(a, complete))
+    gq, gr = refused(gq, at.free), refused(only_where(~below(r, -1), gr), flipped(at.free))
+    inside = times(flipped(q), gq)
+    g_turn = inside - times(gr, flipped(r))
+    gc = only_where(below(g_turn, -1), g_turn - flipped(g_turn))
+    gx = times(q, gc - inside) + gq if at.is_tall else times(q, gc)
+    rest = zeros((*a.shape[:-1], a.shape[-1] - q.shape[-1]), a.dtype)
+    through_x = concatenate(at.over_r(gx, True), rest, axis=a.ndim - 1)
+    return [total(times(q, gr), through_x, pull_extra(g_extra, *at.for_extra))]
+
+
+#: The factors of `qr_shapes`, packed.
+qr: Op = matrix_op(
+    "qr", _qr, lambda a, complete: packed_spec(a, qr_shapes(a, complete)), _qr_jvp, _qr_vjp
+)
