@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +13,15 @@ from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     AxisError,
+    IndexingError,
     ShapeError,
     UnsupportedError,
+    WorkbenchError,
 )
+from workbench.core.interpreter import concrete, hiding_level, peek
 from workbench.core.op import Shape, Tracer, Value
 from workbench.numpy._traced import Array, Traced
-from workbench.ops.elementwise import cast
+from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.shape import concatenate, reshaped
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
@@ -69,6 +73,8 @@ def unbox(x: Array) -> Value:
     if kind is Traced:
         return x.value
     if kind is not np.ndarray and not isinstance(x, np.generic):
+        if isinstance(x, Tracer):
+            return x
         if isinstance(x, np.ma.MaskedArray | np.matrix):
             raise UnsupportedError(
                 f"A {kind.__name__} has rules of its own, which a traced value cannot follow.",
@@ -127,9 +133,30 @@ def stacked(values: Sequence[Value], axis: int = 0) -> Value:
     return concatenate(*(reshaped(cast(value, dtype), widened) for value in values), axis=axis)
 
 
-def traced(x: Array) -> Traced:
+def traced(x: Array) -> Array:
     """`x` in a box, so that NumPy hands all that is done with it to us."""
     return x if type(x) is Traced else Traced(unbox(x))
+
+
+def strong(x: Array) -> Array:
+    """`x` in a box, as ``np.asarray`` has it: a Python number no longer yields to other dtypes."""
+    return Traced(unbox(x))
+
+
+def constant(x: Array) -> Array:
+    """`x` in a box, with no derivative."""
+    return Traced(stop_gradient(unbox(x)))
+
+
+def known(x: Array) -> Any:
+    """The numbers of `x`, for a check of an argument, or None under jit and vmap."""
+    value = unbox(x)
+    return None if hiding_level(value) else peek(value)
+
+
+def needed(x: Array, need: str) -> Any:
+    """The numbers of `x`. `need` says what depends on them, for the error under jit and vmap."""
+    return concrete(unbox(x), need)
 
 
 def is_weak(x: Any) -> bool:
@@ -165,7 +192,16 @@ def promote(*arrays: Array) -> list[Value]:
     return [unbox_as(x, dtype) for x in ready]
 
 
-def as_float(x: Array) -> Traced:
+def check_casting(source: np.dtype, target: np.dtype, casting: Any) -> None:
+    one_of("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
+    if not np.can_cast(source, target, casting):
+        raise ArgumentTypeError(
+            f"casting={casting!r} does not allow {source} to become {np.dtype(target)}.",
+            "Cast with .astype first.",
+        )
+
+
+def as_float(x: Array) -> Array:
     """`x`, as float64 unless it holds floats already."""
     x = traced(x)
     return x if x.dtype.kind == "f" else Traced(cast(x.value, np.dtype(float)))
@@ -209,6 +245,34 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     if len(set(result)) < len(result):
         raise AxisError(f"The axes {axes} name one axis twice.", "Name each axis once.")
     return result
+
+
+def flat_or_axis(a: Array, axis: Any) -> tuple[Array, int]:
+    """An array and one of its axes, where None means the flattened array."""
+    a = traced(a)
+    return (np.ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+
+
+@contextlib.contextmanager
+def numpy_errors(name: str) -> Iterator[None]:
+    """Turn NumPy's complaints into our errors, where it is left to judge the arguments."""
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except (IndexError, TypeError, ValueError) as error:
+        kinds = {IndexError: IndexingError, TypeError: ArgumentTypeError}
+        kind = next((kinds[k] for k in kinds if isinstance(error, k)), ArgumentValueError)
+        what = f"{name} cannot take these arguments: {str(error).rstrip('.')}."
+        raise kind(what, f"Give it what help({name}) describes.") from None
+
+
+def one_of(name: str, value: Any, *choices: Any) -> None:
+    """Refuse a value that NumPy does not know either."""
+    if np.ndim(value) or value not in choices:
+        raise ArgumentValueError(
+            f"{name} is {value!r}.", f"Use one of {', '.join(map(repr, choices))}."
+        )
 
 
 def only(name: str, value: Any, *supported: Any) -> None:

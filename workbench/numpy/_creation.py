@@ -6,61 +6,93 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import DroppedDerivativeError
+from workbench.core.errors import ArgumentValueError
 from workbench.core.snapshots import snapshot
 from workbench.numpy import _convert
-from workbench.numpy._convert import as_axis, as_shape, checked_dtype, only, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements
+from workbench.numpy._convert import (
+    as_shape,
+    check_casting,
+    checked_dtype,
+    one_of,
+    traced,
+    unbox,
+    unbox_as,
+)
+from workbench.numpy._dispatch import implements, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
 
 
+def _is_c_order(order: str | None, source: Array) -> bool:
+    """Whether a copy of `source` made in this order is surely laid out as in C."""
+    one_of("order", order, "C", "F", "A", "K", None)
+    return order == "C" or source.ndim <= 1 or (order != "F" and source.c_order)
+
+
 @implements(np.full, boxes=True)
-def full(shape: Any, fill_value: Array, dtype: Any = None) -> Array:
+def full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C") -> Array:
     value = unbox(fill_value) if dtype is None else unbox_as(fill_value, checked_dtype(dtype))
-    return new_array(broadcast(snapshot(value), as_shape(shape)))
+    result = new_array(broadcast(snapshot(value), as_shape(shape)))
+    result.c_order = _is_c_order(order, result)
+    return result
+
+
+# `subok` has nothing to choose in this file, since a traced array is of no subclass.
 
 
 @implements(np.full_like, boxes=True)
-def full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(
+    a: Array,
+    fill_value: Array,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Array:
     a = traced(a)
     result = full(
         a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
     )
-    result.c_order = a.c_order or result.ndim <= 1
+    follows = order in ("K", "A") and result.ndim == a.ndim
+    result.c_order = _is_c_order(order, a if follows else result)
     return result
 
 
-@implements(np.zeros_like, boxes=True)
-def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
+def _filled_like(number: int) -> Any:
+    def filled_like(
+        a: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    ) -> Array:
+        return full_like(a, number, dtype, order, subok, shape)
+
+    return filled_like
 
 
-@implements(np.empty_like, boxes=True)
-def empty_like(prototype: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return zeros_like(prototype, dtype, shape=shape)
-
-
-@implements(np.ones_like, boxes=True)
-def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+zeros_like = implements(np.zeros_like, np.empty_like, boxes=True)(_filled_like(0))
+ones_like = implements(np.ones_like, boxes=True)(_filled_like(1))
 
 
 @implements(np.array, boxes=True)
 def array(
-    object: Array, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
+    object: Array,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Array:
-    only("order", order, "K", "C")
     source = traced(object)
     dtype = source.dtype if dtype is None else checked_dtype(dtype)
-    if copy or source is not object or source.is_scalar or dtype != source.dtype:
-        was_list = isinstance(object, list | tuple)
+    must_copy = source is not object or source.is_scalar or dtype != source.dtype
+    if must_copy and copy is False:
+        raise ArgumentValueError("copy=False, but this needs a copy.", "Use copy=None.")
+    if copy or must_copy:
         value = unbox_as(source, dtype)
         result = new_array(value if source is object else snapshot(value))
-        result.c_order = order == "C" or was_list or source.c_order or source.ndim <= 1
+        result.c_order = _is_c_order(order, result if isinstance(object, list | tuple) else source)
         source = result
-    elif order == "C":
-        source = np.ravel(source).reshape(source.shape)  # a view or a copy, as the layout has it
+    elif order in ("C", "F"):  # a view or a copy, as the layout has it
+        source = np.ravel(source, order).reshape(source.shape, order=order)
     return source[(None,) * (ndmin - source.ndim)] if ndmin > source.ndim else source
 
 
@@ -68,7 +100,7 @@ def array(
 def asarray(
     a: Array, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
 ) -> Array:
-    return array(a, dtype, copy=copy, order=order or "K")
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray, boxes=True)
@@ -77,7 +109,7 @@ def ascontiguousarray(a: Array, dtype: Any = None) -> Array:
 
 
 @implements(np.copy, boxes=True)
-def copy(a: Array, order: str = "K") -> Array:
+def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
     return array(a, order=order)
 
 
@@ -86,23 +118,22 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     x = traced(x)
     if np.dtype(dtype) not in _convert.DTYPES and not _convert.has_tracer(x):
         return x.value.astype(dtype)
-    result = array(x, dtype, copy=copy)
+    result = array(x, dtype, copy=copy or None)
     if x.is_scalar:
         result.is_scalar = True
     if result.dtype.kind != "f" and result is not x and not _convert.has_tracer(result):
-        return result.value.copy()  # Known indices must be able to index plain arrays.
+        # Known indices must be able to index plain arrays.
+        return np.array(result.value)[() if x.is_scalar else ...]
     return result
 
 
 @implements(np.copyto, boxes=True)
-def copyto(dst: Array, src: Array, *, casting: str = "same_kind", where: Any = True) -> None:
-    if type(dst) is not Traced and _convert.has_tracer([src, where]):
-        raise DroppedDerivativeError(
-            "A traced value cannot be copied into a plain NumPy array.",
-            "Use `import workbench.numpy as np`, or make the array with np.zeros_like(x).",
-        )
-    np.copyto(np.zeros((), dst.dtype), np.zeros((), _convert.result_type(src)), casting)  # type: ignore[arg-type]
-    dst[...] = src if where is True else np.where(where, src, dst)
+def copyto(dst: Array, src: Array, casting: str = "same_kind", where: Array = True) -> None:
+    if _convert.has_tracer([src, where]):
+        writable(dst)
+    kind = _convert.result_type(src, dst) if _convert.is_weak(src) else unbox(src).dtype
+    check_casting(kind, dst.dtype, casting)
+    dst[...] = src if where is True else np.where(where, Traced(unbox_as(src, dst.dtype)), dst)
 
 
 @implements(np.result_type, boxes=True)
@@ -118,17 +149,27 @@ def real(val: Array) -> Array:
     return traced(val)
 
 
+@implements(np.imag, boxes=True)
+def imag(val: Array) -> Array:
+    val = traced(val)
+    return np.broadcast_to(val.dtype.type(0), val.shape)[()]
+
+
 @implements(np.iscomplexobj, boxes=True)
 def iscomplexobj(x: Array) -> bool:
     return False
 
 
-@implements(np.linspace)
-def linspace(
-    start: Array, stop: Array, num: Any = 50, endpoint: bool = True, *, axis: Any = 0
-) -> Array:
-    first, last = map(Traced, _convert.promote(start, stop, 0.0)[:2])
-    rank = max(first.ndim, last.ndim)
-    along = np.linspace(0, 1, as_shape(num)[0], endpoint, dtype=first.dtype)
-    along = along.reshape((-1,) + (1,) * rank)
-    return np.moveaxis(first * (1 - along) + last * along, 0, as_axis(axis, rank + 1))
+@implements(np.isrealobj, boxes=True)
+def isrealobj(x: Array) -> bool:
+    return True
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Array) -> Array:
+    return np.zeros(traced(x).shape, bool)
+
+
+@implements(np.isreal)
+def isreal(x: Array) -> Array:
+    return np.ones(traced(x).shape, bool)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.special
 
-from workbench.core.errors import DroppedDerivativeError, ShapeError, UnsupportedError
+from workbench.core.errors import (
+    ArgumentTypeError,
+    DroppedDerivativeError,
+    ShapeError,
+    UnsupportedError,
+)
 from workbench.core.op import Tracer
+from workbench.core.snapshots import snapshot
 from workbench.numpy._convert import DTYPES, has_traced, has_tracer, unbox
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.elementwise import cast
@@ -18,9 +26,12 @@ from workbench.ops.shape import broadcast
 F = TypeVar("F", bound=Callable[..., Any])
 
 NO_RULE = (
-    "Write it with supported functions (see docs/numpy.md). If no derivative should flow through "
-    "it, pass wb.stop_gradient(x); that works except under jit and vmap."
+    "Write it with supported functions (see docs/numpy.md), or add a rule: give your function its "
+    "derivative with wb.custom_jvp or wb.custom_vjp, or make a scalar one an operator with "
+    "wb.elementwise. If no derivative should flow through it, pass wb.stop_gradient(x); that works "
+    "except under jit and vmap."
 )
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 
 class Rule(NamedTuple):
@@ -33,7 +44,11 @@ FUNCTIONS: dict[Callable[..., Any], Rule] = {}
 
 
 def implements(*numpy_functions: Callable[..., Any], boxes: bool = False) -> Callable[[F], F]:
-    """Enter a function in the table. It takes NumPy's arguments, and may be written in NumPy."""
+    """Enter a function in the table. It takes NumPy's arguments, and may be written in NumPy.
+
+    It leaves out `out`, which the dispatcher serves. Those that follow `out` in NumPy's order are
+    keyword-only here, and the dispatcher names them if they come by position.
+    """
 
     def register(function: F) -> F:
         FUNCTIONS.update(dict.fromkeys(numpy_functions, Rule(function, boxes)))
@@ -45,7 +60,8 @@ def implements(*numpy_functions: Callable[..., Any], boxes: bool = False) -> Cal
 def numpy_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"
     if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
-        return function.__name__
+        is_special = getattr(scipy.special, function.__name__, None) is function
+        return f"{'scipy.special.' * is_special}{function.__name__}"
     return f"{module.replace('numpy', 'np', 1)}.{function.__name__}"
 
 
@@ -56,27 +72,58 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return call_numpy(function, args, kwargs)
     if rule is None:
         raise UnsupportedError(f"{numpy_name(function)} has no rule for traced values.", NO_RULE)
-    kwargs = dict(kwargs)
+    args, kwargs = _by_name(function, rule.function, args, kwargs)
     out = kwargs.pop("out", None)
-    try:
-        result = rule.function(*args, **kwargs)
-    except TypeError:
-        _check_arguments(function, rule.function, args, kwargs)
-        raise
+    result = call_rule(numpy_name(function), rule.function, args, kwargs)
     if out is not None:
         return write_out(out, result)
-    return result if rule.boxes else _map_results(_own_box, result)
+    return result if rule.boxes else own_box(result)
 
 
-def _check_arguments(function: Any, rule: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    signature = inspect.signature(rule)
+@functools.cache
+def _parameters_beyond(function: Any, rule: Any) -> tuple[int, dict[str, Any]]:
+    """How many arguments a rule takes by position, and NumPy's further parameters."""
+    own = inspect.signature(rule).parameters.values()
+    count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in own)
     try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise UnsupportedError(
-            f"{numpy_name(function)} cannot take these arguments with a traced value: {error}.",
-            f"It supports: {', '.join(signature.parameters)}.",
-        ) from None
+        further = list(inspect.signature(function).parameters.values())[count:]
+    except ValueError:  # Some versions of NumPy do not describe their C functions.
+        further = []
+    if any(p.kind == p.VAR_POSITIONAL for p in own):
+        further = [p for p in further if p.kind == p.KEYWORD_ONLY]
+    return count, {p.name: p for p in further}
+
+
+def _by_name(function: Any, rule: Any, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """Name the arguments that the rule has no position for, and drop those that say nothing."""
+    count, further = _parameters_beyond(function, rule)
+    if len(args) <= count and not kwargs:
+        return args, {}
+    names = [name for name, p in further.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if count < len(args) <= count + len(names):
+        args, kwargs = args[:count], dict(zip(names, args[count:], strict=False)) | kwargs
+    return args, {
+        name: value
+        for name, value in kwargs.items()
+        if value is not _NOT_GIVEN
+        and not (name in further and value is further[name].default is None)
+    }
+
+
+def call_rule(name: str, rule: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a rule, and refuse in our words the arguments that it does not take."""
+    try:
+        return rule(*args, **kwargs)
+    except TypeError:
+        signature = inspect.signature(rule)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise UnsupportedError(
+                f"{name} cannot take these arguments with a traced value: {error}.",
+                f"It supports: {', '.join(signature.parameters)}. {NO_RULE}",
+            ) from None
+        raise
 
 
 def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
@@ -86,8 +133,10 @@ def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
     return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
 
 
-def _own_box(result: Any) -> Any:
+def own_box(result: Any) -> Any:
     """A result that is a view of nothing, whatever the rule was composed from."""
+    if isinstance(result, list | tuple):
+        return _map_results(own_box, result)
     if type(result) is Traced:
         result = result.value
     if isinstance(result, np.ndarray):
@@ -95,20 +144,33 @@ def _own_box(result: Any) -> Any:
     return box(result) if isinstance(result, Tracer | np.ndarray | np.generic) else result
 
 
-def write_out(out: Array, result: Array) -> Array:
-    """Serve ``out=`` and the in-place operators."""
-    value = unbox(result)
-    if type(out) is not Traced and isinstance(value, Tracer):
+def writable(target: Array) -> Array:
+    """The array into which a function with a traced argument is to write."""
+    if type(target) is not Traced:
         raise DroppedDerivativeError(
             "A traced value cannot be written into a plain NumPy array.",
             "Write `a = a + x` for `a += x`, make the array with np.zeros_like(x), "
             "or use `import workbench.numpy as np`.",
         )
-    if not np.can_cast(value.dtype, out.dtype, "same_kind"):
+    return target
+
+
+def check_in_place(result: np.dtype, target: np.dtype) -> None:
+    if not np.can_cast(result, target, "same_kind"):
         raise UnsupportedError(
-            f"A {value.dtype} result cannot be written in place into a {out.dtype} array.",
+            f"A {result} result cannot be written in place into a {target} array.",
             "Write `a = a + x` for `a += x`, or make the array with a float dtype.",
         )
+
+
+def write_out(out: Array, result: Array) -> Array:
+    """Serve ``out=`` and the in-place operators."""
+    value = unbox(result)
+    if isinstance(value, Tracer):
+        writable(out)
+    if not isinstance(out, Traced | np.ndarray) or getattr(out, "is_scalar", False):
+        raise ArgumentTypeError("out= is no array.", "Leave it out, and bind the result.")
+    check_in_place(value.dtype, out.dtype)
     try:
         value = broadcast(cast(value, out.dtype), out.shape)
     except ShapeError:
@@ -117,7 +179,7 @@ def write_out(out: Array, result: Array) -> Array:
             "Write `a = a + x` for `a += x`.",
         ) from None
     if type(out) is Traced:
-        out.write(value)
+        out.write(snapshot(value))
     else:
         out[...] = value
     return out
@@ -148,7 +210,7 @@ def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
             if np.may_share_memory(result, copy):  # A write to it would not reach the box.
                 result.flags.writeable = False
                 return result
-        return _own_box(result) if is_plain_float(result) else result
+        return own_box(result) if is_plain_float(result) else result
 
     result = function(*map(lend, args), **{name: lend(x) for name, x in kwargs.items()})
     for array, copy in lent.values():

@@ -18,6 +18,8 @@ from workbench.numpy._traced import Array, Traced, new_array
 _BLANKS = (
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
 )  # fmt: skip
+#: These call the user's function, which may bring traced values of its own.
+_CALLING_BACK = (np.piecewise, np.apply_along_axis, np.apply_over_axes)
 
 
 def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
@@ -39,7 +41,7 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
         if not inside_transform() and Traced not in map(type, args):
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
-        if function in FUNCTIONS and has_traced(arguments):
+        if function in FUNCTIONS and (has_traced(arguments) or function in _CALLING_BACK):
             return call_function(function, args, kwargs)
         return _writable(function(*args, **kwargs), function, arguments)
 

@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ConcreteValueError, IndexingError, ShapeError
-from workbench.core.op import Shape, Tracer, Value
-from workbench.numpy._convert import as_axis, only, traced, unbox, unbox_as
+from workbench.core.op import Op, Shape, Tracer, Value
+from workbench.numpy._convert import (
+    as_axis,
+    as_shape,
+    flat_or_axis,
+    needed,
+    one_of,
+    traced,
+    unbox,
+    unbox_as,
+)
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops import index as ops
-from workbench.ops.elementwise import cast, maximum, minimum, remainder, where
+from workbench.ops.elementwise import add, cast, maximum, minimum, remainder, where
 from workbench.ops.shape import broadcast, inverse, permuted, reshaped
 
 _INDEX_KINDS = "Index with whole numbers, slices, None, ..., or arrays of integers or booleans."
@@ -51,14 +60,22 @@ class _Selection(NamedTuple):
         return permuted(picked, self._placement(picked.ndim))
 
     def write(self, x: Value, new: Value) -> Value:
-        shape = ops.key_shape(self.key)
         if self.rows is None:
-            return ops.assign(x, _fitted(new, shape), key=self.key)
-        table, order = self._table(x), self._order()
+            return ops.assign(x, _fitted(new, ops.key_shape(self.key)), key=self.key)
+        return self._scattered(ops.scatter, x, new)
+
+    def add(self, x: Value, terms: Value) -> Value:
+        if self.rows is None:
+            return self.write(x, add(self.read(x), _fitted(terms, ops.key_shape(self.key))))
+        return self._scattered(ops.scatter_add, x, terms)
+
+    def _scattered(self, scatter: Op, x: Value, new: Value) -> Value:
+        assert self.rows is not None
+        table, order, shape = self._table(x), self._order(), ops.key_shape(self.key)
         picked = self.rows.shape + table.shape[1:]
         placement = self._placement(len(picked))
         new = permuted(_fitted(new, tuple(picked[i] for i in placement)), inverse(placement))
-        part = reshaped(ops.scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
+        part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
         part = permuted(part, inverse(order))
         return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)
 
@@ -200,12 +217,27 @@ def _entries(key: Any) -> list[Any]:
     return [_entry(part) for part in (key if isinstance(key, tuple) else (key,))]
 
 
+def locate(shape: Shape, key: Any) -> _Selection:
+    return _select(shape, _entries(key))
+
+
+def positions(a: Array) -> np.ndarray:
+    """For each element of `a`, its index in the flattened array."""
+    return np.arange(math.prod(a.shape)).reshape(a.shape)
+
+
+def _is_array(part: Any) -> bool:
+    return isinstance(part, np.ndarray) or (type(part) is Traced and not part.is_scalar)
+
+
 def getitem(array: Traced, key: Any) -> Array:
     entries = _entries(key)
     selection = _select(array.shape, entries)
     value = selection.read(array.value)
     # A staged integer stands for a plain one, with which NumPy would give a view.
-    is_basic = selection.rows is None or not selection.rows.shape
+    is_basic = selection.rows is None or not (
+        selection.rows.shape or any(map(_is_array, key if isinstance(key, tuple) else (key,)))
+    )
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
         return array.view_of(value, selection.read, selection.write)
     return box(value)
@@ -225,31 +257,62 @@ def setitem(array: Traced, key: Any, new: Array) -> None:
         array.write(_select(value.shape, entries).write(value, new))
 
 
+def in_range(indices: Array, size: int, mode: str) -> Value:
+    """`indices` as an operand, wrapped or clipped into an axis of `size` if `mode` says so."""
+    one_of("mode", mode, "raise", "wrap", "clip")
+    rows = _entry(indices)
+    rows = ops.INDEX.type(rows) if type(rows) is int else rows
+    if not hasattr(rows, "dtype"):
+        raise IndexingError(f"{indices!r} holds no indices.", "Give whole numbers.")
+    rows = rows if rows.dtype.kind == "f" else cast(rows, ops.INDEX)
+    number = rows.dtype.type
+    if mode == "wrap":
+        return remainder(rows, number(max(size, 1)))
+    return minimum(maximum(rows, number(0)), number(size - 1)) if mode == "clip" else rows
+
+
 @implements(np.take)
 def take(a: Array, indices: Array, axis: Any = None, *, mode: str = "raise") -> Array:
-    only("mode", mode, "raise", "wrap", "clip")
-    a = traced(a) if axis is not None else np.ravel(traced(a))
-    axis = as_axis(axis or 0, a.ndim)
-    rows = _entry(indices if type(indices) is not int else np.array(indices))
-    rows = ops.INDEX.type(rows) if type(rows) is int else rows
-    if rows.dtype == bool or (mode != "raise" and rows.dtype.kind != "f"):
-        rows = cast(rows, ops.INDEX)
-    size, number = a.shape[axis], rows.dtype.type
-    if mode == "wrap":
-        rows = remainder(rows, number(max(size, 1)))
-    elif mode == "clip":
-        rows = minimum(maximum(rows, number(0)), number(size - 1))
-    return _select(a.shape, [slice(None)] * axis + [rows]).read(a.value)
+    a, axis = flat_or_axis(a, axis)
+    entries = [*[slice(None)] * axis, in_range(indices, a.shape[axis], mode)]
+    return _select(a.shape, entries).read(a.value)
+
+
+def along_index(arr: Array, indices: Array, axis: Any) -> tuple[Array, ...]:
+    """The index that picks `indices` along one axis, and keeps its place on the others."""
+    axis = as_axis(axis, arr.ndim)
+    if np.ndim(indices) != arr.ndim:
+        raise ShapeError(
+            f"Indices of shape {np.shape(indices)} do not fit an array of shape {arr.shape}.",
+            "Give the indices as many axes as the array, as in indices[:, None].",
+        )
+    grid = np.indices(arr.shape, sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
-    arr = traced(arr) if axis is not None else np.ravel(traced(arr))
-    axis = as_axis(0 if axis is None else axis, arr.ndim)
-    if np.ndim(indices) != arr.ndim:
-        raise ShapeError(
-            f"take_along_axis got indices of shape {np.shape(indices)} for shape {arr.shape}.",
-            "Give the indices as many axes as the array, as in indices[:, None].",
-        )
-    grid = np.ix_(*map(range, arr.shape))
-    return arr[(*grid[:axis], indices, *grid[axis + 1 :])]
+    arr, axis = flat_or_axis(arr, axis)
+    return arr[along_index(arr, indices, axis)]
+
+
+def _positions_of(function: Any) -> None:
+    implements(function)(lambda a: function(needed(a, f"The shape of np.{function.__name__}")))
+
+
+for _function in (np.nonzero, np.flatnonzero, np.argwhere):
+    _positions_of(_function)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    one_of("order", order, "C", "F")
+    sizes, flat = as_shape(shape), traced(indices)
+    total = math.prod(sizes)
+    # Here a negative index does not count from the end, so it is moved out of range.
+    rest: Array = Traced(ops.check_index(unbox(flat - total * (flat < 0)), size=total, axis=0))
+    places = []
+    for size in sizes if order == "F" else reversed(sizes):
+        rest, place = divmod(rest, size)
+        places.append(place)
+    return tuple(places if order == "F" else reversed(places))

@@ -11,53 +11,88 @@ from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Value
 from workbench.numpy._convert import (
     as_axis,
-    as_int,
     as_ints,
     as_shape,
+    check_casting,
     checked_dtype,
+    flat_or_axis,
     stacked,
     traced,
     unbox,
-    unbox_as,
 )
 from workbench.numpy._dispatch import implements
-from workbench.numpy._shapes import along, atleast_1d, atleast_2d
-from workbench.numpy._traced import Array, Traced, new_array
+from workbench.numpy._shapes import along
+from workbench.numpy._traced import Array, Traced
 from workbench.ops import shape as ops
-from workbench.ops.declare import zeros
+from workbench.ops.elementwise import cast
 
 
-def _operands(arrays: Iterable[Array], dtype: Any) -> list[Value]:
+def _operands(arrays: Iterable[Array], dtype: Any, casting: str) -> list[Value]:
     values = [unbox(array) for array in arrays]
     if not values:
         raise ArgumentValueError("There are no arrays to join.", "Give at least one.")
-    dtype = np.result_type(*{value.dtype for value in values}) if dtype is None else dtype
-    return [unbox_as(Traced(value), checked_dtype(dtype)) for value in values]
+    dtypes = {value.dtype for value in values}
+    dtype = np.result_type(*dtypes) if dtype is None else checked_dtype(dtype)
+    for own in dtypes - {dtype}:
+        check_casting(own, dtype, casting)
+    return [cast(value, dtype) for value in values]
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Array:
+def concatenate(
+    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
     if axis is None:
         arrays, axis = [np.ravel(traced(array)) for array in arrays], 0
-    values = _operands(arrays, dtype)
+    values = _operands(arrays, dtype, casting)
     return Traced(ops.concatenate(*values, axis=as_axis(axis, values[0].ndim)))
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Array:
-    values = _operands(arrays, dtype)
+def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    values = _operands(arrays, dtype, casting)
     return Traced(stacked(values, as_axis(axis, values[0].ndim + 1)))
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Array:
-    arrays = [atleast_1d(array) for array in tup]
-    return concatenate(arrays, int(arrays[0].ndim > 1), dtype=dtype)
+def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    arrays = [np.atleast_1d(traced(array)) for array in tup]
+    return concatenate(arrays, int(arrays[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Array:
-    return concatenate([atleast_2d(array) for array in tup], dtype=dtype)
+def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    arrays = [np.atleast_2d(traced(array)) for array in tup]
+    return concatenate(arrays, dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate([np.atleast_3d(traced(array)) for array in tup], 2)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Array:
+    def depth_and_rank(part: Any) -> tuple[int, int]:
+        if not isinstance(part, list | tuple):
+            return 0, traced(part).ndim
+        depths, ranks = zip(*map(depth_and_rank, part), strict=True) if part else ((), ())
+        if type(part) is tuple or len(set(depths)) != 1:
+            raise ArgumentValueError(
+                "np.block got a tuple, an empty list, or lists of unequal depth.",
+                "Nest lists to one depth, as in [[a, b], [c, d]].",
+            )
+        return depths[0] + 1, max(ranks)
+
+    def joined(part: Any, depth: int) -> Array:
+        if depth:
+            return concatenate([joined(each, depth - 1) for each in part], -depth)
+        part = traced(part)
+        return part.reshape((1,) * (rank - part.ndim) + part.shape)
+
+    depth, rank = depth_and_rank(arrays)
+    rank = max(rank, depth)
+    return joined(arrays, depth)
 
 
 @implements(np.column_stack)
@@ -83,8 +118,7 @@ def tile(A: Array, reps: Any) -> Array:
 
 @implements(np.repeat)
 def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
-    a = traced(a) if axis is not None else np.ravel(traced(a))
-    axis, counts = as_axis(axis or 0, a.ndim), as_shape(repeats)
+    (a, axis), counts = flat_or_axis(a, axis), as_shape(repeats)
     if len(counts) not in (1, a.shape[axis]):
         raise ShapeError(
             f"repeat got {len(counts)} counts for an axis of size {a.shape[axis]}.",
@@ -101,43 +135,8 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     shifts, axes = as_ints(shift, "A shift"), as_ints(axis, "An axis")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"roll got shifts {shifts} for axes {axes}.", "Give as many of each.")
-    for step, each in np.broadcast(shifts, axes):
-        each = as_axis(each, a.ndim)
+    for step, named in np.broadcast(shifts, axes):
+        each = as_axis(named, a.ndim)
         cut = -step % max(a.shape[each], 1)
         a = concatenate([a[along(each, slice(cut, None))], a[along(each, slice(cut))]], each)
     return a
-
-
-@implements(np.diff)
-def diff(a: Array, n: Any = 1, axis: Any = -1) -> Array:
-    a = traced(a)
-    axis = as_axis(axis, a.ndim)
-    for _ in range(as_shape(n)[0]):
-        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
-        a = traced(later != earlier if a.dtype == bool else later - earlier)
-    return a
-
-
-@implements(np.tril)
-def tril(m: Array, k: Any = 0) -> Array:
-    m = traced(m)
-    return np.where(np.tri(*m.shape[-2:], k=as_int(k, "k"), dtype=bool), m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def triu(m: Array, k: Any = 0) -> Array:
-    m = traced(m)
-    return np.where(np.tri(*m.shape[-2:], k=as_int(k, "k") - 1, dtype=bool), m.dtype.type(0), m)
-
-
-@implements(np.diag, boxes=True)
-def diag(v: Array, k: Any = 0) -> Array:
-    v, k = traced(v), as_int(k, "k")
-    if v.ndim == 2:
-        return np.diagonal(v, k)
-    if v.ndim != 1:
-        raise ShapeError(f"diag got shape {v.shape}.", "Give it a vector or a matrix.")
-    side = len(v) + abs(k)
-    flat = new_array(zeros((side * side,), v.dtype))
-    flat[(k if k >= 0 else -k * side) :: side + 1][: len(v)] = v
-    return new_array(flat.reshape(side, side).value)

@@ -17,10 +17,12 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import check_alive, concrete, peek
 from workbench.core.op import Tracer, describe
+from workbench.numpy._convert import as_int, check_casting, only, traced
 from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy, write_out
 from workbench.numpy._indexing import getitem, setitem
 from workbench.numpy._traced import Array, Traced
-from workbench.numpy._ufuncs import UFUNCS, apply_operator, call_ufunc
+from workbench.numpy._ufunc_rules import UFUNCS
+from workbench.numpy._ufuncs import apply_operator, call_ufunc
 
 #: An object array costs one operator for each element, each time that it is used.
 MOST_OBJECTS = 1000
@@ -37,9 +39,9 @@ _OTHER_OPERATORS = {
 }  # fmt: skip
 #: Methods that do what NumPy's function of the same name does.
 _LIKE_FUNCTIONS = (
-    "all", "any", "argmax", "argmin", "astype", "clip", "cumsum", "diagonal", "dot", "max", "mean",
-    "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes",
-    "take", "trace", "var",
+    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod",
+    "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat",
+    "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )  # fmt: skip
 _UFUNCS_BY_NAME = {ufunc.__name__: ufunc for ufunc in UFUNCS}
 
@@ -76,6 +78,28 @@ _KEEP_IT_TRACED = (
 def _one_tuple(args: tuple[Any, ...]) -> Any:
     """Methods take ``(2, 3)`` as well as ``2, 3``."""
     return args[0] if len(args) == 1 else args
+
+
+class _Flat:
+    """What ``x.flat`` gives: the elements in C order, to read and to write."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.base[place] for place in np.ndindex(self.base.shape))
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.base.flatten()[key]
+
+    def __setitem__(self, key: Any, new: Array) -> None:
+        flat = self.base.flatten()
+        shape = np.shape(flat[key])
+        flat[key] = np.resize(traced(new), shape) if shape else new  # NumPy repeats the values.
+        self.base[...] = flat.reshape(self.base.shape)
 
 
 class _Methods:
@@ -215,7 +239,30 @@ class _Methods:
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
     real = property(lambda self: self)
-    imag = property(lambda self: np.broadcast_to(self.dtype.type(0), self.shape))
+    imag = property(lambda self: np.imag(self))
+    flat = property(_Flat)
+
+    def astype(
+        self: Any,
+        dtype: Any,
+        order: str = "K",
+        casting: str = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
+        only("order", order, "K")
+        if casting != "unsafe":
+            check_casting(self.dtype, dtype, casting)
+        return call_function(np.astype, (self, dtype), {"copy": copy})
+
+    def compress(self: Any, condition: Array, *args: Any, **options: Any) -> Array:
+        return np.compress(condition, self, *args, **options)
+
+    def sort(self: Any, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, as_int(axis, "The axis"), *args, **options)
+
+    def partition(self: Any, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, kth, as_int(axis, "The axis"), *args, **options)
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Array:
         return np.reshape(self, _one_tuple(shape), **options)

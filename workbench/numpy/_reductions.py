@@ -1,138 +1,191 @@
-"""NumPy's reductions and statistics."""
+"""NumPy's reductions: sums, products, extremes and truth tests along axes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import UnsupportedError
-from workbench.core.op import Op, Value
-from workbench.numpy._convert import as_axes, as_axis, as_float, checked_dtype, traced, unbox_as
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from workbench.core.op import Op
+from workbench.numpy._convert import (
+    as_axes,
+    checked_dtype,
+    flat_or_axis,
+    traced,
+    unbox_as,
+)
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
-from workbench.ops import maths
 from workbench.ops import reduce as ops
-from workbench.ops.elementwise import stop_gradient
 
 
-def _reduce(op: Op, value: Value, axis: Any, keepdims: bool) -> Traced:
-    axes = tuple(sorted(as_axes(axis, value.ndim)))
-    return Traced(op(value, axes=axes, keepdims=bool(keepdims)) if axes else value)
+def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
+    a = traced(a)
+    # NumPy lets a number be reduced along its first or last axis.
+    axes = () if not a.ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, a.ndim)))
+    return Traced(op(a.value, axes=axes, keepdims=bool(keepdims)) if axes else a.value)
 
 
-def _widened(a: Array, dtype: Any) -> Value:
+def widened(a: Array, dtype: Any) -> Array:
     """`a` in the dtype in which NumPy would sum it."""
     a = traced(a)
     default = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
-    return unbox_as(a, checked_dtype(default if dtype is None else dtype))
+    return Traced(unbox_as(a, checked_dtype(default if dtype is None else dtype)))
 
 
-def _count(a: Traced, axis: Any) -> int:
-    return math.prod(a.shape[i] for i in as_axes(axis, a.ndim))
+def mask_for(a: Array, where: Array) -> Array:
+    """A reduction's ``where=``, in the shape of its array."""
+    where = traced(where)
+    if where.dtype != bool:
+        raise ArgumentTypeError(f"where= has dtype {where.dtype}.", "Give a mask of booleans.")
+    return np.broadcast_to(where, a.shape)
+
+
+def masked(a: Array, where: Array, neutral: Any) -> Array:
+    """`a` with `neutral` in the places that ``where=`` leaves out."""
+    return a if where is True else traced(np.where(mask_for(a, where), a, a.dtype.type(neutral)))
+
+
+def start_value(initial: Array, a: Array) -> Array:
+    """A reduction's ``initial=``, in the dtype of its array."""
+    value = unbox_as(initial, a.dtype)
+    if value.shape:
+        raise ShapeError(f"initial= has shape {value.shape}.", "Give one number.")
+    return Traced(value)
+
+
+def axes_first(a: Array, axes: Sequence[int]) -> Array:
+    """`a` with `axes` merged into one, which comes first."""
+    rest = [size for i, size in enumerate(a.shape) if i not in axes]
+    count = math.prod(a.shape[i] for i in axes)
+    return np.moveaxis(a, axes, range(len(axes))).reshape([count, *rest])
+
+
+def with_kept_axes(reduced: Array, a: Array, axes: tuple[int, ...]) -> Array:
+    return traced(reduced).reshape(ops.kept_shape(a.shape, axes))
+
+
+def paired_off(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
+    """Reduce the first axis, which is not empty, by combining neighbours until one is left."""
+    while len(terms) > 1:
+        even = len(terms) // 2 * 2
+        pairs = combine(terms[0:even:2], terms[1:even:2])
+        terms = np.concatenate([pairs, terms[even:]]) if even < len(terms) else pairs
+    return terms[0]
 
 
 @implements(np.sum)
-def sum_(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.sum_, _widened(a, dtype), axis, keepdims)
+def sum_(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    a = widened(a, dtype)
+    total = _reduce(ops.sum_, masked(a, where, 0), axis, keepdims)
+    return total if initial is None else total + start_value(initial, a)
 
 
 @implements(np.prod)
-def prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def prod(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
     # A tree of plain products, whose derivatives are right at zeros, unlike prod / x.
-    a = Traced(_widened(a, dtype))
-    axes, count = as_axes(axis, a.ndim), _count(a, axis)
-    rest = [size for i, size in enumerate(a.shape) if i not in axes]
-    factors = np.moveaxis(a, axes, range(len(axes))).reshape([count, *rest])
-    while len(factors) > 1:
-        even = len(factors) // 2 * 2
-        pairs = factors[0:even:2] * factors[1:even:2]
-        factors = np.concatenate([pairs, factors[even:]]) if even < len(factors) else pairs
-    result = factors[0] if count else np.ones(rest, a.dtype)
-    return np.reshape(result, ops.kept_shape(a.shape, axes)) if keepdims else result
+    a = widened(a, dtype)
+    axes = as_axes(axis, a.ndim)
+    factors = axes_first(masked(a, where, 1), axes)
+    total = (
+        paired_off(np.multiply, factors) if len(factors) else np.ones(factors.shape[1:], a.dtype)
+    )
+    total = total if initial is None else total * start_value(initial, a)
+    return with_kept_axes(total, a, axes) if keepdims else total
 
 
-@implements(np.max, np.amax)
-def max_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.max_, traced(a).value, axis, keepdims)
+def bounds(dtype: np.dtype) -> tuple[Any, Any]:
+    """The lowest and the highest value of a dtype."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
-@implements(np.min, np.amin)
-def min_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.min_, traced(a).value, axis, keepdims)
+def _extreme(op: Op, pick: np.ufunc, loser: int) -> Callable[..., Array]:
+    def extreme(
+        a: Array,
+        axis: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        a = traced(a)
+        if initial is None:
+            if where is not True:
+                raise ArgumentValueError(
+                    f"{op.name} has no value where the mask leaves nothing.", "Give initial= too."
+                )
+            return _reduce(op, a, axis, keepdims)
+        start = start_value(initial, a)
+        if not a.size:
+            return np.broadcast_to(start, _reduce(ops.sum_, a, axis, keepdims).shape)
+        return pick(_reduce(op, masked(a, where, bounds(a.dtype)[loser]), axis, keepdims), start)
+
+    return extreme
+
+
+max_ = implements(np.max, np.amax)(_extreme(ops.max_, np.maximum, loser=0))
+min_ = implements(np.min, np.amin)(_extreme(ops.min_, np.minimum, loser=1))
+
+
+@implements(np.ptp)
+def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
+
+
+def _truth(a: Array) -> Array:
+    return Traced(unbox_as(a, np.dtype(bool)))
 
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum_(traced(a).astype(bool), axis, keepdims=keepdims)
+    return sum_(_truth(a), axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return count_nonzero(a, axis, keepdims=keepdims) > 0
+def any_(a: Array, axis: Any = None, *, keepdims: bool = False, where: Array = True) -> Array:
+    return sum_(_truth(a), axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
-def all_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return count_nonzero(a, axis, keepdims=keepdims) == _count(traced(a), axis)
+def all_(a: Array, axis: Any = None, *, keepdims: bool = False, where: Array = True) -> Array:
+    return sum_(~_truth(a), axis, keepdims=keepdims, where=where) == 0
 
 
 def _position(op: Op) -> Callable[..., Array]:
     def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         a = traced(a)
-        searched = np.ravel(a) if axis is None else a
-        result = Traced(op(searched.value, axis=as_axis(axis or 0, searched.ndim)))
-        return (
-            result.reshape(ops.kept_shape(a.shape, as_axes(axis, a.ndim))) if keepdims else result
-        )
+        searched, along = flat_or_axis(a, axis)
+        place = Traced(op(searched.value, axis=along))
+        if not keepdims:
+            return place
+        return with_kept_axes(place, a, as_axes(axis, a.ndim))
 
     return position
 
 
 argmax = implements(np.argmax)(_position(ops.argmax))
 argmin = implements(np.argmin)(_position(ops.argmin))
-
-
-@implements(np.cumsum)
-def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
-    value = _widened(a if axis is not None else np.ravel(traced(a)), dtype)
-    return Traced(ops.cumsum(value, axis=as_axis(axis or 0, value.ndim)))
-
-
-def _floats(a: Array, dtype: Any) -> Traced:
-    if dtype is not None and np.dtype(dtype).kind != "f":
-        raise UnsupportedError(
-            f"A mean cannot be taken in {np.dtype(dtype)}.", "Use a float dtype."
-        )
-    return as_float(a) if dtype is None else Traced(_widened(a, dtype))
-
-
-@implements(np.mean)
-def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    a = _floats(a, dtype)
-    return sum_(a, axis, keepdims=keepdims) / _count(a, axis)
-
-
-@implements(np.var)
-def var(
-    a: Array, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-) -> Array:
-    a = _floats(a, dtype)
-    squares = np.square(a - mean(a, axis, keepdims=True))
-    return sum_(squares, axis, keepdims=keepdims) / max(_count(a, axis) - float(ddof), 0)
-
-
-@implements(np.std)
-def std(
-    a: Array, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-) -> Array:
-    # Equal numbers can differ from their rounded mean, and the slope of that noise is not small.
-    a = _floats(a, dtype)
-    if _count(a, axis):
-        a = a - Traced(stop_gradient(max_(a, axis, keepdims=True).value))
-    return Traced(maths.root(var(a, axis, ddof=ddof, keepdims=keepdims).value))
 
 
 @implements(np.trace)

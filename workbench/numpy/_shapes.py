@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import AxisError, ShapeError
 from workbench.core.op import Shape, Value
-from workbench.numpy._convert import as_axes, as_axis, as_int, as_ints, as_shape, only, traced
+from workbench.numpy._convert import (
+    as_axes,
+    as_axis,
+    as_int,
+    as_ints,
+    as_shape,
+    has_traced,
+    numpy_errors,
+    one_of,
+    only,
+    traced,
+)
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
+from workbench.ops.declare import broadcast_shapes
+from workbench.ops.index import take
 from workbench.ops.shape import broadcast, inverse, permuted, reshaped
 
 
@@ -50,9 +63,10 @@ def _reshaped(a: Traced, new: Shape, surely_view: bool) -> Traced:
 
 
 @implements(np.reshape, boxes=True)
-def reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     only("order", order, "C", "F")
-    a, sizes = traced(a), as_ints(shape)
+    only("copy", copy, None, True)
+    a, sizes = traced(a).copy() if copy else traced(a), as_ints(shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and size(a) % known == 0:
         sizes = tuple(size(a) // known if n == -1 else n for n in sizes)
     if any(n < 0 for n in sizes):
@@ -95,8 +109,8 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 
 def _at_least(*axes_to_add: tuple[int, ...]) -> Any:
     def widen(a: Array) -> Array:
-        a = traced(a)
-        return expand_dims(a, axes_to_add[a.ndim]) if a.ndim < len(axes_to_add) else a
+        a = traced(a) if has_traced(a) else np.asarray(a)
+        return np.expand_dims(a, axes_to_add[a.ndim]) if a.ndim < len(axes_to_add) else a
 
     def at_least(*arys: Array) -> Any:
         return widen(arys[0]) if len(arys) == 1 else tuple(map(widen, arys))
@@ -140,15 +154,59 @@ def swapaxes(a: Array, axis1: Any, axis2: Any) -> Array:
     return transpose(a, [{first: second, second: first}.get(i, i) for i in range(a.ndim)])
 
 
+@implements(np.rollaxis, boxes=True)
+def rollaxis(a: Array, axis: Any, start: Any = 0) -> Array:
+    a, start = traced(a), as_int(start, "start")
+    axis, start = as_axis(axis, a.ndim), start if start == a.ndim else as_axis(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
+
+
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, boxes=True)
 def matrix_transpose(x: Array) -> Array:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.broadcast_to, boxes=True)
-def broadcast_to(array: Array, shape: Any) -> Array:
+def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     array, sizes = traced(array), as_shape(shape)
     return array.view_of(broadcast(array.value, sizes), lambda x: broadcast(x, sizes), None)
+
+
+@implements(np.broadcast_arrays, boxes=True)
+def broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
+    arrays = [traced(a) if has_traced(a) else np.asarray(a) for a in args]
+    sizes = broadcast_shapes("broadcast_arrays", *(a.shape for a in arrays))
+    return tuple(a if a.shape == sizes else np.broadcast_to(a, sizes) for a in arrays)
+
+
+@implements(np.meshgrid, boxes=True)
+def meshgrid(
+    *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
+    one_of("indexing", indexing, "xy", "ij")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids = tuple(
+        np.reshape(
+            traced(x) if has_traced(x) else x, [-1 if i == axis else 1 for i in range(len(xi))]
+        )
+        for x, axis in zip(xi, axes, strict=True)
+    )
+    grids = grids if sparse else broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+@implements(np.lib.stride_tricks.sliding_window_view, boxes=True)
+def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    x, sizes = traced(x), as_shape(window_shape)
+    axes = None if axis is None else tuple(as_axis(i, x.ndim) for i in as_ints(axis, "An axis"))
+    with numpy_errors("np.lib.stride_tricks.sliding_window_view"):
+        places = np.arange(size(x)).reshape(x.shape)
+        windows = np.lib.stride_tricks.sliding_window_view(places, sizes, axes)  # type: ignore[call-overload]
+
+    def read(value: Value) -> Value:
+        return take(reshaped(value, (size(x),)), windows)
+
+    return x.view_of(read(x.value), read, None)
 
 
 @implements(np.flip, boxes=True)
@@ -156,6 +214,26 @@ def flip(m: Array, axis: Any = None) -> Array:
     m = traced(m)
     axes = as_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@implements(np.flipud, boxes=True)
+def flipud(m: Array) -> Array:
+    return flip(m, 0)
+
+
+@implements(np.fliplr, boxes=True)
+def fliplr(m: Array) -> Array:
+    return flip(m, 1)
+
+
+@implements(np.rot90, boxes=True)
+def rot90(m: Array, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    m, turns = traced(m), as_int(k, "k") % 4
+    plane = as_axes(axes, m.ndim)
+    if len(plane) != 2:
+        raise AxisError(f"The axes {axes} span no plane.", "Name two axes.")
+    flipped = flip(m, ((), plane[1], plane, plane[0])[turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
 @implements(np.diagonal, boxes=True)
@@ -166,7 +244,7 @@ def diagonal(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array
     length = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
 
     def read(value: Value) -> Value:
-        flat = Traced(reshaped(value, (*stack, rows * columns)))
+        flat: Array = Traced(reshaped(value, (*stack, rows * columns)))
         return flat[..., start : start + length * (columns + 1) : columns + 1].value
 
     return square.view_of(read(square.value), read, None)
@@ -194,3 +272,25 @@ def split(ary: Array, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
             "Use np.array_split for unequal parts.",
         )
     return parts
+
+
+def _split_along(axis: int, least_rank: int) -> Callable[..., list[Array]]:
+    def split_along(ary: Array, indices_or_sections: Any) -> list[Array]:
+        ary = traced(ary)
+        if ary.ndim < least_rank:
+            raise ShapeError(
+                f"Shape {ary.shape} has too few axes to split so.", "Use np.split, with an axis."
+            )
+        return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+    return split_along
+
+
+hsplit = implements(np.hsplit, boxes=True)(_split_along(1, least_rank=1))
+vsplit = implements(np.vsplit, boxes=True)(_split_along(0, least_rank=2))
+dsplit = implements(np.dsplit, boxes=True)(_split_along(2, least_rank=3))
+
+
+@implements(np.unstack, boxes=True)
+def unstack(x: Array, /, *, axis: Any = 0) -> tuple[Array, ...]:
+    return tuple(moveaxis(x, axis, 0))

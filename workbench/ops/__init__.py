@@ -1,5 +1,27 @@
 """The operator library: one file for each family, one declaration for each operator."""
 
-from workbench.ops import elementwise, index, linalg, maths, reduce, shape
+from workbench.ops import (
+    bits,
+    convolve,
+    elementwise,
+    index,
+    linalg,
+    maths,
+    reduce,
+    shape,
+    sort,
+    special,
+)
 
-__all__ = ["elementwise", "index", "linalg", "maths", "reduce", "shape"]
+__all__ = [
+    "bits",
+    "convolve",
+    "elementwise",
+    "index",
+    "linalg",
+    "maths",
+    "reduce",
+    "shape",
+    "sort",
+    "special",
+]

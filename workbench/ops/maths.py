@@ -13,7 +13,14 @@ import scipy.special
 
 from workbench.core.op import Op, Tracer, Value
 from workbench.ops.declare import chain, elementwise_op
-from workbench.ops.elementwise import bitwise_and, is_zero, one_where, square, where
+from workbench.ops.elementwise import (
+    bitwise_and,
+    is_zero,
+    one_where,
+    square,
+    strong_multiply,
+    where,
+)
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -25,18 +32,46 @@ log2 = elementwise_op("log2", np.log2, "np.log2(x)", lambda x: 1 / _LN2 / x)
 log10 = elementwise_op("log10", np.log10, "np.log10(x)", lambda x: 1 / _LN10 / x)
 log1p = elementwise_op("log1p", np.log1p, "log1p(x)", lambda x: 1 / (1 + x))
 
-# out * (1 - out) would cancel for large x.
-expit: Op = elementwise_op("expit", scipy.special.expit, "expit(x)", lambda x, out: out * expit(-x))
+# out * (1 - out) would cancel for large x, and the slope of out * expit(-x) would near 0.
+expit = elementwise_op(
+    "expit", scipy.special.expit, "expit(x)", lambda x: 0.25 * sech_squared(0.5 * x)
+)
+
+
+def _gap(x: Value, y: Value) -> Value:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(x == y, x.dtype.type(0), x - y)[()]
+
+
+#: x - y, but 0 between equal infinities, so that these share a slope as other ties do.
+gap = elementwise_op("gap", _gap, "T(0) if x == y else x - y", lambda t: t, lambda t: -t)
 logaddexp = elementwise_op(
     "logaddexp",
     np.logaddexp,
     "x + T(0.6931471805599453) if x == y else (x if x > y else y) + log1p(exp(-abs(x - y)))",
-    lambda x, y: expit(x - y),
-    lambda x, y: expit(y - x),
+    lambda x, y: expit(gap(x, y)),
+    lambda x, y: expit(gap(y, x)),
 )
-erf = elementwise_op(
-    "erf", scipy.special.erf, "math.erf(x)", lambda x: 2 / math.sqrt(math.pi) * exp(-square(x))
+logaddexp2 = elementwise_op(
+    "logaddexp2",
+    np.logaddexp2,
+    f"x + T(1) if x == y else (x if x > y else y) + log1p(np.exp2(-abs(x - y))) / T({_LN2})",
+    lambda x, y: expit(_LN2 * gap(x, y)),
+    lambda x, y: expit(_LN2 * gap(y, x)),
 )
+
+
+def _gaussian(x: Value) -> Value:
+    with np.errstate(over="ignore"):
+        return np.exp(-x * x)
+
+
+#: exp(-x²). As one operator, it and its derivatives are 0 where x² would overflow.
+gaussian = elementwise_op(
+    "gaussian", _gaussian, "exp(-x * x)", lambda x, out: -2 * strong_multiply(x, out)
+)
+ERF_SLOPE = 2 / math.sqrt(math.pi)
+erf = elementwise_op("erf", scipy.special.erf, "math.erf(x)", lambda x: ERF_SLOPE * gaussian(x))
 
 
 def _over(numerator: Value, length: Value) -> Value:
@@ -50,7 +85,24 @@ sqrt = elementwise_op("sqrt", np.sqrt, "np.sqrt(x)", lambda out: 0.5 / out)
 root = elementwise_op("root", np.sqrt, "np.sqrt(x)", lambda out: _over(0.5, out))
 cbrt = elementwise_op("cbrt", np.cbrt, 'libm("cbrt", x)', lambda out: 1 / (3 * square(out)))
 hypot = elementwise_op(
-    "hypot", np.hypot, "np.hypot(x, y)", lambda x, out: _over(x, out), lambda y, out: _over(y, out)
+    "hypot", np.hypot, "np.hypot(x, y)", lambda x, y: direction(x, y), lambda x, y: direction(y, x)
+)
+
+
+def _direction(x: Value, y: Value) -> Value:
+    with np.errstate(invalid="ignore"):
+        return np.where((x == 0) | (np.isinf(x) & np.isfinite(y)), np.sign(x), x / np.hypot(x, y))[
+            ()
+        ]
+
+
+#: x / hypot(x, y), and 0 at the origin. The quotient rule would cancel where x is far above y.
+direction: Op = elementwise_op(
+    "direction",
+    _direction,
+    "np.sign(x) if (x == T(0)) | ((abs(x) == np.inf) & (y - y == T(0))) else x / np.hypot(x, y)",
+    lambda x, y: _over(direction(y, x), hypot(x, y)) * direction(y, x),
+    lambda x, y, out: -_over(direction(y, x), hypot(x, y)) * out,
 )
 
 
@@ -105,8 +157,7 @@ def _inverse_hypot(x: Value) -> Value:
 
 def _over_sum_of_squares(a: Value, b: Value) -> Value:
     """a / (a² + b²), without overflow."""
-    length = hypot(a, b)
-    return a / length / length
+    return direction(a, b) / hypot(a, b)
 
 
 def _sech_squared(x: Value) -> Value:

@@ -1,0 +1,103 @@
+"""NumPy's functions that call a function of the user's on parts of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError, ConcreteValueError, ShapeError
+from workbench.core.op import Map, Restride, Value
+from workbench.core.stage import stage
+from workbench.numpy._convert import as_axis, as_ints, constant, known, traced, unbox, unbox_as
+from workbench.numpy._dispatch import implements, own_box
+from workbench.numpy._traced import Array, Traced
+
+
+@implements(np.apply_along_axis, boxes=True)
+def apply_along_axis(
+    func1d: Callable[..., Array], axis: Any, arr: Array, *args: Any, **kwargs: Any
+) -> Array:
+    arr = traced(arr)
+    axis = as_axis(axis, arr.ndim)
+    lines = np.moveaxis(arr, axis, -1)
+    grid = lines.shape[:-1]
+    if 0 in grid:
+        raise ShapeError(f"Shape {arr.shape} has no slice to apply to.", "Check the size first.")
+    values = [traced(func1d(lines[place], *args, **kwargs)).copy() for place in np.ndindex(grid)]
+    first = values[0]
+    result = traced(np.stack(values, dtype=first.dtype, casting="unsafe")).reshape(
+        grid + first.shape
+    )
+    return own_box(
+        np.moveaxis(result, range(len(grid), result.ndim), range(axis, axis + first.ndim))
+    )
+
+
+@implements(np.apply_over_axes, boxes=True)
+def apply_over_axes(func: Callable[..., Array], a: Array, axes: Any) -> Array:
+    a = traced(a)
+    for axis in as_ints(axes, "An axis"):
+        axis, rank = as_axis(axis, a.ndim), a.ndim
+        a = traced(func(a, axis))
+        a = a if a.ndim == rank else np.expand_dims(a, axis)
+        if a.ndim != rank:
+            raise ShapeError("The function changed the number of axes.", "Reduce just one axis.")
+    return a
+
+
+def _works_on_each_alone(function: Callable[[Array], Array], like: Value) -> bool:
+    graph, _ = stage("np.piecewise", lambda x: [unbox(function(Traced(x)))], [like])
+    touched = {graph.inputs[0]}
+    for node in graph.nodes:
+        if not touched.isdisjoint(node.operands):
+            kernel = getattr(node.op, "kernel", None)
+            is_identity = isinstance(kernel, Restride) and not node.params
+            if not (isinstance(kernel, Map) or is_identity):
+                return False
+            touched.add(node)
+    return True
+
+
+def _on_unknown_piece(function: Callable[[Array], Array], x: Array, mask: Array) -> Array:
+    """`function` on all of the vector `x`, where `mask` will choose among the results."""
+    if not _works_on_each_alone(function, x.value):
+        raise ConcreteValueError(
+            "A function in np.piecewise may mix the elements of its piece, and under jit and vmap "
+            "that piece is not known.",
+            "Choose with np.where(condition, a, b).",
+        )
+    # An element of the piece stands in for the others, so that no NaN arises outside it.
+    return function(np.where(mask, x, constant(x)[np.argmax(mask)]))
+
+
+@implements(np.piecewise, boxes=True)
+def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    x = traced(x)
+    conditions = traced(traced(condlist).astype(bool))
+    masks = [conditions] if conditions.ndim == x.ndim else list(map(traced, conditions))
+    if any(mask.shape != x.shape for mask in masks):
+        raise ShapeError(
+            f"Conditions of shape {conditions.shape} do not fit shape {x.shape}.",
+            "Give a list of masks, each of the array's shape.",
+        )
+    if len(funclist) == len(masks) + 1:
+        masks.append(traced(~np.any(traced(masks), 0)))
+    if len(funclist) != len(masks):
+        raise ArgumentValueError(
+            f"There are {len(funclist)} functions for {len(masks)} conditions.",
+            "Give one for each, and at most one more for the rest.",
+        )
+    flat = np.ravel(x)
+    result = np.zeros_like(flat)
+    for mask, piece in zip(map(np.ravel, masks), funclist, strict=True):
+        if not callable(piece):
+            result[mask] = piece
+        elif (chosen := known(mask)) is not None:
+            if chosen.any():
+                result[chosen] = piece(flat[chosen], *args, **kw)
+        elif flat.size:
+            values = _on_unknown_piece(lambda part: piece(part, *args, **kw), flat, mask)  # noqa: B023
+            result = np.where(mask, Traced(unbox_as(values, x.dtype)), result)
+    return own_box(result.reshape(x.shape))

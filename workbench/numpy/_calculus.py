@@ -1,0 +1,190 @@
+"""NumPy's functions on sampled signals: differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from workbench.numpy._convert import (
+    as_axes,
+    as_axis,
+    as_float,
+    as_shape,
+    constant,
+    known,
+    one_of,
+    promote,
+    strong,
+    traced,
+    unbox_as,
+)
+from workbench.numpy._dispatch import implements
+from workbench.numpy._shapes import along
+from workbench.numpy._traced import Array, Traced
+from workbench.ops import convolve as ops
+
+
+def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
+    return a[along(axis, slice(-1))], a[along(axis, slice(1, None))]
+
+
+@implements(np.diff)
+def diff(
+    a: Array, n: Any = 1, axis: Any = -1, prepend: Array = None, append: Array = None
+) -> Array:
+    a, (n,) = traced(a), as_shape(n)
+    axis = as_axis(axis, a.ndim)
+    if n and (prepend is not None or append is not None):
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        parts = (traced(part) for part in (prepend, a, append) if part is not None)
+        a = traced(np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis))
+    for _ in range(n):
+        earlier, later = _neighbours(a, axis)
+        a = traced(later != earlier if a.dtype == bool else later - earlier)
+    return a
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
+    earlier, later = _neighbours(np.ravel(traced(ary)), 0)
+    parts = [traced(part) for part in (to_begin, later - earlier, to_end) if part is not None]
+    return np.concatenate(parts, None, dtype=later.dtype)
+
+
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+    """Along the first axis, the slope of the parabola through each point and its neighbours."""
+    if len(f) <= edge_order:
+        raise ShapeError(
+            f"np.gradient needs {edge_order + 1} samples along each axis, but one has {len(f)}.",
+            "Name the longer axes with axis=.",
+        )
+    if spacing.shape not in ((), f.shape[:1]):
+        raise ShapeError(
+            f"Coordinates of shape {spacing.shape} do not fit {len(f)} samples.",
+            "Give one step, or one coordinate for each sample.",
+        )
+    steps = diff(spacing) if spacing.ndim else np.broadcast_to(spacing, len(f) - 1)
+    steps = steps.reshape((-1,) + (1,) * (f.ndim - 1))
+    chords = diff(f, axis=0) / steps
+    left, right = _neighbours(steps, 0)
+    if spacing.ndim:
+        inner = (right * chords[:-1] + left * chords[1:]) / (left + right)
+    else:
+        inner = (f[2:] - f[:-2]) / (2 * spacing)
+    first, last = chords[:1], chords[-1:]
+    if edge_order == 2:
+        first = first - left[0] * (chords[1] - chords[0]) / (left[0] + right[0])
+        last = last + right[-1] * (chords[-1] - chords[-2]) / (left[-1] + right[-1])
+    return np.concatenate([first, inner, last], dtype=f.dtype)
+
+
+@implements(np.gradient)
+def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Any:
+    one_of("edge_order", edge_order, 1, 2)
+    f = as_float(f)
+    axes, spacings = as_axes(axis, f.ndim), [as_float(x) for x in varargs or (1.0,)]
+    if len(spacings) == 1 and not spacings[0].ndim:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise ArgumentTypeError(
+            f"np.gradient got {len(spacings)} spacings for {len(axes)} axes.",
+            "Give one step for all, or one step or vector of coordinates for each.",
+        )
+    results = tuple(
+        np.moveaxis(_slopes(np.moveaxis(f, i, 0), spacing, edge_order), 0, i)
+        for i, spacing in zip(axes, spacings, strict=True)
+    )
+    return results[0] if len(results) == 1 else results
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: Any = -1) -> Array:
+    y = traced(y)
+    own_axis = as_axis(axis, y.ndim)
+    if x is not None:
+        x = traced(x)
+        trailing = (1,) * (y.ndim - 1 - own_axis)
+        dx = diff(x).reshape(-1, *trailing) if x.ndim == 1 else diff(x, axis=axis)
+    earlier, later = _neighbours(y, own_axis)
+    return np.sum(dx * (later + earlier) / 2.0, axis)
+
+
+def _doubles(x: Array) -> Array:
+    return Traced(unbox_as(x, np.dtype(np.float64)))
+
+
+def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
+    """The samples in order within one period, and one more from each period beside it."""
+    xp = xp % period
+    order = np.argsort(xp)
+    xp, fp = xp[order], fp[order]
+    xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+    return xp, np.concatenate([fp[-1:], fp, fp[:1]])
+
+
+@implements(np.interp)
+def interp(
+    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
+) -> Array:
+    x, xp, fp = map(_doubles, (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ShapeError(
+            f"np.interp got samples of shapes {xp.shape} and {fp.shape}.",
+            "Give xp and fp as vectors of one length, not 0.",
+        )
+    if period is not None:
+        if known(period) == 0:
+            raise ArgumentValueError("The period is 0.", "Give a period other than 0.")
+        period, left, right = abs(_doubles(period)), None, None
+        x, (xp, fp) = x % period, _one_period(xp, fp, period)
+    below, above = x < xp[0], x > xp[-1]
+    high = np.clip(np.searchsorted(xp, x, "right"), min(1, len(xp) - 1), len(xp) - 1)
+    low = np.maximum(high - 1, 0)
+    width = xp[high] - xp[low]
+    # The last sample is measured from itself, so that it is met exactly, as the others are.
+    start = np.where(x >= xp[high], high, low)
+    offset = np.where(below | above, 0, x - xp[start])
+    # On a sample, an inf or NaN in the next one does not count.
+    level = (width == 0) | ((offset == 0) & ~(np.isfinite(fp[low]) & np.isfinite(fp[high])))
+    rise = np.where(level, 0, fp[high]) - np.where(level, 0, fp[low])
+    result = fp[start] + rise / np.where(level, 1, width) * offset
+    for outside, value in ((below, left), (above, right)):
+        result = result if value is None else np.where(outside, _doubles(value), result)
+    return result
+
+
+@implements(np.unwrap)
+def unwrap(p: Array, discont: Array = None, axis: Any = -1, *, period: Array = 2 * np.pi) -> Array:
+    p = traced(p)
+    axis, half, jumps = as_axis(axis, p.ndim), period / 2, diff(constant(p), axis=axis)
+    turns = np.where(jumps > 0, np.ceil(jumps / period - 0.5), np.floor(jumps / period + 0.5))
+    turns = np.where(abs(jumps) < (half if discont is None else discont), 0, turns)
+    total = np.cumulative_sum(turns, axis=axis, include_initial=bool(p.shape[axis]))
+    return (p - total * period).astype(np.result_type(p, period))
+
+
+def _sliding_product(mirrored: bool, default_mode: str) -> Callable[..., Array]:
+    def product(a: Array, v: Array, mode: str = default_mode) -> Array:
+        one_of("mode", mode, "full", "same", "valid")
+        a, v = np.atleast_1d(strong(a), strong(v))
+        if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
+            raise ShapeError(
+                f"Shapes {a.shape} and {v.shape} cannot be convolved or correlated.",
+                "Give two vectors that are not empty, and use wb.vmap for several.",
+            )
+        v = v[::-1] if mirrored else v
+        longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
+        result: Array = Traced(ops.convolve(*promote(longer, shorter), full=mode != "valid"))
+        if mode != "same":
+            return result
+        start = (len(shorter) - (not mirrored or longer is a)) // 2
+        return result[start : start + len(longer)]
+
+    return product
+
+
+convolve = implements(np.convolve)(_sliding_product(mirrored=False, default_mode="full"))
+correlate = implements(np.correlate)(_sliding_product(mirrored=True, default_mode="valid"))

@@ -1,0 +1,103 @@
+"""NumPy's functions that skip or replace NaN. An element that is skipped has slope 0."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError
+from workbench.numpy import _reductions, _running, _statistics
+from workbench.numpy._convert import known, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._reductions import mask_for
+from workbench.numpy._traced import Array
+
+
+def _filled(a: Array, neutral: float) -> Array:
+    a = traced(a)
+    return np.where(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+
+
+def _filling(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def filling(a: Array, *args: Any, **options: Any) -> Array:
+        return function(_filled(a, neutral), *args, **options)
+
+    return filling
+
+
+def _masking(function: Callable[..., Array]) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def masking(a: Array, *args: Any, where: Array = True, **options: Any) -> Array:
+        a = traced(a)
+        return function(a, *args, where=mask_for(a, where) & ~np.isnan(a), **options)
+
+    return masking
+
+
+def _extreme(function: Callable[..., Array], loser: float) -> Callable[..., Array]:
+    def extreme(
+        a: Array,
+        axis: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        a = traced(a)
+        result = function(_filled(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        if initial is not None or a.dtype.kind != "f":
+            return result
+        return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
+
+    return extreme
+
+
+def _position(function: Callable[..., Array], loser: float) -> Callable[..., Array]:
+    def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        a = traced(a)
+        place = function(_filled(a, loser), axis, keepdims=keepdims)
+        if np.any(known(np.all(np.isnan(a), axis))):
+            raise ArgumentValueError(
+                "A slice holds only NaN, so it has no extreme.", "Leave such slices out first."
+            )
+        return place
+
+    return position
+
+
+implements(np.nansum)(_filling(_reductions.sum_, 0))
+implements(np.nanprod)(_filling(_reductions.prod, 1))
+implements(np.nancumsum)(_filling(_running.cumsum, 0))
+implements(np.nancumprod)(_filling(_running.cumprod, 1))
+implements(np.nanmean)(_masking(_statistics.mean))
+implements(np.nanvar)(_masking(_statistics.var))
+implements(np.nanstd)(_masking(_statistics.std))
+implements(np.nanmax)(_extreme(_reductions.max_, -np.inf))
+implements(np.nanmin)(_extreme(_reductions.min_, np.inf))
+implements(np.nanargmax)(_position(_reductions.argmax, -np.inf))
+implements(np.nanargmin)(_position(_reductions.argmin, np.inf))
+
+
+@implements(np.nan_to_num, boxes=True)
+def nan_to_num(
+    x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
+    x = traced(x)
+    result = x.copy() if copy or x.is_scalar else x
+    if x.dtype.kind != "f":
+        return result
+    largest, cleaned = np.finfo(x.dtype).max, x
+    for spoilt, number in (
+        (np.isnan(x), nan),
+        (x == np.inf, largest if posinf is None else posinf),
+        (x == -np.inf, -largest if neginf is None else neginf),
+    ):
+        cleaned = np.where(spoilt, traced(number).astype(x.dtype), cleaned)
+    if result.is_scalar:
+        return cleaned
+    result[...] = cleaned
+    return result

@@ -1,0 +1,87 @@
+"""NumPy's evenly spaced numbers, between ends that may be traced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError
+from workbench.numpy._convert import as_axis, as_shape, known, needed, promote, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._traced import Array, Traced
+
+
+def _placed(numbers: Array, axis: Any, dtype: Any) -> Array:
+    numbers = np.moveaxis(numbers, 0, as_axis(axis, numbers.ndim))
+    return numbers if dtype is None else numbers.astype(dtype)
+
+
+def _ends(start: Array, stop: Array) -> list[Array]:
+    return [Traced(value) for value in promote(start, stop, 0.0)[:2]]
+
+
+@implements(np.linspace)
+def linspace(
+    start: Array,
+    stop: Array,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    (first, last), (count,) = _ends(start, stop), as_shape(num)
+    span, intervals = last - first, count - bool(endpoint)
+    step = span / max(intervals, 1)
+    numbers = np.arange(count, dtype=span.dtype).reshape((count,) + (1,) * span.ndim) * step + first
+    if endpoint and count > 1:
+        numbers[-1] = last
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        numbers = np.floor(numbers)
+    numbers = _placed(numbers, axis, dtype)
+    return (numbers, step if intervals > 0 else np.nan) if retstep else numbers
+
+
+@implements(np.logspace)
+def logspace(
+    start: Array,
+    stop: Array,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Array = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Array:
+    first, last, _ = np.broadcast_arrays(*_ends(start, stop), traced(base))
+    return _placed(np.power(base, linspace(first, last, num, endpoint)), axis, dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Array,
+    stop: Array,
+    num: Any = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Array:
+    first, last = (end.astype(np.float64) for end in _ends(start, stop))
+    if np.any(known((first == 0) | (last == 0))):
+        raise ArgumentValueError("A geometric sequence cannot reach 0.", "Give ends other than 0.")
+    sign = np.sign(first)
+    numbers = sign * np.exp(linspace(np.log(first * sign), np.log(last * sign), num, endpoint))
+    numbers[:1] = first
+    if endpoint and len(numbers) > 1:
+        numbers[-1] = last
+    return _placed(numbers, axis, dtype)
+
+
+@implements(np.arange)
+def arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    if known(step) == 0:
+        raise ArgumentValueError("The step is 0.", "Give a step other than 0.")
+    plain = np.arange(*(needed(x, "The length of np.arange's result") for x in (start, stop, step)))
+    numbers = traced(start + np.arange(len(plain)) * step)
+    return numbers.astype(plain.dtype if dtype is None else dtype)

@@ -1,0 +1,64 @@
+"""NumPy's running sums and products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import AxisError
+from workbench.numpy._convert import as_axis, flat_or_axis, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._reductions import widened
+from workbench.numpy._traced import Array, Traced
+from workbench.ops import reduce as ops
+
+
+def running(combine: Callable[[Array, Array], Array], a: Array, axis: Any) -> Array:
+    """The running totals of an associative function, in a logarithmic number of operators."""
+
+    def totals(terms: Array) -> Array:
+        if len(terms) < 2:
+            return terms
+        # The totals of pairs are those at the odd places, and each even one is one step further.
+        result = terms.copy()
+        result[1::2] = odd = totals(traced(combine(terms[:-1:2], terms[1::2])))
+        result[2::2] = combine(odd[: (len(terms) - 1) // 2], terms[2::2])
+        return result
+
+    axis = as_axis(axis, a.ndim)
+    return np.moveaxis(totals(np.moveaxis(a, axis, 0)), 0, axis)
+
+
+@implements(np.cumsum)
+def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+    a, axis = flat_or_axis(widened(a, dtype), axis)
+    return Traced(ops.cumsum(a.value, axis=axis))
+
+
+@implements(np.cumprod)
+def cumprod(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+    # Plain products have the right derivatives at zeros, unlike a rule that divides by x.
+    return running(np.multiply, *flat_or_axis(widened(a, dtype), axis))
+
+
+def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., Array]:
+    def cumulative(
+        x: Array, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        x = np.atleast_1d(traced(x))
+        if axis is None and x.ndim > 1:
+            raise AxisError(f"A running total of shape {x.shape} needs an axis.", "Give axis=.")
+        x, axis = flat_or_axis(x, axis)
+        totals = function(x, axis, dtype)
+        if not include_initial:
+            return totals
+        first = np.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), identity, totals.dtype)
+        return np.concatenate([first, totals], axis)
+
+    return cumulative
+
+
+cumulative_sum = implements(np.cumulative_sum)(_cumulative(cumsum, 0))
+cumulative_prod = implements(np.cumulative_prod)(_cumulative(cumprod, 1))

@@ -1,0 +1,141 @@
+"""NumPy's functions that sort and search. A sorted number keeps the derivative it had."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.op import Op
+from workbench.numpy._convert import (
+    as_axis,
+    as_ints,
+    flat_or_axis,
+    known,
+    needed,
+    numpy_errors,
+    one_of,
+    promote,
+    strong,
+    traced,
+)
+from workbench.numpy._dispatch import implements
+from workbench.numpy._indexing import take, take_along_axis
+from workbench.numpy._traced import Array, Traced
+from workbench.ops import sort as ops
+from workbench.ops.index import bad_index
+from workbench.ops.shape import move_axis
+
+
+def _order(op: Op, a: Array, axis: int, **params: Any) -> Array:
+    last = a.ndim - 1
+    return Traced(move_axis(op(move_axis(a.value, axis, last), **params), last, axis))
+
+
+def _is_stable(kind: str | None, stable: bool | None) -> bool:
+    one_of("kind", kind, None, "quicksort", "heapsort", "mergesort", "stable")
+    if kind is not None and stable is not None:
+        raise ArgumentValueError("Both kind and stable are given.", "Give one of them.")
+    return bool(stable) or kind in ("mergesort", "stable")
+
+
+@implements(np.argsort)
+def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
+    a, axis = flat_or_axis(np.atleast_1d(traced(a)), axis)
+    return _order(ops.argsort, a, axis, stable=_is_stable(kind, stable))
+
+
+@implements(np.sort)
+def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
+    _is_stable(kind, stable)  # Every kind gives the same numbers.
+    a, axis = flat_or_axis(a, axis)
+    return take_along_axis(a, _order(ops.argsort, a, axis, stable=True), axis)
+
+
+def _pivots(kth: Any, kind: str, a: Array, axis: int) -> tuple[int, ...]:
+    one_of("kind", kind, "introselect")
+    pivots, size = as_ints(kth, "kth"), a.shape[axis]
+    for pivot in pivots:
+        if not -size <= pivot < size:
+            raise bad_index(pivot, size, axis)
+    return pivots
+
+
+@implements(np.argpartition)
+def argpartition(a: Array, kth: Any, axis: Any = -1, kind: str = "introselect") -> Array:
+    a, axis = flat_or_axis(a, axis)
+    return _order(ops.argpartition, a, axis, kth=_pivots(kth, kind, a, axis))
+
+
+@implements(np.partition)
+def partition(a: Array, kth: Any, axis: Any = -1, kind: str = "introselect") -> Array:
+    a, axis = flat_or_axis(a, axis)
+    order = _order(ops.partition_order, a, axis, kth=_pivots(kth, kind, a, axis))
+    return take_along_axis(a, order, axis)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Array:
+    columns = [traced(key) for key in keys]
+    if len({key.shape for key in columns}) != 1:
+        shapes = [key.shape for key in columns]
+        raise ShapeError(f"lexsort got keys of shapes {shapes}.", "Give keys of one shape.")
+    order = argsort(columns[0], as_axis(axis, columns[0].ndim), stable=True)
+    for key in columns[1:]:
+        refined = argsort(take_along_axis(key, order, axis), axis, stable=True)
+        order = take_along_axis(order, refined, axis)
+    return order
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
+    one_of("side", side, "left", "right")
+    a, v = strong(a), strong(v)
+    if a.ndim != 1:
+        raise ShapeError(f"A table of shape {a.shape} cannot be searched.", "Give a vector.")
+    table, values = promote(a if sorter is None else a[sorter], np.ravel(v))
+    return traced(ops.searchsorted(table, values, side=side)).reshape(v.shape)
+
+
+@implements(np.digitize)
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    bins, side = traced(bins), "left" if right else "right"
+    rising = searchsorted(bins, x, side)
+    if (numbers := known(bins)) is not None:
+        with numpy_errors("np.digitize"):
+            np.digitize(0, numbers)  # It checks that they rise or fall throughout.
+    if not len(bins):
+        return rising
+    return np.where(bins[0] > bins[-1], len(bins) - searchsorted(bins[::-1], x, side), rising)
+
+
+@implements(np.isin)
+def isin(
+    element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    # `assume_unique` only permits a shortcut.
+    element, table = strong(element), sort(test_elements, None)
+    if not len(table):
+        return np.full(element.shape, invert)
+    nearest = Traced(take(table, searchsorted(table, element), mode="clip"))
+    return nearest != element if invert else nearest == element
+
+
+@implements(np.unique)
+def unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    numbers = needed(ar, "The length of np.unique's result")
+    axis = None if axis is None else as_axis(axis, numbers.ndim)
+    _, *extras = np.unique(numbers, True, True, True, axis, equal_nan=equal_nan)
+    values = Traced(take(ar, extras[0], axis))
+    wanted = zip(extras, (return_index, return_inverse, return_counts), strict=True)
+    chosen = [extra for extra, flag in wanted if flag]
+    return (values, *chosen) if chosen else values

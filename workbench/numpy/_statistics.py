@@ -1,0 +1,206 @@
+"""NumPy's means, spreads, covariances and counts."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.numpy._convert import (
+    as_axes,
+    as_float,
+    as_shape,
+    constant,
+    known,
+    needed,
+    numpy_errors,
+    strong,
+    traced,
+    unbox_as,
+)
+from workbench.numpy._dispatch import implements
+from workbench.numpy._reductions import mask_for, masked, max_, sum_, widened
+from workbench.numpy._traced import Array, Traced
+from workbench.ops import index, maths
+from workbench.ops.declare import zeros
+
+
+def _floats(a: Array, dtype: Any) -> Array:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise UnsupportedError(
+            f"A mean cannot be taken in {np.dtype(dtype)}.", "Use a float dtype."
+        )
+    return as_float(strong(a)) if dtype is None else widened(a, dtype)
+
+
+def _count(a: Array, axis: Any, keepdims: bool, where: Array) -> Array:
+    if where is True:
+        return a.dtype.type(math.prod(a.shape[i] for i in as_axes(axis, a.ndim)))
+    return sum_(mask_for(a, where), axis, keepdims=keepdims).astype(a.dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Array = True
+) -> Array:
+    a = _floats(a, dtype)
+    return sum_(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+
+
+_mean = mean  # for the functions that have an argument of that name
+
+
+@implements(np.var)
+def var(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Array = 0,
+    keepdims: bool = False,
+    where: Array = True,
+    mean: Array = None,
+    correction: Array = None,
+) -> Array:
+    if correction is not None and ddof != 0:
+        raise ArgumentValueError("Both ddof and correction are given.", "Give one of them.")
+    a = _floats(a, dtype)
+    centre = _mean(a, axis, keepdims=True, where=where) if mean is None else mean
+    squares = np.square(masked(traced(a - centre), where, 0))
+    lost = Traced(unbox_as(ddof if correction is None else correction, a.dtype))
+    freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
+    return sum_(squares, axis, dtype, keepdims=keepdims) / freedom
+
+
+@implements(np.std)
+def std(
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Array = 0,
+    keepdims: bool = False,
+    where: Array = True,
+    mean: Array = None,
+    correction: Array = None,
+) -> Array:
+    a = _floats(a, dtype)
+    if a.size and mean is None:
+        # Equal numbers can differ from their rounded mean, and that noise has no small slope.
+        a = a - max_(masked(constant(a), where, -np.inf), axis, keepdims=True)
+    options = {"keepdims": keepdims, "where": where, "mean": mean, "correction": correction}
+    return Traced(maths.root(traced(var(a, axis, dtype, ddof=ddof, **options)).value))
+
+
+def _weights_for(a: Array, weights: Array, axis: Any) -> Array:
+    if weights.shape == a.shape:
+        return weights
+    axes = as_axes(axis, a.ndim)
+    if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
+        raise ShapeError(
+            f"Weights of shape {weights.shape} do not fit shape {a.shape} with axis={axis}.",
+            "Give them the array's shape, or the sizes of the axes named.",
+        )
+    spread = weights.reshape(weights.shape + (1,) * (a.ndim - len(axes)))
+    return np.moveaxis(spread, range(len(axes)), axes)
+
+
+@implements(np.average)
+def average(
+    a: Array,
+    axis: Any = None,
+    weights: Array = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    if weights is None:
+        a = _floats(a, None)
+        result, total = mean(a, axis, keepdims=keepdims), _count(a, axis, keepdims, True)
+    else:
+        a, weights = as_float(strong(a)), strong(weights)
+        dtype = np.result_type(a, weights)
+        weights = _weights_for(a, weights, axis)
+        total = sum_(weights, axis, dtype, keepdims=keepdims)
+        if np.any(known(total) == 0):
+            raise ArgumentValueError("The weights sum to zero.", "Give some element a weight.")
+        result = sum_(a * weights, axis, keepdims=keepdims) / total
+    return (result, np.broadcast_to(total, result.shape)) if returned else result
+
+
+def _observation_weights(weights: Array, name: str, count: int, dtype: np.dtype) -> Array:
+    weights = widened(weights, dtype)
+    if weights.shape != (count,):
+        raise ShapeError(
+            f"{name} has shape {weights.shape}, for {count} observations.", "Give one for each."
+        )
+    numbers = known(weights)
+    if numbers is not None and np.any(numbers < 0):
+        raise ArgumentValueError(f"{name} has a negative entry.", "Give weights of 0 or more.")
+    if numbers is not None and name == "fweights" and np.any(numbers % 1):
+        raise ArgumentValueError("fweights are not whole numbers.", "Use aweights for those.")
+    return weights
+
+
+@implements(np.cov)
+def cov(
+    m: Array,
+    y: Array = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Array = None,
+    aweights: Array = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    def variables(x: Array, is_first: bool) -> Array:
+        x = _floats(x, np.float64 if dtype is None else dtype)
+        if x.ndim > 2:
+            raise ShapeError(f"cov got shape {x.shape}.", "Give it vectors or matrices.")
+        # NumPy takes a second argument with one row for one variable, whatever rowvar says.
+        is_one = x.ndim < 2 or (len(x) == 1 and not is_first)
+        return np.atleast_2d(x) if rowvar or is_one else x.T
+
+    x = variables(m, True)
+    x = x if y is None else np.concatenate([x, variables(y, False)])
+    count = x.shape[1]
+    frequency, reliability = (
+        np.ones(count, x.dtype) if w is None else _observation_weights(w, name, count, x.dtype)
+        for name, w in (("fweights", fweights), ("aweights", aweights))
+    )
+    weights = frequency * reliability
+    total = np.sum(weights)
+    lost = (not bias if ddof is None else as_shape(ddof)[0]) * np.sum(weights * reliability) / total
+    centred = x - np.sum(x * weights, 1, keepdims=True) / total
+    return np.squeeze(centred @ (centred * weights).T / np.maximum(total - lost, 0))
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    spread = np.sqrt(np.diagonal(c))
+    c = c / spread[:, None] / spread
+    # Only rounding goes past ±1, so the clip must not touch the derivative.
+    return c + constant(np.clip(c, -1, 1) - c)
+
+
+@implements(np.bincount)
+def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
+    bins = needed(x, "The length of np.bincount's result")
+    with numpy_errors("np.bincount"):
+        counts = np.bincount(bins, minlength=as_shape(minlength)[0])
+    if weights is None:
+        return counts
+    values = unbox_as(weights, np.dtype(np.float64))
+    if values.shape != bins.shape:
+        raise ShapeError(
+            f"bincount got weights of shape {values.shape} for shape {bins.shape}.",
+            "Give one weight for each number.",
+        )
+    rows = bins.astype(index.INDEX)
+    return Traced(index.scatter_add(zeros(counts.shape, values.dtype), rows, values))

@@ -1,0 +1,60 @@
+"""NumPy's functions on the diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ShapeError
+from workbench.numpy._convert import as_int, traced
+from workbench.numpy._dispatch import implements
+from workbench.numpy._traced import Array, new_array
+from workbench.ops.declare import zeros
+
+
+def _on_or_below(m: Array, k: int) -> np.ndarray:
+    if not m.ndim:
+        raise ShapeError("A number has no triangle.", "Give a matrix.")
+    rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
+    return np.tri(rows, columns, k, dtype=bool)
+
+
+@implements(np.tril)
+def tril(m: Array, k: Any = 0) -> Array:
+    m = traced(m)
+    return np.where(_on_or_below(m, as_int(k, "k")), m, m.dtype.type(0))
+
+
+@implements(np.triu)
+def triu(m: Array, k: Any = 0) -> Array:
+    m = traced(m)
+    return np.where(_on_or_below(m, as_int(k, "k") - 1), m.dtype.type(0), m)
+
+
+@implements(np.diagflat, boxes=True)
+def diagflat(v: Array, k: Any = 0) -> Array:
+    v, k = np.ravel(traced(v)), as_int(k, "k")
+    side = len(v) + abs(k)
+    flat: Array = new_array(zeros((side * side,), v.dtype))
+    flat[(k if k >= 0 else -k * side) :: side + 1][: len(v)] = v
+    return new_array(flat.reshape(side, side).value)
+
+
+@implements(np.diag, boxes=True)
+def diag(v: Array, k: Any = 0) -> Array:
+    v = traced(v)
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"diag got shape {v.shape}.", "Give it a vector or a matrix.")
+    return np.diagonal(v, k) if v.ndim == 2 else diagflat(v, k)
+
+
+def _indices_from(function: Any) -> Any:
+    def indices_from(arr: Array, *args: Any, **options: Any) -> Any:
+        return function(np.broadcast_to(0, arr.shape), *args, **options)
+
+    return indices_from
+
+
+for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    implements(_function, boxes=True)(_indices_from(_function))

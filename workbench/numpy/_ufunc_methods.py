@@ -1,0 +1,153 @@
+"""The methods of ufuncs: `reduce`, `accumulate`, `reduceat`, `outer` and `at`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
+from workbench.numpy import _reductions
+from workbench.numpy._convert import (
+    as_axes,
+    as_axis,
+    as_ints,
+    checked_dtype,
+    needed,
+    numpy_errors,
+    strong,
+    traced,
+    unbox,
+    unbox_as,
+)
+from workbench.numpy._dispatch import check_in_place, numpy_name, own_box, writable
+from workbench.numpy._indexing import locate, positions
+from workbench.numpy._running import running
+from workbench.numpy._traced import Array, Traced
+from workbench.numpy._ufuncs import METHODS
+from workbench.ops import index
+
+_REDUCTIONS: dict[Any, Any] = {np.maximum: _reductions.max_, np.minimum: _reductions.min_}
+_ASSOCIATIVE = (
+    np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.hypot, np.logaddexp,
+    np.logaddexp2, np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or,
+    np.bitwise_xor, np.gcd,
+)  # fmt: skip
+
+
+def _in_own_dtype(ufunc: Any, array: Array, dtype: Any) -> Array:
+    """`array` in the dtype in which NumPy would reduce it."""
+    array = traced(array)
+    with numpy_errors(f"{numpy_name(ufunc)}.reduce"):
+        dtype = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    return Traced(unbox_as(array, checked_dtype(dtype)))
+
+
+def reduce(
+    ufunc: Any,
+    array: Array,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    a = _in_own_dtype(ufunc, array, dtype)
+    axis = axis if a.ndim else None
+    if ufunc is np.add:
+        return _reductions.sum_(a, axis, a.dtype, keepdims=keepdims, initial=initial, where=where)
+    if ufunc in _REDUCTIONS:
+        return _REDUCTIONS[ufunc](a, axis, keepdims=keepdims, initial=initial, where=where)
+    axes = as_axes(axis, a.ndim)
+    if len(axes) > 1 and ufunc not in _ASSOCIATIVE:
+        raise ArgumentValueError(
+            f"{numpy_name(ufunc)}.reduce depends on the order, so it cannot span the axes {axes}.",
+            "Reduce one axis at a time.",
+        )
+    if initial is None and ufunc.identity is not None:
+        initial = np.array(ufunc.identity).astype(a.dtype)
+    terms = _reductions.axes_first(a, axes)
+    if initial is None and (where is not True or not len(terms)):
+        raise ArgumentValueError(
+            f"{numpy_name(ufunc)}.reduce has no value for an empty selection.", "Give initial=."
+        )
+    kept = _reductions.axes_first(_reductions.mask_for(a, where), axes)
+    if ufunc in _ASSOCIATIVE and len(terms):
+        start = None if initial is None else _reductions.start_value(initial, a)
+        if where is not True:  # Those without an identity pick one operand, so any start serves.
+            neutral = start if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype)
+            terms = traced(np.where(kept, terms, neutral))
+        total = _reductions.paired_off(ufunc, terms)
+        total = total if start is None else ufunc(start, total)
+    else:
+        first = terms[0] if initial is None else _reductions.start_value(initial, a)
+        total = np.broadcast_to(traced(first), terms.shape[1:])
+        for i in range(initial is None, len(terms)):
+            step = ufunc(total, terms[i])
+            total = step if where is True else np.where(kept[i], step, total)
+    return _reductions.with_kept_axes(total, a, axes) if keepdims else total
+
+
+def accumulate(ufunc: Any, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
+    a = _in_own_dtype(ufunc, array, dtype)
+    if ufunc is np.add:
+        return np.cumsum(a, as_axis(axis, a.ndim), a.dtype)
+    if ufunc in _ASSOCIATIVE:
+        return running(ufunc, a, axis)
+    totals = list(np.moveaxis(a, axis, 0))
+    for i in range(1, len(totals)):
+        totals[i] = ufunc(totals[i - 1], totals[i])
+    return np.stack(totals, axis) if totals else a
+
+
+def reduceat(ufunc: Any, array: Array, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    a = _in_own_dtype(ufunc, array, dtype)
+    terms, starts = np.moveaxis(a, axis, 0), as_ints(indices, "A start")
+    for start in starts:
+        if not 0 <= start < len(terms):
+            raise index.bad_index(start, len(terms), axis)
+    ends = (
+        max(start + 1, end) for start, end in zip(starts, (*starts[1:], len(terms)), strict=False)
+    )
+    totals = [reduce(ufunc, terms[i:j], 0, a.dtype) for i, j in zip(starts, ends, strict=True)]
+    return np.stack(totals, axis) if totals else np.moveaxis(terms[:0], 0, axis)
+
+
+def outer(ufunc: Any, a: Array, b: Array, /, **options: Any) -> Array:
+    a, b = strong(a), strong(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> None:
+    a, others = writable(a), [] if b is None else [b]
+    if a.is_scalar or ufunc.nout != 1:
+        raise ArgumentTypeError(
+            f"{numpy_name(ufunc)}.at needs an array to write one result into.",
+            "Call the ufunc, and bind its result.",
+        )
+    if ufunc in (np.add, np.subtract):
+        check_in_place(np.result_type(a, traced(b) if isinstance(b, list | tuple) else b), a.dtype)
+        terms = unbox_as(b, a.dtype)
+        terms = terms if ufunc is np.add else unbox(np.negative(Traced(terms)))
+        a.write(locate(a.shape, indices).add(a.value, terms))
+        return
+
+    # An element that is named several times takes its operands in as many rounds.
+    named = needed(traced(positions(a))[indices], f"{numpy_name(ufunc)}.at")
+    others = [np.broadcast_to(traced(x), named.shape).flatten() for x in others]
+    flat, waiting = a.flatten(), np.arange(named.size)
+    while waiting.size:
+        places, first = np.unique(named.flat[waiting], return_index=True)
+        flat[places] = ufunc(flat[places], *(x[waiting[first]] for x in others))
+        waiting = np.delete(waiting, first)
+    a[...] = flat.reshape(a.shape)
+
+
+def _boxing(method: Any) -> Any:
+    return functools.wraps(method)(lambda *args, **options: own_box(method(*args, **options)))
+
+
+METHODS.update(
+    {method.__name__: _boxing(method) for method in (reduce, accumulate, reduceat, outer, at)}
+)

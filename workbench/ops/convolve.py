@@ -1,0 +1,52 @@
+"""The convolution of two sequences. As a product with a window matrix it would need n · m memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.core.op import Derivative, Op, Spec, Value
+from workbench.ops.index import flip
+from workbench.ops.shape import batch_all
+
+
+def _spec(x: Value, y: Value, full: bool) -> Spec:
+    overhang = y.shape[-1] - 1
+    return Spec((*x.shape[:-1], x.shape[-1] + (overhang if full else -overhang)), x.dtype)
+
+
+def _convolve(x: Value, y: Value, full: bool) -> Value:
+    result = np.empty(*_spec(x, y, full))
+    for row in np.ndindex(x.shape[:-1]):
+        result[row] = np.convolve(x[row], y[row], "full" if full else "valid")
+    return result
+
+
+def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, full: bool) -> Value:
+    pairs = (tangents[0], y), (x, tangents[1])
+    first, *rest = (convolve(a, b, full=full) for a, b in pairs if a is not None and b is not None)
+    return sum(rest, first)
+
+
+def _vjp(
+    cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value, full: bool
+) -> list[Value]:
+    def pulled(position: int) -> Value:
+        mirrored = flip(x if position else y, x.ndim - 1)
+        if position and not full:
+            return convolve(mirrored, cotangent, full=False)
+        return convolve(cotangent, mirrored, full=not full)
+
+    return list(map(pulled, wanted))
+
+
+#: Along the last axis, of operands that agree on the others. Unless it is `full`, it keeps the
+#: places where `y` lies wholly within `x`.
+convolve: Op = Op(
+    "convolve",
+    _convolve,
+    _spec,
+    Derivative(_jvp, _vjp, keeps=lambda wanted: [1 - position for position in wanted]),
+    lambda batched, x, y, full: convolve(*batch_all(batched, (x, y)), full=full),
+)
