@@ -5,18 +5,41 @@ from typing import Any as _Any
 
 import workbench.numpy  # noqa: F401
 from workbench import nn, optim, random
+from workbench.ad.checkpoint import checkpointed
+from workbench.ad.cond import cond
+from workbench.ad.custom import custom_jvp, custom_vjp, hook
+from workbench.ad.explain import explain_nan
 from workbench.ad.jacobians import jacfwd, jacrev
+from workbench.ad.ravel import ravel
 from workbench.ad.record import record
+from workbench.ad.scan import scan
 from workbench.ad.tape import Tape
 from workbench.ad.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 from workbench.ad.vmap import vmap
-from workbench.ad.cond import cond
-from workbench.ad.scan import scan
+from workbench.ad.which import which
 from workbench.compiler.jit import jit
+from workbench.compiler.user_operator import elementwise
 from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
 from workbench.core.trees import Const, tree_leaves, tree_map
-from workbench.derivatives.backends import AutoReverse, Backend
+from workbench.derivatives.backends import Backend
+from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse, SecondOrder
+from workbench.derivatives.check import check_grads
+from workbench.derivatives.first_order import (
+    derivative,
+    gradient,
+    jacobian,
+    withgradient,
+    withjacobian,
+)
+from workbench.derivatives.params import Grads, Param, Params
+from workbench.derivatives.products import (
+    pullback_function,
+    pushforward_function,
+    value_and_pullback_function,
+    value_and_pushforward_function,
+)
+from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.training import (
     NonFiniteLossError,
     Run,
@@ -32,6 +55,73 @@ from workbench.training import (
     single_train_step,
     single_train_step_,
 )
+
+__all__ = [
+    "AutoFiniteDiff",
+    "AutoForward",
+    "AutoReverse",
+    "Backend",
+    "Const",
+    "Grads",
+    "NonFiniteLossError",
+    "Param",
+    "Params",
+    "Run",
+    "SecondOrder",
+    "Tape",
+    "TrainState",
+    "WorkbenchError",
+    "adjust",
+    "adjust_",
+    "apply_gradients",
+    "apply_gradients_",
+    "batches",
+    "check_grads",
+    "checkpointed",
+    "compute_gradients",
+    "cond",
+    "config",
+    "custom_jvp",
+    "custom_vjp",
+    "derivative",
+    "diaghessian",
+    "elementwise",
+    "every",
+    "explain_nan",
+    "fit",
+    "grad",
+    "gradient",
+    "hessian",
+    "hessian_reverse",
+    "hook",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "nn",
+    "optim",
+    "pullback_function",
+    "pushforward_function",
+    "random",
+    "ravel",
+    "record",
+    "scan",
+    "single_train_step",
+    "single_train_step_",
+    "stop_gradient",
+    "tree_leaves",
+    "tree_map",
+    "value_and_grad",
+    "value_and_pullback_function",
+    "value_and_pushforward_function",
+    "vjp",
+    "vmap",
+    "which",
+    "withgradient",
+    "withjacobian",
+]
 
 
 def __getattr__(name: str) -> _Any:

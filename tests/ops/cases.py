@@ -1,5 +1,6 @@
 """For each operator, by name: operands, parameters, and the NumPy that gives the right value."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,9 @@ def case(name, reference, *operands, **params):
 
 
 X, Y, COLUMN = normal(2, 9), normal(9, seed=1), normal(2, 1, seed=2)
-POSITIVE, UNIT, CUBE = between(0.5, 2, 2, 9), between(-0.9, 0.9, 2, 9), normal(3, 4, 9)
+POSITIVE, UNIT = between(0.5, 2, 2, 9), between(-0.9, 0.9, 2, 9)
+# Evenly spaced in a random order, so that finite differences cross no tie.
+CUBE = np.linspace(-2, 2, 108)[np.argsort(normal(108))].reshape(3, 4, 9)
 INTS, MASK = np.arange(-4, 14).reshape(2, 9), X > 0
 
 for name in (
@@ -98,7 +101,7 @@ case("sum", lambda x: x.sum(0), normal(0, 3), axes=(0,), keepdims=False)
 case("max", lambda x: x.max(0), MASK, axes=(0,), keepdims=False)
 for name in ["argmax", "argmin", "cumsum"]:
     for axis in range(3):
-        case(name, lambda x, f=getattr(np, name), a=axis: f(x, a), CUBE, axis=axis)
+        case(name, functools.partial(getattr(np, name), axis=axis), CUBE, axis=axis)
 
 KEY = (1, None, range(3, -1, -2), range(2, 7))
 ROWS = np.array([[2, 0], [2, 2]])

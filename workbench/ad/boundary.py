@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -19,6 +20,7 @@ from workbench.core.source import name_of
 from workbench.core.trees import Const, Opaque, Tree, flatten, flatten_like, paths
 from workbench.numpy._convert import has_traced, is_weak, unbox
 from workbench.numpy._traced import Traced
+from workbench.ops import shape
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
 
@@ -59,6 +61,11 @@ def is_differentiable(leaf: Any) -> bool:
 
 def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Const") -> None:
     """Refuse an object that may hide numbers from a transform."""
+    if isinstance(leaf, np.ndarray) and not is_array(leaf):
+        raise ArgumentTypeError(
+            f"{where()} is an array of text, of dtype {leaf.dtype}.",
+            f"Turn it into numbers; or if it is fixed, {fix}.",
+        )
     if not (is_array(leaf) or isinstance(leaf, _PASSIVE) or callable(leaf)):
         raise ArgumentTypeError(
             f"{where()} is a {type(leaf).__name__}, which a transform cannot look into.",
@@ -73,8 +80,10 @@ def enter(leaf: Any) -> Value:
     return value if type(leaf) is Traced else snapshot(value)
 
 
-def stand_in(value: Value, leaf: Any) -> Traced:
+def stand_in(value: Value, leaf: Any) -> Any:
     """What the function gets for `leaf`: a private array, or a number of the same sort."""
+    if value.dtype.kind != "f" and not isinstance(value, Tracer):
+        return release(value)
     array = Traced(value, is_weak(leaf))
     if isinstance(leaf, np.ndarray):
         array.is_scalar = False
@@ -108,12 +117,12 @@ def is_transform(f: Function) -> bool:
     return getattr(f, "__wrapped__", None) is not None and f in _transforms
 
 
-def _without_const(tree: Tree) -> Tree:
+def without_const(tree: Tree) -> Tree:
     leaves, structure = flatten(tree)
     if Const not in map(type, leaves):
         return tree
     return structure.unflatten(
-        _without_const(leaf.value) if type(leaf) is Const else leaf for leaf in leaves
+        without_const(leaf.value) if type(leaf) is Const else leaf for leaf in leaves
     )
 
 
@@ -121,7 +130,7 @@ def call(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call the user's function, which gets the bare value of each `Const`."""
     if is_transform(f):
         return f(*args, **kwargs)
-    return f(*map(_without_const, args), **{k: _without_const(v) for k, v in kwargs.items()})
+    return f(*map(without_const, args), **{k: without_const(v) for k, v in kwargs.items()})
 
 
 def argument_names(f: Function, count: int) -> list[str]:
@@ -214,15 +223,32 @@ class Numbers:
             for value, like in zip(values, self.values, strict=True)
         )
 
-    def matching(self, tree: Tree, what: str, other: str) -> list[Value]:
+    def matching(
+        self,
+        tree: Tree,
+        what: str,
+        other: str,
+        *,
+        broadcast: bool = False,
+        none_is_zero: bool = False,
+    ) -> list[Value]:
         """The values of a tangent or cotangent that the user gave for this tree."""
+        if none_is_zero:  # None may stand for a whole argument.
+            children = zip(self.structure.children(), tree, strict=True)
+            tree = tuple(
+                s.unflatten([None] * s.num_leaves) if x is None else x for s, x in children
+            )
         parts = flatten_like(self.structure, tree, what, other)
         values = []
         for place, like in zip(self.places, self.values, strict=True):
             part = parts[place]
-            if part is None and like.dtype.kind != "f":
-                part = zeros(like.shape, FLOAT)
+            if part is None and (none_is_zero or like.dtype.kind != "f"):
+                values.append(None)
+                continue
             value = enter(part) if is_array(part) else None
+            if broadcast and value is not None:
+                with contextlib.suppress(ShapeError):
+                    value = shape.broadcast(value, like.shape)
             if value is None or value.shape != like.shape:
                 found = (
                     f"is a {type(part).__name__}" if value is None else f"has shape {value.shape}"
@@ -268,8 +294,11 @@ class Point(Numbers):
     def call(self, tracers: Sequence[Tracer]) -> Any:
         """Call the function with `tracers` for the differentiated numbers."""
         announce(tracers, self.names)
+        return self.call_with(self.stand_ins(tracers))
+
+    def call_with(self, trees: Sequence[Tree]) -> Any:
         args = list(self.args)
-        for position, tree in zip(self.positions, self.stand_ins(tracers), strict=True):
+        for position, tree in zip(self.positions, trees, strict=True):
             args[position] = tree
         return call(self.f, args, self.kwargs)
 

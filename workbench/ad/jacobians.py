@@ -1,15 +1,16 @@
-"""jacfwd and jacrev: a whole Jacobian, from one batched pushforward or pullback."""
+"""jacfwd and jacrev: a whole Jacobian, from batched pushforwards or pullbacks."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from workbench.ad.batch import Batch, BatchTracer
+from workbench.ad import chunks
+from workbench.ad import operands as flat
+from workbench.ad.batch import Batch
 from workbench.ad.boundary import (
     Function,
     Point,
@@ -19,50 +20,93 @@ from workbench.ad.boundary import (
     mark_transform,
     release,
 )
+from workbench.ad.frozen import Frozen
 from workbench.ad.transforms import Argnums, run_forward, run_reverse, select
-from workbench.core.op import Value
+from workbench.core.call import Values
+from workbench.core.op import Spec, Value
 from workbench.core.trees import Tree
-from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
-from workbench.ops.index import index
 from workbench.ops.shape import move_axis, reshaped
 
 
-def _spans(values: Sequence[Value]) -> list[range]:
-    """Where each value's elements lie when all are laid end to end."""
-    ends = itertools.accumulate((math.prod(value.shape) for value in values), initial=0)
-    return [range(*pair) for pair in itertools.pairwise(ends)]
+def _filled(derivatives: Values, likes: Values) -> Values:
+    return flat.or_zeros(derivatives, [Spec(like.shape, float_dtype(like)) for like in likes])
 
 
-def _unit_vectors(level: Batch, values: Sequence[Value]) -> list[Value]:
-    """A batch with one example for each element of `values`: 1 there, and 0 everywhere else."""
-    return [
-        BatchTracer(
-            level,
-            np.eye(level.size, len(span), -span.start, float_dtype(value)).reshape(
-                level.size, *value.shape
-            ),
+def pushforward(name: str, frozen: Frozen) -> flat.Flat:
+    """From tangents of the point to tangents of the result."""
+
+    def push(tangents: Values) -> Values:
+        _, pushed = flat.push(
+            name, frozen.graph.replay, frozen.operands, flat.spread(tangents, frozen.wanted)
         )
-        for value, span in zip(values, _spans(values), strict=True)
+        return _filled(pushed[: len(frozen.result.values)], frozen.result.values)
+
+    return push
+
+
+#: A function's result, what takes the transform's level off its values, and the Jacobian's blocks.
+Blocks = tuple[Result, Callable[[Value], Value], list[list[Value]]]
+
+
+def by_columns(
+    name: str, point: Point, has_aux: bool, check: Callable[[Result], None] = lambda result: None
+) -> Blocks:
+    """Forward mode. `check` sees the result before the bulk of the work is done."""
+    count = chunks.size_of(point.values)
+    primal: Callable[[Value], Value]
+    if count <= chunks.FEW:
+        batch = Batch(name, point.f, count)
+        units = chunks.unit_vectors(np.arange(count), point.values)
+        tangents = batch.wrap(units, [True] * len(units))
+        level, result = batch.run(lambda: run_forward(name, point, tangents, has_aux))
+        check(result)
+        pushed = _filled([level.tangent(y) for y in result.values], result.values)
+        primal, columns = level.primal, [batch.examples(column) for column in pushed]
+    else:
+        frozen = Frozen(name, point, has_aux)
+        result, primal = frozen.result, frozen.primal
+        check(result)
+        chunks.check_fits(chunks.size_of(result.values), point.values)
+        columns = list(chunks.on_unit_vectors(name, pushforward(name, frozen), point.values))
+    blocks = [
+        [
+            move_axis(chunks.rows_in(span, block), 0, block.ndim - 1)
+            for span in chunks.spans(point.values)
+        ]
+        for block in columns
     ]
+    return result, primal, blocks
 
 
-def _examples_in(span: range, level: Batch, value: Value | None, like: Value) -> Value:
-    if value is None:
-        return zeros((len(span), *like.shape), float_dtype(like))
-    examples = level.examples(value)
-    return (
-        examples
-        if len(span) == level.size
-        else index(examples, key=(span, *map(range, like.shape)))
-    )
+def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
+    """Reverse mode."""
+    level, result = run_reverse(name, point, has_aux)
+    chunks.check_fits(chunks.size_of(result.values), point.values)
+
+    def pull(cotangents: Values) -> Values:
+        seeds = zip(result.values, cotangents, strict=True)
+        return _filled(level.sweep(seeds, last=True), point.values)
+
+    rows = chunks.on_unit_vectors(name, pull, result.values)
+    blocks = [
+        [chunks.rows_in(span, block) for block in rows] for span in chunks.spans(result.values)
+    ]
+    return result, level.primal, blocks
 
 
-def _as_tree(blocks: list[list[Value]], point: Point, result: Result, argnums: Argnums) -> Tree:
+def as_tree(blocks: list[list[Value]], point: Point, result: Result, argnums: Argnums) -> Tree:
     """A tree like the result, whose leaves are trees like the arguments."""
 
     def shaped(block: Value, y: Value, x: Value) -> Any:
-        return release(reshaped(cast(block, x.dtype), y.shape + x.shape))
+        block = reshaped(cast(block, x.dtype), y.shape + x.shape)
+        # A large block is the new array that the chunks were written into, and needs no copy.
+        large = isinstance(block, np.ndarray) and block.nbytes > 2 * chunks.WORKING_MEMORY
+        return (
+            block
+            if large and len(blocks) == len(point.values) == 1 and block.flags.writeable
+            else release(block)
+        )
 
     return result.mirrored(
         select(point.mirrored(map(shaped, row, itertools.repeat(y), point.values)), argnums)
@@ -70,8 +114,22 @@ def _as_tree(blocks: list[list[Value]], point: Point, result: Result, argnums: A
     )
 
 
-def _size(values: Sequence[Value]) -> int:
-    return sum(math.prod(value.shape) for value in values)
+def _transform(
+    name: str,
+    blocks_of: Callable[[str, Point, bool], Blocks],
+    f: Function,
+    argnums: Argnums,
+    has_aux: bool,
+) -> Function:
+    positions = as_positions(argnums, "argnums")
+
+    def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
+        point = Point(f, args, kwargs, positions)
+        result, primal, blocks = blocks_of(name, point, has_aux)
+        jacobian = as_tree(blocks, point, result, argnums)
+        return (jacobian, *result.extras(primal)) if has_aux else jacobian
+
+    return mark_transform(jacobian_of_f, name, f)
 
 
 def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -86,24 +144,7 @@ def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     array([[4., 0.],
            [5., 2.]])
     """
-    positions = as_positions(argnums, "argnums")
-
-    def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
-        point = Point(f, args, kwargs, positions)
-        batch = Batch("jacfwd", f, _size(point.values))
-        tangents = _unit_vectors(batch, point.values)
-        level, result = batch.run(lambda: run_forward("jacfwd", point, tangents, has_aux))
-        blocks = [
-            [
-                move_axis(_examples_in(span, batch, level.tangent(y), y), 0, y.ndim)
-                for span in _spans(point.values)
-            ]
-            for y in result.values
-        ]
-        jacobian = _as_tree(blocks, point, result, argnums)
-        return (jacobian, *result.extras(level.primal)) if has_aux else jacobian
-
-    return mark_transform(jacobian_of_f, "jacfwd", f)
+    return _transform("jacfwd", by_columns, f, argnums, has_aux)
 
 
 def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -118,19 +159,4 @@ def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     array([[ 6.,  0.],
            [ 0., 12.]])
     """
-    positions = as_positions(argnums, "argnums")
-
-    def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
-        point = Point(f, args, kwargs, positions)
-        level, result = run_reverse("jacrev", point, has_aux)
-        batch = Batch("jacrev", f, _size(result.values))
-        seeds = zip(result.values, _unit_vectors(batch, result.values), strict=True)
-        rows = batch.run(lambda: level.sweep(seeds, last=True))
-        blocks = [
-            [_examples_in(span, batch, row, x) for row, x in zip(rows, point.values, strict=True)]
-            for span in _spans(result.values)
-        ]
-        jacobian = _as_tree(blocks, point, result, argnums)
-        return (jacobian, *result.extras(level.primal)) if has_aux else jacobian
-
-    return mark_transform(jacobian_of_f, "jacrev", f)
+    return _transform("jacrev", by_rows, f, argnums, has_aux)

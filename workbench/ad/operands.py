@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from workbench.ad.batch import Batch
 from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
-from workbench.core.call import Values
+from workbench.core.call import Values, captured_error
 from workbench.core.graph import Graph
 from workbench.core.interpreter import observer
 from workbench.core.op import Spec, Value
@@ -97,9 +97,10 @@ def batch_specs(size: int, likes: Values, batched: Flags) -> list[Spec]:
 
 
 def closed(name: str, function: Flat, likes: Values) -> Graph:
-    """Stage a function of ours, which captures no tracer."""
+    """Stage a function of ours. Only a rule of the user's could make it capture a tracer."""
     graph, captured = stage(name, lambda *operands: function(operands), likes, name)
-    assert not captured
+    if captured:
+        raise captured_error(name)
     return graph.pruned()
 
 

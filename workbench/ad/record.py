@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.ad.boundary import Function, Point, Result
 from workbench.ad.forward import ForwardTracer
-from workbench.ad.reverse import Entry, Reverse, ReverseTracer
+from workbench.ad.reverse import Reverse, ReverseTracer
 from workbench.ad.tape import Level, Row, Tape, Variable
-from workbench.ad.transforms import is_scalar, run_forward, run_reverse, sweep_scalar
+from workbench.ad.transforms import is_scalar, run_forward, run_reverse
+from workbench.core.call import Call, Values
 from workbench.core.errors import ArgumentValueError
 from workbench.core.interpreter import Interpreter, observer, peek
 from workbench.core.op import Op, Params, Spec, Tracer, Value
 from workbench.core.snapshots import Snapshots
 from workbench.core.source import on_behalf_of, user_source
-from workbench.ops.declare import zeros
 
 
 class _WatchTracer(Tracer):
@@ -44,43 +46,52 @@ class _Watch(Interpreter):
         out = op(*map(self.primal, operands), **params)
         return _WatchTracer(self, out) if op.derivative and out.dtype.kind == "f" else out
 
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        results = call(*map(self.primal, operands))
+        call.check_results(results, self)
+        return [_WatchTracer(self, x) if x.dtype.kind == "f" else x for x in results]
 
-class _Recorder:
+
+class Recorder:
     """Wraps the methods of each interpreter that starts, so that others pay nothing for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, opens_calls: bool = False) -> None:
+        self.opens_calls = opens_calls
         self.tape = Tape([], [], [], None)
         self._levels: dict[Interpreter, Level] = {}
         self._snapshots = Snapshots()
         # By level and id; the value is kept so that its id is not used again.
         self._origins: dict[tuple[int, int], tuple[Variable, Value]] = {}
         self._on_tape: dict[Interpreter, dict[int, Variable]] = {}
-
-    opens_calls = False
+        #: The rows whose rules are running, innermost last, each with the sweep that it is in.
+        self._working: list[tuple[Row, str]] = []
+        self._sweeping: list[Interpreter] = []
 
     def started(self, interpreter: Any) -> None:
-        outer = interpreter.outer
+        number, outer = len(self._levels), interpreter.outer
         level = Level(
-            interpreter.name,
-            interpreter.function,
-            interpreter.mode,
-            len(self._levels),
-            user_source(),
+            interpreter.name, interpreter.function, interpreter.mode, number, user_source()
         )
+        if self._sweeping and (outer is None or outer.level < self._sweeping[-1].level):
+            outer = self._sweeping[-1]
         if interpreter.mode != "watch":
             parent = self._levels.get(outer) if outer and outer.mode != "watch" else None
             (parent.children if parent else self.tape.levels).append(level)
         self._levels[interpreter] = level
         self._on_tape[interpreter] = {}
-        self._watch_operators(interpreter, level.number)
+        self._watch_operators(interpreter)
         if isinstance(interpreter, Reverse):
             self._watch_sweeps(interpreter)
 
-    def named(self, tracers: Sequence[Tracer], names: Sequence[str]) -> None:
+    def named(self, tracers: Sequence[Value], names: Sequence[str]) -> None:
         for tracer, name in zip(tracers, names, strict=True):
-            variable = Variable(name=name, level=self._levels[tracer.interpreter].number)
-            self.tape.inputs.append(variable)
-            self._fill(variable, tracer, tracer.interpreter)
+            if isinstance(tracer, Tracer):
+                variable = Variable(name=name, level=self._levels[tracer.interpreter].number)
+                self.tape.inputs.append(variable)
+                self._fill(variable, tracer, tracer.interpreter)
+
+    def origin(self, value: Value, level: int) -> Variable | None:
+        return self._origins.get((level, id(value)), (None,))[0]
 
     def _numbers(self, value: Value) -> Any:
         numbers = peek(value)
@@ -96,61 +107,104 @@ class _Recorder:
             elif isinstance(value, ReverseTracer):
                 self._on_tape[interpreter][value.place] = variable
 
-    def _watch_operators(self, interpreter: Any, level: int) -> None:
-        apply, rows = interpreter.apply, self.tape.rows
+    @contextlib.contextmanager
+    def _at_work(self, row: Row, sweep: str) -> Iterator[None]:
+        self._working.append((row, sweep))
+        try:
+            yield
+        finally:
+            self._working.pop()
 
-        def watched(op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-            parents = tuple(self._origins.get((level, id(x)), (None,))[0] for x in operands)
+    def _watch_operators(self, interpreter: Any) -> None:
+        apply, apply_call, rows = interpreter.apply, interpreter.apply_call, self.tape.rows
+        level = self._levels[interpreter].number
+
+        def note(name: str, operands: Values, params: Params, run: Callable[[], Values]) -> Values:
+            parents = tuple(self.origin(x, level) for x in operands)
             inputs = tuple(
                 parent.value if parent else self._numbers(self._snapshots.take(x))
                 for parent, x in zip(parents, operands, strict=True)
             )
             place = len(rows)
             row = Row(
-                name=f"v{place + 1}", level=level, op=op.name, inputs=inputs, parents=parents,
-                source=user_source(), _params=params,
+                name=f"v{place + 1}", level=level, op=name, inputs=inputs, parents=parents,
+                source=user_source(), _params=params, _cause=next(reversed(self._working), None),
             )  # fmt: skip
             rows.append(row)
             try:
-                out = apply(op, operands, params)
+                with self._at_work(row, "forward"):
+                    results = run()
             except BaseException:
                 del rows[place:]
                 raise
-            self._fill(row, out, interpreter)
-            return out
+            for i, result in enumerate(results):  # A call has a row for each result.
+                if i:
+                    rows.append(
+                        row := replace(row, name=f"v{len(rows) + 1}", tangent=None, _terms={})
+                    )
+                self._fill(row, result, interpreter)
+            return results
 
-        interpreter.apply = watched
+        interpreter.apply = lambda op, xs, params: note(
+            op.name, xs, params, lambda: [apply(op, xs, params)]
+        )[0]
+        interpreter.apply_call = lambda call, xs: note(
+            call.name, xs, {}, lambda: apply_call(call, xs)
+        )
 
     def _watch_sweeps(self, interpreter: Any) -> None:
-        pull, sweep, variables = interpreter.pull, interpreter.sweep, self._on_tape[interpreter]
+        pull, pull_call, sweep = interpreter.pull, interpreter.pull_call, interpreter.sweep
+        variables: dict[int, Any] = self._on_tape[interpreter]
 
-        def watched_pull(place: int, entry: Entry, cotangent: Value) -> list[Value]:
-            row = variables[place]
-            assert isinstance(row, Row)
-            row.adjoint = self._numbers(cotangent)
+        def note(first: int, cotangents: Values, entry: Any, run: Callable[[], Values]) -> Values:
+            for place, cotangent in enumerate(cotangents, first):
+                if cotangent is not None:
+                    row = variables[place]
+                    row.adjoint = self._numbers(cotangent)
             on_behalf_of.set(row.source)  # The sweep has a context of its own.
-            terms = pull(place, entry, cotangent)
-            row._terms = dict(zip(entry.wanted, map(self._numbers, terms), strict=True))
+            with self._at_work(row, "backward"):
+                terms = run()
+            pairs = zip(entry.wanted, terms, strict=True)
+            row._terms = {i: self._numbers(term) for i, term in pairs if term is not None}
             return terms
 
-        def watched_sweep(*args: Any, **kwargs: Any) -> list[Value | None]:
+        def watched_sweep(*args: Any, **kwargs: Any) -> Values:
             for variable in variables.values():
-                variable.adjoint = zeros(variable.value.shape, variable.value.dtype)
-            cotangents = sweep(*args, **kwargs)
-            for place, cotangent in enumerate(cotangents):  # The inputs come first on a tape.
-                if cotangent is not None:
+                variable.adjoint = np.zeros(variable.value.shape, variable.value.dtype)[()]
+            self._sweeping.append(interpreter)
+            try:
+                cotangents = sweep(*args, **kwargs)
+            finally:
+                self._sweeping.pop()
+            for place, cotangent in enumerate(cotangents):
+                if cotangent is not None and place in variables:
                     variables[place].adjoint = self._numbers(cotangent)
             return cotangents
 
-        interpreter.pull, interpreter.sweep = watched_pull, watched_sweep
+        interpreter.sweep = watched_sweep
+        interpreter.pull = lambda place, entry, ct: note(
+            place, [ct], entry, lambda: pull(place, entry, ct)
+        )
+        interpreter.pull_call = lambda place, entry, cts: note(
+            place + 1, cts, entry, lambda: pull_call(place, entry, cts)
+        )
+
+    def run(
+        self, f: Function, args: Sequence[Any], mode: str | None, sum_outputs: bool = False
+    ) -> Result:
+        context = copy_context()
+        context.run(observer.set, self)
+        level, result = context.run(_run, Point(f, args, {}, range(len(args))), mode, sum_outputs)
+        self.tape.result = result.value(level.primal)
+        return result
 
 
-def _run(point: Point, mode: str | None) -> Any:
+def _run(point: Point, mode: str | None, sum_outputs: bool) -> tuple[Any, Result]:
     level: Any
     if mode == "reverse":
         level, result = run_reverse("record", point, has_aux=False)
-        if is_scalar(result):
-            sweep_scalar(level, result)
+        if sum_outputs or is_scalar(result):
+            level.sweep(((y, np.ones(y.shape, y.dtype)[()]) for y in result.values), last=True)
     elif mode == "forward":
         ones = [np.ones(value.shape, value.dtype)[()] for value in point.values]
         level, result = run_forward("record", point, ones, has_aux=False)
@@ -158,7 +212,7 @@ def _run(point: Point, mode: str | None) -> Any:
         level = _Watch("record", point.f)
         tracers = [_WatchTracer(level, value) for value in point.values]
         result = level.run(lambda: Result(point.call(tracers), False, point.f))
-    return result.value(level.primal)
+    return level, result
 
 
 def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
@@ -181,8 +235,6 @@ def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
         raise ArgumentValueError(
             f"record has no mode {mode!r}.", 'Use "reverse", "forward" or None.'
         )
-    point, recorder = Point(f, args, {}, range(len(args))), _Recorder()
-    context = copy_context()
-    context.run(observer.set, recorder)
-    recorder.tape.result = context.run(_run, point, mode)
+    recorder = Recorder()
+    recorder.run(f, args, mode)
     return recorder.tape

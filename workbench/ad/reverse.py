@@ -45,6 +45,7 @@ class CallEntry(NamedTuple):
     pull: Pull
     residuals: Values
     results: int
+    wanted: tuple[int, ...]
     parents: list[int]
     settings: Settings
 
@@ -93,7 +94,9 @@ class Reverse(Interpreter):
         call.check_results([*results, *residuals], self)
         with self._writing:
             first = len(self.tape) + 1
-            self.tape.append(CallEntry(pull, residuals, len(results), parents, settings.get()))
+            self.tape.append(
+                CallEntry(pull, residuals, len(results), wanted, parents, settings.get())
+            )
             self.tape += [None] * len(results)
         return [
             ReverseTracer(self, result, first + i) if active[i] else result

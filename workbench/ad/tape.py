@@ -98,6 +98,8 @@ class Row(Variable):
     _params: Params
     #: What the backward sweep added to the adjoint of each operand, by the operand's position.
     _terms: dict[int, Any] = field(default_factory=dict)
+    #: The row of a higher level whose rule this operator is part of, and "forward" or "backward".
+    _cause: tuple[Row, str] | None = None
 
     def _formula(self) -> str:
         names = [

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.ad.boundary import Function, Point, Result, as_positions, float_dtype, mark_transform
-from workbench.ad.forward import Forward, ForwardTracer
+from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.op import Value, describe
+from workbench.core.source import name_of
 from workbench.core.trees import Tree, outline, tree_map
 from workbench.numpy._convert import has_traced, is_weak, unbox
 from workbench.numpy._traced import box
@@ -22,7 +23,7 @@ def run_forward(
     name: str, point: Point, tangents: Sequence[Value], has_aux: bool
 ) -> tuple[Forward, Result]:
     level = Forward(name, point.f)
-    tracers = [ForwardTracer(level, *pair) for pair in zip(point.values, tangents, strict=True)]
+    tracers = level.wrap(point.values, tangents)
     return level, level.run(lambda: Result(point.call(tracers), has_aux, point.f))
 
 
@@ -38,21 +39,24 @@ def is_scalar(result: Result) -> bool:
 
 def sweep_scalar(level: Reverse, result: Result) -> list[Value | None]:
     """The gradient of a result that must be one number."""
+    require_scalar(level.name, level.function, result)
+    (loss,) = result.values
+    return level.sweep([(loss, float_dtype(loss).type(1))], last=True)
+
+
+def require_scalar(name: str, f: object, result: Result) -> None:
     if is_scalar(result):
-        (loss,) = result.values
-        return level.sweep([(loss, float_dtype(loss).type(1))], last=True)
+        return
     if not result.structure.is_leaf():
         found = f"the tree {outline(result.structure)}"
-        fix = "Return one number, or return (loss, aux) and pass has_aux=True."
+        fix = "Return one number. For more, return (loss, aux) with has_aux=True or withgradient."
     elif result.values:
         found = describe(result.values[0])
         fix = "Reduce it with np.sum or np.mean, or use wb.jacrev for each element's derivative."
     else:
         leaf = result.leaves[0]
         found, fix = describe(leaf) if hasattr(leaf, "dtype") else repr(leaf), "Return a number."
-    raise NonScalarError(
-        f"{level.name} needs a scalar, but {level.function} returned {found}.", fix
-    )
+    raise NonScalarError(f"{name} needs a scalar, but {name_of(f)} returned {found}.", fix)
 
 
 def select(trees: tuple[Tree, ...], argnums: Argnums) -> Tree:

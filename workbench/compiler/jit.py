@@ -25,7 +25,7 @@ from workbench.compiler.signature import Arguments
 from workbench.compiler.watch import Watch
 from workbench.core.errors import ArgumentValueError, warn
 from workbench.core.graph import Graph
-from workbench.core.interpreter import calls_are_opened, inside_transform
+from workbench.core.interpreter import calls_are_opened, inside_transform, running
 from workbench.core.op import Tracer, Value
 from workbench.core.snapshots import snapshot
 from workbench.core.source import name_of
@@ -95,6 +95,7 @@ class Jitted:
         def function(*tracers: Tracer) -> Sequence[Value]:
             announce(tracers, arguments.names)
             returned = call(self._f, *arguments.stand_ins(tracers))
+            arguments.roots += next(running()).constants_read.values()
             results.append(Numbers(returned, is_array, exact=True))
             results[0].check_leaves("result", "leave it out")
             return results[0].values
@@ -122,11 +123,12 @@ class Jitted:
         with traces.lock:
             if entry := traces.entries.get(arguments.key):  # Another thread was first.
                 return entry
-            graph, captured, result = self._stage(arguments, Watch([self._f, *arguments.roots]))
+            before = Watch([self._f, *arguments.roots])
+            graph, captured, result = self._stage(arguments, before)
             if captured:  # from a transform in another thread
                 return None
             entry = _Entry(Plan(lower(graph)), result, arguments.describe(), arguments.roots)
-            traces.add(self._f, arguments.key, entry)
+            traces.add(self._f, arguments.key, entry, before.grown())
             return entry
 
 
@@ -150,13 +152,13 @@ class _Traces:
                     self.entries, self._watch, self._stale_because = {}, None, change
         return self.entries.get(key)
 
-    def add(self, f: Function, key: Hashable, entry: _Entry) -> None:
+    def add(self, f: Function, key: Hashable, entry: _Entry, logs: list[list[Any]]) -> None:
         reason = self._reason(entry)
         if len(self.entries) >= _MOST_PLANS:
             del self.entries[next(iter(self.entries))]
-        # Taken after tracing, so that what f itself changes, such as a log, does not count.
+        # Taken after tracing, so that what f itself changes, such as a counter, does not count.
         roots = [root for each in (*self.entries.values(), entry) for root in each.roots]
-        self._watch = Watch([f, *roots])
+        self._watch = Watch([f, *roots], logs)
         self.entries[key] = entry
         self._count += 1
         self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]

@@ -104,12 +104,13 @@ def _is_users_class(kind: type) -> bool:
 class Watch:
     """What was reachable from some functions at one moment."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], logs: Iterable[list[Any]] = ()) -> None:
+        """`logs` are lists that the functions themselves append to, which are left alone."""
         self._variables: list[tuple[str, Callable[[], Any], Any]] = []
         self._branches: list[tuple[str, Any, list[Any]]] = []
         self._generators: list[tuple[str, Any, Any, Source | None]] = []
         self._arrays: list[tuple[str, np.ndarray]] = []
-        self._seen: dict[tuple[int, bool], Any] = {}
+        self._seen: dict[tuple[int, bool | None], Any] = {(id(log), True): log for log in logs}
         self._modules: dict[str, types.ModuleType] = {}
         self._attribute_names: dict[str, Source] = {}
         self._pending: list[tuple[Any, str, bool, Source | None]] = [
@@ -137,6 +138,12 @@ class Watch:
             ):
                 return f"the contents of `{name}` changed"
         return self._captured.changed and f"`{self._captured.changed}` was updated in place"
+
+    def grown(self) -> list[list[Any]]:
+        """The lists that have been appended to since."""
+        return [
+            node for _, node, old in self._branches if type(node) is list and len(node) > len(old)
+        ]
 
     def refuse_draws(self) -> None:
         """Raise if a generator has been drawn from since."""
@@ -219,7 +226,7 @@ class Watch:
             return
         if (id(function), None) in self._seen:
             return
-        self._seen[id(function), None] = function  # type: ignore[index]
+        self._seen[id(function), None] = function
         variables, attributes = _names_read(code, code.co_filename)
         self._attribute_names = attributes | self._attribute_names
         # Reloading a module in IPython gives its old functions the new code.

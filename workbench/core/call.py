@@ -17,6 +17,14 @@ Values: TypeAlias = Sequence[Value]
 Pull: TypeAlias = Callable[[Values, Values], Values]
 
 
+def captured_error(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"A custom rule or hook in {name} uses a traced value that is not among its arguments, "
+        "so it cannot account for it.",
+        "Pass that value as an argument.",
+    )
+
+
 class Call:
     """One use of such an operator. Each interpreter asks it for its own rule."""
 
@@ -41,11 +49,7 @@ class Call:
             if isinstance(result, Tracer) and (
                 not level or result.interpreter.level >= level.level
             ):
-                raise UnsupportedError(
-                    f"{self.name} uses a value traced by {result.interpreter.name} that is not "
-                    "among its arguments, so its rule cannot account for it.",
-                    "Pass that value as an argument.",
-                )
+                raise captured_error(self.name)
 
     def evaluate(self, operands: Values) -> Values:
         """The results, with no regard for derivatives."""

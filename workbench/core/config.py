@@ -12,6 +12,7 @@ from workbench.core.errors import ArgumentTypeError
 
 class Settings(NamedTuple):
     strong_zero: bool = False
+    nested_switch: bool = True
 
 
 settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
@@ -26,6 +27,9 @@ def config(**changes: bool) -> Iterator[None]:
     strong_zero : bool
         Whether a zero factor in the chain rule wins over inf and NaN. It is off by default,
         since it also makes ``np.sqrt(x) ** 2`` flat at 0.
+    nested_switch : bool
+        Whether reverse mode, where it meets a call of `gradient` or `jacobian`, goes through it
+        by forward mode over the gradient. It is on by default, and changes results by rounding.
 
     Examples
     --------

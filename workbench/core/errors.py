@@ -127,3 +127,7 @@ class GradientCheckError(WorkbenchError, ValueError, AssertionError):
 
 class MatrixError(WorkbenchError, np.linalg.LinAlgError):
     """A matrix is singular or not positive definite, or its factorisation did not converge."""
+
+
+class NotAnArrayError(ArgumentTypeError, AttributeError):
+    """An array's attribute was asked of something else."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -85,6 +86,22 @@ class Graph:
             for done in finished:
                 del known[done]
         return [known.get(node, node.constant) for node in self.outputs]
+
+    def peak_bytes(self, inputs: int) -> int:
+        """The most that a replay holds at once, counting just the first `inputs` inputs."""
+
+        def size(node: Node) -> int:
+            if isinstance(node.op, Call):
+                return sum(graph.peak_bytes(len(graph.inputs)) for graph in node.op.graphs)
+            return 0 if node in uncounted else math.prod(node.shape) * node.dtype.itemsize
+
+        uncounted = set(self.inputs[inputs:])
+        held = peak = 1 + sum(map(size, self.inputs))
+        for node, finished in zip(self.nodes, self._finished_after, strict=True):
+            held += size(node)
+            peak = max(peak, held)
+            held -= sum(map(size, finished))
+        return peak
 
     @functools.cached_property
     def _finished_after(self) -> list[list[Node]]:

@@ -55,6 +55,8 @@ class Interpreter:
         self.level = next(_levels)
         self.closed = False
         self.outer: Interpreter | None = None
+        #: Arrays that the library itself read for the function, and may later update in place.
+        self.constants_read: dict[int, Value] = {}
         #: Whether plain NumPy took one of its values apart into an object array.
         self.met_plain_numpy = False
 

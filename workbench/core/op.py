@@ -7,11 +7,14 @@ Python numbers, views, mutation) are the business of `workbench.numpy`.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from workbench.core.source import Source
 
 if TYPE_CHECKING:
     from workbench.core.interpreter import Interpreter
@@ -98,9 +101,17 @@ class Op:
     #: None for the few whose loops the compiler writes itself, such as matmul, and for rare heavy
     #: ones, for which a plan calls `impl`.
     kernel: Map | Fold | Restride | None = None
+    #: Where it is declared. The library's own operators find that out, and are listed in `OPS`.
+    source: Source | None = None
 
     def __post_init__(self) -> None:
-        OPS[self.name] = self
+        if self.source is None:
+            frame: Any = sys._getframe()
+            while frame.f_code.co_name != "<module>":
+                frame = frame.f_back
+            source = Source(frame.f_code.co_filename, frame.f_lineno, self.name)
+            object.__setattr__(self, "source", source)
+            OPS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name

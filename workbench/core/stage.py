@@ -128,6 +128,11 @@ class Recording(Stage):
     def input(self, like: Value) -> StageTracer:
         return _RecordedTracer(super().input(like), hiding_level(like) or peek(like))
 
+    def known(self, results: Values) -> Values | None:
+        """The numbers of some of this level's values, if all are known."""
+        numbers = [x.below() for x in results]
+        return None if any(x is None for x in numbers) else numbers
+
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         if hiding := _first_hiding(operands):
             return _RecordedTracer(super().apply(op, operands, params), hiding)

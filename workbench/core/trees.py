@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterable
@@ -52,17 +53,23 @@ def register_node(
     split: Callable[[Any], Any],
     join: Callable[[Any, Iterable[Any]], Any],
     *,
+    named: bool = True,
     exact_only: bool = False,
 ) -> None:
     """Make a class a branch of trees.
 
     ``split(node)`` gives ``(children, fixed_data, child_names)``, and ``join(fixed_data,
-    children)`` undoes it. The names are attributes of the node, and appear in paths.
+    children)`` undoes it. The names are attributes of the node, and appear in paths;
+    if it is not `named`, they are left out and children go by position.
     """
     with _registering:
         for namespace in (_EXACT,) if exact_only else (_USUAL, _EXACT):
             optree.register_pytree_node(
-                kind, split, join, path_entry_type=optree.GetAttrEntry, namespace=namespace
+                kind,
+                split,
+                join,
+                path_entry_type=optree.GetAttrEntry if named else optree.GetItemEntry,
+                namespace=namespace,
             )
         _node_types.add(kind)
         _seen_types.add(kind)
@@ -72,6 +79,19 @@ class Opaque:
     """The base of leaves that hold arrays which are never differentiated, such as random keys."""
 
     __slots__ = ()
+
+
+class TupleLike(tuple):
+    """The base of our tuples that, as branches of trees, match plain ones."""
+
+    __slots__ = ()
+
+
+def _with_plain_tuples(tree: Tree) -> Tree:
+    leaves, structure = flatten(tree, lambda node: isinstance(node, TupleLike))
+    return structure.unflatten(
+        _with_plain_tuples(tuple(x)) if isinstance(x, TupleLike) else x for x in leaves
+    )
 
 
 def _register_dataclass(kind: type) -> None:
@@ -124,10 +144,16 @@ def paths(structure: Structure, root: str = "") -> list[str]:
 
 def flatten_like(structure: Structure, tree: Tree, what: str, other: str) -> list[Any]:
     """The parts of `tree` at the leaves of `structure`. `what` and `other` name the two."""
-    try:
+    with contextlib.suppress(ValueError):
         return structure.flatten_up_to(tree)
-    except ValueError:
-        pass
+    with contextlib.suppress(ValueError, TypeError):
+        # Numbered leaves keep their order, however the second flattening sorts them.
+        numbers, plain = flatten(
+            _with_plain_tuples(structure.unflatten(range(structure.num_leaves)))
+        )
+        parts = dict(zip(numbers, plain.flatten_up_to(_with_plain_tuples(tree)), strict=True))
+        if parts.keys() == set(range(structure.num_leaves)):
+            return [parts[place] for place in range(structure.num_leaves)]
     raise ShapeError(
         f"The structure of {what}, {outline(flatten(tree)[1])}, "
         f"does not match that of {other}, {outline(structure)}.",

@@ -16,9 +16,8 @@ class Captured:
         self.changed: str | None = None
         self._owners = {id(_owner(array)): (name, array) for name, array in named_arrays}
         if self._owners:
-            _listeners[id(self)] = weakref.ref(
-                self, lambda _, key=id(self): _listeners.pop(key, None)
-            )  # type: ignore[misc]
+            key = id(self)
+            _listeners[key] = weakref.ref(self, lambda _: _listeners.pop(key, None))
 
 
 _listeners: dict[int, weakref.ref[Captured]] = {}

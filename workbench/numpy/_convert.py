@@ -56,6 +56,8 @@ def traced_in(thing: Any) -> Iterator[Traced]:
                 yield from traced_in(part)
     elif isinstance(thing, np.ndarray) and thing.dtype == object:
         yield from traced_in(list(thing.flat))
+    elif hasattr(type(thing), "_as_operand"):
+        yield from traced_in(thing._as_operand())
 
 
 def has_traced(thing: Any) -> bool:
@@ -75,6 +77,8 @@ def unbox(x: Array) -> Value:
     if kind is not np.ndarray and not isinstance(x, np.generic):
         if isinstance(x, Tracer):
             return x
+        if hasattr(kind, "_as_operand"):  # It stands for another value, as a Param does.
+            return unbox(x._as_operand())
         if isinstance(x, np.ma.MaskedArray | np.matrix):
             raise UnsupportedError(
                 f"A {kind.__name__} has rules of its own, which a traced value cannot follow.",

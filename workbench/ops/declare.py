@@ -12,6 +12,7 @@ import numpy as np
 from workbench.core.config import settings
 from workbench.core.errors import ShapeError
 from workbench.core.op import OPS, OUT, Derivative, Fold, Map, Op, Restride, Shape, Spec, Value
+from workbench.core.source import Source
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
 
@@ -91,9 +92,10 @@ def align_batches(batched: Sequence[bool], operands: Sequence[Value]) -> list[Va
 def elementwise_op(
     name: str,
     impl: Callable[..., Value],
-    kernel: str | None,
+    kernel: str | Map | None,
     *partials: Callable[..., Value] | None,
     dtype: type | None = None,
+    source: Source | None = None,
 ) -> Op:
     """Declare an operator that broadcasts its operands and works on each element alone.
 
@@ -112,7 +114,15 @@ def elementwise_op(
         return op(*align_batches(batched, operands))
 
     derivative = _diagonal_derivative(partials) if partials else None
-    op = Op(name, impl, infer, derivative, batch, Map(kernel) if kernel else None)
+    op = Op(
+        name,
+        impl,
+        infer,
+        derivative,
+        batch,
+        Map(kernel) if isinstance(kernel, str) else kernel,
+        source,
+    )
     return op
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from workbench.ad.boundary import Function
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
-from workbench.derivatives.backends import AutoReverse, Backend
+from workbench.derivatives.backends import Backend
+from workbench.derivatives.built_in import AutoReverse
 from workbench.training.callbacks import Callback, ProgressBar, check_callback
 from workbench.training.feeding import feed
 from workbench.training.objective import check_call

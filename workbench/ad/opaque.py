@@ -1,0 +1,115 @@
+"""Calls whose work is a Python function of the user's, and how they are staged and batched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ad import operands as flat
+from workbench.ad.operands import Flags, present
+from workbench.core.call import Call, Pull, Values, captured_error
+from workbench.core.graph import Graph
+from workbench.core.stage import stage
+from workbench.ops.reduce import sum_
+
+
+class OpaqueCall(Call):
+    """A subclass gives `jvp`, `vjp`, and an `evaluate` that also takes tracers."""
+
+    symmetric = False
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        graph, captured = stage(self.name, lambda *xs: self.evaluate(xs), operands, self.name)
+        return _Staged(self, graph, len(operands)), captured
+
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
+        results = _Batched(self, size, batched)(*operands)
+        return results, [True] * len(results)
+
+
+@dataclass(eq=False)
+class _Staged(OpaqueCall):
+    """The call, with its function as a graph. Its rules wait until a derivative is taken."""
+
+    call: Call
+    graph: Graph
+    #: How many operands are the call's own. The others were captured.
+    own: int
+
+    def __post_init__(self) -> None:
+        self.name, self.graphs = self.call.name, (self.graph,)
+
+    def evaluate(self, operands: Values) -> Values:
+        return self.graph.replay(operands)
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        return self, ()
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        if any(present(tangents[self.own :])):
+            raise captured_error(self.name)
+        return self.call.jvp(primals[: self.own], tangents[: self.own])
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+        if max(wanted) >= self.own:
+            raise captured_error(self.name)
+        return self.call.vjp(primals[: self.own], wanted)
+
+
+@dataclass(eq=False)
+class _Batched(OpaqueCall):
+    """The call and its rules, mapped over a batch. All its results have the batch axis."""
+
+    call: Call
+    size: int
+    batched: Flags
+
+    def __post_init__(self) -> None:
+        self.name = self.call.name
+
+    def _map(
+        self, function: flat.Flat, batched: Flags, operands: Values
+    ) -> tuple[Values, list[bool]]:
+        flags = [flag and x is not None for flag, x in zip(batched, operands, strict=True)]
+        return flat.map_batch(self.name, function, self.size, flags, operands)
+
+    def _all(self, values: Values, batched: Flags) -> Values:
+        return flat.with_batch_axis(self.size, values, batched, [True] * len(values))
+
+    def evaluate(self, operands: Values) -> Values:
+        return self._all(*self._map(self.call.evaluate, self.batched, operands))
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        def function(operands: Values) -> Values:
+            results, result_tangents = self.call.jvp(*flat.cut(operands, len(primals)))
+            return [*results, *result_tangents]
+
+        both = self._all(*self._map(function, [*self.batched] * 2, [*primals, *tangents]))
+        return both[: len(both) // 2], both[len(both) // 2 :]
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+        rule: list[Any] = []
+
+        def forward(operands: Values) -> Values:
+            results, active, residuals, pull = self.call.vjp(operands, wanted)
+            rule.extend((active, pull))
+            return [*results, *residuals]
+
+        values, flags = self._map(forward, self.batched, primals)
+        active, pull_one = rule
+        count = len(active)
+
+        def pull(residuals: Values, cotangents: Values) -> Values:
+            terms = self._map(
+                lambda operands: pull_one(*flat.cut(operands, len(residuals))),
+                flags[count:] + [True] * count,
+                [*residuals, *cotangents],
+            )
+            # What all examples share gets the sum of their cotangents.
+            return [
+                term if term is None or self.batched[i] else sum_(term, axes=(0,), keepdims=False)
+                for i, term in zip(wanted, self._all(*terms), strict=True)
+            ]
+
+        return self._all(values[:count], flags[:count]), active, values[count:], pull

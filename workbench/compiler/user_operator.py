@@ -1,0 +1,195 @@
+"""elementwise: a user's scalar Python function as an operator with a compiled kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Function
+from workbench.ad.operands import map_batch
+from workbench.compiler.watch import Watch
+from workbench.core.call import captured_error
+from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
+from workbench.core.graph import Graph
+from workbench.core.op import Map, Op, Spec, Tracer, Value
+from workbench.core.source import Source, name_of, user_source
+from workbench.core.stage import stage
+from workbench.numpy._convert import promote, unbox_as
+from workbench.numpy._traced import Array, Traced
+from workbench.ops.declare import broadcast_shapes, elementwise_op
+from workbench.ops.shape import broadcast, reshaped
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def _arity(function: Function) -> int:
+    return (
+        function.nin
+        if isinstance(function, np.ufunc)
+        else len(inspect.signature(function).parameters)
+    )
+
+
+def _on(arity: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` with the parameter names that a declaration expects."""
+    return (lambda x: function(x), lambda x, y: function(x, y), lambda x, y, z: function(x, y, z))[
+        arity - 1
+    ]
+
+
+def _compiled(
+    name: str,
+    function: Function,
+    arity: int,
+    source: Source,
+    partials: list[Any],
+    part: int | None = None,
+) -> Op:
+    """The operator that computes `function`, or one part of the tuple that it returns."""
+    import numba
+
+    jit = numba.njit(error_model="numpy")
+    function = getattr(function, "py_func", function)
+    inner = jit(function) if inspect.isfunction(function) else function
+    if part is not None:
+        whole = inner
+        inner = jit(lambda *xs: whole(*xs)[part])
+    scalar = _on(arity, inner)
+    try:
+        ufunc = numba.vectorize([t(*[t] * arity) for t in (numba.float32, numba.float64)])(scalar)
+    except numba.core.errors.NumbaError as error:
+        raise ArgumentTypeError(
+            f"Numba cannot compile {name} as a function from floats to a float.",
+            "Use arithmetic, `if`, loops, and the functions of math and NumPy; or use wb.custom_jvp.",
+        ) from error
+    kernel = Map(f"function({', '.join('xyz'[:arity])})", jit(scalar))
+    return elementwise_op(name, ufunc, kernel, *partials, source=source)
+
+
+class Elementwise:
+    """An operator of the user's. Like a jitted function, it is made anew when it has gone stale."""
+
+    def __init__(self, function: Function, derivative: Function) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._derivative = function, derivative
+        self._arity = _arity(function)
+        if not 1 <= self._arity <= 3:
+            raise ArgumentTypeError(
+                f"{name_of(function)} takes {self._arity} arguments.", "Give it one, two or three."
+            )
+        self._source = user_source() or Source("", 0, "")
+        self._made: tuple[Watch, Op] | None = None
+
+    @property
+    def _operator(self) -> Op:
+        if self._made is None or self._made[0].changed():
+            watch = Watch([self._function, self._derivative])
+            name, arity = name_of(self._function), self._arity
+            self._made = (
+                watch,
+                _compiled(name, self._function, arity, self._source, self._partials()),
+            )
+        return self._made[1]
+
+    def _partials(self) -> list[Callable[..., Value]]:
+        try:
+            graphs = {dtype: self._staged_derivative(dtype) for dtype in _FLOATS}
+        except ShapeError:
+            raise
+        except (WorkbenchError, TypeError):  # It is scalar code too, so it is compiled likewise.
+            return [_on(self._arity, self._compiled_partial(i)) for i in range(self._arity)]
+
+        def partial(i: int) -> Callable[..., Value]:
+            def replay(*xs: Value) -> Value:
+                graph = graphs[xs[0].dtype]
+                return _mapped(Graph(graph.inputs, graph.nodes, [graph.outputs[i]]).pruned(), xs)
+
+            return _on(self._arity, replay)
+
+        return [partial(i) for i in range(self._arity)]
+
+    def _staged_derivative(self, dtype: np.dtype) -> Graph:
+        def function(*xs: Value) -> list[Value]:
+            returned = self._derivative(*map(Traced, xs))
+            parts = returned if isinstance(returned, tuple | list) else [returned]
+            values = [unbox_as(part, dtype) for part in parts]
+            if len(values) != len(xs) or any(value.shape for value in values):
+                raise ShapeError(
+                    f"The derivative of {name_of(self._function)} gave {len(values)} values of "
+                    f"shapes {[value.shape for value in values]}.",
+                    f"Return {len(xs)}: one number for each argument.",
+                )
+            return values
+
+        graph, captured = stage(
+            "elementwise", function, [Spec((), dtype)] * self._arity, self._derivative
+        )
+        if captured:
+            raise captured_error(name_of(self._function))
+        return graph
+
+    def _compiled_partial(self, i: int) -> Op:
+        def refuse(*xs: Value) -> Value:
+            raise ModeError(
+                f"{name_of(self._function)} has no second derivative, since its first cannot be traced.",
+                "Write the derivative in NumPy, or make it with wb.elementwise too.",
+            )
+
+        refusals = [_on(self._arity, refuse)] * self._arity
+        part = i if self._arity > 1 else None
+        return _compiled(
+            f"{name_of(self._function)}_slope",
+            self._derivative,
+            self._arity,
+            self._source,
+            refusals,
+            part,
+        )
+
+    def __call__(self, *args: Array) -> Array:
+        if len(args) != self._arity:
+            raise ArgumentTypeError(
+                f"{name_of(self._function)} got {len(args)} arguments.", f"Give it {self._arity}."
+            )
+        result = self._operator(*promote(*args, 0.0)[:-1])
+        return Traced(result) if isinstance(result, Tracer) else result
+
+
+def _mapped(graph: Graph, operands: tuple[Value, ...]) -> Value:
+    """Apply a graph of scalars to each element of some arrays."""
+    shape = broadcast_shapes("elementwise", *(x.shape for x in operands))
+    size = math.prod(shape)
+    rows = [reshaped(broadcast(x, shape), (size,)) for x in operands]
+    (result,), (batched,) = map_batch("elementwise", graph.replay, size, [True] * len(rows), rows)
+    return reshaped(result, shape) if batched else result
+
+
+def elementwise(scalar_function: Function, derivative: Function) -> Elementwise:
+    """Make a scalar Python function an operator on arrays, compiled by Numba.
+
+    Parameters
+    ----------
+    scalar_function : callable
+        Takes one to three floats and returns a float. It may branch and loop.
+    derivative : callable
+        Takes the same arguments, and returns the slope, or a tuple with one for each argument.
+        Written in NumPy or with other such operators, it nests to any order. As scalar code that
+        cannot be traced, it is compiled too, and gives first derivatives alone.
+
+    Examples
+    --------
+    >>> import math
+    >>> def elu(x):
+    ...     return x if x > 0 else math.expm1(x)
+    >>> elu = wb.elementwise(elu, lambda x: np.exp(np.minimum(x, 0)))
+    >>> wb.jit(wb.vmap(wb.grad(elu)))(np.array([0.0, 2.0]))
+    array([1., 1.])
+    """
+    if not callable(scalar_function) or not callable(derivative):
+        raise ArgumentTypeError("elementwise needs two functions.", "Give f and its derivative.")
+    return Elementwise(scalar_function, derivative)

@@ -1,0 +1,260 @@
+"""Our own backends: reverse mode, forward mode, finite differences, and a pair of backends."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.ad import operands as flat
+from workbench.ad.boundary import Function, Point, Result, enter, release
+from workbench.ad.frozen import Frozen
+from workbench.ad.jacobians import as_tree, by_columns, by_rows, pushforward
+from workbench.ad.transforms import (
+    jvp,
+    require_scalar,
+    run_reverse,
+    stop_gradient,
+    sweep_scalar,
+    vjp,
+)
+from workbench.compiler.jit import check_device, jit
+from workbench.core.call import Values
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.trees import Tree
+from workbench.derivatives.backends import Arguments, Backend, checked
+from workbench.derivatives.flat import FlatFunction
+from workbench.numpy._traced import Array
+
+
+def _point(f: Function, args: Arguments) -> Point:
+    return Point(f, args, {}, range(len(args)))
+
+
+@dataclass(frozen=True)
+class Automatic(Backend):
+    """What our two modes share."""
+
+    compile: bool = False
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.compile, bool):
+            raise ArgumentTypeError(f"compile is {self.compile!r}.", "Give True or False.")
+        check_device(self.device)
+
+    def _check(self) -> None:
+        """It has all three methods."""
+
+    def _uncompiled(self) -> Backend:
+        return replace(self, compile=False) if self.compile else self
+
+    def _linear(self, function: flat.Flat) -> flat.Flat:
+        """A function of operands, compiled if this backend compiles."""
+        if not self.compile:
+            return function
+
+        def on_arrays(*arrays: Array) -> list[Array]:
+            return [
+                x if x is None else release(x)
+                for x in function([x if x is None else enter(x) for x in arrays])
+            ]
+
+        compiled = jit(on_arrays, device=self.device)
+        return lambda values: [
+            x if x is None else enter(x)
+            for x in compiled(*(x if x is None else release(x) for x in values))
+        ]
+
+    def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
+        return jvp(f, args, tangents)[1]
+
+    # A function that is handed out replays what was recorded, so nothing done later can change it.
+
+    def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        point = _point(f, args)
+        frozen = Frozen("pushforward", point)
+        push = self._linear(pushforward("pushforward", frozen))
+        return frozen.value(), lambda tangents: frozen.result.derivatives(
+            push(point.matching(tangents, "tangents", "arguments"))
+        )
+
+    def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        if not self.compile:
+            return vjp(f, *args)
+        point = _point(f, args)
+        frozen = Frozen("pullback", point)
+
+        def pull_flat(seeds: Values) -> Values:
+            return flat.pull("pullback", frozen.graph.replay, frozen.operands, frozen.wanted, seeds)
+
+        pull = self._linear(pull_flat)
+        return frozen.value(), lambda cotangent: point.derivatives(
+            pull(frozen.result.matching(cotangent, "cotangent", "value"))
+        )
+
+
+@dataclass(frozen=True)
+class AutoReverse(Automatic):
+    """Reverse mode, the default. Pushforwards use forward mode, and so do outer derivatives.
+
+    Parameters
+    ----------
+    compile : bool
+        Whether to run as a compiled plan, which is kept for later calls with the same function.
+    device : {"cpu"}
+
+    Examples
+    --------
+    >>> wb.gradient(np.sin, 0.0, backend=wb.AutoReverse(compile=True))
+    (np.float64(1.0),)
+    """
+
+    def _second_order(self) -> tuple[Backend, Backend]:
+        return AutoForward(self.compile, self.device), self
+
+    def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
+        point = _point(f, args)
+        level, result = run_reverse(name, point, has_aux=True)
+        gradients = point.derivatives(sweep_scalar(level, result))
+        return result.value(level.primal), *result.extras(level.primal), gradients
+
+    def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
+        point = _point(f, args)
+        result, primal, blocks = by_rows("jacobian", point, has_aux=False)
+        return result.value(primal), as_tree(blocks, point, result, range(len(args)))
+
+
+@dataclass(frozen=True)
+class AutoForward(Automatic):
+    """Forward mode. Pullbacks use reverse mode. The options are those of `AutoReverse`.
+
+    Examples
+    --------
+    >>> wb.jacobian(lambda t: t * np.array([1.0, 2.0]), 5.0, backend=wb.AutoForward())
+    (array([1., 2.]),)
+    """
+
+    def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
+        point = _point(f, args)
+
+        def check(result: Result) -> None:
+            require_scalar(name, f, result)
+
+        result, primal, blocks = by_columns(name, point, has_aux=True, check=check)
+        return (
+            result.value(primal),
+            *result.extras(primal),
+            as_tree(blocks, point, result, range(len(args))),
+        )
+
+    def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
+        point = _point(f, args)
+        result, primal, blocks = by_columns("jacobian", point, has_aux=False)
+        return result.value(primal), as_tree(blocks, point, result, range(len(args)))
+
+
+@dataclass(frozen=True)
+class AutoFiniteDiff(Backend):
+    """Central finite differences, for any function of floats, traceable or not.
+
+    They are good to about two thirds of the dtype's digits, and half for second derivatives.
+
+    Examples
+    --------
+    >>> (slope,) = wb.gradient(np.exp, 0.0, backend=wb.AutoFiniteDiff())
+    >>> print(f"{slope:.8f}")
+    1.00000000
+    """
+
+    #: The step eps ** (1 / root) balances truncation against rounding: 3 for one derivative, 4 for two.
+    _root: int = field(default=3, repr=False, kw_only=True)
+
+    def _second_order(self) -> tuple[Backend, Backend]:
+        return AutoFiniteDiff(_root=4), AutoFiniteDiff(_root=4)
+
+    def pushforward_function(self, f: Function, *args: Array) -> Function:
+        if not isinstance(f, FlatFunction):
+            return super().pushforward_function(f, *args)
+        eps = max(float(np.finfo(x.dtype).eps) for x in (*args, f.y))
+
+        def largest(arrays: Sequence[Array]) -> Array:
+            peaks = (np.max(np.abs(x)) for x in arrays if np.size(x))
+            return stop_gradient(functools.reduce(np.maximum, peaks, np.float64(0)))
+
+        def push(tangents: Sequence[Array]) -> Array:
+            pairs = list(zip(args, tangents, strict=True))
+            length = largest(tangents)
+            length = length + (length == 0)
+            # The step grows with those of the numbers that the tangent moves.
+            h = (
+                eps ** (1 / self._root)
+                * np.maximum(1, largest([x * t for x, t in pairs]) / length)
+                / length
+            )
+            ahead, behind = (f(*((x + s * t).astype(x.dtype) for x, t in pairs)) for s in (h, -h))
+            return (ahead - behind) / (2 * h)
+
+        return push
+
+
+@dataclass(frozen=True)
+class SecondOrder(Backend):
+    """Second derivatives by `outer` over `inner`, just as written. First ones use `inner`.
+
+    Examples
+    --------
+    >>> backend = wb.SecondOrder(wb.AutoReverse(), wb.AutoForward())
+    >>> wb.hessian(lambda x: x**3, 2.0, backend=backend)
+    np.float64(12.0)
+    """
+
+    outer: Backend
+    inner: Backend
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    def _check(self) -> None:
+        for part in (self.outer, self.inner):
+            if isinstance(checked(part), SecondOrder):
+                raise ArgumentTypeError(
+                    "SecondOrder takes two first-order backends.", "Nest calls for higher orders."
+                )
+
+    @property
+    def compile(self) -> bool:  # type: ignore[override]
+        """A plan can hold only our own modes."""
+        parts = (self.outer, self.inner)
+        return all(isinstance(part, Automatic) for part in parts) and any(
+            part.compile for part in parts
+        )
+
+    def _uncompiled(self) -> Backend:
+        return SecondOrder(self.outer._uncompiled(), self.inner._uncompiled())
+
+    def _second_order(self) -> tuple[Backend, Backend]:
+        if isinstance(self.outer, AutoFiniteDiff) and isinstance(self.inner, AutoFiniteDiff):
+            return self.inner._second_order()
+        return self.outer, self.inner
+
+    def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        return self.inner._pushforward(f, args)
+
+    def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
+        return self.inner._tangent(f, args, tangents)
+
+    def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        return self.inner._pullback(f, args)
+
+    def _gradient(self, name: str, f: Function, args: Arguments) -> Any:
+        return self.inner._gradient(name, f, args)
+
+    def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
+        return self.inner._jacobian(f, args)
+
+
+REVERSE = AutoReverse()

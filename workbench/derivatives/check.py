@@ -1,0 +1,220 @@
+"""check_grads: hold every mode, to some order, against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Function, Numbers, is_differentiable
+from workbench.ad.ravel import ravel
+from workbench.ad.transforms import jvp, vjp
+from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn
+from workbench.core.source import name_of
+from workbench.core.trees import Tree, paths, tree_map
+from workbench.derivatives.flat import FlatFunction
+
+#: Up to this size each element is checked by itself, and beyond it a few random mixtures.
+_MOST_ELEMENTS, _MIXTURES = 64, 6
+_STEPS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
+_RELATIVE_TOLERANCE = 1e-6
+_EPS = float(np.finfo(float).eps)
+
+Vector = Any
+
+
+@dataclass
+class _Subject:
+    """A function from a vector to a vector: the user's, or a derivative of it."""
+
+    function: Callable[[Vector], Vector]
+    modes: tuple[str, ...]
+    name_output: Callable[[int], str]
+
+
+def _namer(numbers: Numbers, names: list[str]) -> Callable[[int], str]:
+    def name(place: int) -> str:
+        for leaf, value in zip(names, numbers.values, strict=True):
+            if place < np.prod(value.shape):
+                return leaf + (
+                    str([int(i) for i in np.unravel_index(place, value.shape)])
+                    if value.shape
+                    else ""
+                )
+            place -= int(np.prod(value.shape))
+        raise IndexError(place)
+
+    return name
+
+
+def _differences(
+    function: Callable[[Vector], Vector], x: Vector, v: Vector
+) -> tuple[Vector, Vector]:
+    """The derivative along `v` and its error, each element from the step that suits it best."""
+    size = float(np.max(np.abs(x * v)) / np.max(np.abs(v)))
+    scales = [max(size, 1.0), *([size] if 0 < size < 1e-2 else [])]
+    estimates, errors = [], []
+    for h in (step * scale for scale in scales for step in _STEPS):
+        far, near = ([function(x + sign * d * v) for sign in (1, -1)] for d in (2 * h, h))
+        coarse, fine = (far[0] - far[1]) / (4 * h), (near[0] - near[1]) / (2 * h)
+        estimates.append(fine + (fine - coarse) / 3)
+        errors.append(np.abs(fine - coarse) + _EPS * (np.abs(near[0]) + np.abs(near[1])) / h)
+    # Rounding inside the function shows as disagreement between neighbouring steps.
+    gaps = np.abs(np.diff(estimates, axis=0))
+    spread = np.fmin(np.concatenate([gaps[:1], gaps]), np.concatenate([gaps, gaps[-1:]]))
+    total = np.where(np.isfinite(estimates), errors + np.nan_to_num(spread, nan=0.0), np.inf)
+    best = np.argmin(total, axis=0)[None]
+    return np.take_along_axis(np.array(estimates), best, 0)[0], np.take_along_axis(total, best, 0)[
+        0
+    ]
+
+
+class _Checker:
+    def __init__(self, x: Vector, name_input: Callable[[int], str], name: str) -> None:
+        self.x, self.name_input, self.name = x, name_input, name
+        self.random = np.random.default_rng(0)
+        self.skipped: list[str] = []
+
+    def probes(self, size: int) -> Vector:
+        return (
+            np.eye(size)
+            if size <= _MOST_ELEMENTS
+            else self.random.standard_normal((_MIXTURES, size))
+        )
+
+    def check(self, subject: _Subject, order: int) -> None:
+        function, x = subject.function, self.x
+        outputs = np.size(function(x))
+        if not outputs:
+            return
+        vs, us = self.probes(x.size), self.probes(outputs)
+        want, error = map(np.array, zip(*(_differences(function, x, v) for v in vs), strict=True))
+        want, error = want @ us.T, error @ np.abs(us.T)
+        u, v = self.random.standard_normal(outputs), self.random.standard_normal(x.size)
+        derived = {
+            "reverse": (
+                lambda x: vjp(function, x)[1](u if outputs > 1 else np.ones(1))[0],
+                self.name_input,
+            ),
+            "forward": (lambda x: jvp(function, (x,), (v,))[1], subject.name_output),
+        }
+        for mode, (derivative, name_output) in derived.items():
+            modes = (mode, *subject.modes)
+            try:
+                got = self.products(mode, function, vs, us)
+            except ModeError:
+                self.skipped.append(" over ".join(modes))
+                continue
+            self.compare(subject, mode, got, want, error, vs, us)
+            if order > 1:
+                self.check(
+                    _Subject(
+                        derivative,
+                        modes,
+                        lambda i, name=name_output: f"the derivative at {name(i)}",
+                    ),
+                    order - 1,
+                )  # type: ignore[misc]
+
+    def products(self, mode: str, function: Function, vs: Vector, us: Vector) -> Vector:
+        """uᵀ J v, with a row for each v and a column for each u."""
+        if mode == "forward":
+            return np.array([jvp(function, (self.x,), (v,))[1] for v in vs]) @ us.T
+        pullback = vjp(function, self.x)[1]
+        return vs @ np.array([pullback(u)[0] for u in us]).T
+
+    def compare(
+        self,
+        subject: _Subject,
+        mode: str,
+        got: Vector,
+        want: Vector,
+        error: Vector,
+        vs: Vector,
+        us: Vector,
+    ) -> None:
+        floor = 1e-10 * np.max(np.abs(want), where=np.isfinite(want), initial=0)
+        allowed = _RELATIVE_TOLERANCE * np.abs(want) + 10 * error + floor
+        excess = np.nan_to_num(np.abs(got - want) / (allowed + 1e-300), nan=np.inf)
+        if excess.max() <= 1:
+            return
+        row, column = np.unravel_index(
+            np.argmax(np.where(excess > 1, np.nan_to_num(np.abs(got - want), nan=np.inf), -1)),
+            got.shape,
+        )
+        output, place, found, due = self.locate(subject.function, mode, vs[row], us[column])
+        raise GradientCheckError(
+            f"{self.name} has a wrong derivative in the mode {' over '.join((mode, *subject.modes))}. "
+            f"The worst entry is that of {subject.name_output(output)} in {self.name_input(place)}: "
+            f"it is {found:.10g}, but finite differences give {due:.10g}.",
+            "Check its custom rules, stop_gradient and hook, and that the point is not on a kink.",
+        )
+
+    def locate(
+        self, function: Function, mode: str, v: Vector, u: Vector
+    ) -> tuple[int, int, float, float]:
+        """Narrow a mixture that failed down to one entry, by keeping the worse half of it."""
+
+        def both(v: Vector, u: Vector) -> tuple[float, float]:
+            return self.products(mode, function, v[None], u[None])[0, 0], _differences(
+                function, self.x, v
+            )[0] @ u
+
+        def gap(pair: tuple[Vector, Vector]) -> float:
+            return float(np.nan_to_num(abs(np.subtract(*both(*pair))), nan=np.inf))
+
+        while np.count_nonzero(v) > 1:
+            v, u = max(((half, u) for half in _halves(v)), key=gap)
+        while np.count_nonzero(u) > 1:
+            v, u = max(((v, half) for half in _halves(u)), key=gap)
+        return (
+            int(np.argmax(u != 0)),
+            int(np.argmax(v != 0)),
+            *both(np.abs(np.sign(v)), np.abs(np.sign(u))),
+        )
+
+
+def _halves(vector: Vector) -> Iterator[Vector]:
+    for places in np.array_split(np.flatnonzero(vector), 2):
+        half = np.zeros_like(vector)
+        half[places] = vector[places]
+        yield half
+
+
+def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
+    """Compare the derivatives of `f` with finite differences, in float64, and raise if they differ.
+
+    Forward and reverse mode are checked, and at each higher order both of them over each before.
+    The error names the mode and the worst entry. A mode that a custom rule cannot serve is left
+    out, with a warning.
+
+    Examples
+    --------
+    >>> wb.check_grads(lambda x: np.sum(np.tanh(x) ** 2), np.array([0.5, 2.0]))
+    >>> wb.check_grads(lambda x: x * wb.stop_gradient(x), 3.0)
+    Traceback (most recent call last):
+    workbench.core.errors.GradientCheckError: ... it is 3, but finite differences give 6...
+    """
+    if type(order) is not int or order < 1:
+        raise ArgumentValueError(f"The order is {order!r}.", "Give 1 or more.")
+    g = FlatFunction(
+        f, tree_map(lambda x: np.asarray(x, float)[()] if is_differentiable(x) else x, args)
+    )
+    x, unravel = ravel([np.array(x) for x in g.xs])
+    if not x.size:
+        raise ArgumentValueError(
+            "check_grads got no numbers to differentiate in.", "Write wb.check_grads(f, x)."
+        )
+    every = paths(g.result.structure, "the result")
+    subject = _Subject(
+        lambda x: np.ravel(g(*unravel(x))),
+        (),
+        _namer(g.result, [every[i] for i in g.result.places]),
+    )
+    checker = _Checker(x, _namer(g.point, g.point.names()), name_of(f))
+    with np.errstate(all="ignore"):  # A large step may leave the function's domain.
+        checker.check(subject, order)
+    if checker.skipped:
+        warn(f"check_grads left out what a custom rule cannot serve: {', '.join(checker.skipped)}.")

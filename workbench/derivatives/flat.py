@@ -1,0 +1,114 @@
+"""A function of trees as a function from float arrays to one array, for backends not our own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Function, Point, Result, enter, float_dtype, release
+from workbench.ad.chunks import rows_in, size_of, spans
+from workbench.ad.operands import or_zeros
+from workbench.core.call import Values
+from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.core.op import Shape, Spec, Tracer, Value
+from workbench.core.source import name_of
+from workbench.core.trees import Tree
+from workbench.numpy._convert import is_weak
+from workbench.numpy._traced import Array, Traced
+from workbench.ops.elementwise import cast
+from workbench.ops.shape import concatenate, reshaped
+
+
+def _joined(values: Values) -> Value:
+    floats = [cast(value, float_dtype(value)) for value in values]
+    if len(floats) == 1:
+        return floats[0]
+    if not floats:
+        return np.zeros(0)
+    dtype = np.result_type(*(value.dtype for value in floats))
+    return concatenate(*(reshaped(cast(x, dtype), (size_of([x]),)) for x in floats), axis=0)
+
+
+class FlatFunction:
+    """`f` near one point. Making it calls `f` once, on the arguments as they were given."""
+
+    def __init__(self, f: Function, args: Sequence[Tree], has_aux: bool = False) -> None:
+        self.__name__, self._has_aux = name_of(f), has_aux
+        self.point = Point(f, args, {}, range(len(args)))
+        self.xs = [release(value) for value in self.point.values]
+        leaves = [self.point.leaves[place] for place in self.point.places]
+        self._weak = list(map(is_weak, leaves))
+        self._has_integers = any(enter(leaf).dtype.kind != "f" for leaf in leaves)
+        self.result = self._run(self.xs)
+        self.y = _joined(self.result.values)
+
+    def _run(self, xs: Sequence[Array]) -> Result:
+        def given(x: Array, weak: bool) -> Array:
+            value = enter(x)
+            if not weak or value.shape:
+                return release(value)
+            return Traced(value, weak=True) if isinstance(value, Tracer) else value.item()
+
+        try:
+            returned = self.point.call_with(self.point.replaced(map(given, xs, self._weak)))
+        except (TypeError, IndexError) as error:
+            if self._has_integers:
+                error.add_note(
+                    "A differentiated integer becomes a float. Wrap a count, index or axis in wb.Const."
+                )
+            raise
+        return Result(returned, self._has_aux, self.point.f)
+
+    def __call__(self, *xs: Array) -> Array:
+        return release(_joined(self._run(xs).values))
+
+    def value(self) -> Tree:
+        return self.result.value(lambda value: value)
+
+    def flat_tangents(self, tangents: Tree) -> list[Array]:
+        return list(map(release, self.point.matching(tangents, "tangents", "arguments")))
+
+    def tangent(self, flat: Array) -> Tree:
+        whole, ys = reshaped(enter(flat), (size_of([self.y]),)), self.result.values
+        return self.result.derivatives(
+            cast(reshaped(rows_in(span, whole), y.shape), float_dtype(y))
+            for span, y in zip(spans(ys), ys, strict=True)
+        )
+
+    def flat_cotangent(self, cotangent: Tree) -> Array:
+        parts = self.result.matching(cotangent, "cotangent", "value")
+        return release(
+            _joined(or_zeros(parts, [Spec(y.shape, float_dtype(y)) for y in self.result.values]))
+        )
+
+    def cotangents(self, flat: Sequence[Array]) -> Tree:
+        pairs = zip(flat, self.point.values, strict=True)
+        return self.point.derivatives(cast(enter(term), x.dtype) for term, x in pairs)
+
+
+def one_each(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(xs):
+        raise ArgumentTypeError(
+            f"The backend {type(backend).__name__} did not give a tuple of {len(xs)}.",
+            "Give a tuple with one derivative for each argument.",
+        )
+    return returned
+
+
+def fitted(returned: Array, shape: Shape, backend: object) -> Array:
+    """What a backend gave, in `shape`. Axes may be split or merged, but not swapped."""
+    value = enter(returned)
+    ends = [
+        {size_of([Spec(s[:i], value.dtype)]) for i in range(len(s) + 1)}
+        for s in (value.shape, shape)
+    ]
+    if size_of([value]) != size_of([Spec(shape, value.dtype)]) or not (
+        ends[0] <= ends[1] or ends[1] <= ends[0]
+    ):
+        raise ShapeError(
+            f"The backend {type(backend).__name__} gave shape {value.shape} where {shape} is due.",
+            "Shape a tangent like the value, a cotangent like its argument, and a Jacobian (y.size, a.size).",
+        )
+    return release(reshaped(value, shape))

@@ -1,0 +1,52 @@
+"""Runs a call at a point: as it is, or as a plan that is kept for the next call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from workbench.ad.boundary import Function, mark_transform
+from workbench.compiler.jit import jit
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.source import name_of
+from workbench.derivatives.backends import Backend, checked
+
+#: ``work(backend, f, args)``
+Work = Callable[[Backend, Function, tuple[Any, ...]], Any]
+
+MISSING: Any = object()
+
+
+def require_point(name: str, f: Function, args: tuple[Any, ...], transform: str) -> None:
+    if not callable(f):
+        raise ArgumentTypeError(
+            f"{name} needs a function first, but got a {type(f).__name__}.",
+            f"Write wb.{name}(f, x).",
+        )
+    if not args or any(x is MISSING for x in args):
+        raise ArgumentTypeError(
+            f"{name} gives a derivative at a point, but got no point for {name_of(f)}.",
+            f"Pass the arguments after the function, or for a function use {transform}.",
+        )
+
+
+def _jitted(work: Work, backend: Backend, f: Function) -> Function:
+    eager = backend._uncompiled()
+    return jit(
+        mark_transform(lambda *args: work(eager, f, args), work.__name__.strip("_"), f),
+        device=backend.device,
+    )
+
+
+_kept = functools.lru_cache(maxsize=64)(_jitted)
+
+
+def run(work: Work, backend: Backend, f: Function, args: tuple[Any, ...]) -> Any:
+    if not checked(backend).compile:
+        return work(backend, f, args)
+    try:
+        hash((backend, f))
+    except TypeError:
+        return _jitted(work, backend, f)(*args)
+    return _kept(work, backend, f)(*args)

@@ -1,0 +1,161 @@
+"""Hessians, their diagonals and their products, at a point."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ad import chunks
+from workbench.ad.boundary import Function, Point, enter, is_differentiable
+from workbench.ad.frozen import Frozen
+from workbench.ad.jacobians import pushforward
+from workbench.core.call import Values
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.trees import Tree
+from workbench.derivatives.backends import Arguments, Backend
+from workbench.derivatives.built_in import REVERSE, Automatic, SecondOrder
+from workbench.derivatives.first_order import is_number, named_like, without_aux
+from workbench.derivatives.flat import FlatFunction
+from workbench.derivatives.results import PerArgument
+from workbench.derivatives.running import MISSING, require_point, run
+from workbench.numpy._traced import Array
+from workbench.ops.elementwise import cast, is_zero, where
+from workbench.ops.reduce import sum_
+from workbench.ops.shape import reshaped
+
+
+def _gradients(backend: Backend, f: Function, args: Arguments) -> Arguments:
+    return backend._gradient("A second derivative", without_aux(f), args)[2]
+
+
+def _split(backend: Backend, f: Function) -> tuple[Backend, Function]:
+    """The outer backend, and the function that it is to differentiate: the inner's gradients."""
+    outer, inner = backend._second_order()
+    return outer, named_like(f, lambda *args: run(_gradients, inner, f, args))
+
+
+def _hessian(backend: Backend, f: Function, args: Arguments) -> Array:
+    outer, gradients = _split(backend, f)
+    _, (block,) = outer._jacobian(named_like(f, lambda x: gradients(x)[0]), args)
+    (x,) = args
+    return block if is_number(x) else np.reshape(block, (np.size(x),) * 2)
+
+
+def _dense(name: str, transform: str, f: Function, x: Any, backend: Backend) -> Array:
+    require_point(name, f, (x,), transform)
+    if not is_differentiable(x):
+        raise ArgumentTypeError(
+            f"{name} needs an array or a number, but got a {type(x).__name__}.",
+            "Make a tree one vector with wb.ravel, or use wb.jacfwd(wb.grad(f)).",
+        )
+    like = x if isinstance(x, np.ndarray) and x.dtype != object else enter(x)
+    chunks.check_fits(chunks.size_of([like]), [like])
+    return run(_hessian, backend, f, (x,))
+
+
+def hessian(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Array:
+    """Give the Hessian of `f` as an ``(x.size, x.size)`` matrix, or a number for a number.
+
+    By default it is computed forward over reverse.
+
+    Examples
+    --------
+    >>> wb.hessian(lambda x: x[0] ** 2 * x[1], np.array([1.0, 2.0]))
+    array([[4., 2.],
+           [2., 0.]])
+    """
+    return _dense("hessian", "wb.jacfwd(wb.grad(f))", f, x, backend)
+
+
+def hessian_reverse(f: Function, x: Any = MISSING) -> Array:
+    """Like `hessian`, but computed reverse over reverse.
+
+    Examples
+    --------
+    >>> wb.hessian_reverse(lambda x: x**3, 2.0)
+    np.float64(12.0)
+    """
+    return _dense("hessian_reverse", "wb.jacrev(wb.grad(f))", f, x, SecondOrder(REVERSE, REVERSE))
+
+
+def _hvp(backend: Backend, f: Function, args: Arguments) -> Tree:
+    outer, gradients = _split(backend, f)
+    x, v = args
+    return outer._tangent(gradients, (x,), (v,))[0]
+
+
+def hvp(f: Function, x: Tree = MISSING, v: Tree = MISSING, *, backend: Backend = REVERSE) -> Tree:
+    """Give the Hessian of `f` at `x` times `v`, without forming it. Both may be trees.
+
+    Examples
+    --------
+    >>> wb.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.ones(2))
+    array([ 6., 12.])
+    """
+    require_point("hvp", f, (x, v), "wb.jvp(wb.grad(f), (x,), (v,))")
+    return run(_hvp, backend, f, (x, v))
+
+
+def _diagonal_in_chunks(point: Point) -> Values:
+    push = pushforward("diaghessian", Frozen("diaghessian", point))
+
+    def entry(units: Values) -> Values:
+        # Of the column that a unit vector gives, only its own element is kept.
+        return [
+            sum_(
+                where(is_zero(unit), unit.dtype.type(0), column),
+                axes=tuple(range(unit.ndim)),
+                keepdims=False,
+            )
+            for unit, column in zip(units, push(units), strict=True)
+        ]
+
+    entries = chunks.on_unit_vectors("diaghessian", entry, point.values)
+    return [
+        chunks.rows_in(span, each)
+        for span, each in zip(chunks.spans(point.values), entries, strict=True)
+    ]
+
+
+def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -> Values:
+    g = FlatFunction(gradients, args)
+
+    def entry(k: int, i: int, place: int) -> Array:
+        x = g.xs[k]
+        chosen = (np.arange(np.size(x)) == i).reshape(np.shape(x))
+
+        def slope(number: Array) -> Array:
+            return np.ravel(g(*g.xs[:k], np.where(chosen, number, x), *g.xs[k + 1 :]))[place]
+
+        return outer._tangent(slope, (np.ravel(x)[i],), (1.0,))
+
+    return [
+        enter([entry(k, i, place) for i, place in enumerate(span)])
+        for k, span in enumerate(chunks.spans(g.point.values))
+    ]
+
+
+def _diaghessian(backend: Backend, f: Function, args: Arguments) -> Arguments:
+    outer, gradients = _split(backend, f)
+    point = Point(gradients, args, {}, range(len(args)))
+    if isinstance(outer, Automatic):
+        diagonals = _diagonal_in_chunks(point)
+    else:
+        diagonals = _diagonal_by_entries(outer, gradients, args)
+    pairs = zip(diagonals, point.values, strict=True)
+    return point.derivatives(reshaped(cast(diagonal, x.dtype), x.shape) for diagonal, x in pairs)
+
+
+def diaghessian(f: Function, *args: Tree, backend: Backend = REVERSE) -> PerArgument:
+    """Give the Hessian's diagonal, as a tuple with a part shaped like each argument.
+
+    It takes as long as the whole Hessian, but never holds more than a few of its columns.
+
+    Examples
+    --------
+    >>> wb.diaghessian(lambda x, s: s**2 * np.sum(x**3), np.array([1.0, 2.0]), 1.0)
+    (array([ 6., 12.]), np.float64(18.0))
+    """
+    require_point("diaghessian", f, args, "wb.jacfwd(wb.grad(f))")
+    return PerArgument(run(_diaghessian, backend, f, args))

@@ -1,0 +1,145 @@
+"""The nested switch: reverse mode goes through a gradient by forward mode over that gradient.
+
+For g = ∇ₓf(x, c) and a cotangent v, the pullback to x and c is the gradient of ⟨v, ∇ₓf⟩. Mixed
+partials are symmetric, so that is the derivative of the whole gradient ∇f along x + t v. The outer
+tape then keeps just x and c, and none of the inner sweep. A Jacobian is such a gradient for each
+element of the result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.ad import chunks
+from workbench.ad import operands as flat
+from workbench.ad.boundary import float_dtype
+from workbench.ad.frozen import Frozen
+from workbench.ad.operands import Flags, chosen
+from workbench.core.call import Call, Pull, Values
+from workbench.core.config import settings
+from workbench.core.graph import Graph
+from workbench.core.interpreter import calls_are_opened, running
+from workbench.core.op import Shape, Spec, Value
+from workbench.ops.reduce import sum_
+from workbench.ops.shape import broadcast, move_axis, reshaped
+
+
+def applies() -> bool:
+    under_reverse = any(level.mode == "reverse" for level in running())
+    return under_reverse and settings.get().nested_switch and not calls_are_opened()
+
+
+@dataclass(eq=False)
+class _Gradients(Call):
+    """The outputs of a graph, and the Jacobian of the first in each of its first `count` inputs.
+
+    A Jacobian has one row for each element of the output, or for a scalar no axis for rows.
+    The output and those inputs start with `batch_shape`, along which examples are independent.
+    """
+
+    name: str
+    graph: Graph
+    count: int
+    batch_shape: Shape = ()
+
+    def __post_init__(self) -> None:
+        y = self.graph.outputs[0]
+        self._y = Spec(y.shape[len(self.batch_shape) :], float_dtype(y))
+        self._rows = (math.prod(self._y.shape),) if self._y.shape else ()
+
+    def _seeds(self, unit: Value) -> Values:
+        return [
+            broadcast(unit, self.batch_shape + self._y.shape),
+            *[None] * (len(self.graph.outputs) - 1),
+        ]
+
+    def evaluate(self, operands: Values) -> Values:
+        wanted = [i < self.count for i in range(len(operands))]
+        level, outputs = flat.taped(self.name, self.graph.replay, operands, wanted)
+
+        def pull(units: Values) -> Values:
+            terms = level.sweep(zip(outputs, self._seeds(*units), strict=True), last=True)
+            return flat.or_zeros(terms, operands[: self.count])
+
+        if self._rows:
+            chunks.check_fits(self._rows[0], operands[: self.count])
+            jacobians = chunks.on_unit_vectors(self.name, pull, [self._y])
+        else:
+            jacobians = pull([self._y.dtype.type(1)])
+        return [*map(level.primal, outputs), *jacobians]
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        if not self.graphs:
+            self.graphs = (flat.closed(self.name, self.evaluate, operands),)
+        return self, ()
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return flat.push(self.name, self.evaluate, primals, tangents)
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+        moved = [i in wanted for i in range(len(primals))]
+
+        def pull(operands: Values, cotangents: Values) -> Values:
+            of_outputs, of_jacobians = flat.cut(cotangents, len(self.graph.outputs))
+            totals: Values = [None] * len(wanted)
+            if any(flat.present(of_jacobians)):
+                totals = self._forward_over_gradient(operands, moved, of_jacobians)
+            if any(flat.present(of_outputs)):
+                terms = flat.pull(self.name, self.graph.replay, operands, moved, of_outputs)
+                totals = [
+                    b if a is None else a if b is None else a + b
+                    for a, b in zip(totals, terms, strict=True)
+                ]
+            return totals
+
+        results = self(*primals)
+        return results, [x.dtype.kind == "f" for x in results], primals, pull
+
+    def _forward_over_gradient(self, operands: Values, moved: Flags, directions: Values) -> Values:
+        def along(row: Values) -> Values:
+            unit, *tangents = row
+
+            def gradient(xs: Values) -> Values:
+                return flat.pull(self.name, self.graph.replay, xs, moved, self._seeds(unit))
+
+            return flat.push(
+                self.name, gradient, operands, [*tangents, *[None] * (len(operands) - self.count)]
+            )[1]
+
+        if not self._rows:
+            return along([self._y.dtype.type(1), *directions])
+        (rows,) = self._rows
+        units = chunks.unit_vectors(np.arange(rows), [self._y])
+        terms, have = flat.map_batch(
+            self.name, along, rows, flat.present([*units, *directions]), [*units, *directions]
+        )
+        terms = flat.with_batch_axis(rows, terms, have, [True] * len(terms))
+        return [x if x is None else sum_(x, axes=(0,), keepdims=False) for x in terms]
+
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
+        # With a point of its own for each example, the gradient of their sum holds each one's.
+        flags = [flag or i < self.count for i, flag in enumerate(batched)]
+        outputs = len(self.graph.outputs)
+        graph = flat.batched_graph(self.name, self.graph, size, flags, [True] * outputs)
+        call = _Gradients(self.name, graph, self.count, (size, *self.batch_shape))
+        results, jacobians = flat.cut(
+            call(*flat.with_batch_axis(size, operands, batched, flags)), outputs
+        )
+        results += [move_axis(jacobian, len(self._rows), 0) for jacobian in jacobians]
+        return results, [True] * len(results)
+
+
+def outputs_and_jacobians(name: str, frozen: Frozen) -> tuple[Values, Values]:
+    """The recorded function's outputs, and the first one's Jacobians, as `jacrev` would give."""
+    call = _Gradients(name, frozen.graph, sum(frozen.wanted))
+    symmetric = all(inner.symmetric for inner in frozen.graph.calls())
+    results = call(*frozen.operands) if symmetric else call.evaluate(frozen.operands)
+    outputs, jacobians = flat.cut(results, len(frozen.graph.outputs))
+    xs = chosen(frozen.operands, frozen.wanted)
+    return outputs, [
+        reshaped(j, outputs[0].shape + x.shape) for j, x in zip(jacobians, xs, strict=True)
+    ]
