@@ -6,17 +6,21 @@ one node share a lane, which keeps a weight that is used twenty times down to on
 
 from __future__ import annotations
 
+import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 BOX_HEIGHT = 42
-_LAYER_GAP, _BOX_GAP, _MARGIN = 26, 16, 12
-_ORDER_PASSES, _PLACE_PASSES = 8, 24
+_LAYER_GAP, _BOX_GAP, _MARGIN = 22, 16, 12
+_ORDER_PASSES, _PLACE_PASSES, _SLOTS_TO_SHUFFLE = 3, 24, 800
+#: A graph spreads to this width, or to that of its widest layer, and no further.
+_ROOM = 560
 
 Point = tuple[float, float]
 
@@ -37,12 +41,9 @@ class _Slot:
     layer: int
     width: float
     x: float = 0.0
+    top: float = 0.0
     above: list[_Slot] = field(default_factory=list)
     below: list[_Slot] = field(default_factory=list)
-
-    @property
-    def top(self) -> float:
-        return _MARGIN + self.layer * (BOX_HEIGHT + _LAYER_GAP)
 
     def lead_to(self, lower: _Slot) -> None:
         self.below.append(lower)
@@ -73,31 +74,54 @@ def _crossings(rows: list[list[_Slot]]) -> int:
     return total
 
 
+def _number(row: list[_Slot]) -> None:
+    for position, slot in enumerate(row):
+        slot.x = position - len(row) / 2
+
+
+def _pull(slot: _Slot, others: list[_Slot]) -> float:
+    return sum(other.x for other in others) / len(others) if others else slot.x
+
+
+def _swap_neighbours(row: list[_Slot]) -> None:
+    """Exchange each two slots whose edges cross less the other way round."""
+    for position in range(len(row) - 1):
+        left, right = row[position : position + 2]
+        ends = (*product(left.above, right.above), *product(left.below, right.below))
+        if sum((a.x > b.x) - (a.x < b.x) for a, b in ends) > 0:
+            row[position : position + 2] = right, left
+            left.x, right.x = right.x, left.x
+
+
 def _untangle(rows: list[list[_Slot]]) -> list[list[_Slot]]:
-    """Sort each layer by where its neighbours are, down and up by turns, and keep the best."""
+    """Sort each layer by where its neighbours are, down and up by turns, and keep the best.
 
-    def number(row: list[_Slot]) -> None:
-        for position, slot in enumerate(row):
-            slot.x = position - len(row) / 2
-
-    def pull(slot: _Slot, down: bool) -> float:
-        others = slot.above if down else slot.below
-        return sum(other.x for other in others) / len(others) if others else slot.x
-
-    for row in rows:
-        number(row)
-    best, fewest = [list(row) for row in rows], _crossings(rows)
-    for turn in range(_ORDER_PASSES):
-        down = turn % 2 == 0
-        for row in rows if down else reversed(rows):
-            row.sort(key=lambda slot: pull(slot, down))
-            number(row)
-        if (crossings := _crossings(rows)) < fewest:
-            best, fewest = [list(row) for row in rows], crossings
+    That can get stuck, so a small graph gets further tries, from seeded shuffles.
+    """
+    shuffler = random.Random(0)
+    best, fewest = rows, math.inf
+    for _ in range(1 + _SLOTS_TO_SHUFFLE // sum(map(len, rows))):
+        for row in rows:
+            _number(row)
+        for down in (True, False) * _ORDER_PASSES:
+            for row in rows if down else reversed(rows):
+                row.sort(key=lambda slot: _pull(slot, slot.above if down else slot.below))
+                _number(row)
+            for row in rows:
+                _swap_neighbours(row)
+            if (crossings := _crossings(rows)) < fewest:
+                best, fewest = [list(row) for row in rows], crossings
+            if fewest == 0:
+                return best
+        rows = [shuffler.sample(row, len(row)) for row in rows]
     return best
 
 
-def _settle(row: list[_Slot]) -> None:
+def _span(row: list[_Slot]) -> float:
+    return sum(slot.width + _BOX_GAP for slot in row) - _BOX_GAP
+
+
+def _settle(row: list[_Slot], room: float) -> None:
     """Move a layer's slots as near to their neighbours as their order and widths allow."""
     gaps = [(left.width + right.width) / 2 + _BOX_GAP for left, right in pairwise(row)]
     offsets = np.cumsum([0.0, *gaps])
@@ -105,12 +129,14 @@ def _settle(row: list[_Slot]) -> None:
     for slot in row:
         # Lanes pull hardest on themselves, so that they run straight.
         pulls = [
-            (other.x, 1.0 if slot.width or other.width else 6.0)
+            (other.x, 1.0 if slot.width or other.width else 20.0)
             for other in slot.above + slot.below
         ] or [(slot.x, 0.01)]
         weights.append(sum(weight for _, weight in pulls))
         wishes.append(sum(x * weight for x, weight in pulls) / weights[-1])
-    places = isotonic_regression(np.array(wishes) - offsets, weights=weights).x + offsets
+    places = isotonic_regression(np.array(wishes) - offsets, weights=weights).x
+    leftmost = (row[0].width - room) / 2
+    places = offsets + places.clip(leftmost, leftmost + room - _span(row))
     for slot, x in zip(row, places.tolist(), strict=True):
         slot.x = x
 
@@ -140,12 +166,18 @@ def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout
     for slot in slots:
         rows[slot.layer].append(slot)
     rows = _untangle([row for row in rows if row])
+    room = max(_ROOM, *map(_span, rows))
     for turn in range(_PLACE_PASSES):
         for row in rows if turn % 2 == 0 else reversed(rows):
-            _settle(row)
+            _settle(row, room)
     shift = _MARGIN - min(slot.x - slot.width / 2 for slot in slots)
-    for slot in slots:
-        slot.x = round(slot.x + shift)
+    top: float = _MARGIN
+    for row in rows:
+        # Edges that go far sideways get more height, or they could not be told apart.
+        reach = max((abs(slot.x - lower.x) for slot in row for lower in slot.below), default=0)
+        for slot in row:
+            slot.x, slot.top = round(slot.x + shift), top
+        top += BOX_HEIGHT + _LAYER_GAP + round(min(reach / 12, 36))
 
     routes = {}
     for source, target in edges:

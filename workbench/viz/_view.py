@@ -43,7 +43,9 @@ def shortened(text: str, most: int) -> str:
 def blank_figure(width: float, height: float) -> Figure:
     """A white figure of a size in pixels, which pyplot knows nothing of."""
     size = (width / PIXELS_PER_INCH, height / PIXELS_PER_INCH)
-    return Figure(figsize=size, dpi=PIXELS_PER_INCH, facecolor="white", layout="none")
+    figure = Figure(figsize=size, dpi=PIXELS_PER_INCH, facecolor="white")
+    figure.set_layout_engine("none")
+    return figure
 
 
 def lettering(pixels: float, color: str = INK, **more: Any) -> dict[str, Any]:

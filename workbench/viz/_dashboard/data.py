@@ -72,7 +72,33 @@ class Series:
         """The step to mark on a chart."""
         if broken := self.curves[name].broken:
             return broken[0]
-        return self.step + 1 if self.error and name == "loss" else None
+        return self.step if self.error and name == "loss" else None
+
+
+class Follower:
+    """Copies the rows of a `Run` to a series.
+
+    A callback that comes after the dashboard adds to a row that was already seen, so each row is
+    looked at once more when the next one comes.
+    """
+
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self._row: Mapping[str, float] = {}
+        self._seen = 0
+
+    def take(self, row: Mapping[str, float]) -> None:
+        self._copy_the_unseen()
+        if row is not self._row:
+            self._row, self._seen = row, 0
+            self._copy_the_unseen()
+
+    def _copy_the_unseen(self) -> None:
+        if len(self._row) > self._seen:
+            values = dict(list(self._row.items())[self._seen :])
+            values.pop("step", None)
+            self._seen = len(self._row)
+            self.series.add(int(self._row["step"]), values)
 
 
 class Board:
@@ -131,8 +157,7 @@ class Board:
         """The range of every chart. It reaches to a run's goal, so the axis holds still."""
         firsts = [curve.first_step for s in self.series for curve in s.curves.values()]
         ends = [
-            max(s.step + bool(s.error), (s.status in ("running", "paused") and s.goal) or 0)
-            for s in self.series
+            max(s.step, (s.status in ("running", "paused") and s.goal) or 0) for s in self.series
         ]
         first = min(firsts, default=0)
         return [0 if first == 1 else first, max([first + 1, *ends])]

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -16,6 +17,8 @@ from workbench.viz._view import ALARM, MUTED, RULE, SERIES, blank_figure, letter
 
 #: Runs differ in their dashes as well as in colour.
 _DASHES = ("-", (0, (5, 2)), (0, (1.5, 1.5)), (0, (6, 2, 1.5, 2)), (0, (9, 3)), (0, (3, 3)))
+#: Matplotlib's axes overflow near the largest float, which a loss that diverges does reach.
+_LARGEST = 1e150
 _WIDTH, _CHART_HEIGHT, _LINE_HEIGHT = 820, 250, 20
 
 
@@ -27,11 +30,12 @@ def _draw_chart(axes: Axes, chart: dict[str, Any], steps: list[int], log_scale: 
     if log_scale and chart["allows_log"]:
         axes.set_yscale("log")
     for line in chart["lines"]:
+        low, mean, high = np.clip([line["low"], line["mean"], line["high"]], -_LARGEST, _LARGEST)
         if line["merged"]:
-            band = line["step"], line["low"], line["high"]
+            band = line["step"], low, high
             axes.fill_between(*band, color=SERIES[line["color"]], alpha=0.25, linewidth=0.6)
         marker = "o" if len(line["step"]) == 1 else ""
-        axes.plot(line["step"], line["mean"], marker=marker, **_pen(line["color"]))
+        axes.plot(line["step"], mean, marker=marker, **_pen(line["color"]))
         if line["broken_at"] is not None:
             axes.axvline(line["broken_at"], color=ALARM, linestyle=":", clip_on=False)
     axes.set_title(shortened(chart["name"], 40), loc="left", **lettering(13, weight="bold"))

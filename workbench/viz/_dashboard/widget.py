@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.op import describe
-from workbench.viz._dashboard.data import Board, Series
+from workbench.viz._dashboard.data import Board, Follower
 from workbench.viz._dashboard.figure import draw
 from workbench.viz._view import View, counted, static
 
@@ -47,11 +47,17 @@ def _number(name: Any, value: Any) -> float:
     )
 
 
+def _running_cell() -> int | None:
+    """The number of the notebook cell that is running, or None outside a notebook."""
+    shell = get_ipython()
+    return shell.execution_count if shell and hasattr(shell, "kernel") else None
+
+
 class Dashboard(View):
     """Live curves of the loss and each stat, for `wb.fit` or for a loop of your own.
 
-    Pass it in ``callbacks`` to `wb.fit`, or call `log`. If it is not on the page when `fit`
-    starts, it shows itself. Each further run is drawn over the earlier ones, up to six.
+    Pass it in ``callbacks`` to `wb.fit`, or call `log`. Unless you have displayed it, it shows
+    itself when `fit` starts. Each further run is drawn over the earlier ones, up to six.
 
     Examples
     --------
@@ -71,11 +77,13 @@ class Dashboard(View):
 
     def __init__(self) -> None:
         self._board = Board()
-        self._fits: weakref.WeakKeyDictionary[Any, Series] = weakref.WeakKeyDictionary()
+        self._fits: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
         self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._timer: threading.Timer | None = None
         self._pause = _SHORTEST_PAUSE
         self._outputs: list[tuple[DisplayHandle, str]] = []
+        self._placed_by_user = False
+        self._shown_in_cell: int | None = None
         # A count of 0 asks the page to count views, which finds one inside another widget.
         super().__init__(_data=self._board.snapshot(), _view_count=0)
 
@@ -144,27 +152,32 @@ class Dashboard(View):
             )
         if run not in self._fits:  # Another callback stands between it and fit.
             self._attach(run)
-        values = {name: float(value) for name, value in run._latest.items()}
-        step = int(values.pop("step"))
         with self._lock:
-            self._fits[run].add(step, values)
+            self._fits[run].take(run._latest)
             self._publish_soon()
 
     def _attach(self, run: Any) -> None:
         with self._lock:
-            series = self._fits[run] = self._board.start("train")
+            series = self._board.start("train")
+            self._fits[run] = Follower(series)
             series.step = int(run.state.step)
             if run._total_steps is not None:
                 series.goal = series.step + run._total_steps
         self._publish()
-        if not (self._outputs or self._view_count) and hasattr(get_ipython(), "kernel"):
+        if self._view_count and not self._outputs:
+            self._placed_by_user = True
+        # Its own output goes when that cell is run again, so it shows itself once in each cell.
+        if not self._placed_by_user and _running_cell() not in (None, self._shown_in_cell):
+            self._shown_in_cell = _running_cell()
             length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
             self._show(f"Dashboard of a run{length}")
 
     def _detach(self, run: Any) -> None:
         with self._lock:
-            series = self._fits[run]
-            series.error = str(run._error or "") if run.status == "failed" else ""
+            follower = self._fits[run]
+            follower.take(run._latest)
+            if run.status == "failed":
+                follower.series.error = f"{type(run._error).__name__}: {run._error}"
         self._publish()
         self._renew_pictures()
 
@@ -182,13 +195,14 @@ class Dashboard(View):
                 if self._timer is not None:
                     self._timer.cancel()
                     self._timer = None
-                for run, series in self._fits.items():
-                    series.status = run.status
+                for run, follower in self._fits.items():
+                    follower.series.status = run.status
                 snapshot = self._board.snapshot()
             self._data = snapshot
             self._pause = max(_SHORTEST_PAUSE, _PAUSE_PER_WORK * (time.thread_time() - started))
 
     def _ipython_display_(self) -> None:
+        self._placed_by_user = True
         self._publish()
         self._show(repr(self))
 
@@ -203,7 +217,7 @@ class Dashboard(View):
 
         The text stays as it was first shown, for that is what nbval compares with a saved one.
         """
-        if self._outputs and hasattr(get_ipython(), "kernel"):
+        if self._outputs and _running_cell() is not None:
             data, metadata = self._repr_mimebundle_()
             for output, text in self._outputs:
                 output.update({**data, "text/plain": text}, metadata=metadata, raw=True)

@@ -119,10 +119,12 @@ def _array_text(value: Any) -> str:
 
 
 def _infix(row: Row, operands: list[str]) -> str | None:
+    parts = [f"({text})" if text.startswith("-") else text for text in operands]
+    if row.op == "negative":
+        return f"-{parts[0]}"
     if row.op not in _INFIX or any(row._params.values()):
         return None
-    left, right = (f"({text})" if text.startswith("-") else text for text in operands)
-    return f"{left} {_INFIX[row.op]} {right}"
+    return f" {_INFIX[row.op]} ".join(parts)
 
 
 def _formula(row: Row) -> str:
@@ -223,7 +225,7 @@ def _backward_steps(groups: list[list[Variable]], places: dict[Variable, int]) -
 
 def _notes(tape: Tape, name: str, inputs: list[Variable], rows: list[Row]) -> list[str]:
     notes = []
-    if inner := [level.name for depth, level in tape.levels[0].walk() if depth]:
+    if inner := [level.name for level in tape.levels[0].children if level.mode != "stage"]:
         notes.append(
             f"The work of the inner {' and '.join(dict.fromkeys(inner))} is on this tape too, "
             "each operator at the line that it serves."

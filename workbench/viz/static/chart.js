@@ -3,6 +3,9 @@
 const CHART_HEIGHT = 230;
 const DASHES = ["none", "7 3", "2 2", "8 3 2 3", "12 4", "4 4"];
 
+// A chart that is not on the page yet has no width. It is drawn anyway, so it never arrives empty.
+let lastWidth = 480;
+
 const colorOf = (index) => `var(--wb-series-${index})`;
 const pen = (index) => ({ style: `stroke: ${colorOf(index)}`, "stroke-dasharray": DASHES[index] });
 
@@ -51,8 +54,7 @@ function valueAxis(lines, log) {
 }
 
 function drawChart(picture, { lines }, [firstStep, lastStep], log) {
-  const width = picture.getBoundingClientRect().width;
-  if (!width) return;
+  const width = (lastWidth = picture.getBoundingClientRect().width || lastWidth);
   const axis = valueAxis(lines, log);
   const labels = axis.ticks.map(tickText);
   const left = 12 + 7 * Math.max(5, ...labels.map((label) => label.length));

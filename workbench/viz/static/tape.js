@@ -91,7 +91,7 @@ function tellTerm(term, from, to) {
     bar(to),
     " += ",
     ...rule,
-    rule.length ? "\n  = " : "",
+    rule.length === 0 ? "" : term.amount.startsWith("norm") ? "\n  adds an array of " : "\n  = ",
     product,
     span("wb-adjoint", term.amount),
     ...(term.before ? meeting : []),
@@ -103,7 +103,7 @@ function tell({ nodes, steps }, step) {
   const node = nodes[step.node];
   if (step.sweep === "start") {
     if (steps.length === 1) return ["There is nothing to step through."];
-    return ["The inputs have their values. Press play, or step with the buttons or arrow keys."];
+    return ["Press play, or step with the buttons or the arrow keys. Select a node to look inside it."];
   }
   if (step.sweep === "seed") {
     return [
@@ -199,7 +199,6 @@ function render({ model, el }) {
     { class: "wb-tape-legend" },
     span("wb-value", "↓ value"),
     span("wb-adjoint", "↑ adjoint = ∂result/∂node"),
-    span("wb-muted", "Select a node for more"),
   );
   const side = html("div", { class: "wb-tape-side" }, source.panel, words, legend);
   const root = html(
@@ -293,6 +292,8 @@ function render({ model, el }) {
     event.stopPropagation();
   }
 
+  for (const control of [...Object.values(buttons), slider, counter]) control.hidden = last === 0;
+  side.parentElement.hidden = nodes.length === 0;
   paint();
   el.append(root);
   return () => clearInterval(timer);
