@@ -13,7 +13,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from workbench.core.call import Call, Values
-from workbench.core.errors import EscapedValueError, WorkbenchError
+from workbench.core.errors import ConcreteValueError, EscapedValueError, WorkbenchError
 from workbench.core.op import Op, Params, Tracer, Value
 from workbench.core.source import name_of
 
@@ -90,7 +90,7 @@ class Interpreter:
         return body()
 
     def _explain(self, error: Exception) -> None:
-        if isinstance(error, WorkbenchError):
+        if isinstance(error, WorkbenchError) and not isinstance(error, ConcreteValueError):
             return
         suspect = self.met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
         if suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
