@@ -39,7 +39,13 @@ ceil = elementwise_op("ceil", np.ceil, "np.ceil(x)")
 trunc = elementwise_op("trunc", np.trunc, "np.trunc(x)")
 rint = elementwise_op("rint", np.rint, "np.rint(x)")
 sign = elementwise_op("sign", np.sign, "T(x > T(0)) - T(x < T(0)) if x == x else x")
-floor_divide = elementwise_op("floor_divide", np.floor_divide, "np.floor_divide(x, y)")
+# For floats Numba floors the rounded quotient, which makes 1 // 0.1 ten. T(0.5) is 0 for integers.
+floor_divide = elementwise_op(
+    "floor_divide",
+    np.floor_divide,
+    "np.floor_divide(x, y) if (T(0.5) == T(0)) | (y == T(0)) else "
+    "T(np.rint((x - np.fmod(x, y)) / y) - T(np.fmod(x, y) != np.remainder(x, y)))",
+)
 
 add = elementwise_op("add", np.add, "x + y", lambda t: t, lambda t: t)
 subtract = elementwise_op("subtract", np.subtract, "x - y", lambda t: t, lambda t: -t)
