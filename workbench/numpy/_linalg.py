@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from typing import Any
 
 import numpy as np
-from numpy.linalg import _linalg as results  # type: ignore[attr-defined]
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Value
@@ -18,6 +18,9 @@ from workbench.ops import solve as systems
 from workbench.ops.declare import zeros
 from workbench.ops.matrices import flipped, square_size, unpack
 from workbench.ops.shape import concatenate, reshaped
+
+# NumPy does not export the named tuples in which it gives results.
+results: Any = importlib.import_module("numpy.linalg._linalg")
 
 
 def floats(*arrays: Array) -> list[Value]:

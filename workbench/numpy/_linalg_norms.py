@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.interpreter import concrete
 from workbench.core.op import Tracer
 from workbench.numpy._convert import as_axes, as_float, unbox
 from workbench.numpy._dispatch import implements
@@ -21,20 +20,33 @@ from workbench.ops.matrices import matrix_shape, square_size
 from workbench.ops.reduce import Axes, kept_shape
 from workbench.ops.solve import inv
 
-# The private functions keep the axes that they reduce.
+# Until `_finished`, the axes that a norm spans are kept, with size 1.
 
 
 def _extreme(sizes: Array, axes: Axes, largest: bool = True) -> Array:
-    if largest and not all(sizes.shape[axis] for axis in axes):
+    if not all(sizes.shape[axis] for axis in axes):
+        if not largest:
+            raise ShapeError(
+                f"This norm takes a minimum, but over an empty axis of shape {sizes.shape}.",
+                "Check the array's size first.",
+            )
         return np.sum(sizes, axes, keepdims=True)  # The norm of nothing is 0.
     return (np.max if largest else np.min)(sizes, axes, keepdims=True)
 
 
-def _scale(x: Array, axes: Axes, largest: bool = True) -> Array:
-    """A constant by which to divide `x`, so that its powers stay in range, and its largest or
-    smallest size. A norm is homogeneous, so the constant does not change its derivatives."""
-    size = _extreme(abs(Traced(stop_gradient(x.value))), axes, largest)
-    return np.where(np.isfinite(size), np.maximum(size, np.finfo(x.dtype).tiny), 1), size
+def _sizes(x: Array) -> Array:
+    """|x| as a constant. Where its numbers are known, it is a plain array."""
+    value = stop_gradient(x.value)
+    constant: Array = Traced(value) if isinstance(value, Tracer) else value
+    return abs(constant)
+
+
+def _divisor(size: Array) -> Array:
+    """What to divide by, so that the powers of numbers of this size stay in range.
+
+    A norm is homogeneous, so the divisor can count as a constant in its derivatives.
+    """
+    return np.where(np.isfinite(size), np.maximum(size, np.finfo(size.dtype).tiny), 1)
 
 
 def _length(x: Array, axes: Axes) -> Array:
@@ -42,12 +54,11 @@ def _length(x: Array, axes: Axes) -> Array:
         return Traced(maths.root(unbox(np.sum(np.square(x), axes, keepdims=True))))
 
     # Numbers of moderate size are left as they are, so that they round as in NumPy.
-    scale, size = _scale(x, axes)
-    limit = float(np.finfo(x.dtype).max) ** 0.1
+    size, limit = _extreme(_sizes(x), axes), float(np.finfo(x.dtype).max) ** 0.1
     moderate = (size < limit) & ((size > 1 / limit) | (size == 0))
-    if not isinstance(unbox(moderate), Tracer) and moderate.all():
+    if type(moderate) is not Traced and moderate.all():
         return unscaled(x)
-    scale = np.where(moderate, 1, scale)
+    scale = np.where(moderate, 1, _divisor(size))
     return unscaled(x / scale) * scale
 
 
@@ -64,7 +75,8 @@ def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
         return np.sum(abs(x) if order else x != 0, axes, x.dtype, keepdims=True)
     if not x.size:
         return np.sum(x, axes, keepdims=True) + (0 if order > 0 else np.inf)
-    scale, size = _scale(x, axes, order > 0)
+    size = _extreme(_sizes(x), axes, order > 0)
+    scale = _divisor(size)
     # Where the norm is 0, ones stand in, so that its slope is 0 and not 0 times inf.
     ratios = np.where(size == 0, 1, abs(x) / np.where(size == 0, 1, scale))
     total = np.sum(ratios**order, axes, keepdims=True)
@@ -84,8 +96,9 @@ def _matrix_norm(x: Array, order: Any, axes: Axes) -> Array:
             'Use "fro", "nuc", 1, 2 or np.inf, or the negative of one of the numbers.',
         )
     s = svdvals(np.moveaxis(x, axes, (-2, -1)))
+    s = np.where(s == 0, 0, s)  # Like abs, a singular value gets the slope 0 at its kink.
     size = np.sum(s, -1) if order == "nuc" else _extreme(s, (-1,), order > 0)
-    return np.where(size == 0, 0, size).reshape(kept_shape(x.shape, axes))  # Slope 0 at 0.
+    return size.reshape(kept_shape(x.shape, axes))
 
 
 def _known(order: Any) -> Any:
@@ -94,8 +107,6 @@ def _known(order: Any) -> Any:
         return order
     if np.ndim(order):
         raise ArgumentValueError(f"ord is {order!r}.", "Give one number, or a norm's name.")
-    if type(order) is Traced:
-        concrete(order.value, "The order of a norm")
     return float(order)
 
 

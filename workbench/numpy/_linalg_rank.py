@@ -15,6 +15,7 @@ from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import as_columns, eigvalsh, floats, svdvals
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import least_squares
+from workbench.ops.arbitrary import NOISE
 from workbench.ops.declare import broadcast_shapes
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.matrices import matrix_shape, mirrored, square_size
@@ -29,7 +30,7 @@ def _cutoff(rcond: Any) -> np.ndarray:
 
 def _at_constant_rank(a: Value, rcond: float) -> Value:
     """`a` without what the cutoff drops, unless that can be nothing but rounding errors."""
-    is_noise = rcond <= max(a.shape[-2:]) * _EPS
+    is_noise = rcond <= max(max(a.shape[-2:]) * _EPS, NOISE)
     return a if is_noise else a - least_squares.tail(a, rcond=rcond)
 
 

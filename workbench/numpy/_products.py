@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.op import Value
+from workbench.core.source import user_source
 from workbench.numpy._convert import (
     as_axes,
     as_axis,
     as_int,
-    checked_dtype,
     promote,
     traced,
-    unbox_as,
+    unbox,
 )
 from workbench.numpy._dispatch import implements
-from workbench.numpy._traced import Array, Traced, box
-from workbench.numpy._ufuncs import METHODS
+from workbench.numpy._traced import Array, Traced
+from workbench.numpy._ufunc_rules import UFUNCS
+from workbench.ops import linalg
+from workbench.ops.shape import reshaped
+
+
+def _strong(x: Array) -> Array:
+    """`x` as these functions take it: a Python number counts with its full dtype."""
+    return Traced(unbox(x))
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -53,7 +62,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 def dot(a: Array, b: Array) -> Array:
     a, b = traced(a), traced(b)
     if not a.ndim or not b.ndim:
-        return Traced(a.value) * Traced(b.value)  # To dot, no number is weak.
+        return _strong(a) * _strong(b)
     return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -132,7 +141,7 @@ def multi_dot(arrays: Any) -> Array:
 
 @implements(np.kron)
 def kron(a: Array, b: Array) -> Array:
-    a, b = (Traced(traced(x).value) for x in (a, b))
+    a, b = _strong(a), _strong(b)
     rank = max(a.ndim, b.ndim)
     outer_sizes, inner_sizes = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
     # Each axis of the result is one of a's, with one of b's inside it.
@@ -157,14 +166,12 @@ def cross(
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = map(Traced, promote(*(Traced(traced(x).value) for x in (a, b))))
+    a, b = map(Traced, promote(_strong(a), _strong(b)))
     u, v = _components(a, axisa, 2, 3), _components(b, axisb, 2, 3)
     if len(u) + len(v) < 6:
-        warnings.warn(
-            "NumPy has deprecated cross products of vectors with 2 components. Give them 3.",
-            DeprecationWarning,
-            stacklevel=4,
-        )
+        file, line, _ = user_source() or ("workbench", 0, "")
+        message = "NumPy has deprecated cross products of vectors with 2 components. Give them 3."
+        warnings.warn_explicit(message, DeprecationWarning, file, line)
 
     def minor(i: int, j: int) -> Array:
         # A missing third component is 0.
@@ -183,51 +190,31 @@ def cross_in_space(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
     return cross(x1, x2, axis=axis)
 
 
-def _core_last(name: str, x: Array, axes: Any, count: int, dtype: Any) -> Array:
-    """An operand of a generalised ufunc, with its `count` core axes last."""
-    x = traced(x) if dtype is None else Traced(unbox_as(x, checked_dtype(dtype)))
-    if x.ndim < count:
-        raise ShapeError(
-            f"{name} got the shape {x.shape} where it needs ndim={count} or more.",
-            "Add an axis, as with x[None], or use * to scale by a number.",
+def _stacked_product(name: str, left: int, right: int) -> Callable[[Value, Value], Value]:
+    """A product of stacks, whose operands are vectors (1) or matrices (2) in their last axes."""
+
+    def product(x: Value, y: Value) -> Value:
+        if x.ndim < left or y.ndim < right:
+            raise ShapeError(
+                f"{name} needs {left} and {right} axes, but got {x.shape} and {y.shape}.",
+                "Add an axis, as with x[None], or use * to scale by a number.",
+            )
+        rows, columns = x.shape[-2:-1] * (left - 1), y.shape[-1:] * (right - 1)
+        z = linalg.matmul(
+            x if rows else reshaped(x, (*x.shape[:-1], 1, x.shape[-1])),
+            y if columns else reshaped(y, (*y.shape, 1)),
         )
-    return np.moveaxis(x, axes, range(-count, 0))
+        return reshaped(z, z.shape[:-2] + rows + columns)
+
+    return product
 
 
-def _refuse_others(name: str, supported: str, others: dict[str, Any]) -> None:
-    if others:
-        raise UnsupportedError(
-            f"np.{name} cannot take {next(iter(others))}= with a traced value.",
-            f"It supports {supported}. Move axes with np.moveaxis.",
-        )
-
-
-def _vecdot(
-    x1: Array, x2: Array, axis: Any = -1, keepdims: bool = False, dtype: Any = None, **others: Any
-) -> Array:
-    _refuse_others("vecdot", "axis=, keepdims=, dtype= and out=", others)
-    x1, x2 = (_core_last("vecdot", x, axis, 1, dtype) for x in (x1, x2))
-    product = traced(x1[..., None, :] @ x2[..., None])[..., 0]
-    return box((np.moveaxis(product, -1, axis) if keepdims else product[..., 0]).value)
+UFUNCS[np.vecdot] = _stacked_product("vecdot", 1, 1)
+if hasattr(np, "matvec"):  # NumPy 2.2 added these two.
+    UFUNCS[np.matvec] = _stacked_product("matvec", 2, 1)
+    UFUNCS[np.vecmat] = _stacked_product("vecmat", 1, 2)
 
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
-    return _vecdot(x1, x2, axis)
-
-
-def _matvec(x1: Array, x2: Array, dtype: Any = None, **others: Any) -> Array:
-    _refuse_others("matvec", "dtype= and out=", others)
-    matrix = _core_last("matvec", x1, (-2, -1), 2, dtype)
-    return box(traced(matrix @ _core_last("matvec", x2, -1, 1, dtype)[..., None])[..., 0].value)
-
-
-def _vecmat(x1: Array, x2: Array, dtype: Any = None, **others: Any) -> Array:
-    _refuse_others("vecmat", "dtype= and out=", others)
-    row = _core_last("vecmat", x1, -1, 1, dtype)[..., None, :]
-    return box(traced(row @ _core_last("vecmat", x2, (-2, -1), 2, dtype))[..., 0, :].value)
-
-
-METHODS[np.vecdot, "__call__"] = _vecdot
-if hasattr(np, "matvec"):  # NumPy 2.2 added these two.
-    METHODS.update({(np.matvec, "__call__"): _matvec, (np.vecmat, "__call__"): _vecmat})
+    return np.vecdot(np.moveaxis(traced(x1), axis, -1), np.moveaxis(traced(x2), axis, -1))

@@ -19,17 +19,13 @@ from workbench.ops.shape import broadcast
 NOISE = 32 * float(np.finfo(np.float64).eps)
 
 
-def _nan_or_one(flags: Value, dtype: np.dtype) -> Value:
-    return where(flags, dtype.type(np.nan), dtype.type(1))
-
-
-def refused(g: Value, arbitrary: Value) -> Value:
-    """The cotangent `g`, with NaN where it asks for the derivative of something arbitrary."""
-    return strong_multiply(g, _nan_or_one(arbitrary, g.dtype))
-
-
 def _nan_unless_zero(x: Value) -> Value:
     return over_matrix(strong_multiply(x, x.dtype.type(np.nan)))
+
+
+def refusal(g: Value, arbitrary: Value) -> Value:
+    """What to add to the matrix's cotangent: NaN if `g` is not zero in an arbitrary place."""
+    return _nan_unless_zero(only_where(arbitrary, g))
 
 
 def spoiled(tangent: Value, arbitrary: Value, da: Value) -> Value:
@@ -40,10 +36,10 @@ def spoiled(tangent: Value, arbitrary: Value, da: Value) -> Value:
 #: `y` itself, but with the slope NaN where `x` is true. Here a zero cotangent is no excuse.
 slopeless: Op = elementwise_op(
     "slopeless",
-    lambda x, y: np.where(x, y, y)[()],
+    lambda x, y: where(x, y, y),
     "y",
     None,
-    lambda t, x: chain(t, _nan_or_one(x, t.dtype)),
+    lambda t, x: chain(t, where(x, t.dtype.type(np.nan), t.dtype.type(1))),
 )
 
 
@@ -62,5 +58,5 @@ def push_extra(da: Value, extra: Value, dual: Value, deficient: Value) -> Value:
 
 def pull_extra(g: Value, extra: Value, dual: Value, deficient: Value) -> Value | None:
     if extra.shape[-1] == 1:
-        return -times(extra, times(flipped(refused(g, deficient)), dual))
+        return refusal(g, deficient) - times(extra, times(flipped(g), dual))
     return _nan_unless_zero(g) if extra.shape[-1] else None

@@ -58,7 +58,7 @@ def _diagonalised(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _products_without(d: np.ndarray, count: int) -> np.ndarray:
     """For each choice of `count` places in `d`, the product of the rest; 0 if two are the same."""
-    places = np.indices((d.shape[-1],) * count, sparse=True)
+    places: tuple[Any, ...] = np.indices((d.shape[-1],) * count, sparse=True)
 
     def rest(terms: np.ndarray) -> np.ndarray:
         whole = terms.sum(-1).reshape(d.shape[:-1] + (1,) * count)
@@ -135,7 +135,7 @@ cofactors: Op = matrix_op(
     _cofactors_spec,
     _cofactors_jvp,
     lambda g, wanted, out, *operands: [_along(g, i, *operands) for i in wanted],
-    keeps=range(2**31),  # every operand
+    keeps=range(64),  # Every operand: no derivative is nested that deep.
 )
 
 

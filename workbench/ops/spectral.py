@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op, Shape, Spec, Value
-from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refused, slopeless, spoiled
+from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, slopeless, spoiled
 from workbench.ops.declare import chain
 from workbench.ops.elementwise import (
     absolute,
     bitwise_and,
     bitwise_or,
     equal,
-    greater,
     is_zero,
     less_equal,
     logical_not,
@@ -126,9 +125,9 @@ def _eigh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
 def _eigh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
     w, v = _eigenpairs(out, a)
     gw, gv = unpack(g, eigh_shapes(a))
-    turns = w.over_gaps(times(flipped(v), refused(gv, w.tied)))
+    turns = w.over_gaps(times(flipped(v), gv))
     gm = where(w.diagonal, _nan_where(w.told_apart(gw), gw), turns)
-    return [folded(times(times(v, gm), flipped(v)), upper)]
+    return [folded(times(times(v, gm), flipped(v)) + refusal(gv, w.tied), upper)]
 
 
 #: The factors of `eigh_shapes`, packed. It reads one triangle alone.
@@ -211,15 +210,15 @@ def _svd_vjp(g: Value, _: Any, out: Value, a: Value, full: bool) -> list[Value]:
     at = _SVD(out, a, full)
     gu, gs, gv, g_extra = unpack(g, svd_shapes(a, full))
     # A singular value of zero also equals its own negative, which has the opposite cotangent.
-    at_zero = bitwise_and(is_zero(at.s.values), greater(absolute(gs), gs.dtype.type(0)))
+    at_zero = bitwise_and(is_zero(at.s.values), logical_not(is_zero(gs)))
     gs = _nan_where(bitwise_or(at.s.told_apart(gs), bitwise_and(at.free_u, at_zero)), gs)
-    gu, gv = refused(gu, at.free_u), refused(gv, at.s.tied)
     in_u, in_v = times(flipped(at.u), gu), times(flipped(at.v), gv)
     alike, opposite = at.s.over_gaps(in_u + in_v) / 2, at.s.over_sums(in_u - in_v) / 2
     gp = where(at.s.diagonal, gs, alike + flipped(alike) + opposite - flipped(opposite))
     outside = at.over_s(gu - times(at.u, in_u)) if at.is_tall else None
     ga = times(total(times(at.u, gp), outside), flipped(at.v))
-    return [like(a, total(ga, pull_extra(g_extra, *at.for_extra)))]
+    refused = refusal(gu, at.free_u) + refusal(gv, at.s.tied)
+    return [like(a, total(ga, refused, pull_extra(g_extra, *at.for_extra)))]
 
 
 #: The factors of `svd_shapes`, packed.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op, Shape, Spec, Value
-from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refused, spoiled
+from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, spoiled
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import absolute, bitwise_and, less_equal, one_where, stop_gradient
 from workbench.ops.matrices import (
@@ -132,14 +132,15 @@ def _qr_vjp(g: Value, _: Any, out: Value, a: Value, complete: bool) -> list[Valu
     at = _QR(out, a, complete)
     q, r = at.q, at.r
     gq, gr, g_extra = unpack(g, qr_shapes(a, complete))
-    gq, gr = refused(gq, at.free), refused(only_where(~below(r, -1), gr), flipped(at.free))
+    gr = only_where(~below(r, -1), gr)
     inside = times(flipped(q), gq)
     g_turn = inside - times(gr, flipped(r))
     gc = only_where(below(g_turn, -1), g_turn - flipped(g_turn))
     gx = times(q, gc - inside) + gq if at.is_tall else times(q, gc)
     rest = zeros((*a.shape[:-1], a.shape[-1] - q.shape[-1]), a.dtype)
     through_x = concatenate(at.over_r(gx, True), rest, axis=a.ndim - 1)
-    return [total(times(q, gr), through_x, pull_extra(g_extra, *at.for_extra))]
+    refused = refusal(gq, at.free) + refusal(gr, flipped(at.free))
+    return [total(times(q, gr), through_x, refused, pull_extra(g_extra, *at.for_extra))]
 
 
 #: The factors of `qr_shapes`, packed.
