@@ -22,6 +22,7 @@ STACK, TALL, WIDE = normal(2, 3, 3) + 4 * np.eye(3), normal(4, 3), normal(3, 4)
 TALLER, ONE = normal(5, 3), np.array([[1.5]])
 WHOLE = np.array([[4, 1, 0], [1, 3, -1], [0, -1, 4]])
 
+calls(np.matmul, TALL, STACK)
 calls(np.dot, TALL, U)
 calls(np.dot, TALL, STACK)
 calls(np.dot, normal(), U)
