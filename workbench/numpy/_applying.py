@@ -99,5 +99,5 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
                 result[chosen] = piece(flat[chosen], *args, **kw)
         elif flat.size:
             values = _on_unknown_piece(lambda part: piece(part, *args, **kw), flat, mask)  # noqa: B023
-            result = np.where(mask, Traced(unbox_as(values, x.dtype)), result)
+            result = np.where(mask, traced(unbox_as(values, x.dtype)), result)
     return own_box(result.reshape(x.shape))

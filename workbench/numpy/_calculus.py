@@ -21,7 +21,7 @@ from workbench.numpy._convert import (
     traced,
     unbox_as,
 )
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, own_box
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import convolve as ops
@@ -31,20 +31,22 @@ def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
     return a[along(axis, slice(-1))], a[along(axis, slice(1, None))]
 
 
-@implements(np.diff)
+@implements(np.diff, boxes=True)
 def diff(
     a: Array, n: Any = 1, axis: Any = -1, prepend: Array = None, append: Array = None
 ) -> Array:
     a, (n,) = traced(a), as_shape(n)
     axis = as_axis(axis, a.ndim)
-    if n and (prepend is not None or append is not None):
+    if not n:
+        return a  # NumPy gives the array itself.
+    if prepend is not None or append is not None:
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         parts = (traced(part) for part in (prepend, a, append) if part is not None)
         a = traced(np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis))
     for _ in range(n):
         earlier, later = _neighbours(a, axis)
         a = traced(later != earlier if a.dtype == bool else later - earlier)
-    return a
+    return own_box(a)
 
 
 @implements(np.ediff1d)
@@ -66,7 +68,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
             f"Coordinates of shape {spacing.shape} do not fit {len(f)} samples.",
             "Give one step, or one coordinate for each sample.",
         )
-    steps = diff(spacing) if spacing.ndim else np.broadcast_to(spacing, len(f) - 1)
+    steps = traced(diff(spacing)) if spacing.ndim else np.broadcast_to(spacing, len(f) - 1)
     steps = steps.reshape((-1,) + (1,) * (f.ndim - 1))
     chords = diff(f, axis=0) / steps
     left, right = _neighbours(steps, 0)

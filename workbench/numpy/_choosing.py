@@ -52,7 +52,7 @@ def choose(a: Array, choices: Any, *, mode: str = "raise") -> Array:
     places = traced(in_range(a, len(choices), mode))
     # Here a negative index does not count from the end, so it is moved out of range.
     places = places - len(choices) * (places < 0)
-    places, *options = np.broadcast_arrays(traced(places), *map(Traced, promote(*choices)))
+    places, *options = np.broadcast_arrays(traced(places), *map(traced, promote(*choices)))
     return take_along_axis(np.stack(options), places[None], 0)[0]
 
 

@@ -222,7 +222,7 @@ def as_int(number: Any, what: str) -> int:
 
 def as_ints(numbers: Any, what: str = "A size") -> tuple[int, ...]:
     """One whole number, or several, as a tuple."""
-    several = isinstance(numbers, list | tuple | range) or getattr(numbers, "ndim", 0)
+    several = isinstance(numbers, list | tuple | range) or getattr(numbers, "ndim", 0) > 0
     return tuple(as_int(number, what) for number in (numbers if several else [numbers]))
 
 

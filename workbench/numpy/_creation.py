@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from workbench.numpy._convert import (
     unbox,
     unbox_as,
 )
-from workbench.numpy._dispatch import implements, writable
+from workbench.numpy._dispatch import implements, is_plain_float, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
 
@@ -77,7 +78,7 @@ def array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
-    order: str | None = "K",
+    order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
@@ -108,6 +109,17 @@ def ascontiguousarray(a: Array, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
+@implements(np.fromiter, boxes=True)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if not _convert.has_traced(items):
+        plain = np.fromiter(items, dtype, count)
+        return new_array(plain) if is_plain_float(plain) else plain
+    if len(items) < count or np.ndim(traced(items)) != 1:
+        raise ArgumentValueError("fromiter got arrays, or too few numbers.", "Use np.stack.")
+    return array(items, dtype)
+
+
 @implements(np.copy, boxes=True)
 def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
     return array(a, order=order)
@@ -133,7 +145,7 @@ def copyto(dst: Array, src: Array, casting: str = "same_kind", where: Array = Tr
         writable(dst)
     kind = _convert.result_type(src, dst) if _convert.is_weak(src) else unbox(src).dtype
     check_casting(kind, dst.dtype, casting)
-    dst[...] = src if where is True else np.where(where, Traced(unbox_as(src, dst.dtype)), dst)
+    dst[...] = src if where is True else np.where(where, traced(unbox_as(src, dst.dtype)), dst)
 
 
 @implements(np.result_type, boxes=True)

@@ -168,7 +168,7 @@ def write_out(out: Array, result: Array) -> Array:
     value = unbox(result)
     if isinstance(value, Tracer):
         writable(out)
-    if not isinstance(out, Traced | np.ndarray) or getattr(out, "is_scalar", False):
+    if out.is_scalar if type(out) is Traced else not isinstance(out, np.ndarray):
         raise ArgumentTypeError("out= is no array.", "Leave it out, and bind the result.")
     check_in_place(value.dtype, out.dtype)
     try:

@@ -18,8 +18,8 @@ from workbench.numpy._traced import Array, Traced, new_array
 _BLANKS = (
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
 )  # fmt: skip
-#: These call the user's function, which may bring traced values of its own.
-_CALLING_BACK = (np.piecewise, np.apply_along_axis, np.apply_over_axes)
+#: These run code of the user's, which may bring traced values of its own.
+_CALLING_BACK = (np.piecewise, np.apply_along_axis, np.apply_over_axes, np.fromiter)
 
 
 def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
@@ -70,6 +70,9 @@ class _Ufunc:
         member = getattr(self.__wrapped__, name)
         return functools.partial(self._call, member) if callable(member) else member
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Ufunc, (self.__wrapped__,)
+
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
@@ -82,4 +85,9 @@ def stand_in(module: ModuleType, name: str) -> Any:
     if isinstance(member, np.ufunc):
         return _Ufunc(member)
     is_function = callable(member) and not isinstance(member, type) and hasattr(member, "__name__")
-    return _wrap_function(member) if is_function else member
+    if not is_function:
+        return member
+    wrapper = _wrap_function(member)
+    # Pickle must find the wrapper under its name, and doctest must not take it for our own code.
+    wrapper.__module__, wrapper.__qualname__ = "workbench", f"{module.__name__}.{name}"
+    return wrapper

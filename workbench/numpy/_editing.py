@@ -81,7 +81,7 @@ def extract(condition: Array, arr: Array) -> Array:
 
 
 @implements(np.trim_zeros, boxes=True)
-def trim_zeros(filt: Array, trim: str = "fb") -> Array:
+def trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     filt = traced(filt)
     if filt.ndim != 1:
         raise ShapeError(f"trim_zeros got shape {filt.shape}.", "Give it a vector.")
@@ -99,7 +99,7 @@ def _cycled(values: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
 @implements(np.put)
 def put(a: Array, ind: Array, v: Array, mode: str = "raise") -> None:
     a = writable(a)
-    places = np.ravel(Traced(in_range(ind, a.size, mode)))
+    places = np.ravel(traced(in_range(ind, a.size, mode)))
     if np.size(traced(v)):
         a.flat[places] = _cycled(v, places.shape, a.dtype)
 

@@ -296,12 +296,21 @@ def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     return arr[along_index(arr, indices, axis)]
 
 
-def _positions_of(function: Any) -> None:
-    implements(function)(lambda a: function(needed(a, f"The shape of np.{function.__name__}")))
+def _on_known_numbers(function: Any) -> Any:
+    return lambda a: function(needed(a, f"The shape of np.{function.__name__}'s result"))
 
 
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
-    _positions_of(_function)
+    implements(_function)(_on_known_numbers(_function))
+
+
+@implements(np.ix_)
+def ix_(*args: Array) -> tuple[Array, ...]:
+    vectors = [traced(x) for x in args]
+    if any(x.ndim != 1 for x in vectors):
+        raise ShapeError(f"ix_ got shapes {[x.shape for x in vectors]}.", "Give vectors.")
+    vectors = [np.flatnonzero(x) if x.dtype == bool else x for x in vectors]
+    return np.meshgrid(*vectors, sparse=True, indexing="ij")
 
 
 @implements(np.unravel_index)

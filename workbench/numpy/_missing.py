@@ -87,7 +87,7 @@ def nan_to_num(
     x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
 ) -> Array:
     x = traced(x)
-    result = x.copy() if copy or x.is_scalar else x
+    result: Array = np.copy(x) if copy and not x.is_scalar else x
     if x.dtype.kind != "f":
         return result
     largest, cleaned = np.finfo(x.dtype).max, x

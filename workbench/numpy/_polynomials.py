@@ -14,7 +14,7 @@ from workbench.numpy._traced import Array
 
 
 def _vector(p: Array, what: str = "Coefficients") -> Array:
-    p = np.atleast_1d(strong(p))
+    p = np.atleast_1d(traced(p))
     if p.ndim != 1:
         raise ShapeError(f"{what} have shape {p.shape}.", "Give a vector.")
     return p
@@ -42,7 +42,8 @@ polyadd = implements(np.polyadd)(_termwise(np.add))
 polysub = implements(np.polysub)(_termwise(np.subtract))
 
 
-@implements(np.polyder)
+# Asked for order 0, these two give the array itself, as NumPy's do.
+@implements(np.polyder, boxes=True)
 def polyder(p: Array, m: Any = 1) -> Array:
     p = _vector(p)
     for _ in range(as_shape(m)[0]):
@@ -50,7 +51,7 @@ def polyder(p: Array, m: Any = 1) -> Array:
     return p
 
 
-@implements(np.polyint)
+@implements(np.polyint, boxes=True)
 def polyint(p: Array, m: Any = 1, k: Array = None) -> Array:
     p, (times,), constants = _vector(p), as_shape(m), _vector(0.0 if k is None else k, "Constants")
     if 1 != len(constants) < times:

@@ -102,6 +102,8 @@ def _quantile(whole: int, skips_nan: bool) -> Callable[..., Array]:
     ) -> Array:
         one_of("method", method, *_INTERPOLATING, *_PICKING)
         samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / whole
+        if whole == 1 and method == "linear" and traced(q).dtype.kind in "iub":
+            method = "lower"  # These are the extremes, which keep the array's dtype.
         if levels.ndim > 2:
             raise ShapeError(f"q has shape {levels.shape}.", "Give it at most two axes.")
         valid = (levels >= 0) & (levels <= 1)

@@ -131,6 +131,7 @@ def unique(
     axis: Any = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,  # False only permits another order.
 ) -> Any:
     numbers = needed(ar, "The length of np.unique's result")
     axis = None if axis is None else as_axis(axis, numbers.ndim)

@@ -204,3 +204,37 @@ def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
         )
     rows = bins.astype(index.INDEX)
     return Traced(index.scatter_add(zeros(counts.shape, values.dtype), rows, values))
+
+
+def _bin_edges(a: Array, bins: Array, ends: Any) -> Array:
+    if isinstance(bins, str):
+        raise UnsupportedError(f"bins={bins!r} is not supported here.", "Give a count or edges.")
+    if np.ndim(bins) == 0:
+        if ends is None:
+            ends = (np.min(a), np.max(a)) if a.size else (0, 1)
+        margin = (ends[0] == ends[1]) * as_float(a).dtype.type(0.5)
+        bins = np.linspace(traced(ends[0] - margin), ends[1] + margin, as_shape(bins)[0] + 1)
+    edges = traced(bins)
+    if edges.ndim != 1 or len(edges) < 2 or np.any(known(edges[:-1] > edges[1:])):
+        raise ArgumentValueError("The bins are no row of intervals.", "Give edges that rise.")
+    return edges
+
+
+@implements(np.histogram)
+def histogram(
+    a: Array, bins: Array = 10, range: Any = None, density: Any = None, weights: Array = None
+) -> tuple[Array, Array]:
+    a = strong(a)
+    weights = traced(np.ones(a.shape, np.int64) if weights is None else weights)
+    if weights.shape != a.shape:
+        raise ShapeError(
+            f"histogram got weights of shape {weights.shape} for shape {a.shape}.",
+            "Give one weight for each number.",
+        )
+    edges = _bin_edges(a, bins, range)
+    # The first and the last place collect what lies outside. The top edge is inside.
+    places = np.searchsorted(edges, a, "right") - (a == edges[-1])
+    totals = np.zeros_like(weights, shape=len(edges) + 1)
+    np.add.at(totals, places, weights)
+    counts = totals[1:-1]
+    return counts / np.diff(edges).astype(float) / np.sum(counts) if density else counts, edges

@@ -129,7 +129,7 @@ def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> None:
     if ufunc in (np.add, np.subtract):
         check_in_place(np.result_type(a, traced(b) if isinstance(b, list | tuple) else b), a.dtype)
         terms = unbox_as(b, a.dtype)
-        terms = terms if ufunc is np.add else unbox(np.negative(Traced(terms)))
+        terms = terms if ufunc is np.add else unbox(np.negative(traced(terms)))
         a.write(locate(a.shape, indices).add(a.value, terms))
         return
 

@@ -15,7 +15,7 @@ from workbench.numpy._convert import (
     checked_dtype,
     has_tracer,
     is_weak,
-    numpy_errors,
+    traced,
     unbox,
     unbox_as,
 )
@@ -38,9 +38,8 @@ def _loop(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dt
         kinds = tuple(map(np.dtype, kinds))
     given, signature = (*kinds, *[None] * ufunc.nout), (None,) * ufunc.nin + (dtype,) * ufunc.nout
     try:
-        with numpy_errors(numpy_name(ufunc)):
-            dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
-    except TypeError:
+        dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
+    except (TypeError, ValueError):
         names = " and ".join(np.dtype(kind).name for kind in kinds)
         wish = "" if dtype is None else f", with dtype={dtype} and casting={casting!r}"
         raise UnsupportedError(
@@ -139,6 +138,6 @@ def _call_with_options(
     for value, target in zip(values if ufunc.nout > 1 else [values], targets, strict=True):
         if target is not None and casting == "unsafe":
             value = ew.cast(value, target.dtype)
-        result = box(value) if where is True else np.where(where, Traced(value), target)
+        result = box(value) if where is True else np.where(where, traced(value), target)
         results.append(result if target is None else write_out(target, result))
     return tuple(results) if ufunc.nout > 1 else results[0]

@@ -1,4 +1,4 @@
-"""The convolution of two sequences. As a product with a window matrix it would need n · m memory."""
+"""Convolution, which as a product with a matrix of windows would need n · m memory."""
 
 from __future__ import annotations
 

@@ -123,7 +123,8 @@ power: Op = elementwise_op(
     np.power,
     "power(x, y)",
     _power_slope,
-    lambda x, out: out * log(one_where(is_zero(x), x)),  # 0 ** y is flat in y.
+    # 0 ** y is flat in y, and so is inf ** y where that is 0.
+    lambda x, out: strong_multiply(out, log(one_where(is_zero(x), x))),
 )
 
 sin: Op = elementwise_op("sin", np.sin, "np.sin(x)", lambda x: cos(x))
@@ -145,7 +146,7 @@ arctan2 = elementwise_op(
 )
 
 #: As a product it is accurate near 1, and as an operator its slope is accurate near 0.
-one_minus_square = elementwise_op(
+one_minus_square: Op = elementwise_op(
     "one_minus_square", lambda x: (1 - x) * (1 + x), "(T(1) - x) * (T(1) + x)", lambda x: -2 * x
 )
 
