@@ -239,7 +239,7 @@ class Numbers:
                 s.unflatten([None] * s.num_leaves) if x is None else x for s, x in children
             )
         parts = flatten_like(self.structure, tree, what, other)
-        values = []
+        values: list[Value] = []
         for place, like in zip(self.places, self.values, strict=True):
             part = parts[place]
             if part is None and (none_is_zero or like.dtype.kind != "f"):

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Function, Numbers, is_array
-from workbench.ad.operands import Flags, chosen, present, spread
+from workbench.ad.boundary import Function
+from workbench.ad.operands import Flags, chosen, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
-from workbench.core.op import Tracer
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree, flatten
-from workbench.numpy._convert import has_traced, has_tracer
+from workbench.numpy._convert import traced_in
 from workbench.ops.elementwise import recompute
 
 
@@ -30,19 +29,12 @@ class Checkpoint(Call):
         return self.graphs[0].replay(operands) if known is None else known
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        moved, moved_out = present(tangents), []
+        def function() -> Values:
+            results, pushed = flat.push(self.name, self.graphs[0].replay, primals, tangents)
+            return [*results, *pushed]
 
-        def function(operands: Values) -> Values:
-            xs, directions = flat.cut(operands, len(primals))
-            results, pushed = flat.push(
-                self.name, self.graphs[0].replay, xs, spread(directions, moved)
-            )
-            moved_out.extend(present(pushed))
-            return [*results, *chosen(pushed, moved_out)]
-
-        both = _checkpoint(function, [*primals, *chosen(tangents, moved)], self.name)
-        results, pushed = flat.cut(both, len(moved_out))
-        return results, spread(pushed, moved_out)
+        results, pushed = flat.cut(_checkpoint_again(function), len(self.graphs[0].outputs))
+        return results, pushed
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         moved = [i in wanted for i in range(len(primals))]
@@ -57,32 +49,35 @@ class Checkpoint(Call):
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         batched_out = []
 
-        def function(xs: Values) -> Values:
-            results, flags = flat.map_batch(self.name, self.graphs[0].replay, size, batched, xs)
+        def function() -> Values:
+            results, flags = flat.map_batch(
+                self.name, self.graphs[0].replay, size, batched, operands
+            )
             batched_out.extend(flags)
             return results
 
-        return _checkpoint(function, operands, self.name), batched_out
+        return _checkpoint_again(function), batched_out
 
 
-def _checkpoint(function: flat.Flat, operands: Values, of: object) -> Values:
-    level = Recording("checkpointed", of)
-    recorded = [isinstance(x, Tracer) or x.dtype.kind == "f" for x in operands]
-    inside = [level.input(x) if flag else x for x, flag in zip(operands, recorded, strict=True)]
-    results = level.run(lambda: function(inside))
+def _checkpoint(level: Recording, results: Values) -> Values:
+    """Apply what `level` recorded as one call, and give `results` as that call gives them."""
     own = [level.owns(x) for x in results]
     graph, captured = level.graph(chosen(results, own))
     call = Checkpoint(graph.pruned(), level.known(chosen(results, own)))
-    made = spread(call(*chosen(operands, recorded), *captured), own)
+    made = spread(call(*captured), own)
     return [new if flag else old for old, new, flag in zip(results, made, own, strict=True)]
+
+
+def _checkpoint_again(function: Callable[[], Values]) -> Values:
+    level = Recording("checkpointed", "checkpointed")
+    return _checkpoint(level, level.run_capturing(function))
 
 
 def checkpointed(f: Function, *xs: Tree) -> Tree:
     """Give ``f(*xs)``, but keep none of its intermediates for reverse mode.
 
     Each backward pass computes them again by replaying the operators that ran; `f` itself is
-    called just once. Traced values that `f` captures get their gradients, though what it computes
-    from those alone, without any of `xs`, is kept as usual.
+    called just once. Traced values that `f` captures get their gradients.
 
     Examples
     --------
@@ -93,14 +88,15 @@ def checkpointed(f: Function, *xs: Tree) -> Tree:
     >>> wb.grad(deep)(0.0)
     np.float64(8.0)
     """
-    if calls_are_opened() or not (inside_transform() or has_tracer(flatten(xs)[0])):
+    if calls_are_opened() or not inside_transform():
         return f(*xs)
-    given = Numbers(xs, lambda leaf: is_array(leaf) and type(leaf) not in (int, float), exact=True)
-    returned: list[Numbers] = []
-
-    def function(values: Values) -> Values:
-        returned.append(Numbers(f(*given.stand_ins(values)), has_traced, exact=True))
-        return returned[0].values
-
-    results = _checkpoint(function, given.values, f)
-    return returned[0].stand_ins(results)
+    level = Recording("checkpointed", f)
+    returned = level.run_capturing(lambda: f(*xs))
+    # What outlives the call is what it returned and what it wrote into.
+    leaving = [*traced_in(flatten(returned, exact=True)[0]), *level.written.values()]
+    boxes = {id(each): each for array in leaving for each in array.lineage()}.values()
+    values = list({id(each.value): each.value for each in boxes}.values())
+    replacements = dict(zip(map(id, values), _checkpoint(level, values), strict=True))
+    for each in boxes:
+        each.substitute(replacements)
+    return returned

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers, enter, is_array, release
+from workbench.ad.boundary import Numbers, enter, is_array, release, stand_in
 from workbench.ad.operands import Flags, chosen, either, or_zeros, present, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.errors import ShapeError
 from workbench.core.graph import Graph, Node
 from workbench.core.interpreter import hiding_level, peek
 from workbench.core.op import Tracer, Value, describe
-from workbench.core.stage import stage
-from workbench.core.trees import Tree, flatten_like, paths
+from workbench.core.stage import Stage
+from workbench.core.trees import Tree, flatten_like, paths, tree_map
 from workbench.numpy._convert import result_type, unbox_as
+from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast, logical_not, stop_gradient, where
 from workbench.ops.index import take
 from workbench.ops.reduce import argmax
@@ -106,16 +107,23 @@ def _on_examples(graph: Graph, size: int, mask: Value, batched: Flags, operands:
 
 
 def _stage_branch(
-    branch: Callable[..., Any], operands: Numbers
+    branch: Callable[..., Any], operands: Tree
 ) -> tuple[Graph, list[Tracer], Numbers]:
-    results = []
+    level = Stage("cond", branch)
+    result = level.run_capturing(
+        lambda: Numbers(branch(*tree_map(_private, operands)), _is_value, exact=True)
+    )
+    result.check_leaves("result", "leave it out")
+    return *level.graph(result.values), result
 
-    def function(*values: Value) -> Values:
-        results.append(Numbers(branch(*operands.stand_ins(values)), _is_value, exact=True))
-        return results[0].values
 
-    graph, captured = stage("cond", function, operands.values, branch)
-    return graph, captured, results[0]
+def _private(leaf: Any) -> Any:
+    """A write by one branch must not reach the other."""
+    return (
+        stand_in(enter(leaf), leaf)
+        if isinstance(leaf, Traced | np.ndarray) and is_array(leaf)
+        else leaf
+    )
 
 
 def _is_value(leaf: Any) -> bool:
@@ -164,23 +172,19 @@ def cond(
             "Use np.where to choose element by element, or map cond with vmap.",
         )
     if not hiding_level(choice):
-        return (if_true if peek(choice) else if_false)(*operands)
+        return (if_true if peek(choice) else if_false)(*tree_map(_private, operands))
 
-    # Python numbers stay as they are, so that they can serve as counts.
-    given = Numbers(
-        operands, lambda leaf: is_array(leaf) and type(leaf) not in (int, float), exact=True
-    )
     (one, one_captured, first), (other, other_captured, second) = (
-        _stage_branch(branch, given) for branch in (if_true, if_false)
+        _stage_branch(branch, operands) for branch in (if_true, if_false)
     )
     order, dtypes = _pair_up(first, second)
-    values = [*given.values, *one_captured, *other_captured]
+    values = [*one_captured, *other_captured]
 
     def run_first(xs: Values) -> Values:
         return list(map(cast, one.replay(xs[: len(one.inputs)]), dtypes))
 
     def run_second(xs: Values) -> Values:
-        results = other.replay([*xs[: len(given.values)], *xs[len(one.inputs) :]])
+        results = other.replay(xs[len(one.inputs) :])
         return [cast(results[i], dtype) for i, dtype in zip(order, dtypes, strict=True)]
 
     call = Cond(tuple(flat.closed("cond", run, values) for run in (run_first, run_second)))

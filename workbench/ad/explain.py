@@ -32,7 +32,8 @@ _BACKWARD_FIXES = {
 }
 _MASKED = (
     "A zero cotangent met an infinite or undefined slope, as on the unused side of np.where. "
-    "Mask the argument too, as in np.sqrt(np.where(x > 0, x, 1)), or use wb.config(strong_zero=True)."
+    "Mask the argument too, as in np.sqrt(np.where(x > 0, x, 1)), or use "
+    "wb.config(strong_zero=True)."
 )
 _GENERAL = "Keep its arguments in the range where it, and its slope, are finite."
 

@@ -164,7 +164,8 @@ def _length(xs: Numbers, length: Any) -> int:
     if len(lengths) > 1 or () in lengths:
         given = "" if length is None else f", and length is {length}"
         raise ShapeError(
-            f"scan needs one number of steps, but xs has the shapes {[x.shape for x in xs.values]}{given}.",
+            "scan needs one number of steps, but xs has the shapes "
+            f"{[x.shape for x in xs.values]}{given}.",
             "Give arrays with the same first axis. A list is a tree: make it an array.",
         )
     return lengths.pop()[0]
@@ -208,7 +209,8 @@ class _Step:
             if value is None or value.shape != old.shape:
                 found = type(leaf).__name__ if value is None else describe(value)
                 raise ShapeError(
-                    f"{paths(structure, 'carry')[place]} starts as {describe(old)}, but the step returns {found}.",
+                    f"{paths(structure, 'carry')[place]} starts as {describe(old)}, "
+                    f"but the step returns {found}.",
                     "Give init the shapes that the step returns.",
                 )
             # As in a Python loop, a carry that starts as 0 takes the dtype of what is added to it.

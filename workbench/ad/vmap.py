@@ -24,7 +24,7 @@ from workbench.ad.boundary import (
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 from workbench.core.op import Value
 from workbench.core.trees import Tree, flatten, flatten_like, paths
-from workbench.numpy._convert import as_axis
+from workbench.numpy._convert import DTYPES, as_axis
 from workbench.numpy._traced import Traced
 from workbench.ops.shape import move_axis
 
@@ -88,6 +88,8 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
         batches = {}
         for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
             if axis is None:
+                if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES:
+                    leaves[place] = Traced(leaf)  # so that a batched index can index it
                 continue
             where = lambda: f"The argument {names()[place]}"  # noqa: B023, E731
             check_leaf(leaf, where, "give None for it in in_axes")

@@ -20,6 +20,7 @@ from workbench.ad.boundary import (
     mark_transform,
     release,
 )
+from workbench.compiler.draws import refusing_draws
 from workbench.compiler.lower import lower
 from workbench.compiler.signature import Arguments
 from workbench.compiler.watch import Watch
@@ -100,8 +101,8 @@ class Jitted:
             results[0].check_leaves("result", "leave it out")
             return results[0].values
 
-        graph, captured = stage("jit", function, arguments.values, self._f)
-        watch.refuse_draws()
+        with refusing_draws(watch):
+            graph, captured = stage("jit", function, arguments.values, self._f)
         return graph, captured, results[0].without_values()
 
     def _replay(self, arguments: Arguments) -> Tree:

@@ -54,7 +54,7 @@ class _Builder:
                 continue
             operands = tuple(map(of, node.operands))
             if isinstance(node.op, Call) and not isinstance(node.op, Scan | Cond):
-                # No derivative is left to take, so custom rules and checkpoints have done their job.
+                # No derivative is left to take, so custom rules and checkpoints are done with.
                 inlined[node] = self.inline(node.op.graphs[0], operands)
             else:
                 new[node] = self._simplified(replace(node, operands=operands))

@@ -31,13 +31,14 @@ def matmul(emitter: Emitter, x: View, y: View) -> View:
         x, y = (view if _layout(view) else emitter.copy(view) for view in (x, y))
     views = [out, broadcast(x, stack + x.shape[-2:]), broadcast(y, stack + y.shape[-2:])]
     outer = tuple(merged(axes_of(stack, views)))
+    arguments: tuple[int, ...]
     if for_blas:
         # BLAS reads by columns, so it is asked for the transposed product, yᵀ xᵀ.
         (x_flag, x_lead), (y_flag, y_lead) = _layout(x), _layout(y)  # type: ignore[misc]
         arguments = (y_flag, x_flag, columns, rows, depth, y_lead, x_lead, columns)
         emitter.emit(Kernel("gemm", (x.dtype,)), views, arguments, outer=outer)
     else:
-        arguments = (rows, columns, depth, *x.strides[-2:], *y.strides[-2:], 0)
+        arguments = (rows, columns, depth, *x.strides[-2:], *y.strides[-2:])
         emitter.emit(Kernel("matmul", (x.dtype,)), views, arguments, outer=outer)
     return out
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import reprlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Arguments:
         self.is_traced = False
         #: The static leaves through which the function can reach variables.
         self.roots: list[Any] = []
-        kinds: list[Hashable] = []
+        kinds: list[Any] = []
         for leaf in self._leaves:
             if type(leaf) is np.ndarray and leaf.dtype in DTYPES:  # by far the most common
                 self.values.append(np.asarray(leaf, order="C"))
@@ -60,7 +60,7 @@ class Arguments:
                 kinds.append(self._kind(leaf))
         self.key = (self._structure, settings.get(), *kinds)
 
-    def _kind(self, leaf: Any) -> Hashable:
+    def _kind(self, leaf: Any) -> Any:
         if is_array(leaf):
             return self._operand(leaf)
         if type(leaf) not in (Const, _Static):
@@ -74,7 +74,7 @@ class Arguments:
         ]
         return type(leaf), structure, *kinds
 
-    def _operand(self, leaf: Any) -> Hashable:
+    def _operand(self, leaf: Any) -> Any:
         value = unbox(leaf)
         if isinstance(value, Tracer):
             check_alive(value)
@@ -82,15 +82,15 @@ class Arguments:
         self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
         return value.shape, value.dtype, is_weak(leaf)
 
-    def _fixed(self, value: Any, leaf: Any) -> Hashable:
+    def _fixed(self, value: Any, leaf: Any) -> Any:
         if isinstance(value, slice):
             return slice, repr(value)
         try:
             hash(value)
         except TypeError:
+            kind = "traced value" if type(value) is Traced else type(value).__name__
             raise ArgumentTypeError(
-                f"The argument {self._name(leaf)} is fixed at trace time, but a "
-                f"{'traced value' if type(value) is Traced else type(value).__name__} cannot be hashed.",
+                f"The argument {self._name(leaf)} is static, but a {kind} cannot be hashed.",
                 "Pass arrays as ordinary arguments, and give other objects a __hash__.",
             ) from None
         if not isinstance(value, str | int | float | None):

@@ -60,12 +60,13 @@ def _compiled(
         whole = inner
         inner = jit(lambda *xs: whole(*xs)[part])
     scalar = _on(arity, inner)
+    scalar.__name__ = name
     try:
         ufunc = numba.vectorize([t(*[t] * arity) for t in (numba.float32, numba.float64)])(scalar)
     except numba.core.errors.NumbaError as error:
         raise ArgumentTypeError(
             f"Numba cannot compile {name} as a function from floats to a float.",
-            "Use arithmetic, `if`, loops, and the functions of math and NumPy; or use wb.custom_jvp.",
+            "Use arithmetic, `if`, loops, math and NumPy; or use wb.custom_jvp.",
         ) from error
     kernel = Map(f"function({', '.join('xyz'[:arity])})", jit(scalar))
     return elementwise_op(name, ufunc, kernel, *partials, source=source)
@@ -136,7 +137,7 @@ class Elementwise:
     def _compiled_partial(self, i: int) -> Op:
         def refuse(*xs: Value) -> Value:
             raise ModeError(
-                f"{name_of(self._function)} has no second derivative, since its first cannot be traced.",
+                f"{name_of(self._function)} has no second derivative: its first is scalar code.",
                 "Write the derivative in NumPy, or make it with wb.elementwise too.",
             )
 

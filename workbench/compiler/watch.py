@@ -12,7 +12,6 @@ import dis
 import functools
 import itertools
 import operator
-import pickle
 import random
 import sys
 import types
@@ -21,7 +20,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import UnsupportedError
 from workbench.core.source import Source, is_users_file, name_of
 from workbench.core.trees import Const, is_node
 from workbench.core.writes import Captured
@@ -108,7 +106,9 @@ class Watch:
         """`logs` are lists that the functions themselves append to, which are left alone."""
         self._variables: list[tuple[str, Callable[[], Any], Any]] = []
         self._branches: list[tuple[str, Any, list[Any]]] = []
-        self._generators: list[tuple[str, Any, Any, Source | None]] = []
+        #: The generators that were found, each with its variable's name and the line that uses it.
+        self.generators: list[tuple[str, Any, Source | None]] = []
+        self.makes_generators = False
         self._arrays: list[tuple[str, np.ndarray]] = []
         self._seen: dict[tuple[int, bool | None], Any] = {(id(log), True): log for log in logs}
         self._modules: dict[str, types.ModuleType] = {}
@@ -145,17 +145,6 @@ class Watch:
             node for _, node, old in self._branches if type(node) is list and len(node) > len(old)
         ]
 
-    def refuse_draws(self) -> None:
-        """Raise if a generator has been drawn from since."""
-        for name, generator, state, source in self._generators:
-            if _state(generator) != state:
-                raise UnsupportedError(
-                    f"Random numbers were drawn from `{name}` while jit traced the function, so "
-                    "every call would get the same ones.",
-                    "Pass a key and use wb.random, or draw outside and pass the numbers in.",
-                    source,
-                )
-
     def _variable(self, name: str, read: Callable[[], Any], source: Source | None) -> None:
         self._variables.append((name, read, value := read()))
         self._pending.append((value, name, True, source))
@@ -183,7 +172,7 @@ class Watch:
             self._arrays.append((name, thing))
         elif isinstance(thing, _GENERATORS):
             if not isinstance(thing, random.SystemRandom):
-                self._generators.append((name, thing, _state(thing), source))
+                self.generators.append((name, thing, source))
         elif isinstance(thing, types.ModuleType):
             if thing.__name__ in ("numpy", "workbench.numpy"):
                 self._modules["numpy"] = np
@@ -228,6 +217,7 @@ class Watch:
             return
         self._seen[id(function), None] = function
         variables, attributes = _names_read(code, code.co_filename)
+        self.makes_generators |= "default_rng" in variables | attributes
         self._attribute_names = attributes | self._attribute_names
         # Reloading a module in IPython gives its old functions the new code.
         self._variable(function.__name__, functools.partial(getattr, function, "__code__"), None)
@@ -240,11 +230,3 @@ class Watch:
             self._variable(
                 name, functools.partial(function.__globals__.get, name, _UNBOUND), source
             )
-
-
-def _state(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, np.random.RandomState):
-        return pickle.dumps(generator.get_state(legacy=False))
-    return pickle.dumps(getattr(generator, "bit_generator", generator).state)

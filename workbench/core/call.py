@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.op import Spec, Tracer, Value
+from workbench.core.op import Spec, Tracer, Value, capturing
 
 if TYPE_CHECKING:
     from workbench.core.graph import Graph
@@ -41,6 +41,8 @@ class Call:
         top = max(levels, key=lambda interpreter: interpreter.level)
         if top.closed:
             raise top.escaped()
+        if (greedy := capturing.get()) is not None and greedy.level > top.level:
+            top = greedy
         return top.apply_call(self, operands)
 
     def check_results(self, results: Values, level: Interpreter | None) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,9 @@ Params: TypeAlias = dict[str, Any]
 
 OUT = -1  # the result's position among the values that a rule keeps
 OPS: dict[str, Op] = {}
+#: A level that also takes the operators on lower levels' values alone. A branch of `cond` needs
+#: one, or what it computes from captured values would run whether it is taken or not.
+capturing: ContextVar[Interpreter | None] = ContextVar("capturing", default=None)
 
 
 class Spec(NamedTuple):
@@ -127,6 +131,8 @@ class Op:
         if top is not None:
             if top.closed:
                 raise top.escaped()
+            if (greedy := capturing.get()) is not None and greedy.level > top.level:
+                top = greedy
             return top.apply(self, operands, params)
         try:
             return self.impl(*operands, **params)

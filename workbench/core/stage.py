@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.core.call import Call, Values
 from workbench.core.config import settings
 from workbench.core.errors import ConcreteValueError, WorkbenchError
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.interpreter import Interpreter, check_alive, hiding_level, peek
-from workbench.core.op import Op, Params, Spec, Tracer, Value
+from workbench.core.op import Op, Params, Spec, Tracer, Value, capturing
 from workbench.core.snapshots import Snapshots
 from workbench.core.source import user_source
 
+T = TypeVar("T")
 _SEVERAL = Spec((), None)  # type: ignore[arg-type]
 
 
@@ -40,6 +41,17 @@ class Stage(Interpreter):
         self._nodes: list[Node] = []
         self._captured: dict[Tracer, Node] = {}
         self._snapshots = Snapshots()
+        #: While it captures: the user's arrays that were written into, by their id.
+        self.written: dict[int, Any] = {}
+
+    def run_capturing(self, body: Callable[[], T]) -> T:
+        """Run `body`, and stage even what it computes from enclosing levels' values alone."""
+
+        def capturing_body() -> T:
+            capturing.set(self)
+            return body()
+
+        return self.run(capturing_body)
 
     def input(self, like: Value) -> StageTracer:
         self._inputs.append(Node(like.shape, like.dtype))

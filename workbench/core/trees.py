@@ -13,7 +13,7 @@ import optree
 from workbench.core.errors import ShapeError
 
 Tree: TypeAlias = Any
-Structure: TypeAlias = optree.PyTreeSpec
+Structure: TypeAlias = Any  # optree.PyTreeSpec
 
 # There are two ways to flatten. The usual one sorts a dict's keys, so that equal dicts give equal
 # leaves, and takes a random key for a leaf. The `exact` one, for jit and vmap, keeps the order of

@@ -168,7 +168,7 @@ class Backend:
         return g.value(), *g.result.extras(lambda value: value), gradients
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
-        """The value of a function that returns one array, and its Jacobians as `jacrev` has them."""
+        """The value of a function that returns one array, and its Jacobians as in `jacrev`."""
         g = FlatFunction(f, args)
         blocks = [[unbox(matrix) for matrix in self._matrices(g)]]
         return g.value(), as_tree(blocks, g.point, g.result, range(len(args)))

@@ -170,7 +170,7 @@ class AutoFiniteDiff(Backend):
     1.00000000
     """
 
-    #: The step eps ** (1 / root) balances truncation against rounding: 3 for one derivative, 4 for two.
+    #: The step eps ** (1 / root) balances truncation and rounding. Second order takes 4.
     _root: int = field(default=3, repr=False, kw_only=True)
 
     def _second_order(self) -> tuple[Backend, Backend]:

@@ -93,11 +93,9 @@ class _Checker:
         want, error = map(np.array, zip(*(_differences(function, x, v) for v in vs), strict=True))
         want, error = want @ us.T, error @ np.abs(us.T)
         u, v = self.random.standard_normal(outputs), self.random.standard_normal(x.size)
+        u = u if outputs > 1 else np.ones(1)
         derived = {
-            "reverse": (
-                lambda x: vjp(function, x)[1](u if outputs > 1 else np.ones(1))[0],
-                self.name_input,
-            ),
+            "reverse": (lambda x: vjp(function, x)[1](u)[0], self.name_input),
             "forward": (lambda x: jvp(function, (x,), (v,))[1], subject.name_output),
         }
         for mode, (derivative, name_output) in derived.items():
@@ -109,14 +107,7 @@ class _Checker:
                 continue
             self.compare(subject, mode, got, want, error, vs, us)
             if order > 1:
-                self.check(
-                    _Subject(
-                        derivative,
-                        modes,
-                        lambda i, name=name_output: f"the derivative at {name(i)}",
-                    ),
-                    order - 1,
-                )  # type: ignore[misc]
+                self.check(_Subject(derivative, modes, name_output), order - 1)
 
     def products(self, mode: str, function: Function, vs: Vector, us: Vector) -> Vector:
         """uᵀ J v, with a row for each v and a column for each u."""
@@ -145,9 +136,11 @@ class _Checker:
             got.shape,
         )
         output, place, found, due = self.locate(subject.function, mode, vs[row], us[column])
+        modes, entry = " over ".join((mode, *subject.modes)), subject.name_output(output)
+        entry = f"the derivative for {entry}" if subject.modes else entry
         raise GradientCheckError(
-            f"{self.name} has a wrong derivative in the mode {' over '.join((mode, *subject.modes))}. "
-            f"The worst entry is that of {subject.name_output(output)} in {self.name_input(place)}: "
+            f"{self.name} has a wrong derivative in the mode {modes}. "
+            f"The worst entry is that of {entry} in {self.name_input(place)}: "
             f"it is {found:.10g}, but finite differences give {due:.10g}.",
             "Check its custom rules, stop_gradient and hook, and that the point is not on a kink.",
         )

@@ -56,7 +56,8 @@ class FlatFunction:
         except (TypeError, IndexError) as error:
             if self._has_integers:
                 error.add_note(
-                    "A differentiated integer becomes a float. Wrap a count, index or axis in wb.Const."
+                    "A differentiated integer becomes a float. "
+                    "Wrap a count, index or axis in wb.Const."
                 )
             raise
         return Result(returned, self._has_aux, self.point.f)
@@ -109,6 +110,7 @@ def fitted(returned: Array, shape: Shape, backend: object) -> Array:
     ):
         raise ShapeError(
             f"The backend {type(backend).__name__} gave shape {value.shape} where {shape} is due.",
-            "Shape a tangent like the value, a cotangent like its argument, and a Jacobian (y.size, a.size).",
+            "Shape a tangent like the value, a cotangent like its argument, "
+            "and a Jacobian (y.size, a.size).",
         )
     return release(reshaped(value, shape))

@@ -134,7 +134,7 @@ class Params:
     """
 
     def __init__(self, params: Iterable[Param] = ()) -> None:
-        given = [None] if isinstance(params, Param) else list(params)
+        given: list[Any] = [None] if isinstance(params, Param) else list(params)
         if not all(isinstance(param, Param) for param in given):
             raise ArgumentTypeError(
                 "Params takes a list of Param.", "Write wb.Params([wb.Param(array), ...])."

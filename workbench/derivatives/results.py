@@ -9,7 +9,7 @@ from workbench.core.trees import TupleLike, register_node
 
 
 class PerArgument(TupleLike):
-    """One derivative for each argument. As a plain tuple, ``x - 0.1 * g`` would go wrong quietly."""
+    """One derivative for each argument. With a plain tuple, ``x - g`` would pass unnoticed."""
 
     __slots__ = ()
 

@@ -7,13 +7,14 @@ written back. `_methods` gives the box NumPy's protocols, operators and methods.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from workbench.core.errors import ViewWriteError, WorkbenchError
 from workbench.core.interpreter import Interpreter
-from workbench.core.op import Shape, Tracer, Value
+from workbench.core.op import Shape, Tracer, Value, capturing
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 
@@ -113,6 +114,23 @@ class Traced:
             values.append(link.write(old, values[-1]) if follows else _Lost(old))
         for box, new in zip(reversed(boxes), reversed(values), strict=True):
             box._settle(new)
+        if (level := capturing.get()) is not None:
+            level.written[id(self)] = self  # type: ignore[attr-defined]
+
+    def lineage(self) -> Iterator[Traced]:
+        """This array, and all of which it is a view."""
+        box = self
+        while box._link is not None:
+            yield box
+            box = box._link.parent
+        yield box
+
+    def substitute(self, equals: Mapping[int, Value]) -> None:
+        """Exchange values, found by their id, for equal ones. This is no write."""
+        self._value = equals.get(id(self._value), self._value)
+        if (link := self._link) is not None:
+            link.parent_value = equals.get(id(link.parent_value), link.parent_value)
+            link.root_value = equals.get(id(link.root_value), link.root_value)
 
     def _refresh(self) -> None:
         stale, box = [], self
@@ -126,12 +144,17 @@ class Traced:
             elif link.read is None or isinstance(source, _Lost):
                 box._settle(_Lost(box))
             else:
-                box._settle(link.read(source))
+                box._settle(copy_context().run(_uncaptured, link.read, source))
 
     def _settle(self, value: Value) -> None:
         self._value = value
         if (link := self._link) is not None:
             link.parent_value, link.root_value = link.parent._value, link.root._value
+
+
+def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:
+    capturing.set(None)  # The view may outlive the level that is capturing.
+    return read(source)
 
 
 def box(value: Value, weak: bool = False) -> Array:

@@ -39,13 +39,7 @@ ceil = elementwise_op("ceil", np.ceil, "np.ceil(x)")
 trunc = elementwise_op("trunc", np.trunc, "np.trunc(x)")
 rint = elementwise_op("rint", np.rint, "np.rint(x)")
 sign = elementwise_op("sign", np.sign, "T(x > T(0)) - T(x < T(0)) if x == x else x")
-# For floats Numba floors the rounded quotient, which makes 1 // 0.1 ten. T(0.5) is 0 for integers.
-floor_divide = elementwise_op(
-    "floor_divide",
-    np.floor_divide,
-    "np.floor_divide(x, y) if (T(0.5) == T(0)) | (y == T(0)) else "
-    "T(np.rint((x - np.fmod(x, y)) / y) - T(np.fmod(x, y) != np.remainder(x, y)))",
-)
+floor_divide = elementwise_op("floor_divide", np.floor_divide, "floor_divide(x, y)")
 
 add = elementwise_op("add", np.add, "x + y", lambda t: t, lambda t: t)
 subtract = elementwise_op("subtract", np.subtract, "x - y", lambda t: t, lambda t: -t)
@@ -57,13 +51,13 @@ divide = elementwise_op(
 square = elementwise_op("square", np.square, "x * x", lambda x: 2 * x)
 absolute = elementwise_op("absolute", np.absolute, "abs(x)", lambda x: sign(x))
 remainder = elementwise_op(
-    "remainder", np.remainder, "np.remainder(x, y)", lambda t: t, lambda x, y: -floor_divide(x, y)
+    "remainder", np.remainder, "remainder(x, y)", lambda t: t, lambda x, y: -floor_divide(x, y)
 )
 
 # Choosing, not multiplying by 0 or 1, keeps an inf or NaN on the other side out.
 where: Op = elementwise_op(
     "where",
-    lambda x, y, z: np.where(x, y, z)[()],
+    lambda x, y, z: np.asarray(np.where(x, y, z))[()],
     "y if x else z",
     None,
     lambda t, x: where(x, t, t.dtype.type(0)),

@@ -41,7 +41,7 @@ def _restore_axes(reduced: Value, shape: Shape, axes: Axes) -> Value:
 
 sum_ = linear_op(
     "sum",
-    lambda x, axes, keepdims: np.add.reduce(x, axes, x.dtype, None, keepdims),
+    lambda x, axes, keepdims: np.add.reduce(x, axes, x.dtype, keepdims=keepdims),
     _reduced_spec,
     transpose=lambda cotangent, wanted, x, axes, keepdims: [
         broadcast(_restore_axes(cotangent, x.shape, axes), x.shape)
@@ -88,7 +88,7 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: str) -> Op:
 
     return Op(
         name,
-        lambda x, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims),
+        lambda x, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims),
         infer,
         Derivative(jvp, vjp, keeps=lambda wanted: (0, OUT)),
         _batch_reduction(name),

@@ -14,8 +14,9 @@ import numpy as np
 from workbench.compiler.program import Kernel
 from workbench.ops.reduce import sum_
 
-#: A kernel's status: go on, go to the step's target, or return to Python.
-NEXT, JUMP, LEAVE = 0, 1, 2
+#: A kernel's status: return to Python, go on, or go to the step's target. Numba gives the first
+#: if a user's function raises.
+LEAVE, NEXT, JUMP = 0, 1, 2
 #: A step in the table starts with these, followed by its views, outer loops and arguments.
 HEADER = KERNEL, LENGTH, TARGET, VIEWS, LOOPS = range(5)
 #: The arena starts with room for a kernel's addresses and loop counters, and then the slots.
@@ -55,7 +56,7 @@ while step < table[0]:
                 break
             words[{MOST_VIEWS} + loop] = 0
             loop -= 1
-        if loop < 0:
+        if loop < 0 or status != {NEXT}:
             break
     if status == {NEXT}:
         step += table[step + {LENGTH}]
@@ -150,7 +151,9 @@ def _name(dtype: np.dtype) -> str:
 
 def _map(kernel: Kernel) -> str:
     count = len(kernel.dtypes)
-    setup, row, element = ["rows, length = a[0], a[1]"], [], []
+    setup = ["rows, length = a[0], a[1]"]
+    row: list[str] = []
+    element: list[str] = []
     places = {}
     for i, (name, dtype) in enumerate(zip(("out", "x", "y", "z"), kernel.dtypes, strict=False)):
         setup.append(f"{name}_row, {name}_step = a[{2 + i}], a[{2 + count + i}]")
@@ -185,13 +188,15 @@ for j in range(1, length):
 """
     element = "xs[i * x_step + j]" if kernel.variant == "dense" else "xs[i * x_step + j * step]"
     if kernel.scalar is sum_.kernel and kernel.dtypes[0].kind == "f":
+        # Where vectors are of no use, float64 costs no more.
+        partial = "T" if kernel.variant == "dense" else "np.float64"
         return f"""{setup}
 for i in range(count):
     whole, start = 0.0, 0
     while start < length:
-        total = T(0)
+        total = {partial}(0)
         for j in range(start, min(start + {_SUM_BLOCK}, length)):
-            total = add_in_any_order(total, {element})
+            total = add_in_any_order(total, {partial}({element}))
         whole += total
         start += {_SUM_BLOCK}
     out[i * out_step] = whole

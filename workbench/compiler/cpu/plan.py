@@ -10,12 +10,11 @@ from contextvars import copy_context
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_blas
 
 from workbench.compiler import arena
-from workbench.compiler.cpu import kernels, library
+from workbench.compiler.cpu import blas, kernels, library
 from workbench.compiler.program import Kernel, Program, Step, View
-from workbench.core.errors import IndexingError
+from workbench.core.errors import ArgumentValueError, IndexingError
 from workbench.core.source import on_behalf_of
 from workbench.ops.index import check_index
 
@@ -29,19 +28,6 @@ _WORD = 8
 def _walk() -> Any:
     # ctypes lets go of the GIL for the call.
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(library.address(Kernel("walk")))
-
-
-@functools.cache
-def _gemm(dtype: np.dtype) -> tuple[tuple[int, ...], np.ndarray]:
-    """The addresses of BLAS's product, a 1 and a 0, and the array that holds those two."""
-    capsule = cython_blas.__pyx_capi__["sgemm" if dtype == np.float32 else "dgemm"]
-    api: Any = ctypes.pythonapi
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", api)
-    )
-    factors = np.array([1, 0], dtype)
-    return (pointer(capsule, name(capsule)), factors.ctypes.data, factors[1:].ctypes.data), factors
 
 
 class Plan:
@@ -86,7 +72,7 @@ class Plan:
         if kind == "point":  # It writes the cursor's slot, not what the cursor points at.
             places[0] = _ARENA_SLOT, (kernels.SLOTS + places[0][0]) * _WORD
         elif kind == "gemm":
-            arguments += _gemm(step.kernel.dtypes[0])[0]
+            arguments += blas.gemm(step.kernel.dtypes[0])
         row = [library.address(step.kernel), 0, 0, len(places), len(step.outer)]
         row += itertools.chain.from_iterable(places)
         for size, strides in step.outer:
@@ -125,6 +111,11 @@ class Plan:
         """Do a step that has no kernel, or raise the error of one that failed."""
         step = self._steps[start]
         node = step.node
+        if step.kernel.kind == "map":
+            raise ArgumentValueError(
+                f"The scalar function {step.kernel.scalar.function.__name__} raised an exception.",
+                "Call it without jit to see which.",
+            )
         assert node is not None
         on_behalf_of.set(node.source)
         if step.kernel.kind != "python" and node.op is not check_index:
@@ -137,7 +128,7 @@ class Plan:
         if not view.size:
             return np.empty(view.shape, view.dtype)
         slot, offset = self._locate(view)
-        first = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
+        first: Any = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
         strides = [step * view.dtype.itemsize for step in view.strides]
         return np.lib.stride_tricks.as_strided(
             np.frombuffer(first, view.dtype), view.shape, strides

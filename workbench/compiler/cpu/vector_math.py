@@ -29,21 +29,36 @@ inline = numba.njit(
 @functools.cache
 def functions(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
     """The functions that a `Map` may name, for operands of `dtype`."""
-    return _float_functions(dtype) if dtype.kind == "f" else {"power": _integer_power}
+    offered = _float_functions(dtype) if dtype.kind == "f" else _integer_functions(dtype)
+    return {function.__name__: function for function in offered}
 
 
-@inline
-def _integer_power(x: Any, y: Any) -> Any:
-    result, base, exponent = np.int64(1), np.int64(x), np.uint64(y)
-    while exponent:
-        if exponent & np.uint64(1):
-            result *= base
-        base *= base
-        exponent >>= np.uint64(1)
-    return result
+def _integer_functions(dtype: np.dtype) -> tuple[Callable[..., Any], ...]:
+    signed = dtype.kind == "i"
+
+    # The processor traps on the most negative number over -1.
+    @inline
+    def floor_divide(x: Any, y: Any) -> Any:
+        return -x if signed and y == -1 else np.floor_divide(x, y)
+
+    @inline
+    def remainder(x: Any, y: Any) -> Any:
+        return x - x if signed and y == -1 else np.remainder(x, y)
+
+    @inline
+    def power(x: Any, y: Any) -> Any:
+        result, base, exponent = np.int64(1), np.int64(x), np.uint64(y)
+        while exponent:
+            if exponent & np.uint64(1):
+                result *= base
+            base *= base
+            exponent >>= np.uint64(1)
+        return result
+
+    return floor_divide, remainder, power
 
 
-def _float_functions(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
+def _float_functions(dtype: np.dtype) -> tuple[Callable[..., Any], ...]:
     # Every constant is made in `dtype`: a bare literal would turn float32 code into float64.
     T, info = dtype.type, np.finfo(dtype)
     Bits = np.dtype(f"i{dtype.itemsize}").type
@@ -138,4 +153,15 @@ def _float_functions(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
     def power(x: Any, y: Any) -> Any:
         return math.pow(x, y)
 
-    return {f.__name__: f for f in (exp, expm1, tanh, sech_squared, expit, log, log1p, power)}
+    @inline
+    def remainder(x: Any, y: Any) -> Any:
+        return np.remainder(x, y)
+
+    @inline
+    def floor_divide(x: Any, y: Any) -> Any:
+        # Flooring the rounded quotient would make 1 // 0.1 ten.
+        left = np.fmod(x, y)
+        whole = np.rint((x - left) / y) - (one if left != np.remainder(x, y) else zero)
+        return x / y if y == zero else whole
+
+    return exp, expm1, tanh, sech_squared, expit, log, log1p, power, remainder, floor_divide

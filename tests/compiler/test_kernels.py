@@ -1,0 +1,122 @@
+"""Compiled elementwise kernels at the edges, and the vector functions' errors in ulps."""
+
+import itertools
+import re
+
+import mpmath
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.harness import assert_same
+from tests.ops.cases import CASES
+from workbench.compiler.cpu import build, kernels
+from workbench.compiler.program import Kernel
+from workbench.core.op import OPS, Map
+from workbench.numpy._traced import Traced
+
+DTYPES = [np.float32, np.float64]
+
+
+def compiled(name):
+    return wb.jit(lambda *xs: Traced(OPS[name](*(x.value for x in xs))))
+
+
+def edges(dtype):
+    info = np.finfo(dtype)
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        info.eps,
+        0.5,
+        1,
+        2.5,
+        3,
+        50,
+        1000,
+        info.max,
+        np.inf,
+    ]
+    return np.array([*sizes, *np.negative(sizes), np.nan], dtype)
+
+
+ON_FLOATS = {
+    name: len(case.operands)
+    for name, (case, *_) in CASES.items()
+    if isinstance(OPS[name].kernel, Map) and not case.params
+    if all(x.dtype.kind == "f" for x in case.operands)
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ON_FLOATS)
+def test_special_values_are_as_in_numpy(name, dtype):
+    xs = np.array(list(itertools.product(edges(dtype), repeat=ON_FLOATS[name]))).T.copy()
+    with np.errstate(all="ignore"):
+        want = OPS[name](*xs)
+    info = np.finfo(dtype)
+    got = compiled(name)(*xs)
+    np.testing.assert_allclose(
+        got.astype(dtype), want.astype(dtype), rtol=8 * info.eps, atol=4 * info.smallest_subnormal
+    )
+
+
+EXACT = {
+    "exp": (mpmath.exp, 1),
+    "expm1": (mpmath.expm1, 2),
+    "log": (mpmath.log, 1.5),
+    "log1p": (mpmath.log1p, 2),
+    "tanh": (mpmath.tanh, 3),
+    "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
+    "sech_squared": (lambda x: mpmath.sech(x) ** 2, 5),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", EXACT)
+def test_error_in_ulps(name, dtype):
+    exact, bound = EXACT[name]
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    reach = float(np.log(info.max))
+    sizes = np.exp(rng.uniform(np.log(info.smallest_subnormal), reach, 1000))
+    x = np.concatenate(
+        [sizes, -sizes, rng.uniform(-3, 3, 2000), rng.uniform(-1.2, 1.2, 1000) * reach]
+    )
+    lowest = {"log": 0, "log1p": -1}.get(name)
+    x = x[np.abs(x) < 1e4 if lowest is None else x > lowest].astype(dtype)
+    got = compiled(name)(x)
+    worst = 0
+    with mpmath.workprec(120):
+        for each, result in zip(x.tolist(), got.tolist(), strict=True):
+            want = exact(mpmath.mpf(each))
+            if abs(want) > float(info.max):
+                assert result == np.inf
+            else:
+                worst = max(worst, abs(result - want) / float(np.spacing(dtype(abs(want)))))
+    assert worst <= bound
+
+
+@pytest.mark.parametrize("name", ["expm1", "log1p", "tanh"])
+def test_the_sign_of_zero_stays(name):
+    assert list(np.signbit(compiled(name)(np.array([-0.0, 0.0])))) == [True, False]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+def test_float32_kernels_are_vectorised_and_stay_float32(name):
+    kernel = Kernel("map", (np.dtype(np.float32),) * 2, OPS[name].kernel, "11")
+    code = build.compile_source(kernel, kernels.source(kernel)).inspect_llvm()
+    assert re.search(r"fmuladd\.v\d+f32", code)
+    assert "double" not in code
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_integer_edges_are_as_in_numpy(dtype):
+    info = np.iinfo(dtype)
+    values = np.array([info.min, info.max, 0, 1, 7, *([-1, -7] if info.min else [])], dtype)
+
+    def f(x, y):
+        return x // y, x % y, x * y, x - y, -x, abs(x), x >> y, x < y
+
+    with np.errstate(all="ignore"):
+        assert_same(wb.jit(f)(values[:, None], values), f(values[:, None], values))
