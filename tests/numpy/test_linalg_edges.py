@@ -426,3 +426,34 @@ def test_shapes_that_do_not_fit(transform, f, shape):
 def test_no_argument_is_ignored(f):
     with pytest.raises(wb.WorkbenchError):
         wb.jacrev(f)(G)
+
+
+def _logarithm(a):
+    w, v = np.linalg.eigh(a)
+    return (v * np.log(w) @ v.T)[1, 0]
+
+
+def _rebuilt(a):
+    u, s, vh = np.linalg.svd(a)
+    return (u * (s - 1) @ vh)[1, 0]
+
+
+@pytest.mark.parametrize("f", [_logarithm, _rebuilt])
+def test_a_cotangent_that_is_zero_by_accident_gives_no_wrong_zero(f):
+    gradients = [
+        wb.grad(f),
+        wb.jit(wb.grad(f)),
+        wb.grad(lambda a: wb.checkpointed(f, a)),
+        wb.grad(lambda a: wb.vmap(wb.jit(f))(a[None])[0]),
+    ]
+    for gradient in gradients:
+        assert np.isnan(gradient(np.eye(2))[1, 0])
+
+
+def test_strong_zero_frees_a_leading_pair_beside_ties():
+    def top(a):
+        w, v = np.linalg.eigh(a)
+        return w[-1] * v[1, -1] * v[2, -1]
+
+    with wb.config(strong_zero=True):
+        wb.check_grads(top, np.diag([1.0, 1.0, 3.0]), order=1)

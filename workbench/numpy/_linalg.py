@@ -16,7 +16,8 @@ from workbench.numpy._traced import Array, Traced
 from workbench.ops import determinant, spectral, triangular
 from workbench.ops import solve as systems
 from workbench.ops.declare import zeros
-from workbench.ops.matrices import flipped, square_size, unpack
+from workbench.ops.linalg import flipped
+from workbench.ops.matrices import square_size, unpack
 from workbench.ops.shape import concatenate, reshaped
 
 # NumPy does not export the named tuples in which it gives results.
@@ -133,7 +134,7 @@ def _is_upper(triangle: Any) -> bool:
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Any:
     (a,) = floats(a)
-    w, v = unpack(spectral.eigh(a, upper=_is_upper(UPLO)), spectral.eigh_shapes(a))
+    w, v = spectral.eigh_factors(a, _is_upper(UPLO))
     return results.EighResult(_entries(w), Traced(v))
 
 
@@ -168,7 +169,7 @@ def svd(
     if not compute_uv:
         return svdvals(a)
     (a,), full = floats(a), bool(full_matrices)
-    u, s, v, extra = unpack(spectral.svd(a, full=full), spectral.svd_shapes(a, full))
+    u, s, v, extra = spectral.svd_factors(a, full)
     u = _with_extra(u, extra)
     if a.shape[-2] < a.shape[-1]:
         u, v = v, u

@@ -7,12 +7,18 @@ NaN unless the matrix stands still, and their cotangent is harmless only if it i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from workbench.core.call import Call, Values
+from workbench.core.graph import Graph, Node
 from workbench.core.op import Op, Value
 from workbench.ops.declare import chain, elementwise_op, zeros
 from workbench.ops.elementwise import strong_multiply, where
-from workbench.ops.matrices import flipped, only_where, over_matrix, times
+from workbench.ops.linalg import flipped, times
+from workbench.ops.matrices import only_where, over_matrix
 from workbench.ops.shape import broadcast
 
 #: LAPACK works in float64, and cannot tell apart numbers this close, relative to the matrix.
@@ -33,14 +39,59 @@ def spoiled(tangent: Value, arbitrary: Value, da: Value) -> Value:
     return tangent + only_where(arbitrary, _nan_unless_zero(da))
 
 
+def _unless_flagged(t: Value, flags: Value) -> Value:
+    return chain(t, where(flags, t.dtype.type(np.nan), t.dtype.type(1)))
+
+
 #: `y` itself, but with the slope NaN where `x` is true. Here a zero cotangent is no excuse.
 slopeless: Op = elementwise_op(
     "slopeless",
     lambda x, y: where(x, y, y),
     "y",
     None,
-    lambda t, x: chain(t, where(x, t.dtype.type(np.nan), t.dtype.type(1))),
+    lambda t, x: _unless_flagged(t, x),
 )
+
+
+class _Guard(Call):
+    """The identity on values and vectors. Its last operands flag each one's arbitrary columns.
+
+    Where the values are used as well, a zero cotangent of such a column may be an accident: in
+    V log(w) Vᵀ at the identity it hides the whole slope off the diagonal. So there it gives NaN.
+    """
+
+    name = "tied_vectors"
+
+    def evaluate(self, operands: Values) -> Values:
+        return operands[: len(operands) // 2 + 1]
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        call = _Guard()
+        inputs = [Node(x.shape, x.dtype) for x in operands]
+        call.graphs = (Graph(inputs, [], list(self.evaluate(inputs))),)
+        return call, ()
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self(*primals), self.evaluate(tangents)
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> Any:
+        def pull(masks: Values, cotangents: Values) -> Values:
+            of_values, *of_vectors = cotangents
+            terms = [of_values] + [
+                g if g is None or of_values is None else _unless_flagged(g, mask)
+                for g, mask in zip(of_vectors, masks, strict=True)
+            ]
+            return [terms[i] for i in wanted]
+
+        results = self(*primals)
+        return results, [i in wanted for i in range(len(results))], primals[len(results) :], pull
+
+    def batch(self, size: int, batched: Sequence[bool], operands: Values) -> Any:
+        return _Guard()(*operands), self.evaluate(batched)
+
+
+def guarded(values: Value, vectors: Values, arbitrary: Values) -> list[Value]:
+    return _Guard()(values, *vectors, *arbitrary)
 
 
 # The extra columns of a complete basis span what is orthogonal to the columns of a tall A. One

@@ -15,8 +15,8 @@ import numpy as np
 
 from workbench.core.op import Op, Spec, Value
 from workbench.ops.declare import chain, zeros
+from workbench.ops.linalg import flipped
 from workbench.ops.matrices import (
-    flipped,
     matrix_op,
     over_matrix,
     pack,

@@ -13,17 +13,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import OUT, Op, Spec, Value
-from workbench.ops.linalg import matmul
-from workbench.ops.matrices import (
-    flipped,
-    like,
-    matrix_op,
-    matrix_shape,
-    stack_shape,
-    tall,
-    times,
-    total,
-)
+from workbench.ops.linalg import flipped, matmul, times
+from workbench.ops.matrices import like, matrix_op, matrix_shape, stack_shape, tall, total
 from workbench.ops.solve import solution_spec
 
 

@@ -36,7 +36,8 @@ def _product_shape(x: Shape, y: Shape) -> Shape:
     return stack + x[-2:-1] + (y[-1:] if len(y) > 1 else ())
 
 
-def _flipped(x: Value) -> Value:
+def flipped(x: Value) -> Value:
+    """The transpose of each matrix."""
     return move_axis(x, x.ndim - 1, x.ndim - 2)
 
 
@@ -44,7 +45,7 @@ def _all_rows(x: Value) -> Value:
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _chain(x: Value, y: Value) -> Value:
+def times(x: Value, y: Value) -> Value:
     """A product that is a step of the chain rule, and so follows `strong_zero`."""
     if not settings.get().strong_zero:
         return matmul(x, y)
@@ -65,8 +66,8 @@ def _chain(x: Value, y: Value) -> Value:
 def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
     dx, dy = tangents
     if dx is None or dy is None:
-        return _chain(x, dy) if dx is None else _chain(dx, y)
-    return _chain(dx, y) + _chain(x, dy)
+        return times(x, dy) if dx is None else times(dx, y)
+    return times(dx, y) + times(x, dy)
 
 
 def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
@@ -74,13 +75,13 @@ def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value
     cotangent = reshaped(cotangent, _product_shape(left, right))
 
     def of_x() -> Value:
-        result = _chain(cotangent, _flipped(reshaped(y, right)))
+        result = times(cotangent, flipped(reshaped(y, right)))
         return reshaped(result if result.shape == left else unbroadcast(result, left), x.shape)
 
     def of_y() -> Value:
         if len(right) == 2:  # One product over all rows, and no stack of products to sum.
-            return reshaped(_chain(_flipped(_all_rows(x)), _all_rows(cotangent)), y.shape)
-        result = _chain(_flipped(reshaped(x, left)), cotangent)
+            return reshaped(times(flipped(_all_rows(x)), _all_rows(cotangent)), y.shape)
+        result = times(flipped(reshaped(x, left)), cotangent)
         return result if result.shape == right else unbroadcast(result, right)
 
     return [of_y() if i else of_x() for i in wanted]
@@ -94,7 +95,7 @@ def _batch(batched: Sequence[bool], x: Value, y: Value) -> Value:
     if not y_batch and y.ndim <= 2:
         return reshaped(matmul(_all_rows(x), y), shape)
     if not x_batch and x.ndim <= 2 and len(y_shape) == 1:
-        return matmul(y, _flipped(x) if x.ndim == 2 else x)
+        return matmul(y, flipped(x) if x.ndim == 2 else x)
     left, right = as_matrices(x_shape, y_shape)
     stacks = reshaped(x, x_batch + left), reshaped(y, y_batch + right)
     return reshaped(matmul(*align_batches(batched, stacks)), shape)

@@ -13,12 +13,9 @@ from workbench.core.op import OUT, Derivative, Op, Shape, Spec, Value
 from workbench.ops.declare import align_batches, broadcast_shapes, zeros
 from workbench.ops.elementwise import where
 from workbench.ops.index import index
-from workbench.ops.linalg import _chain, _flipped
+from workbench.ops.linalg import flipped
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, concatenate, reshaped
-
-#: The transpose of each matrix, and the matrix product as a step of the chain rule.
-flipped, times = _flipped, _chain
 
 
 def matrix_op(

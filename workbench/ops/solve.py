@@ -10,15 +10,8 @@ import numpy as np
 from workbench.core.errors import ShapeError
 from workbench.core.op import OUT, Op, Spec, Value
 from workbench.ops.declare import align_batches
-from workbench.ops.matrices import (
-    flipped,
-    matrix_op,
-    matrix_shape,
-    square_size,
-    stack_shape,
-    times,
-    total,
-)
+from workbench.ops.linalg import flipped, times
+from workbench.ops.matrices import matrix_op, matrix_shape, square_size, stack_shape, total
 from workbench.ops.shape import move_axis, reshaped
 
 _SINGULAR = (

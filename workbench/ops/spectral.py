@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op, Shape, Spec, Value
-from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, slopeless, spoiled
+from workbench.ops.arbitrary import (
+    NOISE,
+    guarded,
+    pull_extra,
+    push_extra,
+    refusal,
+    slopeless,
+    spoiled,
+)
 from workbench.ops.declare import chain
 from workbench.ops.elementwise import (
     absolute,
@@ -28,11 +36,11 @@ from workbench.ops.elementwise import (
     stop_gradient,
     where,
 )
+from workbench.ops.linalg import flipped, times
 from workbench.ops.matrices import (
     diagonal_row,
     down_columns,
     eye,
-    flipped,
     folded,
     like,
     matrix_op,
@@ -44,11 +52,10 @@ from workbench.ops.matrices import (
     packed_spec,
     square_size,
     tall,
-    times,
     total,
     unpack,
 )
-from workbench.ops.reduce import max_
+from workbench.ops.reduce import max_, sum_
 from workbench.ops.shape import reshaped
 
 
@@ -59,15 +66,20 @@ def _close(row: Value, relative: float, floor: Value = 0) -> Value:
     return less_equal(absolute(row - flipped(row)), margin + flipped(margin) + floor)
 
 
+def _largest(x: Value) -> Value:
+    return over_matrix(x, max_ if x.shape[-1] else sum_)
+
+
 class _Spectrum:
     """A row of eigenvalues or singular values, and which of them tie to within rounding."""
 
     def __init__(self, values: Value) -> None:
         self.values, self.eps = values, float(np.finfo(values.dtype).eps)
         self.diagonal = eye(values.shape[-1])
-        self.noise = NOISE * over_matrix(absolute(stop_gradient(values)), max_)
+        self.noise = NOISE * _largest(absolute(stop_gradient(values)))
         self.same = bitwise_or(self.diagonal, _close(values, 4 * self.eps, self.noise))
-        self.tied = down_columns(bitwise_and(self.same, ~self.diagonal), max_)
+        ties = bitwise_and(self.same, ~self.diagonal)
+        self.tied = down_columns(ties)
 
     def over(self, x: Value, divisors: Value) -> Value:
         """x / divisors for the pairs of values that differ, and 0 for the others."""
@@ -112,6 +124,12 @@ def _eigenpairs(out: Value, a: Value) -> tuple[_Spectrum, Value]:
     w, v = unpack(out, eigh_shapes(a))
     spectrum = _Spectrum(w)
     return spectrum, slopeless(spectrum.tied, v)
+
+
+def eigh_factors(a: Value, upper: bool) -> list[Value]:
+    """The row of eigenvalues and the eigenvectors, for the user."""
+    w, v = unpack(eigh(a, upper=upper), eigh_shapes(a))
+    return guarded(w, [v], [_Spectrum(w).tied])
 
 
 def _eigh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
@@ -189,10 +207,18 @@ class _SVD:
         self.free_u = bitwise_or(self.s.tied, vanishes) if self.is_tall else self.s.tied
         self.u, self.v = slopeless(self.free_u, u), slopeless(self.s.tied, v)
         dual = times(self.over_s(self.u), flipped(self.v)) if extra.shape[-1] == 1 else None
-        self.for_extra = extra, dual, over_matrix(vanishes, max_)
+        self.for_extra = extra, dual, over_matrix(vanishes)
 
     def over_s(self, x: Value) -> Value:
         return chain(x, 1 / self.divisors)
+
+
+def svd_factors(a: Value, full: bool) -> list[Value]:
+    """The factors of `svd_shapes`, for the user."""
+    out = svd(a, full=full)
+    (u, s, v, extra), at = unpack(out, svd_shapes(a, full)), _SVD(stop_gradient(out), a, full)
+    s, u, v = guarded(s, [u, v], [at.free_u, at.s.tied])
+    return [u, s, v, extra]
 
 
 def _svd_jvp(da: Value, out: Value, a: Value, full: bool) -> Value:

@@ -10,12 +10,12 @@ from workbench.core.op import Op, Shape, Spec, Value
 from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, spoiled
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import absolute, bitwise_and, less_equal, one_where, stop_gradient
+from workbench.ops.linalg import flipped, times
 from workbench.ops.matrices import (
     below,
     diagonal_row,
     down_columns,
     eye,
-    flipped,
     folded,
     last_axis,
     matrix_op,
@@ -26,7 +26,6 @@ from workbench.ops.matrices import (
     pack,
     packed_spec,
     square_size,
-    times,
     total,
     unpack,
 )
