@@ -161,3 +161,10 @@ def test_a_differentiated_whole_number_serves_as_index_axis_and_count():
 
     dx, dn = wb.grad(f, (0, 1))(np.ones((3, 3)), 2)
     assert_same((dx, dn), (np.array([[1.0, 1, 2], [0, 0, 2], [0, 0, 1]]), 0.0))
+
+
+def test_differentiated_whole_numbers_serve_as_bins_and_places():
+    def f(x, bins):
+        return np.sum(np.bincount(bins, x) ** 2) + np.sum(np.delete(x, bins))
+
+    assert_same(wb.grad(f, (0, 1))(np.ones(3), np.array([0, 1, 1]))[0], np.array([2.0, 4, 5]))

@@ -163,6 +163,13 @@ def needed(x: Array, need: str) -> Any:
     return concrete(unbox(x), need)
 
 
+def needed_indices(x: Array, need: str) -> Any:
+    """The same for indices, which have become floats if they are being differentiated."""
+    numbers = needed(x, need)
+    is_whole = has_traced(x) and numbers.dtype.kind == "f" and not np.any(numbers % 1)
+    return numbers.astype(np.int64) if is_whole else numbers
+
+
 def is_weak(x: Any) -> bool:
     return x.weak if type(x) is Traced else type(x) in PYTHON_NUMBERS
 

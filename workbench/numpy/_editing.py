@@ -17,6 +17,7 @@ from workbench.numpy._convert import (
     flat_or_axis,
     has_traced,
     needed,
+    needed_indices,
     numpy_errors,
     traced,
     unbox_as,
@@ -39,11 +40,7 @@ def _merged(
 
 
 def _places(obj: Any, name: str) -> Any:
-    if not has_traced(obj):
-        return obj
-    places = needed(obj, f"The shape of {name}'s result")
-    is_whole = places.dtype.kind == "f" and not np.any(places % 1)
-    return places.astype(np.int64) if is_whole else places
+    return needed_indices(obj, f"The shape of {name}'s result") if has_traced(obj) else obj
 
 
 @implements(np.insert)

@@ -133,7 +133,7 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
         count = samples.count
         result = samples.at(count // 2)
         if skips_nan or count % 2 == 0:
-            result = (samples.at((count - 1) // 2) + result) / 2
+            result = samples.at((count - 1) // 2) / 2 + result / 2
         return result.reshape(samples.kept_shape) if keepdims else result
 
     return median

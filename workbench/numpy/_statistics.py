@@ -14,7 +14,7 @@ from workbench.numpy._convert import (
     as_shape,
     constant,
     known,
-    needed,
+    needed_indices,
     numpy_errors,
     strong,
     traced,
@@ -191,7 +191,7 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
 
 @implements(np.bincount)
 def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
-    bins = needed(x, "The length of np.bincount's result")
+    bins = needed_indices(x, "The length of np.bincount's result")
     with numpy_errors("np.bincount"):
         counts = np.bincount(bins, minlength=as_shape(minlength)[0])
     if weights is None:

@@ -15,6 +15,7 @@ from workbench.core.op import Op, Tracer, Value
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
     bitwise_and,
+    bitwise_or,
     is_zero,
     one_where,
     square,
@@ -124,7 +125,7 @@ power: Op = elementwise_op(
     "power(x, y)",
     _power_slope,
     # 0 ** y is flat in y, and so is inf ** y where that is 0.
-    lambda x, out: strong_multiply(out, log(one_where(is_zero(x), x))),
+    lambda x, out: out * log(one_where(bitwise_or(is_zero(x), is_zero(out)), x)),
 )
 
 sin: Op = elementwise_op("sin", np.sin, "np.sin(x)", lambda x: cos(x))
