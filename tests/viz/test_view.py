@@ -73,4 +73,4 @@ def test_without_the_lab_extra_it_says_what_to_install():
         "except wb.WorkbenchError as error: print(isinstance(error, ImportError), error)"
     )
     assert done.stdout.startswith("True wb.viz needs anywidget."), done.stderr
-    assert 'pip install "ad-workbench[lab]"' in done.stdout
+    assert 'pip install ".[lab]"' in done.stdout
