@@ -25,7 +25,7 @@ def case(name, reference, *operands, **params):
 X, Y, COLUMN = normal(2, 9), normal(9, seed=1), normal(2, 1, seed=2)
 POSITIVE, UNIT = between(0.5, 2, 2, 9), between(-0.9, 0.9, 2, 9)
 # Evenly spaced in a random order, so that finite differences cross no tie.
-CUBE = np.linspace(-2, 2, 108)[np.argsort(normal(108))].reshape(3, 4, 9)
+CUBE = np.linspace(-2, 3, 108)[np.argsort(normal(108))].reshape(3, 4, 9)
 INTS, MASK = np.arange(-4, 14).reshape(2, 9), X > 0
 
 for name in (

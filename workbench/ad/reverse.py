@@ -31,11 +31,11 @@ class Entry(NamedTuple):
 
     op: Op
     params: Params
-    operands: list[Value]
+    operands: tuple[Value, ...]
     out: Value
     #: The positions of the operands that depend on the inputs, and their places on the tape.
     wanted: tuple[int, ...]
-    parents: list[int]
+    parents: tuple[int, ...]
     settings: Settings
 
 
@@ -46,7 +46,7 @@ class CallEntry(NamedTuple):
     residuals: Values
     results: int
     wanted: tuple[int, ...]
-    parents: list[int]
+    parents: tuple[int, ...]
     settings: Settings
 
 
@@ -83,7 +83,7 @@ class Reverse(Interpreter):
             elif primal is operands[i]:  # A constant may be the caller's, who may write into it.
                 primals[i] = self._snapshots.take(primal)
         kept_out = out if OUT in keeps else _spec(out)
-        entry = Entry(op, params, primals, kept_out, wanted, parents, settings.get())
+        entry = Entry(op, params, tuple(primals), kept_out, wanted, parents, settings.get())
         with self._writing:
             self.tape.append(entry)
             return ReverseTracer(self, out, len(self.tape) - 1)
@@ -103,14 +103,14 @@ class Reverse(Interpreter):
             for i, result in enumerate(results)
         ]
 
-    def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], list[int]]:
+    def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], tuple[int, ...]]:
         primals, wanted, parents = list(operands), [], []
         for i, operand in enumerate(operands):
             if type(operand) is ReverseTracer and operand.interpreter is self:
                 primals[i] = operand.primal
                 wanted.append(i)
                 parents.append(operand.place)
-        return primals, tuple(wanted), parents
+        return primals, tuple(wanted), tuple(parents)
 
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value

@@ -26,7 +26,8 @@ observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not let Workbench take part. "
-    "Use `import workbench.numpy as np`, and index a plain array by a traced one with "
+    "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
+    "before you write a traced value into it, and index one by a traced value with "
     "workbench.numpy.take."
 )
 

@@ -25,6 +25,7 @@ from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import elementwise as ew
 
 _BOOL = np.dtype(bool)
+_BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert])
 _WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
 
 #: ``reduce`` and the like, by name. Each takes the ufunc, and then NumPy's arguments.
@@ -63,10 +64,12 @@ def _operands(
             kinds.append(
                 _WEAK_KINDS[value.dtype.kind] if kind is Traced and x.weak else value.dtype
             )
-    return [
-        unbox_as(value, own) if type(value) in PYTHON_NUMBERS else ew.cast(value, own)
-        for value, own in zip(values, _loop(ufunc, dtype, casting, *kinds), strict=True)
-    ]
+    for i, own in enumerate(_loop(ufunc, dtype, casting, *kinds)):
+        if type(values[i]) in PYTHON_NUMBERS:
+            values[i] = unbox_as(values[i], own)
+        elif values[i].dtype != own:
+            values[i] = ew.astype(values[i], dtype=own)
+    return values
 
 
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array]) -> Value:
@@ -77,7 +80,7 @@ def apply_operator(ufunc: np.ufunc, *args: Array) -> Array:
     """Serve one of Python's operators. Among Python numbers it gives a Python number."""
     if not all(map(is_weak, args)):
         return box(apply_ufunc(ufunc, args))
-    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
+    if ufunc not in _BITWISE and float not in map(type, args):
         # To Python, True + True is 2, and 2 ** -1 is 0.5.
         negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
         args = tuple(_as_python_number(x, float if negative_power else int) for x in args)
