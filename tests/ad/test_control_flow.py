@@ -191,3 +191,49 @@ def test_cond_inside_scan():
         return python_scan(lambda c, x: (c * x if x > 0 else np.cos(c), c), x, xs)
 
     check(f, normal(), np.array([0.5, -1.0, 2.0]), reference=reference)
+
+
+def test_an_unused_carry_makes_no_nan():
+    def f(xs):
+        return wb.scan(lambda c, x: ((c[0] + x * x, c[1] + np.sqrt(x * x)), None), (0.0, 0.0), xs)[
+            0
+        ][0]
+
+    close(wb.grad(f)(np.array([0.0, 1.0])), [0, 2])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda x, write: wb.scan(lambda c, _: (c, write()), 0, length=3),
+        lambda x, write: wb.cond(x[0] > 0, write, lambda: None),
+    ],
+)
+def test_a_write_to_an_array_from_outside_is_refused(run):
+    def f(x):
+        outside = np.zeros_like(x)
+        run(x, lambda: outside[1:].fill(5.0))
+        return outside
+
+    with pytest.raises(wb.WorkbenchError, match="carry"):
+        wb.jit(f)(np.ones(2))
+
+
+def test_a_random_draw_in_a_step_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(wb.WorkbenchError, match=r"wb\.random"):
+        wb.scan(lambda c, _: (c, rng.normal()), 0.0, length=3)
+
+
+def test_cond_keeps_types():
+    assert type(wb.cond(True, np.sin, np.cos, np.ones(2))) is np.ndarray
+    f = wb.jit(lambda x: x * wb.cond(x > 0, lambda: 1.0, lambda: 2))
+    assert f(np.float32(1)).dtype == np.float32
+
+
+def test_python_may_branch_after_a_scan_in_a_large_jacobian():
+    def f(x):
+        total = wb.scan(lambda c, x: (c + x * x, None), 0.0, x)[0]
+        return (total if total > 1 else 0.0), total
+
+    assert_same(wb.jacfwd(f, has_aux=True)(np.ones(9)), (np.full(9, 2.0), 9.0))

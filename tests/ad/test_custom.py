@@ -214,3 +214,90 @@ class TestElementwise:
         with pytest.raises(wb.WorkbenchError, match="positive raised"):
             f(np.array([1.0, -1.0]))
         close(f(np.ones(2)), 1)
+
+
+@pytest.mark.parametrize("kind", [wb.custom_jvp, wb.custom_vjp])
+def test_the_rule_serves_object_arrays_and_keeps_numbers_weak(kind):
+    f = tripled(kind)
+    close(wb.grad(lambda x: np.sum(f(np.array([x[0], x[1]]))))(np.ones(2)), 3)
+    for transform in (wb.value_and_grad, lambda g: wb.jit(wb.value_and_grad(g))):
+        assert transform(lambda x: f(x) * np.float32(2))(1.0)[0].dtype == np.float32
+
+
+def test_a_new_rule_reaches_a_compiled_plan():
+    f = tripled(wb.custom_jvp)
+    slope = wb.jit(wb.grad(lambda x: f(x)))
+    assert slope(1.0) == 3
+    f.defjvp(lambda xs, ts: (xs[0], 5 * ts[0]))
+    assert slope(1.0) == 5
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        lambda f: wb.grad(f)(np.ones(1), wb.checkpointed),
+        lambda f: wb.jacfwd(f)(np.ones(9), lambda g, x: g(x)),
+        lambda f: wb.grad(wb.jit(f))(np.ones(1), lambda g, x: g(x)),
+    ],
+)
+def test_a_late_rule_sees_the_loop_variable_through_a_helper(slope):
+    def f(x, run):
+        def scaled(x):
+            return k * x
+
+        g = wb.custom_jvp(lambda x: scaled(x))
+        g.defjvp(lambda xs, ts: (scaled(*xs), scaled(*ts)))
+        for k in (2.0, 3.0):  # noqa: B007
+            x = run(g, x)
+        return np.sum(x)
+
+    close(slope(f), 6)
+
+
+def test_a_function_that_replays_differently_is_refused():
+    rng = np.random.default_rng(0)
+
+    def fwd(x):
+        mask = rng.random(x.shape) < 0.5
+        return x * mask, mask
+
+    drop = wb.custom_vjp(lambda x: fwd(x)[0])
+    drop.defvjp(fwd, lambda mask, g: (g * mask,))
+    with pytest.raises(wb.WorkbenchError, match="replayed"):
+        wb.grad(lambda x: np.sum(wb.checkpointed(drop, x)))(np.ones(20))
+
+
+@pytest.mark.parametrize(
+    "bwd",
+    [
+        lambda x, g: (g + 0.1 * x,),
+        lambda x, g: (2 * x,),
+        lambda x, g: (wb.checkpointed(np.tanh, g),),
+        lambda x, g: (
+            wb.scan(lambda c, _: ((c[1] ** 2, c[1] + g), None), (0.0, 0.0), length=2)[0][0],
+        ),
+    ],
+)
+def test_hidden_ways_of_not_being_linear(bwd):
+    f = wb.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, x), bwd)
+    with pytest.raises(wb.WorkbenchError, match="linear"):
+        wb.jacfwd(f)(3.0)
+
+
+def test_a_pullback_may_be_the_residual_under_vmap():
+    f = wb.custom_vjp(np.sin)
+    f.defvjp(lambda x: wb.vjp(np.sin, x), lambda pull, g: pull(g))
+    x = normal(3)
+    close(wb.jacrev(wb.vmap(f))(x), np.diag(np.cos(x)))
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_rule_may_capture_an_outer_levels_value(size):
+    def total(a, derivative):
+        f = wb.custom_jvp(lambda x: a * x)
+        f.defjvp(lambda xs, ts: (f(*xs), a * ts[0]))
+        return np.sum(derivative(lambda x: np.sum(f(x) ** 2), np.ones(size)))
+
+    for derivative in (lambda g, x: wb.gradient(g, x)[0], lambda g, x: wb.jacfwd(g)(x)):
+        assert wb.grad(total)(2.0, derivative) == 8 * size

@@ -5,6 +5,7 @@ import pickle
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import workbench as wb
@@ -17,6 +18,18 @@ def escaped(transform):
     kept = []
     transform(lambda x: kept.append(x) or np.sum(x))(X)
     return kept[0]
+
+
+class Model:
+    def __init__(self):
+        self.w = np.ones(2)
+
+    def __call__(self):
+        return np.sum(self.w)
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
 
 
 BAD = [
@@ -77,6 +90,17 @@ BAD = [
     (lambda: wb.jit(lambda x: x, static_argnums=1)(X), ValueError, "static_argnums"),
     (lambda: wb.jit(np.sin)(np.array(["a"])), TypeError, "text"),
     (lambda: wb.jit(np.sin)(10**30), TypeError, "int"),
+    (lambda: wb.jit(lambda k: 10**-k)(3), ValueError, r"10\.0"),
+    (lambda: wb.jit(lambda x, n: x + n)(np.int8([1]), 300), ValueError, "300 does not fit"),
+    (lambda: wb.jit(np.std)(pd.Series(X)), TypeError, "to_numpy"),
+    (lambda: wb.grad(lambda m: m())(Model()), TypeError, "dataclass"),
+    (lambda: wb.jit(lambda m: m())(Model()), TypeError, "dataclass"),
+    (lambda: wb.jacrev(lambda x: Attributes(a=x))(X), TypeError, "result is a Attributes"),
+    (lambda: wb.vmap(lambda x: Attributes(a=x))(X), TypeError, "result is a Attributes"),
+    (lambda: wb.grad(lambda p: p.a)(Attributes(a=1.0)), TypeError, "dataclass"),
+    (lambda: wb.grad(lambda x: wb.stop_gradient(Attributes(a=x)).a)(1.0), TypeError, "stop_gradient"),
+    (lambda: wb.cond(True, 1.0, 2.0), TypeError, "lambda"),
+    (lambda: wb.vjp(X, X), TypeError, "function"),
     (lambda: wb.record(np.sin, 1.0, mode="up"), ValueError, "forward"),
     (lambda: wb.config(strong_zeros=True).__enter__(), TypeError, "strong_zero"),
     (lambda: wb.tree_map(max, [1], [1, 2]), ValueError, "structure"),
@@ -146,3 +170,20 @@ def test_an_interrupt_at_any_line_leaves_all_in_order():
         lines += 13
     assert lines > 1000
     everything_works()
+
+
+def test_an_error_that_numpy_replaces_comes_back_as_a_note():
+    with pytest.raises(TypeError, match="Const"):
+        wb.jit(lambda n: np.zeros(n))(3)
+
+
+@pytest.mark.parametrize("view", [np.asarray, lambda y: y.view()])
+def test_a_write_that_a_plain_view_would_miss_is_refused(view):
+    def f(x):
+        y = np.zeros_like(x)
+        seen = view(y)
+        y += x
+        return seen.sum()
+
+    with pytest.raises(wb.WorkbenchError, match="view"):
+        wb.grad(f)(X)

@@ -129,6 +129,18 @@ class TestExplainNan:
         assert (found.op, found.sweep) == ("sqrt", "backward")
         assert "strong_zero" in found.fix
 
+    def test_the_unused_side_of_where_in_an_inner_gradient(self):
+        slope = wb.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)))
+        found = wb.explain_nan(slope, np.array([-1.0, 4.0]))
+        assert (found.op, found.sweep) == ("sqrt", "backward")
+
+    @pytest.mark.parametrize(
+        "g", [lambda x: np.log(np.floor(x)), lambda x: x * np.log(wb.stop_gradient(-x))]
+    )
+    def test_an_operator_on_constants(self, g):
+        found = wb.explain_nan(g, 0.5)
+        assert (found.op, found.source.line) == ("log", g.__code__.co_firstlineno)
+
     def test_bad_data(self):
         assert "x is not finite" in wb.explain_nan(lambda x: x * 2, np.nan).fix
         assert "data" in wb.explain_nan(lambda x: x * np.nan, 1.0).fix
@@ -151,6 +163,9 @@ class TestCheckGrads:
             ),
             (lambda x: np.sum(np.exp(30 * x)) + 1e6, (np.array([-1.0, 0.5]),)),
             (lambda x: np.cumsum(np.tanh(x)) ** 2, (np.linspace(-3, 3, 100),)),
+            (np.log, (1e-9,)),
+            (np.sin, (1e6,)),
+            (lambda x: np.sum(np.exp(x) / np.sum(np.exp(x))), (np.array([0.1, 0.2, 0.3]),)),
             (lambda x: np.sin(x) ** 2 + np.cos(x) ** 2, (0.3,)),
         ],
     )
@@ -174,6 +189,10 @@ class TestCheckGrads:
             wb.check_grads(lambda x: 1e-12 * self.wrong(np.sin)(x), 1.0)
         with pytest.raises(wb.WorkbenchError, match="nan"):
             wb.check_grads(root, np.zeros(2))
+
+    def test_it_says_when_it_cannot_judge(self):
+        with pytest.warns(UserWarning, match="jump"):
+            wb.check_grads(lambda x: np.where(x > 1, x, 0), 1.0, order=1)
 
     def test_it_says_what_it_left_out(self):
         g = wb.custom_vjp(np.sin)

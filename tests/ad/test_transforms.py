@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
+import workbench.numpy as drop_in
 from tests.harness import assert_same, normal
 
 
@@ -297,3 +298,10 @@ class TestStrongZero:
             thread.start()
             thread.join()
         assert np.isnan(seen[0])
+
+
+def test_constants_of_the_drop_in():
+    grid = functools.cache(lambda: drop_in.arange(3.0))
+    close(wb.grad(lambda x: np.sum(x * abs(1j * grid())))(np.ones(3)), [0, 1, 2])
+    assert type(np.sum(grid())) is np.float64
+    assert wb.grad(lambda x: 2 * x if drop_in.isscalar(x) else 3 * x)(1.0) == 2

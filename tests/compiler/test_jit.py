@@ -87,6 +87,7 @@ def test_static_values_that_are_equal_but_differ():
     values = [1, 1.0, True, 0.0, -0.0, (1,), (1.0,), [1]]
     assert [f(value) for value in values] == list(map(repr, values))
     assert wb.jit(lambda x, n=2: x**n, static_argnums=1)(3.0) == 9
+    assert wb.jit(lambda x, n: x * len(range(n)), static_argnums=1)(3.0, n=2) == 6
 
 
 def test_an_array_in_const_is_still_an_argument():
@@ -147,6 +148,8 @@ class TestStaleness:
             ("a = 2\nns = types.SimpleNamespace(g=lambda x: a * x)\ndef f(x): return ns.g(x)", "a = 5"),
             ("a = 2\n@functools.wraps(abs)\ndef f(x): return a * x", "a = 5"),
             ("@dataclasses.dataclass\nclass C:\n a: float\nc = C(2.0)\ndef f(x): return c.a * x", "c.a = 5.0"),
+            ("a = 2\ng = functools.singledispatch(id)\ng.register(str, lambda s: a)\ndef f(x): return g('') * x", "a = 5"),
+            ("c = []\ndef f(x):\n if not c: c.append(2)\n return c[0] * x", "c[0] = 5"),
             ("def f(x): return abs(2 * x)", "def abs(x): return 2.5 * x"),
             ("p = wb.Param(2.0)\ndef f(x): return p * x", "p += 3"),
             ("p = wb.Param(2.0)\ng = wb.jit(lambda x: p * x)\ndef f(x): return g(x)", "p[...] = 5"),
@@ -184,6 +187,36 @@ class TestStaleness:
         scale = 5.0
         assert f(scaled, 1.0) == 5
         assert "`scale` was rebound" in f.explain()
+
+    def test_the_methods_of_an_argument(self):
+        scale = 2.0
+
+        @dataclasses.dataclass
+        class Data:
+            x: float
+
+            def scaled(self):
+                return scale * self.x
+
+        f = wb.jit(lambda data: data.scaled())
+        assert f(Data(1.0)) == 2
+        scale = 5.0
+        assert f(Data(1.0)) == 5
+
+    def test_a_package_imported_inside_the_function(self, tmp_path, monkeypatch):
+        monkeypatch.syspath_prepend(tmp_path)
+        (tmp_path / "my_package").mkdir()
+        (tmp_path / "my_package" / "model.py").write_text("scale = 2\ndef g(x): return scale * x")
+
+        @wb.jit
+        def f(x):
+            import my_package.model
+
+            return my_package.model.g(x)
+
+        assert f(1.0) == 2
+        sys.modules["my_package.model"].scale = 5
+        assert f(1.0) == 5
 
     def test_a_reloaded_module(self, tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path)
@@ -227,6 +260,9 @@ class TestStaleness:
             "from numpy.random import rand\ndef f(x): return x + rand()",
             "def f(x): return x + np.random.default_rng().normal()",
             "def f(x): return x + random.random()",
+            "def f(x): return x + np.random.RandomState().randn()",
+            "rng = np.random.default_rng(0)\ndef f(x): return x + rng.spawn(1)[0].normal()",
+            "import scipy.stats\ndef f(x): return x + scipy.stats.norm.rvs()",
             "class M:\n rng = np.random.default_rng(0)\n def __call__(s, x): return x + s.rng.normal()\nf = M()",
         ],
     )  # fmt: skip

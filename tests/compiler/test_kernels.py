@@ -120,3 +120,15 @@ def test_integer_edges_are_as_in_numpy(dtype):
 
     with np.errstate(all="ignore"):
         assert_same(wb.jit(f)(values[:, None], values), f(values[:, None], values))
+
+
+@pytest.mark.parametrize(
+    "args",
+    [(np.int8([100]), 300), (np.uint8([255]), -1), (np.uint64([2**64 - 1]), -1),
+     (np.int64([2**63 - 1, -1]), np.uint64([2**63]))],
+)  # fmt: skip
+def test_integers_compare_exactly(args):
+    def f(x, y):
+        return x < y, y <= x, x == y, x != -1
+
+    assert_same(wb.jit(f)(*args), f(*args))

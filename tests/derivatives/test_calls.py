@@ -265,3 +265,21 @@ def test_ravel():
         wb.jit(wb.value_and_grad(lambda v: loss(unravel(v)))), vector, jac=True
     )
     close(best.x, [0.5, 0.5, 0, *A.T.ravel()], atol=1e-5)
+
+
+def test_a_param_that_is_returned_as_it_is():
+    p = wb.Param(3.0)
+    assert wb.gradient(lambda: max(p, 1.0), wb.Params([p]))[p] == 1
+
+
+def test_finite_differences_in_a_param_through_jit():
+    p = wb.Param(np.ones(1))
+    f = wb.jit(lambda x: np.sum(p * x))
+    close(wb.gradient(lambda: f(2.0), wb.Params([p]), backend=D)[p], 2)
+    p += 1
+    assert f(2.0) == 4
+
+
+def test_finite_differences_along_numbers_of_unlike_size():
+    push = wb.pushforward_function(lambda x: np.sin(x[1]), np.array([1e6, 1.0]), backend=D)
+    close(push((np.ones(2),)), np.cos(1))

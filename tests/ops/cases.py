@@ -125,6 +125,7 @@ case(
     "assign", lambda x, y: written(x, np.s_[1, None, ::-2, 2:7], y), CUBE, normal(1, 2, 5), key=KEY
 )
 case("check_index", lambda i: i % 14, INTS, size=14, axis=0)
+case("check_bounds", np.copy, INTS, low=-4, high=13, what="{}", fix="")
 case("take", lambda x, rows: x[rows], CUBE, ROWS)
 case("take", lambda x, rows: x[rows], Y, np.int64(4))
 case("scatter", written, normal(3, 2), ROWS, normal(2, 2, 2))

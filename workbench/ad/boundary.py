@@ -14,10 +14,11 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.interpreter import check_alive, observer
-from workbench.core.op import Tracer, Value
+from workbench.core.op import Spec, Tracer, Value
 from workbench.core.snapshots import snapshot
 from workbench.core.source import name_of
 from workbench.core.trees import Const, Opaque, Tree, flatten, flatten_like, paths
+from workbench.core.watch import is_users_class
 from workbench.numpy._convert import has_traced, is_weak, unbox
 from workbench.numpy._traced import Traced
 from workbench.ops import shape
@@ -52,21 +53,53 @@ def is_array(leaf: Any) -> bool:
         return leaf.dtype.kind not in "SUT"
     if isinstance(leaf, (*_PASSIVE, type)):
         return False
-    return isinstance(leaf, int | float | complex) or hasattr(leaf, "__array__")
+    return isinstance(leaf, int | float | complex) or (
+        hasattr(type(leaf), "__array__") and not is_labelled(leaf)
+    )
+
+
+def is_labelled(leaf: Any) -> bool:
+    """Whether it is a pandas frame or series, whose indexing and statistics are not NumPy's."""
+    return hasattr(type(leaf), "iloc")
 
 
 def is_differentiable(leaf: Any) -> bool:
     return is_array(leaf) and getattr(leaf, "dtype", None) != np.bool_
 
 
+def _is_function(leaf: Any) -> bool:
+    """An object of the user's that can be called, but holds arrays and can change, is a model."""
+    if (
+        not callable(leaf)
+        or type(leaf).__hash__ is not object.__hash__
+        or not is_users_class(type(leaf))
+    ):
+        return callable(leaf)
+    held = flatten(getattr(leaf, "__dict__", None))[0]
+    return not any(isinstance(x, np.ndarray | Traced) for x in held)
+
+
+def check_function(name: str, f: Any, example: str) -> None:
+    if not callable(f):
+        raise ArgumentTypeError(
+            f"{name} needs a function, but got a {type(f).__name__}.",
+            f"Pass the function itself, as in {example}.",
+        )
+
+
 def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Const") -> None:
     """Refuse an object that may hide numbers from a transform."""
+    if is_labelled(leaf):
+        raise ArgumentTypeError(
+            f"{where()} is a {type(leaf).__name__}, whose labels a traced value cannot keep.",
+            "Pass its .to_numpy().",
+        )
     if isinstance(leaf, np.ndarray) and not is_array(leaf):
         raise ArgumentTypeError(
             f"{where()} is an array of text, of dtype {leaf.dtype}.",
             f"Turn it into numbers; or if it is fixed, {fix}.",
         )
-    if not (is_array(leaf) or isinstance(leaf, _PASSIVE) or callable(leaf)):
+    if not (is_array(leaf) or isinstance(leaf, _PASSIVE) or _is_function(leaf)):
         raise ArgumentTypeError(
             f"{where()} is a {type(leaf).__name__}, which a transform cannot look into.",
             f"Hold its numbers in a dataclass, dict, list or tuple; or if it is fixed, {fix}.",
@@ -100,13 +133,16 @@ def release(value: Value) -> Any:
     return np.array(value, order="C") if value.shape else value[()]
 
 
+def release_like(value: Value, leaf: Any) -> Any:
+    """The same, but a Python number again if `leaf` is one."""
+    if not is_weak(leaf):
+        return release(value)
+    return Traced(value, weak=True) if isinstance(value, Tracer) else value.item()
+
+
 def mark_transform(transformed: F, name: str, f: Function) -> F:
     """Name a transform's result after `f`, and note that it understands `Const`."""
-    if not callable(f):
-        raise ArgumentTypeError(
-            f"{name} needs a function, but got a {type(f).__name__}.",
-            f"Pass the function itself, as in wb.{name}(f)(x).",
-        )
+    check_function(name, f, f"wb.{name}(f)(x)")
     functools.update_wrapper(transformed, f, assigned=("__module__", "__doc__"), updated=())
     transformed.__name__ = transformed.__qualname__ = f"{name}({name_of(f)})"
     _transforms.add(transformed)
@@ -195,8 +231,8 @@ class Numbers:
     def without_values(self) -> Numbers:
         """Let go of the chosen leaves, where only the tree's shape is to be kept."""
         for place in self.places:
-            self.leaves[place] = None
-        self.values = []
+            self.leaves[place] = 0.0 if is_weak(self.leaves[place]) else None
+        self.values = [Spec(value.shape, value.dtype) for value in self.values]
         return self
 
     def replaced(self, new: Iterable[Any]) -> Tree:
@@ -211,6 +247,12 @@ class Numbers:
         for place, leaf in zip(self.places, new, strict=True):
             leaves[place] = leaf
         return self.structure.unflatten(leaves)
+
+    def released(self, values: Iterable[Value]) -> Tree:
+        """The tree with `values` in it, as plain NumPy where they are known."""
+        return self.replaced(
+            map(release_like, values, (self.leaves[place] for place in self.places))
+        )
 
     def stand_ins(self, values: Iterable[Value]) -> Tree:
         """The tree as a function should get it, with `values` boxed."""
@@ -273,6 +315,7 @@ class Point(Numbers):
     def __init__(
         self, f: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Sequence[int]
     ) -> None:
+        check_function("A derivative", f, "wb.vjp(f, x)")
         self.f, self.args, self.kwargs = f, args, kwargs
         self.positions = resolve_positions(argnums, len(args), "argnums")
         super().__init__(tuple(args[i] for i in self.positions), is_differentiable)
@@ -316,7 +359,12 @@ class Result(Numbers):
                 )
             returned, aux = returned
             self.aux = Numbers(aux, has_traced)
+            for leaf in self.aux.leaves:
+                if isinstance(leaf, dict | list | tuple):  # a subclass, which is no tree
+                    check_leaf(leaf, lambda: "A part of the aux", "leave it out")
         super().__init__(returned, is_differentiable)
+        if len(self.places) < len(self.leaves):
+            self.check_leaves("result", "return it as aux")
         self.leaves = [
             release(enter(leaf)) if type(leaf) is Traced and leaf.dtype == bool else leaf
             for leaf in self.leaves

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Function
+from workbench.ad.boundary import Function, check_function
 from workbench.ad.operands import Flags, chosen, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.graph import Graph
@@ -88,12 +88,13 @@ def checkpointed(f: Function, *xs: Tree) -> Tree:
     >>> wb.grad(deep)(0.0)
     np.float64(8.0)
     """
+    check_function("checkpointed", f, "wb.checkpointed(f, x)")
     if calls_are_opened() or not inside_transform():
         return f(*xs)
     level = Recording("checkpointed", f)
     returned = level.run_capturing(lambda: f(*xs))
-    # What outlives the call is what it returned and what it wrote into.
-    leaving = [*traced_in(flatten(returned, exact=True)[0]), *level.written.values()]
+    # What outlives the call is its result, its arguments, and what it wrote into.
+    leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
     boxes = {id(each): each for array in leaving for each in array.lineage()}.values()
     values = list({id(each.value): each.value for each in boxes}.values())
     replacements = dict(zip(map(id, values), _checkpoint(level, values), strict=True))

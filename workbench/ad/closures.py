@@ -6,39 +6,59 @@ import contextlib
 import dis
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from workbench.core.source import is_users_file
+from workbench.core.watch import UNBOUND, cell_contents, codes
 
 
 @functools.lru_cache(maxsize=256)
-def _cells_written(code: types.CodeType) -> set[str]:
-    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
+def _names(code: types.CodeType, *opnames: str) -> set[str]:
+    steps = (step for inner in codes(code) for step in dis.get_instructions(inner))
+    return {step.argval for step in steps if step.opname in opnames}
 
 
 class Closures:
-    """The closure variables of some functions, as they are now."""
+    """The variables that some functions name, and those of the functions in these, as of now."""
 
     def __init__(self, *functions: Any) -> None:
-        self._cells: list[tuple[types.CellType, Any]] = []
-        for function in functions:
-            if isinstance(function, types.FunctionType):
-                code = function.__code__
-                for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                    if name not in _cells_written(code):  # `nonlocal` ones are its own business.
-                        with contextlib.suppress(ValueError):  # It is not bound yet.
-                            self._cells.append((cell, cell.cell_contents))
+        variables: list[tuple[str, Callable[[], Any], Callable[[Any], None]]] = []
+        written: set[str] = set()  # What the functions rebind themselves is their own business.
+        pending, seen = list(functions), set()
+        while pending:
+            function = pending.pop()
+            if not isinstance(function, types.FunctionType) or function in seen:
+                continue
+            seen.add(function)
+            code, scope, known = function.__code__, function.__globals__, len(variables)
+            if not is_users_file(code.co_filename):
+                continue
+            written |= _names(code, "STORE_DEREF", "STORE_GLOBAL")
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                write = functools.partial(setattr, cell, "cell_contents")
+                variables.append((name, functools.partial(cell_contents, cell), write))
+            for name in _names(code, "LOAD_GLOBAL"):
+                write = functools.partial(scope.__setitem__, name)
+                variables.append((name, functools.partial(scope.get, name, UNBOUND), write))
+            pending += [read() for _, read, _ in variables[known:]]
+        self._variables = [
+            (read, write, then)
+            for name, read, write in variables
+            if name not in written and (then := read()) is not UNBOUND
+        ]
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        changed = []
-        for cell, then in self._cells:
-            with contextlib.suppress(ValueError):
-                if cell.cell_contents is not then:
-                    changed.append((cell, then, cell.cell_contents))
+        changed = [
+            (write, then, now)
+            for read, write, then in self._variables
+            if (now := read()) is not then and now is not UNBOUND
+        ]
         try:
-            for cell, then, _ in changed:
-                cell.cell_contents = then
+            for write, then, _ in changed:
+                write(then)
             yield
         finally:
-            for cell, _, now in changed:
-                cell.cell_contents = now
+            for write, _, now in changed:
+                write(now)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers, enter, is_array, release, stand_in
+from workbench.ad.boundary import Numbers, check_function, enter, is_array, release_like, stand_in
 from workbench.ad.operands import Flags, chosen, either, or_zeros, present, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.errors import ShapeError
 from workbench.core.graph import Graph, Node
-from workbench.core.interpreter import hiding_level, peek
+from workbench.core.interpreter import hiding_level, inside_transform, peek
 from workbench.core.op import Tracer, Value, describe
 from workbench.core.stage import Stage
 from workbench.core.trees import Tree, flatten_like, paths, tree_map
-from workbench.numpy._convert import result_type, unbox_as
+from workbench.numpy._convert import is_weak, result_type, unbox_as
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast, logical_not, stop_gradient, where
 from workbench.ops.index import take
@@ -118,12 +118,11 @@ def _stage_branch(
 
 
 def _private(leaf: Any) -> Any:
-    """A write by one branch must not reach the other."""
-    return (
-        stand_in(enter(leaf), leaf)
-        if isinstance(leaf, Traced | np.ndarray) and is_array(leaf)
-        else leaf
-    )
+    """A write by one branch must not reach the other, or the caller."""
+    if type(leaf) is np.ndarray and not inside_transform():
+        return leaf.copy()
+    is_writable = isinstance(leaf, Traced | np.ndarray) and is_array(leaf)
+    return stand_in(enter(leaf), leaf) if is_writable else leaf
 
 
 def _is_value(leaf: Any) -> bool:
@@ -165,6 +164,8 @@ def cond(
     >>> wb.vmap(wb.grad(safe_root))(np.array([-1.0, 4.0]))
     array([0.  , 0.25])
     """
+    for branch in (if_true, if_false):
+        check_function("cond", branch, "wb.cond(x > 0, lambda: a, lambda: b)")
     choice = unbox_as(pred, np.dtype(bool))
     if choice.shape:
         raise ShapeError(
@@ -188,4 +189,10 @@ def cond(
         return [cast(results[i], dtype) for i, dtype in zip(order, dtypes, strict=True)]
 
     call = Cond(tuple(flat.closed("cond", run, values) for run in (run_first, run_second)))
-    return first.replaced(map(release, call(choice, *values)))
+    # A result is a Python number only if it is one in both branches.
+    others = [second.leaves[second.places[i]] for i in order]
+    likes = [
+        first.leaves[place] if is_weak(x) else x
+        for place, x in zip(first.places, others, strict=True)
+    ]
+    return first.replaced(map(release_like, call(choice, *values), likes))

@@ -12,9 +12,11 @@ import numpy as np
 
 from workbench.ad import operands as flat
 from workbench.ad.boundary import (
+    FLOAT,
     Function,
     Numbers,
     call,
+    check_function,
     enter,
     float_dtype,
     is_array,
@@ -26,35 +28,48 @@ from workbench.ad.closures import Closures
 from workbench.ad.opaque import OpaqueCall
 from workbench.ad.operands import Flags, chosen, spread
 from workbench.ad.transpose import Linear
-from workbench.core.call import Pull, Values
-from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
-from workbench.core.op import Tracer, Value
+from workbench.core.call import Pull, Values, captured_error
+from workbench.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    EscapedValueError,
+    ModeError,
+    ShapeError,
+    WorkbenchError,
+)
+from workbench.core.interpreter import hiding_level, peek
+from workbench.core.op import Value
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten, flatten_like
-from workbench.numpy._convert import DTYPES, has_tracer, is_weak
-from workbench.numpy._traced import Traced
+from workbench.core.watch import Watched
+from workbench.numpy._convert import DTYPES, has_traced, has_tracer
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
 
 
 def _is_operand(leaf: Any) -> bool:
     """Python numbers are not, so that they reach a rule as they are."""
-    return (
-        is_array(leaf)
-        and type(leaf) not in (int, float)
-        and getattr(leaf, "dtype", np.dtype(float)) in DTYPES
+    if type(leaf) in (int, float) or not is_array(leaf):
+        return False
+    return getattr(leaf, "dtype", FLOAT) in DTYPES or has_traced(leaf)
+
+
+def _fingerprint(values: Values) -> np.ndarray | None:
+    """A few numbers that change when any of the values does, or None if those are not known."""
+    if any(map(hiding_level, values)):
+        return None
+    flat = [np.nan_to_num(np.ravel(peek(x)).astype(float), posinf=1, neginf=-1) for x in values]
+    return np.array([[x @ np.cos(np.arange(x.size)), np.linalg.norm(x)] for x in flat]).reshape(
+        -1, 2
     )
 
 
-def _for_user(tree: Numbers, values: Values) -> Tree:
-    """`tree` with `values` in it: plain NumPy where they are known, so any code can take them."""
-
-    def one(value: Value, place: int) -> Any:
-        if not is_weak(tree.leaves[place]):
-            return release(value)
-        return Traced(value, weak=True) if isinstance(value, Tracer) else value.item()
-
-    return tree.replaced(map(one, values, tree.places))
+def _run_late(closures: Closures, function: Function, *args: Any) -> Any:
+    try:
+        with closures.restored():
+            return call(function, args, {})
+    except EscapedValueError as error:
+        raise captured_error(name_of(function)) from error
 
 
 def _pair(returned: Any, rule: Function, parts: str) -> tuple[Any, Any]:
@@ -77,16 +92,33 @@ class _Use(OpaqueCall):
         self.args = Numbers(args, _is_operand)
         self.result: Numbers | None = None
         self.closures = Closures(f, *rules)
+        self._pinned: np.ndarray | None = None
 
     def run(self, function: Function, *args: Any) -> Any:
-        with self.closures.restored():
-            return call(function, args, {})
+        return _run_late(self.closures, function, *args)
+
+    def pin(self, results: Values) -> None:
+        self._pinned = _fingerprint(results)
+
+    def _check_repeated(self, results: Values) -> None:
+        then = self._pinned
+        if then is None or (now := _fingerprint(results)) is None:
+            return
+        if np.any(np.abs(now - then) > 1e-4 * then[:, 1:] + 1e-12):
+            raise ArgumentValueError(
+                f"{self.name} gave another value when it was replayed, so its derivative would not "
+                "be that of the first call.",
+                "Pass it what changes, such as random numbers, as arguments.",
+            )
 
     def outputs(self, returned: Tree) -> Values:
         """The values in a result. All ways of computing it must agree on its shapes and dtypes."""
         if self.result is None:
             self.result = Numbers(returned, is_array)
-            return self.result.values
+            values = self.result.values
+            self.result.check_leaves("result", "leave it out")
+            self.result.without_values()
+            return values
         leaves = flatten_like(self.result.structure, returned, "the rule's value", self.name)
         values = [enter(leaves[place]) for place in self.result.places]
         for value, like in zip(values, self.result.values, strict=True):
@@ -95,12 +127,13 @@ class _Use(OpaqueCall):
                     f"{self.name} gives shape {like.shape}, but its rule gives {value.shape}.",
                     "Return the function's own value from the rule.",
                 )
+        self._check_repeated(values)
         return [
             cast(value, like.dtype) for value, like in zip(values, self.result.values, strict=True)
         ]
 
     def evaluate(self, operands: Values) -> Values:
-        return self.outputs(self.run(self.f, *_for_user(self.args, operands)))
+        return self.outputs(self.run(self.f, *self.args.released(operands)))
 
 
 class _JvpUse(_Use):
@@ -112,7 +145,7 @@ class _JvpUse(_Use):
             )
         (rule,) = self.rules
         returned = self.run(
-            rule, _for_user(self.args, primals), self.args.structure.unflatten(leaves)
+            rule, self.args.released(primals), self.args.structure.unflatten(leaves)
         )
         value, tangent = _pair(returned, rule, "value, tangent")
         results = self.outputs(value)
@@ -145,14 +178,14 @@ class _JvpUse(_Use):
 class _VjpUse(_Use):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         forward, backward = self.rules
-        returned = self.run(forward, *_for_user(self.args, primals))
+        returned = self.run(forward, *self.args.released(primals))
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), Numbers(saved, _is_operand, exact=True)
 
         def pull(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
             terms = self.run(
-                backward, _for_user(kept, residuals), self.result.derivatives(cotangents)
+                backward, kept.released(residuals), self.result.derivatives(cotangents)
             )
             count = self.args.structure.num_children
             if not isinstance(terms, tuple | list) or len(terms) != count:
@@ -186,7 +219,7 @@ class _VjpUse(_Use):
         )
 
 
-class _Custom:
+class _Custom(Watched):
     _use: type[_Use]
     _definer: str
 
@@ -207,9 +240,11 @@ class _Custom:
                 f"{name_of(self._f)} has no rule yet.", f"Call its .{self._definer} first."
             )
         use = self._use(self._f, self._rules, without_const(args))
-        results = use(*use.args.values)
+        operands = use.args.values
+        use.args.without_values()  # The use may be kept for a replay, but they must not be.
+        results = use(*operands)
         assert use.result is not None
-        return use.result.replaced(map(release, results))
+        return use.result.released(results)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -294,8 +329,9 @@ class _Hook(OpaqueCall):
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         def pull(residuals: Values, cotangents: Values) -> Values:
-            with self.closures.restored():
-                changed = self.change(given := self.tree.derivatives(cotangents))
+            changed = _run_late(
+                self.closures, self.change, given := self.tree.derivatives(cotangents)
+            )
             every = self.tree.matching(
                 given if changed is None else changed, "cotangent", "x", broadcast=True
             )
@@ -315,11 +351,9 @@ def hook(change_cotangent: Function, x: Tree) -> Tree:
     >>> wb.grad(lambda x: wb.hook(lambda g: -g, x) ** 2)(3.0)
     np.float64(-6.0)
     """
-    if not callable(change_cotangent):
-        raise ArgumentTypeError(
-            "hook needs a function first.", "Write wb.hook(change_cotangent, x)."
-        )
+    check_function("hook", change_cotangent, "wb.hook(change_cotangent, x)")
     if not has_tracer(flatten(x)[0]):
         return x
     tree = Numbers(x, is_differentiable)
-    return tree.stand_ins(_Hook(change_cotangent, tree)(*tree.values))
+    hooked = _Hook(change_cotangent, Numbers(x, is_differentiable).without_values())
+    return tree.stand_ins(hooked(*tree.values))

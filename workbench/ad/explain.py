@@ -51,7 +51,7 @@ class NanReport:
     source : Source
         The user's line, with `.file`, `.line` and `.text`.
     inputs : tuple
-        The operator's operands.
+        The operator's operands, if any of them was traced.
     fix : str
         A likely way out.
     """
@@ -97,6 +97,34 @@ def _first_bad_pull(tape: Tape, ends: list[Variable]) -> Row:
     return found or next(row for row in tape.rows if not reached.isdisjoint(row.parents))
 
 
+def _has_bad_constant(row: Row) -> bool:
+    return any(
+        parent is None and _bad(x) for parent, x in zip(row.parents, row.inputs, strict=True)
+    )
+
+
+def _is_masked(row: Row) -> bool:
+    """Whether an inner level made no use of what is not finite in the row."""
+    if not row.level or np.shape(row.adjoint) != row.value.shape or row.adjoint is None:
+        return False
+    return not np.any(np.asarray(row.adjoint)[~np.isfinite(row.value)])
+
+
+class _Unseen:
+    """NumPy's log of floating-point errors, for operations on constants, which no level sees."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.first: NanReport | None = None
+
+    def write(self, message: str) -> None:
+        if self.first is None and not self.recorder.working:
+            op = message.split()[-1]
+            self.first = NanReport(
+                op, "forward", user_source(), (), _FORWARD_FIXES.get(op, _GENERAL)
+            )
+
+
 def _report(row: Row, sweep: str) -> NanReport:
     # Under nesting this may be a part of an inner rule: name the operator that the user wrote.
     of_slope = sweep == "backward"
@@ -104,10 +132,10 @@ def _report(row: Row, sweep: str) -> NanReport:
         outer, outer_sweep = row._cause
         of_slope = of_slope or outer_sweep == "backward" or not _bad(outer.value)
         row, sweep = outer, "backward" if outer_sweep == "backward" else sweep
-    if any(parent is None and _bad(x) for parent, x in zip(row.parents, row.inputs, strict=True)):
+    if _has_bad_constant(row):
         fix = "A constant operand is not finite: check the data."
-    elif sweep == "backward" and _bad(row.value):
-        fix = _MASKED
+    elif _bad(row.value) and (sweep == "backward" or _is_masked(row)):
+        sweep, fix = "backward", _MASKED
     else:
         fix = (_BACKWARD_FIXES if of_slope else _FORWARD_FIXES).get(row.op, _GENERAL)
     return NanReport(row.op, sweep, row.source, row.inputs, fix)
@@ -131,13 +159,18 @@ def explain_nan(f: Function, *args: Any) -> NanReport | None:
     ('sqrt', 'backward')
     """
     recorder = Recorder(opens_calls=True)
-    with np.errstate(all="ignore"):
+    unseen = _Unseen(recorder)
+    with np.errstate(all="log", under="ignore", call=unseen):
         result = recorder.run(f, args, "reverse", sum_outputs=True)
     tape = recorder.tape
     bad_outputs = [value for value in result.values if _bad(peek(value))]
     if bad_outputs:
         ends = [end for value in bad_outputs if (end := recorder.origin(value, 0))]
         first = _first_bad_ancestor(tape, ends) if ends else None
+        if unseen.first and (
+            first is None or (isinstance(first, Row) and _has_bad_constant(first))
+        ):
+            return unseen.first
         if isinstance(first, Row):
             return _report(first, "forward")
         fix = (

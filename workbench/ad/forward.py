@@ -19,6 +19,17 @@ class ForwardTracer(Tracer):
         return self.primal
 
 
+def _staging(values: Values) -> int:
+    """The highest level that stages one of the values."""
+    levels = [-1]
+    for value in values:
+        while isinstance(value, Tracer):
+            if value.interpreter.mode == "stage":
+                levels.append(value.interpreter.level)
+            value = value.below()
+    return max(levels)
+
+
 class Forward(Interpreter):
     mode = "forward"
 
@@ -32,9 +43,12 @@ class Forward(Interpreter):
         return ForwardTracer(self, out, broadcast(tangent, out.shape))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        primals, tangents = map(self.primal, operands), map(self.tangent, operands)
-        results, result_tangents = call.jvp(list(primals), list(tangents))
+        primals, tangents = [self.primal(x) for x in operands], [self.tangent(x) for x in operands]
+        results, result_tangents = call.jvp(primals, tangents)
         call.check_results([*results, *result_tangents], self)
+        # One loop gives values and tangents, so staged tangents would hide known values.
+        if _staging(results) > _staging(primals):
+            results = call(*primals)
         return self.wrap(results, result_tangents)
 
     def wrap(self, primals: Values, tangents: Values) -> list[Value]:

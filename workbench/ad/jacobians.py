@@ -16,34 +16,16 @@ from workbench.ad.boundary import (
     Point,
     Result,
     as_positions,
-    float_dtype,
     mark_transform,
     release,
 )
-from workbench.ad.frozen import Frozen
+from workbench.ad.linearized import Linearized
 from workbench.ad.transforms import Argnums, run_forward, run_reverse, select
 from workbench.core.call import Values
-from workbench.core.op import Spec, Value
+from workbench.core.op import Value
 from workbench.core.trees import Tree
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import move_axis, reshaped
-
-
-def _filled(derivatives: Values, likes: Values) -> Values:
-    return flat.or_zeros(derivatives, [Spec(like.shape, float_dtype(like)) for like in likes])
-
-
-def pushforward(name: str, frozen: Frozen) -> flat.Flat:
-    """From tangents of the point to tangents of the result."""
-
-    def push(tangents: Values) -> Values:
-        _, pushed = flat.push(
-            name, frozen.graph.replay, frozen.operands, flat.spread(tangents, frozen.wanted)
-        )
-        return _filled(pushed[: len(frozen.result.values)], frozen.result.values)
-
-    return push
-
 
 #: A function's result, what takes the transform's level off its values, and the Jacobian's blocks.
 Blocks = tuple[Result, Callable[[Value], Value], list[list[Value]]]
@@ -61,14 +43,14 @@ def by_columns(
         tangents = batch.wrap(units, [True] * len(units))
         level, result = batch.run(lambda: run_forward(name, point, tangents, has_aux))
         check(result)
-        pushed = _filled([level.tangent(y) for y in result.values], result.values)
+        pushed = flat.or_zero_derivatives([level.tangent(y) for y in result.values], result.values)
         primal, columns = level.primal, [batch.examples(column) for column in pushed]
     else:
-        frozen = Frozen(name, point, has_aux)
-        result, primal = frozen.result, frozen.primal
+        push = Linearized(name, point, has_aux)
+        result, primal = push.result, push.primal
         check(result)
         chunks.check_fits(chunks.size_of(result.values), point.values)
-        columns = list(chunks.on_unit_vectors(name, pushforward(name, frozen), point.values))
+        columns = list(chunks.on_unit_vectors(name, push, point.values))
     blocks = [
         [
             move_axis(chunks.rows_in(span, block), 0, block.ndim - 1)
@@ -86,7 +68,7 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
 
     def pull(cotangents: Values) -> Values:
         seeds = zip(result.values, cotangents, strict=True)
-        return _filled(level.sweep(seeds, last=True), point.values)
+        return flat.or_zero_derivatives(level.sweep(seeds, last=True), point.values)
 
     rows = chunks.on_unit_vectors(name, pull, result.values)
     blocks = [

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.ad import operands as flat
+from workbench.ad.batch import Batch
 from workbench.ad.operands import Flags, present
 from workbench.core.call import Call, Pull, Values, captured_error
 from workbench.core.graph import Graph
@@ -69,10 +70,12 @@ class _Batched(OpaqueCall):
         self.name = self.call.name
 
     def _map(
-        self, function: flat.Flat, batched: Flags, operands: Values
+        self, function: flat.Flat, batched: Flags, operands: Values, level: Batch | None = None
     ) -> tuple[Values, list[bool]]:
+        level = level or Batch(self.name, self.name, self.size)
         flags = [flag and x is not None for flag, x in zip(batched, operands, strict=True)]
-        return flat.map_batch(self.name, function, self.size, flags, operands)
+        results = level.run_again(lambda: function(level.wrap(operands, flags)))
+        return [level.bare(x) for x in results], [level.owns(x) for x in results]
 
     def _all(self, values: Values, batched: Flags) -> Values:
         return flat.with_batch_axis(self.size, values, batched, [True] * len(values))
@@ -96,7 +99,9 @@ class _Batched(OpaqueCall):
             rule.extend((active, pull))
             return [*results, *residuals]
 
-        values, flags = self._map(forward, self.batched, primals)
+        # One level serves both passes, since a residual may be a closure that holds its values.
+        level = Batch(self.name, self.name, self.size)
+        values, flags = self._map(forward, self.batched, primals, level)
         active, pull_one = rule
         count = len(active)
 
@@ -105,6 +110,7 @@ class _Batched(OpaqueCall):
                 lambda operands: pull_one(*flat.cut(operands, len(residuals))),
                 flags[count:] + [True] * count,
                 [*residuals, *cotangents],
+                level,
             )
             # What all examples share gets the sum of their cotangents.
             return [

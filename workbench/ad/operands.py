@@ -7,6 +7,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from workbench.ad.batch import Batch
+from workbench.ad.boundary import float_dtype
 from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
 from workbench.core.call import Values, captured_error
@@ -45,6 +46,10 @@ def or_zeros(values: Values, likes: Values) -> list[Value]:
         zeros(like.shape, like.dtype) if x is None else x
         for x, like in zip(values, likes, strict=True)
     ]
+
+
+def or_zero_derivatives(derivatives: Values, of: Values) -> list[Value]:
+    return or_zeros(derivatives, [Spec(x.shape, float_dtype(x)) for x in of])
 
 
 def cut(items: Sequence[T], *counts: int) -> list[list[T]]:
@@ -126,6 +131,18 @@ def moved_outputs(name: str, graph: Graph, moved: Flags) -> list[bool]:
         return [level.owns(x) for x in results]
 
     return _probe(name, flags_of, graph.inputs)
+
+
+def reached_inputs(name: str, graph: Graph, moved: Flags, seeded: Flags) -> list[bool]:
+    """Which of the moved inputs get a cotangent from the seeded outputs."""
+
+    def flags_of(operands: Values) -> list[bool]:
+        primals, seeds = cut(operands, len(moved))
+        return present(
+            spread(pull(name, graph.replay, primals, moved, spread(seeds, seeded)), moved)
+        )
+
+    return _probe(name, flags_of, [*graph.inputs, *chosen(graph.outputs, seeded)])
 
 
 def batched_outputs(name: str, graph: Graph, size: int, batched: Flags) -> list[bool]:

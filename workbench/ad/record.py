@@ -64,7 +64,7 @@ class Recorder:
         self._origins: dict[tuple[int, int], tuple[Variable, Value]] = {}
         self._on_tape: dict[Interpreter, dict[int, Variable]] = {}
         #: The rows whose rules are running, innermost last, each with the sweep that it is in.
-        self._working: list[tuple[Row, str]] = []
+        self.working: list[tuple[Row, str]] = []
         self._sweeping: list[Interpreter] = []
 
     def started(self, interpreter: Any) -> None:
@@ -109,11 +109,11 @@ class Recorder:
 
     @contextlib.contextmanager
     def _at_work(self, row: Row, sweep: str) -> Iterator[None]:
-        self._working.append((row, sweep))
+        self.working.append((row, sweep))
         try:
             yield
         finally:
-            self._working.pop()
+            self.working.pop()
 
     def _watch_operators(self, interpreter: Any) -> None:
         apply, apply_call, rows = interpreter.apply, interpreter.apply_call, self.tape.rows
@@ -128,7 +128,7 @@ class Recorder:
             place = len(rows)
             row = Row(
                 name=f"v{place + 1}", level=level, op=name, inputs=inputs, parents=parents,
-                source=user_source(), _params=params, _cause=next(reversed(self._working), None),
+                source=user_source(), _params=params, _cause=next(reversed(self.working), None),
             )  # fmt: skip
             rows.append(row)
             try:

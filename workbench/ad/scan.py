@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers, enter, is_array, release
+from workbench.ad.boundary import Numbers, check_function, enter, is_array, release
 from workbench.ad.operands import Flags, chosen, cut, either, or_zeros, present, spread
 from workbench.core.call import Call, Pull, Values
+from workbench.core.draws import without_draws
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened
@@ -19,6 +21,7 @@ from workbench.core.op import Spec, Value, describe
 from workbench.core.source import name_of
 from workbench.core.stage import stage
 from workbench.core.trees import Tree, flatten_like, paths
+from workbench.core.watch import Watch
 from workbench.numpy._convert import as_shape, is_weak, result_type, stacked
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast
@@ -60,7 +63,7 @@ class Scan(Call):
                 y[step] = value
         return [*carry, *ys]
 
-    def _settle(self, flags: Flags, outputs_of: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
+    def settle(self, flags: Flags, outputs_of: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
         """Flags for inputs and outputs that agree on the carry, which spreads them as it loops."""
         while True:
             before, rest = cut(flags, self.carried)
@@ -71,7 +74,7 @@ class Scan(Call):
             flags = carry + rest
 
     def _moved(self, flags: Flags) -> tuple[Flags, Flags]:
-        return self._settle(flags, lambda moved: flat.moved_outputs("scan", self.body, moved))
+        return self.settle(flags, lambda moved: flat.moved_outputs("scan", self.body, moved))
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         moved, moved_out = self._moved(present(tangents))
@@ -106,10 +109,20 @@ class Scan(Call):
         results, carries = cut(replace(self, body=keeping)(*primals), len(moved_out))
 
         def pull(residuals: Values, cotangents: Values) -> Values:
-            every = spread(self._backward(residuals, cotangents, moved), moved)
+            reached = self._reached(moved, present(cotangents))
+            every = spread(self._backward(residuals, cotangents, reached), reached)
             return [every[i] for i in wanted]
 
         return results, moved_out, [*carries, *primals[self.carried :]], pull
+
+    def _reached(self, moved: Flags, seeded: Flags) -> Flags:
+        """The moved operands that get a cotangent. Zeros for the others might meet an inf."""
+        while True:
+            reached = flat.reached_inputs("scan", self.body, moved, seeded)
+            carry = either(seeded[: self.carried], reached[: self.carried])
+            if carry == seeded[: self.carried]:
+                return carry + reached[self.carried :]
+            seeded = [*carry, *seeded[self.carried :]]
 
     def _backward(self, residuals: Values, cotangents: Values, moved: Flags) -> Values:
         """The cotangents of the moved operands, from a scan in the other direction."""
@@ -139,7 +152,7 @@ class Scan(Call):
         return [*carry, *xs, *constants]
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
-        flags, out_flags = self._settle(
+        flags, out_flags = self.settle(
             list(batched), lambda flags: flat.batched_outputs("scan", self.body, size, flags)
         )
         body = flat.batched_graph("scan", self.body, size, flags, out_flags)
@@ -247,16 +260,18 @@ def scan(
     >>> wb.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
+    check_function("scan", f, "wb.scan(f, init, xs)")
     carry, rows = Numbers(init, is_array, exact=True), Numbers(xs, is_array, exact=True)
     for numbers, name in ((carry, "init"), (rows, "xs")):
         numbers.check_leaves(name)
     steps, step = _length(rows, length), _Step(f, carry, rows)
     row_likes = [Spec(x.shape[1:], x.dtype) for x in rows.values]
-    assumed = None
+    watch, assumed = Watch([f]), None
     while assumed != (step.dtypes, step.weak):
         assumed = (list(step.dtypes), list(step.weak))
         start = list(map(cast, carry.values, step.dtypes))
-        body, captured = stage("scan", step, [*start, *row_likes], f)
+        trace = functools.partial(stage, "scan", step, [*start, *row_likes], f)
+        body, captured = without_draws("scan", watch, trace)
     if calls_are_opened() and steps:
         results = _unrolled(step, start, rows.values, steps)
     else:

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ad.boundary import Function, Point, Result, as_positions, float_dtype, mark_transform
+from workbench.ad.boundary import (
+    Function,
+    Point,
+    Result,
+    as_positions,
+    check_leaf,
+    float_dtype,
+    mark_transform,
+)
 from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.op import Value, describe
 from workbench.core.source import name_of
-from workbench.core.trees import Tree, outline, tree_map
+from workbench.core.trees import Const, Tree, outline, tree_map
 from workbench.numpy._convert import has_traced, is_weak, unbox
 from workbench.numpy._traced import box
 from workbench.ops import elementwise
@@ -184,8 +192,11 @@ def stop_gradient(x: Tree) -> Tree:
     """
 
     def stop(leaf: Any) -> Any:
-        return (
-            box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf)) if has_traced(leaf) else leaf
-        )
+        if type(leaf) is Const:
+            return Const(stop_gradient(leaf.value))
+        if not has_traced(leaf):
+            check_leaf(leaf, lambda: "The argument of stop_gradient", "leave it out")
+            return leaf
+        return box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf))
 
     return tree_map(stop, x)

@@ -2,16 +2,46 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.core.call import Values
+from workbench.ad.operands import Flags
+from workbench.ad.scan import Scan
+from workbench.core.call import Call, Values
 from workbench.core.errors import ModeError
-from workbench.core.graph import Graph
+from workbench.core.graph import Graph, Node
+from workbench.core.interpreter import hiding_level, peek
 from workbench.core.op import OUT, Op
 from workbench.core.stage import stage
+
+
+def _varying_outputs(graph: Graph, flags: Flags, what: str, fix: str) -> list[bool]:
+    """Which outputs depend on the flagged inputs. Raises unless they do so linearly."""
+    varying = set(flat.chosen(graph.inputs, flags))
+    results: dict[Node, Flags] = {}
+    for node in graph.nodes:
+        flags = [operand in varying for operand in node.operands]
+        if not any(flags):
+            continue
+        if isinstance(node.op, Op):
+            # An operator is linear in some operands if its derivative in them reads none of them.
+            wanted = tuple(i for i, flag in enumerate(flags) if flag)
+            derivative = node.op.derivative
+            if not derivative or not {OUT, *wanted}.isdisjoint(derivative.keeps(wanted)):
+                raise ModeError(f"{what}: it applies {node.op.name} to them.", fix, node.source)
+        elif isinstance(node.op, Scan):
+            through = functools.partial(_varying_outputs, node.op.body, what=what, fix=fix)
+            results[node] = node.op.settle(flags, through)[1]
+        elif isinstance(node.op, Call):  # The graphs of a cond do not get its first operand.
+            each = [_varying_outputs(g, flags[-len(g.inputs) :], what, fix) for g in node.op.graphs]
+            results[node] = functools.reduce(flat.either, each)
+        elif not results[node.operands[0]][node.params["place"]]:
+            continue
+        varying.add(node)
+    return [node in varying for node in graph.outputs]
 
 
 class Linear:
@@ -23,16 +53,12 @@ class Linear:
         self._zeros = flat.or_zeros([None] * len(likes), likes)
 
     def require_linear(self, outputs: slice, what: str, fix: str) -> None:
-        """An operator is linear in some operands if its derivative in them reads none of them."""
         graph = Graph(self.graph.inputs, self.graph.nodes, self.graph.outputs[outputs]).pruned()
-        varying = set(graph.inputs[: len(self._zeros)])
-        for node in graph.nodes:
-            wanted = tuple(i for i, operand in enumerate(node.operands) if operand in varying)
-            if wanted and isinstance(node.op, Op):
-                derivative = node.op.derivative
-                if not derivative or not {OUT, *wanted}.isdisjoint(derivative.keeps(wanted)):
-                    raise ModeError(f"{what}: it applies {node.op.name} to them.", fix, node.source)
-                varying.add(node)
+        _varying_outputs(graph, [i < len(self._zeros) for i in range(len(graph.inputs))], what, fix)
+        with np.errstate(all="ignore"):
+            at_zero = graph.replay([*self._zeros, *self.captured])
+        if any(not hiding_level(x) and np.any(np.abs(peek(x)) > 0) for x in at_zero):
+            raise ModeError(f"{what}: it gives something other than zero for zeros.", fix)
 
     def at_zero(self, count: int) -> Values:
         """The first `count` outputs, which do not depend on the linear operands."""

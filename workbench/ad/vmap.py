@@ -116,6 +116,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
 
 
 def _gather(level: Batch, result: Numbers, out_axes: Tree) -> Tree:
+    result.check_leaves("result", "leave it out")
     each = _axis_of_each_leaf(
         out_axes, result.structure.unflatten(result.leaves), "out_axes", "the result"
     )

@@ -75,6 +75,7 @@ def which(function: Any) -> Served:
         raise UnsupportedError(
             f"{name_of(function)} has no rule of its own for traced values.", NO_RULE
         )
+    server = inspect.unwrap(server)
     op: str | None
     if isinstance(server, Op) and server.source is not None:
         op, source = server.name, server.source

@@ -20,10 +20,9 @@ from workbench.ad.boundary import (
     mark_transform,
     release,
 )
-from workbench.compiler.draws import refusing_draws
 from workbench.compiler.lower import lower
 from workbench.compiler.signature import Arguments
-from workbench.compiler.watch import Watch
+from workbench.core.draws import without_draws
 from workbench.core.errors import ArgumentValueError, warn
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform, running
@@ -32,6 +31,7 @@ from workbench.core.snapshots import snapshot
 from workbench.core.source import name_of
 from workbench.core.stage import stage
 from workbench.core.trees import Tree
+from workbench.core.watch import Watch
 
 _MOST_PLANS = 64
 _MOST_REASONS = 200
@@ -91,18 +91,18 @@ class Jitted:
         return "\n".join(self._traces.reasons) or "Not traced yet."
 
     def _stage(self, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
-        results = []
-
         def function(*tracers: Tracer) -> Sequence[Value]:
             announce(tracers, arguments.names)
             returned = call(self._f, *arguments.stand_ins(tracers))
             arguments.roots += next(running()).constants_read.values()
             results.append(Numbers(returned, is_array, exact=True))
-            results[0].check_leaves("result", "leave it out")
-            return results[0].values
+            results[-1].check_leaves("result", "leave it out")
+            return results[-1].values
 
-        with refusing_draws(watch):
-            graph, captured = stage("jit", function, arguments.values, self._f)
+        results: list[Numbers] = []
+        graph, captured = without_draws(
+            "jit", watch, lambda: stage("jit", function, arguments.values, self._f)
+        )
         return graph, captured, results[0].without_values()
 
     def _replay(self, arguments: Arguments) -> Tree:
@@ -114,7 +114,7 @@ class Jitted:
         if calls_are_opened():
             return call(self._f, *arguments.stand_ins(values))
         # No earlier trace will do: f may reach a traced value by a way that is not watched.
-        graph, captured, result = self._stage(arguments, Watch([self._f, *arguments.roots]))
+        graph, captured, result = self._stage(arguments, arguments.watch())
         return result.replaced(map(release, graph.replay([*values, *captured])))
 
     def _compile(self, arguments: Arguments) -> _Entry | None:
@@ -124,7 +124,7 @@ class Jitted:
         with traces.lock:
             if entry := traces.entries.get(arguments.key):  # Another thread was first.
                 return entry
-            before = Watch([self._f, *arguments.roots])
+            before = arguments.watch()
             graph, captured, result = self._stage(arguments, before)
             if captured:  # from a transform in another thread
                 return None

@@ -105,6 +105,10 @@ class _Lowering(Emitter):
         kernel = Kernel("check_index", (x.dtype,))
         self.emit(kernel, (out, self.dense(x)), (x.size, size), node=node)
 
+    def _check_bounds(self, node: Node, out: View, x: View, low: int, high: int, **_: str) -> None:
+        kernel = Kernel("check_bounds", (x.dtype,))
+        self.emit(kernel, (out, self.dense(x)), (x.size, low, high), node=node)
+
     def _take(self, node: Node, out: View, x: View, rows: View) -> None:
         row = self._row(x)
         if not row.is_dense:
@@ -182,6 +186,7 @@ _WRITERS: dict[Any, Any] = {
     shape.concatenate: _Lowering._concatenate,
     index.assign: _Lowering._assign,
     index.check_index: _Lowering._check_index,
+    index.check_bounds: _Lowering._check_bounds,
     index.take: _Lowering._take,
     index.scatter: _Lowering._scatter,
     index.scatter_add: _Lowering._scatter,

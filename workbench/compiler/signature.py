@@ -23,6 +23,7 @@ from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
 from workbench.core.op import Tracer, Value, describe
 from workbench.core.trees import Const, flatten
+from workbench.core.watch import Watch
 from workbench.numpy._convert import DTYPES, is_weak, unbox
 from workbench.numpy._traced import Traced
 
@@ -43,7 +44,7 @@ class Arguments:
         self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], static: Sequence[int]
     ) -> None:
         if static:
-            args = _with_static(f, args, static)
+            args, kwargs = _with_static(f, args, kwargs, static)
         self._f, self._call = f, (args, kwargs)
         self._leaves, self._structure = flatten(self._call, exact=True)
         #: The operands: C-ordered arrays, or tracers if `is_traced`.
@@ -98,6 +99,13 @@ class Arguments:
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
+    def watch(self) -> Watch:
+        """All that a trace can reach, also by the methods of the classes in the arguments."""
+        kinds: set[type] = set()
+        flatten(self._call, lambda node: bool(kinds.add(type(node))), exact=True)  # type: ignore[func-returns-value]
+        self.roots += kinds
+        return Watch([self._f, *self.roots])
+
     def stand_ins(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as the function should get them, with `values` for the operands."""
         rest = iter(values)
@@ -139,18 +147,25 @@ class Arguments:
         return words | {f"config {name}": str(x) for name, x in settings.get()._asdict().items()}
 
 
-def _with_static(f: Function, args: tuple[Any, ...], static: Sequence[int]) -> tuple[Any, ...]:
-    # An argument that is left at its default is static anyway.
-    given = [i for i in static if i < len(args) or i >= _most_positional(f)]
+def _with_static(
+    f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], static: Sequence[int]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    # Those not given by position are given by keyword, or left at their defaults.
+    names = _parameter_names(f) if max(static) >= len(args) else []
+    keywords = [names[i] for i in static if len(args) <= i < len(names)]
+    given = [i for i in static if not len(args) <= i < len(names)]
     positions = resolve_positions(given, len(args), "static_argnums")
-    return tuple(_Static(x) if i in positions else x for i, x in enumerate(args))
+    return (
+        tuple(_Static(x) if i in positions else x for i, x in enumerate(args)),
+        {name: _Static(x) if name in keywords else x for name, x in kwargs.items()},
+    )
 
 
-def _most_positional(f: Function) -> int:
+def _parameter_names(f: Function) -> list[str]:
     try:
-        return len(inspect.signature(f).parameters)
+        return list(inspect.signature(f).parameters)
     except (TypeError, ValueError):
-        return 0
+        return []
 
 
 def _is_operand_in(wrapper: Any, leaf: Any) -> bool:

@@ -12,13 +12,13 @@ import numpy as np
 
 from workbench.ad.boundary import Function
 from workbench.ad.operands import map_batch
-from workbench.compiler.watch import Watch
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.op import Map, Op, Spec, Tracer, Value
 from workbench.core.source import Source, name_of, user_source
 from workbench.core.stage import stage
+from workbench.core.watch import Watch
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes, elementwise_op

@@ -19,9 +19,9 @@ Pull: TypeAlias = Callable[[Values, Values], Values]
 
 def captured_error(name: str) -> UnsupportedError:
     return UnsupportedError(
-        f"A custom rule or hook in {name} uses a traced value that is not among its arguments, "
-        "so it cannot account for it.",
-        "Pass that value as an argument.",
+        f"{name} is, or holds, a custom rule or hook that uses a traced value which is not among "
+        "its arguments, so it cannot account for it.",
+        "Pass that value as an argument of a custom_vjp, and keep it among the residuals.",
     )
 
 
@@ -45,13 +45,14 @@ class Call:
             top = greedy
         return top.apply_call(self, operands)
 
-    def check_results(self, results: Values, level: Interpreter | None) -> None:
+    def check_results(self, results: Values, level: Interpreter) -> None:
         """Refuse results that depend on values of `level` or above other than through operands."""
         for result in results:
-            if isinstance(result, Tracer) and (
-                not level or result.interpreter.level >= level.level
-            ):
+            if isinstance(result, Tracer) and result.interpreter.level >= level.level:
                 raise captured_error(self.name)
+
+    def pin(self, results: Values) -> None:
+        """Be told that these are the results at the one point where it will be replayed."""
 
     def evaluate(self, operands: Values) -> Values:
         """The results, with no regard for derivatives."""

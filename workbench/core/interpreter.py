@@ -19,7 +19,8 @@ from workbench.core.source import name_of
 
 T = TypeVar("T")
 
-_levels = itertools.count()
+#: Numbers the levels, and the user's arrays among them, in the order that they were made.
+next_number = itertools.count().__next__
 _innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=None)
 #: Set by `record` while someone is looking.
 observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
@@ -53,13 +54,15 @@ class Interpreter:
     def __init__(self, name: str, function: object) -> None:
         self.name = name
         self.function = name_of(function)
-        self.level = next(_levels)
+        self.level = next_number()
         self.closed = False
         self.outer: Interpreter | None = None
         #: Arrays that the library itself read for the function, and may later update in place.
         self.constants_read: dict[int, Value] = {}
         #: Whether plain NumPy took one of its values apart into an object array.
         self.met_plain_numpy = False
+        #: Its last refusal of a value, which NumPy may have replaced with an error of its own.
+        self.refused: WorkbenchError | None = None
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         """Interpret one operator. At least one operand is this interpreter's."""
@@ -83,6 +86,11 @@ class Interpreter:
         finally:
             self.closed = True
 
+    def run_again(self, body: Callable[[], T]) -> T:
+        """Open this level once more, above all that have started since."""
+        self.level, self.closed = next_number(), False
+        return self.run(body)
+
     def _run(self, body: Callable[[], T]) -> T:
         self.outer = _innermost.get()
         if (watching := observer.get()) is not None:
@@ -91,6 +99,9 @@ class Interpreter:
         return body()
 
     def _explain(self, error: Exception) -> None:
+        refused, self.refused = self.refused, None
+        if refused and not isinstance(error, WorkbenchError) and not self.met_plain_numpy:
+            error.add_note(str(refused))
         if isinstance(error, WorkbenchError) and not isinstance(error, ConcreteValueError):
             return
         suspect = self.met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
@@ -101,8 +112,8 @@ class Interpreter:
         """The error for a value of this level that is used after the level closed."""
         return EscapedValueError(
             f"A traced value escaped from {self.name}({self.function}), which has returned.",
-            "Return the value from the function (with has_aux=True if it is not to be "
-            "differentiated) instead of keeping it in a variable, list or attribute outside.",
+            "Return the value from the function (under grad, with has_aux=True) instead of "
+            "keeping it in a variable, list or attribute outside.",
         )
 
     def unknown(self, need: str) -> WorkbenchError:
@@ -146,11 +157,12 @@ def hiding_level(value: Value) -> Interpreter | None:
 def concrete(value: Value, need: str) -> Value:
     """The NumPy value under all tracers. `need` says who asks, for the error if there is none."""
     if level := hiding_level(value):
-        raise level.unknown(need)
+        level.refused = level.unknown(need)
+        raise level.refused
     return peek(value)
 
 
-def peek(value: Value) -> Value | None:
+def peek(value: Value) -> Value:
     """The numbers under all tracers, for display: with batch axes in front, None if staged."""
     while isinstance(value, Tracer):
         value = value.below()

@@ -161,16 +161,17 @@ class Recording(Stage):
                 for x in results
             ]
         # The numbers are at hand, so the call's Python need not be staged, and may branch.
-        knowns = call(*map(peek, operands))
-        call.check_results(knowns, None)
+        results = call(*map(peek, operands))
+        call.check_results(results, self)
+        call.pin(results)
         node = self._write(_SEVERAL, call, tuple(map(self._node, operands)), {})
+        picks = [
+            StageTracer(self, self._write(x, pick, (node,), {"place": i}))
+            for i, x in enumerate(results)
+        ]
         return [
-            _RecordedTracer(
-                StageTracer(self, self._write(known, pick, (node,), {"place": place})), known
-            )
-            if known.dtype.kind == "f"
-            else known
-            for place, known in enumerate(knowns)
+            _RecordedTracer(tracer, hiding_level(x) or peek(x)) if x.dtype.kind == "f" else x
+            for tracer, x in zip(picks, results, strict=True)
         ]
 
 

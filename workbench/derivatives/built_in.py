@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Function, Point, Result, enter, release
-from workbench.ad.frozen import Frozen
-from workbench.ad.jacobians import as_tree, by_columns, by_rows, pushforward
+from workbench.ad.boundary import Function, Point, Result
+from workbench.ad.jacobians import as_tree, by_columns, by_rows
+from workbench.ad.linearized import Linearized
 from workbench.ad.transforms import (
     jvp,
     require_scalar,
@@ -22,7 +22,6 @@ from workbench.ad.transforms import (
     vjp,
 )
 from workbench.compiler.jit import check_device, jit
-from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Arguments, Backend, checked
@@ -52,49 +51,25 @@ class Automatic(Backend):
     def _uncompiled(self) -> Backend:
         return replace(self, compile=False) if self.compile else self
 
-    def _linear(self, function: flat.Flat) -> flat.Flat:
-        """A function of operands, compiled if this backend compiles."""
-        if not self.compile:
-            return function
-
-        def on_arrays(*arrays: Array) -> list[Array]:
-            return [
-                x if x is None else release(x)
-                for x in function([x if x is None else enter(x) for x in arrays])
-            ]
-
-        compiled = jit(on_arrays, device=self.device)
-        return lambda values: [
-            x if x is None else enter(x)
-            for x in compiled(*(x if x is None else release(x) for x in values))
-        ]
-
     def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
         return jvp(f, args, tangents)[1]
 
-    # A function that is handed out replays what was recorded, so nothing done later can change it.
+    def _handed_out(self, linear: Function) -> Function:
+        return jit(linear, device=self.device) if self.compile else linear
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         point = _point(f, args)
-        frozen = Frozen("pushforward", point)
-        push = self._linear(pushforward("pushforward", frozen))
-        return frozen.value(), lambda tangents: frozen.result.derivatives(
-            push(point.matching(tangents, "tangents", "arguments"))
-        )
+        push = Linearized("pushforward", point)
+
+        def pushforward(tangents: Arguments) -> Tree:
+            directions = point.matching(tangents, "tangents", "arguments")
+            return push.result.derivatives(push(flat.or_zeros(directions, point.values)))
+
+        return push.result.value(push.primal), self._handed_out(pushforward)
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        if not self.compile:
-            return vjp(f, *args)
-        point = _point(f, args)
-        frozen = Frozen("pullback", point)
-
-        def pull_flat(seeds: Values) -> Values:
-            return flat.pull("pullback", frozen.graph.replay, frozen.operands, frozen.wanted, seeds)
-
-        pull = self._linear(pull_flat)
-        return frozen.value(), lambda cotangent: point.derivatives(
-            pull(frozen.result.matching(cotangent, "cotangent", "value"))
-        )
+        value, pullback = vjp(f, *args)
+        return value, self._handed_out(pullback)
 
 
 @dataclass(frozen=True)
@@ -161,7 +136,8 @@ class AutoForward(Automatic):
 class AutoFiniteDiff(Backend):
     """Central finite differences, for any function of floats, traceable or not.
 
-    They are good to about two thirds of the dtype's digits, and half for second derivatives.
+    They are good to about two thirds of the dtype's digits, and half for second derivatives,
+    if `f` varies on the scale of ``max(1, |x|)``.
 
     Examples
     --------
@@ -181,20 +157,12 @@ class AutoFiniteDiff(Backend):
             return super().pushforward_function(f, *args)
         eps = max(float(np.finfo(x.dtype).eps) for x in (*args, f.y))
 
-        def largest(arrays: Sequence[Array]) -> Array:
-            peaks = (np.max(np.abs(x)) for x in arrays if np.size(x))
-            return stop_gradient(functools.reduce(np.maximum, peaks, np.float64(0)))
-
         def push(tangents: Sequence[Array]) -> Array:
             pairs = list(zip(args, tangents, strict=True))
-            length = largest(tangents)
-            length = length + (length == 0)
-            # The step grows with those of the numbers that the tangent moves.
-            h = (
-                eps ** (1 / self._root)
-                * np.maximum(1, largest([x * t for x, t in pairs]) / length)
-                / length
-            )
+            # No number moves further than suits its own size.
+            speeds = (np.max(np.abs(t) / np.maximum(1, np.abs(x))) for x, t in pairs if np.size(x))
+            speed = stop_gradient(functools.reduce(np.maximum, speeds, np.float64(0)))
+            h = eps ** (1 / self._root) / (speed + (speed == 0))
             ahead, behind = (f(*((x + s * t).astype(x.dtype) for x, t in pairs)) for s in (h, -h))
             return (ahead - behind) / (2 * h)
 

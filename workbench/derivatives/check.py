@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function, Numbers, is_differentiable
+from workbench.ad.boundary import Function, Numbers, enter, is_differentiable
 from workbench.ad.ravel import ravel
 from workbench.ad.transforms import jvp, vjp
 from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn
@@ -54,21 +55,26 @@ def _differences(
 ) -> tuple[Vector, Vector]:
     """The derivative along `v` and its error, each element from the step that suits it best."""
     size = float(np.max(np.abs(x * v)) / np.max(np.abs(v)))
-    scales = [max(size, 1.0), *([size] if 0 < size < 1e-2 else [])]
+    scales = [1.0, size] if size > 1e2 or 0 < size < 1e-2 else [max(size, 1.0)]
     estimates, errors = [], []
     for h in (step * scale for scale in scales for step in _STEPS):
+        h = 2.0 ** round(math.log2(h))  # so that x + h is exact
         far, near = ([function(x + sign * d * v) for sign in (1, -1)] for d in (2 * h, h))
         coarse, fine = (far[0] - far[1]) / (4 * h), (near[0] - near[1]) / (2 * h)
         estimates.append(fine + (fine - coarse) / 3)
         errors.append(np.abs(fine - coarse) + _EPS * (np.abs(near[0]) + np.abs(near[1])) / h)
     # Rounding inside the function shows as disagreement between neighbouring steps.
-    gaps = np.abs(np.diff(estimates, axis=0))
-    spread = np.fmin(np.concatenate([gaps[:1], gaps]), np.concatenate([gaps, gaps[-1:]]))
-    total = np.where(np.isfinite(estimates), errors + np.nan_to_num(spread, nan=0.0), np.inf)
-    best = np.argmin(total, axis=0)[None]
-    return np.take_along_axis(np.array(estimates), best, 0)[0], np.take_along_axis(total, best, 0)[
-        0
-    ]
+    shape = (len(scales), len(_STEPS), -1)
+    slopes = np.reshape(estimates, shape)
+    gaps = np.abs(np.diff(slopes, axis=1))
+    spread = np.fmin(np.hstack([gaps[:, :1], gaps]), np.hstack([gaps, gaps[:, -1:]]))
+    doubts = np.reshape(errors, shape) + spread
+    # Among scales the relative error counts: too large a one steps over all the function does.
+    for axis, relative in ((1, False), (0, True)):
+        score = doubts / (np.abs(slopes) + doubts + 1e-300) if relative else doubts
+        best = np.argmin(np.nan_to_num(score, nan=np.inf), axis, keepdims=True)
+        slopes, doubts = (np.take_along_axis(each, best, axis) for each in (slopes, doubts))
+    return slopes.ravel(), doubts.ravel()
 
 
 class _Checker:
@@ -76,6 +82,9 @@ class _Checker:
         self.x, self.name_input, self.name = x, name_input, name
         self.random = np.random.default_rng(0)
         self.skipped: list[str] = []
+        self.inconclusive = False
+        #: Below this, a derivative is the rounding of the function's own numbers.
+        self.noise = 1e-14
 
     def probes(self, size: int) -> Vector:
         return (
@@ -127,7 +136,9 @@ class _Checker:
         us: Vector,
     ) -> None:
         floor = 1e-10 * np.max(np.abs(want), where=np.isfinite(want), initial=0)
+        floor += self.noise
         allowed = _RELATIVE_TOLERANCE * np.abs(want) + 10 * error + floor
+        self.inconclusive |= bool(np.any(error > 1e-2 * np.max(np.abs(want)) + 1e-5))
         excess = np.nan_to_num(np.abs(got - want) / (allowed + 1e-300), nan=np.inf)
         if excess.max() <= 1:
             return
@@ -176,6 +187,11 @@ def _halves(vector: Vector) -> Iterator[Vector]:
         yield half
 
 
+def _widened(x: Any) -> Any:
+    value = enter(x)
+    return value.astype(float) if value.dtype.kind == "f" else value
+
+
 def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """Compare the derivatives of `f` with finite differences, in float64, and raise if they differ.
 
@@ -192,9 +208,7 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """
     if type(order) is not int or order < 1:
         raise ArgumentValueError(f"The order is {order!r}.", "Give 1 or more.")
-    g = FlatFunction(
-        f, tree_map(lambda x: np.asarray(x, float)[()] if is_differentiable(x) else x, args)
-    )
+    g = FlatFunction(f, tree_map(lambda x: _widened(x) if is_differentiable(x) else x, args))
     x, unravel = ravel([np.array(x) for x in g.xs])
     if not x.size:
         raise ArgumentValueError(
@@ -209,5 +223,7 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     checker = _Checker(x, _namer(g.point, g.point.names()), name_of(f))
     with np.errstate(all="ignore"):  # A large step may leave the function's domain.
         checker.check(subject, order)
+    if checker.inconclusive:
+        warn("check_grads could not judge all entries: the point may be on a jump.")
     if checker.skipped:
         warn(f"check_grads left out what a custom rule cannot serve: {', '.join(checker.skipped)}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from workbench.ad.boundary import (
     is_differentiable,
     mark_transform,
 )
-from workbench.ad.frozen import Frozen
 from workbench.ad.jacobians import as_tree
 from workbench.ad.transforms import require_scalar
 from workbench.core.errors import ArgumentTypeError
@@ -22,7 +22,7 @@ from workbench.core.trees import Tree, flatten
 from workbench.derivatives import switch
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.built_in import REVERSE, AutoReverse
-from workbench.derivatives.params import Explicit, Grads, Params
+from workbench.derivatives.params import Explicit, Grads, Param, Params
 from workbench.derivatives.results import PerArgument, ValueAndGrad
 from workbench.derivatives.running import MISSING, Work, require_point, run
 from workbench.numpy._traced import Traced
@@ -45,15 +45,14 @@ def named_like(f: Function, changed: Function) -> Function:
 
 def _switched(name: str, f: Function, args: Arguments, has_aux: bool) -> tuple[Any, ...]:
     point = Point(f, args, {}, range(len(args)))
-    frozen = Frozen(name, point, has_aux)
-    if has_aux:
-        require_scalar(name, f, frozen.result)
-    outputs, blocks = switch.outputs_and_jacobians(name, frozen)
-    replayed, result = frozen.lookup(outputs), frozen.result
+    recorded = switch.Recorded(
+        name, point, has_aux, lambda y: require_scalar(name, f, y) if has_aux else None
+    )
+    jacobians = as_tree([recorded.jacobians], point, recorded.result, range(len(args)))
     return (
-        result.value(replayed),
-        *result.extras(replayed),
-        as_tree([list(blocks)], point, result, range(len(args))),
+        recorded.result.value(recorded.primal),
+        *recorded.result.extras(recorded.primal),
+        jacobians,
     )
 
 
@@ -112,10 +111,23 @@ def _jacobian(backend: Backend, f: Function, args: Arguments) -> tuple[Any, Argu
     return value, structure.unflatten(matrices)
 
 
+def _takes_nothing(f: Function) -> bool:
+    return inspect.isfunction(f) and not inspect.signature(f).parameters
+
+
 def _at(
     work: Work, name: str, transform: str, backend: Backend, f: Function, args: Arguments
 ) -> ValueAndGrad:
     require_point(name, f, args, transform)
+    if (
+        isinstance(args[0], list | tuple)
+        and args[0]
+        and isinstance(args[0][0], Param)
+        and _takes_nothing(f)
+    ):
+        raise ArgumentTypeError(
+            f"{name} got a list of Param.", f"Write wb.{name}(f, wb.Params([p, q]))."
+        )
     if not any(isinstance(x, Params) for x in args):
         value, derivatives = run(work, backend, f, args)
         return ValueAndGrad(value, PerArgument(derivatives))

@@ -9,14 +9,13 @@ import numpy as np
 
 from workbench.ad.boundary import Function, Point, Result, enter, float_dtype, release
 from workbench.ad.chunks import rows_in, size_of, spans
-from workbench.ad.operands import or_zeros
+from workbench.ad.operands import or_zero_derivatives
 from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError, ShapeError
-from workbench.core.op import Shape, Spec, Tracer, Value
+from workbench.core.op import Shape, Spec, Value
 from workbench.core.source import name_of
 from workbench.core.trees import Tree
-from workbench.numpy._convert import is_weak
-from workbench.numpy._traced import Array, Traced
+from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
 
@@ -39,20 +38,13 @@ class FlatFunction:
         self.point = Point(f, args, {}, range(len(args)))
         self.xs = [release(value) for value in self.point.values]
         leaves = [self.point.leaves[place] for place in self.point.places]
-        self._weak = list(map(is_weak, leaves))
         self._has_integers = any(enter(leaf).dtype.kind != "f" for leaf in leaves)
         self.result = self._run(self.xs)
         self.y = _joined(self.result.values)
 
     def _run(self, xs: Sequence[Array]) -> Result:
-        def given(x: Array, weak: bool) -> Array:
-            value = enter(x)
-            if not weak or value.shape:
-                return release(value)
-            return Traced(value, weak=True) if isinstance(value, Tracer) else value.item()
-
         try:
-            returned = self.point.call_with(self.point.replaced(map(given, xs, self._weak)))
+            returned = self.point.call_with(self.point.released(map(enter, xs)))
         except (TypeError, IndexError) as error:
             if self._has_integers:
                 error.add_note(
@@ -80,9 +72,7 @@ class FlatFunction:
 
     def flat_cotangent(self, cotangent: Tree) -> Array:
         parts = self.result.matching(cotangent, "cotangent", "value")
-        return release(
-            _joined(or_zeros(parts, [Spec(y.shape, float_dtype(y)) for y in self.result.values]))
-        )
+        return release(_joined(or_zero_derivatives(parts, self.result.values)))
 
     def cotangents(self, flat: Sequence[Array]) -> Tree:
         pairs = zip(flat, self.point.values, strict=True)

@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench.ad.boundary import Function
 from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteError
-from workbench.core.interpreter import running
+from workbench.core.interpreter import Interpreter, inside_transform, running
 from workbench.core.source import name_of
-from workbench.core.trees import register_node
+from workbench.core.trees import flatten, register_node
 from workbench.core.writes import note_writes
 from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
@@ -194,6 +194,10 @@ register_node(
 )
 
 
+class _Binding(Interpreter):
+    mode = "watch"
+
+
 class Explicit:
     """A function of no arguments, as a function of the values of its implicit parameters."""
 
@@ -201,9 +205,15 @@ class Explicit:
         self.f, self.ids, self.__name__ = f, tuple(map(id, params)), name_of(f)
 
     def __call__(self, *values: Array) -> Any:
-        context = copy_context()
-        context.run(_bound.set, {**_bound.get(), **dict(zip(self.ids, values, strict=True))})
-        return context.run(self.f)
+        def body() -> Any:
+            _bound.set({**_bound.get(), **dict(zip(self.ids, values, strict=True))})
+            leaves, structure = flatten(self.f())
+            return structure.unflatten(map(_resolved, leaves))
+
+        # Even with plain values this counts as a transform, so that jit uses no earlier plan.
+        return (
+            copy_context().run(body) if inside_transform() else _Binding("Params", self.f).run(body)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Explicit) and (self.f, self.ids) == (other.f, other.ids)

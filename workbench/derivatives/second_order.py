@@ -8,8 +8,7 @@ import numpy as np
 
 from workbench.ad import chunks
 from workbench.ad.boundary import Function, Point, enter, is_differentiable
-from workbench.ad.frozen import Frozen
-from workbench.ad.jacobians import pushforward
+from workbench.ad.linearized import Linearized
 from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
@@ -98,7 +97,7 @@ def hvp(f: Function, x: Tree = MISSING, v: Tree = MISSING, *, backend: Backend =
 
 
 def _diagonal_in_chunks(point: Point) -> Values:
-    push = pushforward("diaghessian", Frozen("diaghessian", point))
+    push = Linearized("diaghessian", point)
 
     def entry(units: Values) -> Values:
         # Of the column that a unit vector gives, only its own element is kept.

@@ -9,21 +9,21 @@ element of the result.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.ad import chunks
 from workbench.ad import operands as flat
-from workbench.ad.boundary import float_dtype
-from workbench.ad.frozen import Frozen
-from workbench.ad.operands import Flags, chosen
+from workbench.ad.boundary import Point, Result, float_dtype
+from workbench.ad.operands import Flags
 from workbench.core.call import Call, Pull, Values
 from workbench.core.config import settings
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, running
 from workbench.core.op import Shape, Spec, Value
+from workbench.core.stage import Recording
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, move_axis, reshaped
 
@@ -133,13 +133,28 @@ class _Gradients(Call):
         return results, [True] * len(results)
 
 
-def outputs_and_jacobians(name: str, frozen: Frozen) -> tuple[Values, Values]:
-    """The recorded function's outputs, and the first one's Jacobians, as `jacrev` would give."""
-    call = _Gradients(name, frozen.graph, sum(frozen.wanted))
-    symmetric = all(inner.symmetric for inner in frozen.graph.calls())
-    results = call(*frozen.operands) if symmetric else call.evaluate(frozen.operands)
-    outputs, jacobians = flat.cut(results, len(frozen.graph.outputs))
-    xs = chosen(frozen.operands, frozen.wanted)
-    return outputs, [
-        reshaped(j, outputs[0].shape + x.shape) for j, x in zip(jacobians, xs, strict=True)
-    ]
+class Recorded:
+    """A function at one point, run once and recorded, with its Jacobians as `jacrev` gives them."""
+
+    def __init__(
+        self, name: str, point: Point, has_aux: bool, check: Callable[[Result], None]
+    ) -> None:
+        level = Recording(name, point.f)
+        tracers = [level.input(value) for value in point.values]
+        self.result = result = level.run(lambda: Result(point.call(tracers), has_aux, point.f))
+        check(result)
+        recorded = result.values + (result.aux.values if result.aux else [])
+        graph, captured = level.graph(recorded)
+        call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
+        symmetric = all(inner.symmetric for inner in call.graph.calls())
+        outputs, rows = flat.cut(
+            call(*operands) if symmetric else call.evaluate(operands), len(recorded)
+        )
+        self.jacobians = [
+            reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
+        ]
+        self._replayed = dict(zip(map(id, recorded), outputs, strict=True))
+
+    def primal(self, value: Value) -> Value:
+        """One of the result's values as the enclosing levels see it."""
+        return self._replayed[id(value)]

@@ -22,9 +22,11 @@ from workbench.core.interpreter import concrete, hiding_level, peek
 from workbench.core.op import Shape, Tracer, Value
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
+from workbench.ops.index import check_bounds
 from workbench.ops.shape import concatenate, reshaped
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+_WIDER = "Cast the array to a wider dtype first."
 PYTHON_NUMBERS = (bool, int, float)
 
 
@@ -176,13 +178,21 @@ def is_weak(x: Any) -> bool:
 
 def unbox_as(x: Array, dtype: np.dtype) -> Value:
     if type(x) not in PYTHON_NUMBERS:
-        return cast(unbox(x), dtype)
+        return narrowed(x.value, dtype) if type(x) is Traced and x.weak else cast(unbox(x), dtype)
     try:
         return dtype.type(x)
     except (OverflowError, ValueError):
-        raise ArgumentValueError(
-            f"The number {x} does not fit in {dtype}.", "Cast the array to a wider dtype first."
-        ) from None
+        raise ArgumentValueError(f"The number {x} does not fit in {dtype}.", _WIDER) from None
+
+
+def narrowed(weak: Value, dtype: np.dtype) -> Value:
+    """Cast what stands for a Python number. As in NumPy, an integer must fit."""
+    if weak.dtype.kind == "i" and dtype.kind in "iu" and dtype != weak.dtype:
+        weak = check_bounds(
+            weak, low=np.iinfo(dtype).min, high=min(np.iinfo(dtype).max, np.iinfo(weak.dtype).max),
+            what=f"The number {{}} does not fit in {dtype}.", fix=_WIDER,
+        )  # fmt: skip
+    return cast(weak, dtype)
 
 
 def result_type(*arrays: Array) -> np.dtype:

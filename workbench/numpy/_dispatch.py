@@ -208,6 +208,7 @@ def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
             if result is copy:
                 return array
             if np.may_share_memory(result, copy):  # A write to it would not reach the box.
+                array.lend(copy)
                 result.flags.writeable = False
                 return result
         return own_box(result) if is_plain_float(result) else result

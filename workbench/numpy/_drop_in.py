@@ -41,6 +41,8 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
         if not inside_transform() and Traced not in map(type, args):
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
+        if function is np.isscalar and Traced in map(type, arguments):
+            return arguments[0].is_scalar
         if function in FUNCTIONS and (has_traced(arguments) or function in _CALLING_BACK):
             return call_function(function, args, kwargs)
         return _writable(function(*args, **kwargs), function, arguments)

@@ -69,7 +69,8 @@ def _refuse_if_traced(x: Traced, what: str, fix: str) -> None:
 
 
 _KEEP_IT_TRACED = (
-    "Keep it a NumPy value: write np.sin(x) for math.sin(x), f'{x:.3f}' to print it, and use "
+    "Keep it a NumPy value: write np.sin(x) for math.sin(x), x.astype(float) for np.float64(x), "
+    "f'{x:.3f}' to print it, and use "
     "`import workbench.numpy as np` to write it into an array. To drop the derivative on purpose, "
     "use wb.stop_gradient(x)."
 )
@@ -130,8 +131,7 @@ class _Methods:
             array = np.empty(self.shape, object)
             for place in np.ndindex(self.shape):
                 array[place] = self[place]
-        array.flags.writeable = bool(copy)  # A write to it would not reach this array.
-        return array
+        return array if copy else self.lend(array)
 
     def __bool__(self: Any) -> bool:
         return bool(_number(self, "`if`, `while` or bool()"))

@@ -7,13 +7,16 @@ written back. `_methods` gives the box NumPy's protocols, operators and methods.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from workbench.core.errors import ViewWriteError, WorkbenchError
-from workbench.core.interpreter import Interpreter
+from workbench.core.interpreter import Interpreter, inside_transform, next_number, running
 from workbench.core.op import Shape, Tracer, Value, capturing
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
@@ -55,10 +58,10 @@ class _Link:
 class Traced:
     """A NumPy array or number, as a function sees it under a transform."""
 
-    __slots__ = ("_link", "_value", "c_order", "is_scalar", "weak")
+    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "weak")
 
     def __init__(self, value: Value, weak: bool = False) -> None:
-        self._value = value
+        self._value, self._born = value, next_number()
         self._link: _Link | None = None
         #: Whether it stands for a Python number, which yields to the other dtype in arithmetic.
         self.weak = weak
@@ -104,6 +107,7 @@ class Traced:
     def write(self, value: Value) -> None:
         """Replace the contents with `value`, which has the same shape and dtype."""
         self._refresh()
+        _check_write(self._link.root if self._link else self)
         boxes, values = [self], [value]
         while (link := boxes[-1]._link) is not None:
             if link.write is None:
@@ -116,6 +120,15 @@ class Traced:
             box._settle(new)
         if (level := capturing.get()) is not None:
             level.written[id(self)] = self  # type: ignore[attr-defined]
+
+    def lend(self, copy: np.ndarray) -> np.ndarray:
+        """Note a plain copy that stands for a view of this array. Neither may be written now."""
+        copy.flags.writeable = False
+        if not self.is_scalar:
+            key = id(copy)
+            alive = weakref.ref(copy, lambda _: _lent.pop(key, None))
+            _lent[key] = self._link.root if self._link else self, alive
+        return copy
 
     def lineage(self) -> Iterator[Traced]:
         """This array, and all of which it is a view."""
@@ -152,6 +165,27 @@ class Traced:
             link.parent_value, link.root_value = link.parent._value, link.root._value
 
 
+_lent: dict[int, tuple[Traced, Any]] = {}
+
+
+def _check_write(root: Traced) -> None:
+    if _lent and any(array is root for array, _ in list(_lent.values())):
+        raise ViewWriteError(
+            "Plain NumPy holds a view of this array, as from np.asarray, "
+            "that could not follow a write.",
+            "Take a copy there, with np.array, or use `import workbench.numpy as np`.",
+        )
+    for level in running():
+        if level.level < root._born:
+            break
+        if level.mode == "stage" and level.name in ("scan", "cond"):
+            raise ViewWriteError(
+                f"This array comes from outside {level.name}, whose function is traced and not run "
+                "in turn, so a write to it would happen at the wrong time.",
+                "Pass it in the carry or as an operand, and return the changed array.",
+            )
+
+
 def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:
     capturing.set(None)  # The view may outlive the level that is capturing.
     return read(source)
@@ -163,7 +197,7 @@ def box(value: Value, weak: bool = False) -> Array:
     Known masks and indices go out as plain NumPy, so that they can index plain arrays. Floats
     stay boxed even when they are known, since a traced value may yet be written into them.
     """
-    if weak or isinstance(value, Tracer) or value.dtype.kind == "f":
+    if isinstance(value, Tracer) or weak or (value.dtype.kind == "f" and inside_transform()):
         return Traced(value, weak)
     return value.copy() if value.shape else value[()]
 

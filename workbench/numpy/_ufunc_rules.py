@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from workbench.core.errors import ArgumentValueError
-from workbench.core.op import OPS, Tracer, Value
+from workbench.core.op import OPS, Value
 from workbench.ops import bits, maths, special
 from workbench.ops import elementwise as ew
+from workbench.ops.index import check_bounds
 
 _BOOL = np.dtype(bool)
 
@@ -45,15 +46,35 @@ def _skipping_nan(op: Callable[..., Value]) -> Callable[..., Value]:
     return lambda x, y: ew.where(_isnan(x), y, ew.where(_isnan(y), x, op(x, y)))
 
 
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+def _exactly(test: Callable[..., Value]) -> Callable[..., Value]:
+    """NumPy compares int64 with uint64 in neither dtype, since neither holds the other."""
+
+    @functools.wraps(test, assigned=(), updated=())
+    def compare(x: Value, y: Value) -> Value:
+        if x.dtype == y.dtype:
+            return test(x, y)
+        signed, unsigned = (x, y) if x.dtype.kind == "i" else (y, x)
+        by_sign = test(*(np.int64(0 if each is signed else 1) for each in (x, y)))
+        by_size = test(ew.cast(x, unsigned.dtype), ew.cast(y, unsigned.dtype))
+        return ew.where(_is_negative(signed), by_sign, by_size)
+
+    return compare
+
+
 def _reciprocal(x: Value) -> Value:
     return 1 / x if x.dtype.kind == "f" else ew.cast(1 / ew.cast(x, np.dtype(float)), x.dtype)
 
 
 def _power(x: Value, y: Value) -> Value:
-    if y.dtype.kind == "i" and not isinstance(y, Tracer) and np.any(y < 0):
-        raise ArgumentValueError(
-            "Integers cannot be raised to a negative power.", "Make the base a float."
-        )
+    if y.dtype.kind == "i":
+        y = check_bounds(
+            y, low=0, high=np.iinfo(y.dtype).max,
+            what="An integer cannot be raised to the negative power {}.",
+            fix="Make the base a float, as in 10.0**k.",
+        )  # fmt: skip
     return maths.power(x, y)
 
 
@@ -93,6 +114,7 @@ UFUNCS: dict[Any, Callable[..., Value]] = {
         for module in (scipy.special, np)
         if isinstance(ufunc := getattr(module, name, None), np.ufunc)
     },
+    **{test: _exactly(OPS[test.__name__]) for test in COMPARISONS},
     np.positive: lambda x: x,
     np.conjugate: lambda x: x,
     np.fabs: ew.absolute,

@@ -15,13 +15,14 @@ from workbench.numpy._convert import (
     checked_dtype,
     has_tracer,
     is_weak,
+    narrowed,
     traced,
     unbox,
     unbox_as,
 )
 from workbench.numpy._dispatch import NO_RULE, call_numpy, call_rule, numpy_name, write_out
 from workbench.numpy._traced import Array, Traced, box
-from workbench.numpy._ufunc_rules import UFUNCS
+from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
 
 _BOOL = np.dtype(bool)
@@ -64,11 +65,18 @@ def _operands(
             kinds.append(
                 _WEAK_KINDS[value.dtype.kind] if kind is Traced and x.weak else value.dtype
             )
-    for i, own in enumerate(_loop(ufunc, dtype, casting, *kinds)):
+    loop = _loop(ufunc, dtype, casting, *kinds)
+    if (
+        loop[0].kind != "f" and ufunc in COMPARISONS
+    ):  # A Python integer need not fit, to be compared.
+        values = [unbox(x) for x in args]
+        if any(kind is int for kind in kinds):
+            loop = _loop(ufunc, dtype, casting, *(value.dtype for value in values))
+    for i, own in enumerate(loop):
         if type(values[i]) in PYTHON_NUMBERS:
             values[i] = unbox_as(values[i], own)
         elif values[i].dtype != own:
-            values[i] = ew.astype(values[i], dtype=own)
+            values[i] = (narrowed if kinds[i] is int else ew.cast)(values[i], own)
     return values
 
 
@@ -76,10 +84,19 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array]) -> Value:
     return UFUNCS[ufunc](*_operands(ufunc, args))
 
 
+def _boxed_result(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
+    try:
+        return box(apply_ufunc(ufunc, args))
+    except UnsupportedError:
+        if has_tracer(args):
+            raise
+    return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as complex.
+
+
 def apply_operator(ufunc: np.ufunc, *args: Array) -> Array:
     """Serve one of Python's operators. Among Python numbers it gives a Python number."""
     if not all(map(is_weak, args)):
-        return box(apply_ufunc(ufunc, args))
+        return _boxed_result(ufunc, args)
     if ufunc not in _BITWISE and float not in map(type, args):
         # To Python, True + True is 2, and 2 ** -1 is 0.5.
         negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
@@ -96,7 +113,7 @@ def _as_python_number(x: Array, least: type) -> Array:
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Serve ``__array_ufunc__``."""
     if method == "__call__" and not kwargs and ufunc in UFUNCS and ufunc.nout == 1:
-        return box(apply_ufunc(ufunc, args))
+        return _boxed_result(ufunc, args)
     if not has_tracer([args, list(kwargs.values())]):
         return call_numpy(getattr(ufunc, method), args, kwargs)
     name = numpy_name(ufunc) + ("" if method == "__call__" else f".{method}")

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import IndexingError, WorkbenchError
+from workbench.core.errors import ArgumentValueError, IndexingError, WorkbenchError
 from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
 from workbench.core.source import Source
 from workbench.ops.declare import linear_op, zeros
@@ -126,6 +126,23 @@ check_index: Op = Op(
     lambda x, size, axis: Spec(x.shape, INDEX),
     derivative=None,
     batch=lambda batched, x, size, axis: check_index(x, size=size, axis=axis),
+)
+
+
+def _check_bounds(x: Value, low: int, high: int, what: str, fix: str) -> Value:
+    bad = (x < low) | (x > high)
+    if bad.any():
+        raise ArgumentValueError(what.format(np.ravel(x)[np.argmax(bad)]), fix)
+    return x
+
+
+#: Gives the integers `x`, or raises if one is out of bounds. `what` has a {} for that one.
+check_bounds: Op = Op(
+    "check_bounds",
+    _check_bounds,
+    lambda x, **_: Spec(x.shape, x.dtype),
+    derivative=None,
+    batch=lambda batched, x, **params: check_bounds(x, **params),
 )
 
 

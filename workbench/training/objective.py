@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.boundary import Function, call, is_array
+from workbench.ad.boundary import Function, call, is_array, is_labelled
 from workbench.core.errors import (
     ArgumentTypeError,
     ConcreteValueError,
@@ -19,7 +19,7 @@ from workbench.core.errors import (
 )
 from workbench.core.op import describe
 from workbench.core.source import Source, name_of
-from workbench.core.trees import Structure, Tree
+from workbench.core.trees import Structure, Tree, flatten
 from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
@@ -144,6 +144,12 @@ def gradient_function(
 
 def call_compiled(compiled: Function, *args: Any) -> Any:
     """Call a jitted function of ours, and add to its errors what the user needs to know."""
+    leaves, structure = flatten(args[-1])  # the data
+    if any(map(is_labelled, leaves)):
+        args = (
+            *args[:-1],
+            structure.unflatten(x.to_numpy() if is_labelled(x) else x for x in leaves),
+        )
     try:
         return compiled(*args)
     except ConcreteValueError as error:

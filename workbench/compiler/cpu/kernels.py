@@ -115,6 +115,13 @@ for i in range(a[0]):
         return {LEAVE}
     out[i] = np.int64(x) + size if x < 0 else np.int64(x)
 """,
+    "check_bounds": f"""
+out, xs = at(p[0], T), at(p[1], T)
+for i in range(a[0]):
+    if xs[i] < a[1] or xs[i] > a[2]:
+        return {LEAVE}
+    out[i] = xs[i]
+""",
     "cumsum": """
 before, length, after = a[0], a[1], a[2]
 out, xs = at(p[0], T), at(p[1], T)

@@ -16,7 +16,6 @@ from workbench.compiler.cpu import blas, kernels, library
 from workbench.compiler.program import Kernel, Program, Step, View
 from workbench.core.errors import ArgumentValueError, IndexingError
 from workbench.core.source import on_behalf_of
-from workbench.ops.index import check_index
 
 # A view's address is that in a slot plus an offset. After these two come the arguments, the
 # results and the cursors of scans.
@@ -118,7 +117,7 @@ class Plan:
             )
         assert node is not None
         on_behalf_of.set(node.source)
-        if step.kernel.kind != "python" and node.op is not check_index:
+        if step.kernel.kind not in ("python", "check_index", "check_bounds"):
             raise IndexingError("An index is out of range.", "Keep indices inside the array.")
         out, *operands = (self._array(view, slots) for view in step.views)
         out[...] = node.op(*(x[()] for x in operands), **node.params)

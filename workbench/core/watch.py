@@ -15,7 +15,7 @@ import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,16 +24,16 @@ from workbench.core.source import Source, is_users_file, name_of
 from workbench.core.trees import Const, is_node
 from workbench.core.writes import Captured
 
-_UNBOUND = object()
+UNBOUND = object()
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _ATOMS = (int, float, complex, str, bytes, bool, type(None), np.generic)
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def codes(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+            yield from codes(constant)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -41,7 +41,7 @@ def _names_read(code: types.CodeType, file: str) -> tuple[dict[str, Source], dic
     """The variables that a function and those inside it read, and its attribute names."""
     variables: dict[str, Source] = {}
     attributes: dict[str, Source] = {}
-    for inner in _codes(code):
+    for inner in codes(code):
         for instruction in dis.get_instructions(inner):
             line = instruction.positions and instruction.positions.lineno
             source = Source(file, line or inner.co_firstlineno, inner.co_name)
@@ -49,16 +49,18 @@ def _names_read(code: types.CodeType, file: str) -> tuple[dict[str, Source], dic
                 variables.setdefault(instruction.argval, source)
             elif instruction.opname == "LOAD_DEREF":
                 attributes.setdefault(f"<cell {instruction.argval}>", source)
+            elif instruction.opname == "IMPORT_NAME":
+                attributes.setdefault(f"<import>{instruction.argval}", source)
             elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
                 attributes.setdefault(instruction.argval, source)
     return variables, attributes
 
 
-def _contents(cell: types.CellType) -> Any:
+def cell_contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _UNBOUND
+        return UNBOUND
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -87,11 +89,11 @@ def _attributes(thing: Any) -> dict[str, Any]:
 
 
 def _is_users_module(module: Any) -> bool:
-    file = getattr(module, "__file__", None)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     return is_users_file(file) if file else getattr(module, "__name__", None) == "__main__"
 
 
-def _is_users_class(kind: type) -> bool:
+def is_users_class(kind: type) -> bool:
     members = (getattr(member, "__func__", member) for member in vars(kind).values())
     return _is_users_module(sys.modules.get(kind.__module__)) or any(
         isinstance(member, types.FunctionType) and is_users_file(member.__code__.co_filename)
@@ -99,18 +101,24 @@ def _is_users_class(kind: type) -> bool:
     )
 
 
+class Watched:
+    """The base of our objects whose attributes are watched, as a dataclass's are."""
+
+
 class Watch:
     """What was reachable from some functions at one moment."""
 
     def __init__(self, roots: Iterable[Any], logs: Iterable[list[Any]] = ()) -> None:
-        """`logs` are lists that the functions themselves append to, which are left alone."""
+        """`logs` are lists that the functions themselves append to, which may go on growing."""
+        self._logs = set(map(id, logs))
         self._variables: list[tuple[str, Callable[[], Any], Any]] = []
         self._branches: list[tuple[str, Any, list[Any]]] = []
         #: The generators that were found, each with its variable's name and the line that uses it.
         self.generators: list[tuple[str, Any, Source | None]] = []
-        self.makes_generators = False
+        #: A line that may make a generator on the spot.
+        self.makes_generators: Source | None = None
         self._arrays: list[tuple[str, np.ndarray]] = []
-        self._seen: dict[tuple[int, bool | None], Any] = {(id(log), True): log for log in logs}
+        self._seen: dict[tuple[int, bool | None], Any] = {}
         self._modules: dict[str, types.ModuleType] = {}
         self._attribute_names: dict[str, Source] = {}
         self._pending: list[tuple[Any, str, bool, Source | None]] = [
@@ -132,7 +140,7 @@ class Watch:
             if (new := read()) is not old and not _same(old, new):
                 return f"`{name}` was rebound"
         for name, node, old in self._branches:
-            new = _items(node)
+            new = node[: len(old)] if id(node) in self._logs else _items(node)
             if len(new) != len(old) or not (
                 all(map(operator.is_, old, new)) or all(map(_same, old, new))
             ):
@@ -155,7 +163,7 @@ class Watch:
             if name == "random":
                 self._pending.append((np.random, "np.random", False, source))
         elif name in vars(module):
-            read = functools.partial(vars(module).get, name, _UNBOUND)
+            read = functools.partial(vars(module).get, name, UNBOUND)
             self._variable(f"{module.__name__}.{name}", read, source)
 
     def _visit(self, thing: Any, name: str, watched: bool, source: Source | None) -> None:
@@ -189,20 +197,20 @@ class Watch:
         elif isinstance(thing, property):
             follow([thing.fget])
         elif isinstance(thing, type):
-            if _is_users_class(thing):
+            if is_users_class(thing):
                 follow([*vars(thing).values(), *thing.__bases__], watched=False)
         elif isinstance(thing, tuple | frozenset):
             follow([*thing, type(thing)])
-        elif isinstance(thing, dict | list | collections.deque) or is_node(thing):
+        elif isinstance(thing, dict | list | collections.deque | Watched) or is_node(thing):
             items = _items(thing)
-            if watched:
+            if watched or isinstance(thing, Watched):
                 self._branches.append((name, thing, items))
             follow([*items, type(thing)])
         elif hasattr(type(thing), "__self__") or isinstance(thing, staticmethod | classmethod):
             follow([getattr(thing, "__self__", None), getattr(thing, "__func__", None)])
         elif (
             (callable(thing) and not isinstance(thing, np.ufunc))
-            or _is_users_class(type(thing))
+            or is_users_class(type(thing))
             or isinstance(thing, types.SimpleNamespace)
         ):
             follow([*_attributes(thing).values(), type(thing)], watched=False)
@@ -211,22 +219,27 @@ class Watch:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if not is_users_file(code.co_filename):  # A decorator may hold a function of the user's.
-            follow(filter(callable, map(_contents, cells.values())))
+            follow(filter(callable, map(cell_contents, cells.values())))
+            if isinstance(registry := vars(function).get("registry"), Mapping):  # singledispatch
+                follow(registry.values())
             return
         if (id(function), None) in self._seen:
             return
         self._seen[id(function), None] = function
         variables, attributes = _names_read(code, code.co_filename)
-        self.makes_generators |= "default_rng" in variables | attributes
+        for name, source in (variables | attributes).items():
+            if name in ("default_rng", "RandomState", "Generator", "spawn"):
+                self.makes_generators = source
+            elif name.startswith("<import>"):
+                parts = name.removeprefix("<import>").split(".")
+                follow(sys.modules.get(".".join(parts[: i + 1])) for i in range(len(parts)))
         self._attribute_names = attributes | self._attribute_names
         # Reloading a module in IPython gives its old functions the new code.
         self._variable(function.__name__, functools.partial(getattr, function, "__code__"), None)
         follow([function.__defaults__, function.__kwdefaults__])
         for name, cell in cells.items():
             self._variable(
-                name, functools.partial(_contents, cell), attributes.get(f"<cell {name}>")
+                name, functools.partial(cell_contents, cell), attributes.get(f"<cell {name}>")
             )
         for name, source in variables.items():
-            self._variable(
-                name, functools.partial(function.__globals__.get, name, _UNBOUND), source
-            )
+            self._variable(name, functools.partial(function.__globals__.get, name, UNBOUND), source)
