@@ -4,11 +4,12 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import workbench.numpy  # noqa: F401
-from workbench import nn, optim, random
+from workbench import extend, nn, optim, random
 from workbench.ad.checkpoint import checkpointed
 from workbench.ad.cond import cond
-from workbench.ad.custom import custom_jvp, custom_vjp, hook
+from workbench.ad.custom import custom_jvp, custom_vjp
 from workbench.ad.explain import explain_nan
+from workbench.ad.hook import hook
 from workbench.ad.jacobians import jacfwd, jacrev
 from workbench.ad.ravel import ravel
 from workbench.ad.record import record
@@ -88,6 +89,7 @@ __all__ = [
     "elementwise",
     "every",
     "explain_nan",
+    "extend",
     "fit",
     "grad",
     "gradient",

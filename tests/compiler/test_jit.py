@@ -81,7 +81,6 @@ def test_the_order_of_a_dict_counts():
     assert (first({"a": 1.0, "b": 2.0}), first({"b": 2.0, "a": 1.0})) == (1, 2)
 
 
-@pytest.mark.filterwarnings("ignore:.*traced again")
 def test_static_values_that_are_equal_but_differ():
     f = wb.jit(lambda s: repr(s), static_argnums=0)
     values = [1, 1.0, True, 0.0, -0.0, (1,), (1.0,), [1]]

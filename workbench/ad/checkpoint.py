@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Function, check_function
+from workbench.ad.calling import Function, check_function
 from workbench.ad.operands import Flags, chosen, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.graph import Graph

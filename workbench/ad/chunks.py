@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import float_dtype
+from workbench.ad.leaves import float_dtype
 from workbench.ad.scan import Scan
 from workbench.core.call import Values
 from workbench.core.errors import TooLargeError

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from workbench.core.source import is_users_file
+from workbench.ad.calling import Function, call
+from workbench.core.call import captured_error
+from workbench.core.errors import EscapedValueError
+from workbench.core.source import is_users_file, name_of
 from workbench.core.watch import UNBOUND, cell_contents, codes
 
 
@@ -48,8 +50,8 @@ class Closures:
             if name not in written and (then := read()) is not UNBOUND
         ]
 
-    @contextlib.contextmanager
-    def restored(self) -> Iterator[None]:
+    def call(self, function: Function, *args: Any) -> Any:
+        """Call one of the functions, with the variables as they were."""
         changed = [
             (write, then, now)
             for read, write, then in self._variables
@@ -58,7 +60,9 @@ class Closures:
         try:
             for write, then, _ in changed:
                 write(then)
-            yield
+            return call(function, args, {})
+        except EscapedValueError as error:
+            raise captured_error(name_of(function)) from error
         finally:
             for write, _, now in changed:
                 write(now)

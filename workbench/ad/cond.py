@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers, check_function, enter, is_array, release_like, stand_in
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import check_function
+from workbench.ad.leaves import enter, is_array, release_like, stand_in
 from workbench.ad.operands import Flags, chosen, either, or_zeros, present, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.errors import ShapeError

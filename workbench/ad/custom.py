@@ -1,4 +1,4 @@
-"""Derivative rules of the user's own: custom_jvp, custom_vjp and hook."""
+"""Derivative rules of the user's own: custom_jvp and custom_vjp."""
 
 from __future__ import annotations
 
@@ -11,28 +11,17 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import (
-    FLOAT,
-    Function,
-    Numbers,
-    call,
-    check_function,
-    enter,
-    float_dtype,
-    is_array,
-    is_differentiable,
-    release,
-    without_const,
-)
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import Function, call, without_const
 from workbench.ad.closures import Closures
+from workbench.ad.leaves import FLOAT, enter, float_dtype, is_array, release
 from workbench.ad.opaque import OpaqueCall
 from workbench.ad.operands import Flags, chosen, spread
 from workbench.ad.transpose import Linear
-from workbench.core.call import Pull, Values, captured_error
+from workbench.core.call import Pull, Values
 from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
-    EscapedValueError,
     ModeError,
     ShapeError,
     WorkbenchError,
@@ -64,14 +53,6 @@ def _fingerprint(values: Values) -> np.ndarray | None:
     )
 
 
-def _run_late(closures: Closures, function: Function, *args: Any) -> Any:
-    try:
-        with closures.restored():
-            return call(function, args, {})
-    except EscapedValueError as error:
-        raise captured_error(name_of(function)) from error
-
-
 def _pair(returned: Any, rule: Function, parts: str) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ArgumentTypeError(
@@ -93,9 +74,6 @@ class _Use(OpaqueCall):
         self.result: Numbers | None = None
         self.closures = Closures(f, *rules)
         self._pinned: np.ndarray | None = None
-
-    def run(self, function: Function, *args: Any) -> Any:
-        return _run_late(self.closures, function, *args)
 
     def pin(self, results: Values) -> None:
         self._pinned = _fingerprint(results)
@@ -133,7 +111,7 @@ class _Use(OpaqueCall):
         ]
 
     def evaluate(self, operands: Values) -> Values:
-        return self.outputs(self.run(self.f, *self.args.released(operands)))
+        return self.outputs(self.closures.call(self.f, *self.args.released(operands)))
 
 
 class _JvpUse(_Use):
@@ -144,7 +122,7 @@ class _JvpUse(_Use):
                 zeros(primal.shape, float_dtype(primal)) if tangent is None else tangent
             )
         (rule,) = self.rules
-        returned = self.run(
+        returned = self.closures.call(
             rule, self.args.released(primals), self.args.structure.unflatten(leaves)
         )
         value, tangent = _pair(returned, rule, "value, tangent")
@@ -178,13 +156,13 @@ class _JvpUse(_Use):
 class _VjpUse(_Use):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         forward, backward = self.rules
-        returned = self.run(forward, *self.args.released(primals))
+        returned = self.closures.call(forward, *self.args.released(primals))
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), Numbers(saved, _is_operand, exact=True)
 
         def pull(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
-            terms = self.run(
+            terms = self.closures.call(
                 backward, kept.released(residuals), self.result.derivatives(cotangents)
             )
             count = self.args.structure.num_children
@@ -313,47 +291,3 @@ class custom_vjp(_Custom):
         with a cotangent, or None for zero, for each argument.
         """
         self._rules = (fwd, bwd)
-
-
-class _Hook(OpaqueCall):
-    name = "hook"
-
-    def __init__(self, change: Function, tree: Numbers) -> None:
-        self.change, self.tree, self.closures = change, tree, Closures(change)
-
-    def evaluate(self, operands: Values) -> Values:
-        return operands
-
-    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        return self(*primals), tangents
-
-    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
-        def pull(residuals: Values, cotangents: Values) -> Values:
-            changed = _run_late(
-                self.closures, self.change, given := self.tree.derivatives(cotangents)
-            )
-            every = self.tree.matching(
-                given if changed is None else changed, "cotangent", "x", broadcast=True
-            )
-            return [every[i] for i in wanted]
-
-        return primals, [i in wanted for i in range(len(primals))], (), pull
-
-
-def hook(change_cotangent: Function, x: Tree) -> Tree:
-    """Give `x`, and pass its cotangent through `change_cotangent` on the way back.
-
-    A function that returns None, such as `print`, leaves the cotangent as it is. The innermost
-    reverse mode that traces `x` calls it; forward mode does not.
-
-    Examples
-    --------
-    >>> wb.grad(lambda x: wb.hook(lambda g: -g, x) ** 2)(3.0)
-    np.float64(-6.0)
-    """
-    check_function("hook", change_cotangent, "wb.hook(change_cotangent, x)")
-    if not has_tracer(flatten(x)[0]):
-        return x
-    tree = Numbers(x, is_differentiable)
-    hooked = _Hook(change_cotangent, Numbers(x, is_differentiable).without_values())
-    return tree.stand_ins(hooked(*tree.values))

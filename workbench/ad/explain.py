@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.ad.record import Recorder
 from workbench.ad.tape import Row, Tape, Variable, brief
 from workbench.core.interpreter import peek

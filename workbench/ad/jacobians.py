@@ -11,14 +11,9 @@ import numpy as np
 from workbench.ad import chunks
 from workbench.ad import operands as flat
 from workbench.ad.batch import Batch
-from workbench.ad.boundary import (
-    Function,
-    Point,
-    Result,
-    as_positions,
-    mark_transform,
-    release,
-)
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function, as_positions, mark_transform
+from workbench.ad.leaves import release
 from workbench.ad.linearized import Linearized
 from workbench.ad.transforms import Argnums, run_forward, run_reverse, select
 from workbench.core.call import Values

@@ -7,8 +7,8 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from workbench.ad.batch import Batch
-from workbench.ad.boundary import float_dtype
 from workbench.ad.forward import Forward
+from workbench.ad.leaves import float_dtype
 from workbench.ad.reverse import Reverse
 from workbench.core.call import Values, captured_error
 from workbench.core.graph import Graph

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers, enter, float_dtype, is_differentiable, release
+from workbench.ad.boundary import Numbers
 from workbench.ad.chunks import rows_in, size_of, spans
+from workbench.ad.leaves import enter, float_dtype, is_differentiable, release
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.op import Spec
 from workbench.core.trees import Tree

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function, Point, Result
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function
 from workbench.ad.forward import ForwardTracer
 from workbench.ad.reverse import Reverse, ReverseTracer
 from workbench.ad.tape import Level, Row, Tape, Variable

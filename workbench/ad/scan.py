@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers, check_function, enter, is_array, release
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import check_function
+from workbench.ad.leaves import enter, is_array, release
 from workbench.ad.operands import Flags, chosen, cut, either, or_zeros, present, spread
 from workbench.core.call import Call, Pull, Values
 from workbench.core.draws import without_draws

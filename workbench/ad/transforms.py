@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ad.boundary import (
-    Function,
-    Point,
-    Result,
-    as_positions,
-    check_leaf,
-    float_dtype,
-    mark_transform,
-)
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function, as_positions, mark_transform
 from workbench.ad.forward import Forward
+from workbench.ad.leaves import check_leaf, float_dtype
 from workbench.ad.reverse import Reverse
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.op import Value, describe

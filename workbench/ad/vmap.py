@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.batch import Batch, BatchTracer
-from workbench.ad.boundary import (
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import (
     Function,
-    Numbers,
     announce,
     argument_names,
     call,
-    check_leaf,
-    enter,
-    is_array,
     leaf_names,
     mark_transform,
-    release,
 )
+from workbench.ad.leaves import check_leaf, enter, is_array, release
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 from workbench.core.op import Value
 from workbench.core.trees import Tree, flatten, flatten_like, paths

@@ -10,16 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import (
-    Function,
-    Numbers,
-    announce,
-    as_positions,
-    call,
-    is_array,
-    mark_transform,
-    release,
-)
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
+from workbench.ad.leaves import is_array, release
 from workbench.compiler.lower import lower
 from workbench.compiler.signature import Arguments
 from workbench.core.draws import without_draws
@@ -35,7 +28,8 @@ from workbench.core.watch import Watch
 
 _MOST_PLANS = 64
 _MOST_REASONS = 200
-_RETRACES_BEFORE_WARNING = 5
+#: Wasted traces in a row before a warning. New shapes and static values are more often meant.
+_STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
 #: A plan that is replaced after fewer calls than this has not earned its tracing.
 _CALLS_THAT_PAY = 3
 
@@ -52,6 +46,24 @@ class _Entry:
 def check_device(device: Any) -> None:
     if device != "cpu":
         raise ArgumentValueError(f"There is no device {device!r}.", 'Use device="cpu".')
+
+
+def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
+    """The graph of `f`, the tracers that it captured, and the tree that its outputs go in."""
+
+    def function(*tracers: Tracer) -> Sequence[Value]:
+        announce(tracers, arguments.names)
+        returned = call(f, *arguments.stand_ins(tracers))
+        arguments.roots += next(running()).constants_read.values()
+        results.append(Numbers(returned, is_array, exact=True))
+        results[-1].check_leaves("result", "leave it out")
+        return results[-1].values
+
+    results: list[Numbers] = []
+    graph, captured = without_draws(
+        "jit", watch, lambda: stage("jit", function, arguments.values, f)
+    )
+    return graph, captured, results[0].without_values()
 
 
 class Jitted:
@@ -90,21 +102,6 @@ class Jitted:
         """Say, one line for each, why every trace so far was made."""
         return "\n".join(self._traces.reasons) or "Not traced yet."
 
-    def _stage(self, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
-        def function(*tracers: Tracer) -> Sequence[Value]:
-            announce(tracers, arguments.names)
-            returned = call(self._f, *arguments.stand_ins(tracers))
-            arguments.roots += next(running()).constants_read.values()
-            results.append(Numbers(returned, is_array, exact=True))
-            results[-1].check_leaves("result", "leave it out")
-            return results[-1].values
-
-        results: list[Numbers] = []
-        graph, captured = without_draws(
-            "jit", watch, lambda: stage("jit", function, arguments.values, self._f)
-        )
-        return graph, captured, results[0].without_values()
-
     def _replay(self, arguments: Arguments) -> Tree:
         """Inside another transform, that one must see the operators."""
         values = [
@@ -114,7 +111,7 @@ class Jitted:
         if calls_are_opened():
             return call(self._f, *arguments.stand_ins(values))
         # No earlier trace will do: f may reach a traced value by a way that is not watched.
-        graph, captured, result = self._stage(arguments, arguments.watch())
+        graph, captured, result = trace(self._f, arguments, arguments.watch())
         return result.replaced(map(release, graph.replay([*values, *captured])))
 
     def _compile(self, arguments: Arguments) -> _Entry | None:
@@ -125,7 +122,7 @@ class Jitted:
             if entry := traces.entries.get(arguments.key):  # Another thread was first.
                 return entry
             before = arguments.watch()
-            graph, captured, result = self._stage(arguments, before)
+            graph, captured, result = trace(self._f, arguments, before)
             if captured:  # from a transform in another thread
                 return None
             entry = _Entry(Plan(lower(graph)), result, arguments.describe(), arguments.roots)
@@ -155,6 +152,7 @@ class _Traces:
 
     def add(self, f: Function, key: Hashable, entry: _Entry, logs: list[list[Any]]) -> None:
         reason = self._reason(entry)
+        patience = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
         if len(self.entries) >= _MOST_PLANS:
             del self.entries[next(iter(self.entries))]
         # Taken after tracing, so that what f itself changes, such as a counter, does not count.
@@ -165,7 +163,7 @@ class _Traces:
         self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]
         self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
         self._calls, self._stale_because = 0, None
-        if self._wasted == _RETRACES_BEFORE_WARNING and not self._warned:
+        if self._wasted >= patience and not self._warned:
             self._warned = True
             warn(
                 f"jit({name_of(f)}) is traced again and again, this time because {reason}. "

@@ -9,15 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import (
-    Function,
-    argument_names,
-    check_leaf,
-    is_array,
-    leaf_names,
-    resolve_positions,
-    stand_in,
-)
+from workbench.ad.calling import Function, argument_names, leaf_names, resolve_positions
+from workbench.ad.leaves import check_leaf, is_array, stand_in
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
@@ -26,6 +19,8 @@ from workbench.core.trees import Const, flatten
 from workbench.core.watch import Watch
 from workbench.numpy._convert import DTYPES, is_weak, unbox
 from workbench.numpy._traced import Traced
+
+_FLOATS = (float, np.float32, np.float64)
 
 
 class _Static:
@@ -57,6 +52,9 @@ class Arguments:
             if type(leaf) is np.ndarray and leaf.dtype in DTYPES:  # by far the most common
                 self.values.append(np.asarray(leaf, order="C"))
                 kinds += leaf.shape, leaf.dtype
+            elif type(leaf) in _FLOATS:
+                self.values.append(np.asarray(leaf))
+                kinds.append(type(leaf))
             else:
                 kinds.append(self._kind(leaf))
         self.key = (self._structure, settings.get(), *kinds)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.ad.operands import map_batch
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.ad.chunks import check_fits, size_of
 from workbench.ad.jacobians import as_tree
 from workbench.ad.transforms import require_scalar

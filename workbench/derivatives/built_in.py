@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Function, Point, Result
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function
 from workbench.ad.jacobians import as_tree, by_columns, by_rows
 from workbench.ad.linearized import Linearized
 from workbench.ad.transforms import (

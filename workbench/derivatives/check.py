@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function, Numbers, enter, is_differentiable
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import Function
+from workbench.ad.leaves import enter, is_differentiable
 from workbench.ad.ravel import ravel
 from workbench.ad.transforms import jvp, vjp
 from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import (
-    Function,
-    Point,
-    call,
-    is_differentiable,
-    mark_transform,
-)
+from workbench.ad.boundary import Point
+from workbench.ad.calling import Function, call, mark_transform
 from workbench.ad.jacobians import as_tree
+from workbench.ad.leaves import is_differentiable
 from workbench.ad.transforms import require_scalar
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.source import name_of

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function, Point, Result, enter, float_dtype, release
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function
 from workbench.ad.chunks import rows_in, size_of, spans
+from workbench.ad.leaves import enter, float_dtype, release
 from workbench.ad.operands import or_zero_derivatives
 from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError, ShapeError

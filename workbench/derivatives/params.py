@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteError
 from workbench.core.interpreter import Interpreter, inside_transform, running
 from workbench.core.source import name_of

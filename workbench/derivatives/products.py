@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend, checked

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from workbench.ad.boundary import Function, mark_transform
+from workbench.ad.calling import Function, mark_transform
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.source import name_of

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import chunks
-from workbench.ad.boundary import Function, Point, enter, is_differentiable
+from workbench.ad.boundary import Point
+from workbench.ad.calling import Function
+from workbench.ad.leaves import enter, is_differentiable
 from workbench.ad.linearized import Linearized
 from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError

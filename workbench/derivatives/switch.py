@@ -16,7 +16,8 @@ import numpy as np
 
 from workbench.ad import chunks
 from workbench.ad import operands as flat
-from workbench.ad.boundary import Point, Result, float_dtype
+from workbench.ad.boundary import Point, Result
+from workbench.ad.leaves import float_dtype
 from workbench.ad.operands import Flags
 from workbench.core.call import Call, Pull, Values
 from workbench.core.config import settings

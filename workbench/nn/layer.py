@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import is_array
+from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten

@@ -301,5 +301,6 @@ def only(name: str, value: Any, *supported: Any) -> None:
     if not any(type(value) is type(choice) and value == choice for choice in supported):
         choices = " or ".join(f"{name}={choice!r}" for choice in supported)
         raise UnsupportedError(
-            f"{name}={value!r} is not supported on traced values.", f"Use {choices}."
+            f"{name}={value!r} is not supported on traced values.",
+            f"Use {choices}, or give your function a rule with wb.custom_jvp.",
         )

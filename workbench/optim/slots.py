@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import check_leaf, is_array
+from workbench.ad.leaves import check_leaf, is_array
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
 from workbench.core.op import describe
 from workbench.core.trees import Tree, flatten, flatten_like, paths, register_node

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import is_array
+from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._convert import unbox, unbox_as

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.ad.boundary import is_array
+from workbench.ad.leaves import is_array
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Tree, flatten, paths

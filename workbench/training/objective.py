@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.boundary import Function, call, is_array, is_labelled
+from workbench.ad.calling import Function, call
+from workbench.ad.leaves import is_array, is_labelled
 from workbench.core.errors import (
     ArgumentTypeError,
     ConcreteValueError,

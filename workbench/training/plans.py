@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.core.errors import warn
 from workbench.core.source import name_of
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Function
+from workbench.ad.calling import Function
 from workbench.compiler.jit import jit
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend

@@ -70,13 +70,17 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, unrolled. The coefficients start with that of the highest power."""
+    """A polynomial whose coefficients start with that of the highest power.
+
+    Horner's rule runs on the even and the odd powers side by side, which halves the wait.
+    """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, *rest = cgutils.unpack_tuple(builder, args[1])
+        first, second, *rest = cgutils.unpack_tuple(builder, args[1])
+        square = builder.fmul(args[0], args[0])
         for coefficient in rest:
-            total = _multiply_add(builder, total, args[0], coefficient)
-        return total
+            first, second = second, _multiply_add(builder, first, square, coefficient)
+        return _multiply_add(builder, first, args[0], second)
 
     return x(x, coefficients), build
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import is_array
+from workbench.ad.leaves import is_array
 from workbench.ad.tape import Row, Tape, Variable, brief
 from workbench.core.op import describe
 from workbench.viz._layout import BOX_HEIGHT, Point, lay_out

@@ -1,0 +1,57 @@
+"""hook: change or look at a cotangent on its way back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.ad.boundary import Numbers
+from workbench.ad.calling import Function, check_function
+from workbench.ad.closures import Closures
+from workbench.ad.leaves import is_differentiable
+from workbench.ad.opaque import OpaqueCall
+from workbench.ad.operands import Flags
+from workbench.core.call import Pull, Values
+from workbench.core.trees import Tree, flatten
+from workbench.numpy._convert import has_tracer
+
+
+class _Hook(OpaqueCall):
+    name = "hook"
+
+    def __init__(self, change: Function, tree: Numbers) -> None:
+        self.change, self.tree, self.closures = change, tree, Closures(change)
+
+    def evaluate(self, operands: Values) -> Values:
+        return operands
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self(*primals), tangents
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+        def pull(residuals: Values, cotangents: Values) -> Values:
+            changed = self.closures.call(self.change, given := self.tree.derivatives(cotangents))
+            every = self.tree.matching(
+                given if changed is None else changed, "cotangent", "x", broadcast=True
+            )
+            return [every[i] for i in wanted]
+
+        return primals, [i in wanted for i in range(len(primals))], (), pull
+
+
+def hook(change_cotangent: Function, x: Tree) -> Tree:
+    """Give `x`, and pass its cotangent through `change_cotangent` on the way back.
+
+    A function that returns None, such as `print`, leaves the cotangent as it is. The innermost
+    reverse mode that traces `x` calls it; forward mode does not.
+
+    Examples
+    --------
+    >>> wb.grad(lambda x: wb.hook(lambda g: -g, x) ** 2)(3.0)
+    np.float64(-6.0)
+    """
+    check_function("hook", change_cotangent, "wb.hook(change_cotangent, x)")
+    if not has_tracer(flatten(x)[0]):
+        return x
+    tree = Numbers(x, is_differentiable)
+    hooked = _Hook(change_cotangent, Numbers(x, is_differentiable).without_values())
+    return tree.stand_ins(hooked(*tree.values))

@@ -1,0 +1,58 @@
+"""For extensions: the staged graph, and the declarations of its operators.
+
+This module is provisional. Unlike the rest of the public interface, it may change between releases.
+
+A `Graph` has `inputs`, `nodes` in order, and `outputs`. A `Node` has a `shape` and a `dtype`, and
+either a `constant`, or an `op` with `operands` and `params`, or neither if it is an input. An `op`
+is an `Op`, which `operators` lists by name; a `Call`, which holds `graphs` of its own, as `Scan`
+and `Cond` do; or `pick`, which takes one of a call's results.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from workbench.ad.calling import Function, check_function
+from workbench.ad.cond import Cond
+from workbench.ad.leaves import enter, release
+from workbench.ad.scan import Scan
+from workbench.compiler.jit import trace
+from workbench.compiler.signature import Arguments
+from workbench.core.call import Call
+from workbench.core.errors import UnsupportedError
+from workbench.core.graph import Graph, Node, pick
+from workbench.core.op import OPS, Op
+from workbench.core.trees import Tree
+
+__all__ = ["Call", "Cond", "Graph", "Node", "Op", "Scan", "Staged", "operators", "pick", "stage"]
+
+operators = types.MappingProxyType(OPS)
+
+
+class Staged(NamedTuple):
+    """A function as a graph, the arrays for its inputs, and what makes a tree of its outputs."""
+
+    graph: Graph
+    arrays: list[Any]
+    unflatten: Callable[[Sequence[Any]], Tree]
+
+
+def stage(f: Function, *args: Tree) -> Staged:
+    """Trace ``f(*args)`` as `jit` would, and give the graph.
+
+    Examples
+    --------
+    >>> graph, arrays, unflatten = wb.extend.stage(lambda x: {"y": np.exp(x) * 2}, 0.0)
+    >>> [node.op.name for node in graph.nodes]
+    ['exp', 'multiply']
+    >>> unflatten(graph.replay(arrays))
+    {'y': np.float64(2.0)}
+    """
+    check_function("stage", f, "wb.extend.stage(f, x)")
+    arguments = Arguments(f, args, {}, ())
+    graph, captured, result = trace(f, arguments, arguments.watch())
+    if captured or arguments.is_traced:
+        raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
+    return Staged(graph.pruned(), [release(enter(x)) for x in arguments.values], result.replaced)
