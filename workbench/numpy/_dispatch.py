@@ -19,6 +19,7 @@ from workbench.core.errors import (
 from workbench.core.op import Tracer
 from workbench.core.snapshots import snapshot
 from workbench.numpy._convert import DTYPES, has_traced, has_tracer, unbox
+from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import broadcast
@@ -138,6 +139,8 @@ def own_box(result: Any) -> Any:
     if isinstance(result, list | tuple):
         return _map_results(own_box, result)
     if type(result) is Traced:
+        if result.square and result.square[0] is result.value:
+            return with_square(Traced(result.value), result.square[1])
         result = result.value
     if isinstance(result, np.ndarray):
         result = result.copy()

@@ -12,6 +12,7 @@ from workbench.core.op import Tracer
 from workbench.numpy._convert import as_axes, as_float, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import svdvals
+from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
 from workbench.ops.arbitrary import slopeless
@@ -57,9 +58,12 @@ def _length(x: Array, axes: Axes) -> Array:
     size, limit = _extreme(_sizes(x), axes), float(np.finfo(x.dtype).max) ** 0.1
     moderate = (size < limit) & ((size > 1 / limit) | (size == 0))
     if type(moderate) is not Traced and moderate.all():
-        return unscaled(x)
-    scale = np.where(moderate, 1, _divisor(size))
-    return unscaled(x / scale) * scale
+        length = unscaled(x)
+    else:
+        scale = np.where(moderate, 1, _divisor(size))
+        length = unscaled(x / scale) * scale
+    fixed: Array = Traced(x.value)
+    return with_square(length, lambda: np.sum(np.square(fixed), axes, keepdims=True))
 
 
 def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
@@ -111,7 +115,12 @@ def _known(order: Any) -> Any:
 
 
 def _finished(size: Array, axes: Axes, keepdims: bool) -> Array:
-    return size if keepdims else np.squeeze(size, axes)
+    if keepdims:
+        return size
+    squeezed = np.squeeze(size, axes)
+    if type(size) is Traced and (known := size.square):
+        return with_square(squeezed, lambda: np.squeeze(known[1](), axes))
+    return squeezed
 
 
 @implements(np.linalg.norm)

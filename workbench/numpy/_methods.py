@@ -106,6 +106,7 @@ class _Flat:
 class _Methods:
     """Everything in this class is copied onto `Traced`."""
 
+    __pandas_priority__ = 5000  # so that `series * x` comes here
     __hash__ = None  # type: ignore[assignment]
     __getitem__ = getitem
     __setitem__ = setitem
@@ -121,7 +122,10 @@ class _Methods:
         if not isinstance(value, Tracer):
             array = np.array(value, dtype)
         else:
-            fix = "Use `import workbench.numpy as np`, whose functions keep it traced."
+            fix = (
+                "Use `import workbench.numpy as np`, whose functions keep it traced, "
+                "and x.astype(float) for np.float64(x)."
+            )
             if dtype is not None and dtype != np.dtype(object):
                 _refuse_if_traced(self, f"Conversion to a plain {dtype} array", fix)
             if self.size > MOST_OBJECTS:

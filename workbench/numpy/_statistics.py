@@ -22,6 +22,7 @@ from workbench.numpy._convert import (
 )
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import mask_for, masked, max_, sum_, widened
+from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import index, maths
 from workbench.ops.declare import zeros
@@ -91,7 +92,8 @@ def std(
         # Equal numbers can differ from their rounded mean, and that noise has no small slope.
         a = a - max_(masked(constant(a), where, -np.inf), axis, keepdims=True)
     options = {"keepdims": keepdims, "where": where, "mean": mean, "correction": correction}
-    return Traced(maths.root(traced(var(a, axis, dtype, ddof=ddof, **options)).value))
+    variance = traced(var(a, axis, dtype, ddof=ddof, **options))
+    return with_square(Traced(maths.root(variance.value)), lambda: variance)
 
 
 def _weights_for(a: Array, weights: Array, axis: Any) -> Array:

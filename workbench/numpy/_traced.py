@@ -58,7 +58,7 @@ class _Link:
 class Traced:
     """A NumPy array or number, as a function sees it under a transform."""
 
-    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "weak")
+    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "weak")
 
     def __init__(self, value: Value, weak: bool = False) -> None:
         self._value, self._born = value, next_number()
@@ -69,6 +69,8 @@ class Traced:
         self.is_scalar = not value.shape
         #: Whether NumPy would surely hold it in C order, so that a reshape is surely a view.
         self.c_order = len(value.shape) <= 1
+        #: For a size such as a norm: the value that it is for, and what makes its square.
+        self.square: tuple[Value, Callable[[], Array]] | None = None
 
     @property
     def value(self) -> Value:

@@ -21,6 +21,7 @@ from workbench.numpy._convert import (
     unbox_as,
 )
 from workbench.numpy._dispatch import NO_RULE, call_numpy, call_rule, numpy_name, write_out
+from workbench.numpy._squares import POWERS, SIZES, smooth_power, with_squares_of
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
@@ -84,13 +85,18 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array]) -> Value:
     return UFUNCS[ufunc](*_operands(ufunc, args))
 
 
-def _boxed_result(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
+def _boxed_result(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> Array:
+    if ufunc in POWERS and type(args[0]) is Traced and args[0].square:
+        power = smooth_power(ufunc, *args)
+        if power is not None:
+            return box(ew.cast(unbox(power), args[0].dtype), weak)
     try:
-        return box(apply_ufunc(ufunc, args))
+        result = box(apply_ufunc(ufunc, args), weak)
     except UnsupportedError:
         if has_tracer(args):
             raise
-    return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as complex.
+        return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as complex.
+    return with_squares_of(result, args) if ufunc in SIZES else result
 
 
 def apply_operator(ufunc: np.ufunc, *args: Array) -> Array:
@@ -101,7 +107,7 @@ def apply_operator(ufunc: np.ufunc, *args: Array) -> Array:
         # To Python, True + True is 2, and 2 ** -1 is 0.5.
         negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
         args = tuple(_as_python_number(x, float if negative_power else int) for x in args)
-    return box(apply_ufunc(ufunc, args), weak=True)
+    return _boxed_result(ufunc, args, weak=True)
 
 
 def _as_python_number(x: Array, least: type) -> Array:
