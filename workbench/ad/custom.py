@@ -47,10 +47,10 @@ def _fingerprint(values: Values) -> np.ndarray | None:
     """A few numbers that change when any of the values does, or None if those are not known."""
     if any(map(hiding_level, values)):
         return None
-    flat = [np.nan_to_num(np.ravel(peek(x)).astype(float), posinf=1, neginf=-1) for x in values]
-    return np.array([[x @ np.cos(np.arange(x.size)), np.linalg.norm(x)] for x in flat]).reshape(
-        -1, 2
-    )
+    vectors = [np.nan_to_num(np.ravel(peek(x)).astype(float), posinf=1, neginf=-1) for x in values]
+    with np.errstate(over="ignore"):
+        pairs = [[x @ np.cos(np.arange(x.size)), np.linalg.norm(x)] for x in vectors]
+    return np.reshape(pairs, (-1, 2))
 
 
 def _pair(returned: Any, rule: Function, parts: str) -> tuple[Any, Any]:

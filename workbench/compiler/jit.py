@@ -125,8 +125,12 @@ class Jitted:
             graph, captured, result = trace(self._f, arguments, before)
             if captured:  # from a transform in another thread
                 return None
+            # Taken after tracing, so that what f itself changes, such as a counter, does not count,
+            # and before compiling, so that what another thread changes meanwhile does.
+            roots = [root for each in traces.entries.values() for root in each.roots]
+            watch = Watch([self._f, *roots, *arguments.roots], before.grown())
             entry = _Entry(Plan(lower(graph)), result, arguments.describe(), arguments.roots)
-            traces.add(self._f, arguments.key, entry, before.grown())
+            traces.add(self._f, arguments.key, entry, watch)
             return entry
 
 
@@ -150,14 +154,12 @@ class _Traces:
                     self.entries, self._watch, self._stale_because = {}, None, change
         return self.entries.get(key)
 
-    def add(self, f: Function, key: Hashable, entry: _Entry, logs: list[list[Any]]) -> None:
+    def add(self, f: Function, key: Hashable, entry: _Entry, watch: Watch) -> None:
         reason = self._reason(entry)
         patience = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
         if len(self.entries) >= _MOST_PLANS:
             del self.entries[next(iter(self.entries))]
-        # Taken after tracing, so that what f itself changes, such as a counter, does not count.
-        roots = [root for each in (*self.entries.values(), entry) for root in each.roots]
-        self._watch = Watch([f, *roots], logs)
+        self._watch = watch
         self.entries[key] = entry
         self._count += 1
         self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]

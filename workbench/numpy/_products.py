@@ -167,7 +167,8 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = map(Traced, promote(_strong(a), _strong(b)))
-    u, v = _components(a, axisa, 2, 3), _components(b, axisb, 2, 3)
+    lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)  # as NumPy takes
+    u, v = _components(a, axisa, *lengths), _components(b, axisb, *lengths)
     if len(u) + len(v) < 6:
         file, line, _ = user_source() or ("workbench", 0, "")
         message = "NumPy has deprecated cross products of vectors with 2 components. Give them 3."
