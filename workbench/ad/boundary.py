@@ -139,6 +139,11 @@ class Point(Numbers):
             for place, leaf in enumerate(self.leaves):
                 check_leaf(leaf, lambda: f"The argument {self.leaf_names()[place]}")  # noqa: B023
 
+    @classmethod
+    def whole(cls, f: Function, args: Sequence[Any]) -> Point:
+        """The point at which every argument is differentiated."""
+        return cls(f, args, {}, range(len(args)))
+
     def leaf_names(self) -> list[str]:
         names = argument_names(self.f, len(self.args))
         return leaf_names(

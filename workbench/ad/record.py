@@ -195,7 +195,7 @@ class Recorder:
     ) -> Result:
         context = copy_context()
         context.run(observer.set, self)
-        level, result = context.run(_run, Point(f, args, {}, range(len(args))), mode, sum_outputs)
+        level, result = context.run(_run, Point.whole(f, args), mode, sum_outputs)
         self.tape.result = result.value(level.primal)
         return result
 

@@ -144,7 +144,7 @@ def jvp(
         raise ArgumentTypeError(
             "jvp takes the arguments and their tangents in tuples.", "Write wb.jvp(f, (x,), (v,))."
         )
-    point = Point(f, primals, {}, range(len(primals)))
+    point = Point.whole(f, primals)
     directions = point.matching(tuple(tangents), "tangents", "primals")
     level, result = run_forward("jvp", point, directions, has_aux)
     tangent = result.derivatives(level.tangent(value) for value in result.values)
@@ -166,7 +166,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pullback(np.ones(2))
     (array([2., 6.]),)
     """
-    point = Point(f, primals, {}, range(len(primals)))
+    point = Point.whole(f, primals)
     level, result = run_reverse("vjp", point, has_aux)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:

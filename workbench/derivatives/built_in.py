@@ -30,10 +30,6 @@ from workbench.derivatives.flat import FlatFunction
 from workbench.numpy._traced import Array
 
 
-def _point(f: Function, args: Arguments) -> Point:
-    return Point(f, args, {}, range(len(args)))
-
-
 @dataclass(frozen=True)
 class Automatic(Backend):
     """What our two modes share."""
@@ -59,7 +55,7 @@ class Automatic(Backend):
         return jit(linear, device=self.device) if self.compile else linear
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        point = _point(f, args)
+        point = Point.whole(f, args)
         push = Linearized("pushforward", point)
 
         def pushforward(tangents: Arguments) -> Tree:
@@ -93,13 +89,13 @@ class AutoReverse(Automatic):
         return AutoForward(self.compile, self.device), self
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
-        point = _point(f, args)
+        point = Point.whole(f, args)
         level, result = run_reverse(name, point, has_aux=True)
         gradients = point.derivatives(sweep_scalar(level, result))
         return result.value(level.primal), *result.extras(level.primal), gradients
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
-        point = _point(f, args)
+        point = Point.whole(f, args)
         result, primal, blocks = by_rows("jacobian", point, has_aux=False)
         return result.value(primal), as_tree(blocks, point, result, range(len(args)))
 
@@ -115,7 +111,7 @@ class AutoForward(Automatic):
     """
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
-        point = _point(f, args)
+        point = Point.whole(f, args)
 
         def check(result: Result) -> None:
             require_scalar(name, f, result)
@@ -128,7 +124,7 @@ class AutoForward(Automatic):
         )
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
-        point = _point(f, args)
+        point = Point.whole(f, args)
         result, primal, blocks = by_columns("jacobian", point, has_aux=False)
         return result.value(primal), as_tree(blocks, point, result, range(len(args)))
 

@@ -40,7 +40,7 @@ def named_like(f: Function, changed: Function) -> Function:
 
 
 def _switched(name: str, f: Function, args: Arguments, has_aux: bool) -> tuple[Any, ...]:
-    point = Point(f, args, {}, range(len(args)))
+    point = Point.whole(f, args)
     recorded = switch.Recorded(
         name, point, has_aux, lambda y: require_scalar(name, f, y) if has_aux else None
     )

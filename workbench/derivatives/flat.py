@@ -37,7 +37,7 @@ class FlatFunction:
 
     def __init__(self, f: Function, args: Sequence[Tree], has_aux: bool = False) -> None:
         self.__name__, self._has_aux = name_of(f), has_aux
-        self.point = Point(f, args, {}, range(len(args)))
+        self.point = Point.whole(f, args)
         self.xs = [release(value) for value in self.point.values]
         leaves = [self.point.leaves[place] for place in self.point.places]
         self._has_integers = any(enter(leaf).dtype.kind != "f" for leaf in leaves)

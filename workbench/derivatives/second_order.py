@@ -139,7 +139,7 @@ def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -
 
 def _diaghessian(backend: Backend, f: Function, args: Arguments) -> Arguments:
     outer, gradients = _split(backend, f)
-    point = Point(gradients, args, {}, range(len(args)))
+    point = Point.whole(gradients, args)
     if isinstance(outer, Automatic):
         diagonals = _diagonal_in_chunks(point)
     else:
