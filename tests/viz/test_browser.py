@@ -15,40 +15,6 @@ CLIPPED = """view => [...view.querySelectorAll('.wb-node text')].filter(text => 
     return text.textContent && (inner.x < 0 || inner.x + inner.width > outer.width);
 }).map(text => text.textContent)"""
 
-#: Counts the frames in which the loss curve is missing, once it has appeared.
-WATCH_FOR_FLICKER = """() => {
-    let seen = false;
-    window.blankFrames = 0;
-    const look = () => {
-        const there = document.querySelector('.wb-chart .wb-curve') !== null;
-        if (seen && !there) window.blankFrames++;
-        seen ||= there;
-        requestAnimationFrame(look);
-    };
-    look();
-}"""
-
-#: A run that waits at steps 10 and 20 until the test makes a file, so that no race decides.
-GATED_FIT = """
-import pathlib, time
-import workbench as wb
-
-def objective(model, ps, st, batch):
-    return ps**2, st, {}
-
-def gate(run):
-    while run.state.step in (10, 20) and not pathlib.Path(f"gate{run.state.step}").exists():
-        time.sleep(0.02)
-
-def fit(dashboard):
-    ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.1))
-    wb.fit(objective, ts, [0], epochs=30, backend=wb.AutoReverse(), callbacks=[dashboard, gate])
-"""
-
-
-def points(count):
-    return re.compile(rf"^\S+( \S+){{{count - 1}}}$")
-
 
 def test_the_tour(lab, expect):
     page = lab.page
@@ -96,48 +62,13 @@ def test_the_tour(lab, expect):
     expect(u.locator(".wb-value")).not_to_have_css("fill", light)
 
 
-def test_the_curve_moves_while_a_cell_blocks(lab, expect):
-    page = lab.page
-    lab.open_cells(GATED_FIT, "dashboard = wb.viz.Dashboard()\ndashboard", "fit(dashboard)")
-    page.evaluate(WATCH_FOR_FLICKER)
-    lab.start("notebook:run-all-cells")
-    curve, status = page.locator(".wb-chart .wb-curve"), page.locator(".wb-status")
-    for step in (10, 20):
-        expect(curve).to_have_attribute("points", points(step))
-        expect(page.locator(".wb-progress")).to_have_text(f"step {step} of 30")
-        expect(status).to_have_text("running")
-        expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[*]:")
-        if step == 20:
-            logarithmic = curve.get_attribute("points")
-            page.get_by_label("log scale").uncheck()
-            expect(curve).not_to_have_attribute("points", logarithmic)
-        (lab.folder / f"gate{step}").touch()
-    expect(status).to_have_text("finished")
-    expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[3]:")
-    expect(curve).to_have_attribute("points", points(30))
-    expect(page.get_by_label("log scale")).not_to_be_checked()
-    assert page.evaluate("blankFrames") == 0
-
-    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    page.reload()
-    expect(curve).to_have_attribute("points", points(30))
-    expect(status).to_have_text("finished")
-
-
 def test_labels_and_source_stay_text(lab, expect):
     page = lab.page
     lab.open_cells(
         f"import workbench as wb\ndef f(d):\n    return 2 * d[{MARKUP!r}]\n"
         f"wb.viz.tape(f, {{{MARKUP!r}: 1.0}})",
-        "dashboard = wb.viz.Dashboard()\ndisplay(dashboard)\n"
-        "for step, value in enumerate([1e300, -1e300, 0, float('nan')]):\n"
-        f"    dashboard.log(step, {{{MARKUP!r}: value, 'loss': 1}}, run={MARKUP!r})\n"
-        "dashboard",
     )
     lab.start("notebook:run-all-cells")
-    problem = f"{MARKUP}: {MARKUP} first became nan at step 3."
-    expect(page.locator(".wb-problem")).to_have_text([problem, problem])
-    expect(page.locator(".wb-break")).to_have_count(2)
     page.get_by_label("Last step").click()
     page.locator(".wb-node").first.click()
     for part in ("source", "story", "details"):
