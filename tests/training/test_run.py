@@ -192,3 +192,25 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
         assert_whole(run.state)
         assert {len(column) for column in run.history.values()} == {run.state.step}
     assert {run.state.step for run in runs if run.status == "interrupted"} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_view_can_read_the_last_update(compile):
+    def objective(model, ps, st, data):
+        return np.sum(ps["w"] ** 2), st, {}
+
+    class View:
+        def _attach(self, run):
+            self.seen = [run._last_update()]
+
+        def __call__(self, run):
+            run.adjust(lr=0.125)
+            self.seen.append(run._last_update())
+            assert run._peek().parameters["w"] is self.seen[-1][1]["w"]
+
+    view = View()
+    ts = wb.TrainState(None, {"w": np.array([8.0]), "name": "a"}, {}, wb.optim.Descent(0.25))
+    backend = wb.AutoReverse(compile=compile)
+    wb.fit(objective, ts, [None], epochs=2, backend=backend, callbacks=[view])
+    assert view.seen[0] is None
+    assert [[t["w"][0] for t in trees] for trees in view.seen[1:]] == [[8, 4, 16], [4, 3, 8]]

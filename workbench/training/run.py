@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, warn
+from workbench.core.trees import Tree
+from workbench.numpy._traced import Array
 from workbench.optim.rules import Rate
 from workbench.training.callbacks import Callback
 from workbench.training.feeding import Feed, Item
@@ -29,6 +31,8 @@ class _Position(NamedTuple):
     #: How many rows of the history count, and the last of them.
     rows: int
     latest: dict[str, Any]
+    #: The trained arrays before that step and their gradients, once there has been a step.
+    update: tuple[list[Array], list[list[Array]]] | None = None
 
 
 class Run:
@@ -87,6 +91,24 @@ class Run:
     def _latest(self) -> dict[str, Any]:
         return self._position.latest
 
+    def _peek(self) -> TrainState:
+        """Like `state`, but with the run's own arrays, so it is for reading only."""
+        position = self._position
+        return position.stepper.state(position.carry)
+
+    def _last_update(self) -> tuple[Tree, Tree, Tree] | None:
+        """The parameters before and after the last whole step, and its gradients, for reading.
+
+        A leaf that is not trained has None for a gradient, and each place of a tied array has
+        its own share. Before the first step there is nothing to give.
+        """
+        stepper, carry, _, _, update = self._position
+        if update is None:
+            return None
+        before, gradients = update
+        parameters = stepper.pairing.parameters
+        return parameters(before), parameters(carry.values), stepper.layout.tree(gradients)
+
     def pause(self) -> None:
         """Hold a background run at its last whole step, until `resume` or `stop`."""
         if not self._background and self._status in _LIVE:
@@ -107,10 +129,10 @@ class Run:
     def adjust(self, lr: Rate | None = None, **settings: Any) -> None:
         """Change the optimiser's settings for all further steps, as `wb.adjust` does."""
         with self._lock:
-            old, carry, rows, latest = self._position
-            ts = adjust(old.state(carry), lr, **settings)
+            old = self._position.stepper
+            ts = adjust(self._peek(), lr, **settings)
             new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
-            self._position = _Position(new, new.start, rows, latest)
+            self._position = self._position._replace(stepper=new, carry=new.start)
 
     def wait(self, timeout: float | None = None) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
@@ -132,7 +154,7 @@ class Run:
         return self
 
     def __repr__(self) -> str:
-        _, _, rows, latest = self._position
+        _, _, rows, latest, _ = self._position
         total = "" if self._total_steps is None else f" of {self._total_steps:,}"
         loss = f", loss {latest['loss']:.3g}" if latest else ""
         error = f", {type(self._error).__name__}" if self._status == "failed" else ""
@@ -180,7 +202,7 @@ class Run:
             while self._may_go_on() and (item := next(self._items, None)) and self._step(item):
                 for callback in self._callbacks:
                     if (logged := callback(self)) is not None and isinstance(logged, Mapping):
-                        _, _, rows, latest = self._position
+                        _, _, rows, latest, _ = self._position
                         add_scalars(latest, dict(logged), "A callback")
                         self._history.write(rows - 1, latest)
         except BaseException as error:
@@ -193,7 +215,7 @@ class Run:
         epoch, index, batch = item
         while True:
             position = self._position
-            stepper, carry, rows, _ = position
+            stepper, carry, rows, _, _ = position
             outcome = stepper.advance(carry, batch)
             with self._lock:
                 if not self._may_go_on():
@@ -207,7 +229,8 @@ class Run:
                 row = {"step": step + 1, "loss": float(outcome.loss)}
                 add_scalars(row, outcome.stats, "The objective")
                 self._history.write(rows, row)
-                self._position = _Position(stepper, outcome.carry, rows + 1, row)
+                update = carry.values, outcome.gradients
+                self._position = _Position(stepper, outcome.carry, rows + 1, row, update)
                 return True
 
     def _end(self, error: BaseException | None) -> None:
