@@ -18,10 +18,12 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
+#: All that JupyterLab logs with an empty notebook. This one comes if a kernel ends while it is asked.
+JUPYTERLABS_OWN_ERRORS = ("Could not restore the debugger state",)
 
 
 class Lab:
-    """One browser tab. It notes each error of our code, and each request to another server."""
+    """One browser tab. It notes each error in the page, and each request to another server."""
 
     def __init__(self, page, url, token, folder):
         self.page, self.url, self.token, self.folder = page, url, token, folder
@@ -39,8 +41,7 @@ class Lab:
             self._note(f"{message.text}\n{message.location['url']}")
 
     def _note(self, text):
-        # anywidget loads our modules from blob: addresses. "attribute" is for a bad SVG number.
-        if any(sign in text for sign in ("blob:", "anywidget", "> attribute")):
+        if not text.startswith(JUPYTERLABS_OWN_ERRORS):
             self.errors.append(text)
 
     def visit(self, path):
@@ -150,7 +151,8 @@ def lab(server, browser):
     page.set_default_timeout(PATIENCE * 1000)
     lab = Lab(page, *server)
     yield lab
+    errors = list(lab.errors)  # Ending the kernels cuts JupyterLab's own requests short.
     page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
     page.close()
-    assert lab.errors == []
+    assert errors == []
     assert lab.outside == []
