@@ -1,8 +1,31 @@
 """Optimisers: rules, a state that mirrors the parameters, and the updates that use them."""
 
 from workbench.optim.adjusting import adjust, adjust_
-from workbench.optim.rules import Adam, Descent
+from workbench.optim.chains import AccumGrad, Chain, ClipGrad, ClipNorm, WeightDecay
+from workbench.optim.freezing import freeze_, thaw_
+from workbench.optim.rules import AdaGrad, Adam, AdamW, Descent, Lion, Momentum, Nesterov, RMSProp
 from workbench.optim.slots import setup
 from workbench.optim.updates import update, update_
 
-__all__ = ["Adam", "Descent", "adjust", "adjust_", "setup", "update", "update_"]
+__all__ = [
+    "AccumGrad",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "Chain",
+    "ClipGrad",
+    "ClipNorm",
+    "Descent",
+    "Lion",
+    "Momentum",
+    "Nesterov",
+    "RMSProp",
+    "WeightDecay",
+    "adjust",
+    "adjust_",
+    "freeze_",
+    "setup",
+    "thaw_",
+    "update",
+    "update_",
+]

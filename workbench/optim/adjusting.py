@@ -5,20 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.trees import Structure, Tree, flatten
+from workbench.core.trees import Tree
+from workbench.optim.base import Rate, Rule
 from workbench.optim.in_place import Commit
-from workbench.optim.rules import Rate, Rule
-from workbench.optim.slots import Slot
-
-
-def _slots(state: Tree) -> tuple[list[Any], Structure]:
-    leaves, structure = flatten(state, lambda node: type(node) is Slot)
-    if any(leaf is not None and type(leaf) is not Slot for leaf in leaves):
-        raise ArgumentTypeError(
-            f"This {type(state).__name__} is not an optimiser's state.",
-            "Give what wb.optim.setup returned, or a part of it. For a TrainState use wb.adjust.",
-        )
-    return leaves, structure
+from workbench.optim.slots import Slot, check_whole_ties, slots_of
 
 
 def checked_changes(rules: list[Rule], lr: Rate | None, others: dict[str, Any]) -> dict[str, Any]:
@@ -52,18 +42,16 @@ def adjust(state: Tree, lr: Rate | None = None, **settings: Any) -> Tree:
     lr : float or callable, optional
         The new learning rate or schedule.
     **settings
-        Others by name, such as ``beta1=0.8``. A name that no rule has is an error.
+        Others by name, such as ``beta1=0.8``. A name that no rule has is an error. In a chain,
+        each rule that has the name is changed.
 
     Examples
     --------
     >>> wb.optim.adjust(wb.optim.setup(wb.optim.Descent(0.1), [np.ones(2)]), lr=0.01)
     [Slot(Descent(lr=0.01), count=0)]
     """
-    slots, structure = _slots(state)
-    new = {
-        slot: Slot(rule, slot.count, slot.moments, slot.tie)
-        for slot, rule in _new_rules(slots, lr, settings).items()
-    }
+    slots, structure = slots_of(state, "use wb.adjust")
+    new = {slot: slot.replaced(rule=rule) for slot, rule in _new_rules(slots, lr, settings).items()}
     return structure.unflatten(map(new.get, slots))
 
 
@@ -77,8 +65,10 @@ def adjust_(state: Tree, lr: Rate | None = None, **settings: Any) -> Tree:
     >>> state
     [Slot(Descent(lr=0.1), count=0), Slot(Descent(lr=0.5), count=0)]
     """
+    slots, _ = slots_of(state, "use wb.adjust_")
+    check_whole_ties(slots, "adjust_")
     commit = Commit("adjust")
-    for slot, rule in _new_rules(_slots(state)[0], lr, settings).items():
+    for slot, rule in _new_rules(slots, lr, settings).items():
         commit.set(slot, rule=rule)
     commit.run()
     return state

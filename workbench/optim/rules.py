@@ -1,98 +1,27 @@
-"""The rules by which a gradient moves a parameter.
-
-A rule works in two parts. The first turns its settings and the count of updates into a few
-numbers, and the second does the arithmetic on arrays. A compiled step holds only the second and
-takes the numbers as input, so neither a new setting nor a schedule makes it trace again.
-"""
+"""The rules that have a learning rate. In their formulas `g` is the gradient of `p`."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.source import name_of
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
-
-Moments: TypeAlias = tuple[Array, ...]
-Rate: TypeAlias = float | Callable[[int], float]
-Apply: TypeAlias = Callable[[Sequence[Array], Moments, Array, Array], tuple[Array, Moments]]
+from workbench.optim.base import Moments, Rule, rate_at
+from workbench.optim.base import Rate as Rate
 
 
-def _checked(name: str, value: Any, is_good: Callable[[float], bool], good: str) -> Any:
-    """A setting as a Python float, or as it is if it is traced."""
-    if type(value) is Traced and not value.shape:
-        return value
-    if isinstance(value, np.ndarray) and not value.shape:
-        value = value[()]
-    if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
-        raise ArgumentTypeError(f"{name} is {value!r}.", f"Give {good}.")
-    if not is_good(number := float(value)):
-        raise ArgumentValueError(f"{name} is {number}.", f"Give {good}.")
-    return number
-
-
-def _checked_rate(name: str, lr: Any) -> Any:
-    return _checked(name, lr, lambda x: 0 <= x < math.inf, "a finite number, 0 or more")
-
-
-@dataclass(frozen=True, repr=False)
-class Rule:
-    """The base of all rules. A rule is a tree of its settings, so they can be differentiated."""
-
-    lr: Rate
-
-    def __post_init__(self) -> None:
-        if not callable(self.lr):
-            object.__setattr__(self, "lr", _checked_rate("lr", self.lr))
-
-    def __repr__(self) -> str:
-        shown = (
-            f"{name}={name_of(value) if callable(value) else value}"
-            for name, value in self._settings().items()
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    def _settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def _adjusted(self, changes: dict[str, Any]) -> Self:
-        """The rule with those of `changes` that are its own."""
-        own = changes.keys() & self._settings().keys()
-        return dataclasses.replace(self, **{name: changes[name] for name in own})
-
-    def _rate(self, count: Any) -> Any:
-        """The learning rate after `count` updates."""
-        if callable(self.lr):
-            return _checked_rate(f"The schedule's learning rate at step {count}", self.lr(count))
-        return self.lr
-
-    def _start(self, shape: tuple[int, ...], dtype: np.dtype) -> Moments:
-        """The moments of a parameter that has not been updated yet."""
-        return ()
-
-    def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        """The numbers that `_apply` needs for the update that follows `count` others."""
-        raise NotImplementedError
-
-    @staticmethod
-    def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, gradient: Array
-    ) -> tuple[Array, Moments]:
-        """The new value and moments. Padding may follow the rule's own coefficients."""
-        raise NotImplementedError
+def _root(squares: Array) -> Array:
+    """A square root with slope 0 at 0, where that of np.sqrt would turn 0 * inf into NaN."""
+    return Traced(maths.root(squares.value)) if type(squares) is Traced else np.sqrt(squares)
 
 
 @dataclass(frozen=True, repr=False)
 class Descent(Rule):
-    """Gradient descent: ``p - lr * gradient``.
+    """Gradient descent: ``p - lr * g``.
 
     Parameters
     ----------
@@ -110,19 +39,145 @@ class Descent(Rule):
     lr: Rate = 0.1
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        return (self._rate(count),)
+        return (rate_at(self.lr, count),)
 
     @staticmethod
     def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, gradient: Array
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
     ) -> tuple[Array, Moments]:
-        rate, *_ = coefficients
-        return value - rate * gradient, ()
+        (rate,) = coefficients
+        return rate * step, ()
 
 
-def _root(squares: Array) -> Array:
-    """A square root with slope 0 at 0, where that of np.sqrt would turn 0 * inf into NaN."""
-    return Traced(maths.root(squares.value)) if type(squares) is Traced else np.sqrt(squares)
+@dataclass(frozen=True, repr=False)
+class Momentum(Rule):
+    """Descent with a velocity: ``v = momentum * v + g``, then ``p - lr * v``.
+
+    Parameters
+    ----------
+    lr : float or callable
+        The learning rate, or a schedule.
+    momentum : float
+        How much of `v` each update keeps.
+
+    Examples
+    --------
+    >>> state = wb.optim.setup(wb.optim.Momentum(1.0, momentum=0.5), 0.0)
+    >>> state, p = wb.optim.update(state, 0.0, 1.0)
+    >>> p, wb.optim.update(state, p, 0.0)[1]
+    (-1.0, -1.5)
+    """
+
+    lr: Rate = 0.01
+    momentum: float = 0.9
+
+    _n_coefficients, _n_moments = 2, 1
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return rate_at(self.lr, count), self.momentum
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        rate, keep = coefficients
+        velocity = keep * moments[0] + step
+        return rate * velocity, (velocity,)
+
+
+@dataclass(frozen=True, repr=False)
+class Nesterov(Momentum):
+    """`Momentum` that looks one update ahead: ``p - lr * (momentum * v + g)``, with the new `v`.
+
+    Examples
+    --------
+    >>> state = wb.optim.setup(wb.optim.Nesterov(1.0, momentum=0.5), 0.0)
+    >>> wb.optim.update(state, 0.0, 1.0)[1]
+    -1.5
+    """
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        rate, keep = coefficients
+        velocity = keep * moments[0] + step
+        return rate * (keep * velocity + step), (velocity,)
+
+
+@dataclass(frozen=True, repr=False)
+class RMSProp(Rule):
+    """RMSProp: ``p - lr * g / (sqrt(v) + eps)``, where `v` is a running mean of ``g**2``.
+
+    Parameters
+    ----------
+    lr : float or callable
+        The learning rate, or a schedule.
+    rho : float
+        How much of `v` each update keeps.
+    eps : float
+        Keeps the divisor above zero.
+
+    Examples
+    --------
+    >>> p = np.zeros(2)
+    >>> state = wb.optim.setup(wb.optim.RMSProp(0.1, rho=0.75), p)
+    >>> wb.optim.update(state, p, np.array([5.0, -300.0]))[1]
+    array([-0.2,  0.2])
+    """
+
+    lr: Rate = 0.001
+    rho: float = 0.9
+    eps: float = 1e-8
+
+    _n_coefficients, _n_moments = 4, 1
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return rate_at(self.lr, count), self.eps, self.rho, 1 - self.rho
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        rate, eps, keep, take = coefficients
+        squares = keep * moments[0] + take * step * step
+        return rate * step / (_root(squares) + eps), (squares,)
+
+
+@dataclass(frozen=True, repr=False)
+class AdaGrad(Rule):
+    """AdaGrad: ``p - lr * g / (sqrt(v) + eps)``, where `v` is the sum of all ``g**2`` so far.
+
+    Parameters
+    ----------
+    lr : float or callable
+        The learning rate, or a schedule.
+    eps : float
+        Keeps the divisor above zero.
+
+    Examples
+    --------
+    >>> p = np.zeros(1)
+    >>> state, p = wb.optim.update(wb.optim.setup(wb.optim.AdaGrad(1.0), p), p, np.array([4.0]))
+    >>> p, wb.optim.update(state, p, np.array([3.0]))[1]
+    (array([-1.]), array([-1.6]))
+    """
+
+    lr: Rate = 0.1
+    eps: float = 1e-8
+
+    _n_coefficients, _n_moments = 2, 1
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return rate_at(self.lr, count), self.eps
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        rate, eps = coefficients
+        squares = moments[0] + step * step
+        return rate * step / (_root(squares) + eps), (squares,)
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,29 +212,94 @@ class Adam(Rule):
     beta2: float = 0.999
     eps: float = 1e-8
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("beta1", "beta2"):
-            beta = _checked(name, getattr(self, name), lambda x: 0 <= x < 1, "a number in [0, 1)")
-            object.__setattr__(self, name, beta)
-        eps = _checked("eps", self.eps, lambda x: 0 < x < math.inf, "a small number above 0")
-        object.__setattr__(self, "eps", eps)
-
-    def _start(self, shape: tuple[int, ...], dtype: np.dtype) -> Moments:
-        return np.zeros(shape, dtype)[()], np.zeros(shape, dtype)[()]
+    _n_coefficients, _n_moments = 6, 2
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return self._corrected(rate_at(self.lr, count), count)
+
+    def _corrected(self, rate: Any, count: Any) -> tuple[Any, ...]:
         # Both corrections are folded into the rate and eps, which spares two passes over arrays.
         beta1, beta2 = self.beta1, self.beta2
         correction = (1 - beta2 ** (count + 1)) ** 0.5
-        rate = self._rate(count) * correction / (1 - beta1 ** (count + 1))
+        rate = rate * correction / (1 - beta1 ** (count + 1))
         return rate, self.eps * correction, beta1, 1 - beta1, beta2, 1 - beta2
 
     @staticmethod
     def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, gradient: Array
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
     ) -> tuple[Array, Moments]:
-        rate, eps, keep1, take1, keep2, take2, *_ = coefficients
-        mean = keep1 * moments[0] + take1 * gradient
-        squares = keep2 * moments[1] + take2 * gradient * gradient
-        return value - rate * mean / (_root(squares) + eps), (mean, squares)
+        rate, eps, keep1, take1, keep2, take2 = coefficients
+        mean = keep1 * moments[0] + take1 * step
+        squares = keep2 * moments[1] + take2 * step * step
+        return rate * mean / (_root(squares) + eps), (mean, squares)
+
+
+@dataclass(frozen=True, repr=False)
+class AdamW(Adam):
+    """`Adam` that also takes ``lr * weight_decay * p`` off `p`, apart from its moments.
+
+    Examples
+    --------
+    >>> state = wb.optim.setup(wb.optim.AdamW(0.5, weight_decay=0.25), 8.0)
+    >>> wb.optim.update(state, 8.0, 0.0)[1]
+    7.0
+    """
+
+    weight_decay: float = 0.01
+
+    _n_coefficients = 7
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        rate = rate_at(self.lr, count)
+        return *self._corrected(rate, count), rate * self.weight_decay
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        *of_adam, decay = coefficients
+        step, moments = Adam._apply(of_adam, moments, value, step)
+        return step + decay * value, moments
+
+
+@dataclass(frozen=True, repr=False)
+class Lion(Rule):
+    """Lion: ``p - lr * (sign(beta1 * m + (1 - beta1) * g) + weight_decay * p)``.
+
+    Parameters
+    ----------
+    lr : float or callable
+        The learning rate, or a schedule. Each entry moves by all of it.
+    beta1 : float
+        The weight of `m`, a running mean of the earlier gradients, in the direction.
+    beta2 : float
+        How much of `m` each update keeps.
+    weight_decay : float
+        As in `AdamW`.
+
+    Examples
+    --------
+    >>> p = np.zeros(3)
+    >>> state = wb.optim.setup(wb.optim.Lion(0.1), p)
+    >>> wb.optim.update(state, p, np.array([5.0, 0.0, -300.0]))[1]
+    array([-0.1,  0. ,  0.1])
+    """
+
+    lr: Rate = 0.0001
+    beta1: float = 0.9
+    beta2: float = 0.99
+    weight_decay: float = 0.0
+
+    _n_coefficients, _n_moments, _hides_faults = 6, 1, True
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        rate, beta1, beta2 = rate_at(self.lr, count), self.beta1, self.beta2
+        return rate, rate * self.weight_decay, beta1, 1 - beta1, beta2, 1 - beta2
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        rate, decay, keep1, take1, keep2, take2 = coefficients
+        direction = np.sign(keep1 * moments[0] + take1 * step)
+        return rate * direction + decay * value, (keep2 * moments[0] + take2 * step,)

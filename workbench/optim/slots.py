@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,43 +11,103 @@ import numpy as np
 from workbench.ad.leaves import check_leaf, is_array
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
 from workbench.core.op import describe
-from workbench.core.trees import Tree, flatten, flatten_like, paths, register_node
+from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.rules import Moments, Rule
+from workbench.optim.base import Moments, Rule, check_rule
+from workbench.optim.chains import AccumGrad, Tally
+from workbench.optim.moves import Progress
 
 _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule, ps)."
 
 
 class Slot:
-    """What an optimiser knows of one parameter."""
+    """What an optimiser knows of one parameter. All that training changes is a leaf of it."""
 
-    __slots__ = ("count", "moments", "rule", "tie")
+    #: One for each AccumGrad in the rule.
+    tallies: tuple[Tally, ...] = ()
+    frozen: Any = False
+    #: Whether it was rebuilt from leaves, which gives each place of a tie a slot of its own.
+    is_rebuilt = False
 
     def __init__(self, rule: Rule, count: Any, moments: Moments, tie: tuple[str, ...]) -> None:
         self.rule = rule
         #: How many updates the parameter has had.
         self.count = count
+        #: The arrays that the rule keeps. Those of a chain's rules follow one another.
         self.moments = moments
         #: The paths of all its places, if it has several. Unlike `is`, they outlast a transform.
         self.tie = tie
 
+    def replaced(self, **fields: Any) -> Slot:
+        slot = object.__new__(Slot)
+        slot.__dict__.update(self.__dict__, **fields)
+        return slot
+
+    def progress(self) -> Progress:
+        return Progress(self.rule._links(), self.count, self.tallies, self.frozen)
+
+    def after(self, updates: int, moments: Moments) -> Slot:
+        """The slot after so many updates, which gave these moments."""
+        count, tallies = self.progress().after(updates)
+        return self.replaced(count=count, tallies=tallies, moments=moments)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is known to be, as it is not while the flag is traced."""
+        flag = self.frozen
+        return flag is not False and type(flag) is not Traced and bool(np.all(flag))
+
     def __repr__(self) -> str:
-        moments = f", moments=({', '.join(map(describe, self.moments))})" if self.moments else ""
-        tie = f", tied: {' is '.join(self.tie)}" if self.tie else ""
-        return f"Slot({self.rule}, count={self.count}{moments}{tie})"
+        parts = [str(self.rule), f"count={self.count}"]
+        if self.moments:
+            parts.append(f"moments=({', '.join(map(describe, self.moments))})")
+        parts += (f"held={tally.held}" for tally in self.tallies)
+        if self.is_frozen:
+            parts.append("frozen")
+        if self.tie:
+            parts.append(f"tied: {' is '.join(self.tie)}")
+        return f"Slot({', '.join(parts)})"
+
+
+_BRANCHES = ("rule", "count", "moments", "tallies", "frozen")
+
+
+def _split_slot(slot: Slot) -> tuple[Any, ...]:
+    return (slot.rule, slot.count, slot.moments, slot.tallies, slot.frozen), slot.tie, _BRANCHES
 
 
 def _join_slot(tie: tuple[str, ...], parts: Iterable[Any]) -> Slot:
-    rule, count, moments = parts
-    return Slot(rule, count, moments, tie)
+    slot = object.__new__(Slot)
+    slot.__dict__.update(zip(_BRANCHES, parts, strict=True), tie=tie, is_rebuilt=True)
+    return slot
 
 
-register_node(
-    Slot,
-    lambda slot: ((slot.rule, slot.count, slot.moments), slot.tie, ("rule", "count", "moments")),
-    _join_slot,
-)
+register_node(Slot, _split_slot, _join_slot)
+
+
+def slots_of(state: Tree, for_a_train_state: str) -> tuple[list[Any], Structure]:
+    """The slots of a state, with None where nothing is trained, and what puts them back."""
+    leaves, structure = flatten(state, lambda node: type(node) is Slot)
+    if any(leaf is not None and type(leaf) is not Slot for leaf in leaves):
+        raise ArgumentTypeError(
+            f"This {type(state).__name__} is not an optimiser's state.",
+            "Give what wb.optim.setup returned, or a part of it. "
+            f"For a TrainState {for_a_train_state}.",
+        )
+    return leaves, structure
+
+
+def check_whole_ties(slots: Iterable[Slot | None], call: str) -> None:
+    """Refuse a change that would reach only some of the slots of one tied array."""
+    found = collections.Counter(slot.tie for slot in slots if slot and slot.is_rebuilt and slot.tie)
+    for tie, count in found.items():
+        if count % len(tie):
+            raise ArgumentValueError(
+                f"{' and '.join(tie)} are one array, but this state was copied leaf by leaf, so "
+                f"{call} would reach only a part of them.",
+                f"Give {call} a list with the state of each of these places.",
+            )
 
 
 def is_trainable(leaf: Any) -> bool:
@@ -58,18 +119,14 @@ def _can_be_tied(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray) or (type(leaf) is Traced and not leaf.is_scalar)
 
 
-def check_rule(rule: Any) -> None:
-    if isinstance(rule, type) and issubclass(rule, Rule):
-        raise ArgumentTypeError(
-            f"The optimiser is the class {rule.__name__}.",
-            f"Call it, as in wb.optim.{rule.__name__}(0.01).",
-        )
-    if not isinstance(rule, Rule):
-        raise ArgumentTypeError(
-            f"The optimiser is a {type(rule).__name__}.",
-            "Give a rule such as wb.optim.Adam(0.001), as in wb.optim.setup(rule, ps) or "
-            "wb.TrainState(model, ps, st, rule).",
-        )
+def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
+    links = rule._links()
+    n_moments = sum(link._n_moments for link in links)
+    slot = Slot(
+        rule, 0, tuple(np.zeros(value.shape, value.dtype)[()] for _ in range(n_moments)), tie
+    )
+    slot.tallies = tuple(Tally(0, 0) for link in links if isinstance(link, AccumGrad))
+    return slot
 
 
 def setup(rule: Rule, ps: Tree) -> Tree:
@@ -77,7 +134,8 @@ def setup(rule: Rule, ps: Tree) -> Tree:
 
     Parameters
     ----------
-    rule : Descent or Adam
+    rule : rule
+        Such as ``wb.optim.Adam(0.001)``, or a `Chain`.
     ps : tree
         Its floating arrays and numbers are trained. One array in several places is *tied*: it
         stays one array, and gets one update with the sum of its gradients.
@@ -113,7 +171,7 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     for places in parameters.values():
         value = unbox(leaves[places[0]])
         tie = tuple(names[place] for place in places) if len(places) > 1 else ()
-        slot = Slot(rule, 0, rule._start(value.shape, value.dtype), tie)
+        slot = _first_slot(rule, value, tie)
         for place in places:
             slots[place] = slot
     return structure.unflatten(slots)
@@ -149,10 +207,18 @@ class Pairing:
                 "Update a tree that holds all the places of a tied array.",
             )
         self.values: list[Array] = [self.leaves[places[0]] for places in self.places]
-        self.slots: list[Slot] = [self.entries[places[0]] for places in self.places]
+        self.slots: list[Slot] = [self._slot_at(places) for places in self.places]
 
     def name(self, place: int, root: str = "ps") -> str:
         return paths(self.structure, root)[place]
+
+    def _slot_at(self, places: list[int]) -> Slot:
+        """A tied array is frozen if any of its places is."""
+        first: Slot = self.entries[places[0]]
+        for place in places[1:]:
+            if self.entries[place].is_frozen and not first.is_frozen:
+                return first.replaced(frozen=True)
+        return first
 
     def _check(self, place: int, leaf: Any, slot: Any) -> None:
         is_float = (type(leaf) is np.ndarray and leaf.dtype.kind == "f") or is_trainable(leaf)
@@ -184,6 +250,8 @@ class Pairing:
 
     def state(self, slots: Sequence[Slot]) -> Tree:
         """The optimiser's state, with new slots."""
+        for slot in slots:
+            slot.is_rebuilt = False  # It stands in all the places of its tie.
         return self._filled([None] * len(self.leaves), slots)
 
     def _filled(self, leaves: list[Any], new: Sequence[Any]) -> Tree:

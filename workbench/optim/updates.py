@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,43 +10,10 @@ import numpy as np
 from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
-from workbench.numpy._convert import unbox, unbox_as
-from workbench.numpy._traced import Array, Traced
+from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
-from workbench.optim.rules import Apply, Moments
+from workbench.optim.moves import Move, moved
 from workbench.optim.slots import Pairing, Slot
-
-
-def _as_dtype(x: Array, dtype: np.dtype) -> Array:
-    if type(x) is Traced:
-        return x if x.dtype == dtype and not x.weak else Traced(unbox_as(x, dtype))
-    return unbox(x).astype(dtype, copy=False)
-
-
-def same_kind(new: Array, old: Array) -> Array:
-    """`new` as a Python float or a 0-d array if `old` is one, which arithmetic forgets."""
-    if type(new) is Traced:
-        is_weak = type(old) is float or (type(old) is Traced and old.weak)
-        return Traced(new.value, weak=True) if is_weak else new
-    if type(old) is float:
-        return float(new)
-    return np.asarray(new) if isinstance(old, np.ndarray) else new
-
-
-def moved(
-    apply: Apply,
-    coefficients: Sequence[Array],
-    moments: Moments,
-    value: Array,
-    gradients: Sequence[Array],
-) -> tuple[Array, Moments]:
-    """One parameter and its moments after one update, by the gradients at all of its places."""
-    dtype = unbox(value).dtype
-    gradient = functools.reduce(operator.add, (_as_dtype(part, dtype) for part in gradients))
-    numbers = [_as_dtype(number, dtype) for number in coefficients]
-    new, after = apply(numbers, moments, _as_dtype(value, dtype), gradient)
-    kept = (_as_dtype(a, unbox(b).dtype) for a, b in zip(after, moments, strict=True))
-    return same_kind(_as_dtype(new, dtype), value), tuple(kept)
 
 
 def gradient_leaves(pairing: Pairing, grads: Tree) -> list[Any]:
@@ -86,14 +51,14 @@ def _blank(tree: Tree) -> Tree:
 
 def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
     """Each parameter's new slot and value, given the gradient at each leaf."""
-    slots, values = [], []
-    for places, slot, value in zip(pairing.places, pairing.slots, pairing.values, strict=True):
-        rule, count, moments = slot.rule, slot.count, slot.moments
-        if parts := [gradients[place] for place in places if gradients[place] is not None]:
-            value, moments = moved(rule._apply, rule._coefficients(count), moments, value, parts)
-            count = count + 1
-        slots.append(Slot(rule, count, moments, slot.tie))
-        values.append(value)
+    slots, values, moves = [slot.replaced() for slot in pairing.slots], list(pairing.values), {}
+    for i, (places, slot) in enumerate(zip(pairing.places, slots, strict=True)):
+        parts = [gradients[place] for place in places if gradients[place] is not None]
+        progress = slot.progress()
+        if parts and (recipe := progress.recipe()):
+            moves[i] = Move(recipe, progress.coefficients(), slot.moments, values[i], parts)
+    for i, (value, moments) in zip(moves, moved(list(moves.values())), strict=True):
+        slots[i], values[i] = slots[i].after(1, moments), value
     return slots, values
 
 
@@ -145,6 +110,7 @@ def update_(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
     commit.set_parameters(pairing, ps, values)
     for places, slot in zip(pairing.places, slots, strict=True):
         for place in places:
-            commit.set(pairing.entries[place], count=slot.count, moments=slot.moments)
+            entry = pairing.entries[place]
+            commit.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
     commit.run()
     return state, ps

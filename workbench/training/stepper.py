@@ -6,7 +6,6 @@ does not pay for taking trees apart and building them again.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,9 +19,9 @@ from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
-from workbench.optim.rules import Apply, Moments, Rule
+from workbench.optim.base import Moments
+from workbench.optim.moves import Move, Progress, Recipe, moved, same_kind
 from workbench.optim.slots import Pairing, Slot
-from workbench.optim.updates import moved, same_kind
 from workbench.training.finite import diagnose, screen
 from workbench.training.objective import Layout, call_compiled, gradient_function
 from workbench.training.train_state import TrainState
@@ -49,7 +48,11 @@ class Outcome(NamedTuple):
     fault: tuple[str, str] | None
 
 
-def _step_function(gradient: Function, applies: Sequence[Apply]) -> Function:
+def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
+    """`recipes` has the parameters that are not frozen. Only they come back, with their moments."""
+    # Elsewhere a gradient that is not finite shows in the new value, which spares a pass.
+    hiding = [i for i, recipe in recipes.items() if any(link._hides_faults for link in recipe)]
+
     def step(
         values: list[Array],
         moments: list[Moments],
@@ -59,15 +62,17 @@ def _step_function(gradient: Function, applies: Sequence[Apply]) -> Function:
         data: Any,
     ) -> tuple[Any, ...]:
         gradients, loss, st, stats = gradient(values, fixed, st, data)
-        dtypes = [unbox(value).dtype for value in values]
-        tables = {dtype: coefficients.astype(dtype) for dtype in dict.fromkeys(dtypes)}
+        dtypes = {i: unbox(values[i]).dtype for i in recipes}
         with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
-            results = [
-                moved(apply, list(tables[dtypes[i]][i]), moments[i], values[i], gradients[i])
-                for i, apply in enumerate(applies)
-            ]
+            tables = {dtype: coefficients.astype(dtype) for dtype in dict.fromkeys(dtypes.values())}
+            results = moved(
+                [
+                    Move(recipe, tables[dtypes[i]][row], moments[i], values[i], gradients[i])
+                    for row, (i, recipe) in enumerate(recipes.items())
+                ]
+            )
             values = [value for value, _ in results]
-            total = screen([loss, *itertools.chain(*gradients), *values])
+            total = screen([loss, *(part for i in hiding for part in gradients[i]), *values])
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
     step.__name__ = step.__qualname__ = f"train_step({gradient.__name__})"
@@ -85,6 +90,29 @@ def _python_numbers_kept(new: Tree, old: Tree) -> Tree:
     )
 
 
+def _grouped(slots: Sequence[Slot]) -> tuple[list[Progress], list[int]]:
+    """The different rules and counts among the slots, and which of them each slot has."""
+    groups: list[Progress] = []
+    rules: dict[int, Any] = {}
+    found: dict[Any, int] = {}
+    rows = []
+    for slot in slots:
+        # By value, since a state that was loaded has an equal rule of its own in each slot.
+        if id(slot.rule) not in rules:
+            leaves, structure = flatten(slot.rule)
+            rules[id(slot.rule)] = structure, *map(_identity, leaves)
+        numbers = slot.count, slot.frozen, *(n for tally in slot.tallies for n in tally)
+        key = rules[id(slot.rule)], *map(_identity, numbers)
+        rows.append(found.setdefault(key, len(groups)))
+        if rows[-1] == len(groups):
+            groups.append(slot.progress())
+    return groups, rows
+
+
+def _identity(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, int | float | np.generic) else (id(leaf),)
+
+
 class Stepper:
     """Makes steps from one TrainState on, with one objective and one backend."""
 
@@ -99,21 +127,17 @@ class Stepper:
         self._plain_states = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
         self._numbers = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
 
+        # The slots are copied, so that a later freeze_ or adjust_ of them cannot reach this run.
+        self._slots = [slot.replaced() for slot in pairing.slots]
+        self._moving = [i for i, slot in enumerate(self._slots) if not slot.is_frozen]
         # Most parameters share their rule and count, and so their coefficients.
-        groups: dict[Any, int] = {}
-        self._groups: list[tuple[Rule, Any]] = []
-        self._rows = np.empty(len(pairing.slots), np.intp)
-        for i, slot in enumerate(pairing.slots):
-            key = id(slot.rule), slot.count if type(slot.count) is int else (id(slot.count),)
-            if key not in groups:
-                groups[key] = len(groups)
-                self._groups.append((slot.rule, slot.count))
-            self._rows[i] = groups[key]
-
-        applies = tuple(slot.rule._apply for slot in pairing.slots)
+        self._groups, rows = _grouped([self._slots[i] for i in self._moving])
+        self._rows = np.array(rows, np.intp)
+        of_groups = [group.recipe() for group in self._groups]
+        recipes = {i: of_groups[row] for i, row in zip(self._moving, rows, strict=True)}
 
         def plain() -> Function:
-            return _step_function(gradient_function(backend, objective, ts.model, layout), applies)
+            return _step_function(gradient_function(backend, objective, ts.model, layout), recipes)
 
         self._traced = inside_transform()
         self._compiled = backend.compile
@@ -122,7 +146,7 @@ class Stepper:
                 "step",
                 objective,
                 ts.model,
-                (backend, layout, applies),
+                (backend, layout, recipes),
                 lambda: jit(plain(), device=backend.device),
                 for_a_loop,
             )
@@ -130,13 +154,20 @@ class Stepper:
             self._step = plain()
 
     def _coefficients(self, done: int) -> Array:
-        """A row for each parameter. Schedules run here, in Python, so they may branch."""
-        rows = [rule._coefficients(count + done) for rule, count in self._groups]
+        """A row for each moving parameter. Schedules run here, in Python, so they may branch."""
+        rows = [group.coefficients(done) for group in self._groups]
         if len(rows) != 1:
             width = max(map(len, rows), default=0)
-            rows = [(*row, *[0.0] * (width - len(row))) for row in rows] or [()]
+            rows = [row + [0.0] * (width - len(row)) for row in rows] or [[0.0]]
         table = np.stack([np.stack(row) for row in rows]) if self._traced else np.array(rows)
         return table.take(self._rows, 0)
+
+    def _among(self, every: list[Any], of_moving: list[Any]) -> list[Any]:
+        """`every` has an entry for each parameter. Give it with new ones for those that move."""
+        every = list(every)
+        for i, entry in zip(self._moving, of_moving, strict=True):
+            every[i] = entry
+        return every
 
     def advance(self, carry: Carry, data: Any) -> Outcome:
         """Compute the step that follows `carry`, and change nothing."""
@@ -144,20 +175,23 @@ class Stepper:
         args = values, moments, self._fixed, states, self._coefficients(done), data
         results = call_compiled(self._step, *args) if self._compiled else self._step(*args)
         new, moments, states, gradients, loss, stats, total = results
+        if len(new) < len(values):
+            new, moments = self._among(values, new), self._among(carry.moments, moments)
         for i in self._numbers:
             new[i] = same_kind(new[i], values[i])
         if self._plain_states and self._compiled:
             states = _python_numbers_kept(states, carry.states)
         fault = None
         if self._traced or not math.isfinite(total):
-            fault = diagnose(loss, self.layout.tree(gradients), self.pairing.parameters(new))
+            used = self._among([[]] * len(values), [gradients[i] for i in self._moving])
+            fault = diagnose(loss, self.layout.tree(used), self.pairing.parameters(new))
         return Outcome(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
 
     def state(self, carry: Carry) -> TrainState:
         """The TrainState that `carry` stands for. It shares the carry's arrays."""
         slots = [
-            Slot(slot.rule, slot.count + carry.done, moments, slot.tie)
-            for slot, moments in zip(self.pairing.slots, carry.moments, strict=True)
+            slot.after(carry.done, moments)
+            for slot, moments in zip(self._slots, carry.moments, strict=True)
         ]
         return self.ts._with(
             parameters=self.pairing.parameters(carry.values),

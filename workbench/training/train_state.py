@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import textwrap
 from collections.abc import Iterable
@@ -17,9 +16,9 @@ from workbench.core.trees import Tree, flatten, register_node
 from workbench.nn.layer import count_numbers
 from workbench.numpy._convert import as_int
 from workbench.optim.adjusting import checked_changes
+from workbench.optim.base import Rate, Rule, check_rule
 from workbench.optim.in_place import Commit
-from workbench.optim.rules import Rate, Rule
-from workbench.optim.slots import Pairing, check_rule
+from workbench.optim.slots import Pairing
 from workbench.training.plans import Plans, same_model
 
 _BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
@@ -116,7 +115,7 @@ class TrainState:
     def _detached(self) -> TrainState:
         """An equal TrainState that no update in place can change along with this one."""
         pairing = Pairing(self.optimizer_state, self.parameters)
-        slots = pairing.state([copy.copy(slot) for slot in pairing.slots])
+        slots = pairing.state([slot.replaced() for slot in pairing.slots])
         ps, st = copied((self.parameters, self.states))
         return self._with(parameters=ps, states=st, optimizer_state=slots)
 

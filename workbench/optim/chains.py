@@ -1,0 +1,209 @@
+"""Chains of rules, and the rules that are meant for one: clipping, decay and accumulation."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from workbench.ad.transforms import stop_gradient
+from workbench.core.errors import ArgumentTypeError
+from workbench.numpy._traced import Array
+from workbench.optim.base import Moments, Rule, check_rule
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Chain(Rule):
+    """Rules in a row. The first gets the gradient, and each other one the step before it.
+
+    The last step is subtracted from the parameter. So `ClipGrad` before `Adam` bounds the
+    gradient, and after it how far the parameter moves.
+
+    Parameters
+    ----------
+    *rules : rule
+        A chain among them is spliced in.
+
+    Examples
+    --------
+    >>> rule = wb.optim.Chain(wb.optim.ClipGrad(1.0), wb.optim.Descent(0.5))
+    >>> wb.optim.update(wb.optim.setup(rule, 3.0), 3.0, 100.0)[1]
+    2.5
+    """
+
+    rules: tuple[Rule, ...]
+
+    def __init__(self, *rules: Rule) -> None:
+        if not rules:
+            raise ArgumentTypeError(
+                "This Chain has no rules.",
+                "Give some, as in wb.optim.Chain(wb.optim.ClipNorm(1.0), wb.optim.Adam()).",
+            )
+        for place, rule in enumerate(rules):
+            check_rule(rule, f"Argument {place} of wb.optim.Chain")
+        object.__setattr__(self, "rules", tuple(link for rule in rules for link in rule._links()))
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(map(repr, self.rules))})"
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for rule in self.rules for name, value in rule._settings().items()}
+
+    def _adjusted(self, changes: dict[str, Any]) -> Self:
+        return type(self)(*(rule._adjusted(changes) for rule in self.rules))
+
+    def _links(self) -> tuple[Rule, ...]:
+        return self.rules
+
+    def _current_rate(self, count: int) -> float | None:
+        for rule in self.rules:
+            if isinstance(rule, AccumGrad):
+                count //= rule.n
+            elif (rate := rule._current_rate(count)) is not None:
+                return rate
+        return None
+
+
+@dataclass(frozen=True, repr=False)
+class ClipGrad(Rule):
+    """Bounds each entry of the gradient to ``[-max_value, max_value]``.
+
+    Examples
+    --------
+    >>> p = np.zeros(3)
+    >>> rule = wb.optim.Chain(wb.optim.ClipGrad(2.0), wb.optim.Descent(1.0))
+    >>> wb.optim.update(wb.optim.setup(rule, p), p, np.array([-5.0, 1.0, 5.0]))[1]
+    array([ 2., -1., -2.])
+    """
+
+    max_value: float = 10.0
+
+    _n_coefficients, _hides_faults = 2, True
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return -self.max_value, self.max_value
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        low, high = coefficients
+        return np.minimum(np.maximum(step, low), high), ()
+
+
+@dataclass(frozen=True, repr=False)
+class ClipNorm(Rule):
+    """Scales all gradients by one factor, so that their joint length is at most `max_norm`.
+
+    The length is the 2-norm over all parameters that one update moves with a ClipNorm. A tied
+    array counts once, with the sum of its gradients.
+
+    Examples
+    --------
+    >>> ps = [0.0, 0.0]
+    >>> rule = wb.optim.Chain(wb.optim.ClipNorm(1.0), wb.optim.Descent(1.0))
+    >>> np.array(wb.optim.update(wb.optim.setup(rule, ps), ps, [30.0, 40.0])[1])
+    array([-0.6, -0.8])
+    """
+
+    max_norm: float = 10.0
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return (self.max_norm,)
+
+    @staticmethod
+    def _inverse_norm(steps: Sequence[Array]) -> Array:
+        """One over the joint length, in float64, which holds the square of any float32."""
+        unit: Array = None
+        if wide := [step for step in steps if step.dtype == np.float64 and step.size]:
+            # The result does not depend on the unit, so that may count as a constant.
+            sizes = (np.max(np.abs(stop_gradient(step))) for step in wide)
+            unit = functools.reduce(np.maximum, sizes, np.float64(1))
+        scaled = (step.astype(np.float64) if unit is None else step / unit for step in steps)
+        squares = functools.reduce(operator.add, (np.sum(np.square(x)) for x in scaled))
+        # The floor keeps the value and its derivatives finite at a zero gradient.
+        inverse = 1 / np.sqrt(np.maximum(squares, 1e-60))
+        return inverse if unit is None else inverse / unit
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        limit, inverse_norm = coefficients
+        return np.minimum(limit * inverse_norm, 1).astype(step.dtype) * step, ()
+
+
+@dataclass(frozen=True, repr=False)
+class WeightDecay(Rule):
+    """Adds ``weight_decay * p`` to the step.
+
+    Before a rule, that is the gradient of the penalty ``weight_decay / 2 * sum(p**2)``. After
+    one, each update takes that share off `p`, whatever the learning rate. `AdamW` scales it by
+    the learning rate.
+
+    Examples
+    --------
+    >>> rule = wb.optim.Chain(wb.optim.WeightDecay(0.25), wb.optim.Descent(0.5))
+    >>> wb.optim.update(wb.optim.setup(rule, 8.0), 8.0, 0.0)[1]
+    7.0
+    """
+
+    weight_decay: float = 0.0005
+
+    def _coefficients(self, count: Any) -> tuple[Any, ...]:
+        return (self.weight_decay,)
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        (decay,) = coefficients
+        return step + decay * value, ()
+
+
+class Tally(NamedTuple):
+    """How far one `AccumGrad` has come with one parameter."""
+
+    #: How many gradients are in its sum.
+    held: Any
+    #: How many means it has passed on, which is the count of the rules after it.
+    released: Any
+
+
+@dataclass(frozen=True, repr=False)
+class AccumGrad(Rule):
+    """Holds gradients back, and passes their mean on at every `n`-th update.
+
+    In between the parameters stay as they are, and the rules after it in the chain rest: their
+    moments, counts and schedules move only with a release.
+
+    Examples
+    --------
+    >>> rule = wb.optim.Chain(wb.optim.AccumGrad(2), wb.optim.Descent(1.0))
+    >>> state, p = wb.optim.update(wb.optim.setup(rule, 0.0), 0.0, 1.0)
+    >>> p, wb.optim.update(state, p, 5.0)[1]
+    (0.0, -3.0)
+    """
+
+    n: int
+
+    _n_coefficients, _n_moments, _hides_faults = 2, 1, True
+
+    def _tally_after(self, tally: Tally, updates: Any) -> Tally:
+        # After `adjust` to a smaller n, more may be held than a release needs. They go out with
+        # the next. There is no branch here, since the counts may be traced.
+        surplus = (tally.held >= self.n) * (tally.held - self.n + 1)
+        total = tally.held - surplus + updates
+        return Tally(total % self.n + (updates == 0) * surplus, tally.released + total // self.n)
+
+    @staticmethod
+    def _apply(
+        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
+    ) -> tuple[Array, Moments]:
+        due, share = coefficients
+        total = moments[0] + step
+        return share * total, ((1 - due) * total,)
