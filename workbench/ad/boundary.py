@@ -25,7 +25,9 @@ from workbench.ad.leaves import (
     release_like,
     stand_in,
 )
+from workbench.ad.states import Cell, Journal, share_cells
 from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.core.interpreter import running
 from workbench.core.op import Spec, Tracer, Value
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten, flatten_like, paths
@@ -132,6 +134,8 @@ class Point(Numbers):
     ) -> None:
         check_function("A derivative", f, "wb.vjp(f, x)")
         self.f, self.args, self.kwargs = f, args, kwargs
+        #: The states that the first call changed.
+        self.journal, self._called = Journal(), False
         self.positions = resolve_positions(argnums, len(args), "argnums")
         super().__init__(tuple(args[i] for i in self.positions), is_differentiable)
         self.values = [cast(value, float_dtype(value)) for value in self.values]
@@ -157,13 +161,21 @@ class Point(Numbers):
     def call(self, tracers: Sequence[Tracer]) -> Any:
         """Call the function with `tracers` for the differentiated numbers."""
         announce(tracers, self.names)
-        return self.call_with(self.stand_ins(tracers))
+        returned = self.call_with(self.stand_ins(tracers))
+        if self.journal.before and (primal := getattr(next(running()), "primal", None)):
+            self.journal.let_out(primal)
+        return returned
 
     def call_with(self, trees: Sequence[Tree]) -> Any:
         args = list(self.args)
         for position, tree in zip(self.positions, trees, strict=True):
             args[position] = tree
-        return call(self.f, args, self.kwargs)
+        if not Cell.in_use:
+            return call(self.f, args, self.kwargs)
+        share_cells([self.args[i] for i in self.positions], list(trees))
+        called, self._called = self._called, True
+        with self.journal.rewound() if called else self.journal.kept():
+            return call(self.f, args, self.kwargs)
 
 
 class Result(Numbers):
@@ -178,7 +190,7 @@ class Result(Numbers):
                     "Return (value, aux), or leave has_aux out.",
                 )
             returned, aux = returned
-            self.aux = Numbers(aux, has_traced)
+            self.aux = Numbers(aux, has_traced, exact=True)
             for leaf in self.aux.leaves:
                 if isinstance(leaf, dict | list | tuple):  # a subclass, which is no tree
                     check_leaf(leaf, lambda: "A part of the aux", "leave it out")

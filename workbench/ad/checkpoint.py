@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from workbench.ad import operands as flat
 from workbench.ad.calling import Function, check_function
 from workbench.ad.operands import Flags, chosen, spread
+from workbench.ad.states import Journal
 from workbench.core.call import Call, Pull, Values
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
@@ -59,18 +60,41 @@ class Checkpoint(Call):
         return _checkpoint_again(function), batched_out
 
 
-def _checkpoint(level: Recording, results: Values) -> Values:
+#: Applies a recorded graph, given its results if they are known, to the tracers that it captured.
+AsCall = Callable[[Graph, "Values | None", Values], Values]
+
+
+def _as_checkpoint(graph: Graph, known: Values | None, captured: Values) -> Values:
+    return Checkpoint(graph, known)(*captured)
+
+
+def _applied(level: Recording, results: Values, as_call: AsCall) -> Values:
     """Apply what `level` recorded as one call, and give `results` as that call gives them."""
     own = [level.owns(x) for x in results]
     graph, captured = level.graph(chosen(results, own))
-    call = Checkpoint(graph.pruned(), level.known(chosen(results, own)))
-    made = spread(call(*captured), own)
+    made = spread(as_call(graph.pruned(), level.known(chosen(results, own)), captured), own)
     return [new if flag else old for old, new, flag in zip(results, made, own, strict=True)]
 
 
 def _checkpoint_again(function: Callable[[], Values]) -> Values:
     level = Recording("checkpointed", "checkpointed")
-    return _checkpoint(level, level.run_capturing(function))
+    return _applied(level, level.run_capturing(function), _as_checkpoint)
+
+
+def record_as_call(level: Recording, f: Function, xs: Sequence[Tree], as_call: AsCall) -> Tree:
+    """Give ``f(*xs)``, of which the enclosing levels see just one call."""
+    journal = Journal()
+    with journal.kept():
+        returned = level.run_capturing(lambda: f(*xs))
+    # What outlives the call is its result, its arguments, and what it wrote into.
+    leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
+    leaving += journal.boxes()
+    boxes = {id(each): each for array in leaving for each in array.lineage()}.values()
+    values = list({id(each.value): each.value for each in boxes}.values())
+    replacements = dict(zip(map(id, values), _applied(level, values, as_call), strict=True))
+    for each in boxes:
+        each.substitute(replacements)
+    return returned
 
 
 def checkpointed(f: Function, *xs: Tree) -> Tree:
@@ -91,13 +115,4 @@ def checkpointed(f: Function, *xs: Tree) -> Tree:
     check_function("checkpointed", f, "wb.checkpointed(f, x)")
     if calls_are_opened() or not inside_transform():
         return f(*xs)
-    level = Recording("checkpointed", f)
-    returned = level.run_capturing(lambda: f(*xs))
-    # What outlives the call is its result, its arguments, and what it wrote into.
-    leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
-    boxes = {id(each): each for array in leaving for each in array.lineage()}.values()
-    values = list({id(each.value): each.value for each in boxes}.values())
-    replacements = dict(zip(map(id, values), _checkpoint(level, values), strict=True))
-    for each in boxes:
-        each.substitute(replacements)
-    return returned
+    return record_as_call(Recording("checkpointed", f), f, xs, _as_checkpoint)

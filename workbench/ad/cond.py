@@ -13,6 +13,7 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.calling import check_function
 from workbench.ad.leaves import enter, is_array, release_like, stand_in
 from workbench.ad.operands import Flags, chosen, either, or_zeros, present, spread
+from workbench.ad.states import sealed
 from workbench.core.call import Call, Pull, Values
 from workbench.core.errors import ShapeError
 from workbench.core.graph import Graph, Node
@@ -174,12 +175,12 @@ def cond(
             f"cond needs one condition, but got shape {choice.shape}.",
             "Use np.where to choose element by element, or map cond with vmap.",
         )
-    if not hiding_level(choice):
-        return (if_true if peek(choice) else if_false)(*tree_map(_private, operands))
-
-    (one, one_captured, first), (other, other_captured, second) = (
-        _stage_branch(branch, operands) for branch in (if_true, if_false)
-    )
+    with sealed("cond"):
+        if not hiding_level(choice):
+            return (if_true if peek(choice) else if_false)(*tree_map(_private, operands))
+        (one, one_captured, first), (other, other_captured, second) = (
+            _stage_branch(branch, operands) for branch in (if_true, if_false)
+        )
     order, dtypes = _pair_up(first, second)
     values = [*one_captured, *other_captured]
 

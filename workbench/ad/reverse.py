@@ -48,6 +48,7 @@ class CallEntry(NamedTuple):
     wanted: tuple[int, ...]
     parents: tuple[int, ...]
     settings: Settings
+    has_effect: bool
 
 
 def _spec(value: Value) -> Value:
@@ -92,12 +93,12 @@ class Reverse(Interpreter):
         primals, wanted, parents = self._split([self._snapshots.take(x) for x in operands])
         results, active, residuals, pull = call.vjp(primals, wanted)
         call.check_results([*results, *residuals], self)
+        entry = CallEntry(
+            pull, residuals, len(results), wanted, parents, settings.get(), call.has_effect
+        )
         with self._writing:
             first = len(self.tape) + 1
-            self.tape.append(
-                CallEntry(pull, residuals, len(results), wanted, parents, settings.get())
-            )
-            self.tape += [None] * len(results)
+            self.tape += [entry, *[None] * len(results)]
         return [
             ReverseTracer(self, result, first + i) if active[i] else result
             for i, result in enumerate(results)
@@ -143,7 +144,7 @@ class Reverse(Interpreter):
             if isinstance(entry, CallEntry):
                 span = slice(place + 1, place + 1 + entry.results)
                 several, cotangents[span] = cotangents[span], [None] * entry.results
-                if any(cotangent is not None for cotangent in several):
+                if entry.has_effect or any(cotangent is not None for cotangent in several):
                     terms = self.pull_call(place, entry, several)
             elif (cotangent := cotangents[place]) is not None:
                 cotangents[place] = None

@@ -14,6 +14,7 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.calling import check_function
 from workbench.ad.leaves import enter, is_array, release
 from workbench.ad.operands import Flags, chosen, cut, either, or_zeros, present, spread
+from workbench.ad.states import sealed
 from workbench.core.call import Call, Pull, Values
 from workbench.core.draws import without_draws
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
@@ -196,9 +197,9 @@ class _Step:
 
     def __call__(self, *operands: Value) -> Values:
         carry, xs = cut(operands, len(self.dtypes))
-        returned = self.f(
-            self.carry.replaced(map(Traced, carry, self.weak)), self.xs.replaced(map(Traced, xs))
-        )
+        given = self.carry.replaced(map(Traced, carry, self.weak))
+        with sealed("scan"):
+            returned = self.f(given, self.xs.replaced(map(Traced, xs)))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise ArgumentTypeError(
                 f"The step of scan, {name_of(self.f)}, did not return a pair.",

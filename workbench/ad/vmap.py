@@ -18,6 +18,7 @@ from workbench.ad.calling import (
     mark_transform,
 )
 from workbench.ad.leaves import check_leaf, enter, is_array, release
+from workbench.ad.states import sealed
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 from workbench.core.op import Value
 from workbench.core.trees import Tree, flatten, flatten_like, paths
@@ -107,7 +108,8 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
                 leaves[place] = Traced(tracer)
             return Numbers(call(f, *structure.unflatten(leaves)), is_array, exact=True)
 
-        return _gather(level, level.run(body), out_axes)
+        with sealed("vmap"):
+            return _gather(level, level.run(body), out_axes)
 
     return mark_transform(mapped, "vmap", f)
 

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
 from workbench.ad.leaves import is_array, release
+from workbench.ad.states import sealed
 from workbench.compiler.lower import lower
 from workbench.compiler.signature import Arguments
 from workbench.core.draws import without_draws
@@ -53,7 +54,8 @@ def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[
 
     def function(*tracers: Tracer) -> Sequence[Value]:
         announce(tracers, arguments.names)
-        returned = call(f, *arguments.stand_ins(tracers))
+        with sealed("jit"):
+            returned = call(f, *arguments.stand_ins(tracers))
         arguments.roots += next(running()).constants_read.values()
         results.append(Numbers(returned, is_array, exact=True))
         results[-1].check_leaves("result", "leave it out")

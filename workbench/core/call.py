@@ -33,6 +33,8 @@ class Call:
     graphs: tuple[Graph, ...] = ()
     #: Whether its derivatives are true ones, and so have symmetric mixed partials.
     symmetric = True
+    #: Whether its pullback does something that is due even if all cotangents are zero.
+    has_effect = False
 
     def __call__(self, *operands: Value) -> list[Value]:
         levels = [x.interpreter for x in operands if isinstance(x, Tracer)]

@@ -55,19 +55,20 @@ def register_node(
     *,
     named: bool = True,
     exact_only: bool = False,
+    exactly: tuple[Callable[[Any], Any], Callable[[Any, Iterable[Any]], Any]] | None = None,
 ) -> None:
     """Make a class a branch of trees.
 
     ``split(node)`` gives ``(children, fixed_data, child_names)``, and ``join(fixed_data,
     children)`` undoes it. The names are attributes of the node, and appear in paths;
-    if it is not `named`, they are left out and children go by position.
+    if it is not `named`, they are left out and children go by position. `exactly` is
+    another split and join, for the exact flattening.
     """
     with _registering:
         for namespace in (_EXACT,) if exact_only else (_USUAL, _EXACT):
             optree.register_pytree_node(
                 kind,
-                split,
-                join,
+                *(exactly if exactly and namespace == _EXACT else (split, join)),
                 path_entry_type=optree.GetAttrEntry if named else optree.GetItemEntry,
                 namespace=namespace,
             )

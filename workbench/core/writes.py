@@ -14,7 +14,7 @@ class Captured:
 
     def __init__(self, named_arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         self.changed: str | None = None
-        self._owners = {id(_owner(array)): (name, array) for name, array in named_arrays}
+        self._owners = {id(memory_owner(array)): (name, array) for name, array in named_arrays}
         if self._owners:
             key = id(self)
             _listeners[key] = weakref.ref(self, lambda _: _listeners.pop(key, None))
@@ -23,7 +23,7 @@ class Captured:
 _listeners: dict[int, weakref.ref[Captured]] = {}
 
 
-def _owner(array: Any) -> Any:
+def memory_owner(array: Any) -> Any:
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     return array
@@ -33,7 +33,7 @@ def note_writes(arrays: Iterable[Any]) -> None:
     """Say that these arrays were just written into."""
     if not _listeners:
         return
-    written = {id(_owner(array)) for array in arrays}
+    written = {id(memory_owner(array)) for array in arrays}
     for reference in list(_listeners.values()):
         captured = reference()
         if captured is not None and not written.isdisjoint(captured._owners):

@@ -21,6 +21,7 @@ from workbench.derivatives.built_in import REVERSE, AutoReverse
 from workbench.derivatives.params import Explicit, Grads, Param, Params
 from workbench.derivatives.results import PerArgument, ValueAndGrad
 from workbench.derivatives.running import MISSING, Work, require_point, run
+from workbench.derivatives.shadows import Shadows
 from workbench.numpy._traced import Traced
 
 
@@ -136,8 +137,20 @@ def _at(
     return ValueAndGrad(value, Grads(params, derivatives))
 
 
-def gradient(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
+def _into_shadows(
+    work: Work, name: str, transform: str, backend: Backend, f: Function, shadows: Shadows
+) -> ValueAndGrad:
+    value, gradients = _at(work, name, transform, backend, f, shadows.args)
+    if isinstance(gradients, Grads):
+        return ValueAndGrad(value, gradients)
+    return ValueAndGrad(value, PerArgument(shadows.stored(gradients)))
+
+
+def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True) -> Any:
     """Give the gradient of `f`, which returns one number, in each of its arguments.
+
+    For a `Duplicated`, `f` gets its ``.val``, and the gradient is also stored in its ``.dval``.
+    With ``zero=False`` it is added to what is there, and the sum is returned.
 
     Returns
     -------
@@ -150,10 +163,12 @@ def gradient(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     >>> wb.gradient(lambda x, y: x * y, 2.0, 5.0)
     (np.float64(5.0), np.float64(2.0))
     """
-    return _at(_gradient, "gradient", "wb.grad(f)", backend, f, args).grad
+    return _into_shadows(_gradient, "gradient", "wb.grad(f)", backend, f, Shadows(args, zero)).grad
 
 
-def withgradient(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueAndGrad:
+def withgradient(
+    f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True
+) -> ValueAndGrad:
     """Like `gradient`, but give ``(val, grad)``. `f` may return a tuple with the loss first.
 
     Examples
@@ -161,7 +176,8 @@ def withgradient(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueA
     >>> wb.withgradient(lambda x: (x**2, "aux"), 3.0)
     ValueAndGrad(val=(np.float64(9.0), 'aux'), grad=(np.float64(6.0),))
     """
-    return _at(_withgradient, "withgradient", "wb.value_and_grad(f)", backend, f, args)
+    shadows = Shadows(args, zero)
+    return _into_shadows(_withgradient, "withgradient", "wb.value_and_grad(f)", backend, f, shadows)
 
 
 def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.ad.calling import Function, mark_transform
+from workbench.ad.states import Cell, stateful_in
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.source import name_of
@@ -33,10 +34,29 @@ def require_point(name: str, f: Function, args: tuple[Any, ...], transform: str)
 
 def _jitted(work: Work, backend: Backend, f: Function) -> Function:
     eager = backend._uncompiled()
-    return jit(
-        mark_transform(lambda *args: work(eager, f, args), work.__name__.strip("_"), f),
-        device=backend.device,
+
+    def work_and_states(*args: Any) -> tuple[Any, list[Any]]:
+        # The states of the arguments leave the plan as further results.
+        layers = stateful_in(args)
+        given = [layer._cell.tree for layer in layers]
+        for layer, states in zip(layers, given, strict=True):
+            layer._cell = Cell(states)
+        result = work(eager, f, args)
+        pairs = zip(layers, given, strict=True)
+        return result, [() if m._cell.tree is old else (m._cell.tree,) for m, old in pairs]
+
+    compiled = jit(
+        mark_transform(work_and_states, work.__name__.strip("_"), f), device=backend.device
     )
+
+    def run_compiled(*args: Any) -> Any:
+        result, changes = compiled(*args)
+        for layer, changed in zip(stateful_in(args), changes, strict=True):
+            for states in changed:
+                layer._cell.write(states)
+        return result
+
+    return run_compiled
 
 
 _kept = functools.lru_cache(maxsize=64)(_jitted)

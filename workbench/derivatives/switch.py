@@ -22,16 +22,29 @@ from workbench.ad.operands import Flags
 from workbench.core.call import Call, Pull, Values
 from workbench.core.config import settings
 from workbench.core.graph import Graph
-from workbench.core.interpreter import calls_are_opened, running
+from workbench.core.interpreter import calls_are_opened, observer, running
 from workbench.core.op import Shape, Spec, Value
 from workbench.core.stage import Recording
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, move_axis, reshaped
 
 
+def _tell(news: str, *details: object) -> None:
+    """Tell an observer that has a `switched` method what the switch does, and with which level.
+
+    That is the level that starts next, unless one is among the details.
+    """
+    if (hear := getattr(observer.get(), "switched", None)) is not None:
+        hear(news, *details)
+
+
 def applies() -> bool:
-    under_reverse = any(level.mode == "reverse" for level in running())
-    return under_reverse and settings.get().nested_switch and not calls_are_opened()
+    if not any(level.mode == "reverse" for level in running()):
+        return False
+    if not settings.get().nested_switch:
+        _tell("off")
+        return False
+    return not calls_are_opened()
 
 
 @dataclass(eq=False)
@@ -60,6 +73,7 @@ class _Gradients(Call):
 
     def evaluate(self, operands: Values) -> Values:
         wanted = [i < self.count for i in range(len(operands))]
+        _tell("value")
         level, outputs = flat.taped(self.name, self.graph.replay, operands, wanted)
 
         def pull(units: Values) -> Values:
@@ -90,6 +104,7 @@ class _Gradients(Call):
             if any(flat.present(of_jacobians)):
                 totals = self._forward_over_gradient(operands, moved, of_jacobians)
             if any(flat.present(of_outputs)):
+                _tell("outputs")
                 terms = flat.pull(self.name, self.graph.replay, operands, moved, of_outputs)
                 totals = [
                     b if a is None else a if b is None else a + b
@@ -105,8 +120,10 @@ class _Gradients(Call):
             unit, *tangents = row
 
             def gradient(xs: Values) -> Values:
+                _tell("gradient")
                 return flat.pull(self.name, self.graph.replay, xs, moved, self._seeds(unit))
 
+            _tell("pullback")
             return flat.push(
                 self.name, gradient, operands, [*tangents, *[None] * (len(operands) - self.count)]
             )[1]
@@ -145,16 +162,19 @@ class Recorded:
         self.result = result = level.run(lambda: Result(point.call(tracers), has_aux, point.f))
         check(result)
         recorded = result.values + (result.aux.values if result.aux else [])
+        recorded += [box.value for box in point.journal.boxes()]
         graph, captured = level.graph(recorded)
         call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
-        symmetric = all(inner.symmetric for inner in call.graph.calls())
+        asymmetric = [inner.name for inner in call.graph.calls() if not inner.symmetric]
+        _tell("asymmetric" if asymmetric else "taken", level, asymmetric)
         outputs, rows = flat.cut(
-            call(*operands) if symmetric else call.evaluate(operands), len(recorded)
+            call.evaluate(operands) if asymmetric else call(*operands), len(recorded)
         )
         self.jacobians = [
             reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
         ]
         self._replayed = dict(zip(map(id, recorded), outputs, strict=True))
+        point.journal.let_out(self.primal)
 
     def primal(self, value: Value) -> Value:
         """One of the result's values as the enclosing levels see it."""

@@ -1,0 +1,155 @@
+"""Duplicated: a tree together with a place for its gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Numbers
+from workbench.ad.leaves import is_differentiable
+from workbench.core.errors import ArgumentTypeError, UnsupportedError
+from workbench.core.interpreter import next_number, peek, running
+from workbench.core.trees import Tree, flatten, register_node, tree_leaves, tree_map
+from workbench.numpy._convert import unbox
+
+
+class Duplicated:
+    """A tree, such as a model, and its shadow, in which `gradient` stores its gradient.
+
+    Calling it calls `val`.
+
+    Parameters
+    ----------
+    val : tree
+        It must hold at least one array. It is not copied.
+
+    Attributes
+    ----------
+    val : tree
+    dval : tree
+        The last gradient, at first zero. It mirrors `val`.
+
+    Examples
+    --------
+    >>> d = wb.Duplicated({"w": np.array([3.0, 4.0])})
+    >>> _ = wb.gradient(lambda p: np.sum(p["w"] ** 2), d)
+    >>> d
+    Duplicated({'w': array([3., 4.])})  # gradient norm 10.0
+    >>> _ = wb.gradient(lambda p: np.sum(p["w"]), d, zero=False)
+    >>> d.dval
+    {'w': array([7., 9.])}
+    """
+
+    def __init__(self, val: Tree) -> None:
+        if shadowed_in(val):
+            raise ArgumentTypeError("This tree has a shadow already.", "Pass its .val.")
+        numbers = Numbers(val, lambda leaf: False)
+        numbers.check_leaves("The value")
+        if not any(is_differentiable(x) and not np.isscalar(x) for x in numbers.leaves):
+            raise ArgumentTypeError(
+                f"Duplicated needs a tree that holds an array, but got a {type(val).__name__} "
+                "with none.",
+                "Give a model such as wb.nn.StatefulLayer(model, ps, st), or make numbers arrays.",
+            )
+        self.val, self._born = val, next_number()
+        self.dval = numbers.structure.unflatten(map(_zero, numbers.leaves))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.val(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        known = [peek(unbox(leaf)) for leaf in tree_leaves(self.dval) if is_differentiable(leaf)]
+        if any(x is None for x in known):
+            return f"Duplicated({self.val!r})"
+        norm = math.hypot(*(float(np.linalg.norm(x.astype(float).ravel())) for x in known))
+        shown, _, note = repr(self.val).rpartition("  # ")
+        if not shown or "\n" in note:
+            shown, note = repr(self.val), ""
+        digits = f"{norm:#.3g}".rstrip(".")
+        return f"Duplicated({shown})  # {note}{', ' * bool(note)}gradient norm {digits}"
+
+
+def _zero(leaf: Any) -> Any:
+    if not is_differentiable(leaf):
+        return None
+    value = unbox(leaf)
+    zero = np.zeros(value.shape, value.dtype if value.dtype.kind == "f" else float)
+    return zero if zero.shape else zero[()]
+
+
+def _join(born: _Born, parts: Iterable[Any]) -> Duplicated:
+    pair = object.__new__(Duplicated)
+    (pair.val, pair.dval), pair._born = parts, born.number
+    return pair
+
+
+class _Born:
+    """When a Duplicated was made, which is no part of its structure."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Born)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "shadow"
+
+
+register_node(Duplicated, lambda d: ([d.val, d.dval], _Born(d._born), ["val", "dval"]), _join)
+
+
+def _is_duplicated(node: Any) -> bool:
+    return isinstance(node, Duplicated)
+
+
+def shadowed_in(tree: Tree) -> list[Duplicated]:
+    return list(filter(_is_duplicated, flatten(tree, _is_duplicated)[0]))
+
+
+class Shadows:
+    """The arguments of one call of `gradient`, some parts of which have shadows."""
+
+    def __init__(self, args: tuple[Tree, ...], zero: bool) -> None:
+        self._leaves, self._structure = flatten(args, _is_duplicated)
+        self._zero = zero
+        self._places = [i for i, leaf in enumerate(self._leaves) if _is_duplicated(leaf)]
+        if not self._places and not zero:
+            raise ArgumentTypeError(
+                "zero=False adds to a shadow, but no argument has one.",
+                "Wrap the argument in wb.Duplicated.",
+            )
+        for level in running() if self._places else ():
+            if any(self._leaves[place]._born < level.level for place in self._places):
+                raise UnsupportedError(
+                    f"A gradient found inside {level.name} cannot be stored in a Duplicated that "
+                    "was made outside.",
+                    "Pass its .val, and use the gradient that is returned.",
+                )
+        #: The arguments as the function is to get them.
+        self.args = args
+        if self._places:
+            bare = (leaf.val if _is_duplicated(leaf) else leaf for leaf in self._leaves)
+            self.args = self._structure.unflatten(bare)
+
+    def stored(self, gradients: tuple[Tree, ...]) -> tuple[Tree, ...]:
+        """Put the gradients in the shadows, and give them as they stand there."""
+        if not self._places:
+            return gradients
+        parts = self._structure.flatten_up_to(tuple(gradients))
+        sums: dict[Duplicated, Tree] = {}
+        for place in self._places:
+            pair = self._leaves[place]
+            if pair in sums or not self._zero:
+                parts[place] = tree_map(np.add, parts[place], sums.get(pair, pair.dval))
+            sums[pair] = parts[place]
+        # A shadow is replaced, not written into, so returned gradients stay as they are.
+        for pair, total in sums.items():
+            pair.dval = total
+        return self._structure.unflatten(parts)
