@@ -26,6 +26,7 @@ from workbench.core.trees import Const, tree_leaves, tree_map
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse, SecondOrder
 from workbench.derivatives.check import check_grads
+from workbench.derivatives.eager_update import eager_update
 from workbench.derivatives.first_order import (
     derivative,
     gradient,
@@ -41,6 +42,7 @@ from workbench.derivatives.products import (
     value_and_pushforward_function,
 )
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
+from workbench.derivatives.shadows import Duplicated
 from workbench.training import (
     NonFiniteLossError,
     Run,
@@ -63,6 +65,7 @@ __all__ = [
     "AutoReverse",
     "Backend",
     "Const",
+    "Duplicated",
     "Grads",
     "NonFiniteLossError",
     "Param",
@@ -86,6 +89,7 @@ __all__ = [
     "custom_vjp",
     "derivative",
     "diaghessian",
+    "eager_update",
     "elementwise",
     "every",
     "explain_nan",
