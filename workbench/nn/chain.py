@@ -1,4 +1,4 @@
-"""Layers one after another."""
+"""Layers made of layers: one after another, or one with a way round it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree
+from workbench.nn.inputs import as_array, as_floats
 from workbench.nn.layer import Layer, check_layer, init_part
+from workbench.nn.options import is_layer
 from workbench.numpy._traced import Array
+
+
+def _applied(layer: Any, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+    """Call a layer, or a plain function in the place of one."""
+    result = layer(x, ps, st) if isinstance(layer, Layer) else (layer(x), st)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise ArgumentTypeError(
+            f"The layer {type(layer).__name__} did not return a pair.", "Return (y, st)."
+        )
+    return result
 
 
 class Chain(Layer):
@@ -53,12 +66,7 @@ class Chain(Layer):
                 )
         states = []
         for layer, own, state in zip(self.layers, ps, st, strict=True):
-            result = layer(x, own, state) if isinstance(layer, Layer) else (layer(x), state)
-            if not isinstance(result, tuple) or len(result) != 2:
-                raise ArgumentTypeError(
-                    f"The layer {type(layer).__name__} did not return a pair.", "Return (y, st)."
-                )
-            x, state = result
+            x, state = _applied(layer, x, own, state)
             states.append(state)
         return x, states
 
@@ -78,3 +86,63 @@ class Chain(Layer):
 
     def _arguments(self) -> list[tuple[str, Any]]:
         return [("", layer) for layer in self.layers]
+
+
+class SkipConnection(Layer):
+    """``layer(x) + x``, or ``combine(layer(x), x)``. Its parameters and states are the layer's.
+
+    Parameters
+    ----------
+    layer : Layer or callable
+    combine : callable, optional
+        A function of the layer's output and the input, which comes in the output's dtype. By
+        default the two are added, and must have one shape.
+
+    Examples
+    --------
+    >>> wb.nn.SkipConnection(np.square)(np.array([3.0]), {}, {})[0]
+    array([12.])
+    >>> dense = wb.nn.SkipConnection(wb.nn.Dense(3, 2), lambda y, x: np.concatenate([y, x], -1))
+    >>> dense(np.ones((4, 3)), *wb.nn.setup(0, dense))[0].shape
+    (4, 5)
+    """
+
+    def __init__(
+        self,
+        layer: Layer | Callable[[Array], Array],
+        combine: Callable[[Array, Array], Array] | None = None,
+    ) -> None:
+        check_layer(layer, "The layer to be skipped")
+        if combine is not None and (not callable(combine) or is_layer(combine)):
+            raise ArgumentTypeError(
+                f"combine is a {type(combine).__name__}.",
+                "Give a function of two arrays. To skip several layers, join them in a Chain.",
+            )
+        self.layer, self.combine = layer, combine
+
+    def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
+        return init_part(self.layer, rng, dtype)
+
+    def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+        y, st = _applied(self.layer, x, ps, st)
+        if self.combine is None or (is_array(y) and not isinstance(x, tuple | dict)):
+            y = as_array(y)
+            x = as_floats(x, y.dtype) if y.dtype.kind == "f" else as_array(x)
+        if self.combine is not None:
+            return self.combine(y, x), st
+        if y.shape != x.shape:
+            raise ShapeError(
+                f"SkipConnection cannot add an input of shape {x.shape} to an output of shape "
+                f"{y.shape}.",
+                "Make the layer keep the shape, as a Conv does with padding='same', or say how "
+                "to join them, with combine=.",
+            )
+        return y + x, st
+
+    def _count(self) -> int:
+        if type(self).init is not SkipConnection.init:
+            return super()._count()
+        return self.layer._count() if isinstance(self.layer, Layer) else 0
+
+    def _arguments(self) -> list[tuple[str, Any]]:
+        return [("", part) for part in (self.layer, self.combine) if part is not None]

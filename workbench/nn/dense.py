@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.core.trees import Tree, flatten, outline
+from workbench.core.trees import Tree
+from workbench.nn.built_in import BuiltIn, Parameter, finished
+from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.inputs import as_floats
-from workbench.nn.layer import Layer
-from workbench.numpy._convert import as_int
+from workbench.nn.options import Activation, as_activation, as_flag, as_size
 from workbench.numpy._traced import Array
 
 
-def _size(size: Any, name: str) -> int:
-    if (size := as_int(size, name)) < 1:
-        raise ArgumentValueError(f"{name} is {size}.", "Give a size of 1 or more.")
-    return size
-
-
-class Dense(Layer):
+class Dense(BuiltIn):
     """``activation(x @ weight + bias)``, from shape ``(..., n_in)`` to ``(..., n_out)``.
 
-    Its parameters are ``{"weight": (n_in, n_out), "bias": (n_out,)}``. The weight starts
-    uniform within ``±sqrt(6 / (n_in + n_out))``, and the bias at zero. The input is cast to the
-    weight's dtype.
+    Its parameters are ``{"weight": (n_in, n_out), "bias": (n_out,)}``. By default the weight
+    starts uniform within ``±sqrt(6 / (n_in + n_out))``, and the bias at zero. The input is cast
+    to the weight's dtype.
 
     Parameters
     ----------
     n_in, n_out : int
     activation : callable, optional
         A function of one array, such as ``np.tanh`` or ``wb.nn.relu``.
+    bias : bool
+        Whether there is a bias.
+    init_weight, init_bias : callable
+        Functions ``(rng, shape, dtype) -> array``, such as ``wb.nn.he_normal``.
 
     Examples
     --------
@@ -46,49 +40,34 @@ class Dense(Layer):
     """
 
     def __init__(
-        self, n_in: int, n_out: int, activation: Callable[[Array], Array] | None = None
+        self,
+        n_in: int,
+        n_out: int,
+        activation: Activation | None = None,
+        *,
+        bias: bool = True,
+        init_weight: Initialiser = glorot_uniform,
+        init_bias: Initialiser = zeros,
     ) -> None:
-        self.n_in, self.n_out = _size(n_in, "n_in"), _size(n_out, "n_out")
-        if activation is not None and (not callable(activation) or isinstance(activation, Layer)):
-            raise ArgumentTypeError(
-                f"The activation is {activation!r}.",
-                "Give a function of one array, such as wb.nn.relu. Join layers with wb.nn.Chain.",
-            )
-        self.activation = activation
+        self.n_in, self.n_out = as_size(n_in, "n_in"), as_size(n_out, "n_out")
+        self.activation, self.bias = as_activation(activation), as_flag(bias, "bias")
+        self.init_weight = as_initialiser(init_weight, "init_weight")
+        self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
-        limit = math.sqrt(6 / (self.n_in + self.n_out))
-        weight = rng.uniform(-limit, limit, (self.n_in, self.n_out)).astype(dtype)
-        return {"weight": weight, "bias": np.zeros(self.n_out, dtype)}, {}
+    def _declared(self) -> dict[str, Parameter]:
+        declared = {"weight": Parameter((self.n_in, self.n_out), self.init_weight)}
+        if self.bias:
+            declared["bias"] = Parameter((self.n_out,), self.init_bias)
+        return declared
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        name = f"Dense({self.n_in}, {self.n_out})"
-        if not isinstance(ps, dict) or not ps.keys() >= {"weight", "bias"}:
-            raise ShapeError(
-                f"{name} needs a weight and a bias, but got {outline(flatten(ps)[1])}.",
-                "Call model(x, ps, st), with the ps that wb.nn.setup made for this model.",
-            )
-        weight = as_floats(ps["weight"])
-        x, bias = as_floats(x, weight.dtype), as_floats(ps["bias"], weight.dtype)
-        if (weight.shape, bias.shape) != ((self.n_in, self.n_out), (self.n_out,)):
-            raise ShapeError(
-                f"{name} got a weight of shape {weight.shape} and a bias of shape {bias.shape}.",
-                f"Give them the shapes {self.n_in, self.n_out} and {(self.n_out,)}.",
-            )
+        ps = self._parameters(ps)
+        x = as_floats(x, ps["weight"].dtype)
         if x.shape[-1:] != (self.n_in,):
             fix = "Put the features on the last axis, or change n_in."
-            raise ShapeError(
-                f"{name} needs an input of shape (..., {self.n_in}), but got {x.shape}.",
-                "Make it a column, with x[..., None]." if self.n_in == 1 and x.ndim < 2 else fix,
-            )
-        y = x @ weight + bias
-        return (y if self.activation is None else self.activation(y)), st
-
-    def _count(self) -> int:
-        if type(self).init is not Dense.init:
-            return super()._count()
-        return (self.n_in + 1) * self.n_out
-
-    def _arguments(self) -> list[tuple[str, Any]]:
-        given = (self.n_in, self.n_out, self.activation)
-        return [("", value) for value in given if value is not None]
+            if self.n_in == 1 and x.ndim < 2:
+                fix = "Make it a column, with x[..., None]."
+            elif x.ndim > 2 and math.prod(x.shape[1:]) == self.n_in:
+                fix = "Put wb.nn.Flatten() before it."
+            raise self._wrong_input(x, f"..., {self.n_in}", fix)
+        return finished(x @ ps["weight"], ps, self.activation), st

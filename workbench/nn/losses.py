@@ -1,25 +1,89 @@
-"""Losses. Each gives one number, in the dtype of the model's output."""
+"""Losses. Each gives one number by default, in the dtype of the model's output."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from workbench.core.errors import IndexingError, ShapeError
-from workbench.core.interpreter import peek
-from workbench.nn.activations import log_softmax
-from workbench.nn.inputs import as_array, as_floats
-from workbench.numpy._convert import unbox
+from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.nn.activations import log_softmax, softplus
+from workbench.nn.inputs import as_array, as_floats, as_indices, choose
+from workbench.nn.options import as_size
+from workbench.numpy._convert import has_traced, known, one_of, unbox
 from workbench.numpy._traced import Array, box
-from workbench.ops.index import check_index
+from workbench.ops.index import check_bounds
 
 
-def _mean(terms: Array, loss: str) -> Array:
+def _reduced(terms: Array, reduction: str, loss: str) -> Array:
+    one_of("reduction", reduction, "mean", "sum", "none")
+    if reduction == "none":
+        return terms
+    if reduction == "sum":
+        return np.sum(terms)
     if not terms.size:
         raise ShapeError(f"{loss} got an empty batch.", "Give at least one example.")
     return np.mean(terms)
 
 
-def mse(prediction: Array, target: Array) -> Array:
+def _paired(prediction: Array, target: Array, loss: str) -> tuple[Array, Array]:
+    """Both in one dtype, with a target for each prediction or one for all."""
+    prediction = as_floats(prediction)
+    target = as_floats(target, prediction.dtype)
+    if target.shape in (prediction.shape, ()):
+        return prediction, target
+    what = (
+        f"{loss} got predictions of shape {prediction.shape} and targets of shape {target.shape}."
+    )
+    if target.size == prediction.size:
+        raise ShapeError(
+            f"{what} Broadcasting would compare each prediction with every target.",
+            "Give them one shape, as with target.reshape(prediction.shape).",
+        )
+    raise ShapeError(what + _on_lengths(prediction, target), "Give one target for each prediction.")
+
+
+def _on_lengths(first: Array, second: Array) -> str:
+    if first.ndim and second.ndim and len(first) != len(second):
+        return f" Their lengths differ: {len(first)} and {len(second)}."
+    return ""
+
+
+def _setting(value: Any, name: str, dtype: np.dtype, most: float = np.inf) -> Array:
+    """A number from 0 to `most`, which may be traced."""
+    setting = as_floats(value, dtype)
+    number = known(setting)
+    if setting.ndim or (number is not None and not 0 <= number <= most):
+        fix = "Give a number, 0 or more." if most == np.inf else f"Give a number from 0 to {most}."
+        raise ArgumentValueError(f"{name} is {value}.", fix)
+    return setting
+
+
+def _probabilities(labels: Array, loss: str, fix: str) -> Array:
+    """`labels`, unless one is plainly no probability, as ±1, counts and logarithms are not."""
+    # The margin leaves room for rounding, and for finite differences in the labels.
+    faults = unbox(((labels < -0.5) | (labels > 1.5)).astype(np.int64))
+    what = f"{loss} got a target that is not between 0 and 1."
+    # Adding the zeros makes the result depend on the check, so that a compiled plan keeps it.
+    zeros = box(check_bounds(faults, low=0, high=0, what=what, fix=fix))
+    return labels + zeros.astype(labels.dtype)
+
+
+def _smoothed(weights: Array, label_smoothing: Any, classes: int) -> Array:
+    share = _setting(label_smoothing, "label_smoothing", weights.dtype, most=1)
+    return weights if _is_off(share) else (1 - share) * weights + share / classes
+
+
+def _is_off(label_smoothing: Any) -> bool:
+    return not has_traced(label_smoothing) and np.array_equal(label_smoothing, 0)
+
+
+def _weighted(weights: Array, surprise: Array) -> Array:
+    """The product, in which an outcome that never happens adds 0 even if it is ruled out."""
+    return weights * choose((weights == 0) & (surprise == np.inf), 0, surprise)
+
+
+def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of the squared differences.
 
     Parameters
@@ -28,47 +92,112 @@ def mse(prediction: Array, target: Array) -> Array:
     target : array
         Of the same shape, or one number. Nothing else is broadcast, since ``(n, 1)`` against
         ``(n,)`` would compare each prediction with every target.
+    reduction : {"mean", "sum", "none"}
+        "none" gives the terms, to be weighted or masked.
 
     Examples
     --------
     >>> wb.nn.mse(np.array([1.0, 5.0]), np.array([1.0, 3.0]))
     np.float64(2.0)
     """
-    prediction = as_floats(prediction)
-    target = as_floats(target, prediction.dtype)
-    if target.shape not in (prediction.shape, ()):
-        what = (
-            f"mse got predictions of shape {prediction.shape} and targets of shape {target.shape}."
-        )
-        if target.size == prediction.size:
-            raise ShapeError(
-                f"{what} Broadcasting would compare each prediction with every target.",
-                "Give them one shape, as with target.reshape(prediction.shape).",
-            )
-        raise ShapeError(what, "Give one target for each prediction.")
-    return _mean(np.square(prediction - target), "mse")
+    prediction, target = _paired(prediction, target, "mse")
+    return _reduced(np.square(prediction - target), reduction, "mse")
 
 
-def _one_hot(labels: Array, classes: int, axis: int) -> Array:
-    """A mask of each example's class. A label that names no class raises, compiled too."""
-    if (known := peek(unbox(labels))) is not None:
-        good = (known >= 0) & (known < classes) & (known == np.floor(known))
-        if not np.all(good):
-            bad = np.ravel(known)[np.argmin(good)]
-            raise IndexingError(
-                f"The label {bad} names none of the {classes} classes.",
-                f"Number the classes from 0 to {classes - 1}, with one logit for each.",
-            )
-    if labels.dtype.kind != "f":
-        labels = labels.astype(np.int64)
-    # As an index, -1 would stand for the last class, so negative labels are moved out of range.
-    indices = np.where(labels < 0, labels - classes, labels)
-    return box(check_index(unbox(indices), size=classes, axis=axis))[..., None] == np.arange(
-        classes
+def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """The mean of the absolute differences, with slope 0 at 0. The arguments are those of `mse`.
+
+    Examples
+    --------
+    >>> wb.nn.mae(np.array([1.0, 5.0]), np.array([1.0, 3.0]))
+    np.float64(1.0)
+    """
+    prediction, target = _paired(prediction, target, "mae")
+    return _reduced(np.abs(prediction - target), reduction, "mae")
+
+
+def huber(
+    prediction: Array, target: Array, delta: float = 1.0, *, reduction: str = "mean"
+) -> Array:
+    """The mean of ``d² / 2`` for differences `d` within ``±delta``, continued as a line beyond.
+
+    The other arguments are those of `mse`.
+
+    Examples
+    --------
+    >>> wb.nn.huber(np.array([0.5, 10.0]), 0, reduction="none")
+    array([0.125, 9.5  ])
+    """
+    prediction, target = _paired(prediction, target, "huber")
+    difference, limit = prediction - target, _setting(delta, "delta", prediction.dtype)
+    slope = choose(difference > limit, limit, choose(difference < -limit, -limit, difference))
+    return _reduced(slope * (difference - slope / 2), reduction, "huber")
+
+
+def binary_cross_entropy(
+    logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
+) -> Array:
+    """The mean cross-entropy between yes-or-no labels and ``sigmoid(logits)``.
+
+    Parameters
+    ----------
+    logits : array
+        Scores, to which no sigmoid has been applied.
+    labels : array
+        0 and 1, booleans or probabilities: of the same shape, or one number.
+    label_smoothing : float
+        The share of each label that is replaced by ½.
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> wb.nn.binary_cross_entropy(np.array([1000.0, -1000.0]), np.array([1, 1]))
+    np.float64(500.0)
+    """
+    loss = "binary_cross_entropy"
+    logits, labels = _paired(logits, labels, loss)
+    fix = "Give the logits first, then labels of 0 and 1. For labels of ±1, use labels > 0."
+    yes = _smoothed(_probabilities(labels, loss, fix), label_smoothing, 2)
+    # The shorter softplus(z) - y z would cancel for a large z.
+    terms = _weighted(yes, softplus(-logits)) + _weighted(1 - yes, softplus(logits))
+    return _reduced(terms, reduction, loss)
+
+
+def _is_class(labels: Array, classes: int) -> Array:
+    indices = as_indices(
+        labels,
+        classes,
+        f"The label {{}} names none of the {classes} classes.",
+        f"Number the classes from 0 to {classes - 1}, with one logit for each.",
     )
+    return indices[..., None] == np.arange(classes)
 
 
-def cross_entropy(logits: Array, labels: Array) -> Array:
+def one_hot(labels: Array, classes: int, dtype: Any = np.float32) -> Array:
+    """Turn class numbers of shape ``(...)`` into rows ``(..., classes)`` with a single 1.
+
+    A number that names no class raises an `IndexError`.
+
+    Examples
+    --------
+    >>> wb.nn.one_hot([2, 0], 3)
+    array([[0., 0., 1.],
+           [1., 0., 0.]], dtype=float32)
+    """
+    return _is_class(labels, as_size(classes, "classes")).astype(dtype)
+
+
+def _check_classes(logits: Array, got: str) -> None:
+    if not logits.shape or logits.shape[-1] < 2:
+        raise ShapeError(
+            f"{got} With fewer than two classes along the last axis the loss is always 0.",
+            "Give one logit for each class. For a yes-or-no score, use wb.nn.binary_cross_entropy.",
+        )
+
+
+def cross_entropy(
+    logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
+) -> Array:
     """The mean cross-entropy between the labels and ``softmax(logits)``.
 
     Parameters
@@ -78,6 +207,10 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
         -inf rules its class out.
     labels : array
         Class numbers of shape ``(...)``; or one-hot rows or probabilities, shaped like `logits`.
+    label_smoothing : float
+        The share of each label that is spread evenly over all classes.
+    reduction : {"mean", "sum", "none"}
+        "none" gives a term for each example, to be weighted or masked.
 
     Examples
     --------
@@ -89,12 +222,7 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
     """
     logits, labels = as_floats(logits), as_array(labels)
     got = f"cross_entropy got logits of shape {logits.shape} and labels of shape {labels.shape}."
-    if not logits.shape or logits.shape[-1] < 2:
-        raise ShapeError(
-            f"{got} With fewer than two classes along the last axis the loss is always 0.",
-            "Give one logit for each class. For a yes-or-no score z and labels y of the same "
-            "shape, use np.mean(wb.nn.softplus(z) - y * z).",
-        )
+    _check_classes(logits, got)
     examples, classes = logits.shape[:-1], logits.shape[-1]
     if labels.shape == (*examples, 1):
         raise ShapeError(
@@ -103,12 +231,42 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
         )
     if labels.shape not in (examples, logits.shape):
         raise ShapeError(
-            got, f"Give class numbers of shape {examples}, or probabilities shaped like the logits."
+            got + (_on_lengths(logits, labels) if examples else ""),
+            f"Give class numbers of shape {examples}, or probabilities shaped like the logits.",
         )
     surprise = -log_softmax(logits)
-    if labels.shape == examples:
-        terms = np.where(_one_hot(labels, classes, len(examples)), surprise, 0)
+    weights = _is_class(labels, classes) if labels.shape == examples else labels
+    if labels.shape == examples and _is_off(label_smoothing):
+        terms = np.where(weights, surprise, 0)
     else:
-        weights = as_floats(labels, logits.dtype)
-        terms = weights * np.where((weights == 0) & (surprise == np.inf), 0, surprise)
-    return _mean(np.sum(terms, -1), "cross_entropy")
+        weights = _smoothed(as_floats(weights, logits.dtype), label_smoothing, classes)
+        terms = _weighted(weights, surprise)
+    return _reduced(np.sum(terms, -1), reduction, "cross_entropy")
+
+
+def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """The mean over the examples of ``KL(target ‖ softmax(logits))``.
+
+    Parameters
+    ----------
+    logits : array
+        Scores or log-probabilities, of shape ``(..., classes)``.
+    target : array
+        Probabilities of the same shape. One that is 0 adds nothing, and has a finite slope.
+    reduction : {"mean", "sum", "none"}
+
+    Examples
+    --------
+    >>> print(f"{wb.nn.kl_divergence(np.zeros((1, 2)), np.array([[1.0, 0.0]])):.4f}")
+    0.6931
+    """
+    loss, logits = "kl_divergence", as_floats(logits)
+    target = as_floats(target, logits.dtype)
+    got = f"{loss} got logits of shape {logits.shape} and targets of shape {target.shape}."
+    _check_classes(logits, got)
+    if target.shape != logits.shape:
+        fix = "Give probabilities shaped like the logits. For class numbers, use cross_entropy."
+        raise ShapeError(got + _on_lengths(logits, target), fix)
+    target = _probabilities(target, loss, "Give probabilities, as with wb.nn.softmax(scores).")
+    log_ratio = np.log(np.where(target == 0, 1, target)) - log_softmax(logits)
+    return _reduced(np.sum(_weighted(target, log_ratio), -1), reduction, loss)

@@ -1,0 +1,104 @@
+"""What our own layers share: making, checking and counting parameters, and printing options."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.core.errors import ShapeError
+from workbench.core.op import Shape
+from workbench.core.trees import Tree, flatten, outline
+from workbench.nn.initialisers import Initialiser, initialised
+from workbench.nn.inputs import as_floats
+from workbench.nn.layer import Layer
+from workbench.nn.options import Activation
+from workbench.numpy._traced import Array
+
+
+class Parameter(NamedTuple):
+    shape: Shape
+    initialiser: Initialiser
+
+
+class BuiltIn(Layer):
+    """A layer that declares its parameters, and keeps each option under its own name."""
+
+    def _declared(self) -> dict[str, Parameter]:
+        return {}
+
+    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+        return {}
+
+    def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
+        declared = self._declared().items()
+        ps = {name: initialised(make, rng, shape, dtype) for name, (shape, make) in declared}
+        return ps, self._first_states(rng, dtype)
+
+    def _parameters(self, ps: Tree) -> dict[str, Array]:
+        """The declared parameters, checked, and all in the dtype of the first."""
+        declared, arrays, dtype = self._declared(), {}, None
+        self._require(ps, "ps", *declared)
+        for name, (shape, _) in declared.items():
+            arrays[name] = self._shaped(as_floats(ps[name], dtype), name, shape)
+            dtype = arrays[name].dtype
+        return arrays
+
+    def _require(self, tree: Tree, role: str, *names: str) -> None:
+        if names and not (isinstance(tree, dict) and all(name in tree for name in names)):
+            needed = [f"a {name}" if role == "ps" else repr(name) for name in names]
+            raise ShapeError(
+                f"{self._name()} needs {' and '.join(needed)} in {role}, "
+                f"but got {outline(flatten(tree)[1])}.",
+                f"Call model(x, ps, st), with the {role} that wb.nn.setup made for this model.",
+            )
+
+    def _shaped(self, array: Array, name: str, shape: Shape) -> Array:
+        if array.shape != shape:
+            raise ShapeError(
+                f"{self._name()} got a {name} of shape {array.shape}.",
+                f"Give it the shape {shape}.",
+            )
+        return array
+
+    def _wrong_input(self, x: Array, layout: str, fix: str) -> ShapeError:
+        return ShapeError(
+            f"{self._name()} needs an input of shape ({layout}), but got {x.shape}.", fix
+        )
+
+    def _options(self) -> list[inspect.Parameter]:
+        # Those of our class, since a user's subclass need not keep its own in attributes.
+        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
+        return list(inspect.signature(ours.__init__).parameters.values())[1:]  # type: ignore[misc]
+
+    def _name(self) -> str:
+        """The layer in short, for messages."""
+        required = (option.name for option in self._options() if option.default is option.empty)
+        return f"{type(self).__name__}({', '.join(repr(getattr(self, n)) for n in required)})"
+
+    def _arguments(self) -> list[tuple[str, Any]]:
+        shown = []
+        for option in self._options():
+            if (value := getattr(self, option.name)) != option.default:
+                is_bare = option.default is option.empty or option.name == "activation"
+                shown.append(("" if is_bare else f"{option.name}=", value))
+        return shown
+
+    def _count(self) -> int:
+        if type(self).init is not BuiltIn.init:
+            return super()._count()
+        return sum(math.prod(shape) for shape, _ in self._declared().values())
+
+
+def finished(y: Array, ps: dict[str, Array], activation: Activation | None) -> Array:
+    """`y` after the bias and the activation, where the layer has them."""
+    y = y + ps["bias"] if "bias" in ps else y
+    return y if activation is None else activation(y)
+
+
+def times_matrix(x: Array, weight: Array) -> Array:
+    """``x @ weight`` as one large product, which is faster than a stack of small ones."""
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return (rows @ weight).reshape(*x.shape[:-1], weight.shape[1])

@@ -1,0 +1,73 @@
+"""Training and test mode: a Python boolean named "training" in a layer's states."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.trees import Tree, flatten
+from workbench.nn.layer import Layer
+
+
+def is_training(st: Tree) -> bool:
+    # As a Python boolean it is static under jit, so a plan holds just one mode's operators.
+    if not isinstance(mode := st["training"], bool | np.bool_):
+        raise ArgumentTypeError(
+            f"st['training'] is a {type(mode).__name__}, but a mode is Python's True or False.",
+            "Set it with wb.nn.trainmode(st) or wb.nn.testmode(st), outside any jit or vmap.",
+        )
+    return bool(mode)
+
+
+def _in_mode(st: Tree, training: bool, name: str) -> Tree:
+    if callable(st):
+        fix = f"Write st = wb.nn.{name}(st)."
+        if not isinstance(st, Layer) and hasattr(st, "st"):
+            fix = f"Write m.st = wb.nn.{name}(m.st)."
+        raise ArgumentTypeError(f"{name} takes states, but got a {type(st).__name__}.", fix)
+    leaves, structure = flatten(st)
+    return structure.unflatten(
+        training if path[-1:] == ("training",) and _is_flag(leaf) else leaf
+        for path, leaf in zip(structure.paths(), leaves, strict=True)
+    )
+
+
+def _is_flag(leaf: object) -> bool:
+    return isinstance(leaf, bool) or (
+        getattr(leaf, "dtype", None) == np.bool_ and not np.ndim(leaf)
+    )
+
+
+def trainmode(st: Tree) -> Tree:
+    """Give the states with every layer in training mode, as `setup` makes them.
+
+    Each boolean under the key ``"training"`` is set, in your own layers too. The arrays are
+    shared with `st`, which stays as it was.
+
+    Examples
+    --------
+    >>> _, st = wb.nn.setup(0, wb.nn.Dropout(0.5))
+    >>> wb.nn.trainmode(wb.nn.testmode(st))["training"]
+    True
+    """
+    return _in_mode(st, True, "trainmode")
+
+
+def testmode(st: Tree) -> Tree:
+    """Give the states with every layer in test mode, and leave `st` as it was.
+
+    There `Dropout` drops nothing, and `BatchNorm` uses its running statistics. The mode has
+    nothing to do with differentiation, which works in both.
+
+    Examples
+    --------
+    >>> layer = wb.nn.Dropout(0.5)
+    >>> ps, st = wb.nn.setup(0, layer)
+    >>> layer(np.ones(4), ps, wb.nn.testmode(st))[0]
+    array([1., 1., 1., 1.])
+    """
+    return _in_mode(st, False, "testmode")
+
+
+# Or pytest would take it for a test in each module that imports it by name.
+testmode.__test__ = False  # type: ignore[attr-defined]

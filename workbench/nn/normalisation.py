@@ -1,0 +1,163 @@
+"""Layers that bring their input to mean 0 and variance 1, and then scale and shift it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.transforms import stop_gradient
+from workbench.core.errors import ShapeError
+from workbench.core.op import Shape
+from workbench.core.trees import Tree
+from workbench.nn.built_in import BuiltIn, Parameter, finished
+from workbench.nn.initialisers import ones, zeros
+from workbench.nn.inputs import as_floats
+from workbench.nn.modes import is_training
+from workbench.nn.options import Activation, as_activation, as_flag, as_number, as_size, as_sizes
+from workbench.numpy._traced import Array
+
+_RUNNING = ("running_mean", "running_var")
+
+
+def _scale_and_bias(shape: Shape, affine: bool, bias: bool) -> dict[str, Parameter]:
+    declared = {"scale": Parameter(shape, ones)} if affine else {}
+    if affine and bias:
+        declared["bias"] = Parameter(shape, zeros)
+    return declared
+
+
+class BatchNorm(BuiltIn):
+    """Normalises each channel of an input ``(batch, ..., features)`` over all other axes.
+
+    In training mode it uses the batch's mean and variance, and moves the running ones toward
+    them. In test mode it uses the running ones. Its parameters are ``{"scale", "bias"}``, and
+    its states ``{"running_mean", "running_var", "training"}``. The running statistics carry no
+    derivative, and the variance among them is the unbiased one.
+
+    Parameters
+    ----------
+    features : int
+    activation : callable, optional
+    momentum : float
+        The weight of the new batch: ``running += momentum * (batch - running)``.
+    eps : float
+        Added to the variance.
+    affine, bias : bool
+        Whether it has parameters at all, and whether a bias is among them.
+
+    Examples
+    --------
+    >>> layer = wb.nn.BatchNorm(1)
+    >>> y, st = layer(np.array([[10.0], [30.0]]), *wb.nn.setup(0, layer))
+    >>> y.ravel().round(3), st["running_mean"]
+    (array([-1.,  1.], dtype=float32), array([2.], dtype=float32))
+    """
+
+    def __init__(
+        self,
+        features: int,
+        activation: Activation | None = None,
+        *,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+        affine: bool = True,
+        bias: bool = True,
+    ) -> None:
+        self.features, self.activation = as_size(features, "features"), as_activation(activation)
+        self.momentum, self.eps = as_number(momentum, "momentum", most=1), as_number(eps, "eps")
+        self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
+
+    def _declared(self) -> dict[str, Parameter]:
+        return _scale_and_bias((self.features,), self.affine, self.bias)
+
+    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+        mean, variance = np.zeros(self.features, dtype), np.ones(self.features, dtype)
+        return {"running_mean": mean, "running_var": variance, "training": True}
+
+    def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+        ps = self._parameters(ps)
+        self._require(st, "st", *_RUNNING, "training")
+        running = [self._shaped(as_floats(st[name]), name, (self.features,)) for name in _RUNNING]
+        x = as_floats(x, ps.get("scale", running[0]).dtype)
+        if x.shape[-1:] != (self.features,):
+            fix = "Put the channels on the last axis, or change features."
+            raise self._wrong_input(x, f"batch, ..., {self.features}", fix)
+        if is_training(st):
+            axes, count = tuple(range(x.ndim - 1)), self._values_per_channel(x.shape)
+            mean = np.mean(x, axes)
+            centred = x - mean
+            variance = np.mean(np.square(centred), axes)
+            moved = map(self._moved, running, (mean, variance * (count / (count - 1))))
+            st = st | dict(zip(_RUNNING, moved, strict=True))
+        else:
+            mean, variance = (as_floats(statistic, x.dtype) for statistic in running)
+            centred = x - mean
+        y = centred * (ps.get("scale", 1) / np.sqrt(variance + self.eps))
+        return finished(y, ps, self.activation), st
+
+    def _values_per_channel(self, shape: Shape) -> int:
+        if (count := math.prod(shape[:-1])) < 2:
+            raise ShapeError(
+                f"{self._name()} is in training mode, but an input of shape {shape} has "
+                f"{'one value' if count else 'no values'} per channel, and so no variance.",
+                "To predict, use wb.nn.testmode(st). To train, give each batch two or more "
+                "examples, the last of an epoch too, or use LayerNorm.",
+            )
+        return count
+
+    def _moved(self, old: Array, new: Array) -> Array:
+        old, new = stop_gradient((old, new))
+        return (1 - self.momentum) * old + self.momentum * as_floats(new, old.dtype)
+
+
+class LayerNorm(BuiltIn):
+    """Normalises each example by itself, over the last axis or axes. It has no states or modes.
+
+    Its parameters are ``{"scale", "bias"}``, each of the shape `features`.
+
+    Parameters
+    ----------
+    features : int or tuple of int
+        The size of the last axis, or the sizes of the last few.
+    activation : callable, optional
+    eps : float
+        Added to the variance.
+    affine, bias : bool
+        Whether it has parameters at all, and whether a bias is among them.
+
+    Examples
+    --------
+    >>> layer = wb.nn.LayerNorm(2)
+    >>> layer(np.array([[10.0, 30.0]]), *wb.nn.setup(0, layer))[0].round(3)
+    array([[-1.,  1.]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        features: int | tuple[int, ...],
+        activation: Activation | None = None,
+        *,
+        eps: float = 1e-5,
+        affine: bool = True,
+        bias: bool = True,
+    ) -> None:
+        self.features, self.activation = as_sizes(features, "features"), as_activation(activation)
+        self.eps = as_number(eps, "eps")
+        self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
+        self._shape = self.features if isinstance(self.features, tuple) else (self.features,)
+
+    def _declared(self) -> dict[str, Parameter]:
+        return _scale_and_bias(self._shape, self.affine, self.bias)
+
+    def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+        ps = self._parameters(ps)
+        x, axes = as_floats(x, ps["scale"].dtype if ps else None), range(-len(self._shape), 0)
+        if x.shape[axes.start :] != self._shape:
+            fix = "Put the features on the last axes, or change features."
+            raise self._wrong_input(x, ", ".join(map(str, ("...", *self._shape))), fix)
+        centred = x - np.mean(x, tuple(axes), keepdims=True)
+        variance = np.mean(np.square(centred), tuple(axes), keepdims=True)
+        y = centred * (1 / np.sqrt(variance + self.eps))
+        return finished(y * ps["scale"] if ps else y, ps, self.activation), st
