@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose as close
 from numpy.testing import assert_array_equal
 
 import workbench as wb
-from workbench.derivatives.eager_update import eager_update
-from workbench.nn.stateful import StatefulLayer
+from workbench import eager_update
+from workbench.nn import StatefulLayer
 
 
 def layers(count=3, width=4):

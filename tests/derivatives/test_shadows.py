@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
-from workbench.derivatives.shadows import Duplicated
+from workbench import Duplicated
 
 
 def pair():

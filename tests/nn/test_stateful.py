@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
-from workbench.nn.stateful import StatefulLayer
+from workbench.nn import StatefulLayer
 
 
 class Remember(wb.nn.Layer):
