@@ -3,35 +3,43 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from workbench.compiler.program import Buffer, Program
+from workbench.compiler.program import Branch, Buffer, Item, Loop
 
 ALIGNMENT = 64  # a cache line
 
 
-def _lifetimes(program: Program) -> dict[Buffer, list[int]]:
-    """The first and the last step that needs each buffer of the arena."""
-    spans: dict[Buffer, list[int]] = {}
-    loops_ending = defaultdict(list)
-    for top, end in program.loops:
-        loops_ending[end].append(top)
-    used: list[list[Buffer]] = []
-    for number, step in enumerate(program.steps):
-        used.append([])
-        for view in step.views:
-            buffer = view.buffer
-            while buffer.inside is not None:
-                buffer = buffer.inside
-            if buffer.external is None and buffer.constant is None:
-                spans.setdefault(buffer, [number, number])[1] = number
-                used[-1].append(buffer)
-        # What was made before a loop and is used in it is needed again on each turn.
-        for top in loops_ending[number]:
-            for buffers in used[top:]:
-                for buffer in buffers:
-                    if spans[buffer][0] < top:
-                        spans[buffer][1] = number
-    return spans
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+class _Lifetimes:
+    """The first and the last moment at which each buffer of the arena is needed."""
+
+    def __init__(self) -> None:
+        self.spans: dict[Buffer, list[int]] = {}
+        self.now = 0
+
+    def visit(self, items: Sequence[Item]) -> set[Buffer]:
+        used: set[Buffer] = set()
+        for item in items:
+            self.now += 1
+            start, own = (
+                self.now,
+                {view.buffer: None for view in item.views if view.buffer.in_arena},
+            )
+            for buffer in own:
+                self.spans.setdefault(buffer, [start, start])[1] = start
+            used.update(own)
+            if type(item) in (Loop, Branch):
+                inner = set(own).union(*map(self.visit, item.bodies))
+                # What was made before a loop and is used in it is needed again on each turn.
+                for buffer in inner if type(item) is Loop else ():
+                    if self.spans[buffer][0] <= start:
+                        self.spans[buffer][1] = self.now
+                used |= inner
+        return used
 
 
 def _room(buffer: Buffer) -> int:
@@ -40,22 +48,23 @@ def _room(buffer: Buffer) -> int:
     return -(-buffer.nbytes // unit) * unit
 
 
-def assign(program: Program) -> tuple[dict[Buffer, int], int]:
+def assign(items: Sequence[Item]) -> tuple[dict[Buffer, int], int]:
     """Each buffer's offset in the arena, and the arena's size."""
+    lifetimes = _Lifetimes()
+    lifetimes.visit(items)
     starting, ending = defaultdict(list), defaultdict(list)
-    for buffer, (first, last) in _lifetimes(program).items():
+    for buffer, (first, last) in lifetimes.spans.items():
         starting[first].append(buffer)
         ending[last].append(buffer)
     offsets, size = {}, 0
     free: dict[int, list[int]] = defaultdict(list)
-    for number in range(len(program.steps)):
-        for buffer in starting[number]:
+    for moment in range(lifetimes.now + 1):
+        for buffer in starting[moment]:
+            # The last place to be freed is the likeliest to be in cache.
             if places := free[_room(buffer)]:
-                offsets[buffer] = (
-                    places.pop()
-                )  # The last one freed is the likeliest to be in cache.
+                offsets[buffer] = places.pop()
             else:
                 offsets[buffer], size = size, size + _room(buffer)
-        for buffer in ending[number]:
+        for buffer in ending[moment]:
             free[_room(buffer)].append(offsets[buffer])
     return offsets, size

@@ -2,90 +2,131 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.compiler.loops import SHORT, axes_of, merged, take_inner
-from workbench.compiler.program import Kernel, Program, Step, View
+from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
+from workbench.compiler.program import Buffer, Item, Step, View
+from workbench.core.graph import Node
 from workbench.core.op import Fold, Map, Shape
+from workbench.core.snapshots import without_repeats
 from workbench.ops import shape as shape_ops
+from workbench.ops.reduce import sum_
 
-_COPY = Map("x")
+COPY = Map("x")
+SUM: Any = sum_.kernel
+_WIDE = np.dtype(np.float64)
+#: A float32 sum of more terms is made in float64. The first is where NumPy starts to add in pairs,
+#: which it does along the last axis alone.
+_LONG_LAST_AXIS, _LONG_SUM = 128, 4096
 
 
 def broadcast(view: View, shape: Shape) -> View:
+    if view.shape == shape:
+        return view
     return view.restrided(shape, *shape_ops.broadcast_strides(view.shape, view.strides, shape))
 
 
-class Emitter:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+def constant(value: Any) -> View:
+    distinct = np.asarray(without_repeats(np.asarray(value)), order="C")
+    return broadcast(View.new(distinct.shape, value.dtype, constant=distinct), value.shape)
 
-    def emit(
-        self, kernel: Kernel, views: Sequence[View], arguments: Sequence[int] = (), **rest: Any
-    ) -> Step:
-        self.program.steps.append(Step(kernel, tuple(views), tuple(arguments), **rest))
-        return self.program.steps[-1]
+
+def reshaped(view: View, shape: Shape) -> View:
+    """`view` with axes of size 1 added or removed."""
+    steps = (step for size, step in zip(view.shape, view.strides, strict=True) if size != 1)
+    return view.restrided(shape, 0, tuple(0 if size == 1 else next(steps) for size in shape))
+
+
+def laid_out(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> View:
+    """A new array with its axes in this order in memory. It repeats along those left out."""
+    strides, size = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = size
+        size *= shape[axis]
+    return View(Buffer(size * dtype.itemsize), dtype, shape, tuple(strides))
+
+
+class Emitter:
+    """Writes steps. A back end's subclass says how matrices are multiplied."""
+
+    def __init__(self) -> None:
+        self.steps: list[Item] = []
+        #: The operator that is being planned.
+        self.node: Node | None = None
+
+    def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
+        self.steps.append(Step(kind, tuple(views), node=self.node, **rest))
+
+    def product(self, x: View, y: View, into: View | None) -> View:
+        """Multiply two stacks of matrices of one length, and add that to `into` if it is given."""
+        raise NotImplementedError
+
+    def forget(self, buffer: Buffer | None = None) -> None:
+        """Be told that copies of this buffer, or of all buffers, may no longer be used."""
 
     def map(self, scalar: Map, operands: Sequence[View], shape: Shape, dtype: np.dtype) -> View:
         operands = [broadcast(view, shape) for view in operands]
         # Along an axis where all operands repeat, so does the result: it is computed just once.
-        varies = [any(view.strides[i] for view in operands) for i in range(len(shape))]
-        distinct = tuple(size if flag else 1 for size, flag in zip(shape, varies, strict=True))
-        out = View.new(distinct, dtype)
-        self._map_into(out, scalar, operands)
-        return broadcast(out, shape)
+        order = [i for i in memory_order(operands) if any(x.strides[i] for x in operands)]
+        if len(order) > 2 and shape[order[-1]] < LANES:
+            order = _with_long_axis_last(order, operands)
+        out = laid_out(shape, dtype, order)
+        self.emit("map", merged([out, *operands], order), scalar=scalar)
+        return out
+
+    def map_into(self, out: View, scalar: Map, operands: Sequence[View]) -> View:
+        if out.size:
+            views = [out, *(broadcast(view, out.shape) for view in operands)]
+            self.emit("map", merged(views, memory_order([out])), scalar=scalar)
+        return out
 
     def copy(self, view: View, out: View | None = None) -> View:
-        out = out or View.new(view.shape, view.dtype)
-        if view.size:
-            self._map_into(out, _COPY, [view])
-        return out
+        return self.map_into(out or View.new(view.shape, view.dtype), COPY, [view])
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copy(view)
 
-    def reshaped(self, view: View, shape: Shape) -> View:
-        """`view` with axes of size 1 added or removed."""
-        steps = (step for size, step in zip(view.shape, view.strides, strict=True) if size != 1)
-        return view.restrided(shape, 0, tuple(0 if size == 1 else next(steps) for size in shape))
-
-    def _map_into(self, out: View, scalar: Map, operands: Sequence[View]) -> None:
-        views = [out, *operands]
-        axes = merged(axes_of(out.shape, views))
-        inner, rows = take_inner(axes, len(views)), take_inner(axes, len(views))
-        # Loops whose steps are known to be 1 or 0 can use vector instructions.
-        known = inner.strides[0] == 1 and set(inner.strides) <= {0, 1}
-        variant = "".join(map(str, inner.strides)) if known else ""
-        kernel = Kernel("map", tuple(view.dtype for view in views), scalar, variant)
-        self.emit(
-            kernel, views, (rows.size, inner.size, *rows.strides, *inner.strides), outer=tuple(axes)
-        )
+    def cast(self, view: View, dtype: np.dtype) -> View:
+        return view if view.dtype == dtype else self.map(COPY, [view], view.shape, dtype)
 
     def fold(self, scalar: Fold, x: View, axes: Sequence[int]) -> View:
         """Reduce over `axes`, which stay with size 1."""
-        if not x.size:  # Only a sum is defined over nothing.
-            zero = View.new((), x.dtype, constant=np.zeros((), x.dtype))
-            return broadcast(zero, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
-        # Runs of axes that lie evenly in memory go in one step each, the last first.
-        remaining = [axis for axis in axes if x.shape[axis] != 1]
-        while remaining:
-            run = [remaining.pop()]
-            while remaining and x.strides[remaining[-1]] == x.shape[run[-1]] * x.strides[run[-1]]:
-                run.append(remaining.pop())
-            x = self._fold_run(scalar, x, run)
-        return x
+        shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
+        start = constant(scalar.start(x.dtype))
+        if shape == x.shape:
+            return x
+        if not x.size:
+            return broadcast(start, shape)
+        terms = math.prod(x.shape[axis] for axis in axes)
+        last = max(i for i, size in enumerate(x.shape) if size != 1)
+        long = _LONG_LAST_AXIS if last in axes else _LONG_SUM
+        if scalar is SUM and x.dtype == np.float32 and terms > long:
+            return self.cast(self.fold(scalar, self.cast(x, _WIDE), axes), x.dtype)
 
-    def _fold_run(self, scalar: Fold, x: View, run: list[int]) -> View:
-        out = View.new(tuple(1 if i in run else n for i, n in enumerate(x.shape)), x.dtype)
-        length, step = x.size // out.size, x.strides[run[0]]
-        axes = merged(axes_of(out.shape, [out, x]))
-        if axes and axes[-1].strides == (1, 1) and axes[-1].size >= SHORT:
-            variant, kept = "rows", axes.pop()  # Whole rows are folded into a row.
-        else:
-            variant, kept = "dense" if step == 1 else "", take_inner(axes, 2)
-        kernel = Kernel("fold", (x.dtype,), scalar, variant)
-        self.emit(kernel, (out, x), (kept.size, *kept.strides, length, step), outer=tuple(axes))
+        order = [i for i in memory_order([x]) if i in axes or x.strides[i]]
+        out = laid_out(shape, x.dtype, [i for i in order if i not in axes])
+        self.copy(start, View(out.buffer, x.dtype, (out.distinct,), (1,)))
+        # Rows that stay rows can be summed by the kernel that makes them.
+        apart = order[-1] if x.shape[order[-1]] >= 2 * LANES else None
+        self.emit(
+            "fold",
+            merged([broadcast(out, x.shape), x], order, apart),
+            scalar=scalar,
+            accumulates=True,
+        )
         return out
+
+
+def _with_long_axis_last(order: list[int], operands: Sequence[View]) -> list[int]:
+    """Lay a result out so that vectors need no gathering, if its last axis cannot fill one.
+
+    The first axis stays, since blocks are cut along it.
+    """
+    if merged(operands, order)[0].shape[-1] >= LANES:
+        return order
+    place = vector_axis(tuple(operands[0].shape[axis] for axis in order))
+    return [*order[:place], *order[place + 1 :], order[place]] if place else order

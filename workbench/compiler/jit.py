@@ -14,7 +14,6 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
 from workbench.ad.leaves import is_array, release
 from workbench.ad.states import sealed
-from workbench.compiler.lower import lower
 from workbench.compiler.signature import Arguments
 from workbench.core.draws import without_draws
 from workbench.core.errors import ArgumentValueError, warn
@@ -95,10 +94,12 @@ class Jitted:
         return Jitted, (self._f, self._static)
 
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
-        """Do now all the work that a first call with such arguments would, without running it."""
+        """Do now all the compiling that calls with such arguments would come to, without a call."""
         arguments = Arguments(self._f, args, kwargs, self._static)
-        if not arguments.is_traced and not self._traces.find(arguments.key):
-            self._compile(arguments)
+        if arguments.is_traced:
+            return
+        if entry := self._traces.find(arguments.key) or self._compile(arguments):
+            entry.plan.optimize()
 
     def explain(self) -> str:
         """Say, one line for each, why every trace so far was made."""
@@ -131,7 +132,7 @@ class Jitted:
             # and before compiling, so that what another thread changes meanwhile does.
             roots = [root for each in traces.entries.values() for root in each.roots]
             watch = Watch([self._f, *roots, *arguments.roots], before.grown())
-            entry = _Entry(Plan(lower(graph)), result, arguments.describe(), arguments.roots)
+            entry = _Entry(Plan(graph), result, arguments.describe(), arguments.roots)
             traces.add(self._f, arguments.key, entry, watch)
             return entry
 

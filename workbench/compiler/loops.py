@@ -1,35 +1,89 @@
-"""Chooses the loop nest for a step: as few loops as can be, with the best one innermost."""
+"""Arranges the loops of a step: in the order of memory, and as few as can be."""
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 
-from workbench.compiler.program import Axis, View
+from workbench.compiler.program import View
 from workbench.core.op import Shape
 
-#: A loop shorter than this costs more to start than to run.
-SHORT = 8
+#: The elements that a kernel works on at once. Sums are ordered by it, so it is the same everywhere.
+LANES = 8
 
 
-def merged(axes: Sequence[Axis]) -> list[Axis]:
-    """Drop axes of size 1, and merge neighbours that every view walks as one."""
-    result: list[Axis] = []
-    for axis in axes:
-        if axis.size == 1:
+def memory_order(views: Sequence[View]) -> list[int]:
+    """The axes, outermost first. Two swap places only if no view has them in C order."""
+    shape = views[0].shape
+    order: list[int] = []
+    for axis in range(len(shape)):
+        if shape[axis] == 1:
             continue
-        if result and result[-1].strides == tuple(axis.size * step for step in axis.strides):
-            axis = Axis(result.pop().size * axis.size, axis.strides)
-        result.append(axis)
-    return result
+        place = len(order)
+        for earlier in reversed(range(len(order))):
+            pairs = ((view.strides[order[earlier]], view.strides[axis]) for view in views)
+            inverted = [abs(a) < abs(b) for a, b in pairs if a and b]
+            if not all(inverted):
+                break
+            if inverted:
+                place = earlier
+        order.insert(place, axis)
+    return order
 
 
-def axes_of(shape: Shape, views: Sequence[View]) -> list[Axis]:
-    return [Axis(size, tuple(view.strides[i] for view in views)) for i, size in enumerate(shape)]
+def merged(
+    views: Sequence[View], order: Sequence[int], apart: int | None = None
+) -> tuple[View, ...]:
+    """The views with these axes, and one for neighbours that all walk as one.
+
+    The axis `apart` is not merged with the one before it.
+    """
+    sizes: list[int] = []
+    steps: list[list[int]] = []
+    for axis in order:
+        size, along = views[0].shape[axis], [view.strides[axis] for view in views]
+        if size == 1:
+            continue
+        if steps and axis != apart and steps[-1] == [size * step for step in along]:
+            sizes[-1], steps[-1] = sizes[-1] * size, along
+        else:
+            sizes.append(size)
+            steps.append(along)
+    shape = tuple(sizes)
+    columns = zip(*steps, strict=True) if steps else [()] * len(views)
+    return tuple([view.restrided(shape, 0, s) for view, s in zip(views, columns, strict=True)])
 
 
-def take_inner(axes: list[Axis], views: int) -> Axis:
-    """Remove and return the axis to run innermost: the last, unless it is short."""
-    if not axes:
-        return Axis(1, (1,) * views)
-    longest = max(reversed(range(len(axes))), key=lambda i: axes[i].size)
-    return axes.pop(-1 if axes[-1].size >= SHORT else longest)
+def vector_axis(shape: Shape) -> int:
+    """The axis to run innermost: the last that fills a vector, or else the last."""
+    return next((i for i in reversed(range(len(shape))) if shape[i] >= LANES), len(shape) - 1)
+
+
+def loop_order(shape: Shape) -> list[int]:
+    inner = vector_axis(shape)
+    return sorted(range(len(shape)), key=lambda axis: axis == inner)
+
+
+def common_loops(first: Shape, second: Shape) -> Shape | None:
+    """The fewest loops into which both nests can be split, if they go through the same elements."""
+    if first == second:
+        return first
+    ends = [list(itertools.accumulate(s, operator.mul, initial=1)) for s in (first, second)]
+    pairs = list(itertools.pairwise(sorted({*ends[0], *ends[1]})))
+    if ends[0][-1] != ends[1][-1] or any(b % a for a, b in pairs):
+        return None
+    return tuple(b // a for a, b in pairs)
+
+
+def split(view: View, shape: Shape) -> View:
+    """The view with its axes split into those of `shape`, which `common_loops` gave."""
+    if view.shape == shape:
+        return view
+    axes, strides, left = zip(view.shape, view.strides, strict=True), [], 1
+    for size in shape:
+        while left == 1:
+            left, step = next(axes)
+        left //= size
+        strides.append(left * step)
+    return view.restrided(shape, 0, tuple(strides))

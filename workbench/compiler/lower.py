@@ -3,66 +3,104 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
-
-import numpy as np
 
 from workbench.ad.cond import Cond
 from workbench.ad.operands import cut
 from workbench.ad.scan import Scan
-from workbench.compiler import products
-from workbench.compiler.emitter import Emitter, broadcast
-from workbench.compiler.passes import simplify
-from workbench.compiler.program import Buffer, Kernel, Program, View
+from workbench.compiler.emitter import SUM, Emitter, broadcast, constant, reshaped
+from workbench.compiler.passes import add_product, simplify
+from workbench.compiler.program import (
+    NESTS,
+    Branch,
+    Buffer,
+    Cursor,
+    Item,
+    Loop,
+    Program,
+    Step,
+    View,
+    every_item,
+)
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import Fold, Map, Restride
-from workbench.core.snapshots import without_repeats
-from workbench.ops import index, linalg, reduce, shape
+from workbench.ops import elementwise, index, linalg, reduce, shape
+from workbench.ops.declare import broadcast_shapes
 
-_COUNTER = np.dtype(np.int64)
+_ADD: Any = elementwise.add.kernel
+_MULTIPLY: Any = elementwise.multiply.kernel
 
 
-def lower(graph: Graph) -> Program:
-    lowering = _Lowering(Program(len(graph.inputs)))
-    program = lowering.program
+def lower(graph: Graph, emitter: Emitter) -> Program:
+    program = Program(len(graph.inputs))
     inputs = [View.new(x.shape, x.dtype, external=i) for i, x in enumerate(graph.inputs)]
-    for view in lowering.graph(graph, inputs):
-        buffer = view.buffer
-        in_arena = buffer.external is None and buffer.constant is None
-        if not (in_arena and view.is_dense and view.size * view.dtype.itemsize == buffer.nbytes):
-            view = lowering.copy(view)
+    for view in _Lowering(emitter).graph(graph, inputs):
+        if not (view.buffer.in_arena and view.is_dense and view.fills_buffer):
+            view = emitter.copy(view)
         view.buffer.external = program.arguments + len(program.results)
         program.results.append(view)
+    program.steps = emitter.steps
     return program
-
-
-def _constant(value: Any) -> View:
-    distinct = np.asarray(without_repeats(np.asarray(value)), order="C")
-    return broadcast(View.new(distinct.shape, value.dtype, constant=distinct), value.shape)
 
 
 def _part(view: View, key: index.Key) -> View:
     return view.restrided(index.key_shape(key), *index.key_strides(view.shape, view.strides, key))
 
 
-class _Lowering(Emitter):
-    def graph(self, graph: Graph, inputs: Sequence[View]) -> list[View]:
-        graph = simplify(graph)
+def _row(x: View) -> View:
+    return x.picked(range(1, len(x.shape)))
+
+
+class _Lowering:
+    """Lowers one graph. The body of a scan or a branch gets a lowering of its own."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter = emitter
+        #: For each buffer, the uses that are still to come. The caller's have one more for good.
+        self._waiting: Counter[Buffer] = Counter()
+
+    def graph(
+        self, graph: Graph, inputs: Sequence[View], given: Collection[View] = ()
+    ) -> list[View]:
+        """The views of the outputs. The inputs in `given` may be written into."""
+        graph, waiting = simplify(graph), self._waiting
+        uses = Counter(x for node in graph.nodes for x in node.operands)
+        uses.update(graph.outputs)
         views: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        for node, view in zip(graph.inputs, inputs, strict=True):
+            waiting[view.buffer] += uses[node] + (view not in given)
 
         def of(node: Node) -> Any:
             if node not in views:
-                views[node] = _constant(node.constant)
+                views[node] = constant(node.constant)
             return views[node]
 
         for node in graph.nodes:
-            views[node] = self._node(node, *map(of, node.operands))
+            operands = list(map(of, node.operands))
+            self.emitter.node = node
+            made = views[node] = self._node(node, *operands)
+            for view in operands:
+                if type(view) is View:
+                    waiting[view.buffer] -= 1
+            if type(made) is View:
+                waiting[made.buffer] += uses[node]
+        self.emitter.node = None
         return [of(node) for node in graph.outputs]
 
+    def _is_spare(self, view: View) -> bool:
+        """Whether the operator at hand is the last to need `view`, and so may write into it."""
+        spare = self._waiting[view.buffer] == 1 and view.buffer.in_arena and view.fills_buffer
+        if spare:
+            self.emitter.forget(view.buffer)
+        return spare
+
+    def _writable(self, view: View) -> View:
+        return view if view.is_dense and self._is_spare(view) else self.emitter.copy(view)
+
     def _node(self, node: Node, *operands: Any) -> Any:
-        op, params = node.op, node.params
+        op, params, emitter = node.op, node.params, self.emitter
         if op is pick:
             return pick(*operands, **params)
         if isinstance(op, Scan):
@@ -72,117 +110,164 @@ class _Lowering(Emitter):
         if not math.prod(node.shape):
             return View.new(node.shape, node.dtype)
         if isinstance(op.kernel, Map):
-            return self.map(op.kernel, operands, node.shape, node.dtype)
+            return emitter.map(op.kernel, operands, node.shape, node.dtype)
         if isinstance(op.kernel, Fold):
-            folded = self.fold(op.kernel, operands[0], params["axes"])
-            return self.reshaped(folded, node.shape)
+            return reshaped(emitter.fold(op.kernel, operands[0], params["axes"]), node.shape)
         if isinstance(op.kernel, Restride):
             (x,) = operands
             if (layout := op.kernel.rule(x.shape, x.strides, **params)) is None:
-                x = self.copy(x)
+                x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(node.shape, *layout)  # type: ignore[misc]
-        if op is linalg.matmul:
-            return self.reshaped(products.matmul(self, *operands), node.shape)
+        return _WRITERS.get(op, _Lowering._in_python)(self, node, *operands, **params)
+
+    def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:
         out = View.new(node.shape, node.dtype)
-        _WRITERS.get(op, _Lowering._in_python)(self, node, out, *operands, **params)
+        self.emitter.emit(node.op.name, (out, *operands), arguments=tuple(arguments))
         return out
 
-    def _in_python(self, node: Node, out: View, *operands: View, **params: Any) -> None:
-        self.emit(Kernel("python"), (out, *operands), node=node)
+    def _in_python(self, node: Node, *operands: View, **params: Any) -> View:
+        out = View.new(node.shape, node.dtype)
+        self.emitter.emit("python", (out, *operands))
+        return out
 
-    def _concatenate(self, node: Node, out: View, *parts: View, axis: int) -> None:
-        start = 0
+    def _matmul(self, node: Node, x: View, y: View, total: View | None = None) -> View:
+        emitter = self.emitter
+        x, y = map(reshaped, (x, y), linalg.as_matrices(x.shape, y.shape))
+        stack = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
+        (rows, depth), columns = x.shape[-2:], y.shape[-1]
+        whole = (*stack, rows, columns)
+        x, y = broadcast(x, (*stack, rows, depth)), broadcast(y, (*stack, depth, columns))
+        if depth == 1:
+            out = emitter.map(_MULTIPLY, (x, y), whole, x.dtype)
+        elif not depth:
+            out = broadcast(constant(SUM.start(x.dtype)), whole)
+        elif total is not None and self._is_spare(total):
+            return reshaped(emitter.product(x, y, reshaped(total, whole)), node.shape)
+        else:
+            # Rows or columns that repeat are computed just once.
+            x = x if x.strides[-2] else x._replace(shape=(*stack, 1, depth))
+            y = y if y.strides[-1] else y._replace(shape=(*stack, depth, 1))
+            out = broadcast(emitter.product(x, y, None), whole)
+        out = reshaped(out, node.shape)
+        return out if total is None else emitter.map(_ADD, (total, out), node.shape, node.dtype)
+
+    def _concatenate(self, node: Node, *parts: View, axis: int) -> View:
+        out, start = View.new(node.shape, node.dtype), 0
         for part in parts:
-            self.copy(part, out.restrided(part.shape, start * out.strides[axis], out.strides))
+            place = out.restrided(part.shape, start * out.strides[axis], out.strides)
+            self.emitter.copy(part, place)
             start += part.shape[axis]
+        return out
 
-    def _assign(self, node: Node, out: View, x: View, part: View, key: index.Key) -> None:
-        self.copy(x, out)
-        self.copy(part, _part(out, key))
+    def _assign(self, node: Node, x: View, part: View, key: index.Key) -> View:
+        out = self._writable(x)
+        self.emitter.copy(part, _part(out, key))
+        return out
 
-    def _check_index(self, node: Node, out: View, x: View, size: int, axis: int) -> None:
-        kernel = Kernel("check_index", (x.dtype,))
-        self.emit(kernel, (out, self.dense(x)), (x.size, size), node=node)
+    def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
+        return self._kernel(node, self.emitter.dense(x), arguments=(x.size, size))
 
-    def _check_bounds(self, node: Node, out: View, x: View, low: int, high: int, **_: str) -> None:
-        kernel = Kernel("check_bounds", (x.dtype,))
-        self.emit(kernel, (out, self.dense(x)), (x.size, low, high), node=node)
+    def _check_bounds(self, node: Node, x: View, low: int, high: int, **_: str) -> View:
+        return self._kernel(node, self.emitter.dense(x), arguments=(x.size, low, high))
 
-    def _take(self, node: Node, out: View, x: View, rows: View) -> None:
-        row = self._row(x)
-        if not row.is_dense:
-            x = self.copy(x)
-        arguments = (rows.size, x.shape[0], row.size, x.strides[0])
-        self.emit(Kernel("take", (x.dtype,)), (out, self.dense(rows), x), arguments, node=node)
+    def _take(self, node: Node, x: View, rows: View) -> View:
+        x = x if _row(x).is_dense else self.emitter.copy(x)
+        arguments = (rows.size, x.shape[0], _row(x).size, x.strides[0])
+        return self._kernel(node, self.emitter.dense(rows), x, arguments=arguments)
 
-    def _scatter(self, node: Node, out: View, x: View, rows: View, updates: View) -> None:
-        self.copy(x, out)
-        views = (out, self.dense(rows), self.dense(updates))
-        arguments = (rows.size, x.shape[0], math.prod(x.shape[1:]))
-        self.emit(Kernel(node.op.name, (x.dtype,)), views, arguments, node=node)
+    def _scatter(self, node: Node, x: View, rows: View, updates: View) -> View:
+        views = (self._writable(x), self.emitter.dense(rows), self.emitter.dense(updates))
+        self.emitter.emit(node.op.name, views, arguments=(rows.size, x.shape[0], _row(x).size))
+        return views[0]
 
-    def _along_axis(self, node: Node, out: View, x: View, axis: int) -> None:
+    def _along_axis(self, node: Node, x: View, axis: int) -> View:
         arguments = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-        self.emit(Kernel(node.op.name, (x.dtype,)), (out, self.dense(x)), arguments)
+        return self._kernel(node, self.emitter.dense(x), arguments=arguments)
 
-    @staticmethod
-    def _row(x: View) -> View:
-        return x.restrided(x.shape[1:], 0, x.strides[1:])
-
-    def _point(self, cursor: View, at: View) -> None:
-        self.emit(Kernel("point"), (cursor, at))
+    def _body(self, write: Callable[[], None]) -> list[Item]:
+        """The steps that `write` emits, set apart."""
+        emitter = self.emitter
+        outer, emitter.steps = emitter.steps, []
+        emitter.forget()
+        write()
+        emitter.forget()
+        body, emitter.steps = emitter.steps, outer
+        return body
 
     def _scan(self, scan: Scan, operands: Sequence[View]) -> list[View]:
+        copy = self.emitter.copy
         start, xs, constants = scan.parts(operands)
-        carry = [self.copy(view) for view in start]
+        carry = [copy(view) for view in start]
         ys = [View.new(*spec) for spec in scan.infer()[scan.carried :]]
         if not scan.length:
             return carry + ys
-        cursors = []
+        cursors, rows = [], []
         for sequence in xs + ys:
-            row = self._row(sequence)
-            cursors.append(replace(row, buffer=Buffer(0, inside=row.buffer), offset=0))
-            first = (scan.length - 1) * sequence.strides[0] if scan.backward else 0
-            self._point(cursors[-1], replace(row, offset=row.offset + first))
-        counter = self.copy(_constant(_COUNTER.type(scan.length)))
+            row, stride = _row(sequence), sequence.strides[0]
+            first = row._replace(offset=row.offset + (scan.length - 1) * stride * scan.backward)
+            buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
+            cursors.append(Cursor(buffer, first, -stride if scan.backward else stride))
+            rows.append(row._replace(buffer=buffer, offset=0))
+        x_rows, y_rows = cut(rows, len(xs))
 
-        top = len(self.program.steps)
-        x_rows, y_rows = cut(cursors, len(xs))
-        new_carry, made = cut(self.graph(scan.body, carry + x_rows + constants), scan.carried)
-        for view, row in zip(made, y_rows, strict=True):
-            self.copy(view, row)
-        # One part of the carry may be a view of another, as when two swap places.
-        held = {view.buffer for view in carry}
-        changed = [(new, old) for new, old in zip(new_carry, carry, strict=True) if new is not old]
-        for new, old in [
-            (self.copy(new) if new.buffer in held else new, old) for new, old in changed
-        ]:
-            self.copy(new, old)
-        for cursor, sequence in zip(cursors, xs + ys, strict=True):
-            stride = -sequence.strides[0] if scan.backward else sequence.strides[0]
-            self._point(cursor, replace(cursor, offset=stride))
-        self.emit(Kernel("count_down"), (counter,)).target = top
-        self.program.loops.append((top, len(self.program.steps) - 1))
+        def write() -> None:
+            made = _Lowering(self.emitter).graph(scan.body, carry + x_rows + constants, set(carry))
+            new_carry, collected = cut(made, scan.carried)
+            for view, row in zip(collected, y_rows, strict=True):
+                copy(view, row)
+            # One part of the carry may be a view of another, as when two swap places.
+            held = {view.buffer for view in carry}
+            changed = [(new, old) for new, old in zip(new_carry, carry, strict=True) if new != old]
+            for new, old in [(copy(x) if x.buffer in held else x, old) for x, old in changed]:
+                copy(new, old)
+
+        moving = {view.buffer for view in carry + rows}
+        before, body = _split_invariant(self._body(write), moving)
+        self.emitter.steps += [*before, Loop(scan.length, cursors, [body])]
         return carry + ys
 
     def _cond(self, cond: Cond, choice: View, *operands: View) -> list[View]:
         results = [View.new(*spec) for spec in cond.infer()]
 
-        def branch(graph: Graph) -> None:
-            for view, result in zip(self.graph(graph, operands), results, strict=True):
-                self.copy(view, result)
+        def branch(graph: Graph) -> list[Item]:
+            def write() -> None:
+                made = _Lowering(self.emitter).graph(graph, operands)
+                for view, result in zip(made, results, strict=True):
+                    self.emitter.copy(view, result)
 
-        to_second = self.emit(Kernel("jump_unless"), (choice,))
-        branch(cond.graphs[0])
-        to_end = self.emit(Kernel("jump_unless"), (_constant(np.False_),))
-        to_second.target = len(self.program.steps)
-        branch(cond.graphs[1])
-        to_end.target = len(self.program.steps)
+            return self._body(write)
+
+        bodies = list(map(branch, cond.graphs))
+        self.emitter.steps.append(Branch(choice, bodies))
         return results
 
 
+def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
+    """The steps of a loop that do the same in every turn, and the others."""
+    writes: Counter[Buffer] = Counter()
+    for item in every_item(body):
+        if type(item) is Step:
+            writes[item.views[0].buffer] += 1
+        elif type(item) is Loop:  # It may write through any of its cursors.
+            written = {s.views[0].buffer for s in every_item([item]) if type(s) is Step}
+            writes.update(c.start.buffer for c in item.cursors if c.buffer in written)
+    changing = moving | writes.keys()
+    before, inside = [], []
+    for item in body:
+        if type(item) is Step and item.kind in NESTS and not item.accumulates:
+            out, *operands = (view.buffer for view in item.views)
+            if writes[out] == 1 and out not in moving and changing.isdisjoint(operands):
+                changing.discard(out)
+                before.append(item)
+                continue
+        inside.append(item)
+    return before, inside
+
+
 _WRITERS: dict[Any, Any] = {
+    linalg.matmul: _Lowering._matmul,
+    add_product: _Lowering._matmul,
     shape.concatenate: _Lowering._concatenate,
     index.assign: _Lowering._assign,
     index.check_index: _Lowering._check_index,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,33 +15,71 @@ from workbench.core.call import Call
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import Op, Value
 from workbench.core.snapshots import without_repeats
+from workbench.core.source import Source
 from workbench.ops import elementwise as ew
-from workbench.ops import maths, shape
+from workbench.ops import index, linalg, maths, shape
 
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes
-_LARGEST_MULTIPLIED_POWER = 8
+_LARGEST_MULTIPLIED_POWER = 16
+
+#: ``total + x @ y``, which a plan can add up in place. Only a simplified graph has it.
+add_product = replace(
+    linalg.matmul,
+    name="add_product",
+    impl=lambda x, y, total: total + x @ y,
+    infer=lambda x, y, total: linalg.matmul.infer(x, y),
+    derivative=None,
+)
 
 
 def simplify(graph: Graph) -> Graph:
     """Inline calls, merge common subexpressions, drop identities, and remove dead code."""
     builder = _Builder()
     outputs = builder.inline(graph, graph.inputs)
-    return Graph(graph.inputs, builder.nodes, outputs).pruned()
+    return _with_products_merged(Graph(graph.inputs, builder.nodes, outputs).pruned())
+
+
+def _with_products_merged(graph: Graph) -> Graph:
+    """Let a sum of matrix products, as the gradient of a shared weight is, have one result."""
+    uses = Counter(x for node in graph.nodes for x in node.operands)
+    uses.update(graph.outputs)
+    merged = set()
+    for node in graph.nodes:
+        if node.op is not ew.add:
+            continue
+        for total, term in (node.operands, node.operands[::-1]):
+            is_running = total.op in (linalg.matmul, add_product, None) and total.constant is None
+            fits = total.shape == term.shape and uses[total] == uses[term] == 1
+            if term.op is linalg.matmul and is_running and fits:
+                node.op, node.operands = add_product, (*term.operands, total)
+                merged.add(term)
+                break
+    return Graph(graph.inputs, [node for node in graph.nodes if node not in merged], graph.outputs)
 
 
 def _uniform(node: Node) -> Value | None:
     """The one number of which a constant consists, if it does."""
     if node.constant is None:
         return None
+    if not node.shape:
+        return node.constant[()]
     distinct = without_repeats(np.asarray(node.constant))
     return distinct.flat[0] if distinct.size == 1 else None
 
 
+def _is_padding(node: Node) -> bool:
+    """Whether it puts numbers into zeros, as the gradient of an index does."""
+    return node.op in (index.assign, index.scatter_add) and _uniform(node.operands[0]) == 0
+
+
 class _Builder:
+    """Makes a new graph, all of whose operators are nodes of its own."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._made: dict[Hashable, Node] = {}
+        self._source: Source | None = None
 
     def inline(self, graph: Graph, inputs: Sequence[Node]) -> list[Node]:
         new: dict[Node, Node] = dict(zip(graph.inputs, inputs, strict=True))
@@ -49,15 +89,18 @@ class _Builder:
             return new.get(node) or self._constant(node)
 
         for node in graph.nodes:
-            if node.op is pick and node.operands[0] in inlined:
+            op = node.op
+            if op is pick and node.operands[0] in inlined:
                 new[node] = inlined[node.operands[0]][node.params["place"]]
                 continue
             operands = tuple(map(of, node.operands))
-            if isinstance(node.op, Call) and not isinstance(node.op, Scan | Cond):
+            if isinstance(op, Call) and not isinstance(op, Scan | Cond):
                 # No derivative is left to take, so custom rules and checkpoints are done with.
-                inlined[node] = self.inline(node.op.graphs[0], operands)
+                inlined[node] = self.inline(op.graphs[0], operands)
             else:
-                new[node] = self._simplified(replace(node, operands=operands))
+                self._source = node.source
+                copy = Node(node.shape, node.dtype, op, operands, node.params, node.source)
+                new[node] = self._simplified(copy)
         return [of(node) for node in graph.outputs]
 
     def _constant(self, node: Node) -> Node:
@@ -73,39 +116,66 @@ class _Builder:
             self.nodes.append(node)
         return found
 
-    def _apply(self, op: Op, *operands: Node, **params: object) -> Node:
-        return self._add(Node(*op.infer(*operands, **params), op, operands, params))
+    def _apply(self, op: Op, *operands: Node, **params: Any) -> Node:
+        spec = op.infer(*operands, **params)
+        return self._simplified(Node(*spec, op, operands, params, self._source))
 
     def _as(self, node: Node, like: Node) -> Node:
         """`node`, broadcast as the operator `like` would have."""
-        return (
-            node
-            if node.shape == like.shape
-            else self._apply(shape.broadcast_to, node, shape=like.shape)
-        )
+        if node.shape == like.shape:
+            return node
+        return self._apply(shape.broadcast_to, node, shape=like.shape)
 
     def _simplified(self, node: Node) -> Node:
-        op, operands = node.op, node.operands
-        if op is ew.stop_gradient:
-            return operands[0]
-        if op is shape.reshape:
-            source = operands[0].operands[0] if operands[0].op is op else operands[0]
-            return (
-                source if source.shape == node.shape else self._apply(op, source, shape=node.shape)
-            )
-        if op is ew.multiply:
-            for factor, other in (operands, operands[::-1]):
-                if _uniform(factor) == 1:
-                    return self._as(other, node)
-        if op is maths.power and (exponent := _uniform(operands[1])) is not None:
-            if exponent == 0.5:  # As NumPy does.
-                return self._as(self._apply(maths.sqrt, operands[0]), node)
-            if exponent in range(1, _LARGEST_MULTIPLIED_POWER + 1):
-                return self._as(self._multiplied_out(operands[0], int(exponent)), node)
-        return self._add(node)
+        rule = _RULES.get(node.op)
+        return (rule and rule(self, node, *node.operands)) or self._add(node)
+
+    def _reshape(self, node: Node, x: Node) -> Node | None:
+        if x.op is shape.reshape:
+            return self._apply(shape.reshape, x.operands[0], shape=node.shape)
+        return x if x.shape == node.shape else None
+
+    def _multiply(self, node: Node, x: Node, y: Node) -> Node | None:
+        for factor, other in ((x, y), (y, x)):
+            if _uniform(factor) == 1:
+                return self._as(other, node)
+        return None
+
+    def _sum(self, node: Node, x: Node, y: Node) -> Node | None:
+        """Add a padded part where it belongs, and not with all its zeros."""
+        for total, term in ((x, y), (y, x)) if x.shape == y.shape else ():
+            if _is_padding(term) and term.op is index.assign:
+                part = self._apply(index.index, total, **term.params)
+                part = self._apply(ew.add, part, term.operands[1])
+                return self._apply(index.assign, total, part, **term.params)
+            if _is_padding(term):
+                return self._apply(index.scatter_add, total, *term.operands[1:])
+        return None
+
+    def _power(self, node: Node, x: Node, y: Node) -> Node | None:
+        exponent = _uniform(y)
+        if exponent == 0.5:  # As NumPy does.
+            return self._as(self._apply(maths.sqrt, x), node)
+        if exponent is None or not 1 <= abs(float(exponent)) <= _LARGEST_MULTIPLIED_POWER:
+            return None
+        if exponent % 1 or (exponent < 0 and node.dtype.kind != "f"):
+            return None
+        if exponent < 0:
+            x = self._apply(ew.divide, self._constant(Node.of(x.dtype.type(1))), x)
+        return self._as(self._multiplied_out(x, abs(int(exponent))), node)
 
     def _multiplied_out(self, x: Node, exponent: int) -> Node:
         if exponent == 1:
             return x
         square = self._apply(ew.square, self._multiplied_out(x, exponent // 2))
         return self._apply(ew.multiply, square, x) if exponent % 2 else square
+
+
+#: For some operators, what gives a simpler node in the place of one, or None.
+_RULES: dict[Any, Any] = {
+    ew.stop_gradient: lambda builder, node, x: x,
+    shape.reshape: _Builder._reshape,
+    ew.multiply: _Builder._multiply,
+    ew.add: _Builder._sum,
+    maths.power: _Builder._power,
+}

@@ -1,10 +1,13 @@
-"""A planned graph as plain data: buffers, strided views of them, and steps that run kernels."""
+"""A planned graph as plain data: buffers, strided views of them, and steps that fill them."""
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from workbench.core.graph import Node
 from workbench.core.op import Shape
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """A piece of memory. Unless one of the fields says otherwise, it lies in the arena."""
 
@@ -23,13 +26,17 @@ class Buffer:
     #: For the current row of a scan's sequence: the buffer that it moves through.
     inside: Buffer | None = None
 
+    @property
+    def in_arena(self) -> bool:
+        return self.external is None and self.constant is None and self.inside is None
 
+
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True, eq=False)
-class View:
+class View(NamedTuple):
     """An array in a buffer. The offset and strides count elements."""
 
     buffer: Buffer
@@ -48,50 +55,136 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def distinct(self) -> int:
+        """Its size without the repeats."""
+        return math.prod(n for n, step in zip(self.shape, self.strides, strict=True) if step)
+
+    @property
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or step == dense for size, step, dense in axes)
 
+    @property
+    def fills_buffer(self) -> bool:
+        """Whether it holds each element of its buffer just once, in whatever order."""
+        return self.size == self.distinct == self.buffer.nbytes // self.dtype.itemsize
+
     def restrided(self, shape: Shape, offset: int, strides: Shape) -> View:
-        return replace(self, shape=shape, strides=strides, offset=self.offset + offset)
+        return View(self.buffer, self.dtype, shape, strides, self.offset + offset)
+
+    def picked(self, axes: Iterable[int]) -> View:
+        """The view with just these axes, in this order."""
+        axes = list(axes)
+        shape, strides = (tuple(each[i] for i in axes) for each in (self.shape, self.strides))
+        return self.restrided(shape, 0, strides)
 
 
-class Axis(NamedTuple):
-    """A loop over several views at once: its length, and each view's stride along it."""
+#: Steps of these kinds are nests of loops. All their views have one shape, that of the loops, and
+#: the result has stride 0 along the axes that are summed over.
+#:
+#: - map: ``out = scalar(x, y, z)``
+#: - fold: ``out = scalar(out, x)``
+#: - product: ``out = Σ x * y``, with the axes of a stack, then rows, columns and depth
+NESTS = ("map", "fold", "product")
 
-    size: int
-    strides: tuple[int, ...]
 
-
-class Kernel(NamedTuple):
-    """Names a kernel for the back end to supply. It holds no shape, so that graphs share it."""
+class Step(NamedTuple):
+    """Writes the first of its views. One that is no nest names a kernel, and has `arguments`."""
 
     kind: str
-    dtypes: tuple[np.dtype, ...] = ()
-    #: The operator's `Map` or `Fold`, and the variant of the loop.
+    views: tuple[View, ...]
+    #: The operator's `Map` or `Fold`.
     scalar: Any = None
-    variant: str = ""
+    #: Whether it adds to what the result holds, as every fold does.
+    accumulates: bool = False
+    arguments: tuple[int, ...] = ()
+    #: The operator that it serves.
+    node: Node | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.views[0].shape
+
+
+class Cursor(NamedTuple):
+    """A buffer that stands at `start` in a loop's first turn, and moves on by `stride` elements."""
+
+    buffer: Buffer
+    start: View
+    stride: int
 
 
 @dataclass(eq=False)
-class Step:
-    """Run a kernel on views, the first of which it writes, once for each turn of `outer`."""
+class Loop:
+    turns: int
+    cursors: list[Cursor]
+    #: Just one.
+    bodies: list[list[Item]]
 
-    kernel: Kernel
-    views: tuple[View, ...] = ()
-    arguments: tuple[int, ...] = ()
-    outer: tuple[Axis, ...] = ()
-    #: The step to go on with, for a kernel that jumps.
-    target: int = 0
-    #: The operator, for a step that can fail or that Python must do.
-    node: Node | None = None
+    @property
+    def views(self) -> tuple[View, ...]:
+        return tuple(cursor.start for cursor in self.cursors)
+
+
+@dataclass(eq=False)
+class Branch:
+    """Runs the first body if `choice` holds, and otherwise the second."""
+
+    choice: View
+    bodies: list[list[Item]]
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (self.choice,)
+
+
+#: A `Step`, a `Loop`, a `Branch`, or a group of steps that a later pass has made.
+Item: TypeAlias = Any
 
 
 @dataclass
 class Program:
     arguments: int
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Item] = field(default_factory=list)
     #: Each is dense, and alone in an external buffer.
     results: list[View] = field(default_factory=list)
-    #: The first and last step of each loop, inner loops first.
-    loops: list[tuple[int, int]] = field(default_factory=list)
+
+
+def every_item(items: Iterable[Item]) -> Iterator[Item]:
+    """The items, and all that they hold."""
+    for item in items:
+        yield item
+        for body in getattr(item, "bodies", ()):
+            yield from every_item(body)
+
+
+def count_uses(items: Iterable[Item]) -> Counter[Buffer]:
+    """How many views of each buffer there are."""
+    return Counter(view.buffer for item in every_item(items) for view in item.views)
+
+
+def private_buffers(steps: Iterable[Step], uses: Counter[Buffer]) -> set[Buffer]:
+    """The buffers of the arena that nothing but these steps uses."""
+    return {b for b, count in count_uses(steps).items() if b.in_arena and count == uses[b]}
+
+
+class Hazards:
+    """Tells how late a step may run, to a pass that groups steps from the last to the first.
+
+    Groups are numbered in that order too, so a higher number runs earlier.
+    """
+
+    def __init__(self) -> None:
+        self._used: dict[Buffer, int] = {}
+        self._written: dict[Buffer, int] = {}
+
+    def latest(self, step: Step) -> int:
+        """The first group to run that must not come before `step`, or -1."""
+        overwritten = [self._written.get(view.buffer, -1) for view in step.views]
+        return max(self._used.get(step.views[0].buffer, -1), *overwritten)
+
+    def place(self, step: Step, group: int) -> None:
+        for view in step.views:
+            self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
+        out = step.views[0].buffer
+        self._written[out] = max(group, self._written.get(out, -1))

@@ -76,6 +76,8 @@ class Fold(NamedTuple):
     """The kernel of a reduction: an expression that takes the scalar `x` into `total`."""
 
     expression: str
+    #: ``start(dtype)`` is the total of no numbers.
+    start: Callable[[np.dtype], np.generic] = lambda dtype: dtype.type(0)
 
 
 class Restride(NamedTuple):

@@ -67,7 +67,14 @@ def _check_not_empty(name: str, x: Value, axes: Axes) -> None:
         )
 
 
-def _extreme(name: str, ufunc: np.ufunc, kernel: str) -> Op:
+def _ends(dtype: np.dtype) -> np.ndarray:
+    """The lowest and the highest number of a dtype."""
+    if dtype.kind in "iu":
+        return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return np.array([False, True] if dtype.kind == "b" else [-np.inf, np.inf], dtype)
+
+
+def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
     def infer(x: Value, axes: Axes, keepdims: bool) -> Spec:
         _check_not_empty(name, x, axes)
         return _reduced_spec(x, axes, keepdims)
@@ -92,12 +99,16 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: str) -> Op:
         infer,
         Derivative(jvp, vjp, keeps=lambda wanted: (0, OUT)),
         _batch_reduction(name),
-        Fold(kernel),
+        kernel,
     )
 
 
-max_ = _extreme("max", np.maximum, "x if (x > total) | (x != x) else total")
-min_ = _extreme("min", np.minimum, "x if (x < total) | (x != x) else total")
+max_ = _extreme(
+    "max", np.maximum, Fold("x if (x > total) | (x != x) else total", lambda t: _ends(t)[0])
+)
+min_ = _extreme(
+    "min", np.minimum, Fold("x if (x < total) | (x != x) else total", lambda t: _ends(t)[1])
+)
 
 
 def _position_of(name: str, impl: Callable[..., Value]) -> Op:

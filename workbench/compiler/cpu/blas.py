@@ -1,4 +1,4 @@
-"""Finds the BLAS routine that plans multiply matrices with."""
+"""Hands large matrix products to BLAS."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_ONE_AND_ZERO = {np.dtype(kind): np.array([1, 0], kind) for kind in (np.float32, np.float64)}
+from workbench.compiler.program import Step, View
+
+_ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in (np.float32, np.float64)}
 
 
 def _from_numpy(routine: str) -> int | None:
@@ -31,15 +33,30 @@ def _from_scipy(routine: str) -> int:
 
 
 @functools.cache
-def gemm(dtype: np.dtype) -> tuple[int, int, int]:
-    """The addresses of the matrix product, and of a 1 and a 0 for its two factors.
+def _routine(dtype: np.dtype) -> int:
+    routine = "sgemm" if dtype == np.float32 else "dgemm"
+    return _from_numpy(routine) or _from_scipy(routine)
+
+
+def layout(view: View) -> tuple[int, int] | None:
+    """BLAS's transpose flag and leading dimension for a matrix, if it can read it in place."""
+    (rows, columns), (down, across) = view.shape[-2:], view.strides[-2:]
+    for flag, lead, length, step in (("N", down, columns, across), ("T", across, rows, down)):
+        if step == 1 and max(rows, columns) < 2**31 and length <= lead < 2**31:
+            return ord(flag), lead
+    return None
+
+
+def arguments(step: Step) -> list[int]:
+    """Those of the kernel for a product. BLAS reads by columns, so it is asked for yᵀ xᵀ.
 
     Either library can read its integers from a plan's table: on a little-endian machine a small
     64-bit integer starts with the same 32-bit one.
     """
-    routine, factors = "sgemm" if dtype == np.float32 else "dgemm", _ONE_AND_ZERO[dtype]
-    return (
-        _from_numpy(routine) or _from_scipy(routine),
-        factors.ctypes.data,
-        factors[1:].ctypes.data,
-    )
+    out, x, y = step.views
+    (rows, columns, depth), numbers = out.shape[-3:], _ZERO_AND_ONE[out.dtype]
+    layouts: Any = layout(x.picked([-3, -1])), layout(y.picked([-1, -2]))
+    (x_flag, x_lead), (y_flag, y_lead) = layouts
+    factors = numbers[1:].ctypes.data, numbers[int(step.accumulates) :].ctypes.data
+    sizes = columns, rows, depth, y_lead, x_lead, out.strides[-3]
+    return [y_flag, x_flag, *sizes, _routine(out.dtype), *factors]

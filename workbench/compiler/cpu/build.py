@@ -10,8 +10,9 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from workbench.compiler.cpu import intrinsics, vector_math
-from workbench.compiler.program import Kernel
+from workbench.compiler import scalar_math
+from workbench.compiler.cpu import intrinsics
+from workbench.compiler.cpu.kernels import NumbaKernel
 
 # What the C library offers in every process. Code that needs more cannot be loaded without Numba.
 _ALWAYS_THERE = re.compile(
@@ -20,13 +21,16 @@ _ALWAYS_THERE = re.compile(
 )
 
 
-def compile_source(kernel: Kernel, source: str) -> Any:
+def compile_source(kernel: NumbaKernel) -> Any:
     """The kernel as a Numba `cfunc`."""
     names = {"np": np, "math": math, **vars(intrinsics)}
-    if kernel.dtypes:
-        names |= vector_math.functions(kernel.dtypes[-1])
+    if kernel.scalar:
+        inline = numba.njit(
+            error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True
+        )
+        names |= {name: inline(f) for name, f in scalar_math.functions(kernel.dtypes[-1]).items()}
     names["function"] = getattr(kernel.scalar, "function", None)
-    exec(compile(source, f"<{kernel.kind} kernel>", "exec"), names)
+    exec(compile(kernel.source(), f"<{kernel.kind} kernel>", "exec"), names)
     function: Any = names["kernel"]
     signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
     options = {"_nrt": names["function"] is not None, "forceinline": True}

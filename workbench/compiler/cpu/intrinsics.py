@@ -41,54 +41,69 @@ def _caller(result: Any) -> Any:
 call_kernel, call_routine = _caller(types.int64), _caller(types.void)
 
 
-@intrinsic
-def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
-    """The same bits as a number of `dtype`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
-
-    return dtype.instance_type(value, dtype), build
-
-
-def _call_named(builder: Any, name: str, args: Any) -> Any:
-    kind = args[0].type
-    function = ir.FunctionType(kind, [kind] * len(args))
+def _call_named(builder: Any, name: str, result: Any, args: Any) -> Any:
+    function = ir.FunctionType(result, [x.type for x in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, function, name), args)
 
 
-def _multiply_add(builder: Any, *args: Any) -> Any:
-    width = 32 if isinstance(args[0].type, ir.FloatType) else 64
-    return _call_named(builder, f"llvm.fmuladd.f{width}", args)
+def _word_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, address.type.as_pointer())
 
 
 @intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, rounded once where the processor can."""
-    return a(a, a, a), lambda context, builder, signature, args: _multiply_add(builder, *args)
-
-
-@intrinsic
-def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
-    """A polynomial whose coefficients start with that of the highest power.
-
-    Horner's rule runs on the even and the odd powers side by side, which halves the wait.
-    """
+def fetch(typing: Any, address: Any) -> Any:
+    """Read a word, and see all that the thread which published it had written before."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second, *rest = cgutils.unpack_tuple(builder, args[1])
-        square = builder.fmul(args[0], args[0])
-        for coefficient in rest:
-            first, second = second, _multiply_add(builder, first, square, coefficient)
-        return _multiply_add(builder, first, args[0], second)
+        return builder.load_atomic(_word_at(builder, args[0]), "acquire", 8)
 
-    return x(x, coefficients), build
+    return types.int64(types.int64), build
 
 
 @intrinsic
-def add_in_any_order(typing: Any, a: Any, b: Any) -> Any:
-    """A float sum that LLVM may regroup, and so vectorise."""
-    return a(a, a), lambda context, builder, signature, args: builder.fadd(*args, flags=["reassoc"])
+def publish(typing: Any, address: Any, word: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[1], _word_at(builder, args[0]), "release", 8)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), build
+
+
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def change(typing: Any, address: Any, word: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.atomic_rmw(operation, _word_at(builder, args[0]), args[1], "seq_cst")
+
+        return types.int64(types.int64, types.int64), build
+
+    return change
+
+
+#: Change a word in one go, and give what it was.
+exchange, add = _atomic("xchg"), _atomic("add")
+
+
+@intrinsic
+def relax(typing: Any) -> Any:
+    """Tell the processor that this is a wait."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if builder.module.triple.startswith("x86"):
+            _call_named(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+        return context.get_dummy_value()
+
+    return types.void(), build
+
+
+@intrinsic
+def ticks(typing: Any) -> Any:
+    """The processor's clock."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call_named(builder, "llvm.readcyclecounter", ir.IntType(64), [])
+
+    return types.int64(), build
 
 
 @intrinsic(prefer_literal=True)
@@ -98,5 +113,5 @@ def libm(typing: Any, name: Any, x: Any) -> Any:
         return None
     symbol = name.literal_value + ("f" if x == types.float32 else "")
     return x(name, x), lambda context, builder, signature, args: _call_named(
-        builder, symbol, args[1:]
+        builder, symbol, args[1].type, args[1:]
     )

@@ -1,127 +1,147 @@
-"""The kernels' machine code: compiled on first use, and kept on disk by content.
-
-Numba's own cache goes by source file, which generated kernels do not have, and takes milliseconds
-for each function that it loads. A cache that cannot be read or written costs only time.
-"""
+"""The kernels' machine code: compiled on first use, and kept on disk by content."""
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import functools
 import hashlib
 import importlib.metadata
 import os
-import tempfile
+import sys
 import threading
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from workbench.compiler.cpu import kernels
-from workbench.compiler.program import Kernel
+from workbench.compiler import cache
+from workbench.compiler.cpu import ir, processor
+from workbench.compiler.cpu.kernels import NumbaKernel
 
-_DIGEST_SIZE = hashlib.sha256().digest_size
+#: A `NumbaKernel`, or a description that can ``write`` itself into an `ir.Code`.
+Kernel = Any
+
+_WRITERS = ("ir", "vector_math", "expressions", "nests", "unrolled", "tiles", "library")
 _lock = threading.RLock()
-_addresses: dict[Kernel, int] = {}
-_by_symbol: dict[str, int] = {}
-_kept_alive: list[Any] = []
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("WORKBENCH_CACHE_DIR"):
-        return Path(chosen)
-    base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache"), "workbench")
-
-
-@functools.cache
-def _processor() -> tuple[str, str]:
-    """The name and features of the processor to compile for, which Numba's variables can set."""
-    name = os.environ.get("NUMBA_CPU_NAME")
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else None)
-    if features is None:
-        features = llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), features
 
 
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features = _processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(name, features, 3, relocation, "jitdefault", jit=True)
+    return target.create_target_machine(*processor.target(), 2, relocation, "jitdefault", jit=True)
+
+
+_shared_machine = functools.cache(_machine)
 
 
 @functools.cache
-def _engine() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+def _toolchain(by_numba: bool) -> bytes:
+    """Everything but its description that a kernel's machine code depends on."""
+    names = ("build", "intrinsics", "../scalar_math") if by_numba else (*_WRITERS, "../loops")
+    files = [(Path(__file__).parent / f"{name}.py").read_bytes() for name in names]
+    version = importlib.metadata.version("numba") if by_numba else None
+    target = llvm.llvm_version_info, llvm.get_process_triple(), processor.target()
+    return hashlib.sha256(repr((files, version, target)).encode()).digest()
+
+
+def _symbol(kernel: Kernel) -> str:
+    by_numba = type(kernel) is NumbaKernel
+    content = kernel.source() if by_numba else repr(kernel)
+    return "kernel_" + hashlib.sha256(_toolchain(by_numba) + content.encode()).hexdigest()[:32]
+
+
+def is_on_disk(kernel: Kernel) -> bool:
+    return cache.has(_symbol(kernel))
+
+
+def assembly(kernel: Kernel, symbol: str = "kernel") -> str:
+    """A kernel that is not Numba's, in LLVM's assembly."""
+    kernel.write(code := ir.Code(processor.has_fma()))
+    return code.module(symbol)
+
+
+def _compiled(kernel: Kernel, symbol: str) -> bytes:
+    machine, module = _shared_machine(), llvm.parse_assembly(assembly(kernel, symbol))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_object(module)
 
 
 @functools.cache
-def _toolchain() -> bytes:
-    """Everything but its source that a kernel's machine code depends on."""
-    folder = Path(__file__).parent
-    files = [
-        (folder / name).read_text("utf-8")
-        for name in ("build.py", "intrinsics.py", "vector_math.py")
-    ]
-    versions = [
-        importlib.metadata.version("numba"),
-        llvm.llvm_version_info,
-        llvm.get_process_triple(),
-    ]
-    return hashlib.sha256(repr((files, versions, _processor())).encode()).digest()
+def _say_that_it_compiles() -> None:
+    if not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None:
+        print(
+            "Workbench is compiling kernels; they are kept for later runs.",
+            file=sys.stderr,
+            flush=True,
+        )
 
 
-def _seal(symbol: str, code: bytes) -> bytes:
-    return hashlib.sha256(symbol.encode() + code).digest()
+class Library:
+    """Kernels in memory. Their code is freed with the library."""
 
+    def __init__(self) -> None:
+        self._addresses: dict[Kernel, int] = {}
+        self._engine: Any = None
+        #: What Numba compiled and holds.
+        self._kept: list[Any] = []
 
-def _read(symbol: str) -> bytes | None:
-    try:
-        content = (cache_folder() / symbol).read_bytes()
-    except OSError:
-        return None
-    code = content[_DIGEST_SIZE:]
-    return code if content[:_DIGEST_SIZE] == _seal(symbol, code) else None
+    def address(self, kernel: Kernel) -> int:
+        """Where the kernel's code lies."""
+        if (address := self._addresses.get(kernel)) is None:
+            with _lock:
+                address = self._addresses[kernel] = self._addresses.get(kernel) or self._load(
+                    kernel
+                )
+        return address
 
-
-def _write(symbol: str, code: bytes) -> None:
-    with contextlib.suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
-            whole = Path(scratch, symbol)
-            whole.write_bytes(_seal(symbol, code) + code)
-            whole.replace(cache_folder() / symbol)
-
-
-def _load(kernel: Kernel) -> int:
-    source = kernels.source(kernel)
-    symbol = "kernel_" + hashlib.sha256(_toolchain() + source.encode()).hexdigest()[:32]
-    is_users = getattr(kernel.scalar, "function", None) is not None
-    if symbol in _by_symbol:
-        return _by_symbol[symbol]
-    code = None if is_users else _read(symbol)
-    if code is None:
-        from workbench.compiler.cpu import build
-
-        compiled = build.compile_source(kernel, source)
-        code = None if is_users else build.object_code(compiled, symbol, _machine())
+    def _load(self, kernel: Kernel) -> int:
+        symbol, is_users = _symbol(kernel), is_of_a_user(kernel)
+        code = None if is_users else cache.read(symbol)
         if code is None:
-            _kept_alive.append(compiled)
-            return compiled.address
-        _write(symbol, code)
-    if not _engine().get_function_address(symbol):  # An interrupt may have come just after this.
-        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return _by_symbol.setdefault(symbol, _engine().get_function_address(symbol))
+            if type(kernel) is NumbaKernel:
+                if not is_users:
+                    _say_that_it_compiles()
+                from workbench.compiler.cpu import build
+
+                compiled = build.compile_source(kernel)
+                code = None if is_users else build.object_code(compiled, symbol, _shared_machine())
+                if code is None:
+                    self._kept.append(compiled)
+                    return compiled.address
+            else:
+                code = _compiled(kernel, symbol)
+            cache.write(symbol, code)
+        if self._engine is None:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        if not self._engine.get_function_address(
+            symbol
+        ):  # An interrupt may have come just after this.
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        return self._engine.get_function_address(symbol)
 
 
-def address(kernel: Kernel) -> int:
-    """Where the kernel's code lies in this process."""
-    if kernel not in _addresses:
-        with _lock:
-            _addresses[kernel] = _addresses.get(kernel) or _load(kernel)
-    return _addresses[kernel]
+def is_of_a_user(kernel: Kernel) -> bool:
+    return type(kernel) is NumbaKernel and getattr(kernel.scalar, "function", None) is not None
+
+
+#: The kernels that know no shapes. There are only so many, and threads may run them to the end.
+_shared = Library()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
+address = _shared.address
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,167 +1,226 @@
-"""exp, log, tanh and their kin as branch-free polynomials, which LLVM can vectorise.
+"""exp, log, tanh, sin and their kin as polynomials on whole vectors.
 
-Numba would call the C library once for each element. The coefficients are Taylor's, with enough
-terms that truncation is below rounding on the reduced range.
+The C library would be called once for each element. The coefficients are Taylor's, with enough
+terms that truncation is below rounding on the reduced range, unless a comment says otherwise.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
-import numba
 import numpy as np
 
-from workbench.compiler.cpu.intrinsics import fma, polynomial, reinterpret
+from workbench.compiler.cpu.ir import Lanes, Variable, where
 
-inline = numba.njit(
-    error_model="numpy",
-    forceinline=True,
-    _nrt=False,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+_LN2 = Fraction(Decimal("0.6931471805599453094172321214581765680755"))
+_HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472296"))
 
-
-@functools.cache
-def functions(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
-    """The functions that a `Map` may name, for operands of `dtype`."""
-    offered = _float_functions(dtype) if dtype.kind == "f" else _integer_functions(dtype)
-    return {function.__name__: function for function in offered}
-
-
-def _integer_functions(dtype: np.dtype) -> tuple[Callable[..., Any], ...]:
-    signed = dtype.kind == "i"
-
-    # The processor traps on the most negative number over -1.
-    @inline
-    def floor_divide(x: Any, y: Any) -> Any:
-        return -x if signed and y == -1 else np.floor_divide(x, y)
-
-    @inline
-    def remainder(x: Any, y: Any) -> Any:
-        return x - x if signed and y == -1 else np.remainder(x, y)
-
-    @inline
-    def power(x: Any, y: Any) -> Any:
-        result, base, exponent = np.int64(1), np.int64(x), np.uint64(y)
-        while exponent:
-            if exponent & np.uint64(1):
-                result *= base
-            base *= base
-            exponent >>= np.uint64(1)
-        return result
-
-    return floor_divide, remainder, power
+#: exp(x²) erfc(x) in t = (x - 2.5) / (x + 2.5), highest power first: Chebyshev fits for x from 1 to
+#: where erf rounds to 1.
+_SCALED_ERFC = {
+    4: (
+        *(0.000635746189, -0.00266719166, -0.00397167995, 0.0399259481),
+        *(-0.125033692, 0.251713112, -0.371736729, 0.210806364),
+    ),
+    8: (
+        *(8.134380709229634e-08, -1.562525850774316e-06, -2.2842173094341345e-06),
+        *(7.484801178526281e-06, 1.8609712314617464e-05, -3.4172229273553035e-05),
+        *(-0.00012887649615317198, 0.00022837955896605415, 0.0008759154019168855),
+        *(-0.002642365927759658, -0.0039937011641469865, 0.0399225390747838),
+        *(-0.12503305237885554, 0.251713193217456, -0.3717367339489732, 0.21080636406114356),
+    ),
+}
+#: Beyond this, a multiple of a piece of π / 2 is not exact, and the C library takes over.
+_LARGEST_ANGLE = 1e6
 
 
-def _float_functions(dtype: np.dtype) -> tuple[Callable[..., Any], ...]:
-    # Every constant is made in `dtype`: a bare literal would turn float32 code into float64.
-    T, info = dtype.type, np.finfo(dtype)
-    Bits = np.dtype(f"i{dtype.itemsize}").type
-    single = dtype == np.float32
-    mantissa, bias = int(info.nmant), int(info.maxexp) - 1
-    zero, one, two, inf, nan, tiny = T(0), T(1), T(2), T(np.inf), T(np.nan), T(info.tiny)
+def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
+    """A number as a sum. All terms but the last are so short that small multiples are exact."""
+    pieces = []
+    for _ in range(count - 1):
+        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+        pieces.append(round(number / unit) * unit)
+        number -= pieces[-1]
+    return [*map(float, pieces), float(number)]
 
-    # ln 2 in two parts, the first so short that its product with an exponent is exact.
-    ln2_high = T(round(math.log(2) * 2 ** (mantissa - 11)) / 2 ** (mantissa - 11))
-    ln2_low = T(float(Decimal(2).ln() - Decimal(float(ln2_high))))
-    log2_e = T(1 / math.log(2))
-    rounder = T(1.5 * 2.0**mantissa)  # Adding it leaves a whole number in the lowest bits.
-    rounder_bits = rounder.view(Bits)
-    overflows, underflows = T((bias + 1.5) * math.log(2)), T(-(bias + mantissa + 2) * math.log(2))
-    saturates = T((mantissa + 3) * math.log(2))  # exp(-x) is lost beside 1
-    exp_terms = tuple(T(1 / math.factorial(n)) for n in range(8 if single else 13, 1, -1))
-    log_terms = tuple(T(2 / n) for n in range(9 if single else 21, 2, -2))
-    sqrt_half_bits = T(math.sqrt(0.5)).view(Bits)
-    subnormal_scale = T(2.0**mantissa)
 
-    @inline
-    def power_of_two(k: Any) -> Any:
-        return reinterpret(Bits(Bits(k + bias) << mantissa), T)
+class _Format:
+    """The constants for float32 or float64."""
 
-    @inline
-    def reduce(x: Any) -> Any:
-        """k and p with exp(x) = 2^k (1 + p)."""
-        shifted = fma(x, log2_e, rounder)
-        k = shifted - rounder
-        r = fma(k, -ln2_low, fma(k, -ln2_high, x))
-        return Bits(reinterpret(shifted, Bits) - rounder_bits), fma(
-            r * r, polynomial(r, exp_terms), r
-        )
+    def __init__(self, dtype: np.dtype) -> None:
+        info, self.single = np.finfo(dtype), dtype == np.float32
+        self.bits = np.dtype(f"i{dtype.itemsize}")
+        self.mantissa, self.bias, self.tiny = int(info.nmant), int(info.maxexp) - 1, info.tiny
+        self.ln2 = _pieces(_LN2, self.mantissa - 11, 2)
+        #: Adding it leaves a whole number in the lowest bits.
+        self.rounder = 1.5 * 2.0**self.mantissa
+        self.overflows = (self.bias + 1.5) * math.log(2)
+        self.underflows = -(self.bias + self.mantissa + 2) * math.log(2)
+        #: From here on, exp(-x) is lost beside 1.
+        self.saturates = (self.mantissa + 3) * math.log(2)
 
-    @inline
-    def exp(x: Any) -> Any:
-        x = overflows if x > overflows else x
-        k, p = reduce(underflows if x < underflows else x)
-        half = Bits(k >> 1)  # Two factors reach the subnormals and infinity.
-        return (one + p) * power_of_two(half) * power_of_two(Bits(k - half))
 
-    @inline
-    def small_expm1(x: Any) -> Any:
-        k, p = reduce(x)
-        scale = power_of_two(k)
-        return fma(scale, p, scale - one)
+_format = functools.cache(_Format)
 
-    @inline
-    def expm1(x: Any) -> Any:
-        small = small_expm1(-saturates if x < -saturates else x)
-        large = exp(x)
-        return large if x > saturates else (x if x == zero else small)
 
-    @inline
-    def tanh(x: Any) -> Any:
-        doubled = two * abs(x)
-        grown = small_expm1(saturates if doubled > saturates else doubled)
-        return math.copysign(grown / (grown + two), x)
+def _fma(a: Lanes, b: Any, c: Any) -> Lanes:
+    return a.code.fma(a, b, c)
 
-    @inline
-    def sech_squared(x: Any) -> Any:
-        decay = exp(-two * abs(x))
-        return T(4) * decay / ((one + decay) * (one + decay))
 
-    @inline
-    def expit(x: Any) -> Any:
-        decay = exp(-abs(x))
-        return (one if x >= zero else decay) / (one + decay)
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Horner's rule on the even and the odd powers side by side, which halves the wait."""
+    first, second, *rest = map(x.like, coefficients)
+    square = x * x
+    for coefficient in rest:
+        first, second = second, _fma(first, square, coefficient)
+    return _fma(first, x, second)
 
-    @inline
-    def log(x: Any) -> Any:
-        # x = 2^k (1 + f) with 1 + f between √½ and √2, and log(1 + f) = 2 atanh(f / (2 + f)).
-        subnormal = x < tiny
-        bits = reinterpret(x * subnormal_scale if subnormal else x, Bits)
-        k = Bits(Bits(bits - sqrt_half_bits) >> mantissa)
-        f = reinterpret(Bits(bits - (k << mantissa)), T) - one
-        exponent = T(np.int32(k)) - (T(mantissa) if subnormal else zero)
-        s = f / (two + f)
-        rest = s * (s * s * polynomial(s * s, log_terms) - f)
-        result = fma(exponent, ln2_high, f + fma(exponent, ln2_low, rest))
-        special = -inf if x == zero else (nan if x < zero else x)
-        return result if (x > zero) & (x < inf) else special
 
-    @inline
-    def log1p(x: Any) -> Any:
-        u = one + x
-        whole = log(u)
-        corrected = whole + (x - (u - one)) / u  # for what rounding u lost
-        return x if u == one else (corrected if (u > zero) & (u < inf) else whole)
+def _at_most(x: Lanes, limit: float) -> Lanes:
+    return where(x > limit, limit, x)  # It keeps a NaN.
 
-    @inline
-    def power(x: Any, y: Any) -> Any:
-        return math.pow(x, y)
 
-    @inline
-    def remainder(x: Any, y: Any) -> Any:
-        return np.remainder(x, y)
+def _at_least(x: Lanes, limit: float) -> Lanes:
+    return where(x < limit, limit, x)
 
-    @inline
-    def floor_divide(x: Any, y: Any) -> Any:
-        # Flooring the rounded quotient would make 1 // 0.1 ten.
-        left = np.fmod(x, y)
-        whole = np.rint((x - left) / y) - (one if left != np.remainder(x, y) else zero)
-        return x / y if y == zero else whole
 
-    return exp, expm1, tanh, sech_squared, expit, log, log1p, power, remainder, floor_divide
+def _reduced(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """k, k + rounder and p, with exp(x) = 2^k (1 + p)."""
+    form = _format(x.dtype)
+    shifted = _fma(x, 1 / math.log(2), form.rounder)
+    k = shifted - form.rounder
+    r = _fma(k, -form.ln2[1], _fma(k, -form.ln2[0], x))
+    terms = [1 / math.factorial(n) for n in range(7 if form.single else 13, 1, -1)]
+    return k, shifted, _fma(r * r, _polynomial(r, terms), r)
+
+
+def _power_of_two(shifted: Lanes) -> Lanes:
+    """2^k, from k + rounder."""
+    form = _format(shifted.dtype)
+    return ((shifted.view(form.bits) + form.bias) << form.mantissa).view(shifted.dtype)
+
+
+def exp(x: Lanes) -> Lanes:
+    form = _format(x.dtype)
+    k, _, p = _reduced(_at_least(_at_most(x, form.overflows), form.underflows))
+    # Two factors reach the subnormals and infinity.
+    half = _fma(k, 0.5, form.rounder)
+    rest = k - (half - form.rounder) + form.rounder
+    return _fma(p, first := _power_of_two(half), first) * _power_of_two(rest)
+
+
+def _small_expm1(x: Lanes) -> Lanes:
+    _, shifted, p = _reduced(x)
+    scale = _power_of_two(shifted)
+    return _fma(scale, p, scale - 1)
+
+
+def expm1(x: Lanes) -> Lanes:
+    saturates = _format(x.dtype).saturates
+    small = _small_expm1(_at_least(x, -saturates))
+    return where(x > saturates, exp(x), where(x == 0, x, small))
+
+
+def tanh(x: Lanes) -> Lanes:
+    grown = _small_expm1(_at_most(2 * abs(x), _format(x.dtype).saturates))
+    return (grown / (grown + 2)).call("copysign", x)
+
+
+def sech_squared(x: Lanes) -> Lanes:
+    decay = exp(-2 * abs(x))
+    return 4 * decay / _fma(decay, decay + 2, 1)
+
+
+def expit(x: Lanes) -> Lanes:
+    decay = exp(-abs(x))
+    return where(x >= 0, 1, decay) / (1 + decay)
+
+
+def log(x: Lanes) -> Lanes:
+    # x = 2^k (1 + f) with 1 + f between √½ and √2, and log(1 + f) = 2 atanh(f / (2 + f)).
+    form, subnormal = _format(x.dtype), x < _format(x.dtype).tiny
+    bits = where(subnormal, x * 2.0**form.mantissa, x).view(form.bits)
+    k = (bits - x.dtype.type(math.sqrt(0.5)).view(form.bits)) >> form.mantissa
+    f = (bits - (k << form.mantissa)).view(x.dtype) - 1
+    exponent = k.astype(np.int32).astype(x.dtype) - where(subnormal, x.like(form.mantissa), 0)
+    s = f / (2 + f)
+    terms = [2 / n for n in range(9 if form.single else 21, 2, -2)]
+    rest = s * (s * s * _polynomial(s * s, terms) - f)
+    result = _fma(exponent, form.ln2[0], f + _fma(exponent, form.ln2[1], rest))
+    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Lanes) -> Lanes:
+    u = 1 + x
+    whole = log(u)
+    corrected = whole + (x - (u - 1)) / u  # for what rounding u lost
+    return where(u == 1, x, where((u > 0) & (u < math.inf), corrected, whole))
+
+
+def _sine(x: Lanes, quarter_turns: int, name: str) -> Lanes:
+    """sin(x + quarter_turns π / 2). The angle is reduced in float64."""
+    single, r = _format(x.dtype).single, x.astype(np.float64)
+    rounder = _format(r.dtype).rounder
+    shifted = _fma(r, 2 / math.pi, rounder)
+    for piece in _pieces(_HALF_PI, 33, 2 if single else 4):
+        r = _fma(shifted - rounder, -piece, r)
+    r, quadrant = r.astype(x.dtype), shifted.view(np.int64).astype(_format(x.dtype).bits)
+    quadrant, square = quadrant + quarter_turns, r * r
+
+    def series(last: int) -> Lanes:
+        terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(last, 1, -2)]
+        return _polynomial(square, terms)
+
+    sine = where(r == 0, r, _fma(r * square, series(9 if single else 17), r))
+    value = where((quadrant & 1) == 0, sine, _fma(square, series(10 if single else 16), 1))
+    value = where((quadrant & 2) == 0, value, -value)
+    result, large = (
+        Variable(value if quarter_turns else where(x == 0, x, value)),
+        abs(x) > _LARGEST_ANGLE,
+    )
+    with x.code.when(large.any()):
+        result.set(where(large, x.call(name), result.get()))
+    return result.get()
+
+
+def sin(x: Lanes) -> Lanes:
+    return _sine(x, 0, "sin")
+
+
+def cos(x: Lanes) -> Lanes:
+    return _sine(x, 1, "cos")
+
+
+def erf(x: Lanes) -> Lanes:
+    single = _format(x.dtype).single
+    orders = range(10 if single else 18, 0, -1)
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in orders]
+    near = _fma(x, _fma(x * x, _polynomial(x * x, terms), 2 / math.sqrt(math.pi) - 1), x)
+    size = _at_most(abs(x), 4 if single else 6)
+    scaled = _polynomial((size - 2.5) / (size + 2.5), _SCALED_ERFC[x.dtype.itemsize])
+    far = _fma(-exp(-size * size), scaled, 1)
+    return where(size < 1, near, far).call("copysign", x)
+
+
+def _rounding(intrinsic: str) -> Any:
+    return lambda x: x.call(intrinsic) if x.dtype.kind == "f" else x
+
+
+#: What a `Map` may call without leaving its vectors, by the name that it has there.
+FUNCTIONS: dict[str, Any] = {
+    **{f.__name__: f for f in (exp, expm1, tanh, sech_squared, expit, log, log1p)},
+    **{f"np.{name}": _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "np.sin": sin,
+    "np.cos": cos,
+    "math.erf": erf,
+    "np.sqrt": lambda x: x.call("sqrt"),
+    "math.copysign": lambda x, y: x.call("copysign", y),
+    "np.uint64": lambda x: x.astype(np.uint64),
+    "abs": abs,
+}

@@ -1,0 +1,62 @@
+"""Compiled code on disk, by name. A cache that cannot be read or written costs only time.
+
+Numba's own cache goes by source file, which generated kernels do not have, and takes milliseconds
+for each function that it loads.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+_DIGEST_SIZE = hashlib.sha256().digest_size
+#: With more files than this, the older half is deleted. A kernel takes a few kilobytes.
+_MOST_FILES = 20_000
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("WORKBENCH_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
+    return Path(base or os.path.expanduser("~/.cache"), "workbench")
+
+
+def _seal(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def has(name: str) -> bool:
+    return os.path.exists(folder() / name)
+
+
+def read(name: str) -> bytes | None:
+    try:
+        content = (folder() / name).read_bytes()
+    except OSError:
+        return None
+    code = content[_DIGEST_SIZE:]
+    return code if content[:_DIGEST_SIZE] == _seal(name, code) else None
+
+
+def write(name: str, code: bytes) -> None:
+    """`name` starts with ``kernel_``."""
+    with contextlib.suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        _trim_once(folder())
+        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+            whole = Path(scratch, name)
+            whole.write_bytes(_seal(name, code) + code)
+            whole.replace(folder() / name)
+
+
+@functools.cache
+def _trim_once(place: Path) -> None:
+    files = [entry for entry in os.scandir(place) if entry.name.startswith("kernel_")]
+    if len(files) > _MOST_FILES:
+        with contextlib.suppress(OSError):  # Another process may be doing the same.
+            for entry in sorted(files, key=lambda entry: entry.stat().st_atime)[: len(files) // 2]:
+                os.unlink(entry)

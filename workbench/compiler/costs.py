@@ -1,0 +1,35 @@
+"""Rough costs of steps, in nanoseconds on one core. They guide planning, from shapes alone."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+
+from workbench.compiler.program import Step
+
+_PER_STEP = 15.0
+#: For each byte of a result, and for each byte and turn of a product's loops.
+_ARITHMETIC, _FUNCTION, _MULTIPLY_ADD = 0.025, 0.25, 0.009
+_OTHER = 2.0  # for each element
+_COSTLY = re.compile(r"\b(?!(?:T|abs|np\.uint64)\()[\w.]+\(")
+
+
+@functools.lru_cache(maxsize=1024)
+def _calls_a_function(expression: str) -> bool:
+    return _COSTLY.search(expression) is not None
+
+
+def is_cheap(step: Step) -> bool:
+    """Whether a map or fold is no more than arithmetic and choices."""
+    return not _calls_a_function(step.scalar.expression)
+
+
+def cost(step: Step) -> float:
+    if step.kind in ("map", "fold"):
+        each = _ARITHMETIC if is_cheap(step) else _FUNCTION
+    elif step.kind in ("product", "blas"):
+        each = _MULTIPLY_ADD
+    else:
+        return _PER_STEP + _OTHER * max(view.size for view in step.views)
+    return _PER_STEP + each * math.prod(step.shape) * step.views[-1].dtype.itemsize

@@ -1,0 +1,313 @@
+"""Runs many steps on one block of rows before the next, so that the block stays in cache.
+
+Blocks are independent, so threads share them. A sum over the rows is made in a few parts, each for
+a fixed run of blocks, and the parts are added afterwards. That changes rounding, so it is chosen
+here, for both tiers, and it does not depend on which thread takes which part.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from workbench.compiler.arena import aligned
+from workbench.compiler.costs import cost
+from workbench.compiler.cpu.processor import threads
+from workbench.compiler.emitter import COPY, SUM, constant
+from workbench.compiler.fusion import in_each_run
+from workbench.compiler.loops import LANES, merged
+from workbench.compiler.program import (
+    NESTS,
+    Buffer,
+    Hazards,
+    Item,
+    Step,
+    View,
+    count_uses,
+    private_buffers,
+)
+
+#: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.
+WORTH_THREADS = 30_000
+#: A step with fewer elements starts no region, though it may join one.
+_LARGE = 2048
+#: The bytes of the largest array in a block, and of all arrays below which one block will do.
+_BLOCK_BYTES, _IN_CACHE = 16 * 1024, 384 * 1024
+#: A product reads its other operand once for each block, so a block needs this many of its rows.
+#: The second is for an operand that is not in cache.
+_PRODUCT_ROWS, _PRODUCT_ROWS_UNCACHED = 32, 64
+#: A sum over the rows is made in parts only if its result has no more elements than this.
+_LARGEST_TOTAL = 2**15
+#: How many of the newest regions a step tries, besides that of its first reader.
+_NEIGHBOURS = 4
+
+
+class Slice(NamedTuple):
+    """An array that a body gets from outside: its start, and the bytes by which that moves."""
+
+    start: View
+    per_block: int
+    per_task: int
+
+
+@dataclass(eq=False)
+class Blocks:
+    """Runs a body `count` times. Its external buffers are the `slices`, by position."""
+
+    count: int
+    #: Into how many runs of blocks the work is cut, and whether other threads may take some.
+    tasks: int
+    threaded: bool
+    slices: list[Slice]
+    #: The steps for a block, and for the last one if that is shorter.
+    bodies: list[list[Item]]
+    #: The nanoseconds for all blocks.
+    cost: float
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return tuple(each.start for each in self.slices)
+
+
+def _is_outermost(view: View, axis: int) -> bool:
+    """Whether the turns along `axis` cut the view's whole buffer into equal consecutive pieces."""
+    low = high = view.offset
+    for i, (size, step) in enumerate(zip(view.shape, view.strides, strict=True)):
+        if i != axis:
+            low, high = low + min(0, (size - 1) * step), high + max(0, (size - 1) * step)
+    stride = view.strides[axis]
+    spans = view.shape[axis] * stride * view.dtype.itemsize == view.buffer.nbytes
+    return spans and low >= 0 and high < stride
+
+
+def _axis(step: Step) -> int | None:
+    """The axis along which a step is cut into blocks, if it can be."""
+    if step.kind not in NESTS or not step.shape:
+        return None
+    out, shape = step.views[0], step.shape
+    can_total = (
+        out.distinct <= _LARGEST_TOTAL and out.distinct * out.dtype.itemsize == out.buffer.nbytes
+    )
+    if step.kind == "product" and len(shape) == 3:
+        rows, columns, depth = shape
+        over_rows = all(_is_outermost(view, 2) for view in step.views[1:])
+        if (
+            can_total
+            and depth >= 2 * _PRODUCT_ROWS
+            and (depth > 8 * rows or (over_rows and 2 * depth >= rows))
+        ):
+            return 2
+        return 1 if rows < _PRODUCT_ROWS < columns else 0
+    if out.strides[0] or (can_total and shape[0] >= LANES):
+        return 0
+    return next((axis for axis, stride in enumerate(out.strides) if stride), 0)
+
+
+def _claims(step: Step, axis: int) -> Iterator[tuple[Buffer, Hashable]]:
+    """How a block uses each buffer. Steps that share a written buffer must use it in one way."""
+    for place, view in enumerate(step.views):
+        if _is_outermost(view, axis):
+            yield view.buffer, "rows"
+        elif view.strides[axis]:
+            yield view.buffer, (view, axis)
+        else:
+            yield view.buffer, "whole" if place else ("total", step.scalar or SUM)
+
+
+@dataclass(eq=False)
+class _Region:
+    """Steps that run block by block. It grows from its last step to its first."""
+
+    rows: int = 0
+    steps: list[tuple[Step, int]] = field(default_factory=list)
+    #: The steps that run just before it.
+    before: list[Step] = field(default_factory=list)
+    claims: dict[Buffer, set[Hashable]] = field(default_factory=dict)
+    written: set[Buffer] = field(default_factory=set)
+    #: The totals that one of its steps begins afresh.
+    begun: set[Buffer] = field(default_factory=set)
+
+    def can_take(self, step: Step, axis: int, is_read: bool) -> bool:
+        size, out = step.shape[axis], step.views[0].buffer
+        shared, least = math.gcd(self.rows, size), min(self.rows, size)
+        if not self.rows or shared < (min(least, 2 * LANES) if is_read else least):
+            return False
+        if shared < min(self.rows, LANES) and cost(step) < WORTH_THREADS:
+            return False
+        return out not in self.begun and all(
+            self.claims.get(buffer, {claim}) == {claim}
+            for buffer, claim in _claims(step, axis)
+            if buffer is out or buffer in self.written
+        )
+
+    def add(self, step: Step, axis: int) -> None:
+        out = step.views[0]
+        self.rows = math.gcd(self.rows, step.shape[axis])
+        self.steps.append((step, axis))
+        for buffer, claim in _claims(step, axis):
+            self.claims.setdefault(buffer, set()).add(claim)
+        self.written.add(out.buffer)
+        if not out.strides[axis] and not step.accumulates:
+            self.begun.add(out.buffer)
+
+
+def _regions(steps: Sequence[Step]) -> list[_Region]:
+    """For the hazards, region i has the number 2 i, and the steps before it 2 i + 1."""
+    regions, hazards = [_Region()], Hazards()
+    for step in reversed(steps):
+        latest, axis = hazards.latest(step), _axis(step)
+        first = max(-(-latest // 2), len(regions) - _NEIGHBOURS)
+        place = None
+        if axis is not None:
+            is_large = math.prod(step.shape) >= _LARGE
+            readers = [latest // 2] if latest >= 0 and not latest % 2 else []
+            others = range(len(regions) - 1, first - 1, -1) if is_large else ()
+            fitting = (
+                i for i in (*readers, *others) if regions[i].can_take(step, axis, i in readers)
+            )
+            if (place := next(fitting, None)) is None and is_large:
+                place = len(regions)
+                regions.append(_Region())
+        if axis is None or place is None:
+            place = max(latest // 2, len(regions) - _NEIGHBOURS, 0)
+            regions[place].before.append(step)
+            hazards.place(step, 2 * place + 1)
+        else:
+            regions[place].add(step, axis)
+            hazards.place(step, 2 * place)
+    return regions[::-1]
+
+
+def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) -> int:
+    """How many rows go in a block."""
+    widest, least, unit = 1.0, 1.0, 1
+    for step, axis in steps:
+        per_row = step.shape[axis] // rows
+        moving = [view for view in step.views if view.strides[axis]]
+        widest = max(widest, *(view.distinct * view.dtype.itemsize / rows for view in moving), 1)
+        if step.kind == "product" and axis >= len(step.shape) - 3:
+            shared = sum(v.distinct * v.dtype.itemsize for v in step.views if not v.strides[axis])
+            wanted = _PRODUCT_ROWS_UNCACHED if shared > _IN_CACHE // 2 else _PRODUCT_ROWS
+            least = max(least, wanted / per_row)
+        elif all(size < LANES for size in step.shape[axis + 1 :]):
+            unit = max(unit, LANES // math.gcd(per_row, LANES))  # The vectors run along the rows.
+    workers = threads() if threaded else 1
+    target = min(max(_BLOCK_BYTES / widest, least, 1), math.ceil(rows / workers))
+
+    def waste(size: int) -> float:
+        count = -(-rows // size)
+        idle = -count % workers / count
+        return (
+            abs(math.log(size / target))
+            + 0.6 * bool(rows % size)
+            + 0.2 * bool(size % unit)
+            + 2 * idle
+        )
+
+    counts = range(max(1, int(rows / target / 1.6)), int(rows / target * 1.6) + 2)
+    if len(counts) > 256:  # Any size then leaves little over.
+        return max(unit, int(target) // unit * unit)
+    return min({-(-rows // count) for count in counts}, key=lambda size: (waste(size), size))
+
+
+class _Cutter:
+    """Makes the `Blocks` of a region, with the steps that start and finish its totals."""
+
+    def __init__(self, region: _Region, uses: Counter[Buffer]) -> None:
+        self.steps, self.rows, self.begun = region.steps[::-1], region.rows, region.begun
+        private = private_buffers((step for step, _ in self.steps), uses)
+        self.local = {buffer for buffer in private if region.claims[buffer] == {"rows"}}
+        self.slices: list[Slice] = []
+        self._outside: dict[tuple[Buffer, int], Buffer] = {}
+        self._parts: dict[Buffer, View] = {}
+
+    def items(self) -> list[Item]:
+        work = sum(cost(step) for step, _ in self.steps)
+        threaded = threads() > 1 and work >= WORTH_THREADS
+        touched = {v.buffer for step, axis in self.steps for v in step.views if v.strides[axis]}
+        is_cached = sum(buffer.nbytes for buffer in touched) <= _IN_CACHE or len(self.steps) == 1
+        size = (
+            self.rows
+            if is_cached and not threaded
+            else _block_rows(self.steps, self.rows, threaded)
+        )
+        if size >= self.rows:
+            return [step for step, _ in self.steps]
+        count = -(-self.rows // size)
+        totals = {s.views[0].buffer: s for s, axis in self.steps if not s.views[0].strides[axis]}
+        tasks = min(count, max(4, threads()) if totals else 4 * threads()) if threaded else 1
+        before, after = [], []
+        for buffer, step in totals.items():
+            start, finish = self._total(buffer, step, tasks)
+            before += start
+            after += finish
+        sizes = [size, self.rows % size] if self.rows % size else [size]
+        bodies: list[list[Item]] = [list(self._body(size, each)) for each in sizes]
+        return [*before, Blocks(count, tasks, threaded, self.slices, bodies, work), *after]
+
+    def _total(self, buffer: Buffer, step: Step, tasks: int) -> tuple[list[Step], list[Step]]:
+        dtype, scalar = step.views[0].dtype, step.scalar or SUM
+        size, spacing = buffer.nbytes // dtype.itemsize, aligned(buffer.nbytes) // dtype.itemsize
+        whole, parts = View(buffer, dtype, (size,), (1,)), View.new((tasks * spacing,), dtype)
+        self._parts[buffer] = parts
+
+        def nest(kind: str, scalar: object, *views: View) -> Step:
+            order = range(len(views[0].shape))
+            return Step(kind, merged(views, order), scalar, kind == "fold", node=step.node)
+
+        def fill(view: View) -> Step:
+            return nest(
+                "map", COPY, view, constant(scalar.start(dtype)).restrided(view.shape, 0, (0,))
+            )
+
+        shape = (tasks, size)
+        add = nest(
+            "fold",
+            scalar,
+            whole.restrided(shape, 0, (0, 1)),
+            parts.restrided(shape, 0, (spacing, 1)),
+        )
+        return [fill(parts)], [fill(whole), add] if buffer in self.begun else [add]
+
+    def _body(self, size: int, rows: int) -> Iterable[Step]:
+        """The steps for `rows` rows, where a whole block has `size`."""
+        own = {buffer: Buffer(buffer.nbytes // self.rows * rows) for buffer in self.local}
+        for step, axis in self.steps:
+            per_row, shape = step.shape[axis] // self.rows, list(step.shape)
+            shape[axis] = per_row * rows
+            views = []
+            for view in step.views:
+                moves = size * per_row * view.strides[axis] * view.dtype.itemsize
+                buffer = own.get(view.buffer) or self._slice(view, moves)
+                views.append(View(buffer, view.dtype, tuple(shape), view.strides, view.offset))
+            if shape[axis] == 1 and (step.kind != "product" or len(shape) > 3):
+                views = [view.picked(i for i in range(len(shape)) if i != axis) for view in views]
+            is_total = not step.views[0].strides[axis]
+            yield step._replace(views=tuple(views), accumulates=step.accumulates or is_total)
+
+    def _slice(self, view: View, moves: int) -> Buffer:
+        if (view.buffer, moves) not in self._outside:
+            parts = self._parts.get(view.buffer)
+            start = parts or View(view.buffer, view.dtype, (), ())
+            self._outside[view.buffer, moves] = Buffer(0, external=len(self.slices))
+            self.slices.append(Slice(start, moves, aligned(view.buffer.nbytes) if parts else 0))
+        return self._outside[view.buffer, moves]
+
+
+def in_blocks(items: Sequence[Item]) -> list[Item]:
+    """The items, with `Blocks` for the runs of steps that gain by it."""
+    uses = count_uses(items)
+
+    def cut(steps: Sequence[Step]) -> Iterator[Item]:
+        if all(step.kind not in NESTS or math.prod(step.shape) < _LARGE for step in steps):
+            yield from steps
+            return
+        for region in _regions(steps):
+            yield from reversed(region.before)
+            if region.steps:
+                yield from _Cutter(region, uses).items()
+
+    return in_each_run(items, cut)

@@ -1,0 +1,95 @@
+"""Runs one table: the call into the compiled loop, and the steps for which that returns to Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from contextvars import copy_context
+from typing import Any
+
+import numpy as np
+
+from workbench.compiler.arena import ALIGNMENT
+from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.program import Step, View, every_item
+from workbench.core.errors import ArgumentValueError, IndexingError
+from workbench.core.source import on_behalf_of
+
+_MOST_SPARE_FRAMES = 4
+
+
+@functools.cache
+def _walk() -> Any:
+    # ctypes lets go of the GIL for the call.
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(library.address(NumbaKernel("walk")))
+
+
+class Executable:
+    """A table with its kernels loaded. Many threads may run it at once: each gets a frame."""
+
+    def __init__(self, table: Table, timed: bool = False) -> None:
+        self.table, self._library = table, library.Library()
+        self._walk = _walk()
+        table.link(self._library, timed)
+        self._address = table.words.ctypes.data
+        self._spare_frames: list[tuple[np.ndarray, int]] = []
+
+    def _new_frame(self) -> tuple[np.ndarray, int]:
+        memory = np.empty(self.table.frame_bytes + ALIGNMENT, np.uint8)
+        skipped = -memory.ctypes.data % ALIGNMENT
+        slots = memory[skipped : skipped + self.table.frame_bytes].view(np.int64)
+        slots[runtime.FRAME_SLOT], slots[runtime.ZERO_SLOT] = slots.ctypes.data, 0
+        return slots, slots.ctypes.data
+
+    def run(self, arrays: tuple[np.ndarray, ...]) -> None:
+        """`arrays` are the arguments and then the results, in C order."""
+        spare = self._spare_frames
+        try:
+            frame = spare.pop()
+        except IndexError:
+            frame = self._new_frame()
+        stop = self._walk(self._address, frame[1], id(arrays), 0)
+        while stop:  # Below zero it only paused, so that Python could see an interrupt.
+            start = -stop if stop < 0 else copy_context().run(self._do_in_python, stop, frame[0])
+            stop = self._walk(self._address, frame[1], id(arrays), start)
+        if len(spare) < _MOST_SPARE_FRAMES:
+            spare.append(frame)
+
+    @functools.cached_property
+    def _rows(self) -> dict[int, Row]:
+        return {row.start: row for row in self.table.rows}
+
+    def _do_in_python(self, start: int, slots: np.ndarray) -> int:
+        """Do a step that has no kernel, or raise the error of one that failed."""
+        step = self._rows[start].item
+        if type(step) is not Step or step.kind == "map":
+            raise _scalar_function_error(step)
+        node: Any = step.node
+        on_behalf_of.set(node.source)
+        if step.kind not in ("python", "check_index", "check_bounds"):
+            raise IndexingError("An index is out of range.", "Keep indices inside the array.")
+        out, *operands = (self._array(view, slots) for view in step.views)
+        out[...] = node.op(*(x[()] for x in operands), **node.params)
+        return start + int(self.table.words[start + runtime.LENGTH])
+
+    def _array(self, view: View, slots: np.ndarray) -> np.ndarray:
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        slot, offset = self.table.locate(view)
+        first: Any = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
+        strides = [step * view.dtype.itemsize for step in view.strides]
+        return np.lib.stride_tricks.as_strided(
+            np.frombuffer(first, view.dtype), view.shape, strides
+        )
+
+
+def _scalar_function_error(item: Any) -> ArgumentValueError:
+    steps = (step for each in every_item([item]) for step in getattr(each, "steps", [each]))
+    functions = (getattr(getattr(step, "scalar", None), "function", None) for step in steps)
+    names = dict.fromkeys(function.__name__ for function in functions if function)
+    return ArgumentValueError(
+        f"The scalar function {' or '.join(names)} raised an exception.",
+        "Call it without jit to see which.",
+    )

@@ -1,0 +1,191 @@
+"""The kernel of a map, of a fold, or of a group of them: loops around vector code.
+
+One writer serves both tiers. For a single step it leaves sizes and strides to the arguments, so
+that all shapes share a kernel; for a group it writes them in.
+
+A fold along the innermost loop adds term j to lane j mod `LANES`, then the lanes in pairs, and then
+the terms left over, one by one. Any other fold adds its terms in the order of the loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.compiler.cpu.expressions import Formula
+from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable
+from workbench.compiler.fusion import Group
+from workbench.compiler.loops import LANES, loop_order
+from workbench.compiler.program import Step, View
+from workbench.core.op import Shape
+
+#: An innermost loop with no more statements than this, in all its turns, is written out.
+_SHORT_LOOP = 16
+
+
+class Array(NamedTuple):
+    dtype: np.dtype
+    #: None for one that is among the arguments. With no strides at all, it is never in memory.
+    strides: tuple[int | None, ...] | None
+
+
+class Statement(NamedTuple):
+    formula: Formula
+    #: The numbers of its result and its operands among the arrays.
+    arrays: tuple[int, ...]
+
+
+class Nest(NamedTuple):
+    """Its arguments are the sizes and strides that are None, and then the addresses of helpers."""
+
+    sizes: tuple[int | None, ...]
+    arrays: tuple[Array, ...]
+    statements: tuple[Statement, ...]
+
+    def write(self, code: Code) -> None:
+        _Writer(self, code).loops(0)
+
+
+def for_group(group: Group) -> tuple[Nest, list[View]]:
+    """The kernel, and the views that it takes."""
+    assert group.shape is not None
+    order = loop_order(group.shape)
+    numbers: dict[View, int] = {}
+    statements = tuple(
+        Statement(Formula.of(step), tuple(numbers.setdefault(v, len(numbers)) for v in step.views))
+        for step in group.steps
+    )
+    arrays = tuple(
+        Array(
+            view.dtype, None if view.buffer in group.private else view.picked(order).strides or (0,)
+        )
+        for view in numbers
+    )
+    sizes = tuple(group.shape[axis] for axis in order) or (1,)
+    return Nest(sizes, arrays, statements), [v for v in numbers if v.buffer not in group.private]
+
+
+def for_step(step: Step) -> tuple[Nest, list[int], list[tuple[int, Shape]]]:
+    """The kernel of the two inner loops, its arguments, and the sizes and strides of outer ones."""
+    axes = [
+        (step.shape[i], tuple([v.strides[i] for v in step.views])) for i in loop_order(step.shape)
+    ]
+    if not axes:
+        axes = [(1, (int(step.kind == "map"),) + (1,) * (len(step.views) - 1))]
+    length, steps = axes.pop()
+    rows, row_steps = axes.pop() if axes else (1, steps)
+    arguments, arrays = [rows, length], []
+    for view, row_step, stride in zip(step.views, row_steps, steps, strict=True):
+        known = stride in (0, 1)
+        arrays.append(Array(view.dtype, (None, stride if known else None)))
+        arguments += [row_step] if known else [row_step, stride]
+    statement = Statement(Formula.of(step), tuple(range(len(arrays))))
+    return Nest((None, None), tuple(arrays), (statement,)), arguments, axes
+
+
+class _Writer:
+    def __init__(self, nest: Nest, code: Code) -> None:
+        self.nest, self.code = nest, code
+        self.sizes = self._given(nest.sizes)
+        stored = [i for i, array in enumerate(nest.arrays) if array.strides is not None]
+        self.strides = {i: self._given(nest.arrays[i].strides) for i in stored}
+        self.helpers = [statement.formula.helper(code) for statement in nest.statements]
+        self.starts = {i: code.view(place, nest.arrays[i].dtype) for place, i in enumerate(stored)}
+        self.written = {statement.arrays[0] for statement in nest.statements}
+        #: The arrays that are one number throughout, read just once.
+        self.fixed = {
+            i: self.starts[i].load()
+            for i in stored
+            if i not in self.written and set(nest.arrays[i].strides or ()) == {0}
+        }
+        #: The folds along the innermost loop.
+        self.along = [
+            s
+            for s in nest.statements
+            if s.formula.start is not None and self._inner(s.arrays[0]) == 0
+        ]
+
+    def _given(self, numbers: Any) -> list[Any]:
+        return [self.code.argument() if n is None else n for n in numbers]
+
+    def _inner(self, array: int) -> int | None:
+        return (self.nest.arrays[array].strides or (None,))[-1]
+
+    def _moved(self, starts: dict[int, Pointer], axis: int, turn: Any) -> dict[int, Pointer]:
+        strides = {i: self.strides[i][axis] for i in starts}
+        return {
+            i: start
+            if isinstance(strides[i], int) and not strides[i]
+            else start + turn * strides[i]
+            for i, start in starts.items()
+        }
+
+    def loops(self, axis: int, starts: dict[int, Pointer] | None = None) -> None:
+        starts = self.starts if starts is None else starts
+        if axis == len(self.sizes) - 1:
+            self._row(starts)
+            return
+        with self.code.loop(self.sizes[axis]) as turn:
+            self.loops(axis + 1, self._moved(starts, axis, turn))
+
+    def _row(self, starts: dict[int, Pointer]) -> None:
+        length = self.sizes[-1]
+        whole = length & -LANES
+        if not isinstance(whole, int) or whole:
+            self._whole_vectors(starts, whole)
+        if not isinstance(length, int):
+            with self.code.loop(length, start=whole) as place:
+                self._elements(self._moved(starts, -1, place), 1, {})
+        elif length > whole:
+            self._elements(self._moved(starts, -1, whole), length - whole, {})
+
+    def _whole_vectors(self, starts: dict[int, Pointer], whole: Any) -> None:
+        totals = {
+            s.arrays[0]: Variable(self.code.constant(s.formula.start, s.formula.dtypes[0], LANES))
+            for s in self.along
+        }
+        if isinstance(whole, int) and (
+            whole == LANES
+            or whole // LANES * len(self.helpers) <= _SHORT_LOOP
+            and whole <= 4 * LANES
+        ):
+            for first in range(0, whole, LANES):
+                self._elements(self._moved(starts, -1, first), LANES, totals)
+        else:
+            with self.code.loop(whole, step=LANES) as place:
+                self._elements(self._moved(starts, -1, place), LANES, totals)
+        for formula, (out, _) in self.along:
+            total = totals[out].get()
+            while half := total.width // 2:
+                total = formula.apply([total.shuffled(range(i, i + half)) for i in (0, half)])
+            starts[out].store(formula.apply([starts[out].load(), total]))
+
+    def _elements(
+        self, starts: dict[int, Pointer], width: int, totals: dict[int, Variable]
+    ) -> None:
+        values: dict[int, Lanes] = {}
+
+        def of(i: int) -> Lanes:
+            if i in self.fixed:
+                return self.fixed[i].repeated(width)
+            if i not in values:
+                values[i] = starts[i].read(width, self.strides[i][-1])
+            return values[i]
+
+        for statement, helper in zip(self.nest.statements, self.helpers, strict=True):
+            formula, (out, *operands) = statement
+            given: Sequence[Lanes] = list(map(of, operands))
+            if out in totals:
+                totals[out].set(formula.apply([totals[out].get(), *given]))
+            elif statement in self.along:
+                total = starts[out].load()
+                for lane in range(width):
+                    total = formula.apply([total, given[0].lane(lane)])
+                starts[out].store(total)
+            else:
+                given = given if formula.start is None else [of(out), *given]
+                values[out] = formula.apply(given, helper)
+                if out in starts:
+                    starts[out].write(values[out], self.strides[out][-1])

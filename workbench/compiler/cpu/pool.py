@@ -1,0 +1,64 @@
+"""The threads that help with a plan's blocks. They run machine code alone, and never need the GIL."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import ctypes
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.processor import threads
+
+_api: Any = ctypes.pythonapi
+_memory = np.zeros(runtime.POOL_WORDS + runtime.LINE, np.int64)
+_words = _memory[-_memory.ctypes.data % 64 // 8 :]
+_api.Py_IncRef(ctypes.py_object(_memory))  # A worker may look at it until the process ends.
+_lock = threading.Lock()
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _start() -> None:
+    serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(NumbaKernel("serve")))
+    _words[runtime.SHARE] = library.address(NumbaKernel("share"))
+    # Python's own locks can be used without the GIL, on every system.
+    _words[runtime.ACQUIRE] = _address(_api.PyThread_acquire_lock)
+    _words[runtime.RELEASE] = _address(_api.PyThread_release_lock)
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        _words[runtime.YIELD] = _address(ctypes.CDLL(None).sched_yield)
+    new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", _api))
+    _words[runtime.THREADS] = threads()
+    for thread in range(1, threads()):
+        _words[runtime.WORKERS + runtime.LINE * thread] = lock = new_lock()
+        _api.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
+        with contextlib.suppress(RuntimeError):  # Without it, the others do its share.
+            _thread.start_new_thread(serve, (_words.ctypes.data, thread))
+
+
+def address() -> int:
+    """Where the pool lies. The first call starts its threads."""
+    with _lock:
+        if not _words[runtime.THREADS]:
+            _start()
+    return _words.ctypes.data
+
+
+def _after_fork() -> None:
+    """The child has none of the threads, and a job of the parent's is not its own."""
+    global _lock
+    _lock, was_running = threading.Lock(), _words[runtime.THREADS]
+    _words[:] = 0
+    if was_running:
+        _start()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,70 @@
+"""What planning and compiling need to know of this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from workbench.core.errors import ArgumentValueError
+
+_MOST_THREADS = 8  # by default
+
+
+@functools.cache
+def target() -> tuple[str, str]:
+    """The name and features of the processor to compile for, which Numba's variables can set."""
+    name = os.environ.get("NUMBA_CPU_NAME")
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else None)
+    if features is None:
+        features = llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features
+
+
+def _has(feature: str) -> bool:
+    return f"+{feature}" in target()[1].split(",")
+
+
+def _is_x86() -> bool:
+    return llvm.get_process_triple().startswith("x86")
+
+
+@functools.cache
+def has_fma() -> bool:
+    return _has("fma") or not _is_x86()
+
+
+@functools.cache
+def registers() -> tuple[int, int]:
+    """How many vector registers there are, and the bytes in one."""
+    if not _is_x86():
+        return 32, 16
+    return (32, 64) if _has("avx512f") else (16, 32 if _has("avx") else 16)
+
+
+def _cores() -> int:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with contextlib.suppress(OSError, ValueError):  # a container's share
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+@functools.cache
+def threads() -> int:
+    """How many threads a plan may use."""
+    given = os.environ.get("WORKBENCH_NUM_THREADS")
+    if not given:
+        wanted = os.environ.get("OMP_NUM_THREADS", "")
+        return max(1, min(_cores(), int(wanted) if wanted.isdecimal() else _MOST_THREADS))
+    if not given.isdecimal() or not 1 <= int(given) <= 256:
+        raise ArgumentValueError(
+            f"WORKBENCH_NUM_THREADS is {given!r}.", "Set it to a number from 1 to 256."
+        )
+    return int(given)

@@ -1,0 +1,118 @@
+"""Chooses, from shapes and strides alone, how the CPU multiplies two matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from workbench.compiler.cpu import blas
+from workbench.compiler.emitter import SUM, Emitter, broadcast, laid_out, reshaped
+from workbench.compiler.loops import LANES, merged
+from workbench.compiler.program import Buffer, View
+from workbench.ops import elementwise
+
+_ADD: Any = elementwise.add.kernel
+_MULTIPLY: Any = elementwise.multiply.kernel
+#: Up to so many multiplications, a product is elementwise work, which can be fused.
+_TINY = 32
+#: BLAS is the faster once no side is shorter than this.
+_FOR_BLAS = 640
+
+
+def _flipped(view: View) -> View:
+    rank = len(view.shape)
+    return view.picked([*range(rank - 2), rank - 1, rank - 2])
+
+
+def _has_rows(view: View) -> bool:
+    return view.strides[-1] == 1 or view.shape[-1] == 1
+
+
+def _as_loops(x: View, y: View) -> tuple[View, View]:
+    """Both operands along the loops: the stack, rows, columns and depth."""
+    shape = (*x.shape[:-1], y.shape[-1], x.shape[-1])
+    return (
+        x.restrided(shape, 0, (*x.strides[:-1], 0, x.strides[-1])),
+        y.restrided(shape, 0, (*y.strides[:-2], 0, y.strides[-1], y.strides[-2])),
+    )
+
+
+def _cycles_by_tiles(x: View, y: View) -> float:
+    (rows, depth), columns = x.shape[-2:], y.shape[-1]
+    vectors = math.ceil(columns * x.dtype.itemsize / 32)
+    stack = math.prod(x.shape[:-2])
+    # A multiply-add takes four cycles, so it takes eight sums at once to keep the processor busy.
+    each = max(rows * vectors / 2, 4 * math.ceil(vectors / 2))
+    return stack * (50 + depth * each) + (0 if _has_rows(y) else y.distinct)
+
+
+def _cycles_by_sums(x: View, y: View) -> float:
+    """For elementwise products, summed along the depth."""
+    outputs, depth = math.prod(x.shape[:-1]) * y.shape[-1], x.shape[-1]
+    if depth >= LANES and x.strides[-1] in (0, 1) and y.strides[-2] in (0, 1):
+        return outputs * (5 + depth * x.dtype.itemsize / 24)
+    return outputs * depth * 1.5
+
+
+class CpuEmitter(Emitter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies: dict[Buffer, dict[View, View]] = {}
+
+    def forget(self, buffer: Buffer | None = None) -> None:
+        if buffer is None:
+            self._copies = {}
+        else:
+            self._copies.pop(buffer, None)
+
+    def product(self, x: View, y: View, into: View | None) -> View:
+        (rows, depth), columns = x.shape[-2:], y.shape[-1]
+        plain, turned = _cycles_by_tiles(x, y), 1.5 * _cycles_by_tiles(_flipped(y), _flipped(x))
+        is_tiny = rows * columns * depth <= _TINY and x.size == rows * depth
+        if x.dtype.kind != "f" or is_tiny or _cycles_by_sums(x, y) < min(plain, turned):
+            out = self._by_sums(x, y)
+        elif turned < plain:
+            out = _flipped(self._by_tiles(_flipped(y), _flipped(x), into and _flipped(into)))
+        else:
+            out = self._by_tiles(x, y, into)
+        return out if into in (None, out) else self.map_into(into, _ADD, (into, out))  # type: ignore[arg-type]
+
+    def _by_sums(self, x: View, y: View) -> View:
+        operands = _as_loops(x, y)
+        shape = operands[0].shape
+        terms = self.map(_MULTIPLY, operands, shape, x.dtype)
+        return reshaped(self.fold(SUM, terms, [len(shape) - 1]), shape[:-1])
+
+    def _in_rows(self, view: View) -> View:
+        """The matrices with their rows in one piece. A weight is copied once for all its uses."""
+        if _has_rows(view):
+            return view
+        copies = self._copies.setdefault(view.buffer, {})
+        if view not in copies:
+            rank = len(view.shape)
+            axes = [i for i in range(rank) if view.strides[i] or i == rank - 1]
+            copies[view] = laid_out(view.shape, view.dtype, axes)
+            self.copy(view.picked(axes), copies[view].picked(axes))
+        return copies[view]
+
+    def _by_tiles(self, x: View, y: View, into: View | None) -> View:
+        shape = (*x.shape[:-1], y.shape[-1])
+        accumulates = into is not None and _has_rows(into)
+        out = into if into and accumulates else View.new(shape, x.dtype)
+        is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
+        for_blas = is_large and all(map(blas.layout, (out, x, y)))
+        x, y = _as_loops(x, y if for_blas else self._in_rows(y))
+        views = (broadcast(out.restrided((*shape, 1), 0, (*out.strides, 0)), x.shape), x, y)
+        # Against one matrix on the right, the rows of a whole stack are those of one product.
+        rank = len(x.shape)
+        apart = rank - 3 if for_blas else None
+        outer = merged(views, range(rank - 2), apart)
+        lone = [rank - 3] if x.shape[-3] == 1 else []
+        views = tuple(
+            a.restrided(a.shape + b.shape, 0, a.strides + b.strides)
+            for a, b in zip(
+                outer, (v.picked([*lone, rank - 2, rank - 1]) for v in views), strict=True
+            )
+        )
+        self.emit("blas" if for_blas else "product", views, accumulates=accumulates)
+        return out

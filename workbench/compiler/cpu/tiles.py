@@ -1,0 +1,121 @@
+"""The kernel of a matrix product: tiles of the result that stay in registers.
+
+BLAS copies both operands into a layout of its own and wakes its threads, which takes longer than a
+small product does. This reads the left operand where it lies, with any strides. Each element is the
+sum of its terms in order, so how the result is cut into tiles or blocks changes no bit.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable, where
+from workbench.compiler.cpu.processor import registers
+from workbench.compiler.program import Step, View
+
+#: The terms that are summed before they go to the result. It keeps a long sum accurate, and a
+#: panel of the right operand in the first cache.
+_DEPTH = 256
+#: A panel whose rows lie further apart than this in all, in bytes, is first copied together.
+_SCATTERED = 32 * 1024
+
+
+class Tiles(NamedTuple):
+    """Tiles of one width, and of a height and one less."""
+
+    dtype: np.dtype
+    height: int
+    width: int
+    #: The numbers in one of the processor's vectors.
+    lanes: int
+
+    def write(self, code: Code) -> None:
+        out, x, y = (code.view(place, self.dtype) for place in range(3))
+        tall, rows, columns, depth, out_row, x_row, x_step, y_row, accumulates, packs = (
+            code.argument() for _ in range(10)
+        )
+        packed = code.scratch(self.dtype, _DEPTH * self.width)
+        with code.loop(depth, step=_DEPTH) as first:
+            terms = where(depth - first < _DEPTH, depth - first, _DEPTH)
+            adds = (accumulates != 0) | (first != 0)
+            with code.loop(columns, step=self.width) as column:
+                panel = y + (first * y_row + column)
+                with code.when(packs != 0), code.loop(terms) as k:
+                    for place, size in self._vectors():
+                        (packed + (k * self.width + place)).store(
+                            (panel + (k * y_row + place)).load(size)
+                        )
+                chosen = code.compute(f"select {packs != 0}, ptr {packed.name}, ptr {panel.name}")
+                right = Pointer(code, chosen, self.dtype), where(packs != 0, self.width, y_row)
+                for height, start, stop in ((self.height, 0, tall), (self.height - 1, tall, rows)):
+                    if height:
+                        with code.loop(stop, start, step=height) as row:
+                            left = x + (row * x_row + first * x_step), x_row, x_step
+                            sums = self._tile(height, terms, *left, *right)
+                            self._store(sums, out + (row * out_row + column), out_row, adds)
+
+    def _vectors(self) -> list[tuple[int, int]]:
+        return [(i, min(self.lanes, self.width - i)) for i in range(0, self.width, self.lanes)]
+
+    def _tile(
+        self,
+        height: int,
+        terms: Lanes,
+        x: Pointer,
+        x_row: Lanes,
+        x_step: Lanes,
+        y: Pointer,
+        y_row: Lanes,
+    ) -> list[list[Variable]]:
+        code = x.code
+        sums = [
+            [Variable(code.constant(0, self.dtype, size)) for _, size in self._vectors()]
+            for _ in range(height)
+        ]
+        with code.loop(terms) as k:
+            column, line = x + k * x_step, y + k * y_row
+            right = [(line + place).load(size) for place, size in self._vectors()]
+            for i, row in enumerate(sums):
+                left = (column + x_row * i).load()
+                for total, vector in zip(row, right, strict=True):
+                    total.set(code.fma(left.repeated(vector.width), vector, total.get()))
+        return sums
+
+    def _store(self, sums: list[list[Variable]], out: Pointer, out_row: Lanes, adds: Lanes) -> None:
+        places = [
+            (total, out + out_row * i + place, size)
+            for i, row in enumerate(sums)
+            for total, (place, size) in zip(row, self._vectors(), strict=True)
+        ]
+        with out.code.when(adds):
+            for total, pointer, size in places:
+                total.set(pointer.load(size) + total.get())
+        for total, pointer, _ in places:
+            pointer.store(total.get())
+
+
+def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
+    """A kernel, its views and its arguments for the whole tiles, and one for the columns left."""
+    out, x, y = step.views
+    (rows, columns, depth), dtype = out.shape[-3:], out.dtype
+    count, nbytes = registers()
+    lanes = nbytes // dtype.itemsize
+    whole = columns - columns % (2 * lanes)
+    calls: list[Any] = []
+    for first, length, width in ((0, whole, 2 * lanes), (whole, columns - whole, columns - whole)):
+        if not length:
+            continue
+        # The registers hold the tile, a row of the right operand and a number of the left.
+        tiles = -(-rows // (8 if width <= lanes or count > 16 else 6))
+        height = -(-rows // tiles)
+        tall = (rows - tiles * (height - 1)) * height
+        packs = tiles > 2 and min(depth, _DEPTH) * abs(y.strides[-1]) * dtype.itemsize > _SCATTERED
+        views = [
+            view._replace(offset=view.offset + first * view.strides[-2]) for view in step.views
+        ]
+        strides = out.strides[-3], x.strides[-3], x.strides[-1], y.strides[-1]
+        arguments = [tall, rows, length, depth, *strides, step.accumulates, packs]
+        calls.append((Tiles(dtype, height, width, lanes), views, arguments))
+    return calls

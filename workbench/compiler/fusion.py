@@ -1,0 +1,163 @@
+"""Groups maps and folds into kernels that keep what lies between them in registers.
+
+Fusing never changes a bit. Each element goes through the same operations, each rounded as before,
+and a fold joins a group only if the group's loops add its terms in the order that its own would.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from workbench.compiler.costs import is_cheap
+from workbench.compiler.loops import LANES, common_loops, split, vector_axis
+from workbench.compiler.program import (
+    Buffer,
+    Hazards,
+    Item,
+    Step,
+    View,
+    count_uses,
+    private_buffers,
+)
+from workbench.core.op import Shape
+
+#: A step of up to so many elements is written out as scalar code; the second if it is cheap.
+_FEW, _FEW_CHEAP = 4, 32
+#: Limits that keep a kernel quick to compile.
+_MOST_STEPS, _MOST_SCALARS = 64, 600
+#: How many of the newest groups a step tries, besides that of its first reader.
+_NEIGHBOURS = 4
+
+
+@dataclass(eq=False)
+class Group:
+    """Steps that run as one kernel."""
+
+    #: The loops, into which the views of all steps are split. With None there are no loops: each
+    #: step is written out element by element.
+    shape: Shape | None
+    steps: list[Step] = field(default_factory=list)
+    #: The buffers that nothing else uses, which therefore need no memory.
+    private: set[Buffer] = field(default_factory=set)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return tuple(v for step in self.steps for v in step.views if v.buffer not in self.private)
+
+
+def is_tiny(step: Step) -> bool:
+    size = math.prod(step.shape)
+    return size <= _FEW or (size <= _FEW_CHEAP and max(step.shape) < LANES and is_cheap(step))
+
+
+def _lanes(out: View) -> tuple[int, int] | None:
+    """The axis, if any, whose terms a fold adds lane by lane: its size and what lies inside it."""
+    axis = vector_axis(out.shape)
+    if axis < 0 or out.strides[axis] or out.shape[axis] < LANES:
+        return None
+    return out.shape[axis], math.prod(out.shape[axis + 1 :])
+
+
+class _Growing:
+    """A group to which earlier and earlier steps are added."""
+
+    def __init__(self, step: Step, unrolls: bool) -> None:
+        self.fusable = step.kind in ("map", "fold")
+        self.shape = None if self.fusable and unrolls and is_tiny(step) else step.shape
+        self.steps: list[Step] = []
+        self._scalars = 0
+        self._views: dict[Buffer, list[View]] = {}
+        self._written: set[Buffer] = set()
+        self._folds: list[View] = []
+        self.add(step)
+
+    def add(self, step: Step) -> None:
+        if self.shape is not None and self.steps:
+            self.shape = common_loops(self.shape, step.shape)
+        self.steps.append(step)
+        self._scalars += math.prod(step.shape)
+        for view in step.views:
+            self._views.setdefault(view.buffer, []).append(view)
+        self._written.add(step.views[0].buffer)
+        if step.kind == "fold":
+            self._folds.append(step.views[0])
+
+    def shares_an_array(self, step: Step) -> bool:
+        return any(x.buffer in self._views and x.distinct > 1 for x in step.views)
+
+    def can_take(self, step: Step) -> bool:
+        if not self.fusable or step.kind not in ("map", "fold"):
+            return False
+        if self.shape is None:
+            return is_tiny(step) and self._scalars < _MOST_SCALARS
+        shape = common_loops(self.shape, step.shape)
+        if shape is None or len(self.steps) >= _MOST_STEPS:
+            return False
+        out = step.views[0]
+        folds = [*self._folds, out] if step.kind == "fold" else self._folds
+        if any(_lanes(total) != _lanes(split(total, shape)) for total in folds):
+            return False
+        for view in step.views:
+            if view.buffer is out.buffer or view.buffer in self._written:
+                # What one step writes, the others may use only element for element.
+                others = self._views.get(view.buffer, ())
+                if others and any(total.buffer is view.buffer for total in folds):
+                    return False
+                if any(split(other, shape) != split(view, shape) for other in others):
+                    return False
+        return True
+
+    def finished(self, uses: Counter[Buffer]) -> Item:
+        steps, shape = self.steps[::-1], self.shape
+        if not self.fusable:
+            return steps[0]
+        if shape is not None:
+            steps = [s._replace(views=tuple(split(v, shape) for v in s.views)) for s in steps]
+        return Group(shape, steps, private_buffers(steps, uses))
+
+
+def _grouped(steps: Sequence[Step], uses: Counter[Buffer], unrolls: bool) -> Iterable[Item]:
+    """Each step joins its first reader if it can, so that its result need not be stored."""
+    groups: list[_Growing] = []
+    hazards = Hazards()
+    for step in reversed(steps):
+        latest = hazards.latest(step)
+        if latest >= 0 and groups[latest].can_take(step):
+            place = latest
+        else:
+            nearby = range(len(groups) - 1, max(latest, len(groups) - 1 - _NEIGHBOURS), -1)
+            fitting = (
+                i
+                for i in nearby
+                if (groups[i].shape is None or groups[i].shares_an_array(step))
+                and groups[i].can_take(step)
+            )
+            place = next(fitting, len(groups))
+        if place == len(groups):
+            groups.append(_Growing(step, unrolls))
+        else:
+            groups[place].add(step)
+        hazards.place(step, place)
+    return (group.finished(uses) for group in reversed(groups))
+
+
+def in_each_run(items: Sequence[Item], change: Callable[[Any], Iterable[Item]]) -> list[Item]:
+    """Change each run of steps that no loop or branch interrupts, inside those too."""
+    result: list[Item] = []
+    for are_steps, run in itertools.groupby(items, lambda item: type(item) is Step):
+        if are_steps:
+            result += change(list(run))
+            continue
+        result += [replace(x, bodies=[in_each_run(b, change) for b in x.bodies]) for x in run]
+    return result
+
+
+def fuse(items: Sequence[Item], unrolls: bool = True) -> list[Item]:
+    """The items with every map and fold in a `Group`. `unrolls` allows groups without loops."""
+    uses = count_uses(items)
+    return in_each_run(items, lambda steps: _grouped(steps, uses, unrolls))
