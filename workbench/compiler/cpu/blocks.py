@@ -143,6 +143,12 @@ class _Region:
             if buffer is out or buffer in self.written
         )
 
+    def reads_whole(self, step: Step) -> bool:
+        return "whole" in self.claims.get(step.views[0].buffer, ())
+
+    def shares_rows(self, step: Step) -> bool:
+        return any("rows" in self.claims.get(view.buffer, ()) for view in step.views)
+
     def add(self, step: Step, axis: int) -> None:
         out = step.views[0]
         self.rows = math.gcd(self.rows, step.shape[axis])
@@ -154,30 +160,35 @@ class _Region:
             self.begun.add(out.buffer)
 
 
+def _home(step: Step, axis: int, regions: list[_Region], latest: int) -> int | None:
+    """The region for a step to join. One past the last means a new one."""
+    is_read = latest >= 0 and not latest % 2
+    if is_read and regions[latest // 2].can_take(step, axis, is_read):
+        return latest // 2
+    if math.prod(step.shape) < _LARGE:
+        return None
+    # A weight that is prepared for a region should not draw the steps of that region away.
+    if is_read and cost(step) < WORTH_THREADS / 2 and regions[latest // 2].reads_whole(step):
+        return None
+    nearby = range(max(-(-latest // 2), len(regions) - _NEIGHBOURS), len(regions))
+    fitting = [i for i in nearby if regions[i].can_take(step, axis, False)]
+    return max(fitting, key=lambda i: (regions[i].shares_rows(step), i), default=len(regions))
+
+
 def _regions(steps: Sequence[Step]) -> list[_Region]:
     """For the hazards, region i has the number 2 i, and the steps before it 2 i + 1."""
     regions, hazards = [_Region()], Hazards()
     for step in reversed(steps):
         latest, axis = hazards.latest(step), _axis(step)
-        first = max(-(-latest // 2), len(regions) - _NEIGHBOURS)
-        place = None
-        if axis is not None:
-            is_large = math.prod(step.shape) >= _LARGE
-            readers = [latest // 2] if latest >= 0 and not latest % 2 else []
-            others = range(len(regions) - 1, first - 1, -1) if is_large else ()
-            fitting = (
-                i for i in (*readers, *others) if regions[i].can_take(step, axis, i in readers)
-            )
-            if (place := next(fitting, None)) is None and is_large:
-                place = len(regions)
-                regions.append(_Region())
-        if axis is None or place is None:
+        if axis is None or (place := _home(step, axis, regions, latest)) is None:
             place = max(latest // 2, len(regions) - _NEIGHBOURS, 0)
             regions[place].before.append(step)
             hazards.place(step, 2 * place + 1)
-        else:
-            regions[place].add(step, axis)
-            hazards.place(step, 2 * place)
+            continue
+        if place == len(regions):
+            regions.append(_Region())
+        regions[place].add(step, axis)
+        hazards.place(step, 2 * place)
     return regions[::-1]
 
 

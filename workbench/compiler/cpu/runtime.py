@@ -22,6 +22,7 @@ BETWEEN_PAUSES = 20_000_000
 #: The words of the pool. Those that different threads write lie in different cache lines.
 LINE = 8
 OWNER, EPOCH, LEFT, FAILED = (i * LINE for i in range(4))
+RESTS_UNTIL = OWNER + 1
 JOB_VIEWS, JOB_ARGS, JOB_TASKS = EPOCH + 1, EPOCH + 2, EPOCH + 3
 THREADS, ACQUIRE, RELEASE, YIELD, SHARE = range(4 * LINE, 4 * LINE + 5)
 #: Each worker has a line with its lock and whether it sleeps, and each task one with its claim.
@@ -125,12 +126,15 @@ def kernel(address, thread):
 """
 
 # The caller waits only for tasks that another thread has begun, so a worker that sleeps, or that
-# the system does not run, costs nothing but its help.
+# the system does not run, costs nothing but its help. On a busy machine a worker may be stopped in
+# the middle of a task. After such a wait the pool rests, so that waits take a small share of the time.
 _FORK = f"""
 def kernel(views, args):
     a = at(args, np.int64)
     address, tasks = a[{POOL}], a[{TASKS}]
-    if not address or exchange(address + {8 * OWNER}, 1):  # Another plan has the pool.
+    began = ticks()
+    alone = not address or began < fetch(address + {8 * RESTS_UNTIL})
+    if alone or exchange(address + {8 * OWNER}, 1):  # Another plan may have the pool.
         for task in range(tasks):
             if call_kernel(a[{TASK}], (views, args, task, 0)) != {NEXT}:
                 return {LEAVE}
@@ -147,11 +151,15 @@ def kernel(views, args):
             call_routine(pool[{RELEASE}], (pool[line],))
     call_kernel(pool[{SHARE}], (address, 0))
     spins = 0
+    done = ticks()
     while fetch(address + {8 * LEFT}):
         spins += 1
         relax()
-        if spins % 256 == 0 and pool[{YIELD}]:
+        if spins % {_SPINS} == 0 and pool[{YIELD}]:
             call_routine(pool[{YIELD}], (0,))
+    waited = ticks() - done
+    if waited > 2 * (done - began):
+        pool[{RESTS_UNTIL}] = done + 20 * waited
     status = {LEAVE} if pool[{FAILED}] else {NEXT}
     publish(address + {8 * OWNER}, 0)
     return status
