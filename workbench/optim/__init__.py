@@ -4,6 +4,7 @@ from workbench.optim.adjusting import adjust, adjust_
 from workbench.optim.chains import AccumGrad, Chain, ClipGrad, ClipNorm, WeightDecay
 from workbench.optim.freezing import freeze_, thaw_
 from workbench.optim.rules import AdaGrad, Adam, AdamW, Descent, Lion, Momentum, Nesterov, RMSProp
+from workbench.optim.schedules import cosine_decay, exponential_decay, step_decay, warmup
 from workbench.optim.slots import setup
 from workbench.optim.updates import update, update_
 
@@ -23,9 +24,13 @@ __all__ = [
     "WeightDecay",
     "adjust",
     "adjust_",
+    "cosine_decay",
+    "exponential_decay",
     "freeze_",
     "setup",
+    "step_decay",
     "thaw_",
     "update",
     "update_",
+    "warmup",
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.leaves import check_leaf, is_array
+from workbench.ad.states import Cell, stateful_in
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
 from workbench.core.op import describe
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
@@ -17,6 +18,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments, Rule, check_rule
 from workbench.optim.chains import AccumGrad, Tally
 from workbench.optim.moves import Progress
+from workbench.optim.shadowed import Shadowed, is_trainable
 
 _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule, ps)."
 
@@ -110,10 +112,6 @@ def check_whole_ties(slots: Iterable[Slot | None], call: str) -> None:
             )
 
 
-def is_trainable(leaf: Any) -> bool:
-    return is_array(leaf) and unbox(leaf).dtype.kind == "f"
-
-
 def _can_be_tied(leaf: Any) -> bool:
     # Two equal numbers may well be one object, which says nothing of what the user meant.
     return isinstance(leaf, np.ndarray) or (type(leaf) is Traced and not leaf.is_scalar)
@@ -129,6 +127,13 @@ def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
     return slot
 
 
+def _without_states(state: Tree, ps: Tree) -> Tree:
+    """The mirror of a StatefulLayer would else hold the layer's states as well, and go stale."""
+    for mirror in stateful_in(state) if stateful_in(ps) else ():
+        mirror._cell = Cell(None)
+    return state
+
+
 def setup(rule: Rule, ps: Tree) -> Tree:
     """Make the state with which `rule` updates the parameters `ps`.
 
@@ -138,7 +143,8 @@ def setup(rule: Rule, ps: Tree) -> Tree:
         Such as ``wb.optim.Adam(0.001)``, or a `Chain`.
     ps : tree
         Its floating arrays and numbers are trained. One array in several places is *tied*: it
-        stays one array, and gets one update with the sum of its gradients.
+        stays one array, and gets one update with the sum of its gradients. A `wb.Duplicated`
+        stands for its value.
 
     Returns
     -------
@@ -155,6 +161,7 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     None
     """
     check_rule(rule)
+    ps = Shadowed(ps).bare
     leaves, structure = flatten(ps)
     names = paths(structure, "ps")
     parameters: dict[Any, list[int]] = {}
@@ -174,13 +181,14 @@ def setup(rule: Rule, ps: Tree) -> Tree:
         slot = _first_slot(rule, value, tie)
         for place in places:
             slots[place] = slot
-    return structure.unflatten(slots)
+    return _without_states(structure.unflatten(slots), ps)
 
 
 class Pairing:
     """Parameters matched with their slots, and listed with a tied array just once."""
 
     def __init__(self, state: Tree, ps: Tree) -> None:
+        self._ps = ps
         self.leaves, self.structure = flatten(ps)
         if isinstance(state, Rule):
             raise ArgumentTypeError(f"The state is the bare rule {state}.", _SET_UP_AGAIN)
@@ -252,7 +260,7 @@ class Pairing:
         """The optimiser's state, with new slots."""
         for slot in slots:
             slot.is_rebuilt = False  # It stands in all the places of its tie.
-        return self._filled([None] * len(self.leaves), slots)
+        return _without_states(self._filled([None] * len(self.leaves), slots), self._ps)
 
     def _filled(self, leaves: list[Any], new: Sequence[Any]) -> Tree:
         for places, leaf in zip(self.places, new, strict=True):

@@ -13,6 +13,7 @@ from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
 from workbench.optim.moves import Move, moved
+from workbench.optim.shadowed import FROM_SHADOW, Shadowed
 from workbench.optim.slots import Pairing, Slot
 
 
@@ -62,7 +63,7 @@ def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], lis
     return slots, values
 
 
-def update(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
+def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
     """Move the parameters by their gradients, and leave all arguments as they are.
 
     It can be differentiated, batched and compiled, also in the rule's settings.
@@ -73,6 +74,7 @@ def update(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
         From `setup`, or from an earlier update.
     ps, grads : tree
         The parameters, and a gradient for each. Where `grads` has None, nothing changes.
+        If `ps` is a `wb.Duplicated`, `grads` may be left out, and is then its shadow.
 
     Returns
     -------
@@ -87,12 +89,13 @@ def update(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
     >>> ps
     {'w': array([0.5, 1.5])}
     """
-    pairing = Pairing(state, ps)
-    slots, values = updated(pairing, gradient_leaves(pairing, grads))
-    return pairing.state(slots), pairing.parameters(values)
+    shadowed = Shadowed(ps)
+    pairing = Pairing(state, shadowed.bare)
+    slots, values = updated(pairing, gradient_leaves(pairing, shadowed.gradients(grads)))
+    return pairing.state(slots), shadowed.around(pairing.parameters(values))
 
 
-def update_(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
+def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
     """Like `update`, but write into `state` and the arrays of `ps`, and return those two.
 
     An error or an interrupt leaves either all of the update or none of it.
@@ -104,10 +107,12 @@ def update_(state: Tree, ps: Tree, grads: Tree) -> tuple[Tree, Tree]:
     >>> w
     array([0.5, 1.5])
     """
-    pairing = Pairing(state, ps)
-    slots, values = updated(pairing, gradient_leaves(pairing, grads))
+    shadowed = Shadowed(ps)
+    shadowed.check_writable()
+    pairing = Pairing(state, shadowed.bare)
+    slots, values = updated(pairing, gradient_leaves(pairing, shadowed.gradients(grads)))
     commit = Commit("update")
-    commit.set_parameters(pairing, ps, values)
+    commit.set_parameters(pairing, shadowed.bare, values)
     for places, slot in zip(pairing.places, slots, strict=True):
         for place in places:
             entry = pairing.entries[place]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from workbench.ad.leaves import is_array
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
-from workbench.core.trees import Tree, flatten, paths
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
+from workbench.optim.slots import Pairing
 
 if TYPE_CHECKING:
     from workbench.training.train_state import TrainState
+
+_AT_ZERO = "Look for a sqrt, log, power or division at 0, also on the unused side of np.where."
 
 
 class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
@@ -55,25 +57,36 @@ def screen(arrays: Iterable[Array]) -> Array:
     return sum(map(np.sum, arrays))
 
 
-def _first_bad(tree: Tree, root: str) -> tuple[str, Any] | None:
-    leaves, structure = flatten(tree)
-    for place, leaf in enumerate(leaves):
-        known = peek(unbox(leaf)) if is_array(leaf) else None
-        if known is not None and not np.all(good := np.isfinite(known)):
-            return paths(structure, root)[place], np.ravel(known)[np.argmin(good)]
-    return None
+def _first_bad(leaf: Any) -> Any:
+    """The first entry that is not finite, or None. Staged values have no numbers to check."""
+    known = peek(unbox(leaf)) if is_array(leaf) else None
+    if known is None or np.all(good := np.isfinite(known)):
+        return None
+    return np.ravel(known)[np.argmin(good)]
 
 
-def diagnose(loss: Array, grads: Tree, ps: Tree) -> tuple[str, str] | None:
-    """What is not finite in a step, and the likely fix. Staged values have no numbers to check."""
-    if found := _first_bad(loss, ""):
-        fix = "Look for NaN or inf in the batch, or lower the learning rate."
-        return f"The loss is {found[1]}", fix
-    if found := _first_bad(grads, "ps"):
-        fix = "Look for a sqrt, log, power or division at 0, also on the unused side of np.where."
-        return f"The gradient of {found[0]} holds {found[1]}", fix
-    if found := _first_bad(ps, "ps"):
-        return f"The update would put {found[1]} into {found[0]}", "Lower the learning rate."
+def diagnose(
+    loss: Array, pairing: Pairing, gradients: Sequence[Sequence[Array]], values: Sequence[Array]
+) -> tuple[str, str] | None:
+    """What is not finite in a step, and the likely fix.
+
+    For each parameter, `gradients` has those at its places and `values` its new value. A frozen
+    parameter is passed over, since its gradient is not used.
+    """
+    if (found := _first_bad(loss)) is not None:
+        return (
+            f"The loss is {found}",
+            "Look for NaN or inf in the batch, or lower the learning rate.",
+        )
+    moving = [i for i, slot in enumerate(pairing.slots) if not slot.is_frozen]
+    for i in moving:
+        for place, gradient in zip(pairing.places[i], gradients[i], strict=True):
+            if (found := _first_bad(gradient)) is not None:
+                return f"The gradient of {pairing.name(place)} holds {found}", _AT_ZERO
+    for i in moving:
+        if (found := _first_bad(values[i])) is not None:
+            name = pairing.name(pairing.places[i][0])
+            return f"The update would put {found} into {name}", "Lower the learning rate."
     return None
 
 

@@ -127,11 +127,9 @@ class Stepper:
         self._plain_states = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
         self._numbers = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
 
-        # The slots are copied, so that a later freeze_ or adjust_ of them cannot reach this run.
-        self._slots = [slot.replaced() for slot in pairing.slots]
-        self._moving = [i for i, slot in enumerate(self._slots) if not slot.is_frozen]
+        self._moving = [i for i, slot in enumerate(pairing.slots) if not slot.is_frozen]
         # Most parameters share their rule and count, and so their coefficients.
-        self._groups, rows = _grouped([self._slots[i] for i in self._moving])
+        self._groups, rows = _grouped([pairing.slots[i] for i in self._moving])
         self._rows = np.array(rows, np.intp)
         of_groups = [group.recipe() for group in self._groups]
         recipes = {i: of_groups[row] for i, row in zip(self._moving, rows, strict=True)}
@@ -183,15 +181,14 @@ class Stepper:
             states = _python_numbers_kept(states, carry.states)
         fault = None
         if self._traced or not math.isfinite(total):
-            used = self._among([[]] * len(values), [gradients[i] for i in self._moving])
-            fault = diagnose(loss, self.layout.tree(used), self.pairing.parameters(new))
+            fault = diagnose(loss, self.pairing, gradients, new)
         return Outcome(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
 
     def state(self, carry: Carry) -> TrainState:
         """The TrainState that `carry` stands for. It shares the carry's arrays."""
         slots = [
             slot.after(carry.done, moments)
-            for slot, moments in zip(self._slots, carry.moments, strict=True)
+            for slot, moments in zip(self.pairing.slots, carry.moments, strict=True)
         ]
         return self.ts._with(
             parameters=self.pairing.parameters(carry.values),

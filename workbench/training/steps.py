@@ -92,9 +92,10 @@ def _applied(ts: TrainState, grads: Tree) -> tuple[TrainState, Pairing, list[Arr
     gradients = gradient_leaves(pairing, grads)
     with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
         slots, values = updated(pairing, gradients)
-    ps = pairing.parameters(values)
-    if fault := diagnose(None, grads, ps):
+    at_places = [[gradients[place] for place in places] for places in pairing.places]
+    if fault := diagnose(None, pairing, at_places, values):
         raise refusal(fault, f"step {ts.step}", ts, None)
+    ps = pairing.parameters(values)
     new = ts._with(parameters=ps, optimizer_state=pairing.state(slots), step=ts.step + 1)
     return new, pairing, values
 

@@ -10,9 +10,16 @@ from typing import Any
 import numpy as np
 
 from workbench import optim
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
+from workbench.ad.states import stateful_in
+from workbench.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    UnsupportedAttributeError,
+    WorkbenchError,
+)
 from workbench.core.source import name_of
-from workbench.core.trees import Tree, flatten, register_node
+from workbench.core.trees import Tree, flatten, register_node, tree_leaves
+from workbench.derivatives.shadows import shadowed_in
 from workbench.nn.layer import count_numbers
 from workbench.numpy._convert import as_int
 from workbench.optim.adjusting import checked_changes
@@ -42,7 +49,7 @@ class TrainState:
     model, parameters, states, optimizer
         As given, or as training has changed them.
     optimizer_state : tree
-        Mirrors the parameters.
+        Mirrors the parameters. `wb.optim.freeze_` and `wb.optim.adjust_` take its parts.
     step : int
         How many updates have been made.
 
@@ -68,6 +75,7 @@ class TrainState:
     _plans: Plans
 
     def __init__(self, model: Any, ps: Tree, st: Tree, optimizer: Rule) -> None:
+        _check_parameters(ps)
         self.__dict__.update(
             model=model,
             parameters=ps,
@@ -81,8 +89,9 @@ class TrainState:
     def replace(self, **fields: Any) -> TrainState:
         """Give a TrainState with other values for some attributes.
 
-        A new `optimizer` starts with a fresh `optimizer_state`, unless that is given too. The
-        step stays. To change a setting and keep the moments, use `wb.adjust`.
+        A new `optimizer` starts with a fresh `optimizer_state`, in which nothing is frozen, unless
+        that is given too. The step stays. To change a setting and keep the moments, use
+        `wb.adjust`.
 
         Examples
         --------
@@ -96,6 +105,7 @@ class TrainState:
                 raise ArgumentTypeError(
                     f"A TrainState has no field {name!r}.", f"Use one of: {', '.join(_FIELDS)}."
                 )
+        _check_parameters(fields.get("parameters"))
         if "step" in fields:
             fields["step"] = as_count(fields["step"], "step")
         if "optimizer" in fields:
@@ -124,10 +134,19 @@ class TrainState:
             f"TrainState.{name} cannot be assigned to.", f"Write ts = ts.replace({name}=...)."
         )
 
+    def _frozen_in_words(self) -> str:
+        try:
+            pairing = Pairing(self.optimizer_state, self.parameters)
+        except WorkbenchError:  # A tree of this shape may hold other things, such as gradients.
+            return ""
+        pairs = zip(pairing.values, pairing.slots, strict=True)
+        frozen = sum(np.size(value) for value, slot in pairs if slot.is_frozen)
+        return f", of which {frozen:,} frozen" if frozen else ""
+
     def __repr__(self) -> str:
         rows = {
             "model": re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self.model)),
-            "parameters": f"{count_numbers(self.parameters):,}",
+            "parameters": f"{count_numbers(self.parameters):,}{self._frozen_in_words()}",
             "states": f"{count_numbers(self.states):,}",
             "optimizer": self.optimizer,
             "step": self.step,
@@ -135,6 +154,20 @@ class TrainState:
         }
         lines = "\n".join(f"{name}: {value}" for name, value in rows.items())
         return "TrainState\n" + textwrap.indent(lines, "  ")
+
+
+def _check_parameters(ps: Tree) -> None:
+    """A step would lose what these two keep beside their parameters."""
+    if shadowed_in(ps):
+        raise ArgumentTypeError(
+            "The parameters of a TrainState hold a Duplicated.",
+            "Pass its .val, or train it with wb.train.",
+        )
+    if any(tree_leaves(layer.st) for layer in stateful_in(ps)):
+        raise ArgumentTypeError(
+            "The parameters of a TrainState hold a StatefulLayer, whose states it cannot follow.",
+            "Write wb.TrainState(m.model, m.ps, m.st, rule), or train it with wb.train.",
+        )
 
 
 class _Fixed:

@@ -1,0 +1,76 @@
+"""Lets a `Duplicated` stand for its value as parameters, and for its shadow as their gradient."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.leaves import is_array
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.trees import Tree, flatten, paths
+from workbench.derivatives.shadows import Duplicated
+from workbench.numpy._convert import unbox
+
+
+class _FromShadow:
+    def __repr__(self) -> str:
+        return "<the shadow>"
+
+
+#: Stands for gradients that were not given. None would mean that nothing is to change.
+FROM_SHADOW: Any = _FromShadow()
+
+
+def is_trainable(leaf: Any) -> bool:
+    return is_array(leaf) and unbox(leaf).dtype.kind == "f"
+
+
+class Shadowed:
+    """Parameters that may be a Duplicated, or hold some."""
+
+    def __init__(self, ps: Tree) -> None:
+        self._leaves, self._structure = flatten(ps, lambda node: isinstance(node, Duplicated))
+        self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Duplicated)]
+        #: The parameters, with its value in the place of each Duplicated.
+        self.bare: Tree = self._with("val", self._leaves) if self._places else ps
+
+    def _with(self, part: str, others: list[Any]) -> Tree:
+        leaves = list(others)
+        for place in self._places:
+            leaves[place] = getattr(self._leaves[place], part)
+        return self._structure.unflatten(leaves)
+
+    def _unshadowed(self) -> dict[str, Any]:
+        names = paths(self._structure, "ps")
+        return {name: x for name, x in zip(names, self._leaves, strict=True) if is_trainable(x)}
+
+    def gradients(self, given: Tree) -> Tree:
+        if given is not FROM_SHADOW:
+            return given
+        for name in self._unshadowed():
+            raise ArgumentTypeError(
+                f"The update got no gradients, and {name} has no shadow to take one from.",
+                "Write update(state, ps, grads), or give a wb.Duplicated as ps.",
+            )
+        return self._with("dval", [None] * len(self._leaves))
+
+    def check_writable(self) -> None:
+        """The containers around a Duplicated are copies in `bare`, so a number there is too."""
+        for name, leaf in self._unshadowed().items() if self._places else ():
+            if not isinstance(leaf, np.ndarray):
+                raise ArgumentTypeError(
+                    f"{name} is a number beside a Duplicated, and cannot be written into.",
+                    "Make it an array, as with np.array(1.0), or put it inside the Duplicated.",
+                )
+
+    def around(self, new: Tree) -> Tree:
+        """New bare parameters, with the shadows that the old ones had."""
+        if not self._places:
+            return new
+        parts = self._structure.flatten_up_to(new)
+        for place in self._places:
+            pair = copy.copy(self._leaves[place])
+            pair.val, parts[place] = parts[place], pair
+        return self._structure.unflatten(parts)
