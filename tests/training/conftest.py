@@ -41,3 +41,8 @@ def cloud():
     """Ten float64 rows in batches of 4, 4 and 2."""
     x = np.random.default_rng(0).normal(size=(10, 2))
     return wb.batches(x, x[:, :1] * x[:, 1:], size=4)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.safetensors"

@@ -52,6 +52,7 @@ def test_frames_go_by_position_whatever_their_columns():
         ([(np.ones(3), np.ones(3))], {}, "one by one"),
         ([np.ones(3), 32], {}, "argument 1 is a int"),
         ([np.ones(0)], {}, "no rows"),
+        ([np.ma.array([1.0], mask=True)], {}, "masked entries"),
         ([], {}, "no arrays"),
         ([np.ones(3)], {"size": 0}, "size is 0"),
         ([np.ones(3)], {"size": 1.5}, "size is 1.5"),

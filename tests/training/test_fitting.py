@@ -151,6 +151,28 @@ def test_a_loss_that_is_not_finite(backend, objective, line, point):
         assert (error.run.status, list(error.run.history["loss"])) == ("failed", [4])
 
 
+def test_a_gradient_that_is_not_finite(backend):
+    def objective(model, ps, st, data):
+        return np.sum(np.sqrt(ps["w"] * data)), {"calls": st["calls"] + 1}, {}
+
+    ts = wb.TrainState(None, {"w": np.full(1, 4.0)}, {"calls": 0}, wb.optim.Descent(1))
+    words = r"gradient of ps\['w'\] holds nan at epoch 0, item 1"
+    with np.errstate(all="ignore"), pytest.raises(wb.NonFiniteLossError, match=words) as caught:
+        wb.fit(objective, ts, [1.0, 0.0], backend=backend)
+    state = caught.value.state
+    assert (state.step, state.parameters, state.states) == (1, {"w": 3.75}, {"calls": 1})
+
+
+def test_an_error_in_the_data_carries_the_last_whole_step(objective, line, point):
+    def data():
+        yield point
+        raise OSError("unreadable")
+
+    with pytest.raises(OSError, match="unreadable") as caught:
+        wb.fit(objective, line, data(), backend=EAGER)
+    assert (caught.value.run.status, caught.value.state.step) == ("failed", 1)
+
+
 def test_an_error_carries_the_last_whole_step(objective, line, point):
     with pytest.raises(wb.WorkbenchError, match="reached step 1") as caught:
         wb.fit(objective, line, [point, (point[0], np.ones(3))])

@@ -172,7 +172,7 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step_in_place(objective, line, 
 
 
 def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
-    runs = []
+    runs, returned = [], []
 
     class Keep:
         _attach = runs.append
@@ -181,7 +181,9 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
             return {"seen": 1}
 
     def train():
-        wb.fit(objective, line, [point], epochs=2, backend=EAGER, callbacks=[Keep()])
+        returned.append(
+            wb.fit(objective, line, [point], epochs=2, backend=EAGER, callbacks=[Keep()])
+        )
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
@@ -192,6 +194,8 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
         assert_whole(run.state)
         assert {len(column) for column in run.history.values()} == {run.state.step}
     assert {run.state.step for run in runs if run.status == "interrupted"} == {0, 1, 2}
+    # Only an interrupt at the line `return run` itself keeps a run from its caller.
+    assert [run.status for run in runs if run not in returned] == ["finished"]
 
 
 @pytest.mark.parametrize("compile", [False, True])

@@ -2,6 +2,10 @@
 
 from workbench.training.batching import batches
 from workbench.training.callbacks import every
+from workbench.training.checkpoints.model_state import load_state_, state
+from workbench.training.checkpoints.periodic import Checkpoint
+from workbench.training.checkpoints.saving import load, load_history, save
+from workbench.training.early_stopping import EarlyStopping
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.fitting import fit
 from workbench.training.run import Run
@@ -13,11 +17,15 @@ from workbench.training.steps import (
     single_train_step_,
 )
 from workbench.training.train_state import TrainState, adjust, adjust_
+from workbench.training.validation import Validation
 
 __all__ = [
+    "Checkpoint",
+    "EarlyStopping",
     "NonFiniteLossError",
     "Run",
     "TrainState",
+    "Validation",
     "adjust",
     "adjust_",
     "apply_gradients",
@@ -26,6 +34,11 @@ __all__ = [
     "compute_gradients",
     "every",
     "fit",
+    "load",
+    "load_history",
+    "load_state_",
+    "save",
     "single_train_step",
     "single_train_step_",
+    "state",
 ]

@@ -14,6 +14,11 @@ from workbench.training.train_state import as_count
 
 
 def _numeric(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ArgumentValueError(
+            f"Batches have no gaps, but {name} has masked entries.",
+            "Fill them, as with .filled(0), or drop those rows.",
+        )
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -46,6 +51,12 @@ def _table(source: Any, name: str) -> np.ndarray:
     return np.column_stack(columns)
 
 
+def _rows_of(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    # take is the faster, but it would first copy all of a strided or unaligned array.
+    flags = array.flags
+    return array.take(rows, 0) if flags.c_contiguous and flags.aligned else array[rows]
+
+
 class Batches:
     """What `batches` returns. Each pass over it is a new epoch."""
 
@@ -73,8 +84,11 @@ class Batches:
 
     def _batch(self, epoch: int, item: int) -> tuple[np.ndarray, ...]:
         rows = self._order(epoch)[item * self._size : (item + 1) * self._size]
-        # take is the faster, but it would first copy all of a strided array.
-        return tuple([a.take(rows, 0) if a.flags.c_contiguous else a[rows] for a in self._arrays])
+        return tuple([_rows_of(array, rows) for array in self._arrays])
+
+    def _in_order(self) -> Batches:
+        """The same rows without shuffling, and with a count of passes of their own."""
+        return Batches(self._arrays, self._size, False, self._seed)
 
     def __repr__(self) -> str:
         order = f"shuffled with seed {self._seed}" if self._shuffle else "in order"

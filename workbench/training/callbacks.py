@@ -1,14 +1,16 @@
 """Callbacks for `fit`.
 
-A callback that shows a run has a method ``_attach(run)``, which is called before the first step
-in the caller's thread, and may have ``_detach(run)``, which is called when the run has ended.
+A callback may have a method ``_attach(run)``, which is called before the first step in the
+caller's thread, and ``_detach(run)``, which is called when the run has ended. One with ``_attach``
+is taken to show the run, in place of the progress bar, unless its ``_shows_run`` is False. One
+whose ``_reads_logs`` is True is called after the others, so that it sees what they log.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.core.errors import ArgumentTypeError
@@ -34,10 +36,20 @@ def check_callback(callback: Any) -> None:
         )
 
 
+def arranged(callbacks: Iterable[Callback]) -> list[Callback]:
+    """The callbacks of a run in the order of calling, with a progress bar if none shows it."""
+    ordered = sorted(callbacks, key=lambda callback: getattr(callback, "_reads_logs", 0) is True)
+    for callback in ordered:
+        check_callback(callback)
+    if any(getattr(callback, "_shows_run", hasattr(callback, "_attach")) for callback in ordered):
+        return ordered
+    return [*ordered, ProgressBar()]
+
+
 class _Every:
     def __init__(self, n: int, callback: Callback) -> None:
         self._n, self._callback = n, callback
-        for hook in ("_attach", "_detach"):
+        for hook in ("_attach", "_detach", "_shows_run", "_reads_logs"):
             if hasattr(callback, hook):
                 setattr(self, hook, getattr(callback, hook))
 

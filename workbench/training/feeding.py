@@ -20,12 +20,12 @@ class Feed(NamedTuple):
     total: int | None
 
 
-def _check_data(data: Any) -> None:
+def check_data(data: Any, who: str = "fit") -> None:
     several = isinstance(data, tuple) and any(hasattr(part, "__array__") for part in data)
     if several or hasattr(data, "__array__") or isinstance(data, Mapping):
         found = "a tuple of arrays" if several else f"one {type(data).__name__}"
         raise ArgumentTypeError(
-            f"data is {found}, but fit needs an iterable of batches.",
+            f"data is {found}, but {who} needs an iterable of batches.",
             "Write wb.batches(x, y, size=32), or [(x, y)] for one batch that holds everything.",
         )
     if isinstance(data, str | bytes) or not (isinstance(data, Iterable) or callable(data)):
@@ -69,7 +69,7 @@ def _until(data: Any, steps: range) -> Iterator[Item]:
 
 def feed(data: Any, step: int, epochs: Any, until: Any) -> Feed:
     """The batches for a run that starts at `step`."""
-    _check_data(data)
+    check_data(data)
     epochs = as_count(epochs, "epochs")
     if until is not None:
         if epochs != 1:

@@ -10,7 +10,7 @@ from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoReverse
-from workbench.training.callbacks import Callback, ProgressBar, check_callback
+from workbench.training.callbacks import Callback, arranged
 from workbench.training.feeding import feed
 from workbench.training.objective import check_call
 from workbench.training.run import Run
@@ -54,7 +54,8 @@ def fit(
         ``wb.AutoReverse()`` does not compile, so the objective may branch and print.
     callbacks : list of callable
         Each is called with the run after each step. It may return a dict of numbers to log, or
-        call ``run.stop()``. A progress bar is shown unless one of them is a dashboard.
+        call ``run.stop()``. See `wb.Validation`, `wb.EarlyStopping`, `wb.Checkpoint` and
+        `wb.every`. A progress bar is shown unless one of them is a dashboard.
     background : bool
         Whether to train in another thread and return at once.
 
@@ -89,11 +90,7 @@ def fit(
         raise ArgumentTypeError(
             f"callbacks is a {type(callbacks).__name__}.", "Give a list, as in callbacks=[f]."
         )
-    callbacks = list(callbacks)
-    for callback in callbacks:
-        check_callback(callback)
-    if not any(hasattr(callback, "_attach") for callback in callbacks):
-        callbacks.append(ProgressBar())
+    callbacks = arranged(callbacks)
     batches = feed(data, int(ts.step), epochs, until)
     stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
     run = Run(stepper, batches, callbacks, bool(background))

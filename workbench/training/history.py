@@ -43,15 +43,23 @@ def add_scalars(row: dict[str, Any], stats: Tree, who: str) -> None:
     row.update(found)
 
 
+def joined(*histories: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The rows of one history after those of another, with NaN where one lacks a column."""
+    return {
+        name: np.concatenate([h.get(name, np.full(len(h["step"]), np.nan)) for h in histories])
+        for name in dict.fromkeys(name for history in histories for name in history)
+    }
+
+
 class History:
     """Columns with room to spare. The run says how many rows count, so it commits a row at once."""
 
-    def __init__(self) -> None:
-        self._capacity = _FIRST_CAPACITY
-        self._columns: dict[str, np.ndarray] = {
-            "step": np.zeros(self._capacity, np.int64),
-            "loss": np.full(self._capacity, np.nan),
+    def __init__(self, columns: dict[str, np.ndarray] | None = None) -> None:
+        self._columns = columns or {
+            "step": np.zeros(_FIRST_CAPACITY, np.int64),
+            "loss": np.full(_FIRST_CAPACITY, np.nan),
         }
+        self._capacity = len(self._columns["step"])
 
     def write(self, index: int, row: dict[str, Any]) -> None:
         # The dict is replaced, never changed, since other threads may be reading it.
@@ -68,7 +76,7 @@ class History:
                 self._columns = {**self._columns, name: np.full(self._capacity, np.nan)}
             self._columns[name][index] = value
 
-    def first(self, count: int) -> dict[str, np.ndarray]:
+    def first(self, count: int | None) -> dict[str, np.ndarray]:
         """Read-only views of the first rows."""
         views = {name: column[:count] for name, column in self._columns.items()}
         for view in views.values():

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, warn
 from workbench.core.trees import Tree
+from workbench.derivatives.built_in import AutoReverse
 from workbench.numpy._traced import Array
 from workbench.optim.rules import Rate
 from workbench.training.callbacks import Callback
@@ -96,6 +97,22 @@ class Run:
         position = self._position
         return position.stepper.state(position.carry)
 
+    def _snapshot(self) -> _Record:
+        """The state, for reading only, and the history of one and the same step."""
+        stepper, carry, rows, _, _ = self._position
+        return _Record(stepper.state(carry), self._history.first(rows), self._status)
+
+    @classmethod
+    def _from_snapshot(cls, ts: TrainState, history: dict[str, np.ndarray], status: str) -> Run:
+        """A run that has ended. It makes no steps, so any function serves as its objective."""
+        run = cls(Stepper(AutoReverse(), print, ts), Feed(iter(()), None), (), False)
+        rows = len(history["step"])
+        latest = {name: column[-1].item() for name, column in history.items()} if rows else {}
+        run._position = run._position._replace(rows=rows, latest=latest)
+        run._history, run._status = History(history), "stopped" if status in _LIVE else status
+        run._ended.set()
+        return run
+
     def _last_update(self) -> tuple[Tree, Tree, Tree] | None:
         """The parameters before and after the last whole step, and its gradients, for reading.
 
@@ -157,7 +174,8 @@ class Run:
         _, _, rows, latest, _ = self._position
         total = "" if self._total_steps is None else f" of {self._total_steps:,}"
         loss = f", loss {latest['loss']:.3g}" if latest else ""
-        error = f", {type(self._error).__name__}" if self._status == "failed" else ""
+        failed = self._status == "failed" and self._error is not None
+        error = f", {type(self._error).__name__}" if failed else ""
         return f"<Run {self._status}: {rows:,}{total} steps{loss}{error}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -179,6 +197,14 @@ class Run:
         return self._status in _LIVE
 
     def _start(self) -> None:
+        try:
+            self._launch()
+        except KeyboardInterrupt as interrupt:
+            # It came as the run began or ended, perhaps hard upon another. The run is still wanted.
+            self._end(self._error or interrupt)
+            self.wait()
+
+    def _launch(self) -> None:
         try:
             for callback in self._callbacks:
                 if hasattr(callback, "_attach"):
@@ -239,9 +265,9 @@ class Run:
                 self._become("finished")
             else:
                 self._record(error)
-            for callback in self._attached:
+            while self._attached:
                 try:
-                    if hasattr(callback, "_detach"):
+                    if hasattr(callback := self._attached.pop(0), "_detach"):
                         callback._detach(self)
                 except BaseException as late:
                     if self._error is None:
@@ -249,7 +275,7 @@ class Run:
             if isinstance(self._error, KeyboardInterrupt):
                 self._warn_of_interrupt()
         finally:
-            self._items, self._callbacks, self._attached = iter(()), (), []
+            self._items, self._callbacks = iter(()), ()
             self._ended.set()
 
     def _record(self, error: BaseException) -> None:
@@ -258,7 +284,9 @@ class Run:
             self._error, self._status = error, "interrupted" if interrupted else "failed"
         # A blocking fit that raises returns no run, so the error is the only way to it.
         vars(error).setdefault("state", self.state)
-        if vars(error).setdefault("run", self) is self and self._position.rows:
+        is_new = "run" not in vars(error)
+        vars(error).setdefault("run", self)
+        if is_new and self._position.rows:
             error.add_note(
                 f"Training had reached step {self.state.step}. This error's .run has the last "
                 "whole state and the history; in a notebook, see sys.last_value.run."

@@ -1,0 +1,1 @@
+"""Checkpoints: `storing` turns a tree into nodes, `file` keeps them, and `restoring` reads them."""

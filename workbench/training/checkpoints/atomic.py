@@ -1,0 +1,69 @@
+"""Replaces a file all at once, so that a crash leaves either the old one or the new."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+from typing import Any, TypeAlias
+
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, WorkbenchError
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+class MissingFileError(WorkbenchError, FileNotFoundError):
+    """A file or a folder does not exist."""
+
+
+def as_path(path: Any, call: str) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise ArgumentTypeError(
+            f"The path is a {type(path).__name__}.", f"Name the file first, as in wb.{call}."
+        )
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def check_target(path: str) -> str:
+    """The file that a write to `path` replaces. A symbolic link is followed, and so stays one."""
+    target = os.path.realpath(path)
+    if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
+        raise ArgumentValueError(
+            f"{path!r} is a folder or a device, not a file.",
+            "Name the file itself, such as 'run.safetensors'.",
+        )
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise MissingFileError(f"There is no folder {folder!r}.", "Make it first.")
+    return target
+
+
+def _sync_folder(folder: str) -> None:
+    """Make a rename outlast a loss of power, on the systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def replace_file(path: str, content: bytes) -> None:
+    target = check_target(path)
+    folder, name = os.path.split(target)
+    draft = os.path.join(folder, f".{name[:48]}.{secrets.token_hex(6)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with contextlib.suppress(OSError):  # A private file stays private.
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+        if isinstance(error, OSError):
+            error.add_note(f"Nothing was saved, and {path!r} is as it was.")
+        raise
+    _sync_folder(folder)

@@ -1,0 +1,179 @@
+"""The checkpoint file: a tree of nodes as JSON in the metadata of a safetensors file.
+
+docs/checkpoints.md has the format. What is written here must be read by every later release.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from workbench.core.errors import ArgumentValueError, WorkbenchError
+from workbench.training.checkpoints.atomic import MissingFileError, replace_file
+
+VERSION = 1
+_VERSION, _TREE, _CHECKSUM = "workbench.version", "workbench.tree", "workbench.crc32"
+#: The bytes that open the file, and hold the length of its header.
+_PREFIX = 8
+_LONGEST_HEADER = 100_000_000  # safetensors reads no more
+_EARLIER = "Copy it again from where it came, or load an earlier checkpoint."
+
+
+class CheckpointError(WorkbenchError, ValueError):
+    """A file is no whole checkpoint, or does not fit what it is to be loaded into."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One part of a stored tree. What stands in several places of the tree is one node."""
+
+    kind: str
+    #: Plain JSON, such as a number's value or a class's name.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: The parts of a branch, by the step that leads to each, such as ``[0]`` or ``.step``.
+    items: dict[str, Node] = field(default_factory=dict)
+    array: np.ndarray | None = None
+
+
+def _tensor_name(path: str) -> str:
+    return path.removeprefix(".") or "value"
+
+
+def _layout(array: np.ndarray) -> dict[str, Any]:
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "crc32": zlib.crc32(array.data)}
+
+
+def _entry(node: Node, path: str, seen: dict[Node, str], tensors: dict[str, np.ndarray]) -> Any:
+    if node in seen:
+        return {"kind": "same", "as": seen[node]}
+    seen[node] = path
+    entry = {"kind": node.kind, **node.facts}
+    if node.array is not None:
+        # safetensors takes an array's memory as it lies, whatever its strides.
+        plain = np.asarray(node.array, node.array.dtype.newbyteorder("<"), order="C")
+        tensors[_tensor_name(path)] = plain
+        entry["tensor"] = _layout(plain)
+    if node.items:
+        entry["items"] = {
+            step: _entry(part, path + step, seen, tensors) for step, part in node.items.items()
+        }
+    return entry
+
+
+def write(path: str, root: Node) -> None:
+    tensors: dict[str, np.ndarray] = {}
+    tree = json.dumps(_entry(root, "", {}, tensors), separators=(",", ":"), allow_nan=False)
+    metadata = {_VERSION: str(VERSION), _TREE: tree, _CHECKSUM: str(zlib.crc32(tree.encode()))}
+    try:
+        content = safetensors.numpy.save(tensors, metadata)
+    except safetensors.SafetensorError:
+        if len(tree) < _LONGEST_HEADER // 4:
+            raise
+        content = None
+    if content is None or _header_length(content) > _LONGEST_HEADER:
+        raise ArgumentValueError(
+            "The tree has too many leaves for one file.", "Gather long lists of numbers in arrays."
+        )
+    replace_file(path, content)
+
+
+def _header_length(content: bytes) -> int:
+    return int.from_bytes(content[:_PREFIX], "little")
+
+
+def _foreign(path: str, what: str) -> CheckpointError:
+    return CheckpointError(
+        f"{path!r} is not a Workbench checkpoint: {what}.", "Give a file that wb.save wrote."
+    )
+
+
+def _damaged(path: str, what: str) -> CheckpointError:
+    return CheckpointError(f"{path!r} is damaged: {what}.", _EARLIER)
+
+
+def _cut(path: str, where: str) -> CheckpointError:
+    return CheckpointError(f"{path!r} is cut short: it ends {where}.", _EARLIER)
+
+
+def _checked_start(path: str, start: bytes) -> None:
+    if len(start) <= _PREFIX:
+        raise _cut(path, f"after {len(start)} bytes")
+    if start[_PREFIX:] != b"{" or _header_length(start) > _LONGEST_HEADER:
+        raise _foreign(path, "it is not in the safetensors format")
+
+
+def _content(path: str) -> bytes:
+    """All of the file, from one opening, so that a save meanwhile cannot mix two versions."""
+    try:
+        with open(path, "rb") as file:
+            _checked_start(path, file.read(_PREFIX + 1))
+            file.seek(0)
+            return file.read()
+    except FileNotFoundError:
+        raise MissingFileError(
+            f"There is no file {path!r}.", "Give the path that wb.save was given."
+        ) from None
+
+
+def _checked_tree(path: str, metadata: Any) -> Any:
+    if not isinstance(metadata, dict) or not metadata.keys() & {_VERSION, _TREE, _CHECKSUM}:
+        raise _foreign(path, "it is a safetensors file from another program")
+    version = metadata[_VERSION]
+    if int(version) > VERSION:
+        raise CheckpointError(
+            f"{path!r} has format version {version}, which is newer than this Workbench reads "
+            f"({VERSION}).",
+            "Upgrade Workbench.",
+        )
+    if int(version) < 1 or metadata[_CHECKSUM] != str(zlib.crc32(metadata[_TREE].encode())):
+        raise _damaged(path, "the description of its tree fails its checksum")
+    return json.loads(metadata[_TREE])
+
+
+def _parsed(path: str, content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
+    # safetensors gives no metadata for bytes, and would not say where a file is cut.
+    start = _PREFIX + _header_length(content)
+    if len(content) < start:
+        raise _cut(path, "inside its header")
+    header = json.loads(content[_PREFIX:start])
+    tree = _checked_tree(path, header.pop("__metadata__", None))
+    for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
+        if start + end > len(content):
+            raise _cut(path, f"before the end of {name}")
+    return tree, safetensors.numpy.load(content)
+
+
+def _node(file: str, entry: Any, path: str, seen: dict[str, Node], tensors: Any) -> Node:
+    facts = dict(entry)
+    kind, items, layout = facts.pop("kind"), facts.pop("items", {}), facts.pop("tensor", None)
+    if kind == "same":
+        return seen[facts["as"]]
+    node = Node(kind, facts)
+    if layout is not None:
+        node.array = tensors.get(name := _tensor_name(path))
+        if node.array is None:
+            raise _damaged(file, f"{name} is missing")
+        if _layout(node.array) != layout:
+            raise _damaged(file, f"{name} fails its checksum")
+    node.items = {
+        step: _node(file, part, path + step, seen, tensors) for step, part in items.items()
+    }
+    seen[path] = node
+    return node
+
+
+def read(path: str) -> Node:
+    """The tree in a file, once every part of it has been checked."""
+    content = _content(path)
+    try:
+        tree, tensors = _parsed(path, content)
+        return _node(path, tree, "", {}, tensors)
+    except CheckpointError:
+        raise
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError) as why:
+        raise _damaged(path, "its header cannot be read") from why

@@ -1,0 +1,131 @@
+"""The leaves that a checkpoint holds: each as a node, and back."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.leaves import _is_function, is_array
+from workbench.core.errors import ArgumentTypeError
+from workbench.numpy._traced import Traced
+from workbench.random import Key
+from workbench.training.checkpoints.file import Node
+from workbench.training.checkpoints.outlines import outline, shown
+
+_DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+#: The kinds that a node alone gives, with nothing from `like`.
+PLAIN = ("none", "bool", "int", "float", "str", "bytes", "scalar", "array", "text", "key")
+
+
+def _array_node(leaf: Any) -> Node | None:
+    if isinstance(leaf, np.ma.MaskedArray):
+        return None
+    array = np.asarray(leaf)
+    if array.dtype.kind == "U":
+        facts = {"shape": list(array.shape), "width": array.dtype.itemsize // 4}
+        return Node("text", {**facts, "value": array.ravel().tolist()})
+    if array.dtype.name not in _DTYPES:
+        return None
+    if isinstance(leaf, np.generic):
+        return Node("scalar", array=array)
+    # A product can round in another way in the other order.
+    return Node("array", {"order": "F"} if np.isfortran(array) else {}, array=array)
+
+
+def _float_text(number: float) -> str:
+    return "-nan" if math.isnan(number) and math.copysign(1, number) < 0 else repr(float(number))
+
+
+def _known_node(leaf: Any) -> Node | None:
+    if leaf is None:
+        return Node("none")
+    if isinstance(leaf, enum.Enum):
+        if leaf.name not in type(leaf).__members__:
+            return None  # a union of flags
+        return Node("enum", {"class": type(leaf).__name__, "value": leaf.name})
+    if isinstance(leaf, str):
+        return Node("str", {"value": str(leaf)})
+    if isinstance(leaf, bytes):
+        return Node("bytes", {"value": leaf.hex()})
+    if isinstance(leaf, np.ndarray | np.generic):
+        return _array_node(leaf)
+    if isinstance(leaf, int):
+        return Node("bool" if isinstance(leaf, bool) else "int", {"value": leaf})
+    if isinstance(leaf, float):
+        return Node("float", {"value": _float_text(leaf)})
+    if isinstance(leaf, Key):
+        return Node("key", array=np.asarray(leaf._bits))
+    return _array_node(leaf) if is_array(leaf) else None
+
+
+def leaf_node(leaf: Any, where: str, is_constant: bool = False) -> Node:
+    """The node for a leaf. It shares the leaf's array."""
+    if type(leaf) is Traced or (isinstance(leaf, Key) and type(leaf._bits) is Traced):
+        raise ArgumentTypeError(
+            f"{where} is a traced value, which cannot be stored.", "Do this outside the transform."
+        )
+    if (node := _known_node(leaf)) is not None:
+        return node
+    if is_constant or _is_function(leaf) or isinstance(leaf, np.dtype | slice | range):
+        return Node("outline", {"value": outline(leaf)})
+    found = type(leaf).__name__
+    if type(leaf) is np.ndarray:
+        found += f" of dtype {leaf.dtype}"
+    raise ArgumentTypeError(
+        f"{where} is a {found}, which a checkpoint cannot hold.",
+        "Keep real numbers, arrays and text in dataclasses, dicts, lists and tuples, and "
+        "randomness in a wb.random key. Or if it is fixed, wrap it in wb.Const, and load takes it "
+        "from like.",
+    )
+
+
+def leaf_value(node: Node) -> Any:
+    """The leaf for a node of a `PLAIN` kind. An array is a new one."""
+    if node.array is not None:
+        array = node.array.astype(node.array.dtype.name, order=node.facts.get("order", "C"))
+        return {"array": array, "scalar": array[()], "key": Key(array[()])}[node.kind]
+    value: Any = node.facts.get("value")
+    if node.kind == "text":
+        return np.array(value, f"U{node.facts['width']}").reshape(node.facts["shape"])
+    if node.kind == "bytes":
+        return bytes.fromhex(value)
+    return float(value) if node.kind == "float" else value
+
+
+def _sort_of_number(node: Node) -> str | None:
+    if node.kind in ("scalar", "array") and node.array is not None and not node.array.shape:
+        return "flag" if node.array.dtype == bool else "number"
+    return {"bool": "flag", "int": "number", "float": "number"}.get(node.kind)
+
+
+def can_replace(saved: Node, given: Node) -> bool:
+    """Whether a saved leaf fits the place of one in `like`.
+
+    A Python number has no dtype, and a step may turn it into NumPy's, so either fits the other.
+    """
+    if saved.array is not None and given.array is not None:
+        return described(saved) == described(given)
+    if (sort := _sort_of_number(saved)) is not None:
+        return sort == _sort_of_number(given)
+    return saved.kind == given.kind and saved.facts.get("shape") == given.facts.get("shape")
+
+
+def described(node: Node) -> str:
+    """A node in a few words, for errors."""
+    if node.array is not None:
+        dtype = "key" if node.kind == "key" else node.array.dtype.name
+        return f"{dtype}{list(node.array.shape) or ''}"
+    if node.kind == "text":
+        return f"text{node.facts['shape']}"
+    if node.kind == "outline":
+        return shown(node.facts["value"])
+    if node.kind == "none":
+        return "None"
+    name = node.facts.get("class", node.kind)
+    return f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"

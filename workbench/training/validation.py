@@ -1,0 +1,119 @@
+"""A callback that measures the model on held-out data."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from workbench import nn
+from workbench.ad.calling import Function, without_const
+from workbench.compiler.jit import jit
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
+from workbench.core.source import name_of
+from workbench.core.trees import Tree, flatten
+from workbench.derivatives.backends import Backend
+from workbench.training.batching import Batches
+from workbench.training.feeding import check_data
+from workbench.training.history import scalars
+from workbench.training.objective import _call_checked, call_compiled
+from workbench.training.run import Run
+from workbench.training.train_state import TrainState, copied
+
+
+def _rows(batch: Any) -> int:
+    """The length of the first array in a batch, or 1 if it has none."""
+    leaves = flatten(without_const(batch), exact=True)[0]
+    return next((leaf.shape[0] for leaf in leaves if getattr(leaf, "ndim", 0)), 1)
+
+
+def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
+    """Make ``(ps, st, batch) -> (loss, stats)``, compiled if the backend compiles."""
+    checked = functools.partial(_call_checked, objective, ts.model)
+
+    def measure(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
+        # An objective that writes into its states must not change those of the run.
+        loss, _, stats = checked(ps, copied(st), batch)
+        return loss, stats
+
+    measure.__name__ = name_of(objective)
+    if not backend.compile:
+        return measure
+    build = functools.partial(jit, measure, device=backend.device)
+    compiled = ts._plans.get("validation", objective, ts.model, (backend,), build, for_a_loop=True)
+    return functools.partial(call_compiled, compiled)
+
+
+class Validation:
+    """A callback that logs the loss and the stats on held-out data, as "val_loss" and so on.
+
+    The model runs in test mode, compiled if the run is, and the run's states do not move. Each
+    number is the mean over the batches, weighted by the length of the first array in each.
+
+    Parameters
+    ----------
+    data : iterable
+        Batches, as from `wb.batches`. Each call passes over all of them.
+    objective : callable, optional
+        Another than the run's own, such as one without a penalty.
+    prefix : str
+        Goes before each name. Give each of several validations its own.
+
+    Examples
+    --------
+    >>> def objective(model, ps, st, batch):
+    ...     return np.mean((ps - batch) ** 2), st, {}
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    >>> validation = wb.every(2, wb.Validation([np.ones(3)]))
+    >>> wb.fit(objective, ts, [np.zeros(3)], epochs=4, callbacks=[validation]).history["val_loss"]
+    array([ nan, 1.  ,  nan, 0.25])
+    """
+
+    _shows_run = False
+
+    def __init__(
+        self, data: Iterable[Any], objective: Function | None = None, *, prefix: str = "val_"
+    ) -> None:
+        check_data(data, "Validation")
+        if isinstance(data, Iterator) or not isinstance(data, Iterable):
+            found = (
+                "an iterator, which serves just one pass" if not callable(data) else "a function"
+            )
+            raise ArgumentTypeError(
+                f"Validation needs batches to pass over again and again, but data is {found}.",
+                "Write wb.Validation(wb.batches(x, y, size=256)), or give a list of batches.",
+            )
+        if objective is not None and not callable(objective):
+            raise ArgumentTypeError(
+                f"The objective is a {type(objective).__name__}, not a function.",
+                "Write wb.Validation(wb.batches(x, y, size=256)), which uses that of the run.",
+            )
+        if not isinstance(prefix, str) or not prefix:
+            raise ArgumentValueError(
+                f"prefix is {prefix!r}.", "Give some text, such as 'val_', to set the names apart."
+            )
+        self._data = data._in_order() if isinstance(data, Batches) else data
+        self._objective, self._prefix = objective, prefix
+
+    def __call__(self, run: Run) -> dict[str, float]:
+        ts, stepper = run._peek(), run._position.stepper
+        objective = stepper.objective if self._objective is None else self._objective
+        measure = _measure(stepper.backend, objective, ts)
+        ps = ts.parameters if stepper.backend.compile else copied(ts.parameters)
+        st = nn.testmode(ts.states)
+        sums: dict[str, float] = defaultdict(float)
+        weights: dict[str, int] = defaultdict(int)
+        for batch in self._data:
+            if rows := _rows(batch):
+                loss, stats = measure(ps, st, batch)
+                found = {"loss": float(loss)}
+                for name, number in {**found, **scalars(stats), **found}.items():
+                    sums[name] += rows * number
+                    weights[name] += rows
+        if not sums:
+            raise ArgumentValueError("The validation data gave no rows.", "Give at least one.")
+        return {self._prefix + name: total / weights[name] for name, total in sums.items()}
+
+    def __repr__(self) -> str:
+        return f"Validation(prefix={self._prefix!r})"
