@@ -66,6 +66,7 @@ from workbench.training import (
     single_train_step_,
     state,
 )
+from workbench.training.train import train
 
 __all__ = [
     "AutoFiniteDiff",
@@ -133,6 +134,7 @@ __all__ = [
     "single_train_step_",
     "state",
     "stop_gradient",
+    "train",
     "tree_leaves",
     "tree_map",
     "value_and_grad",
