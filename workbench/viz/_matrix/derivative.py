@@ -1,0 +1,146 @@
+"""A Jacobian or Hessian as the engine computed it, with what is needed to question it later."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from workbench.ad.boundary import Point, Result
+from workbench.ad.calling import Function, call
+from workbench.ad.jacobians import by_columns, by_rows
+from workbench.ad.leaves import is_differentiable
+from workbench.ad.transforms import run_reverse, sweep_scalar
+from workbench.core.config import config, settings
+from workbench.core.errors import ModeError
+from workbench.core.source import name_of
+from workbench.core.trees import Tree, paths, tree_leaves
+from workbench.derivatives.first_order import named_like
+from workbench.viz._matrix.axis import Axis, joined
+from workbench.viz._matrix.cells import largest
+
+#: Reverse mode takes a pass for each row. From so many on, forward mode serves a tall Jacobian.
+MANY_ROWS = 1000
+
+_METHODS = {
+    ("Jacobian", by_rows): "in reverse mode: a pullback for each row",
+    ("Jacobian", by_columns): "in forward mode: a pushforward for each column",
+    ("Hessian", by_rows): "reverse over reverse: a pullback of the gradient for each row",
+    ("Hessian", by_columns): "forward over reverse: a pushforward of the gradient for each column",
+}
+
+
+class _TallError(Exception):
+    """Ends reverse mode before its passes begin, where forward mode needs far fewer."""
+
+
+class Derivative:
+    """The Jacobian of `f` at `args`, or for `kind` "Hessian" that of its gradient."""
+
+    def __init__(self, kind: str, f: Function, args: Sequence[Tree]) -> None:
+        self.kind, self.name = kind, name_of(f)
+        self._settings = settings.get()
+        self.function = _gradient_of(f) if kind == "Hessian" else f
+        self.point = Point.whole(self.function, args)
+        for place in self.point.places:  # The caller may go on to write into these.
+            self.point.leaves[place] = copy.copy(self.point.leaves[place])
+        self.columns = Axis(self.point.names(), self.point.values)
+
+        self._by = by_columns if kind == "Hessian" else by_rows
+        try:
+            self.result, self.value, self.matrix = self.compute(unless_tall=kind == "Jacobian")
+        except (_TallError, ModeError):
+            self._compute_in_other_mode()
+        self.matrix.flags.writeable = False
+        self.largest = largest(self.matrix)
+        self.method = _METHODS[kind, self._by]
+
+        #: What stands for the function's result in formulas.
+        self.symbol = self._symbol()
+        self.rows = self.columns if kind == "Hessian" else self._outputs()
+        dtypes = {block.dtype for block in (*self.rows.blocks, *self.columns.blocks)}
+        #: Whether any of the work was done in float32.
+        self.single = "float32" in dtypes
+        self.eps = float(np.finfo(np.float32 if self.single else np.float64).eps)
+
+    def _compute_in_other_mode(self) -> None:
+        usual, self._by = self._by, by_columns if self._by is by_rows else by_rows
+        try:
+            self.result, self.value, self.matrix = self.compute()
+        except ModeError:  # A custom rule may serve one mode alone, whatever the shape.
+            self._by = usual
+            self.result, self.value, self.matrix = self.compute()
+
+    def _refuse_tall(self, *args: Tree) -> Tree:
+        returned = call(self.function, args, {})
+        rows = sum(np.size(leaf) for leaf in tree_leaves(returned) if is_differentiable(leaf))
+        if rows > max(MANY_ROWS, self.columns.size):
+            raise _TallError
+        return returned
+
+    def _symbol(self) -> str:
+        taken = {name.partition("[")[0].partition(".")[0] for name in self.point.leaf_names()}
+        choices = (self.name, "f", "result")
+        return next((s for s in choices if s.isidentifier() and s not in taken), "output")
+
+    def _outputs(self) -> Axis:
+        names = paths(self.result.structure, self.symbol)
+        return Axis([names[place] for place in self.result.places], self.result.values)
+
+    def compute(self, unless_tall: bool = False) -> tuple[Result, np.ndarray, np.ndarray]:
+        """The shape of the function's result, its numbers as a vector, and the matrix."""
+        f = self.function
+        if unless_tall:
+            f = named_like(f, lambda *args: self._refuse_tall(*args))
+        result, primal, blocks = self._by(
+            self.kind.lower(), Point.whole(f, self.arguments()), False
+        )
+        rows = Axis([""] * len(result.values), result.values)
+        dtype = np.result_type(np.float32, *(leaf.dtype for leaf in self.columns.leaves))
+        matrix = np.empty((rows.size, self.columns.size), dtype)
+        for y, row in zip(rows.leaves, blocks, strict=True):
+            for x, block in zip(self.columns.leaves, row, strict=True):
+                part = matrix[y.start : y.stop, x.start : x.stop]
+                part[...] = np.reshape(block, part.shape)
+        value = joined(list(map(primal, result.values)))
+        result.without_values()  # They would keep the tape alive.
+        return result, value, matrix
+
+    def arguments(self) -> tuple[Tree, ...]:
+        """The point, as it was when the matrix was computed."""
+        return self.point.replaced(self.point.leaves[place] for place in self.point.places)
+
+    @contextlib.contextmanager
+    def as_before(self) -> Iterator[None]:
+        """For running the function again: the same settings, and no second round of warnings."""
+        with config(**self._settings._asdict()), np.errstate(all="ignore"):
+            yield
+
+    @np.errstate(all="ignore")
+    def same(self, new: np.ndarray, old: np.ndarray, scale: float = 0) -> np.ndarray:
+        """Which entries are equal but for rounding, among numbers as large as `old` or `scale`."""
+        slack = 100 * self.eps * max(scale, largest(old))
+        return np.isclose(new, old, rtol=self.eps**0.5, atol=slack, equal_nan=True)
+
+    def entry_name(self, row: int, column: int) -> str:
+        top, bottom = self.rows.name_at(row), self.columns.name_at(column)
+        if self.kind == "Hessian":
+            return f"∂²{self.symbol}/∂{top} ∂{bottom}"
+        return f"∂{top}/∂{bottom}"
+
+    def changed(self) -> str:
+        return (
+            f"{self.name} no longer gives what it gave when this view was made: it draws random "
+            "numbers, or reads a variable that has changed since."
+        )
+
+
+def _gradient_of(f: Function) -> Function:
+    def gradient(*args: Tree) -> Tree:
+        point = Point.whole(f, args)
+        level, result = run_reverse("hessian", point, has_aux=False)
+        return point.derivatives(sweep_scalar(level, result))
+
+    return named_like(f, gradient)

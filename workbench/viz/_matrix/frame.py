@@ -1,0 +1,170 @@
+"""Where the cells and their labels go, in pixels. The page and the figure share this layout."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from workbench.viz._matrix.axis import Axis, Block
+
+#: Cells along one side. More entries than this are pooled.
+MOST_CELLS = 125
+#: Of a 12-pixel monospace font, for names, and a 10-pixel one, for indices.
+LETTER, SMALL_LETTER = 7.25, 6.05
+#: The angle in degrees of column names that do not fit side by side.
+SLANT = 40
+#: A name stands this far from its bracket. A line joins them if it had to move.
+LEADER = 10
+
+_SIDE, _WIDEST_CELL, _TALLEST_CELL, _LINE, _PAD = 500, 76, 52, 16, 12
+_LONGEST_NAME, _MOST_NAMES = 26, 20
+#: One step of a path: a name, an attribute, or a key, which may hold brackets inside quotes.
+_PATH_STEP = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]'"])*\]|.[^.\[]*""")
+
+
+@dataclass
+class Label:
+    """A name at `at`, for the bracket from `start` to `stop`."""
+
+    text: str
+    start: float
+    stop: float
+    at: float = 0
+
+
+@dataclass
+class Side:
+    """The rows or the columns. Lengths along it count from the corner of the cells."""
+
+    #: The first entry of each cell, and then the end of the last.
+    edges: list[int]
+    cell: int
+    length: int
+    labels: list[Label]
+    ticks: list[tuple[float, str]]
+    #: How far the brackets are from the cells.
+    bracket: float = 0
+    slanted: bool = False
+
+
+@dataclass
+class Frame:
+    rows: Side
+    columns: Side
+    #: The corner of the cells, and the room that the labels need to the right of them.
+    left: int
+    top: int
+    right: int
+
+
+def text_width(text: str, letter: float = LETTER) -> float:
+    return letter * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def elided(name: str, most: int = _LONGEST_NAME) -> str:
+    """A path without its middle, since paths tend to differ at the end."""
+    head = most // 3
+    return name if len(name) <= most else f"{name[:head]}…{name[head + 1 - most :]}"
+
+
+def _spread(wanted: list[float], sizes: list[float], end: float) -> list[float]:
+    """Centres near `wanted` for things that must not overlap, nor pass 0 or, if they fit, `end`."""
+    offsets = np.cumsum(sizes) - np.divide(sizes, 2)
+    slack = np.subtract(wanted, offsets)
+    # Halfway between pushing all that collide onwards and pushing them back.
+    slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    return (offsets + np.clip(slack, 0, max(0, end - sum(sizes)))).tolist()
+
+
+def _tick_steps(block: Block) -> Iterator[int]:
+    """Distances between ticks, from the shortest: single entries, then round numbers of slices."""
+    yield 1
+    stride = math.prod(block.shape[1:]) if block.shape[0] > 1 else 1
+    for power in range(12):
+        yield from (stride * lead * 10**power for lead in (1, 2, 5))
+
+
+def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, across: bool) -> list:
+    """Indices to write beside the cells. `across` is for columns, where their width counts."""
+    ticks: list[tuple[float, str]] = []
+    free, cells = -math.inf, np.arange(len(edges)) * cell
+    per_entry = cells[-1] / (edges[-1] - edges[0])
+    for block in (block for block in blocks if block.shape):
+        first, stop = max(block.start, edges[0]), min(block.stop, edges[-1])
+        longest = ",".join(str(length - 1) for length in block.shape)
+        room = text_width(longest, SMALL_LETTER) + 6 if across else 12
+        if per_entry < room and per_entry * (stop - first) < cells[-1] / 2:
+            continue  # A few stray indices on a small block would only be clutter.
+        # Where not every entry can have its index, sparse ones are easier on the eye.
+        gap = room if per_entry >= room else room + 18
+        step = next(step for step in _tick_steps(block) if step * per_entry >= gap)
+        for position in range(first + (block.start - first) % step, stop, step):
+            at = float(np.interp(position + 0.5, edges, cells))
+            if at - room / 2 >= free - 1e-6:
+                ticks.append((at, ",".join(map(str, block.index_at(position)))))
+                free = at + room / 2
+    return ticks
+
+
+def branches(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
+    """The blocks by name or, if those are too many, by the branch of the tree that they are on."""
+    steps = {block: _PATH_STEP.findall(block.name) for block in blocks}
+    for depth in range(max(map(len, steps.values())), 0, -1):
+        runs = groupby(blocks, lambda block: "".join(steps[block][:depth]))  # noqa: B023
+        if len(named := [(name, list(run)) for name, run in runs]) <= _MOST_NAMES:
+            return named
+    return [("arguments", blocks)]
+
+
+def _side(axis: Axis, edges: np.ndarray, cell: int, across: bool) -> Side:
+    named = branches(axis.blocks_in(range(edges[0], edges[-1])))
+    cells = np.arange(len(edges)) * cell
+    labels = [
+        Label(elided(name), *np.interp([run[0].start, run[-1].stop], edges, cells).tolist())
+        for name, run in named
+    ]
+    whole = [run[0] for name, run in named if name == run[0].name]
+    return Side(edges.tolist(), cell, int(cells[-1]), labels, _ticks(whole, edges, cell, across))
+
+
+def _place(side: Side, sizes: list[float]) -> None:
+    middles = [(label.start + label.stop) / 2 for label in side.labels]
+    for label, at in zip(side.labels, _spread(middles, sizes, side.length), strict=True):
+        label.at = at
+
+
+def frame(rows: Axis, columns: Axis, row_window: range, column_window: range) -> Frame:
+    row_edges = rows.edges(row_window, MOST_CELLS)
+    column_edges = columns.edges(column_window, MOST_CELLS)
+    height = min(_TALLEST_CELL, _SIDE // (len(row_edges) - 1))
+    width = min(_WIDEST_CELL, _SIDE // (len(column_edges) - 1))
+    down, across = _side(rows, row_edges, height, False), _side(columns, column_edges, width, True)
+
+    _place(down, [_LINE] * len(down.labels))
+    down.bracket = 8 + max(
+        (text_width(text, SMALL_LETTER) + 4 for _, text in down.ticks), default=0
+    )
+    left = down.bracket + LEADER + 4 + max(text_width(label.text) for label in down.labels)
+
+    widths = [text_width(label.text) for label in across.labels]
+    _place(across, [width + 12 for width in widths])
+    across.bracket = 22 if across.ticks else 8
+    across.slanted = len(widths) > 1 and any(
+        not label.start <= label.at <= label.stop for label in across.labels
+    )
+    rise, reach = 14.0, [width / 2 for width in widths]
+    if across.slanted:
+        sine, cosine = math.sin(math.radians(SLANT)), math.cos(math.radians(SLANT))
+        _place(across, [(_LINE - 1) / sine] * len(widths))
+        rise, reach = max(widths) * sine + 10, [width * cosine + 4 for width in widths]
+    ends = [label.at + more for label, more in zip(across.labels, reach, strict=True)]
+    ends += [at + text_width(text, SMALL_LETTER) / 2 for at, text in across.ticks]
+    right = max(0, max(ends) - across.length)
+    top = across.bracket + LEADER + rise
+    return Frame(down, across, *(math.ceil(room) + _PAD for room in (left, top, right)))

@@ -1,0 +1,99 @@
+"""One window on a matrix as plain data: its frame, its cells and its scale."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.viz._matrix.cells import Cells, pooled, rings, shades
+from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.frame import LETTER, Frame, frame
+from workbench.viz._matrix.numbers import short
+
+#: Cells narrower or lower than this are small enough to be overlooked.
+_SMALL_CELL = 10
+
+
+@dataclass
+class HeatMap:
+    frame: Frame
+    cells: Cells
+    shades: np.ndarray
+    #: The scale runs from minus this to this.
+    limit: float
+    #: What is written in each cell, if anything is.
+    texts: list[str]
+    #: The row, column and radius of rings round cells that are easily missed.
+    rings: list[tuple[int, int, int]]
+    #: The most rows and columns that one cell stands for.
+    pool: tuple[int, int]
+
+    def scale_labels(self) -> list[str]:
+        return [short(end * self.limit) if self.limit or not end else "" for end in (-1, 0, 1)]
+
+    def note(self) -> str:
+        pooling = (
+            f"A cell stands for up to {self.pool[0]:,} × {self.pool[1]:,} entries, and shows a NaN "
+            "if it has one, or else the entry furthest from zero. "
+        )
+        ringing = "A ring marks a lone entry."
+        return (pooling * (self.pool != (1, 1)) + ringing * bool(self.rings)).strip()
+
+    def message(self, **beside: np.ndarray) -> dict[str, Any]:
+        """For the page. Of the matrices `beside`, it gets the entries that the cells show."""
+        rows, columns = self.cells.rows, self.cells.columns
+        arrays = {
+            "values": self.cells.values,
+            "shades": self.shades,
+            "rows": rows,
+            "columns": columns,
+        }
+        arrays |= {name: matrix[rows, columns] for name, matrix in beside.items()}
+        return {
+            "frame": asdict(self.frame),
+            "arrays": list(arrays),
+            # JSON has no NaN or inf, so the arrays travel as bytes, one after the other.
+            "bytes": np.array(list(arrays.values()), "<f8").tobytes(),
+            "scale": self.scale_labels(),
+            "texts": self.texts,
+            "rings": self.rings,
+            "note": self.note(),
+        }
+
+
+def cell_texts(values: np.ndarray, width: float, height: float) -> list[str]:
+    """Each value with as many digits as fit in a cell. If some do not fit, just signs."""
+    for digits in (4, 3, 2) if min(width, height) >= 18 else ():
+        texts = [short(value, digits) for value in values.ravel().tolist()]
+        if max(map(len, texts)) * LETTER + 5 <= width:
+            return texts
+    broken = ~np.isfinite(values.ravel())
+    if min(width, height) < _SMALL_CELL or not broken.any():
+        return []
+    return np.where(broken, np.where(np.isnan(values.ravel()), "×", "∞"), "").tolist()
+
+
+def heat_map(
+    derivative: Derivative,
+    matrix: np.ndarray,
+    limit: float,
+    window: tuple[range, range] | None = None,
+) -> HeatMap:
+    """A picture of `matrix`, which is the derivative's or has its shape."""
+    rows, columns = window or map(range, matrix.shape)
+    layout = frame(derivative.rows, derivative.columns, rows, columns)
+    row_edges, column_edges = np.array(layout.rows.edges), np.array(layout.columns.edges)
+    cells = pooled(matrix, row_edges, column_edges)
+    shade = shades(cells.values, limit)
+    width, height = layout.columns.cell, layout.rows.cell
+    return HeatMap(
+        frame=layout,
+        cells=cells,
+        shades=shade,
+        limit=limit,
+        texts=cell_texts(cells.values, width, height),
+        rings=rings(shade) if min(width, height) < _SMALL_CELL else [],
+        pool=(int(np.diff(row_edges).max()), int(np.diff(column_edges).max())),
+    )

@@ -1,0 +1,125 @@
+"""What a view says in words. The text summary holds no digit that depends on the CPU."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench.viz._matrix.axis import Axis
+from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.numbers import STEADY_SHARE, short, steady
+from workbench.viz._matrix.spectrum import Spectrum
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 12, 8, 8
+
+
+def title(derivative: Derivative) -> str:
+    return f"{derivative.kind} of {derivative.name}"
+
+
+def size(derivative: Derivative) -> str:
+    rows, columns = derivative.matrix.shape
+    return f"{rows:,} × {columns:,}" + ", float32" * derivative.single
+
+
+def sparsity(derivative: Derivative) -> str:
+    matrix = derivative.matrix
+    marked = matrix != 0
+    count = np.count_nonzero(marked)
+    if not count:
+        return "Every entry is exactly zero."
+    if count == matrix.size:
+        return "No entry is zero."
+    text = (
+        f"Non-zero: {count:,} of {matrix.size:,} entries, or {short(100 * count / matrix.size)}%."
+    )
+    (used,) = np.nonzero(marked.any(axis=1))
+    first, last = marked.argmax(axis=1), matrix.shape[1] - 1 - marked[:, ::-1].argmax(axis=1)
+    below, above = max(0, (used - first[used]).max()), max(0, (last[used] - used).max())
+    if not below and not above and min(matrix.shape) > 1:
+        text += " It is diagonal."
+    elif 0 < below + above < min(matrix.shape) / 2:
+        text += f" It is banded: the band reaches {below} below the diagonal and {above} above."
+    elif matrix.shape[0] == matrix.shape[1] and not (below and above):
+        text += f" It is {'upper' if above else 'lower'} triangular."
+    return text
+
+
+def problems(derivative: Derivative) -> list[str]:
+    """Why there is nothing to draw, or what is not finite."""
+    if not derivative.columns.size:
+        return ["No argument holds numbers to differentiate, so the matrix is empty."]
+    if not derivative.rows.size:
+        return [f"The result of {derivative.name} holds no numbers, so the matrix is empty."]
+    found = []
+    for name, marked in (("NaN", np.isnan), ("Infinite", np.isinf)):
+        if count := np.count_nonzero(places := marked(derivative.matrix)):
+            first = derivative.entry_name(*divmod(int(places.argmax()), places.shape[1]))
+            which = "" if count == 1 else f"{count:,} entries, of which the first is "
+            found.append(f"{name}: {which}{first}.")
+    return found
+
+
+def _some(items: list[str]) -> str:
+    half = _MOST_LISTED // 2
+    return ", ".join(items if len(items) <= _MOST_LISTED else [*items[:half], "…", *items[-2:]])
+
+
+def _blocks(axis: Axis) -> str:
+    return _some([f"{b.name} {b.shape}" if b.shape else b.name for b in axis.blocks])
+
+
+def _table(derivative: Derivative) -> list[str]:
+    rows, columns = derivative.rows, derivative.columns
+    table = [["", *map(columns.name_at, range(columns.size))]]
+    for position, values in enumerate(derivative.matrix.tolist()):
+        numbers = (steady(value, derivative.largest, derivative.single) for value in values)
+        table.append([rows.name_at(position), *numbers])
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in table]
+
+
+@np.errstate(over="ignore")
+def _outline(derivative: Derivative) -> list[str]:
+    matrix, scale = derivative.matrix, derivative.largest
+    lines = [f"rows: {_blocks(derivative.rows)}", f"columns: {_blocks(derivative.columns)}"]
+    if (finite := np.isfinite(matrix)).any():
+        ends = matrix.min(where=finite, initial=np.inf), matrix.max(where=finite, initial=-np.inf)
+        low, high = (steady(float(end), scale, derivative.single) for end in ends)
+        total = float(np.sum(np.abs(matrix), where=finite, dtype=float))
+        sizes = steady(total, total, derivative.single)
+        lines.append(
+            f"entries: from {low} to {high}, with sizes that sum to {sizes}".replace("·", "0")
+        )
+    return lines
+
+
+def _condition(ratio: float, single: bool) -> str:
+    """The least value has an error in proportion to the greatest, so a large ratio loses digits."""
+    most = 1e4 if single else 1e12
+    if ratio > 1.0137 * most:
+        return f"above 1e{math.log10(most):.0f}"
+    if ratio > 0.10137 / STEADY_SHARE[single]:
+        return f"about {short(float(f'{1.000137 * ratio:.0e}'))}"
+    return steady(ratio, ratio**2, single)
+
+
+def _spectrum(spectrum: Spectrum, single: bool) -> list[str]:
+    if not spectrum.values.size:
+        return [f"{spectrum.title}: {spectrum.note[0].lower()}{spectrum.note[1:]}"]
+    sizes = np.abs(spectrum.values)
+    numbers = [steady(value, float(sizes.max()), single) for value in spectrum.values.tolist()]
+    ratio = _condition(spectrum.condition(), single)
+    lines = [f"{spectrum.title.lower()}: {_some(numbers)}", f"condition number: {ratio}"]
+    return lines + [spectrum.note] * bool(spectrum.note)
+
+
+def text(derivative: Derivative, spectrum: Spectrum) -> str:
+    rows, columns = derivative.matrix.shape
+    lines = [f"{title(derivative)}: {size(derivative)}"]
+    if derivative.matrix.size:
+        small = rows <= _MOST_ROWS and columns <= _MOST_COLUMNS
+        lines += _table(derivative) if small else _outline(derivative)
+        lines += _spectrum(spectrum, derivative.single)
+    return "\n".join([*lines, *problems(derivative)])

@@ -1,0 +1,260 @@
+"""The matrix views as widgets. The kernel keeps the matrix, and the page asks for parts of it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import traitlets
+from matplotlib.figure import Figure
+
+from workbench.ad.calling import Function
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from workbench.core.interpreter import inside_transform
+from workbench.core.trees import Tree, flatten
+from workbench.derivatives.params import Explicit, Params
+from workbench.derivatives.running import MISSING
+from workbench.derivatives.shadows import Duplicated
+from workbench.viz._matrix import summary
+from workbench.viz._matrix.cells import BROKEN, FAINTEST, SHADES
+from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.differences import Comparison, compare
+from workbench.viz._matrix.figure import draw
+from workbench.viz._matrix.frame import LEADER, SLANT
+from workbench.viz._matrix.heat_map import HeatMap, heat_map
+from workbench.viz._matrix.product import product
+from workbench.viz._matrix.spectrum import Spectrum, spectrum
+from workbench.viz._view import View, static
+
+_PICTURES = ("values", "sparsity", "differences")
+
+
+def _spectrum_message(found: Spectrum) -> dict[str, Any]:
+    chart = found.chart()
+    return {
+        "title": found.title,
+        "facts": found.facts(),
+        "chart": chart and asdict(chart),
+        "note": found.note,
+        "deferred": found.deferred,
+    }
+
+
+class MatrixView(View):
+    """What `wb.viz.jacobian` and `wb.viz.hessian` give."""
+
+    _esm = static("dom.js", "matrix-controls.js", "matrix-map.js", "matrix-side.js", "matrix.js")
+    _css = static("view.css", "matrix.css")
+    _data = traitlets.Dict().tag(sync=True)
+    #: Which picture the page and the figure show: "values", "sparsity" or "differences".
+    showing = traitlets.Any("values").tag(sync=True)
+
+    def __init__(self, derivative: Derivative) -> None:
+        self._derivative = derivative
+        self._spectrum = spectrum(derivative)
+        self._text = summary.text(derivative, self._spectrum)
+        self._whole = self._values() if derivative.matrix.size else None
+        self._captions = {
+            "values": f"Computed {derivative.method}.",
+            "sparsity": summary.sparsity(derivative),
+        }
+        self._problems = summary.problems(derivative)
+        data = {
+            "title": summary.title(derivative),
+            "size": summary.size(derivative),
+            "hessian": derivative.kind == "Hessian",
+            "symbol": derivative.symbol,
+            "rows": list(map(asdict, derivative.rows.blocks)),
+            "columns": list(map(asdict, derivative.columns.blocks)),
+            "map": self._whole and self._whole.message(),
+            "spectrum": _spectrum_message(self._spectrum),
+            "captions": self._captions,
+            "problems": self._problems,
+            "style": {
+                "shades": SHADES, "broken": BROKEN, "faintest": FAINTEST,
+                "leader": LEADER, "slant": SLANT,
+            },
+        }  # fmt: skip
+        super().__init__(_data=data)
+        self.on_msg(self._reply)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The whole matrix, read-only, with the leaves of trees laid end to end.
+
+        Examples
+        --------
+        >>> wb.viz.jacobian(lambda a, b: a * b, 2.0, 5.0).matrix
+        array([[5., 2.]])
+        """
+        return self._derivative.matrix
+
+    @traitlets.validate("showing")
+    def _check_showing(self, proposal: Any) -> str:
+        if not (isinstance(proposal.value, str) and proposal.value in _PICTURES):
+            raise ArgumentValueError(
+                f"The view has no picture {proposal.value!r}.",
+                'Set showing to "values", "sparsity" or "differences".',
+            )
+        return proposal.value
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return compare(self._derivative)
+
+    def _values(self, window: tuple[range, range] | None = None) -> HeatMap:
+        return heat_map(self._derivative, self.matrix, self._derivative.largest, window)
+
+    def _differences(self, window: tuple[range, range] | None = None) -> HeatMap | None:
+        gap, limit = self._comparison.gap, self._comparison.limit
+        return heat_map(self._derivative, gap, limit, window) if gap.size else None
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request["ask"] == "spectrum":
+            if self._spectrum.deferred:
+                self._spectrum = spectrum(self._derivative, asked=True)
+            return _spectrum_message(self._spectrum)
+        if request["ask"] == "product":
+            return asdict(product(self._derivative, request["backward"], request["position"]))
+        window = range(*request["rows"]), range(*request["columns"])
+        if not request["differences"]:
+            return {"map": self._values(window).message()}
+        comparison, picture = self._comparison, self._differences(window)
+        return {
+            "map": picture and picture.message(engine=self.matrix, estimate=comparison.estimate),
+            "verdict": comparison.verdict,
+            "agrees": comparison.agrees,
+        }
+
+    def _reply(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
+        answer: dict[str, Any]
+        try:
+            answer = self._answer(request)
+        except (Exception, KeyboardInterrupt) as error:  # No cell is there to show a traceback.
+            answer = {"error": f"{type(error).__name__}: {error}".removesuffix(": ")}
+        buffers = [answer["map"].pop("bytes")] if answer.get("map") else []
+        self.send({"id": request["id"], "answer": answer}, buffers)
+
+    def figure(self) -> Figure:
+        """The whole matrix in the picture that `showing` names, and its spectrum, as a new figure.
+
+        Examples
+        --------
+        >>> view = wb.viz.jacobian(np.cumsum, np.ones(3))
+        >>> view.showing = "sparsity"
+        >>> any("lower triangular" in text.get_text() for text in view.figure().axes[0].texts)
+        True
+        """
+        showing, picture, problems = self.showing, self._whole, self._problems
+        caption = self._captions.get(showing, "")
+        if showing == "differences" and picture:
+            if self._comparison.agrees:
+                caption = self._comparison.verdict
+            else:
+                problems = [self._comparison.verdict, *problems]
+            picture = self._differences()
+        if picture is None:
+            showing, picture = "values", self._whole
+        notes = [caption, picture.note()] if picture else []
+        return draw(self._derivative, picture, showing, self._spectrum, notes, problems)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
+    name = kind.lower()
+    if not callable(f):
+        raise ArgumentTypeError(
+            f"{name} needs a function, but got a {type(f).__name__}.",
+            f"Pass the function and then the point, as in wb.viz.{name}(f, x).",
+        )
+    if not args or args[0] is MISSING:
+        raise ArgumentTypeError(
+            f"{name} shows a derivative at a point, but got no point.",
+            f"Pass it after the function, as in wb.viz.{name}(f, x).",
+        )
+    if inside_transform():
+        raise UnsupportedError(
+            f"The view {name} was called inside a transform.",
+            f"Call it outside, or use wb.{name} for the matrix alone.",
+        )
+    if len(args) == 1 and isinstance(params := args[0], Params):
+        explicit = Explicit(f, params)
+
+        def f(params: list[Tree]) -> Tree:
+            return explicit(*params)
+
+        f.__name__, args = explicit.__name__, ([p.value for p in params],)
+    leaves, structure = flatten(args, lambda node: isinstance(node, Duplicated))
+    bare = structure.unflatten(x.val if isinstance(x, Duplicated) else x for x in leaves)
+    return MatrixView(Derivative(kind, f, bare))
+
+
+def jacobian(f: Function, *args: Tree) -> MatrixView:
+    """Show the Jacobian of `f` at `args` as a heat map, with its singular values.
+
+    Hover for exact values, and pick a row or a column to run the pullback or pushforward that
+    makes it. Other pictures show its sparsity and its difference from finite differences. Beyond
+    125 rows or columns, a cell shows the most striking of several entries until you zoom in.
+
+    Parameters
+    ----------
+    f : callable
+        Returns a number, an array or a tree, whose elements are the rows.
+    *args : trees
+        Every number in them is a column. Wrap data in `wb.Const` to leave it out.
+
+    Returns
+    -------
+    widget
+        An ipywidgets widget with ``.figure()``, ``.save(path)``, ``.matrix`` and ``.showing``.
+        It prints as a table, with a dot where an entry is zero or lost in rounding.
+
+    Examples
+    --------
+    >>> def f(x, scale):
+    ...     return scale * x**2
+    >>> wb.viz.jacobian(f, np.array([1.0, 2.0]), 3.0)
+    Jacobian of f: 2 × 3
+          x[0]  x[1]  scale
+    f[0]     6     ·      1
+    f[1]     ·    12      4
+    singular values: 12.65, 6.072
+    condition number: 2.084
+    """
+    return _view("Jacobian", f, args)
+
+
+def hessian(f: Function, x: Tree = MISSING) -> MatrixView:
+    """Show the Hessian of `f` at `x` as a heat map, with its eigenvalues.
+
+    It is the view that `jacobian` gives, for the gradient of `f`.
+
+    Parameters
+    ----------
+    f : callable
+        Returns one number.
+    x : tree
+        A number, an array, or a tree such as a model's parameters.
+
+    Returns
+    -------
+    widget
+        An ipywidgets widget with ``.figure()``, ``.save(path)``, ``.matrix`` and ``.showing``.
+
+    Examples
+    --------
+    >>> def saddle(p):
+    ...     return p["a"] ** 2 - 3 * p["b"] ** 2
+    >>> wb.viz.hessian(saddle, {"a": 0.0, "b": 0.0})
+    Hessian of saddle: 2 × 2
+            p['a']  p['b']
+    p['a']       2       ·
+    p['b']       ·      -6
+    eigenvalues: 2, -6
+    condition number: 3
+    """
+    return _view("Hessian", f, (x,))

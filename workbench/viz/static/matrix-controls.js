@@ -1,0 +1,38 @@
+// What the controls of a matrix view are made of: buttons, zoom windows, and the line to the kernel.
+
+const SMALLEST_WINDOW = 4;
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+/** Gives `ask(request, then)`. Only the newest request of each kind gets its answer. */
+function connect(model) {
+  const pending = new Map();
+  const receive = ({ id, answer }, buffers) => {
+    const [kind, request] = [...pending].find(([, request]) => request.id === id) ?? [];
+    if (!request) return;
+    pending.delete(kind);
+    request.then(answer, ...buffers);
+  };
+  model.on("msg:custom", receive);
+  const ask = (request, then) => {
+    // One widget may be shown in several places, which all hear every answer.
+    const id = Math.random().toString(36).slice(2);
+    pending.set(request.ask, { id, then });
+    model.send({ ...request, id });
+  };
+  return { ask, forget: (kind) => pending.delete(kind), close: () => model.off("msg:custom", receive) };
+}
+
+/** `length` positions about `centre`, moved or cut so as to lie in 0 to `size`. */
+function stretchAbout(centre, length, size) {
+  const kept = clamp(Math.round(length), Math.min(SMALLEST_WINDOW, size), size);
+  const start = clamp(Math.round(centre - kept / 2), 0, size - kept);
+  return [start, start + kept];
+}
+
+function tabs(label, choices, choose) {
+  const buttons = Object.entries(choices).map(([key, words]) =>
+    html("button", { "data-key": key, onclick: () => choose(key) }, words),
+  );
+  const mark = (chosen) => buttons.forEach((each) => (each.ariaPressed = each.dataset.key === chosen));
+  return { mark, element: html("div", { class: "wb-matrix-tabs", role: "group", "aria-label": label }, ...buttons) };
+}
