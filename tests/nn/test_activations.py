@@ -4,6 +4,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import workbench as wb
+from tests.harness import check, normal
 from workbench import nn
 
 X = np.array([[-1000.0, -3, 0.5, 2], [999, 1000, -0.25, 998]])
@@ -66,3 +67,45 @@ def test_bad_axes():
         nn.softmax(X, 2)
     with pytest.raises(wb.WorkbenchError, match="no entries"):
         nn.logsumexp(np.ones((2, 0)))
+
+
+def rough_gelu(x):
+    return nn.gelu(x, approximate=True)
+
+
+#: An activation, its limit far to the left, its slope far to the right, and its curvature at 0.
+SHAPES = [
+    (nn.gelu, 0, 1, np.sqrt(2 / np.pi)),
+    (rough_gelu, 0, 1, np.sqrt(2 / np.pi)),
+    (nn.silu, 0, 1, 0.5),
+    (nn.mish, 0, 1, 0.64),
+    (nn.elu, -1, 1, 1),
+    (nn.selu, -1.7580993, 1.0507010, 1.7580993),
+    (nn.tanh, -1, 0, 0),
+    (nn.leaky_relu, -1e28, 1, 0),
+    (nn.log_sigmoid, -1e30, 0, -0.25),
+]
+
+
+@pytest.mark.parametrize(("f", "left", "right", "curvature"), SHAPES)
+def test_far_out_and_at_zero(f, left, right, curvature):
+    def three(x):
+        return f(x), wb.grad(f)(x), wb.grad(wb.grad(f))(x)
+
+    for run in (wb.vmap(three), wb.jit(wb.vmap(three))):
+        values, slopes, curvatures = run(np.float32([-1e30, 0, 1e30]))
+        assert values.dtype == np.float32
+        assert_allclose([values[0], slopes[2]], [left, right], rtol=1e-6)
+        assert_allclose(curvatures, [0, curvature, 0], rtol=1e-6)
+    with np.errstate(invalid="ignore"):  # NumPy's logaddexp warns of a NaN.
+        assert np.isnan(f(np.nan))
+
+
+@pytest.mark.parametrize("f", [shape[0] for shape in SHAPES])
+def test_under_every_transform(f):
+    check(f, 2 * normal(2, 3))
+
+
+def test_a_slope_can_be_learned():
+    assert wb.grad(nn.leaky_relu, 1)(-3.0, 0.1) == -3
+    assert nn.leaky_relu(np.float32([1]), np.float64(0.1)).dtype == np.float32

@@ -48,7 +48,7 @@ class BuiltIn(Layer):
 
     def _require(self, tree: Tree, role: str, *names: str) -> None:
         if names and not (isinstance(tree, dict) and all(name in tree for name in names)):
-            needed = [f"a {name}" if role == "ps" else repr(name) for name in names]
+            needed = [_one(name) if role == "ps" else repr(name) for name in names]
             raise ShapeError(
                 f"{self._name()} needs {' and '.join(needed)} in {role}, "
                 f"but got {outline(flatten(tree)[1])}.",
@@ -58,7 +58,7 @@ class BuiltIn(Layer):
     def _shaped(self, array: Array, name: str, shape: Shape) -> Array:
         if array.shape != shape:
             raise ShapeError(
-                f"{self._name()} got a {name} of shape {array.shape}.",
+                f"{self._name()} got {_one(name)} of shape {array.shape}.",
                 f"Give it the shape {shape}.",
             )
         return array
@@ -90,6 +90,10 @@ class BuiltIn(Layer):
         if type(self).init is not BuiltIn.init:
             return super()._count()
         return sum(math.prod(shape) for shape, _ in self._declared().values())
+
+
+def _one(noun: str) -> str:
+    return f"an {noun}" if noun[0] in "aeio" else f"a {noun}"
 
 
 def finished(y: Array, ps: dict[str, Array], activation: Activation | None) -> Array:

@@ -1,8 +1,8 @@
 """Initialisers: functions ``(rng, shape, dtype) -> array`` that make a parameter's first value.
 
-A weight has the shape ``(*kernel, n_in, n_out)``. Its fan-in is the number of inputs that reach
-one output, and its fan-out the number of outputs that one input reaches. Draws are made in
-float64, so one seed gives the same numbers in either dtype, to rounding.
+A weight has the shape ``(*kernel, n_in, n_out)``. Its fan-in is ``prod(kernel) * n_in``, and its
+fan-out ``prod(kernel) * n_out``. Draws are made in float64, so one seed gives the same numbers in
+either dtype, to rounding.
 """
 
 from __future__ import annotations
@@ -41,7 +41,11 @@ def initialised(
     initialiser: Initialiser, rng: np.random.Generator, shape: Shape, dtype: np.dtype
 ) -> np.ndarray:
     """What `initialiser` makes, as a new array: two parameters that were one would be tied."""
-    made = np.asarray(initialiser(rng, shape, dtype))
+    try:
+        made = np.asarray(initialiser(rng, shape, dtype))
+    except TypeError as error:  # as from np.zeros, which takes three arguments but other ones
+        what = f"The initialiser {name_of(initialiser)} failed: {error}"
+        raise ArgumentTypeError(what, _CONTRACT) from error
     if made.shape != shape or made.dtype.kind not in "biuf":
         raise ShapeError(
             f"The initialiser {name_of(initialiser)} was asked for numbers of shape {shape}, "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
@@ -32,7 +34,7 @@ def _in_mode(st: Tree, training: bool, name: str) -> Tree:
     )
 
 
-def _is_flag(leaf: object) -> bool:
+def _is_flag(leaf: Any) -> bool:
     return isinstance(leaf, bool) or (
         getattr(leaf, "dtype", None) == np.bool_ and not np.ndim(leaf)
     )

@@ -71,7 +71,8 @@ def slides(
     shape: tuple[int, ...], sizes: Sizes, strides: Sizes, dilations: Sizes, padding: Padding
 ) -> list[Slide]:
     """How the window moves along each spatial axis of an input of `shape`."""
-    result, axes = [], len(shape) - 2
+    result: list[Slide] = []
+    axes = len(shape) - 2
     for length, size, stride, dilation, widths in zip(
         shape[1:-1],
         per_axis(sizes, axes, "kernel_size"),
