@@ -223,6 +223,9 @@ class Run:
             self._work()
         self.wait()
 
+    #: Each is called with the run and all that a callback logs; the history keeps only numbers.
+    _listeners: tuple[Any, ...] = ()
+
     def _work(self) -> None:
         try:
             while self._may_go_on() and (item := next(self._items, None)) and self._step(item):
@@ -231,6 +234,8 @@ class Run:
                         _, _, rows, latest, _ = self._position
                         add_scalars(latest, dict(logged), "A callback")
                         self._history.write(rows - 1, latest)
+                        for listener in self._listeners:
+                            listener(self, logged)
         except BaseException as error:
             self._end(error)
         else:
