@@ -1,32 +1,84 @@
+import base64
+import io
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+from IPython.core.events import EventManager, available_events
 from IPython.display import DisplayHandle
+from ipywidgets.widgets.widget import _remove_buffers
+from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 import workbench as wb
-from workbench.viz._dashboard import widget
-from workbench.viz._dashboard.curve import MOST_BUCKETS, Curve
-from workbench.viz._dashboard.data import MOST_CHARTS, MOST_RUNS
+from workbench.viz._dashboard import outputs, timing
+from workbench.viz._dashboard.album import MOST_FRAMES, MOST_REELS, Album
+from workbench.viz._dashboard.chart import smoothed
+from workbench.viz._dashboard.curve import MOST_BUCKETS, Curve, unpacked
+from workbench.viz._dashboard.data import MOST_RUNS
+from workbench.viz._dashboard.layers import MOST_LAYERS
+from workbench.viz._dashboard.series import MOST_CHARTS
+
+
+@pytest.fixture
+def free_measurements(monkeypatch):
+    """On a busy machine the dashboard would measure fewer steps."""
+    monkeypatch.setattr(timing, "_ALLOWANCE", np.inf)
 
 
 def sent(dashboard):
     """What the page gets next."""
     dashboard._publish()
-    return json.loads(json.dumps(dashboard._data, allow_nan=False))
+    json.dumps(_remove_buffers(dashboard._data)[0], allow_nan=False)
+    return dashboard._data
+
+
+def columns_of(charts, name):
+    chart = next(chart for chart in charts if chart["name"] == name)
+    return [line | {k: list(v) for k, v in unpacked(line).items()} for line in chart["lines"]]
 
 
 def lines(dashboard, name):
-    return next(chart["lines"] for chart in sent(dashboard)["charts"] if chart["name"] == name)
+    return columns_of(sent(dashboard)["charts"], name)
 
 
-def fit(callbacks, data=(1.0,) * 6, **options):
+def inside(dashboard, name):
+    """The values of a chart of the newest run's gauges, by label and step."""
+    found = columns_of(sent(dashboard)["runs"][-1]["insides"], name)
+    return {line["label"]: dict(zip(line["step"], line["mean"], strict=True)) for line in found}
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def command(dashboard, action, run=0, **more):
+    """Do what a control in the page does, and return the answer."""
+    dashboard._handle_custom_msg({"action": action, "run": run, "ticket": "t", **more}, [])
+    return dashboard._reply
+
+
+def painted(color):
+    return Figure(figsize=(1, 1), facecolor=color)
+
+
+def color_of(png):
+    return tuple(imread(io.BytesIO(png))[0, 0, :3])
+
+
+def fit(callbacks, data=(1.0,) * 6, lr=0.25, **options):
     def objective(model, ps, st, batch):
         return batch * ps**2, st, {"size": abs(ps)}
 
-    ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(lr))
     return wb.fit(
         objective, ts, list(data), backend=wb.AutoReverse(), callbacks=callbacks, **options
     )
@@ -36,11 +88,12 @@ def test_a_long_curve_stays_small_and_keeps_its_spikes():
     curve, spikes = Curve(0), {31_415: 50.0, 77_777: -3.0}
     for step in range(100_000):
         curve.add(step, spikes.get(step, 1.0))
-    columns = curve.columns()
+    columns = unpacked(curve.packed())
     assert MOST_BUCKETS // 2 <= len(columns["step"]) <= MOST_BUCKETS
     for step, name, find in (31_415, "high", np.argmax), (77_777, "low", np.argmin):
         place = find(columns[name])
         assert columns[name][place] == spikes[step]
+        assert columns[f"{name}_step"][place] == step
         assert abs(columns["step"][place] - step) <= curve.points_per_bucket / 2
 
 
@@ -49,7 +102,7 @@ def test_a_bucket_holds_the_mean_of_its_points():
     for step in range(4 * MOST_BUCKETS):
         curve.add(step, step**2)
     expected = (np.arange(4 * MOST_BUCKETS) ** 2).reshape(-1, 4).mean(axis=1)
-    np.testing.assert_allclose(curve.columns()["mean"], expected, rtol=1e-6)
+    np.testing.assert_allclose(unpacked(curve.packed())["mean"], expected, rtol=1e-6)
 
 
 def test_steps_share_messages_and_the_last_one_arrives_by_itself(monkeypatch):
@@ -80,7 +133,9 @@ def test_a_value_that_is_not_finite_is_reported_and_not_drawn():
         dashboard.log(step, {"loss": loss})
     (line,) = lines(dashboard, "loss")
     assert (line["mean"], line["broken_at"]) == ([2, 1], 2)
-    assert sent(dashboard)["problems"] == ["train: loss first became nan at step 2."]
+    assert [problem["what"] for problem in sent(dashboard)["problems"]] == [
+        "train: loss first became nan at step 2."
+    ]
 
 
 def test_a_loop_that_is_run_again_is_a_new_run():
@@ -89,7 +144,7 @@ def test_a_loop_that_is_run_again_is_a_new_run():
         for step in range(3):
             dashboard.log(step, {"loss": scale * step})
             dashboard.log(step, {"accuracy": 1})
-    found = {line["run"]: line["mean"] for line in lines(dashboard, "loss")}
+    found = {line["label"]: line["mean"] for line in lines(dashboard, "loss")}
     assert found == {"train": [0, 1, 2], "train 2": [0, 2, 4]}
 
 
@@ -151,7 +206,7 @@ def test_runs_are_overlaid_and_a_thinned_one_still_reaches_its_end():
     dashboard = wb.viz.Dashboard()
     fit([dashboard], data=[1.0] * 2)
     fit([wb.every(4, dashboard)])
-    found = {line["run"]: line["step"] for line in lines(dashboard, "loss")}
+    found = {line["label"]: line["step"] for line in lines(dashboard, "loss")}
     assert found == {"train": [1, 2], "train 2": [4, 6]}
 
 
@@ -161,7 +216,7 @@ def test_a_failed_run_says_where_its_loss_broke():
         fit([dashboard], data=[1.0, 1.0, np.nan])
     data = dashboard._data
     assert data["runs"][0]["status"] == "failed"
-    assert "epoch 0, item 2" in data["problems"][0]
+    assert "epoch 0, item 2" in data["problems"][0]["what"]
     assert data["charts"][0]["lines"][0]["broken_at"] == data["steps"][1] == 2
 
 
@@ -180,7 +235,7 @@ def test_it_shows_itself_once_in_each_cell_unless_the_user_displayed_it(monkeypa
     dashboard = wb.viz.Dashboard()
 
     def fit_in(cell):
-        monkeypatch.setattr(widget, "_running_cell", lambda: cell)
+        monkeypatch.setattr(outputs, "_running_cell", lambda: cell)
         fit([dashboard])
         return len(shown)
 
@@ -189,3 +244,351 @@ def test_it_shows_itself_once_in_each_cell_unless_the_user_displayed_it(monkeypa
     assert shown[0]["image/png"] != renewed[0]["image/png"]
     dashboard._ipython_display_()
     assert fit_in(3) == 3
+
+
+def test_the_picture_of_a_loop_is_renewed_once_when_its_cell_ends(monkeypatch):
+    shell, renewed = SimpleNamespace(kernel=None, execution_count=1), []
+    shell.events = EventManager(shell, available_events, print_on_error=False)
+    monkeypatch.setattr(outputs, "get_ipython", lambda: shell)
+    monkeypatch.setattr(DisplayHandle, "display", lambda *_, **more: None)
+    monkeypatch.setattr(DisplayHandle, "update", lambda _, data, **more: renewed.append(data))
+    dashboard = wb.viz.Dashboard()
+    dashboard._ipython_display_()
+    for step in range(3):
+        dashboard.log(step, {"loss": step}, run="by hand")
+    fit([dashboard])
+    assert renewed == []
+    for _ in range(2):
+        shell.events.trigger("post_run_cell", None)
+    assert [data["image/png"] for data in renewed] == [
+        dashboard._repr_mimebundle_()[0]["image/png"]
+    ]
+
+
+def test_runs_take_names_and_a_name_used_again_gets_a_number():
+    dashboard = wb.viz.Dashboard()
+    fit([dashboard.named("slow")], lr=0.01)
+    fit([wb.every(2, dashboard.named("fast"))])
+    fit([lambda run: dashboard.named("fast")(run)])
+    assert repr(dashboard).splitlines()[1:] == [
+        f"{name}: finished at step 6 of 6, with loss, size" for name in ("slow", "fast", "fast 2")
+    ]
+    assert [run["rate"] for run in sent(dashboard)["runs"]] == ["0.01", "0.25", "0.25"]
+    with pytest.raises(wb.WorkbenchError, match="must be a string"):
+        dashboard.named(0.1)
+
+
+def test_a_message_does_not_grow_with_the_run():
+    dashboard, sizes = wb.viz.Dashboard(), []
+    for step in range(1, 256 * MOST_BUCKETS + 1):
+        dashboard.log(step, {"loss": 1 / step})
+        if step in (2 * MOST_BUCKETS, 256 * MOST_BUCKETS):
+            state, _, buffers = _remove_buffers(sent(dashboard))
+            sizes.append(len(json.dumps(state)) + sum(map(len, buffers)))
+    assert sizes[1] < sizes[0] + 100 < 21_000
+
+
+def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
+    monkeypatch.setattr(threading.Timer, "start", lambda timer: None)
+    monkeypatch.setattr("workbench.viz._dashboard.follower._MOST_WAITING", 4)
+    dashboard, waiting = wb.viz.Dashboard(), []
+    fit([dashboard, lambda run: waiting.append(len(dashboard._fits[run]._waiting))], [1.0] * 30)
+    assert max(waiting) == 4
+    assert lines(dashboard, "loss")[0]["step"] == list(range(1, 31))
+
+
+@pytest.mark.parametrize("count", [100, 5000])
+def test_smoothing_hides_no_spike_in_the_figure(count):
+    dashboard = wb.viz.Dashboard()
+    for step in range(count):
+        dashboard.log(step, {"loss": 1000.0 if step == 70 else 1.0})
+    dashboard._smoothing = 0.9
+    axes = dashboard.figure().axes[0]
+    smooth, *logged = (max(line.get_ydata()) for line in axes.lines)
+    assert smooth < 3 and max(logged) == 1000 < axes.get_ylim()[1]
+
+
+def test_smoothing_is_a_running_mean_of_what_is_drawn():
+    np.testing.assert_allclose(smoothed(np.array([3.0, 6.0]), 0.5, log_scale=False), [3, 5])
+    np.testing.assert_allclose(smoothed(np.array([1e3, 1e6]), 0.5, log_scale=True), [1e3, 1e5])
+
+
+class TestLayers:
+    model = wb.nn.Chain(wb.nn.Dense(2, 3), np.tanh, wb.nn.Dense(3, 1))
+    batch = np.arange(8.0).reshape(4, 2)
+
+    @staticmethod
+    def objective(model, ps, st, x):
+        y, st = model(x, ps, st)
+        return np.mean((y - 1) ** 2), st, {}
+
+    def start(self):
+        ps, st = wb.nn.setup(0, self.model, dtype=np.float64)
+        return wb.TrainState(self.model, ps, st, wb.optim.Descent(lambda count: 0.1 / (count + 1)))
+
+    @pytest.mark.parametrize("how", ["eager fit", "compiled fit", "by hand", "by hand, in place"])
+    def test_norms_rates_and_summary_are_those_of_the_steps(self, how, free_measurements):
+        dashboard, ts, norms = wb.viz.Dashboard(), self.start(), {"0 Dense": {}, "2 Dense": {}}
+        train = wb.single_train_step_ if "in place" in how else wb.single_train_step
+        if "fit" in how:
+            backend = wb.AutoReverse(compile="compiled" in how)
+            wb.fit(self.objective, ts, [self.batch] * 4, backend=backend, callbacks=[dashboard])
+        else:
+            dashboard.log(0, {}, state=ts)
+        for step in range(1, 5):
+            grads, loss, _, ts = train(wb.AutoReverse(), self.objective, self.batch, ts)
+            for name, by_step in norms.items():
+                by_step[step] = np.linalg.norm(wb.ravel(grads[int(name[0])])[0])
+            if "fit" not in how:
+                dashboard.log(step, {"loss": loss}, state=ts, grads=grads)
+
+        gradients, updates = (
+            inside(dashboard, f"{what} per layer") for what in ("gradient norm", "update size")
+        )
+        assert list(gradients) == list(updates) == list(norms)
+        for name, by_step in norms.items():
+            assert gradients[name] == pytest.approx(by_step)
+            assert updates[name] == pytest.approx({k: 0.1 / k * n for k, n in by_step.items()})
+        rates = inside(dashboard, "learning rate")["train"]
+        assert [rates[step] for step in range(1, 5)] == [0.1 / step for step in range(1, 5)]
+        (run,) = sent(dashboard)["runs"]
+        assert run["rate"] == "0.02"
+        assert run["summary"].splitlines()[:-1] == repr(ts).splitlines()[:-1]  # all but the cache
+
+    def test_an_update_over_several_steps_is_shared_among_them(self, free_measurements):
+        dashboard, ts = (
+            wb.viz.Dashboard(),
+            wb.TrainState(None, np.zeros(1), {}, wb.optim.Descent(1)),
+        )
+        dashboard.log(0, {}, state=ts)
+        dashboard.log(1, {}, state=ts.replace(parameters=np.array([6.0]), step=3))
+        assert inside(dashboard, "update size per layer") == {"parameters": {1: 2}}
+
+    @pytest.mark.parametrize(
+        ("grads", "expected"),
+        [
+            (np.array([3.0, 4.0]), {"parameters": 5}),
+            ({"w": np.array([3.0, 4.0]), "b": -2.0, "name": None}, {"b": 2, "w": 5}),
+            ([(3.0, 4.0), (5.0, 12.0)], {"0": 5, "1": 13}),
+            ({"net": {"w": 3.0, "b": 4.0}}, {"net.b": 4, "net.w": 3}),
+            ({"a": [{"w": 1.0}] * 9, "b": [{"w": 1.0}] * 4}, {"a": 3, "b": 2}),
+            ([1.0] * 4 * MOST_LAYERS, {f"{n}–{n + 3}": 2 for n in range(0, 4 * MOST_LAYERS, 4)}),
+            (np.float32([3e30, 4e30]), {"parameters": 5e30}),
+            (np.float32([3e-30, 4e-30]), {"parameters": 5e-30}),
+            ([np.zeros(0), np.zeros(2)], {"0": 0, "1": 0}),
+        ],
+    )
+    def test_any_tree_is_sorted_into_a_few_layers(self, grads, expected):
+        dashboard = wb.viz.Dashboard()
+        dashboard.log(1, {}, grads=grads)
+        found = {k: v[1] for k, v in inside(dashboard, "gradient norm per layer").items()}
+        assert found == pytest.approx(expected, rel=1e-6, abs=0)
+        assert dashboard._repr_mimebundle_()[0]["image/png"]
+
+    def test_shadows_and_implicit_parameters_serve_as_gradients(self):
+        shadow, p = wb.Duplicated(np.array([1.5])), wb.Param(1.5)
+        wb.gradient(lambda x: np.sum(x**2), shadow)
+        for grads in shadow, wb.gradient(lambda: p**2, wb.Params([p])):
+            dashboard = wb.viz.Dashboard()
+            dashboard.log(1, {}, grads=grads)
+            assert list(inside(dashboard, "gradient norm per layer").values()) == [{1: 3}]
+
+    @pytest.mark.parametrize(
+        ("more", "message"),
+        [
+            ({"state": {"w": 1.0}}, "needs a TrainState"),
+            ({"grads": "w"}, "no floating-point array"),
+        ],
+    )
+    def test_a_bad_state_or_gradient_is_refused_whole(self, more, message):
+        dashboard = wb.viz.Dashboard()
+        with pytest.raises(wb.WorkbenchError, match=message):
+            dashboard.log(1, {"loss": 1}, **more)
+        assert repr(dashboard) == "Dashboard: 0 runs"
+
+    def test_a_schedule_need_not_go_past_the_last_step(self):
+        dashboard = wb.viz.Dashboard()
+        assert fit([dashboard], [1.0] * 2, lr=[0.1, 0.2].__getitem__).status == "finished"
+        assert inside(dashboard, "learning rate") == {"train": {1: 0.1, 2: 0.2}}
+
+
+class TestTiming:
+    @pytest.fixture
+    def clock(self, monkeypatch):
+        clock = SimpleNamespace(now=0.0)
+        clock.monotonic = clock.thread_time = lambda: clock.now
+        monkeypatch.setattr(timing, "time", clock)
+        return clock
+
+    @pytest.mark.parametrize("cost", [1e-4, 1e-2])
+    def test_measurements_keep_to_their_share_of_the_time(self, clock, cost):
+        throttle, measured = timing.Throttle(), []
+        for step in range(20_000):
+            clock.now += 1e-3
+            if throttle.is_due(step, clock.now):
+                with throttle.measuring(step, 20_000):
+                    clock.now += cost
+                measured.append(step)
+        assert len(measured) * cost < 0.013 * 20
+        assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(101, cost * 1.1e5)
+
+    def test_speed_and_time_left_follow_the_last_few_seconds(self):
+        series = wb.viz.Dashboard()._board.start("train")
+        series.status, series.goal = "running", 1000
+        for step in range(1, 401):
+            series.add(step, {})
+            series.pace.mark(step, min(step, 100) + max(step - 100, 0) / 50)
+        facts = series.facts()
+        assert [facts[name] for name in ("speed", "seconds_left", "done")] == pytest.approx(
+            [50, 12, 0.4]
+        )
+
+
+class TestFigures:
+    def test_a_figure_is_kept_as_it_was_when_logged(self):
+        dashboard, figure = wb.viz.Dashboard(), painted("red")
+        dashboard.log(1, {"loss": 1, "u": figure})
+        figure.set_facecolor("blue")
+        dashboard.log(2, {"u": figure})
+        (reel,) = sent(dashboard)["reels"]
+        pictures = dashboard.get_state()["_pictures"]
+        found = {frame["step"]: color_of(pictures[frame["key"]]) for frame in reel["frames"]}
+        assert found == {1: (1, 0, 0), 2: (0, 0, 1)}
+        assert repr(dashboard).endswith("step 2, with loss, figure u")
+        still = imread(io.BytesIO(base64.b64decode(dashboard._repr_mimebundle_()[0]["image/png"])))
+        assert np.all(still[..., :3] == (0, 0, 1), axis=-1).mean() > 0.1
+
+    @pytest.mark.parametrize("place", [0, 1])
+    def test_a_callback_of_fit_returns_figures_beside_numbers(self, place):
+        dashboard = wb.viz.Dashboard()
+        callbacks = [wb.every(3, lambda run: {"val": {"u": painted("red"), "error": 0.5}})]
+        callbacks.insert(place, dashboard)
+        assert fit(callbacks).history["val.error"][2] == 0.5
+        (reel,) = sent(dashboard)["reels"]
+        assert (reel["name"], [frame["step"] for frame in reel["frames"]]) == ("val.u", [3, 6])
+
+    def test_a_picture_is_not_sent_again_with_each_message(self):
+        dashboard, messages = wb.viz.Dashboard(), []
+        dashboard.observe(lambda change: messages.append(list(change.new)), "_new_pictures")
+        for step in range(6):
+            dashboard.log(step, {"u": painted("red")} if step % 3 == 0 else {"loss": 1})
+            sent(dashboard)
+        assert messages == [["0"], ["1"]]
+
+    def test_a_few_frames_are_kept_from_all_over_the_run(self):
+        album = Album()
+        for step in range(1000):
+            album.add(0, "u", step, b"")
+            steps = [frame.step for frame in album.reels[0, "u"].frames]
+            assert len(steps) <= MOST_FRAMES and (steps[0], steps[-1]) == (0, step)
+        assert steps == [*range(0, 1000, 128), 999]
+        for name in range(MOST_REELS):
+            album.add(0, str(name), 0, b"")
+        assert album.has_dropped and len(album.pictures()) == len(album.news()) == MOST_REELS
+
+    def test_axes_are_refused_with_the_way_to_their_figure(self):
+        with pytest.raises(wb.WorkbenchError, match=r"Give its \.figure"):
+            wb.viz.Dashboard().log(1, {"u": Figure().add_subplot()})
+
+
+class TestControls:
+    @pytest.fixture
+    def endless(self):
+        """A background run whose one parameter falls by the learning rate at each step."""
+        dashboard, ts = wb.viz.Dashboard(), wb.TrainState(None, 0.0, {}, wb.optim.Descent(1))
+        options = {"backend": wb.AutoReverse(), "callbacks": [dashboard], "background": True}
+        run = wb.fit(lambda _, ps, st, data: (ps, st, {}), ts, int, until=10**9, **options)
+        until(lambda: run.state.step)
+        yield dashboard, run
+        run.stop()
+        run.wait()
+
+    def test_they_act_on_a_background_run(self, endless):
+        dashboard, run = endless
+        command(dashboard, "pause")
+        (row,), held = dashboard._data["runs"], run.state.step
+        assert (run.status, row["status"], row["why_no_control"]) == ("paused", "paused", "")
+        assert f"0.25 after step {held:,}" in command(dashboard, "rate", text=" 2.5e-1")["text"]
+        assert dashboard._data["runs"][0]["rate"] == "0.25"
+        command(dashboard, "resume")
+        until(lambda: run.state.step > held + 2)
+        command(dashboard, "stop")
+        ts = run.wait().state
+        assert ts.parameters == -held - 0.25 * (ts.step - held)
+        assert f"stopped at step {ts.step:,} of" in repr(dashboard)
+        assert command(dashboard, "resume")["refused"] and run.status == "stopped"
+
+    @pytest.mark.parametrize("text", ["", "fast", "-1", "nan", "1e999"])
+    def test_a_bad_rate_is_refused_and_the_run_goes_on(self, endless, text):
+        dashboard, run = endless
+        reply = command(dashboard, "rate", text=text)
+        assert reply["refused"] and "such as 3e-4" in reply["text"]
+        assert (run.status, run.state.optimizer.lr) == ("running", 1)
+
+    def test_what_python_does_to_a_paused_run_reaches_the_page(self, endless):
+        dashboard, run = endless
+        run.pause()
+        until(lambda: dashboard._data["runs"][0]["status"] == "paused")
+        run.adjust(lr=0.5)
+        until(lambda: dashboard._data["runs"][0]["rate"] == "0.5")
+
+    def test_on_a_blocking_run_they_say_why_they_are_off(self):
+        dashboard, reasons = wb.viz.Dashboard(), []
+        fit([dashboard, lambda run: reasons.append(sent(dashboard)["runs"][0]["why_no_control"])])
+        assert len(reasons) == 6 and all("background=True" in reason for reason in reasons)
+
+
+class TestFailures:
+    def failed(self, objective, data, compile=False, lr=1.0):
+        dashboard, ts = wb.viz.Dashboard(), wb.TrainState(None, 2.0, {}, wb.optim.Descent(lr))
+        with pytest.raises(wb.NonFiniteLossError), np.errstate(all="ignore"):
+            wb.fit(
+                objective,
+                ts,
+                data,
+                epochs=9,
+                backend=wb.AutoReverse(compile=compile),
+                callbacks=[dashboard],
+            )
+        return dashboard, dashboard._data["problems"][0]
+
+    @pytest.mark.parametrize("compile", [False, True])
+    def test_it_names_the_operator_and_the_line(self, compile):
+        def objective(model, ps, st, batch):
+            probe = np.log(ps + 1.5)
+            return ps + 0 * probe, st, {}
+
+        dashboard, problem = self.failed(objective, [0, 0, 0], compile)
+        assert f"line {objective.__code__.co_firstlineno + 1}, in objective" in problem["place"]
+        assert problem["operands"] == "log(-0.5)"
+        assert repr(dashboard).splitlines()[2:] == [
+            "train: NonFiniteLossError: The loss is nan at epoch 1, item 1 (step 4).",
+            "It arose at log, in the forward sweep.",
+            "  probe = np.log(ps + 1.5)",
+        ]
+
+    def test_a_gradient_is_traced_through_the_backward_sweep(self):
+        _, problem = self.failed(lambda _, ps, st, x: (np.sqrt(ps - x), st, {}), [2.0])
+        assert problem["origin"] == "It arose at sqrt, in the backward sweep."
+
+    def test_a_hole_in_a_data_frame_is_put_down_to_the_data(self):
+        frame = pd.DataFrame({"x": [1.0, np.nan]})
+        _, problem = self.failed(lambda _, ps, st, x: (np.sum(ps * x[:, 0]), st, {}), [frame], True)
+        assert "multiply" in problem["origin"] and "check the data" in problem["advice"]
+
+    def test_an_update_that_overflows_blames_no_operator(self):
+        _, problem = self.failed(lambda _, ps, st, x: (ps * x, st, {}), [1e200], lr=1e200)
+        assert "The update would put" in problem["what"] and not problem["origin"]
+
+    def test_another_error_is_shown_as_it_is(self):
+        dashboard = wb.viz.Dashboard()
+        with pytest.raises(ZeroDivisionError):
+            fit([dashboard, lambda run: 1 / 0])
+        assert repr(dashboard).endswith("train: ZeroDivisionError: division by zero")
+
+    def test_a_loop_by_hand_learns_which_gradients_broke(self):
+        dashboard = wb.viz.Dashboard()
+        for step in range(1000):
+            bad = np.nan if step >= 777 else 1.0
+            dashboard.log(step, {"loss": bad}, grads={"u": 1.0, "v": bad})
+        assert repr(dashboard).endswith("train: at step 777 the gradient is not finite in v.")

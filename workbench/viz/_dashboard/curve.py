@@ -3,60 +3,89 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 MOST_BUCKETS = 400
+#: What is kept of a bucket: points that were logged one after the other. Its extremes are among
+#: them, so no spike is lost. static/chart.js reads them in this order.
+COLUMNS = ("step", "mean", "low", "high", "low_step", "high_step")
 
 
-@dataclass(slots=True)
-class _Bucket:
-    """Points that were logged one after the other. Their extremes are kept, so no spike is lost."""
-
-    count: int
-    step: float
-    mean: float
-    low: float
-    high: float
-
-    def absorb(self, other: _Bucket) -> _Bucket:
-        self.count += other.count
-        share = other.count / self.count
-        self.step += (other.step - self.step) * share
-        self.mean = self.mean * (1 - share) + other.mean * share  # A sum could overflow.
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        return self
+def _merged_in_pairs(table: np.ndarray) -> np.ndarray:
+    left, right = table[::2], table[1::2]
+    merged = left / 2 + right / 2  # A sum could overflow.
+    merged[:, 2::2] = np.where(left[:, 2:3] <= right[:, 2:3], left[:, 2::2], right[:, 2::2])
+    merged[:, 3::2] = np.where(left[:, 3:4] >= right[:, 3:4], left[:, 3::2], right[:, 3::2])
+    return merged
 
 
 class Curve:
     """Every point while they are few. When the buckets run out, neighbours merge in pairs."""
 
-    def __init__(self, first_step: int) -> None:
+    def __init__(self, first_step: int, most_buckets: int = MOST_BUCKETS) -> None:
         self.first_step = self.last_step = first_step
         self.latest = math.nan
         #: The step and value of the first point that was NaN or infinite. Those are not drawn.
         self.broken: tuple[int, float] | None = None
         self.points_per_bucket = 1
-        self._buckets: list[_Bucket] = []
+        self._table = np.empty((most_buckets, len(COLUMNS)))
+        self._rows = 0
+        # The bucket that is filling is a list, which is much quicker to change than an array.
+        self._open: list[float] = []
+        self._count = 0
+        self._packed: dict[str, Any] | None = None
 
     def add(self, step: int, value: float) -> None:
+        self._packed = None
         if step >= self.last_step:
             self.last_step, self.latest = step, value
         if not math.isfinite(value):
             self.broken = self.broken or (step, value)
-            return
-        buckets, point = self._buckets, _Bucket(1, step, value, value, value)
-        if buckets and buckets[-1].count < self.points_per_bucket:
-            buckets[-1].absorb(point)
-            return
-        if len(buckets) == MOST_BUCKETS:
-            buckets[:] = list(map(_Bucket.absorb, buckets[::2], buckets[1::2]))
-            self.points_per_bucket *= 2
-        buckets.append(point)
+        elif 0 < self._count < self.points_per_bucket:
+            bucket = self._open
+            self._count = count = self._count + 1
+            bucket[0] += (step - bucket[0]) / count
+            bucket[1] += value / count - bucket[1] / count
+            if value < bucket[2]:
+                bucket[2], bucket[4] = value, step
+            elif value > bucket[3]:
+                bucket[3], bucket[5] = value, step
+        else:
+            self._close()
+            self._open, self._count = [step, value, value, value, step, step], 1
 
-    def columns(self) -> dict[str, list[float]]:
-        """The buckets in order of step, with no more digits than a message needs."""
-        buckets = sorted(self._buckets, key=lambda bucket: bucket.step)
-        columns = {"step": [round(bucket.step, 1) for bucket in buckets]}
-        for name in ("mean", "low", "high"):
-            columns[name] = [float(f"{getattr(bucket, name):.7g}") for bucket in buckets]
-        return columns
+    def _close(self) -> None:
+        if self._count:
+            self._table[self._rows] = self._open
+            self._rows += 1
+        if self._rows == len(self._table):
+            self._rows //= 2
+            self._table[: self._rows] = _merged_in_pairs(self._table)
+            self.points_per_bucket *= 2
+
+    def packed(self) -> dict[str, Any]:
+        """The curve for a message. As bytes, its buckets cost next to nothing to send."""
+        if self._packed is None:
+            if self._count:
+                self._table[self._rows] = self._open
+            table = self._table[: self._rows + bool(self._count)]
+            table = table[table[:, 0].argsort(kind="stable")]
+            merged = self.points_per_bucket > 1
+            self._packed = {
+                "latest": f"{self.latest:.4g}",
+                "merged": merged,
+                "range": [float(table[:, 2].min()), float(table[:, 3].max())] if len(table) else [],
+                "points": (table if merged else table[:, :2]).T.astype("<f8").tobytes(),
+            }
+        return self._packed
+
+
+def unpacked(line: dict[str, Any]) -> dict[str, np.ndarray]:
+    """The columns of a packed curve, by name."""
+    numbers = np.frombuffer(line["points"], "<f8")
+    if line["merged"]:
+        return dict(zip(COLUMNS, np.split(numbers, len(COLUMNS)), strict=True))
+    step, value = np.split(numbers, 2)
+    return dict(zip(COLUMNS, (step, value, value, value, step, step), strict=True))

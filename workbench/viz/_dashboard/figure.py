@@ -1,81 +1,152 @@
-"""The dashboard as a still picture."""
+"""The dashboard as a still picture. It leaves out the controls, and all that depends on time."""
 
 from __future__ import annotations
 
+import functools
+import io
 import math
 import textwrap
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.image import imread
 
-from workbench.viz._view import ALARM, MUTED, RULE, SERIES, blank_figure, lettering, shortened
+from workbench.viz._dashboard.chart import draw_chart, pen
+from workbench.viz._dashboard.failure import Problem
+from workbench.viz._view import ALARM, INK, MUTED, blank_figure, lettering, shortened
 
-#: Runs differ in their dashes as well as in colour.
-_DASHES = ("-", (0, (5, 2)), (0, (1.5, 1.5)), (0, (6, 2, 1.5, 2)), (0, (9, 3)), (0, (3, 3)))
-#: Matplotlib's axes overflow near the largest float, which a loss that diverges does reach.
-_LARGEST = 1e150
-_WIDTH, _CHART_HEIGHT, _LINE_HEIGHT = 820, 250, 20
-
-
-def _pen(color: int) -> dict[str, Any]:
-    return {"color": SERIES[color], "linestyle": _DASHES[color], "linewidth": 1.3}
+_WIDTH, _MARGIN, _LINE = 820, 12, 20
+_CHART_HEIGHT, _INSIDE_HEIGHT, _PICTURE_HEIGHT = 250, 200, 300
+_SUMMARY_LINES = 13
 
 
-def _draw_chart(axes: Axes, chart: dict[str, Any], steps: list[int], log_scale: bool) -> None:
-    if log_scale and chart["allows_log"]:
-        axes.set_yscale("log")
-    for line in chart["lines"]:
-        low, mean, high = np.clip([line["low"], line["mean"], line["high"]], -_LARGEST, _LARGEST)
-        if line["merged"]:
-            band = line["step"], low, high
-            axes.fill_between(*band, color=SERIES[line["color"]], alpha=0.25, linewidth=0.6)
-        marker = "o" if len(line["step"]) == 1 else ""
-        axes.plot(line["step"], mean, marker=marker, **_pen(line["color"]))
-        if line["broken_at"] is not None:
-            axes.axvline(line["broken_at"], color=ALARM, linestyle=":", clip_on=False)
-    axes.set_title(shortened(chart["name"], 40), loc="left", **lettering(13, weight="bold"))
-    axes.set_xlabel("step", **lettering(12, MUTED))
-    axes.set(xlim=steps, facecolor="white", axisbelow=True)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.tick_params(which="both", labelsize=8, labelcolor=MUTED, length=0)
-    axes.grid(color=RULE, linewidth=0.5)
-    axes.spines[:].set_visible(False)
+class Settings(NamedTuple):
+    """What the user has set in the page."""
+
+    log_scale: Collection[str]
+    smoothing: float
+    picked: int | None
+
+
+class _Card(NamedTuple):
+    """A cell of the grid. Its axes stand `margins` from its left, top, right and bottom."""
+
+    title: str
+    height: int
+    margins: tuple[int, int, int, int]
+    draw: Callable[[Axes], None]
+
+
+def _chart_card(chart: dict[str, Any], height: int, steps: list[int], how: Settings) -> _Card:
+    log_scale = chart["allows_log"] and chart["key"] in how.log_scale
+    margins = 52, 30, 84 if chart["by_layer"] else 24, 42
+    draw = functools.partial(
+        draw_chart, chart=chart, steps=steps, log_scale=log_scale, smoothing=how.smoothing
+    )
+    return _Card(chart["name"], height, margins, draw)
+
+
+def _picture_card(reel: dict[str, Any], pictures: Mapping[str, bytes]) -> _Card:
+    newest = reel["frames"][-1]
+
+    def draw(axes: Axes) -> None:
+        axes.imshow(imread(io.BytesIO(pictures[newest["key"]])), interpolation="antialiased")
+        axes.set_axis_off()
+
+    title = "  ·  ".join(filter(None, (reel["name"], reel["run"], f"step {newest['step']:,}")))
+    return _Card(title, _PICTURE_HEIGHT, (0, 28, _MARGIN, 6), draw)
+
+
+def _summary_card(summary: str) -> _Card:
+    title, *lines = summary.splitlines()
+    if len(lines) > _SUMMARY_LINES:
+        lines[_SUMMARY_LINES - 7 : -6] = ["      …"]
+    text = "\n".join(shortened(line[2:], 62) for line in lines)
+
+    def draw(axes: Axes) -> None:
+        axes.text(0, 1, text, **lettering(10, va="top", family="monospace", linespacing=1.25))
+        axes.set_axis_off()
+
+    return _Card(title, _INSIDE_HEIGHT, (0, 30, 0, 0), draw)
+
+
+def _remarks(snapshot: dict[str, Any]) -> list[tuple[str, str]]:
+    problems = [line for each in snapshot["problems"] for line in Problem(**each).lines()]
+    notes = list(snapshot["notes"])
+    lines = [line for chart in snapshot["charts"] for line in chart["lines"]]
+    if any(line["merged"] for line in lines):
+        notes.append("A line is the mean of neighbouring steps, and its band is their range.")
+    if not (lines or snapshot["reels"] or any(run["summary"] for run in snapshot["runs"])):
+        notes.append("No step has been logged yet.")
+    return [
+        (part, color)
+        for texts, color in ((problems, ALARM), (notes, MUTED))
+        for text in texts
+        for part in textwrap.wrap(text, 110)
+    ]
 
 
 def _draw_heading(axes: Axes, runs: list[dict[str, Any]], remarks: list[tuple[str, str]]) -> None:
-    axes.set(xlim=(0, 1), ylim=(len(runs) + len(remarks) - 0.5, -0.5))
+    axes.set(xlim=(0, 1), ylim=(max(len(runs) + len(remarks), 1) - 0.5, -0.5))
     axes.set_axis_off()
     for row, run in enumerate(runs):
-        facts = filter(None, (shortened(run["name"], 50), run["status"], run["progress"]))
-        axes.add_line(Line2D([0, 0.035], [row, row], **_pen(run["color"])))
+        rate = run["rate"] and f"learning rate {run['rate']}"
+        facts = filter(None, (shortened(run["name"], 36), run["status"], run["progress"], rate))
+        axes.plot([0, 0.035], [row, row], **pen(run))
         axes.text(0.045, row, "  ·  ".join(facts), **lettering(12, va="center"))
     for row, (text, color) in enumerate(remarks, len(runs)):
         axes.text(0, row, text, **lettering(12, color, va="center"))
 
 
-def draw(snapshot: dict[str, Any], log_scale: Collection[str]) -> Figure:
-    """The charts of `Board.snapshot`, those named in `log_scale` on a logarithmic axis."""
-    charts, runs = snapshot["charts"], snapshot["runs"]
-    notes = snapshot["notes"] if charts else ["No step has been logged yet."]
-    remarks = [
-        (part, color)
-        for texts, color in ((snapshot["problems"], ALARM), (notes, MUTED))
-        for text in texts
-        for part in textwrap.wrap(text.splitlines()[0], 110)
+def _rows(
+    snapshot: dict[str, Any], pictures: Mapping[str, bytes], how: Settings
+) -> list[list[_Card]]:
+    steps, runs = snapshot["steps"], {run["number"]: run for run in snapshot["runs"]}
+    logged = [_chart_card(c, _CHART_HEIGHT, steps, how) for c in snapshot["charts"] if c["lines"]]
+    logged += [_picture_card(reel, pictures) for reel in snapshot["reels"]]
+    insides = []
+    if run := runs.get(how.picked) or runs.get(snapshot["focus"]):
+        whose = f"  ·  {run['name']}" if len(runs) > 1 else ""
+        for chart in filter(lambda chart: chart["lines"], run["insides"]):
+            card = _chart_card(chart, _INSIDE_HEIGHT, steps, how)
+            insides.append(card._replace(title=card.title + whose * chart["by_layer"]))
+        if run["summary"]:
+            card = _summary_card(run["summary"])
+            insides.append(card._replace(title=card.title + whose))
+    return [
+        cards[2 * row : 2 * row + 2]
+        for cards in (logged, insides)
+        for row in range(math.ceil(len(cards) / 2))
     ]
-    columns = 2 if len(charts) > 1 else 1
-    heights = [(len(runs) + len(remarks)) * _LINE_HEIGHT]
-    heights += [_CHART_HEIGHT] * math.ceil(len(charts) / columns)
-    figure = blank_figure(_WIDTH, sum(heights) + _LINE_HEIGHT)
-    figure.set_layout_engine("constrained")
-    grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
-    for place, chart in enumerate(charts):
-        axes = figure.add_subplot(grid[1 + place // columns, place % columns])
-        _draw_chart(axes, chart, snapshot["steps"], chart["name"] in log_scale)
-    _draw_heading(figure.add_subplot(grid[0, :]), runs, remarks)
+
+
+def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: Settings) -> Figure:
+    """The figure of a `Board.snapshot`, whose reels' frames are among `pictures`."""
+    rows, remarks = _rows(snapshot, pictures, settings), _remarks(snapshot)
+    heights = [max(card.height for card in row) for row in rows]
+    heading = max(len(snapshot["runs"]) + len(remarks), 1) * _LINE
+    whole = heading + sum(heights) + _MARGIN
+    figure = blank_figure(_WIDTH, whole)
+
+    # It is laid out by hand, in pixels from the top left: a layout engine would draw it twice.
+    def axes_at(x: float, y: float, width: float, height: float) -> Axes:
+        return figure.add_axes(
+            (x / _WIDTH, 1 - (y + height) / whole, width / _WIDTH, height / whole)
+        )
+
+    y = heading + _MARGIN / 2
+    for row, height in zip(rows, heights, strict=True):
+        width = (_WIDTH - _MARGIN) / len(row)
+        for column, card in enumerate(row):
+            x, (left, top, right, bottom) = _MARGIN + column * width, card.margins
+            card.draw(axes_at(x + left, y + top, width - left - right, height - top - bottom))
+            title = shortened(card.title, int(width / 8.5))
+            figure.text(
+                x / _WIDTH, 1 - (y + 20) / whole, title, **lettering(13, INK, weight="bold")
+            )
+        y += height
+    top_axes = axes_at(_MARGIN, _MARGIN / 2, _WIDTH - 2 * _MARGIN, heading)
+    _draw_heading(top_axes, snapshot["runs"], remarks)
     return figure

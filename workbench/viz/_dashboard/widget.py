@@ -1,60 +1,59 @@
 """The dashboard as a widget: it takes numbers from any thread, and sends them a few times a second.
 
-The whole drawing is one synced trait of bounded size. So a second display or a reloaded page is
-right at once, and a message that is lost or late does no harm.
+All curves are one synced trait of bounded size. So a second display or a reloaded page is right
+at once, and a message that is lost or late does no harm.
 """
 
 from __future__ import annotations
 
-import numbers
+import functools
 import threading
 import time
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import traitlets
-from IPython import get_ipython
-from IPython.display import DisplayHandle
 from matplotlib.figure import Figure
 
-from workbench.core.errors import ArgumentTypeError
-from workbench.core.op import describe
-from workbench.viz._dashboard.data import Board, Follower
-from workbench.viz._dashboard.figure import draw
+from workbench.core.errors import ArgumentTypeError, WorkbenchError
+from workbench.core.trees import Tree
+from workbench.training.callbacks import Callback
+from workbench.training.run import Run
+from workbench.training.train_state import TrainState
+from workbench.viz._dashboard.data import GRADIENTS, LOSS, UPDATES, Board
+from workbench.viz._dashboard.figure import Settings, draw
+from workbench.viz._dashboard.follower import Follower
+from workbench.viz._dashboard.gauges import Gauges
+from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_values
+from workbench.viz._dashboard.outputs import Outputs
 from workbench.viz._view import View, counted, static
 
-_SHORTEST_PAUSE = 0.1
+_SHORTEST_PAUSE, _IDLE_PAUSE = 0.1, 0.5
 #: The pause after a message is at least this many times the work of making it.
-_PAUSE_PER_WORK = 30
+_PAUSE_PER_WORK = 100
 
 
-def _number(name: Any, value: Any) -> float:
-    if not isinstance(name, str):
-        raise ArgumentTypeError(
-            f"A curve's name must be a string, but log got {name!r}.", 'Write {"loss": loss}.'
-        )
-    is_numpy = isinstance(value, np.ndarray | np.generic)
-    if is_numpy and value.size == 1 and value.dtype.kind in "biuf":
-        return float(value.item())
-    if isinstance(value, numbers.Real):
-        return float(value)
-    found = describe(value) if is_numpy else f"a {type(value).__name__}"
-    raise ArgumentTypeError(
-        f"log needs one real number for {name!r}, but got {found}.",
-        "Reduce an array with np.mean, and log outside the function that is differentiated.",
-    )
+class _Named:
+    """A dashboard as a callback for a run with a name."""
 
+    def __init__(self, dashboard: Dashboard, name: str) -> None:
+        self._dashboard, self._name = dashboard, name
+        self._attach = functools.partial(dashboard._attach, name=name)
+        self._detach = dashboard._detach
 
-def _running_cell() -> int | None:
-    """The number of the notebook cell that is running, or None outside a notebook."""
-    shell = get_ipython()
-    return shell.execution_count if shell and hasattr(shell, "kernel") else None
+    def __call__(self, run: Run) -> None:
+        self._dashboard._on_step(run, self._name)
+
+    def __repr__(self) -> str:
+        return f"Dashboard.named({self._name!r})"
 
 
 class Dashboard(View):
-    """Live curves of the loss and each stat, for `wb.fit` or for a loop of your own.
+    """A live view of training, for `wb.fit` or for a loop of your own.
+
+    It shows the loss and each stat, the gradient norm and update size of each layer, the learning
+    rate, the speed, the TrainState, and the figures that you log. Its controls pause, resume and
+    stop a background run, and change its learning rate.
 
     Pass it in ``callbacks`` to `wb.fit`, or call `log`. Unless you have displayed it, it shows
     itself when `fit` starts. Each further run is drawn over the earlier ones, up to six.
@@ -69,35 +68,62 @@ class Dashboard(View):
     train: step 100, with loss
     """
 
-    _esm = static("dom.js", "chart.js", "dashboard.js")
+    _esm = static(
+        "dom.js",
+        "chart-axes.js",
+        "chart.js",
+        "dashboard-panels.js",
+        "dashboard-runs.js",
+        "dashboard.js",
+    )
     _css = static("view.css", "dashboard.css")
     _data = traitlets.Dict().tag(sync=True)
-    #: The charts that have a logarithmic axis. The page's switches set it.
-    _log_scale = traitlets.List(traitlets.Unicode(), ["loss"]).tag(sync=True)
+    # Pictures are large, so a page gets them all when it opens, and then just the new ones.
+    _pictures = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._all_pictures())
+    _new_pictures = traitlets.Dict().tag(sync=True)
+    #: The answer to the last command of a control.
+    _reply = traitlets.Dict().tag(sync=True)
+    # The page sets these three: the charts with a logarithmic axis, the weight of the running
+    # mean, and the number of the run that the user picked.
+    _log_scale = traitlets.List(traitlets.Unicode(), [LOSS, GRADIENTS, UPDATES]).tag(sync=True)
+    _smoothing = traitlets.CFloat(0).tag(sync=True)
+    _picked = traitlets.Int(None, allow_none=True).tag(sync=True)
 
     def __init__(self) -> None:
         self._board = Board()
-        self._fits: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
-        self._lock, self._publishing = threading.Lock(), threading.Lock()
+        self._fits: dict[Run, Follower] = {}
+        self._lock, self._publishing = threading.Lock(), threading.RLock()
         self._timer: threading.Timer | None = None
-        self._pause = _SHORTEST_PAUSE
-        self._outputs: list[tuple[DisplayHandle, str]] = []
-        self._placed_by_user = False
-        self._shown_in_cell: int | None = None
+        self._pause, self._work = _SHORTEST_PAUSE, 0.0
+        self._outputs = Outputs(self)
         # A count of 0 asks the page to count views, which finds one inside another widget.
         super().__init__(_data=self._board.snapshot(), _view_count=0)
+        self.on_msg(lambda _, command, buffers: self._obey(command))
 
-    def log(self, step: int, values: Mapping[str, Any], *, run: str = "train") -> None:
-        """Add a point to some curves. Any thread may call it, as often as it likes.
+    def log(
+        self,
+        step: int,
+        values: Mapping[str, Any],
+        *,
+        run: str = "train",
+        state: TrainState | None = None,
+        grads: Tree = None,
+    ) -> None:
+        """Add a step of a loop written by hand. Any thread may call it, as often as it likes.
 
         Parameters
         ----------
         step : int
         values : dict
-            A number for each curve, by name. NaN and inf are reported, not drawn.
+            A number for each curve, or a Matplotlib figure, by name. NaN and inf are reported, not
+            drawn. A figure is drawn at once, and closed if pyplot holds it.
         run : str
             The run that the curves belong to. Curves of one name share a chart. When a curve
             comes back to its first step, as when a cell is run again, a new run begins.
+        state : TrainState, optional
+            The state after this step, for its summary, learning rate and update sizes.
+        grads : tree, optional
+            This step's gradients, for their norm in each layer.
 
         Examples
         --------
@@ -110,23 +136,52 @@ class Dashboard(View):
         held out: step 10, with loss
         held out: loss first became inf at step 10.
         """
-        if not (
-            isinstance(step, numbers.Integral)
-            and isinstance(values, Mapping)
-            and isinstance(run, str)
-        ):
-            kinds = ", ".join(type(each).__name__ for each in (step, values, run))
-            raise ArgumentTypeError(
-                f"log needs a whole-numbered step, a dict and the name of a run, but got {kinds}.",
-                'Write dashboard.log(step, {"loss": loss}, run="train").',
-            )
-        floats = {name: _number(name, value) for name, value in values.items()}
+        check_call(step, values, run, state)
+        (floats, pictures), step, now = sorted_values(values), int(step), time.monotonic()
         with self._lock:
-            self._board.add(run, int(step), floats)
+            series = self._board.going_on(run, step, floats)
+            # Bad gradients raise here, before anything has changed.
+            gauges = series.gauges if series else Gauges()
+            gradients = None if grads is None else gauges.wanted_gradients(step, grads, floats, now)
+            series = series or self._board.start(run)
+            series.add(step, floats)
+            if not series.status:
+                series.pace.mark(series.step, now)
+            if pictures:
+                self._board.add_pictures(series, step, pictures)
+            if state is not None:
+                series.gauges.add_state(step, state, now)
+            if gradients is not None:
+                series.gauges.add_gradients(step, gradients)
             self._publish_soon()
+        self._outputs.renew_after_cell()
+
+    def named(self, name: str) -> Callback:
+        """This dashboard as a callback for `wb.fit`, with a name for the run in place of "train".
+
+        Examples
+        --------
+        >>> def objective(model, ps, st, data):
+        ...     return ps**2, st, {}
+        >>> dashboard = wb.viz.Dashboard()
+        >>> for rule in wb.optim.Descent(0.1), wb.optim.Adam(0.1):
+        ...     ts = wb.TrainState(None, 8.0, {}, rule)
+        ...     callbacks = [dashboard.named(type(rule).__name__)]
+        ...     run = wb.fit(objective, ts, [None], epochs=5, callbacks=callbacks)
+        >>> dashboard
+        Dashboard: 2 runs
+        Descent: finished at step 5 of 5, with loss
+        Adam: finished at step 5 of 5, with loss
+        """
+        if not isinstance(name, str):
+            raise ArgumentTypeError(
+                f"A run's name must be a string, but named got a {type(name).__name__}.",
+                'Write dashboard.named(f"lr {rate}").',
+            )
+        return _Named(self, name)
 
     def figure(self) -> Figure:
-        """The curves so far, as a new Matplotlib figure.
+        """The dashboard as it is now, as a new Matplotlib figure.
 
         Examples
         --------
@@ -135,58 +190,96 @@ class Dashboard(View):
         >>> dashboard.figure().axes[0].lines[0].get_xydata()
         array([[1. , 2.5]])
         """
+        self._detach_the_ended()
         with self._lock:
-            snapshot = self._board.snapshot()
-        return draw(snapshot, self._log_scale)
+            self._catch_up()
+            snapshot, pictures = self._board.snapshot(), self._board.album.pictures()
+        return draw(snapshot, pictures, Settings(self._log_scale, self._smoothing, self._picked))
 
     def __repr__(self) -> str:
+        self._detach_the_ended()
         with self._lock:
+            self._catch_up()
             return str(self._board)
 
-    def __call__(self, run: Any) -> None:
+    def __call__(self, run: Run) -> None:
         """Log the newest step of a `Run`. `wb.fit` calls this."""
-        if not hasattr(run, "_latest"):
+        self._on_step(run, "train")
+
+    def _on_step(self, run: Run, name: str) -> None:
+        if not isinstance(run, Run):
             raise ArgumentTypeError(
                 f"A Dashboard is called with a Run, but got a {type(run).__name__}.",
                 'Pass it to wb.fit in callbacks, or write dashboard.log(step, {"loss": loss}).',
             )
-        if run not in self._fits:  # Another callback stands between it and fit.
-            self._attach(run)
-        with self._lock:
-            self._fits[run].take(run._latest)
-            self._publish_soon()
+        # It has not been attached if another callback stands between it and fit.
+        (self._fits.get(run) or self._attach(run, name)).on_step()
 
-    def _attach(self, run: Any) -> None:
+    def _attach(self, run: Run, name: str = "train") -> Follower:
         with self._lock:
-            series = self._board.start("train")
-            self._fits[run] = Follower(series)
-            series.step = int(run.state.step)
-            if run._total_steps is not None:
-                series.goal = series.step + run._total_steps
+            if run in self._fits:
+                return self._fits[run]
+            follower = self._fits[run] = Follower(run, self._board.start(name), self._lock)
+        run._listeners += (self._take_figures,)
+        self._picked = None
         self._publish()
-        if self._view_count and not self._outputs:
-            self._placed_by_user = True
-        # Its own output goes when that cell is run again, so it shows itself once in each cell.
-        if not self._placed_by_user and _running_cell() not in (None, self._shown_in_cell):
-            self._shown_in_cell = _running_cell()
-            length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
-            self._show(f"Dashboard of a run{length}")
+        length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
+        self._outputs.show_unless_placed(f"Dashboard of a run{length}")
+        return follower
 
-    def _detach(self, run: Any) -> None:
+    def _take_figures(self, run: Run, logged: Mapping[str, Any]) -> None:
+        if pictures := pictures_in(logged):
+            with self._lock:
+                self._board.add_pictures(self._fits[run].series, run._latest["step"], pictures)
+
+    def _detach(self, run: Run) -> None:
+        with self._publishing:
+            with self._lock:
+                follower = self._fits.pop(run, None)
+            if follower is None:
+                return
+            follower.finish()
+            self._publish()
+        # JupyterLab makes a renewed output's view anew, which would take the keys from a control.
+        if not (self._outputs.renew_after_cell() or self._fits):
+            self._outputs.renew()
+
+    def _detach_the_ended(self) -> None:
+        """A dashboard that stands behind another callback is not told when its run ends."""
+        with self._publishing:
+            for run in list(self._fits):
+                if run._ended.is_set():
+                    self._detach(run)
+
+    def _obey(self, command: Mapping[str, Any]) -> None:
         with self._lock:
-            follower = self._fits[run]
-            follower.take(run._latest)
-            if run.status == "failed":
-                follower.series.error = f"{type(run._error).__name__}: {run._error}"
+            followers = [f for f in self._fits.values() if f.series.number == command.get("run")]
+        try:
+            text = followers[0].obey(command) if followers else "This run has ended."
+            reply = {"text": text, "refused": not followers}
+        except WorkbenchError as error:
+            reply = {"text": f"{error._what} {error._fix}", "refused": True}
         self._publish()
-        self._renew_pictures()
+        self._reply = {"to": command.get("ticket"), **reply}
+
+    def _catch_up(self) -> None:
+        for follower in self._fits.values():
+            follower.catch_up()
+
+    def _all_pictures(self) -> dict[str, bytes]:
+        with self._lock:
+            return self._board.album.pictures()
 
     def _publish_soon(self) -> None:
         if self._timer is None:
-            timer = threading.Timer(self._pause, self._publish)
+            timer = threading.Timer(self._pause, self._tick)
             timer.daemon = True
             timer.start()
             self._timer = timer
+
+    def _tick(self) -> None:
+        self._detach_the_ended()
+        self._publish()
 
     def _publish(self) -> None:
         with self._publishing:  # An older snapshot must not overtake a newer one.
@@ -195,29 +288,19 @@ class Dashboard(View):
                 if self._timer is not None:
                     self._timer.cancel()
                     self._timer = None
-                for run, follower in self._fits.items():
-                    follower.series.status = run.status
-                snapshot = self._board.snapshot()
+                self._catch_up()
+                snapshot, pictures = self._board.snapshot(), self._board.album.news()
+            if pictures:
+                self._new_pictures = pictures
+            least = _IDLE_PAUSE if self._fits and snapshot == self._data else _SHORTEST_PAUSE
             self._data = snapshot
-            self._pause = max(_SHORTEST_PAUSE, _PAUSE_PER_WORK * (time.thread_time() - started))
+            # One dear message, such as the first, is no reason for a long pause.
+            earlier, self._work = self._work, time.thread_time() - started
+            self._pause = max(least, _PAUSE_PER_WORK * min(earlier, self._work))
+            with self._lock:
+                if self._fits:  # A run that is paused makes no calls, so it is watched.
+                    self._publish_soon()
 
     def _ipython_display_(self) -> None:
-        self._placed_by_user = True
         self._publish()
-        self._show(repr(self))
-
-    def _show(self, text: str) -> None:
-        data, metadata = self._repr_mimebundle_()
-        output = DisplayHandle()
-        output.display({**data, "text/plain": text}, metadata=metadata, raw=True)
-        self._outputs.append((output, text))
-
-    def _renew_pictures(self) -> None:
-        """Put the finished curves in the PNG that a saved notebook keeps.
-
-        The text stays as it was first shown, for that is what nbval compares with a saved one.
-        """
-        if self._outputs and _running_cell() is not None:
-            data, metadata = self._repr_mimebundle_()
-            for output, text in self._outputs:
-                output.update({**data, "text/plain": text}, metadata=metadata, raw=True)
+        self._outputs.show_for_user()

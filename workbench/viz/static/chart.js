@@ -1,95 +1,159 @@
-// A line chart in SVG. A curve has a few hundred points at most, so each drawing starts afresh.
+// A line chart in SVG. A curve has a few hundred points at most, so each drawing starts afresh, and
+// replaces the last one in a single step.
 
-const CHART_HEIGHT = 230;
 const DASHES = ["none", "7 3", "2 2", "8 3 2 3", "12 4", "4 4"];
+const COLUMNS = ["step", "mean", "low", "high", "lowStep", "highStep"];
+const [LABEL_HEIGHT, LETTER_WIDTH, LONGEST_LABEL] = [12, 6.7, 14];
+/** A spike stands out from this many points on either side, by this many pixels. */
+const [SPIKE_REACH, SPIKE_HEIGHT, MOST_SPIKES] = [8, 28, 3];
 
 // A chart that is not on the page yet has no width. It is drawn anyway, so it never arrives empty.
 let lastWidth = 480;
 
-const colorOf = (index) => `var(--wb-series-${index})`;
-const pen = (index) => ({ style: `stroke: ${colorOf(index)}`, "stroke-dasharray": DASHES[index] });
-
-function tickText(value) {
-  const size = Math.abs(value);
-  const rounded = Number(value.toPrecision(10));
-  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return rounded.toExponential().replace("+", "");
-  return rounded.toLocaleString("en", { maximumFractionDigits: 12 });
+/** The colour of a run, or of a layer, whose `depth` runs from 0 to 1. */
+function colorOf({ color, depth }) {
+  if (depth === undefined) return `var(--wb-series-${color})`;
+  const end = depth < 0.5 ? "first" : "last";
+  const share = Math.abs(200 * depth - 100);
+  return `color-mix(in oklab, var(--wb-layer-${end}) ${share}%, var(--wb-layer-middle))`;
 }
 
-/** About `count` round numbers from `low` to `high`, at least `finest` apart. */
-function linearTicks(low, high, count, finest = 0) {
-  const rough = Math.max(high / count - low / count, finest);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
-  const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, i) => (first + i) * gap + 0);
+const pen = (line) => ({
+  style: `color: ${colorOf(line)}`,
+  "stroke-dasharray": DASHES[line.color ?? 0],
+});
+
+/** A line with its bytes as columns. Where no steps were merged, each point is its own extremes. */
+function unpacked(line) {
+  const { buffer, byteOffset, byteLength } = line.points;
+  const numbers = new Float64Array(buffer.slice(byteOffset, byteOffset + byteLength));
+  const count = numbers.length / (line.merged ? COLUMNS.length : 2);
+  const places = line.merged ? [0, 1, 2, 3, 4, 5] : [0, 1, 1, 1, 0, 0];
+  const column = (place) => Array.from(numbers.subarray(place * count, (place + 1) * count));
+  return { ...line, ...Object.fromEntries(COLUMNS.map((name, i) => [name, column(places[i])])) };
 }
 
-function logTicks(low, high) {
-  const [from, to] = [Math.log10(low), Math.log10(high)];
-  if (to - from < 0.8) return linearTicks(low, high, 5).filter((tick) => tick > 0);
-  if (to - from > 2.2) return linearTicks(from, to, 7, 1).map((power) => Number(`1e${power}`));
-  return linearTicks(from - 1, to, 7, 1)
-    .flatMap((power) => [1, 2, 5].map((digit) => Number(`${digit}e${power}`)))
-    .filter((tick) => low <= tick && tick <= high);
+/** A running mean that keeps `weight` of itself at each point. */
+function smoothed(heights, weight) {
+  let [total, mass] = [0, 0];
+  return heights.map((height) => (total = weight * total + height) / (mass = weight * mass + 1));
 }
 
-/** The vertical axis: its ticks, and a map from a value to a height between 0 and 1. */
-function valueAxis(lines, log) {
-  const all = lines.flatMap((line) => [...line.low, ...line.mean, ...line.high]);
-  const values = log ? all.filter((value) => value > 0) : all;
-  if (!values.length) return { ticks: [], height: () => 0 };
-  const [forth, back] = log ? [Math.log10, (power) => 10 ** power] : [Number, Number];
-  const [least, most] = [forth(Math.min(...values)), forth(Math.max(...values))];
-  const margin = most / 20 - least / 20 || Math.abs(most) / 20 || 0.5;
-  const [low, high] = [least - margin, most + margin];
-  const finite = (value) => Math.max(-Number.MAX_VALUE, Math.min(Number.MAX_VALUE, back(value)));
-  return {
-    ticks: log
-      ? logTicks(finite(low) || Number.MIN_VALUE, finite(high))
-      : linearTicks(finite(low), finite(high), 6),
-    // On a log scale 0 lies on the floor.
-    height: (value) => Math.max(0, (forth(value) - low) / (high - low)) || 0,
+/** The places of the few `heights` that stand far above all those near them. */
+function spikesIn(heights) {
+  const lead = (height, i) => {
+    const before = heights.slice(Math.max(0, i - SPIKE_REACH), i);
+    return height - Math.max(...before, ...heights.slice(i + 1, i + 1 + SPIKE_REACH));
   };
+  return heights
+    .map((height, i) => ({ i, lead: lead(height, i) }))
+    .filter(({ i, lead }) => i >= SPIKE_REACH && lead > SPIKE_HEIGHT)
+    .sort((a, b) => b.lead - a.lead)
+    .slice(0, MOST_SPIKES)
+    .map(({ i }) => i);
 }
 
-function drawChart(picture, { lines }, [firstStep, lastStep], log) {
-  const width = (lastWidth = picture.getBoundingClientRect().width || lastWidth);
-  const axis = valueAxis(lines, log);
-  const labels = axis.ticks.map(tickText);
-  const left = 12 + 7 * Math.max(5, ...labels.map((label) => label.length));
-  const [right, top, bottom] = [width - 26, 8, CHART_HEIGHT - 34];
-  const x = (step) => left + ((right - left) * (step - firstStep)) / (lastStep - firstStep);
-  const y = (value) => bottom + (top - bottom) * axis.height(value);
-  const rule = (kind, x1, x2, y1, y2) => svg("line", { class: kind, x1, x2, y1, y2 });
-  const label = (text, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, text);
+const rule = (kind, x1, x2, y1, y2) => svg("line", { class: kind, x1, x2, y1, y2 });
+const caption = (text, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, text);
 
-  const parts = [label("step", (left + right) / 2, CHART_HEIGHT - 4, "middle")];
-  axis.ticks.forEach((tick, index) => {
+function drawAxes(frame, axis, [firstStep, lastStep]) {
+  const { left, right, top, bottom, x, y } = frame;
+  const parts = [caption("step", (left + right) / 2, bottom + 29, "middle")];
+  for (const tick of axis.ticks) {
     parts.push(rule("wb-grid", left, right, y(tick), y(tick)));
-    parts.push(label(labels[index], left - 6, y(tick) + 4, "end"));
-  });
-  for (const tick of linearTicks(firstStep, lastStep, Math.max(2, (right - left) / 60), 1)) {
+    parts.push(caption(tickText(tick), left - 6, y(tick) + 4, "end"));
+  }
+  const room = Math.max(60, 16 + LETTER_WIDTH * tickText(lastStep).length);
+  for (const tick of linearTicks(firstStep, lastStep, Math.max(2, (right - left) / room), 1)) {
     parts.push(rule("wb-grid", x(tick), x(tick), top, bottom));
-    parts.push(label(tickText(tick), x(tick), bottom + 15, "middle"));
+    parts.push(caption(tickText(tick), x(tick), bottom + 15, "middle"));
   }
-  for (const line of lines) {
-    const through = (values) =>
-      values.map((value, index) => `${x(line.step[index]).toFixed(1)},${y(value).toFixed(1)}`);
-    const style = `color: ${colorOf(line.color)}`;
-    if (line.merged) {
-      const points = [...through(line.high), ...through(line.low).reverse()].join(" ");
-      parts.push(svg("polygon", { class: "wb-band", points, style }));
-    }
-    const points = through(line.mean).join(" ");
-    parts.push(svg("polyline", { class: "wb-curve", points, ...pen(line.color) }));
-    if (line.step.length) {
-      const tip = { cx: x(line.step.at(-1)), cy: y(line.mean.at(-1)) };
-      parts.push(svg("circle", { ...tip, r: 3, fill: "currentColor", style }));
-    }
-    if (line.broken_at !== null) {
-      parts.push(rule("wb-break", x(line.broken_at), x(line.broken_at), top, bottom));
-    }
+  return parts;
+}
+
+/** A stem and a ring for each spike, which as part of a band would be only a hair wide. */
+function drawSpikes({ x, y }, line, shown) {
+  const sides = [
+    [line.high, line.highStep, -1],
+    [line.low, line.lowStep, 1],
+  ];
+  return sides.flatMap(([values, steps, sign]) =>
+    spikesIn(values.map((value) => sign * y(value))).map((i) =>
+      svg(
+        "g",
+        { class: "wb-spike", style: pen(line).style, "data-step": steps[i] },
+        rule("", x(line.step[i]), x(line.step[i]), shown[i], y(values[i])),
+        svg("circle", { cx: x(line.step[i]), cy: y(values[i]), r: 3 }),
+      ),
+    ),
+  );
+}
+
+/** What was logged stays in view under the smoothed line, so a spike is never hidden. */
+function drawLine(frame, line, smoothing) {
+  const { x, y, top, bottom } = frame;
+  const through = (heights) =>
+    heights.map((height, i) => `${x(line.step[i]).toFixed(1)},${height.toFixed(1)}`);
+  const [{ style }, shown] = [pen(line), smoothed(line.mean.map(y), smoothing)];
+  const [under, over] = [[], []];
+  if (line.merged) {
+    const points = [...through(line.high.map(y)), ...through(line.low.map(y)).reverse()];
+    under.push(svg("polygon", { class: "wb-band", points: points.join(" "), style }));
+  } else if (smoothing) {
+    const points = through(line.mean.map(y)).join(" ");
+    under.push(svg("polyline", { class: "wb-unsmoothed", points, style }));
   }
-  picture.replaceChildren(...parts);
+  over.push(svg("polyline", { class: "wb-curve", points: through(shown).join(" "), ...pen(line) }));
+  if (under.length && line.depth === undefined) over.push(...drawSpikes(frame, line, shown));
+  if (shown.length) {
+    const tip = { cx: x(line.step.at(-1)), cy: shown.at(-1), r: 2.8 };
+    over.push(svg("circle", { ...tip, fill: "currentColor", style }));
+  }
+  if (line.broken_at !== null) {
+    over.push(rule("wb-break", x(line.broken_at), x(line.broken_at), top, bottom));
+  }
+  return { line, under, over, end: shown.at(-1) };
+}
+
+function shortLabel({ label }) {
+  const letters = [...label];
+  if (letters.length <= LONGEST_LABEL) return label;
+  return [...letters.slice(0, 7), "…", ...letters.slice(8 - LONGEST_LABEL)].join("");
+}
+
+/** Each layer's name beside the end of its line, moved apart where names would overlap. */
+function drawLayerNames({ x, top, bottom }, drawn) {
+  const ended = drawn.filter(({ end }) => end !== undefined).sort((a, b) => a.end - b.end);
+  const edge = 9 + Math.max(...ended.map(({ line }) => x(line.step.at(-1))));
+  let lowest = top + 2 - LABEL_HEIGHT;
+  return ended.map(({ line, end }, i) => {
+    const last = bottom - 3 - (ended.length - 1 - i) * LABEL_HEIGHT;
+    lowest = Math.min(Math.max(end, lowest + LABEL_HEIGHT), last);
+    const attributes = { class: "wb-layer", x: edge, y: lowest + 4, style: pen(line).style };
+    return svg("text", attributes, shortLabel(line));
+  });
+}
+
+/** Draws `lines` into `picture`, and returns the frame: its edges, and its maps `x` and `y`. */
+function drawChart(picture, lines, { steps, log, smoothing, leastLeft }) {
+  const width = (lastWidth = picture.getBoundingClientRect().width || lastWidth);
+  const height = Number(picture.getAttribute("height"));
+  const axis = valueAxis(lines, log);
+  const longest = (texts) => LETTER_WIDTH * Math.max(0, ...texts.map((text) => text.length));
+  const names = lines.filter((line) => line.depth !== undefined).map(shortLabel);
+  const left = Math.max(leastLeft, 16 + longest(axis.ticks.map(tickText)));
+  const right = width - Math.max(24, 16 + longest(names), 6 + longest([tickText(steps[1])]) / 2);
+  const [top, bottom] = [8, height - 34];
+  const x = (step) => left + ((right - left) * (step - steps[0])) / (steps[1] - steps[0]);
+  const y = (value) => bottom + (top - bottom) * axis.height(value);
+  const frame = { left, right, top, bottom, width, x, y };
+
+  const drawn = lines.map((line) => drawLine(frame, line, smoothing));
+  picture.replaceChildren(
+    ...drawAxes(frame, axis, steps),
+    ...drawn.flatMap(({ under }) => under),
+    ...drawn.flatMap(({ over }) => over),
+    ...(names.length ? drawLayerNames(frame, drawn) : []),
+  );
+  return frame;
 }

@@ -1,98 +1,111 @@
-// The dashboard. Each message holds all there is to draw. Charts and their switches stay in place
-// from one message to the next, so a click or the keyboard's focus is never lost.
+// The dashboard. Each message holds all there is to draw. Its parts stay in place from one message
+// to the next, so a click, a half-typed number or the keyboard's focus is never lost.
 
-function speedText(speed) {
-  if (speed === null) return "";
-  const digits = Number(speed.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 4 });
-  return `${digits} steps/s`;
-}
+const LOGGED_CHART = { height: 230, showsLatest: true };
+const INSIDE_CHART = { height: 180, showsLatest: false };
+const DRAWN = ["_data", "_new_pictures", "_reply", "_log_scale", "_smoothing", "_picked"];
 
-function drawRun(run) {
-  const swatch = svg("line", { class: "wb-curve", x1: 0, x2: 26, y1: 5, y2: 5, ...pen(run.color) });
-  return html(
-    "div",
-    { class: "wb-run" },
-    svg("svg", { width: 26, height: 10 }, swatch),
-    span("wb-title", run.name),
-    html("span", { class: "wb-status", "data-status": run.status }, run.status),
-    span("wb-progress", run.progress),
-    span("wb-speed wb-muted", speedText(run.speed)),
-  );
-}
-
-function makePanel(name, model) {
-  const toggle = html("input", { type: "checkbox" });
-  toggle.addEventListener("change", () => {
-    const others = model.get("_log_scale").filter((other) => other !== name);
-    model.set("_log_scale", toggle.checked ? [...others, name] : others);
-    model.save_changes();
-  });
-  const latest = span("wb-latest");
-  const label = html("label", { class: "wb-muted" }, toggle, "log scale");
-  const picture = svg("svg", { height: CHART_HEIGHT, role: "img", "aria-label": `${name} by step` });
-  const heading = html("div", { class: "wb-chart-heading" }, span("wb-title", name), latest, label);
-  const element = html("div", { class: "wb-chart", "data-name": name }, heading, picture);
-
-  function update(chart, steps) {
-    toggle.disabled = !chart.allows_log;
-    toggle.checked = chart.allows_log && model.get("_log_scale").includes(name);
-    label.title = chart.allows_log ? "" : "A log scale needs positive values.";
-    const value = (line) =>
-      html("span", { style: `color: ${colorOf(line.color)}`, title: line.run }, line.latest);
-    latest.replaceChildren(...chart.lines.map(value));
-    drawChart(picture, chart, steps, toggle.checked);
+/** Keeps an address for each picture that the reels list, or are about to, and for no other. */
+function collectPictures(model, pictures, arrived = model.get("_new_pictures")) {
+  for (const [key, png] of Object.entries(arrived)) {
+    if (pictures.has(key)) continue;
+    pictures.set(key, URL.createObjectURL(new Blob([png], { type: "image/png" })));
   }
-  return { element, update };
+  const frames = model.get("_data").reels.flatMap((reel) => reel.frames);
+  for (const [key, address] of pictures) {
+    if (key in model.get("_new_pictures") || frames.some((frame) => frame.key === key)) continue;
+    URL.revokeObjectURL(address);
+    pictures.delete(key);
+  }
 }
 
-function render({ model, el }) {
-  const runs = html("div", { class: "wb-runs" });
-  const charts = html("div", { class: "wb-charts" });
-  const remarks = html("div");
-  const root = html(
-    "div",
-    { class: "wb-view wb-dashboard", "data-lm-suppress-shortcuts": true },
-    runs,
-    charts,
-    remarks,
+function insideCards(run) {
+  const hasSummary = run && (run.summary || run.status);
+  const summary = hasSummary ? [{ key: "summary", summary: run.summary }] : [];
+  return [...(run?.insides ?? []), ...summary];
+}
+
+function notesOf(data) {
+  const isMerged = data.charts.some((chart) => chart.lines.some((line) => line.merged));
+  const legend = isMerged
+    ? "A line is the mean of neighbouring steps, and its band is their range. A ring marks a spike."
+    : "Point at a chart, or focus it and use the arrow keys, to read its values.";
+  return [...data.notes, data.runs.length ? legend : "Waiting for the first step"];
+}
+
+function renderDashboard({ model, el }, memory) {
+  const box = (className, ...children) => html("div", { class: className }, ...children);
+  const [controls, smoothing] = [makeControls(model, memory), makeSmoothing(model)];
+  const [runs, problems, notes] = [box("wb-runs"), box("wb-problems"), box("wb-notes")];
+  const [logged, insides] = [box("wb-cards"), box("wb-cards wb-insides")];
+  const toolbar = box("wb-toolbar", ...controls.groups, smoothing.element, controls.message);
+  const insideTitle = box("wb-section wb-muted");
+  const parts = [runs, toolbar, problems, logged, insideTitle, insides, notes];
+  const root = box("wb-view wb-dashboard", ...parts);
+  root.dataset.lmSuppressShortcuts = true;
+  root.addEventListener("keydown", (event) => event.key === "Escape" && event.target.blur());
+
+  const group = `wb-runs-${Math.random()}`;
+  const updateRuns = keyed(runs, (run) => makeRunRow(run, model, group));
+  const updateProblems = keyed(problems, makeProblem);
+  const updateLogged = keyed(logged, (card) =>
+    card.frames ? makeReel(card, memory.pictures) : makeChart(card, model, LOGGED_CHART),
   );
-  let panels = new Map();
-  let [frame, shownRemarks] = [null, null];
+  const updateInsides = keyed(insides, (card) =>
+    card.lines ? makeChart(card, model, INSIDE_CHART) : makeSummary(),
+  );
+  const updateNotes = keyed(notes, ({ key }) => ({ element: box("wb-note", key), update() {} }));
+  let frame = null;
 
   function paint() {
     frame = null;
     const data = model.get("_data");
-    const waiting = span("wb-muted", "Waiting for the first step");
-    runs.replaceChildren(...data.runs.map(drawRun), ...(data.charts.length ? [] : [waiting]));
+    const numbered = (number) => data.runs.find((run) => run.number === number);
+    const focus = numbered(model.get("_picked")) ?? numbered(data.focus);
+    updateRuns(data.runs.map((run) => ({ ...run, key: run.number })), focus, data.runs.length < 2);
 
-    const names = data.charts.map((chart) => chart.name);
-    if (JSON.stringify(names) !== JSON.stringify([...panels.keys()])) {
-      panels = new Map(names.map((name) => [name, panels.get(name) ?? makePanel(name, model)]));
-      charts.replaceChildren(...[...panels.values()].map((panel) => panel.element));
-    }
-    for (const chart of data.charts) panels.get(chart.name).update(chart, data.steps);
+    root.classList.toggle("wb-overlaid", data.runs.length > 1);
+    toolbar.hidden = !focus;
+    const hasFit = data.runs.some((run) => run.status);
+    for (const part of [...controls.groups, controls.message]) part.hidden = !hasFit;
+    if (focus) controls.update(focus);
+    smoothing.update();
 
-    if (shownRemarks !== (shownRemarks = JSON.stringify([data.problems, data.notes]))) {
-      remarks.replaceChildren(
-        ...data.problems.map((text) => html("div", { class: "wb-note wb-problem" }, text)),
-        ...data.notes.map((text) => html("div", { class: "wb-note" }, text)),
-      );
-    }
+    updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
+    updateLogged([...data.charts, ...data.reels], data.steps);
+    const cards = insideCards(focus);
+    insideTitle.hidden = !cards.length;
+    setText(insideTitle, focus ? `Inside “${focus.name}”, at a sample of its steps` : "");
+    updateInsides(cards, data.steps);
+    updateNotes(notesOf(data).map((key) => ({ key })));
   }
 
-  const paintSoon = () => (frame ??= requestAnimationFrame(paint));
-  const resizing = new ResizeObserver(paint);
-  model.on("change:_data", paintSoon);
-  model.on("change:_log_scale", paintSoon);
+  // A view that is off the page rests. Coming back changes its size, and that paints it.
+  const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(paint));
+  // The ruler has no height, so that what a painting changes cannot set off another.
+  const [ruler, resizing] = [html("div"), new ResizeObserver(paint)];
+  root.prepend(ruler);
+  for (const name of DRAWN) model.on(`change:${name}`, paintSoon);
   el.append(root);
   paint();
-  resizing.observe(runs);
+  resizing.observe(ruler);
   return () => {
     resizing.disconnect();
     cancelAnimationFrame(frame);
-    model.off("change:_data", paintSoon);
-    model.off("change:_log_scale", paintSoon);
+    for (const name of DRAWN) model.off(`change:${name}`, paintSoon);
   };
 }
 
-export default { render };
+export default () => {
+  const memory = { pictures: new Map(), draft: null };
+  return {
+    initialize({ model }) {
+      collectPictures(model, memory.pictures, model.get("_pictures"));
+      collectPictures(model, memory.pictures);
+      for (const name of ["_data", "_new_pictures"]) {
+        model.on(`change:${name}`, () => collectPictures(model, memory.pictures));
+      }
+    },
+    render: (view) => renderDashboard(view, memory),
+  };
+};

@@ -1,0 +1,259 @@
+"""The dashboard in real JupyterLab. Each test also fails on an error or an outside request."""
+
+import re
+
+import pytest
+
+pytestmark = pytest.mark.browser
+
+MARKUP = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
+
+#: From now on, counts the frames in which a curve or a picture is missing, and notes each layout.
+WATCH_FOR_FLICKER = """() => {
+    const count = () => document.querySelectorAll('.wb-curve, .wb-picture img').length;
+    const first = count();
+    [window.blankFrames, window.layouts] = [0, new Set()];
+    const look = () => {
+        const pictures = [...document.querySelectorAll('.wb-picture img')];
+        if (count() < first || pictures.some(picture => !picture.naturalWidth)) blankFrames++;
+        const corner = document.querySelector('.wb-dashboard')?.getBoundingClientRect();
+        const parts = document.querySelectorAll('.wb-dashboard :is(.wb-card, button)');
+        const boxes = [...parts].map(part => part.getBoundingClientRect());
+        layouts.add(boxes.map(box => [box.x - corner.x, box.y - corner.y].map(Math.round)).join());
+        requestAnimationFrame(look);
+    };
+    look();
+}"""
+
+#: The texts of charts that reach outside them, or lie over one another.
+UNTIDY = """() => [...document.querySelectorAll('.wb-plot svg')].flatMap(picture => {
+    const texts = [...picture.querySelectorAll('text')], edge = picture.getBoundingClientRect();
+    const boxes = texts.map(text => text.getBoundingClientRect());
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
+    const isBad = (a, i) => a.left < edge.left || a.right > edge.right || boxes.slice(0, i).some(b => meet(a, b));
+    return texts.filter((_, i) => isBad(boxes[i], i)).map(text => text.textContent);
+})"""
+
+#: A run that waits at steps 10 and 20 until the test makes a file, so that no race decides.
+GATED_FIT = """
+import pathlib, time
+import matplotlib.pyplot as plt
+import workbench as wb
+
+def objective(model, ps, st, batch):
+    return ps**2, st, {}
+
+def gate(run):
+    while run.state.step in (10, 20) and not pathlib.Path(f"gate{run.state.step}").exists():
+        time.sleep(0.02)
+
+def solution(run):
+    figure, axes = plt.subplots(figsize=(2, 1))
+    axes.plot([0, run.state.parameters])
+    return {"solution": figure}
+
+def fit(dashboard):
+    ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.1))
+    callbacks = [dashboard, wb.every(10, solution), gate]
+    wb.fit(objective, ts, [0], epochs=30, backend=wb.AutoReverse(), callbacks=callbacks)
+"""
+
+#: The gradient is 1, so the size of each update is the learning rate. The loss is the parameter.
+ENDLESS_FIT = """
+import time
+import workbench as wb
+
+def objective(model, ps, st, batch):
+    return ps, st, {}
+
+ts = wb.TrainState(None, 1e6, {}, wb.optim.Descent(1.0))
+callbacks = [wb.viz.Dashboard(), lambda run: time.sleep(0.01)]
+run = wb.fit(objective, ts, int, until=99_999, backend=wb.AutoReverse(), callbacks=callbacks, background=True)
+"""
+
+FAILING_FIT = """\
+import numpy as np
+
+def objective(model, ps, st, batch):
+    probe = np.log(ps[MARKUP] + 1.5)  # <b>not bold</b>
+    return ps[MARKUP] + 0 * probe, st, {}
+
+ts = wb.TrainState(None, {MARKUP: 2.0}, {}, wb.optim.Descent(1.0))
+options = dict(backend=wb.AutoReverse(), callbacks=[dashboard.named("doomed")], background=True)
+with np.errstate(all="ignore"):
+    run = wb.fit(objective, ts, [0, 0, 0], epochs=5, **options)
+"""
+
+
+def points(count):
+    return re.compile(rf"^\S+( \S+){{{count - 1}}}$")
+
+
+def card(page, name):
+    return page.locator(f'.wb-card[data-name="{name}"]')
+
+
+def reading(chart):
+    """Put a chart's cursor on its last point, with the keyboard, and return what it reads."""
+    chart.locator(".wb-plot").press("End")
+    return chart.locator(".wb-tip")
+
+
+def run_cell(lab, place):
+    lab.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {place}")
+    lab.start("notebook:run-cell")
+
+
+def test_a_blocking_run_is_drawn_live_and_its_controls_say_why_they_are_off(lab, expect):
+    page = lab.page
+    lab.open_cells(GATED_FIT, "dashboard = wb.viz.Dashboard()\ndashboard", "fit(dashboard)")
+    lab.start("notebook:run-all-cells")
+    loss, status, reel = card(page, "loss"), page.locator(".wb-status"), card(page, "solution")
+    curve = loss.locator(".wb-curve")
+    for step in (10, 20):
+        expect(curve).to_have_attribute("points", points(step))
+        expect(page.locator(".wb-progress")).to_have_text(f"step {step} of 30")
+        expect(reel.locator("img")).to_have_attribute("alt", f"solution at step {step}")
+        expect(reel.locator("img")).not_to_have_js_property("naturalWidth", 0)
+        expect(status).to_have_text("running")
+        expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[*]:")
+        if step == 10:
+            page.evaluate(WATCH_FOR_FLICKER)
+            expect(page.locator(".wb-message")).to_contain_text("background=True")
+            expect(page.locator(".wb-toolbar :is(button, [type=text]):disabled")).to_have_count(5)
+        else:
+            logarithmic = curve.get_attribute("points")
+            loss.get_by_label("log scale").uncheck()
+            expect(curve).not_to_have_attribute("points", logarithmic)
+        (lab.folder / f"gate{step}").touch()
+    expect(status).to_have_text("finished")
+    expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[3]:")
+    expect(curve).to_have_attribute("points", points(30))
+    expect(loss.get_by_label("log scale")).not_to_be_checked()
+    expect(page.locator(".jp-OutputArea img")).to_have_count(1)  # pyplot shows none of its own
+    assert page.evaluate("[blankFrames, layouts.size]") == [0, 1]
+
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.reload()
+    expect(curve).to_have_attribute("points", points(30))
+    expect(status).to_have_text("finished")
+    expect(card(page, "TrainState")).to_contain_text("step: 30")
+    expect(reading(card(page, "gradient norm per layer"))).to_contain_text(
+        f"parameters {16 * 0.8**29:.4g}"
+    )
+    expect(reel.locator(".wb-when")).to_have_text("step 30")
+    reel.get_by_role("slider").press("Home")
+    expect(reel.locator(".wb-when")).to_have_text("step 10")
+    expect(reel.locator("img")).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_the_controls_act_on_a_background_run(lab, expect):
+    page = lab.page
+    report = "print(run.status, run.state.step, run.state.parameters)"
+    lab.open_cells(ENDLESS_FIT, f"time.sleep(0.5)\n{report}", report)
+    run_cell(lab, 0)
+    status, progress = page.locator(".wb-status"), page.locator(".wb-progress")
+    view, updates = page.locator(".wb-dashboard"), card(page, "update size per layer")
+    field, printed = (
+        view.get_by_role("textbox", name="learning rate"),
+        page.locator(".jp-RenderedText"),
+    )
+
+    def step():
+        return int(progress.inner_text().split()[1].replace(",", ""))
+
+    def wait_for_more_steps():
+        expect(progress).not_to_have_text(progress.inner_text())
+
+    expect(page.locator(".wb-speed")).to_have_text(re.compile(r"[\d.]+ steps/s"))
+    expect(page.locator(".wb-left")).to_have_text(re.compile(r"[\d.]+ (min|h) left"))
+    expect(reading(updates)).to_contain_text(re.compile("parameters 1$"))
+    page.evaluate(WATCH_FOR_FLICKER)
+
+    field.fill("2.5e")
+    for _ in range(2):
+        wait_for_more_steps()
+    expect(field).to_be_focused()
+    expect(field).to_have_value("2.5e")
+    page.keyboard.press("Enter")
+    expect(page.locator(".wb-message")).to_contain_text("“2.5e” is no learning rate")
+
+    view.get_by_role("button", name="Pause").click()
+    expect(status).to_have_text("paused")
+    expect(view.get_by_role("button", name="Resume")).to_be_focused()
+    held = step()
+    run_cell(lab, 1)
+    expect(printed).to_have_text(f"paused {held} {1e6 - held}")
+    assert step() == held
+
+    expect(field).to_have_value("2.5e")
+    field.press("End")
+    page.keyboard.type("-1\n")
+    expect(page.locator(".wb-rate")).to_have_text("lr 0.25")
+    expect(field).to_have_value("0.25")
+    expect(card(page, "TrainState")).to_contain_text("Descent(lr=0.25)")
+    view.get_by_role("button", name="Resume").press("Space")
+    expect(status).to_have_text("running")
+    wait_for_more_steps()
+
+    view.get_by_role("button", name="Stop").click()
+    expect(status).to_have_text("stopped")
+    expect(page.locator(".wb-toolbar button:enabled")).to_have_count(0)
+    last = step()
+    run_cell(lab, 2)
+    expect(printed.last).to_have_text(f"stopped {last} {1e6 - held - 0.25 * (last - held)}")
+    assert page.evaluate("[blankFrames, layouts.size]") == [0, 1]
+
+
+def test_spikes_failures_and_markup_in_both_themes(lab, expect):
+    page = lab.page
+    lab.open_cells(
+        f"import workbench as wb\nfrom matplotlib.figure import Figure\nMARKUP = {MARKUP!r}\n"
+        "long = wb.viz.Dashboard()\nlayers = {f'layer number {n}': 1.0 for n in range(10)}\n"
+        "for step in range(100_000):\n"
+        "    long.log(step, {'loss': 50 if step == 31_415 else 1 + step % 2}, grads=layers)\n"
+        "long",
+        "dashboard = wb.viz.Dashboard()\ndisplay(dashboard)\n"
+        "dashboard.log(0, {MARKUP + '!': Figure()}, run=MARKUP)\n"
+        "for step, value in enumerate([1.7e308, -1.7e308, 0, float('nan')]):\n"
+        "    dashboard.log(step, {MARKUP: value, 'loss': 1}, run=MARKUP)\n"
+        "dashboard",
+        FAILING_FIT,
+    )
+    lab.start("notebook:run-all-cells")
+    long, first, second = (page.locator(".wb-dashboard").nth(place) for place in range(3))
+    for view in first, second:
+        by_hand, doomed = (view.locator(".wb-problem").nth(place) for place in range(2))
+        expect(by_hand).to_have_text(f"{MARKUP}: {MARKUP} first became nan at step 3.")
+        expect(doomed).to_contain_text("The loss is nan at epoch 1, item 1 (step 4)")
+        expect(doomed).to_contain_text("It arose at log, in the forward sweep")
+        expect(doomed).to_contain_text(re.compile(r"Cell In\[3\], line 4.*# <b>not bold</b>"))
+        expect(view.locator(".wb-break")).to_have_count(2)
+        expect(card(view, "loss").locator(".wb-curve")).to_have_count(2)
+    lab.wait_for_kernel()
+    expect(reading(card(first, "gradient norm per layer"))).to_contain_text(MARKUP)
+    first.get_by_role("radio", name=MARKUP).check()
+    expect(second.locator(".wb-message")).to_contain_text("Your own loop")
+    expect(page.locator(".wb-view :is(script, b, img:not([src^='blob:']))")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None
+
+    loss = card(long, "loss")
+    rough = loss.locator(".wb-curve").get_attribute("points")
+    long.get_by_label("smoothing").press("End")
+    expect(loss.locator(".wb-curve")).not_to_have_attribute("points", rough)
+    expect(loss.locator(".wb-spike")).to_have_attribute("data-step", "31415")
+    ring = loss.locator(".wb-spike circle")
+    ring.hover(force=True)
+    expect(loss.locator(".wb-tip")).to_contain_text("highest 50 at 31,415")
+
+    assert page.evaluate(UNTIDY) == []
+    wide = ring.get_attribute("cx")
+    page.set_viewport_size({"width": 800, "height": 1000})
+    expect(ring).not_to_have_attribute("cx", wide)
+    assert page.evaluate(UNTIDY) == []
+    assert first.evaluate("view => view.scrollWidth <= view.clientWidth")
+
+    light = loss.locator(".wb-curve").evaluate("curve => getComputedStyle(curve).stroke")
+    lab.use_theme("JupyterLab Dark")
+    expect(loss.locator(".wb-curve")).not_to_have_css("stroke", light)
+    lab.use_theme("JupyterLab Light")

@@ -1,0 +1,74 @@
+"""Says why a run failed, and for a NaN or an inf, which operator made it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from workbench.ad.explain import NanReport, explain_nan
+from workbench.ad.leaves import is_labelled
+from workbench.ad.tape import brief
+from workbench.core.trees import flatten, tree_map
+from workbench.optim.slots import Pairing
+from workbench.training.finite import NonFiniteLossError
+from workbench.training.objective import Layout
+from workbench.training.train_state import copied
+
+_LONGEST = 2000
+
+
+class Problem(NamedTuple):
+    """Something that went wrong. `what`, `origin` and `code` are the same on every machine."""
+
+    what: str
+    origin: str = ""
+    #: The user's line: where it is, what it says, and what its operator was given.
+    place: str = ""
+    code: str = ""
+    operands: str = ""
+    advice: str = ""
+
+    def lines(self) -> list[str]:
+        """What a text or a still picture says of it."""
+        return [line for line in (self.what, self.origin, self.code and f"  {self.code}") if line]
+
+
+def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
+    """Run the step that failed once more, eagerly and under a recorder."""
+    state, data = error.state, error.data
+    if any(map(is_labelled, flatten(data)[0])) and error.run._position.stepper.backend.compile:
+        data = tree_map(lambda part: part.to_numpy() if is_labelled(part) else part, data)
+    pairing = Pairing(state.optimizer_state, state.parameters)
+    layout = Layout.of(pairing)
+    fixed = [pairing.leaves[place] for place in layout.fixed]
+
+    def loss(ps: list[Any]) -> Any:
+        trained = [[value] * len(places) for value, places in zip(ps, layout.places, strict=True)]
+        return objective(state.model, layout.tree(trained, fixed), copied(state.states), data)[0]
+
+    return explain_nan(loss, pairing.values)
+
+
+def problem_of(error: BaseException, objective: Any) -> Problem:
+    first, _, rest = str(error)[:_LONGEST].partition("\n")
+    plain = Problem(f"{type(error).__name__}: {first}", advice=rest)
+    if not isinstance(error, NonFiniteLossError):
+        return plain
+    try:
+        found = _traced_back(error, objective)
+    except Exception:  # Such as an objective that only its own backend can differentiate.
+        return plain
+    if found is None:
+        return plain
+    if found.op == "input":
+        return plain._replace(
+            origin="No operator made it: it was in the batch, the states or the parameters."
+        )
+    return Problem(
+        plain.what,
+        f"It arose at {found.op}, in the {found.sweep} sweep.",
+        str(found.source or ""),
+        found.source.text if found.source else "",
+        f"{found.op}({', '.join(map(brief, found.inputs))})" if found.inputs else "",
+        f"{found.fix}\nThe step was not taken. The error's .state is the last good TrainState, and "
+        "its .data is the batch.",
+    )

@@ -1,0 +1,123 @@
+"""The link between a run of `fit` and its series: rows go one way, and controls the other."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.core.errors import ArgumentValueError
+from workbench.training.run import Run
+from workbench.viz._dashboard.failure import problem_of
+from workbench.viz._dashboard.series import LIVE, Series
+from workbench.viz._dashboard.timing import Pace, Throttle
+
+#: So many rows may wait for the next message before the run has to stop and file them itself.
+_MOST_WAITING = 2048
+
+
+class Follower:
+    """Copies a `Run` to a series. `lock` guards the series."""
+
+    def __init__(self, run: Run, series: Series, lock: threading.Lock) -> None:
+        self.run, self.series, self._lock = run, series, lock
+        self._waiting: deque[Mapping[str, float]] = deque()
+        self._row: Mapping[str, float] = {}
+        self._seen = 0
+        self._throttle = Throttle()
+        self._measured: int | None = None
+        series.is_background = run._background
+        series.step = int(run._peek().step)
+        series.start = series.step - run._position.rows
+        if run._total_steps is not None:
+            series.goal = series.start + run._total_steps
+
+    def on_step(self) -> None:
+        """All that the training thread does for the dashboard, so it must be little."""
+        if not (row := self.run._latest):
+            return
+        step, now = row["step"], time.monotonic()
+        self._waiting.append(row)
+        self.series.pace.mark(step, now)
+        if self._throttle.is_due(step, now):
+            self._measure(step)
+        if len(self._waiting) > _MOST_WAITING:
+            with self._lock:
+                self._file_rows()
+
+    def _measure(self, step: int) -> None:
+        if step != self._measured and (trees := self.run._last_update()):
+            self._measured = step
+            with self._lock, self._throttle.measuring(step, self.series.goal):
+                self.series.gauges.add_update(step, self.run._peek(), trees)
+
+    def catch_up(self) -> None:
+        """Bring the series up to date. The caller holds the lock."""
+        self._file_rows()
+        self.series.step = max(self.series.step, self.run._latest.get("step", 0))
+        self.series.gauges.show_state(self.run._peek())
+        # It counts as ended only when `finish` has brought in its last step and its error.
+        if (status := self.run.status) in LIVE:
+            self.series.status = status
+        if status == "paused":
+            self.series.pace = Pace()
+
+    def finish(self) -> None:
+        """Take the last step of a run that has ended, and the reason if it failed."""
+        run, failure = self.run, None
+        try:
+            if run._latest:
+                self._waiting.append(run._latest)
+                self._measure(run._latest["step"])
+            if run.status == "failed" and run._error is not None:
+                failure = problem_of(run._error, run._position.stepper.objective)
+        finally:
+            with self._lock:
+                self.catch_up()
+                self.series.status, self.series.failure = run.status, failure
+
+    def _file_rows(self) -> None:
+        # A callback that comes after the dashboard adds to a row that may have been filed, so
+        # the last row is looked at once more each time.
+        self._file_the_unseen()
+        for _ in range(len(self._waiting)):
+            if (row := self._waiting.popleft()) is not self._row:
+                self._file_the_unseen()
+                self._row, self._seen = row, 0
+                self._file_the_unseen()
+
+    def _file_the_unseen(self) -> None:
+        if len(self._row) > self._seen:
+            values = dict(self._row)
+            seen, self._seen = self._seen, len(values)
+            step = int(values["step"])
+            if seen:
+                values = dict(list(values.items())[seen:])
+            values.pop("step", None)
+            self.series.add(step, values)
+
+    def obey(self, command: Mapping[str, Any]) -> str:
+        """Carry out a control's command, and return what to tell the user."""
+        run, action = self.run, command.get("action")
+        if action in ("pause", "resume", "stop"):
+            getattr(run, action)()
+        elif action == "rate":
+            rate = _parsed_rate(str(command.get("text")))
+            run.adjust(lr=rate)
+            return f"The learning rate is {rate:g} after step {run._peek().step:,}."
+        return ""
+
+
+def _parsed_rate(text: str) -> float:
+    try:
+        rate = float(text)
+    except ValueError:
+        rate = math.nan
+    if not 0 <= rate < math.inf:
+        raise ArgumentValueError(
+            f"“{text[:20]}” is no learning rate.", "Give a number, 0 or more, such as 3e-4."
+        )
+    return rate

@@ -1,0 +1,112 @@
+"""All that a dashboard knows of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.viz._dashboard.curve import Curve
+from workbench.viz._dashboard.failure import Problem
+from workbench.viz._dashboard.gauges import Gauges
+from workbench.viz._dashboard.timing import Pace
+
+MOST_CHARTS = 12
+LIVE = ("running", "paused")
+
+
+@dataclass(eq=False)
+class Series:
+    """One run. `status` is that of `fit`, or "" for a loop that the user wrote."""
+
+    name: str
+    #: How many runs came before it, and which colour that gives it.
+    number: int
+    color: int
+    status: str = ""
+    is_background: bool = False
+    step: int = 0
+    #: The step at which it began, and that at which it should end, if they are known.
+    start: int = 0
+    goal: int | None = None
+    failure: Problem | None = None
+    curves: dict[str, Curve] = field(default_factory=dict)
+    has_more_curves: bool = False
+    pace: Pace = field(default_factory=Pace)
+    gauges: Gauges = field(default_factory=Gauges)
+
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        if step > self.step:
+            self.step = step
+        for name, value in values.items():
+            if name not in self.curves:
+                if len(self.curves) == MOST_CHARTS:
+                    self.has_more_curves = True
+                    continue
+                self.curves[name] = Curve(step)
+            self.curves[name].add(step, value)
+
+    def starts_over(self, step: int, values: Mapping[str, float]) -> bool:
+        """Whether a curve is back at its first step, as when a cell is run again."""
+        if step >= self.step:
+            return False
+        curves = (self.curves[name] for name in values if name in self.curves)
+        return any(curve.first_step == step < curve.last_step for curve in curves)
+
+    def all_curves(self) -> list[Curve]:
+        gauges = self.gauges
+        by_layer = [*gauges.gradient_norms.values(), *gauges.update_sizes.values()]
+        return [*self.curves.values(), *by_layer, *filter(None, [gauges.rate_curve])]
+
+    def progress(self) -> str:
+        return f"step {self.step:,}" + (f" of {self.goal:,}" if self.goal else "")
+
+    def problems(self) -> list[Problem]:
+        found = [
+            Problem(f"{name} first became {curve.broken[1]} at step {curve.broken[0]:,}.")
+            for name, curve in self.curves.items()
+            if curve.broken
+        ]
+        if self.gauges.broken:
+            step, layers = self.gauges.broken
+            what = f"at step {step:,} the gradient is not finite in {', '.join(layers)}."
+            advice = "To find the operator, call wb.explain_nan with that step's loss function."
+            found.append(Problem(what, advice=advice))
+        if self.failure:
+            found.append(self.failure)
+        return [problem._replace(what=f"{self.name}: {problem.what}") for problem in found]
+
+    def broken_at(self, name: str) -> int | None:
+        """The step to mark on a chart."""
+        if broken := self.curves[name].broken:
+            return broken[0]
+        return self.step if self.failure and name == "loss" else None
+
+    def _why_no_control(self) -> str:
+        if not self.status:
+            return "Your own loop drives this run. Controls need wb.fit(..., background=True)."
+        if self.status not in LIVE:
+            return "This run has ended."
+        if not self.is_background:
+            return "This run blocks the kernel, so no click can reach it. Use background=True."
+        return ""
+
+    def facts(self) -> dict[str, Any]:
+        """What the run's row and its controls show."""
+        speed = None if self.status == "paused" else self.pace.speed()
+        left = self.goal - self.step if self.goal and self.status == "running" else None
+        length = self.goal - self.start if self.goal else None
+        rates = self.gauges.rates
+        return {
+            "number": self.number,
+            "name": self.name,
+            "color": self.color,
+            "status": self.status,
+            "progress": self.progress(),
+            "done": (self.step - self.start) / length if length else None,
+            "speed": speed,
+            "seconds_left": left / speed if left and speed else None,
+            "rate": " to ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:1] + rates[-1:])),
+            "summary": self.gauges.summary,
+            "why_no_control": self._why_no_control(),
+        }

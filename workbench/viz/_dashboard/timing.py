@@ -1,0 +1,64 @@
+"""How fast a run goes, and how often it can afford to be measured."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+
+_SECONDS_PER_MARK, _MARKS = 0.25, 12
+
+#: Measurements may take this share of a run's time, and this many seconds more.
+_SHARE, _ALLOWANCE = 0.01, 0.04
+#: They aim at this many over a run's length, closer together at its start, and at one in each
+#: such stretch of seconds.
+_SAMPLES, _GROWTH, _SECONDS_PER_SAMPLE = 70, 8, 0.1
+
+
+class Pace:
+    """Steps a second, over the last few seconds."""
+
+    def __init__(self) -> None:
+        self._marks: deque[tuple[float, int]] = deque(maxlen=_MARKS)
+        self._next_mark = -math.inf
+        self._last = 0.0, 0
+
+    def mark(self, step: int, now: float) -> None:
+        self._last = now, step
+        if now > self._next_mark:
+            self._marks.append(self._last)
+            self._next_mark = now + _SECONDS_PER_MARK
+
+    def speed(self) -> float | None:
+        (now, step), (then, earlier) = self._last, self._marks[0] if self._marks else self._last
+        return (step - earlier) / (now - then) if now > then and step > earlier else None
+
+
+class Throttle:
+    """Picks the steps at which to make a measurement that is too dear for all of them."""
+
+    def __init__(self) -> None:
+        self._first_step: int | None = None
+        self._next_step = -math.inf
+        self._overdue = self._paid_off = -math.inf
+
+    def is_due(self, step: int, now: float) -> bool:
+        wanted = step >= self._next_step or now >= self._overdue
+        return wanted and now >= self._paid_off - _ALLOWANCE / _SHARE
+
+    @contextlib.contextmanager
+    def measuring(self, step: int, goal: int | None = None) -> Iterator[None]:
+        """Charge the work inside to the budget."""
+        started = time.thread_time()
+        yield
+        cost, now = time.thread_time() - started, time.monotonic()
+        if self._first_step is None:
+            self._first_step = step
+        stride = (step - self._first_step) // _GROWTH
+        if goal is not None:
+            stride = min(stride, (goal - self._first_step) // _SAMPLES)
+        self._next_step = step + max(1, stride)
+        self._overdue = now + _SECONDS_PER_SAMPLE
+        self._paid_off = max(self._paid_off, now) + cost / _SHARE
