@@ -10,7 +10,7 @@ import workbench as wb
 from workbench import optim
 
 PS = [np.array([0.5, -1.2]), np.array(0.8)]
-TARGETS = np.array([[1.0, 2.0], [-0.3, 0.1], [0.2, -2.0], [0.9, 0.4]])
+TARGETS = np.array([[1.0, 2.0], [-0.37, 0.1], [0.23, -2.0], [0.9, 0.41]])
 
 
 def task_loss(ps, target):
@@ -54,9 +54,14 @@ def test_second_derivatives_in_the_gradients(rule):
         state, p = optim.setup(rule, PS[0]), PS[0]
         for grad in grads:
             state, p = optim.update(state, p, grad)
-        return p
+        return np.sum(p**2)
 
-    wb.check_grads(end, TARGETS + 0.013)
+    slope = wb.grad(end)
+    direction = np.cos(TARGETS)
+    expected = (slope(TARGETS + 1e-6 * direction) - slope(TARGETS - 1e-6 * direction)) / 2e-6
+    forward = wb.jvp(slope, (TARGETS,), (direction,))[1]
+    (reverse,) = wb.vjp(slope, TARGETS)[1](direction)
+    assert_allclose([forward, reverse], [expected] * 2, rtol=1e-5, atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -123,6 +128,18 @@ def test_dtypes_are_kept(rule, update):
         before = [np.result_type(leaf) for leaf in wb.tree_leaves((state, ps))]
         state, ps = update(state, ps, [np.ones(2), np.ones(2, "f4"), 1.0, 1, np.ones((0, 2))])
         assert [np.result_type(leaf) for leaf in wb.tree_leaves((state, ps))] == before
+
+
+def test_no_traced_value_is_written_in_place(rule):
+    p = np.ones(2)
+    ts = wb.TrainState(None, p, {}, rule)
+    for write in (
+        lambda g: optim.update_(ts.optimizer_state, p, g),
+        lambda g: wb.apply_gradients_(ts, g),
+    ):
+        with pytest.raises(wb.WorkbenchError, match="in place under a transform"):
+            wb.jacfwd(write)(p)
+    assert (ts.optimizer_state.count, list(p)) == (0, [1, 1])
 
 
 def test_update_is_pure_and_its_results_are_its_own(rule):

@@ -168,6 +168,24 @@ def test_results_share_no_memory_with_each_other_or_the_arguments(backend):
     assert not np.shares_memory(*results[0])
 
 
+def test_a_text_column_is_named(backend):
+    frame = pd.DataFrame({"age": X[:, 0], "town": "Ulm"})
+    with pytest.raises(wb.WorkbenchError, match="column 'town' holds text"):
+        wb.single_train_step(backend, classify, (frame, Y), start())
+
+
+def test_columns_by_name():
+    def objective(model, p, st, table):
+        return 3 * p * table["a"].sum(), st, {}
+
+    frame = pd.DataFrame({"a": [1.0, 2.0]})
+    ts, compiled = wb.TrainState(None, 1.0, {}, RULE), BACKENDS["reverse compiled"]
+    assert wb.compute_gradients(wb.AutoReverse(), objective, frame, ts)[0] == 9
+    assert wb.compute_gradients(compiled, objective, dict(frame), ts)[0] == 9
+    with pytest.raises(IndexError, match="pass a dict of them"):
+        wb.compute_gradients(compiled, objective, frame, ts)
+
+
 def test_a_short_batch_costs_one_trace_and_dropout_none():
     calls = bytearray()
 

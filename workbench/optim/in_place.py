@@ -13,7 +13,7 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.core.writes import note_writes
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import Pairing, Slot
 
 
 class Commit:
@@ -35,11 +35,7 @@ class Commit:
         for places, old, new in zip(pairing.places, pairing.values, values, strict=True):
             if new is old:
                 continue
-            if type(new) is Traced:
-                raise ArgumentTypeError(
-                    f"{pairing.name(places[0])} cannot be updated in place under a transform.",
-                    f"There, {self._instead}.",
-                )
+            self._refuse_traced(pairing, places[0], [new])
             for place in places:
                 leaf = pairing.leaves[place]
                 if not isinstance(leaf, np.ndarray):
@@ -57,6 +53,18 @@ class Commit:
                 elif first == place:
                     self._writes.append((operator.setitem, leaf, ..., new))
                     self._changed.append(leaf)
+
+    def check_moments(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
+        """An AccumGrad may take in a traced gradient and leave its parameter as it is."""
+        for places, slot in zip(pairing.places, slots, strict=True):
+            self._refuse_traced(pairing, places[0], slot.moments)
+
+    def _refuse_traced(self, pairing: Pairing, place: int, arrays: Sequence[Array]) -> None:
+        if Traced in map(type, arrays):
+            raise ArgumentTypeError(
+                f"{pairing.name(place)} cannot be updated in place under a transform.",
+                f"There, {self._instead}.",
+            )
 
     def _set_number(self, pairing: Pairing, ps: Tree, place: int, new: Array) -> None:
         """A number cannot change, but the list, dict or dataclass that holds it can."""

@@ -152,13 +152,16 @@ class Move:
             self._moments[i] = _as_dtype(self._if_due(new, old), unbox(old).dtype)
         if issubclass(link, _GATES):
             if type(numbers[0]) is Traced:
-                self._due = numbers[0] > 0
+                self._due = np.greater(numbers[0], 0)
             elif not numbers[0]:
                 self._ahead.clear()
                 self.step = self._dtype.type(0)
 
     def _if_due(self, new: Array, otherwise: Array) -> Array:
-        return new if self._due is None else np.where(self._due, new, otherwise)[()]
+        if self._due is None:
+            return new
+        chosen: Array = np.where(self._due, new, otherwise)
+        return chosen if chosen.shape else chosen[()]
 
 
 def moved(moves: Sequence[Move]) -> list[tuple[Array, Moments]]:

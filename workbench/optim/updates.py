@@ -112,6 +112,7 @@ def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tre
     pairing = Pairing(state, shadowed.bare)
     slots, values = updated(pairing, gradient_leaves(pairing, shadowed.gradients(grads)))
     commit = Commit("update")
+    commit.check_moments(pairing, slots)
     commit.set_parameters(pairing, shadowed.bare, values)
     for places, slot in zip(pairing.places, slots, strict=True):
         for place in places:

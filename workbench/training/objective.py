@@ -22,6 +22,7 @@ from workbench.core.op import describe
 from workbench.core.source import Source, name_of
 from workbench.core.trees import Structure, Tree, flatten
 from workbench.derivatives.backends import Backend
+from workbench.nn.inputs import as_array
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.optim.slots import Pairing
@@ -60,6 +61,7 @@ def check_call(backend: Any, objective: Any, call: str) -> None:
             f"The backend is {found}.",
             f"Call wb.{call}, with a backend such as wb.AutoReverse(compile=True).",
         )
+    backend._check()
     if not callable(objective):
         raise ArgumentTypeError(
             f"The objective is a {type(objective).__name__}, not a function.",
@@ -137,6 +139,8 @@ def gradient_function(
         pairs = zip(values, layout.places, strict=True)
         trained = [[value] * len(places) for value, places in pairs]
         (loss, (st, stats)), gradients = differentiated(trained, fixed, st, data)
+        if not backend.compile:  # They may hold the batch, which a loader may fill again.
+            st, stats = copied((st, stats))
         return gradients, loss, st, stats
 
     gradient.__name__ = name_of(objective)
@@ -144,13 +148,23 @@ def gradient_function(
 
 
 def call_compiled(compiled: Function, *args: Any) -> Any:
-    """Call a jitted function of ours, and add to its errors what the user needs to know."""
-    leaves, structure = flatten(args[-1])  # the data
-    if any(map(is_labelled, leaves)):
-        args = (
-            *args[:-1],
-            structure.unflatten(x.to_numpy() if is_labelled(x) else x for x in leaves),
+    """Call a jitted function of ours, whose last argument is the data, with frames as arrays."""
+    leaves, structure = flatten(args[-1])
+    if not any(map(is_labelled, leaves)):
+        return _call_explained(compiled, *args)
+    data = structure.unflatten(as_array(x) if is_labelled(x) else x for x in leaves)
+    try:
+        return _call_explained(compiled, *args[:-1], data)
+    except (IndexError, AttributeError) as error:
+        error.add_note(
+            "A compiled step gets each data frame as a plain array. To pick columns by name, "
+            "pass a dict of them, or train with backend=AutoReverse()."
         )
+        raise
+
+
+def _call_explained(compiled: Function, *args: Any) -> Any:
+    """Add to the errors of a jitted function what the user needs to know."""
     try:
         return compiled(*args)
     except ConcreteValueError as error:

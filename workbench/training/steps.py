@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.ad.calling import Function
 from workbench.compiler.jit import jit
+from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
@@ -31,6 +32,8 @@ def _overwrite(
     ts: TrainState, new: TrainState, pairing: Pairing, values: Sequence[Array], pure: str
 ) -> None:
     commit = Commit(pure)
+    if inside_transform():
+        commit.check_moments(pairing, Pairing(new.optimizer_state, new.parameters).slots)
     commit.set_parameters(pairing, ts.parameters, values)
     commit.set(ts, states=new.states, optimizer_state=new.optimizer_state, step=new.step)
     commit.run()
@@ -48,7 +51,7 @@ def compute_gradients(
     objective : callable
         ``objective(model, ps, st, data) -> (loss, st, stats)``.
     data : tree
-        The batch.
+        The batch. A compiled backend hands a data frame to the objective as an array.
     ts : TrainState
 
     Returns
