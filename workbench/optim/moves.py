@@ -151,9 +151,10 @@ class Move:
         for i, (new, old) in enumerate(zip(after, before, strict=True), start):
             self._moments[i] = _as_dtype(self._if_due(new, old), unbox(old).dtype)
         if issubclass(link, _GATES):
-            if type(numbers[0]) is Traced:
-                self._due = np.greater(numbers[0], 0)
-            elif not numbers[0]:
+            due = numbers[0] > 0
+            if type(due) is Traced:
+                self._due = due
+            elif not due:
                 self._ahead.clear()
                 self.step = self._dtype.type(0)
 
