@@ -1,4 +1,4 @@
-"""The views in real JupyterLab. Each test also fails on an error of ours or an outside request."""
+"""The tour and the tape view in real JupyterLab. A test also fails on any error in the page."""
 
 import re
 
@@ -9,11 +9,37 @@ pytestmark = pytest.mark.browser
 
 MARKUP = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 
-#: The texts of a tape's boxes that reach outside them.
-CLIPPED = """view => [...view.querySelectorAll('.wb-node text')].filter(text => {
-    const inner = text.getBBox(), outer = text.parentNode.querySelector('rect').getBBox();
-    return text.textContent && (inner.x < 0 || inner.x + inner.width > outer.width);
-}).map(text => text.textContent)"""
+#: The texts of a tape's graph that reach outside their box or band, or overlap another.
+MISPLACED = """view => {
+    const texts = [...view.querySelectorAll('.wb-tape-graph text')].filter(x => x.textContent);
+    const place = element => element.getBoundingClientRect();
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    return texts.filter(text => {
+        const inner = place(text), outer = place(text.closest('.wb-node, .wb-band').querySelector('rect'));
+        return inner.left < outer.left - 3 || inner.right > outer.right
+            || texts.some(other => other !== text && meet(inner, place(other)));
+    }).map(text => text.textContent);
+}"""
+
+FUNCTIONS = """
+import numpy as np, workbench as wb
+
+def f(x, y):
+    assert y < 100, "y is too large"
+    return np.log(x) * y + x
+
+def euler(a, x):
+    for _ in range(2500):
+        x = x + 0.001 * np.sin(a * x)
+    return x
+
+def deep(x):
+    return x * wb.checkpointed(lambda h: np.exp(np.sin(h)), x)
+"""
+
+
+def node(view, name):
+    return view.locator(f'[data-name="{name}"]')
 
 
 def test_the_tour(lab, expect):
@@ -42,36 +68,118 @@ def test_the_tour(lab, expect):
     expect(position).to_have_text("Forward 2 of 6")
     expect(line).to_contain_text("wave = u * np.sin(x)")
 
-    tape.get_by_role("slider").fill("12")
+    tape.get_by_label("Step", exact=True).fill("12")
     first_path = 0.75 * np.cos(1.5)
-    expect(x.locator(".wb-adjoint")).to_have_text(f"↑ {first_path:.4g}")
+    expect(x.locator(".wb-derivative")).to_have_text(f"↑ {first_path:.4g}")
+    expect(tape.locator(".wb-tape-maths > *").first).to_have_text("x += v2 · cos(x)")
+    expect(tape.locator(".wb-bar")).to_have_text(["x", "v2"])
     tape.get_by_label("Play").click()
     both_paths = first_path + 0.5 * (np.sin(1.5) - np.exp(-0.75))
-    expect(x.locator(".wb-adjoint")).to_have_text(f"↑ {both_paths:.4g}")
+    expect(x.locator(".wb-derivative")).to_have_text(f"↑ {both_paths:.4g}")
     expect(tape.locator(".wb-tape-story")).to_contain_text(f"paths meet: {first_path:.4g} + ")
     expect(position).to_have_text("Backward 7 of 7")
     u.click()
     expect(tape.locator(".wb-tape-details")).to_contain_text(re.compile("float64 · Cell.*line 2"))
 
     nested.get_by_label("Last step").click()
-    expect(nested.locator('[data-name="x"] .wb-adjoint')).to_have_text(f"↑ {-np.exp(-0.25):.4g}")
-    assert tape.evaluate(CLIPPED) == nested.evaluate(CLIPPED) == []
+    expect(nested.locator('[data-name="x"] .wb-derivative')).to_have_text(f"↑ {-np.exp(-0.25):.4g}")
+    assert tape.evaluate(MISPLACED) == nested.evaluate(MISPLACED) == []
 
     light = u.locator(".wb-value").evaluate("text => getComputedStyle(text).fill")
     lab.use_theme("JupyterLab Dark")
     expect(u.locator(".wb-value")).not_to_have_css("fill", light)
 
 
-def test_labels_and_source_stay_text(lab, expect):
+def test_sliders_forward_mode_folds_and_zoom(lab, expect):
     page = lab.page
     lab.open_cells(
-        f"import workbench as wb\ndef f(d):\n    return 2 * d[{MARKUP!r}]\n"
-        f"wb.viz.tape(f, {{{MARKUP!r}: 1.0}})",
+        FUNCTIONS + "wb.viz.tape(f, 2.0, 3.0)",
+        "wb.viz.tape(euler, 1.0, 1.0)",
+        "wb.viz.tape(deep, 0.5)",
+        f"def g(d):\n    for _ in range(2):\n        x = 2 * np.sin(d[{MARKUP!r}] + d['y'])\n"
+        f"    assert x > 0, {MARKUP!r}\n    return x\n"
+        f"g.__name__ = {MARKUP!r}\nwb.viz.tape(g, {{{MARKUP!r}: 1.0, 'y': 0.0}})",
     )
     lab.start("notebook:run-all-cells")
-    page.get_by_label("Last step").click()
-    page.locator(".wb-node").first.click()
-    for part in ("source", "story", "details"):
-        expect(page.locator(f".wb-tape-{part}")).to_contain_text(MARKUP)
+    expect(page.locator(".wb-tape")).to_have_count(4)
+    checks = (sliders_and_forward_mode, folds_and_zoom, checkpoint, markup_stays_text)
+    for check, view in zip(checks, page.locator(".wb-tape").all(), strict=True):
+        check(view, page, expect)
+        assert view.evaluate(MISPLACED) == []
+
+
+def sliders_and_forward_mode(view, page, expect):
+    x, result = (node(view, name).locator(".wb-derivative") for name in ("x", "v3"))
+    view.get_by_label("Input x").fill("4")
+    expect(x).to_have_text("↑ 1.75")
+    page.keyboard.press("ArrowLeft")  # It moves the slider that has the focus, and takes no step.
+    expect(node(view, "x").locator(".wb-value")).to_have_text("↓ 3.95")
+    expect(view.locator(".wb-tape-position")).to_have_text("Backward 4 of 4")
+
+    view.get_by_role("button", name="Forward mode").click()
+    expect(result).to_have_text(f"⇣ {3 / 3.95 + 1:.4g}")
+    view.get_by_label("The input with tangent 1").select_option(label="y")
+    expect(result).to_have_text(f"⇣ {np.log(3.95):.4g}")
+    expect(view.locator(".wb-dot")).to_have_text(["v3", "v2", "x"])
+    expect(view.locator(".wb-tape-legend")).to_contain_text("tangent = ∂node/∂y")
+
+    view.get_by_label("Value of y").fill("200")
+    page.keyboard.press("Enter")
+    expect(view.get_by_role("status")).to_contain_text("AssertionError: y is too large")
+    expect(view.get_by_label("Value of y")).to_have_value("3")
+
+    view.get_by_label("Input x").fill("-1")
+    expect(node(view, "v1").locator(".wb-tag")).to_have_text("first NaN")
+    expect(view.get_by_role("status")).to_be_hidden()
+    view.get_by_role("button", name="Go to that step").click()
+    expect(view.locator(".wb-tape-story")).to_contain_text("log(-1) = nan")
+
+
+def folds_and_zoom(view, page, expect):
+    expect(view.locator(".wb-tape-heading")).to_contain_text("10,000 operators")
+    expect(view.locator(".wb-note")).to_contain_text("9,996 operators folded into 2 nodes")
+    view.get_by_label("Last step").click()
+    adjoint = node(view, "a").locator(".wb-derivative")
+    whole = adjoint.text_content()
+    view.get_by_label("Open passes 2 to 2,499").last.press("Enter")
+    expect(view.get_by_label("Fold passes 2 to 2,499")).to_be_focused()
+    expect(view.locator(".wb-fold")).to_have_count(4)
+    expect(adjoint).to_have_text(whole)
+
+    pane, picture = view.locator(".wb-tape-graph"), view.locator(".wb-tape-graph > svg")
+    width = picture.bounding_box()["width"]
+    view.get_by_label("Zoom in").click()
+    page.keyboard.press("+")
+    assert picture.bounding_box()["width"] == pytest.approx(1.25**2 * width, abs=1)
+    node(view, "v2").hover()
+    before, top = node(view, "v2").bounding_box(), pane.evaluate("pane => pane.scrollTop")
+    page.mouse.down()
+    page.mouse.move(before["x"] + before["width"] / 2, before["y"] + before["height"] / 2 - 60)
+    page.mouse.up()
+    assert pane.evaluate("pane => pane.scrollTop") == pytest.approx(top + 60, abs=2)
+    expect(view.locator(".wb-tape-details")).to_be_hidden()
+    view.get_by_label("Fit the graph").click()
+    assert picture.bounding_box()["height"] <= pane.bounding_box()["height"]
+
+    view.get_by_label("Fold for loop, 2,500 passes").click()
+    expect(view.locator(".wb-label")).to_have_text(["a", "x", "for loop, 2,500 passes → v10000"])
+    expect(adjoint).to_have_text(whole)
+
+
+def checkpoint(view, page, expect):
+    inside, slider = node(view, "v1").locator(".wb-value"), view.get_by_label("Step", exact=True)
+    expect(view.locator(".wb-band")).to_have_text("checkpointed lambda, recomputed")
+    for step, text in ((2, "↓ 0.4794"), (3, "not kept"), (6, "not kept"), (7, "↓ 0.4794")):
+        slider.fill(str(step))
+        expect(inside).to_have_text(text)
+    expect(view.locator(".wb-tape-story")).to_contain_text("so it runs again")
+
+
+def markup_stays_text(view, page, expect):
+    view.get_by_label("Last step").click()
+    view.locator(".wb-node").first.click()
+    view.locator('.wb-tape-slider [type="range"]').first.fill("-1")
+    for part in ("heading", "source", "story", "details", "sliders", "mode", "problem"):
+        expect(view.locator(f".wb-tape-{part}")).to_contain_text(MARKUP)
     expect(page.locator(".wb-view script, .wb-view img")).to_have_count(0)
     assert page.evaluate("window.hacked") is None

@@ -1,3 +1,5 @@
+"""The tape view: its numbers, steps, source, notes, sliders and picture."""
+
 import json
 from itertools import combinations
 
@@ -6,68 +8,53 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
-from workbench.viz._tape.data import MOST_INPUTS, MOST_OPERATORS, OPERATORS_AT_EACH_END
+from tests.viz.tapes import CASES, NETWORK, ask, f, last_shown, loop, network, scene, told
+from workbench.viz._tape.graph import MOST_INPUTS
 
 
-def f(x, y):
-    u = x * y
-    # A comment between the lines that run.
-    return u + np.sin(x)
+def numbers(derivative):
+    """How a box should show a derivative."""
+    derivative = np.asarray(derivative) + 0.0
+    if derivative.size > 3 or derivative.ndim > 1:
+        return f"norm {np.linalg.norm(derivative):.4g}"
+    listed = ", ".join(f"{x:.4g}" for x in derivative.ravel())
+    return f"[{listed}]" if derivative.ndim else listed
 
 
-def network(ps, x):
-    for p in ps:
-        x = np.tanh(x @ p["weight"] + p["bias"])
-    return np.mean(x**2)
-
-
-def loop(a, x, count):
-    for _ in range(count):
-        x = x + a * np.sin(x)
-    return x
-
-
-NETWORK = [{"weight": np.eye(4), "bias": np.ones(4)}] * 2, np.ones((5, 4))
-CASES = {
-    "scalars": (f, 2.0, 3.0),
-    "one operand twice": (lambda x: x * x, 3.0),
-    "arrays": (network, *NETWORK),
-    "nested": (wb.grad(f), 2.0, 3.0),
-    "forward inside": (lambda x: wb.jvp(np.sin, (x,), (1.0,))[1], 2.0),
-    "vmap": (lambda x: wb.vmap(f)(x, x).sum(), np.arange(3.0)),
-    "jit": (wb.jit(f), 2.0, 3.0),
-    "scan": (lambda x: wb.scan(lambda c, x: (c * x, None), 1.0, x)[0], np.arange(1.0, 4.0)),
-    "choice": (lambda x: np.where(x > 0, x[::-1], 0).sum(), np.array([-1.0, 2.0])),
-    "no elements": (lambda x: x.sum(), np.zeros((0, 4))),
-    "long": (loop, 0.01, 1.0, wb.Const(200)),
-}
-
-
-def scene(*call):
-    return wb.viz.tape(*call)._scene
+def differentiated(function, *args):
+    """The function of its differentiated arguments alone, and those."""
+    moving = tuple(x for x in args if not isinstance(x, wb.Const))
+    fixed = [x.value for x in args if isinstance(x, wb.Const)]
+    return lambda xs: function(*xs, *fixed), moving
 
 
 @pytest.mark.parametrize("call", CASES.values(), ids=CASES)
-def test_running_sums_end_at_the_adjoints_that_the_engine_found(call):
+def test_running_sums_end_at_the_gradient(call):
     view = wb.viz.tape(*call)
-    nodes, steps = view._scene.nodes, view._scene.steps
-    sums = {term.node: term.after for step in steps for term in step.terms}
-    assert sums
-    for place, total in sums.items():
-        assert nodes[place].kind == "fold" or total == nodes[place].adjoint
-    (seed,) = (step for step in steps if step.sweep == "seed")
-    assert nodes[seed.node].adjoint == "1"
+    nodes, sums = view._scene.nodes, last_shown(view._scene)
+    function, point = differentiated(*call)
+    gradient = list(map(numbers, wb.tree_leaves(wb.grad(function)(point))))
+    assert [sums[i] for i in range(len(gradient))] == gradient
+    assert all(nodes[node].derivative == total for node, total in sums.items())
+    (seed,) = (step for step in view._scene.steps if step.sweep == "seed")
+    assert nodes[seed.node].derivative == "1"
     assert json.loads(json.dumps(view._data, allow_nan=False))["title"] == view._scene.title
 
 
-@pytest.mark.parametrize("name", ["scalars", "arrays", "nested"])
-def test_no_text_in_the_figure_overlaps_or_is_clipped(name):
-    figure = wb.viz.tape(*CASES[name]).figure()
-    renderer = FigureCanvasAgg(figure).get_renderer()
-    extents = [t.get_window_extent(renderer) for t in figure.axes[0].texts if t.get_text()]
-    assert len(extents) > 15
-    assert not any(a.overlaps(b) for a, b in combinations(extents, 2))
-    assert all(figure.bbox.contains(*corner) for each in extents for corner in each.corners())
+@pytest.mark.parametrize("call", CASES.values(), ids=CASES)
+def test_forward_mode_ends_at_the_jvp_for_each_input(call):
+    view = wb.viz.tape(*call)
+    result = next(step.node for step in view._scene.steps if step.sweep == "seed")
+    function, point = differentiated(*call)
+    sizes = [np.size(leaf) for leaf in wb.tree_leaves(point)]
+    _, unravel = wb.ravel(wb.tree_map(np.array, point))
+    for seeded in range(len(sizes)):
+        assert ask(view, seeded=seeded) == ""
+        direction = unravel(np.repeat(np.eye(len(sizes))[seeded], sizes))
+        assert last_shown(view._scene)[result] == numbers(
+            wb.jvp(function, (point,), (direction,))[1]
+        )
+        assert {step.sweep for step in view._scene.steps} == {"start", "forward"}
 
 
 def test_steps_go_forward_and_then_back_and_sum_where_paths_meet():
@@ -78,10 +65,57 @@ def test_steps_go_forward_and_then_back_and_sum_where_paths_meet():
         ("seed", "v3"),
         *(("backward", name) for name in ("v3", "v2", "v1")),
     ]
-    assert shown.steps[1].numbers == "2 * 3"
-    to_x = [term for step in shown.steps for term in step.terms if term.node == 0]
-    cos, total = f"{np.cos(2):.4g}", f"{3 + np.cos(2):.4g}"
-    assert [(t.factor, t.before, t.after) for t in to_x] == [(cos, "", cos), ("3", cos, total)]
+    assert told(shown, "forward", "v1") == [["v1 = x * y", "= 2 * 3 = 6"]]
+    assert told(shown, "backward", "v2") == [
+        ["bar(x) += bar(v2) · cos(x)", "+= 1 · cos(2)", "+= 1 · (-0.4161) = -0.4161"]
+    ]
+    assert told(shown, "backward", "v1") == [
+        ["bar(x) += bar(v1) · y", "+= 1 · 3 = 3", "paths meet: -0.4161 + 3 = 2.584"],
+        ["bar(y) += bar(v1) · x", "+= 1 · 2 = 2"],
+    ]
+
+
+def test_forward_mode_shows_its_rule_and_prints_tangents():
+    view = wb.viz.tape(f, 2.0, 3.0, mode="forward")
+    assert told(view._scene, "forward", "v1")[1] == [
+        "dot(v1) = dot(x) · y + dot(y) · x",
+        "= 1 · 3 + 0 · 2",
+        "= 3 + 0 = 3",
+    ]
+    lines = repr(view).split("\n")
+    assert lines[1] == "Forward mode, in x." and lines[2].split() == ["step", "value", "tangent"]
+    assert lines[-1].split()[-1] == "2.584"
+
+
+def test_the_function_runs_once_for_both_modes():
+    draws = []
+
+    def noisy(x):
+        draws.append(len(draws) + 2.0)
+        return draws[-1] * x
+
+    view = wb.viz.tape(noisy, 1.0)
+    assert ask(view, seeded=0) == ""
+    assert draws == [2.0] and view._scene.nodes[-1].derivative == "2"
+
+
+def test_where_forward_mode_cannot_pass_the_view_stays_as_it_was():
+    double = wb.custom_vjp(lambda x: 2 * x)
+    double.defvjp(lambda x: (2 * x, None), lambda _, g: (np.clip(5 * g, -3, 3),))
+    view = wb.viz.tape(double, 1.0)
+    assert told(view._scene, "backward", "v1")[0][-1] == "+= 3"
+    assert "linear" in ask(view, seeded=0)
+    assert view._data["mode"] == "reverse" and view._scene.nodes[0].derivative == "3"
+
+
+@pytest.mark.parametrize("name", ["scalars", "arrays", "nested", "long", "checkpoints"])
+def test_no_text_in_the_figure_overlaps_or_is_clipped(name):
+    figure = wb.viz.tape(*CASES[name]).figure()
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    extents = [t.get_window_extent(renderer) for t in figure.axes[0].texts if t.get_text()]
+    assert len(extents) > 15
+    assert not any(a.overlaps(b) for a, b in combinations(extents, 2))
+    assert all(figure.bbox.contains(*corner) for each in extents for corner in each.corners())
 
 
 def test_the_whole_function_is_listed_and_each_operator_has_its_line():
@@ -91,68 +125,132 @@ def test_the_whole_function_is_listed_and_each_operator_has_its_line():
         "    # A comment between the lines that run.",
     ]
     assert [node.line for node in shown.nodes] == [None, None, 1, 3, 3]
-    assert {line.place for line in shown.lines} == {"test_tape.py"}
+    assert {line.place for line in shown.lines} == {"tapes.py"}
 
 
 def test_a_function_with_no_source_still_has_a_graph():
     shown = scene(eval("lambda x: x * x"), 3.0)
     assert shown.lines == []
-    assert [(node.label, node.adjoint) for node in shown.nodes] == [("x", "6"), ("v1 = x * x", "1")]
+    assert [(n.label, n.derivative) for n in shown.nodes] == [("x", "6"), ("v1 = x * x", "1")]
 
 
 def test_inputs_are_named_by_their_paths_and_const_is_left_out():
     shown = scene(network, NETWORK[0][:1], wb.Const(NETWORK[1]))
     inputs = {node.name: node for node in shown.nodes if node.kind == "input"}
     assert set(inputs) == {"ps[0]['weight']", "ps[0]['bias']"}
-    gradient = wb.grad(network)(NETWORK[0][:1], NETWORK[1])[0]["weight"]
-    assert inputs["ps[0]['weight']"].adjoint == f"norm {np.linalg.norm(gradient):.4g}"
-    assert inputs["ps[0]['weight']"].shape == "float64[4, 4]"
+    gradient = wb.grad(network)(NETWORK[0][:1], NETWORK[1])[0]["bias"]
+    assert inputs["ps[0]['weight']"].facts == "float64[4, 4]"
+    assert inputs["ps[0]['bias']"].arrays[1][2] == np.array2string(gradient, precision=4)
 
 
 def test_the_tape_of_a_gradient_holds_the_inner_sweep_and_gives_the_second_derivative():
     shown = scene(wb.grad(lambda x: np.sin(x)), 0.5)
-    assert [node.formula for node in shown.nodes][:3] == ["x", "v1 = sin(x)", "v2 = cos(x)"]
-    assert shown.nodes[0].adjoint == f"{-np.sin(0.5):.4g}"
+    assert [node.title for node in shown.nodes][:3] == ["x", "v1 = sin(x)", "v2 = cos(x)"]
+    assert shown.nodes[0].derivative == f"{-np.sin(0.5):.4g}"
     assert shown.nodes[2].line == shown.nodes[1].line is not None
-    assert "inner grad" in shown.notes[0]
+    assert "inner grad" in shown.notes[0].text
+    assert [band.label for band in shown.bands] == ["backward sweep of <lambda>"]
 
 
 @pytest.mark.parametrize(
     ("function", "found"), [(np.sin, "float64[3]"), (lambda x: (x + 1, x), "a tuple")]
 )
 def test_a_result_that_is_not_one_number_has_only_a_forward_sweep(function, found):
-    shown = scene(function, np.ones(3))
-    assert [step.sweep for step in shown.steps] == ["start", "forward"]
-    assert f"The result is {found}, not one number" in str(shown)
+    view = wb.viz.tape(function, np.ones(3))
+    assert [step.sweep for step in view._scene.steps] == ["start", "forward"]
+    assert f"The result is {found}, not one number" in repr(view)
 
 
-def test_tapes_with_no_operator_say_so():
-    assert "the tape is empty" in repr(wb.viz.tape(lambda: 1.0))
-    assert "applied no operator" in repr(wb.viz.tape(lambda x: 1.0, 2.0))
-    assert [step.sweep for step in scene(lambda x: x, 2.0).steps] == ["start", "seed"]
-    assert wb.viz.tape(lambda: 1.0)._repr_mimebundle_()[0]["image/png"]
-
-
-def test_a_long_tape_is_folded_and_says_so():
-    whole = scene(loop, 0.01, 1.0, wb.Const(MOST_OPERATORS // 3))
-    assert whole.notes == [] and len(whole.nodes) == 2 + MOST_OPERATORS // 3 * 3
-    folded = scene(loop, 0.001, 1.0, wb.Const(1000))
-    assert len(folded.nodes) == 2 + 2 * OPERATORS_AT_EACH_END + 1
-    assert "2 inputs, 3,000 operators" in str(folded) and "one node stands for" in str(folded)
-    assert folded.nodes[0].adjoint == f"{wb.grad(loop)(0.001, 1.0, 1000):.4g}"
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_tapes_with_no_operator_say_so(mode):
+    assert "the tape is empty" in repr(wb.viz.tape(lambda: 1.0, mode=mode))
+    assert "applied no operator" in repr(wb.viz.tape(lambda x: 1.0, 2.0, mode=mode))
+    assert scene(lambda x: x, 2.0, mode=mode).steps[-1].derivatives == [(0, "1")]
+    assert wb.viz.tape(lambda: 1.0, mode=mode)._repr_mimebundle_()[0]["image/png"]
 
 
 def test_many_inputs_are_folded():
-    shown = scene(lambda xs: sum(xs), [1.0] * 40)
-    assert shown.nodes[MOST_INPUTS - 1].label == f"{41 - MOST_INPUTS} more inputs"
-    assert len(shown.nodes) == MOST_INPUTS + 40
+    view = wb.viz.tape(lambda xs: sum(xs), [1.0] * 40)
+    assert view._scene.nodes[MOST_INPUTS - 1].label == f"{41 - MOST_INPUTS} more inputs"
+    assert len(view._scene.nodes) == MOST_INPUTS + 40
+    assert "one node stands for the rest" in repr(view)
 
 
-def test_the_first_value_that_is_not_finite_is_named():
-    with np.errstate(invalid="ignore"):
-        shown = scene(lambda x: np.log(x - 2) + 1, 1.0)
+def tags(shown):
+    return {node.name: node.tag for node in shown.nodes if node.tag}
+
+
+@np.errstate(all="ignore")
+def test_the_first_nan_is_marked():
+    shown = scene(lambda x: np.log(x - 2) + 1, 1.0)
     assert [node.finite for node in shown.nodes] == [True, True, False, False]
-    assert shown.notes == ["The first value that is not finite is v2."]
+    assert tags(shown) == {"v2": "first NaN"}
+    (note,) = shown.notes
+    assert note.text.startswith("The first NaN is the value of v2 = log(v1), at “shown = ")
+    assert [step.node for step in shown.steps if step.time == note.time] == [2]
+    assert tags(scene(np.sin, np.array([0, np.nan]))) == {"x": "first NaN"}
+
+
+@np.errstate(all="ignore")
+def test_a_nan_in_a_derivative_is_marked_with_the_inf_before_it():
+    view = wb.viz.tape(lambda x: np.sqrt(x * x), 0.0)
+    assert tags(view._scene) == {"v2": "first inf", "v1": "first NaN"}
+    assert "The first NaN arises in the backward sweep, in the rule of v1 = x * x" in repr(view)
+    ask(view, seeded=0)
+    assert "The first NaN is the tangent of v2 = sqrt(v1)" in repr(view)
+    ask(view, input=0, value=1)
+    assert tags(view._scene) == {}
+
+
+@np.errstate(all="ignore")
+def test_the_folds_around_the_first_nan_start_open():
+    def falling(x):
+        for _ in range(500):
+            x = np.sqrt(x - 1) ** 2
+        return x
+
+    assert tags(scene(falling, 250.5)) == {"v752": "first NaN"}
+
+
+def test_a_slider_runs_the_function_again_with_the_same_sorts_of_argument():
+    seen, data = [], np.ones(2)
+
+    def g(p, data, count):
+        seen.append(p["rate"].dtype)
+        return loop(p["rate"], p["start"], count) * data.sum()
+
+    view = wb.viz.tape(g, {"rate": np.float32(0.5), "start": 1.0}, data, 2)
+    sliders = {each["name"]: each for each in view._data["sliders"]}
+    assert list(sliders) == ["p['rate']", "p['start']", "count"] and sliders["count"]["step"] == 1
+    assert all(each["low"] < each["value"] < each["high"] for each in sliders.values())
+    data[:] = 7
+    assert ask(view, input=sliders["count"]["input"], value=3) == ""
+    assert ask(view, input=0, value=0.25) == ""
+    assert seen == [np.float32] * 3
+    assert view._scene.bands[0].label == "loop: for loop, 3 passes"
+    gradient = wb.grad(g)({"rate": np.float32(0.25), "start": 1.0}, np.ones(2), 3)
+    assert view._scene.nodes[0].derivative == numbers(gradient["rate"])
+    assert [each["value"] for each in view._data["sliders"]] == [0.25, 1, 3]
+
+
+def test_a_run_that_fails_leaves_the_tape_as_it_was():
+    def fussy(x):
+        assert x > 0, "too low"
+        return x * x
+
+    view = wb.viz.tape(fussy, 1.0)
+    before = repr(view), view._data
+    assert ask(view, input=0, value=-1).startswith("AssertionError: too low")
+    assert "finite number" in ask(view, input=0, value="nan")
+    assert (repr(view), view._data) == before
+
+
+@np.errstate(all="ignore")
+def test_a_slider_keeps_the_config_that_the_view_was_made_under():
+    with wb.config(strong_zero=True):
+        view = wb.viz.tape(lambda x: np.where(x > 0, np.sqrt(x), 0), 1.0)
+    ask(view, input=0, value=-1)
+    assert view._scene.nodes[0].derivative == "0"
 
 
 def test_bad_calls():
@@ -160,3 +258,5 @@ def test_bad_calls():
         wb.viz.tape(f(2.0, 3.0))
     with pytest.raises(wb.WorkbenchError, match="inside a transform"):
         wb.grad(lambda x: wb.viz.tape(np.sin, x))(1.0)
+    with pytest.raises(wb.WorkbenchError, match="no mode 'back'"):
+        wb.viz.tape(np.sin, 1.0, mode="back")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
@@ -91,11 +90,18 @@ class Recorder:
                 self.tape.inputs.append(variable)
                 self._fill(variable, tracer, tracer.interpreter)
 
+    def noted(
+        self, rows: list[Row], op: Op | Call, operands: Values, results: Values, interpreter: Any
+    ) -> None:
+        """An operator has run, and has a row for each result. A view may want to know more."""
+
     def origin(self, value: Value, level: int) -> Variable | None:
         return self._origins.get((level, id(value)), (None,))[0]
 
     def _numbers(self, value: Value) -> Any:
         numbers = peek(value)
+        if isinstance(numbers, np.generic):  # Indexing one is slow, and changes nothing.
+            return numbers
         return Spec(value.shape, value.dtype) if numbers is None else numbers[()]
 
     def _fill(self, variable: Variable, value: Value, interpreter: Interpreter) -> None:
@@ -108,11 +114,10 @@ class Recorder:
             elif isinstance(value, ReverseTracer):
                 self._on_tape[interpreter][value.place] = variable
 
-    @contextlib.contextmanager
-    def _at_work(self, row: Row, sweep: str) -> Iterator[None]:
+    def _at_work(self, row: Row, sweep: str, run: Callable[[], Values]) -> Values:
         self.working.append((row, sweep))
         try:
-            yield
+            return run()
         finally:
             self.working.pop()
 
@@ -120,7 +125,9 @@ class Recorder:
         apply, apply_call, rows = interpreter.apply, interpreter.apply_call, self.tape.rows
         level = self._levels[interpreter].number
 
-        def note(name: str, operands: Values, params: Params, run: Callable[[], Values]) -> Values:
+        def note(
+            op: Op | Call, operands: Values, params: Params, run: Callable[[], Values]
+        ) -> Values:
             parents = tuple(self.origin(x, level) for x in operands)
             inputs = tuple(
                 parent.value if parent else self._numbers(self._snapshots.take(x))
@@ -128,43 +135,45 @@ class Recorder:
             )
             place = len(rows)
             row = Row(
-                name=f"v{place + 1}", level=level, op=name, inputs=inputs, parents=parents,
+                name=f"v{place + 1}", level=level, op=op.name, inputs=inputs, parents=parents,
                 source=user_source(), _params=params, _cause=next(reversed(self.working), None),
             )  # fmt: skip
             rows.append(row)
             try:
-                with self._at_work(row, "forward"):
-                    results = run()
+                results = self._at_work(row, "forward", run)
             except BaseException:
                 del rows[place:]
                 raise
+            made = []
             for i, result in enumerate(results):  # A call has a row for each result.
                 if i:
                     rows.append(
                         row := replace(row, name=f"v{len(rows) + 1}", tangent=None, _terms={})
                     )
                 self._fill(row, result, interpreter)
+                made.append(row)
+            self.noted(made, op, operands, results, interpreter)
             return results
 
         interpreter.apply = lambda op, xs, params: note(
-            op.name, xs, params, lambda: [apply(op, xs, params)]
+            op, xs, params, lambda: [apply(op, xs, params)]
         )[0]
-        interpreter.apply_call = lambda call, xs: note(
-            call.name, xs, {}, lambda: apply_call(call, xs)
-        )
+        interpreter.apply_call = lambda call, xs: note(call, xs, {}, lambda: apply_call(call, xs))
 
     def _watch_sweeps(self, interpreter: Any) -> None:
         pull, pull_call, sweep = interpreter.pull, interpreter.pull_call, interpreter.sweep
         variables: dict[int, Any] = self._on_tape[interpreter]
 
         def note(first: int, cotangents: Values, entry: Any, run: Callable[[], Values]) -> Values:
+            row = variables.get(first)  # A call with an effect is pulled with no cotangent too.
             for place, cotangent in enumerate(cotangents, first):
                 if cotangent is not None:
                     row = variables[place]
                     row.adjoint = self._numbers(cotangent)
+            if row is None:
+                return run()
             on_behalf_of.set(row.source)  # The sweep has a context of its own.
-            with self._at_work(row, "backward"):
-                terms = run()
+            terms = self._at_work(row, "backward", run)
             pairs = zip(entry.wanted, terms, strict=True)
             row._terms = {i: self._numbers(term) for i, term in pairs if term is not None}
             return terms

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,11 @@ def _key_text(part: int | range | None) -> str:
         return str(part)
     step = f":{part.step}" if part.step != 1 else ""
     return f"{part.start}:{part.stop if part.stop >= 0 else ''}{step}"
+
+
+def key_text(key: tuple[int | range | None, ...]) -> str:
+    """An index as Python writes it, with its brackets."""
+    return f"[{', '.join(map(_key_text, key))}]"
 
 
 @dataclass(eq=False)
@@ -101,14 +106,14 @@ class Row(Variable):
     #: The row of a higher level whose rule this operator is part of, and "forward" or "backward".
     _cause: tuple[Row, str] | None = None
 
-    def _formula(self) -> str:
+    def _formula(self, constant: Callable[[Any], str] = brief) -> str:
         names = [
-            brief(value) if parent is None else parent.name
+            constant(value) if parent is None else parent.name
             for parent, value in zip(self.parents, self.inputs, strict=True)
         ]
         params = dict(self._params)
         if "key" in params:
-            names[0] += f"[{', '.join(map(_key_text, params.pop('key')))}]"
+            names[0] += key_text(params.pop("key"))
         if self.op == "index":
             return names[0]
         if "axes" in params and not self.value.shape:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise, product
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 BOX_HEIGHT = 42
-_LAYER_GAP, _BOX_GAP, _MARGIN = 22, 16, 12
+_LAYER_GAP, _BOX_GAP, _MARGIN, _NEARLY = 22, 16, 12, 15
 _ORDER_PASSES, _PLACE_PASSES, _SLOTS_TO_SHUFFLE = 3, 24, 800
 #: A graph spreads to this width, or to that of its widest layer, and no further.
 _ROOM = 560
@@ -50,7 +50,7 @@ class _Slot:
         lower.above.append(self)
 
 
-def _layers_of(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
+def layers_of(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     """Each node as high as its parents allow; then those with one parent or none sink."""
     parents: list[list[int]] = [[] for _ in range(count)]
     children: list[list[int]] = [[] for _ in range(count)]
@@ -141,6 +141,16 @@ def _settle(row: list[_Slot], room: float) -> None:
         slot.x = x
 
 
+def _straighten(row: list[_Slot]) -> None:
+    """Put each slot that is nearly under the one slot above it right under it, if there is room."""
+    for position, slot in enumerate(row):
+        if len(slot.above) != 1 or abs((x := slot.above[0].x) - slot.x) > _NEARLY:
+            continue
+        beside = (*row[max(position - 1, 0) : position], *row[position + 1 : position + 2])
+        if all(abs(x - other.x) >= (slot.width + other.width + _BOX_GAP) / 2 for other in beside):
+            slot.x = x
+
+
 def _port(box: _Slot, upper: _Slot) -> float:
     """Where an edge enters a box: side by side with the others, in the order that they come."""
     arrivals = sorted(box.above, key=lambda slot: slot.x)
@@ -148,11 +158,20 @@ def _port(box: _Slot, upper: _Slot) -> float:
     return box.x + (arrivals.index(upper) - (len(arrivals) - 1) / 2) * spacing
 
 
-def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout:
-    """Place boxes of the given widths. Each edge is distinct and leads to a later node."""
+def lay_out(
+    widths: Sequence[float],
+    edges: Sequence[tuple[int, int]],
+    layers: Sequence[int] | None = None,
+    headroom: Mapping[int, float] | None = None,
+) -> Layout:
+    """Place boxes of the given widths. Each edge is distinct and leads to a later node.
+
+    `layers` gives each node's layer, in which every edge must lead down, and `headroom` some
+    further pixels to leave above a layer.
+    """
     if not widths:
         return Layout(0, 0, [], {})
-    boxes = list(map(_Slot, _layers_of(len(widths), edges), widths))
+    boxes = list(map(_Slot, layers or layers_of(len(widths), edges), widths))
     lanes = [[box] for box in boxes]
     for source, target in edges:
         lane, span = lanes[source], boxes[target].layer - boxes[source].layer
@@ -170,9 +189,12 @@ def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout
     for turn in range(_PLACE_PASSES):
         for row in rows if turn % 2 == 0 else reversed(rows):
             _settle(row, room)
+    for row in rows:
+        _straighten(row)
     shift = _MARGIN - min(slot.x - slot.width / 2 for slot in slots)
     top: float = _MARGIN
     for row in rows:
+        top += (headroom or {}).get(row[0].layer, 0)
         # Edges that go far sideways get more height, or they could not be told apart.
         reach = max((abs(slot.x - lower.x) for slot in row for lower in slot.below), default=0)
         for slot in row:

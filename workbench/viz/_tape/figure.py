@@ -1,4 +1,4 @@
-"""The tape as a still picture: the source, and the graph when both sweeps are done."""
+"""The tape as a still picture: the source, and the graph when the sweeps are done."""
 
 from __future__ import annotations
 
@@ -11,7 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
 
-from workbench.viz._tape.data import BOX_PADDING, LETTER_WIDTH, Edge, Node, Scene
+from workbench.viz._tape.scene import (
+    BOX_PADDING,
+    HEADING_HEIGHT,
+    LETTER_WIDTH,
+    SIGN_WIDTH,
+    Band,
+    Edge,
+    Node,
+    Scene,
+)
 from workbench.viz._view import (
     ALARM,
     BACKWARD,
@@ -20,15 +29,20 @@ from workbench.viz._view import (
     MUTED,
     PANEL,
     RULE,
+    SERIES,
     blank_figure,
     lettering,
 )
 
 _MARGIN, _LINE_HEIGHT, _COLUMNS = 14, 19, 52
+_MOST_SOURCE_LINES = 60
+#: The sign and the colour of each mode's derivative.
+_DERIVATIVE = {"reverse": ("↑", BACKWARD), "forward": ("⇣", "#99547f")}
+_RECOMPUTED = SERIES[5]
 
 
-def _code(color: str = INK, **more: Any) -> dict[str, Any]:
-    return lettering(12, color, family="DejaVu Sans Mono", va="center", **more)
+def _code(color: str = INK, pixels: float = 12, **more: Any) -> dict[str, Any]:
+    return lettering(pixels, color, family="DejaVu Sans Mono", va="center", **more)
 
 
 def _side_panel(scene: Scene) -> list[tuple[str, dict[str, Any]]]:
@@ -36,18 +50,36 @@ def _side_panel(scene: Scene) -> list[tuple[str, dict[str, Any]]]:
     gap = ("", _code())
     title = textwrap.wrap(scene.title, _COLUMNS - 4)
     panel = [(part, _code(weight="bold")) for part in title] + [(scene.summary, _code(MUTED))]
-    for line in scene.lines:
+    for line in scene.lines[:_MOST_SOURCE_LINES]:
         if line.after_gap:
             panel.append(gap)
-        parts = textwrap.wrap(line.text, _COLUMNS, subsequent_indent=" " * 8) or [""]
+        parts = textwrap.wrap(line.text, _COLUMNS, subsequent_indent=" " * 8, max_lines=4) or [""]
         panel += [(part, _code()) for part in parts]
+    if (left_out := len(scene.lines) - _MOST_SOURCE_LINES) > 0:
+        panel.append((f"and {left_out:,} more lines", _code(MUTED)))
     if scene.nodes:
-        panel += [gap, ("↓ value, from the forward sweep", _code(FORWARD))]
-    if any(node.adjoint for node in scene.nodes):
-        panel.append(("↑ adjoint, from the backward sweep", _code(BACKWARD)))
+        panel += [gap, ("↓ value", _code(FORWARD))]
+    if any(node.derivative for node in scene.nodes):
+        sign, color = _DERIVATIVE[scene.mode]
+        panel.append((f"{sign} {scene.legend}", _code(color)))
     for note in scene.notes:
-        panel += [gap, *((part, _code(MUTED)) for part in textwrap.wrap(note, _COLUMNS - 8))]
+        style = _code(MUTED if note.time is None else ALARM)
+        panel += [gap, *((part, style) for part in textwrap.wrap(note.text, _COLUMNS - 8))]
     return panel
+
+
+def _rectangle(axes: Axes, place: tuple[float, ...], radius: float, **style: Any) -> None:
+    x, y, width, height = place
+    shape = f"round,pad=0,rounding_size={radius}"
+    axes.add_artist(FancyBboxPatch((x, y), width, height, boxstyle=shape, linewidth=0.9, **style))
+
+
+def _draw_band(axes: Axes, band: Band) -> None:
+    style = (
+        {"edgecolor": _RECOMPUTED, "linestyle": "--"} if band.recomputed else {"edgecolor": RULE}
+    )
+    _rectangle(axes, (band.x, band.y, band.width, band.height), 7, facecolor="#6e778109", **style)
+    axes.text(band.x + BOX_PADDING, band.y + HEADING_HEIGHT / 2, band.label, **_code(MUTED, 11))
 
 
 def _draw_edge(axes: Axes, edge: Edge) -> None:
@@ -60,23 +92,30 @@ def _draw_edge(axes: Axes, edge: Edge) -> None:
     axes.add_artist(Polygon([(x, y), (x - 3.5, y - 7), (x + 3.5, y - 7)], color=MUTED, linewidth=0))
 
 
-def _draw_node(axes: Axes, node: Node) -> None:
-    box = FancyBboxPatch(
-        (node.x, node.y),
-        node.width,
-        node.height,
-        boxstyle=f"round,pad=0,rounding_size={13 if node.kind == 'input' else 5}",
-        facecolor=PANEL if node.kind == "operator" else "white",
-        edgecolor=ALARM if not node.finite else RULE if node.kind == "operator" else INK,
-        linestyle="--" if node.kind == "fold" else "-",
-        linewidth=0.9,
-    )
-    axes.add_artist(box)
-    left, right = node.x + BOX_PADDING, node.x + node.width - BOX_PADDING
-    axes.text((left + right) / 2, node.y + 13, node.label, **_code(ha="center"))
+def _draw_node(axes: Axes, node: Node, mode: str) -> None:
+    plain, is_fold = node.kind == "operator", node.kind == "fold"
+    style = {
+        "facecolor": PANEL if plain else "white",
+        "edgecolor": ALARM if not node.finite else RULE if plain and not node.dropped else INK,
+        "linestyle": "--" if node.dropped else "-",
+    }
+    if is_fold:  # a stack of cards
+        _rectangle(axes, (node.x + 3, node.y + 3, node.width, node.height), 5, **style)
+    radius = 5 if plain or is_fold else 13
+    _rectangle(axes, (node.x, node.y, node.width, node.height), radius, **style)
+    left, right, top = node.x + BOX_PADDING, node.x + node.width - BOX_PADDING, node.y + 13
+    if is_fold:
+        axes.text(left, top, "+", **_code(weight="bold"))
+    if node.tag:
+        color = _RECOMPUTED if node.tag == "recomputed" else ALARM
+        _rectangle(axes, (right + 4 - node.tag_width, top - 8, node.tag_width, 16), 8, color=color)
+        axes.text(right + 4 - node.tag_width / 2, top, node.tag, **_code("white", 11, ha="center"))
+    middle = (left + SIGN_WIDTH * is_fold + right - node.tag_width) / 2
+    axes.text(middle, top, node.label, **_code(ha="center"))
     axes.text(left, node.y + 30, f"↓ {node.value}", **_code(FORWARD))
-    if node.adjoint:
-        axes.text(right, node.y + 30, f"↑ {node.adjoint}", **_code(BACKWARD, ha="right"))
+    if node.derivative:
+        sign, color = _DERIVATIVE[mode]
+        axes.text(right, node.y + 30, f"{sign} {node.derivative}", **_code(color, ha="right"))
 
 
 def draw(scene: Scene) -> Figure:
@@ -88,8 +127,10 @@ def draw(scene: Scene) -> Figure:
     axes.set_axis_off()
     for number, (text, style) in enumerate(panel):
         axes.text(_MARGIN - side, _MARGIN + (number + 0.5) * _LINE_HEIGHT, text, **style)
+    for band in scene.bands:
+        _draw_band(axes, band)
     for edge in scene.edges:
         _draw_edge(axes, edge)
     for node in scene.nodes:
-        _draw_node(axes, node)
+        _draw_node(axes, node, scene.mode)
     return figure

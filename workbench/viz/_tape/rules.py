@@ -1,0 +1,189 @@
+"""An operator's local rule as mathematics, read off the engine's own declaration.
+
+The rule is run on staged values, and the operators that it applies are written out. So there is no
+second table of derivatives: all that this module knows is how to write a product or a power.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from typing import Any, NamedTuple
+
+from workbench.ad.reverse import Entry, Reverse
+from workbench.ad.tape import Row, key_text
+from workbench.core.config import settings
+from workbench.core.errors import WorkbenchError
+from workbench.core.graph import Node
+from workbench.core.op import Op, Value
+from workbench.core.stage import stage
+from workbench.viz._tape.recording import Use
+from workbench.viz._tape.words import Maths, Piece, is_few, value_text
+
+#: A rule of more operators or letters than these is not written out.
+MOST_OPERATORS, MOST_LETTERS = 24, 150
+
+# How tightly a piece of notation binds.
+_TEST, _SUM, _SIGN, _PRODUCT, _POWER, _ATOM = range(6)
+_INFIX = {
+    "add": ("+", _SUM), "subtract": ("-", _SUM), "multiply": ("·", _PRODUCT),
+    "strong_multiply": ("·", _PRODUCT), "divide": ("/", _PRODUCT), "matmul": ("@", _PRODUCT),
+    "power": ("**", _POWER), "equal": ("==", _TEST), "less": ("<", _TEST), "greater": (">", _TEST),
+    "less_equal": ("<=", _TEST), "greater_equal": (">=", _TEST),
+}  # fmt: skip
+_CALLED = {"sech_squared": "sech²", "broadcast_to": "broadcast"}
+
+
+class Rule(NamedTuple):
+    symbols: Maths
+    #: The same with numbers for names, and then with the operands of its last operator worked out.
+    numbers: list[str]
+    #: What it comes to, which the engine's own result must equal.
+    value: Value
+
+
+class _Text(NamedTuple):
+    pieces: Maths
+    binds: int = _ATOM
+
+    def within(self, binds: int) -> Maths:
+        return self.pieces if self.binds >= binds else ["(", *self.pieces, ")"]
+
+
+def _number(value: Value) -> _Text:
+    text = value_text(value)
+    return _Text([text], _SIGN if text.startswith("-") else _ATOM)
+
+
+def _written(node: Node, operands: list[_Text]) -> _Text:
+    name, params, first = node.op.name, node.params, operands[0]
+    if name in _INFIX:
+        sign, binds = _INFIX[name]
+        left = first.within(_SIGN if binds == _PRODUCT else binds + (binds != _SUM))
+        return _Text([*left, f" {sign} ", *operands[1].within(max(binds + 1, _PRODUCT))], binds)
+    if name == "negative":
+        return _Text(["-", *first.within(_PRODUCT)], _SIGN)
+    if name == "square":
+        return _Text([*first.within(_ATOM), "²"], _POWER)
+    if name == "transpose" and params["axes"] == (1, 0):
+        return _Text([*first.within(_ATOM), "ᵀ"])
+    if name == "index":
+        return _Text([*first.within(_ATOM), key_text(params["key"])])
+    if name == "sum":
+        params = {"axes": params["axes"]} if node.shape else {}
+    options = [
+        key_text(value) if key == "key" else str(value) if key == "shape" else f"{key}={value}"
+        for key, value in params.items()
+    ]
+    arguments = [*(each.pieces for each in operands), *([option] for option in options)]
+    pieces = [piece for argument in arguments for piece in (", ", *argument)][1:]
+    return _Text([f"{_CALLED.get(name, name)}(", *pieces, ")"])
+
+
+class _Formula:
+    """The operators that a function applies to some named values."""
+
+    def __init__(
+        self, function: Callable[..., Value], given: Sequence[tuple[Piece, Value]]
+    ) -> None:
+        graph = stage("tape", lambda *xs: [function(*xs)], [value for _, value in given])[
+            0
+        ].pruned()
+        self.names = {node: name for node, (name, _) in zip(graph.inputs, given, strict=True)}
+        self.values = {node: value for node, (_, value) in zip(graph.inputs, given, strict=True)}
+        self.result = graph.outputs[0]
+        self.is_short = len(graph.nodes) <= MOST_OPERATORS and not any(graph.calls())
+        for node in graph.nodes if self.is_short else ():
+            self.values[node] = node.op(*map(self.value, node.operands), **node.params)
+
+    def value(self, node: Node) -> Value:
+        return self.values.get(node, node.constant)
+
+    def chosen(self, node: Node) -> Node:
+        """Pass over a guard of the rule's own, as against 0 ** -1, where it has just one outcome."""
+        while getattr(node.op, "name", None) == "where":
+            condition, if_true, if_false = node.operands
+            flags = self.value(condition)
+            taken = if_true if flags.all() else if_false
+            if condition.op is None or flags.any() != flags.all() or taken.shape != node.shape:
+                break
+            node = taken
+        return node
+
+    def text(self, node: Node, named: bool, depth: int = MOST_OPERATORS) -> _Text:
+        """`node` written out, with numbers for what lies over `depth` operators down."""
+        node = self.chosen(node)
+        if named and node in self.names:
+            return _Text([self.names[node]])
+        if node.op is None or not depth:
+            return _number(self.value(node))
+        return _written(node, [self.text(x, named, depth - 1) for x in node.operands])
+
+
+def _plain(pieces: Maths) -> str:
+    return "".join(piece if isinstance(piece, str) else piece[1] for piece in pieces)
+
+
+def _rule(
+    row: Row,
+    use: Use,
+    derivatives: Sequence[tuple[Piece, Value]],
+    apply: Callable[[Op, list[Value], Value, list[Value]], Value],
+) -> Rule | None:
+    """Spell ``apply(op, derivatives, out, operands)``. Constant numbers stay as they are."""
+    op = use.op
+    if not isinstance(op, Op) or op.derivative is None or len(row.inputs) > MOST_OPERATORS:
+        return None
+    named = {
+        i: (parent.name if parent else value_text(value), value)
+        for i, (parent, value) in enumerate(zip(row.parents, row.inputs, strict=True))
+        if parent or value.ndim or value.dtype == bool
+    }
+
+    def function(out: Value, *staged: Value) -> Value:
+        operands = list(row.inputs)
+        for i, value in zip(named, staged, strict=False):
+            operands[i] = value
+        return apply(op, list(staged[len(named) :]), out, operands)
+
+    context = copy_context()
+    context.run(settings.set, use.settings)
+    try:
+        formula = context.run(
+            _Formula, function, [(row.name, row.value), *named.values(), *derivatives]
+        )
+    except WorkbenchError:  # A rule of the user's may need numbers, and so cannot be staged.
+        return None
+    if not formula.is_short:
+        return None
+    symbols = formula.text(formula.result, named=True).pieces
+    if len(_plain(symbols)) > MOST_LETTERS:
+        return None
+    value = formula.value(formula.result)
+    depths = (MOST_OPERATORS, 1) if is_few(value) else (MOST_OPERATORS,)
+    numbers = (_plain(formula.text(formula.result, False, depth).pieces) for depth in depths)
+    return Rule(symbols, list(dict.fromkeys(numbers)), value)
+
+
+def backward_rule(row: Row, use: Use, position: int) -> Rule | None:
+    """What `row` adds to the adjoint of one operand. None if that is too long to write."""
+
+    def pull(op: Op, derivatives: list[Value], out: Value, operands: list[Value]) -> Value:
+        entry = Entry(op, row._params, tuple(operands), out, (position,), (), use.settings)
+        return Reverse("tape", op.name).pull(0, entry, derivatives[0])[0]
+
+    return _rule(row, use, [(("bar", row.name), row.adjoint)], pull)
+
+
+def forward_rule(row: Row, use: Use, tangents: dict[Any, Value]) -> Rule | None:
+    """The tangent of `row`, from those of its operands. None if that is too long to write."""
+    moved: dict[int, Any] = {i: row.parents[i] for i in use.traced if row.parents[i] in tangents}
+
+    def push(op: Op, derivatives: list[Value], out: Value, operands: list[Value]) -> Value:
+        assert op.derivative is not None
+        given = dict(zip(moved, derivatives, strict=True))
+        return op.derivative.jvp(
+            list(map(given.get, range(len(operands)))), out, *operands, **row._params
+        )
+
+    return _rule(row, use, [(("dot", each.name), tangents[each]) for each in moved.values()], push)

@@ -1,0 +1,120 @@
+"""Where an operator ran: in which function calls, loops and checkpointed parts."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import sys
+from collections.abc import Hashable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from workbench import nn
+from workbench.ad.checkpoint import checkpointed
+from workbench.core.source import Source, is_users_file
+from workbench.viz._tape.loops import COMPREHENSION_FRAMES, Loops
+
+#: Scopes inside more than this many others are not told apart, which bounds a recursion.
+DEEPEST = 24
+_NN = os.path.dirname(nn.__file__) + os.sep
+_SCOPE_KINDS = {"user": "call", "layer": "call"}
+
+
+class Scope(NamedTuple):
+    """`kind` is "call", "library", "loop", "pass", "checkpoint" or "sweep"."""
+
+    #: Tells it from other runs of the same code.
+    identity: Hashable
+    kind: str
+    title: str
+    source: Source | None = None
+
+
+#: Scopes, from the outermost in.
+Path = tuple[Scope, ...]
+
+
+def _kind_of(code: CodeType) -> str | None:
+    """What a frame counts as. Most of the library's are plumbing, and count as nothing."""
+    if code is checkpointed.__code__:
+        return "checkpoint"
+    if is_users_file(code.co_filename):
+        return None if code.co_name == "<genexpr>" else "user"
+    if not code.co_filename.startswith(_NN):
+        return None
+    return (
+        "layer" if code.co_name == "__call__" else "library" if code.co_name in nn.__all__ else None
+    )
+
+
+def _name_of(code: CodeType) -> str:
+    return code.co_qualname.removesuffix(".__call__").rpartition(".")[2].strip("<>")
+
+
+def _heading(loop: ast.AST) -> str:
+    if isinstance(loop, ast.While):
+        return "while loop"
+    return "for loop" if isinstance(loop, ast.For) else "comprehension"
+
+
+class Scopes:
+    """Reads the stack, from below the frame that made it."""
+
+    def __init__(self, base: FrameType) -> None:
+        self._base = base
+        self.loops = Loops()
+        # By id, for hashing code is slow. The code is kept so that its id is not used again.
+        self._kinds: dict[int, tuple[str | None, CodeType]] = {}
+        #: The frame that was last asked about, the path to it, its loops, and the whole path.
+        self._last: tuple[FrameType | None, Path, Any, Path] = (None, (), None, ())
+
+    def _next(self, frame: FrameType | None) -> tuple[FrameType, str] | None:
+        """The innermost frame that counts, from `frame` on, and its kind."""
+        kinds = self._kinds
+        while frame is not None and frame is not self._base:
+            if id(code := frame.f_code) not in kinds:
+                kinds[id(code)] = _kind_of(code), code
+            if kind := kinds[id(code)][0]:
+                return frame, kind
+            frame = frame.f_back
+        return None
+
+    def _in_loops(self, frame: FrameType, loops: list[tuple[Any, int]]) -> Path:
+        path: Path = ()
+        for loop, count in loops:
+            source = Source(frame.f_code.co_filename, loop.lineno, frame.f_code.co_name)
+            path += (Scope((frame, loop), "loop", _heading(loop), source),)
+            path += (Scope(count, "pass", "pass", source),)
+        return path
+
+    def _into(self, innermost: FrameType) -> Path:
+        """The path as far as the call that a frame runs."""
+        frames, found = [], self._next(innermost)
+        while found:
+            frames.append(found)
+            found = self._next(found[0].f_back)
+        path: Path = ()
+        caller = None
+        for frame, kind in frames[::-1][:DEEPEST]:
+            code = frame.f_code
+            if code.co_name not in COMPREHENSION_FRAMES:
+                path += (Scope(frame, _SCOPE_KINDS.get(kind, kind), _name_of(code), caller),)
+            if kind == "user" and frame is not innermost:
+                caller = Source(code.co_filename, frame.f_lineno, code.co_name)
+                path += self._in_loops(frame, self.loops.of(frame))
+        return path
+
+    def here(self) -> Path:
+        if (found := self._next(sys._getframe())) is None:
+            return ()
+        frame, kind = found
+        last, into, last_loops, path = self._last
+        # While a frame runs, those around it stand still, unless it yields to them.
+        if frame is not last or frame.f_code.co_flags & inspect.CO_GENERATOR:
+            into, last_loops = self._into(frame), None
+        loops = self.loops.of(frame) if kind == "user" else []
+        if loops != last_loops:
+            path = (into + self._in_loops(frame, loops))[:DEEPEST]
+        self._last = frame, into, loops, path
+        return path

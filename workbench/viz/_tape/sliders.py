@@ -1,0 +1,68 @@
+"""The function's arguments, and the sliders that change those that are single numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.boundary import Point
+from workbench.ad.calling import Function
+from workbench.core.errors import ArgumentValueError
+from workbench.viz._tape.graph import MOST_INPUTS
+
+
+@dataclass
+class Slider:
+    #: The position of its input.
+    input: int
+    name: str
+    value: float
+    low: float
+    high: float
+    step: float
+
+
+def _slider(place: int, name: str, value: float, whole: bool) -> Slider:
+    """It reaches 1, 2 or 5 times a power of ten to each side of 0, and well past the value."""
+    size = min(max(abs(value), 1e-300), 1e300) if value else 1.0
+    unit = 10.0 ** math.floor(math.log10(2 * size))
+    reach = next(k * unit for k in (1, 2, 5, 10) if k * unit >= 2 * size)
+    if whole:
+        return Slider(place, name, value, -max(reach, 10), max(reach, 10), 1)
+    return Slider(place, name, value, -reach, reach, float(f"{reach / 100:.1g}"))
+
+
+class Arguments:
+    """They are kept as they were at the call, whatever is written into their arrays later."""
+
+    def __init__(self, f: Function, args: Sequence[Any]) -> None:
+        self._point = point = Point.whole(f, args)
+        self._leaves = [point.leaves[place] for place in point.places]
+        for i, leaf in enumerate(self._leaves):
+            self._leaves[i] = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+        self.sliders = [
+            _slider(i, name, float(value), np.asarray(self._leaves[i]).dtype.kind != "f")
+            for i, (name, value) in enumerate(zip(point.names(), point.values, strict=True))
+            if not value.ndim and math.isfinite(value)
+        ][:MOST_INPUTS]
+
+    def trees(self, changes: dict[int, float]) -> tuple[Any, ...]:
+        """The arguments, with other numbers for the inputs at some positions."""
+        leaves = list(self._leaves)
+        for place, number in changes.items():
+            leaves[place] = _like(leaves[place], number)
+        return self._point.replaced(leaves)
+
+
+def _like(leaf: Any, number: float) -> Any:
+    if not math.isfinite(number):
+        raise ArgumentValueError(f"An input cannot be set to {number}.", "Give a finite number.")
+    if np.asarray(leaf).dtype.kind != "f" and number != int(number):
+        return float(number)
+    if isinstance(leaf, np.ndarray):
+        return np.array(number, leaf.dtype)
+    return type(leaf)(number) if isinstance(leaf, int | float | np.generic) else number

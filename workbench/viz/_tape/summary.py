@@ -1,0 +1,101 @@
+"""What the view says about a whole tape: its title, its notes, and its text."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.ad.leaves import is_array
+from workbench.ad.tape import Row, Variable, brief
+from workbench.core.op import describe
+from workbench.viz._tape.folds import MOST_OPERATORS
+from workbench.viz._tape.graph import MOST_INPUTS
+from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.scene import Note
+from workbench.viz._tape.sweep import Mark, Sweep
+from workbench.viz._tape.words import derivative_text, formula
+from workbench.viz._view import counted, shortened
+
+#: Of more than `MOST_OPERATORS`, the text lists only those at the two ends.
+LISTED_AT_EACH_END = 20
+_WHERE = {
+    "value": "is the value of {}",
+    "tangent": "is the tangent of {}",
+    "adjoint": "is the adjoint of {}",
+    "term": "arises in the backward sweep, in the rule of {}",
+}
+
+
+def title(recording: Recording) -> tuple[str, str]:
+    counts = counted(len(recording.inputs), "input"), counted(len(recording.rows), "operator")
+    return f"Tape of {recording.name}", ", ".join(counts)
+
+
+def _written(variable: Variable) -> str:
+    return formula(variable) if isinstance(variable, Row) else variable.name
+
+
+def _found(mark: Mark) -> Note:
+    source = getattr(mark.variable, "source", None)
+    where = _WHERE[mark.part].format(_written(mark.variable))
+    line = f", at “{shortened(source.text, 60)}”" if source and source.text else ""
+    return Note(f"The first {mark.found} {where}{line}.", mark.time)
+
+
+def notes(sweep: Sweep) -> list[Note]:
+    recording, texts = sweep.recording, []
+    inputs, result = recording.inputs, recording.tape.result
+    inner = [
+        level.name
+        for level in recording.tape.levels[0].children
+        if level.mode != "stage" and level.name not in ("checkpointed", "scan")
+    ]
+    if inner:
+        texts.append(
+            f"The work of the inner {' and '.join(dict.fromkeys(inner))} is on this tape too, "
+            "each operator at the line that it serves."
+        )
+    if not inputs:
+        texts.append("No argument holds numbers to differentiate, so the tape is empty.")
+    elif not recording.rows:
+        texts.append(f"{recording.name} applied no operator to its arguments.")
+    if inputs and not recording.swept and not sweep.forward:
+        found = describe(np.asarray(result)) if is_array(result) else f"a {type(result).__name__}"
+        texts.append(
+            f"The result is {'None' if result is None else found}, not one number, so there is no "
+            "backward sweep. Reduce it, as with np.sum, to see one."
+        )
+    if len(inputs) > MOST_INPUTS:
+        texts.append(f"Beyond {MOST_INPUTS} inputs, one node stands for the rest.")
+    return [*map(_found, sweep.marks), *map(Note, texts)]
+
+
+def text(sweep: Sweep) -> str:
+    """A table of the tape, whichever folds are open."""
+    recording, end = sweep.recording, LISTED_AT_EACH_END
+
+    def cells(variables: list) -> list[tuple[str, str, str]]:
+        return [
+            (_written(x), brief(x.value), derivative_text(sweep.derivative(x))) for x in variables
+        ]
+
+    inputs, rows = recording.inputs, recording.rows
+    said = [note.text for note in notes(sweep)]
+    if sweep.seeded is not None and inputs:
+        said.insert(0, f"Forward mode, in {inputs[sweep.seeded].name}.")
+    table = cells(inputs if len(inputs) <= MOST_INPUTS else inputs[: MOST_INPUTS - 1])
+    if len(table) < len(inputs):
+        table.append((counted(len(inputs) - len(table), "more input"), "", ""))
+    if len(rows) > MOST_OPERATORS:
+        middle = counted(len(rows) - 2 * end, "operator"), f"v{end + 1} to v{len(rows) - end}", ""
+        table += [*cells(rows[:end]), middle, *cells(rows[-end:])]
+        said.append(
+            f"Beyond {MOST_OPERATORS} operators only the first and last {end} are listed. "
+            "wb.record has them all."
+        )
+    else:
+        table += cells(rows)
+    if table:
+        table.insert(0, ("step", "value", sweep.noun * any(row[2] for row in table)))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return "\n".join([": ".join(title(recording)), *said, *lines])

@@ -1,0 +1,83 @@
+"""Values and operators as a few characters, and lines of mathematics as the page takes them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.tape import Row, brief
+from workbench.viz._view import shortened
+
+#: A piece of a line: plain text, or a style and a text. The styles "bar" and "dot" make a name
+#: that of an adjoint or a tangent; "value", "derivative" and "muted" are colours.
+Piece = str | tuple[str, str]
+Maths = list[Piece]
+
+_INFIX = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
+    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
+}  # fmt: skip
+
+
+def is_few(value: Any) -> bool:
+    """Whether all its numbers fit on a line."""
+    return value.size <= 3 and value.ndim <= 1
+
+
+def value_text(value: Any) -> str:
+    """The numbers if they are few, and else the shape."""
+    if is_few(value):
+        return brief(value)
+    return f"[{'×'.join(map(str, value.shape))}]" if value.ndim > 1 else f"[{value.size} long]"
+
+
+def norm_text(value: Any) -> str:
+    sizes = np.abs(value, dtype=np.float64)
+    largest = sizes.max(initial=0.0)  # Scaled by it, the squares cannot overflow.
+    norm = largest * np.linalg.norm(sizes / largest) if 0 < largest < math.inf else largest
+    return f"{norm:.4g}"
+
+
+def derivative_text(value: Any) -> str:
+    """The numbers if they are few. Else their norm, for the shape is that of the value."""
+    return brief(value) if value is None or is_few(value) else f"norm {norm_text(value)}"
+
+
+def array_text(value: Any) -> str:
+    if value is None:
+        return ""
+    if not value.ndim:
+        return str(value)
+    # Summarising shortens only long axes, so many short ones need a limit of their own.
+    text = np.array2string(value, max_line_width=120, precision=4, threshold=36, edgeitems=2)
+    return shortened(text, 1500)
+
+
+def signed(text: str) -> str:
+    return f"({text})" if text.startswith("-") else text
+
+
+def _infix(row: Row, operands: list[str]) -> str | None:
+    parts = list(map(signed, operands))
+    if row.op == "negative":
+        return f"-{parts[0]}"
+    if row.op not in _INFIX or any(row._params.values()):
+        return None
+    return f" {_INFIX[row.op]} ".join(parts)
+
+
+def formula(row: Row, constant: Any = brief) -> str:
+    """The row as an assignment. `constant` writes an operand that has no name."""
+    pairs = zip(row.parents, row.inputs, strict=True)
+    names = [parent.name if parent else constant(value) for parent, value in pairs]
+    return f"{row.name} = {_infix(row, names) or row._formula(constant)}"
+
+
+def with_numbers(row: Row) -> str:
+    """The right side of `formula` with its operands' numbers, or "" if that would say little."""
+    if (row._params and row.op not in _INFIX) or len(row.inputs) > 4:
+        return ""
+    numbers = list(map(value_text, row.inputs))
+    return _infix(row, numbers) or f"{row.op}({', '.join(numbers)})"
