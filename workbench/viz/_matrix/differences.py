@@ -64,7 +64,8 @@ class _Nearby:
         return (self(ahead) - self(behind)) / (ahead[column] - behind[column])
 
 
-def _entries(count: int) -> str:
+def _entries(marked: np.ndarray) -> str:
+    count = np.count_nonzero(marked)
     return f"{count:,} {'entry' if count == 1 else 'entries'}"
 
 
@@ -91,7 +92,7 @@ def _verdict(
     if wrong.any():
         row, column = map(int, np.unravel_index(np.where(wrong, sizes, -1).argmax(), gap.shape))
         return (
-            f"Finite differences{source} disagree in {_entries(np.count_nonzero(wrong))}. "
+            f"Finite differences{source} disagree in {_entries(wrong)}. "
             f"The worst is {derivative.entry_name(row, column)}: the engine gives "
             f"{short(derivative.matrix[row, column], 6)}, and they give "
             f"{short(estimate[row, column], 6)}. Look for a custom rule, stop_gradient or a kink."
@@ -120,14 +121,14 @@ def compare(derivative: Derivative) -> Comparison:
                 wrong[:, column] = np.abs(engine - slopes) > allowed + 10 * doubt
             estimate[:, column] = slopes
         gap = matrix - estimate
-    gap[~np.isfinite(gap)] = np.nan
-    wrong &= ~np.isnan(gap)
+    unknown = ~np.isfinite(gap)
+    gap[unknown], wrong[unknown] = np.nan, False
     verdict = _verdict(derivative, estimate, gap, wrong)
-    if unknown := np.count_nonzero(np.isnan(gap)):
+    if unknown.any():
         raised = f", or {derivative.name} raised {function.failure}" * bool(function.failure)
         verdict += (
             f" {_entries(unknown)} could not be compared: a number is not finite, "
             f"or the point is on a jump{raised}."
         )
     limit = largest(gap) if wrong.any() else max(largest(gap), relative * scale)
-    return Comparison(verdict.strip(), not (wrong.any() or unknown), estimate, gap, limit)
+    return Comparison(verdict.strip(), not (wrong | unknown).any(), estimate, gap, limit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _NEGATIVE, _POSITIVE, _NON_ZERO = SERIES[:3]
 _MARGIN, _LINE, _HEADING, _LEGEND, _BAR = 14, 19, 34, 58, 180
 _PANEL, _CHART_WIDTH, _CHART_HEIGHT, _LETTER = 310, 240, 140, 7.0
 
-Segment = list[tuple[float, float]]
+Segment = Sequence[tuple[float, ...]]
 
 
 def _code(size: float = 12, color: str = INK, **more: Any) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def _words(color: str = INK, **more: Any) -> dict[str, Any]:
     return lettering(12, color, va="center", **more)
 
 
-def _lines(axes: Axes, segments: list[Segment], color: Any, width: float = 0.75) -> None:
+def _lines(axes: Axes, segments: Sequence[Segment], color: Any, width: float = 0.75) -> None:
     axes.add_collection(LineCollection(segments, colors=color, linewidths=width), autolim=False)
 
 

@@ -65,9 +65,9 @@ class HeatMap:
 
 def cell_texts(values: np.ndarray, width: float, height: float) -> list[str]:
     """Each value with as many digits as fit in a cell. If some do not fit, just signs."""
-    for digits in (4, 3, 2) if min(width, height) >= 18 else ():
+    for digits in (4, 3, 2, 1) if min(width, height) >= 18 else ():
         texts = [short(value, digits) for value in values.ravel().tolist()]
-        if max(map(len, texts)) * LETTER + 5 <= width:
+        if max(map(len, texts)) * LETTER + 4.5 <= width:
             return texts
     broken = ~np.isfinite(values.ravel())
     if min(width, height) < _SMALL_CELL or not broken.any():

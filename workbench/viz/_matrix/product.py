@@ -111,7 +111,7 @@ def _sweep(derivative: Derivative, backward: bool, seed: np.ndarray) -> tuple[Ta
 
     with derivative.as_before():
         tape = record(run, mode=None)
-    return tape, *map(_numbers, found)
+    return tape, _numbers(found[0]), _numbers(found[1])
 
 
 def _numbers(tree: Tree) -> np.ndarray:

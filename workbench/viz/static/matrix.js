@@ -86,9 +86,9 @@ function render({ model, el }) {
     mark.toggleAttribute("hidden", !shown);
     if (!shown) return;
     [["y", "height"], ["x", "width"]].forEach(([start, length], axis) => {
-      const { cell } = sides()[axis];
-      mark.setAttribute(start, Math.min(from[axis], to[axis]) * cell);
-      mark.setAttribute(length, (Math.abs(from[axis] - to[axis]) + 1) * cell);
+      const { cell } = sides()[axis]; // The stroke lies outside, or it would cover a small cell.
+      mark.setAttribute(start, Math.min(from[axis], to[axis]) * cell - 1);
+      mark.setAttribute(length, (Math.abs(from[axis] - to[axis]) + 1) * cell + 2);
     });
   }
 
