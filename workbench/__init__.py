@@ -20,6 +20,7 @@ from workbench.ad.vmap import vmap
 from workbench.ad.which import which
 from workbench.compiler.jit import jit
 from workbench.compiler.user_operator import elementwise
+from workbench.core import plugins as _plugins
 from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
 from workbench.core.trees import Const, tree_leaves, tree_map
@@ -152,4 +153,5 @@ def __getattr__(name: str) -> _Any:
     # The views load Jupyter and Matplotlib, so they wait until they are asked for.
     if name == "viz":
         return _import_module("workbench.viz")
-    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    globals()[name] = extension = _plugins.load(name)
+    return extension
