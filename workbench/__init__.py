@@ -20,6 +20,7 @@ from workbench.ad.vmap import vmap
 from workbench.ad.which import which
 from workbench.compiler.jit import jit
 from workbench.compiler.user_operator import elementwise
+from workbench.core import plugins as _plugins
 from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
 from workbench.core.trees import Const, tree_leaves, tree_map
@@ -44,9 +45,12 @@ from workbench.derivatives.products import (
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
 from workbench.training import (
+    Checkpoint,
+    EarlyStopping,
     NonFiniteLossError,
     Run,
     TrainState,
+    Validation,
     adjust,
     adjust_,
     apply_gradients,
@@ -55,17 +59,25 @@ from workbench.training import (
     compute_gradients,
     every,
     fit,
+    load,
+    load_history,
+    load_state_,
+    save,
     single_train_step,
     single_train_step_,
+    state,
 )
+from workbench.training.train import train
 
 __all__ = [
     "AutoFiniteDiff",
     "AutoForward",
     "AutoReverse",
     "Backend",
+    "Checkpoint",
     "Const",
     "Duplicated",
+    "EarlyStopping",
     "Grads",
     "NonFiniteLossError",
     "Param",
@@ -74,6 +86,7 @@ __all__ = [
     "SecondOrder",
     "Tape",
     "TrainState",
+    "Validation",
     "WorkbenchError",
     "adjust",
     "adjust_",
@@ -106,6 +119,9 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "load",
+    "load_history",
+    "load_state_",
     "nn",
     "optim",
     "pullback_function",
@@ -113,10 +129,13 @@ __all__ = [
     "random",
     "ravel",
     "record",
+    "save",
     "scan",
     "single_train_step",
     "single_train_step_",
+    "state",
     "stop_gradient",
+    "train",
     "tree_leaves",
     "tree_map",
     "value_and_grad",
@@ -134,4 +153,5 @@ def __getattr__(name: str) -> _Any:
     # The views load Jupyter and Matplotlib, so they wait until they are asked for.
     if name == "viz":
         return _import_module("workbench.viz")
-    raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    globals()[name] = extension = _plugins.load(name)
+    return extension
