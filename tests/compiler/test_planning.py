@@ -1,19 +1,27 @@
+"""What planning makes of a graph, seen in its steps."""
+
 import numpy as np
+import pytest
 
 import workbench as wb
 from tests.harness import normal
 from workbench.compiler import arena
-from workbench.compiler.lower import lower
-from workbench.core.stage import stage
-from workbench.numpy._traced import Traced
+from workbench.compiler.cpu.blocks import Blocks
+from workbench.compiler.cpu.plan import Plan
+from workbench.compiler.fusion import Group, fuse
+from workbench.compiler.program import Loop, every_item
 
 
-def program(f, *args):
-    return lower(stage("jit", lambda *xs: [f(*map(Traced, xs)).value], args)[0])
+def plan(f, *args):
+    return Plan(wb.extend.stage(f, *args).graph)
 
 
 def kinds(f, *args):
-    return [step.kernel.kind for step in program(f, *args).steps]
+    return [step.kind for step in plan(f, *args).program.steps]
+
+
+def groups(f, *args):
+    return [item for item in every_item(fuse(plan(f, *args).steps)) if type(item) is Group]
 
 
 def test_common_dead_and_constant_work_is_dropped():
@@ -26,7 +34,7 @@ def test_common_dead_and_constant_work_is_dropped():
 
 def test_views_and_transposes_move_nothing():
     assert kinds(lambda x: x.T[1:, ::-1][None] * 2, normal(3, 4)) == ["map"]
-    assert kinds(lambda x: x.reshape(6, 2).T @ x.reshape(2, 6).T, normal(3, 4)) == ["gemm"]
+    assert kinds(lambda x: x.reshape(60, 20).T @ x.reshape(60, 20), normal(30, 40)) == ["product"]
 
 
 def test_the_arena_is_reused():
@@ -35,4 +43,79 @@ def test_the_arena_is_reused():
             x = np.sin(x)
         return x
 
-    assert arena.assign(program(f, normal(1024)))[1] == 2 * 8 * 1024
+    assert arena.assign(plan(f, normal(1024)).program.steps)[1] == 2 * 8 * 1024
+
+
+def test_a_chain_and_its_sum_are_one_kernel_that_stores_nothing():
+    *_, group = groups(lambda x, b: np.sum(np.tanh(x + b) ** 2, axis=1), normal(20, 40), normal(40))
+    assert (len(group.steps), len(group.private)) == (4, 3)
+
+
+def test_a_sum_of_products_has_one_result():
+    steps = plan(lambda x, y: x @ y + y @ x, normal(20, 20), normal(20, 20) + 1).program.steps
+    assert [(step.kind, step.accumulates) for step in steps] == [
+        ("product", False),
+        ("product", True),
+    ]
+    assert steps[0].views[0].buffer is steps[1].views[0].buffer
+
+
+def test_only_large_products_go_to_blas():
+    assert kinds(lambda x: x @ x.T, np.ones((700, 700))) == ["blas"]
+
+
+def test_the_gradient_of_single_elements_does_not_copy_the_array_for_each():
+    steps = plan(wb.grad(lambda x: sum(x[i] ** 2 for i in range(50))), normal(1000)).program.steps
+    assert sum(step.views[0].size for step in steps) < 2000
+
+
+def test_a_scan_on_small_arrays_is_one_kernel():
+    def f(u):
+        return wb.scan(lambda u, _: (np.stack([u[1], np.sin(u[0])]), np.sum(u)), u, None, 100)
+
+    (row,) = [row for row in plan(f, normal(2)).fused_table().rows if type(row.item) is Loop]
+    assert row.is_fused
+
+
+def test_what_does_not_change_is_done_before_a_scan():
+    def f(w, xs):
+        return wb.scan(lambda h, x: (h * np.exp(w) + x, None), w, xs)[0]
+
+    (loop,) = [item for item in plan(f, normal(9), normal(5, 9)).steps if type(item) is Loop]
+    assert "exp(x)" not in [step.scalar.expression for step in loop.bodies[0]]
+
+
+@pytest.mark.parametrize("rows", [10_000, 10_007])
+def test_blocks_keep_the_intermediates_of_many_rows_out_of_memory(rows):
+    def loss(w, x):
+        return np.sum(np.tanh(np.tanh(x @ w) @ w))
+
+    made = plan(wb.grad(loss), normal(32, 32), normal(rows, 32))
+    assert sum(type(item) is Blocks for item in made.steps) == 1
+    assert made.executable.table.frame_bytes < rows * 32 * 8 / 2
+
+
+def test_a_cheap_large_array_is_computed_again_and_not_stored():
+    def f(x):
+        shifted = x - np.mean(x)
+        return shifted / np.max(shifted)
+
+    assert plan(f, np.ones(10**6)).executable.table.frame_bytes < 10**6
+
+
+def test_checkpointing_saves_memory_when_compiled():
+    def loss(x, run):
+        def block(x):
+            for _ in range(8):
+                x = np.tanh(x - np.mean(x))
+            return x
+
+        for _ in range(8):
+            x = run(block, x)
+        return np.sum(x)
+
+    plain, saving = (
+        plan(wb.grad(lambda x, run=run: loss(x, run)), normal(50_000)).executable.table.frame_bytes
+        for run in (lambda f, x: f(x), wb.checkpointed)
+    )
+    assert saving < plain / 2.5

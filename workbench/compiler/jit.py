@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,9 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
 from workbench.ad.leaves import is_array, release
 from workbench.ad.states import sealed
+from workbench.compiler.shortcut import Shortcut
 from workbench.compiler.signature import Arguments
+from workbench.core.config import Settings, settings
 from workbench.core.draws import without_draws
 from workbench.core.errors import ArgumentValueError, warn
 from workbench.core.graph import Graph
@@ -26,7 +28,7 @@ from workbench.core.stage import stage
 from workbench.core.trees import Tree
 from workbench.core.watch import Watch
 
-_MOST_PLANS = 64
+_MOST_PLANS, _MOST_SHORTCUTS = 64, 3
 _MOST_REASONS = 200
 #: Wasted traces in a row before a warning. New shapes and static values are more often meant.
 _STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
@@ -37,7 +39,8 @@ _CALLS_THAT_PAY = 3
 @dataclass
 class _Entry:
     plan: Any
-    result: Numbers
+    #: Puts the plan's results in their tree.
+    rebuild: Callable[[list[Any]], Tree]
     description: dict[str, str]
     #: The functions among the arguments, whose variables are watched along with those of `f`.
     roots: list[Any]
@@ -76,13 +79,21 @@ class Jitted:
         mark_transform(self, "jit", f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traces, is_plain = self._traces, not (self._static or kwargs or inside_transform())
+        if is_plain:
+            for shortcut, config, known in traces.recent:
+                operands = shortcut.operands(args)
+                if operands is not None and config == settings.get() and traces.are_fresh():
+                    return known.rebuild(known.plan(operands))
         arguments = Arguments(self._f, args, kwargs, self._static)
         if arguments.is_traced or inside_transform():
             return self._replay(arguments)
-        entry = self._traces.find(arguments.key) or self._compile(arguments)
+        entry = traces.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
-        return entry.result.replaced(entry.plan(arguments.values))
+        if is_plain and (shortcut := Shortcut(args)).serves:
+            traces.remember(arguments.key, shortcut, entry)
+        return entry.rebuild(entry.plan(arguments.values))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -132,7 +143,9 @@ class Jitted:
             # and before compiling, so that what another thread changes meanwhile does.
             roots = [root for each in traces.entries.values() for root in each.roots]
             watch = Watch([self._f, *roots, *arguments.roots], before.grown())
-            entry = _Entry(Plan(graph), result, arguments.describe(), arguments.roots)
+            is_all = len(result.places) == len(result.leaves)
+            rebuild = result.structure.unflatten if is_all else result.replaced
+            entry = _Entry(Plan(graph), rebuild, arguments.describe(), arguments.roots)
             traces.add(self._f, arguments.key, entry, watch)
             return entry
 
@@ -143,18 +156,33 @@ class _Traces:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.entries: dict[Hashable, _Entry] = {}
+        self.recent: list[tuple[Shortcut, Settings, _Entry]] = []
         self.reasons: list[str] = []
         self._watch: Watch | None = None
         self._stale_because: str | None = None
         self._count = self._calls = self._wasted = 0
         self._warned = False
 
+    def are_fresh(self) -> bool:
+        """Count a call that a shortcut serves, unless the plans have gone stale."""
+        watch = self._watch
+        if watch is None or watch.changed():
+            return False
+        self._calls += 1
+        return True
+
+    def remember(self, key: Hashable, shortcut: Shortcut, entry: _Entry) -> None:
+        with self.lock:
+            if self.entries.get(key) is entry:
+                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MOST_SHORTCUTS]
+
     def find(self, key: Hashable) -> _Entry | None:
         self._calls += 1
         if self._watch is not None and self._watch.changed():
             with self.lock:  # A trace in another thread may itself have made the change.
                 if self._watch is not None and (change := self._watch.changed()):
-                    self.entries, self._watch, self._stale_because = {}, None, change
+                    self.entries, self.recent = {}, []
+                    self._watch, self._stale_because = None, change
         return self.entries.get(key)
 
     def add(self, f: Function, key: Hashable, entry: _Entry, watch: Watch) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from workbench.compiler.program import View
 from workbench.core.op import Shape
 
-#: The elements that a kernel works on at once. Sums are ordered by it, so it is the same everywhere.
+#: The elements that a kernel works on at once. It orders sums, so it is the same everywhere.
 LANES = 8
 
 

@@ -60,6 +60,7 @@ class _Lowering:
         self.emitter = emitter
         #: For each buffer, the uses that are still to come. The caller's have one more for good.
         self._waiting: Counter[Buffer] = Counter()
+        self._outputs: set[Node] = set()
 
     def graph(
         self, graph: Graph, inputs: Sequence[View], given: Collection[View] = ()
@@ -68,6 +69,7 @@ class _Lowering:
         graph, waiting = simplify(graph), self._waiting
         uses = Counter(x for node in graph.nodes for x in node.operands)
         uses.update(graph.outputs)
+        self._outputs = set(graph.outputs)
         views: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
         for node, view in zip(graph.inputs, inputs, strict=True):
             waiting[view.buffer] += uses[node] + (view not in given)
@@ -109,6 +111,8 @@ class _Lowering:
             return self._cond(op, *operands)
         if not math.prod(node.shape):
             return View.new(node.shape, node.dtype)
+        if isinstance(op.kernel, Map) and node in self._outputs:  # It will be wanted in C order.
+            return emitter.map_into(View.new(node.shape, node.dtype), op.kernel, operands)
         if isinstance(op.kernel, Map):
             return emitter.map(op.kernel, operands, node.shape, node.dtype)
         if isinstance(op.kernel, Fold):

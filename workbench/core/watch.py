@@ -81,11 +81,19 @@ def _items(node: Any) -> list[Any]:
 
 def _attributes(thing: Any) -> dict[str, Any]:
     found = dict(getattr(thing, "__dict__", ()))
-    for kind in type(thing).__mro__:
-        for name, member in vars(kind).items():
-            if isinstance(member, types.MemberDescriptorType) and not name.startswith("__"):
-                found[name] = getattr(thing, name, None)
+    for name in _slots(type(thing)):  # type: ignore[arg-type]
+        found[name] = getattr(thing, name, None)
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def _slots(kind: type) -> list[str]:
+    return [
+        name
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
+    ]
 
 
 def _is_users_module(module: Any) -> bool:
@@ -133,12 +141,16 @@ class Watch:
                     looked_up.add((module, name))
                     self._module_attribute(self._modules[module], name)
         self._captured = Captured(self._arrays)
+        # Apart, so that each call of a jitted function can compare them without a Python loop.
+        self._reads = [read for _, read, _ in self._variables]
+        self._values = [value for _, _, value in self._variables]
 
     def changed(self) -> str | None:
         """What has changed since, in words, or None."""
-        for name, read, old in self._variables:
-            if (new := read()) is not old and not _same(old, new):
-                return f"`{name}` was rebound"
+        if not all(map(operator.is_, map(operator.call, self._reads), self._values)):
+            for name, read, old in self._variables:
+                if not _same(old, read()):
+                    return f"`{name}` was rebound"
         for name, node, old in self._branches:
             new = node[: len(old)] if id(node) in self._logs else _items(node)
             if len(new) != len(old) or not (

@@ -1,4 +1,4 @@
-"""Runs one table: the call into the compiled loop, and the steps for which that returns to Python."""
+"""Runs one table: the call into the compiled loop, and the steps that return to Python."""
 
 from __future__ import annotations
 

@@ -47,7 +47,8 @@ def _comparison(test: str) -> Callable[..., Lanes]:
         if self.dtype.kind == "f":
             how = "fcmp une" if test == "ne" else f"fcmp o{test}"
         else:
-            how = f"icmp {'' if test in ('eq', 'ne') else 's' if self.dtype.kind == 'i' else 'u'}{test}"
+            sign = "" if test in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
+            how = f"icmp {sign}{test}"
         return self.new(f"{how} {self}, {self.like(other).name}", BOOL)
 
     return method

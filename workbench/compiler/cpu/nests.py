@@ -146,11 +146,8 @@ class _Writer:
             s.arrays[0]: Variable(self.code.constant(s.formula.start, s.formula.dtypes[0], LANES))
             for s in self.along
         }
-        if isinstance(whole, int) and (
-            whole == LANES
-            or whole // LANES * len(self.helpers) <= _SHORT_LOOP
-            and whole <= 4 * LANES
-        ):
+        most = min(4, max(1, _SHORT_LOOP // len(self.nest.statements)))
+        if isinstance(whole, int) and whole // LANES <= most:
             for first in range(0, whole, LANES):
                 self._elements(self._moved(starts, -1, first), LANES, totals)
         else:

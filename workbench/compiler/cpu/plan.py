@@ -16,6 +16,7 @@ from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import fuse
 from workbench.compiler.lower import lower
+from workbench.compiler.repeating import repeat_cheap_steps
 from workbench.core.graph import Graph
 
 #: A plan is fused once it has run so many times as long as that takes, so that no run, however
@@ -36,7 +37,7 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
         self.graph, self.program = graph, lower(graph, CpuEmitter())
-        self.steps = in_blocks(self.program.steps)
+        self.steps = in_blocks(repeat_cheap_steps(self.program.steps))
         self._externals = self.program.arguments + len(self.program.results)
         table = Table(self.steps, self._externals)
         self.is_fused = False

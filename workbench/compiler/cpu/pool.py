@@ -1,4 +1,4 @@
-"""The threads that help with a plan's blocks. They run machine code alone, and never need the GIL."""
+"""The threads that help with a plan's blocks. They run machine code alone, without the GIL."""
 
 from __future__ import annotations
 

@@ -41,6 +41,8 @@ def _cycles_by_tiles(x: View, y: View) -> float:
     (rows, depth), columns = x.shape[-2:], y.shape[-1]
     vectors = math.ceil(columns * x.dtype.itemsize / 32)
     stack = math.prod(x.shape[:-2])
+    if not any(y.strides[:-2]):  # The whole stack is then one product.
+        stack, rows = 1, stack * rows
     # A multiply-add takes four cycles, so it takes eight sums at once to keep the processor busy.
     each = max(rows * vectors / 2, 4 * math.ceil(vectors / 2))
     return stack * (50 + depth * each) + (0 if _has_rows(y) else y.distinct)

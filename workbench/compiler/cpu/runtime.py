@@ -127,7 +127,7 @@ def kernel(address, thread):
 
 # The caller waits only for tasks that another thread has begun, so a worker that sleeps, or that
 # the system does not run, costs nothing but its help. On a busy machine a worker may be stopped in
-# the middle of a task. After such a wait the pool rests, so that waits take a small share of the time.
+# the middle of a task. After such a wait the pool rests, which bounds the time lost.
 _FORK = f"""
 def kernel(views, args):
     a = at(args, np.int64)

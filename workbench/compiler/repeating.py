@@ -1,0 +1,64 @@
+"""Computes a large array again for each of its readers, where that is cheaper than storing it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from workbench.compiler.costs import is_cheap
+from workbench.compiler.fusion import in_each_run
+from workbench.compiler.program import Buffer, Item, Step, count_uses
+
+#: The bytes from which an array leaves the cache before it is read.
+_LARGE = 2**20
+_MOST_READERS, _LONGEST_CHAIN = 3, 3
+
+
+def _with_buffer(step: Step, old: Buffer, new: Buffer) -> Step:
+    return step._replace(
+        views=tuple(v._replace(buffer=new) if v.buffer is old else v for v in step.views)
+    )
+
+
+def _repeated(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterable[Step]:
+    done: list[Step] = []  # from the last to the first
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    written: set[Buffer] = set()
+    chain: dict[int, int] = {}
+    for step in reversed(steps):
+        out, *operands = (view.buffer for view in step.views)
+        places = list(dict.fromkeys(readers[out]))
+        length = 1 + max((chain.get(place, 0) for place in places), default=0)
+        copies = [step]
+        if (
+            step.kind == "map"
+            and max(view.buffer.nbytes for view in step.views) >= _LARGE
+            and out.in_arena
+            and uses[out] == 1 + len(readers[out])
+            and 1 < len(places) <= _MOST_READERS
+            and length <= _LONGEST_CHAIN
+            and is_cheap(step)
+            and sum(view.distinct == view.size for view in step.views[1:]) <= 1
+            and written.isdisjoint(operands)
+            and all(done[place].kind in ("map", "fold") for place in places)
+        ):
+            for place in places[1:]:
+                new = Buffer(out.nbytes)
+                done[place] = _with_buffer(done[place], out, new)
+                copies.append(_with_buffer(step, out, new))
+                uses.update(operands)
+            chain.update((len(done) + i, length) for i in range(len(copies)))
+        for copy in copies:
+            for buffer in operands:
+                readers[buffer].append(len(done))
+            done.append(copy)
+        written.add(out)
+    return reversed(done)
+
+
+def repeat_cheap_steps(items: Sequence[Item]) -> list[Item]:
+    """The items, with a copy for each reader of a cheap map of one large operand."""
+    uses = count_uses(items)
+    if all(buffer.nbytes < _LARGE for buffer in uses):
+        return list(items)
+    return in_each_run(items, lambda steps: _repeated(steps, uses))
