@@ -1,11 +1,15 @@
 """What all tests and examples take for granted."""
 
+import os
 import signal
 
 import numpy as np
 import pytest
 
 import workbench as wb
+
+# A notebook's output must not depend on whether kernels were in the cache.
+os.environ["WORKBENCH_QUIET"] = "1"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -237,3 +237,12 @@ def test_python_may_branch_after_a_scan_in_a_large_jacobian():
         return (total if total > 1 else 0.0), total
 
     assert_same(wb.jacfwd(f, has_aux=True)(np.ones(9)), (np.full(9, 2.0), 9.0))
+
+
+def test_a_flag_on_which_the_branches_agree_stays_a_python_bool():
+    def f(x):
+        same, other = wb.cond(x > 0, lambda: (True, True), lambda: (True, False))
+        assert same is True
+        return other
+
+    assert [wb.jit(f)(x) for x in (1.0, -1.0)] == [True, False]

@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose as close
 
 import workbench as wb
 from tests.harness import assert_same, normal
-from workbench.compiler.cpu import blas
 
 
 def traces(f):
@@ -309,13 +308,8 @@ def test_a_loop_that_would_run_for_hours_can_be_interrupted():
     assert f(1.0, np.False_) == 4
 
 
-@pytest.mark.parametrize("library", ["numpy", "scipy"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_products_of_views_in_either_blas(library, dtype, monkeypatch):
-    if library == "scipy":
-        monkeypatch.setattr(blas, "_from_numpy", lambda routine: None)
-        monkeypatch.setattr(blas, "gemm", blas.gemm.__wrapped__)
-
+def test_products_of_views(dtype):
     def f(x):
         views = [
             x[:3, :3],

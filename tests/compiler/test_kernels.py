@@ -10,8 +10,8 @@ import pytest
 import workbench as wb
 from tests.harness import assert_same
 from tests.ops.cases import CASES
-from workbench.compiler.cpu import build, kernels
-from workbench.compiler.program import Kernel
+from workbench.compiler.cpu import library, nests
+from workbench.compiler.program import Step, View
 from workbench.core.op import OPS, Map
 from workbench.numpy._traced import Traced
 
@@ -57,6 +57,8 @@ def test_special_values_are_as_in_numpy(name, dtype):
         want = OPS[name](*xs)
     info = np.finfo(dtype)
     got = compiled(name)(*xs)
+    if name in EXACT:
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
     np.testing.assert_allclose(
         got.astype(dtype), want.astype(dtype), rtol=8 * info.eps, atol=4 * info.smallest_subnormal
     )
@@ -70,6 +72,9 @@ EXACT = {
     "tanh": (mpmath.tanh, 3),
     "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
     "sech_squared": (lambda x: mpmath.sech(x) ** 2, 5),
+    "sin": (mpmath.sin, 2.5),
+    "cos": (mpmath.cos, 2.5),
+    "erf": (mpmath.erf, 2),
 }
 
 
@@ -84,10 +89,15 @@ def test_error_in_ulps(name, dtype):
         [sizes, -sizes, rng.uniform(-3, 3, 2000), rng.uniform(-1.2, 1.2, 1000) * reach]
     )
     lowest = {"log": 0, "log1p": -1}.get(name)
-    x = x[np.abs(x) < 1e4 if lowest is None else x > lowest].astype(dtype)
+    if name in ("sin", "cos"):  # Large angles, and those that are nearly a multiple of π / 2.
+        turns = np.concatenate([np.arange(300), rng.integers(700_000, size=700)])
+        x = np.concatenate([x, rng.uniform(-2e6, 2e6, 1000), turns * (np.pi / 2)])
+    elif lowest is None:
+        x = x[np.abs(x) < 1e4]
+    x = (x if lowest is None else x[x > lowest]).astype(dtype)
     got = compiled(name)(x)
     worst = 0
-    with mpmath.workprec(120):
+    with mpmath.workprec(1200 if name in ("sin", "cos") else 120):
         for each, result in zip(x.tolist(), got.tolist(), strict=True):
             want = exact(mpmath.mpf(each))
             if abs(want) > float(info.max):
@@ -97,16 +107,16 @@ def test_error_in_ulps(name, dtype):
     assert worst <= bound
 
 
-@pytest.mark.parametrize("name", ["expm1", "log1p", "tanh"])
+@pytest.mark.parametrize("name", ["expm1", "log1p", "tanh", "sin", "erf"])
 def test_the_sign_of_zero_stays(name):
     assert list(np.signbit(compiled(name)(np.array([-0.0, 0.0])))) == [True, False]
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "tanh"])
 def test_float32_kernels_are_vectorised_and_stay_float32(name):
-    kernel = Kernel("map", (np.dtype(np.float32),) * 2, OPS[name].kernel, "11")
-    code = build.compile_source(kernel, kernels.source(kernel)).inspect_llvm()
-    assert re.search(r"fmuladd\.v\d+f32", code)
+    step = Step("map", (View.new((100,), np.dtype(np.float32)),) * 2, OPS[name].kernel)
+    code = library.assembly(nests.for_step(step)[0])
+    assert re.search(r"fmul <\d+ x float>", code)
     assert "double" not in code
 
 

@@ -198,3 +198,17 @@ def test_mistakes_are_named(mistake, kind, words):
         mistake()
     assert isinstance(caught.value, wb.WorkbenchError)
     assert "test_layers.py" in str(caught.value)
+
+
+def test_a_dense_layer_from_an_old_pickle_still_works():
+    old = object.__new__(wb.nn.Dense)
+    vars(old).update(n_in=2, n_out=3, activation=None, _sealed=True)
+    new = wb.nn.Dense(2, 3)
+    x = np.ones(2)
+    assert np.array_equal(old(x, *wb.nn.setup(0, old))[0], new(x, *wb.nn.setup(0, new))[0])
+
+
+def test_a_compiled_embedding_names_the_index_at_fault():
+    layer = wb.nn.Embedding(5, 2)
+    with pytest.raises(IndexError, match="-1"):
+        wb.jit(layer)(np.array([0, -1]), *wb.nn.setup(0, layer))

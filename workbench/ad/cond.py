@@ -198,4 +198,11 @@ def cond(
         first.leaves[place] if is_weak(x) else x
         for place, x in zip(first.places, others, strict=True)
     ]
-    return first.replaced(map(release_like, call(choice, *values), likes))
+    results = map(release_like, call(choice, *values), likes)
+    # A flag on which the branches agree, such as a layer's mode, stays known.
+    agreed = (
+        type(x) is bool and x is first.leaves[i] for i, x in zip(first.places, others, strict=True)
+    )
+    return first.replaced(
+        x if same else y for same, x, y in zip(agreed, others, results, strict=True)
+    )

@@ -172,7 +172,7 @@ class _Lowering:
     def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
         return self._kernel(node, self.emitter.dense(x), arguments=(x.size, size))
 
-    def _check_bounds(self, node: Node, x: View, low: int, high: int, **_: str) -> View:
+    def _check_bounds(self, node: Node, x: View, low: int, high: int, **_: Any) -> View:
         return self._kernel(node, self.emitter.dense(x), arguments=(x.size, low, high))
 
     def _take(self, node: Node, x: View, rows: View) -> View:

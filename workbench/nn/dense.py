@@ -39,6 +39,11 @@ class Dense(BuiltIn):
     ((5, 2), dtype('float32'))
     """
 
+    # For a layer that was pickled, or subclassed, when these were no options.
+    bias = True
+    init_weight: Initialiser = staticmethod(glorot_uniform)
+    init_bias: Initialiser = staticmethod(zeros)
+
     def __init__(
         self,
         n_in: int,

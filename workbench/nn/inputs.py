@@ -11,7 +11,7 @@ from workbench.core.errors import ArgumentTypeError, IndexingError, WorkbenchErr
 from workbench.core.interpreter import peek
 from workbench.numpy._convert import has_traced, traced, unbox
 from workbench.numpy._traced import Array, box
-from workbench.ops.index import check_index
+from workbench.ops.index import check_bounds, check_index
 
 
 def as_array(x: Array) -> Array:
@@ -88,11 +88,10 @@ def as_indices(indices: Array, count: int, what: str, fix: str) -> Array:
         good = (known >= 0) & (known < count) & (known == np.floor(known))
         if not np.all(good):
             raise IndexingError(what.format(np.ravel(known)[np.argmin(good)]), fix)
-    if indices.dtype.kind != "f":
-        indices = indices.astype(np.int64)
-    # As an index, -1 would stand for the last, so negative numbers are moved out of range.
-    indices = np.where(indices < 0, np.minimum(indices, -count - 1), indices)
-    return box(check_index(unbox(indices), size=count, axis=0))
+    is_float = indices.dtype.kind == "f"
+    bounds = {"low": 0, "high": count - 1, "what": what, "fix": fix, "error": IndexingError}
+    rows = check_bounds(unbox(indices if is_float else indices.astype(np.int64)), **bounds)
+    return box(check_index(rows, size=count, axis=0) if is_float else rows)
 
 
 def as_mask(mask: Array, name: str) -> Array:

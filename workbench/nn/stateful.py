@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,7 +85,7 @@ def _private(st: Tree) -> Tree:
     """A copy, so that a layer that writes into its states changes none that are kept."""
     leaves, structure = flatten(st, exact=True)
     return structure.unflatten(
-        x.copy() if isinstance(x, np.ndarray) or (type(x) is Traced and not x.is_scalar) else x
+        copy.copy(x) if isinstance(x, np.ndarray) or (type(x) is Traced and not x.is_scalar) else x
         for x in leaves
     )
 

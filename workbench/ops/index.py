@@ -129,10 +129,12 @@ check_index: Op = Op(
 )
 
 
-def _check_bounds(x: Value, low: int, high: int, what: str, fix: str) -> Value:
+def _check_bounds(
+    x: Value, low: int, high: int, what: str, fix: str, error: type = ArgumentValueError
+) -> Value:
     bad = (x < low) | (x > high)
     if bad.any():
-        raise ArgumentValueError(what.format(np.ravel(x)[np.argmax(bad)]), fix)
+        raise error(what.format(np.ravel(x)[np.argmax(bad)]), fix)
     return x
 
 

@@ -96,6 +96,8 @@ def _batch(batched: Sequence[bool], x: Value, y: Value) -> Value:
         return reshaped(matmul(_all_rows(x), y), shape)
     if not x_batch and x.ndim <= 2 and len(y_shape) == 1:
         return matmul(y, flipped(x) if x.ndim == 2 else x)
+    if not x_batch and x.ndim == 2 and len(y_shape) == 2 and y_shape[1] == 1:
+        return reshaped(matmul(reshaped(y, y.shape[:2]), flipped(x)), shape)
     left, right = as_matrices(x_shape, y_shape)
     stacks = reshaped(x, x_batch + left), reshaped(y, y_batch + right)
     return reshaped(matmul(*align_batches(batched, stacks)), shape)

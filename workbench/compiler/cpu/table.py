@@ -24,6 +24,7 @@ from workbench.core.op import Shape
 
 _WORD = np.dtype(np.int64)
 _NEVER = constant(np.False_)
+_MOST_PIECES = 2000
 
 
 @dataclass(eq=False, slots=True)
@@ -155,7 +156,9 @@ class Table:
         strides = [n for each in blocks.slices for n in (each.per_block, each.per_task)]
         # Long work is cut into several rows, between which the walk can pause.
         rounds = -(-blocks.count // blocks.tasks)
-        each = max(1, int(rounds * 5 * runtime.BETWEEN_PAUSES / blocks.cost))
+        each = max(
+            1 + rounds // _MOST_PIECES, int(rounds * 5 * runtime.BETWEEN_PAUSES / blocks.cost)
+        )
         for first in range(0, rounds, each):
             kernels = NumbaKernel("walk"), NumbaKernel("task"), bodies[0], bodies[-1]
             counts = blocks.count, blocks.tasks, first, first + each, frame, len(blocks.slices)
