@@ -1,0 +1,115 @@
+"""The nested view in real JupyterLab. A test also fails on an error or an outside request."""
+
+import re
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.browser
+
+MARKUP = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
+
+TWICE = """import numpy as np
+import workbench as wb
+
+def f(x):
+    return x * np.sin(x)
+
+twice = wb.viz.nested(wb.grad(wb.grad(f)), 2.0)
+twice"""
+
+PENALTY = """def penalty(w):
+    (g,) = wb.gradient(lambda x: np.sum(np.tanh(x * w)), np.ones(2))
+    return np.sum(g**2)
+
+wb.viz.nested(wb.grad(penalty), 0.5)"""
+
+PINN = """def loss(w, ts):
+    u = lambda t: np.sum(np.tanh(t * w))
+    return np.mean(wb.vmap(wb.grad(wb.grad(u)))(ts) ** 2)
+
+wb.viz.nested(wb.jit(wb.grad(loss)), np.ones(2), wb.Const(np.linspace(0, 1, 16)))"""
+
+HOSTILE = f"""def g(d):
+    return 2 * d[{MARKUP!r}] ** 3
+
+g.__name__ = {MARKUP!r}
+wb.viz.nested(wb.grad(g), {{{MARKUP!r}: 1.0}})"""
+
+#: What is cut off, sticks out of its box, or lies on another card.
+FAULTS = """view => {
+    const all = (selector) => [...view.querySelectorAll(selector)];
+    const boxes = all('.wb-nested-card, .wb-nested-facts, .wb-nested-line, button, th, td');
+    const cut = boxes.filter((box) => box.scrollWidth > box.clientWidth + 1);
+    const cards = all('.wb-nested-card').map((card) => [card, card.getBoundingClientRect()]);
+    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    const covered = cards.filter(([card, a]) => cards.some(([other, b]) => other !== card && meet(a, b)));
+    return [...cut, ...covered.map(([card]) => card)].map((box) => box.textContent);
+}"""
+
+
+def test_following_operators_down_the_levels(lab, expect):
+    page = lab.page
+    lab.open_cells(TWICE, PENALTY, PINN, HOSTILE, "print(twice.figure().axes[0].texts[0])")
+    lab.start("notebook:run-all-cells")
+    expect(page.locator(".wb-nested")).to_have_count(4)
+    views = twice, penalty, pinn, hostile = page.locator(".wb-nested").all()
+
+    # The tree, and one operator under the keys.
+    expect(twice.locator(".wb-nested-name")).to_have_text(["grad(grad(f))", "grad(f)"])
+    expect(twice.locator(".wb-nested-count")).to_have_text(["7", "2"])
+    expect(twice.locator("mark")).to_have_text("np.sin(x)")
+    card, story = twice.locator(".wb-nested-card.wb-current"), twice.locator(".wb-nested-story")
+    twice.get_by_label("Next step").click()
+    expect(card).to_contain_text("tape entry, keeps x")
+    expect(twice.locator(".wb-nested-level.wb-current")).to_have_attribute("data-level", "2")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowDown")
+    expect(story).to_contain_text(f"NumPy computes it: {np.sin(2):.4g}")
+    page.keyboard.press("End")
+    second = f"{2 * np.cos(2) - 2 * np.sin(2):.4g}"
+    expect(card).to_contain_text(second)
+    page.keyboard.press("ArrowRight")
+    expect(twice.locator("mark")).to_have_text("x * np.sin(x)")
+
+    # The pairings, and the levels of one of them, which the figure then shows too.
+    expect(twice.locator(".wb-nested-result")).to_have_text([second] * 4)
+    times = twice.locator("tr", has=page.get_by_role("rowheader", name="time")).locator("td")
+    expect(times).to_have_text([re.compile(r"^[\d.]+ (µs|ms|s)$")] * 4)
+    twice.get_by_role("button", name="reverse over forward").click()
+    expect(twice.locator(".wb-nested-mode")).to_have_text(["reverse", "forward"])
+    expect(twice.locator(".wb-nested-card").first).to_contain_text("tangent d₂y")
+    lab.wait_for_kernel()
+    page.locator(".jp-Cell .jp-InputPrompt").last.click()
+    lab.start("notebook:run-cell")
+    expect(page.locator(".jp-OutputArea-output").last).to_contain_text("reverse over forward")
+
+    # The switch, and the same call without it.
+    modes = penalty.locator(".wb-nested-mode")
+    expect(modes).to_have_text(["reverse", "stage", "reverse", "forward", "reverse"])
+    expect(penalty.locator(".wb-nested-switch")).to_contain_text("The switch changed the path.")
+    penalty.get_by_role("button", name="switch off").click()
+    expect(modes).to_have_text(["reverse", "reverse"])
+    expect(penalty.locator(".wb-nested-switch")).to_contain_text(
+        "stood aside. nested_switch is off"
+    )
+
+    # Five levels have five colours in each theme, and a click on a line finds its operators.
+    def colours():
+        badges = pinn.locator(".wb-nested-level .wb-nested-badge")
+        return set(badges.evaluate_all("all => all.map(x => getComputedStyle(x).backgroundColor)"))
+
+    lab.use_theme("JupyterLab Light")
+    light = colours()
+    assert [view.evaluate(FAULTS) for view in views] == [[]] * 4
+    pinn.locator(".wb-nested-line", has_text="np.mean").click()
+    expect(pinn.locator(".wb-nested-line.wb-current")).to_contain_text("np.mean")
+    lab.use_theme("JupyterLab Dark")
+    assert len(light) == len(colours()) == 5 and not light & colours()
+    lab.use_theme("JupyterLab Light")
+
+    expect(hostile.locator(".wb-nested-source")).to_contain_text(MARKUP)
+    expect(hostile.locator(".wb-nested-name")).to_contain_text("grad(<script>window.hacked")
+    expect(hostile.locator(".wb-nested-card").first).to_contain_text("d['<script>")
+    expect(page.locator(".wb-nested script, .wb-nested img")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None

@@ -1,0 +1,1 @@
+"""The nested view: which transforms ran, and what each did with an operator."""

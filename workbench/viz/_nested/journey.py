@@ -1,0 +1,132 @@
+"""One operator's way through the levels, as cards on a grid with a lane for each level.
+
+A card spans the rows of the operators that its rule asked for, which lie to its right. So all
+arrows are level, and none cross.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from workbench.viz._nested.names import Names
+from workbench.viz._nested.trace import Event, Followed, Level
+from workbench.viz._nested.tree import mode_of
+from workbench.viz._nested.words import words
+
+
+@dataclass
+class Card:
+    #: The level's number, which is 0 for NumPy.
+    level: int
+    formula: str
+    #: What the level adds, or for NumPy the value. `story` says it in full.
+    note: str
+    story: str
+    #: The position of the card that asked for it, and whether that was a node, replayed later.
+    parent: int | None
+    replayed: bool
+    times: int
+    lane: int
+    row: int
+    rows: int = 1
+
+
+@dataclass
+class Heading:
+    text: str
+    level: int
+    row: int
+
+
+@dataclass
+class Journey:
+    label: str
+    level: int
+    times: int
+    #: Where it is in the source. `line` is a position in the scene's listing.
+    line_number: int | None
+    line: int | None
+    columns: tuple[int, int] | None
+    #: The number and mode of the levels in each lane.
+    lanes: list[list[tuple[int, str]]]
+    headings: list[Heading]
+    cards: list[Card]
+    rows: int
+    cut_short: bool
+    legend: str
+
+
+def _section(event: Event, numbers: dict[Level, int]) -> tuple[Hashable, str, Level] | None:
+    """The key, heading and level of the section in which an event starts a row, if it does."""
+    cause, level = event.cause, event.level
+    if cause is None:
+        return None, "When the line runs", level
+    if event.relation == "rule":
+        return ("rule", level), f"The backward sweep of level {numbers[level]}", level
+    if event.relation == "replay" and level.mode != "numpy":
+        text = f"Level {numbers[cause.level]}'s graph is replayed under level {numbers[level]}"
+        return ("replay", cause.level, level), text, level
+    if event.relation == "inside":
+        text = f"Inside level {numbers[cause.level]}'s rule for {cause.op}"
+        return ("inside", cause.level, cause.relation == "rule"), text, cause.level
+    return None
+
+
+def _lanes(first: Level, links: set[tuple[Level, Level]], levels: list[Level]) -> dict[Level, int]:
+    """Each level's lane, which is left of those that it hands operators to or runs under."""
+    if len(every := list(dict.fromkeys([*levels, *first.below()]))) <= 4:
+        levels = every  # Those that the operator passes by have something to tell too.
+    links = links | {(a, b) for a in levels for b in a.below() if b in levels}
+    heights = {level: int(level.mode != "numpy") for level in levels}
+    for _ in levels:
+        for above, below in links:
+            heights[above] = min(max(heights[above], heights[below] + 1), len(levels))
+    steps = sorted(set(heights.values()), reverse=True)
+    return {level: steps.index(height) for level, height in heights.items()}
+
+
+def journey(followed: Followed, numbers: dict[Level, int]) -> Journey:
+    """Lay out what an operator set off. Its place in the listing is left for the caller."""
+    names, first = Names(followed, numbers), followed.events[0]
+    sections: dict[Hashable, tuple[str, Level, list[Event]]] = {}
+    asked: dict[Event | None, list[Event]] = defaultdict(list)
+    for event in followed.events:
+        if section := _section(event, numbers):
+            sections.setdefault(section[0], (*section[1:], []))[2].append(event)
+        else:
+            asked[event.cause].append(event)
+    links = {(cause.level, x.level) for cause, events in asked.items() if cause for x in events}
+    lane_of = _lanes(first.level, links, [*dict.fromkeys(x.level for x in followed.events)])
+    cards: list[Card] = []
+
+    def place(event: Event, parent: int | None, row: int) -> int:
+        """Add the cards of an event and of all that it asked for, and give the next free row."""
+        number = numbers.get(event.level, 0)
+        lane = max(lane_of[event.level], 0 if parent is None else cards[parent].lane + 1)
+        replayed = event.relation == "replay" and parent is not None
+        texts = words(event, names, numbers)
+        cards.append(card := Card(number, *texts, parent, replayed, event.times, lane, row))
+        position, end = len(cards) - 1, row
+        for child in asked.get(event, ()):
+            end = place(child, position, end)
+        card.rows = max(1, end - row)
+        return row + card.rows
+
+    headings, row = [], 0
+    for text, level, events in sections.values():
+        headings.append(Heading(text, numbers.get(level, 0), row))
+        row += 1
+        for event in events:
+            row = place(event, None, row)
+    count = 1 + max(*lane_of.values(), *(card.lane for card in cards))
+    lanes = [
+        sorted((numbers.get(x, 0), mode_of(x)) for x, lane in lane_of.items() if lane == i)
+        for i in range(count)
+    ]
+    line = followed.source.line if followed.source else None
+    return Journey(
+        names.expression(first), cards[0].level, followed.times, line, None, None,
+        lanes, headings, cards, row, followed.cut_short, names.legend(),
+    )  # fmt: skip

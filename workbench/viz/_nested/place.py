@@ -1,0 +1,62 @@
+"""The very expression of the user's that is running, and what their code calls its operands."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Hashable, Iterator
+from types import CodeType, FrameType
+
+from workbench.core.op import Tracer, Value
+from workbench.core.source import Source, user_source
+from workbench.numpy._traced import Traced
+
+
+def layers(value: Value) -> Iterator[Value]:
+    """A value, and the same value as each level below sees it."""
+    while value is not None:
+        yield value
+        value = value.below() if isinstance(value, Tracer) else None
+
+
+class Place:
+    """Where the user's code is now. It holds a frame, so it is not to be kept."""
+
+    def __init__(self) -> None:
+        self.source = user_source()
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and not _is_at(frame, self.source):
+            frame = frame.f_back
+        self._frame = frame
+        #: Equal each time that a loop comes by, and different for two expressions in one line.
+        self.key: Hashable = (self.source, frame and _position(frame))
+
+    def columns(self) -> tuple[int, int] | None:
+        first, last, start, stop = _position(self._frame) if self._frame else (None,) * 4
+        return None if first != last or start is None or stop is None else (start, stop)
+
+    def variables(self) -> dict[int, str]:
+        """The names of the running function's local values, by their ids at every level."""
+        if self._frame is None:
+            return {}
+        return {
+            id(layer): name
+            for name, value in reversed(list(self._frame.f_locals.items()))
+            if not name.startswith("_")
+            for layer in layers(value._value if type(value) is Traced else value)
+        }
+
+
+def _is_at(frame: FrameType, source: Source | None) -> bool:
+    file = frame.f_code.co_filename
+    return source is not None and file == source.file and frame.f_lineno == source.line
+
+
+@functools.lru_cache(maxsize=64)
+def _positions(code: CodeType, identity: int) -> list[tuple[int | None, ...]]:
+    """`identity` keeps apart code that is equal but for its columns."""
+    return list(code.co_positions())
+
+
+def _position(frame: FrameType) -> tuple[int | None, ...]:
+    return _positions(frame.f_code, id(frame.f_code))[frame.f_lasti // 2]

@@ -1,0 +1,157 @@
+// The parts of the nested view: the tree, the source, one operator's cards, and the pairings.
+
+const COLOURS = 8;
+
+/** Give an element the colour of a level, as --wb-level. Level 0 is NumPy. */
+function tinted(level, element) {
+  const name = level ? `--wb-level-${(level - 1) % COLOURS}` : "--wb-muted";
+  element.style.setProperty("--wb-level", `var(${name})`);
+  return element;
+}
+
+const div = (className, ...children) => html("div", { class: className }, ...children);
+const badge = (level) => tinted(level, span("wb-nested-badge", String(level)));
+const grouped = (count) => count.toLocaleString("en-US");
+const repeats = (count) => (count > 1 ? [span("wb-nested-times", `×${grouped(count)}`)] : []);
+
+/** The lines that tie a row to its parent: one cell for each depth above it. */
+function guides(levels, index) {
+  const goesOn = (depth) =>
+    levels.slice(index + 1).find((row) => row.depth <= depth)?.depth === depth;
+  const { depth } = levels[index];
+  return Array.from({ length: depth }, (_, at) =>
+    span(`wb-nested-guide${goesOn(at + 1) ? " wb-through" : ""}${at + 1 === depth ? " wb-elbow" : ""}`),
+  );
+}
+
+function drawLevel(levels, index, choose) {
+  const row = levels[index];
+  const stem = span(`wb-nested-stem${levels[index + 1]?.depth > row.depth ? " wb-through" : ""}`);
+  stem.append(badge(row.number));
+  const facts = div(
+    "wb-nested-facts",
+    div("", span("wb-nested-name", row.title), ...repeats(row.runs), " ", span("wb-nested-role", row.role)),
+    span("wb-nested-mode", row.mode),
+    span("wb-muted", String(row.line_number ?? "")),
+    span("wb-nested-count", grouped(row.operators)),
+  );
+  if (row.switch) {
+    const kind = row.switch === "stood aside" ? "wb-aside" : "wb-taken";
+    facts.append(div(`wb-nested-switch ${kind}`, html("b", {}, `The switch ${row.switch}.`), ` ${row.reason}`));
+  }
+  const attributes = { class: "wb-nested-level", "data-level": row.number, onclick: choose };
+  return tinted(row.number, html("div", attributes, ...guides(levels, index), stem, facts));
+}
+
+function drawTree({ levels, operators }, chooseLevel) {
+  const plain = (className, ...cells) => div(className, div("wb-nested-facts", ...cells.map((x) => span("", x))));
+  const floor = plain("wb-nested-floor", "NumPy", "", "", grouped(operators));
+  floor.dataset.level = 0;
+  return [
+    plain("wb-nested-columns", "level", "mode", "line", "operators"),
+    ...levels.map((row, index) => drawLevel(levels, index, () => chooseLevel(row.number))),
+    floor,
+  ];
+}
+
+/** The listing, with the followed expression marked and each level beside the line that calls it. */
+function drawSource({ lines, levels }, journey, chooseLine) {
+  return lines.flatMap((line, index) => {
+    const current = index === journey?.line;
+    const letters = [...line.text]; // Python counts code points.
+    const [start, stop] = (current && journey.columns) || [0, 0];
+    const part = (from, to) => letters.slice(from, to).join("");
+    const marked = stop ? [part(0, start), html("mark", {}, part(start, stop)), part(stop)] : [line.text];
+    const called = levels.filter((row) => row.line === index).slice(0, 6);
+    const row = html(
+      "div",
+      { class: `wb-nested-line${current ? " wb-current" : ""}`, onclick: () => chooseLine(index) },
+      span("wb-muted", String(line.number)),
+      span("wb-nested-text", ...marked),
+      ...called.map((level) => badge(level.number)),
+    );
+    const newPlace = line.place !== lines[index - 1]?.place;
+    row.classList.toggle("wb-after-gap", line.after_gap && !newPlace);
+    return newPlace ? [div("wb-nested-place", line.place), row] : [row];
+  });
+}
+
+function placed(element, row, rows, from, to) {
+  element.style.gridArea = `${row + 2} / ${from} / span ${rows} / ${to}`;
+  return element;
+}
+
+/** A formula that breaks, if it must, after its equals sign. */
+function drawFormula(text) {
+  const [, head, tail] = text.match(/^(rule of |.*? = |)(.*)$/s);
+  return span("", head, span("wb-nested-whole", tail));
+}
+
+/** Lane n is grid column 2n + 1. The columns between lanes hold the arrows. */
+function drawJourney({ lanes, headings, cards, rows, cut_short }, chooseCard) {
+  const grid = div("wb-nested-grid");
+  // With many lanes there is no room to repeat what the lane's head or the card before says.
+  const crowded = lanes.length > 4;
+  grid.style.gridTemplateColumns = lanes.map(() => "auto").join(crowded ? " 18px " : " 26px ");
+  grid.style.maxWidth = `${Math.max(2, lanes.length) * 340}px`;
+  grid.append(placed(div("wb-nested-lanes"), -1, 1, 1, -1));
+  lanes.forEach((levels, lane) => {
+    const names = levels.map(([number, mode]) =>
+      number ? tinted(number, span("", badge(number), levels.length > (crowded ? 1 : 3) ? "" : mode)) : span("", "NumPy"),
+    );
+    grid.append(placed(div("wb-nested-lane", ...names), -1, 1, 2 * lane + 1, "span 1"));
+  });
+  for (const { text, level, row } of headings) {
+    grid.append(placed(tinted(level, div("wb-nested-heading", text)), row, 1, 1, -1));
+  }
+  const boxes = cards.map((card, index) => {
+    const before = cards[card.parent];
+    const repeated = crowded && before?.formula === card.formula && before.rows === card.rows;
+    const numbered = card.level && (!crowded || lanes[card.lane].length !== 1);
+    const formula = [...(numbered ? [badge(card.level)] : []), ...(repeated ? [] : [drawFormula(card.formula)])];
+    const box = html(
+      "div",
+      { class: "wb-nested-card", "data-level": card.level, onclick: () => chooseCard(index) },
+      div("", div("wb-nested-formula", ...formula), div("wb-nested-adds", card.note, ...repeats(card.times))),
+    );
+    if (card.parent !== null) {
+      const arrow = div(`wb-nested-arrow${card.replayed ? " wb-replayed" : ""}`);
+      grid.append(placed(arrow, card.row, 1, 2 * before.lane + 2, 2 * card.lane + 1));
+    }
+    return grid.appendChild(placed(tinted(card.level, box), card.row, card.rows, 2 * card.lane + 1, "span 1"));
+  });
+  if (cut_short) {
+    grid.append(placed(div("wb-muted", "More steps follow, which are only counted."), rows, 1, 1, -1));
+  }
+  return { grid, boxes };
+}
+
+function drawPairings({ title, verdict, pairings }) {
+  const row = (name, cell) =>
+    html("tr", {}, html("th", { scope: "row" }, name), ...pairings.map((each) => html("td", {}, ...cell(each))));
+  const measured = (at) => (pairing) => {
+    if (pairing.error) return [];
+    const { text, share } = pairing.measures[at];
+    const bar = span("");
+    bar.style.width = `${100 * share}%`;
+    return [div("wb-nested-measure", span("", text), span("wb-nested-bar", bar))];
+  };
+  const heads = pairings.map(({ name, code }) =>
+    html("th", { scope: "col", "data-name": name }, name, div("wb-nested-code", code)),
+  );
+  const result = ({ result, error }) => [
+    error ? div("wb-nested-error", error) : div("wb-nested-result", result.join("\n")),
+  ];
+  const measures = pairings.find((each) => !each.error)?.measures ?? [];
+  return div(
+    "wb-nested-pairings",
+    div("wb-nested-caption", span("wb-title", title), span("wb-muted", verdict)),
+    html(
+      "table",
+      {},
+      html("tr", {}, html("th"), ...heads),
+      row("result", result),
+      ...measures.map(({ name }, at) => row(name, measured(at))),
+    ),
+  );
+}
