@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from workbench.viz._dashboard.curve import unpacked
-from workbench.viz._view import ALARM, MUTED, RULE, SERIES, lettering, shortened
+from workbench.viz._view import ALARM, MUTED, RULE, SERIES, lettering
 
 #: Runs differ in their dashes as well as in colour.
 _DASHES = ("-", (0, (5, 2)), (0, (1.5, 1.5)), (0, (6, 2, 1.5, 2)), (0, (9, 3)), (0, (3, 3)))
@@ -76,7 +76,7 @@ def _label_layers(axes: Axes, ends: list[tuple[float, dict[str, Any]]]) -> None:
         heights[i] = max(heights[i], heights[i - 1] + gap)
     for above, (height, (_, line)) in enumerate(reversed(list(zip(heights, ends, strict=True)))):
         options = lettering(10, pen(line)["color"], va="center", transform=axes.transAxes)
-        axes.text(1.02, min(height, 1 - above * gap), shortened(line["label"], 12), **options)
+        axes.text(1 + 6 / axes.bbox.width, min(height, 1 - above * gap), line["tag"], **options)
 
 
 def _set_value_axis(axes: Axes, log_scale: bool) -> None:
@@ -101,7 +101,10 @@ def draw_chart(
     ends = [(_draw_line(axes, line, log_scale, smoothing), line) for line in chart["lines"]]
     axes.set_xlabel("step", labelpad=2, **lettering(11, MUTED))
     axes.set(xlim=steps, facecolor="white", axisbelow=True)
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    room = max(50, 16 + 7 * len(_tick_text(steps[1])))
+    axes.xaxis.set_major_locator(
+        MaxNLocator(max(2, int(axes.bbox.width / room)), integer=True, steps=[1, 2, 5, 10])
+    )
     axes.xaxis.set_major_formatter(FuncFormatter(_tick_text))
     _set_value_axis(axes, log_scale)
     axes.tick_params(which="both", labelsize=8, labelcolor=MUTED, length=0)

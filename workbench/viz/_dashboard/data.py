@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.viz._dashboard.album import MOST_REELS, Album
 from workbench.viz._dashboard.curve import Curve
+from workbench.viz._dashboard.gauges import Gauges
 from workbench.viz._dashboard.series import LIVE, MOST_CHARTS, Series
 from workbench.viz._view import SERIES, counted
 
@@ -35,10 +36,23 @@ def _chart(key: str, name: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
 def _by_layer(key: str, curves: Mapping[str, Curve]) -> dict[str, Any]:
     """A chart with a line for each layer. `depth` runs from 0 at the first to 1 at the last."""
     lines = [
-        {"label": name, "depth": i / max(len(curves) - 1, 1), "broken_at": None, **curve.packed()}
-        for i, (name, curve) in enumerate(curves.items())
+        {
+            "label": name,
+            # Names often differ only at their ends.
+            "tag": name if len(name) <= 16 else f"{name[:8]}…{name[-7:]}",
+            "depth": place / max(len(curves) - 1, 1),
+            "broken_at": None,
+            **curve.packed(),
+        }
+        for place, (name, curve) in enumerate(curves.items())
     ]
     return _chart(key, f"{key} per layer", lines)
+
+
+def _claim_to_focus(series: Series) -> tuple[bool, bool, int]:
+    """Unless the user picks a run, the focus is on the newest of those with most to show."""
+    has_gauges = bool(series.gauges.summary or series.gauges.gradient_norms)
+    return series.status in LIVE, has_gauges, series.number
 
 
 class Board:
@@ -59,6 +73,7 @@ class Board:
         self._newest[name] = uses, series
         if len(self.series) == MOST_RUNS:
             self.album.forget(self.series[0].number)
+            self.series[0].gauges = Gauges()  # They may hold a copy of the parameters.
         self.series.append(series)
         return series
 
@@ -123,21 +138,12 @@ class Board:
 
     def snapshot(self) -> dict[str, Any]:
         """All that is drawn but the pictures, in a size that does not grow with the steps."""
-        for series in self.series:
+        for series in list(self.series):
             series.gauges.read_state()
         names = self._names()[:MOST_CHARTS]
         if not names and any(series.status for series in self.series):
             names = ["loss"]
-        # Unless the user picks a run, the newest of those that have most to show is in focus.
-        focus = max(
-            self.series,
-            key=lambda s: (
-                s.status in LIVE,
-                bool(s.gauges.summary or s.gauges.gradient_norms),
-                s.number,
-            ),
-            default=None,
-        )
+        focus = max(self.series, key=_claim_to_focus, default=None)
         return {
             "runs": [{**s.facts(), "insides": self._insides(s)} for s in self.series],
             "focus": focus and focus.number,

@@ -41,7 +41,8 @@ class _Card(NamedTuple):
 
 def _chart_card(chart: dict[str, Any], height: int, steps: list[int], how: Settings) -> _Card:
     log_scale = chart["allows_log"] and chart["key"] in how.log_scale
-    margins = 52, 30, 84 if chart["by_layer"] else 24, 42
+    longest = max(len(line.get("tag", "")) for line in chart["lines"])
+    margins = 52, 30, max(32, 16 + 7 * longest), 42
     draw = functools.partial(
         draw_chart, chart=chart, steps=steps, log_scale=log_scale, smoothing=how.smoothing
     )

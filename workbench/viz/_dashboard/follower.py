@@ -22,7 +22,7 @@ _MOST_WAITING = 2048
 class Follower:
     """Copies a `Run` to a series. `lock` guards the series."""
 
-    def __init__(self, run: Run, series: Series, lock: threading.Lock) -> None:
+    def __init__(self, run: Run, series: Series, lock: threading.RLock) -> None:
         self.run, self.series, self._lock = run, series, lock
         self._waiting: deque[Mapping[str, float]] = deque()
         self._row: Mapping[str, float] = {}

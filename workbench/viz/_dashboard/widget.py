@@ -92,7 +92,8 @@ class Dashboard(View):
     def __init__(self) -> None:
         self._board = Board()
         self._fits: dict[Run, Follower] = {}
-        self._lock, self._publishing = threading.Lock(), threading.RLock()
+        # The first guards the board. Under it run schedules, which are free to call `log`.
+        self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._timer: threading.Timer | None = None
         self._pause, self._work = _SHORTEST_PAUSE, 0.0
         self._outputs = Outputs(self)

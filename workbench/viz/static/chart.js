@@ -3,7 +3,7 @@
 
 const DASHES = ["none", "7 3", "2 2", "8 3 2 3", "12 4", "4 4"];
 const COLUMNS = ["step", "mean", "low", "high", "lowStep", "highStep"];
-const [LABEL_HEIGHT, LETTER_WIDTH, LONGEST_LABEL] = [12, 6.7, 14];
+const [LABEL_HEIGHT, LETTER_WIDTH] = [12, 6.7];
 /** A spike stands out from this many points on either side, by this many pixels. */
 const [SPIKE_REACH, SPIKE_HEIGHT, MOST_SPIKES] = [8, 28, 3];
 
@@ -22,6 +22,11 @@ const pen = (line) => ({
   style: `color: ${colorOf(line)}`,
   "stroke-dasharray": DASHES[line.color ?? 0],
 });
+
+function swatch(line, width) {
+  const stroke = svg("line", { class: "wb-swatch", x1: 0, x2: width, y1: 5, y2: 5, ...pen(line) });
+  return svg("svg", { width, height: 10 }, stroke);
+}
 
 /** A line with its bytes as columns. Where no steps were merged, each point is its own extremes. */
 function unpacked(line) {
@@ -115,12 +120,6 @@ function drawLine(frame, line, smoothing) {
   return { line, under, over, end: shown.at(-1) };
 }
 
-function shortLabel({ label }) {
-  const letters = [...label];
-  if (letters.length <= LONGEST_LABEL) return label;
-  return [...letters.slice(0, 7), "…", ...letters.slice(8 - LONGEST_LABEL)].join("");
-}
-
 /** Each layer's name beside the end of its line, moved apart where names would overlap. */
 function drawLayerNames({ x, top, bottom }, drawn) {
   const ended = drawn.filter(({ end }) => end !== undefined).sort((a, b) => a.end - b.end);
@@ -130,7 +129,7 @@ function drawLayerNames({ x, top, bottom }, drawn) {
     const last = bottom - 3 - (ended.length - 1 - i) * LABEL_HEIGHT;
     lowest = Math.min(Math.max(end, lowest + LABEL_HEIGHT), last);
     const attributes = { class: "wb-layer", x: edge, y: lowest + 4, style: pen(line).style };
-    return svg("text", attributes, shortLabel(line));
+    return svg("text", attributes, line.tag);
   });
 }
 
@@ -140,7 +139,7 @@ function drawChart(picture, lines, { steps, log, smoothing, leastLeft }) {
   const height = Number(picture.getAttribute("height"));
   const axis = valueAxis(lines, log);
   const longest = (texts) => LETTER_WIDTH * Math.max(0, ...texts.map((text) => text.length));
-  const names = lines.filter((line) => line.depth !== undefined).map(shortLabel);
+  const names = lines.flatMap((line) => line.tag ?? []);
   const left = Math.max(leastLeft, 16 + longest(axis.ticks.map(tickText)));
   const right = width - Math.max(24, 16 + longest(names), 6 + longest([tickText(steps[1])]) / 2);
   const [top, bottom] = [8, height - 34];

@@ -34,7 +34,7 @@ function reading(line, step) {
     html("div", { class: "wb-muted" }, `${word} ${valueText(values[i])} at ${stepText(steps[i])}`);
   const name = html("span", { style: pen(line).style }, line.label);
   return {
-    main: html("div", {}, name, ` ${valueText(line.mean[i])}`),
+    main: html("div", {}, name, ` ${line.merged ? "mean " : ""}${valueText(line.mean[i])}`),
     extremes: [extreme("highest", line.high, line.highStep), extreme("lowest", line.low, line.lowStep)],
   };
 }
@@ -58,7 +58,8 @@ function makeCursor(plot) {
       const { main, extremes } = reading(line, step);
       return line.merged && near.length <= 2 ? [main, ...extremes] : [main];
     });
-    tip.replaceChildren(html("div", { class: "wb-title" }, `step ${stepText(step)}`), ...rows);
+    const title = `${near.some((line) => line.merged) ? "around " : ""}step ${stepText(step)}`;
+    tip.replaceChildren(html("div", { class: "wb-title" }, title), ...rows);
     hair.style.left = `${x}px`;
     const left = x < frame.width / 2 ? x + 10 : x - 10 - tip.offsetWidth;
     tip.style.left = `${Math.max(0, Math.min(left, frame.width - tip.offsetWidth))}px`;
@@ -113,7 +114,8 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
     toggle.disabled = lines.length > 0 && !chart.allows_log;
     toggle.checked = !toggle.disabled && model.get("_log_scale").includes(key);
     label.title = toggle.disabled ? "A log scale needs positive values." : "";
-    const value = (line) => html("span", { style: pen(line).style, title: line.label }, line.latest);
+    const value = (line) =>
+      html("span", { style: pen(line).style, title: line.label }, swatch(line, 16), line.latest);
     latest.replaceChildren(...(showsLatest ? lines.map(value) : []));
     const smoothing = chart.is_noisy ? model.get("_smoothing") : 0;
     const frame = drawChart(picture, lines, { steps, log: toggle.checked, smoothing, leastLeft });

@@ -24,7 +24,6 @@ function makeRunRow(run, model, group) {
     model.set("_picked", run.number);
     model.save_changes();
   });
-  const stroke = svg("line", { class: "wb-swatch", x1: 0, x2: 26, y1: 5, y2: 5, ...pen(run) });
   const name = html("span", { class: "wb-title", title: run.name }, run.name);
   const [status, progress] = [span("wb-status"), span("wb-progress")];
   const [rate, speed, left] = ["rate", "speed", "left"].map((kind) => span(`wb-${kind} wb-muted`));
@@ -33,7 +32,7 @@ function makeRunRow(run, model, group) {
   const element = html(
     "label",
     { class: "wb-run" },
-    span("wb-run-name", choice, svg("svg", { width: 26, height: 10 }, stroke), name),
+    span("wb-run-name", choice, swatch(run, 26), name),
     span("wb-run-state", status, progress, bar),
     span("wb-run-numbers", left, speed, rate),
   );

@@ -1,0 +1,179 @@
+"""What the dashboard costs, in real JupyterLab: python benchmarks/views_dashboard.py
+
+It needs the `browser` group, and chromium on PATH. Both parts run in a kernel whose messages go
+to a page that draws them.
+
+- The slowdown of a train step of about 1 ms: runs with and without the dashboard take turns, and
+  each pair gives a ratio. A run is timed whole, from the call of `fit` to its return.
+- A million steps of `log`, with a spike of one step: the messages that reach the page, the
+  page's heap after a garbage collection, and the memory that Python has allocated and still holds.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import statistics
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+SLOWDOWN = """
+import json, time
+import numpy as np
+import workbench as wb
+
+def objective(model, ps, st, batch):
+    y, st = model(batch[0], ps, st)
+    return np.mean((y - batch[1]) ** 2), st, {"error": np.mean(np.abs(y - batch[1]))}
+
+class Nothing:
+    "A callback that keeps the progress bar away."
+    def _attach(self, run): pass
+    def __call__(self, run): pass
+
+def by_fit(dashboard, steps):
+    wb.fit(objective, ts, [batch], epochs=steps, callbacks=[dashboard or Nothing()])
+
+def by_hand(dashboard, steps):
+    state = ts
+    for step in range(1, steps + 1):
+        grads, loss, stats, state = wb.single_train_step(backend, objective, batch, state)
+        if dashboard:
+            dashboard.log(step, {"loss": loss, **stats}, state=state, grads=grads)
+
+def seconds_per_step(loop, dashboard, steps):
+    start = time.perf_counter()
+    loop(dashboard, steps)
+    return (time.perf_counter() - start) / steps
+
+layers = [wb.nn.Dense(64, 64, np.tanh) for _ in range(3)]
+model, backend = wb.nn.Chain(*layers, wb.nn.Dense(64, 1)), wb.AutoReverse(compile=True)
+ts = wb.TrainState(model, *wb.nn.setup(0, model), wb.optim.Adam(1e-4))
+x = np.random.default_rng(0).normal(size=(20_000, 64)).astype(np.float32)
+dashboard, found = wb.viz.Dashboard(), {}
+display(dashboard)
+for loop in by_fit, by_hand:
+    rows = 200
+    for _ in range(5):  # Find the size of batch that takes 1 ms, and warm up.
+        batch = x[:rows], x[:rows, :1]
+        loop(None, 1000)
+        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 300), 8, len(x)))
+    found[loop.__name__] = []
+    for pair in range(PAIRS):
+        order = (None, dashboard) if pair % 2 else (dashboard, None)
+        times = {each: seconds_per_step(loop, each, STEPS) for each in order}
+        found[loop.__name__].append((times[None], times[dashboard]))
+print(json.dumps(found))
+"""
+
+LONG_RUN = """
+import gc, tracemalloc
+import numpy as np
+import workbench as wb
+
+dashboard = wb.viz.Dashboard()
+display(dashboard)
+random, grads = np.random.default_rng(0), [{"w": np.ones(100)} for _ in range(4)]
+
+def go(first, last):
+    for step in range(first, last + 1):
+        loss = 50.0 if step == 314_159 else step**-0.5 * (1 + random.random())
+        dashboard.log(step, {"loss": loss, "accuracy": 1 - loss / 100}, grads=grads)
+    gc.collect()
+    only_ours = [tracemalloc.Filter(True, "*/viz/_dashboard/*")]
+    print(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(only_ours).traces))
+
+tracemalloc.start()
+"""
+MARKS = (10_000, 100_000, 500_000, 1_000_000)
+
+
+@contextlib.contextmanager
+def jupyterlab():
+    """The server and the browser of the browser tests."""
+    file = Path(__file__).parents[1] / "tests" / "viz" / "conftest.py"
+    spec = importlib.util.spec_from_file_location("fixtures", file)
+    fixtures = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(fixtures)
+    with contextlib.ExitStack() as stack:
+
+        def enter(fixture, *args):
+            return stack.enter_context(contextlib.contextmanager(fixture.__wrapped__)(*args))
+
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        server = enter(fixtures.server, SimpleNamespace(mktemp=lambda name: home))
+        lab = enter(fixtures.lab, server, enter(fixtures.browser))
+        lab.page.set_default_timeout(0)
+        yield lab
+
+
+def run_cell(lab, place):
+    """Run a cell to its end, and return what it printed."""
+    return lab.page.evaluate(
+        """async (place) => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.activeCellIndex = place;
+            await jupyterapp.commands.execute("notebook:run-cell");
+            const outputs = notebook.widgets[place].model.outputs.toJSON();
+            const failure = outputs.find((output) => output.evalue);
+            if (failure) throw new Error(failure.evalue);
+            return outputs.filter((output) => output.name === "stdout").map((o) => o.text).join("");
+        }""",
+        place,
+    )
+
+
+def slowdown(lab, pairs, steps):
+    lab.open_cells(f"PAIRS, STEPS = {pairs}, {steps}\n{SLOWDOWN}")
+    print(f"{pairs} pairs of runs of {steps:,} steps")
+    print(f"{'loop':10}{'alone, ms':>12}{'median ratio':>15}{'lowest':>9}{'highest':>9}")
+    for loop, times in json.loads(run_cell(lab, 0)).items():
+        ratios = [watched / alone for alone, watched in times]
+        alone = 1000 * statistics.median(alone for alone, _ in times)
+        middle, low, high = statistics.median(ratios), min(ratios), max(ratios)
+        print(f"{loop:10}{alone:12.3f}{middle:15.3f}{low:9.3f}{high:9.3f}")
+
+
+def long_run(lab):
+    sizes = []
+
+    def note(frame):
+        if isinstance(frame, bytes) and b'"_data"' in frame:
+            sizes.append(len(frame))
+
+    lab.page.on("websocket", lambda socket: socket.on("framereceived", note))
+    stretches = zip((0, *MARKS), MARKS, strict=False)
+    lab.open_cells(LONG_RUN, *(f"go({done + 1}, {last})" for done, last in stretches))
+    run_cell(lab, 0)
+    devtools = lab.page.context.new_cdp_session(lab.page)
+    print(
+        f"{'steps':>10}{'messages':>10}{'largest, kB':>13}{'page heap, MB':>15}{'Python, kB':>12}"
+    )
+    for place, last in enumerate(MARKS, 1):
+        sizes.clear()
+        held = int(run_cell(lab, place))
+        lab.page.get_by_text(f"step {last:,}", exact=True).wait_for()
+        devtools.send("HeapProfiler.collectGarbage")
+        usage = devtools.send("Runtime.getHeapUsage")
+        heap = (usage["usedSize"] + usage.get("backingStorageSize", 0)) / 1e6
+        print(f"{last:10,}{len(sizes):10}{max(sizes) / 1e3:13.1f}{heap:15.1f}{held / 1e3:12.0f}")
+    lab.page.get_by_label("smoothing").press("End")
+    lab.page.get_by_text("0.98", exact=True).wait_for()
+    spike = lab.page.locator('[data-name="loss"] .wb-spike').first.get_attribute("data-step")
+    print(f"With the most smoothing, the page marks a spike at step {int(spike):,}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--pairs", type=int, default=7, help="0 leaves out the slowdown")
+    parser.add_argument("--steps", type=int, default=4000)
+    options = parser.parse_args()
+    with jupyterlab() as lab:
+        if options.pairs:
+            slowdown(lab, options.pairs, options.steps)
+        long_run(lab)
+
+
+if __name__ == "__main__":
+    main()
