@@ -15,13 +15,21 @@ from workbench.core.op import OPS, OUT, Derivative, Fold, Map, Op, Restride, Sha
 from workbench.core.source import Source
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
+#: Takes a tangent or a cotangent alike, and then the operands followed by the result.
+_Linear = Callable[[Value, Sequence[Value]], Value]
+
+
+def repeated(number: np.generic, shape: Shape) -> np.ndarray:
+    """``np.broadcast_to(number, shape)``, in a tenth of the time."""
+    return np.ndarray(shape, number.dtype, number, 0, (0,) * len(shape))
 
 
 def zeros(shape: Shape, dtype: np.dtype) -> Value:
     """Zeros that take no memory."""
-    return np.broadcast_to(dtype.type(0), shape) if shape else dtype.type(0)
+    return repeated(dtype.type(0), shape) if shape else dtype.type(0)
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     """NumPy's broadcasting, with our error."""
     distinct = set(shapes) - {()}
@@ -42,38 +50,44 @@ def chain(t: Value, factor: Value) -> Value:
     return OPS["strong_multiply"](t, factor) if settings.get().strong_zero else t * factor
 
 
-class _Partial:
-    """One operand's partial derivative, as a map that serves tangents and cotangents alike."""
-
-    def __init__(self, formula: Callable[..., Value]) -> None:
-        names = list(inspect.signature(formula).parameters)
-        self.formula = formula
-        self.takes_t = names[0] == "t"
-        self.reads = [_POSITIONS[name] for name in names[self.takes_t :]]
-
-    def apply(self, t: Value, values: Sequence[Value]) -> Value:
-        read = [values[position] for position in self.reads]
-        return self.formula(t, *read) if self.takes_t else chain(t, self.formula(*read))
+def _partial(formula: Callable[..., Value]) -> tuple[_Linear, list[int]]:
+    """One operand's partial derivative as a linear map, and the positions that it reads."""
+    names = list(inspect.signature(formula).parameters)
+    reads = [_POSITIONS[name] for name in names if name != "t"]
+    match names[0], *reads:  # The two commonest forms need no list of arguments.
+        case ["t"]:
+            return lambda t, values: formula(t), reads
+        case ["t", *_]:
+            return lambda t, values: formula(t, *[values[i] for i in reads]), reads
+        case [_, only]:
+            return lambda t, values: chain(t, formula(values[only])), reads
+    return lambda t, values: chain(t, formula(*[values[i] for i in reads])), reads
 
 
 def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Derivative:
-    partials: list[Any] = [formula and _Partial(formula) for formula in formulas]
+    maps: dict[int, _Linear] = {}
+    reads: dict[int, list[int]] = {}
+    for i, formula in enumerate(formulas):
+        if formula is not None:
+            maps[i], reads[i] = _partial(formula)
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **_: Any) -> Value:
         values, total = (*operands, out), None
-        for partial, tangent in zip(partials, tangents, strict=True):
+        for i, tangent in enumerate(tangents):
             if tangent is not None:
-                term = partial.apply(tangent, values)
+                term = maps[i](tangent, values)
                 total = term if total is None else total + term
         return total
 
     def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value) -> list[Value]:
-        values = (*operands, out)
-        return [partials[i].apply(cotangent, values) for i in wanted]
+        values, terms = (*operands, out), []
+        for i in wanted:
+            terms.append(maps[i](cotangent, values))
+        return terms
 
     @functools.cache
     def keeps(wanted: tuple[int, ...]) -> set[int]:
-        return {position for i in wanted for position in partials[i].reads}
+        return {position for i in wanted for position in reads[i]}
 
     return Derivative(jvp, vjp, keeps)
 
@@ -107,8 +121,8 @@ def elementwise_op(
     """
 
     def infer(*operands: Value) -> Spec:
-        shape = broadcast_shapes(name, *(x.shape for x in operands))
-        return Spec(shape, np.dtype(dtype or operands[-1].dtype))
+        shape = broadcast_shapes(name, *[x.shape for x in operands])
+        return Spec(shape, np.dtype(dtype) if dtype else operands[-1].dtype)
 
     def batch(batched: Sequence[bool], *operands: Value) -> Value:
         return op(*align_batches(batched, operands))

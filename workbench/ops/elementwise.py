@@ -16,6 +16,15 @@ def _test(name: str, impl: Callable[..., Any], kernel: str) -> Op:
     return elementwise_op(name, impl, kernel, dtype=bool)
 
 
+def _arithmetic(ufunc: np.ufunc, symbol: Callable[..., Value]) -> Callable[..., Value]:
+    """On floats Python's operator is far quicker, but on integers it would warn of overflow."""
+    return lambda x, y: symbol(x, y) if isinstance(x, np.floating) else ufunc(x, y)
+
+
+_add = _arithmetic(np.add, operator.add)
+_subtract = _arithmetic(np.subtract, operator.sub)
+_multiply = _arithmetic(np.multiply, operator.mul)
+
 equal = _test("equal", np.equal, "x == y")
 not_equal = _test("not_equal", np.not_equal, "x != y")
 less = _test("less", operator.lt, "x < y")
@@ -41,10 +50,10 @@ rint = elementwise_op("rint", np.rint, "np.rint(x)")
 sign = elementwise_op("sign", np.sign, "T(x > T(0)) - T(x < T(0)) if x == x else x")
 floor_divide = elementwise_op("floor_divide", np.floor_divide, "floor_divide(x, y)")
 
-add = elementwise_op("add", np.add, "x + y", lambda t: t, lambda t: t)
-subtract = elementwise_op("subtract", np.subtract, "x - y", lambda t: t, lambda t: -t)
+add = elementwise_op("add", _add, "x + y", lambda t: t, lambda t: t)
+subtract = elementwise_op("subtract", _subtract, "x - y", lambda t: t, lambda t: -t)
 negative = elementwise_op("negative", np.negative, "-x", lambda t: -t)
-multiply = elementwise_op("multiply", np.multiply, "x * y", lambda y: y, lambda x: x)
+multiply = elementwise_op("multiply", _multiply, "x * y", lambda y: y, lambda x: x)
 divide = elementwise_op(
     "divide", operator.truediv, "x / y", lambda y: 1 / y, lambda y, out: -out / y
 )

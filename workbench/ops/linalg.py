@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from workbench.core.op import Derivative, Op, Shape, Spec, Value
 from workbench.ops.declare import align_batches, broadcast_shapes
 from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
 from workbench.ops.reduce import unbroadcast
-from workbench.ops.shape import move_axis, reshaped
+from workbench.ops.shape import reshaped, transpose
 
 
 def as_matrices(x: Shape, y: Shape) -> tuple[Shape, Shape]:
@@ -21,6 +22,7 @@ def as_matrices(x: Shape, y: Shape) -> tuple[Shape, Shape]:
     return (1, *x) if len(x) == 1 else x, (*y, 1) if len(y) == 1 else y
 
 
+@functools.lru_cache(maxsize=1024)
 def _product_shape(x: Shape, y: Shape) -> Shape:
     if not x or not y:
         raise ShapeError(
@@ -38,7 +40,8 @@ def _product_shape(x: Shape, y: Shape) -> Shape:
 
 def flipped(x: Value) -> Value:
     """The transpose of each matrix."""
-    return move_axis(x, x.ndim - 1, x.ndim - 2)
+    last = len(x.shape) - 1
+    return transpose(x, axes=(*range(last - 1), last, last - 1))
 
 
 def _all_rows(x: Value) -> Value:
@@ -71,6 +74,9 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
 
 
 def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
+    if len(x.shape) == len(y.shape) == 2:  # The rule itself. The rest is for vectors and stacks.
+        return [times(flipped(x), cotangent) if i else times(cotangent, flipped(y)) for i in wanted]
+
     left, right = as_matrices(x.shape, y.shape)
     cotangent = reshaped(cotangent, _product_shape(left, right))
 

@@ -163,8 +163,14 @@ def _over_sum_of_squares(a: Value, b: Value) -> Value:
 
 
 def _sech_squared(x: Value) -> Value:
-    decay = np.square(np.exp(-np.abs(x)))
-    return 4 * decay / np.square(1 + decay)
+    """4d / (1 + d)² with d = exp(-|x|)², mostly in place, which spares the cache."""
+    top = np.exp(-abs(x))
+    top *= top
+    bottom = top + 1
+    bottom *= bottom
+    top *= 4
+    top /= bottom
+    return top
 
 
 sinh: Op = elementwise_op("sinh", np.sinh, "np.sinh(x)", lambda x: cosh(x))

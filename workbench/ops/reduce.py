@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,10 +54,14 @@ sum_ = linear_op(
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes along which an array of `shape` was broadcast to make it."""
-    added = x.ndim - len(shape)
-    stretched = (added + i for i, size in enumerate(shape) if size != x.shape[added + i])
-    axes = (*range(added), *stretched)
-    return reshaped(sum_(x, axes=axes, keepdims=not added), shape)
+    axes = _broadcast_axes(shape, x.shape)
+    return reshaped(sum_(x, axes=axes, keepdims=len(shape) == len(x.shape)), shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(old: Shape, new: Shape) -> Axes:
+    added = len(new) - len(old)
+    return (*range(added), *(i for i, size in enumerate(old, added) if size != new[i]))
 
 
 def _check_not_empty(name: str, x: Value, axes: Axes) -> None:

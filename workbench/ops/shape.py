@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.core.errors import ShapeError
 from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
-from workbench.ops.declare import linear_op
+from workbench.ops.declare import linear_op, repeated
 
 
 def _reshape_spec(x: Value, shape: Shape) -> Spec:
@@ -80,7 +80,7 @@ def broadcast_strides(old: Shape, strides: Shape, shape: Shape) -> tuple[int, Sh
 
 broadcast_to: Op = linear_op(
     "broadcast_to",
-    lambda x, shape: np.broadcast_to(x, shape),
+    lambda x, shape: repeated(x, shape) if isinstance(x, np.generic) else np.broadcast_to(x, shape),
     _broadcast_spec,
     # The reverse interpreter undoes broadcasting, for every operator.
     transpose=lambda cotangent, wanted, x, shape: [cotangent],
