@@ -28,6 +28,7 @@ from workbench.ops.shape import concatenate, reshaped
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _WIDER = "Cast the array to a wider dtype first."
 PYTHON_NUMBERS = (bool, int, float)
+NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def checked_dtype(dtype: Any) -> np.dtype:
@@ -63,11 +64,13 @@ def traced_in(thing: Any) -> Iterator[Traced]:
 
 
 def has_traced(thing: Any) -> bool:
-    return next(traced_in(thing), None) is not None
+    return type(thing) is Traced or next(traced_in(thing), None) is not None
 
 
 def has_tracer(thing: Any) -> bool:
     """Whether `thing` holds a value of some transform, and not just boxed constants."""
+    if type(thing) is Traced:
+        return isinstance(thing.value, Tracer)
     return any(isinstance(array.value, Tracer) for array in traced_in(thing))
 
 
@@ -179,6 +182,10 @@ def is_weak(x: Any) -> bool:
 def unbox_as(x: Array, dtype: np.dtype) -> Value:
     if type(x) not in PYTHON_NUMBERS:
         return narrowed(x.value, dtype) if type(x) is Traced and x.weak else cast(unbox(x), dtype)
+    return number_as(x, dtype)
+
+
+def number_as(x: float, dtype: np.dtype) -> Value:
     try:
         return dtype.type(x)
     except (OverflowError, ValueError):
@@ -262,6 +269,8 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """Axes in the order given, or all of them for None."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (as_axis(axes, ndim),)
     result = tuple(as_axis(axis, ndim) for axis in as_ints(axes, "An axis"))
     if len(set(result)) < len(result):
         raise AxisError(f"The axes {axes} name one axis twice.", "Name each axis once.")

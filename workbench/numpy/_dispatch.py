@@ -18,7 +18,7 @@ from workbench.core.errors import (
 )
 from workbench.core.op import Tracer
 from workbench.core.snapshots import snapshot
-from workbench.numpy._convert import DTYPES, has_traced, has_tracer, unbox
+from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, unbox
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.elementwise import cast
@@ -58,6 +58,7 @@ def implements(*numpy_functions: Callable[..., Any], boxes: bool = False) -> Cal
     return register
 
 
+@functools.lru_cache(maxsize=1024)
 def numpy_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"
     if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
@@ -69,7 +70,7 @@ def numpy_name(function: Any) -> str:
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Serve a NumPy function of which some argument is traced."""
     rule = FUNCTIONS.get(function)
-    if not (rule and rule.boxes) and not has_tracer([args, list(kwargs.values())]):
+    if not (rule and rule.boxes) and not any(map(has_tracer, (*args, *kwargs.values()))):
         return call_numpy(function, args, kwargs)
     if rule is None:
         raise UnsupportedError(f"{numpy_name(function)} has no rule for traced values.", NO_RULE)
@@ -100,9 +101,10 @@ def _by_name(function: Any, rule: Any, args: Any, kwargs: Any) -> tuple[Any, dic
     count, further = _parameters_beyond(function, rule)
     if len(args) <= count and not kwargs:
         return args, {}
-    names = [name for name, p in further.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    if count < len(args) <= count + len(names):
-        args, kwargs = args[:count], dict(zip(names, args[count:], strict=False)) | kwargs
+    if len(args) > count:
+        names = [name for name, p in further.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        if len(args) <= count + len(names):
+            args, kwargs = args[:count], dict(zip(names, args[count:], strict=False)) | kwargs
     return args, {
         name: value
         for name, value in kwargs.items()
@@ -136,15 +138,15 @@ def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
 
 def own_box(result: Any) -> Any:
     """A result that is a view of nothing, whatever the rule was composed from."""
-    if isinstance(result, list | tuple):
-        return _map_results(own_box, result)
     if type(result) is Traced:
         if result.square and result.square[0] is result.value:
             return with_square(Traced(result.value), result.square[1])
         result = result.value
+    elif isinstance(result, list | tuple):
+        return _map_results(own_box, result)
     if isinstance(result, np.ndarray):
         result = result.copy()
-    return box(result) if isinstance(result, Tracer | np.ndarray | np.generic) else result
+    return box(result) if isinstance(result, (Tracer, *NUMPY_TYPES)) else result
 
 
 def writable(target: Array) -> Array:

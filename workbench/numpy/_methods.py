@@ -22,7 +22,7 @@ from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy, write_
 from workbench.numpy._indexing import getitem, setitem
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufunc_rules import UFUNCS
-from workbench.numpy._ufuncs import apply_operator, call_ufunc
+from workbench.numpy._ufuncs import apply_operator, binary_method, call_ufunc
 
 #: An object array costs one operator for each element, each time that it is used.
 MOST_OBJECTS = 1000
@@ -221,14 +221,14 @@ class _Methods:
         return (
             False
             if other is None or isinstance(other, str)
-            else apply_operator(np.equal, self, other)
+            else apply_operator(np.equal, (self, other))
         )
 
     def __ne__(self: Any, other: Any) -> Any:
         return (
             True
             if other is None or isinstance(other, str)
-            else apply_operator(np.not_equal, self, other)
+            else apply_operator(np.not_equal, (self, other))
         )
 
     def __divmod__(self: Any, other: Any) -> Any:
@@ -301,18 +301,18 @@ class _Methods:
         return lambda *args, **kwargs: call_numpy(method, (self, *args), kwargs)
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Array], ...]:
-    def forward(self: Traced, *other: Array) -> Array:
-        return apply_operator(ufunc, self, *other)
+def _method(ufunc: np.ufunc) -> Callable[..., Array]:
+    return lambda *args: apply_operator(ufunc, args)
 
-    def reflected(self: Traced, other: Array) -> Array:
-        return apply_operator(ufunc, other, self)
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Array], ...]:
+    forward = binary_method(ufunc)
 
     def in_place(self: Traced, other: Array) -> Array:
-        result = apply_operator(ufunc, self, other)
+        result = forward(self, other)
         return result if self.is_scalar else write_out(self, result)
 
-    return forward, reflected, in_place
+    return forward, binary_method(ufunc, reflected=True), in_place
 
 
 def _like_function(function: Any) -> Callable[..., Any]:
@@ -323,7 +323,7 @@ def install() -> None:
     own = ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__")
     members = {name: member for name, member in vars(_Methods).items() if name not in own}
     members |= {name: _like_function(getattr(np, name)) for name in _LIKE_FUNCTIONS}
-    members |= {f"__{name}__": _operators(ufunc)[0] for name, ufunc in _OTHER_OPERATORS.items()}
+    members |= {f"__{name}__": _method(ufunc) for name, ufunc in _OTHER_OPERATORS.items()}
     for name, ufunc in _ARITHMETIC.items():
         members.update(
             zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(ufunc), strict=True)

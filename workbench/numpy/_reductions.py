@@ -15,25 +15,31 @@ from workbench.numpy._convert import (
     checked_dtype,
     flat_or_axis,
     traced,
+    unbox,
     unbox_as,
 )
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops
+from workbench.ops.elementwise import cast
+
+_SUMMED_IN = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}
 
 
 def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
-    a = traced(a)
+    value = unbox(a)
+    ndim = len(value.shape)
     # NumPy lets a number be reduced along its first or last axis.
-    axes = () if not a.ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, a.ndim)))
-    return Traced(op(a.value, axes=axes, keepdims=bool(keepdims)) if axes else a.value)
+    axes = () if not ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, ndim)))
+    return Traced(op(value, axes=axes, keepdims=bool(keepdims)) if axes else value)
 
 
 def widened(a: Array, dtype: Any) -> Array:
     """`a` in the dtype in which NumPy would sum it."""
-    a = traced(a)
-    default = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
-    return Traced(unbox_as(a, checked_dtype(default if dtype is None else dtype)))
+    if dtype is not None:
+        return Traced(unbox_as(traced(a), checked_dtype(dtype)))
+    value = unbox(a)
+    return Traced(cast(value, _SUMMED_IN.get(value.dtype.kind, value.dtype)))
 
 
 def mask_for(a: Array, where: Array) -> Array:

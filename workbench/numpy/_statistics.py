@@ -38,7 +38,8 @@ def _floats(a: Array, dtype: Any) -> Array:
 
 def _count(a: Array, axis: Any, keepdims: bool, where: Array) -> Array:
     if where is True:
-        return a.dtype.type(math.prod(a.shape[i] for i in as_axes(axis, a.ndim)))
+        shape = a.shape
+        return a.dtype.type(math.prod([shape[i] for i in as_axes(axis, len(shape))]))
     return sum_(mask_for(a, where), axis, keepdims=keepdims).astype(a.dtype)
 
 

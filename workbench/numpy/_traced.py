@@ -61,14 +61,14 @@ class Traced:
     __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "weak")
 
     def __init__(self, value: Value, weak: bool = False) -> None:
-        self._value, self._born = value, next_number()
+        self._value, self._born, shape = value, next_number(), value.shape
         self._link: _Link | None = None
         #: Whether it stands for a Python number, which yields to the other dtype in arithmetic.
         self.weak = weak
         #: Whether it is immutable like a NumPy scalar, as opposed to an array, even a 0-d one.
-        self.is_scalar = not value.shape
+        self.is_scalar = not shape
         #: Whether NumPy would surely hold it in C order, so that a reshape is surely a view.
-        self.c_order = len(value.shape) <= 1
+        self.c_order = len(shape) <= 1
         #: For a size such as a norm: the value that it is for, and what makes its square.
         self.square: tuple[Value, Callable[[], Array]] | None = None
 

@@ -46,7 +46,9 @@ def _skipping_nan(op: Callable[..., Value]) -> Callable[..., Value]:
     return lambda x, y: ew.where(_isnan(x), y, ew.where(_isnan(y), x, op(x, y)))
 
 
-COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+COMPARISONS = frozenset(
+    [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+)
 
 
 def _exactly(test: Callable[..., Value]) -> Callable[..., Value]:

@@ -16,6 +16,7 @@ from workbench.numpy._convert import (
     has_tracer,
     is_weak,
     narrowed,
+    number_as,
     traced,
     unbox,
     unbox_as,
@@ -26,7 +27,8 @@ from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
 
-_BOOL = np.dtype(bool)
+_BOOL, _SINGLE, _DOUBLE = map(np.dtype, "?fd")
+_ARITHMETIC = frozenset([np.add, np.subtract, np.multiply, np.divide, np.matmul])
 _BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert])
 _WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
 
@@ -51,47 +53,52 @@ def _loop(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dt
     return tuple(map(checked_dtype, dtypes[: ufunc.nin]))
 
 
+@functools.cache
+def _casts(ufunc: np.ufunc, dtype: Any, casting: Any, kinds: tuple[Any, ...]) -> dict[int, Any]:
+    """The operands that lack the loop's dtype, by position, each with the one that it needs."""
+    loop = _loop(ufunc, dtype, casting, *kinds)
+    return {i: own for i, own in enumerate(loop) if isinstance(kinds[i], type) or kinds[i] != own}
+
+
 def _operands(
     ufunc: np.ufunc, args: Sequence[Array], dtype: Any = None, casting: str = "same_kind"
 ) -> list[Value]:
     values: list[Any] = []
     kinds: list[Any] = []
     for x in args:
-        kind = type(x)
-        if kind is float or kind is int:
-            values.append(x)
-            kinds.append(kind)
+        kind: Any = type(x)
+        if kind is Traced:
+            value = x.value
+            kind = _WEAK_KINDS[value.dtype.kind] if x.weak else value.dtype
+        elif kind is float or kind is int:
+            value = x
         else:
-            values.append(value := unbox(x))
-            kinds.append(
-                _WEAK_KINDS[value.dtype.kind] if kind is Traced and x.weak else value.dtype
-            )
-    loop = _loop(ufunc, dtype, casting, *kinds)
-    if (
-        loop[0].kind != "f" and ufunc in COMPARISONS
-    ):  # A Python integer need not fit, to be compared.
-        values = [unbox(x) for x in args]
-        if any(kind is int for kind in kinds):
-            loop = _loop(ufunc, dtype, casting, *(value.dtype for value in values))
-    for i, own in enumerate(loop):
-        if type(values[i]) in PYTHON_NUMBERS:
-            values[i] = unbox_as(values[i], own)
-        elif values[i].dtype != own:
-            values[i] = (narrowed if kinds[i] is int else ew.cast)(values[i], own)
+            value = unbox(x)
+            kind = value.dtype
+        values.append(value)
+        kinds.append(kind)
+    casts = _casts(ufunc, dtype, casting, tuple(kinds))
+    if not casts:
+        return values
+    if ufunc in COMPARISONS and _loop(ufunc, dtype, casting, *kinds)[0].kind != "f":
+        values = [unbox(x) for x in args]  # A Python integer need not fit, to be compared.
+        casts = _casts(ufunc, dtype, casting, tuple(value.dtype for value in values))
+    for i, own in casts.items():
+        if type(value := values[i]) in PYTHON_NUMBERS:
+            values[i] = number_as(value, own)
+        else:
+            values[i] = (narrowed if kinds[i] is int else ew.cast)(value, own)
     return values
 
 
-def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array]) -> Value:
-    return UFUNCS[ufunc](*_operands(ufunc, args))
-
-
-def _boxed_result(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> Array:
+def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> Array:
+    """Serve a ufunc that has one result and no options."""
     if ufunc in POWERS and type(args[0]) is Traced and args[0].square:
         power = smooth_power(ufunc, *args)
         if power is not None:
             return box(ew.cast(unbox(power), args[0].dtype), weak)
     try:
-        result = box(apply_ufunc(ufunc, args), weak)
+        result = box(UFUNCS[ufunc](*_operands(ufunc, args)), weak)
     except UnsupportedError:
         if has_tracer(args):
             raise
@@ -99,15 +106,42 @@ def _boxed_result(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) ->
     return with_squares_of(result, args) if ufunc in SIZES else result
 
 
-def apply_operator(ufunc: np.ufunc, *args: Array) -> Array:
+def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
     """Serve one of Python's operators. Among Python numbers it gives a Python number."""
-    if not all(map(is_weak, args)):
-        return _boxed_result(ufunc, args)
+    for x in args:
+        if not is_weak(x):
+            return apply_ufunc(ufunc, args)
     if ufunc not in _BITWISE and float not in map(type, args):
         # To Python, True + True is 2, and 2 ** -1 is 0.5.
         negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
-        args = tuple(_as_python_number(x, float if negative_power else int) for x in args)
-    return _boxed_result(ufunc, args, weak=True)
+        args = [_as_python_number(x, float if negative_power else int) for x in args]
+    return apply_ufunc(ufunc, args, weak=True)
+
+
+def binary_method(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Traced, Array], Array]:
+    """The method, such as ``__add__`` or ``__radd__``, for one of Python's operators."""
+
+    def general(self: Traced, other: Array) -> Array:
+        return apply_operator(ufunc, (other, self) if reflected else (self, other))
+
+    def arithmetic(self: Traced, other: Array) -> Array:
+        # Most arithmetic is among floats of one dtype, where there is nothing to promote.
+        x, weak, kind = self.value, self.weak, type(other)
+        dtype = x.dtype
+        if self.square or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
+            return general(self, other)
+        if kind is float or kind is int:
+            y = number_as(other, dtype)
+        elif kind is Traced and (y := other.value).dtype is dtype:
+            weak = weak and other.weak
+        elif kind is np.ndarray and other.dtype is dtype:
+            y, weak = other, False
+        else:
+            return general(self, other)
+        return box(op(y, x) if reflected else op(x, y), weak)
+
+    op = UFUNCS[ufunc]
+    return arithmetic if ufunc in _ARITHMETIC else general
 
 
 def _as_python_number(x: Array, least: type) -> Array:
@@ -119,7 +153,7 @@ def _as_python_number(x: Array, least: type) -> Array:
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Serve ``__array_ufunc__``."""
     if method == "__call__" and not kwargs and ufunc in UFUNCS and ufunc.nout == 1:
-        return _boxed_result(ufunc, args)
+        return apply_ufunc(ufunc, args)
     if not has_tracer([args, list(kwargs.values())]):
         return call_numpy(getattr(ufunc, method), args, kwargs)
     name = numpy_name(ufunc) + ("" if method == "__call__" else f".{method}")
