@@ -16,6 +16,7 @@ from workbench.ad.calling import (
     resolve_positions,
 )
 from workbench.ad.leaves import (
+    FLOAT,
     check_leaf,
     enter,
     float_dtype,
@@ -66,6 +67,8 @@ class Numbers:
         return self._filled([None] * len(self.leaves), new)
 
     def _filled(self, leaves: list[Any], new: Iterable[Any]) -> Tree:
+        if len(self.places) == len(leaves):  # As a rule all are chosen, and none needs placing.
+            return self.structure.unflatten(new)
         for place, leaf in zip(self.places, new, strict=True):
             leaves[place] = leaf
         return self.structure.unflatten(leaves)
@@ -138,7 +141,7 @@ class Point(Numbers):
         self.journal, self._called = Journal(), False
         self.positions = resolve_positions(argnums, len(args), "argnums")
         super().__init__(tuple(args[i] for i in self.positions), is_differentiable)
-        self.values = [cast(value, float_dtype(value)) for value in self.values]
+        self.values = [x if x.dtype.kind == "f" else cast(x, FLOAT) for x in self.values]
         if len(self.places) < len(self.leaves):
             for place, leaf in enumerate(self.leaves):
                 check_leaf(leaf, lambda: f"The argument {self.leaf_names()[place]}")  # noqa: B023
@@ -197,10 +200,10 @@ class Result(Numbers):
         super().__init__(returned, is_differentiable)
         if len(self.places) < len(self.leaves):
             self.check_leaves("result", "return it as aux")
-        self.leaves = [
-            release(enter(leaf)) if type(leaf) is Traced and leaf.dtype == bool else leaf
-            for leaf in self.leaves
-        ]
+            self.leaves = [
+                release(enter(leaf)) if type(leaf) is Traced and leaf.dtype == bool else leaf
+                for leaf in self.leaves
+            ]
 
     def value(self, primal: Callable[[Value], Value]) -> Tree:
         """The result for the caller. `primal` takes the transform's own level off a value."""

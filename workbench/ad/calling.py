@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -18,7 +17,6 @@ from workbench.core.trees import Const, Tree, flatten, paths
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
-_transforms: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
 def check_function(name: str, f: Any, example: str) -> None:
@@ -34,12 +32,13 @@ def mark_transform(transformed: F, name: str, f: Function) -> F:
     check_function(name, f, f"wb.{name}(f)(x)")
     functools.update_wrapper(transformed, f, assigned=("__module__", "__doc__"), updated=())
     transformed.__name__ = transformed.__qualname__ = f"{name}({name_of(f)})"
-    _transforms.add(transformed)
+    # The mark names its bearer, for functools.wraps copies it to wrappers that are no transform.
+    transformed._transform_id = id(transformed)  # type: ignore[attr-defined]
     return transformed
 
 
 def is_transform(f: Function) -> bool:
-    return getattr(f, "__wrapped__", None) is not None and f in _transforms
+    return getattr(f, "_transform_id", None) == id(f)
 
 
 def without_const(tree: Tree) -> Tree:
@@ -53,7 +52,8 @@ def without_const(tree: Tree) -> Tree:
 
 def call(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call the user's function, which gets the bare value of each `Const`."""
-    if is_transform(f):
+    # One look through all the arguments is quicker than one through each.
+    if is_transform(f) or Const not in map(type, flatten((*args, *kwargs.values()))[0]):
         return f(*args, **kwargs)
     return f(*map(without_const, args), **{k: without_const(v) for k, v in kwargs.items()})
 
@@ -82,6 +82,8 @@ def announce(tracers: Sequence[Tracer], names: Callable[[], Sequence[str]]) -> N
 
 def as_positions(numbers: Any, what: str) -> tuple[int, ...]:
     """Check an option such as argnums, which is one position or several."""
+    if type(numbers) is int:
+        return (numbers,)
     several = tuple(numbers) if isinstance(numbers, list | tuple | range) else (numbers,)
     if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in several):
         raise ArgumentTypeError(
@@ -93,13 +95,13 @@ def as_positions(numbers: Any, what: str) -> tuple[int, ...]:
 
 
 def resolve_positions(positions: Sequence[int], count: int, what: str) -> list[int]:
-    if not all(-count <= position < count for position in positions):
+    resolved = [position % count for position in positions if -count <= position < count]
+    if len(resolved) < len(positions):
         raise ArgumentValueError(
             f"{what} names the positions {list(positions)}, but the call has {count} positional "
             f"argument{'s' * (count != 1)}.",
             "Pass those arguments by position, not by keyword.",
         )
-    resolved = [position % count for position in positions]
     if len(set(resolved)) < len(resolved):
         raise ArgumentValueError(f"{what} names one argument twice.", "Name each one once.")
     return resolved

@@ -34,22 +34,29 @@ class Forward(Interpreter):
     mode = "forward"
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        primals = [self.primal(operand) for operand in operands]
+        primals, tangents = self._split(operands)
         out = op(*primals, **params)
         if op.derivative is None or out.dtype.kind != "f":
             return out
-        tangents = [self.tangent(operand) for operand in operands]
         tangent = op.derivative.jvp(tangents, out, *primals, **params)
         return ForwardTracer(self, out, broadcast(tangent, out.shape))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        primals, tangents = [self.primal(x) for x in operands], [self.tangent(x) for x in operands]
+        primals, tangents = self._split(operands)
         results, result_tangents = call.jvp(primals, tangents)
         call.check_results([*results, *result_tangents], self)
         # One loop gives values and tangents, so staged tangents would hide known values.
         if _staging(results) > _staging(primals):
             results = call(*primals)
         return self.wrap(results, result_tangents)
+
+    def _split(self, operands: Values) -> tuple[list[Value], list[Value | None]]:
+        primals, tangents = [], []
+        for operand in operands:
+            own = type(operand) is ForwardTracer and operand.interpreter is self
+            primals.append(operand.primal if own else operand)
+            tangents.append(operand.tangent if own else None)
+        return primals, tangents
 
     def wrap(self, primals: Values, tangents: Values) -> list[Value]:
         return [

@@ -14,7 +14,7 @@ from workbench.core.op import Tracer, Value
 from workbench.core.snapshots import snapshot
 from workbench.core.trees import Const, Opaque, flatten
 from workbench.core.watch import is_users_class
-from workbench.numpy._convert import is_weak, unbox
+from workbench.numpy._convert import NUMPY_TYPES, is_weak, unbox
 from workbench.numpy._traced import Traced
 
 FLOAT = np.dtype(np.float64)
@@ -37,7 +37,7 @@ def is_array(leaf: Any) -> bool:
     """Whether a leaf is a number or an array. Python's booleans count as flags, not numbers."""
     if type(leaf) in (Traced, float, int):
         return True
-    if isinstance(leaf, np.ndarray | np.generic):
+    if isinstance(leaf, NUMPY_TYPES):
         return leaf.dtype.kind not in "SUT"
     if isinstance(leaf, (*_PASSIVE, type)):
         return False
@@ -98,11 +98,8 @@ def stand_in(value: Value, leaf: Any) -> Any:
     if value.dtype.kind != "f" and not isinstance(value, Tracer):
         return release(value)
     array = Traced(value, is_weak(leaf))
-    if isinstance(leaf, np.ndarray):
+    if isinstance(leaf, np.ndarray) or (type(leaf) is Traced and not leaf.is_scalar):
         array.is_scalar = False
-    elif type(leaf) is Traced:
-        array.is_scalar = leaf.is_scalar
-    array.is_scalar = array.is_scalar and not value.shape
     return array
 
 

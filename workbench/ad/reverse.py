@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from contextvars import copy_context
 from typing import NamedTuple
 
@@ -51,8 +51,10 @@ class CallEntry(NamedTuple):
     has_effect: bool
 
 
-def _spec(value: Value) -> Value:
-    return Spec(value.shape, value.dtype) if value.shape else value
+#: A tape meets the same few shapes again and again, so its entries share their specs.
+_spec = functools.lru_cache(maxsize=1024)(Spec)
+#: Makes an entry from a tuple of its fields, without the cost of a Python call.
+_entry = functools.partial(tuple.__new__, Entry)
 
 
 class Reverse(Interpreter):
@@ -64,7 +66,6 @@ class Reverse(Interpreter):
         self.tape: list[Entry | CallEntry | None] = []
         self.inputs = 0
         self._snapshots = Snapshots()
-        self._writing = threading.Lock()  # The function may hand its values to threads.
 
     def input(self, primal: Value) -> ReverseTracer:
         self.tape.append(None)
@@ -80,14 +81,14 @@ class Reverse(Interpreter):
         keeps = op.derivative.keeps(wanted)
         for i, primal in enumerate(primals):
             if i not in keeps:
-                primals[i] = _spec(primal)
+                if primal.shape:
+                    primals[i] = _spec(primal.shape, primal.dtype)
             elif primal is operands[i]:  # A constant may be the caller's, who may write into it.
                 primals[i] = self._snapshots.take(primal)
-        kept_out = out if OUT in keeps else _spec(out)
-        entry = Entry(op, params, tuple(primals), kept_out, wanted, parents, settings.get())
-        with self._writing:
-            self.tape.append(entry)
-            return ReverseTracer(self, out, len(self.tape) - 1)
+        kept_out = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
+        entry = _entry((op, params, tuple(primals), kept_out, wanted, parents, settings.get()))
+        self.tape.append(entry)
+        return ReverseTracer(self, out, self._place_of(entry))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         primals, wanted, parents = self._split([self._snapshots.take(x) for x in operands])
@@ -96,21 +97,29 @@ class Reverse(Interpreter):
         entry = CallEntry(
             pull, residuals, len(results), wanted, parents, settings.get(), call.has_effect
         )
-        with self._writing:
-            first = len(self.tape) + 1
-            self.tape += [entry, *[None] * len(results)]
+        self.tape.extend([entry, *[None] * len(results)])
+        first = self._place_of(entry) + 1
         return [
             ReverseTracer(self, result, first + i) if active[i] else result
             for i, result in enumerate(results)
         ]
 
+    def _place_of(self, entry: Entry | CallEntry) -> int:
+        """Where an entry was just written. The function's threads may have written more since."""
+        place = len(self.tape) - 1
+        while self.tape[place] is not entry:
+            place -= 1
+        return place
+
     def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], tuple[int, ...]]:
-        primals, wanted, parents = list(operands), [], []
-        for i, operand in enumerate(operands):
+        primals: list[Value] = []
+        wanted, parents = [], []
+        for operand in operands:
             if type(operand) is ReverseTracer and operand.interpreter is self:
-                primals[i] = operand.primal
-                wanted.append(i)
+                wanted.append(len(primals))
                 parents.append(operand.place)
+                operand = operand.primal
+            primals.append(operand)
         return primals, tuple(wanted), tuple(parents)
 
     def primal(self, value: Value) -> Value:
@@ -124,7 +133,7 @@ class Reverse(Interpreter):
         cotangents: list[Value | None] = [None] * len(self.tape)
         for output, cotangent in seeds:
             if self.owns(output):
-                _add(cotangents, output.place, cotangent)
+                _add(cotangents, [output.place], [cotangent])
         if last:
             self._snapshots = Snapshots()
         copy_context().run(self._sweep, cotangents, last)
@@ -140,33 +149,33 @@ class Reverse(Interpreter):
                 tape[place] = None
             if entry.settings is not settings.get():
                 settings.set(entry.settings)
-            terms: Values = ()
-            if isinstance(entry, CallEntry):
-                span = slice(place + 1, place + 1 + entry.results)
-                several, cotangents[span] = cotangents[span], [None] * entry.results
-                if entry.has_effect or any(cotangent is not None for cotangent in several):
-                    terms = self.pull_call(place, entry, several)
-            elif (cotangent := cotangents[place]) is not None:
-                cotangents[place] = None
-                terms = self.pull(place, entry, cotangent)
-            for parent, term in zip(entry.parents, terms, strict=False):
-                _add(cotangents, parent, term)
+            if isinstance(entry, Entry):
+                if (cotangent := cotangents[place]) is not None:
+                    cotangents[place] = None
+                    _add(cotangents, entry.parents, self.pull(place, entry, cotangent))
+                continue
+            span = slice(place + 1, place + 1 + entry.results)
+            several, cotangents[span] = cotangents[span], [None] * entry.results
+            if entry.has_effect or any(cotangent is not None for cotangent in several):
+                _add(cotangents, entry.parents, self.pull_call(place, entry, several))
 
     def pull(self, place: int, entry: Entry, cotangent: Value) -> Values:
         """What the entry at `place` adds to the cotangent of each of its parents."""
-        op, params, operands, out, wanted = entry[:5]
+        op, params, operands, out, wanted, _, _ = entry
         assert op.derivative is not None
         terms = op.derivative.vjp(cotangent, wanted, out, *operands, **params)
-        return [
-            term if term.shape == operands[i].shape else unbroadcast(term, operands[i].shape)
-            for i, term in zip(wanted, terms, strict=True)
-        ]
+        fitted = []
+        for n, i in enumerate(wanted):
+            term, shape = terms[n], operands[i].shape
+            fitted.append(term if term.shape == shape else unbroadcast(term, shape))
+        return fitted
 
     def pull_call(self, place: int, entry: CallEntry, cotangents: Values) -> Values:
         return entry.pull(entry.residuals, cotangents)
 
 
-def _add(cotangents: list[Value | None], place: int, term: Value | None) -> None:
-    if term is not None:
-        earlier = cotangents[place]
-        cotangents[place] = term if earlier is None else earlier + term
+def _add(cotangents: list[Value | None], places: Sequence[int], terms: Values) -> None:
+    for n, term in enumerate(terms):
+        if term is not None:
+            earlier = cotangents[place := places[n]]
+            cotangents[place] = term if earlier is None else earlier + term

@@ -49,7 +49,9 @@ class Snapshots:
         self._taken: dict[tuple[Any, ...], np.ndarray] = {}
 
     def take(self, value: Value) -> Value:
-        if not isinstance(value, np.ndarray) or value.nbytes < _WORTH_SHARING:
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.nbytes < _WORTH_SHARING:
             return snapshot(value)
         if not _can_change(value):
             return value
