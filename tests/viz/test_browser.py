@@ -51,8 +51,8 @@ def test_the_tour(lab, expect):
 
     lab.start("notebook:run-all-cells")
     expect(page.locator(".wb-dashboard .wb-status")).to_have_text("finished")
-    expect(page.locator(".wb-chart .wb-title")).to_have_text(["loss", "held-out accuracy"])
-    assert float(page.locator(".wb-latest").last.inner_text()) > 0.95
+    accuracy = page.locator(".wb-chart", has_text="held-out accuracy")
+    assert float(accuracy.locator(".wb-latest").inner_text()) > 0.95
     lab.wait_for_kernel()
     expect(page.locator(".jp-OutputArea img")).to_have_count(2)
     expect(page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
@@ -123,7 +123,8 @@ def sliders_and_forward_mode(view, page, expect):
     expect(view.locator(".wb-dot")).to_have_text(["v3", "v2", "x"])
     expect(view.locator(".wb-tape-legend")).to_contain_text("tangent = ∂node/∂y")
 
-    view.get_by_label("Value of y").fill("200")
+    view.get_by_label("Value of y").select_text()
+    page.keyboard.type("200")
     page.keyboard.press("Enter")
     expect(view.get_by_role("status")).to_contain_text("AssertionError: y is too large")
     expect(view.get_by_label("Value of y")).to_have_value("3")

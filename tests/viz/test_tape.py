@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
 from tests.viz.tapes import CASES, NETWORK, ask, f, last_shown, loop, network, scene, told
-from workbench.viz._tape.graph import MOST_INPUTS
+from workbench.viz._tape.graph import INPUTS_DRAWN
 
 
 def numbers(derivative):
@@ -87,6 +87,13 @@ def test_forward_mode_shows_its_rule_and_prints_tangents():
     assert lines[-1].split()[-1] == "2.584"
 
 
+def test_only_a_transform_whose_work_is_on_the_tape_is_named():
+    rule = wb.custom_jvp(np.sin)
+    rule.defjvp(lambda primals, tangents: (np.sin(primals[0]), 3 * tangents[0]))
+    assert scene(rule, 1.0).notes == scene(*CASES["checkpoints"]).notes == []
+    assert "inner vmap" in scene(*CASES["vmap"]).notes[0].text
+
+
 def test_the_function_runs_once_for_both_modes():
     draws = []
 
@@ -140,7 +147,7 @@ def test_inputs_are_named_by_their_paths_and_const_is_left_out():
     assert set(inputs) == {"ps[0]['weight']", "ps[0]['bias']"}
     gradient = wb.grad(network)(NETWORK[0][:1], NETWORK[1])[0]["bias"]
     assert inputs["ps[0]['weight']"].facts == "float64[4, 4]"
-    assert inputs["ps[0]['bias']"].arrays[1][2] == np.array2string(gradient, precision=4)
+    assert inputs["ps[0]['bias']"].arrays[1][2].strip("[]").split() == list(map(numbers, gradient))
 
 
 def test_the_tape_of_a_gradient_holds_the_inner_sweep_and_gives_the_second_derivative():
@@ -171,9 +178,9 @@ def test_tapes_with_no_operator_say_so(mode):
 
 def test_many_inputs_are_folded():
     view = wb.viz.tape(lambda xs: sum(xs), [1.0] * 40)
-    assert view._scene.nodes[MOST_INPUTS - 1].label == f"{41 - MOST_INPUTS} more inputs"
-    assert len(view._scene.nodes) == MOST_INPUTS + 40
-    assert "one node stands for the rest" in repr(view)
+    assert view._scene.nodes[INPUTS_DRAWN].label == f"{40 - INPUTS_DRAWN} more inputs"
+    assert len(view._scene.nodes) == INPUTS_DRAWN + 1 + 40
+    assert "one node stands for all but 5" in repr(view)
 
 
 def tags(shown):

@@ -25,7 +25,7 @@ from workbench.viz._tape.scene import (
     Step,
 )
 from workbench.viz._tape.steps import steps_of
-from workbench.viz._tape.sweep import Sweep
+from workbench.viz._tape.sweep import Sweep, is_finite
 from workbench.viz._tape.words import array_text, derivative_text, formula, value_text
 from workbench.viz._view import counted, shortened
 
@@ -86,7 +86,7 @@ def _node(item: Item, shown: Variable | None, graph: Graph, sweep: Sweep) -> Nod
             "",
             [("muted", "holds", names)],
         )
-    node.finite = all(map(sweep.is_finite, item.variables))
+    node.finite = not sweep.marks or all(is_finite(each.value) for each in item.variables)
     return node
 
 
@@ -94,8 +94,8 @@ def _fit(nodes: list[Node], steps: list[Step], least: dict[str, float]) -> None:
     """Make each box wide enough for all that it will show."""
     derivatives = [len(node.derivative) for node in nodes]
     for step in steps:
-        for node, text in step.derivatives:
-            derivatives[node] = max(derivatives[node], len(text))
+        for place, text in step.derivatives:
+            derivatives[place] = max(derivatives[place], len(text))
     for node, derivative in zip(nodes, derivatives, strict=True):
         numbers = 2 + len(node.value) + (4 + derivative if derivative else 0)  # Arrows and a gap.
         label = len(node.label) * LETTER_WIDTH + SIGN_WIDTH * (node.kind == "fold")

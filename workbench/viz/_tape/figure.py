@@ -36,8 +36,7 @@ from workbench.viz._view import (
 
 _MARGIN, _LINE_HEIGHT, _COLUMNS = 14, 19, 52
 _MOST_SOURCE_LINES = 60
-#: The sign and the colour of each mode's derivative.
-_DERIVATIVE = {"reverse": ("↑", BACKWARD), "forward": ("⇣", "#99547f")}
+_DERIVATIVE_SIGNS = {"reverse": "↑", "forward": "⇣"}
 _RECOMPUTED = SERIES[5]
 
 
@@ -60,8 +59,7 @@ def _side_panel(scene: Scene) -> list[tuple[str, dict[str, Any]]]:
     if scene.nodes:
         panel += [gap, ("↓ value", _code(FORWARD))]
     if any(node.derivative for node in scene.nodes):
-        sign, color = _DERIVATIVE[scene.mode]
-        panel.append((f"{sign} {scene.legend}", _code(color)))
+        panel.append((f"{_DERIVATIVE_SIGNS[scene.mode]} {scene.legend}", _code(BACKWARD)))
     for note in scene.notes:
         style = _code(MUTED if note.time is None else ALARM)
         panel += [gap, *((part, style) for part in textwrap.wrap(note.text, _COLUMNS - 8))]
@@ -114,8 +112,8 @@ def _draw_node(axes: Axes, node: Node, mode: str) -> None:
     axes.text(middle, top, node.label, **_code(ha="center"))
     axes.text(left, node.y + 30, f"↓ {node.value}", **_code(FORWARD))
     if node.derivative:
-        sign, color = _DERIVATIVE[mode]
-        axes.text(right, node.y + 30, f"{sign} {node.derivative}", **_code(color, ha="right"))
+        text = f"{_DERIVATIVE_SIGNS[mode]} {node.derivative}"
+        axes.text(right, node.y + 30, text, **_code(BACKWARD, ha="right"))
 
 
 def draw(scene: Scene) -> Figure:

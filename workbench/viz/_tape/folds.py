@@ -66,7 +66,8 @@ def _range(parts: list[Fold | int], first_pass: int | None) -> Fold | int:
         _range(parts[i : i + size], first_pass and first_pass + i)
         for i in range(0, len(parts), size)
     ]
-    return Fold("range", title, None, start, stop, stretches)
+    source = getattr(parts[0], "source", None) if first_pass else None
+    return Fold("range", title, source, start, stop, stretches)
 
 
 def _shortened(parts: list[Fold | int], passes: bool) -> list[Fold | int]:

@@ -9,8 +9,8 @@ from workbench.ad.tape import Variable
 from workbench.viz._tape.folds import Fold, drawn
 from workbench.viz._tape.recording import Recording
 
-#: Beyond this many inputs, one node stands for the rest.
-MOST_INPUTS = 24
+#: Of more inputs than this, only the first few are drawn, and one node stands for the rest.
+MOST_INPUTS, INPUTS_DRAWN = 24, 5
 
 
 class Item(NamedTuple):
@@ -28,7 +28,7 @@ class Graph:
         inputs, rows = recording.inputs, recording.rows
         self.items = [Item([each], None) for each in inputs[:MOST_INPUTS]]
         if len(inputs) > MOST_INPUTS:
-            self.items[-1] = Item(inputs[MOST_INPUTS - 1 :], None)
+            self.items[INPUTS_DRAWN:] = [Item(inputs[INPUTS_DRAWN:], None)]
         for part in drawn(root, self.opened):
             self.items.append(
                 Item(rows[part.start : part.stop], part.start, part)
@@ -49,7 +49,7 @@ class Graph:
         results = self.results(item.fold) if item.fold else item.variables
         return results[0] if len(results) == 1 else None
 
-    def results(self, fold: Fold) -> list[Variable]:
+    def results(self, fold: Fold) -> Sequence[Variable]:
         """The rows of a fold that are used after it."""
         rows = self.recording.rows[fold.start : fold.stop]
         return [row for row in rows if self._last_use.get(row, -1) >= fold.stop] or rows[-1:]

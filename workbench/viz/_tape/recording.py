@@ -58,7 +58,8 @@ class _Replay:
 
     call: Use
     rows: list[Row] = field(default_factory=list)
-    results: list[Variable | None] = field(default_factory=list)
+    #: What each of the call's results is on that tape, or None if it is not there.
+    results: list[Any] = field(default_factory=list)
 
 
 class _Recorder(Recorder):
@@ -160,7 +161,7 @@ class _Recorder(Recorder):
             elif row is made[0]:
                 yield from self.opened(replay.rows, inside)
                 for outer, inner in zip(made, replay.results, strict=True):
-                    inside[outer] = inside.get(inner, inner)  # type: ignore[arg-type]
+                    inside[outer] = inside.get(inner, inner)
 
 
 def recorded(f: Function, args: Sequence[Any]) -> Recording:

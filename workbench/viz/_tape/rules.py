@@ -60,7 +60,10 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
     if name in _INFIX:
         sign, binds = _INFIX[name]
         left = first.within(_SIGN if binds == _PRODUCT else binds + (binds != _SUM))
-        return _Text([*left, f" {sign} ", *operands[1].within(max(binds + 1, _PRODUCT))], binds)
+        right = operands[1].within(max(binds + 1, _PRODUCT))
+        return _Text(
+            [*left, f" {sign} ", *right], _SIGN if first.binds == _SIGN < binds < _POWER else binds
+        )
     if name == "negative":
         return _Text(["-", *first.within(_PRODUCT)], _SIGN)
     if name == "square":
@@ -75,7 +78,10 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
         key_text(value) if key == "key" else str(value) if key == "shape" else f"{key}={value}"
         for key, value in params.items()
     ]
-    arguments = [*(each.pieces for each in operands), *([option] for option in options)]
+    arguments: list[Maths] = [
+        *(each.pieces for each in operands),
+        *([option] for option in options),
+    ]
     pieces = [piece for argument in arguments for piece in (", ", *argument)][1:]
     return _Text([f"{_CALLED.get(name, name)}(", *pieces, ")"])
 
@@ -100,7 +106,7 @@ class _Formula:
         return self.values.get(node, node.constant)
 
     def chosen(self, node: Node) -> Node:
-        """Pass over a guard of the rule's own, as against 0 ** -1, where it has just one outcome."""
+        """Pass over a guard in the rule, as against 0 ** -1, if it has just one outcome."""
         while getattr(node.op, "name", None) == "where":
             condition, if_true, if_false = node.operands
             flags = self.value(condition)

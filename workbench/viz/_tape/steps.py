@@ -190,8 +190,8 @@ def _checkpoints(graph: Graph, sweep: Sweep) -> list[Step]:
             continue
         # Both come at the part's last row: inner parts drop first, and are computed again last.
         nudge, last = 1 / (1 + depth), graph.nodes_in(fold)[-1]
-        gone = f"{fold.title} has ended. It keeps its result, and lets the values inside it go."
-        again = f"The sweep reaches {fold.title}. Its rules need those values, so it runs again."
+        gone = "A checkpointed part ends. It keeps its result, and lets the values inside it go."
+        again = "The sweep reaches a checkpointed part. Its rules need values, so it runs again."
         steps += [
             Step("drop", fold.stop - 1 + nudge, gone, last, drops=nodes),
             Step("recompute", sweep.pulled_at(fold.stop - 1) - nudge, again, last, fills=nodes),

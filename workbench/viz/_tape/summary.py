@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from workbench.ad.leaves import is_array
 from workbench.ad.tape import Row, Variable, brief
 from workbench.core.op import describe
 from workbench.viz._tape.folds import MOST_OPERATORS
-from workbench.viz._tape.graph import MOST_INPUTS
+from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
 from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.scene import Note
 from workbench.viz._tape.sweep import Mark, Sweep
@@ -44,10 +46,11 @@ def _found(mark: Mark) -> Note:
 def notes(sweep: Sweep) -> list[Note]:
     recording, texts = sweep.recording, []
     inputs, result = recording.inputs, recording.tape.result
+    served = {row._cause[0].level for row in recording.rows if row._cause and not row.level}
     inner = [
         level.name
         for level in recording.tape.levels[0].children
-        if level.mode != "stage" and level.name not in ("checkpointed", "scan")
+        if any(each.number in served for _, each in level.walk())
     ]
     if inner:
         texts.append(
@@ -65,7 +68,7 @@ def notes(sweep: Sweep) -> list[Note]:
             "backward sweep. Reduce it, as with np.sum, to see one."
         )
     if len(inputs) > MOST_INPUTS:
-        texts.append(f"Beyond {MOST_INPUTS} inputs, one node stands for the rest.")
+        texts.append(f"Beyond {MOST_INPUTS} inputs, one node stands for all but {INPUTS_DRAWN}.")
     return [*map(_found, sweep.marks), *map(Note, texts)]
 
 
@@ -73,7 +76,7 @@ def text(sweep: Sweep) -> str:
     """A table of the tape, whichever folds are open."""
     recording, end = sweep.recording, LISTED_AT_EACH_END
 
-    def cells(variables: list) -> list[tuple[str, str, str]]:
+    def cells(variables: Sequence[Variable]) -> list[tuple[str, str, str]]:
         return [
             (_written(x), brief(x.value), derivative_text(sweep.derivative(x))) for x in variables
         ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.tape import Row, Variable
+from workbench.ad.tape import Variable
 from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.tangents import tangents
 
@@ -73,7 +73,3 @@ class Sweep:
                 return [*marks, Mark("NaN", *where)]  # type: ignore[arg-type]
             marks = marks or [Mark("inf", *where)]  # type: ignore[arg-type]
         return marks
-
-    def is_finite(self, variable: Variable) -> bool:
-        terms = variable._terms.values() if isinstance(variable, Row) and not self.forward else ()
-        return not self.marks or all(map(is_finite, (variable.value, *terms)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from workbench.viz._view import shortened
 Piece = str | tuple[str, str]
 Maths = list[Piece]
 
+#: A larger array shows just its corners. Many short axes need the limit on letters too.
+_MOST_NUMBERS, _MOST_LETTERS = 36, 1500
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
     "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
@@ -45,14 +48,25 @@ def derivative_text(value: Any) -> str:
     return brief(value) if value is None or is_few(value) else f"norm {norm_text(value)}"
 
 
+def _ends(size: int) -> list[int]:
+    return list(range(size)) if size <= 4 else [0, 1, size - 2, size - 1]
+
+
 def array_text(value: Any) -> str:
     if value is None:
         return ""
     if not value.ndim:
         return str(value)
-    # Summarising shortens only long axes, so many short ones need a limit of their own.
-    text = np.array2string(value, max_line_width=120, precision=4, threshold=36, edgeitems=2)
-    return shortened(text, 1500)
+    shown = value[np.ix_(*map(_ends, value.shape))] if value.size > _MOST_NUMBERS else value
+    width = max((len(brief(x)) for x in shown.ravel()[:_MOST_LETTERS]), default=0)
+    text = np.array2string(
+        value,
+        max_line_width=54,
+        threshold=_MOST_NUMBERS,
+        edgeitems=2,
+        formatter={"all": lambda x: brief(x).rjust(width)},
+    )
+    return shortened(text, _MOST_LETTERS)
 
 
 def signed(text: str) -> str:
@@ -68,7 +82,7 @@ def _infix(row: Row, operands: list[str]) -> str | None:
     return f" {_INFIX[row.op]} ".join(parts)
 
 
-def formula(row: Row, constant: Any = brief) -> str:
+def formula(row: Row, constant: Callable[[Any], str] = brief) -> str:
     """The row as an assignment. `constant` writes an operand that has no name."""
     pairs = zip(row.parents, row.inputs, strict=True)
     names = [parent.name if parent else constant(value) for parent, value in pairs]

@@ -78,7 +78,6 @@ function render({ model, el }) {
     const focused = root.contains(document.activeElement) ? document.activeElement : null;
     scene = model.get("_data");
     graph = drawGraph(scene, select, (fold, open) => requests.ask(fold, { fold, open }));
-    root.dataset.mode = scene.mode;
     body.hidden = footer.hidden = scene.nodes.length === 0;
     summary.textContent = scene.summary;
     const derivative = `${DERIVATIVE_SIGNS[scene.mode]} ${scene.legend}`;
@@ -113,11 +112,11 @@ function render({ model, el }) {
   }
 
   function onkeydown(event) {
+    event.stopPropagation(); // On any key that reaches it, the notebook takes the focus away.
     const action = !event.ctrlKey && !event.metaKey && !event.altKey && actionFor(event);
     if (!action) return;
     action();
     event.preventDefault();
-    event.stopPropagation();
   }
 
   el.append(root);

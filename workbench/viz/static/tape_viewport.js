@@ -43,12 +43,13 @@ function panByDragging(pane) {
 function makeViewport() {
   const pane = html("div", { class: "wb-tape-graph" });
   let [picture, width, height] = [null, 1, 1];
+  const room = { width: 600, height: LEAST_HEIGHT }; // Kept, for a hidden pane has no size.
   let chosen = null; // The user's scale. Until there is one, it follows the pane's size.
 
-  const fitting = () => Math.min(1.15, (pane.offsetWidth - 2) / width, (pane.offsetHeight - 2) / height);
+  const fitting = () => Math.min(1.15, (room.width - 2) / width, (room.height - 2) / height);
   /** The whole graph if that is legible, and else its whole width as far as that is. */
   const natural = () =>
-    fitting() >= LEGIBLE_SCALE ? fitting() : Math.max(LEGIBLE_SCALE, Math.min(0.9, (pane.offsetWidth - 18) / width));
+    fitting() >= LEGIBLE_SCALE ? fitting() : Math.max(LEGIBLE_SCALE, Math.min(0.9, (room.width - 18) / width));
   const scale = () => chosen ?? natural();
 
   function resize() {
@@ -78,7 +79,8 @@ function makeViewport() {
   function show(next, scene) {
     const { scrollLeft, scrollTop } = pane;
     [picture, width, height] = [next, scene.width || 1, scene.height || 1];
-    pane.style.height = `${Math.max(LEAST_HEIGHT, Math.min(MOST_HEIGHT, height + 2))}px`;
+    room.height = Math.max(LEAST_HEIGHT, Math.min(MOST_HEIGHT, height + 2));
+    pane.style.height = `${room.height}px`;
     pane.replaceChildren(picture);
     resize();
     pane.scrollTo(scrollLeft, scrollTop);
@@ -92,8 +94,11 @@ function makeViewport() {
 
   pane.addEventListener("wheel", onwheel, { passive: false });
   panByDragging(pane);
-  const watcher = new ResizeObserver(() => requestAnimationFrame(resize));
-  watcher.observe(pane);
+  const watcher = new ResizeObserver(() => {
+    room.width = pane.offsetWidth || room.width;
+    resize();
+  });
+  watcher.observe(pane, { box: "border-box" });
   const actions = { in: () => zoom(ZOOM_STEP), out: () => zoom(1 / ZOOM_STEP), fit };
   const buttons = [
     iconButton(ZOOM_ICONS.out, "Zoom out", actions.out),
