@@ -54,6 +54,13 @@ class Commit:
                     self._writes.append((operator.setitem, leaf, ..., new))
                     self._changed.append(leaf)
 
+    def set_slots(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
+        """Plan to write what an update changes into the state from which `pairing` was made."""
+        for places, slot in zip(pairing.places, slots, strict=True):
+            for place in places:
+                entry = pairing.entries[place]
+                self.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
+
     def check_moments(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
         """An AccumGrad may take in a traced gradient and leave its parameter as it is."""
         for places, slot in zip(pairing.places, slots, strict=True):

@@ -114,9 +114,6 @@ def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tre
     commit = Commit("update")
     commit.check_moments(pairing, slots)
     commit.set_parameters(pairing, shadowed.bare, values)
-    for places, slot in zip(pairing.places, slots, strict=True):
-        for place in places:
-            entry = pairing.entries[place]
-            commit.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
+    commit.set_slots(pairing, slots)
     commit.run()
     return state, ps

@@ -64,9 +64,7 @@ class _InPlace(Run):
             pairing, commit = stepper.pairing, Commit("wb.fit")
             commit.set_parameters(pairing, self._model.val, carry.values)
             new = Pairing(stepper.state(carry).optimizer_state, self._model.val).slots
-            for places, slot in zip(pairing.places, new, strict=True):
-                for entry in map(pairing.entries.__getitem__, places):
-                    commit.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
+            commit.set_slots(pairing, new)
             for layer, states in zip(stateful_in(self._model.val), carry.states, strict=True):
                 commit.set(layer._cell, tree=states)
             commit.set(self._model, dval=stepper.layout.tree(update[1]))
