@@ -45,6 +45,11 @@ class Backend:
       cotangent to a tuple with one for each argument.
     - ``jacobian(self, f, *args)`` returns a tuple with a ``(y.size, a.size)`` matrix for each.
 
+    To take over the gradients of training, define ``compute_gradients(self, objective, data, ts)``.
+    `wb.compute_gradients`, `wb.single_train_step` and `wb.fit` then call it once for each step.
+    It returns ``(grads, loss, stats, ts)``, of which `ts` is read for its states alone, and it must
+    not write into its arguments. A backend that defines no other method serves only for training.
+
     Examples
     --------
     >>> class Secant(wb.Backend):
@@ -55,6 +60,15 @@ class Backend:
     >>> (slope,) = wb.gradient(np.sin, 0.0, backend=Secant())
     >>> print(f"{slope:.6f}")
     1.000000
+    >>> class Signs(wb.Backend):
+    ...     def compute_gradients(self, objective, data, ts):
+    ...         grads, *rest = wb.compute_gradients(wb.AutoReverse(), objective, data, ts)
+    ...         return wb.tree_map(np.sign, grads), *rest
+    >>> def objective(model, ps, st, data):
+    ...     return ps**2, st, {}
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.5))
+    >>> wb.single_train_step(Signs(), objective, None, ts)[3].parameters
+    7.5
     """
 
     compile: bool = False
@@ -74,6 +88,13 @@ class Backend:
         from workbench.derivatives import first_order
 
         return first_order.jacobian(f, *args, backend=self)
+
+    #: Left to subclasses. It is only declared, since the training package lies above this one.
+    compute_gradients: Callable[..., tuple[Tree, Array, Tree, Any]]
+
+    @property
+    def _takes_over_training(self) -> bool:
+        return hasattr(self, "compute_gradients")
 
     # The calls at a point go through the methods below, which take trees as transforms do.
 

@@ -61,7 +61,8 @@ def check_call(backend: Any, objective: Any, call: str) -> None:
             f"The backend is {found}.",
             f"Call wb.{call}, with a backend such as wb.AutoReverse(compile=True).",
         )
-    backend._check()
+    if not backend._takes_over_training:
+        backend._check()
     if not callable(objective):
         raise ArgumentTypeError(
             f"The objective is a {type(objective).__name__}, not a function.",

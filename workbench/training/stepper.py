@@ -24,6 +24,7 @@ from workbench.optim.moves import Move, Progress, Recipe, moved, same_kind
 from workbench.optim.slots import Pairing, Slot
 from workbench.training.finite import diagnose, screen
 from workbench.training.objective import Layout, call_compiled, gradient_function
+from workbench.training.takeover import given_gradients, taken_over
 from workbench.training.train_state import TrainState
 
 
@@ -134,7 +135,11 @@ class Stepper:
         of_groups = [group.recipe() for group in self._groups]
         recipes = {i: of_groups[row] for i, row in zip(self._moving, rows, strict=True)}
 
+        self._taken_over = backend._takes_over_training
+
         def plain() -> Function:
+            if self._taken_over:
+                return _step_function(given_gradients, recipes)
             return _step_function(gradient_function(backend, objective, ts.model, layout), recipes)
 
         self._traced = inside_transform()
@@ -167,11 +172,24 @@ class Stepper:
             every[i] = entry
         return every
 
+    def _with_backends_gradients(self, carry: Carry, data: Any) -> tuple[Any, ...]:
+        """The results of a step whose gradients the backend computes. Only the update is ours."""
+        gradients, loss, states, stats = taken_over(
+            self.backend, self.objective, data, self.state(carry), self.pairing
+        )
+        new, moments, *_, total = self._step(
+            carry.values, carry.moments, [], None, self._coefficients(carry.done), (gradients, loss)
+        )
+        return new, moments, states, gradients, loss, stats, total
+
     def advance(self, carry: Carry, data: Any) -> Outcome:
         """Compute the step that follows `carry`, and change nothing."""
         values, moments, states, done = carry
-        args = values, moments, self._fixed, states, self._coefficients(done), data
-        results = call_compiled(self._step, *args) if self._compiled else self._step(*args)
+        if self._taken_over:
+            results = self._with_backends_gradients(carry, data)
+        else:
+            args = values, moments, self._fixed, states, self._coefficients(done), data
+            results = call_compiled(self._step, *args) if self._compiled else self._step(*args)
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
             new, moments = self._among(values, new), self._among(carry.moments, moments)

@@ -19,6 +19,7 @@ from workbench.optim.updates import gradient_leaves, updated
 from workbench.training.finite import diagnose, refusal
 from workbench.training.objective import Layout, call_compiled, check_call, gradient_function
 from workbench.training.stepper import Outcome, Stepper
+from workbench.training.takeover import taken_over
 from workbench.training.train_state import TrainState, check_train_state
 
 
@@ -47,11 +48,13 @@ def compute_gradients(
     Parameters
     ----------
     backend : Backend
-        Such as ``wb.AutoReverse(compile=True)``.
+        Such as ``wb.AutoReverse(compile=True)``. One with a method ``compute_gradients`` does
+        the work itself; see `wb.Backend`.
     objective : callable
         ``objective(model, ps, st, data) -> (loss, st, stats)``.
     data : tree
-        The batch. A compiled backend hands a data frame to the objective as an array.
+        The batch. A data frame in it reaches the objective as a frame, or if the backend
+        compiles, as an array.
     ts : TrainState
 
     Returns
@@ -75,7 +78,9 @@ def compute_gradients(
     def plain() -> Function:
         return gradient_function(backend, objective, ts.model, layout)
 
-    if backend.compile:
+    if backend._takes_over_training:
+        gradients, loss, states, stats = taken_over(backend, objective, data, ts, pairing)
+    elif backend.compile:
         compiled = ts._plans.get(
             "gradient",
             objective,
