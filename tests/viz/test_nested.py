@@ -12,8 +12,13 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
-from workbench.core.op import Op
+from tests import harness
+from tests.ops.test_every_operator import CASES as OPERATORS
+from workbench.core.op import OPS, Op
+from workbench.numpy._convert import unbox
+from workbench.numpy._traced import box
 from workbench.viz._nested import observe, pairings, tree
+from workbench.viz._nested.data import _path
 
 X = np.array([[0.3, -0.2, 0.5], [0.1, 0.4, -0.6]])
 W = np.array([0.7, -0.4, 0.2])
@@ -149,6 +154,27 @@ def test_numpy_is_counted_as_a_level_under_all_would_count(second):
     eager = observe.observe(lambda x, seed: wb.vjp(second(f), x)[1](seed), (2.0, 1.0))
     staged = observe.observe(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), (2.0, 1.0))
     assert eager.floor.operators == staged.floor.operators > 30
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_looking_changes_no_operator_s_derivatives(name):
+    _, operands, params = OPERATORS[name][0]
+
+    def apply(*operands):
+        return box(OPS[name](*map(unbox, operands), **params))
+
+    def both_modes():
+        g, xs = harness._of_floats(apply, operands)
+        value, pullback = wb.vjp(g, xs)
+        results.append([pullback(value), wb.jvp(g, (xs,), (xs,))])
+
+    results = []
+    both_modes()
+    trace = observe.observe(both_modes, ())
+    for unseen, seen in zip(*map(wb.tree_leaves, results), strict=True):
+        assert type(seen) is type(unseen)
+        np.testing.assert_array_equal(seen, unseen, strict=True)
+    assert len(_path(name, trace).journeys) == len(trace.followed)
 
 
 def test_an_operator_is_followed_through_both_tapes():
@@ -351,6 +377,18 @@ def test_code_that_cannot_be_traced_as_a_whole_is_still_shown():
     path = called(lambda x: math.cos(wb.grad(wave)(x)), 2.0)
     assert outline(path) == [(0, "grad(wave)", "reverse")]
     assert "cannot be traced as a whole" in path.notes[0]
+
+
+def test_a_call_that_updates_in_place_does_so_once():
+    m = wb.nn.StatefulLayer(wb.nn.Dense(1, 1), {"weight": np.ones((1, 1)), "bias": np.zeros(1)}, {})
+    state = wb.optim.setup(wb.optim.Descent(0.25), m)
+
+    def loss(x):
+        return np.sum(wb.eager_update(m, wb.optim.update_, state, x))
+
+    path = called(wb.grad(loss), np.array([2.0]))
+    assert path.levels[1].title.startswith("eager_update(")
+    assert m.ps["weight"] == 0.5
 
 
 def test_every_run_gets_the_arguments_as_they_were_given():

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.ad.calling import Function
 from workbench.ad.tape import brief
 from workbench.core.config import config
+from workbench.core.errors import UnsupportedError
 from workbench.core.source import name_of
 from workbench.viz._listing import Line, listing
 from workbench.viz._nested import pairings, tree
@@ -72,7 +73,8 @@ def _interest(followed: Followed) -> tuple[int, bool, int]:
 
 def _path(name: str, trace: Trace) -> Path:
     numbers = tree.numbered(trace.floor)
-    sources = [each.source for each in (*trace.followed, *list(numbers)[: tree.MOST_LEVELS])]
+    sources = [each.source for each in trace.followed]
+    sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
     lines = listing(filter(None, sources))
     places = {key: place for place, key in enumerate(lines)}
     journeys = [journey(each, numbers) for each in trace.followed]
@@ -138,12 +140,18 @@ def _too_large(name: str) -> str:
 
 def scene(f: Function, args: Sequence[Any]) -> Scene:
     subject, inner = Subject(args), under_transforms(f)
-    called, name = observe(f, subject.arguments()), shortened(name_of(inner), 60)
+    watched, notes, name = None, [], shortened(name_of(inner), 60)
+    try:
+        called, in_place = observe(f, subject.arguments()), False
+    except UnsupportedError:  # What updates in place, as eager_update does, must be outermost.
+        called, in_place = observe(f, subject.arguments(), bare=True), True
+        notes.append(
+            "This call cannot run under a level of the view's, so compiled plans are not shown."
+        )
     plain, may_be_scalar = not called.floor.children, inner is not f or called.number is not None
-    watched, notes = None, []
     if may_be_scalar and sum(each.times for each in called.followed) > pairings.MOST_OPERATORS:
         notes.append(_too_large(name))
-    elif subject.values() and (plain or may_be_scalar):
+    elif not in_place and subject.values() and (plain or may_be_scalar):
         try:
             with np.errstate(all="ignore"):
                 watched = subject.watched(inner)
@@ -153,7 +161,7 @@ def scene(f: Function, args: Sequence[Any]) -> Scene:
     first = _path("as called", watched if plain and watched else called)
     first.notes += notes
     paths, comparison = [first], None
-    if _is_switched(called):
+    if _is_switched(called) and not in_place:
         paths += _without_switch(f, subject, called, first)
     if watched and watched.number is not None:
         if (

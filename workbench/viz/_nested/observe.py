@@ -253,8 +253,8 @@ def _is_copy(kept: Value, operand: Value) -> bool:
 def _kept(entry: Any, operands: Values, results: Values) -> Values:
     if isinstance(entry, CallEntry):
         return [next((x for x in operands if _is_copy(kept, x)), kept) for kept in entry.residuals]
-    positions = sorted(entry.op.derivative.keeps(entry.wanted))
-    return [results[0] if i == OUT else operands[i] for i in positions]
+    keeps = entry.op.derivative.keeps(entry.wanted)
+    return [x for i, x in (*enumerate(operands), (OUT, results[0])) if i in keeps]
 
 
 def _number(result: Any) -> Any:
@@ -264,10 +264,11 @@ def _number(result: Any) -> Any:
     return peek(enter(result))[()]
 
 
-def observe(f: Function, args: Sequence[Any], traced: Values = ()) -> Trace:
+def observe(f: Function, args: Sequence[Any], traced: Values = (), bare: bool = False) -> Trace:
     """What the engine does in ``f(*args)``.
 
     With `traced`, `f` gets these values first, in a form that shows its plain NumPy calls too.
+    With `bare`, it runs under no level of ours, and a plan that jit has kept runs unseen.
     """
     follower = _Follower(lists_numpy=bool(traced))
     # Under a level, even an idle one, jit stages anew, where it would run a plan that it has kept.
@@ -275,7 +276,11 @@ def observe(f: Function, args: Sequence[Any], traced: Values = ()) -> Trace:
     given = [[_WatchTracer(idle, value) for value in traced]] if traced else []
     context = copy_context()
     context.run(observer.set, follower)
+
+    def body() -> Any:
+        return _number(call(f, [*given, *args], {}))
+
     with watching_numpy():
-        number = context.run(idle.run, lambda: _number(call(f, [*given, *args], {})))
+        number = context.run(body) if bare else context.run(idle.run, body)
     followed = [each for each in follower.followed.values() if each.events[0].results]
     return Trace(follower.floor, followed, len(follower.unfollowed), follower.work, number)
