@@ -1,11 +1,43 @@
 """What all tests and examples take for granted."""
 
+import pathlib
 import signal
 
 import numpy as np
 import pytest
 
 import workbench as wb
+
+_ROOT = pathlib.Path(__file__).parent
+#: The examples in these need JAX, PyTorch or Dask, and so get the marker `peers`.
+_NEED_PEERS = [_ROOT / place for place in ("extensions", "docs/backends.md", "docs/dask.md")]
+
+
+def _needs_peers(path):
+    return any(path.is_relative_to(place) for place in _NEED_PEERS)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """To find a module's examples is to import it, and with it the library that it needs."""
+    chosen = config.option.markexpr
+    is_left_out = chosen and "peers" not in chosen.replace("not peers", "")
+    return True if is_left_out and _needs_peers(collection_path) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _needs_peers(item.path):
+            item.add_marker(pytest.mark.peers)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    """A judge that is absent has not agreed, so among the peers a skip is a failure."""
+    report = yield
+    if report.skipped and item.get_closest_marker("peers") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"It may not be skipped: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -27,6 +27,7 @@ from workbench.core.trees import Const, tree_leaves, tree_map
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse, SecondOrder
 from workbench.derivatives.check import check_grads
+from workbench.derivatives.compare import compare_backends
 from workbench.derivatives.eager_update import eager_update
 from workbench.derivatives.first_order import (
     derivative,
@@ -95,6 +96,7 @@ __all__ = [
     "batches",
     "check_grads",
     "checkpointed",
+    "compare_backends",
     "compute_gradients",
     "cond",
     "config",

@@ -6,6 +6,9 @@ A `Graph` has `inputs`, `nodes` in order, and `outputs`. A `Node` has a `shape` 
 either a `constant`, or an `op` with `operands` and `params`, or neither if it is an input. An `op`
 is an `Op`, which `operators` lists by name; a `Call`, which holds `graphs` of its own, as `Scan`
 and `Cond` do; or `pick`, which takes one of a call's results.
+
+A `GraphBackend` hands such a graph to another library. Where one of its derivatives is
+differentiated again, the graph holds the operator `foreign`, whose `job` has a `graph` and `steps`.
 """
 
 from __future__ import annotations
@@ -25,8 +28,25 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import OPS, Op
 from workbench.core.trees import Tree
+from workbench.derivatives.foreign import Step, foreign
+from workbench.derivatives.graph_backend import GraphBackend
 
-__all__ = ["Call", "Cond", "Graph", "Node", "Op", "Scan", "Staged", "operators", "pick", "stage"]
+__all__ = [
+    "Call",
+    "Cond",
+    "Graph",
+    "GraphBackend",
+    "Node",
+    "Op",
+    "Scan",
+    "Staged",
+    "Step",
+    "UnsupportedError",
+    "foreign",
+    "operators",
+    "pick",
+    "stage",
+]
 
 operators = types.MappingProxyType(OPS)
 

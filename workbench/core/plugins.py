@@ -38,6 +38,11 @@ def _entry_points() -> list[EntryPoint]:
     return ours + [entry for entry in entry_points(group=GROUP) if entry.name not in SHIPPED]
 
 
+def object_names() -> list[str]:
+    """The names that extensions give to objects, as opposed to modules. None is loaded."""
+    return sorted({entry.name for entry in _entry_points() if entry.attr})
+
+
 def _how_to_install(entry: EntryPoint, missing: str) -> str:
     if entry.name in SHIPPED:
         requirement = f"{_DISTRIBUTION}[{SHIPPED[entry.name].extra}]"
@@ -66,4 +71,9 @@ def load(name: str) -> Any:
         raise ExtensionError(
             f"wb.{name} needs {missing}, which is not installed.",
             _how_to_install(entries[0], missing),
+        ) from error
+    except AttributeError as error:  # As it is, it would say that Workbench has no such name.
+        raise ExtensionError(
+            f"wb.{name} could not be loaded from {entries[0].value}: {error}.",
+            "Correct that extension's entry point, or install another version of it.",
         ) from error

@@ -1,0 +1,45 @@
+"""JAX as a backend of Workbench."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.experimental
+import numpy as np
+
+from workbench.extend import Graph, GraphBackend, Step
+from workbench_jax.library import Jax
+from workbench_replay import outline, run
+
+__all__ = ["AutoJax"]
+
+_JAX = Jax()
+# Equal programs share one compilation, so a training loop compiles once for each batch shape.
+_compiled = jax.jit(functools.partial(run, _JAX), static_argnums=0)
+_enable_x64: Any = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
+
+@dataclass(frozen=True)
+class AutoJax(GraphBackend):
+    """Differentiates a NumPy function with JAX's AD, in the dtypes that NumPy would use.
+
+    Examples
+    --------
+    >>> wb.gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]), backend=wb.AutoJax())
+    (array([ 3., 12.]),)
+    """
+
+    def compute(self, graph: Graph, steps: tuple[Step, ...], arrays: Sequence[Any]) -> Any:
+        program, constants = outline(_JAX, graph, steps)
+        # These settings hold for this thread alone, and until the block ends.
+        with (
+            _enable_x64(True),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.default_matmul_precision("highest"),
+        ):
+            return np.asarray(_compiled(program, constants, list(arrays)))

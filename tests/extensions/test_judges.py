@@ -1,0 +1,75 @@
+"""JAX and PyTorch judge every operator: its value, and its first and second derivatives."""
+
+import importlib
+import pathlib
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.harness import assert_same, is_float, normal
+from tests.ops import cases
+from workbench.core.op import Tracer
+from workbench.numpy._convert import unbox
+from workbench.numpy._traced import box
+
+for path in sorted(pathlib.Path(cases.__file__).parent.glob("cases_*.py")):
+    importlib.import_module(f"tests.ops.{path.stem}")
+
+pytestmark = pytest.mark.peers
+every_operator = pytest.mark.parametrize("name", wb.extend.operators)
+#: PyTorch's trigamma function is good to about nine digits.
+ROUGH = {"gamma", "gammaln", "polygamma"}
+
+
+def applying(name, params):
+    def f(*operands):
+        result = wb.extend.operators[name](*map(unbox, operands), **params)
+        return box(result) if isinstance(result, Tracer) else result
+
+    return f
+
+
+def tolerance(peer, name):
+    return 1e-8 if name in ROUGH and type(peer).__name__ == "AutoTorch" else 1e-10
+
+
+@every_operator
+def test_value(peer, name):
+    for case in cases.CASES[name]:
+        graph, arrays, _ = wb.extend.stage(applying(name, case.params), *case.operands)
+        assert [node.op.name for node in graph.nodes] == [name]
+        assert_same(peer.compute(graph, (), arrays), case.reference(*case.operands), 1e-10)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, op in wb.extend.operators.items() if op.derivative]
+)
+def test_derivatives(peer, name):
+    judged = [case for case in cases.CASES[name] if any(map(is_float, case.operands))]
+    assert judged
+    for case in judged:
+        judge(peer, name, case)
+
+
+def judge(peer, name, case):
+    def loss(floats):
+        rest = iter(floats)
+        y = applying(name, case.params)(*(next(rest) if is_float(x) else x for x in case.operands))
+        # Not linear in the result, so that second derivatives pass through linear rules too.
+        return np.sum(normal(*np.shape(y), seed=5) * (y + np.sin(y) / 4))
+
+    xs = [x for x in case.operands if is_float(x)]
+    v = [normal(*np.shape(x), seed=6 + i) for i, x in enumerate(xs)]
+    first, second = wb.gradient(loss, xs, backend=peer), wb.hvp(loss, xs, v, backend=peer)
+    modes = wb.AutoReverse(), wb.AutoForward()
+    for inner in modes:
+        assert_same(wb.gradient(loss, xs, backend=inner), first, tolerance(peer, name))
+        for outer in modes:
+            ours = wb.hvp(loss, xs, v, backend=wb.SecondOrder(outer, inner))
+            assert_same(ours, second, tolerance(peer, name))
+
+    def slope(xs):
+        return sum(np.sum(g * t) for g, t in zip(wb.grad(loss)(xs), v, strict=True))
+
+    assert_same(wb.grad(slope)(xs), second, tolerance(peer, name))

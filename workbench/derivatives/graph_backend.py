@@ -1,0 +1,151 @@
+"""The base of backends that record a function once, and have another library differentiate that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ad import chunks
+from workbench.ad import operands as flat
+from workbench.ad.boundary import Result
+from workbench.ad.calling import Function
+from workbench.ad.jacobians import as_tree
+from workbench.ad.leaves import enter, release
+from workbench.ad.transforms import require_scalar
+from workbench.core.call import Values
+from workbench.core.errors import ArgumentTypeError
+from workbench.core.graph import Graph, Node
+from workbench.core.interpreter import hiding_level, peek
+from workbench.core.op import Spec, Tracer, Value
+from workbench.core.stage import Recording
+from workbench.core.trees import Tree
+from workbench.derivatives.backends import Arguments, Backend
+from workbench.derivatives.flat import FlatFunction, _joined
+from workbench.derivatives.foreign import Job, Step
+from workbench.numpy._traced import Array
+from workbench.ops.declare import zeros
+from workbench.ops.elementwise import stop_gradient
+from workbench.ops.shape import move_axis, reshaped
+
+
+class _Recorded(FlatFunction):
+    """`f` at one point. Its one call is recorded, and all derivatives come from that graph."""
+
+    def __init__(
+        self, backend: GraphBackend, f: Function, args: Arguments, has_aux: bool = False
+    ) -> None:
+        self._backend = backend
+        super().__init__(f, args, has_aux)
+
+    def _run(self, xs: Sequence[Array]) -> Result:
+        point = self.point
+        level = Recording(type(self._backend).__name__, point.f)
+        tracers = [level.input(value) for value in point.values]
+
+        def body() -> tuple[Result, Value]:
+            result = Result(point.call(tracers), self._has_aux, point.f)
+            return result, _joined(result.values)
+
+        result, y = level.run(body)
+        parts = [result, *([result.aux] if result.aux else [])]
+        leaving = [y, *(value for part in parts for value in part.values)]
+        leaving += [box.value for box in point.journal.boxes()]
+        graph, captured = level.graph(leaving)
+        self._operands = operands = [*point.values, *captured]
+
+        # Enclosing transforms must see how the results come about. Without any, they are known.
+        if any(isinstance(x, Tracer) for x in operands):
+            outside = graph.pruned().replay(operands)
+        else:
+            outside = list(map(peek, leaving))
+        primal = dict(zip(map(id, leaving), outside, strict=True))
+        point.journal.let_out(lambda value: primal[id(value)])
+        for part in parts:
+            part.values = [primal[id(value)] for value in part.values]
+
+        graph = Graph(list(graph.inputs), graph.nodes, graph.outputs[:1]).pruned()
+        if any(map(hiding_level, operands)):
+            # As an unused operand the value is still computed, so a bad index still raises.
+            graph.inputs.append(Node(y.shape, y.dtype))
+            operands.append(stop_gradient(outside[0]))
+        self._job = Job(self._backend.compute, graph, (), Spec(y.shape, y.dtype))
+        return result
+
+    def push(self, tangents: Values) -> Value:
+        if not any(flat.present(tangents)):
+            return zeros(self.y.shape, self.y.dtype)
+        return self._job.push(self._operands, tangents)
+
+    def pull(self, cotangent: Value) -> Values:
+        return self._job.pull(self._operands, range(len(self.xs)), cotangent)
+
+    def matrices(self) -> Values:
+        """For each argument the Jacobian as a matrix, by rows or by columns, whichever are fewer."""
+        xs, rows = self.point.values, chunks.size_of([self.y])
+        chunks.check_fits(rows, xs)
+        if not rows or not chunks.size_of(xs):
+            return [zeros((rows, chunks.size_of([x])), x.dtype) for x in xs]
+        if rows <= chunks.size_of(xs):
+            blocks = chunks.on_unit_vectors("jacobian", lambda unit: self.pull(*unit), [self.y])
+        else:
+            (columns,) = chunks.on_unit_vectors("jacobian", lambda units: [self.push(units)], xs)
+            columns = reshaped(columns, (chunks.size_of(xs), rows))
+            blocks = [move_axis(chunks.rows_in(span, columns), 0, 1) for span in chunks.spans(xs)]
+        return [reshaped(j, (rows, chunks.size_of([x]))) for j, x in zip(blocks, xs, strict=True)]
+
+
+class GraphBackend(Backend):
+    """The base of backends that differentiate a graph with another library's AD.
+
+    Define `compute`, and every call that takes ``backend=`` works, to any order. The function is
+    called once, and Python's `if` works in it. Its value, aux and states are those of that call.
+
+    Examples
+    --------
+    >>> class Slopes(wb.extend.GraphBackend):
+    ...     def compute(self, graph, steps, arrays):
+    ...         print([node.op.name for node in graph.nodes], steps)
+    ...         x, cotangent = arrays
+    ...         return [cotangent * np.cos(x)]
+    >>> wb.gradient(np.sin, 0.0, backend=Slopes())
+    ['sin'] (Step(kind='pull', places=(0,)),)
+    (np.float64(1.0),)
+    """
+
+    def compute(self, graph: Graph, steps: tuple[Step, ...], arrays: Sequence[Any]) -> Any:
+        """Apply each `Step` in turn to the function that `graph` is, and call it on `arrays`.
+
+        The graph has one output. Neither the arrays nor its constants may be written into.
+        """
+        raise NotImplementedError
+
+    def _check(self) -> None:
+        if type(self).compute is GraphBackend.compute:
+            raise ArgumentTypeError(
+                f"The backend {type(self).__name__} defines no way to differentiate.",
+                "Give it the method compute.",
+            )
+
+    def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        g = _Recorded(self, f, args)
+
+        def pushforward(tangents: Arguments) -> Tree:
+            return g.tangent(release(g.push(g.point.matching(tangents, "tangents", "arguments"))))
+
+        return g.value(), pushforward
+
+    def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
+        g = _Recorded(self, f, args)
+        return g.value(), lambda seed: g.point.derivatives(g.pull(enter(g.flat_cotangent(seed))))
+
+    def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
+        g = _Recorded(self, f, args, has_aux=True)
+        require_scalar(name, f, g.result)
+        gradients = g.point.derivatives(g.pull(np.ones((), g.y.dtype)[()]))
+        return g.value(), *g.result.extras(lambda value: value), gradients
+
+    def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
+        g = _Recorded(self, f, args)
+        return g.value(), as_tree([g.matrices()], g.point, g.result, range(len(args)))
