@@ -109,7 +109,7 @@ def test_sliders_forward_mode_folds_and_zoom(lab, expect):
 
 
 def sliders_and_forward_mode(view, page, expect):
-    x, result = (node(view, name).locator(".wb-derivative") for name in ("x", "v3"))
+    x, result = (node(view, name).locator(".wb-derivative") for name in ("x", "v4"))
     view.get_by_label("Input x").fill("4")
     expect(x).to_have_text("↑ 1.75")
     page.keyboard.press("ArrowLeft")  # It moves the slider that has the focus, and takes no step.
@@ -120,7 +120,7 @@ def sliders_and_forward_mode(view, page, expect):
     expect(result).to_have_text(f"⇣ {3 / 3.95 + 1:.4g}")
     view.get_by_label("The input with tangent 1").select_option(label="y")
     expect(result).to_have_text(f"⇣ {np.log(3.95):.4g}")
-    expect(view.locator(".wb-dot")).to_have_text(["v3", "v2", "x"])
+    expect(view.locator(".wb-dot")).to_have_text(["v4", "v3", "x"])
     expect(view.locator(".wb-tape-legend")).to_contain_text("tangent = ∂node/∂y")
 
     view.get_by_label("Value of y").select_text()
@@ -130,7 +130,7 @@ def sliders_and_forward_mode(view, page, expect):
     expect(view.get_by_label("Value of y")).to_have_value("3")
 
     view.get_by_label("Input x").fill("-1")
-    expect(node(view, "v1").locator(".wb-tag")).to_have_text("first NaN")
+    expect(node(view, "v2").locator(".wb-tag")).to_have_text("first NaN")
     expect(view.get_by_role("status")).to_be_hidden()
     view.get_by_role("button", name="Go to that step").click()
     expect(view.locator(".wb-tape-story")).to_contain_text("log(-1) = nan")
@@ -138,7 +138,7 @@ def sliders_and_forward_mode(view, page, expect):
 
 def folds_and_zoom(view, page, expect):
     expect(view.locator(".wb-tape-heading")).to_contain_text("10,000 operators")
-    expect(view.locator(".wb-note")).to_contain_text("9,996 operators folded into 2 nodes")
+    expect(view.locator(".wb-note").last).to_contain_text("9,996 operators folded into 2 nodes")
     view.get_by_label("Last step").click()
     adjoint = node(view, "a").locator(".wb-derivative")
     whole = adjoint.text_content()

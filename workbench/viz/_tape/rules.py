@@ -78,11 +78,8 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
         key_text(value) if key == "key" else str(value) if key == "shape" else f"{key}={value}"
         for key, value in params.items()
     ]
-    arguments: list[Maths] = [
-        *(each.pieces for each in operands),
-        *([option] for option in options),
-    ]
-    pieces = [piece for argument in arguments for piece in (", ", *argument)][1:]
+    arguments = [*operands, *(_Text([option]) for option in options)]
+    pieces = [piece for argument in arguments for piece in (", ", *argument.pieces)][1:]
     return _Text([f"{_CALLED.get(name, name)}(", *pieces, ")"])
 
 
