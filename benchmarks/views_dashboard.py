@@ -43,9 +43,10 @@ def by_hand(dashboard, steps):
             dashboard.log(step, {"loss": loss, **stats}, state=state, grads=grads)
 
 def seconds_per_step(loop, dashboard, steps):
-    start = time.perf_counter()
+    "By the clock, and of the processor in all the kernel's threads."
+    start = np.array([time.perf_counter(), time.process_time()])
     loop(dashboard, steps)
-    return (time.perf_counter() - start) / steps
+    return list(([time.perf_counter(), time.process_time()] - start) / steps)
 
 layers = [wb.nn.Dense(64, 64, np.tanh) for _ in range(3)]
 model, backend = wb.nn.Chain(*layers, wb.nn.Dense(64, 1)), wb.AutoReverse(compile=True)
@@ -58,12 +59,12 @@ for loop in by_fit, by_hand:
     for _ in range(5):  # Find the size of batch that takes 1 ms, and warm up.
         batch = x[:rows], x[:rows, :1]
         loop(None, 1000)
-        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 300), 8, len(x)))
-    found[loop.__name__] = []
+        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 300)[0], 8, len(x)))
     for pair in range(PAIRS):
         order = (None, dashboard) if pair % 2 else (dashboard, None)
         times = {each: seconds_per_step(loop, each, STEPS) for each in order}
-        found[loop.__name__].append((times[None], times[dashboard]))
+        for kind, *both in zip(("clock", "processor"), times[None], times[dashboard]):
+            found.setdefault(f"{loop.__name__}, {kind}", []).append(both)
 print(json.dumps(found))
 """
 
@@ -127,12 +128,12 @@ def run_cell(lab, place):
 def slowdown(lab, pairs, steps):
     lab.open_cells(f"PAIRS, STEPS = {pairs}, {steps}\n{SLOWDOWN}")
     print(f"{pairs} pairs of runs of {steps:,} steps")
-    print(f"{'loop':10}{'alone, ms':>12}{'median ratio':>15}{'lowest':>9}{'highest':>9}")
+    print(f"{'loop, time':20}{'alone, ms':>12}{'median ratio':>15}{'lowest':>9}{'highest':>9}")
     for loop, times in json.loads(run_cell(lab, 0)).items():
         ratios = [watched / alone for alone, watched in times]
         alone = 1000 * statistics.median(alone for alone, _ in times)
         middle, low, high = statistics.median(ratios), min(ratios), max(ratios)
-        print(f"{loop:10}{alone:12.3f}{middle:15.3f}{low:9.3f}{high:9.3f}")
+        print(f"{loop:20}{alone:12.3f}{middle:15.3f}{low:9.3f}{high:9.3f}")
 
 
 def long_run(lab):
@@ -167,7 +168,7 @@ def long_run(lab):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--pairs", type=int, default=7, help="0 leaves out the slowdown")
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=5000)
     options = parser.parse_args()
     with jupyterlab() as lab:
         if options.pairs:

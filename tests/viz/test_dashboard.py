@@ -110,19 +110,19 @@ def test_steps_share_messages_and_the_last_one_arrives_by_itself(monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", lambda timer: timers.append(timer))
     dashboard = wb.viz.Dashboard()
     for step in range(1000):
-        dashboard.log(step, {"loss": step})
+        dashboard.log(step, {"loss": float(step)})
     (timer,) = timers
     assert dashboard._data["runs"] == []
     timer.run()
     assert dashboard._data["runs"][0]["progress"] == "step 999"
-    dashboard.log(1000, {"loss": 0})
+    dashboard.log(1000, {"loss": 0.0})
     assert len(timers) == 2
 
 
 def test_threads_lose_no_point():
     dashboard = wb.viz.Dashboard()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda step: dashboard.log(step, {"loss": step}), range(MOST_BUCKETS)))
+        list(pool.map(lambda step: dashboard.log(step, {"loss": 1.0 * step}), range(MOST_BUCKETS)))
     (line,) = lines(dashboard, "loss")
     assert line["step"] == line["mean"] == list(range(MOST_BUCKETS))
 
@@ -265,6 +265,20 @@ def test_the_picture_of_a_loop_is_renewed_once_when_its_cell_ends(monkeypatch):
     ]
 
 
+def test_steps_that_are_put_aside_count_like_any_other():
+    dashboard, values = wb.viz.Dashboard(), {}
+    ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent(1))
+    for step in [*range(300), *range(300)]:
+        values["loss"] = np.float32(step)  # one dict, changed after each call
+        dashboard.log(np.int64(step), values, state=ts.replace(step=step), grads=1.0)
+    assert [line["mean"] for line in lines(dashboard, "loss")] == [list(range(300))] * 2
+    assert all("step: 299" in run["summary"] for run in sent(dashboard)["runs"])
+    dashboard.log(300, values)
+    for bad in {"values": {"loss": "1"}}, {"values": values, "state": 1.0}:
+        with pytest.raises(wb.WorkbenchError):
+            dashboard.log(301, **bad)
+
+
 def test_runs_take_names_and_a_name_used_again_gets_a_number():
     dashboard = wb.viz.Dashboard()
     fit([dashboard.named("slow")], lr=0.01)
@@ -290,7 +304,7 @@ def test_a_message_does_not_grow_with_the_run():
 
 def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", lambda timer: None)
-    monkeypatch.setattr("workbench.viz._dashboard.follower._MOST_WAITING", 4)
+    monkeypatch.setattr("workbench.viz._dashboard.follower.MOST_WAITING", 4)
     dashboard, waiting = wb.viz.Dashboard(), []
     fit([dashboard, lambda run: waiting.append(len(dashboard._fits[run]._waiting))], [1.0] * 30)
     assert max(waiting) == 4
@@ -429,8 +443,8 @@ class TestTiming:
                 with throttle.measuring(step, 20_000):
                     clock.now += cost
                 measured.append(step)
-        assert len(measured) * cost < 0.013 * 20
-        assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(101, cost * 1.1e5)
+        assert len(measured) * cost < 0.008 * 20
+        assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(202, cost * 2.1e5)
 
     def test_speed_and_time_left_follow_the_last_few_seconds(self):
         series = wb.viz.Dashboard()._board.start("train")

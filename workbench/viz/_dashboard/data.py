@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from workbench.core.trees import Tree
+from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.album import MOST_REELS, Album
 from workbench.viz._dashboard.curve import Curve
 from workbench.viz._dashboard.gauges import Gauges
@@ -77,10 +80,30 @@ class Board:
         self.series.append(series)
         return series
 
-    def going_on(self, name: str, step: int, values: Mapping[str, float]) -> Series | None:
-        """The run that these values belong to, or None if they begin a new one."""
-        series = self._newest[name][1] if name in self._newest else None
-        return None if series is None or series.starts_over(step, values) else series
+    def log(
+        self,
+        name: str,
+        step: int,
+        values: Mapping[str, float],
+        state: TrainState | None,
+        grads: Tree,
+    ) -> Series:
+        """Add a step of a loop written by hand, and return the run that it belongs to."""
+        series, now = self._newest[name][1] if name in self._newest else None, time.monotonic()
+        if series is not None and series.starts_over(step, values):
+            series = None
+        # Bad gradients raise here, before anything has changed.
+        gauges = series.gauges if series else Gauges()
+        gradients = None if grads is None else gauges.wanted_gradients(step, grads, values, now)
+        series = series or self.start(name)
+        series.add(step, values)
+        if not series.status:
+            series.pace.mark(series.step, now)
+        if state is not None:
+            series.gauges.add_state(step, state, now)
+        if gradients is not None:
+            series.gauges.add_gradients(step, gradients)
+        return series
 
     def add_pictures(self, series: Series, step: int, pictures: Mapping[str, bytes]) -> None:
         if series in self.series:

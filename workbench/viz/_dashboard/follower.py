@@ -12,11 +12,8 @@ from typing import Any
 from workbench.core.errors import ArgumentValueError
 from workbench.training.run import Run
 from workbench.viz._dashboard.failure import problem_of
-from workbench.viz._dashboard.series import LIVE, Series
+from workbench.viz._dashboard.series import LIVE, MOST_WAITING, Series
 from workbench.viz._dashboard.timing import Pace, Throttle
-
-#: So many rows may wait for the next message before the run has to stop and file them itself.
-_MOST_WAITING = 2048
 
 
 class Follower:
@@ -44,7 +41,7 @@ class Follower:
         self.series.pace.mark(step, now)
         if self._throttle.is_due(step, now):
             self._measure(step)
-        if len(self._waiting) > _MOST_WAITING:
+        if len(self._waiting) > MOST_WAITING:
             with self._lock:
                 self._file_rows()
 

@@ -117,6 +117,12 @@ class Gauges:
         _extend(self.update_sizes, step, layers.norms(after, before))
         self._add_rate(step, state)
 
+    def can_skip(self, step: int, now: float, has_state: bool, has_grads: bool) -> bool:
+        """Whether there is nothing to measure at this step of a loop written by hand."""
+        if has_state and (self._copy is not None or self._for_states.is_due(step, now)):
+            return False
+        return not (has_grads and self._for_gradients.is_due(step, now))
+
     def wanted_gradients(
         self, step: int, grads: Tree, values: Mapping[str, float], now: float
     ) -> _Gradients | None:

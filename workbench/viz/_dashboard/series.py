@@ -12,6 +12,8 @@ from workbench.viz._dashboard.gauges import Gauges
 from workbench.viz._dashboard.timing import Pace
 
 MOST_CHARTS = 12
+#: So many steps may wait for the next message before the run has to stop and file them itself.
+MOST_WAITING = 2048
 LIVE = ("running", "paused")
 
 

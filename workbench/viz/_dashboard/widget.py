@@ -23,14 +23,14 @@ from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import GRADIENTS, LOSS, UPDATES, Board
 from workbench.viz._dashboard.figure import Settings, draw
 from workbench.viz._dashboard.follower import Follower
-from workbench.viz._dashboard.gauges import Gauges
+from workbench.viz._dashboard.inbox import Inbox
 from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_values
 from workbench.viz._dashboard.outputs import Outputs
 from workbench.viz._view import View, counted, static
 
-_SHORTEST_PAUSE, _IDLE_PAUSE = 0.1, 0.5
+_SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
 #: The pause after a message is at least this many times the work of making it.
-_PAUSE_PER_WORK = 100
+_PAUSE_PER_WORK = 160
 
 
 class _Named:
@@ -92,6 +92,8 @@ class Dashboard(View):
     def __init__(self) -> None:
         self._board = Board()
         self._fits: dict[Run, Follower] = {}
+        #: By the name of the run. Each lasts until the next message, so a timer is always set.
+        self._inboxes: dict[str, Inbox] = {}
         # The first guards the board. Under it run schedules, which are free to call `log`.
         self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._timer: threading.Timer | None = None
@@ -137,23 +139,18 @@ class Dashboard(View):
         held out: step 10, with loss
         held out: loss first became inf at step 10.
         """
-        check_call(step, values, run, state)
-        (floats, pictures), step, now = sorted_values(values), int(step), time.monotonic()
         with self._lock:
-            series = self._board.going_on(run, step, floats)
-            # Bad gradients raise here, before anything has changed.
-            gauges = series.gauges if series else Gauges()
-            gradients = None if grads is None else gauges.wanted_gradients(step, grads, floats, now)
-            series = series or self._board.start(run)
-            series.add(step, floats)
-            if not series.status:
-                series.pace.mark(series.step, now)
-            if pictures:
-                self._board.add_pictures(series, step, pictures)
-            if state is not None:
-                series.gauges.add_state(step, state, now)
-            if gradients is not None:
-                series.gauges.add_gradients(step, gradients)
+            inbox = self._inboxes.get(run) if type(run) is str else None
+            if inbox is not None and inbox.takes(step, values, state, grads):
+                return
+        check_call(step, values, run, state)
+        (floats, pictures), step = sorted_values(values), int(step)
+        with self._lock:
+            if run in self._inboxes:
+                self._inboxes.pop(run).file()
+            series = self._board.log(run, step, floats, state, grads)
+            self._board.add_pictures(series, step, pictures)
+            self._inboxes[run] = Inbox(series)
             self._publish_soon()
         self._outputs.renew_after_cell()
 
@@ -220,6 +217,7 @@ class Dashboard(View):
         with self._lock:
             if run in self._fits:
                 return self._fits[run]
+            self._catch_up()
             follower = self._fits[run] = Follower(run, self._board.start(name), self._lock)
         run._listeners += (self._take_figures,)
         self._picked = None
@@ -264,6 +262,8 @@ class Dashboard(View):
         self._reply = {"to": command.get("ticket"), **reply}
 
     def _catch_up(self) -> None:
+        while self._inboxes:
+            self._inboxes.popitem()[1].file()
         for follower in self._fits.values():
             follower.catch_up()
 
@@ -284,12 +284,12 @@ class Dashboard(View):
 
     def _publish(self) -> None:
         with self._publishing:  # An older snapshot must not overtake a newer one.
-            started = time.thread_time()
             with self._lock:
                 if self._timer is not None:
                     self._timer.cancel()
                     self._timer = None
                 self._catch_up()
+                started = time.thread_time()
                 snapshot, pictures = self._board.snapshot(), self._board.album.news()
             if pictures:
                 self._new_pictures = pictures

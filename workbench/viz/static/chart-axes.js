@@ -1,14 +1,17 @@
 // The axes of a chart: round numbers to mark, their texts, and where a value falls.
 
+// toLocaleString would make one of these for each number, and that is slow.
+const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 12 }).format;
+
 function tickText(value) {
   const size = Math.abs(value);
   const rounded = Number(value.toPrecision(10));
   if (size !== 0 && (size < 1e-3 || size >= 1e7)) return rounded.toExponential().replace("+", "");
-  return rounded.toLocaleString("en", { maximumFractionDigits: 12 });
+  return grouped(rounded);
 }
 
 const valueText = (value) => tickText(Math.abs(value) < 1e308 ? Number(value.toPrecision(4)) : value);
-const stepText = (step) => Math.round(step).toLocaleString("en");
+const stepText = (step) => grouped(Math.round(step));
 
 /** About `count` round numbers from `low` to `high`, at least `finest` apart. */
 function linearTicks(low, high, count, finest = 0) {
@@ -36,7 +39,8 @@ function valueAxis(lines, log) {
   for (const values of lines.flatMap((line) => [line.low, line.mean, line.high])) {
     for (const value of values) {
       if (log && value <= 0) continue;
-      [smallest, largest] = [Math.min(smallest, value), Math.max(largest, value)];
+      if (value < smallest) smallest = value;
+      if (value > largest) largest = value;
     }
   }
   if (smallest > largest) return { ticks: [], height: () => 0 };

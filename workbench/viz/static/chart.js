@@ -7,9 +7,6 @@ const [LABEL_HEIGHT, LETTER_WIDTH] = [12, 6.7];
 /** A spike stands out from this many points on either side, by this many pixels. */
 const [SPIKE_REACH, SPIKE_HEIGHT, MOST_SPIKES] = [8, 28, 3];
 
-// A chart that is not on the page yet has no width. It is drawn anyway, so it never arrives empty.
-let lastWidth = 480;
-
 /** The colour of a run, or of a layer, whose `depth` runs from 0 to 1. */
 function colorOf({ color, depth }) {
   if (depth === undefined) return `var(--wb-series-${color})`;
@@ -46,13 +43,15 @@ function smoothed(heights, weight) {
 
 /** The places of the few `heights` that stand far above all those near them. */
 function spikesIn(heights) {
-  const lead = (height, i) => {
-    const before = heights.slice(Math.max(0, i - SPIKE_REACH), i);
-    return height - Math.max(...before, ...heights.slice(i + 1, i + 1 + SPIKE_REACH));
-  };
-  return heights
-    .map((height, i) => ({ i, lead: lead(height, i) }))
-    .filter(({ i, lead }) => i >= SPIKE_REACH && lead > SPIKE_HEIGHT)
+  const spikes = [];
+  for (let i = SPIKE_REACH; i < heights.length; i++) {
+    let lead = Infinity;
+    for (let j = i - SPIKE_REACH; j <= i + SPIKE_REACH && lead > SPIKE_HEIGHT; j++) {
+      if (j !== i && j < heights.length) lead = Math.min(lead, heights[i] - heights[j]);
+    }
+    if (lead > SPIKE_HEIGHT) spikes.push({ i, lead });
+  }
+  return spikes
     .sort((a, b) => b.lead - a.lead)
     .slice(0, MOST_SPIKES)
     .map(({ i }) => i);
@@ -97,8 +96,9 @@ function drawSpikes({ x, y }, line, shown) {
 /** What was logged stays in view under the smoothed line, so a spike is never hidden. */
 function drawLine(frame, line, smoothing) {
   const { x, y, top, bottom } = frame;
-  const through = (heights) =>
-    heights.map((height, i) => `${x(line.step[i]).toFixed(1)},${height.toFixed(1)}`);
+  const pixels = (position) => Math.round(10 * position) / 10;
+  const across = line.step.map((step) => `${pixels(x(step))},`);
+  const through = (heights) => heights.map((height, i) => across[i] + pixels(height));
   const [{ style }, shown] = [pen(line), smoothed(line.mean.map(y), smoothing)];
   const [under, over] = [[], []];
   if (line.merged) {
@@ -134,8 +134,7 @@ function drawLayerNames({ x, top, bottom }, drawn) {
 }
 
 /** Draws `lines` into `picture`, and returns the frame: its edges, and its maps `x` and `y`. */
-function drawChart(picture, lines, { steps, log, smoothing, leastLeft }) {
-  const width = (lastWidth = picture.getBoundingClientRect().width || lastWidth);
+function drawChart(picture, lines, { steps, log, smoothing, leastLeft, width }) {
   const height = Number(picture.getAttribute("height"));
   const axis = valueAxis(lines, log);
   const longest = (texts) => LETTER_WIDTH * Math.max(0, ...texts.map((text) => text.length));

@@ -1,5 +1,8 @@
 // The cards of the dashboard. Each is made once, and has `element` and `update`.
 
+// A chart that is not on the page yet has no width. It is drawn anyway, so it never arrives empty.
+let lastWidth = 480;
+
 function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
@@ -87,6 +90,11 @@ function makeCursor(plot) {
   };
 }
 
+function focusable(className, label, ...children) {
+  const attributes = { class: className, tabindex: 0, role: "group", "aria-label": label };
+  return html("div", attributes, ...children);
+}
+
 function makeCard(kind, name, extras, body) {
   const title = html("span", { class: "wb-title", title: name }, name);
   const heading = html("div", { class: "wb-card-heading" }, title, ...extras);
@@ -105,11 +113,15 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
   const label = html("label", { class: "wb-muted" }, toggle, "log scale");
   const picture = svg("svg", { height, role: "img", "aria-label": `${name} by step` });
   const hint = `${name}: the arrow keys read its values`;
-  const plot = html("div", { class: "wb-plot", tabindex: 0, role: "group", "aria-label": hint }, picture);
+  const plot = focusable("wb-plot", hint, picture);
   const updateCursor = makeCursor(plot);
   let leastLeft = 52; // The margin only grows, so the axis does not twitch as its labels change.
+  let [width, measuredIn] = [0, null];
 
-  function update(chart, steps) {
+  function update(chart, steps, layout) {
+    // Asking for a width makes the browser lay out the page, so it is done only after a change.
+    if (layout !== measuredIn) width = lastWidth = plot.clientWidth || lastWidth;
+    measuredIn = layout;
     const lines = chart.lines.map(unpacked);
     toggle.disabled = lines.length > 0 && !chart.allows_log;
     toggle.checked = !toggle.disabled && model.get("_log_scale").includes(key);
@@ -118,7 +130,8 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
       html("span", { style: pen(line).style, title: line.label }, swatch(line, 16), line.latest);
     latest.replaceChildren(...(showsLatest ? lines.map(value) : []));
     const smoothing = chart.is_noisy ? model.get("_smoothing") : 0;
-    const frame = drawChart(picture, lines, { steps, log: toggle.checked, smoothing, leastLeft });
+    const options = { steps, log: toggle.checked, smoothing, leastLeft, width };
+    const frame = drawChart(picture, lines, options);
     leastLeft = Math.min(frame.left, 80);
     updateCursor(lines, frame);
   }
@@ -161,19 +174,26 @@ function makeReel({ name }, pictures) {
 }
 
 function makeSummary() {
-  const text = html("div", { class: "wb-lines", tabindex: 0, role: "group", "aria-label": "TrainState" });
+  const text = focusable("wb-lines", "TrainState");
   // Lines are changed one by one, so the box keeps its place when it is scrolled.
   const updateLines = keyed(text, () => {
     const element = html("div");
     return { element, update: ({ line }) => setText(element, line.slice(2)) };
   });
-  const update = ({ summary }) => updateLines(summary.split("\n").slice(1).map((line, key) => ({ line, key })));
+  function update({ summary }) {
+    const [, ...lines] = summary.split("\n");
+    updateLines(lines.map((line, key) => ({ line, key })));
+  }
   return { element: makeCard("wb-summary", "TrainState", [], text), update };
 }
 
 function makeProblem({ what, origin, place, code, operands, advice }) {
   const line = (kind, text) => (text ? [html("div", { class: kind }, text)] : []);
-  const source = [...line("wb-muted", place), ...line("wb-culprit", code), ...line("wb-muted", operands)];
+  const source = [
+    ...line("wb-muted", place),
+    ...line("wb-culprit", code),
+    ...line("wb-muted", operands),
+  ];
   const element = html(
     "div",
     { class: "wb-problem", role: "alert" },

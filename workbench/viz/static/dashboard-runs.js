@@ -3,11 +3,7 @@
 /** After this many milliseconds with no answer, a command is said to be waiting. */
 const PATIENCE = 1500;
 
-function speedText(speed) {
-  if (speed === null) return "";
-  const digits = Number(speed.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 4 });
-  return `${digits} steps/s`;
-}
+const speedText = (speed) => (speed ? `${grouped(Number(speed.toPrecision(3)))} steps/s` : "");
 
 function timeLeftText(seconds) {
   if (seconds === null) return "";
@@ -60,7 +56,8 @@ function makeControls(model, memory) {
   const field = html("input", { type: "text", inputmode: "decimal", spellcheck: false });
   const apply = button("Set", () => send({ action: "rate", text: field.value }));
   const message = html("div", { class: "wb-message wb-muted", role: "status" });
-  const rate = html("label", { title: "A number set here replaces a schedule." }, "learning rate", field);
+  const title = "A number set here replaces a schedule.";
+  const rate = html("label", { title }, "learning rate", field);
   const groups = [span("wb-group", pause, resume, stop), span("wb-group", rate, apply)];
   let [run, sent, timer] = [null, null, null];
 

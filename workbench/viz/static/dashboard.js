@@ -55,7 +55,7 @@ function renderDashboard({ model, el }, memory) {
     card.lines ? makeChart(card, model, INSIDE_CHART) : makeSummary(),
   );
   const updateNotes = keyed(notes, ({ key }) => ({ element: box("wb-note", key), update() {} }));
-  let frame = null;
+  let [frame, resizes] = [null, 0];
 
   function paint() {
     frame = null;
@@ -72,18 +72,23 @@ function renderDashboard({ model, el }, memory) {
     smoothing.update();
 
     updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
-    updateLogged([...data.charts, ...data.reels], data.steps);
-    const cards = insideCards(focus);
+    const [userCards, cards] = [[...data.charts, ...data.reels], insideCards(focus)];
+    const layout = `${resizes} ${userCards.length} ${cards.length}`;
+    updateLogged(userCards, data.steps, layout);
     insideTitle.hidden = !cards.length;
     setText(insideTitle, focus ? `Inside “${focus.name}”, at a sample of its steps` : "");
-    updateInsides(cards, data.steps);
+    updateInsides(cards, data.steps, layout);
     updateNotes(notesOf(data).map((key) => ({ key })));
   }
 
   // A view that is off the page rests. Coming back changes its size, and that paints it.
   const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(paint));
   // The ruler has no height, so that what a painting changes cannot set off another.
-  const [ruler, resizing] = [html("div"), new ResizeObserver(paint)];
+  const ruler = html("div");
+  const resizing = new ResizeObserver(() => {
+    resizes++;
+    paint();
+  });
   root.prepend(ruler);
   for (const name of DRAWN) model.on(`change:${name}`, paintSoon);
   el.append(root);
