@@ -2,12 +2,14 @@
 """Time Workbench beside its peers on the jobs in workloads.py.
 
     python compare.py compiled [JOB ...]   wb.jit beside jax.jit
+    python compare.py more [JOB ...]       the same for the jobs in more_workloads.py
     python compare.py eager [JOB ...]      plain calls beside HIPS autograd
 
-Needs `jax` and `autograd`. Each library runs in a process of its own, in turns, so that
+Needs `jax` and `autograd`; `--peer torch` takes PyTorch in their place.
+Each library runs in a process of its own, in turns, so that
 neither's idle threads slow the other. A result that differs from the peer's is a failure,
 whatever its speed. Inputs alternate between two sets, and each library gets its own kind of
-array. A figure is each library's best round, so "first" is the first call with Numba's disk
+array. A figure is each library's best round, so "first" is the first call with the kernel
 cache warm. A ratio above 1 means that Workbench is faster. The last line is JSON.
 """
 
@@ -24,9 +26,15 @@ import types
 import numpy as np
 
 sys.dont_write_bytecode = True
+import more_workloads  # noqa: E402
 import workloads  # noqa: E402
 
-SUITES = {"compiled": (workloads.COMPILED, "jax"), "eager": (workloads.EAGER, "autograd")}
+SUITES = {
+    "compiled": (workloads.COMPILED, "jax"),
+    "more": (more_workloads.MORE, "jax"),
+    "eager": (workloads.EAGER, "autograd"),
+}
+JOBS = vars(workloads) | vars(more_workloads)
 FIGURES = ("steady", "first")
 # Where these are set they hold OpenBLAS to older, slower kernels.
 BLAS_PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -49,6 +57,10 @@ def load(library):
         import autograd.numpy
 
         return autograd.numpy, autograd, unchanged, unchanged, unchanged
+    if library == "torch":
+        import torch_peer
+
+        return torch_peer.xp, torch_peer.ad, unchanged, torch_peer.upload, unchanged
     import workbench
 
     return np, workbench, workbench.jit, unchanged, unchanged
@@ -63,7 +75,7 @@ def scaled(tree, factor):
 def leaves(tree):
     if isinstance(tree, (list, tuple)):
         return [leaf for item in tree for leaf in leaves(item)]
-    return [np.array(tree)]
+    return [np.asarray(tree).copy()]
 
 
 def measure(library, suite, names, seconds):
@@ -73,7 +85,7 @@ def measure(library, suite, names, seconds):
     wait(compile_(lambda x: x + 1)(np.ones(2)))
     results = {}
     for name in names:
-        function, args = getattr(workloads, name)(xp, ad)
+        function, args = JOBS[name](xp, ad)
         function, inputs = compile_(function), [upload(args), upload(scaled(args, 1.01))]
         start = time.perf_counter()
         wait(function(*inputs[0]))
@@ -117,9 +129,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="timing per job and round")
     parser.add_argument("--library", default="workbench", help="name the peer to see the noise")
+    parser.add_argument("--peer", choices=["jax", "autograd", "torch"])
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     jobs, peer = SUITES[options.suite]
+    peer = options.peer or peer
     names = options.jobs or [job.__name__ for job in jobs]
     if options.child:
         pipe, sys.stdout = sys.stdout.buffer, sys.stderr
@@ -141,7 +155,7 @@ def main():
         )
         ratios[name] = {figure: round(theirs[figure] / ours[figure], 2) for figure in FIGURES}
         print(
-            f"{name:20}{ours['steady'] * 1e6:10.0f}{theirs['steady'] * 1e6:13.0f}"
+            f"{name:20}{ours['steady'] * 1e6:10.1f}{theirs['steady'] * 1e6:13.1f}"
             f"{ratios[name]['steady']:8.2f}{ours['first']:11.3f} /{theirs['first']:7.3f}"
         )
     summary = {

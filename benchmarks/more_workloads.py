@@ -67,7 +67,7 @@ def attention(xp, ad):
     """Value and gradient of a causal transformer block: 8 × 32 tokens, 4 heads, 64 features."""
     rng = _rng()
     params = [_normal(rng, 64, 64, scale=0.12) for _ in range(4)] + _weights([64, 128, 64], rng)
-    mask = np.tril(np.ones((32, 32), bool))
+    mask = xp.asarray(np.tril(np.ones((32, 32), bool)))
 
     def normalised(x):
         centred = x - xp.mean(x, axis=-1, keepdims=True)
@@ -88,7 +88,7 @@ def attention(xp, ad):
 def pair_potential(xp, ad):
     """Energy and forces of 216 Lennard-Jones particles, float64."""
     grid = np.indices((6, 6, 6)).reshape(3, -1).T * 1.1 + 0.05 * _rng().standard_normal((216, 3))
-    diagonal = np.eye(216)
+    diagonal = xp.asarray(np.eye(216))
 
     def energy(x):
         squares = xp.sum((x[:, None, :] - x[None, :, :]) ** 2, axis=-1) + diagonal

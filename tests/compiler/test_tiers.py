@@ -222,3 +222,9 @@ def test_a_call_that_is_only_nearly_like_the_last_is_not_taken_for_it():
             (got, order), (want, keys) = compiled(*args), f(*args)
             close(got, want)
             assert (order, got.dtype) == (keys, want.dtype)
+
+
+def test_one_long_call_is_fused_before_it_starts():
+    compiled = wb.jit(lambda u: wb.scan(lambda u, _: (u * 0.5 + 1, None), u, None, 10**8)[0])
+    assert compiled(0.0) == 2
+    assert plan_of(compiled).is_fused

@@ -73,6 +73,13 @@ def _compiled(kernel: Kernel, symbol: str) -> bytes:
     return machine.emit_object(module)
 
 
+@functools.lru_cache(maxsize=64)
+def _by_numba(kernel: NumbaKernel) -> Any:
+    from workbench.compiler.cpu import build
+
+    return build.compile_source(kernel)
+
+
 @functools.cache
 def _say_that_it_compiles() -> None:
     if not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None:
@@ -101,20 +108,22 @@ class Library:
                 )
         return address
 
+    def _keep(self, compiled: Any) -> int:
+        self._kept.append(compiled)
+        return compiled.address
+
     def _load(self, kernel: Kernel) -> int:
-        symbol, is_users = _symbol(kernel), is_of_a_user(kernel)
-        code = None if is_users else cache.read(symbol)
+        if is_of_a_user(kernel):
+            return self._keep(_by_numba(kernel))
+        code = cache.read(symbol := _symbol(kernel))
         if code is None:
             if type(kernel) is NumbaKernel:
-                if not is_users:
-                    _say_that_it_compiles()
-                from workbench.compiler.cpu import build
+                _say_that_it_compiles()
+                from workbench.compiler.cpu.build import object_code
 
-                compiled = build.compile_source(kernel)
-                code = None if is_users else build.object_code(compiled, symbol, _shared_machine())
+                code = object_code(compiled := _by_numba(kernel), symbol, _shared_machine())
                 if code is None:
-                    self._kept.append(compiled)
-                    return compiled.address
+                    return self._keep(compiled)
             else:
                 code = _compiled(kernel, symbol)
             cache.write(symbol, code)

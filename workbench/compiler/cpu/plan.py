@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compiler.costs import cost
 from workbench.compiler.cpu import library
-from workbench.compiler.cpu.blocks import in_blocks
+from workbench.compiler.cpu.blocks import Blocks, in_blocks
 from workbench.compiler.cpu.executable import Executable
+from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import fuse
 from workbench.compiler.lower import lower
+from workbench.compiler.program import Item, Step
 from workbench.compiler.repeating import repeat_cheap_steps
 from workbench.core.graph import Graph
 
@@ -31,6 +34,19 @@ def _step_count(row: Row) -> int:
     return len(getattr(row.kernel, "statements", None) or getattr(row.kernel, "steps", [None]))
 
 
+def _nanoseconds(items: Sequence[Item]) -> float:
+    """About how long the items take at least."""
+
+    def of(item: Item) -> float:
+        if type(item) is Step:
+            return cost(item)
+        if type(item) is Blocks:
+            return item.cost / threads()
+        return getattr(item, "turns", 1) * min(map(_nanoseconds, item.bodies))
+
+    return sum(map(of, items))
+
+
 class Plan:
     """Both tiers give the same bits, so when the second takes over does not matter."""
 
@@ -43,6 +59,8 @@ class Plan:
         self.is_fused = False
         #: The seconds that it has run, and at which it is to take the next step towards fusing.
         self._spent, self._due = 0.0, _PATIENCE * (perf_counter() - began)
+        #: Counted in ahead of each run, so that one long run does not stay in the first tier.
+        self._expected = _nanoseconds(self.steps) * 1e-9
         self._fused: Table | None = None
         self._lock = threading.RLock()
         self.executable = Executable(table)
@@ -63,7 +81,7 @@ class Plan:
 
     def _run_and_count(self, arrays: tuple[np.ndarray, ...]) -> None:
         # While one thread fuses, the others go on in the first tier.
-        if self._spent > self._due and self._lock.acquire(blocking=False):
+        if self._is_due() and self._lock.acquire(blocking=False):
             try:
                 self._advance()
             finally:
@@ -71,6 +89,9 @@ class Plan:
         began = perf_counter()
         self.executable.run(arrays)
         self._spent += perf_counter() - began
+
+    def _is_due(self) -> bool:
+        return self._spent + self._expected > self._due
 
     def _advance(self) -> None:
         """First find out what compiling would take, and when that has been earned, compile."""
@@ -83,7 +104,7 @@ class Plan:
             missing = [row for kernel, row in kernels.items() if not library.is_on_disk(kernel)]
             work = sum(_PER_KERNEL + _PER_STEP * _step_count(row) for row in missing)
             self._due += _PATIENCE * unit * work
-        if self._spent > self._due:
+        if self._is_due():
             self.optimize()
 
     def fused_table(self) -> Table:
