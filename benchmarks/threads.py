@@ -32,6 +32,5 @@ for rows in (64, 128, 192, 256, 512, 1024, 4096):
     w, x = np.ones((32, 32), "f4") / 32, np.ones((rows, 32), "f4")
     graph, arrays, _ = wb.extend.stage(wb.grad(lambda w, x: np.sum(np.tanh(x @ w))), w, x)
     (alone, _), (shared, estimate) = (timed(graph, arrays, worth) for worth in (math.inf, 0))
-    print(
-        f"{rows:4}{estimate / 1e3:13.0f}{alone * 1e6:10.1f}{shared * 1e6:12.1f}{alone / shared:7.2f}"
-    )
+    figures = f"{estimate / 1e3:13.0f}{alone * 1e6:10.1f}{shared * 1e6:12.1f}"
+    print(f"{rows:4}{figures}{alone / shared:7.2f}")

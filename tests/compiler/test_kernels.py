@@ -142,3 +142,17 @@ def test_integers_compare_exactly(args):
         return x < y, y <= x, x == y, x != -1
 
     assert_same(wb.jit(f)(*args), f(*args))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_tanh_and_its_slope_from_one_exponential(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    sizes = np.exp(rng.uniform(np.log(info.tiny), 7, 1000))
+    x = np.concatenate([edges(dtype), sizes, rng.uniform(-5, 5, 1000), rng.uniform(40, 400, 500)]).astype(dtype)  # fmt: skip
+    value, slope = wb.jit(lambda x: wb.jvp(np.tanh, (x,), (np.ones_like(x),)))(x)
+    with mpmath.workprec(120):
+        exact = [(mpmath.tanh(each), mpmath.sech(each) ** 2) for each in x.tolist()]
+    want_value, want_slope = np.array(exact, float).T
+    np.testing.assert_allclose(value, want_value, rtol=3 * info.eps, atol=0)
+    np.testing.assert_allclose(slope, want_slope, rtol=3 * info.eps, atol=2 * info.tiny)
+    np.testing.assert_array_equal(np.signbit(value[x == 0]), np.signbit(x[x == 0]))

@@ -12,7 +12,7 @@ _PER_STEP = 15.0
 #: For each byte of a result, and for each byte and turn of a product's loops.
 _ARITHMETIC, _FUNCTION, _MULTIPLY_ADD = 0.025, 0.25, 0.009
 _OTHER = 2.0  # for each element
-_COSTLY = re.compile(r"\b(?!(?:T|abs|np\.uint64)\()[\w.]+\(")
+_COSTLY = re.compile(r"\b(?!(?:T|abs|np\.uint64|math\.copysign)\()[\w.]+\(")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from workbench.ad.cond import Cond
 from workbench.ad.scan import Scan
 from workbench.core.call import Call
 from workbench.core.graph import Graph, Node, pick
-from workbench.core.op import Op, Value
+from workbench.core.op import Map, Op, Value
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
 from workbench.ops import elementwise as ew
@@ -33,11 +33,50 @@ add_product = replace(
 )
 
 
+def _part(name: str, expression: str) -> Op:
+    """A step in the working of an operator. It has a kernel, and nothing else."""
+    nothing: Any = None
+    return replace(ew.add, name=name, impl=nothing, derivative=None, kernel=Map(expression))
+
+
+# tanh and its slope both follow, with no cancellation, from one exponential.
+_GROWTH = _part("tanh_growth", "expm1(T(2) * abs(x))")
+_TANH = _part("tanh", "math.copysign(T(1) if y > T(1e30) else y / (y + T(2)), x)")
+_SHARE = _part("tanh_share", "T(1) / (x + T(2))")
+_SLOPE = _part("sech_squared", "T(4) * x * (T(1) - x)")
+
+
 def simplify(graph: Graph) -> Graph:
     """Inline calls, merge common subexpressions, drop identities, and remove dead code."""
     builder = _Builder()
     outputs = builder.inline(graph, graph.inputs)
-    return _with_products_merged(Graph(graph.inputs, builder.nodes, outputs).pruned())
+    simple = Graph(graph.inputs, builder.nodes, outputs).pruned()
+    return _with_products_merged(_with_exponentials_shared(simple))
+
+
+def _with_exponentials_shared(graph: Graph) -> Graph:
+    """Where both tanh and its slope are wanted, compute their costly part once."""
+    values, slopes = (
+        {node.operands[0] for node in graph.nodes if node.op is op}
+        for op in (maths.tanh, maths.sech_squared)
+    )
+    both = values & slopes
+    nodes: list[Node] = []
+    growths: dict[Node, Node] = {}
+
+    def before(node: Node, op: Op, operand: Node) -> Node:
+        nodes.append(replace(node, op=op, operands=(operand,)))
+        return nodes[-1]
+
+    for node in graph.nodes:
+        if node.op in (maths.tanh, maths.sech_squared) and (x := node.operands[0]) in both:
+            growth = growths[x] = growths.get(x) or before(node, _GROWTH, x)
+            if node.op is maths.tanh:
+                node.op, node.operands = _TANH, (x, growth)
+            else:
+                node.op, node.operands = _SLOPE, (before(node, _SHARE, growth),)
+        nodes.append(node)
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def _with_products_merged(graph: Graph) -> Graph:

@@ -59,7 +59,7 @@ class _Format:
         self.ln2 = _pieces(_LN2, self.mantissa - 11, 2)
         #: Adding it leaves a whole number in the lowest bits.
         self.rounder = 1.5 * 2.0**self.mantissa
-        self.overflows = (self.bias + 1.5) * math.log(2)
+        self.overflows = (self.bias + 1.25) * math.log(2)
         self.underflows = -(self.bias + self.mantissa + 2) * math.log(2)
         #: From here on, exp(-x) is lost beside 1.
         self.saturates = (self.mantissa + 3) * math.log(2)
@@ -114,20 +114,16 @@ def exp(x: Lanes) -> Lanes:
     return _fma(p, first := _power_of_two(half), first) * _power_of_two(rest)
 
 
-def _small_expm1(x: Lanes) -> Lanes:
-    _, shifted, p = _reduced(x)
-    scale = _power_of_two(shifted)
-    return _fma(scale, p, scale - 1)
-
-
 def expm1(x: Lanes) -> Lanes:
-    saturates = _format(x.dtype).saturates
-    small = _small_expm1(_at_least(x, -saturates))
-    return where(x > saturates, exp(x), where(x == 0, x, small))
+    form = _format(x.dtype)
+    _, shifted, p = _reduced(_at_least(_at_most(x, form.overflows), -form.saturates))
+    half = _power_of_two(shifted - 1)  # The whole power may be beyond the largest number.
+    return where(abs(x) < 4 * form.tiny, x, 2 * _fma(half, p, half - 0.5))
 
 
 def tanh(x: Lanes) -> Lanes:
-    grown = _small_expm1(_at_most(2 * abs(x), _format(x.dtype).saturates))
+    _, shifted, p = _reduced(_at_most(2 * abs(x), _format(x.dtype).saturates))
+    grown = _fma(scale := _power_of_two(shifted), p, scale - 1)
     return (grown / (grown + 2)).call("copysign", x)
 
 
