@@ -1,0 +1,18 @@
+"""Training, Jacobians and sweeps on a Dask cluster. It is reached as ``wb.dask``."""
+
+from workbench_dask._errors import NotInstalledError as _NotInstalledError
+
+try:
+    import distributed as _distributed  # noqa: F401
+except ImportError as error:
+    raise _NotInstalledError(
+        "wb.dask needs Dask distributed, which is not installed.",
+        'Install it with: pip install "ad-workbench[dask]"',
+    ) from error
+
+from workbench_dask._cluster import local_cluster
+from workbench_dask._jacobians import jacobian
+from workbench_dask._sweeps import SweepRun, sweep
+from workbench_dask._training import DataParallel
+
+__all__ = ["DataParallel", "SweepRun", "jacobian", "local_cluster", "sweep"]

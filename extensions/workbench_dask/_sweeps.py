@@ -1,0 +1,269 @@
+"""Several runs of `wb.fit` at once, each on a worker, which report to one dashboard."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import queue
+import time
+import traceback
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Client, Event, Future, get_worker
+
+import workbench as wb
+from workbench_dask._crew import check_client
+from workbench_dask._errors import ArgumentTypeError, ArgumentValueError
+from workbench_dask._parcels import Parcel, has_strong_zero
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+Columns = dict[str, list[float]]
+
+
+class SweepRun(NamedTuple):
+    """How one run of a `sweep` ended.
+
+    Attributes
+    ----------
+    state, history, status
+        As those of a `wb.Run`.
+    error : Exception or None
+        Why it failed, if it did.
+
+    Examples
+    --------
+    >>> wb.dask.SweepRun._fields
+    ('state', 'history', 'status', 'error')
+    """
+
+    state: wb.TrainState
+    history: dict[str, np.ndarray]
+    status: str
+    error: BaseException | None = None
+
+    def __repr__(self) -> str:
+        losses = self.history["loss"]
+        loss = f", loss {losses[-1]:.3g}" if len(losses) else ""
+        error = f", {type(self.error).__name__}" if self.error else ""
+        return f"<SweepRun {self.status}: {len(losses):,} steps{loss}{error}>"
+
+
+def _unstarted(ts: wb.TrainState, status: str, error: BaseException | None = None) -> SweepRun:
+    return SweepRun(ts, {"step": np.zeros(0, np.int64), "loss": np.zeros(0)}, status, error)
+
+
+def _columns(history: Mapping[str, np.ndarray], start: int = 0) -> Columns:
+    return {name: column[start:].tolist() for name, column in history.items()}
+
+
+class _Reporter:
+    """A callback that sends the new rows of the history, and stops the run if the sweep has."""
+
+    #: A progress bar on a worker would only fill its log.
+    _shows_run = True
+
+    def __init__(self, name: str, topic: str, is_watched: bool) -> None:
+        self._name, self._topic, self._is_watched = name, topic, is_watched
+        self._sent, self._due = 0, -math.inf
+        self.stop = Event(topic)
+
+    def __call__(self, run: wb.Run) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._is_watched:
+            history = run.history
+            report = self._name, self._sent, _columns(history, self._sent)
+            get_worker().log_event(self._topic, report)
+            self._sent = len(history["step"])
+        if self.stop.is_set():
+            run.stop()
+        self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+
+
+def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
+    parcel, reporter = Parcel.opened(packed), _Reporter(name, topic, is_watched)
+    objective, ts, data, callbacks, options, strong_zero = parcel.contents
+    if reporter.stop.is_set():
+        return parcel.encode(_unstarted(ts, "stopped"))
+    try:
+        with wb.config(strong_zero=strong_zero):
+            run = wb.fit(objective, ts, data, callbacks=[*callbacks, reporter], **options)
+    except Exception as error:
+        error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+        if (failed := getattr(error, "run", None)) is None:
+            return parcel.encode(_unstarted(ts, "failed", error))
+        return parcel.encode(SweepRun(failed.state, failed.history, "failed", error))
+    return parcel.encode(SweepRun(run.state, run.history, run.status))
+
+
+class _Curves:
+    """Logs each step of each run once and in order, though a run may start again elsewhere."""
+
+    def __init__(self, dashboard: Any) -> None:
+        self._dashboard = dashboard
+        self._shown: dict[str, int] = {}
+
+    def add(self, name: str, start: int, columns: Columns) -> None:
+        shown = self._shown.get(name, 0)
+        if self._dashboard is None or start > shown:  # After a gap, the whole history will serve.
+            return
+        for i in range(shown - start, len(columns["step"])):
+            row = {key: column[i] for key, column in columns.items() if not math.isnan(column[i])}
+            self._shown[name] = start + i + 1
+            self._dashboard.log(row.pop("step"), row, run=name)
+
+
+def _for_run(setting: Any, name: str, what: str) -> Any:
+    if not isinstance(setting, Mapping):
+        return setting
+    if name not in setting:
+        raise ArgumentValueError(
+            f"{what} is a dict with no entry for the run {name!r}.",
+            "Give one entry for each run, or one value for all.",
+        )
+    return setting[name]
+
+
+def _check(states: Any, dashboard: Any) -> None:
+    if not isinstance(states, Mapping) or not all(
+        isinstance(name, str) and isinstance(ts, wb.TrainState) for name, ts in states.items()
+    ):
+        raise ArgumentTypeError(
+            "sweep needs a dict from each run's name to its TrainState.",
+            'Write {f"lr {lr}": wb.adjust(ts, lr) for lr in (0.1, 0.01)}.',
+        )
+    if dashboard is not None and (isinstance(dashboard, type) or not hasattr(dashboard, "log")):
+        raise ArgumentTypeError(f"dashboard is {dashboard!r}.", "Give a wb.viz.Dashboard().")
+
+
+def _callbacks(callbacks: Any) -> list[Any]:
+    if not isinstance(callbacks, Iterable):
+        raise ArgumentTypeError(
+            f"callbacks is a {type(callbacks).__name__}.", "Give a list, as in callbacks=[f]."
+        )
+    return list(callbacks)
+
+
+def sweep(
+    client: Client,
+    objective: Callable[..., Any] | Mapping[str, Callable[..., Any]],
+    states: Mapping[str, wb.TrainState],
+    data: Any,
+    *,
+    epochs: int = 1,
+    until: int | None = None,
+    backend: wb.Backend = wb.AutoReverse(compile=True),  # noqa: B008
+    callbacks: Any = (),
+    dashboard: Any = None,
+) -> dict[str, SweepRun]:
+    """Run `wb.fit` for each of several TrainStates, side by side on the workers, and wait for all.
+
+    A run that fails gives a warning and leaves the others going; if all fail, the first error is
+    raised. An interrupt stops each run at a whole step, and returns them.
+
+    Parameters
+    ----------
+    client : distributed.Client
+    states : dict
+        A TrainState for each run, by name.
+    objective, data, callbacks
+        As for `wb.fit`, or a dict with one for each run. Each run gets copies of its own.
+    epochs, until, backend
+        As for `wb.fit`.
+    dashboard : wb.viz.Dashboard, optional
+        It gets the history of every run as that goes. Display it first.
+
+    Returns
+    -------
+    dict
+        A `SweepRun` for each name.
+
+    Examples
+    --------
+    >>> from distributed import Client
+    >>> def objective(model, ps, st, data):
+    ...     return ps**2, st, {}
+    >>> states = {f"lr {r}": wb.TrainState(None, 8.0, {}, wb.optim.Descent(r)) for r in (0.25, 0.5)}
+    >>> with wb.dask.local_cluster(2) as cluster, Client(cluster) as client:
+    ...     wb.dask.sweep(client, objective, states, [None], epochs=3)
+    {'lr 0.25': <SweepRun finished: 3 steps, loss 4>,
+     'lr 0.5': <SweepRun finished: 3 steps, loss 0>}
+    """
+    check_client(client)
+    _check(states, dashboard)
+    options = {"epochs": epochs, "until": until, "backend": backend}
+    parcels = {
+        name: Parcel.of(
+            (
+                _for_run(objective, name, "objective"),
+                ts,
+                _for_run(data, name, "data"),
+                _callbacks(_for_run(callbacks, name, "callbacks")),
+                options,
+                has_strong_zero(),
+            )
+        )
+        for name, ts in states.items()
+    }
+    runs = _follow(client, parcels, states, dashboard)
+    errors = {name: run.error for name, run in runs.items() if run.error is not None}
+    if errors and len(errors) == len(runs):
+        first = next(iter(errors.values()))
+        vars(first)["runs"] = runs
+        first.add_note("Every run of the sweep failed. This error's .runs has them all.")
+        raise first
+    for name, error in errors.items():
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        warnings.warn(f"The run {name!r} failed, and has its .error. {reason}", stacklevel=2)
+    return runs
+
+
+def _outcome(future: Future, parcel: Parcel, ts: wb.TrainState) -> SweepRun:
+    try:
+        return parcel.decode(future.result())
+    except Exception as error:  # Such as a run that killed one worker after another.
+        return _unstarted(ts, "failed", error)
+
+
+def _follow(
+    client: Client, parcels: dict[str, Parcel], states: Mapping[str, wb.TrainState], dashboard: Any
+) -> dict[str, SweepRun]:
+    """Start the runs, and pass their reports on until all have ended."""
+    topic = f"workbench-sweep-{uuid.uuid4().hex}"
+    reports: queue.SimpleQueue[tuple[str, int, Columns]] = queue.SimpleQueue()
+    stop, curves, interrupted = Event(topic, client), _Curves(dashboard), False
+    runs: dict[str, SweepRun] = {}
+    client.subscribe_topic(topic, lambda event: reports.put(event[1]))
+    try:
+        futures = {
+            name: client.submit(
+                _fit, parcel.packed, name, topic, dashboard is not None, key=f"{topic}-{i}"
+            )
+            for i, (name, parcel) in enumerate(parcels.items())
+        }
+        while len(runs) < len(futures):
+            try:
+                with contextlib.suppress(queue.Empty):
+                    curves.add(*reports.get(timeout=_SECONDS_BETWEEN_REPORTS / 2))
+                for name, future in futures.items():
+                    if name not in runs and future.done():
+                        run = _outcome(future, parcels[name], states[name])
+                        curves.add(name, 0, _columns(run.history))
+                        runs[name] = run
+            except KeyboardInterrupt:
+                if interrupted:
+                    raise
+                interrupted = True
+                stop.set()
+    except BaseException:
+        stop.set()  # Dask cannot cancel a task that is running.
+        raise
+    finally:
+        client.unsubscribe_topic(topic)
+    if interrupted:
+        warnings.warn("The sweep was interrupted. Each run has its last whole step.", stacklevel=3)
+    return {name: runs[name] for name in futures}

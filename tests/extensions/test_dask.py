@@ -1,0 +1,474 @@
+"""workbench_dask, on a real cluster of two worker processes."""
+
+import _thread
+import dataclasses
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+pytestmark = pytest.mark.peers
+EAGER = wb.AutoReverse()
+
+
+@pytest.fixture(scope="module")
+def cluster_client():
+    import cloudpickle
+    from distributed import Client
+
+    # Workers cannot import this file, so what it defines travels as a notebook's would.
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    with wb.dask.local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+    cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
+
+
+@pytest.fixture
+def client(cluster_client):
+    cluster_client.wait_for_workers(2)
+    return cluster_client
+
+
+def assert_close(got, want, tolerance=1e-12):
+    def compare(a, b):
+        assert np.asarray(a).dtype == np.asarray(b).dtype
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, strict=True)
+
+    assert len(wb.tree_leaves(got)) == len(wb.tree_leaves(want))
+    wb.tree_map(compare, got, want)
+
+
+def rows(count, seed=0):
+    x = np.random.default_rng(seed).normal(size=(count, 3))
+    return x, x[:, :1] * x[:, 1:2]
+
+
+def network(*middle, dtype=np.float64):
+    model = wb.nn.Chain(wb.nn.Dense(3, 4, np.tanh), *middle, wb.nn.Dense(4, 1))
+    return wb.TrainState(model, *wb.nn.setup(0, model, dtype), wb.optim.Adam(0.05))
+
+
+def squared_error(model, ps, st, data):
+    y, st = model(data[0], ps, st)
+    return np.mean((y - data[1]) ** 2), st, {"mean": np.mean(y)}
+
+
+def summed_error(model, ps, st, data):
+    return np.sum((model(data[0], ps, st)[0] - data[1]) ** 2), st, {}
+
+
+def assert_as_in_one_process(backend, objective, data, ts, tolerance=1e-12):
+    got, want = (wb.compute_gradients(b, objective, data, ts) for b in (backend, EAGER))
+    assert_close(got[:3], want[:3], tolerance)
+
+
+def test_every_port_is_on_the_loopback_address(client):
+    import psutil
+
+    ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    ports = [c.laddr for p in ours for c in p.net_connections() if c.status == "LISTEN"]
+    assert {port.ip for port in ports} == {"127.0.0.1"}
+
+
+# Gradients
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 11])
+@pytest.mark.parametrize(
+    ("reduction", "objective"), [("mean", squared_error), ("sum", summed_error)]
+)
+def test_unequal_shards_give_the_gradient_of_the_batch(client, count, reduction, objective):
+    backend = wb.dask.DataParallel(client, EAGER, reduction=reduction, shards=3)
+    assert_as_in_one_process(backend, objective, rows(count), network())
+
+
+def test_the_check_tells_float32_rounding_from_a_wrong_reduction(client):
+    def rounding(model, ps, st, x):
+        offset = 2.0**14 * len(x)
+        return np.mean(ps * (x + offset - offset)), st, {}
+
+    x, backend = np.full(4, 0.004, np.float32), wb.dask.DataParallel(client, EAGER)
+    ts = wb.TrainState(None, np.float32(1), {}, wb.optim.Descent())
+    assert wb.compute_gradients(backend, rounding, x, ts)[0] == 2.0**-8
+    with pytest.raises(wb.WorkbenchError, match='reduction="sum"'):
+        wb.compute_gradients(backend, summed_error, rows(8), network(dtype=np.float32))
+
+
+def test_float32_stays_float32(client):
+    data = wb.tree_map(np.float32, rows(9))
+    backend = wb.dask.DataParallel(client, EAGER)
+    assert_as_in_one_process(backend, squared_error, data, network(dtype=np.float32), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "objective", "fix"), [("mean", summed_error, "sum"), ("sum", squared_error, "mean")]
+)
+def test_the_wrong_reduction_raises_each_time(client, given, objective, fix):
+    backend = wb.dask.DataParallel(client, EAGER, reduction=given)
+    for _ in range(3):
+        with pytest.raises(wb.WorkbenchError, match=f'reduction="{fix}"'):
+            wb.single_train_step(backend, objective, rows(8), network(wb.nn.Dropout(0.5)))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda e: np.sqrt(np.mean(e**2)),
+        lambda e: np.max(e**2),
+        np.var,
+        lambda e: np.sum(e**2) + np.mean(e),
+    ],
+)
+def test_a_loss_that_is_neither_mean_nor_sum_raises(client, loss):
+    def objective(model, ps, st, data):
+        return loss(model(data[0], ps, st)[0] - data[1]), st, {}
+
+    with pytest.raises(wb.WorkbenchError, match="neither a mean nor a sum"):
+        wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, rows(8), network())
+
+
+@pytest.mark.filterwarnings(
+    "ignore:invalid value:RuntimeWarning", "ignore:divide by zero:RuntimeWarning"
+)
+@pytest.mark.parametrize("mask", [[1, 0, 0, 1, 1, 1], [0, 0, 0, 1, 0, 1]])
+def test_a_masked_mean_needs_its_weight(client, mask):
+    def objective(model, ps, st, data):
+        x, mask = data
+        return np.sum(mask * (ps - x) ** 2) / np.sum(mask) + ps**2, st, {}
+
+    data = np.arange(6.0), np.array(mask, float)
+    ts = wb.TrainState(None, 0.5, {}, wb.optim.Descent())
+    backend = wb.dask.DataParallel(client, EAGER, weight=lambda shard: shard[1].sum())
+    assert_as_in_one_process(backend, objective, data, ts)
+    with pytest.raises(wb.WorkbenchError, match="give weight="):
+        wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, data, ts)
+
+
+def test_parts_with_no_rows_go_whole_to_each_shard(client):
+    def objective(model, ps, st, data):
+        assert data["name"] == "a" and data["empty"].shape == (0, 2)
+        return np.mean(data["x"] @ (ps * data["shared"])) * data["scale"], st, {}
+
+    data = {"x": rows(7)[0], "scale": np.array(2.0), "name": "a", "empty": np.zeros((0, 2))}
+    ts = wb.TrainState(None, np.ones(3), {}, wb.optim.Descent())
+    backend = wb.dask.DataParallel(client, EAGER)
+    assert_as_in_one_process(backend, objective, data | {"shared": wb.Const(np.arange(3.0))}, ts)
+    assert_as_in_one_process(backend, lambda m, ps, st, _: (ps @ ps, st, {}), None, ts)
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)3 and 7 rows.*wb.Const"):
+        wb.compute_gradients(backend, objective, data | {"shared": np.arange(3.0)}, ts)
+
+
+def test_a_frame_is_cut_by_position(client):
+    import pandas as pd
+
+    def objective(model, ps, st, frame):
+        return np.mean((ps - frame["a"].to_numpy()) ** 2), st, {}
+
+    frame = pd.DataFrame({"a": np.arange(5.0)}, index=[4.0, 2.0, 0.0, 1.0, 3.0])
+    ts = wb.TrainState(None, 0.0, {}, wb.optim.Descent())
+    assert_as_in_one_process(wb.dask.DataParallel(client, EAGER), objective, frame, ts)
+
+
+def test_tied_and_frozen_parameters(client):
+    ts = network(wb.nn.Dense(4, 4, np.tanh), wb.nn.Dense(4, 4))
+    ps = ts.parameters
+    ps[2]["weight"] = ps[1]["weight"]
+    ts = ts.replace(parameters=ps, optimizer=ts.optimizer)
+    wb.optim.freeze_(ts.optimizer_state[0])
+    backend = wb.dask.DataParallel(client, EAGER)
+    got, want = (wb.single_train_step(b, squared_error, rows(7), ts) for b in (backend, EAGER))
+    assert_close(got[:3], want[:3])
+    new = got[3].parameters
+    assert_close(new, want[3].parameters)
+    assert new[1]["weight"] is new[2]["weight"]
+    assert_close(new[0], ps[0], 0)
+
+
+def test_the_config_reaches_the_workers(client):
+    def objective(model, ps, st, x):
+        with np.errstate(all="ignore"):
+            return np.mean(np.where(x > 0, np.sqrt(ps * x), 0)), st, {}
+
+    ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent())
+    args = (
+        wb.dask.DataParallel(client, EAGER, check=False),
+        objective,
+        np.array([-1.0, 4, -1, 4]),
+        ts,
+    )
+    assert np.isnan(wb.compute_gradients(*args)[0])
+    with wb.config(strong_zero=True):
+        assert wb.compute_gradients(*args)[0] == 0.5
+
+
+def test_a_rebound_variable_reaches_the_workers(client):
+    def objective(model, ps, st, x):
+        return scale * np.mean(ps * x), st, {}
+
+    backend, ts = wb.dask.DataParallel(client), wb.TrainState(None, 1.0, {}, wb.optim.Descent())
+    for scale in 1.0, 3.0:
+        assert wb.compute_gradients(backend, objective, np.ones(4), ts)[0] == scale
+
+
+def test_a_traced_value_is_refused(client):
+    def through_a_worker(scale):
+        return wb.dask.jacobian(client, lambda x: scale * x, np.ones(2))[0].sum()
+
+    with pytest.raises(wb.WorkbenchError, match="traced value cannot go to a worker"):
+        wb.grad(through_a_worker)(1.0)
+
+
+# States and stats
+
+
+def test_each_shard_and_step_has_its_own_dropout(client):
+    def objective(model, ps, st, x):
+        y, st = model(x, {}, st)
+        return ps * np.mean(y), st, {"y": y}
+
+    model = wb.nn.Dropout(0.5)
+    ts = wb.TrainState(model, 1.0, wb.nn.setup(0, model)[1], wb.optim.Descent())
+    backend, x, masks = wb.dask.DataParallel(client, EAGER), np.ones((4, 64)), []
+    for _ in range(3):
+        _, _, stats, ts = wb.single_train_step(backend, objective, x, ts)
+        masks += [row.tobytes() for row in stats["y"]]
+    assert len(set(masks)) == 12
+    tested = ts.replace(states=wb.nn.testmode(ts.states))
+    assert wb.compute_gradients(backend, objective, x, tested)[3].states == tested.states
+
+
+def test_running_statistics_are_weighted_by_rows(client):
+    def objective(model, ps, st, x):
+        y, st = model(x, ps, st)
+        return np.mean(y**3), st, {}
+
+    model, x = wb.nn.BatchNorm(3, momentum=1), rows(7)[0]
+    ts = wb.TrainState(model, *wb.nn.setup(0, model, np.float64), wb.optim.Descent())
+    st = wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, x, ts)[3].states
+    assert_close(st["running_mean"], x.mean(0))
+    assert_close(st["running_var"], (3 * x[:3].var(0, ddof=1) + 4 * x[3:].var(0, ddof=1)) / 7)
+    assert st["training"] is True
+
+
+def test_states_with_a_row_for_each_example_raise(client):
+    ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent())
+    with pytest.raises(wb.WorkbenchError, match="states are not cut"):
+        backend = wb.dask.DataParallel(client, EAGER)
+        wb.compute_gradients(backend, lambda m, ps, st, x: (ps, {"h": x}, {}), np.arange(4.0), ts)
+
+
+def test_how_stats_are_joined(client):
+    def objective(model, ps, st, x):
+        stats = {"mean": x.mean(), "count": np.sum(x > 0), "each": 2 * x, "worst": x.max()}
+        return ps * x.mean(), st, stats
+
+    x, ts = np.arange(5.0), wb.TrainState(None, 1.0, {}, wb.optim.Descent())
+    backend = wb.dask.DataParallel(client, EAGER, stats={"worst": max})
+    assert_as_in_one_process(backend, objective, x, ts)
+    with pytest.warns(UserWarning, match="the stat 'worst' came out other"):
+        wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, x, ts)
+
+
+# Runs
+
+
+@dataclasses.dataclass
+class Batch:
+    x: np.ndarray
+    y: np.ndarray
+    shared: object
+
+
+def test_fit_matches_one_process_and_each_worker_traces_once(client, tmp_path):
+    def objective(model, ps, st, batch):
+        with (tmp_path / str(os.getpid())).open("a") as file:
+            file.write("traced ")
+        return squared_error(model, ps, st, (batch.x * batch.shared, batch.y))
+
+    data = [Batch(*rows(9, seed), wb.Const(np.arange(3.0))) for seed in range(12)]
+    dashboard = wb.viz.Dashboard()
+    callbacks = [dashboard, wb.Validation(data[:1])]
+    run = wb.fit(
+        objective, network(), data, backend=wb.dask.DataParallel(client), callbacks=callbacks
+    )
+    workers = client.run(os.getpid).values()
+    assert [(tmp_path / str(pid)).read_text() for pid in workers] == ["traced "] * 2
+    plain = wb.fit(objective, network(), data, backend=EAGER, callbacks=callbacks[1:])
+    assert_close(run.state.parameters, plain.state.parameters, 1e-9)
+    assert_close(run.history, plain.history, 1e-9)
+    assert "finished at step 12 of 12" in repr(dashboard)
+
+
+def test_errors_come_back_with_the_last_good_state(client):
+    data = [rows(4), (np.full((4, 3), np.nan), np.zeros((4, 1)))]
+    backend = wb.dask.DataParallel(client, EAGER)
+    with pytest.raises(wb.NonFiniteLossError, match="item 1") as caught:
+        wb.fit(squared_error, network(), data, backend=backend)
+    assert caught.value.state.step == 1
+    with pytest.raises(wb.WorkbenchError, match="must return three"):
+        wb.fit(lambda *args: 1.0, network(), data, backend=backend)
+
+
+def die_once(mark: Path):
+    """Kill the calling process, if it is the first to come here."""
+    try:
+        mark.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_worker_killed_within_a_step_changes_no_bit(client, tmp_path):
+    here = os.getpid()
+
+    def objective(model, ps, st, data):
+        if data[2] == "die" and os.getpid() != here:
+            die_once(tmp_path / "died")
+        return squared_error(model, ps, st, data)
+
+    ts, backend = network(wb.nn.Dropout(0.2)), wb.dask.DataParallel(client, EAGER)
+    calm, rough = (
+        wb.fit(objective, ts, [(*rows(9, i), word * (i == 4)) for i in range(10)], backend=backend)
+        for word in ("live", "die")
+    )
+    assert (tmp_path / "died").exists()
+    assert rough.history["step"].tolist() == list(range(1, 11))
+    assert_close(rough.history, calm.history, 0)
+    assert_close(rough.state.parameters, calm.state.parameters, 0)
+
+
+def test_bad_arguments(client):
+    for options, message in [
+        ({"reduction": "max"}, "reduction is"),
+        ({"shards": 0}, "shards is 0"),
+        ({"weight": 2}, "weight is"),
+        ({"stats": {"a": "max"}}, "stats is"),
+        ({"backend": wb.AutoReverse}, "Give an instance"),
+    ]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.dask.DataParallel(client, **options)
+    with pytest.raises(wb.WorkbenchError, match=r"Give a distributed\.Client"):
+        wb.dask.DataParallel(None)
+    lock = threading.Lock()
+    with pytest.raises(wb.WorkbenchError, match="cannot travel"):
+        wb.dask.jacobian(client, lambda x: lock and x, 1.0)
+    with pytest.raises(wb.WorkbenchError, match="each run's name"):
+        wb.dask.sweep(client, squared_error, [network()], [rows(4)])
+
+
+# Jacobians
+
+
+def of_a_tree(tree, scale, power, name):
+    return np.outer(np.sin(tree["a"]).ravel() * scale, tree["b"][0] ** power + tree["b"][1])
+
+
+@pytest.mark.parametrize("backend", [EAGER, wb.AutoForward()], ids=["rows", "columns"])
+@pytest.mark.parametrize("pieces", [None, 5])
+@pytest.mark.parametrize(
+    ("f", "args"),
+    [
+        (of_a_tree, ({"b": (np.arange(3), 2), "a": rows(3)[0].T}, 1.5, wb.Const(2), "name")),
+        (lambda x: np.sum(x**2), (np.arange(3, dtype=np.float32),)),
+        (lambda x, y, z: x * y, (2.0, np.array(3.0), np.zeros(0))),
+    ],
+)
+def test_a_jacobian_equals_that_of_one_process(client, f, args, backend, pieces):
+    got = wb.dask.jacobian(client, f, *args, backend=backend, pieces=pieces)
+    assert_close(got, wb.jacobian(f, *args, backend=backend))
+
+
+def test_each_worker_has_a_part_of_a_jacobian(client):
+    (matrix,) = wb.dask.jacobian(client, lambda x: os.getpid() * x, np.ones(2))
+    assert set(np.diag(matrix)) == set(client.run(os.getpid).values())
+
+
+# Sweeps
+
+
+class Recorder:
+    def __init__(self, on_log=None):
+        self.steps, self.on_log = {}, on_log
+
+    def log(self, step, values, *, run):
+        self.steps.setdefault(run, []).append(step)
+        if self.on_log:
+            self.on_log(self)
+
+
+def rates(*values):
+    return {f"lr {lr}": wb.adjust(network(), lr) for lr in values}
+
+
+def test_a_sweep_equals_its_runs_one_by_one(client):
+    states, data, dashboard = (
+        rates(0.1, 0.01, 0.001),
+        wb.batches(*rows(10), size=4),
+        wb.viz.Dashboard(),
+    )
+    options = {"until": 7, "backend": EAGER, "callbacks": [wb.every(3, wb.Validation([rows(4)]))]}
+    runs = wb.dask.sweep(client, squared_error, states, data, dashboard=dashboard, **options)
+    assert list(runs) == list(states)
+    for name, run in runs.items():
+        alone = wb.fit(squared_error, states[name], data, **options)
+        assert_close((run.state.parameters, run.history), (alone.state.parameters, alone.history))
+        assert (run.status, run.state.step) == ("finished", 7)
+        assert f"{name}: step 7, with loss, mean, val_loss, val_mean" in repr(dashboard)
+    assert "nan" not in repr(dashboard).lower()
+
+
+def test_runs_show_together_while_they_go_and_an_interrupt_keeps_them(client):
+    interrupts = []
+
+    def once_both_show(recorder):
+        if len(recorder.steps) == 2 and not interrupts:
+            interrupts.append(1)
+            _thread.interrupt_main()
+
+    recorder = Recorder(once_both_show)
+    with pytest.warns(UserWarning, match="sweep was interrupted"):
+        runs = wb.dask.sweep(
+            client,
+            squared_error,
+            rates(0.01, 0.001),
+            [rows(4)],
+            until=10**9,
+            backend=EAGER,
+            dashboard=recorder,
+        )
+    for name, run in runs.items():
+        assert run.status == "stopped"
+        assert recorder.steps[name] == list(range(1, run.state.step + 1))
+
+
+def test_a_failed_run_spares_the_others(client):
+    data = {"lr 0.1": [rows(4), wb.tree_map(lambda x: x * np.nan, rows(4))], "lr 0.2": [rows(4)]}
+    with pytest.warns(UserWarning, match=r"'lr 0\.1' failed.*NonFiniteLossError"):
+        bad, good = wb.dask.sweep(
+            client, squared_error, rates(0.1, 0.2), data, backend=EAGER
+        ).values()
+    assert (bad.status, bad.state.step, good.status) == ("failed", 1, "finished")
+    assert isinstance(bad.error, wb.NonFiniteLossError)
+    with pytest.raises(ZeroDivisionError):
+        wb.dask.sweep(client, lambda *args: 1 / 0, rates(0.1, 0.2), [None])
+
+
+def test_a_sweep_outlives_a_killed_worker(client, tmp_path):
+    def fatal(run):
+        if run.state.step == 5:
+            die_once(tmp_path / "died")
+
+    recorder, states, options = Recorder(), rates(0.1, 0.01), {"until": 9, "backend": EAGER}
+    runs = wb.dask.sweep(
+        client, squared_error, states, [rows(4)], callbacks=[fatal], dashboard=recorder, **options
+    )
+    assert (tmp_path / "died").exists()
+    for name, run in runs.items():
+        assert recorder.steps[name] == list(range(1, 10))
+        assert_close(run.history, wb.fit(squared_error, states[name], [rows(4)], **options).history)
