@@ -36,6 +36,7 @@ class Jax:
         "take": lambda x, rows: x[rows],
         "scatter_add": lambda x, rows, updates: x.at[rows].add(updates),
         "cbrt": jnp.cbrt,
+        "det": jnp.linalg.det,
         "inv": lambda a, raises: jnp.linalg.inv(a),
         "convolve": _convolve,
     }

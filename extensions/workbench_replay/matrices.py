@@ -102,7 +102,7 @@ def _cofactors(library: Library, *matrices: Array) -> Array:
     """The gradient of the determinant, and its derivatives along the further matrices."""
     a, *directions = _on_one_stack(library, *matrices)
     if not directions:
-        return library.vjp(library.xp.linalg.det, [a], library.xp.ones_like(a[..., 0, 0]))[0]
+        return library.vjp(library.own["det"], [a], library.xp.ones_like(a[..., 0, 0]))[0]
     return library.jvp(lambda a: _cofactors(library, a, *directions[1:]), [a], directions[:1])
 
 
@@ -122,7 +122,6 @@ def _stein(library: Library, *matrices: Array) -> Array:
 
 RULES: dict[str, Rule] = {
     "solve": lambda library, a, b: library.xp.linalg.solve(*_on_one_stack(library, a, b)),
-    "det": lambda library, a: library.xp.linalg.det(a),
     "slogdet": lambda library, a: library.xp.stack([*library.xp.linalg.slogdet(a)], -1),
     "pinv": lambda library, a, rcond: library.xp.linalg.pinv(a, rtol=rcond),
     "lstsq": lambda library, a, b, rcond: library.xp.linalg.pinv(a, rtol=rcond) @ b,

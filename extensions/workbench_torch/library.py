@@ -46,6 +46,21 @@ def _convolve(x: Array, y: Array, full: bool) -> Array:
     return result.reshape(*x.shape[:-1], -1)
 
 
+def _det(a: Array) -> Array:
+    """The second derivative of PyTorch's det is NaN where singular values tie, as at the identity.
+
+    That of its slogdet is not, but needs an inverse. So each serves the matrices that suit it.
+    """
+    if not (size := a.shape[-1]):
+        return torch.linalg.det(a)
+    values = torch.linalg.svdvals(a.detach().nan_to_num(0, 0, 0))
+    regular = values[..., -1] > 1e-4 * values[..., 0]
+    harmless = torch.linspace(0.9, 1.1, size, dtype=a.dtype).diag()
+    sign, logarithm = torch.linalg.slogdet(torch.where(regular[..., None, None], a, harmless))
+    others = torch.linalg.det(torch.where(regular[..., None, None], harmless, a))
+    return torch.where(regular, sign * logarithm.exp(), others)
+
+
 class _OnHost(torch.autograd.Function):
     """Only in such a function do the transforms hand over tensors that NumPy can read."""
 
@@ -81,6 +96,7 @@ class Torch:
         "take": _take,
         "scatter_add": _scatter_add,
         "cbrt": lambda x: torch.where(x < 0, -1, 1) * torch.where(x < 0, -x, x) ** (1 / 3),
+        "det": _det,
         "inv": lambda a, raises: torch.linalg.inv_ex(a).inverse,
         "convolve": _convolve,
     }

@@ -62,14 +62,17 @@ def judge(peer, name, case):
     xs = [x for x in case.operands if is_float(x)]
     v = [normal(*np.shape(x), seed=6 + i) for i, x in enumerate(xs)]
     first, second = wb.gradient(loss, xs, backend=peer), wb.hvp(loss, xs, v, backend=peer)
-    modes = wb.AutoReverse(), wb.AutoForward()
-    for inner in modes:
-        assert_same(wb.gradient(loss, xs, backend=inner), first, tolerance(peer, name))
-        for outer in modes:
-            ours = wb.hvp(loss, xs, v, backend=wb.SecondOrder(outer, inner))
-            assert_same(ours, second, tolerance(peer, name))
+
+    def assert_agrees(ours, theirs):
+        # As one vector, since an operand's part may be exactly 0 here and a rounding error there.
+        assert_same(wb.ravel(ours)[0], wb.ravel(theirs)[0], tolerance(peer, name))
 
     def slope(xs):
         return sum(np.sum(g * t) for g, t in zip(wb.grad(loss)(xs), v, strict=True))
 
-    assert_same(wb.grad(slope)(xs), second, tolerance(peer, name))
+    modes = wb.AutoReverse(), wb.AutoForward()
+    for inner in modes:
+        assert_agrees(wb.gradient(loss, xs, backend=inner)[0], first[0])
+        for outer in modes:
+            assert_agrees(wb.hvp(loss, xs, v, backend=wb.SecondOrder(outer, inner)), second)
+    assert_agrees(wb.grad(slope)(xs), second)  # Reverse over reverse, without the nested switch.

@@ -246,3 +246,11 @@ def test_torchs_settings_stay_as_they_are():
             assert_same(wb.hessian(loss, X, backend=wb.AutoTorch()), wb.hessian(loss, X))
             assert not torch.is_grad_enabled()
     assert torch.get_default_dtype() == torch.float32
+
+
+def test_a_large_factorisation(peer):
+    def f(a):
+        return np.sum(np.linalg.qr(a @ a.T + np.eye(300))[1])
+
+    a = normal(300, 300) / 20
+    assert_same(wb.gradient(f, a, backend=peer), wb.gradient(f, a), 1e-9)

@@ -1,4 +1,4 @@
-"""compare_backends: one derivative by every backend, with how far they differ and what they cost."""
+"""compare_backends: one derivative by every backend, with its disagreement and its cost."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def _compute(*operands: Value, job: Job) -> Value:
     return np.array(job.compute(job.graph, job.steps, operands), job.result.dtype, order="C")[()]
 
 
-#: Its `job` has a `graph` and `steps`. With a source of its own, it stays out of the library's list.
+#: Its `job` has a `graph` and `steps`. A source of its own keeps it out of `OPS`.
 foreign = Op(
     "foreign",
     _compute,

@@ -82,7 +82,7 @@ class _Recorded(FlatFunction):
         return self._job.pull(self._operands, range(len(self.xs)), cotangent)
 
     def matrices(self) -> Values:
-        """For each argument the Jacobian as a matrix, by rows or by columns, whichever are fewer."""
+        """Each argument's Jacobian as a matrix, by rows or by columns, whichever are fewer."""
         xs, rows = self.point.values, chunks.size_of([self.y])
         chunks.check_fits(rows, xs)
         if not rows or not chunks.size_of(xs):
