@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
 import time
@@ -77,14 +78,17 @@ class Follower:
                 self.series.status, self.series.failure = run.status, failure
 
     def _file_rows(self) -> None:
-        # A callback that comes after the dashboard adds to a row that may have been filed, so
-        # the last row is looked at once more each time.
+        # A callback that comes after the dashboard adds to the newest row, so that one is looked
+        # at once more each time. All those before it are complete.
+        rows = [self._waiting.popleft() for _ in range(len(self._waiting))]
         self._file_the_unseen()
-        for _ in range(len(self._waiting)):
-            if (row := self._waiting.popleft()) is not self._row:
-                self._file_the_unseen()
-                self._row, self._seen = row, 0
-                self._file_the_unseen()
+        for row, following in itertools.pairwise(rows):
+            if row is not self._row and row is not following:
+                values = {**row}
+                self.series.add(int(values.pop("step")), values)
+        if rows and rows[-1] is not self._row:
+            self._row, self._seen = rows[-1], 0
+            self._file_the_unseen()
 
     def _file_the_unseen(self) -> None:
         if len(self._row) > self._seen:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 _SECONDS_PER_MARK, _MARKS = 0.25, 12
 
 #: Measurements may take this share of a run's time, and this many seconds more.
-_SHARE, _ALLOWANCE = 0.005, 0.03
+_SHARE, _ALLOWANCE = 0.005, 0.02
 #: They aim at this many over a run's length, closer together at its start, and at one in each
 #: such stretch of seconds.
 _SAMPLES, _GROWTH, _SECONDS_PER_SAMPLE = 60, 8, 0.2
