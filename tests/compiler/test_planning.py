@@ -60,6 +60,11 @@ def test_a_sum_of_products_has_one_result():
     assert steps[0].views[0].buffer is steps[1].views[0].buffer
 
 
+def test_one_matrix_against_a_stack_of_vectors_is_one_product():
+    steps = plan(lambda w, x: w @ x, normal(40, 30), normal(20, 30, 1)).program.steps
+    assert [step.shape for step in steps if step.kind == "product"] == [(20, 40, 30)]
+
+
 def test_only_large_products_go_to_blas():
     assert kinds(lambda x: x @ x.T, np.ones((700, 700))) == ["blas"]
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from workbench.compiler.cpu import blas
-from workbench.compiler.emitter import SUM, Emitter, broadcast, laid_out, reshaped
+from workbench.compiler.emitter import SUM, Emitter, laid_out, reshaped
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import Buffer, View
 from workbench.ops import elementwise
@@ -54,6 +55,17 @@ def _cycles_by_sums(x: View, y: View) -> float:
     if depth >= LANES and x.strides[-1] in (0, 1) and y.strides[-2] in (0, 1):
         return outputs * (5 + depth * x.dtype.itemsize / 24)
     return outputs * depth * 1.5
+
+
+def _stacked(views: Sequence[View], keeps_rows: bool) -> list[View]:
+    """With few loops for the stack. Against one matrix, all its rows are those of one product."""
+    rows = len(views[0].shape) - 3
+    outer = merged(views, range(rows + 1), rows if keeps_rows else None)
+    # Single rows leave no axis. The stack's last takes its place if it has just one right operand.
+    has_rows = views[0].shape[rows] > 1 or outer[2].strides[-1:] == (0,)
+    inner = range(rows + has_rows, rows + 3)
+    pairs = zip(outer, (view.picked(inner) for view in views), strict=True)
+    return [a.restrided(a.shape + b.shape, 0, a.strides + b.strides) for a, b in pairs]
 
 
 class CpuEmitter(Emitter):
@@ -104,17 +116,8 @@ class CpuEmitter(Emitter):
         is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
         for_blas = is_large and all(map(blas.layout, (out, x, y)))
         x, y = _as_loops(x, y if for_blas else self._in_rows(y))
-        views = (broadcast(out.restrided((*shape, 1), 0, (*out.strides, 0)), x.shape), x, y)
-        # Against one matrix on the right, the rows of a whole stack are those of one product.
-        rank = len(x.shape)
-        apart = rank - 3 if for_blas else None
-        outer = merged(views, range(rank - 2), apart)
-        lone = [rank - 3] if x.shape[-3] == 1 else []
-        views = tuple(
-            a.restrided(a.shape + b.shape, 0, a.strides + b.strides)
-            for a, b in zip(
-                outer, (v.picked([*lone, rank - 2, rank - 1]) for v in views), strict=True
-            )
+        views = (out.restrided(x.shape, 0, (*out.strides, 0)), x, y)
+        self.emit(
+            "blas" if for_blas else "product", _stacked(views, for_blas), accumulates=accumulates
         )
-        self.emit("blas" if for_blas else "product", views, accumulates=accumulates)
         return out

@@ -76,8 +76,8 @@ def _single(step: Step) -> Iterator[Row]:
     elif step.kind == "python":
         yield Row(step, NumbaKernel("python"), ())
     else:
-        kernel = NumbaKernel(step.kind, (step.views[-1].dtype,))
-        yield Row(step, kernel, step.views, step.arguments, cost=cost(step))
+        named = NumbaKernel(step.kind, (step.views[-1].dtype,))
+        yield Row(step, named, step.views, step.arguments, cost=cost(step))
 
 
 class Table:
