@@ -94,8 +94,8 @@ def verdict(sizes: list[int], alone: list[float], dask: list[float]) -> str:
     losing = [i for i in range(len(sizes)) if dask[i] >= alone[i]]
     first = losing[-1] + 1 if losing else 0
     if first == len(sizes):
-        return f"does not pay up to {sizes[-1]:,} rows, a step of {alone[-1] * 1e3:,.0f} ms"
-    return f"pays from {sizes[first]:,} rows, a step of {alone[first] * 1e3:,.0f} ms"
+        return f"does not pay up to {sizes[-1]:,} rows, a step of {alone[-1] * 1e3:,.1f} ms"
+    return f"pays from {sizes[first]:,} rows, a step of {alone[first] * 1e3:,.1f} ms"
 
 
 def main() -> None:

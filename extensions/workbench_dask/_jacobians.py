@@ -40,8 +40,8 @@ def _some_columns(
     f: Function, args: tuple[Tree, ...], backend: wb.Backend, piece: int, pieces: int
 ) -> list[np.ndarray]:
     """Of each array it takes a share. A number has one column, which goes to one of the pieces."""
-    blank, leaves = _with_no_rows(args), []
-    wb.tree_map(lambda leaf, matrix: matrix is None or leaves.append(leaf), args, blank)
+    blank = _with_no_rows(args)
+    leaves = wb.tree_leaves(wb.tree_map(lambda x, j: None if j is None else x, args, blank))
     is_number = [matrix.ndim == 1 for matrix in wb.tree_leaves(blank)]
     spans = [span(np.size(x), (piece + i) % pieces, pieces) for i, x in enumerate(leaves)]
     shares = [
