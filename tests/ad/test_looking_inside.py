@@ -227,3 +227,17 @@ def test_which_knows_every_function_and_refuses_others():
     assert all(wb.which(function).rule for function in [*FUNCTIONS, *UFUNCS])
     with pytest.raises(wb.WorkbenchError, match="custom_jvp"):
         wb.which(np.fft.fft)
+
+
+def test_a_level_that_is_opened_again_is_recorded_once():
+    f = wb.custom_vjp(lambda x: np.sin(x))
+    f.defvjp(lambda x: (np.sin(x), x), lambda x, g: (g * np.cos(x),))
+    tape = wb.record(wb.grad(lambda x: np.sum(wb.vmap(f)(x))), np.ones(2), mode=None)
+
+    def every(levels):
+        return [each for level in levels for each in (level, *every(level.children))]
+
+    numbers = [level.number for level in every(tape.levels)]
+    assert len(numbers) == len(set(numbers))
+    batched = {level.number for level in every(tape.levels) if level.mode == "batch"}
+    assert [row.op for row in tape.rows if row.level in batched].count("cos") == 1

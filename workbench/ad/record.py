@@ -68,6 +68,8 @@ class Recorder:
         self._sweeping: list[Interpreter] = []
 
     def started(self, interpreter: Any) -> None:
+        if interpreter in self._levels:  # It is opened again, for a backward pass.
+            return
         number, outer = len(self._levels), interpreter.outer
         level = Level(
             interpreter.name, interpreter.function, interpreter.mode, number, user_source()

@@ -21,7 +21,14 @@ def _folder(file: str) -> str:
 
 
 _OURS = _folder(os.path.dirname(__file__))
-_PLUMBING = (_OURS, *(_folder(str(module.__file__)) for module in (np, scipy, optree)), "<frozen")
+#: Where our own extensions lie: beside the package when installed, and in a folder in a clone.
+_EXTENSIONS = [
+    os.path.join(os.path.dirname(_OURS[:-1]), *folder, f"workbench_{name}", "")
+    for folder in ((), ("extensions",))
+    for name in ("dask", "jax", "replay", "torch")
+]
+_LIBRARIES = [_folder(str(module.__file__)) for module in (np, scipy, optree)]
+_PLUMBING = (_OURS, *_EXTENSIONS, *_LIBRARIES, "<frozen")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 

@@ -87,6 +87,9 @@ class _Updating(Call):
         self.graphs, self._results = (graph,), results
         self._parameters, self._update = parameters, update
 
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        raise UnsupportedError("eager_update has no forward mode.", _ORDINARY)
+
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         own, done = self._parameters.values, False
         moved = [True] * len(own) + [i in wanted for i in range(len(primals))]

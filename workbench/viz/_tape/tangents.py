@@ -13,7 +13,6 @@ from workbench.ad.forward import Forward
 from workbench.ad.tape import Variable
 from workbench.core.call import Call
 from workbench.core.config import settings
-from workbench.core.errors import UnsupportedError
 from workbench.core.source import on_behalf_of
 from workbench.viz._tape.recording import Recording
 
@@ -36,12 +35,7 @@ def tangents(recording: Recording, seeded: int) -> dict[Variable, Any]:
             operands = list(row.inputs)
             for i in use.traced:
                 operands[i] = known[row.parents[i]]
-            try:
-                results = use.op(*operands, **row._params)
-            except NotImplementedError:
-                raise UnsupportedError(
-                    f"Forward mode cannot pass through {row.op}.", "Use reverse mode."
-                ) from None
+            results = use.op(*operands, **row._params)
             known.update(
                 zip(use.rows, results if isinstance(use.op, Call) else [results], strict=True)
             )
