@@ -13,6 +13,14 @@ import numpy as np
 
 from workbench_replay import Array, Flat, as_slices
 
+#: JAX copies a callback's larger arguments in its thread pool. On one core, that waits for ever.
+_MOST_BYTES = 2**16
+
+
+def _in_pieces(x: Array) -> list[Array]:
+    raw = x.ravel().view(np.uint8)
+    return [raw[start : start + _MOST_BYTES] for start in range(0, raw.size or 1, _MOST_BYTES)]
+
 
 def _convolve(x: Array, y: Array, full: bool) -> Array:
     def one(x: Array, y: Array) -> Array:
@@ -58,15 +66,15 @@ class Jax:
         operands = [x.astype(np.uint8) if x.dtype == bool else x for x in operands]
         likes = [(x.dtype, x.shape) for x in operands]
 
-        def on_bytes(*raw: Array) -> np.ndarray:
-            pairs = zip(map(np.array, raw), likes, strict=True)
+        def on_bytes(*raw: list[Array]) -> np.ndarray:
+            pairs = zip((np.concatenate([*map(np.asarray, x)]) for x in raw), likes, strict=True)
             result = f(*(x.view(kind).reshape(size) for x, (kind, size) in pairs))
             return np.asarray(result, dtype).ravel().view(np.uint8)
 
         raw = jax.pure_callback(
             on_bytes,
             jax.ShapeDtypeStruct((math.prod(shape) * dtype.itemsize,), np.uint8),
-            *(x.ravel().view(np.uint8) for x in operands),
+            *map(_in_pieces, operands),
             vmap_method="sequential",
         )
         return raw.view(dtype).reshape(shape)

@@ -93,13 +93,14 @@ class _Outliner:
         return "call", {}, self.program(call.staged(node.operands)[0].graphs[0])
 
     def _op(self, node: Node, graph: Graph) -> tuple[Any, ...]:
-        op = node.op
+        op: Any = node.op
         if op is extend.pick:
             return "pick", node.params
         if op is extend.foreign:
             return "foreign", {}, self.program(node.params["job"].graph, node.params["job"].steps)
         # A user's operator may have the name of one of ours.
-        if extend.operators.get(op.name) is not op or not translates(self.library, op.name):
+        is_ours = extend.operators.get(op.name) is op
+        if not is_ours or not translates(self.library, op.name):
             raise self._refusal(node, f"The operator {op.name}", "Write it with NumPy's functions")
         if op.name == "power" and (exponent := _whole_exponent(node)) is not None:
             return "power", {"whole": exponent}
