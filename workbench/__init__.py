@@ -18,6 +18,7 @@ from workbench.ad.tape import Tape
 from workbench.ad.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 from workbench.ad.vmap import vmap
 from workbench.ad.which import which
+from workbench.compiler.devices import to_device, to_numpy
 from workbench.compiler.jit import jit
 from workbench.compiler.user_operator import elementwise
 from workbench.core import plugins as _plugins
@@ -137,6 +138,8 @@ __all__ = [
     "single_train_step_",
     "state",
     "stop_gradient",
+    "to_device",
+    "to_numpy",
     "train",
     "tree_leaves",
     "tree_map",

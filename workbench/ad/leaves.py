@@ -41,9 +41,9 @@ def is_array(leaf: Any) -> bool:
         return leaf.dtype.kind not in "SUT"
     if isinstance(leaf, (*_PASSIVE, type)):
         return False
-    return isinstance(leaf, int | float | complex) or (
-        hasattr(type(leaf), "__array__") and not is_labelled(leaf)
-    )
+    if isinstance(leaf, int | float | complex) or hasattr(type(leaf), "__dlpack__"):
+        return True
+    return hasattr(type(leaf), "__array__") and not is_labelled(leaf)
 
 
 def is_labelled(leaf: Any) -> bool:

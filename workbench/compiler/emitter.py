@@ -96,11 +96,10 @@ class Emitter:
     def fold(self, scalar: Fold, x: View, axes: Sequence[int]) -> View:
         """Reduce over `axes`, which stay with size 1."""
         shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
-        start = constant(scalar.start(x.dtype))
         if shape == x.shape:
             return x
         if not x.size:
-            return broadcast(start, shape)
+            return broadcast(constant(scalar.start(x.dtype)), shape)
         terms = math.prod(x.shape[axis] for axis in axes)
         last = max(i for i, size in enumerate(x.shape) if size != 1)
         long = _LONG_LAST_AXIS if last in axes else _LONG_SUM
@@ -109,16 +108,16 @@ class Emitter:
 
         order = [i for i in memory_order([x]) if i in axes or x.strides[i]]
         out = laid_out(shape, x.dtype, [i for i in order if i not in axes])
+        self.fold_into(broadcast(out, x.shape), scalar, x, order)
+        return out
+
+    def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
+        """Fold along the axes on which `out` repeats. The loops go in this order."""
+        start = constant(scalar.start(x.dtype))
         self.copy(start, View(out.buffer, x.dtype, (out.distinct,), (1,)))
         # Rows that stay rows can be summed by the kernel that makes them.
         apart = order[-1] if x.shape[order[-1]] >= 2 * LANES else None
-        self.emit(
-            "fold",
-            merged([broadcast(out, x.shape), x], order, apart),
-            scalar=scalar,
-            accumulates=True,
-        )
-        return out
+        self.emit("fold", merged([out, x], order, apart), scalar=scalar, accumulates=True)
 
 
 def _with_long_axis_last(order: list[int], operands: Sequence[View]) -> list[int]:

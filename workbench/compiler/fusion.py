@@ -32,6 +32,8 @@ _FEW, _FEW_CHEAP = 4, 32
 _MOST_STEPS, _MOST_SCALARS = 64, 600
 #: How many of the newest groups a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
+#: Says whether one kernel with these loops can make the folds that have these results.
+FoldsFit = Callable[[Sequence[View], Shape], bool]
 
 
 @dataclass(eq=False)
@@ -63,10 +65,15 @@ def _lanes(out: View) -> tuple[int, int] | None:
     return out.shape[axis], math.prod(out.shape[axis + 1 :])
 
 
+def _keep_their_lanes(totals: Sequence[View], shape: Shape) -> bool:
+    return all(_lanes(total) == _lanes(split(total, shape)) for total in totals)
+
+
 class _Growing:
     """A group to which earlier and earlier steps are added."""
 
-    def __init__(self, step: Step, unrolls: bool) -> None:
+    def __init__(self, step: Step, unrolls: bool, folds_fit: FoldsFit) -> None:
+        self._folds_fit = folds_fit
         self.fusable = step.kind in ("map", "fold")
         self.shape = None if self.fusable and unrolls and is_tiny(step) else step.shape
         self.steps: list[Step] = []
@@ -100,7 +107,7 @@ class _Growing:
             return False
         out = step.views[0]
         folds = [*self._folds, out] if step.kind == "fold" else self._folds
-        if any(_lanes(total) != _lanes(split(total, shape)) for total in folds):
+        if not self._folds_fit(folds, shape):
             return False
         for view in step.views:
             if view.buffer is out.buffer or view.buffer in self._written:
@@ -121,7 +128,9 @@ class _Growing:
         return Group(shape, steps, private_buffers(steps, uses))
 
 
-def _grouped(steps: Sequence[Step], uses: Counter[Buffer], unrolls: bool) -> Iterable[Item]:
+def _grouped(
+    steps: Sequence[Step], uses: Counter[Buffer], unrolls: bool, folds_fit: FoldsFit
+) -> Iterable[Item]:
     """Each step joins its first reader if it can, so that its result need not be stored."""
     groups: list[_Growing] = []
     hazards = Hazards()
@@ -139,7 +148,7 @@ def _grouped(steps: Sequence[Step], uses: Counter[Buffer], unrolls: bool) -> Ite
             )
             place = next(fitting, len(groups))
         if place == len(groups):
-            groups.append(_Growing(step, unrolls))
+            groups.append(_Growing(step, unrolls, folds_fit))
         else:
             groups[place].add(step)
         hazards.place(step, place)
@@ -157,7 +166,9 @@ def in_each_run(items: Sequence[Item], change: Callable[[Any], Iterable[Item]]) 
     return result
 
 
-def fuse(items: Sequence[Item], unrolls: bool = True) -> list[Item]:
+def fuse(
+    items: Sequence[Item], unrolls: bool = True, folds_fit: FoldsFit = _keep_their_lanes
+) -> list[Item]:
     """The items with every map and fold in a `Group`. `unrolls` allows groups without loops."""
     uses = count_uses(items)
-    return in_each_run(items, lambda steps: _grouped(steps, uses, unrolls))
+    return in_each_run(items, lambda steps: _grouped(steps, uses, unrolls, folds_fit))

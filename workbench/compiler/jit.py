@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,12 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
 from workbench.ad.leaves import is_array, release
 from workbench.ad.states import sealed
+from workbench.compiler.devices import check_device, on_host, plan_for
 from workbench.compiler.shortcut import Shortcut
 from workbench.compiler.signature import Arguments
 from workbench.core.config import Settings, settings
 from workbench.core.draws import without_draws
-from workbench.core.errors import ArgumentValueError, warn
+from workbench.core.errors import warn
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform, running
 from workbench.core.op import Tracer, Value
@@ -34,6 +36,8 @@ _MOST_REASONS = 200
 _STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
 #: A plan that is replaced after fewer calls than this has not earned its tracing.
 _CALLS_THAT_PAY = 3
+#: The device of the plan that is being traced.
+_planning_for = ContextVar("planning_for", default="cpu")
 
 
 @dataclass
@@ -44,11 +48,6 @@ class _Entry:
     description: dict[str, str]
     #: The functions among the arguments, whose variables are watched along with those of `f`.
     roots: list[Any]
-
-
-def check_device(device: Any) -> None:
-    if device != "cpu":
-        raise ArgumentValueError(f"There is no device {device!r}.", 'Use device="cpu".')
 
 
 def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
@@ -73,8 +72,9 @@ def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[
 class Jitted:
     """A function that `jit` has compiled."""
 
-    def __init__(self, f: Function, static_argnums: Sequence[int]) -> None:
-        self._f, self._static = f, static_argnums
+    def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
+        self._f, self._static, self._device = f, static_argnums, device
+        self._warned_of_cpu = False
         self._traces = _Traces()
         mark_transform(self, "jit", f)
 
@@ -85,7 +85,7 @@ class Jitted:
                 operands = shortcut.operands(args)
                 if operands is not None and config == settings.get() and traces.are_fresh():
                     return known.rebuild(known.plan(operands))
-        arguments = Arguments(self._f, args, kwargs, self._static)
+        arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
             return self._replay(arguments)
         entry = traces.find(arguments.key) or self._compile(arguments)
@@ -102,11 +102,11 @@ class Jitted:
         return f"jit({name_of(self._f)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._f, self._static)
+        return Jitted, (self._f, self._static, self._device)
 
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
         """Do now all the compiling that calls with such arguments would come to, without a call."""
-        arguments = Arguments(self._f, args, kwargs, self._static)
+        arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced:
             return
         if entry := self._traces.find(arguments.key) or self._compile(arguments):
@@ -118,9 +118,15 @@ class Jitted:
 
     def _replay(self, arguments: Arguments) -> Tree:
         """Inside another transform, that one must see the operators."""
+        if self._device not in ("cpu", _planning_for.get()) and not self._warned_of_cpu:
+            self._warned_of_cpu = True
+            warn(
+                f"{self!r} is inside another transform, so it does not run on {self._device}. "
+                f'Put wb.jit(..., device="{self._device}") outermost.'
+            )
         values = [
             snapshot(value)[()] if isinstance(value, np.ndarray) else value
-            for value in arguments.values
+            for value in map(on_host, arguments.values)
         ]
         if calls_are_opened():
             return call(self._f, *arguments.stand_ins(values))
@@ -129,14 +135,16 @@ class Jitted:
         return result.replaced(map(release, graph.replay([*values, *captured])))
 
     def _compile(self, arguments: Arguments) -> _Entry | None:
-        from workbench.compiler.cpu.plan import Plan
-
         traces = self._traces
         with traces.lock:
             if entry := traces.entries.get(arguments.key):  # Another thread was first.
                 return entry
             before = arguments.watch()
-            graph, captured, result = trace(self._f, arguments, before)
+            earlier = _planning_for.set(self._device)
+            try:
+                graph, captured, result = trace(self._f, arguments, before)
+            finally:
+                _planning_for.reset(earlier)
             if captured:  # from a transform in another thread
                 return None
             # Taken after tracing, so that what f itself changes, such as a counter, does not count,
@@ -145,7 +153,8 @@ class Jitted:
             watch = Watch([self._f, *roots, *arguments.roots], before.grown())
             is_all = len(result.places) == len(result.leaves)
             rebuild = result.structure.unflatten if is_all else result.replaced
-            entry = _Entry(Plan(graph), rebuild, arguments.describe(), arguments.roots)
+            plan = plan_for(graph, self._device)
+            entry = _Entry(plan, rebuild, arguments.describe(), arguments.roots)
             traces.add(self._f, arguments.key, entry, watch)
             return entry
 
@@ -232,7 +241,9 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cp
     static_argnums : int or tuple of int
         Positions of arguments whose values are fixed at trace time. Strings, booleans, None,
         functions and numbers in `Const` always are.
-    device : {"cpu"}
+    device : {"cpu", "cuda", "cuda-sim"}
+        With "cuda" it runs on an NVIDIA GPU, takes NumPy's arrays or any with DLPack, and gives
+        CuPy's. With "cuda-sim" the same kernels run in Numba's simulator, on NumPy's arrays.
 
     Returns
     -------
@@ -251,4 +262,4 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cp
     Trace 2: `x` changed from float64[2] to float64[3].
     """
     check_device(device)
-    return Jitted(f, as_positions(static_argnums, "static_argnums"))
+    return Jitted(f, as_positions(static_argnums, "static_argnums"), device)

@@ -11,13 +11,14 @@ import numpy as np
 
 from workbench.ad.calling import Function, argument_names, leaf_names, resolve_positions
 from workbench.ad.leaves import check_leaf, is_array, stand_in
+from workbench.compiler.devices import adopted, is_foreign, is_on_gpu
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
 from workbench.core.op import Tracer, Value, describe
 from workbench.core.trees import Const, flatten
 from workbench.core.watch import Watch
-from workbench.numpy._convert import DTYPES, is_weak, unbox
+from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
 from workbench.numpy._traced import Traced
 
 _FLOATS = (float, np.float32, np.float64)
@@ -33,16 +34,31 @@ class _Static:
 class Arguments:
     """The arguments of one call of a jitted function."""
 
-    __slots__ = ("_call", "_f", "_leaves", "_structure", "is_traced", "key", "roots", "values")
+    __slots__ = (
+        "_call",
+        "_device",
+        "_f",
+        "_leaves",
+        "_structure",
+        "is_traced",
+        "key",
+        "roots",
+        "values",
+    )
 
     def __init__(
-        self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], static: Sequence[int]
+        self,
+        f: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        static: Sequence[int],
+        device: str = "cpu",
     ) -> None:
         if static:
             args, kwargs = _with_static(f, args, kwargs, static)
-        self._f, self._call = f, (args, kwargs)
+        self._f, self._call, self._device = f, (args, kwargs), device
         self._leaves, self._structure = flatten(self._call, exact=True)
-        #: The operands: C-ordered arrays, or tracers if `is_traced`.
+        #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
         self.is_traced = False
         #: The static leaves through which the function can reach variables.
@@ -55,6 +71,8 @@ class Arguments:
             elif type(leaf) in _FLOATS:
                 self.values.append(np.asarray(leaf))
                 kinds.append(type(leaf))
+            elif device != "cpu" and is_foreign(leaf):  # It gets the plan that NumPy's would.
+                kinds += self._operand(leaf)[:2]
             else:
                 kinds.append(self._kind(leaf))
         self.key = (self._structure, settings.get(), *kinds)
@@ -74,7 +92,17 @@ class Arguments:
         return type(leaf), structure, *kinds
 
     def _operand(self, leaf: Any) -> Any:
-        value = unbox(leaf)
+        if is_on_gpu(leaf) and self._device == "cpu":
+            raise ArgumentTypeError(
+                "An argument is on the GPU, but the function is compiled for the CPU.",
+                'Give device="cuda", or fetch the arguments with wb.to_numpy.',
+            )
+        is_adopted = is_foreign(leaf) and (self._device != "cpu" or not hasattr(leaf, "__array__"))
+        value = adopted(leaf, self._device) if is_adopted else leaf
+        if is_on_gpu(value):
+            self.values.append(value)
+            return value.shape, checked_dtype(value.dtype), False
+        value = unbox(value)
         if isinstance(value, Tracer):
             check_alive(value)
             self.is_traced = True
@@ -177,6 +205,13 @@ def _in_words(leaf: Any) -> str:
     if type(leaf) in (Const, _Static):
         return (
             describe(leaf.value) if isinstance(leaf.value, np.ndarray) else reprlib.repr(leaf.value)
+        )
+    if is_foreign(leaf):  # It is described where it lies.
+        is_plain = isinstance(getattr(leaf, "dtype", None), np.dtype)
+        return (
+            describe(leaf)
+            if is_plain
+            else f"a {type(leaf).__name__}{list(getattr(leaf, 'shape', ()))}"
         )
     if is_array(leaf):
         return (

@@ -22,8 +22,9 @@ from workbench.ad.transforms import (
     sweep_scalar,
     vjp,
 )
-from workbench.compiler.jit import check_device, jit
-from workbench.core.errors import ArgumentTypeError
+from workbench.compiler.devices import check_device
+from workbench.compiler.jit import jit
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Arguments, Backend, checked
 from workbench.derivatives.flat import FlatFunction
@@ -41,12 +42,17 @@ class Automatic(Backend):
         if not isinstance(self.compile, bool):
             raise ArgumentTypeError(f"compile is {self.compile!r}.", "Give True or False.")
         check_device(self.device)
+        if self.device != "cpu" and not self.compile:
+            raise ArgumentValueError(
+                f"Only compiled plans run on {self.device}, but compile is False.",
+                f'Write {type(self).__name__}(compile=True, device="{self.device}").',
+            )
 
     def _check(self) -> None:
         """It has all three methods."""
 
     def _uncompiled(self) -> Backend:
-        return replace(self, compile=False) if self.compile else self
+        return replace(self, compile=False, device="cpu") if self.compile else self
 
     def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
         return jvp(f, args, tangents)[1]
@@ -77,7 +83,8 @@ class AutoReverse(Automatic):
     ----------
     compile : bool
         Whether to run as a compiled plan, which is kept for later calls with the same function.
-    device : {"cpu"}
+    device : {"cpu", "cuda", "cuda-sim"}
+        Where the plan runs, as in `jit`. Any but the first needs `compile`.
 
     Examples
     --------
@@ -189,6 +196,16 @@ class SecondOrder(Backend):
                 raise ArgumentTypeError(
                     "SecondOrder takes two first-order backends.", "Nest calls for higher orders."
                 )
+        devices = {self.outer.device, self.inner.device} - {"cpu"}
+        if devices and (len(devices) > 1 or not self.compile):
+            raise ArgumentValueError(
+                f"{self.outer} over {self.inner} cannot run as one plan on {self.device}.",
+                "Pair AutoReverse and AutoForward, on one device.",
+            )
+
+    @property
+    def device(self) -> str:  # type: ignore[override]
+        return self.inner.device if self.outer.device == "cpu" else self.outer.device
 
     @property
     def compile(self) -> bool:  # type: ignore[override]

@@ -1,0 +1,83 @@
+"""The choices in lowering that differ on a GPU: products, folds, and what has a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.compiler.cuda.library import ROUTINES
+from workbench.compiler.emitter import SUM, Emitter, reshaped
+from workbench.compiler.loops import merged
+from workbench.compiler.program import View
+from workbench.core.op import Fold, Map
+from workbench.ops import convolve, elementwise, sort, special
+from workbench.ops.index import INDEX
+
+_ADD: Any = elementwise.add.kernel
+_MULTIPLY: Any = elementwise.multiply.kernel
+#: Up to so many multiplications, a product is elementwise work, which can be fused.
+_TINY = 128
+#: These have no kernel on the CPU.
+_MAPS = {special.erfinv: Map("erfinv(x)"), special.ndtri: Map("normcdfinv(x)")}
+_KERNELS = (convolve.convolve, sort.searchsorted)
+
+
+def _flipped(matrix: View) -> View:
+    return matrix.picked([1, 0])
+
+
+class CudaEmitter(Emitter):
+    def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
+        out, *operands = views
+        op: Any = self.node and self.node.op
+        if kind in ("scatter", "scatter_add"):
+            rows = operands[0].restrided((operands[0].size,), 0, (1,))
+            if not rows.size:
+                return
+            operands.append(View.new(rows.shape, INDEX))
+            super().emit("order", (operands[-1], rows))
+        elif kind == "python" and op in _MAPS:
+            self.map_into(out, _MAPS[op], operands)
+            return
+        elif kind == "python":
+            operands = list(map(self.dense, operands))
+            kind = op.name if op in _KERNELS else "library" if op in ROUTINES else "host"
+        super().emit(kind, (out, *operands), **rest)
+
+    def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
+        """A thread starts its totals in registers, which spares the launch that would fill them."""
+        self.emit("fold", merged([out, x], order), scalar=scalar)
+
+    def product(self, x: View, y: View, into: View | None) -> View:
+        if x.dtype.kind != "f" or x.size * y.shape[-1] <= _TINY:
+            out = self._by_sums(x, y)
+        else:
+            out = self._by_cublas(x, y)
+        return out if into is None else self.map_into(into, _ADD, (into, out))
+
+    def _by_sums(self, x: View, y: View) -> View:
+        x, y = reshaped(x, (*x.shape, 1)), reshaped(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+        terms = self.map(_MULTIPLY, (x, y), (*x.shape[:-1], y.shape[-1]), x.dtype)
+        total = self.fold(SUM, terms, [len(x.shape) - 2])
+        return reshaped(total, (*x.shape[:-2], y.shape[-1]))
+
+    def _by_cublas(self, x: View, y: View) -> View:
+        out = View.new((*x.shape[:-1], y.shape[-1]), x.dtype)
+        rank = len(out.shape)
+        if rank == 2:
+            views = out, self._matrix(x), self._matrix(y)
+        elif not any(y.strides[:-2]):  # Against one matrix, the rows of a stack are one product.
+            rows = math.prod(x.shape[:-1])
+            tall = (
+                v.restrided((rows, v.shape[-1]), 0, (v.shape[-1], 1)) for v in (out, self.dense(x))
+            )
+            views = *tall, self._matrix(y.picked([rank - 2, rank - 1]))  # type: ignore[assignment]
+        else:
+            views = out, self.dense(x), self.dense(y)
+        self.emit("blas", views)
+        return out
+
+    def _matrix(self, view: View) -> View:
+        """cuBLAS reads a transposed matrix where it lies."""
+        return view if _flipped(view).is_dense else self.dense(view)

@@ -1,0 +1,197 @@
+"""A graph, ready to run on a GPU or in the simulator: one launch or call after another."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.compiler import arena
+from workbench.compiler.cuda import groups, kernels, library
+from workbench.compiler.cuda.emitter import CudaEmitter
+from workbench.compiler.cuda.launch import Call, Kernel, Launch, reach_back
+from workbench.compiler.cuda.runtime import Place, Runtime, Start
+from workbench.compiler.fusion import Group, fuse
+from workbench.compiler.lower import lower
+from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View, every_item
+from workbench.core.errors import IndexingError, WorkbenchError, warn
+from workbench.core.graph import Graph
+from workbench.core.source import on_behalf_of
+from workbench.ops.sort import argsort
+
+#: The operators of which a warning has said that they go through the host.
+_warned: set[str] = set()
+
+
+def _scheduled(items: Sequence[Item], failed: View) -> list[Item]:
+    """Launches and calls in place of groups and steps."""
+    result: list[Item] = []
+    for item in items:
+        if type(item) is Group:
+            result += groups.launches(item)
+        elif type(item) is Step:
+            result.append(kernels.launch_of(item, failed) or Call([item]))
+        else:
+            result.append(replace(item, bodies=[_scheduled(body, failed) for body in item.bodies]))
+    return result
+
+
+def _warn_of_host(step: Any) -> None:
+    if (name := step.node.op.name) not in _warned:
+        _warned.add(name)
+        on_behalf_of.set(step.node.source)
+        warn(
+            f"{name} has no GPU kernel, so on each call its operands are copied to the host, and "
+            "its result back."
+        )
+
+
+class Plan:
+    """It is fused from the start, and never writes into an argument."""
+
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        self.graph, self.runtime = graph, runtime
+        self.program = program = lower(graph, CudaEmitter())
+        externals = program.arguments + len(program.results)
+        #: The flag that a kernel sets when it meets a bad index.
+        self.failed = View.new((1,), np.dtype(bool), external=externals)
+        fused = fuse(program.steps, unrolls=False, folds_fit=groups.have_same_axes)
+        self.steps = _scheduled(fused, self.failed)
+        self.offsets, self.arena_bytes = arena.assign(self.steps)
+        self._can_fail = any(self.failed in item.views for item in self.kernels())
+        self.starts: dict[Kernel, Start] = {}
+        self._fixed: dict[Buffer, Place] | None = None
+        self._externals: set[Buffer] = set()
+        self._lock = threading.Lock()
+        for item in self.kernels():
+            if item.steps[0].kind == "host":
+                copy_context().run(_warn_of_host, item.steps[0])
+
+    def kernels(self) -> list[Launch | Call]:
+        """All that it runs, in order. Those of a loop or a branch are listed once."""
+        return [item for item in every_item(self.steps) if type(item) in (Launch, Call)]
+
+    def optimize(self) -> None:
+        """Compile the kernels, and put the constants on the device."""
+        with self._lock, self.runtime.active():
+            if self._fixed is not None:
+                return
+            for item in self.kernels():
+                if type(item) is Launch and item.kernel not in self.starts:
+                    self.starts[item.kernel] = self.runtime.load(item.kernel)
+            buffers = {view.buffer for item in every_item(self.steps) for view in item.views}
+            self._externals = {buffer for buffer in buffers if buffer.external is not None}
+            self._fixed = {
+                buffer: (self.runtime.put(buffer.constant), 0)
+                for buffer in buffers
+                if buffer.constant is not None
+            }
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        """Run on arrays, here or on the host, of the shapes and dtypes that were planned for."""
+        self.optimize()
+        runtime = self.runtime
+        with runtime.active():
+            arguments = list(map(runtime.put, arguments))
+            run = self._new_run(arguments)
+            try:
+                run.do(self.steps)
+            except WorkbenchError:  # A bad index before it may be the real cause.
+                if not run.has_failed():
+                    raise
+            if run.has_failed():
+                # To look after each kernel would stall the GPU, so only a second run does.
+                self._new_run(arguments).do(self.steps, carefully=True)
+                raise IndexingError("An index is out of range.", "Keep indices inside the array.")
+            return list(map(runtime.result, run.results))
+
+    def _new_run(self, arguments: list[Any]) -> _Run:
+        xp = self.runtime.xp
+        results = [xp.empty(view.shape, view.dtype) for view in self.program.results]
+        flag = xp.zeros(1, bool) if self._can_fail else None
+        arrays: Any = [*arguments, *results, flag]
+        memory = xp.empty(self.arena_bytes, np.uint8)
+        places = {buffer: (memory, offset) for buffer, offset in self.offsets.items()}
+        places |= {buffer: (arrays[buffer.external], 0) for buffer in self._externals}
+        return _Run(self, places | (self._fixed or {}), results, flag)
+
+
+class _Run:
+    """One call of a plan, with memory of its own."""
+
+    def __init__(
+        self, plan: Plan, places: dict[Buffer, Place], results: list[Any], flag: Any
+    ) -> None:
+        self._plan, self._runtime, self._places = plan, plan.runtime, places
+        self.results, self._flag = results, flag
+
+    def has_failed(self) -> bool:
+        return self._flag is not None and bool(self._runtime.get(self._flag)[0])
+
+    def _place(self, view: View, shift: int = 0) -> Place:
+        array, start = self._places[view.buffer]
+        return array, start + (view.offset + shift) * view.dtype.itemsize if view.size else start
+
+    def _array(self, view: View) -> Any:
+        if not view.size:
+            return self._runtime.xp.empty(view.shape, view.dtype)
+        return self._runtime.array(self._place(view), view)
+
+    def do(self, items: Sequence[Item], carefully: bool = False) -> None:
+        for item in items:
+            if type(item) is Launch:
+                self._launch(item)
+                if carefully and self._plan.failed in item.views and self.has_failed():
+                    copy_context().run(self._raise, item.steps[0])
+            elif type(item) is Call:
+                self._call(item.steps[0])
+            elif type(item) is Branch:
+                taken = 0 if self._runtime.get(self._array(item.choice)) else 1
+                self.do(item.bodies[taken], carefully)
+            else:
+                self._loop(item, carefully)
+
+    def _launch(self, launch: Launch) -> None:
+        geometry = self._runtime.geometry
+        places = [self._place(view, -reach_back(view)) for view in launch.views]
+        self._plan.starts[launch.kernel](geometry.blocks(launch.work), geometry.threads, places)
+
+    def _loop(self, loop: Loop, carefully: bool) -> None:
+        for turn in range(loop.turns):
+            for cursor in loop.cursors:
+                self._places[cursor.buffer] = self._place(cursor.start, turn * cursor.stride)
+            self.do(loop.bodies[0], carefully)
+
+    def _call(self, step: Step) -> None:
+        xp, node = self._runtime.xp, step.node
+        out, *operands = map(self._array, step.views)
+        assert node is not None
+        if step.kind == "blas":
+            with np.errstate(all="ignore"):
+                xp.matmul(*operands, out=out)
+            return
+        result = None
+        if step.kind == "order" or node.op is argsort:
+            result = library.order(xp, *operands)
+        elif step.kind == "library":
+            result = library.factorised(xp, node.op, operands, node.params)
+        # Where a factorisation fails, the host's has the last word on whether that is an error.
+        if result is None:
+            result = self._runtime.put(copy_context().run(self._on_host, step))
+        out[...] = result
+
+    def _on_host(self, step: Any) -> np.ndarray:
+        on_behalf_of.set(step.node.source)
+        operands = [self._runtime.get(self._array(view))[()] for view in step.views[1:]]
+        return np.asarray(step.node.op(*operands, **step.node.params))
+
+    def _raise(self, step: Any) -> None:
+        """Have the operator itself say what is wrong, at the user's line."""
+        on_behalf_of.set(step.node.source)
+        if step.kind in ("check_index", "check_bounds"):
+            self._on_host(step)
+        raise IndexingError("An index is out of range.", "Keep indices inside the array.")

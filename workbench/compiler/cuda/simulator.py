@@ -1,0 +1,105 @@
+"""The runtime of device="cuda-sim": NumPy's arrays, and kernels in Numba's CUDA simulator.
+
+It uses the simulator's own class for kernels, so NUMBA_ENABLE_CUDASIM stays unset, and Numba's
+real CUDA target goes on working beside it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+from workbench.compiler.cuda.launch import Geometry, Kernel
+from workbench.compiler.cuda.runtime import Place, Start
+from workbench.compiler.cuda.scalars import LIBDEVICE
+from workbench.compiler.program import View
+
+#: The simulator runs one kernel at a time.
+_lock = threading.Lock()
+#: It waits for a barrier by spinning, so each would take Python's usual turn of 5 ms many times.
+_SHORT_TURN = 1e-5
+
+
+class _Pointer:
+    """Unlike a GPU's, it raises outside its array."""
+
+    __slots__ = ("_items",)
+
+    def __init__(self, place: Place, dtype: np.dtype) -> None:
+        memory = place[0].reshape(-1).view(np.uint8)[place[1] :]
+        self._items = memory[: len(memory) - len(memory) % dtype.itemsize].view(dtype)
+
+    def __getitem__(self, position: int) -> Any:
+        if position < 0:
+            raise IndexError(f"A kernel read at {position}.")
+        return self._items[position]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        if position < 0:
+            raise IndexError(f"A kernel wrote at {position}.")
+        self._items[position] = value
+
+
+def _thread(function: Any, *pointers: _Pointer) -> None:
+    function.__globals__["cuda"] = cuda  # For this launch, the simulator has put its own here.
+    with np.errstate(all="ignore"):
+        function(*pointers)
+
+
+@contextlib.contextmanager
+def _short_turns() -> Iterator[None]:
+    before = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(_SHORT_TURN)
+        yield
+    finally:
+        sys.setswitchinterval(before)
+
+
+@functools.lru_cache(maxsize=4096)
+def _defined(kernel: Kernel) -> Callable[..., None]:
+    names: dict[str, Any] = {name + end: f for name, f in LIBDEVICE.items() for end in ("", "f")}
+    names |= {"np": np, "device_function": lambda f: f, **dict(kernel.functions)}
+    exec(compile(kernel.source, "<CUDA kernel>", "exec"), names)
+    return names["kernel"]
+
+
+class Simulator:
+    xp = np
+    #: Each of the simulator's threads is one of Python's, so a few that stride are the fastest.
+    geometry = Geometry(threads=2, most_blocks=2)
+
+    def active(self) -> Any:
+        return contextlib.nullcontext()
+
+    def put(self, array: Any) -> np.ndarray:
+        return np.asarray(array, order="C")
+
+    def get(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def result(self, array: np.ndarray) -> Any:
+        return array if array.ndim else array[()]
+
+    def array(self, place: Place, view: View) -> np.ndarray:
+        strides = tuple(step * view.dtype.itemsize for step in view.strides)
+        return np.ndarray(view.shape, view.dtype, *place, strides)
+
+    def load(self, kernel: Kernel) -> Start:
+        function = _defined(kernel)
+        turns = _short_turns if "syncthreads" in kernel.source else contextlib.nullcontext
+
+        def start(blocks: int, threads: int, places: Sequence[Place]) -> None:
+            pointers = map(_Pointer, places, kernel.dtypes)
+            with _lock, turns():
+                FakeCUDAKernel(_thread, device=False)[blocks, threads](function, *pointers)
+
+        return start

@@ -1,0 +1,162 @@
+"""The devices that a plan can run on, and moving trees between them.
+
+Nothing here imports CuPy or the CUDA back end until a device other than the CPU is named.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError, WorkbenchError
+from workbench.core.graph import Graph
+from workbench.core.trees import Const, Tree, flatten
+
+DEVICES = ("cpu", "cuda", "cuda-sim")
+INSTALL = 'Install the extra: pip install "ad-workbench[cuda]".'
+_WITHOUT = 'Without a GPU use device="cpu", or "cuda-sim" to run the same kernels in a simulator.'
+#: DLPack's number for the host's memory.
+_HOST = 1
+
+
+class DeviceError(WorkbenchError, RuntimeError):
+    """A GPU, its driver or a package that it takes is missing."""
+
+
+def check_device(device: Any) -> None:
+    """Raise unless plans can run on `device`."""
+    if not isinstance(device, str) or device not in DEVICES:
+        raise ArgumentValueError(
+            f"There is no device {device!r}.", 'Use device="cpu", "cuda" or "cuda-sim".'
+        )
+    if device == "cuda":
+        _check_gpu()
+
+
+def _check_gpu() -> None:
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(
+            'device="cuda" needs CuPy, which cannot be imported.', f"{INSTALL}\n{_WITHOUT}"
+        ) from error
+    try:
+        fault = "" if cupy.cuda.runtime.getDeviceCount() else "none is visible"
+    except RuntimeError as error:
+        fault = str(error).rstrip(".")
+    if "driver" in fault.lower():
+        raise DeviceError(
+            f'device="cuda" needs an NVIDIA driver for CUDA 13, and found none: {fault}.',
+            f"Install the driver; nvidia-smi should then list the GPU.\n{_WITHOUT}",
+        )
+    if fault:
+        raise DeviceError(
+            f'device="cuda" found no GPU: {fault}.',
+            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES.\n{_WITHOUT}",
+        )
+    from workbench.compiler.cuda import toolkit
+
+    toolkit.check()
+
+
+def _runtime(device: str) -> Any:
+    if device == "cuda":
+        from workbench.compiler.cuda.gpu import Gpu
+
+        return Gpu()
+    from workbench.compiler.cuda.simulator import Simulator
+
+    return Simulator()
+
+
+def plan_for(graph: Graph, device: str) -> Any:
+    if device == "cpu":
+        from workbench.compiler.cpu.plan import Plan as CpuPlan
+
+        return CpuPlan(graph)
+    from workbench.compiler.cuda.plan import Plan
+
+    return Plan(graph, _runtime(device))
+
+
+def is_on_gpu(leaf: Any) -> bool:
+    """Whether it is CuPy's array. Nobody can have one before CuPy is imported."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(leaf, getattr(cupy, "ndarray", ()))
+
+
+def is_foreign(leaf: Any) -> bool:
+    """Whether it is an array of another library's than NumPy, which DLPack can hand over."""
+    return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, np.ndarray)
+
+
+def on_host(leaf: Any) -> Any:
+    """A NumPy array for one of another library's. Anything else is left as it is."""
+    if is_on_gpu(leaf):
+        return leaf.get()
+    if not is_foreign(leaf):
+        return leaf
+    if leaf.__dlpack_device__()[0] == _HOST:
+        return np.from_dlpack(leaf)
+    return np.from_dlpack(leaf, device="cpu")
+
+
+def adopted(leaf: Any, device: str) -> Any:
+    """Another library's array as CuPy's, if it and the plan are on a GPU, or else as NumPy's."""
+    if device != "cuda" or leaf.__dlpack_device__()[0] == _HOST:
+        return np.asarray(on_host(leaf), order="C")
+    return leaf if is_on_gpu(leaf) else sys.modules["cupy"].from_dlpack(leaf)
+
+
+def _mapped(change: Any, tree: Tree) -> Tree:
+    leaves, structure = flatten(tree, exact=True)
+    moved: dict[int, Any] = {}  # An array that stands in two places is a tied weight, and stays so.
+    for leaf in leaves:
+        if id(leaf) not in moved:
+            is_const = type(leaf) is Const
+            moved[id(leaf)] = Const(_mapped(change, leaf.value)) if is_const else change(leaf)
+    return structure.unflatten(moved[id(leaf)] for leaf in leaves)
+
+
+def to_device(tree: Tree, device: str) -> Tree:
+    """Give `tree` with its arrays on a device, so that calls there need not copy them.
+
+    Parameters
+    ----------
+    tree : tree
+        Its arrays may be NumPy's, or any that have DLPack. Other leaves are left as they are.
+    device : {"cuda", "cuda-sim", "cpu"}
+        Arrays become CuPy's for the first, and NumPy's for the others. One that is there already
+        is not copied.
+
+    Examples
+    --------
+    >>> wb.to_device({"w": np.ones(2), "rate": 0.1}, "cuda-sim")
+    {'w': array([1., 1.]), 'rate': 0.1}
+    """
+    check_device(device)
+    if device != "cuda":
+        return to_numpy(tree)
+    runtime = _runtime(device)
+
+    def move(leaf: Any) -> Any:
+        if is_foreign(leaf):
+            return runtime.put(adopted(leaf, device))
+        is_numbers = type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"
+        return runtime.put(leaf) if is_numbers else leaf
+
+    with runtime.active():
+        return _mapped(move, tree)
+
+
+def to_numpy(tree: Tree) -> Tree:
+    """Give `tree` with NumPy's arrays in place of those on a GPU or of another library.
+
+    Examples
+    --------
+    >>> wb.to_numpy(wb.jit(lambda x: {"twice": 2 * x}, device="cuda-sim")(np.ones(2)))
+    {'twice': array([2., 2.])}
+    """
+    return _mapped(on_host, tree)
