@@ -160,3 +160,8 @@ def __getattr__(name: str) -> _Any:
         return _import_module("workbench.viz")
     globals()[name] = extension = _plugins.load(name)
     return extension
+
+
+def load_ipython_extension(ipython: _Any) -> None:
+    """What ``%load_ext workbench`` calls. It adds a magic for each view, such as ``%tape f(x)``."""
+    ipython.register_magics(_import_module("workbench.viz._magics").ViewMagics)

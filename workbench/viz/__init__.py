@@ -15,7 +15,10 @@ if _missing := [name for name in ("anywidget", "ipywidgets", "matplotlib") if no
         'Install the lab extra. In a clone of Workbench: pip install ".[lab]"',
     )
 
+from workbench.viz._compiled.widget import compiled  # noqa: E402
 from workbench.viz._dashboard.widget import Dashboard  # noqa: E402
+from workbench.viz._matrix.widget import hessian, jacobian  # noqa: E402
+from workbench.viz._nested.widget import nested  # noqa: E402
 from workbench.viz._tape.widget import tape  # noqa: E402
 
-__all__ = ["Dashboard", "tape"]
+__all__ = ["Dashboard", "compiled", "hessian", "jacobian", "nested", "tape"]

@@ -1,0 +1,328 @@
+"""What became of one call of a jitted function, as data for `wb.viz.compiled`.
+
+It works on a copy of the function's traces and on tables of its own, so it changes neither.
+"""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import functools
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.ad.cond import Cond
+from workbench.ad.scan import Scan
+from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu.blocks import Blocks
+from workbench.compiler.cpu.executable import Executable
+from workbench.compiler.cpu.ir import WORD, Code
+from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.processor import threads
+from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.fusion import Group, fuse
+from workbench.compiler.jit import Jitted
+from workbench.compiler.loops import loop_order
+from workbench.compiler.passes import simplify
+from workbench.compiler.program import Branch, Loop, Step
+from workbench.compiler.repeating import repeat_cheap_steps
+from workbench.compiler.report_words import Names, Writer, sizes_text
+from workbench.compiler.signature import Arguments
+from workbench.core.call import Call
+from workbench.core.errors import UnsupportedError
+from workbench.core.graph import Graph, Node
+
+#: A plan with more kernels is neither compiled nor timed.
+MOST_TIMED = 1000
+_MOST_RUNS, _SECONDS = 50, 0.2
+_CALLED = {
+    "python": ("Python", "It has no kernel: the plan returns to Python, and NumPy does it."),
+    "host": ("on the host", "It has no GPU kernel: its operands are copied to the host."),
+    "library": ("library", "A library's routine does it."),
+}
+
+
+class Section(NamedTuple):
+    """The function itself, the body of a scan, or a branch of a cond."""
+
+    title: str
+    staged: Graph
+    simplified: Graph
+    #: The name of each staged node, and of those that the passes did not keep, why.
+    names: dict[Node, str]
+    fates: dict[Node, str]
+
+
+@dataclass(eq=False)
+class Kernel:
+    steps: Sequence[Step]
+    #: The loops, branches and blocks that it is in, outermost first: an identity and a heading.
+    within: tuple[tuple[Any, str], ...]
+    #: Its loops, or who does the work, in a few words.
+    shape: str
+    how: str
+    in_registers: list[str]
+    #: What gives its code, by language.
+    code: dict[str, Callable[[], str]]
+    rows: list[tuple[Table, Row]] = field(default_factory=list)
+    seconds: float | None = None
+
+    def readable(self) -> str:
+        """Its code in the first of the languages."""
+        return next(iter(self.code.values()))()
+
+
+class Report:
+    def __init__(self, jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        arguments = Arguments(jitted._f, args, kwargs, jitted._static, jitted._device)
+        twin = copy.copy(jitted)
+        with jitted._traces.lock:
+            traces = twin._traces = copy.copy(jitted._traces)
+            traces.entries, traces.lock, traces._warned = (
+                {**traces.entries},
+                threading.RLock(),
+                True,
+            )
+        kept = None if arguments.is_traced else traces.find(arguments.key)
+        if arguments.is_traced or (entry := kept or twin._compile(arguments)) is None:
+            raise UnsupportedError(
+                "compiled was given a function or an argument that holds a traced value.",
+                "Call it outside all transforms, on arrays.",
+            )
+        #: Why each trace was made, and whether the last was made for this report alone.
+        self.reasons, self.is_new = traces.reasons, kept is None
+        plan, self.names = entry.plan, Names(arguments.names())
+        self.sections = list(_sections("", plan.graph, self.names.arguments, self.names, set()))
+        self._writer = Writer(plan.program, self.names)
+        self.on_cpu = hasattr(plan, "fused_table")
+        #: The kernels that run here, and those that any machine has before it cuts out blocks.
+        self.kernels = self.portable = [] if self.on_cpu else list(self._on_gpu(plan.steps))
+        if self.on_cpu:
+            externals = plan.program.arguments + len(plan.program.results)
+            steps, table = repeat_cheap_steps(plan.program.steps), plan.fused_table()
+            self._writer.meet(steps)
+            self.portable = list(self._of_table(Table(fuse(steps), externals)))
+            self._writer.meet(plan.steps)
+            self.kernels = list(self._of_table(table))
+            if len(self.kernels) <= MOST_TIMED:
+                results = [np.empty(view.shape, view.dtype) for view in plan.program.results]
+                _time(table, self.kernels, (*arguments.values, *results))
+
+    def _of_table(self, table: Table, within: tuple[Any, ...] = ()) -> Iterator[Kernel]:
+        #: The open loops and branches, each with the row at which it ends, if that is known.
+        opened: list[tuple[Any, str, int | None]] = []
+        for _, alike in itertools.groupby(enumerate(table.rows), lambda each: id(each[1].item)):
+            places, rows = zip(*alike, strict=True)
+            opened = [each for each in opened if each[2] is None or each[2] > places[0]]
+            around = (*within, *(each[:2] for each in opened))
+            item = rows[0].item
+            if type(item) is Blocks:
+                yield from self._of_blocks(item, rows[0].bodies, around)
+            elif type(item) is Branch or (type(item) is Loop and not rows[0].is_fused):
+                for row in rows:
+                    was_open = bool(opened) and opened[-1][0] is item
+                    if not was_open:
+                        opened.append((item, self._heading(item), None))
+                    elif type(item) is Loop:
+                        opened.pop()
+                    else:
+                        opened[-1] = (item, "else", row.target)
+            else:
+                yield self._kernel(item, table, rows, around)
+
+    def _heading(self, item: Loop | Branch) -> str:
+        if isinstance(item, Loop):
+            return f"for turn in range({item.turns})"
+        return f"if {self._writer.name(item.choice.buffer)}"
+
+    def _of_blocks(
+        self, blocks: Blocks, bodies: list[Table], within: tuple[Any, ...]
+    ) -> Iterator[Kernel]:
+        used = min(threads(), blocks.tasks) if blocks.threaded else 1
+        heading = f"{blocks.count:,} blocks, on {used} thread{'s' * (used > 1)}"
+        kernels = list(self._of_table(bodies[0], (*within, (blocks, heading))))
+        yield from kernels
+        for body in bodies[1:]:
+            last = list(self._of_table(body, (*within, (blocks, "the last block, a shorter one"))))
+            if list(map(_work, last)) != list(map(_work, kernels)):
+                yield from last
+                continue
+            for kernel, shorter in zip(kernels, last, strict=True):
+                kernel.rows += shorter.rows
+
+    def _kernel(self, item: Any, table: Table, rows: Sequence[Row], within: Any) -> Kernel:
+        writer, first, turns = self._writer, rows[0].kernel, None
+        if type(item) is Loop:
+            turns, item = item, item.bodies[0][0]
+        elif type(item) is Step and item.kind in ("map", "fold"):
+            item = Group(item.shape, [item])
+        write: Callable[[Any], list[str]]
+        if type(item) is not Group:
+            write = writer.product if item.kind in ("product", "blas") else writer.call
+            shape, how = _single(item, first)
+        elif item.shape is None:
+            write, shape, how = writer.group, "unrolled", "Scalar code, with its loops written out."
+        else:
+            write, how = writer.group, "The innermost loop runs on vectors."
+            shape = sizes_text(tuple(item.shape[axis] for axis in loop_order(item.shape)))
+            how = how if item.shape else "Scalar code."
+        if turns:
+            shape, how = f"{turns.turns:,} turns", "The whole scan is one kernel, of scalar code."
+
+        def loops() -> str:
+            head = [f"{self._heading(turns)}:"] if turns else []
+            return "\n".join(head + ["    " * len(head) + line for line in write(item)])
+
+        code = {"loops": loops}
+        if type(first) is not NumbaKernel:
+            code["LLVM"] = lambda: "\n".join(library.assembly(row.kernel) for row in rows)
+        elif first.kind != "python":
+            code["Numba"] = first.source
+        steps = getattr(item, "steps", [item])
+        private = self._named(steps, getattr(item, "private", ()))
+        return Kernel(steps, within, shape, how, private, code, [(table, row) for row in rows])
+
+    def _named(self, steps: Sequence[Step], private: Any) -> list[str]:
+        buffers = (step.views[0].buffer for step in steps)
+        return list(dict.fromkeys(self._writer.name(x) for x in buffers if x in private))
+
+    def _on_gpu(self, items: Sequence[Any], within: tuple[Any, ...] = ()) -> Iterator[Kernel]:
+        for item in items:
+            if isinstance(item, Loop | Branch):
+                for heading, body in zip((self._heading(item), "else"), item.bodies, strict=False):
+                    yield from self._on_gpu(body, (*within, (item, heading)))
+            elif item.source is None:
+                code = {"call": functools.partial("\n".join, self._writer.call(item.steps[0]))}
+                who = _CALLED["host" if item.steps[0].kind == "host" else "library"]
+                yield Kernel(item.steps, within, *who, [], code)
+            else:
+                stored = {view.buffer for view in item.views}
+                made = {step.views[0].buffer for step in item.steps if step.kind == "map"}
+                how = f"One launch, with work for {item.work:,} thread{'s' * (item.work != 1)}."
+                code = {"CUDA": functools.partial(str.strip, item.source), "PTX": item.ptx}
+                shape, kept = (
+                    sizes_text(item.steps[0].shape),
+                    self._named(item.steps, made - stored),
+                )
+                yield Kernel(item.steps, within, shape, how, kept, code)
+
+
+def _work(kernel: Kernel) -> list[Any]:
+    return [(step.node, step.kind) for step in kernel.steps]
+
+
+def _single(step: Step, kernel: Any) -> tuple[str, str]:
+    if step.kind == "python":
+        return _CALLED["python"]
+    if step.kind == "blas":
+        return sizes_text(step.shape), "BLAS does this product."
+    if step.kind == "product":
+        tile = f"{kernel.height} × {kernel.width}"
+        return sizes_text(step.shape), f"A product, summed in tiles of {tile} in registers."
+    return sizes_text(step.shape), "A kernel that Numba compiles once, for all shapes."
+
+
+def _sections(
+    title: str, graph: Graph, inputs: Sequence[str], names: Names, seen: set[Graph]
+) -> Iterator[Section]:
+    seen.add(graph)
+    own = dict(zip(graph.inputs, map(names.give, graph.inputs, inputs), strict=True))
+    simplified, needed = simplify(graph), set(graph.pruned().nodes)
+    left = set(map(names.number, simplified.nodes))
+    # With every value as an output, the passes tell what each one turns into.
+    values = [x for x in graph.nodes if not isinstance(x.op, Call) or isinstance(x.op, Scan | Cond)]
+    every = simplify(Graph(graph.inputs, graph.nodes, values))
+    images, fates = dict(zip(values, every.outputs, strict=True)), {}
+    for node in graph.nodes:
+        own[node], image = names.fresh(), images.get(node)
+        if image is None:
+            fate = "inlined"
+        elif image.constant is not None or names.give(image, own[node]) != own[node]:
+            fate = f"is {names[image]}"
+        else:
+            is_same = image.op is node.op
+            fate = "" if is_same and names.number(image) in left else "rewritten"
+        if node not in needed and not (image and not fate):
+            fate = "unused"
+        if fate:
+            fates[node] = fate
+    for node in simplified.nodes:
+        names[node]  # Those that the passes made are named in order too.
+    yield Section(title, graph, simplified, own, fates)
+    for node in simplified.nodes:
+        if not isinstance(node.op, Call):
+            continue
+        operands = [names[x] for x in node.operands]
+        if isinstance(node.op, Scan):
+            carry, xs, constants = node.op.parts(operands)
+            carry = [names.result(node, place) for place in range(len(carry))]
+            titles, given = ["each turn"], carry + [f"{x}[turn]" for x in xs] + constants
+        else:
+            titles, given = ["first branch", "second branch"], operands[1:]
+        for part, inner in zip(titles, node.op.graphs, strict=True):
+            if inner not in seen:
+                yield from _sections(f"{names[node]}, {part}", inner, given, names, seen)
+
+
+class _Timed(Executable):
+    """Also counts the seconds of the steps that return to Python, which have no ticks."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table, timed=True)
+        self.in_python: dict[int, float] = defaultdict(float)
+
+    def _do_in_python(self, start: int, slots: np.ndarray) -> int:
+        began = perf_counter()
+        following = super()._do_in_python(start, slots)
+        self.in_python[start] += perf_counter() - began
+        return following
+
+
+class _Clock(NamedTuple):
+    """A kernel that reads the clock whose ticks a timed table counts."""
+
+    def write(self, code: Code) -> None:
+        code.declarations["declare i64 @llvm.readcyclecounter()"] = None
+        code.view(0, WORD).store(code.word(0).new("call i64 @llvm.readcyclecounter()"))
+
+
+def _now() -> tuple[int, float]:
+    """In ticks and in seconds."""
+    read = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(_Clock()))
+    ticks = ctypes.c_int64()
+    views = ctypes.pointer(ticks)
+    read(ctypes.addressof(views), 0)
+    return ticks.value, perf_counter()
+
+
+def _time(table: Table, kernels: list[Kernel], arrays: tuple[np.ndarray, ...]) -> None:
+    """Give each kernel the median of its times in some runs."""
+    executable, ticks, in_python = _Timed(table), [], []
+    first_tick, began = _now()
+    for _ in range(_MOST_RUNS):
+        with np.errstate(all="ignore"):
+            executable.run(arrays)
+        ticks.append([sum(_take_ticks(*each) for each in kernel.rows) for kernel in kernels])
+        starts = (
+            kernel.rows[0][1].start if kernel.rows[0][0] is table else 0 for kernel in kernels
+        )
+        in_python.append([executable.in_python.pop(start, 0.0) for start in starts])
+        if perf_counter() > began + _SECONDS:
+            break
+    last_tick, ended = _now()
+    seconds = np.array(ticks) * (ended - began) / max(1, last_tick - first_tick) + in_python
+    for kernel, median in zip(kernels, np.median(seconds, axis=0).tolist(), strict=True):
+        kernel.seconds = median
+
+
+def _take_ticks(table: Table, row: Row) -> int:
+    place = row.start + runtime.TICKS
+    ticks, table.words[place] = int(table.words[place]), 0
+    return ticks

@@ -1,0 +1,263 @@
+"""A plan in words: one name for each value from graph to kernel, and kernels as Python loops.
+
+The graph as traced, the graph after the passes and the nodes that steps point to are different
+objects. Values that are computed alike get one number, and with it one name.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ad.scan import Scan
+from workbench.compiler.cpu import nests
+from workbench.compiler.cpu.blocks import Blocks
+from workbench.compiler.fusion import Group
+from workbench.compiler.passes import add_product
+from workbench.compiler.program import Buffer, Item, Loop, Program, Step, View, every_item
+from workbench.core.graph import Node, pick
+from workbench.core.op import Shape
+from workbench.core.snapshots import without_repeats
+from workbench.ops import elementwise, linalg
+
+_COMPARED_BY_CONTENT = 256  # bytes
+_OPERAND = re.compile(r"\b(x|y|z|total|function|T)\b")
+#: An expression with special cases, or a call into the C library, is shown by its operator's name.
+_BY_NAME = re.compile(r" if (?!x else)|libm")
+_LITERAL = re.compile(r"\bT\(([\d.e]+)\)")
+
+
+def _content(array: Any) -> Hashable:
+    array = np.asarray(without_repeats(np.asarray(array)))
+    if array.nbytes <= _COMPARED_BY_CONTENT:
+        return array.dtype, array.shape, array.tobytes()
+    return array.dtype, array.shape, array.strides, array.ctypes.data
+
+
+class Names:
+    """Arguments keep their names, and operators are t1, t2, … in the order that they are met."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.arguments = arguments
+        self._taken = {name.partition("[")[0] for name in arguments}
+        self._keys: dict[Hashable, int] = {}
+        self._numbers: dict[Node, int] = {}
+        self._names: dict[Hashable, str] = {}
+        self._counts: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        #: What the loops count with.
+        self.letters = [x for x in "ijklmnpqrsuvw" if x not in self._taken]
+        self.letters += [f"i{n}" for n in range(1, 65)]
+
+    def fresh(self, prefix: str = "t") -> str:
+        return next(x for n in self._counts[prefix] if (x := f"{prefix}{n}") not in self._taken)
+
+    def number(self, node: Node) -> int:
+        waiting = [node]
+        while node not in self._numbers:  # No recursion, for a graph may be very deep.
+            if unknown := [x for x in waiting[-1].operands if x not in self._numbers]:
+                waiting += unknown
+            else:
+                self._numbers[waiting[-1]] = self._number(waiting[-1])
+                waiting.pop()
+        return self._numbers[node]
+
+    def _of(self, op: Any, operands: Sequence[int] = (), *params: Any) -> int:
+        key = op, tuple(sorted(operands) if op is elementwise.add else operands), params
+        return self._keys.setdefault(key, len(self._keys))
+
+    def _number(self, node: Node) -> int:
+        if node.op is None:
+            return self._of(
+                node if node.constant is None else (node.shape, _content(node.constant))
+            )
+        operands = [self._numbers[x] for x in node.operands]
+        if node.op is add_product:
+            return self._of(elementwise.add, [self._of(linalg.matmul, operands[:2]), operands[2]])
+        return self._of(node.op, operands, *node.params.items())
+
+    def give(self, node: Node, name: str) -> str:
+        """Name a value, unless it has a name. Either way, give its name back."""
+        return self._names.setdefault(self.number(node), name)
+
+    def _named(self, key: Hashable, prefix: str = "t") -> str:
+        return self._names.get(key) or self._names.setdefault(key, self.fresh(prefix))
+
+    def __getitem__(self, node: Node) -> str:
+        if node.constant is not None:
+            return self.constant(node.constant)
+        return self._named(self.number(node))
+
+    def result(self, call: Node, place: int) -> str:
+        return self._named(self._of(pick, [self.number(call)], ("place", place)))
+
+    def constant(self, array: Any) -> str:
+        """The number of which it consists, or else a name."""
+        distinct = np.asarray(without_repeats(np.asarray(array)))
+        return str(distinct.flat[0]) if distinct.size == 1 else self._named(_content(array), "c")
+
+
+class Writer:
+    """Writes steps in Python's notation. Arrays are flat, as they lie in memory."""
+
+    def __init__(self, program: Program, names: Names) -> None:
+        self.names = names
+        self._buffers: dict[Buffer, str] = {}
+        #: The names by what fills them, for the buffers that later passes make in their place.
+        self._like: dict[Hashable, str] = {}
+        #: The buffers that stand for one block of rows.
+        self._in_blocks: set[Buffer] = set()
+        self._name_buffers(program.steps)
+
+    def _name_buffers(self, items: Sequence[Item]) -> None:
+        """The last array that an operator fills has its name, and earlier ones get a letter too."""
+        filled: dict[Node, list[Buffer]] = defaultdict(list)
+        steps = [step for step in every_item(items) if type(step) is Step]
+        for buffer, step in {s.views[0].buffer: s for s in reversed(steps)}.items():
+            if step.node is not None and buffer.inside is None:
+                filled[step.node].append(buffer)
+        place = {step.views[0].buffer: i for i, step in enumerate(steps)}
+        for node, buffers in filled.items():
+            if isinstance(node.op, Scan):
+                continue
+            *earlier, last = sorted(buffers, key=place.__getitem__)
+            self._buffers[last] = name = self.names[node]
+            for i, buffer in enumerate(earlier):
+                self._buffers[buffer] = name + chr(ord("a") + i % 26) * (1 + i // 26)
+        self._name_scans(items)
+        for view in (view for step in steps for view in step.views):
+            self.name(view.buffer)  # Now, so that no name depends on the blocks of this machine.
+        self._like = {_filling(step): self.name(step.views[0].buffer) for step in steps}
+
+    def _name_scans(self, items: Sequence[Item]) -> None:
+        """A scan begins by copying its carry, and that is all that ties a loop to its node."""
+        copies: list[Any] = []
+        for item in items:
+            if type(item) is Step and item.node is not None and isinstance(item.node.op, Scan):
+                copies.append(item)
+            elif type(item) is Loop and copies:
+                node = copies[-1].node
+                carry = [step.views[0].buffer for step in copies if step.node is node]
+                made = [cursor.start.buffer for cursor in item.cursors[node.op.sequences :]]
+                if len(carry) + len(made) == len(node.op.body.outputs):
+                    for place, buffer in enumerate(carry + made):
+                        self._buffers[buffer] = self.names.result(node, place)
+                copies = []
+            for body in getattr(item, "bodies", ()):
+                self._name_scans(body)
+
+    def meet(self, items: Sequence[Item]) -> None:
+        """Name the buffers that repeating steps and cutting them into blocks have added."""
+        regions = [item for item in every_item(items) if type(item) is Blocks]
+        parts = {each.start.buffer for x in regions for each in x.slices if each.per_task}
+        for step in every_item(items):
+            if type(step) is not Step or not (out := step.views[0].buffer).in_arena:
+                continue
+            if out in parts and step.node is not None:
+                self._buffers.setdefault(out, f"{self.names[step.node]}_parts")
+            elif _filling(step) in self._like:
+                self._buffers.setdefault(out, self._like[_filling(step)])
+        for blocks in regions:
+            steps = (step for body in blocks.bodies for step in body)
+            for buffer in {view.buffer for step in steps for view in step.views}:
+                if buffer.external is not None:
+                    each = blocks.slices[buffer.external]
+                    where = "[part]" if each.per_task else "[block]" if each.per_block else ""
+                    self._buffers[buffer] = self.name(each.start.buffer) + where
+                    if where or each.start.buffer.nbytes > each.start.dtype.itemsize:
+                        self._in_blocks.add(buffer)
+
+    def name(self, buffer: Buffer) -> str:
+        if buffer in self._buffers:
+            return self._buffers[buffer]
+        if buffer.constant is not None:
+            return self.names.constant(buffer.constant)
+        if (whole := buffer.inside) is not None:
+            is_number = whole.constant is not None and whole.constant.size == 1
+            return self.name(whole) + ("" if is_number else "[turn]")
+        if buffer.external is not None and buffer.external < len(self.names.arguments):
+            return self.names.arguments[buffer.external]
+        self._buffers[buffer] = self.names.fresh("u")
+        return self._buffers[buffer]
+
+    def _element(self, view: View, strides: Sequence[int | None] | None) -> str:
+        """With no strides it is in a register."""
+        name = self.name(view.buffer)
+        is_number = view.buffer.nbytes <= view.dtype.itemsize and view.buffer not in self._in_blocks
+        if strides is None or is_number:
+            return name
+        moving = [(n, i) for i, n in zip(self.names.letters, strides, strict=False) if n]
+        moving.sort(key=lambda each: -abs(each[0]))
+        terms = [letter if stride == 1 else f"{stride}*{letter}" for stride, letter in moving]
+        index = " + ".join([*terms, str(view.offset)] if view.offset or not terms else terms)
+        return f"{name}[{index.replace('+ -', '- ')}]"
+
+    def _statement(self, step: Step, elements: Sequence[str]) -> str:
+        out, *operands = elements
+        if step.scalar.expression != "x":
+            operands = [f"({x})" if x.startswith("-") else x for x in operands]
+        expression, dtypes = step.scalar.expression, [view.dtype for view in step.views]
+        op: Any = step.node and step.node.op
+        if getattr(op, "kernel", None) is step.scalar and _BY_NAME.search(expression):
+            return f"{out} = {op.name}({', '.join(elements[step.kind == 'map' :])})"
+        if step.kind == "fold":
+            if short := re.fullmatch(r"total ([-+*|&]) x", expression):
+                return f"{out} {short[1]}= {operands[0]}"
+            words = {"total": out, "x": operands[0]}
+        elif expression == "x":
+            (x,) = operands
+            return f"{out} = {x}" if dtypes[0] == dtypes[1] else f"{out} = {dtypes[0]}({x})"
+        else:
+            words = dict(zip("xyz", operands, strict=False))
+        words["T"] = str(dtypes[-1])
+        words["function"] = getattr(getattr(step.scalar, "function", None), "__name__", "function")
+        plain = _LITERAL.sub(r"\1", expression)
+        return f"{out} = {_OPERAND.sub(lambda word: words.get(word[0], word[0]), plain)}"
+
+    def _loops(self, sizes: Iterable[Any], lines: Sequence[str]) -> list[str]:
+        heads = [f"for {i} in range({n}):" for i, n in zip(self.names.letters, sizes, strict=False)]
+        indented = ["    " * depth + head for depth, head in enumerate(heads)]
+        return indented + ["    " * len(heads) + line for line in lines]
+
+    def group(self, group: Group) -> list[str]:
+        if group.shape is None:
+            return [line for step in group.steps for line in self._written_out(step)]
+        nest, _ = nests.for_group(group)
+        lines = []
+        for step, statement in zip(group.steps, nest.statements, strict=True):
+            strides = (nest.arrays[i].strides for i in statement.arrays)
+            lines.append(self._statement(step, list(map(self._element, step.views, strides))))
+        return self._loops(nest.sizes if group.shape else (), lines)
+
+    def _written_out(self, step: Step) -> list[str]:
+        """The machine code repeats the statement for each element. A loop is easier to read."""
+        elements = [self._element(view, view.strides) for view in step.views]
+        return self._loops(step.shape, [self._statement(step, elements)])
+
+    def product(self, step: Step) -> list[str]:
+        out, x, y = (self._element(view, view.strides) for view in step.views)
+        *outer, depth = step.shape
+        terms = f"{x} * {y} for {self.names.letters[len(outer)]} in range({depth})"
+        sign = "+=" if step.accumulates else "="
+        return self._loops(outer, [f"{out} {sign} sum(", f"    {terms}", ")"])
+
+    def call(self, step: Step) -> list[str]:
+        out, *operands = (self.name(view.buffer) for view in step.views)
+        assert step.node is not None
+        if step.kind in ("scatter", "scatter_add"):
+            operands.insert(0, out)
+        operands = operands[::-1] if step.kind == "take" else operands
+        return [f"{out} = {step.node.op.name}({', '.join(operands)})"]
+
+
+def _filling(step: Step) -> Hashable:
+    return step.node, step.kind, step.scalar, step.views[0].dtype, step.views[-1].dtype
+
+
+def sizes_text(shape: Shape) -> str:
+    return " × ".join(f"{size:,}" for size in shape) if math.prod(shape) != 1 else "1"

@@ -1,0 +1,1 @@
+"""The view of what `jit` made of a function."""

@@ -1,0 +1,187 @@
+"""All that the page and the figure show, as plain data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.compiler.program import Step
+from workbench.compiler.report import MOST_TIMED, Kernel, Report
+from workbench.core.graph import Node
+from workbench.core.source import Source
+from workbench.viz._compiled.graphs import Drawer, Picture, operators
+from workbench.viz._listing import Line, listing
+from workbench.viz._view import counted, shortened
+
+MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
+#: A small or thin matrix product is planned as these.
+_PARTS_OF_PRODUCTS = {"x * y": "multiply", "x + y": "add", "total + x": "sum"}
+
+
+@dataclass
+class Entry:
+    """One kernel in the list."""
+
+    number: int
+    #: How many loops, branches and blocks it is in, and the headings of those that start at it.
+    depth: int
+    headings: list[str]
+    operators: str
+    shape: str
+    how: str
+    in_registers: list[str]
+    #: Positions in the listing.
+    lines: list[int]
+    share: float | None
+    time: str
+    languages: list[str]
+    #: In the first of the languages. The page asks for the others.
+    code: str
+
+
+@dataclass
+class Scene:
+    title: str
+    summary: str
+    before: list[Picture]
+    after: list[Picture]
+    #: What the passes did, in a few words.
+    passes: str
+    kernels: list[Entry]
+    #: What the shares are of, or why there are none.
+    timing: str
+    lines: list[Line]
+    traces: list[str]
+    notes: list[str]
+
+
+def _work(step: Step) -> str:
+    if step.kind == "map" and step.scalar.expression == "x":
+        out, x = step.views
+        is_number = x.buffer.constant is not None and x.distinct == 1
+        return "fill" if is_number else "copy" if out.dtype == x.dtype else "cast"
+    op = step.node.op if step.node else None
+    if step.scalar is not None and step.scalar is not getattr(op, "kernel", None):
+        return _PARTS_OF_PRODUCTS.get(step.scalar.expression, step.kind)
+    return "matmul" if step.kind in ("product", "blas") else getattr(op, "name", step.kind)
+
+
+def work_of(kernel: Kernel) -> str:
+    """Its operators by name. One that takes several steps counts once."""
+    done = dict.fromkeys((_work(step), step.node or i) for i, step in enumerate(kernel.steps))
+    counts = Counter(name for name, _ in done)
+    return ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items())
+
+
+def sources_of(kernel: Kernel) -> list[Source]:
+    return sorted({step.node.source for step in kernel.steps if step.node and step.node.source})
+
+
+def new_headings(kernel: Kernel, previous: Kernel | None) -> list[str]:
+    around = previous.within if previous else ()
+    same = 0
+    while same < min(len(around), len(kernel.within)) and around[same] == kernel.within[same]:
+        same += 1
+    return [heading for _, heading in kernel.within[same:]]
+
+
+def duration(seconds: float) -> str:
+    units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+    size, unit = next((each for each in units if seconds >= 0.9995 * each[0]), (1e-9, "ns"))
+    return f"{seconds / size:.3g} {unit}"
+
+
+def summary(report: Report, kernels: Sequence[Kernel]) -> str:
+    before = sum(operators(section.staged) for section in report.sections)
+    after = sum(operators(section.simplified) for section in report.sections)
+    return (
+        f"{counted(before, 'operator')} as traced, {after:,} after the passes, "
+        f"in {counted(len(kernels), 'kernel')}"
+    )
+
+
+def passes(report: Report) -> str:
+    fates = Counter(
+        "merged" if fate.startswith("is ") else fate
+        for section in report.sections
+        for node, fate in section.fates.items()
+        if hasattr(node.op, "name")  # Taking one result of a call is no operator.
+    )
+    return ", ".join(f"{fates[fate]:,} {fate}" for fate in sorted(fates, reverse=True))
+
+
+def traces(report: Report) -> list[str]:
+    shown = report.reasons[-MOST_TRACES:]
+    if report.is_new:
+        shown[-1] += " It was made for this view, and is not kept."
+    return ["The earlier traces are in .explain()."] * (len(report.reasons) > len(shown)) + shown
+
+
+def listed(report: Report) -> dict[int, Kernel]:
+    """The kernels to show, by number: all, or else the slowest, or else the first."""
+    numbered = sorted(enumerate(report.kernels, 1), key=lambda each: -(each[1].seconds or 0))
+    return dict(sorted(numbered[:MOST_KERNELS], key=lambda each: each[0]))
+
+
+def _timing(report: Report, total: float) -> str:
+    if not report.on_cpu:
+        return "Only the CPU's kernels are timed."
+    if len(report.kernels) > MOST_TIMED:
+        return f"A plan of over {MOST_TIMED:,} kernels is not timed."
+    return (
+        f"{duration(total)} in all, on one thread" if report.kernels else "Nothing is left to run."
+    )
+
+
+def scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Scene:
+    drawer = Drawer(report, kernels)
+    used = [*drawer.sources(), *(x for kernel in kernels.values() for x in sources_of(kernel))]
+    every_line = listing(used)
+    lines = dict(list(every_line.items())[:MOST_LINES])
+    places = {key: place for place, key in enumerate(lines)}
+
+    def line_of(node: Node) -> int | None:
+        return places.get(node.source[:2]) if node.source else None
+
+    total = sum(kernel.seconds or 0 for kernel in report.kernels)
+    entries: list[Entry] = []
+    previous: Any = None
+    for number, kernel in kernels.items():
+        entry = Entry(
+            number,
+            len(kernel.within),
+            new_headings(kernel, previous),
+            work_of(kernel),
+            kernel.shape,
+            kernel.how,
+            kernel.in_registers,
+            sorted({places[x[:2]] for x in sources_of(kernel) if x[:2] in places}),
+            None if kernel.seconds is None else kernel.seconds / (total or 1),
+            "" if kernel.seconds is None else duration(kernel.seconds),
+            list(kernel.code),
+            kernel.readable(),
+        )
+        entries.append(entry)
+        previous = kernel
+    notes = []
+    if len(kernels) < len(report.kernels):
+        which = "slowest" if total else "first"
+        notes.append(f"Of {len(report.kernels):,} kernels, the {which} {len(kernels)} are listed.")
+    if left_out := len(report.sections) - len(drawer.sections):
+        notes.append(f"The graphs leave out {counted(left_out, 'part')} of scans and conds.")
+    if len(lines) < len(every_line):
+        notes.append(f"Of {len(every_line):,} lines of source, the first {len(lines)} are shown.")
+    return Scene(
+        shortened(title, 80),
+        summary(report, report.kernels),
+        drawer.pictures(True, line_of),
+        drawer.pictures(False, line_of),
+        passes(report),
+        entries,
+        _timing(report, total),
+        list(lines.values()),
+        traces(report),
+        notes,
+    )

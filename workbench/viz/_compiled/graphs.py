@@ -1,0 +1,170 @@
+"""The graph before and after the passes, as boxes with their places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from workbench.ad.tape import brief, key_text
+from workbench.compiler.emitter import COPY
+from workbench.compiler.report import Kernel, Report, Section
+from workbench.core.call import Call
+from workbench.core.graph import Graph, Node, pick
+from workbench.core.op import Restride, describe
+from workbench.core.source import Source
+from workbench.viz._layout import BOX_HEIGHT, Point, lay_out
+from workbench.viz._tape.words import _INFIX, signed
+from workbench.viz._view import counted, shortened
+
+#: A graph with more operators, or a wider one, is listed. A list stops at the last of these.
+MOST_DRAWN, WIDEST, MOST_LISTED = 60, 900, 400
+#: These agree with static/compiled_graph.js.
+HEIGHT, PADDING, LETTER, SMALL_LETTER = 24, 8, 7.25, 6.1
+_LONGEST_TEXT, _LONGEST_NAME, _MOST_OPERANDS, _MARGIN = 46, 22, 4, 8
+#: The layout is made for the tape's larger boxes, and shrunk by these.
+_ACROSS, _DOWN = 0.8, HEIGHT / BOX_HEIGHT
+
+
+@dataclass
+class Box:
+    text: str
+    #: Its dtype and shape.
+    about: str
+    #: "input", "operator", or "gone" for one that the passes took out.
+    kind: str
+    tag: str = ""
+    #: The numbers of the kernels that serve it, the chief one first.
+    kernels: list[int] = field(default_factory=list)
+    line: int | None = None
+    x: float = 0
+    y: float = 0
+    width: float = 0
+
+
+@dataclass
+class Picture:
+    caption: str
+    width: float
+    height: float
+    boxes: list[Box]
+    edges: list[list[Point]]
+
+
+def badge_width(number: int) -> float:
+    return max(16, 5 + 7 * len(str(number)))
+
+
+def operators(graph: Graph) -> int:
+    return sum(node.op is not pick for node in graph.nodes)
+
+
+def _formula(node: Node, name: Callable[[Node], str]) -> str:
+    operands = [shortened(name(x), _LONGEST_NAME) for x in node.operands]
+    if node.op is pick:
+        return f"{operands[0]}[{node.params['place']}]"
+    op = node.op.name
+    if "key" in node.params:
+        operands[0] += key_text(node.params["key"])
+    if op == "index":
+        return operands[0]
+    if op == "add_product":
+        return "{2} + {0} @ {1}".format(*operands)
+    if op == "negative":
+        return f"-{signed(operands[0])}"
+    if op in _INFIX:
+        return f" {_INFIX[op]} ".join(map(signed, operands))
+    if len(operands) > _MOST_OPERANDS:
+        operands[_MOST_OPERANDS - 1 :] = ["…"]
+    return f"{op}({', '.join(operands)})"
+
+
+def _shrunk(point: Point) -> Point:
+    return round(point[0] * _ACROSS, 1), round(point[1] * _DOWN, 1)
+
+
+def _placed(caption: str, boxes: dict[Node, Box], total: int) -> Picture:
+    """`total` counts the graph's nodes, of which `boxes` may hold just the first."""
+    for box in boxes.values():
+        box.width = 2 * PADDING + round(LETTER * len(box.text) + SMALL_LETTER * len(box.tag))
+        box.width += 7 * bool(box.tag) + (badge_width(box.kernels[0]) + 2 if box.kernels else 0)
+    shown = list(boxes.values())
+    if total <= MOST_DRAWN and len(shown) <= 2 * MOST_DRAWN:
+        place = {node: i for i, node in enumerate(boxes)}
+        links = sorted({(place[x], place[y]) for y in boxes for x in y.operands if x in place})
+        layout = lay_out([box.width / _ACROSS for box in shown], links)
+        width, height = _shrunk((layout.width, layout.height))
+        if width <= WIDEST:
+            for box, corner in zip(shown, layout.corners, strict=True):
+                box.x, box.y = _shrunk(corner)
+            edges = [list(map(_shrunk, route)) for route in layout.routes.values()]
+            return Picture(caption, width, height, shown, edges)
+    shown = [box for box in shown if box.kind != "input"]
+    for row, box in enumerate(shown):
+        box.x, box.y = _MARGIN, _MARGIN + row * (HEIGHT + 3)
+    why = "too large to draw, so listed"
+    if total > len(shown):
+        why = f"the first {len(shown):,} of {counted(total, 'value')}"
+    width = max((box.width for box in shown), default=0) + 2 * _MARGIN
+    height = 2 * _MARGIN + len(shown) * (HEIGHT + 3)
+    return Picture(f"{caption}: {why}" if caption else why, width, height, shown, [])
+
+
+class Drawer:
+    def __init__(self, report: Report, kernels: Mapping[int, Kernel]) -> None:
+        """`kernels` are those that the view lists, by number."""
+        self._report, self._kernels = report, kernels
+        #: For each value, the kernels that compute it, and then those that fill or copy for it.
+        self._serving: dict[int, list[int]] = {}
+        steps = [(number, step) for number, kernel in kernels.items() for step in kernel.steps]
+        for number, step in sorted(steps, key=lambda each: each[1].scalar == COPY):
+            if step.node is not None:
+                self._serving.setdefault(report.names.number(step.node), []).append(number)
+        self.sections = []
+        room = MOST_LISTED
+        for section in report.sections:
+            if room > 0:
+                self.sections.append((section, room))
+            room -= max(1, len(section.staged.nodes), len(section.simplified.nodes))
+
+    def sources(self) -> list[Source]:
+        graphs = ((g, room) for each, room in self.sections for g in (each.staged, each.simplified))
+        return [node.source for graph, room in graphs for node in graph.nodes[:room] if node.source]
+
+    def pictures(self, is_staged: bool, line_of: Callable[[Node], int | None]) -> list[Picture]:
+        return [self._picture(*each, is_staged, line_of) for each in self.sections]
+
+    def _picture(
+        self, section: Section, room: int, is_staged: bool, line_of: Callable[[Node], int | None]
+    ) -> Picture:
+        graph, names = section.staged if is_staged else section.simplified, self._report.names
+
+        def name(node: Node) -> str:
+            if node.constant is not None and not node.shape:
+                return brief(node.constant[()])
+            return (is_staged and section.names.get(node)) or names[node]
+
+        nodes, results = graph.nodes[:room], set(graph.outputs)
+        used = results.union(*(node.operands for node in nodes))
+        boxes = {
+            node: Box(shortened(name(node), _LONGEST_TEXT), describe(node), "input")
+            for node in graph.inputs
+            if node in used
+        }
+        for node in nodes:
+            text = shortened(f"{name(node)} = {_formula(node, name)}", _LONGEST_TEXT)
+            about = "several results" if isinstance(node.op, Call) else describe(node)
+            box = boxes[node] = Box(text, about, "operator", line=line_of(node))
+            if is_staged:
+                box.tag = section.fates.get(node, "")
+                box.kind = "gone" if box.tag else "operator"
+            else:
+                box.kernels = list(dict.fromkeys(self._serving.get(names.number(node), ())))
+                box.tag = self._where(node, name(node), box.kernels)
+            if node in results and not box.tag:
+                box.tag = "result"
+        return _placed(section.title, boxes, len(graph.nodes))
+
+    def _where(self, node: Node, name: str, kernels: Sequence[int]) -> str:
+        if kernels:
+            return "register" if name in self._kernels[kernels[0]].in_registers else ""
+        return "view" if isinstance(getattr(node.op, "kernel", None), Restride) else ""

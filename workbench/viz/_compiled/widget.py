@@ -1,0 +1,114 @@
+"""The compiled view as a widget. The page asks the kernel for assembly when it is to show it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import traitlets
+from matplotlib.figure import Figure
+
+from workbench.ad.calling import Function
+from workbench.compiler.jit import Jitted, jit
+from workbench.compiler.report import Report
+from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError
+from workbench.core.interpreter import inside_transform
+from workbench.viz._compiled.data import listed, scene
+from workbench.viz._compiled.figure import draw
+from workbench.viz._compiled.lines import with_backward_lines
+from workbench.viz._compiled.text import text
+from workbench.viz._view import View, static
+
+_MOST_LINES_SENT = 3000
+
+
+class CompiledView(View):
+    """What `wb.viz.compiled` gives."""
+
+    _esm = static("dom.js", "compiled_graph.js", "compiled.js")
+    _css = static("view.css", "compiled.css")
+    _data = traitlets.Dict().tag(sync=True)
+    #: The position in the list of the kernel that the page shows.
+    _chosen = traitlets.Int().tag(sync=True)
+
+    def __init__(self, title: str, report: Report) -> None:
+        self._text, self._kernels = text(title, report), listed(report)
+        self._scene = scene(title, report, self._kernels)
+        sizes = [len(kernel.steps) for kernel in self._kernels.values()] or [0]
+        super().__init__(_data=asdict(self._scene), _chosen=sizes.index(max(sizes)))
+        self.on_msg(self._reply)
+
+    def _reply(self, _: Any, request: dict[str, Any], buffers: Any) -> None:
+        try:
+            lines = self._kernels[request["number"]].code[request["language"]]().strip().split("\n")
+        except WorkbenchError as error:
+            self.send({**request, "code": str(error), "failed": True})
+            return
+        if len(lines) > _MOST_LINES_SENT:
+            lines[_MOST_LINES_SENT:] = [f"… {len(lines) - _MOST_LINES_SENT:,} more lines"]
+        self.send({**request, "code": "\n".join(lines)})
+
+    def figure(self) -> Figure:
+        """Both graphs, the kernels, and the one that the page shows, as a Matplotlib figure.
+
+        Examples
+        --------
+        >>> figure = wb.viz.compiled(wb.jit(lambda x: x * x), np.ones(100)).figure()
+        >>> "t1 = x * x" in [text.get_text() for text in figure.axes[0].texts]
+        True
+        """
+        return draw(self._scene, self._chosen)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
+    """Show what `wb.jit` makes of ``jitted(*args, **kwargs)``: graphs, kernels and their times.
+
+    The kernels are those of the fused tier. On the CPU a copy of the plan is compiled and run
+    for about 0.2 s, and at least once, to time them. The jitted function is left as it was: a
+    trace that the view has to make is not kept.
+
+    Parameters
+    ----------
+    jitted : callable
+        What `wb.jit` gave. Any other function is jitted first.
+    *args, **kwargs : trees
+        The arguments of the call.
+
+    Returns
+    -------
+    widget
+        An ipywidgets widget with ``.figure()`` and ``.save(path)``. It prints as text.
+
+    Examples
+    --------
+    >>> bell = wb.jit(lambda x: np.exp(-x * x))
+    >>> _ = bell(np.ones(100))
+    >>> wb.viz.compiled(bell, np.ones(100))
+    jit(<lambda>): 3 operators as traced, 3 after the passes, in 1 kernel
+    Kernel 1, line 1: negative, multiply, exp
+      in registers: t1, t2
+      for i in range(100):
+          t1 = -x[i]
+          t2 = t1 * x[i]
+          t3[i] = exp(t2)
+    Trace 1: the first call.
+    """
+    if not callable(jitted):
+        raise ArgumentTypeError(
+            f"compiled needs a function, but got a {type(jitted).__name__}.",
+            "Pass the function and then its arguments, as in wb.viz.compiled(wb.jit(f), x).",
+        )
+    if inside_transform():
+        raise UnsupportedError(
+            "compiled was called inside a transform.",
+            "Put the transform inside it instead, as in wb.viz.compiled(wb.jit(wb.grad(f)), x).",
+        )
+    if isinstance(jitted, MethodType) and isinstance(jitted.__func__, Jitted):
+        jitted, args = jitted.__func__, (jitted.__self__, *args)
+    jitted = jitted if isinstance(jitted, Jitted) else jit(jitted)
+    return CompiledView(repr(jitted), with_backward_lines(partial(Report, jitted, args, kwargs)))

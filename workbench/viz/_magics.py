@@ -1,0 +1,120 @@
+"""IPython's magics for the views: ``%tape f(x)`` is ``wb.viz.tape(f, x)``."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
+
+from workbench import viz
+from workbench.ad.calling import Function, is_transform, without_const
+
+_HELP = """Show a call as ``wb.viz.{name}`` does: ``%{name} f(x)``.
+
+The function and its arguments are ordinary Python, and are evaluated once.
+To keep the view, write ``view = %{name} f(x)``.
+"""
+
+
+def _misuse(what: str, fix: str) -> UsageError:
+    """IPython shows this kind of error as its message alone."""
+    return UsageError(f"{what}\n{fix}")
+
+
+def _parse(name: str, line: str) -> ast.Call:
+    fix = f"Write the function with its arguments, as in %{name} f(x)."
+    try:
+        statements = ast.parse(line).body
+    except (SyntaxError, ValueError) as error:
+        why = getattr(error, "msg", error)
+        raise _misuse(f"%{name} cannot read `{line}` as Python: {why}.", fix) from None
+    match statements:
+        case [ast.Expr(value=ast.Call() as call)]:
+            return call
+        case []:
+            raise _misuse(f"%{name} needs a call to show.", fix)
+        case [ast.Expr(value=ast.BinOp() | ast.UnaryOp() | ast.Subscript())]:
+            fix = f"Make it a function of its inputs, as in %{name} (lambda x: f(x) + 1)(x)."
+    raise _misuse(f"%{name} needs one call, but got `{line}`.", fix)
+
+
+def _evaluate(tree: ast.expr, place: ast.expr, file: str, names: dict[str, Any]) -> Any:
+    whole = ast.fix_missing_locations(ast.Expression(ast.copy_location(tree, place)))
+    return eval(compile(whole, file, "eval"), names)
+
+
+def _parts(call: ast.Call, file: str, names: dict[str, Any]) -> tuple[Any, tuple[Any, Any]]:
+    """The function, and its arguments and keywords as Python itself would gather them."""
+    gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
+    parts = ast.Tuple([call.func, ast.Call(gather, call.args, call.keywords)], ast.Load())
+    return _evaluate(parts, call, file, names)
+
+
+def _inputs(
+    f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], most: int | None
+) -> tuple[Function, tuple[Any, ...]]:
+    """A parameter with no default is an input even if it is given by keyword. Options are fixed."""
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    for each in parameters[len(args) : most]:
+        is_input = each.default is each.empty or not args
+        if each.kind is not each.POSITIONAL_OR_KEYWORD or each.name not in kwargs or not is_input:
+            break
+        args += (kwargs.pop(each.name),)
+    return _with_keywords(f, kwargs) if kwargs else f, args
+
+
+def _with_keywords(f: Any, kwargs: dict[str, Any]) -> Function:
+    if not is_transform(f):
+        return functools.partial(f, **without_const(kwargs))
+    # It stays a transform, which understands Const, of a function that has the keywords too.
+    bound: Any = functools.partial(f, **kwargs)
+    bound._transform_id, bound.__wrapped__ = id(bound), _with_keywords(f.__wrapped__, kwargs)
+    return bound
+
+
+def _magic(name: str) -> Callable[..., Any]:
+    def magic(self: Magics, line: str, local_ns: dict[str, Any] | None = None) -> Any:
+        shell: Any = self.shell
+        call = _parse(name, line := line.strip())
+        # As a cell of its own, the line can be shown by the view and in a traceback.
+        file = shell.compile.cache(line, shell.displayhook.prompt_count)
+        names = shell.user_global_ns
+        if local_ns is not None and local_ns is not names:
+            names = {**names, **local_ns}  # A lambda in the line would not see eval's locals.
+        f, (args, kwargs) = _parts(call, file, names)
+        if not callable(f):
+            raise _misuse(
+                f"%{name} needs a function, but `{ast.unparse(call.func)}` is of type "
+                f"{type(f).__name__}.",
+                f"Write the function with its arguments, as in %{name} f(x).",
+            )
+        if name != "compiled":
+            (f, args), kwargs = _inputs(f, args, kwargs, 1 if name == "hessian" else None), {}
+        if name == "hessian" and len(args) != 1:
+            raise _misuse(
+                f"%hessian needs a call with one input, but this has {len(args)}.",
+                "Give those that are to stay fixed by keyword, as in %hessian loss(w, data=data).",
+            )
+        show = functools.partial(getattr(viz, name), f, *args, **kwargs)
+        # Called from that line, the view finds it as the user's, and not a line of IPython.
+        return _evaluate(ast.Call(ast.Name("show", ast.Load()), [], []), call, file, {"show": show})
+
+    magic.__name__, magic.__doc__ = name, _HELP.format(name=name)
+    return line_magic(needs_local_scope(no_var_expand(magic)))
+
+
+@magics_class
+class ViewMagics(Magics):
+    tape = _magic("tape")
+    jacobian = _magic("jacobian")
+    hessian = _magic("hessian")
+    nested = _magic("nested")
+    compiled = _magic("compiled")

@@ -1,0 +1,188 @@
+// The compiled view: both graphs, the kernels with the user's source, and the chosen kernel's code.
+
+const [MOST_BADGES, WIDEST_HALF] = [4, 660];
+const KEYWORDS = /\b(?:for|in|if|else|def|return|while|not|and|or)\b/;
+
+const div = (name, ...children) => html("div", { class: `wb-compiled-${name}` }, ...children);
+const badge = (number) => html("span", { class: "wb-compiled-badge", style: colourOf(number) }, String(number));
+const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const heading = (title, ...rest) => div("heading", span("wb-title", title), ...rest);
+
+/** Scroll one panel to an element. scrollIntoView would move the notebook too. */
+function bringIntoView(panel, element) {
+  if (!element) return;
+  const [outer, inner] = [panel.getBoundingClientRect(), element.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) {
+    panel.scrollTop += (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
+  }
+}
+
+/** Python with its keywords and the names in registers marked. */
+function marked(code, inRegisters) {
+  const names = new Set(inRegisters);
+  return code.split(/(\w+)/).map((word) => {
+    if (names.has(word)) return span("wb-compiled-register", word);
+    return KEYWORDS.test(word) ? span("wb-compiled-keyword", word) : word;
+  });
+}
+
+function kernelRows(kernel, onclick) {
+  const indent = (depth) => `--wb-depth: ${depth}`;
+  const first = kernel.depth - kernel.headings.length;
+  const around = kernel.headings.map((text, i) => html("div", { class: "wb-compiled-around", style: indent(first + i) }, text));
+  const cells = [
+    badge(kernel.number),
+    html("span", { class: "wb-compiled-operators", title: kernel.operators }, kernel.operators),
+    span("wb-compiled-shape", kernel.shape),
+  ];
+  if (kernel.share !== null) {
+    const bar = html("span", { style: `width: ${100 * kernel.share}%` });
+    cells.push(span("wb-compiled-bar", bar), span("wb-compiled-share", percent(kernel.share)));
+  }
+  const style = `${colourOf(kernel.number)}; ${indent(kernel.depth)}`;
+  return [...around, html("div", { class: "wb-compiled-kernel", role: "option", style, onclick }, ...cells)];
+}
+
+function sourceRows(line, users, onclick) {
+  const more = users.length > MOST_BADGES ? [span("wb-muted", `+${users.length - MOST_BADGES + 1}`)] : [];
+  const badges = users.slice(0, MOST_BADGES - more.length).map((kernel) => badge(kernel.number));
+  const cells = [span("wb-compiled-number", String(line.number)), span("wb-compiled-text", line.text), ...badges, ...more];
+  const row = html("div", { class: `wb-compiled-line${users.length ? " wb-used" : ""}`, onclick }, ...cells);
+  return line.after_gap ? [div("caption", line.place), row] : [row];
+}
+
+function render({ model, el }) {
+  const data = model.get("_data");
+  const { kernels, lines } = data;
+  let [chosen, language] = [model.get("_chosen"), null];
+  const answers = new Map();
+
+  /** Of some kernels, choose the next after the chosen one, so that clicks go through them all. */
+  function chooseAmong(numbers) {
+    const next = numbers[(numbers.indexOf(kernels[chosen]?.number) + 1) % numbers.length];
+    if (next) choose(kernels.findIndex((kernel) => kernel.number === next));
+  }
+  const usersOf = (place) => kernels.filter((kernel) => kernel.lines.includes(place));
+  const chooseLine = (place) => chooseAmong(usersOf(place).map((kernel) => kernel.number));
+  const describe = (box) => (box.line === null ? box.about : `${box.about}, line ${lines[box.line].number}`);
+  const before = drawPictures(data.before, describe, (box) => chooseLine(box.line));
+  const after = drawPictures(data.after, describe, (box) => chooseAmong(box.kernels));
+
+  const kernelParts = kernels.map((kernel, i) => kernelRows(kernel, () => choose(i)));
+  const list = html("div", { class: "wb-compiled-list", role: "listbox", "aria-label": "Kernels" }, ...kernelParts.flat());
+  const lineParts = lines.map((line, place) => sourceRows(line, usersOf(place), () => chooseLine(place)));
+  const source = div("source", ...lineParts.flat());
+  const [tabs, title, facts] = [div("tabs"), span("wb-compiled-which"), div("facts")];
+  const code = html("pre", { class: "wb-compiled-code" });
+  const detail = div("detail", div("heading", title, tabs), code, facts);
+  detail.hidden = !kernels.length;
+  source.hidden = !lines.length;
+
+  const isWide = [...data.before, ...data.after].some(({ width }) => width > WIDEST_HALF);
+  const root = html(
+    "div",
+    { class: "wb-view wb-compiled", tabindex: 0, "data-lm-suppress-shortcuts": true, onkeydown },
+    div("top", span("wb-title", data.title), span("wb-muted", data.summary)),
+    div(
+      isWide ? "halves wb-stacked" : "halves",
+      div("before", heading("As traced", span("wb-muted", data.passes)), before.pane),
+      div("after", heading("After the passes", span("wb-muted", "numbered by kernel")), after.pane),
+    ),
+    div("halves", div("kernels", heading("Kernels", span("wb-muted", data.timing)), list, source), detail),
+    ...data.notes.map((note) => html("div", { class: "wb-note" }, note)),
+    html(
+      "div",
+      { class: "wb-note wb-compiled-foot" },
+      div("traces", ...data.traces.map((trace) => html("div", {}, trace))),
+      span("wb-compiled-keys", kernels.length ? "↓ ↑ choose a kernel, ← → its language" : ""),
+    ),
+  );
+
+  function showCode() {
+    const kernel = kernels[chosen];
+    const shown = kernel.languages.includes(language) ? language : kernel.languages[0];
+    const key = `${kernel.number} ${shown}`;
+    if (shown === kernel.languages[0]) answers.set(key, { code: kernel.code });
+    if (!answers.has(key)) model.send({ number: kernel.number, language: shown });
+    const answer = answers.get(key) ?? { code: "Waiting for Python…", failed: true };
+    const isPython = !answer.failed && !["LLVM", "PTX"].includes(shown);
+    code.replaceChildren(...(isPython ? marked(answer.code, kernel.in_registers) : [answer.code]));
+    code.classList.toggle("wb-failed", Boolean(answer.failed));
+    code.scrollTo(0, 0);
+    const button = (name) =>
+      html("button", { tabindex: -1, "aria-pressed": name === shown, onclick: () => speak(name) }, name);
+    tabs.replaceChildren(...kernel.languages.map(button));
+  }
+
+  function speak(name) {
+    language = name;
+    showCode();
+    root.focus({ preventScroll: true });
+  }
+
+  function reveal() {
+    bringIntoView(list, list.querySelector(".wb-current"));
+    for (const panel of [source, after.pane]) bringIntoView(panel, panel.querySelector(".wb-current"));
+  }
+
+  function show() {
+    const kernel = kernels[chosen];
+    root.style.cssText = colourOf(kernel.number);
+    kernelParts.forEach((parts, i) => {
+      parts.at(-1).classList.toggle("wb-current", i === chosen);
+      parts.at(-1).setAttribute("aria-selected", i === chosen);
+    });
+    lineParts.forEach((parts, place) => parts.at(-1).classList.toggle("wb-current", kernel.lines.includes(place)));
+    for (const [box, element] of after.drawn) element.classList.toggle("wb-current", box.kernels.includes(kernel.number));
+    title.replaceChildren(badge(kernel.number), span("wb-title", `Kernel ${kernel.number}`), span("wb-muted", kernel.time));
+    const kept = kernel.in_registers.flatMap((name, i) => [i ? ", " : "", span("wb-compiled-register", name)]);
+    facts.replaceChildren(html("div", {}, kernel.how), ...(kept.length ? [html("div", {}, "In registers, never stored: ", ...kept)] : []));
+    showCode();
+    reveal();
+  }
+
+  function choose(position) {
+    chosen = Math.max(0, Math.min(kernels.length - 1, position));
+    show();
+    model.set("_chosen", chosen);
+    model.save_changes();
+  }
+
+  function onkeydown(event) {
+    const turn = (by) => {
+      const { languages } = kernels[chosen];
+      speak(languages.at((Math.max(0, languages.indexOf(language)) + by) % languages.length));
+    };
+    const actions = {
+      ArrowDown: () => choose(chosen + 1),
+      ArrowUp: () => choose(chosen - 1),
+      Home: () => choose(0),
+      End: () => choose(kernels.length - 1),
+      ArrowRight: () => turn(1),
+      ArrowLeft: () => turn(-1),
+    };
+    const action = event.key === "Escape" ? () => root.blur() : kernels.length && actions[event.key];
+    if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
+    action();
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  function onanswer(answer) {
+    answers.set(`${answer.number} ${answer.language}`, answer);
+    if (answer.number === kernels[chosen].number && answer.language === language) showCode();
+  }
+
+  el.append(root);
+  if (kernels.length) show();
+  model.on("msg:custom", onanswer);
+  // Nothing can be scrolled to until the page has given the view a size.
+  const sizing = new ResizeObserver(reveal);
+  sizing.observe(list);
+  return () => {
+    sizing.disconnect();
+    model.off("msg:custom", onanswer);
+  };
+}
+
+export default { render };

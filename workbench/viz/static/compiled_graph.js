@@ -1,0 +1,57 @@
+// A graph of the compiled view as SVG. Python has settled every place.
+
+// These agree with _compiled/graphs.py.
+const [BOX_HEIGHT, BOX_PADDING] = [24, 8];
+const badgeWidth = (number) => Math.max(16, 5 + 7 * String(number).length);
+const LEGIBLE_SCALE = 0.75;
+
+/** The style that gives an element its kernel's colour. The number always stands beside it. */
+const colourOf = (number) => `--wb-kernel: var(--wb-series-${(number - 1) % 6})`;
+
+function drawEdge(points) {
+  const [endX, endY] = points.at(-1);
+  let [x, y] = points[0];
+  let d = `M${x} ${y}`;
+  for (const [nextX, nextY] of [...points.slice(1, -1), [endX, endY - 4]]) {
+    d += `C${x} ${(y + nextY) / 2} ${nextX} ${(y + nextY) / 2} ${nextX} ${nextY}`;
+    [x, y] = [nextX, nextY];
+  }
+  const head = svg("polygon", { points: `${endX},${endY} ${endX - 3},${endY - 5} ${endX + 3},${endY - 5}` });
+  return svg("g", { class: "wb-compiled-edge" }, svg("path", { d }), head);
+}
+
+function drawBox(box, about, onclick) {
+  const [[number], y] = [box.kernels, BOX_HEIGHT / 2];
+  const parts = [svg("rect", { width: box.width, height: BOX_HEIGHT, rx: box.kind === "input" ? y : 5 })];
+  let x = BOX_PADDING;
+  if (number) {
+    const width = badgeWidth(number);
+    const label = svg("text", { x: 4 + width / 2, y }, String(number));
+    parts.push(svg("g", { class: "wb-compiled-mark" }, svg("rect", { x: 4, y: 4, width, height: 16, rx: 4 }), label));
+    x += width + 2;
+  }
+  parts.push(svg("text", { class: "wb-compiled-formula", x, y }, box.text));
+  if (box.tag) parts.push(svg("text", { class: "wb-compiled-tag", x: box.width - BOX_PADDING, y }, box.tag));
+  const attributes = {
+    class: `wb-compiled-box wb-${number ? "served" : box.kind}`,
+    "data-tag": box.tag,
+    style: number ? colourOf(number) : "",
+    transform: `translate(${box.x} ${box.y})`,
+    onclick,
+  };
+  return svg("g", attributes, svg("title", {}, about), ...parts);
+}
+
+/** A pane of pictures, and its boxes, each with its element. */
+function drawPictures(pictures, describe, choose) {
+  const drawn = [];
+  const parts = pictures.flatMap(({ caption, width, height, boxes, edges }) => {
+    const own = boxes.map((box) => [box, drawBox(box, describe(box), () => choose(box))]);
+    drawn.push(...own);
+    const style = `max-width: ${width}px; min-width: ${width * LEGIBLE_SCALE}px`;
+    const attributes = { class: edges.length ? "" : "wb-listed", viewBox: `0 0 ${width} ${height}`, style };
+    const picture = svg("svg", attributes, ...edges.map(drawEdge), ...own.map(([, element]) => element));
+    return [...(caption ? [html("div", { class: "wb-compiled-caption" }, caption)] : []), ...(own.length ? [picture] : [])];
+  });
+  return { pane: html("div", { class: "wb-compiled-graph" }, ...parts), drawn };
+}
