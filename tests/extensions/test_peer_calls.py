@@ -177,6 +177,10 @@ def test_none_of_our_rules_takes_part(peer):
             object.__setattr__(op, "derivative", rules)
 
 
+def cube(x):
+    return x * x * x
+
+
 @wb.custom_vjp
 def clipped(x):
     return x
@@ -201,6 +205,7 @@ steep.defjvp(lambda xs, ts: (xs[0], 2 * ts[0]))
         (lambda x: wb.vmap(steep)(x * X)[0], "steep"),
         (lambda x: wb.scan(lambda c, _: (clipped(c), None), x, length=2)[0], "clipped"),
         (lambda x: wb.hook(np.negative, x), "hook"),
+        (wb.elementwise(cube, lambda x: 3 * x * x), "operator cube"),
         (lambda x: np.sum(np.linalg.svd(normal(5, 2) * x)[0]), "complete basis of svd"),
     ],
 )
