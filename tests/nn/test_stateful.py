@@ -60,7 +60,7 @@ EAGER = [wb.AutoReverse(), wb.AutoForward(), wb.AutoFiniteDiff(), ByPullback()]
 COMPILED = [wb.AutoReverse(compile=True), wb.AutoForward(compile=True)]
 
 
-@pytest.mark.parametrize("backend", EAGER + COMPILED, ids=repr)
+@pytest.mark.parametrize("backend", EAGER + COMPILED)
 def test_passed(backend):
     m = made()
     (g,) = wb.gradient(twice, m, backend=backend)
