@@ -36,9 +36,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
-    """A judge that is absent has not agreed, so among the peers a skip is a failure."""
+    """A judge that is absent has not agreed, so under these markers a skip is a failure."""
     report = yield
-    if report.skipped and item.get_closest_marker("peers") and not hasattr(report, "wasxfail"):
+    is_judged = any(map(item.get_closest_marker, ("peers", "ptx", "gpu")))
+    if report.skipped and is_judged and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"It may not be skipped: {report.longrepr}"
     return report
 
