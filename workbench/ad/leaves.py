@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,31 @@ def is_labelled(leaf: Any) -> bool:
     return hasattr(type(leaf), "iloc")
 
 
+def is_on_gpu(leaf: Any) -> bool:
+    """Whether it is CuPy's array. Nobody can have one before CuPy is imported."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(leaf, getattr(cupy, "ndarray", ()))
+
+
+def is_mutable_array(leaf: Any) -> bool:
+    """Whether it is NumPy's array or CuPy's, which can be written into and can be tied."""
+    return isinstance(leaf, np.ndarray) or is_on_gpu(leaf)
+
+
+def spec_of(leaf: Any) -> Value:
+    """What has the shape and dtype of an array or a number, wherever that lies."""
+    return leaf if is_on_gpu(leaf) else unbox(leaf)
+
+
+def refuse_if_on_gpu(leaf: Any) -> None:
+    if is_on_gpu(leaf):
+        raise ArgumentTypeError(
+            "An array is on the GPU, but this runs on the CPU.",
+            'Put wb.jit(..., device="cuda") outermost and pass it the array, or fetch that with '
+            "wb.to_numpy.",
+        ) from None
+
+
 def is_differentiable(leaf: Any) -> bool:
     return is_array(leaf) and getattr(leaf, "dtype", None) != np.bool_
 
@@ -88,7 +114,11 @@ def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Co
 
 def enter(leaf: Any) -> Value:
     """A leaf as an operand that no later write of the user's can change."""
-    value = unbox(leaf)
+    try:
+        value = unbox(leaf)
+    except TypeError:
+        refuse_if_on_gpu(leaf)
+        raise
     check_alive(value)
     return value if type(leaf) is Traced else snapshot(value)
 

@@ -6,13 +6,16 @@ Nothing here imports CuPy or the CUDA back end until a device other than the CPU
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from workbench.ad.leaves import is_on_gpu
 from workbench.core.errors import ArgumentValueError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.trees import Const, Tree, flatten
+from workbench.numpy._convert import DTYPES
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
 INSTALL = 'Install the extra: pip install "ad-workbench[cuda]".'
@@ -81,12 +84,6 @@ def plan_for(graph: Graph, device: str) -> Any:
     return Plan(graph, _runtime(device))
 
 
-def is_on_gpu(leaf: Any) -> bool:
-    """Whether it is CuPy's array. Nobody can have one before CuPy is imported."""
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(leaf, getattr(cupy, "ndarray", ()))
-
-
 def is_foreign(leaf: Any) -> bool:
     """Whether it is an array of another library's than NumPy, which DLPack can hand over."""
     return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, np.ndarray)
@@ -110,14 +107,43 @@ def adopted(leaf: Any, device: str) -> Any:
     return leaf if is_on_gpu(leaf) else sys.modules["cupy"].from_dlpack(leaf)
 
 
-def _mapped(change: Any, tree: Tree) -> Tree:
+def _const_mapped(change: Callable[[Any], Any], const: Const) -> Const:
+    value = _mapped(change, const.value)
+    return const if value is const.value else Const(value)
+
+
+def _mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
+    """The tree with its leaves changed, also within a Const, or itself if none has changed."""
     leaves, structure = flatten(tree, exact=True)
     moved: dict[int, Any] = {}  # An array that stands in two places is a tied weight, and stays so.
     for leaf in leaves:
         if id(leaf) not in moved:
             is_const = type(leaf) is Const
-            moved[id(leaf)] = Const(_mapped(change, leaf.value)) if is_const else change(leaf)
+            moved[id(leaf)] = _const_mapped(change, leaf) if is_const else change(leaf)
+    if all(moved[id(leaf)] is leaf for leaf in leaves):
+        return tree
     return structure.unflatten(moved[id(leaf)] for leaf in leaves)
+
+
+def off_gpu(tree: Tree) -> Tree:
+    """`tree` with copies on the host of its arrays on a GPU. Without CuPy it costs nothing."""
+    if "cupy" not in sys.modules:
+        return tree
+    return _mapped(lambda leaf: leaf.get() if is_on_gpu(leaf) else leaf, tree)
+
+
+def numbers_off_gpu(tree: Tree) -> Tree:
+    """`tree` with its single numbers on the host, as a plan on the CPU would give them."""
+    if "cupy" not in sys.modules:
+        return tree
+    return _mapped(lambda x: x.get()[()] if is_on_gpu(x) and not x.shape else x, tree)
+
+
+def written_like(new: Any, old: Any) -> Any:
+    """`new` where it must lie to be written into the array `old`."""
+    if is_on_gpu(old):
+        return sys.modules["cupy"].asarray(new)
+    return new.get() if is_on_gpu(new) else new
 
 
 def to_device(tree: Tree, device: str) -> Tree:
@@ -126,7 +152,8 @@ def to_device(tree: Tree, device: str) -> Tree:
     Parameters
     ----------
     tree : tree
-        Its arrays may be NumPy's, or any that have DLPack. Other leaves are left as they are.
+        Its arrays may be NumPy's, or any that have DLPack. Single numbers and other leaves are
+        left as they are.
     device : {"cuda", "cuda-sim", "cpu"}
         Arrays become CuPy's for the first, and NumPy's for the others. One that is there already
         is not copied.
@@ -144,7 +171,7 @@ def to_device(tree: Tree, device: str) -> Tree:
     def move(leaf: Any) -> Any:
         if is_foreign(leaf):
             return runtime.put(adopted(leaf, device))
-        is_numbers = type(leaf) is np.ndarray and leaf.dtype.kind in "biuf"
+        is_numbers = type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES
         return runtime.put(leaf) if is_numbers else leaf
 
     with runtime.active():

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.calling import Function, argument_names, leaf_names, resolve_positions
-from workbench.ad.leaves import check_leaf, is_array, stand_in
-from workbench.compiler.devices import adopted, is_foreign, is_on_gpu
+from workbench.ad.leaves import check_leaf, is_array, is_on_gpu, refuse_if_on_gpu, stand_in
+from workbench.compiler.devices import adopted, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
@@ -92,11 +92,8 @@ class Arguments:
         return type(leaf), structure, *kinds
 
     def _operand(self, leaf: Any) -> Any:
-        if is_on_gpu(leaf) and self._device == "cpu":
-            raise ArgumentTypeError(
-                "An argument is on the GPU, but the function is compiled for the CPU.",
-                'Give device="cuda", or fetch the arguments with wb.to_numpy.',
-            )
+        if self._device == "cpu":
+            refuse_if_on_gpu(leaf)
         is_adopted = is_foreign(leaf) and (self._device != "cpu" or not hasattr(leaf, "__array__"))
         value = adopted(leaf, self._device) if is_adopted else leaf
         if is_on_gpu(value):

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.leaves import is_mutable_array
+from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.core.writes import note_writes
@@ -38,9 +40,9 @@ class Commit:
             self._refuse_traced(pairing, places[0], [new])
             for place in places:
                 leaf = pairing.leaves[place]
-                if not isinstance(leaf, np.ndarray):
+                if not is_mutable_array(leaf):
                     self._set_number(pairing, ps, place, new)
-                elif not leaf.flags.writeable:
+                elif isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
                     raise ArgumentValueError(
                         f"{pairing.name(place)} is read-only.", f"Copy it, or {self._instead}."
                     )
@@ -51,7 +53,7 @@ class Commit:
                         "To tie them, set the optimiser up again. Or copy one of them.",
                     )
                 elif first == place:
-                    self._writes.append((operator.setitem, leaf, ..., new))
+                    self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
                     self._changed.append(leaf)
 
     def set_slots(self, pairing: Pairing, slots: Sequence[Slot]) -> None:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-import numpy as np
-
-from workbench.ad.leaves import is_array
+from workbench.ad.leaves import is_array, is_mutable_array, spec_of
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree, flatten, paths
 from workbench.derivatives.shadows import Duplicated
-from workbench.numpy._convert import unbox
 
 
 class _FromShadow:
@@ -24,7 +21,7 @@ FROM_SHADOW: Any = _FromShadow()
 
 
 def is_trainable(leaf: Any) -> bool:
-    return is_array(leaf) and unbox(leaf).dtype.kind == "f"
+    return is_array(leaf) and spec_of(leaf).dtype.kind == "f"
 
 
 class Shadowed:
@@ -59,7 +56,7 @@ class Shadowed:
     def check_writable(self) -> None:
         """The containers around a Duplicated are copies in `bare`, so a number there is too."""
         for name, leaf in self._unshadowed().items() if self._places else ():
-            if not isinstance(leaf, np.ndarray):
+            if not is_mutable_array(leaf):
                 raise ArgumentTypeError(
                     f"{name} is a number beside a Duplicated, and cannot be written into.",
                     "Make it an array, as with np.array(1.0), or put it inside the Duplicated.",

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import check_leaf, is_array
+from workbench.ad.leaves import check_leaf, is_array, is_mutable_array, spec_of
 from workbench.ad.states import Cell, stateful_in
+from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
 from workbench.core.op import describe
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
-from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments, Rule, check_rule
 from workbench.optim.chains import AccumGrad, Tally
@@ -114,7 +114,7 @@ def check_whole_ties(slots: Iterable[Slot | None], call: str) -> None:
 
 def _can_be_tied(leaf: Any) -> bool:
     # Two equal numbers may well be one object, which says nothing of what the user meant.
-    return isinstance(leaf, np.ndarray) or (type(leaf) is Traced and not leaf.is_scalar)
+    return is_mutable_array(leaf) or (type(leaf) is Traced and not leaf.is_scalar)
 
 
 def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
@@ -169,14 +169,14 @@ def setup(rule: Rule, ps: Tree) -> Tree:
         check_leaf(leaf, lambda: names[place])  # noqa: B023
         if is_trainable(leaf):
             parameters.setdefault(id(leaf) if _can_be_tied(leaf) else -place, []).append(place)
-        elif is_array(leaf) and unbox(leaf).dtype != bool:
+        elif is_array(leaf) and spec_of(leaf).dtype != bool:
             warn(
                 f"{names[place]} holds integers, so it will not be trained. Make it floats, or "
                 "if it is meant to stay as it is, wrap it in wb.Const."
             )
     slots: list[Slot | None] = [None] * len(leaves)
     for places in parameters.values():
-        value = unbox(leaves[places[0]])
+        value = spec_of(leaves[places[0]])
         tie = tuple(names[place] for place in places) if len(places) > 1 else ()
         slot = _first_slot(rule, value, tie)
         for place in places:
@@ -231,7 +231,7 @@ class Pairing:
     def _check(self, place: int, leaf: Any, slot: Any) -> None:
         is_float = (type(leaf) is np.ndarray and leaf.dtype.kind == "f") or is_trainable(leaf)
         if type(slot) is not Slot or not is_float:
-            found = describe(unbox(leaf)) if is_array(leaf) else f"a {type(leaf).__name__}"
+            found = describe(spec_of(leaf)) if is_array(leaf) else f"a {type(leaf).__name__}"
             raise ArgumentTypeError(
                 f"{self.name(place)} is {found}, which the optimiser's state was not made for.",
                 _SET_UP_AGAIN,
@@ -245,7 +245,9 @@ class Pairing:
 
     def _check_tie(self, first: int, other: int) -> None:
         a, b = self.leaves[first], self.leaves[other]
-        if a is not b and Traced not in (type(a), type(b)) and not np.array_equal(a, b, True):
+        if a is b or Traced in (type(a), type(b)):
+            return
+        if not np.array_equal(*off_gpu((a, b)), equal_nan=True):
             raise ArgumentValueError(
                 f"{self.name(first)} and {self.name(other)} were one array when the optimiser "
                 "was set up, but now they differ.",

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
+from workbench.ad.leaves import is_array, is_on_gpu
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
 from workbench.optim.moves import Move, moved
+from workbench.optim.on_gpu import moved_on_gpu
 from workbench.optim.shadowed import FROM_SHADOW, Shadowed
 from workbench.optim.slots import Pairing, Slot
 
@@ -53,12 +54,15 @@ def _blank(tree: Tree) -> Tree:
 def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
     """Each parameter's new slot and value, given the gradient at each leaf."""
     slots, values, moves = [slot.replaced() for slot in pairing.slots], list(pairing.values), {}
+    is_for_gpu = any(map(is_on_gpu, (*values, *gradients, *(m for s in slots for m in s.moments))))
     for i, (places, slot) in enumerate(zip(pairing.places, slots, strict=True)):
         parts = [gradients[place] for place in places if gradients[place] is not None]
         progress = slot.progress()
         if parts and (recipe := progress.recipe()):
-            moves[i] = Move(recipe, progress.coefficients(), slot.moments, values[i], parts)
-    for i, (value, moments) in zip(moves, moved(list(moves.values())), strict=True):
+            moves[i] = recipe, progress.coefficients(), slot.moments, values[i], parts
+    each = list(moves.values())
+    results = moved_on_gpu(each) if is_for_gpu and each else moved([Move(*move) for move in each])
+    for i, (value, moments) in zip(moves, results, strict=True):
         slots[i], values[i] = slots[i].after(1, moments), value
     return slots, values
 

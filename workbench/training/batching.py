@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.leaves import is_on_gpu
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.training.train_state import as_count
 
@@ -20,7 +21,7 @@ def _numeric(values: Any, name: str) -> np.ndarray:
             "Fill them, as with .filled(0), or drop those rows.",
         )
     try:
-        array = np.asarray(values)
+        array = np.asarray(values.get() if is_on_gpu(values) else values)
     except ValueError as error:
         raise ShapeError(f"The rows of {name} differ in length.", "Pad them to one.") from error
     if not array.ndim:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.ad.leaves import is_array
+from workbench.compiler.devices import off_gpu
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
 from workbench.numpy._convert import unbox
@@ -59,7 +60,7 @@ def screen(arrays: Iterable[Array]) -> Array:
 
 def _first_bad(leaf: Any) -> Any:
     """The first entry that is not finite, or None. Staged values have no numbers to check."""
-    known = peek(unbox(leaf)) if is_array(leaf) else None
+    known = peek(unbox(off_gpu(leaf))) if is_array(leaf) else None
     if known is None or np.all(good := np.isfinite(known)):
         return None
     return np.ravel(known)[np.argmin(good)]

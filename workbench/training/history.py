@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compiler.devices import numbers_off_gpu
 from workbench.core.errors import ArgumentValueError
 from workbench.core.trees import Tree, flatten
 
@@ -20,7 +21,7 @@ def scalars(stats: Tree) -> dict[str, float]:
         flat = {str(k): float(value) for k, value in stats.items() if isinstance(value, _NUMBERS)}
         if len(flat) == len(stats):
             return flat
-    leaves, structure = flatten(stats, exact=True)
+    leaves, structure = flatten(numbers_off_gpu(stats), exact=True)
     found = {}
     for accessor, leaf in zip(structure.accessors(), leaves, strict=True):
         number = leaf[()] if isinstance(leaf, np.ndarray) and not leaf.shape else leaf

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.ad.calling import Function, call
 from workbench.ad.leaves import is_array, is_labelled
+from workbench.compiler.devices import numbers_off_gpu, off_gpu
 from workbench.core.errors import (
     ArgumentTypeError,
     ConcreteValueError,
@@ -149,7 +150,10 @@ def gradient_function(
 
 
 def call_compiled(compiled: Function, *args: Any) -> Any:
-    """Call a jitted function of ours, whose last argument is the data, with frames as arrays."""
+    """Call a jitted function of ours, whose last argument is the data, with frames as arrays.
+
+    From a GPU, single numbers such as the loss come to the host, and arrays stay.
+    """
     leaves, structure = flatten(args[-1])
     if not any(map(is_labelled, leaves)):
         return _call_explained(compiled, *args)
@@ -167,12 +171,12 @@ def call_compiled(compiled: Function, *args: Any) -> Any:
 def _call_explained(compiled: Function, *args: Any) -> Any:
     """Add to the errors of a jitted function what the user needs to know."""
     try:
-        return compiled(*args)
+        return numbers_off_gpu(compiled(*args))
     except ConcreteValueError as error:
         add_fix(error, "Or train without compiling, with backend=AutoReverse().")
         raise
     except IndexingError as error:
         failure = error
     # Code that sees the numbers can say more, such as that the index was a class label.
-    compiled.__wrapped__(*args)  # type: ignore[attr-defined]
+    compiled.__wrapped__(*off_gpu(args))  # type: ignore[attr-defined]
     raise failure

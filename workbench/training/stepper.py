@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.ad.calling import Function
+from workbench.compiler.devices import numbers_off_gpu, to_device
 from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
@@ -125,6 +126,9 @@ class Stepper:
         self.layout = layout = Layout.of(pairing)
         self.start = Carry(pairing.values, [slot.moments for slot in pairing.slots], ts.states, 0)
         self._fixed = [pairing.leaves[place] for place in layout.fixed]
+        if backend.device == "cuda" and not inside_transform():
+            # What a step does not give back, as a frozen array, would else go up on every call.
+            self.start, self._fixed = to_device((self.start, self._fixed), backend.device)
         self._plain_states = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
         self._numbers = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
 
@@ -177,9 +181,8 @@ class Stepper:
         gradients, loss, states, stats = taken_over(
             self.backend, self.objective, data, self.state(carry), self.pairing
         )
-        new, moments, *_, total = self._step(
-            carry.values, carry.moments, [], None, self._coefficients(carry.done), (gradients, loss)
-        )
+        args = carry.values, carry.moments, [], None, self._coefficients(carry.done)
+        new, moments, *_, total = numbers_off_gpu(self._step(*args, (gradients, loss)))
         return new, moments, states, gradients, loss, stats, total
 
     def advance(self, carry: Carry, data: Any) -> Outcome:

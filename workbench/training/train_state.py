@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench import optim
 from workbench.ad.states import stateful_in
+from workbench.compiler.devices import off_gpu
 from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -123,10 +124,15 @@ class TrainState:
         return new
 
     def _detached(self) -> TrainState:
-        """An equal TrainState that no update in place can change along with this one."""
+        """An equal TrainState that no update in place can change along with this one.
+
+        It is on the host, so that it can be had when a GPU has no memory left.
+        """
         pairing = Pairing(self.optimizer_state, self.parameters)
-        slots = pairing.state([slot.replaced() for slot in pairing.slots])
-        ps, st = copied((self.parameters, self.states))
+        slots = pairing.state(
+            [slot.replaced(moments=off_gpu(slot.moments)) for slot in pairing.slots]
+        )
+        ps, st = copied(off_gpu((self.parameters, self.states)))
         return self._with(parameters=ps, states=st, optimizer_state=slots)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -91,7 +91,8 @@ class _Writer:
                 return literal(fixed.flat[view.offset])
             if view not in values:
                 values[view] = f"v{len(lines)}"
-                lines.append(f"{values[view]} = {self.element(view)}")
+                read = "np.bool_({})" if view.dtype.kind == "b" else "{}"  # It is stored as a byte.
+                lines.append(f"{values[view]} = {read.format(self.element(view))}")
             return values[view]
 
         stores = {}
@@ -106,7 +107,8 @@ class _Writer:
             if out.dtype.kind != "f" or out.dtype != step.views[-1].dtype or step.scalar.function:
                 code = f"{type_name(out.dtype)}({code})"
             values[out] = f"v{len(lines)}"
-            lines.append(f"{values[out]} = {code}" + (f"  # {step.node.op}" if step.node else ""))
+            name = getattr(step.node and step.node.op, "name", "")
+            lines.append(f"{values[out]} = {code}" + (f"  # {name}" if name.isidentifier() else ""))
             if out.buffer not in self.group.private:
                 stores[out] = values[out]
         return lines + [f"{self.element(out)} = {name}" for out, name in stores.items()]

@@ -17,7 +17,16 @@ from workbench.compiler.cuda.launch import Call, Kernel, Launch, reach_back
 from workbench.compiler.cuda.runtime import Place, Runtime, Start
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.lower import lower
-from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View, every_item
+from workbench.compiler.program import (
+    Branch,
+    Buffer,
+    Item,
+    Loop,
+    Step,
+    View,
+    dense_strides,
+    every_item,
+)
 from workbench.core.errors import IndexingError, WorkbenchError, warn
 from workbench.core.graph import Graph
 from workbench.core.source import on_behalf_of
@@ -139,6 +148,8 @@ class _Run:
     def _array(self, view: View) -> Any:
         if not view.size:
             return self._runtime.xp.empty(view.shape, view.dtype)
+        if view.is_dense:  # Libraries may read the stride of an axis of size 1.
+            view = view._replace(strides=dense_strides(view.shape))
         return self._runtime.array(self._place(view), view)
 
     def do(self, items: Sequence[Item], carefully: bool = False) -> None:

@@ -63,7 +63,9 @@ def _compiled(kernel: Kernel, capability: tuple[int, int]) -> str:
     names |= {"np": np, "cuda": cuda, "device_function": cuda.jit(device=True)}
     names |= {"__name__": "workbench", **dict(kernel.functions)}
     exec(compile(kernel.source, "<CUDA kernel>", "exec"), names)
-    signature = numba.void(*(numba.types.CPointer(numba.from_dtype(t)) for t in kernel.dtypes))
+    # Numba cannot store through a pointer to booleans.
+    stored = (np.dtype(np.uint8) if dtype.kind == "b" else dtype for dtype in kernel.dtypes)
+    signature = numba.void(*(numba.types.CPointer(numba.from_dtype(dtype)) for dtype in stored))
     # For a device function Numba would ask the GPU, and there need be none.
     target = types.SimpleNamespace(compute_capability=capability)
     with _lock, mock.patch.object(dispatcher, "get_current_device", lambda: target):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.leaves import _is_function, is_array
+from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError
 from workbench.numpy._traced import Traced
 from workbench.random import Key
@@ -26,7 +27,7 @@ PLAIN = ("none", "bool", "int", "float", "str", "bytes", "scalar", "array", "tex
 def _array_node(leaf: Any) -> Node | None:
     if isinstance(leaf, np.ma.MaskedArray):
         return None
-    array = np.asarray(leaf)
+    array = np.asarray(off_gpu(leaf))
     if array.dtype.kind == "U":
         facts = {"shape": list(array.shape), "width": array.dtype.itemsize // 4}
         return Node("text", {**facts, "value": array.ravel().tolist()})
@@ -60,7 +61,7 @@ def _known_node(leaf: Any) -> Node | None:
     if isinstance(leaf, float):
         return Node("float", {"value": _float_text(leaf)})
     if isinstance(leaf, Key):
-        return Node("key", array=np.asarray(leaf._bits))
+        return Node("key", array=np.asarray(off_gpu(leaf._bits)))
     return _array_node(leaf) if is_array(leaf) else None
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.leaves import is_mutable_array, is_on_gpu
+from workbench.compiler.devices import off_gpu, written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
@@ -79,8 +81,8 @@ class _Overwriting(Commit):
             self.set(old, ps=self.merged(old.ps, new.ps, where + ".ps"))
             self.set(old._cell, tree=new.st)
             return old
-        if isinstance(old, np.ndarray) and old.dtype.kind != "U":
-            self._plan_array(old, np.asarray(new, old.dtype), where)
+        if is_mutable_array(old) and old.dtype.kind != "U":
+            self._plan_array(old, np.asarray(off_gpu(new), old.dtype), where)
             return old
         if (branch := branch_of(old, where)) is not None:
             return self._merged_branch(old, branch, new, where)
@@ -96,8 +98,8 @@ class _Overwriting(Commit):
                 )
             return
         self._arrays[id(old)] = where, new
-        if old.flags.writeable:
-            self._writes.append((operator.setitem, old, ..., new))
+        if is_on_gpu(old) or old.flags.writeable:
+            self._writes.append((operator.setitem, old, ..., written_like(new, old)))
             self._changed.append(old)
         elif not np.array_equal(old, new, equal_nan=True):
             raise ArgumentValueError(f"{where} is read-only.", f"Copy it, or {self._instead}.")

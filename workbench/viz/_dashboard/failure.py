@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from workbench.ad.explain import NanReport, explain_nan
 from workbench.ad.leaves import is_labelled
 from workbench.ad.tape import brief
+from workbench.compiler.devices import off_gpu
 from workbench.core.trees import flatten, tree_map
 from workbench.optim.slots import Pairing
 from workbench.training.finite import NonFiniteLossError
@@ -34,7 +35,7 @@ class Problem(NamedTuple):
 
 def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
     """Run the step that failed once more, eagerly and under a recorder."""
-    state, data = error.state, error.data
+    state, data = error.state, off_gpu(error.data)
     if any(map(is_labelled, flatten(data)[0])) and error.run._position.stepper.backend.compile:
         data = tree_map(lambda part: part.to_numpy() if is_labelled(part) else part, data)
     pairing = Pairing(state.optimizer_state, state.parameters)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Structure, Tree, flatten
 from workbench.optim.slots import Slot
@@ -158,7 +159,10 @@ class Gauges:
             self._add_rate(step, state)
             self._copy = None
             if is_due:  # The next step may write into these very arrays.
-                kept = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+                kept = [
+                    leaf.copy() if isinstance(leaf, np.ndarray) else off_gpu(leaf)
+                    for leaf in leaves
+                ]
                 self._copy = _Copy(step, int(state.step), kept, structure)
 
     def _layers_of(self, leaves: list[Any], structure: Structure) -> Layers:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from workbench.ad.leaves import is_on_gpu
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.op import describe
 from workbench.training.train_state import TrainState
@@ -38,6 +39,8 @@ def _number(name: str, value: Any) -> float:
         return float(value.item())
     if isinstance(value, numbers.Real):
         return float(value)
+    if is_on_gpu(value):
+        return _number(name, value.get())
     found = describe(value) if is_numpy else f"a {type(value).__name__}"
     fix = "Reduce an array with np.mean, and log outside the function that is differentiated."
     raise ArgumentTypeError(

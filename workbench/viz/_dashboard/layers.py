@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.linalg
 
+from workbench.ad.leaves import is_mutable_array
+from workbench.compiler.devices import off_gpu
 from workbench.core.trees import Structure
 from workbench.nn import Chain, Layer
 
@@ -19,8 +21,8 @@ _Path: TypeAlias = tuple[Any, ...]
 
 
 def is_floating(leaf: Any) -> bool:
-    is_numpy = isinstance(leaf, np.ndarray | np.generic)
-    return leaf.dtype.kind == "f" if is_numpy else isinstance(leaf, float)
+    has_dtype = is_mutable_array(leaf) or isinstance(leaf, np.generic)
+    return leaf.dtype.kind == "f" if has_dtype else isinstance(leaf, float)
 
 
 def _norm(array: Any) -> float:
@@ -83,7 +85,8 @@ class Layers(NamedTuple):
         def norm(place: int) -> float:
             if not is_floating(leaves[place]):
                 return 0.0
-            return _norm(leaves[place] if less is None else leaves[place] - less[place])
+            array = off_gpu(leaves[place])
+            return _norm(array if less is None else array - off_gpu(less[place]))
 
         with np.errstate(all="ignore"):
             return {name: math.hypot(*map(norm, places)) for name, places in self.places.items()}
