@@ -56,7 +56,7 @@ def test_a_plan_is_fused_by_itself_once_it_is_hot_and_not_before():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 300, 40), (13, 5, 37), (7, 700, 9), (200, 33, 1), (3, 2000, 3), (70, 300, 130), (500, 3, 2)],
+    [(1, 300, 125), (3, 20, 61), (13, 5, 37), (7, 700, 9), (200, 33, 1), (3, 2000, 3), (70, 300, 130), (500, 3, 2)],
 )  # fmt: skip
 def test_products_in_every_layout(rows, depth, columns, dtype):
     def f(x, y):
@@ -228,3 +228,54 @@ def test_one_long_call_is_fused_before_it_starts():
     compiled = wb.jit(lambda u: wb.scan(lambda u, _: (u * 0.5 + 1, None), u, None, 10**8)[0])
     assert compiled(0.0) == 2
     assert plan_of(compiled).is_fused
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        wb.grad(lambda x, y: wb.cond(x[0] > 0, lambda u, v: np.sum(u * u) + np.sum(v), lambda u, v: np.sum(u), 2 * x, np.exp(y))),
+        lambda x, y: np.concatenate([np.exp(y)[:0], x]),
+        lambda x, y: wb.scan(lambda c, row: (c + row, None), x, np.exp(y)[:0])[0],
+        lambda x, y: np.exp(x)[:, None][:, :0] @ np.exp(y)[None][:0],
+    ],
+)  # fmt: skip
+def test_a_step_that_nothing_reads(f):
+    args = np.linspace(1, 2, 50), np.linspace(1, 2, 21)
+    assert_same(both_tiers(f, *args), f(*args))
+
+
+def test_many_small_updates_are_not_lost_beside_a_large_total():
+    def f(total, rows, updates):
+        return total + wb.grad(lambda z: np.sum(z[rows] * updates))(total)
+
+    args = np.full(2, 1e4, np.float32), np.zeros(100_000, int), np.full(100_000, 4e-4, np.float32)
+    close(both_tiers(f, *args), [10_040, 10_000], rtol=1e-5)
+
+
+def test_the_gradient_of_a_long_chain_of_slices():
+    def f(x):
+        rest = x
+        for _ in range(600):
+            rest = rest[1:]
+        return np.sum(np.sin(x)) + np.sum(rest * rest)
+
+    assert_same(wb.jit(wb.grad(f))(normal(650)), wb.grad(f)(normal(650)))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64])
+@pytest.mark.parametrize("shape", [(3, 3), (130, 70), (2, 150, 150), (1, 200)])
+def test_products_of_integers_and_booleans_need_no_array_of_terms(shape, dtype):
+    def f(x, y):
+        return x.mT @ y + y.mT @ x, x @ y.mT
+
+    x, y = (np.random.default_rng(0).normal(size=(2, *shape)) ** 5 / 50).astype(int).astype(dtype)
+    assert_same(both_tiers(f, x, y), f(x, y))
+    compiled = wb.jit(f)
+    compiled(x, y)
+    assert plan_of(compiled).executable.table.frame_bytes < 4_000_000
+
+
+def test_a_long_sum_of_wide_rows_needs_no_wide_copy():
+    compiled, x = wb.jit(lambda x: np.sum(x * np.ones((5000, 1), np.float32), axis=0)), np.ones(40_000, np.float32)  # fmt: skip
+    close(compiled(x), 5000)
+    assert plan_of(compiled).executable.table.frame_bytes < 20_000_000

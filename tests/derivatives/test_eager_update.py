@@ -144,3 +144,16 @@ def test_it_holds_far_less_than_the_whole_gradient():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5 * models[0].ps["weight"].nbytes
+
+
+def test_a_shadowed_layer_and_one_with_no_parameters():
+    drop = wb.nn.Dropout(0.0)
+    models = [wb.Duplicated(layers(1)[0]), StatefulLayer(drop, *wb.nn.setup(0, drop))]
+    wb.gradient(eager(models), X)
+    assert models[0].val.ps["bias"].all()
+
+
+def test_looking_for_a_nan_updates_nothing():
+    models = layers()
+    assert wb.explain_nan(eager(models), X) is None
+    assert not models[0].ps["bias"].any()

@@ -191,3 +191,18 @@ def test_it_can_leave_as_aux():
         return twice(m), m
 
     assert_as_after_one_call(wb.grad(f, has_aux=True)(made().ps)[1].st)
+
+
+def _with_custom_rule():
+    f = wb.custom_vjp(twice)
+    f.defvjp(lambda m: (twice(m), m), lambda m, g: (m,))
+    return f
+
+
+@pytest.mark.parametrize(
+    "f", [lambda m: twice(wb.hook(lambda g: g, m)), lambda m: twice(wb.stop_gradient(m)), _with_custom_rule()]
+)  # fmt: skip
+@pytest.mark.parametrize("how", [lambda f: f, wb.grad])
+def test_state_gets_through_calls_that_rebuild_the_tree(how, f):
+    how(f)(m := made())
+    assert_as_after_one_call(m.st)

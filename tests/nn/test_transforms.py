@@ -128,9 +128,14 @@ def test_arrays_that_are_read_only_or_strided(layer, x, options):
     def loss(ps, x):
         return np.sum(np.sin(layer(x, ps, st, **options)[0]))
 
+    def without_noise(leaf):
+        """The gradient of attention's key bias is exactly 0, so all that it shows is rounding."""
+        return np.zeros_like(leaf) if np.max(np.abs(leaf)) < np.finfo(np.float32).eps else leaf
+
     want = wb.value_and_grad(loss)(ps, x)
     for run in (wb.value_and_grad(loss), wb.jit(wb.value_and_grad(loss))):
-        assert_same(run(wb.tree_map(awkward, ps), awkward(x)), want)
+        got = run(wb.tree_map(awkward, ps), awkward(x))
+        assert_same(wb.tree_map(without_noise, got), wb.tree_map(without_noise, want))
 
 
 @every_layer

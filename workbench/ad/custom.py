@@ -17,6 +17,7 @@ from workbench.ad.closures import Closures
 from workbench.ad.leaves import FLOAT, enter, float_dtype, is_array, release
 from workbench.ad.opaque import OpaqueCall
 from workbench.ad.operands import Flags, chosen, spread
+from workbench.ad.states import stateful_in
 from workbench.ad.transpose import Linear
 from workbench.core.call import Pull, Values
 from workbench.core.errors import (
@@ -71,6 +72,7 @@ class _Use(OpaqueCall):
     def __init__(self, f: Function, rules: Sequence[Function], args: tuple[Any, ...]) -> None:
         self.name, self.f, self.rules = name_of(f), f, rules
         self.args = Numbers(args, _is_operand)
+        self._cells = [layer._cell for layer in stateful_in(args)]
         self.result: Numbers | None = None
         self.closures = Closures(f, *rules)
         self._pinned: np.ndarray | None = None
@@ -110,8 +112,15 @@ class _Use(OpaqueCall):
             cast(value, like.dtype) for value, like in zip(values, self.result.values, strict=True)
         ]
 
+    def arguments(self, operands: Values) -> Tree:
+        """The arguments with these values. Their states are those of the caller's."""
+        args = self.args.released(operands)
+        for layer, cell in zip(stateful_in(args), self._cells, strict=True):
+            layer._cell = cell
+        return args
+
     def evaluate(self, operands: Values) -> Values:
-        return self.outputs(self.closures.call(self.f, *self.args.released(operands)))
+        return self.outputs(self.closures.call(self.f, *self.arguments(operands)))
 
 
 class _JvpUse(_Use):
@@ -123,7 +132,7 @@ class _JvpUse(_Use):
             )
         (rule,) = self.rules
         returned = self.closures.call(
-            rule, self.args.released(primals), self.args.structure.unflatten(leaves)
+            rule, self.arguments(primals), self.args.structure.unflatten(leaves)
         )
         value, tangent = _pair(returned, rule, "value, tangent")
         results = self.outputs(value)
@@ -156,7 +165,7 @@ class _JvpUse(_Use):
 class _VjpUse(_Use):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         forward, backward = self.rules
-        returned = self.closures.call(forward, *self.args.released(primals))
+        returned = self.closures.call(forward, *self.arguments(primals))
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), Numbers(saved, _is_operand, exact=True)
 

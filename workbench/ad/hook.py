@@ -10,6 +10,7 @@ from workbench.ad.closures import Closures
 from workbench.ad.leaves import is_differentiable
 from workbench.ad.opaque import OpaqueCall
 from workbench.ad.operands import Flags
+from workbench.ad.states import share_cells
 from workbench.core.call import Pull, Values
 from workbench.core.trees import Tree, flatten
 from workbench.numpy._convert import has_tracer
@@ -54,4 +55,5 @@ def hook(change_cotangent: Function, x: Tree) -> Tree:
         return x
     tree = Numbers(x, is_differentiable)
     hooked = _Hook(change_cotangent, Numbers(x, is_differentiable).without_values())
-    return tree.stand_ins(hooked(*tree.values))
+    share_cells(x, result := tree.stand_ins(hooked(*tree.values)))
+    return result

@@ -10,6 +10,7 @@ from workbench.ad.calling import Function, as_positions, mark_transform
 from workbench.ad.forward import Forward
 from workbench.ad.leaves import check_leaf, float_dtype
 from workbench.ad.reverse import Reverse
+from workbench.ad.states import share_cells
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.op import Value, describe
 from workbench.core.source import name_of
@@ -193,4 +194,5 @@ def stop_gradient(x: Tree) -> Tree:
             return leaf
         return box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf))
 
-    return tree_map(stop, x)
+    share_cells(x, stopped := tree_map(stop, x))
+    return stopped

@@ -1,7 +1,7 @@
 """Groups maps and folds into kernels that keep what lies between them in registers.
 
-Fusing never changes a bit. Each element goes through the same operations, each rounded as before,
-and a fold joins a group only if the group's loops add its terms in the order that its own would.
+Fusing changes no bit, but for those of a NaN. Each element goes through the same operations, each
+rounded as before, and a fold joins a group only if that adds its terms in the same order.
 """
 
 from __future__ import annotations

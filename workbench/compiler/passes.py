@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from workbench.ops import index, linalg, maths, shape
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes
 _LARGEST_MULTIPLIED_POWER = 16
+_FEW_UPDATES = 16
 
 #: ``total + x @ y``, which a plan can add up in place. Only a simplified graph has it.
 add_product = replace(
@@ -185,9 +187,11 @@ class _Builder:
         for total, term in ((x, y), (y, x)) if x.shape == y.shape else ():
             if _is_padding(term) and term.op is index.assign:
                 part = self._apply(index.index, total, **term.params)
-                part = self._apply(ew.add, part, term.operands[1])
+                both = part, term.operands[1]
+                part = self._add(Node(part.shape, part.dtype, ew.add, both, {}, self._source))
                 return self._apply(index.assign, total, part, **term.params)
-            if _is_padding(term):
+            # Many small updates to one row would each be rounded away beside a large total.
+            if _is_padding(term) and math.prod(term.operands[1].shape) <= _FEW_UPDATES:
                 return self._apply(index.scatter_add, total, *term.operands[1:])
         return None
 

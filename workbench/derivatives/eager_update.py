@@ -18,12 +18,13 @@ from workbench.ad.states import share_cells
 from workbench.core.call import Call, Pull, Values
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph
-from workbench.core.interpreter import Interpreter, inside_transform, running
+from workbench.core.interpreter import Interpreter, calls_are_opened, inside_transform, running
 from workbench.core.op import Value
 from workbench.core.source import name_of
 from workbench.core.stage import Recording
-from workbench.core.trees import Tree, paths
+from workbench.core.trees import Tree, is_node, paths
 from workbench.core.writes import memory_owner
+from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import has_traced, unbox
 from workbench.ops.elementwise import cast
 
@@ -40,7 +41,7 @@ class _Parameters(Numbers):
         super().__init__(f, lambda leaf: False)
         self.check_leaves("f")
         self.places = [i for i, leaf in enumerate(self.leaves) if is_differentiable(leaf)]
-        if not self.places:
+        if not self.places and not is_node(f):
             raise ArgumentTypeError(
                 f"eager_update found no parameters in {name_of(f)}.",
                 "Give a tree that can be called, such as a wb.nn.StatefulLayer or a dataclass "
@@ -155,7 +156,9 @@ def eager_update(f: Tree, update: Function, state: Any, *xs: Tree) -> Tree:
     """
     for function in (f, update):
         check_function("eager_update", function, "wb.eager_update(m, wb.optim.update_, state, x)")
-    if not inside_transform():
+    f = f.val if isinstance(f, Duplicated) else f
+    # explain_nan looks inside calls, and must not change what it looks at.
+    if not inside_transform() or calls_are_opened():
         return f(*xs)
     tape, parameters = _reverse_level(), _Parameters(f)
     parameters.claim(tape)

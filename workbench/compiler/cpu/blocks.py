@@ -88,9 +88,8 @@ def _axis(step: Step) -> int | None:
     if step.kind not in NESTS or not step.shape:
         return None
     out, shape = step.views[0], step.shape
-    can_total = (
-        out.distinct <= _LARGEST_TOTAL and out.distinct * out.dtype.itemsize == out.buffer.nbytes
-    )
+    is_whole = out.distinct * out.dtype.itemsize == out.buffer.nbytes
+    can_total = is_whole and out.distinct <= _LARGEST_TOTAL
     if step.kind == "product" and len(shape) == 3:
         rows, columns, depth = shape
         over_rows = all(_is_outermost(view, 2) for view in step.views[1:])
@@ -101,7 +100,8 @@ def _axis(step: Step) -> int | None:
         ):
             return 2
         return 1 if rows < _PRODUCT_ROWS < columns else 0
-    if out.strides[0] or (can_total and shape[0] >= LANES):
+    # The parts of a large total are small beside the rows that it sums, if these are many.
+    if out.strides[0] or (is_whole and shape[0] >= (LANES if can_total else 8 * LANES)):
         return 0
     return next((axis for axis, stride in enumerate(out.strides) if stride), 0)
 

@@ -280,7 +280,7 @@ class Code:
 
     def fma(self, a: Lanes, b: Any, c: Any) -> Lanes:
         """a * b + c, rounded once where the processor can."""
-        return a.call("fma", b, c) if self.has_fma else a * b + c
+        return a.call("fma", b, c) if self.has_fma and a.dtype.kind == "f" else a * b + c
 
     def _labels(self, *names: str) -> list[str]:
         number = next(self._numbers)

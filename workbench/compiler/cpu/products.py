@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.compiler.cpu import blas
 from workbench.compiler.emitter import SUM, Emitter, laid_out, reshaped
 from workbench.compiler.loops import LANES, merged
@@ -18,6 +20,7 @@ _MULTIPLY: Any = elementwise.multiply.kernel
 _TINY = 32
 #: BLAS is the faster once no side is shorter than this.
 _FOR_BLAS = 640
+_COUNT = np.dtype(np.float32)
 
 
 def _flipped(view: View) -> View:
@@ -81,15 +84,21 @@ class CpuEmitter(Emitter):
 
     def product(self, x: View, y: View, into: View | None) -> View:
         (rows, depth), columns = x.shape[-2:], y.shape[-1]
+        if x.dtype.kind == "b":  # A count of ones never rounds to zero.
+            counts = self.product(self.cast(x, _COUNT), self.cast(y, _COUNT), None)
+            return self._added(self.cast(counts, x.dtype), into)
         plain, turned = _cycles_by_tiles(x, y), 1.5 * _cycles_by_tiles(_flipped(y), _flipped(x))
         is_tiny = rows * columns * depth <= _TINY and x.size == rows * depth
-        if x.dtype.kind != "f" or is_tiny or _cycles_by_sums(x, y) < min(plain, turned):
+        if is_tiny or _cycles_by_sums(x, y) < min(plain, turned):
             out = self._by_sums(x, y)
         elif turned < plain:
             out = _flipped(self._by_tiles(_flipped(y), _flipped(x), into and _flipped(into)))
         else:
             out = self._by_tiles(x, y, into)
-        return out if into in (None, out) else self.map_into(into, _ADD, (into, out))  # type: ignore[arg-type]
+        return self._added(out, into)
+
+    def _added(self, out: View, into: View | None) -> View:
+        return out if into is None or into == out else self.map_into(into, _ADD, (into, out))
 
     def _by_sums(self, x: View, y: View) -> View:
         operands = _as_loops(x, y)
@@ -114,7 +123,7 @@ class CpuEmitter(Emitter):
         accumulates = into is not None and _has_rows(into)
         out = into if into and accumulates else View.new(shape, x.dtype)
         is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
-        for_blas = is_large and all(map(blas.layout, (out, x, y)))
+        for_blas = is_large and x.dtype.kind == "f" and all(map(blas.layout, (out, x, y)))
         x, y = _as_loops(x, y if for_blas else self._in_rows(y))
         views = (out.restrided(x.shape, 0, (*out.strides, 0)), x, y)
         self.emit(

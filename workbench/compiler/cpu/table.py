@@ -111,7 +111,8 @@ class Table:
             adders[type(item)](item)
 
     def _add_group(self, group: Group) -> None:
-        if len(group.steps) == 1 and len(group.steps[0].shape) <= 1:  # It has nothing to gain.
+        # One step with one loop has nothing to gain.
+        if len(group.steps) == 1 and len(group.steps[0].shape) <= 1 and not group.private:
             self.rows += _single(group.steps[0])
         elif group.shape is None:
             self.rows.append(_fused(group, group, *unrolled.for_group(group), [1]))

@@ -97,14 +97,20 @@ class Tiles(NamedTuple):
 
 
 def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
-    """A kernel, its views and its arguments for the whole tiles, and one for the columns left."""
+    """A kernel, its views and its arguments for each width of tile that it takes."""
     out, x, y = step.views
     (rows, columns, depth), dtype = out.shape[-3:], out.dtype
     count, nbytes = registers()
     lanes = nbytes // dtype.itemsize
-    whole = columns - columns % (2 * lanes)
     calls: list[Any] = []
-    for first, length, width in ((0, whole, 2 * lanes), (whole, columns - whole, columns - whole)):
+    # A tile of few rows is wide, so that it still has sums enough to keep the processor busy.
+    widths = (
+        [8 * lanes] * (rows == 1) + [4 * lanes] * (rows <= 3) + [2 * lanes, columns % (2 * lanes)]
+    )
+    end = 0
+    for width in filter(None, widths):
+        first, length = end, (columns - end) // width * width
+        end += length
         if not length:
             continue
         # The registers hold the tile, a row of the right operand and a number of the left.
