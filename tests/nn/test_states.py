@@ -162,8 +162,26 @@ def test_a_train_state_can_be_put_in_test_mode():
 def test_modes_are_not_set_on_a_model():
     with pytest.raises(TypeError, match=r"st = wb.nn.testmode\(st\)"):
         nn.testmode(MODEL)
-    with pytest.raises(TypeError, match=r"m.st = wb.nn.trainmode\(m.st\)"):
-        nn.trainmode(nn.StatefulLayer(MODEL, *nn.setup(0, MODEL)))
+
+
+def test_modes_reach_into_stateful_layers():
+    net = nn.Chain(nn.Dense(1, 1), nn.Dropout(0.5))
+    m = nn.StatefulLayer(net, *nn.setup(0, net))
+    tree = nn.testmode({"a": m, "b": m})
+    for copy in (nn.testmode(m), nn.testmode(wb.Duplicated(m)).val, *tree.values()):
+        assert copy.st[1]["training"] is False and nn.trainmode(copy).st[1]["training"] is True
+        assert copy.ps[0]["weight"] is m.ps[0]["weight"]
+    assert m.st[1]["training"] is True
+    tree["a"].st = m.st
+    assert tree["b"].st[1]["training"] is True
+
+
+def test_a_key_serves_as_a_seed():
+    keys = wb.random.split(wb.random.key(0))
+    a, again, b = (nn.setup(keys[i], nn.Dense(2, 2))[0]["weight"] for i in (0, 0, 1))
+    assert (a == again).all() and (a != b).all()
+    with pytest.raises(TypeError, match="a row of keys"):
+        nn.setup(keys, MODEL)
 
 
 def test_dropout_drops_its_share_anew_in_each_call_and_layer():

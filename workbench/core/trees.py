@@ -162,9 +162,26 @@ def flatten_like(structure: Structure, tree: Tree, what: str, other: str) -> lis
     )
 
 
+def _outlined(structure: Structure) -> str:
+    if structure.is_leaf():
+        return "*"
+    kind, parts = structure.type, list(map(_outlined, structure.children()))
+    if getattr(kind, "_outlined_by_name", False):
+        return str(kind.__name__)
+    names = getattr(kind, "_fields", None) or structure.entries()
+    pairs = list(zip(names, parts, strict=True))
+    if issubclass(kind, dict):
+        text = "{" + ", ".join(f"{key!r}: {part}" for key, part in pairs) + "}"
+        return text if kind is dict else f"{kind.__name__}({text})"
+    inside = ", ".join(f"{name}={part}" if isinstance(name, str) else part for name, part in pairs)
+    if kind is tuple or issubclass(kind, TupleLike):
+        return f"({inside}{',' * (len(parts) == 1)})"
+    return f"[{inside}]" if kind is list else f"{kind.__name__}({inside})"
+
+
 def outline(structure: Structure) -> str:
     """A structure in short, with * for each leaf."""
-    text = str(structure).removeprefix("PyTreeSpec(").partition(", NoneIsLeaf")[0]
+    text = _outlined(structure)
     return text if len(text) <= 120 else text[:117] + "..."
 
 

@@ -16,6 +16,7 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, Unsuppo
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.numpy._traced import Array, Traced
+from workbench.random import Key
 
 
 def count_numbers(tree: Tree) -> int:
@@ -222,8 +223,17 @@ def _float_dtype(dtype: Any) -> np.dtype:
     raise ArgumentTypeError(f"Parameters cannot be {dtype}.", "Use np.float32 or np.float64.")
 
 
+def _as_seed(key: Key) -> int:
+    if type(key._bits) is Traced or key._bits.ndim:
+        found = "a traced key" if type(key._bits) is Traced else "a row of keys"
+        raise ArgumentTypeError(
+            f"The seed is {found}.", "Call wb.nn.setup outside any jit or vmap, once for each key."
+        )
+    return int(key._bits)
+
+
 def setup(
-    seed_or_generator: int | np.random.Generator,
+    seed_or_generator: int | np.random.Generator | Key,
     model: Layer | Callable[..., Any],
     dtype: Any = np.float32,
 ) -> tuple[Tree, Tree]:
@@ -231,7 +241,7 @@ def setup(
 
     Parameters
     ----------
-    seed_or_generator : int or numpy.random.Generator
+    seed_or_generator : int, numpy.random.Generator or key
         The same seed gives the same parameters.
     model : Layer
     dtype : float32 or float64
@@ -247,11 +257,11 @@ def setup(
     >>> ps["weight"].shape, ps["bias"]
     ((3, 2), array([0., 0.], dtype=float32))
     """
-    seed = seed_or_generator
+    seed = _as_seed(seed_or_generator) if isinstance(seed_or_generator, Key) else seed_or_generator
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer | np.random.Generator):
         raise ArgumentTypeError(
             f"The seed is a {type(seed).__name__}.",
-            "Give a whole number or a NumPy generator first, as in wb.nn.setup(0, model).",
+            "Give a whole number, a NumPy generator or a key first, as in wb.nn.setup(0, model).",
         )
     if not isinstance(seed, np.random.Generator) and seed < 0:
         raise ArgumentValueError(f"The seed is {seed}.", "Give a whole number, 0 or more.")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.states import Cell, stateful_in
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree, flatten
-from workbench.nn.layer import Layer
+from workbench.derivatives.shadows import Duplicated
 
 
 def is_training(st: Tree) -> bool:
@@ -22,16 +23,21 @@ def is_training(st: Tree) -> bool:
 
 
 def _in_mode(st: Tree, training: bool, name: str) -> Tree:
-    if callable(st):
-        fix = f"Write st = wb.nn.{name}(st)."
-        if not isinstance(st, Layer) and hasattr(st, "st"):
-            fix = f"Write m.st = wb.nn.{name}(m.st)."
-        raise ArgumentTypeError(f"{name} takes states, but got a {type(st).__name__}.", fix)
-    leaves, structure = flatten(st)
-    return structure.unflatten(
+    layers = stateful_in(st)
+    if callable(st) and not layers and not isinstance(st, Duplicated):
+        raise ArgumentTypeError(
+            f"{name} takes states, but got a {type(st).__name__}.", f"Write st = wb.nn.{name}(st)."
+        )
+    leaves, structure = flatten(st, exact=True)  # Only so does it look into a StatefulLayer's st.
+    new = structure.unflatten(
         training if path[-1:] == ("training",) and _is_flag(leaf) else leaf
         for path, leaf in zip(structure.paths(), leaves, strict=True)
     )
+    # A layer that stands twice still has one set of states.
+    cells: dict[Cell, Cell] = {}
+    for layer, copy in zip(layers, stateful_in(new), strict=True):
+        copy._cell = cells.setdefault(layer._cell, copy._cell)
+    return new
 
 
 def _is_flag(leaf: Any) -> bool:
@@ -44,7 +50,7 @@ def trainmode(st: Tree) -> Tree:
     """Give the states with every layer in training mode, as `setup` makes them.
 
     Each boolean under the key ``"training"`` is set, in your own layers too. The arrays are
-    shared with `st`, which stays as it was.
+    shared with `st`, which stays as it was. It takes what `testmode` takes.
 
     Examples
     --------
@@ -60,6 +66,9 @@ def testmode(st: Tree) -> Tree:
 
     There `Dropout` drops nothing, and `BatchNorm` uses its running statistics. The mode has
     nothing to do with differentiation, which works in both.
+
+    For a `StatefulLayer`, a `wb.Duplicated` or a tree that holds some, it gives another with the
+    same parameters. To change the layer itself, write ``m.st = testmode(m.st)``.
 
     Examples
     --------

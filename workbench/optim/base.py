@@ -10,9 +10,10 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from workbench.numpy._traced import Array, Traced
 
 Moments: TypeAlias = tuple[Array, ...]
 Rate: TypeAlias = float | Callable[[int], float]
+R = TypeVar("R", bound="Rule")
 
 
 class Range(NamedTuple):
@@ -38,7 +40,10 @@ class Range(NamedTuple):
         if isinstance(value, np.ndarray) and not value.shape:
             value = value[()]
         if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
-            raise ArgumentTypeError(f"{name} is {value!r}.", f"Give {self.in_words}.")
+            fix = f"Give {self.in_words}."
+            if name.startswith("beta") and isinstance(value, tuple | list):
+                fix += " Each beta is a setting of its own, as in beta1=0.9, beta2=0.99."
+            raise ArgumentTypeError(f"{name} is {value!r}.", fix)
         if not self.holds(float(value)):
             raise ArgumentValueError(f"{name} is {value}.", f"Give {self.in_words}.")
         return self.kind(value)
@@ -84,6 +89,8 @@ class Rule:
     _n_moments: ClassVar[int] = 0
     #: Whether a step that is not finite may come out finite, so that it must be checked itself.
     _hides_faults: ClassVar[bool] = False
+    #: The moments that the step is divided by. An inf there does not show in the parameter.
+    _divisors: ClassVar[tuple[int, ...]] = ()
 
     def __post_init__(self) -> None:
         for name, value in self._settings().items():
@@ -124,6 +131,16 @@ class Rule:
     ) -> tuple[Array, Moments]:
         """The new step and moments."""
         raise NotImplementedError
+
+
+@dataclass_transform(frozen_default=True)
+def with_settings(kind: type[R]) -> type[R]:
+    """Make a rule's annotated attributes its settings, and the arguments of its class."""
+    construct: Any = dataclass(frozen=True, repr=False)(kind).__init__
+    # Generated code is from "<string>", which an error would take for the user's line.
+    ours = os.path.join(os.path.dirname(__file__), "<generated>")
+    construct.__code__ = construct.__code__.replace(co_filename=ours)
+    return kind
 
 
 def check_rule(rule: Any, what: str = "The optimiser") -> None:

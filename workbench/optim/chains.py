@@ -13,7 +13,7 @@ import numpy as np
 from workbench.ad.transforms import stop_gradient
 from workbench.core.errors import ArgumentTypeError
 from workbench.numpy._traced import Array
-from workbench.optim.base import Moments, Rule, check_rule
+from workbench.optim.base import Moments, Rule, check_rule, with_settings
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -68,7 +68,7 @@ class Chain(Rule):
         return None
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class ClipGrad(Rule):
     """Bounds each entry of the gradient to ``[-max_value, max_value]``.
 
@@ -95,7 +95,7 @@ class ClipGrad(Rule):
         return np.minimum(np.maximum(step, low), high), ()
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class ClipNorm(Rule):
     """Scales all gradients by one factor, so that their joint length is at most `max_norm`.
 
@@ -137,7 +137,7 @@ class ClipNorm(Rule):
         return np.minimum(limit * inverse_norm, 1).astype(step.dtype) * step, ()
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class WeightDecay(Rule):
     """Adds ``weight_decay * p`` to the step.
 
@@ -174,7 +174,7 @@ class Tally(NamedTuple):
     released: Any
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class AccumGrad(Rule):
     """Holds gradients back, and passes their mean on at every `n`-th update.
 

@@ -4,18 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from workbench.ad.leaves import is_mutable_array
+from workbench.ad.states import Cell
 from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.core.writes import note_writes
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.slots import Pairing, Slot
+
+
+def _refuse_overlaps(pairing: Pairing, written: Iterable[int]) -> None:
+    """Of two updates that are written into the same memory, one would be lost."""
+    arrays = {i: leaf for i in written if isinstance(leaf := pairing.leaves[i], np.ndarray)}
+    if all(array.base is None for array in arrays.values()):
+        return
+    first_place = {place: places[0] for places in pairing.places for place in places}
+    earlier: list[tuple[int, int]] = []
+    for (start, end), place in sorted((byte_bounds(array), i) for i, array in arrays.items()):
+        earlier = [(reach, other) for reach, other in earlier if reach > start]
+        for _, other in earlier:
+            is_tied = first_place[other] == first_place[place]
+            if not is_tied and np.shares_memory(arrays[other], arrays[place]):
+                raise ArgumentValueError(
+                    f"{' and '.join(map(pairing.name, sorted((other, place))))} share memory, so "
+                    "one update would overwrite the other.",
+                    "To tie them, keep one array and take the view, such as w.T, in the model. "
+                    "Or copy one of them.",
+                )
+        earlier.append((end, place))
 
 
 class Commit:
@@ -33,7 +56,7 @@ class Commit:
 
     def set_parameters(self, pairing: Pairing, ps: Tree, values: Sequence[Array]) -> None:
         """Plan to write `values` into `ps`, from which `pairing` was made."""
-        owners: dict[int, int] = {}
+        written: dict[int, int] = {}
         for places, old, new in zip(pairing.places, pairing.values, values, strict=True):
             if new is old:
                 continue
@@ -46,15 +69,15 @@ class Commit:
                     raise ArgumentValueError(
                         f"{pairing.name(place)} is read-only.", f"Copy it, or {self._instead}."
                     )
-                elif (first := owners.setdefault(id(leaf), place)) not in places:
-                    raise ArgumentValueError(
-                        f"{pairing.name(first)} and {pairing.name(place)} are one array, but "
-                        "were two when the optimiser was set up.",
-                        "To tie them, set the optimiser up again. Or copy one of them.",
-                    )
-                elif first == place:
+                elif written.setdefault(id(leaf), place) == place:
                     self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
                     self._changed.append(leaf)
+        _refuse_overlaps(pairing, written.values())
+
+    def set_cells(self, changes: Iterable[tuple[Cell, Tree]]) -> None:
+        """Plan to give StatefulLayers their new states."""
+        for cell, states in changes:
+            self.set(cell, tree=states)
 
     def set_slots(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
         """Plan to write what an update changes into the state from which `pairing` was made."""

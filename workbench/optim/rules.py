@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
-from workbench.optim.base import Moments, Rule, rate_at
+from workbench.optim.base import Moments, Rule, rate_at, with_settings
 from workbench.optim.base import Rate as Rate
 
 
@@ -19,7 +18,7 @@ def _root(squares: Array) -> Array:
     return Traced(maths.root(squares.value)) if type(squares) is Traced else np.sqrt(squares)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class Descent(Rule):
     """Gradient descent: ``p - lr * g``.
 
@@ -49,7 +48,7 @@ class Descent(Rule):
         return rate * step, ()
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class Momentum(Rule):
     """Descent with a velocity: ``v = momentum * v + g``, then ``p - lr * v``.
 
@@ -85,7 +84,7 @@ class Momentum(Rule):
         return rate * velocity, (velocity,)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class Nesterov(Momentum):
     """`Momentum` that looks one update ahead: ``p - lr * (momentum * v + g)``, with the new `v`.
 
@@ -105,7 +104,7 @@ class Nesterov(Momentum):
         return rate * (keep * velocity + step), (velocity,)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class RMSProp(Rule):
     """RMSProp: ``p - lr * g / (sqrt(v) + eps)``, where `v` is a running mean of ``g**2``.
 
@@ -131,6 +130,7 @@ class RMSProp(Rule):
     eps: float = 1e-8
 
     _n_coefficients, _n_moments = 4, 1
+    _divisors = (0,)
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
         return rate_at(self.lr, count), self.eps, self.rho, 1 - self.rho
@@ -144,7 +144,7 @@ class RMSProp(Rule):
         return rate * step / (_root(squares) + eps), (squares,)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class AdaGrad(Rule):
     """AdaGrad: ``p - lr * g / (sqrt(v) + eps)``, where `v` is the sum of all ``g**2`` so far.
 
@@ -167,6 +167,7 @@ class AdaGrad(Rule):
     eps: float = 1e-8
 
     _n_coefficients, _n_moments = 2, 1
+    _divisors = (0,)
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
         return rate_at(self.lr, count), self.eps
@@ -180,7 +181,7 @@ class AdaGrad(Rule):
         return rate * step / (_root(squares) + eps), (squares,)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class Adam(Rule):
     """Adam: ``p - lr * m / (sqrt(v) + eps)``.
 
@@ -213,6 +214,7 @@ class Adam(Rule):
     eps: float = 1e-8
 
     _n_coefficients, _n_moments = 6, 2
+    _divisors = (1,)
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
         return self._corrected(rate_at(self.lr, count), count)
@@ -234,7 +236,7 @@ class Adam(Rule):
         return rate * mean / (_root(squares) + eps), (mean, squares)
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class AdamW(Adam):
     """`Adam` that also takes ``lr * weight_decay * p`` off `p`, apart from its moments.
 
@@ -262,7 +264,7 @@ class AdamW(Adam):
         return step + decay * value, moments
 
 
-@dataclass(frozen=True, repr=False)
+@with_settings
 class Lion(Rule):
     """Lion: ``p - lr * (sign(beta1 * m + (1 - beta1) * g) + weight_decay * p)``.
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import numpy as np
+
 from workbench.ad.leaves import is_array, is_mutable_array, spec_of
 from workbench.core.errors import ArgumentTypeError
+from workbench.core.interpreter import peek
 from workbench.core.trees import Tree, flatten, paths
+from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import Duplicated
+from workbench.numpy._convert import unbox
 
 
 class _FromShadow:
@@ -22,6 +27,16 @@ FROM_SHADOW: Any = _FromShadow()
 
 def is_trainable(leaf: Any) -> bool:
     return is_array(leaf) and spec_of(leaf).dtype.kind == "f"
+
+
+def held(leaf: Any) -> Any:
+    """The array of a Param, and any other leaf as it is."""
+    return leaf.value if isinstance(leaf, Param) else leaf
+
+
+def _is_known_zero(tree: Tree) -> bool:
+    known = (peek(unbox(leaf)) for leaf in flatten(tree)[0] if is_array(leaf))
+    return all(x is not None and not np.any(x) for x in known)
 
 
 class Shadowed:
@@ -45,7 +60,12 @@ class Shadowed:
 
     def gradients(self, given: Tree) -> Tree:
         if given is not FROM_SHADOW:
-            return given
+            parts, structure = flatten(given, lambda node: isinstance(node, Duplicated))
+            if not any(isinstance(part, Duplicated) for part in parts):
+                return given
+            return structure.unflatten(
+                self._gradient_in(part) if isinstance(part, Duplicated) else part for part in parts
+            )
         for name in self._unshadowed():
             raise ArgumentTypeError(
                 f"The update got no gradients, and {name} has no shadow to take one from.",
@@ -53,10 +73,23 @@ class Shadowed:
             )
         return self._with("dval", [None] * len(self._leaves))
 
+    def _gradient_in(self, pair: Duplicated) -> Tree:
+        """The shadow of the parameters, or the value of what `wb.grad` gives for a Duplicated."""
+        own = {id(leaf) for leaf in flatten(self.bare)[0]}
+        if all(id(leaf) in own for leaf in flatten(pair.val)[0] if is_trainable(leaf)):
+            return pair.dval
+        is_mirror = any(self._leaves[place]._born == pair._born for place in self._places)
+        if is_mirror and _is_known_zero(pair.dval):
+            return pair.val
+        raise ArgumentTypeError(
+            "The gradients hold a Duplicated, and either half of it could be meant.",
+            "Pass its .val if wb.grad returned it, or its .dval if wb.gradient filled it.",
+        )
+
     def check_writable(self) -> None:
         """The containers around a Duplicated are copies in `bare`, so a number there is too."""
         for name, leaf in self._unshadowed().items() if self._places else ():
-            if not is_mutable_array(leaf):
+            if not is_mutable_array(held(leaf)):
                 raise ArgumentTypeError(
                     f"{name} is a number beside a Duplicated, and cannot be written into.",
                     "Make it an array, as with np.array(1.0), or put it inside the Duplicated.",

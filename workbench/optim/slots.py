@@ -18,7 +18,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments, Rule, check_rule
 from workbench.optim.chains import AccumGrad, Tally
 from workbench.optim.moves import Progress
-from workbench.optim.shadowed import Shadowed, is_trainable
+from workbench.optim.shadowed import Shadowed, held, is_trainable
 
 _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule, ps)."
 
@@ -31,6 +31,8 @@ class Slot:
     frozen: Any = False
     #: Whether it was rebuilt from leaves, which gives each place of a tie a slot of its own.
     is_rebuilt = False
+    #: An error that outlines a structure does not look inside.
+    _outlined_by_name = True
 
     def __init__(self, rule: Rule, count: Any, moments: Moments, tie: tuple[str, ...]) -> None:
         self.rule = rule
@@ -163,7 +165,7 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     check_rule(rule)
     ps = Shadowed(ps).bare
     leaves, structure = flatten(ps)
-    names = paths(structure, "ps")
+    leaves, names = list(map(held, leaves)), paths(structure, "ps")
     parameters: dict[Any, list[int]] = {}
     for place, leaf in enumerate(leaves):
         check_leaf(leaf, lambda: names[place])  # noqa: B023
@@ -189,7 +191,9 @@ class Pairing:
 
     def __init__(self, state: Tree, ps: Tree) -> None:
         self._ps = ps
-        self.leaves, self.structure = flatten(ps)
+        self._given, self.structure = flatten(ps)
+        #: The leaves, with its array in the place of each Param.
+        self.leaves = list(map(held, self._given))
         if isinstance(state, Rule):
             raise ArgumentTypeError(f"The state is the bare rule {state}.", _SET_UP_AGAIN)
         #: What the state has at each leaf of the parameters.
@@ -216,6 +220,19 @@ class Pairing:
             )
         self.values: list[Array] = [self.leaves[places[0]] for places in self.places]
         self.slots: list[Slot] = [self._slot_at(places) for places in self.places]
+        if len(set(map(id, self.values))) < len(self.values):
+            self._refuse_new_ties()
+
+    def _refuse_new_ties(self) -> None:
+        owners: dict[int, int] = {}
+        for (place, *_), value in zip(self.places, self.values, strict=True):
+            if is_mutable_array(value) and (first := owners.setdefault(id(value), place)) != place:
+                raise ArgumentValueError(
+                    f"{self.name(first)} and {self.name(place)} are one array, but were two when "
+                    "the optimiser was set up.",
+                    "To tie them, set the optimiser up again, or give ts.replace an optimizer "
+                    "too. Or copy one of them.",
+                )
 
     def name(self, place: int, root: str = "ps") -> str:
         return paths(self.structure, root)[place]
@@ -255,17 +272,24 @@ class Pairing:
             )
 
     def parameters(self, values: Sequence[Array]) -> Tree:
-        """The tree of parameters, with new values."""
-        return self._filled(list(self.leaves), values)
+        """The tree of parameters, with new values. A Param stays only if its value does."""
+        pairs = zip(self._given, self.leaves, self._filled(self.leaves, values), strict=True)
+        return self.structure.unflatten(given if new is old else new for given, old, new in pairs)
 
     def state(self, slots: Sequence[Slot]) -> Tree:
         """The optimiser's state, with new slots."""
         for slot in slots:
             slot.is_rebuilt = False  # It stands in all the places of its tie.
-        return _without_states(self._filled([None] * len(self.leaves), slots), self._ps)
+        entries = self._filled([None] * len(self.leaves), slots)
+        return _without_states(self.structure.unflatten(entries), self._ps)
 
-    def _filled(self, leaves: list[Any], new: Sequence[Any]) -> Tree:
+    def own_state(self) -> Tree:
+        """An equal state, which no call in place can change along with the first."""
+        return self.state([slot.replaced() for slot in self.slots])
+
+    def _filled(self, leaves: list[Any], new: Sequence[Any]) -> list[Any]:
+        leaves = list(leaves)
         for places, leaf in zip(self.places, new, strict=True):
             for place in places:
                 leaves[place] = leaf
-        return self.structure.unflatten(leaves)
+        return leaves

@@ -79,6 +79,7 @@ def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree
     ps, grads : tree
         The parameters, and a gradient for each. Where `grads` has None, nothing changes.
         If `ps` is a `wb.Duplicated`, `grads` may be left out, and is then its shadow.
+        A `wb.Param` stands for its array.
 
     Returns
     -------

@@ -3,7 +3,8 @@
 A callback may have a method ``_attach(run)``, which is called before the first step in the
 caller's thread, and ``_detach(run)``, which is called when the run has ended. One with ``_attach``
 is taken to show the run, in place of the progress bar, unless its ``_shows_run`` is False. One
-whose ``_reads_logs`` is True is called after the others, so that it sees what they log.
+whose ``_reads_logs`` is True is called after the others, so that it sees what they log, and
+one whose ``_saves_run`` is True comes after those too, so that it saves all that they change.
 """
 
 from __future__ import annotations
@@ -36,9 +37,13 @@ def check_callback(callback: Any) -> None:
         )
 
 
+def _turn(callback: Callback) -> list[bool]:
+    return [getattr(callback, flag, None) is True for flag in ("_saves_run", "_reads_logs")]
+
+
 def arranged(callbacks: Iterable[Callback]) -> list[Callback]:
     """The callbacks of a run in the order of calling, with a progress bar if none shows it."""
-    ordered = sorted(callbacks, key=lambda callback: getattr(callback, "_reads_logs", 0) is True)
+    ordered = sorted(callbacks, key=_turn)
     for callback in ordered:
         check_callback(callback)
     if any(getattr(callback, "_shows_run", hasattr(callback, "_attach")) for callback in ordered):
@@ -49,7 +54,7 @@ def arranged(callbacks: Iterable[Callback]) -> list[Callback]:
 class _Every:
     def __init__(self, n: int, callback: Callback) -> None:
         self._n, self._callback = n, callback
-        for hook in ("_attach", "_detach", "_shows_run", "_reads_logs"):
+        for hook in ("_attach", "_detach", "_shows_run", "_reads_logs", "_saves_run"):
             if hasattr(callback, hook):
                 setattr(self, hook, getattr(callback, hook))
 

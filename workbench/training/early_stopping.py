@@ -13,7 +13,7 @@ from workbench.training.train_state import TrainState, as_count
 class EarlyStopping:
     """A callback that stops the run when a logged number no longer improves.
 
-    It looks at each step on which the number is logged, after all other callbacks. A NaN or an
+    It looks at each step on which the number is logged, after the callbacks that log. A NaN or an
     infinity is never an improvement. It starts afresh in a new run, unless that run goes on from
     the step at which its last one ended.
 

@@ -28,11 +28,14 @@ def check_data(data: Any, who: str = "fit") -> None:
             f"data is {found}, but {who} needs an iterable of batches.",
             "Write wb.batches(x, y, size=32), or [(x, y)] for one batch that holds everything.",
         )
-    if isinstance(data, str | bytes) or not (isinstance(data, Iterable) or callable(data)):
+    takes_functions = who != "train"
+    is_source = isinstance(data, Iterable) or (callable(data) and takes_functions)
+    if isinstance(data, str | bytes) or not is_source:
+        also = ", or a function from the step to a batch" if takes_functions else ""
         raise ArgumentTypeError(
             f"data is a {type(data).__name__}.",
-            "Give an iterable of batches, such as wb.batches(x, y, size=32), or a function from "
-            "the step to a batch. For an objective that needs no data, give [None].",
+            f"Give an iterable of batches, such as wb.batches(x, y, size=32){also}. For a loss "
+            "that needs no data, give [None].",
         )
     if isinstance(data, Sized) and not len(data):
         raise ArgumentValueError("data holds no batches.", "Give at least one.")
@@ -52,8 +55,7 @@ def _by_passes(data: Iterable[Any], epochs: Iterable[int]) -> Iterator[Item]:
         if item < 0:
             raise ArgumentValueError(
                 f"data gave no batches for epoch {epoch}.",
-                "An iterator serves just one pass. Give a list, wb.batches(x, y, size=32), or a "
-                "function from the step to a batch.",
+                "An iterator serves just one pass. Give a list, or wb.batches(x, y, size=32).",
             )
 
 
@@ -67,9 +69,9 @@ def _until(data: Any, steps: range) -> Iterator[Item]:
     return ((0, step, data(step)) for step in steps)
 
 
-def feed(data: Any, step: int, epochs: Any, until: Any) -> Feed:
+def feed(data: Any, step: int, epochs: Any, until: Any, who: str = "fit") -> Feed:
     """The batches for a run that starts at `step`."""
-    check_data(data)
+    check_data(data, who)
     epochs = as_count(epochs, "epochs")
     if until is not None:
         if epochs != 1:

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
+from workbench.ad.leaves import is_array, is_on_gpu
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
+from workbench.core.trees import Tree, flatten, paths
 from workbench.numpy._convert import unbox
-from workbench.numpy._traced import Array
+from workbench.numpy._traced import Array, Traced
+from workbench.optim.base import Moments
+from workbench.optim.moves import Recipe
 from workbench.optim.slots import Pairing
 
 if TYPE_CHECKING:
@@ -22,7 +25,7 @@ _AT_ZERO = "Look for a sqrt, log, power or division at 0, also on the unused sid
 
 
 class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
-    """A loss, a gradient or an updated parameter is NaN or infinite, so the step was not taken.
+    """A step was not taken, since a loss, gradient, parameter, moment or state was not finite.
 
     Attributes
     ----------
@@ -58,21 +61,85 @@ def screen(arrays: Iterable[Array]) -> Array:
     return sum(map(np.sum, arrays))
 
 
+def hidden_moments(recipe: Recipe) -> list[int]:
+    """The moments in which a NaN or an inf need not show in the new value of the parameter."""
+    hidden, count = [], 0
+    for link in recipe:
+        hidden += [count + i for i in link._divisors]
+        count += link._n_moments
+    return list(range(count)) if any(link._hides_faults for link in recipe) else hidden
+
+
+def _is_floating(leaf: Any) -> bool:
+    is_ours = isinstance(leaf, np.ndarray | np.generic | Traced) or is_on_gpu(leaf)
+    return leaf.dtype.kind == "f" if is_ours else isinstance(leaf, float)
+
+
+def floats_in(states: Tree) -> dict[str, Array]:
+    """The floating states by their paths, as they are now: a traced array can be written into."""
+    leaves, structure = flatten(states, exact=True)
+    if not any(map(_is_floating, leaves)):
+        return {}
+    return {
+        path: Traced(leaf.value) if type(leaf) is Traced else leaf
+        for path, leaf in zip(paths(structure, "st"), leaves, strict=True)
+        if _is_floating(leaf)
+    }
+
+
+def once_finite(before: dict[str, Array], after: dict[str, Array]) -> dict[str, Array]:
+    """The states that a step changed, with 0 for each entry that was not finite before it.
+
+    Such an entry is taken to be meant, like the -inf in a mask or a best loss that starts at inf.
+    """
+    changed = {}
+    for path, new in after.items():
+        if (old := before.get(path)) is None or old is new:
+            continue
+        if type(old) is type(new) is Traced and old.value is new.value:
+            continue
+        was_finite = np.isfinite(old)
+        fits = np.shape(old) == np.shape(new)
+        changed[path] = np.where(was_finite if fits else np.all(was_finite), new, 0)
+    return changed
+
+
+def diagnose_states(before: Tree, after: Tree, whose: str = "") -> tuple[str, str] | None:
+    """Like `diagnose`, for a state that was finite before the step."""
+    new = off_gpu(floats_in(after))
+    suspects = {path: leaf for path, leaf in new.items() if _first_bad(leaf) is not None}
+    if not suspects:
+        return None
+    for path, leaf in once_finite(off_gpu(floats_in(before)), suspects).items():
+        if (found := _first_bad(leaf)) is not None:
+            return (
+                f"The step would put {found} into {path}{whose}",
+                "Look for NaN, inf or very large numbers in the batch.",
+            )
+    return None
+
+
 def _first_bad(leaf: Any) -> Any:
     """The first entry that is not finite, or None. Staged values have no numbers to check."""
-    known = peek(unbox(off_gpu(leaf))) if is_array(leaf) else None
+    known = off_gpu(leaf) if is_array(leaf) else None
+    if known is not None and not isinstance(known, np.ndarray | np.generic):
+        known = peek(unbox(known))
     if known is None or np.all(good := np.isfinite(known)):
         return None
     return np.ravel(known)[np.argmin(good)]
 
 
 def diagnose(
-    loss: Array, pairing: Pairing, gradients: Sequence[Sequence[Array]], values: Sequence[Array]
+    loss: Array,
+    pairing: Pairing,
+    gradients: Sequence[Sequence[Array]],
+    values: Sequence[Array],
+    moments: Sequence[Moments],
 ) -> tuple[str, str] | None:
     """What is not finite in a step, and the likely fix.
 
-    For each parameter, `gradients` has those at its places and `values` its new value. A frozen
-    parameter is passed over, since its gradient is not used.
+    For each parameter, `gradients` has those at its places, and `values` and `moments` its new
+    ones. A frozen parameter is passed over, since its gradient is not used.
     """
     if (found := _first_bad(loss)) is not None:
         return (
@@ -88,6 +155,15 @@ def diagnose(
         if (found := _first_bad(values[i])) is not None:
             name = pairing.name(pairing.places[i][0])
             return f"The update would put {found} into {name}", "Lower the learning rate."
+    for i in moving:
+        for k, moment in enumerate(moments[i]):
+            if (found := _first_bad(moment)) is not None:
+                name = pairing.name(pairing.places[i][0], "optimizer_state")
+                return (
+                    f"The update would put {found} into {name}.moments[{k}]",
+                    "The gradient is too large for its dtype. Scale the data, or clip it, as with "
+                    "wb.optim.Chain(wb.optim.ClipNorm(1.0), rule).",
+                )
     return None
 
 

@@ -66,7 +66,7 @@ def fit(
     Raises
     ------
     NonFiniteLossError
-        If a loss, a gradient or a new parameter is NaN or infinite.
+        If a loss, a gradient, or a new parameter, moment or state is NaN or infinite.
 
     Examples
     --------

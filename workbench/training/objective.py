@@ -18,6 +18,7 @@ from workbench.core.errors import (
     IndexingError,
     NonScalarError,
     add_fix,
+    warn,
 )
 from workbench.core.op import describe
 from workbench.core.source import Source, name_of
@@ -91,14 +92,30 @@ def _call_checked(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
             _definition(objective),
         )
     loss, states, stats = result
+    check_loss(loss, objective, "objective", f"An {_CONTRACT}")
+    _warn_if_swapped(objective, args[2], states, stats)
+    return loss, states, stats
+
+
+def check_loss(loss: Any, function: Function, role: str, contract: str) -> None:
     if not is_array(loss) or np.shape(loss) or unbox(loss).dtype == bool:
         found = describe(unbox(loss)) if is_array(loss) else f"a {type(loss).__name__}"
         raise NonScalarError(
-            f"The loss must be a scalar, but the objective {name} returned {found} for it.",
-            f"Reduce it with np.mean or np.sum. An {_CONTRACT}",
-            _definition(objective),
+            f"The loss must be a scalar, but the {role} {name_of(function)} returned {found} "
+            "for it.",
+            f"Reduce it with np.mean or np.sum. {contract}",
+            _definition(function),
         )
-    return loss, states, stats
+
+
+def _warn_if_swapped(objective: Function, given: Tree, states: Tree, stats: Tree) -> None:
+    """States may change their structure, so this is no error."""
+    structure = flatten(given)[1]
+    if structure.num_children and flatten(states)[1] != structure == flatten(stats)[1]:
+        warn(
+            f"The objective {name_of(objective)} seems to return (loss, stats, st): its third "
+            f"result has the structure of the states, and its second has not. An {_CONTRACT}"
+        )
 
 
 def _check_signature(objective: Function, args: Sequence[Any]) -> None:

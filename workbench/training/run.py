@@ -13,12 +13,13 @@ from workbench.core.errors import ArgumentValueError, warn
 from workbench.core.trees import Tree
 from workbench.derivatives.built_in import AutoReverse
 from workbench.numpy._traced import Array
+from workbench.optim.in_place import Commit
 from workbench.optim.rules import Rate
 from workbench.training.callbacks import Callback
 from workbench.training.feeding import Feed, Item
 from workbench.training.finite import refusal
 from workbench.training.history import History, add_scalars
-from workbench.training.stepper import Carry, Stepper
+from workbench.training.stepper import Carry, Outcome, Stepper
 from workbench.training.train_state import TrainState, adjust
 
 _LIVE = ("running", "paused")
@@ -60,7 +61,6 @@ class Run:
         self._history = History()
         self._status = "running"
         self._error: BaseException | None = None
-        self._kept: tuple[_Position, TrainState] | None = None
         self._attached: list[Callback] = []
         self._thread = threading.current_thread()
         self._lock = threading.RLock()
@@ -69,11 +69,8 @@ class Run:
 
     @property
     def state(self) -> TrainState:
-        """The TrainState after the last whole step. It is a copy, so it is safe to keep."""
-        position, kept = self._position, self._kept
-        if kept is None or kept[0] is not position:
-            kept = self._kept = position, position.stepper.state(position.carry)._detached()
-        return kept[1]
+        """The TrainState after the last whole step. Each access gives a copy, safe to keep."""
+        return self._peek()._detached()
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -261,8 +258,17 @@ class Run:
                 add_scalars(row, outcome.stats, "The objective")
                 self._history.write(rows, row)
                 update = carry.values, outcome.gradients
-                self._position = _Position(stepper, outcome.carry, rows + 1, row, update)
+                self._commit(_Position(stepper, outcome.carry, rows + 1, row, update), outcome)
                 return True
+
+    def _commit(self, position: _Position, outcome: Outcome) -> None:
+        if not outcome.cells:
+            self._position = position
+            return
+        commit = Commit("wb.fit")
+        commit.set_cells(outcome.cells)
+        commit.set(self, _position=position)
+        commit.run()
 
     def _end(self, error: BaseException | None) -> None:
         try:
@@ -293,13 +299,13 @@ class Run:
         vars(error).setdefault("run", self)
         if is_new and self._position.rows:
             error.add_note(
-                f"Training had reached step {self.state.step}. This error's .run has the last "
+                f"Training had reached step {self._peek().step}. This error's .run has the last "
                 "whole state and the history; in a notebook, see sys.last_value.run."
             )
 
     def _warn_of_interrupt(self) -> None:
         warn(
-            f"Training was interrupted at step {self.state.step}. The run's .state holds that "
+            f"Training was interrupted at step {self._peek().step}. The run's .state holds that "
             "step, whole; pass it to wb.fit to go on."
         )
 

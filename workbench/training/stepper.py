@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.ad.calling import Function
+from workbench.ad.states import Cell, Journal
 from workbench.compiler.devices import numbers_off_gpu, to_device
 from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
@@ -23,7 +24,14 @@ from workbench.numpy._traced import Array
 from workbench.optim.base import Moments
 from workbench.optim.moves import Move, Progress, Recipe, moved, same_kind
 from workbench.optim.slots import Pairing, Slot
-from workbench.training.finite import diagnose, screen
+from workbench.training.finite import (
+    diagnose,
+    diagnose_states,
+    floats_in,
+    hidden_moments,
+    once_finite,
+    screen,
+)
 from workbench.training.objective import Layout, call_compiled, gradient_function
 from workbench.training.takeover import given_gradients, taken_over
 from workbench.training.train_state import TrainState
@@ -48,12 +56,15 @@ class Outcome(NamedTuple):
     stats: Tree
     #: What is not finite and the likely fix, or None if the step is good.
     fault: tuple[str, str] | None
+    #: The new states of the StatefulLayers that the objective called. They still have the old.
+    cells: Sequence[tuple[Cell, Tree]] = ()
 
 
 def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
     """`recipes` has the parameters that are not frozen. Only they come back, with their moments."""
     # Elsewhere a gradient that is not finite shows in the new value, which spares a pass.
     hiding = [i for i, recipe in recipes.items() if any(link._hides_faults for link in recipe)]
+    hidden = list(map(hidden_moments, recipes.values()))
 
     def step(
         values: list[Array],
@@ -63,6 +74,7 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
         coefficients: Array,
         data: Any,
     ) -> tuple[Any, ...]:
+        before = floats_in(st)
         gradients, loss, st, stats = gradient(values, fixed, st, data)
         dtypes = {i: unbox(values[i]).dtype for i in recipes}
         with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
@@ -74,7 +86,12 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
                 ]
             )
             values = [value for value, _ in results]
-            total = screen([loss, *(part for i in hiding for part in gradients[i]), *values])
+            # Added to its parameter, a moment needs no sum of its own.
+            pairs = zip(results, hidden, strict=True)
+            moving = [sum((after[k] for k in among), value) for (value, after), among in pairs]
+            unseen = [part for i in hiding for part in gradients[i]]
+            states = once_finite(before, floats_in(st)).values() if before else ()
+            total = screen([loss, *unseen, *moving, *states])
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
     step.__name__ = step.__qualname__ = f"train_step({gradient.__name__})"
@@ -187,6 +204,18 @@ class Stepper:
 
     def advance(self, carry: Carry, data: Any) -> Outcome:
         """Compute the step that follows `carry`, and change nothing."""
+        if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
+            return self._advance(carry, data)
+        journal = Journal()
+        with Journal().rewound(), journal.kept():
+            outcome = self._advance(carry, data)
+            cells = [(cell, cell.tree) for cell in journal.before]
+        fault = outcome.fault
+        for cell, states in cells:
+            fault = fault or diagnose_states(cell.tree, states, " of a StatefulLayer")
+        return outcome._replace(fault=fault, cells=cells)
+
+    def _advance(self, carry: Carry, data: Any) -> Outcome:
         values, moments, states, done = carry
         if self._taken_over:
             results = self._with_backends_gradients(carry, data)
@@ -200,20 +229,23 @@ class Stepper:
             new[i] = same_kind(new[i], values[i])
         if self._plain_states and self._compiled:
             states = _python_numbers_kept(states, carry.states)
-        fault = None
-        if self._traced or not math.isfinite(total):
-            fault = diagnose(loss, self.pairing, gradients, new)
+        fault, is_suspect = None, self._traced or not math.isfinite(total)
+        if is_suspect:
+            fault = diagnose(loss, self.pairing, gradients, new, moments)
+        if is_suspect or self._taken_over:
+            fault = fault or diagnose_states(carry.states, states)
         return Outcome(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
+
+    def slots(self, carry: Carry) -> list[Slot]:
+        """Each parameter's slot, as of `carry`."""
+        pairs = zip(self.pairing.slots, carry.moments, strict=True)
+        return [slot.after(carry.done, moments) for slot, moments in pairs]
 
     def state(self, carry: Carry) -> TrainState:
         """The TrainState that `carry` stands for. It shares the carry's arrays."""
-        slots = [
-            slot.after(carry.done, moments)
-            for slot, moments in zip(self.pairing.slots, carry.moments, strict=True)
-        ]
         return self.ts._with(
             parameters=self.pairing.parameters(carry.values),
             states=carry.states,
-            optimizer_state=self.pairing.state(slots),
+            optimizer_state=self.pairing.state(self.slots(carry)),
             step=self.ts.step + carry.done,
         )

@@ -9,12 +9,11 @@ import numpy as np
 
 from workbench.ad.calling import Function
 from workbench.compiler.jit import jit
-from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import Pairing, Slot
 from workbench.optim.updates import gradient_leaves, updated
 from workbench.training.finite import diagnose, refusal
 from workbench.training.objective import Layout, call_compiled, check_call, gradient_function
@@ -29,15 +28,16 @@ def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
     check_train_state(ts, call)
 
 
-def _overwrite(
-    ts: TrainState, new: TrainState, pairing: Pairing, values: Sequence[Array], pure: str
-) -> None:
+def _overwriting(
+    ts: TrainState, pairing: Pairing, slots: Sequence[Slot], values: Sequence[Array], pure: str
+) -> Commit:
+    """The writes of one update into `ts`, from which `pairing` was made."""
     commit = Commit(pure)
-    if inside_transform():
-        commit.check_moments(pairing, Pairing(new.optimizer_state, new.parameters).slots)
+    commit.check_moments(pairing, slots)
     commit.set_parameters(pairing, ts.parameters, values)
-    commit.set(ts, states=new.states, optimizer_state=new.optimizer_state, step=new.step)
-    commit.run()
+    commit.set_slots(pairing, slots)
+    commit.set(ts, step=ts.step + 1)
+    return commit
 
 
 def compute_gradients(
@@ -91,21 +91,20 @@ def compute_gradients(
         gradients, loss, states, stats = call_compiled(compiled, *args)
     else:
         gradients, loss, states, stats = plain()(*args)
-    return layout.tree(gradients), loss, stats, ts._with(states=states)
+    new = ts._with(states=states, optimizer_state=pairing.own_state())
+    return layout.tree(gradients), loss, stats, new
 
 
-def _applied(ts: TrainState, grads: Tree) -> tuple[TrainState, Pairing, list[Array]]:
+def _applied(ts: TrainState, grads: Tree) -> tuple[Pairing, list[Slot], list[Array]]:
     check_train_state(ts, "apply_gradients(ts, grads)")
     pairing = Pairing(ts.optimizer_state, ts.parameters)
     gradients = gradient_leaves(pairing, grads)
     with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
         slots, values = updated(pairing, gradients)
     at_places = [[gradients[place] for place in places] for places in pairing.places]
-    if fault := diagnose(None, pairing, at_places, values):
+    if fault := diagnose(None, pairing, at_places, values, [slot.moments for slot in slots]):
         raise refusal(fault, f"step {ts.step}", ts, None)
-    ps = pairing.parameters(values)
-    new = ts._with(parameters=ps, optimizer_state=pairing.state(slots), step=ts.step + 1)
-    return new, pairing, values
+    return pairing, slots, values
 
 
 def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
@@ -114,7 +113,7 @@ def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     Raises
     ------
     NonFiniteLossError
-        If a gradient or a new parameter is NaN or infinite.
+        If a gradient, or a new parameter or moment, is NaN or infinite.
 
     Examples
     --------
@@ -123,7 +122,9 @@ def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     >>> ts.parameters, ts.step
     (array([2.]), 1)
     """
-    return _applied(ts, grads)[0]
+    pairing, slots, values = _applied(ts, grads)
+    ps = pairing.parameters(values)
+    return ts._with(parameters=ps, optimizer_state=pairing.state(slots), step=ts.step + 1)
 
 
 def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
@@ -136,7 +137,7 @@ def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
     >>> w
     array([2.75])
     """
-    _overwrite(ts, *_applied(ts, grads), "apply_gradients")
+    _overwriting(ts, *_applied(ts, grads), "apply_gradients").run()
     return ts
 
 
@@ -171,7 +172,7 @@ def single_train_step(
     Raises
     ------
     NonFiniteLossError
-        If the loss, a gradient or a new parameter is NaN or infinite.
+        If the loss, a gradient, or a new parameter, moment or state is NaN or infinite.
 
     Examples
     --------
@@ -182,8 +183,11 @@ def single_train_step(
     >>> ts.parameters, ts.step
     (array([2.]), 1)
     """
-    stepper, (carry, gradients, loss, stats, _) = _stepped(backend, objective, data, ts)
-    return stepper.layout.tree(gradients), loss, stats, stepper.state(carry)
+    stepper, (carry, gradients, loss, stats, _, cells) = _stepped(backend, objective, data, ts)
+    new, commit = stepper.state(carry), Commit("single_train_step")
+    commit.set_cells(cells)
+    commit.run()
+    return stepper.layout.tree(gradients), loss, stats, new
 
 
 def single_train_step_(
@@ -191,7 +195,8 @@ def single_train_step_(
 ) -> tuple[Tree, Array, Tree, TrainState]:
     """Like `single_train_step`, but change `ts` and the arrays of its parameters.
 
-    An error or an interrupt leaves either all of the step or none of it.
+    An error or an interrupt leaves either all of the step or none of it. Another TrainState that
+    holds the same arrays, as one from `wb.adjust` or ``ts.replace`` does, sees them change.
 
     Examples
     --------
@@ -203,6 +208,10 @@ def single_train_step_(
     >>> w, ts.step
     (array([2.]), 1)
     """
-    stepper, (carry, gradients, loss, stats, _) = _stepped(backend, objective, data, ts)
-    _overwrite(ts, stepper.state(carry), stepper.pairing, carry.values, "single_train_step")
+    stepper, (carry, gradients, loss, stats, _, cells) = _stepped(backend, objective, data, ts)
+    slots = stepper.slots(carry)
+    commit = _overwriting(ts, stepper.pairing, slots, carry.values, "single_train_step")
+    commit.set(ts, states=carry.states)
+    commit.set_cells(cells)
+    commit.run()
     return stepper.layout.tree(gradients), loss, stats, ts

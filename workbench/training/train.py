@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
 from workbench.ad.calling import Function, check_function
-from workbench.ad.states import stateful_in
-from workbench.core.errors import ArgumentTypeError, UnsupportedError
+from workbench.ad.states import share_cells
+from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError, warn
 from workbench.core.interpreter import inside_transform
 from workbench.core.source import name_of
 from workbench.core.trees import Tree
@@ -18,19 +19,22 @@ from workbench.optim.rules import Descent
 from workbench.optim.slots import Pairing
 from workbench.training.callbacks import arranged
 from workbench.training.feeding import Item, feed
-from workbench.training.run import Run
-from workbench.training.stepper import Stepper
+from workbench.training.objective import check_loss
+from workbench.training.run import Run, _Position
+from workbench.training.stepper import Outcome, Stepper
 from workbench.training.train_state import TrainState
 
 _CALL = "wb.train(loss, wb.Duplicated(model), data, wb.optim.setup(rule, model))"
+_CONTRACT = "loss(model, *item) returns the loss, or the loss and a dict of numbers to record."
 
 
-def _as_objective(loss: Function) -> Function:
+def _as_objective(loss: Function, duplicated: Duplicated) -> Function:
     def objective(_: None, model: Tree, states: Tree, item: Any) -> tuple[Any, Tree, Tree]:
+        share_cells(duplicated.val, model)
         value = loss(model, *item) if isinstance(item, tuple) else loss(model, item)
         # As for withgradient, more may follow the loss.
         value, *stats = value if isinstance(value, tuple) and value else (value,)
-        states = [layer.st for layer in stateful_in(model)]
+        check_loss(value, loss, "function", _CONTRACT)
         return value, states, stats[0] if len(stats) == 1 else stats
 
     objective.__name__ = objective.__qualname__ = name_of(loss)
@@ -43,48 +47,55 @@ class _InPlace(Run):
     def __init__(
         self, loss: Function, model: Duplicated, state: Tree, data: Any, epochs: int
     ) -> None:
-        self._objective, self._model, self._state = _as_objective(loss), model, state
+        self._objective, self._model, self._state = _as_objective(loss, model), model, state
         slots = Pairing(state, model.val).slots
         # The count of updates tells wb.batches which orders earlier calls have used.
         self._first = max((int(slot.count) for slot in slots), default=0)
         self._blank = TrainState(None, {}, [], slots[0].rule if slots else Descent())
-        batches = feed(data, self._first, epochs, None)
-        super().__init__(self._stepper(0), batches, arranged(()), background=False)
+        batches = feed(data, self._first, epochs, None, "train")
+        super().__init__(
+            Stepper(REVERSE, self._objective, self._now(0)), batches, arranged(()), background=False
+        )
 
-    def _stepper(self, done: int) -> Stepper:
-        ts = self._blank._with(
+    def _now(self, done: int) -> TrainState:
+        """The user's own objects, after so many steps of this run."""
+        return self._blank._with(
             parameters=self._model.val, optimizer_state=self._state, step=self._first + done
         )
-        return Stepper(REVERSE, self._objective, ts)
 
-    def _catch_up(self) -> None:
-        """Write a step that is not yet in the user's objects, and start again from those."""
-        stepper, carry, rows, _, update = self._position
-        if carry.done and update is not None:
-            pairing, commit = stepper.pairing, Commit("wb.fit")
-            commit.set_parameters(pairing, self._model.val, carry.values)
-            new = Pairing(stepper.state(carry).optimizer_state, self._model.val).slots
-            commit.set_slots(pairing, new)
-            for layer, states in zip(stateful_in(self._model.val), carry.states, strict=True):
-                commit.set(layer._cell, tree=states)
-            commit.set(self._model, dval=stepper.layout.tree(update[1]))
-            commit.set(self, _position=self._position._replace(carry=carry._replace(done=0)))
-            commit.run()
-        stepper = self._stepper(rows)
-        self._position = self._position._replace(stepper=stepper, carry=stepper.start)
+    def _go_on_from(self, ts: TrainState) -> None:
+        stepper = Stepper(REVERSE, self._objective, ts)
+        self._position = self._position._replace(stepper=stepper, carry=stepper.start, update=None)
 
     def _step(self, item: Item) -> bool:
-        self._catch_up()  # The data's generator may have changed the model or the optimiser.
-        made = super()._step(item)
-        self._catch_up()
-        return made
+        # The data's generator may have changed the model or the optimiser.
+        self._go_on_from(self._now(self._position.rows))
+        return super()._step(item)
+
+    def _commit(self, position: _Position, outcome: Outcome) -> None:
+        stepper, carry, commit = position.stepper, outcome.carry, Commit("wb.fit")
+        commit.set_parameters(stepper.pairing, self._model.val, carry.values)
+        commit.set_slots(stepper.pairing, stepper.slots(carry))
+        commit.set_cells(outcome.cells)
+        commit.set(self._model, dval=stepper.layout.tree(outcome.gradients))
+        # The stepper's slots are the user's, which now count this step.
+        commit.set(stepper, ts=self._now(position.rows))
+        commit.set(self, _position=position._replace(carry=carry._replace(done=0)))
+        commit.run()
 
     def _end(self, error: BaseException | None) -> None:
         try:
-            if isinstance(error, KeyboardInterrupt):
-                self._catch_up()
+            # The run keeps a copy, unless the model and the optimiser have ceased to fit.
+            with contextlib.suppress(WorkbenchError):
+                self._go_on_from(self._now(self._position.rows)._detached())
         finally:
             super()._end(error)
+
+    def _warn_of_interrupt(self) -> None:
+        warn(
+            f"Training was interrupted at step {self._peek().step}. The model and the optimiser's "
+            "state hold that step, whole; call wb.train again to go on."
+        )
 
 
 def train(
@@ -99,7 +110,8 @@ def train(
     ----------
     loss : callable
         ``loss(model, *item)``, or ``loss(model, item)`` for an item that is no tuple. It returns a
-        number, or a tuple of that number and a dict of others to record.
+        number, or a tuple of that number and a dict of others to record. It must not call
+        `wb.eager_update`, whose writes are neither checked nor undone.
     duplicated : Duplicated
         Its ``.val`` is trained, and its ``.dval`` holds the last gradient.
     data : iterable
@@ -112,12 +124,12 @@ def train(
     Returns
     -------
     Run
-        For its ``.history`` and ``.status``.
+        Its ``.state.parameters`` is a copy of the model, and `wb.load_state_` takes the run.
 
     Raises
     ------
     NonFiniteLossError
-        If a loss, a gradient or a new parameter is NaN or infinite.
+        If a loss, a gradient, or a new parameter, moment or state is NaN or infinite.
 
     Examples
     --------

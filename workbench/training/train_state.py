@@ -20,13 +20,14 @@ from workbench.core.errors import (
 )
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten, register_node, tree_leaves
+from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import shadowed_in
 from workbench.nn.layer import count_numbers
 from workbench.numpy._convert import as_int
 from workbench.optim.adjusting import checked_changes
 from workbench.optim.base import Rate, Rule, check_rule
 from workbench.optim.in_place import Commit
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import Pairing, slots_of
 from workbench.training.plans import Plans, same_model
 
 _BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
@@ -92,7 +93,8 @@ class TrainState:
 
         A new `optimizer` starts with a fresh `optimizer_state`, in which nothing is frozen, unless
         that is given too. The step stays. To change a setting and keep the moments, use
-        `wb.adjust`.
+        `wb.adjust`. The result shares the arrays of the parameters, and has an `optimizer_state`
+        of its own.
 
         Examples
         --------
@@ -115,8 +117,11 @@ class TrainState:
                 ps = fields.get("parameters", self.parameters)
                 fields["optimizer_state"] = optim.setup(fields["optimizer"], ps)
         new = self._with(**fields)
-        Pairing(new.optimizer_state, new.parameters)  # Raises if the two do not fit.
-        return new
+        pairing = Pairing(new.optimizer_state, new.parameters)  # Raises if the two do not fit.
+        return new._with(optimizer_state=pairing.own_state())
+
+    def __copy__(self) -> TrainState:
+        return self.replace()
 
     def _with(self, **fields: Any) -> TrainState:
         new = object.__new__(TrainState)
@@ -130,7 +135,7 @@ class TrainState:
         """
         pairing = Pairing(self.optimizer_state, self.parameters)
         slots = pairing.state(
-            [slot.replaced(moments=off_gpu(slot.moments)) for slot in pairing.slots]
+            [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in pairing.slots]
         )
         ps, st = copied(off_gpu((self.parameters, self.states)))
         return self._with(parameters=ps, states=st, optimizer_state=slots)
@@ -209,7 +214,10 @@ def copied(tree: Tree) -> Tree:
     """A tree with its own containers and arrays. Tied arrays stay tied."""
     leaves, structure = flatten(tree, exact=True)
     arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
-    copies = {key: array.copy() for key, array in arrays.items()}
+    copies: dict[int, Any] = {key: array.copy() for key, array in arrays.items()}
+    for key, param in {id(leaf): leaf for leaf in leaves if isinstance(leaf, Param)}.items():
+        if isinstance(array := param.value, np.ndarray):
+            copies[key] = Param(copies.setdefault(id(array), array.copy()))
     return structure.unflatten(copies.get(id(leaf), leaf) for leaf in leaves)
 
 
@@ -232,7 +240,8 @@ def check_train_state(ts: Any, call: str) -> None:
 def adjust(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainState:
     """Give a TrainState whose optimiser has new settings and the same moments.
 
-    Nothing is compiled again.
+    Nothing is compiled again. The two share the arrays of their parameters, so a step in place on
+    one changes those of the other.
 
     Parameters
     ----------
@@ -268,6 +277,10 @@ def adjust_(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainSta
     """
     new = adjust(ts, lr, **settings)
     commit = Commit("adjust")
-    commit.set(ts, optimizer=new.optimizer, optimizer_state=new.optimizer_state)
+    commit.set(ts, optimizer=new.optimizer)
+    before, after = (slots_of(each.optimizer_state, "use wb.adjust_")[0] for each in (ts, new))
+    for slot, adjusted in zip(before, after, strict=True):
+        if slot is not None:
+            commit.set(slot, rule=adjusted.rule)
     commit.run()
     return ts

@@ -23,6 +23,7 @@ _STEP = re.compile(r"\{step(?::([^{}]*))?\}")
 class Checkpoint:
     """A callback that saves the run, with its history, at each call and when the run ends.
 
+    It is called after all other callbacks, so the file holds what they log and adjust.
     Thin it out with `wb.every`. The last whole step is saved after an error or an interrupt too.
     A save that fails gives a warning, and the run goes on. If the run starts from the state that
     the file holds, the file's history is kept, and the new steps follow it.
@@ -53,6 +54,7 @@ class Checkpoint:
     """
 
     _shows_run = False
+    _saves_run = True
 
     def __init__(self, path: Path) -> None:
         name = as_path(path, "Checkpoint('run.safetensors')")

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.core.source import name_of
 from workbench.core.trees import Const, Tree
+from workbench.derivatives.params import Param
 from workbench.training.checkpoints.branches import Branch, branch_of
 from workbench.training.checkpoints.file import CheckpointError, Node
 from workbench.training.checkpoints.leaves import (
@@ -28,6 +29,12 @@ _FIXES = {
 }
 
 
+def _is_from_train(ts: Node) -> bool:
+    """`train` keeps the whole model as the parameters, with the states inside it."""
+    states = ts.items[".states"]
+    return ts.facts["model"] is None and states.kind == "list" and not states.items
+
+
 def _part_for(node: Node, like: Branch | None) -> Node:
     """The part of what was saved that `like` asks for: a Run has a state, which has ps and st."""
     kind, steps = (like.kind, like.items.keys()) if like else ("", {}.keys())
@@ -36,7 +43,13 @@ def _part_for(node: Node, like: Branch | None) -> Node:
     if node.kind == "Duplicated" and kind != "Duplicated":
         node = node.items[".val"]
     wants_dict = kind == "dict" and steps and steps <= _PS_AND_ST.keys()
-    if node.kind == "TrainState" and (wants_dict or kind == "StatefulLayer"):
+    wants_layer = wants_dict or kind == "StatefulLayer"
+    if node.kind == "TrainState" and kind != "TrainState" and _is_from_train(node):
+        model = node.items[".parameters"]
+        node = model if model.kind == "StatefulLayer" or not wants_layer else node
+    if node.kind == "Param" and kind != "Param":
+        node = node.items[".value"]
+    if node.kind == "TrainState" and wants_layer:
         items = {".ps": node.items[".parameters"], ".st": node.items[".states"]}
         node = Node("StatefulLayer", node.facts, items)
     if node.kind == "StatefulLayer" and wants_dict:
@@ -56,6 +69,7 @@ class _Restorer:
     def __init__(self, source: str, target: str, strict: bool) -> None:
         self._source, self._target, self._strict = source, target, strict
         self._shared: dict[Node, Any] = {}
+        self._params: dict[int, Param] = {}
         self._schedules_checked: set[tuple[Node, int]] = set()
 
     def _misfit(self, where: str, saved: str, given: str, fix: str | None = None) -> Exception:
@@ -71,6 +85,10 @@ class _Restorer:
             return self.value(node, like.value, where, True)
         branch = branch_of(like, where)
         node = _part_for(node, branch)
+        if isinstance(like, Param) and node.kind != "Param":
+            # A step that is not in place gives a plain array for a Param.
+            param = Param(self.value(node, like.value, where, is_constant))
+            return self._params.setdefault(id(param.value), param)
         if branch is None:
             new = self._leaf(node, like, where, is_constant)
         else:
