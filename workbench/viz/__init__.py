@@ -15,20 +15,10 @@ if _missing := [name for name in ("anywidget", "ipywidgets", "matplotlib") if no
         'Install the lab extra. In a clone of Workbench: pip install ".[lab]"',
     )
 
-_HOMES = {
-    "Dashboard": "_dashboard",
-    "hessian": "_matrix",
-    "jacobian": "_matrix",
-    "nested": "_nested",
-    "tape": "_tape",
-}
+from workbench.viz._compiled.widget import compiled  # noqa: E402
+from workbench.viz._dashboard.widget import Dashboard  # noqa: E402
+from workbench.viz._matrix.widget import hessian, jacobian  # noqa: E402
+from workbench.viz._nested.widget import nested  # noqa: E402
+from workbench.viz._tape.widget import tape  # noqa: E402
 
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name not in _HOMES:
-        raise AttributeError(f"module 'workbench.viz' has no attribute {name!r}")
-    return getattr(import_module(f"workbench.viz.{_HOMES[name]}.widget"), name)
+__all__ = ["Dashboard", "compiled", "hessian", "jacobian", "nested", "tape"]
