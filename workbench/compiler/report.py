@@ -9,9 +9,10 @@ import copy
 import ctypes
 import functools
 import itertools
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ from workbench.compiler.loops import loop_order
 from workbench.compiler.passes import simplify
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.repeating import repeat_cheap_steps
-from workbench.compiler.report_words import Names, Writer, sizes_text
+from workbench.compiler.report_words import Names, Writer, sizes_text, turn_name
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
@@ -42,6 +43,7 @@ from workbench.core.graph import Graph, Node
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
 _MOST_RUNS, _SECONDS = 50, 0.2
+_NUMBER = re.compile(r"-?(\d.*|inf|nan)|True|False")
 _CALLED = {
     "python": ("Python", "It has no kernel: the plan returns to Python, and NumPy does it."),
     "host": ("on the host", "It has no GPU kernel: its operands are copied to the host."),
@@ -70,7 +72,7 @@ class Kernel:
     how: str
     in_registers: list[str]
     #: What gives its code, by language.
-    code: dict[str, Callable[[], str]]
+    code: Mapping[str, Callable[[], str]]
     rows: list[tuple[Table, Row]] = field(default_factory=list)
     seconds: float | None = None
 
@@ -101,10 +103,13 @@ class Report:
         plan, self.names = entry.plan, Names(arguments.names())
         self.sections = list(_sections("", plan.graph, self.names.arguments, self.names, set()))
         self._writer = Writer(plan.program, self.names)
-        self.on_cpu = hasattr(plan, "fused_table")
+        self.device = jitted._device
         #: The kernels that run here, and those that any machine has before it cuts out blocks.
-        self.kernels = self.portable = [] if self.on_cpu else list(self._on_gpu(plan.steps))
-        if self.on_cpu:
+        self.kernels: list[Kernel]
+        self.portable: list[Kernel]
+        if self.device != "cpu":
+            self.kernels = self.portable = list(self._on_gpu(plan.steps))
+        else:
             externals = plan.program.arguments + len(plan.program.results)
             steps, table = repeat_cheap_steps(plan.program.steps), plan.fused_table()
             self._writer.meet(steps)
@@ -129,18 +134,13 @@ class Report:
                 for row in rows:
                     was_open = bool(opened) and opened[-1][0] is item
                     if not was_open:
-                        opened.append((item, self._heading(item), None))
+                        opened.append((item, self._writer.heading(item), None))
                     elif type(item) is Loop:
                         opened.pop()
                     else:
                         opened[-1] = (item, "else", row.target)
             else:
                 yield self._kernel(item, table, rows, around)
-
-    def _heading(self, item: Loop | Branch) -> str:
-        if isinstance(item, Loop):
-            return f"for turn in range({item.turns})"
-        return f"if {self._writer.name(item.choice.buffer)}"
 
     def _of_blocks(
         self, blocks: Blocks, bodies: list[Table], within: tuple[Any, ...]
@@ -175,12 +175,13 @@ class Report:
             how = how if item.shape else "Scalar code."
         if turns:
             shape, how = f"{turns.turns:,} turns", "The whole scan is one kernel, of scalar code."
+            how += " Its carry stays in registers from turn to turn." * bool(turns.cursors)
 
         def loops() -> str:
-            head = [f"{self._heading(turns)}:"] if turns else []
+            head = [f"{self._writer.heading(turns)}:"] if turns else []
             return "\n".join(head + ["    " * len(head) + line for line in write(item)])
 
-        code = {"loops": loops}
+        code = {"call" if write == writer.call else "loops": loops}
         if type(first) is not NumbaKernel:
             code["LLVM"] = lambda: "\n".join(library.assembly(row.kernel) for row in rows)
         elif first.kind != "python":
@@ -196,7 +197,9 @@ class Report:
     def _on_gpu(self, items: Sequence[Any], within: tuple[Any, ...] = ()) -> Iterator[Kernel]:
         for item in items:
             if isinstance(item, Loop | Branch):
-                for heading, body in zip((self._heading(item), "else"), item.bodies, strict=False):
+                for heading, body in zip(
+                    (self._writer.heading(item), "else"), item.bodies, strict=False
+                ):
                     yield from self._on_gpu(body, (*within, (item, heading)))
             elif item.source is None:
                 code = {"call": functools.partial("\n".join, self._writer.call(item.steps[0]))}
@@ -230,7 +233,7 @@ def _single(step: Step, kernel: Any) -> tuple[str, str]:
 
 
 def _sections(
-    title: str, graph: Graph, inputs: Sequence[str], names: Names, seen: set[Graph]
+    title: str, graph: Graph, inputs: Sequence[str], names: Names, seen: set[Graph], depth: int = 0
 ) -> Iterator[Section]:
     seen.add(graph)
     own = dict(zip(graph.inputs, map(names.give, graph.inputs, inputs), strict=True))
@@ -262,13 +265,18 @@ def _sections(
         operands = [names[x] for x in node.operands]
         if isinstance(node.op, Scan):
             carry, xs, constants = node.op.parts(operands)
+            numbers = {x for x in xs if _NUMBER.fullmatch(x)}
             carry = [names.result(node, place) for place in range(len(carry))]
-            titles, given = ["each turn"], carry + [f"{x}[turn]" for x in xs] + constants
+            titles, given = (
+                ["each turn"],
+                carry + [x if x in numbers else f"{x}[{turn_name(depth)}]" for x in xs] + constants,
+            )
         else:
             titles, given = ["first branch", "second branch"], operands[1:]
         for part, inner in zip(titles, node.op.graphs, strict=True):
             if inner not in seen:
-                yield from _sections(f"{names[node]}, {part}", inner, given, names, seen)
+                title, deeper = f"{names[node]}, {part}", depth + isinstance(node.op, Scan)
+                yield from _sections(title, inner, given, names, seen, deeper)
 
 
 class _Timed(Executable):

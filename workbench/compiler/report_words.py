@@ -20,7 +20,7 @@ from workbench.compiler.cpu import nests
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
 from workbench.compiler.passes import add_product
-from workbench.compiler.program import Buffer, Item, Loop, Program, Step, View, every_item
+from workbench.compiler.program import Branch, Buffer, Item, Loop, Program, Step, View, every_item
 from workbench.core.graph import Node, pick
 from workbench.core.op import Shape
 from workbench.core.snapshots import without_repeats
@@ -112,6 +112,10 @@ class Writer:
         self._like: dict[Hashable, str] = {}
         #: The buffers that stand for one block of rows.
         self._in_blocks: set[Buffer] = set()
+        #: What counts the turns, for each cursor, and for each loop by the id of its cursors,
+        #: which it keeps through the later passes.
+        self._turns: dict[Buffer | int, str] = {}
+        self._backward: set[int] = set()
         self._name_buffers(program.steps)
 
     def _name_buffers(self, items: Sequence[Item]) -> None:
@@ -134,14 +138,18 @@ class Writer:
             self.name(view.buffer)  # Now, so that no name depends on the blocks of this machine.
         self._like = {_filling(step): self.name(step.views[0].buffer) for step in steps}
 
-    def _name_scans(self, items: Sequence[Item]) -> None:
+    def _name_scans(self, items: Sequence[Item], depth: int = 0) -> None:
         """A scan begins by copying its carry, and that is all that ties a loop to its node."""
         copies: list[Any] = []
         for item in items:
+            if type(item) is Loop:
+                keys = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
+                self._turns |= dict.fromkeys(keys, turn_name(depth))
             if type(item) is Step and item.node is not None and isinstance(item.node.op, Scan):
                 copies.append(item)
             elif type(item) is Loop and copies:
                 node = copies[-1].node
+                self._backward.update([id(item.cursors)] * node.op.backward)
                 carry = [step.views[0].buffer for step in copies if step.node is node]
                 made = [cursor.start.buffer for cursor in item.cursors[node.op.sequences :]]
                 if len(carry) + len(made) == len(node.op.body.outputs):
@@ -149,7 +157,7 @@ class Writer:
                         self._buffers[buffer] = self.names.result(node, place)
                 copies = []
             for body in getattr(item, "bodies", ()):
-                self._name_scans(body)
+                self._name_scans(body, depth + (type(item) is Loop))
 
     def meet(self, items: Sequence[Item]) -> None:
         """Name the buffers that repeating steps and cutting them into blocks have added."""
@@ -179,11 +187,18 @@ class Writer:
             return self.names.constant(buffer.constant)
         if (whole := buffer.inside) is not None:
             is_number = whole.constant is not None and whole.constant.size == 1
-            return self.name(whole) + ("" if is_number else "[turn]")
+            return self.name(whole) + ("" if is_number else f"[{self._turns[buffer]}]")
         if buffer.external is not None and buffer.external < len(self.names.arguments):
             return self.names.arguments[buffer.external]
         self._buffers[buffer] = self.names.fresh("u")
         return self._buffers[buffer]
+
+    def heading(self, item: Loop | Branch) -> str:
+        if isinstance(item, Loop):
+            key, turns = id(item.cursors), f"range({item.turns})"
+            turns = f"reversed({turns})" if key in self._backward else turns
+            return f"for {self._turns[key]} in {turns}"
+        return f"if {self.name(item.choice.buffer)}"
 
     def _element(self, view: View, strides: Sequence[int | None] | None) -> str:
         """With no strides it is in a register."""
@@ -257,6 +272,11 @@ class Writer:
 
 def _filling(step: Step) -> Hashable:
     return step.node, step.kind, step.scalar, step.views[0].dtype, step.views[-1].dtype
+
+
+def turn_name(depth: int) -> str:
+    """What counts the turns of a scan that is inside so many others."""
+    return f"turn{depth + 1}" if depth else "turn"
 
 
 def sizes_text(shape: Shape) -> str:

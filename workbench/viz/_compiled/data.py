@@ -72,7 +72,9 @@ def work_of(kernel: Kernel) -> str:
     """Its operators by name. One that takes several steps counts once."""
     done = dict.fromkeys((_work(step), step.node or i) for i, step in enumerate(kernel.steps))
     counts = Counter(name for name, _ in done)
-    return ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items())
+    return ", ".join(
+        name if n == 1 else f"{name}\N{NO-BREAK SPACE}×{n}" for name, n in counts.items()
+    )
 
 
 def sources_of(kernel: Kernel) -> list[Source]:
@@ -126,12 +128,14 @@ def listed(report: Report) -> dict[int, Kernel]:
 
 
 def _timing(report: Report, total: float) -> str:
-    if not report.on_cpu:
+    if report.device != "cpu":
         return "Only the CPU's kernels are timed."
     if len(report.kernels) > MOST_TIMED:
         return f"A plan of over {MOST_TIMED:,} kernels is not timed."
     return (
-        f"{duration(total)} in all, on one thread" if report.kernels else "Nothing is left to run."
+        f"{duration(total)} in all, timed on one thread"
+        if report.kernels
+        else "Nothing is left to run."
     )
 
 

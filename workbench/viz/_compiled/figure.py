@@ -26,7 +26,8 @@ from workbench.viz._view import (
     shortened,
 )
 
-_MARGIN, _LINE, _LEAST_COLUMN, _BAR = 14, 20, 480, 70
+_MARGIN, _LINE, _BAR = 14, 20, 70
+_LEAST_COLUMN, _WIDEST_COLUMN = 480, 660
 #: The figure leaves out what lies beyond these: pixels of a graph, kernels, and lines of code.
 _TALLEST, _MOST_KERNELS, _MOST_CODE = 1000, 16, 24
 
@@ -92,14 +93,14 @@ class _Sheet:
         if box.tag:
             self.code(x + box.width - PADDING, middle, box.tag, MUTED, size=10, ha="right")
 
-    def graphs(self, left: float, top: float, pictures: list[Picture]) -> float:
+    def graphs(self, left: float, top: float, width: float, pictures: list[Picture]) -> float:
         """Gives the height of its lower end, as all parts do."""
         end = top + _TALLEST
         for picture in pictures:
             if picture.caption:
                 self.words(left, top + _LINE / 2, picture.caption, MUTED, size=11)
                 top += _LINE
-            x = left + (self.column - picture.width) / 2 if picture.edges else left
+            x = left + (width - picture.width) / 2 if picture.edges else left
             for points in picture.edges:
                 if top + points[-1][1] + HEIGHT <= end:
                     self.edge([(x + across, top + down) for across, down in points])
@@ -129,7 +130,9 @@ class _Sheet:
             if entry.share is not None:
                 bar = Rectangle((end + 8, y - 5), _BAR * entry.share, 10, fc=_colour(entry.number))
                 self.axes.add_artist(bar)
-                self.words(right, y, f"{entry.share:.0%}", ha="right")
+                self.words(
+                    right, y, f"{entry.share:.0%}" if entry.share >= 0.005 else "<1%", ha="right"
+                )
         if left_out := len(entries) - len(slowest):
             self.words(left, y := y + _LINE, f"and {counted(left_out, 'more kernel')}", MUTED)
         return y
@@ -137,7 +140,9 @@ class _Sheet:
     def detail(self, left: float, y: float, entry: Entry, scene: Scene) -> float:
         letters = int(self.column / LETTER)
         x = left + self.badge(left, y, entry.number) + 6
-        self.words(x, y, entry.how, MUTED)
+        y -= _LINE
+        for part in textwrap.wrap(entry.how, letters):
+            self.words(x, y := y + _LINE, part, MUTED)
         for line in (scene.lines[place] for place in entry.lines[:6]):
             text = shortened(f"{line.number}  {line.text.strip()}", letters)
             self.code(left, y := y + _LINE, text, MUTED)
@@ -158,7 +163,9 @@ class _Sheet:
 
 
 def draw(scene: Scene, chosen: int) -> Figure:
-    column = max(_LEAST_COLUMN, *(picture.width for picture in scene.before + scene.after))
+    widest = max(picture.width for picture in scene.before + scene.after)
+    is_stacked = widest > _WIDEST_COLUMN
+    column = max(_LEAST_COLUMN, widest / 2 if is_stacked else widest)
     left, right, width = _MARGIN, column + 3 * _MARGIN, 2 * column + 4 * _MARGIN
     sheet = _Sheet(figure := blank_figure(width, 100), column)
     sheet.words(left, 18, shortened(scene.title, 56), size=13, weight="bold")
@@ -166,8 +173,11 @@ def draw(scene: Scene, chosen: int) -> Figure:
     sheet.rule(36)
     sheet.words(left, 52, "As traced", weight="bold")
     sheet.words(left + 76, 52, scene.passes, MUTED)
-    sheet.words(right, 52, "After the passes", weight="bold")
-    y = max(sheet.graphs(left, 64, scene.before), sheet.graphs(right, 64, scene.after)) + 6
+    room = width - 2 * _MARGIN if is_stacked else column
+    y = sheet.graphs(left, 64, room, scene.before)
+    x, top = (left, y + 16) if is_stacked else (right, 52)
+    sheet.words(x, top, "After the passes", weight="bold")
+    y = max(y, sheet.graphs(x, top + 12, room, scene.after)) + 6
     sheet.rule(y)
     sheet.words(left, y := y + 18, "Kernels", weight="bold")
     sheet.words(left + column, y, scene.timing, MUTED, ha="right")

@@ -17,7 +17,8 @@ from workbench.viz._tape.words import _INFIX, signed
 from workbench.viz._view import counted, shortened
 
 #: A graph with more operators, or a wider one, is listed. A list stops at the last of these.
-MOST_DRAWN, WIDEST, MOST_LISTED = 60, 900, 400
+MOST_DRAWN, WIDEST, MOST_LISTED = 60, 1300, 400
+MOST_INPUTS = 6
 #: These agree with static/compiled_graph.js.
 HEIGHT, PADDING, LETTER, SMALL_LETTER = 24, 8, 7.25, 6.1
 _LONGEST_TEXT, _LONGEST_NAME, _MOST_OPERANDS, _MARGIN = 46, 22, 4, 8
@@ -82,23 +83,31 @@ def _shrunk(point: Point) -> Point:
     return round(point[0] * _ACROSS, 1), round(point[1] * _DOWN, 1)
 
 
+def _drawn(caption: str, boxes: dict[Node, Box]) -> Picture | None:
+    place, shown = {node: i for i, node in enumerate(boxes)}, list(boxes.values())
+    links = sorted({(place[x], place[y]) for y in boxes for x in y.operands if x in place})
+    layout = lay_out([box.width / _ACROSS for box in shown], links)
+    width, height = _shrunk((layout.width, layout.height))
+    if width > WIDEST:
+        return None
+    for box, corner in zip(shown, layout.corners, strict=True):
+        box.x, box.y = _shrunk(corner)
+    edges = [list(map(_shrunk, route)) for route in layout.routes.values()]
+    return Picture(caption, width, height, shown, edges)
+
+
 def _placed(caption: str, boxes: dict[Node, Box], total: int) -> Picture:
     """`total` counts the graph's nodes, of which `boxes` may hold just the first."""
     for box in boxes.values():
         box.width = 2 * PADDING + round(LETTER * len(box.text) + SMALL_LETTER * len(box.tag))
         box.width += 7 * bool(box.tag) + (badge_width(box.kernels[0]) + 2 if box.kernels else 0)
-    shown = list(boxes.values())
-    if total <= MOST_DRAWN and len(shown) <= 2 * MOST_DRAWN:
-        place = {node: i for i, node in enumerate(boxes)}
-        links = sorted({(place[x], place[y]) for y in boxes for x in y.operands if x in place})
-        layout = lay_out([box.width / _ACROSS for box in shown], links)
-        width, height = _shrunk((layout.width, layout.height))
-        if width <= WIDEST:
-            for box, corner in zip(shown, layout.corners, strict=True):
-                box.x, box.y = _shrunk(corner)
-            edges = [list(map(_shrunk, route)) for route in layout.routes.values()]
-            return Picture(caption, width, height, shown, edges)
-    shown = [box for box in shown if box.kind != "input"]
+    made = {node: box for node, box in boxes.items() if box.kind != "input"}
+    if len(made) == total <= MOST_DRAWN:
+        # The formulas name the inputs anyway, and a model's many weights would crowd the rest.
+        picture = _drawn(caption, boxes if len(boxes) - total <= MOST_INPUTS else made)
+        if picture:
+            return picture
+    shown = list(made.values())
     for row, box in enumerate(shown):
         box.x, box.y = _MARGIN, _MARGIN + row * (HEIGHT + 3)
     why = "too large to draw, so listed"

@@ -22,7 +22,9 @@ def text(title: str, report: Report) -> str:
         lines += ["  " * i + f"{x}:" for i, x in enumerate(headings, depth - len(headings))]
         numbers = list(dict.fromkeys(str(source.line) for source in sources_of(kernel)))
         where = f", line{'s' * (len(numbers) > 1)} {' '.join(numbers[:8])}" if numbers else ""
-        part = [f"Kernel {number}{where}: {shortened(work_of(kernel), _LONGEST_LIST)}"]
+        part = [
+            f"Kernel {number}{where}: {shortened(' '.join(work_of(kernel).split()), _LONGEST_LIST)}"
+        ]
         if kernel.shape == "Python":
             part[0] += ", in Python"
         if kernel.in_registers:

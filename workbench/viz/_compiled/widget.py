@@ -36,8 +36,10 @@ class CompiledView(View):
     def __init__(self, title: str, report: Report) -> None:
         self._text, self._kernels = text(title, report), listed(report)
         self._scene = scene(title, report, self._kernels)
-        sizes = [len(kernel.steps) for kernel in self._kernels.values()] or [0]
-        super().__init__(_data=asdict(self._scene), _chosen=sizes.index(max(sizes)))
+        weights = [(kernel.seconds or 0, len(kernel.steps)) for kernel in self._kernels.values()]
+        super().__init__(
+            _data=asdict(self._scene), _chosen=weights.index(max(weights)) if weights else 0
+        )
         self.on_msg(self._reply)
 
     def _reply(self, _: Any, request: dict[str, Any], buffers: Any) -> None:
@@ -109,6 +111,8 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
             "Put the transform inside it instead, as in wb.viz.compiled(wb.jit(wb.grad(f)), x).",
         )
     if isinstance(jitted, MethodType) and isinstance(jitted.__func__, Jitted):
-        jitted, args = jitted.__func__, (jitted.__self__, *args)
+        args = (jitted.__self__, *args)
+        jitted = jitted.__func__
     jitted = jitted if isinstance(jitted, Jitted) else jit(jitted)
-    return CompiledView(repr(jitted), with_backward_lines(partial(Report, jitted, args, kwargs)))
+    report = with_backward_lines(partial(Report, jitted, args, kwargs))
+    return CompiledView(repr(jitted) + f" on {report.device}" * (report.device != "cpu"), report)

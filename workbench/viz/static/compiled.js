@@ -1,6 +1,6 @@
 // The compiled view: both graphs, the kernels with the user's source, and the chosen kernel's code.
 
-const [MOST_BADGES, WIDEST_HALF] = [4, 660];
+const [MOST_BADGES, WIDEST_HALF] = [6, 660];
 const KEYWORDS = /\b(?:for|in|if|else|def|return|while|not|and|or)\b/;
 
 const div = (name, ...children) => html("div", { class: `wb-compiled-${name}` }, ...children);

@@ -1,0 +1,351 @@
+"""The compiled view, without a browser."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.compiler import report
+from workbench.compiler.cpu import processor
+from workbench.core.errors import UnsupportedError
+from workbench.viz._compiled import data, graphs
+
+RNG = np.random.default_rng(0)
+X = np.linspace(0.1, 1, 100)
+
+
+def loss(w, x, y):
+    h = np.sin(x @ w)
+    return np.mean((h - y) ** 2)
+
+
+def batch(rows):
+    return RNG.normal(size=(16, 8)), RNG.normal(size=(rows, 16)), RNG.normal(size=(rows, 8))
+
+
+def pendulum(angle, pushes):
+    def turn(state, push):
+        angle, speed = state
+        speed = speed + 0.01 * (push - np.sin(angle))
+        return (angle + 0.01 * speed, speed), angle
+
+    return wb.scan(turn, (angle, 0.0), pushes)[1]
+
+
+def boxes(pictures):
+    return {box.text: box for picture in pictures for box in picture.boxes}
+
+
+def lines_of(view, kernel):
+    return [view._scene.lines[place].text.strip() for place in kernel.lines]
+
+
+def ask(view, number, language):
+    answers = []
+    view.send = answers.append
+    view._handle_custom_msg({"number": number, "language": language}, [])
+    (answer,) = answers
+    return answer
+
+
+def test_what_the_passes_did_to_each_operator():
+    def f(x):
+        np.cos(x)
+        return np.exp(x) * 1.0 + np.exp(x) * x**2
+
+    scene = wb.viz.compiled(wb.jit(f), X)._scene
+    assert {text: box.tag for text, box in boxes(scene.before).items()} == {
+        "x": "",
+        "t1 = cos(x)": "unused",
+        "t2 = exp(x)": "",
+        "t3 = t2 * 1": "is t2",
+        "t4 = exp(x)": "is t2",
+        "t5 = x ** 2": "rewritten",
+        "t6 = t4 * t5": "",
+        "t7 = t3 + t6": "result",
+    }
+    assert {text: (box.tag, box.kernels) for text, box in boxes(scene.after).items()} == {
+        "x": ("", []),
+        "t2 = exp(x)": ("register", [1]),
+        "t5 = square(x)": ("register", [1]),
+        "t6 = t2 * t5": ("register", [1]),
+        "t7 = t2 + t6": ("result", [1]),
+    }
+    assert scene.summary == "7 operators as traced, 4 after the passes, in 1 kernel"
+    assert scene.passes == "1 unused, 1 rewritten, 2 merged"
+    assert scene.kernels[0].in_registers == ["t2", "t5", "t6"]
+
+
+def test_a_checkpoint_is_inlined_and_a_sum_of_products_merged():
+    def f(a, b):
+        return wb.checkpointed(lambda a, b: a @ b + b @ a, a, b)
+
+    scene = wb.viz.compiled(f, *RNG.normal(size=(2, 16, 16)))._scene
+    assert "inlined" in [box.tag for box in scene.before[0].boxes]
+    (merged,) = (box for box in scene.after[0].boxes if box.tag == "result")
+    assert re.fullmatch(r"t\d = t\d \+ [ab] @ [ab]", merged.text) and merged.kernels
+
+
+class Flat(dict):
+    """An array that the shown code may write into, or a sequence of them."""
+
+    def __missing__(self, place):
+        return self.setdefault(place, Flat())
+
+
+def run_shown_code(view, arguments, result):
+    """Run the view's loops as Python, and give the array called `result`."""
+    code = "\n".join(kernel.code for kernel in view._scene.kernels)
+    names = {name: Flat() for name in re.findall(r"\b([tu]\d+[a-z]?)\[", code)}
+    names |= {name: x.ravel() if np.ndim(x) else x for name, x in arguments.items()}
+    names |= {"np": np, "exp": np.exp, "maximum": max, "float32": np.float32, "inf": math.inf}
+    names["float64"] = float
+    exec(code, names)
+    found = names[result]
+    return [found[i] for i in range(len(found))] if isinstance(found, Flat) else [found]
+
+
+@pytest.mark.parametrize(
+    ("f", "arguments"),
+    [
+        (wb.grad(loss), dict(zip("wxy", batch(40), strict=True))),
+        (lambda a: np.max(np.exp(a.T[::-1, 1:]) - 2, axis=0), {"a": RNG.normal(size=(9, 12))}),
+        (lambda i, j: np.where(i > j, -i, np.maximum(j, -0.5)), {"i": X, "j": X[::-1] - 0.6}),
+        (lambda t1: (t1[:, None] * t1).sum(1), {"t1": X[:3]}),
+        (lambda x: np.sum(x * x), {"x": np.linspace(0, 1, 200, dtype=np.float32)}),
+        (lambda x: np.concatenate([x * 2, -x]), {"x": X}),
+    ],
+)
+def test_the_loops_that_it_shows_compute_the_function(f, arguments):
+    view = wb.viz.compiled(f, *arguments.values())
+    result = view._scene.after[0].boxes[-1].text.split()[0]
+    expected = np.ravel(f(*arguments.values()))
+    np.testing.assert_allclose(run_shown_code(view, arguments, result), expected, rtol=1e-6)
+
+
+def test_a_tiny_scan_is_one_kernel_with_its_loop():
+    view = wb.viz.compiled(pendulum, 1.0, X)
+    (scan,) = (kernel for kernel in view._scene.kernels if kernel.shape == "100 turns")
+    assert scan.code.startswith("for turn in range(100):") and "pushes[turn]" in scan.code
+    assert [picture.caption for picture in view._scene.after] == ["", "t1, each turn"]
+    shown = run_shown_code(view, {"angle": 1.0, "pushes": X}, "t4")
+    np.testing.assert_allclose(shown, pendulum(1.0, X))
+
+
+def test_a_scan_in_a_scan_counts_its_own_turns():
+    def f(x, us, vs):
+        def outer(c, u):
+            return wb.scan(lambda d, v: (d * v + u, None), c, vs)
+
+        return wb.scan(outer, x, us)[0]
+
+    view = wb.viz.compiled(f, X, X[:4], X[:3])
+    assert "for turn in range(4):" in repr(view) and "  for turn2 in range(3):" in repr(view)
+    for shown in (repr(view), " ".join(boxes(view._scene.after))):
+        assert "* vs[turn2]" in shown and "+ us[turn]" in shown
+
+
+def test_the_scan_of_a_backward_sweep_counts_down():
+    view = wb.viz.compiled(wb.grad(lambda a, pushes: pendulum(a, pushes).sum()), 1.0, X)
+    assert re.findall(r"for turn in (.*):", repr(view)) == ["range(100)", "reversed(range(100))"]
+    assert not any("1.0[turn]" in text for text in boxes(view._scene.after))
+
+
+def test_loops_and_branches_head_their_kernels():
+    def f(x, us):
+        def turn(c, u):
+            return wb.cond(u > 0, lambda c: c * u, np.exp, c), None
+
+        return -wb.scan(turn, x, us)[0]
+
+    kernels = wb.viz.compiled(f, X, X[:5])._scene.kernels
+    assert [heading for kernel in kernels for heading in kernel.headings] == [
+        "for turn in range(5)", "if t4", "else",
+    ]  # fmt: skip
+    depths = {kernel.operators.split(",")[0]: kernel for kernel in kernels}
+    assert [depths[x].depth for x in ("greater", "multiply", "exp", "negative")] == [1, 2, 2, 0]
+    assert depths["exp"].share == 0 < depths["multiply"].share
+
+
+def test_backward_operators_have_the_lines_of_their_rules():
+    view = wb.viz.compiled(wb.grad(loss), *batch(64))
+    assert [lines_of(view, kernel) for kernel in view._scene.kernels] == [
+        ["h = np.sin(x @ w)"],
+        ["h = np.sin(x @ w)", "return np.mean((h - y) ** 2)"],
+        ["h = np.sin(x @ w)"],
+    ]
+
+
+def test_blocks_and_their_shares():
+    kernels = wb.viz.compiled(wb.grad(loss), *batch(20_011))._scene.kernels
+    headings = [heading for kernel in kernels for heading in kernel.headings]
+    assert re.fullmatch(r"\d+ blocks, on \d+ threads?", headings[0])
+    inside = [kernel for kernel in kernels if kernel.depth]
+    assert all(kernel.share > 0 for kernel in inside)
+    assert sum(kernel.share for kernel in kernels) == pytest.approx(1)
+    assert "x[block][" in inside[0].code and "_parts[part]" in inside[-1].code
+
+
+def test_a_step_in_python_is_timed_too(monkeypatch):
+    clock = iter(range(10**6))  # Each reading is a second after the last.
+    monkeypatch.setattr(report, "perf_counter", lambda: next(clock))
+    view = wb.viz.compiled(lambda x: np.argsort(x * x), X)
+    square, sort = view._scene.kernels
+    assert (sort.shape, sort.time, sort.languages) == ("Python", "1 s", ["call"])
+    assert square.share > 0 and "argsort, in Python" in repr(view)
+
+
+def test_machine_source_comes_on_demand():
+    view = wb.viz.compiled(lambda x: np.cumsum(x * x + 1), X)
+    assert [kernel.languages for kernel in view._scene.kernels] == [
+        ["loops", "LLVM"], ["call", "Numba"],
+    ]  # fmt: skip
+    assert "fmul" in ask(view, 1, "LLVM")["code"] and "fmul" not in str(view._data)
+    assert "def kernel(views, args):" in ask(view, 2, "Numba")["code"]
+
+
+def test_the_simulator_has_source_and_no_times(monkeypatch):
+    from workbench.compiler.cuda.launch import Launch
+
+    def missing(self):
+        raise UnsupportedError("PTX needs the cuda extra.", "Install it.")
+
+    monkeypatch.setattr(Launch, "ptx", missing)
+    view = wb.viz.compiled(wb.jit(loss, device="cuda-sim"), *batch(64))
+    product, fused, _ = view._scene.kernels
+    assert (product.shape, product.languages) == ("library", ["call"])
+    assert "cuda.syncthreads()" in fused.code and fused.in_registers == ["t2", "t3", "t4"]
+    assert {kernel.share for kernel in view._scene.kernels} == {None}
+    assert repr(view).startswith("jit(loss) on cuda-sim: 6 operators")
+    answer = ask(view, 2, "PTX")
+    assert answer["failed"] and "cuda extra" in answer["code"]
+    assert view.figure().axes
+
+
+def test_it_says_why_each_trace_was_made_and_keeps_none():
+    rate, traced = 1.0, []
+
+    @wb.jit
+    def f(x):
+        traced.append(x.shape)
+        return rate * x
+
+    f(X), f(X[:5])
+    assert wb.viz.compiled(f, X)._scene.traces == f.explain().splitlines()
+    assert len(traced) == 2
+    rate, before = 2.0, f.explain()
+    last = wb.viz.compiled(f, X)._scene.traces[-1]
+    assert last == "Trace 3: `rate` was rebound. It was made for this view, and is not kept."
+    assert f.explain() == before
+    np.testing.assert_array_equal(f(X), 2 * X)
+
+
+def test_it_does_not_change_what_the_function_later_returns():
+    weights, x = np.ones(100), X.copy()
+
+    @wb.jit
+    def f(x):
+        x[0] = 7.0
+        return x * weights
+
+    wb.viz.compiled(f, x)
+    weights[:] = 3  # A trace fixes a captured array, so one that was kept would miss this.
+    first = f(x)
+    assert first[0] == 21 and np.array_equal(x, X)
+    (entry,) = f._traces.entries.values()
+    executable = entry.plan.executable
+    wb.viz.compiled(f, x)
+    assert entry.plan.executable is executable and np.array_equal(f(x), first)
+
+
+def test_keywords_static_arguments_methods_and_trees():
+    @dataclass
+    class Scaler:
+        by: float
+
+        @wb.jit
+        def apply(self, x):
+            return x * self.by
+
+    f = wb.jit(lambda p, n, *, shift: p["w"][:n] + shift, static_argnums=1)
+    assert "t2[i] = p['w'][i] + shift" in repr(wb.viz.compiled(f, {"w": X}, 50, shift=1.0))
+    assert "x[i] * self.by" in repr(wb.viz.compiled(Scaler(2.0).apply, X))
+
+
+@pytest.mark.parametrize(
+    ("f", "args"), [(lambda: None, ()), (lambda x: x, (X,)), (np.sin, (X[:0],)), (np.sin, (1.0,))]
+)
+def test_plans_with_little_or_nothing_in_them(f, args):
+    view = wb.viz.compiled(f, *args)
+    assert "Trace 1: the first call." in repr(view) and view.figure().axes
+
+
+def test_errors():
+    with pytest.raises(TypeError, match=r"(?s)needs a function, but got a ndarray.*wb\.jit\(f\)"):
+        wb.viz.compiled(wb.jit(np.sin)(X))
+    with pytest.raises(wb.WorkbenchError, match="inside a transform"):
+        wb.grad(lambda x: wb.viz.compiled(np.sin, x))(1.0)
+    with pytest.raises(wb.WorkbenchError, match="only its shape is known"):
+        wb.viz.compiled(lambda x: x if x > 0 else -x, 1.0)
+    with pytest.raises(IndexError, match=r"x\[i\]"):
+        wb.viz.compiled(lambda x, i: x[i], X, np.array([100]))
+
+
+def test_beyond_its_limits_it_says_so(monkeypatch):
+    def long(x):
+        for _ in range(300):
+            x = np.cumsum(x) * 0.01
+        return x
+
+    scene = wb.viz.compiled(long, X)._scene
+    assert scene.after[0].caption == f"the first {graphs.MOST_LISTED} of 600 values"
+    assert len(scene.kernels) == data.MOST_KERNELS
+    assert scene.notes == ["Of 600 kernels, the slowest 200 are listed."]
+    for module in (report, data):
+        monkeypatch.setattr(module, "MOST_TIMED", 500)
+    view = wb.viz.compiled(long, X)
+    assert view._scene.timing == "A plan of over 500 kernels is not timed."
+    assert view._scene.notes == ["Of 600 kernels, the first 200 are listed."]
+    assert "… and 580 more kernels" in repr(view)
+    assert "The page shows more." in [text.get_text() for text in view.figure().axes[0].texts]
+
+
+def test_the_output_holds_a_picture_and_the_text(tmp_path):
+    view = wb.viz.compiled(lambda p: p["$a^$"] * 2, {"$a^$": X})
+    bundle, _ = view._repr_mimebundle_()
+    assert bundle["text/plain"] == repr(view) and bundle["image/png"].startswith("iVBOR")
+    view.save(tmp_path / "view.svg")
+    assert "<svg" in (tmp_path / "view.svg").read_text()
+
+
+OTHER_MACHINE = """
+from workbench.compiler.cpu import tiles
+tiles.registers = lambda: (16, 16)
+from tests.viz.test_compiled import on_this_machine
+print(on_this_machine(), end="")
+"""
+
+
+def on_this_machine():
+    view = wb.viz.compiled(wb.grad(loss), *batch(3001))
+    return f"{[(kernel.headings, kernel.how) for kernel in view._scene.kernels]}\n{view}"
+
+
+def test_the_text_is_the_same_for_any_threads_and_processor():
+    env = {
+        **os.environ,
+        "WORKBENCH_NUM_THREADS": str(processor.threads() % 3 + 2),
+        "PYTHONUTF8": "1",
+    }
+    command, root = [sys.executable, "-c", OTHER_MACHINE], Path(__file__).parents[2]
+    other = subprocess.check_output(command, env=env, cwd=root, encoding="utf-8")
+    (page, text), (other_page, other_text) = (x.split("\n", 1) for x in (on_this_machine(), other))
+    assert page != other_page and text == other_text
+    assert "range(3001)" in text and not re.search(r"\d [nµm]?s\b|%|thread|block", text)
