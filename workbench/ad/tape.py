@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -146,7 +147,9 @@ class Tape:
     levels: list[Level]
     result: Any
 
-    def __repr__(self) -> str:
+    def _table(self) -> tuple[list[list[str]], str]:
+        """The heading and the rows, and what is to stand in the middle for those left out."""
+
         def cells(each: Variable) -> dict[str, str]:
             source = each.source if isinstance(each, Row) else None
             return {
@@ -161,18 +164,35 @@ class Tape:
         every = [*self.inputs, *self.rows]
         half, left_out = _MOST_ROWS_SHOWN // 2, len(every) - _MOST_ROWS_SHOWN
         table = [cells(each) for each in (every[:half] + every[-half:] if left_out > 0 else every)]
-        if not table:
-            return "An empty tape"
         columns = [
             name
-            for name in table[0]
+            for name in (table[0] if table else ())
             if any(row[name] not in ("", "0" if name == "level" else "") for row in table)
         ]
-        table.insert(0, {name: name for name in columns})
-        widths = {name: max(len(row[name]) for row in table) for name in columns}
-        lines = [
-            "  ".join(row[name].ljust(widths[name]) for name in columns).rstrip() for row in table
-        ]
-        if left_out > 0:
-            lines.insert(1 + half, f"... {left_out} more, in .rows ...")
-        return "\n".join(lines)
+        gap = f"... {left_out} more, in .rows ..." if left_out > 0 else ""
+        return [columns, *([row[name] for name in columns] for row in table)], gap
+
+    def __repr__(self) -> str:
+        table, gap = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        if gap:
+            lines.insert(1 + _MOST_ROWS_SHOWN // 2, gap)
+        return "\n".join(lines) or "An empty tape"
+
+    def _repr_html_(self) -> str | None:
+        """A notebook wraps long lines of text, which would tear the columns apart."""
+        (head, *rows), gap = self._table()
+        if gap:
+            rows.insert(_MOST_ROWS_SHOWN // 2, [gap])
+
+        def line(tag: str, cells: list[str]) -> str:
+            start = f'<{tag} style="text-align: left" colspan="{len(head) // len(cells)}">'
+            # Inside <code>, dollar signs are not taken for mathematics.
+            plain = '<code style="background: none; padding: 0">'
+            return "".join(f"{start}{plain}{html.escape(x)}</code></{tag}>" for x in cells)
+
+        if not rows:
+            return None
+        body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+        return f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>"

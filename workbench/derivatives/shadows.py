@@ -12,7 +12,8 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.leaves import is_differentiable
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import next_number, peek, running
-from workbench.core.trees import Tree, flatten, register_node, tree_leaves, tree_map
+from workbench.core.op import describe
+from workbench.core.trees import Tree, flatten, paths, register_node, tree_leaves, tree_map
 from workbench.numpy._convert import unbox
 
 
@@ -61,15 +62,35 @@ class Duplicated:
         return self.val(*args, **kwargs)
 
     def __repr__(self) -> str:
-        known = [peek(unbox(leaf)) for leaf in tree_leaves(self.dval) if is_differentiable(leaf)]
-        if any(x is None for x in known):
+        if (digits := _norm_text(self.dval)) is None:
             return f"Duplicated({self.val!r})"
-        norm = math.hypot(*(float(np.linalg.norm(x.astype(float).ravel())) for x in known))
         shown, _, note = repr(self.val).rpartition("  # ")
         if not shown or "\n" in note:
             shown, note = repr(self.val), ""
-        digits = f"{norm:#.3g}".rstrip(".")
         return f"Duplicated({shown})  # {note}{', ' * bool(note)}gradient norm {digits}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """In a notebook, a large tree of arrays gets a line for each leaf, and not its numbers."""
+        text, total = repr(self), _norm_text(self.dval)
+        if total and isinstance(self.val, dict | list | tuple) and "\n" in text:
+            leaves, structure = flatten(self.val)
+            every = zip(paths(structure, "val"), leaves, flatten(self.dval)[0], strict=True)
+            lines = [
+                f"    {path}: {describe(unbox(leaf))},  # gradient norm {_norm_text(shadow)}"
+                for path, leaf, shadow in every
+                if is_differentiable(leaf)
+            ]
+            text = "\n".join(["Duplicated(", *lines, f")  # gradient norm {total}"])
+        printer.text(text)
+
+
+def _norm_text(tree: Tree) -> str | None:
+    """None if the numbers are not known."""
+    known = [peek(unbox(leaf)) for leaf in tree_leaves(tree) if is_differentiable(leaf)]
+    if any(x is None for x in known):
+        return None
+    norm = math.hypot(*(float(np.linalg.norm(x.astype(float).ravel())) for x in known))
+    return f"{norm:#.3g}".rstrip(".")
 
 
 def _zero(leaf: Any) -> Any:

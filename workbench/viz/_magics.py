@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,16 @@ def _parse(name: str, line: str) -> ast.Call:
         case [ast.Expr(value=ast.BinOp() | ast.UnaryOp() | ast.Subscript())]:
             fix = f"Make it a function of its inputs, as in %{name} (lambda x: f(x) + 1)(x)."
     raise _misuse(f"%{name} needs one call, but got `{line}`.", fix)
+
+
+def _line_number(names: dict[str, Any]) -> int:
+    """That of the running line in the cell whose globals these are."""
+    cells = (
+        number
+        for frame, number in traceback.walk_stack(None)
+        if frame.f_globals is names and frame.f_code.co_name == "<module>"
+    )
+    return next(cells, 1)
 
 
 def _evaluate(tree: ast.expr, place: ast.expr, file: str, names: dict[str, Any]) -> Any:
@@ -83,10 +94,11 @@ def _with_keywords(f: Any, kwargs: dict[str, Any]) -> Function:
 def _magic(name: str) -> Callable[..., Any]:
     def magic(self: Magics, line: str, local_ns: dict[str, Any] | None = None) -> Any:
         shell: Any = self.shell
-        call = _parse(name, line := line.strip())
+        names, call = shell.user_global_ns, _parse(name, line := line.strip())
         # As a cell of its own, the line can be shown by the view and in a traceback.
-        file = shell.compile.cache(line, shell.displayhook.prompt_count)
-        names = shell.user_global_ns
+        above = _line_number(names) - 1
+        file = shell.compile.cache("\n" * above + line, shell.displayhook.prompt_count)
+        ast.increment_lineno(call, above)
         if local_ns is not None and local_ns is not names:
             names = {**names, **local_ns}  # A lambda in the line would not see eval's locals.
         f, (args, kwargs) = _parts(call, file, names)
