@@ -5,6 +5,7 @@
     python compare.py more [JOB ...]       the same for the jobs in more_workloads.py
     python compare.py eager [JOB ...]      plain calls beside HIPS autograd
 
+With `--device cuda` both run on the GPU, which takes the `cuda` extra and JAX's CUDA build.
 Needs `jax` and `autograd`; `--peer torch` takes PyTorch in their place.
 Each library runs in a process of its own, in turns, so that
 neither's idle threads slow the other. A result that differs from the peer's is a failure,
@@ -14,6 +15,7 @@ cache warm. A ratio above 1 means that Workbench is faster. The last line is JSO
 """
 
 import argparse
+import functools
 import json
 import os
 import pickle
@@ -44,12 +46,16 @@ def unchanged(x):
     return x
 
 
-def load(library):
+def load(library, device):
     """Return the array namespace, the AD functions, the compiler, an uploader and a waiter."""
     if library == "jax":
         import jax
 
         jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_platforms", "cuda" if device == "cuda" else "cpu")
+        # On a GPU it would else round the factors of float32 products, which we do not.
+        if device == "cuda":
+            jax.config.update("jax_default_matmul_precision", "highest")
         ad = types.SimpleNamespace(**vars(jax), scan=jax.lax.scan)
         return jax.numpy, ad, jax.jit, jax.device_put, jax.block_until_ready
     if library == "autograd":
@@ -63,7 +69,14 @@ def load(library):
         return torch_peer.xp, torch_peer.ad, unchanged, torch_peer.upload, unchanged
     import workbench
 
-    return np, workbench, workbench.jit, unchanged, unchanged
+    compile_ = functools.partial(workbench.jit, device=device)
+    upload = functools.partial(workbench.to_device, device=device)
+    if device != "cuda":
+        return np, workbench, compile_, upload, unchanged
+    upload(())  # Says what is missing, if anything is.
+    import cupy
+
+    return np, workbench, compile_, upload, lambda _: cupy.cuda.get_current_stream().synchronize()
 
 
 def scaled(tree, factor):
@@ -75,11 +88,11 @@ def scaled(tree, factor):
 def leaves(tree):
     if isinstance(tree, (list, tuple)):
         return [leaf for item in tree for leaf in leaves(item)]
-    return [np.asarray(tree).copy()]
+    return [tree.get() if hasattr(tree, "get") else np.asarray(tree).copy()]  # CuPy's has get.
 
 
-def measure(library, suite, names, seconds):
-    xp, ad, compile_, upload, wait = load(library)
+def measure(library, suite, names, seconds, device):
+    xp, ad, compile_, upload, wait = load(library, device)
     if suite == "eager":
         compile_ = unchanged
     wait(compile_(lambda x: x + 1)(np.ones(2)))
@@ -105,7 +118,7 @@ def measure(library, suite, names, seconds):
 
 def in_new_process(library, options, names):
     command = [sys.executable, __file__, options.suite, *names, "--child", library]
-    command += ["--seconds", str(options.seconds)]
+    command += ["--seconds", str(options.seconds), "--device", options.device]
     env = {key: value for key, value in os.environ.items() if key not in BLAS_PINS}
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE)
     if done.returncode:
@@ -130,14 +143,18 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.6, help="timing per job and round")
     parser.add_argument("--library", default="workbench", help="name the peer to see the noise")
     parser.add_argument("--peer", choices=["jax", "autograd", "torch"])
+    parser.add_argument("--device", choices=["cpu", "cuda", "cuda-sim"], default="cpu")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     jobs, peer = SUITES[options.suite]
     peer = options.peer or peer
+    if options.device != "cpu" and (options.suite == "eager" or peer != "jax"):
+        parser.error("--device is for the compiled jobs, beside jax")
     names = options.jobs or [job.__name__ for job in jobs]
     if options.child:
         pipe, sys.stdout = sys.stdout.buffer, sys.stderr
-        pickle.dump(measure(options.child, options.suite, names, options.seconds), pipe)
+        results = measure(options.child, options.suite, names, options.seconds, options.device)
+        pickle.dump(results, pipe)
         return
 
     rounds = [

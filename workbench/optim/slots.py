@@ -247,7 +247,7 @@ class Pairing:
         a, b = self.leaves[first], self.leaves[other]
         if a is b or Traced in (type(a), type(b)):
             return
-        if not np.array_equal(*off_gpu((a, b)), equal_nan=True):
+        if not np.array_equal(off_gpu(a), off_gpu(b), equal_nan=True):
             raise ArgumentValueError(
                 f"{self.name(first)} and {self.name(other)} were one array when the optimiser "
                 "was set up, but now they differ.",

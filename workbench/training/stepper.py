@@ -181,8 +181,10 @@ class Stepper:
         gradients, loss, states, stats = taken_over(
             self.backend, self.objective, data, self.state(carry), self.pairing
         )
-        args = carry.values, carry.moments, [], None, self._coefficients(carry.done)
-        new, moments, *_, total = numbers_off_gpu(self._step(*args, (gradients, loss)))
+        results = self._step(
+            carry.values, carry.moments, [], None, self._coefficients(carry.done), (gradients, loss)
+        )
+        new, moments, *_, total = numbers_off_gpu(results)
         return new, moments, states, gradients, loss, stats, total
 
     def advance(self, carry: Carry, data: Any) -> Outcome:

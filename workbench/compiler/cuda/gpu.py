@@ -6,9 +6,11 @@ All work goes to CuPy's current stream, and so keeps its order with the user's o
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import hashlib
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -27,9 +29,11 @@ _lock = threading.Lock()
 
 
 @functools.cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
+def _folder() -> str:
     """CuPy takes PTX from a file alone, and may read that again for as long as Python runs."""
-    return tempfile.TemporaryDirectory(prefix="workbench-ptx-")
+    folder = tempfile.mkdtemp(prefix="workbench-ptx-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 class Gpu:
@@ -59,8 +63,6 @@ class Gpu:
             ) from None
 
     def put(self, array: Any) -> Any:
-        if not isinstance(array, self.xp.ndarray | np.ndarray | np.generic):
-            array = self.xp.from_dlpack(array)
         return self.xp.asarray(array, order="C")
 
     def get(self, array: Any) -> np.ndarray:
@@ -76,7 +78,7 @@ class Gpu:
     def load(self, kernel: Kernel) -> Start:
         ptx = toolkit.ptx(kernel, self._capability)
         with _lock:
-            path = Path(_folder().name, f"{hashlib.sha256(ptx.encode()).hexdigest()}.ptx")
+            path = Path(_folder(), f"{hashlib.sha256(ptx.encode()).hexdigest()}.ptx")
             if not path.exists():
                 path.write_text(ptx)
         function = self.xp.RawModule(path=str(path)).get_function(toolkit.entry(ptx))

@@ -167,7 +167,9 @@ def launch_of(step: Step, failed: View) -> Launch | None:
         more = [failed] if "failed" in names else []
         return _written(step, names, _EACH + text, work, *more, **fields)
 
-    match step.kind, *step.arguments:
+    fields: dict[str, Any]
+    call: tuple[Any, ...] = step.kind, *step.arguments
+    match call:
         case "take", _, length, width, stride:
             fields = {"length": length, "width": width, "stride": stride}
             back = max(0, -stride * (length - 1))

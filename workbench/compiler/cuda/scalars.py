@@ -10,13 +10,17 @@ from __future__ import annotations
 import ast
 import copy
 import functools
+import inspect
 import math
 import re
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.special
+
+from workbench.compiler import scalar_math
 
 _INVERSES = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _ALIKE = (
@@ -78,16 +82,7 @@ def remainder(x, y):
 def floor_divide(x, y):
     return T(0) if y == T(0) else T(x // y)
 """,
-    "power": """
-def power(x, y):
-    result, base, exponent = np.int64(1), np.int64(x), np.uint64(y)
-    while exponent:
-        if exponent & np.uint64(1):
-            result *= base
-        base *= base
-        exponent >>= np.uint64(1)
-    return result
-""",
+    "power": textwrap.dedent(inspect.getsource(scalar_math.functions(np.dtype(int))["power"])),
 }
 #: Numba's own division gives 0 for the most negative number over -1, where NumPy wraps round.
 _FOR_SIGNED = _FOR_INTEGERS | {
@@ -111,7 +106,7 @@ def literal(number: np.generic) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _parsed(code: str) -> ast.Module:
-    return ast.parse(code)
+    return ast.parse(re.sub(r": Any| -> Any", "", code))
 
 
 class Scalars:

@@ -48,8 +48,25 @@ class _Pointer:
         self._items[position] = value
 
 
+class _Cuda:
+    """What a kernel knows as `cuda` during one launch: the simulator's, but for shared memory.
+
+    In the simulator's own, two threads that declare an array at one moment can each get another.
+    """
+
+    def __init__(self) -> None:
+        self.shared = self
+        self._arrays: dict[int, np.ndarray] = {}
+
+    def array(self, length: int, dtype: type) -> np.ndarray:
+        """The one array for the caller's line. Blocks run in turn, so they can all use it."""
+        return self._arrays.setdefault(sys._getframe(1).f_lineno, np.empty(length, dtype))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cuda, name)  # The simulator puts its own here while `_thread` runs.
+
+
 def _thread(function: Any, *pointers: _Pointer) -> None:
-    function.__globals__["cuda"] = cuda  # For this launch, the simulator has put its own here.
     with np.errstate(all="ignore"):
         function(*pointers)
 
@@ -100,6 +117,7 @@ class Simulator:
         def start(blocks: int, threads: int, places: Sequence[Place]) -> None:
             pointers = map(_Pointer, places, kernel.dtypes)
             with _lock, turns():
+                function.__globals__["cuda"] = _Cuda()
                 FakeCUDAKernel(_thread, device=False)[blocks, threads](function, *pointers)
 
         return start

@@ -10,7 +10,6 @@ import threading
 import types
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -68,8 +67,12 @@ def _compiled(kernel: Kernel, capability: tuple[int, int]) -> str:
     signature = numba.void(*(numba.types.CPointer(numba.from_dtype(dtype)) for dtype in stored))
     # For a device function Numba would ask the GPU, and there need be none.
     target = types.SimpleNamespace(compute_capability=capability)
-    with _lock, mock.patch.object(dispatcher, "get_current_device", lambda: target):
-        return cuda.compile_ptx(names["kernel"], signature, cc=capability)[0]
+    with _lock:
+        asking, dispatcher.get_current_device = dispatcher.get_current_device, lambda: target
+        try:
+            return cuda.compile_ptx(names["kernel"], signature, cc=capability)[0]
+        finally:
+            dispatcher.get_current_device = asking
 
 
 @functools.lru_cache(maxsize=1024)
