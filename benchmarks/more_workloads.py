@@ -1,7 +1,7 @@
 """Further jobs, of other kinds than those in workloads.py, and written in the same way."""
 
 import numpy as np
-from workloads import _adam_step, _logsumexp, _mlp, _rng, _weights
+from workloads import _adam_step, _logsumexp, _mlp, _rng, _weights, classifier, pinn
 
 
 def _normal(rng, *shape, scale=1.0):
@@ -122,6 +122,18 @@ def denoise(xp, ad):
         return xp.sum((u - noisy) ** 2) + 0.1 * variation + 0.01 * xp.sum(bend**2)
 
     return ad.value_and_grad(loss), (_normal(rng, 256, 256), _normal(rng, 256, 256))
+
+
+def large_pinn(xp, ad):
+    """`pinn` at 100,000 points, a size for a GPU."""
+    step, (*state, _) = pinn(xp, ad)
+    return step, (*state, _rng().uniform(size=(100_000, 2)).astype("f4"))
+
+
+def large_classifier(xp, ad):
+    """`classifier` on 4,096 rows, a size for a GPU."""
+    step, (*state, _, labels) = classifier(xp, ad)
+    return step, (*state, _normal(_rng(), 4096, 784), np.tile(labels, (32, 1)))
 
 
 def scalar_call(xp, ad):
