@@ -267,3 +267,18 @@ def test_bad_calls():
         wb.grad(lambda x: wb.viz.tape(np.sin, x))(1.0)
     with pytest.raises(wb.WorkbenchError, match="no mode 'back'"):
         wb.viz.tape(np.sin, 1.0, mode="back")
+
+
+def test_a_duplicated_gives_its_value_and_keeps_its_shadow():
+    def squares(x):
+        return np.sum(x * x)
+
+    d = wb.Duplicated(np.array([1.0, 3.0]))
+    assert repr(wb.viz.tape(squares, d)) == repr(wb.viz.tape(squares, d.val))
+    assert not d.dval.any()
+
+
+def test_implicit_parameters_are_the_inputs():
+    p = wb.Param(np.array([1.0, 3.0]))
+    view = wb.viz.tape(lambda: np.sum(p * p), wb.Params([p]))
+    assert " ".join(repr(view).splitlines()[2].split()) == "params[0] [1, 3] [2, 6]"

@@ -13,10 +13,8 @@ from matplotlib.figure import Figure
 from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
-from workbench.core.trees import Tree, flatten
-from workbench.derivatives.params import Explicit, Params
+from workbench.core.trees import Tree
 from workbench.derivatives.running import MISSING
-from workbench.derivatives.shadows import Duplicated
 from workbench.viz._matrix import summary
 from workbench.viz._matrix.cells import BROKEN, FAINTEST, SHADES
 from workbench.viz._matrix.derivative import Derivative
@@ -26,6 +24,7 @@ from workbench.viz._matrix.frame import LEADER, SLANT
 from workbench.viz._matrix.heat_map import HeatMap, heat_map
 from workbench.viz._matrix.product import product
 from workbench.viz._matrix.spectrum import Spectrum, spectrum
+from workbench.viz._point import plain_call
 from workbench.viz._view import View, static
 
 _PICTURES = ("values", "sparsity", "differences")
@@ -181,16 +180,7 @@ def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
             f"The view {name} was called inside a transform.",
             f"Call it outside, or use wb.{name} for the matrix alone.",
         )
-    if len(args) == 1 and isinstance(params := args[0], Params):
-        explicit = Explicit(f, params)
-
-        def f(params: list[Tree]) -> Tree:
-            return explicit(*params)
-
-        f.__name__, args = explicit.__name__, ([p.value for p in params],)
-    leaves, structure = flatten(args, lambda node: isinstance(node, Duplicated))
-    bare = structure.unflatten(x.val if isinstance(x, Duplicated) else x for x in leaves)
-    return MatrixView(Derivative(kind, f, bare))
+    return MatrixView(Derivative(kind, *plain_call(f, args)))
 
 
 def jacobian(f: Function, *args: Tree) -> MatrixView:

@@ -16,6 +16,7 @@ from workbench.ad.calling import Function
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
+from workbench.viz._point import plain_call
 from workbench.viz._tape import summary
 from workbench.viz._tape.data import scene
 from workbench.viz._tape.figure import draw
@@ -144,4 +145,4 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
             "tape was called inside a transform.",
             "Put the transform inside it instead, as in wb.viz.tape(wb.grad(f), x).",
         )
-    return TapeView(f, args, mode)
+    return TapeView(*plain_call(f, args), mode)
