@@ -194,7 +194,7 @@ def test_it_can_leave_as_aux():
 
 
 def _with_custom_rule():
-    f = wb.custom_vjp(twice)
+    f = wb.custom_vjp(lambda m: twice(m))
     f.defvjp(lambda m: (twice(m), m), lambda m, g: (m,))
     return f
 

@@ -51,9 +51,9 @@ def test_views_are_written_only_if_they_are_apart():
     close(w, [0.75, 0.5, 0.75, 0.5])
 
 
-def test_a_pure_update_does_not_untie():
+def test_a_pure_update_warns_before_it_unties():
     w = np.ones(1)
-    with pytest.raises(ValueError, match="are one array"):
+    with pytest.warns(UserWarning, match="are one array"):
         optim.update(optim.setup(RULE, [w, w.copy()]), [w, w], [w, w])
 
 

@@ -199,6 +199,7 @@ ONE, TIED = optim.setup(optim.Adam(), [W]), optim.setup(HALF, [W, W])
         (lambda: optim.adjust(wb.TrainState(None, W, {}, HALF), 1), "wb.adjust"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*are one array")
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(wb.WorkbenchError, match=words):
         mistake()

@@ -28,17 +28,20 @@ def apply_(ts):
     wb.apply_gradients_(ts, [2 * p for p in ts.parameters])
 
 
-def test_each_look_at_a_runs_state_is_a_copy():
+def test_changing_a_runs_state_does_not_steer_the_run():
     def meddle(run):
-        wb.adjust_(run.state, 0.0)
+        if run.state.step == 1:
+            wb.adjust_(run.state, 0.0)
+            step_(run.state)
+            run.state.optimizer_state[0].moments[0][...] = 0
 
-    run = wb.fit(squares, start(optim.Momentum(0.25)), [0], backend=EAGER, callbacks=[meddle])
-    kept = run.state
-    step_(run.state)
-    run.state.optimizer_state[0].moments[0][...] = 0
-    for ts in (kept, run.state):
-        slot = ts.optimizer_state[0]
-        assert (ts.step, ts.parameters[0], ts.optimizer.lr, slot.moments[0]) == (1, 4, 0.25, 16)
+    plain, meddled = (
+        wb.fit(squares, start(optim.Momentum(0.25)), [0, 0], backend=EAGER, callbacks=callbacks)
+        for callbacks in ([], [meddle])
+    )
+    assert meddled.state is meddled.state
+    close(meddled.state.parameters, plain.state.parameters)
+    assert (meddled.state.step, meddled.state.optimizer.lr) == (2, 0.25)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, wb.Param])
@@ -86,7 +89,7 @@ def test_no_two_train_states_share_their_slots(derived):
 
 def test_new_ties_need_a_new_optimiser_state():
     w = np.ones(1)
-    with pytest.raises(ValueError, match=r"ps\[0\] and ps\[1\] are one array"):
+    with pytest.warns(UserWarning, match=r"ps\[0\] and ps\[1\] are one array"):
         start().replace(parameters=[w, w])
     ts = start().replace(parameters=[w, w], optimizer=optim.Descent(0.125))
     close(wb.single_train_step(EAGER, squares, None, ts)[3].parameters, [[0.5], [0.5]])

@@ -59,7 +59,8 @@ def test_a_new_optimiser_resets_only_its_own_state(objective, network, cloud):
     slot = new.optimizer_state[0]["weight"]
     assert (new.step, slot.count, slot.rule.lr, np.any(slot.moments)) == (3, 0, 0.5, False)
     assert new.parameters is ts.parameters
-    assert repr(ts.replace(step=0).optimizer_state) == repr(ts.optimizer_state)
+    kept = wb.tree_leaves(ts.replace(step=0).optimizer_state), wb.tree_leaves(ts.optimizer_state)
+    assert all(a is b for a, b in zip(*kept, strict=True))
 
 
 def test_adjust(line, point, objective, backend):

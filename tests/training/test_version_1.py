@@ -34,8 +34,7 @@ def test_each_kind_of_leaf(loaded):
 def test_the_run_goes_on(loaded):
     run, later = loaded["run"], loaded["later"]
     assert (run.status, list(run.history)) == ("finished", ["step", "loss", "mean", "adjusted"])
-    ps = run.state.parameters
-    assert ps[0]["weight"] is ps[3]["weight"]
+    assert run.state.parameters[0]["weight"] is run.state.parameters[3]["weight"]
     rest = make.train(run.state, make.END)
     # To rounding, since this may be another machine than the one that wrote the file.
     assert_allclose([*run.history["loss"], *rest.history["loss"]], later["loss"], rtol=1e-7)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
+from workbench.ad.leaves import is_array, is_mutable_array
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten
@@ -22,7 +22,7 @@ from workbench.random import Key
 def count_numbers(tree: Tree) -> int:
     """How many numbers a tree holds. A tied array counts once."""
     leaves = [leaf for leaf in flatten(tree)[0] if is_array(leaf)]
-    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    arrays = {id(leaf): leaf for leaf in leaves if is_mutable_array(leaf)}
     others = [leaf for leaf in leaves if id(leaf) not in arrays]
     return sum(math.prod(np.shape(leaf)) for leaf in [*arrays.values(), *others])
 

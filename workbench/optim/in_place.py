@@ -69,7 +69,13 @@ class Commit:
                     raise ArgumentValueError(
                         f"{pairing.name(place)} is read-only.", f"Copy it, or {self._instead}."
                     )
-                elif written.setdefault(id(leaf), place) == place:
+                elif (first := written.setdefault(id(leaf), place)) not in places:
+                    raise ArgumentValueError(
+                        f"{pairing.name(first)} and {pairing.name(place)} are one array, but "
+                        "were two when the optimiser was set up.",
+                        "To tie them, set the optimiser up again. Or copy one of them.",
+                    )
+                elif first == place:
                     self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
                     self._changed.append(leaf)
         _refuse_overlaps(pairing, written.values())

@@ -221,17 +221,16 @@ class Pairing:
         self.values: list[Array] = [self.leaves[places[0]] for places in self.places]
         self.slots: list[Slot] = [self._slot_at(places) for places in self.places]
         if len(set(map(id, self.values))) < len(self.values):
-            self._refuse_new_ties()
+            self._warn_of_new_ties()
 
-    def _refuse_new_ties(self) -> None:
+    def _warn_of_new_ties(self) -> None:
         owners: dict[int, int] = {}
         for (place, *_), value in zip(self.places, self.values, strict=True):
             if is_mutable_array(value) and (first := owners.setdefault(id(value), place)) != place:
-                raise ArgumentValueError(
+                warn(
                     f"{self.name(first)} and {self.name(place)} are one array, but were two when "
-                    "the optimiser was set up.",
-                    "To tie them, set the optimiser up again, or give ts.replace an optimizer "
-                    "too. Or copy one of them.",
+                    "the optimiser was set up, so they are updated apart. To tie them, set the "
+                    "optimiser up again, or give ts.replace an optimizer too."
                 )
 
     def name(self, place: int, root: str = "ps") -> str:

@@ -61,6 +61,7 @@ class Run:
         self._history = History()
         self._status = "running"
         self._error: BaseException | None = None
+        self._kept: tuple[_Position, TrainState] | None = None
         self._attached: list[Callback] = []
         self._thread = threading.current_thread()
         self._lock = threading.RLock()
@@ -69,8 +70,11 @@ class Run:
 
     @property
     def state(self) -> TrainState:
-        """The TrainState after the last whole step. Each access gives a copy, safe to keep."""
-        return self._peek()._detached()
+        """The TrainState after the last whole step. It is a copy, so it is safe to keep."""
+        position, kept = self._position, self._kept
+        if kept is None or kept[0] is not position:
+            kept = self._kept = position, position.stepper.state(position.carry)._detached()
+        return kept[1]
 
     @property
     def history(self) -> dict[str, np.ndarray]:
