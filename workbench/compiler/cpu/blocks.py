@@ -31,7 +31,7 @@ from workbench.compiler.program import (
 )
 
 #: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.
-WORTH_THREADS = 30_000
+WORTH_THREADS = 15_000
 #: A step with fewer elements starts no region, though it may join one.
 _LARGE = 2048
 #: The bytes of the largest array in a block, and of all arrays below which one block will do.
