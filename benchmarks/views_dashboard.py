@@ -56,10 +56,10 @@ dashboard, found = wb.viz.Dashboard(), {}
 display(dashboard)
 for loop in by_fit, by_hand:
     rows = 200
-    for _ in range(5):  # Find the size of batch that takes 1 ms, and warm up.
+    for _ in range(3):  # Find the size of batch that takes 1 ms, and warm up.
         batch = x[:rows], x[:rows, :1]
-        loop(None, 1000)
-        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 300)[0], 8, len(x)))
+        loop(None, 2000)
+        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 1000)[0], 8, len(x)))
     for pair in range(PAIRS):
         order = (None, dashboard) if pair % 2 else (dashboard, None)
         times = {each: seconds_per_step(loop, each, STEPS) for each in order}
@@ -169,11 +169,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--pairs", type=int, default=7, help="0 leaves out the slowdown")
     parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--short", action="store_true", help="leaves out the million steps")
     options = parser.parse_args()
     with jupyterlab() as lab:
         if options.pairs:
             slowdown(lab, options.pairs, options.steps)
-        long_run(lab)
+        if not options.short:
+            long_run(lab)
 
 
 if __name__ == "__main__":

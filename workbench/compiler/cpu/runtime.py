@@ -29,8 +29,13 @@ THREADS, ACQUIRE, RELEASE, YIELD, SHARE = range(4 * LINE, 4 * LINE + 5)
 WORKERS, MOST_WORKERS, MOST_TASKS = 5 * LINE, 256, 1024
 CLAIMS = WORKERS + MOST_WORKERS * LINE
 POOL_WORDS = CLAIMS + MOST_TASKS * LINE
-#: The turns that a worker waits for more work before it sleeps: some tenths of a millisecond.
-_SPINS = 12_000
+#: A worker waits for more work for so many ticks of the clock, about half a millisecond, before it
+#: sleeps. Where the clock is slow, the number of turns ends the wait.
+_PATIENCE, _MOST_SPINS = 1_000_000, 200_000
+#: The ticks over which waits for a worker are averaged.
+_CREDIT = 200_000_000
+#: The turns of a wait between offers of the core to other threads: a worker's, and the caller's.
+_WORKER_YIELDS, _CALLER_YIELDS = 256, 12_000
 
 #: The arguments of `fork`, which two strides for each slice follow. Its first view is room for a
 #: frame for each thread. It runs the rounds from `ROUND` to `ROUND_END`; in each, every task does
@@ -127,7 +132,7 @@ def kernel(address, thread):
 
 # The caller waits only for tasks that another thread has begun, so a worker that sleeps, or that
 # the system does not run, costs nothing but its help. On a busy machine a worker may be stopped in
-# the middle of a task. After such a wait the pool rests, which bounds the time lost.
+# the middle of a task. Once such waits take a sixth of the time, the pool rests.
 _FORK = f"""
 def kernel(views, args):
     a = at(args, np.int64)
@@ -155,11 +160,11 @@ def kernel(views, args):
     while fetch(address + {8 * LEFT}):
         spins += 1
         relax()
-        if spins % {_SPINS} == 0 and pool[{YIELD}]:
+        if spins % {_CALLER_YIELDS} == 0 and pool[{YIELD}]:
             call_routine(pool[{YIELD}], (0,))
     waited = ticks() - done
     if waited > 2 * (done - began):
-        pool[{RESTS_UNTIL}] = done + 20 * waited
+        pool[{RESTS_UNTIL}] = max(pool[{RESTS_UNTIL}], done - {_CREDIT}) + 6 * waited
     status = {LEAVE} if pool[{FAILED}] else {NEXT}
     publish(address + {8 * OWNER}, 0)
     return status
@@ -170,14 +175,19 @@ def kernel(address, thread):
     pool, line, seen = at(address, np.int64), {WORKERS} + {LINE} * thread, 0
     while True:
         spins = 0
+        since = ticks()
         while fetch(address + {8 * EPOCH}) == seen:
             spins += 1
             relax()
-            if spins == {_SPINS}:
+            if spins % {_WORKER_YIELDS}:
+                continue
+            waited = ticks() - since
+            if waited > {_PATIENCE} or spins > {_MOST_SPINS}:
                 publish(address + 8 * (line + 1), 1)
                 call_routine(pool[{ACQUIRE}], (pool[line], 1))
                 spins = 0
-            elif spins % 256 == 0 and pool[{YIELD}]:
+                since = ticks()
+            elif pool[{YIELD}]:
                 call_routine(pool[{YIELD}], (0,))
         seen = fetch(address + {8 * EPOCH})
         call_kernel(pool[{SHARE}], (address, thread))

@@ -29,6 +29,9 @@ from workbench.viz._dashboard.outputs import Outputs
 from workbench.viz._view import View, counted, static
 
 _SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
+#: Once curves are long, a message changes little, and drawing it may take a core from the run. So
+#: the least pause grows with each message, by this factor, up to so many seconds.
+_SLOWING, _SETTLED_PAUSE = 1.1, 1.0
 #: The pause after a message is at least this many times the work of making it.
 _PAUSE_PER_WORK = 160
 
@@ -98,6 +101,7 @@ class Dashboard(View):
         self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._timer: threading.Timer | None = None
         self._pause, self._work = _SHORTEST_PAUSE, 0.0
+        self._least = _SHORTEST_PAUSE
         self._outputs = Outputs(self)
         # A count of 0 asks the page to count views, which finds one inside another widget.
         super().__init__(_data=self._board.snapshot(), _view_count=0)
@@ -293,7 +297,8 @@ class Dashboard(View):
                 snapshot, pictures = self._board.snapshot(), self._board.album.news()
             if pictures:
                 self._new_pictures = pictures
-            least = _IDLE_PAUSE if self._fits and snapshot == self._data else _SHORTEST_PAUSE
+            self._least = min(_SLOWING * self._least, _SETTLED_PAUSE)
+            least = _IDLE_PAUSE if self._fits and snapshot == self._data else self._least
             self._data = snapshot
             # One dear message, such as the first, is no reason for a long pause.
             earlier, self._work = self._work, time.thread_time() - started
