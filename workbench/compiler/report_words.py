@@ -143,7 +143,7 @@ class Writer:
         copies: list[Any] = []
         for item in items:
             if type(item) is Loop:
-                keys = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
+                keys: list[Any] = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
                 self._turns |= dict.fromkeys(keys, turn_name(depth))
             if type(item) is Step and item.node is not None and isinstance(item.node.op, Scan):
                 copies.append(item)

@@ -148,4 +148,4 @@ class GraphBackend(Backend):
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
         g = _Recorded(self, f, args)
-        return g.value(), as_tree([g.matrices()], g.point, g.result, range(len(args)))
+        return g.value(), as_tree([list(g.matrices())], g.point, g.result, range(len(args)))
