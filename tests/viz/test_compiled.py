@@ -196,6 +196,7 @@ def test_blocks_and_their_shares():
 def test_a_step_in_python_is_timed_too(monkeypatch):
     clock = iter(range(10**6))  # Each reading is a second after the last.
     monkeypatch.setattr(report, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(report, "_now", lambda: ((now := next(clock)) * 10**15, now))
     view = wb.viz.compiled(lambda x: np.argsort(x * x), X)
     square, sort = view._scene.kernels
     assert (sort.shape, sort.time, sort.languages) == ("Python", "1 s", ["call"])
