@@ -20,6 +20,16 @@ def _needs_peers(path):
     return any(path.is_relative_to(place) for place in _NEED_PEERS)
 
 
+def pytest_configure(config):
+    config.option.nbval_sanitize_with = str(_ROOT / "tests" / "course" / "timings.cfg")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One file gains nothing from more processes. None leaves the number to xdist."""
+    files = {argument.partition("::")[0] for argument in config.args}
+    return 0 if len(files) == 1 and os.path.isfile(*files) else None
+
+
 def pytest_ignore_collect(collection_path, config):
     """To find a module's examples is to import it, and with it the library that it needs."""
     chosen = config.option.markexpr
