@@ -7,7 +7,7 @@ try:
 except ImportError as error:
     raise _NotInstalledError(
         "wb.dask needs Dask distributed, which is not installed.",
-        'Install it with: pip install "ad-workbench[dask]"',
+        'Install the dask extra. In a clone of Workbench: pip install ".[dask]"',
     ) from error
 
 from workbench_dask._cluster import local_cluster

@@ -103,12 +103,12 @@ def test_what_is_missing_is_named_at_once(ask, fake, monkeypatch):
     failing("cudaErrorNoDevice: no CUDA-capable device is detected")
     assert "found no GPU" in message(ask)[1]
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "ad-workbench[cuda]" in message(ask)[1]
+    assert 'pip install ".[cuda]"' in message(ask)[1]
 
 
 def test_without_the_extra_there_is_no_ptx(monkeypatch):
     monkeypatch.setattr(toolkit, "_version", lambda name: None)
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)numba-cuda.*ad-workbench\[cuda\]"):
+    with pytest.raises(wb.WorkbenchError, match=r'(?s)numba-cuda.*pip install "\.\[cuda\]"'):
         toolkit.check.__wrapped__()
 
 

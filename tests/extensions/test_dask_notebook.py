@@ -76,4 +76,4 @@ def test_functions_and_classes_from_cells_of_a_real_kernel():
 def test_without_dask_it_says_what_to_install():
     code = "import sys; sys.modules['distributed'] = None; import workbench as wb; wb.dask"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "ad-workbench[dask]" in result.stderr
+    assert 'pip install ".[dask]"' in result.stderr

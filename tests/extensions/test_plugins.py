@@ -96,7 +96,7 @@ def test_a_missing_dependency_is_named(monkeypatch, name, extra, needed, install
     if not installed:
         monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
         monkeypatch.setitem(sys.modules, f"workbench_{extra}", None)
-    with pytest.raises(ImportError, match=rf'pip install "ad-workbench\[{extra}\]"') as caught:
+    with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"') as caught:
         getattr(wb, name)
     assert isinstance(caught.value, wb.WorkbenchError)
 

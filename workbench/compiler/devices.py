@@ -18,7 +18,7 @@ from workbench.core.trees import Const, Tree, flatten
 from workbench.numpy._convert import DTYPES
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
-INSTALL = 'Install the extra: pip install "ad-workbench[cuda]".'
+INSTALL = 'Install the cuda extra. In a clone of Workbench: pip install ".[cuda]"'
 _WITHOUT = 'Without a GPU use device="cpu", or "cuda-sim" to run the same kernels in a simulator.'
 #: DLPack's number for the host's memory.
 _HOST = 1

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "workbench.extensions"
-_DISTRIBUTION = "ad-workbench"
 
 
 class ExtensionError(WorkbenchError, ImportError):
@@ -45,9 +44,8 @@ def object_names() -> list[str]:
 
 def _how_to_install(entry: EntryPoint, missing: str) -> str:
     if entry.name in SHIPPED:
-        requirement = f"{_DISTRIBUTION}[{SHIPPED[entry.name].extra}]"
-        clone = f".[{SHIPPED[entry.name].extra}]"
-        return f'Run `pip install "{requirement}"`, or in a clone `pip install -e "{clone}"`.'
+        extra = SHIPPED[entry.name].extra
+        return f'Install the {extra} extra. In a clone of Workbench: pip install ".[{extra}]"'
     if entry.dist is not None and entry.extras:
         return f'Run `pip install "{entry.dist.name}[{",".join(entry.extras)}]"`.'
     return f"Install the package that provides {missing}."
