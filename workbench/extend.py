@@ -48,11 +48,27 @@ __all__ = [
     "stage",
 ]
 
+#: Every `Op` of the library, by name. It is read-only.
 operators = types.MappingProxyType(OPS)
 
 
 class Staged(NamedTuple):
-    """A function as a graph, the arrays for its inputs, and what makes a tree of its outputs."""
+    """A function as a graph, the arrays for its inputs, and what makes a tree of its outputs.
+
+    Attributes
+    ----------
+    graph : Graph
+    arrays : list
+        The arguments' numbers, one for each input of the graph.
+    unflatten : callable
+        Takes a value for each output of the graph, and gives a tree like the function's result.
+
+    Examples
+    --------
+    >>> staged = wb.extend.stage(lambda x: [x, -x], 2.0)
+    >>> staged.unflatten(staged.graph.replay(staged.arrays))
+    [np.float64(2.0), np.float64(-2.0)]
+    """
 
     graph: Graph
     arrays: list[Any]
@@ -61,6 +77,10 @@ class Staged(NamedTuple):
 
 def stage(f: Function, *args: Tree) -> Staged:
     """Trace ``f(*args)`` as `jit` would, and give the graph.
+
+    Returns
+    -------
+    Staged
 
     Examples
     --------

@@ -25,7 +25,16 @@ _FOR_SEEDS, _FOR_SPLITS, _FOR_DRAWS = (np.uint64(n << 62) for n in (1, 2, 3))
 
 
 class Key(Opaque):
-    """A random key, or a row of them that can be indexed, unpacked or mapped over with `vmap`."""
+    """A random key, or a row of them that can be indexed, unpacked or mapped over with `vmap`.
+
+    Make one with `key`, and more with `split`.
+
+    Examples
+    --------
+    >>> keys = wb.random.split(wb.random.key(0), 3)
+    >>> len(keys), isinstance(keys[0], wb.random.Key)
+    (3, True)
+    """
 
     __slots__ = ("_bits",)
 
@@ -92,7 +101,7 @@ def key(seed: Any) -> Key:
 
 
 def split(key: Key, n: int = 2) -> Key:
-    """Make a row of `n` new keys.
+    """Make a row of `n` new keys. Use each for one draw, since a key always gives the same numbers.
 
     Examples
     --------
@@ -122,6 +131,14 @@ def uniform(
 ) -> Array:
     """Draw numbers evenly between `low` and `high`, which may be differentiated.
 
+    Parameters
+    ----------
+    key : Key
+        The same key gives the same numbers.
+    shape : int or tuple of int
+    low, high : number or array
+    dtype : float32 or float64
+
     Examples
     --------
     >>> bool(np.all(wb.random.uniform(wb.random.key(0), (100,), low=2, high=3) >= 2))
@@ -134,6 +151,13 @@ def uniform(
 
 def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
     """Draw from the standard normal distribution, by Box and Muller's method.
+
+    Parameters
+    ----------
+    key : Key
+        The same key gives the same numbers.
+    shape : int or tuple of int
+    dtype : float32 or float64
 
     Examples
     --------

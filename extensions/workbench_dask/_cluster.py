@@ -18,6 +18,7 @@ def local_cluster(workers: int) -> LocalCluster:
     Parameters
     ----------
     workers : int
+        The number of processes.
 
     Returns
     -------

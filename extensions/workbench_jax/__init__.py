@@ -27,6 +27,9 @@ _enable_x64: Any = (jax if hasattr(jax, "enable_x64") else jax.experimental).ena
 class AutoJax(GraphBackend):
     """Differentiates a NumPy function with JAX's AD, in the dtypes that NumPy would use.
 
+    It needs the extra ``jax``. The function is called once, in NumPy, and JAX replays its
+    operators. A derivative through a custom rule, a hook or `wb.elementwise` raises.
+
     Examples
     --------
     >>> wb.gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]), backend=wb.AutoJax())

@@ -21,6 +21,9 @@ _TORCH = Torch()
 class AutoTorch(GraphBackend):
     """Differentiates a NumPy function with PyTorch's AD, in the dtypes that NumPy would use.
 
+    It needs the extra ``torch``. The function is called once, in NumPy, and PyTorch replays its
+    operators. A derivative through a custom rule, a hook or `wb.elementwise` raises.
+
     Examples
     --------
     >>> wb.gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]), backend=wb.AutoTorch())

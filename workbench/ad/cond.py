@@ -31,7 +31,16 @@ from workbench.ops.shape import reshaped
 
 @dataclass(eq=False)
 class Cond(Call):
-    """The first operand chooses a graph, the first one for True, which gets the other operands."""
+    """The `Call` that `wb.cond` makes.
+
+    The first operand chooses a graph, the first one for True, which gets the other operands.
+
+    Examples
+    --------
+    >>> (call,) = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph.calls()
+    >>> [graph.nodes[0].op for graph in call.graphs]
+    [sin, cos]
+    """
 
     graphs: tuple[Graph, ...]
     name = "cond"
@@ -160,6 +169,14 @@ def cond(
 
     Unlike Python's `if` it works under `jit`, `vmap` and `scan`, and unlike ``np.where`` it lets
     no NaN or error of the other branch through. Both must return the same structure and shapes.
+
+    Parameters
+    ----------
+    pred : bool
+        One truth value, which may be traced.
+    if_true, if_false : callable
+    *operands : trees
+        The arguments of the branch that is taken.
 
     Examples
     --------

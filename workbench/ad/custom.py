@@ -273,7 +273,21 @@ class custom_jvp(_Custom):
     _use, _definer = _JvpUse, "defjvp"
 
     def defjvp(self, rule: Function) -> Function:
-        """Set the rule. It can serve as a decorator."""
+        """Set the rule. It can serve as a decorator.
+
+        Parameters
+        ----------
+        rule : callable
+            ``rule(primals, tangents) -> (value, tangent)``. It gets a tuple of the arguments and
+            one of their tangents, and must be linear in the tangents.
+
+        Examples
+        --------
+        >>> rounded = wb.custom_jvp(np.round)
+        >>> _ = rounded.defjvp(lambda primals, tangents: (rounded(*primals), tangents[0]))
+        >>> wb.value_and_grad(rounded)(2.25)
+        (np.float64(2.0), np.float64(1.0))
+        """
         self._rules = (rule,)
         return rule
 
@@ -296,7 +310,19 @@ class custom_vjp(_Custom):
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """Set the rule.
 
-        ``fwd(*args)`` returns ``(value, residuals)``, and ``bwd(residuals, cotangent)`` a tuple
-        with a cotangent, or None for zero, for each argument.
+        Parameters
+        ----------
+        fwd : callable
+            ``fwd(*args) -> (value, residuals)``. The residuals are a tree of what `bwd` needs.
+        bwd : callable
+            ``bwd(residuals, cotangent)`` returns a tuple with a cotangent, or None for zero, for
+            each argument.
+
+        Examples
+        --------
+        >>> sine = wb.custom_vjp(np.sin)
+        >>> sine.defvjp(lambda x: (np.sin(x), np.cos(x)), lambda slope, g: (slope * g,))
+        >>> wb.grad(sine)(0.0)
+        np.float64(1.0)
         """
         self._rules = (fwd, bwd)

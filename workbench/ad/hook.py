@@ -45,6 +45,12 @@ def hook(change_cotangent: Function, x: Tree) -> Tree:
     A function that returns None, such as `print`, leaves the cotangent as it is. The innermost
     reverse mode that traces `x` calls it; forward mode does not.
 
+    Parameters
+    ----------
+    change_cotangent : callable
+        Takes the cotangent of `x`, and returns one of the same structure and shapes, or None.
+    x : tree
+
     Examples
     --------
     >>> wb.grad(lambda x: wb.hook(lambda g: -g, x) ** 2)(3.0)

@@ -26,9 +26,15 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
 
     Parameters
     ----------
+    tree : tree
     dtype : float32 or float64, optional
         The dtype of the vector and of the unravelled leaves. Without it the vector has the widest
         of the leaves' dtypes, and each leaf gets its own back.
+
+    Returns
+    -------
+    tuple
+        ``(vector, unravel)``, where ``unravel(vector)`` gives a tree like `tree`.
 
     Examples
     --------

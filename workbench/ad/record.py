@@ -232,10 +232,17 @@ def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
 
     Parameters
     ----------
+    f : callable
+    *args : trees
+        Wrap data in `Const` to leave it out of the differentiation.
     mode : {"reverse", "forward", None}
         "reverse" also runs the backward sweep, if the result is one number, and fills in
         adjoints. "forward" carries a tangent of ones for every argument. None adds no sweep of
         its own, which suits a function that is itself a derivative.
+
+    Returns
+    -------
+    Tape
 
     Examples
     --------

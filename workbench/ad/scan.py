@@ -34,9 +34,28 @@ from workbench.ops.shape import move_axis
 
 @dataclass(eq=False)
 class Scan(Call):
-    """Operands, and inputs of `body`: the carry, the sequences, then constants.
+    """The `Call` that `wb.scan` makes.
 
-    Results, and outputs of `body`: the carry, then the sequences that it makes.
+    Its operands, and the inputs of `body`, are the carry, the sequences, then constants. Its
+    results, and the outputs of `body`, are the carry, then the sequences that it makes.
+
+    Attributes
+    ----------
+    body : Graph
+        One step.
+    carried, sequences : int
+        How many of the operands are the carry, and how many are sequences.
+    length : int
+        The number of steps.
+    backward : bool
+        Whether it runs from the last row to the first.
+
+    Examples
+    --------
+    >>> total = lambda xs: wb.scan(lambda total, x: (total + x, None), 0.0, xs)[0]
+    >>> (call,) = wb.extend.stage(total, np.ones(5)).graph.calls()
+    >>> call.carried, call.sequences, call.length
+    (1, 1, 5)
     """
 
     body: Graph
@@ -50,6 +69,7 @@ class Scan(Call):
         self.graphs = (self.body,)
 
     def parts(self, operands: Sequence[Any]) -> list[list[Any]]:
+        """The operands, cut into the carry, the sequences and the constants."""
         return cut(operands, self.carried, self.sequences)
 
     def infer(self) -> list[Spec]:
@@ -246,6 +266,8 @@ def scan(
 
     Parameters
     ----------
+    f : callable
+        ``f(carry, x) -> (carry, y)``. `y` is a tree, or None.
     init : tree
         The first carry. Its structure and shapes stay the same in all steps.
     xs : tree or None

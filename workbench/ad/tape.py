@@ -48,6 +48,8 @@ class Level:
         "forward", "reverse", "batch" or "stage".
     number : int
         0 for the level of `record` itself, and then in the order that they started.
+    source : Source or None
+        The user's line that started it.
     children : list of Level
         The transforms that ran inside it.
     """
@@ -70,8 +72,15 @@ class Level:
 class Variable:
     """An argument of a transform, or with `Row` the result of an operator.
 
-    `value`, `adjoint` and `tangent` are NumPy values, or None where there is none. Under a batch
-    level they have the batch axes in front. A staged value has only `.shape` and `.dtype`.
+    Attributes
+    ----------
+    name : str
+        That of the argument, or one such as "v1".
+    level : int
+        The number of the `Level` that it belongs to.
+    value, adjoint, tangent : array or None
+        NumPy values, or None where there is none. Under a batch level they have the batch axes
+        in front. A staged value has only `.shape` and `.dtype`.
     """
 
     name: str
@@ -83,7 +92,7 @@ class Variable:
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Row(Variable):
-    """One operator, as one level saw it.
+    """One operator, as one level saw it. It has the attributes of a `Variable` too.
 
     Attributes
     ----------
@@ -128,7 +137,7 @@ class Row(Variable):
 
 @dataclass(eq=False, repr=False)
 class Tape:
-    """What happened in one call. It prints as a table.
+    """What happened in one call, as `record` gives it. It prints as a table.
 
     Attributes
     ----------
@@ -140,6 +149,14 @@ class Tape:
         The outermost transforms that ran.
     result : tree
         What the function returned.
+
+    Examples
+    --------
+    >>> tape = wb.record(lambda x: np.exp(np.sin(x)), 0.0)
+    >>> tape.rows
+    [v1 = sin(x), v2 = exp(v1)]
+    >>> tape.inputs[0].adjoint
+    np.float64(1.0)
     """
 
     rows: list[Row]

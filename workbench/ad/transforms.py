@@ -87,6 +87,12 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     has_aux : bool
         Whether to return ``(gradient, aux)``.
 
+    Returns
+    -------
+    callable
+        It takes the arguments of `f`. A gradient has its argument's structure and shapes; for a
+        tuple of `argnums` it gives a tuple of them.
+
     Examples
     --------
     >>> wb.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
@@ -128,8 +134,11 @@ def jvp(
 
     Parameters
     ----------
+    f : callable
     primals, tangents : tuple
         The arguments, and a direction for each with the same structure and shapes.
+    has_aux : bool
+        Whether `f` returns a pair, whose second part is handed on and not differentiated.
 
     Returns
     -------
@@ -154,6 +163,14 @@ def jvp(
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Evaluate `f`, and give its pullback, which can be called any number of times.
+
+    Parameters
+    ----------
+    f : callable
+    *primals : trees
+        The arguments.
+    has_aux : bool
+        Whether `f` returns a pair, whose second part is handed on and not differentiated.
 
     Returns
     -------

@@ -61,6 +61,8 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
 
     Parameters
     ----------
+    f : callable
+        Written for one example. It cannot branch on that example's numbers; see `cond`.
     in_axes : int, None or tuple
         The axis that holds the examples, or None for an argument that they share. A tuple has
         an entry for each argument, and an entry may be a tree. Keyword arguments use axis 0.

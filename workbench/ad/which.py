@@ -23,6 +23,8 @@ class Served:
 
     Attributes
     ----------
+    function : str
+        The function's name.
     op : str or None
         The operator's name, or None if the function is composed from several.
     rule : str
@@ -57,6 +59,16 @@ def _statement(source: Source) -> str:
 
 def which(function: Any) -> Served:
     """Show the operator and rule that serve a function, with their file and line.
+
+    Parameters
+    ----------
+    function : callable
+        One of NumPy or ``scipy.special``, or one with a rule of your own.
+
+    Returns
+    -------
+    Served
+        It has `.op`, `.rule`, `.file` and `.line`, and prints them.
 
     Examples
     --------

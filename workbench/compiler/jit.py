@@ -70,7 +70,7 @@ def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[
 
 
 class Jitted:
-    """A function that `jit` has compiled."""
+    """A function that `jit` has compiled. Call it as you would the function."""
 
     def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
         self._f, self._static, self._device = f, static_argnums, device
@@ -105,7 +105,15 @@ class Jitted:
         return Jitted, (self._f, self._static, self._device)
 
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
-        """Do now all the compiling that calls with such arguments would come to, without a call."""
+        """Do now all the compiling that calls with such arguments would come to, without a call.
+
+        Examples
+        --------
+        >>> double = wb.jit(lambda x: 2 * x)
+        >>> double.optimize(np.zeros(2))
+        >>> double(np.ones(2))
+        array([2., 2.])
+        """
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced:
             return
@@ -113,7 +121,16 @@ class Jitted:
             entry.plan.optimize()
 
     def explain(self) -> str:
-        """Say, one line for each, why every trace so far was made."""
+        """Say, one line for each, why every trace so far was made.
+
+        Examples
+        --------
+        >>> double = wb.jit(lambda x: 2 * x)
+        >>> _ = double(np.ones(2)), double(np.zeros(2)), double(np.ones(3))
+        >>> print(double.explain())
+        Trace 1: the first call.
+        Trace 2: `x` changed from float64[2] to float64[3].
+        """
         return "\n".join(self._traces.reasons) or "Not traced yet."
 
     def _replay(self, arguments: Arguments) -> Tree:
@@ -238,6 +255,7 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cp
 
     Parameters
     ----------
+    f : callable
     static_argnums : int or tuple of int
         Positions of arguments whose values are fixed at trace time. Strings, booleans, None,
         functions and numbers in `Const` always are.
@@ -247,9 +265,9 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cp
 
     Returns
     -------
-    callable
-        It also has ``.optimize(*args)``, which prepares for such arguments ahead of time, and
-        ``.explain()``, which says why each trace was made.
+    Jitted
+        A function that also has ``.optimize(*args)``, which prepares for such arguments ahead of
+        time, and ``.explain()``, which says why each trace was made.
 
     Examples
     --------

@@ -26,7 +26,22 @@ def captured_error(name: str) -> UnsupportedError:
 
 
 class Call:
-    """One use of such an operator. Each interpreter asks it for its own rule."""
+    """One use of an operator that holds a whole program and has several results, such as a scan.
+
+    Each interpreter asks it for its own rule.
+
+    Attributes
+    ----------
+    name : str
+    graphs : tuple of Graph
+        The programs that it holds.
+
+    Examples
+    --------
+    >>> graph = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph
+    >>> [(call.name, len(call.graphs)) for call in graph.calls()]
+    [('cond', 2)]
+    """
 
     name: str
     #: The programs that it holds.

@@ -84,7 +84,25 @@ class NonScalarError(WorkbenchError, TypeError, ValueError):
 
 
 class UnsupportedError(WorkbenchError, TypeError):
-    """A NumPy function, argument or dtype has no rule."""
+    """A NumPy function, argument or dtype has no rule.
+
+    An extension raises it for what it cannot translate.
+
+    Parameters
+    ----------
+    what : str
+        What happened.
+    fix : str
+        What to write instead.
+    source : Source, optional
+        The user's line, such as a node's ``.source``. By default the one that is running.
+
+    Examples
+    --------
+    >>> error = wb.extend.UnsupportedError("erf has no translation.", "Use np.tanh.")
+    >>> isinstance(error, wb.WorkbenchError), isinstance(error, TypeError)
+    (True, True)
+    """
 
 
 class UnsupportedAttributeError(UnsupportedError, AttributeError):

@@ -18,7 +18,14 @@ from workbench.core.source import Source, on_behalf_of
 
 
 def pick(results: Sequence[Value], place: int) -> Value:
-    """The operator that takes one result from a call."""
+    """The operator that takes one result from a call.
+
+    Examples
+    --------
+    >>> graph = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph
+    >>> graph.outputs[0].op is wb.extend.pick, graph.outputs[0].params
+    (True, {'place': 0})
+    """
     return results[place]
 
 
@@ -26,7 +33,24 @@ def pick(results: Sequence[Value], place: int) -> Value:
 class Node:
     """A value in a graph: the result of `op`, a constant, or else an input.
 
-    `op` is an `Op`, a `Call` or `pick`. The node of a call stands for all its results.
+    Attributes
+    ----------
+    shape, dtype
+        Those of the value.
+    op : Op, Call, pick or None
+        The node of a call stands for all its results.
+    operands : tuple of Node
+    params : dict
+        The keywords of `op`, such as the axes of a sum.
+    source : Source or None
+        The user's line that made it.
+    constant : array or None
+
+    Examples
+    --------
+    >>> (node,) = wb.extend.stage(lambda x: x * 2, np.ones(3)).graph.nodes
+    >>> node.op, node.shape, node.operands[1].constant
+    (multiply, (3,), np.float64(2.0))
     """
 
     shape: Shape
@@ -40,16 +64,32 @@ class Node:
 
     @classmethod
     def of(cls, constant: Value) -> Node:
+        """The node of a constant."""
         return cls(constant.shape, constant.dtype, constant=constant)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
 
 @dataclass(eq=False)
 class Graph:
-    """A staged function. `nodes` holds its operators in the order that they ran."""
+    """A staged function.
+
+    Attributes
+    ----------
+    inputs, outputs : list of Node
+        One for each array that it takes, and that it gives.
+    nodes : list of Node
+        Its operators, in the order that they ran.
+
+    Examples
+    --------
+    >>> graph = wb.extend.stage(wb.grad(np.sin), 1.0).graph
+    >>> graph.nodes[0].op, graph.replay([np.float64(0.0)])
+    (cos, [np.float64(1.0)])
+    """
 
     inputs: list[Node]
     nodes: list[Node]

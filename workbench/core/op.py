@@ -92,7 +92,32 @@ class Restride(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Op:
-    """All there is to know about one operator."""
+    """All there is to know about one operator.
+
+    Call it with NumPy values or tracers that have the dtypes it needs; it promotes nothing.
+
+    Attributes
+    ----------
+    name : str
+    impl : callable
+        ``impl(*arrays, **params)`` computes it with NumPy.
+    infer : callable
+        ``infer(*operands, **params)`` gives the result's shape and dtype, or raises.
+    derivative : object or None
+        Its rules, `jvp` and `vjp`. None where the result is piecewise constant.
+    batch : callable
+        Its rule under `vmap`.
+    kernel : object or None
+        What the compiler makes its loops from.
+    source : Source
+        Where it is declared.
+
+    Examples
+    --------
+    >>> exp = wb.extend.operators["exp"]
+    >>> exp(np.zeros(2)), exp.impl is np.exp
+    (array([1., 1.]), True)
+    """
 
     name: str
     #: ``impl(*arrays, **params)`` computes it with NumPy.

@@ -33,7 +33,16 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 class Source(NamedTuple):
-    """A line of the user's code."""
+    """A line of the user's code.
+
+    Attributes
+    ----------
+    file : str
+    line : int
+        Counted from 1.
+    function : str
+        The name of the function that holds the line.
+    """
 
     file: str
     line: int

@@ -201,6 +201,15 @@ def tree_map(f: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
 
     Where `tree` holds None, so does the result.
 
+    Parameters
+    ----------
+    f : callable
+        Takes one argument from each tree.
+    tree : tree
+        Numbers and arrays inside tuples, lists, dicts, named tuples and dataclasses.
+    *rest : trees
+        Of the structure of `tree`.
+
     Examples
     --------
     >>> wb.tree_map(lambda p, g: p - 0.5 * g, {"w": 1.0, "b": 2.0}, {"w": 1.0, "b": 1.0})

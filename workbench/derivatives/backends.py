@@ -75,16 +75,19 @@ class Backend:
     device: str = "cpu"
 
     def value_and_pullback_function(self, f: Function, *args: Tree) -> tuple[Tree, Function]:
+        """Give ``f(*args)``, and the function from a cotangent to a tuple of the arguments'."""
         from workbench.derivatives import products
 
         return products.value_and_pullback_function(f, *args, backend=self)
 
     def pushforward_function(self, f: Function, *args: Tree) -> Function:
+        """Give the function from a tuple of tangents to the tangent of ``f(*args)``."""
         from workbench.derivatives import products
 
         return products.pushforward_function(f, *args, backend=self)
 
     def jacobian(self, f: Function, *args: Tree) -> tuple[Tree, ...]:
+        """Give a tuple with a ``(y.size, a.size)`` matrix for each argument `a`."""
         from workbench.derivatives import first_order
 
         return first_order.jacobian(f, *args, backend=self)

@@ -109,7 +109,12 @@ class AutoReverse(Automatic):
 
 @dataclass(frozen=True)
 class AutoForward(Automatic):
-    """Forward mode. Pullbacks use reverse mode. The options are those of `AutoReverse`.
+    """Forward mode, with a pass for each number in the arguments. Pullbacks use reverse mode.
+
+    Parameters
+    ----------
+    compile, device
+        As for `AutoReverse`.
 
     Examples
     --------
@@ -176,6 +181,13 @@ class AutoFiniteDiff(Backend):
 @dataclass(frozen=True)
 class SecondOrder(Backend):
     """Second derivatives by `outer` over `inner`, just as written. First ones use `inner`.
+
+    Parameters
+    ----------
+    outer : Backend
+        Differentiates the gradient.
+    inner : Backend
+        Computes that gradient.
 
     Examples
     --------

@@ -201,6 +201,14 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     The error names the mode and the worst entry. A mode that a custom rule cannot serve is left
     out, with a warning.
 
+    Parameters
+    ----------
+    f : callable
+    *args : trees
+        The point. Wrap data in `Const` to leave it out.
+    order : int
+        The highest order to check.
+
     Examples
     --------
     >>> wb.check_grads(lambda x: np.sum(np.tanh(x) ** 2), np.array([0.5, 2.0]))

@@ -35,7 +35,21 @@ _MANY = 2000
 
 
 class Row(NamedTuple):
-    """One backend's result. Where it gave none, the numbers are NaN and `note` says why."""
+    """One backend's result. Where it gave none, the numbers are NaN and `note` says why.
+
+    Attributes
+    ----------
+    backend : str
+        Its name.
+    disagreement : float
+        The largest difference from the first row's result, over the largest entry of that.
+    first_seconds : float
+        The time of the first call, with any compilation.
+    seconds : float
+        The best time of up to 10 further calls.
+    note : str
+        Why it gave no result, such as its error.
+    """
 
     backend: str
     disagreement: float = math.nan
@@ -153,6 +167,9 @@ def compare_backends(
 
     Parameters
     ----------
+    f : callable
+    *args : trees
+        The point.
     backends : sequence of Backend, optional
         By default `AutoReverse()`, our others, and those of the extensions that can be loaded.
 

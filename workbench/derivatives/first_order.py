@@ -149,8 +149,16 @@ def _into_shadows(
 def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True) -> Any:
     """Give the gradient of `f`, which returns one number, in each of its arguments.
 
-    For a `Duplicated`, `f` gets its ``.val``, and the gradient is also stored in its ``.dval``.
-    With ``zero=False`` it is added to what is there, and the sum is returned.
+    Parameters
+    ----------
+    f : callable
+    *args : trees
+        The point. Wrap data in `Const` to leave it out. For a `Duplicated`, `f` gets its
+        ``.val``, and the gradient is also stored in its ``.dval``.
+    backend : Backend
+        How to differentiate, such as ``wb.AutoForward()`` or ``wb.AutoReverse(compile=True)``.
+    zero : bool
+        If False, the gradient is added to what is in ``.dval``, and the sum is returned.
 
     Returns
     -------
@@ -171,6 +179,11 @@ def withgradient(
 ) -> ValueAndGrad:
     """Like `gradient`, but give ``(val, grad)``. `f` may return a tuple with the loss first.
 
+    Returns
+    -------
+    ValueAndGrad
+        `val` is all that `f` returned, and `grad` is what `gradient` gives.
+
     Examples
     --------
     >>> wb.withgradient(lambda x: (x**2, "aux"), 3.0)
@@ -182,6 +195,14 @@ def withgradient(
 
 def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     """Give the Jacobian of `f`, which returns an array or a number, in each of its arguments.
+
+    Parameters
+    ----------
+    f : callable
+    *args : trees
+        The point. Wrap data in `Const` to leave it out.
+    backend : Backend
+        The default goes row by row. With more outputs than inputs, ``wb.AutoForward()`` is faster.
 
     Returns
     -------
@@ -200,6 +221,11 @@ def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
 
 def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueAndGrad:
     """Like `jacobian`, but give ``(val, grad)``. The value keeps its shape.
+
+    Returns
+    -------
+    ValueAndGrad
+        `grad` is what `jacobian` gives.
 
     Examples
     --------

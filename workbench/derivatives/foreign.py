@@ -87,7 +87,8 @@ def _compute(*operands: Value, job: Job) -> Value:
     return np.array(job.compute(job.graph, job.steps, operands), job.result.dtype, order="C")[()]
 
 
-#: Its `job` has a `graph` and `steps`. A source of its own keeps it out of `OPS`.
+#: The `Op` that stands for a derivative by a `GraphBackend`. Its `job` has a `graph` and `steps`.
+#: A source of its own keeps it out of `operators`.
 foreign = Op(
     "foreign",
     _compute,

@@ -126,6 +126,8 @@ _install_operators()
 class Params:
     """A collection of `Param`, each once, in order.
 
+    Give it to `gradient` or `jacobian` as the one argument, with a function that takes none.
+
     Examples
     --------
     >>> p = wb.Param(np.ones(2))
@@ -156,6 +158,8 @@ class Params:
 
 class Grads(Mapping[Param, Array]):
     """The derivative for each `Param`, looked up by identity.
+
+    `gradient` and `jacobian` give one for a `Params`. It is a read-only mapping, and a tree.
 
     Examples
     --------

@@ -46,7 +46,15 @@ register_node(
 
 
 class ValueAndGrad(NamedTuple):
-    """A function's value, and its derivatives."""
+    """A function's value and its derivatives, as a named tuple.
+
+    Attributes
+    ----------
+    val : tree
+        All that the function returned.
+    grad : tuple or Grads
+        What `gradient` or `jacobian` would give.
+    """
 
     val: Any
     grad: Any

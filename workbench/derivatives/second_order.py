@@ -58,7 +58,14 @@ def _dense(name: str, transform: str, f: Function, x: Any, backend: Backend) -> 
 def hessian(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Array:
     """Give the Hessian of `f` as an ``(x.size, x.size)`` matrix, or a number for a number.
 
-    By default it is computed forward over reverse.
+    Parameters
+    ----------
+    f : callable
+        Returns one number.
+    x : array or number
+        The point, whose entries are taken in C order. For a tree, use `ravel` first.
+    backend : Backend
+        By default it is computed forward over reverse. `SecondOrder` names any other pairing.
 
     Examples
     --------
@@ -87,7 +94,16 @@ def _hvp(backend: Backend, f: Function, args: Arguments) -> Tree:
 
 
 def hvp(f: Function, x: Tree = MISSING, v: Tree = MISSING, *, backend: Backend = REVERSE) -> Tree:
-    """Give the Hessian of `f` at `x` times `v`, without forming it. Both may be trees.
+    """Give the Hessian of `f` at `x` times `v`, without forming it.
+
+    Parameters
+    ----------
+    f : callable
+        Returns one number.
+    x, v : tree
+        The point and the direction. They and the result have one structure and the same shapes.
+    backend : Backend
+        As for `hessian`.
 
     Examples
     --------

@@ -125,6 +125,16 @@ def glorot_uniform(
 ) -> np.ndarray:
     """Draw evenly, with variance ``gain² * 2 / (fan_in + fan_out)``. Also named after Xavier.
 
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+    shape : tuple of int
+        ``(n_in, n_out)``, or ``(*kernel_size, n_in, n_out)``. `fan_in` and `fan_out` are `n_in`
+        and `n_out`, times the size of the kernel.
+    dtype : float32 or float64
+    gain : float
+        Scales the draw. To give it to a layer, use ``functools.partial``.
+
     Examples
     --------
     >>> print(f"{wb.nn.glorot_uniform(np.random.default_rng(0), (100, 300)).var():.4f}")
@@ -137,6 +147,8 @@ def glorot_normal(
     rng: np.random.Generator, shape: Any, dtype: Any = np.float32, *, gain: float = 1.0
 ) -> np.ndarray:
     """Draw normally, with variance ``gain² * 2 / (fan_in + fan_out)``.
+
+    The arguments are those of `glorot_uniform`.
 
     Examples
     --------
@@ -151,6 +163,8 @@ def he_uniform(
 ) -> np.ndarray:
     """Draw evenly, with variance ``gain² * 2 / fan_in``, for `relu`. Also named after Kaiming.
 
+    The arguments are those of `glorot_uniform`.
+
     Examples
     --------
     >>> print(f"{wb.nn.he_uniform(np.random.default_rng(0), (100, 300)).var():.3f}")
@@ -164,6 +178,8 @@ def he_normal(
 ) -> np.ndarray:
     """Draw normally, with variance ``gain² * 2 / fan_in``, for `relu`.
 
+    The arguments are those of `glorot_uniform`.
+
     Examples
     --------
     >>> print(f"{wb.nn.he_normal(np.random.default_rng(0), (100, 300)).var():.3f}")
@@ -176,6 +192,8 @@ def lecun_normal(
     rng: np.random.Generator, shape: Any, dtype: Any = np.float32, *, gain: float = 1.0
 ) -> np.ndarray:
     """Draw normally, with variance ``gain² / fan_in``, for `selu`.
+
+    The arguments are those of `glorot_uniform`.
 
     Examples
     --------

@@ -54,6 +54,7 @@ class StatefulLayer(Stateful):
 
     @property
     def st(self) -> Tree:
+        """The states, as the last call left them. Assign to it to change the mode."""
         return self._cell.tree
 
     @st.setter

@@ -88,6 +88,11 @@ class Momentum(Rule):
 class Nesterov(Momentum):
     """`Momentum` that looks one update ahead: ``p - lr * (momentum * v + g)``, with the new `v`.
 
+    Parameters
+    ----------
+    lr, momentum
+        As for `Momentum`.
+
     Examples
     --------
     >>> state = wb.optim.setup(wb.optim.Nesterov(1.0, momentum=0.5), 0.0)
@@ -239,6 +244,13 @@ class Adam(Rule):
 @with_settings
 class AdamW(Adam):
     """`Adam` that also takes ``lr * weight_decay * p`` off `p`, apart from its moments.
+
+    Parameters
+    ----------
+    lr, beta1, beta2, eps
+        As for `Adam`.
+    weight_decay : float
+        Times `lr`, the share of `p` that each update takes off.
 
     Examples
     --------

@@ -24,7 +24,21 @@ _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule,
 
 
 class Slot:
-    """What an optimiser knows of one parameter. All that training changes is a leaf of it."""
+    """What an optimiser knows of one parameter. All that training changes is a leaf of it.
+
+    Attributes
+    ----------
+    rule : rule
+        Its settings are attributes, such as ``.rule.lr``, or ``.rule.rules[1].lr`` in a chain.
+    count : int
+        The number of updates so far.
+    moments : tuple
+        The arrays that the rule keeps; in a chain, those of each rule in turn.
+    tallies : tuple
+        For each `AccumGrad`, how many gradients are ``.held`` and how many means ``.released``.
+    frozen : bool
+        Whether `freeze_` holds the parameter still.
+    """
 
     #: One for each AccumGrad in the rule.
     tallies: tuple[Tally, ...] = ()
@@ -151,7 +165,8 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     Returns
     -------
     tree
-        It mirrors `ps`, so ``state[i]`` serves ``ps[i]``. It has None where nothing is trained.
+        It mirrors `ps`, so ``state[i]`` serves ``ps[i]``. It has a `Slot` for each parameter, and
+        None where nothing is trained.
 
     Examples
     --------

@@ -68,6 +68,12 @@ class _Every:
 def every(n: int, callback: Callback) -> Callback:
     """Make a callback that runs only when the TrainState's step is a multiple of `n`.
 
+    Parameters
+    ----------
+    n : int
+    callback : callable
+        ``callback(run)``, as `fit` takes it.
+
     Examples
     --------
     >>> def objective(model, ps, st, data):

@@ -128,7 +128,21 @@ class Run:
         return parameters(before), parameters(carry.values), stepper.layout.tree(gradients)
 
     def pause(self) -> None:
-        """Hold a background run at its last whole step, until `resume` or `stop`."""
+        """Hold a background run at its last whole step, until `resume` or `stop`.
+
+        Examples
+        --------
+        >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+        >>> objective = lambda model, ps, st, data: (ps**2, st, {})
+        >>> run = wb.fit(objective, ts, [None], until=10**9, background=True)
+        >>> run.pause()
+        >>> run.status
+        'paused'
+        >>> run.resume()
+        >>> run.stop()
+        >>> run.wait().status
+        'stopped'
+        """
         if not self._background and self._status in _LIVE:
             raise ArgumentValueError(
                 "A blocking run cannot be paused, since nothing could resume it.",
@@ -141,11 +155,37 @@ class Run:
         self._become("running")
 
     def stop(self) -> None:
-        """End the run at its last whole step."""
+        """End the run at its last whole step. A callback or another thread may call it.
+
+        Examples
+        --------
+        >>> def objective(model, ps, st, data):
+        ...     return ps**2, st, {}
+        >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+        >>> wb.fit(objective, ts, [None], epochs=9, callbacks=[wb.every(2, lambda run: run.stop())])
+        <Run stopped: 2 of 9 steps, loss 16>
+        """
         self._become("stopped")
 
     def adjust(self, lr: Rate | None = None, **settings: Any) -> None:
-        """Change the optimiser's settings for all further steps, as `wb.adjust` does."""
+        """Change the optimiser's settings for all further steps, as `wb.adjust` does.
+
+        Parameters
+        ----------
+        lr : float or callable, optional
+            The new learning rate or schedule.
+        **settings
+            Others by name, such as ``beta1=0.8``.
+
+        Examples
+        --------
+        >>> def objective(model, ps, st, data):
+        ...     return ps**2, st, {}
+        >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+        >>> halve = lambda run: run.adjust(run.state.optimizer.lr / 2)
+        >>> wb.fit(objective, ts, [None], epochs=2, callbacks=[halve]).state.optimizer
+        Descent(lr=0.0625)
+        """
         with self._lock:
             old = self._position.stepper
             ts = adjust(self._peek(), lr, **settings)

@@ -110,6 +110,13 @@ def _applied(ts: TrainState, grads: Tree) -> tuple[Pairing, list[Slot], list[Arr
 def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     """Give the TrainState that follows from one update with `grads`.
 
+    Parameters
+    ----------
+    ts : TrainState
+        It is left as it was.
+    grads : tree
+        Of the structure of ``ts.parameters``, as from `compute_gradients`.
+
     Raises
     ------
     NonFiniteLossError

@@ -42,7 +42,13 @@ def _spectrum_message(found: Spectrum) -> dict[str, Any]:
 
 
 class MatrixView(View):
-    """What `wb.viz.jacobian` and `wb.viz.hessian` give."""
+    """What `wb.viz.jacobian` and `wb.viz.hessian` give.
+
+    Attributes
+    ----------
+    showing : {"values", "sparsity", "differences"}
+        The picture in the page and in the figure. You can set it.
+    """
 
     _esm = static("dom.js", "matrix-controls.js", "matrix-map.js", "matrix-side.js", "matrix.js")
     _css = static("view.css", "matrix.css")
