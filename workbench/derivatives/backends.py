@@ -56,6 +56,7 @@ class Backend:
     ...     def pushforward_function(self, f, *args):
     ...         def at(ts, h):
     ...             return f(*(a + h * t for a, t in zip(args, ts)))
+    ...
     ...         return lambda ts: (at(ts, 1e-6) - at(ts, -1e-6)) / 2e-6
     >>> (slope,) = wb.gradient(np.sin, 0.0, backend=Secant())
     >>> print(f"{slope:.6f}")
