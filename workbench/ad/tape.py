@@ -92,7 +92,7 @@ class Variable:
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Row(Variable):
-    """One operator, as one level saw it. It has the attributes of a `Variable` too.
+    """One operator, as one level saw it.
 
     Attributes
     ----------

@@ -13,7 +13,7 @@ from workbench.core.source import Source, user_source
 class WorkbenchError(Exception):
     """The base of every error that Workbench raises.
 
-    Each one is also the fitting built-in error: a `TypeError`, `ValueError` or `IndexError`.
+    Each one is also the fitting built-in error, such as a `TypeError` or a `ValueError`.
 
     Examples
     --------
