@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import time
 import urllib.error
@@ -17,7 +18,7 @@ import urllib.request
 import websocket
 
 PATIENCE = 120  # seconds; a wait ends as soon as it is met
-OPTIONS = ["--no-browser", "--allow-root", "--ip", "127.0.0.1", "--port", "0"]
+OPTIONS = ["--no-browser", "--allow-root", "--ip", "127.0.0.1"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -46,12 +47,12 @@ class Session:
         address = f"ws{self.url[4:]}api/kernels/{kernel}/channels?token={self.token}"
         header = {"msg_id": "1", "msg_type": "execute_request", "session": "1", "version": "5.3"}
         request = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
-        socket = websocket.create_connection(address, PATIENCE, http_no_proxy=["127.0.0.1"])
-        with contextlib.closing(socket):
-            socket.send(json.dumps(request | {"content": {"code": code, "silent": False}}))
+        channel = websocket.create_connection(address, PATIENCE, http_no_proxy=["127.0.0.1"])
+        with contextlib.closing(channel):
+            channel.send(json.dumps(request | {"content": {"code": code, "silent": False}}))
             printed = ""
             while True:
-                message = json.loads(socket.recv())
+                message = json.loads(channel.recv())
                 if message["parent_header"].get("msg_id") == "1":
                     content = message["content"]
                     assert "traceback" not in content, "\n".join(content["traceback"])
@@ -77,6 +78,12 @@ class Session:
         return self.process.wait(PATIENCE)
 
 
+def _free_port():
+    """If it is taken meanwhile, Jupyter tries another. Its older servers cannot report port 0."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 @contextlib.contextmanager
 def serving(command, home, **popen):
     """The command gets `OPTIONS`, and Jupyter keeps its own files in the folder `home`."""
@@ -85,7 +92,7 @@ def serving(command, home, **popen):
     own = {**folders, "IPYTHONDIR": home / "ipython", "JUPYTER_TOKEN": token}
     with log.open("w") as file:
         process = subprocess.Popen(
-            [*command, *OPTIONS],
+            [*command, *OPTIONS, "--port", str(_free_port())],
             env={**os.environ, **own, **popen.pop("env", {})},
             stdout=file,
             stderr=file,

@@ -75,7 +75,7 @@ def test_the_cache_is_counted_and_left_as_it_was(tmp_path, monkeypatch):
     for name in ("kernel_a", "kernel_b.ptx", "other"):
         (tmp_path / name).write_bytes(bytes(300_000))
     report = found(checks.kernel_cache())
-    assert report == {"folder": str(tmp_path), "writable": "yes", "kernels": "2 in 0.6 MB"}
+    assert report == {"folder": str(tmp_path), "writable": "yes", "kernels": "2 in 600 kB"}
     assert len(list(tmp_path.iterdir())) == 3
 
 

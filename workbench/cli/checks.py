@@ -121,7 +121,7 @@ def kernel_cache() -> Findings:
     else:
         yield Finding("writable", "yes")
     sizes = [path.stat().st_size for path in folder.glob("kernel_*")]
-    yield Finding("kernels", f"{len(sizes):,} in {sum(sizes) / 1e6:.1f} MB")
+    yield Finding("kernels", f"{len(sizes):,} in {sum(sizes) / 1000:,.0f} kB")
 
 
 def _compiled_gradient(device: str) -> Finding:
