@@ -191,6 +191,34 @@ class TestElementwise:
         with pytest.raises(wb.WorkbenchError, match="second derivative"):
             wb.grad(wb.grad(op))(1.0)
 
+    def test_a_derivative_may_call_the_operator_itself(self):
+        op = wb.elementwise(lambda x: math.tan(x), lambda x: 1 + op(x) ** 2)
+        check(op, normal(9) / 4, reference=np.tan)
+
+    def test_two_derivatives_may_call_each_other_and_neither_goes_stale(self):
+        k = 2.0
+        sine = wb.elementwise(lambda x: math.sin(k * x), lambda x: k * cosine(x))
+        cosine = wb.elementwise(lambda x: math.cos(k * x), lambda x: -k * sine(x))
+        third = wb.jit(wb.grad(wb.grad(wb.grad(sine))))
+        close(third(0.3), -8 * np.cos(0.6))
+        k = 3.0
+        close(wb.grad(wb.grad(cosine))(0.3), -9 * np.cos(0.9))
+        close(third(0.3), -27 * np.cos(0.9))
+
+    def test_a_derivative_follows_another_operator_that_it_calls(self):
+        k = 2.0
+        slope = wb.elementwise(lambda x: 2 * x, lambda x: k + 0 * x)
+        op = wb.elementwise(lambda x: x * x, lambda x: slope(x))
+        assert wb.grad(wb.grad(op))(1.0) == 2
+        k = 5.0
+        assert wb.grad(wb.grad(op))(1.0) == 5
+
+    def test_a_derivative_cannot_be_defined_by_itself(self):
+        op = wb.elementwise(lambda x: x * x, lambda x: wb.grad(op)(x))
+        for _ in range(2):
+            with pytest.raises(wb.WorkbenchError, match="needs itself"):
+                op(1.0)
+
     def test_it_does_not_go_stale(self):
         scale = 2.0
         op = wb.elementwise(lambda x: scale * x, lambda x: scale)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,12 @@ from workbench.ops.declare import broadcast_shapes, elementwise_op
 from workbench.ops.shape import broadcast, reshaped
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+#: One for all operators, since the derivative of one may call another.
+_making = threading.RLock()
+
+
+class _CircularError(WorkbenchError, ValueError):
+    """A derivative that is defined by itself."""
 
 
 def _arity(function: Function) -> int:
@@ -85,32 +92,52 @@ class Elementwise:
             )
         self._source = user_source() or Source("", 0, "")
         self._made: tuple[Watch, Op] | None = None
+        #: The operator while its derivative is staged, for a derivative that calls it.
+        self._unfinished: Op | None = None
 
     @property
     def _operator(self) -> Op:
         if self._made is None or self._made[0].changed():
-            watch = Watch([self._function, self._derivative])
-            name, arity = name_of(self._function), self._arity
-            self._made = (
-                watch,
-                _compiled(name, self._function, arity, self._source, self._partials()),
-            )
+            with _making:
+                return self._unfinished or self._make()
         return self._made[1]
+
+    def _make(self) -> Op:
+        watch, name = Watch([self._function, self._derivative]), name_of(self._function)
+        partials: list[Callable[..., Value]] = []
+
+        def late(i: int, *xs: Value) -> Value:
+            if not partials:
+                raise _CircularError(
+                    f"The derivative of {name} differentiates {name}, and so needs itself.",
+                    f"Give the slope as a formula. That may call {name}.",
+                )
+            return partials[i](*xs)
+
+        rules = [_on(self._arity, functools.partial(late, i)) for i in range(self._arity)]
+        op = _compiled(name, self._function, self._arity, self._source, rules)
+        try:
+            self._unfinished = op
+            partials += self._partials()
+        finally:
+            self._unfinished = None
+        self._made = watch, op
+        return op
 
     def _partials(self) -> list[Callable[..., Value]]:
         try:
             graphs = {dtype: self._staged_derivative(dtype) for dtype in _FLOATS}
-        except ShapeError:
+        except (ShapeError, _CircularError):
             raise
         except (WorkbenchError, TypeError):  # It is scalar code too, so it is compiled likewise.
-            return [_on(self._arity, self._compiled_partial(i)) for i in range(self._arity)]
+            return [self._compiled_partial(i) for i in range(self._arity)]
 
         def partial(i: int) -> Callable[..., Value]:
             def replay(*xs: Value) -> Value:
                 graph = graphs[xs[0].dtype]
                 return _mapped(Graph(graph.inputs, graph.nodes, [graph.outputs[i]]).pruned(), xs)
 
-            return _on(self._arity, replay)
+            return replay
 
         return [partial(i) for i in range(self._arity)]
 
@@ -179,8 +206,8 @@ def elementwise(scalar_function: Function, derivative: Function) -> Elementwise:
         Takes one to three floats and returns a float. It may branch and loop.
     derivative : callable
         Takes the same arguments, and returns the slope, or a tuple with one for each argument.
-        Written in NumPy or with other such operators, it nests to any order. As scalar code that
-        cannot be traced, it is compiled too, and gives first derivatives alone.
+        Written in NumPy or with such operators, this one included, it nests to any order. As
+        scalar code that cannot be traced, it is compiled too, and gives first derivatives alone.
 
     Examples
     --------
