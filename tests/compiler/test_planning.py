@@ -100,6 +100,22 @@ def test_blocks_keep_the_intermediates_of_many_rows_out_of_memory(rows):
     assert made.executable.table.frame_bytes < rows * 32 * 8 / 2
 
 
+@pytest.mark.parametrize("scaled", [np.negative, lambda y: 3 * y, lambda y: y / 3])
+def test_the_scaled_cotangent_of_a_sum_is_one_number(scaled):
+    graph = wb.extend.stage(wb.grad(lambda x: np.sum(scaled(np.sin(x)))), np.ones(1000)).graph
+    constants = [
+        x.constant for node in graph.nodes for x in node.operands if x.constant is not None
+    ]
+    assert constants and not any(any(np.asarray(each).strides) for each in constants)
+
+
+@pytest.mark.parametrize("factors", [[0.0, -0.0, 0.0], [2.0, 3.0, 2.0], [np.nan] * 3, [-0.0] * 3])
+def test_a_constant_that_only_looks_like_one_number_is_kept(factors):
+    factors = np.array(factors)
+    np.testing.assert_array_equal(result := wb.jit(lambda x: x * factors)(np.ones(3)), factors)
+    np.testing.assert_array_equal(np.signbit(result), np.signbit(factors))
+
+
 def test_a_cheap_large_array_is_computed_again_and_not_stored():
     def f(x):
         shifted = x - np.mean(x)

@@ -33,6 +33,14 @@ def without_repeats(array: np.ndarray) -> np.ndarray:
     return array[(*(slice(None if step else 1) for step in array.strides), ...)]
 
 
+def compacted(value: Value) -> Value:
+    """An array of one number over and over as a broadcast of that number, and all else as it is."""
+    if type(value) is not np.ndarray or value.size < 2 or value.flat[0] != value.flat[-1]:
+        return value
+    bits = without_repeats(value).view(f"u{value.itemsize}")
+    return np.broadcast_to(value.flat[0], value.shape) if bits.min() == bits.max() else value
+
+
 def snapshot(value: Value) -> Value:
     """`value` as it is now. Scalars, tracers and read-only arrays are not copied."""
     if not isinstance(value, np.ndarray) or not _can_change(value):

@@ -10,8 +10,8 @@ from workbench.core.config import settings
 from workbench.core.errors import ConcreteValueError, WorkbenchError
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.interpreter import Interpreter, check_alive, hiding_level, peek
-from workbench.core.op import Op, Params, Spec, Tracer, Value, capturing
-from workbench.core.snapshots import Snapshots
+from workbench.core.op import Map, Op, Params, Spec, Tracer, Value, capturing
+from workbench.core.snapshots import Snapshots, compacted
 from workbench.core.source import user_source
 
 T = TypeVar("T")
@@ -65,6 +65,10 @@ class Stage(Interpreter):
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         spec = op.infer(*operands, **params)
+        # The cotangent of a sum, once negated or scaled, would be a whole array for a loop to read.
+        # A power is left alone, since one with a single exponent has other special cases.
+        if type(op.kernel) is Map and op.name != "power":
+            operands = tuple(map(compacted, operands))
         return StageTracer(self, self._write(spec, op, tuple(map(self._node, operands)), params))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
