@@ -187,7 +187,6 @@ def tags(shown):
     return {node.name: node.tag for node in shown.nodes if node.tag}
 
 
-@np.errstate(all="ignore")
 def test_the_first_nan_is_marked():
     shown = scene(lambda x: np.log(x - 2) + 1, 1.0)
     assert [node.finite for node in shown.nodes] == [True, True, False, False]
@@ -198,7 +197,6 @@ def test_the_first_nan_is_marked():
     assert tags(scene(np.sin, np.array([0, np.nan]))) == {"x": "first NaN"}
 
 
-@np.errstate(all="ignore")
 def test_a_nan_in_a_derivative_is_marked_with_the_inf_before_it():
     view = wb.viz.tape(lambda x: np.sqrt(x * x), 0.0)
     assert tags(view._scene) == {"v2": "first inf", "v1": "first NaN"}
@@ -209,7 +207,6 @@ def test_a_nan_in_a_derivative_is_marked_with_the_inf_before_it():
     assert tags(view._scene) == {}
 
 
-@np.errstate(all="ignore")
 def test_the_folds_around_the_first_nan_start_open():
     def falling(x):
         for _ in range(500):
@@ -252,7 +249,6 @@ def test_a_run_that_fails_leaves_the_tape_as_it_was():
     assert (repr(view), view._data) == before
 
 
-@np.errstate(all="ignore")
 def test_a_slider_keeps_the_config_that_the_view_was_made_under():
     with wb.config(strong_zero=True):
         view = wb.viz.tape(lambda x: np.where(x > 0, np.sqrt(x), 0), 1.0)

@@ -123,7 +123,7 @@ def _folding_note(graph: Graph) -> list[Note]:
     return [Note(text)]
 
 
-@np.errstate(all="ignore")  # The user's function has had its warnings.
+@np.errstate(all="ignore")  # The view itself marks a NaN.
 def scene(sweep: Sweep, root: Fold, opened: Sequence[str], least: dict[str, float]) -> Scene:
     """The view with some folds open. `least` gives, by name, widths that boxes are to keep."""
     graph = Graph(sweep.recording, root, opened)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from workbench.ad.calling import Function
 from workbench.ad.tape import Row
 from workbench.viz._tape import folds
@@ -23,6 +25,7 @@ class State:
     choices: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
+    @np.errstate(all="ignore")  # The view marks a NaN at the user's line; NumPy would name ours.
     def first(cls, f: Function, args: Sequence[Any], seeded: int | None) -> State:
         recording = recorded(f, args)
         return cls(Sweep(recording, seeded), folds.tree(recording))
