@@ -170,6 +170,20 @@ def test_the_loss_has_a_log_scale_unless_it_is_negative(last, scale):
     assert [axes.get_yscale() for axes in dashboard.figure().axes[:2]] == [scale, "linear"]
 
 
+def test_any_loss_and_any_curve_over_many_decades_has_a_log_scale_unless_its_box_says_no():
+    dashboard = wb.viz.Dashboard()
+    ends = {"val_loss": (2, 1), "residual": (1, 1e-4), "accuracy": (0.01, 1), "count": (0, 1e6)}
+    for step in (0, 1):
+        dashboard.log(step, {name: both[step] for name, both in ends.items()})
+
+    def scales():
+        return [axes.get_yscale() for axes in dashboard.figure().axes[:4]]
+
+    assert scales() == ["log", "log", "linear", "linear"]
+    dashboard.set_state({"_log_scale": {"logged residual": False, "logged accuracy": True}})
+    assert scales() == ["log", "linear", "log", "linear"]
+
+
 @pytest.mark.parametrize(
     ("step", "values", "message"),
     [

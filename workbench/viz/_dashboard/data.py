@@ -17,7 +17,9 @@ from workbench.viz._view import SERIES, counted
 
 MOST_RUNS = len(SERIES)
 #: Keys of charts. Those of a user's curves have a prefix, so any name is free for them.
-LOSS, GRADIENTS, UPDATES, RATES = "logged loss", "gradient norm", "update size", "learning rate"
+GRADIENTS, UPDATES, RATES = "gradient norm", "update size", "learning rate"
+#: On a linear axis, most of a curve that spans more than this factor would lie on the floor.
+_WIDE_SPAN = 1000
 
 
 def _line(series: Series, curve: Curve, broken_at: int | None = None) -> dict[str, Any]:
@@ -26,12 +28,14 @@ def _line(series: Series, curve: Curve, broken_at: int | None = None) -> dict[st
 
 def _chart(key: str, name: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
     ends = [end for line in lines for end in line["range"]] or [0]
+    by_layer, is_wide = key in (GRADIENTS, UPDATES), 0 < _WIDE_SPAN * min(ends) < max(ends)
     return {
         "key": key,
         "name": name,
         "lines": lines,
         "allows_log": min(ends) >= 0 and max(ends) > 0,
-        "by_layer": key in (GRADIENTS, UPDATES),
+        "prefers_log": by_layer or "loss" in name.lower() or (is_wide and key != RATES),
+        "by_layer": by_layer,
         "is_noisy": key != RATES,
     }
 

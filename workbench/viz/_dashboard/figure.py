@@ -6,7 +6,7 @@ import functools
 import io
 import math
 import textwrap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ _SUMMARY_LINES = 13
 class Settings(NamedTuple):
     """What the user has set in the page."""
 
-    log_scale: Collection[str]
+    log_scale: Mapping[str, bool]
     smoothing: float
     picked: int | None
 
@@ -40,7 +40,7 @@ class _Card(NamedTuple):
 
 
 def _chart_card(chart: dict[str, Any], height: int, steps: list[int], how: Settings) -> _Card:
-    log_scale = chart["allows_log"] and chart["key"] in how.log_scale
+    log_scale = chart["allows_log"] and how.log_scale.get(chart["key"], chart["prefers_log"])
     longest = max(len(line.get("tag", "")) for line in chart["lines"])
     margins = 52, 30, max(32, 16 + 7 * longest), 42
     draw = functools.partial(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from typing import Any
 
@@ -64,4 +65,8 @@ class Outputs:
         if self._shown and _running_cell() is not None:
             data, metadata = self._view._repr_mimebundle_()
             for output, text in self._shown:
-                output.update({**data, "text/plain": text}, metadata=metadata, raw=True)
+                # In a background run's context the update would be sent on behalf of the cell
+                # that began it. That has ended, so a tool such as nbclient would not listen.
+                contextvars.Context().run(
+                    output.update, {**data, "text/plain": text}, metadata=metadata, raw=True
+                )

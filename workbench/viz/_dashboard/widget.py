@@ -20,7 +20,7 @@ from workbench.core.trees import Tree
 from workbench.training.callbacks import Callback
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
-from workbench.viz._dashboard.data import GRADIENTS, LOSS, UPDATES, Board
+from workbench.viz._dashboard.data import Board
 from workbench.viz._dashboard.figure import Settings, draw
 from workbench.viz._dashboard.follower import Follower
 from workbench.viz._dashboard.inbox import Inbox
@@ -86,9 +86,9 @@ class Dashboard(View):
     _new_pictures = traitlets.Dict().tag(sync=True)
     #: The answer to the last command of a control.
     _reply = traitlets.Dict().tag(sync=True)
-    # The page sets these three: the charts with a logarithmic axis, the weight of the running
-    # mean, and the number of the run that the user picked.
-    _log_scale = traitlets.List(traitlets.Unicode(), [LOSS, GRADIENTS, UPDATES]).tag(sync=True)
+    # The page sets these three: for each chart whose box was clicked, whether its axis is
+    # logarithmic; the weight of the running mean; and the number of the run that the user picked.
+    _log_scale = traitlets.Dict(traitlets.Bool()).tag(sync=True)
     _smoothing = traitlets.CFloat(0).tag(sync=True)
     _picked = traitlets.Int(None, allow_none=True).tag(sync=True)
 

@@ -104,8 +104,7 @@ function makeCard(kind, name, extras, body) {
 function makeChart({ key, name }, model, { height, showsLatest }) {
   const toggle = html("input", { type: "checkbox" });
   toggle.addEventListener("change", () => {
-    const others = model.get("_log_scale").filter((other) => other !== key);
-    model.set("_log_scale", toggle.checked ? [...others, key] : others);
+    model.set("_log_scale", { ...model.get("_log_scale"), [key]: toggle.checked });
     model.save_changes();
   });
   const latest = span("wb-latest");
@@ -124,7 +123,7 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
     measuredIn = layout;
     const lines = chart.lines.map(unpacked);
     toggle.disabled = lines.length > 0 && !chart.allows_log;
-    toggle.checked = !toggle.disabled && model.get("_log_scale").includes(key);
+    toggle.checked = !toggle.disabled && (model.get("_log_scale")[key] ?? chart.prefers_log);
     label.title = toggle.disabled ? "A log scale needs positive values." : "";
     const value = (line) =>
       html("span", { style: pen(line).style, title: line.label }, swatch(line, 16), line.latest);
