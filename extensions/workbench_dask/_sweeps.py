@@ -63,9 +63,6 @@ def _columns(history: Mapping[str, np.ndarray], start: int = 0) -> Columns:
 class _Reporter:
     """A callback that sends the new rows of the history, and stops the run if the sweep has."""
 
-    #: A progress bar on a worker would only fill its log.
-    _shows_run = True
-
     def __init__(self, name: str, topic: str, is_watched: bool) -> None:
         self._name, self._topic, self._is_watched = name, topic, is_watched
         self._sent, self._due = 0, -math.inf
@@ -91,7 +88,8 @@ def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
         return parcel.encode(_unstarted(ts, "stopped"))
     try:
         with wb.config(strong_zero=strong_zero):
-            run = wb.fit(objective, ts, data, callbacks=[*callbacks, reporter], **options)
+            callbacks = [*callbacks, reporter]
+            run = wb.fit(objective, ts, data, callbacks=callbacks, progress=False, **options)
     except Exception as error:
         error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
         if (failed := getattr(error, "run", None)) is None:

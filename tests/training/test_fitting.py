@@ -191,6 +191,14 @@ def test_branching_names_the_eager_backend(line, point):
     assert wb.fit(objective, line, [point], backend=EAGER).state.parameters["bias"] == -0.1
 
 
+def test_the_bar_can_be_left_out(objective, line, point, capsys):
+    assert wb.fit(objective, line, [point], progress=False).state.step == 1
+    model = wb.Duplicated(np.ones(1))
+    state = wb.optim.setup(wb.optim.Descent(0.5), model)
+    wb.train(lambda w, y: np.sum(w * y), model, [1.0], state, progress=False)
+    assert (model.val, capsys.readouterr()) == (0.5, ("", ""))
+
+
 def test_a_bar_shows_unless_a_view_is_attached(objective, line, point, capsys):
     events = []
 

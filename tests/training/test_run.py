@@ -66,6 +66,27 @@ def test_pause_holds_the_step_and_an_adjustment_acts_on_the_next(held):
     assert_allclose(run.history["loss"], [4, 1.44, 1.44, 1.44])
 
 
+def test_waiting_for_a_pause(objective, line, point):
+    def pause(run):
+        if run.state.step == 2:
+            run.pause()
+
+    run = wb.fit(objective, line, [point], epochs=4, callbacks=[pause], background=True)
+    for _ in range(2):
+        assert (run.wait(or_pause=True).status, run.state.step) == ("paused", 2)
+    run.resume()
+    assert (run.wait(or_pause=True).status, run.state.step) == ("finished", 4)
+
+
+def test_waiting_for_a_pause_times_out_and_raises_the_error_of_a_run(held):
+    run, gate = held
+    assert run.wait(0.01, or_pause=True).status == "running"
+    gate.objective = lambda *args: 1 / 0
+    gate.open()
+    with pytest.raises(ZeroDivisionError):
+        run.wait(or_pause=True)
+
+
 @pytest.mark.parametrize("paused", [False, True])
 def test_stop(held, paused):
     run, gate = held

@@ -41,14 +41,13 @@ def _turn(callback: Callback) -> list[bool]:
     return [getattr(callback, flag, None) is True for flag in ("_saves_run", "_reads_logs")]
 
 
-def arranged(callbacks: Iterable[Callback]) -> list[Callback]:
+def arranged(callbacks: Iterable[Callback], progress: bool) -> list[Callback]:
     """The callbacks of a run in the order of calling, with a progress bar if none shows it."""
     ordered = sorted(callbacks, key=_turn)
     for callback in ordered:
         check_callback(callback)
-    if any(getattr(callback, "_shows_run", hasattr(callback, "_attach")) for callback in ordered):
-        return ordered
-    return [*ordered, ProgressBar()]
+    is_shown = any(getattr(each, "_shows_run", hasattr(each, "_attach")) for each in ordered)
+    return [*ordered, ProgressBar()] if progress and not is_shown else ordered
 
 
 class _Every:
@@ -88,13 +87,27 @@ def every(n: int, callback: Callback) -> Callback:
     return _Every(n, callback)
 
 
+def _display(bar: Any, steps: int | None) -> None:
+    """A saved notebook keeps a widget's first text, and the bar's own would say 0% for good."""
+    from IPython.display import display
+
+    text = "Progress of a run" + (
+        "" if steps is None else f" of {steps:,} step{'s' * (steps != 1)}"
+    )
+    display({**bar._repr_mimebundle_(), "text/plain": text}, raw=True)
+
+
 class ProgressBar:
     """Shows a run that nothing else shows."""
 
     def _attach(self, run: Run) -> None:
         from tqdm.auto import tqdm  # In a notebook this loads ipywidgets.
 
-        self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1)
+        is_widget = any(base.__module__ == "tqdm.notebook" for base in tqdm.__mro__)
+        options = {"display": False} if is_widget else {}
+        self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1, **options)
+        if is_widget:
+            _display(self._bar.container, run._total_steps)
         self._due = -math.inf
 
     def __call__(self, run: Run) -> None:

@@ -30,6 +30,7 @@ def fit(
     backend: Backend = AutoReverse(compile=True),  # noqa: B008
     callbacks: Iterable[Callback] = (),
     background: bool = False,
+    progress: bool = True,
 ) -> Run:
     """Train, with one step for each batch.
 
@@ -55,9 +56,11 @@ def fit(
     callbacks : list of callable
         Each is called with the run after each step. It may return a dict of numbers to log, or
         call ``run.stop()``. See `wb.Validation`, `wb.EarlyStopping`, `wb.Checkpoint` and
-        `wb.every`. A progress bar is shown unless one of them is a dashboard.
+        `wb.every`.
     background : bool
         Whether to train in another thread and return at once.
+    progress : bool
+        Whether to show a progress bar, where no callback is a dashboard.
 
     Returns
     -------
@@ -90,7 +93,7 @@ def fit(
         raise ArgumentTypeError(
             f"callbacks is a {type(callbacks).__name__}.", "Give a list, as in callbacks=[f]."
         )
-    callbacks = arranged(callbacks)
+    callbacks = arranged(callbacks, progress)
     batches = feed(data, int(ts.step), epochs, until)
     stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
     run = Run(stepper, batches, callbacks, bool(background))

@@ -192,16 +192,23 @@ class Run:
             new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
             self._position = self._position._replace(stepper=new, carry=new.start)
 
-    def wait(self, timeout: float | None = None) -> Run:
+    def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 
         If the run failed, this raises its error. An interrupt while waiting ends the run.
+        With `or_pause`, it also returns once the run is paused. Use that in a notebook, where no
+        click on Resume arrives while a cell waits.
         """
         if threading.current_thread() is self._thread and not self._ended.is_set():
             raise ArgumentValueError(
                 "A callback cannot wait for its own run.", "Call wait() on what fit returns."
             )
         try:
+            if or_pause:
+                with self._lock:
+                    self._changed.wait_for(lambda: self._status != "running", timeout)
+                    if self._status in _LIVE:
+                        return self
             self._ended.wait(timeout)
         except KeyboardInterrupt:
             if self._become("interrupted"):
@@ -337,6 +344,7 @@ class Run:
         interrupted = isinstance(error, KeyboardInterrupt)
         with self._lock:
             self._error, self._status = error, "interrupted" if interrupted else "failed"
+            self._changed.notify_all()
         # A blocking fit that raises returns no run, so the error is the only way to it.
         vars(error).setdefault("state", self.state)
         is_new = "run" not in vars(error)

@@ -45,7 +45,7 @@ class _InPlace(Run):
     """A run whose every step starts from the user's own objects, and is written back into them."""
 
     def __init__(
-        self, loss: Function, model: Duplicated, state: Tree, data: Any, epochs: int
+        self, loss: Function, model: Duplicated, state: Tree, data: Any, epochs: int, progress: bool
     ) -> None:
         self._objective, self._model, self._state = _as_objective(loss, model), model, state
         slots = Pairing(state, model.val).slots
@@ -54,7 +54,10 @@ class _InPlace(Run):
         self._blank = TrainState(None, {}, [], slots[0].rule if slots else Descent())
         batches = feed(data, self._first, epochs, None, "train")
         super().__init__(
-            Stepper(REVERSE, self._objective, self._now(0)), batches, arranged(()), background=False
+            Stepper(REVERSE, self._objective, self._now(0)),
+            batches,
+            arranged((), progress),
+            background=False,
         )
 
     def _now(self, done: int) -> TrainState:
@@ -99,7 +102,13 @@ class _InPlace(Run):
 
 
 def train(
-    loss: Function, duplicated: Duplicated, data: Iterable[Any], opt_state: Tree, epochs: int = 1
+    loss: Function,
+    duplicated: Duplicated,
+    data: Iterable[Any],
+    opt_state: Tree,
+    epochs: int = 1,
+    *,
+    progress: bool = True,
 ) -> Run:
     """Train a model in place, with one step for each item of `data`.
 
@@ -120,6 +129,8 @@ def train(
         From `wb.optim.setup`.
     epochs : int
         The number of passes over `data`.
+    progress : bool
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -148,6 +159,6 @@ def train(
         raise UnsupportedError(
             "train cannot run under a transform.", "Write the loop with wb.optim.update."
         )
-    run = _InPlace(loss, duplicated, opt_state, data, epochs)
+    run = _InPlace(loss, duplicated, opt_state, data, epochs, progress)
     run._start()
     return run
