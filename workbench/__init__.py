@@ -1,5 +1,6 @@
 """A notebook-first workbench for differentiable programming in NumPy."""
 
+from contextlib import suppress as _suppress
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
@@ -158,6 +159,9 @@ def __getattr__(name: str) -> _Any:
     # The views load Jupyter and Matplotlib, so they wait until they are asked for.
     if name == "viz":
         return _import_module("workbench.viz")
+    if name == "__version__":  # A tree that was never installed has none.
+        with _suppress(ImportError):
+            return _import_module("importlib.metadata").version("ad-workbench")
     globals()[name] = extension = _plugins.load(name)
     return extension
 

@@ -29,7 +29,7 @@ _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not let Workbench take part. "
     "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
     "before you write a traced value into it, and index one by a traced value with "
-    "workbench.numpy.take."
+    "workbench.numpy.take. For a function of another library, give its rule with wb.custom_jvp."
 )
 
 

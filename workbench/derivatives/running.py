@@ -16,7 +16,15 @@ from workbench.derivatives.backends import Backend, checked
 #: ``work(backend, f, args)``
 Work = Callable[[Backend, Function, tuple[Any, ...]], Any]
 
-MISSING: Any = object()
+
+class _Missing:
+    """The default of a point, so that a call without one gets our error and not Python's."""
+
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+MISSING: Any = _Missing()
 
 
 def require_point(name: str, f: Function, args: tuple[Any, ...], transform: str) -> None:
