@@ -6,6 +6,7 @@ import signal
 
 import numpy as np
 import pytest
+from nbval.kernel import RunningKernel
 
 import workbench as wb
 
@@ -13,15 +14,28 @@ import workbench as wb
 os.environ["WORKBENCH_QUIET"] = "1"
 _ROOT = pathlib.Path(__file__).parent
 #: The examples in these need JAX, PyTorch or Dask, and so get the marker `peers`.
-_NEED_PEERS = [_ROOT / place for place in ("extensions", "docs/backends.md", "docs/dask.md")]
+_NEED_PEERS = [
+    _ROOT / "extensions",
+    _ROOT / "docs/backends.md",
+    _ROOT / "docs/dask.md",
+    _ROOT / "notebooks/12_backends_and_dask.ipynb",
+]
 
 
 def _needs_peers(path):
     return any(path.is_relative_to(place) for place in _NEED_PEERS)
 
 
+def _execute_with_history(kernel, source, allow_stdin=None):
+    """Our errors name their cell, and nbval, unlike Jupyter, would have every cell be the first."""
+    return kernel.kc.execute(source, allow_stdin=allow_stdin, stop_on_error=False)
+
+
 def pytest_configure(config):
+    RunningKernel.execute_cell_input = _execute_with_history
     config.option.nbval_sanitize_with = str(_ROOT / "tests" / "course" / "timings.cfg")
+    if config.option.numprocesses:  # The processes fill the cores; BLAS's threads would only spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_xdist_auto_num_workers(config):

@@ -1,19 +1,22 @@
 """Runs the notebooks again and saves them as they are committed.
 
-    uv run python tools/refresh_notebooks.py [notebook ...]
+    uv run --group peers python tools/refresh_notebooks.py [notebook ...]
 
 A widget with no kernel shows an error, so widgets are taken out and their pictures stay.
+A notebook that fails, or writes to standard error, is left as it was.
 """
 
 from __future__ import annotations
 
 import base64
 import io
+import os
 import sys
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 from PIL import Image
 
 NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
@@ -22,6 +25,10 @@ METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
 }
+
+
+class NoisyError(Exception):
+    """A warning would name a path on this machine."""
 
 
 def shrunk(png: str) -> str:
@@ -45,8 +52,8 @@ def refresh(path: Path) -> None:
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
-            if output.get("name") == "stderr":  # A warning would name a path on this machine.
-                sys.exit(f"{path.name} wrote to stderr, and was not saved:\n{output.text}")
+            if output.get("name") == "stderr":
+                raise NoisyError(f"It wrote to standard error:\n{output.text}")
             data = output.get("data", {})
             data.pop(WIDGET_VIEW, None)
             if "image/png" in data:
@@ -54,7 +61,18 @@ def refresh(path: Path) -> None:
     nbformat.write(notebook, path)
 
 
+def main(paths: list[Path]) -> int:
+    os.environ["WORKBENCH_QUIET"] = "1"  # The outputs must not depend on the kernel cache.
+    failures = 0
+    for path in paths or sorted(NOTEBOOKS.glob("*.ipynb")):
+        try:
+            refresh(path)
+            print(f"{path.name}: {path.stat().st_size // 1000} kB")
+        except (CellExecutionError, NoisyError, OSError) as error:
+            failures += 1
+            print(f"{path.name} was not saved. {error}", file=sys.stderr)
+    return failures
+
+
 if __name__ == "__main__":
-    for path in map(Path, sys.argv[1:] or sorted(NOTEBOOKS.glob("*.ipynb"))):
-        refresh(path)
-        print(f"{path.name}: {path.stat().st_size // 1000} kB")
+    sys.exit(main(list(map(Path, sys.argv[1:]))))
