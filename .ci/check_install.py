@@ -43,6 +43,12 @@ def train(*callbacks):
     np.testing.assert_allclose(model(x, ts.parameters, ts.states)[0], y, atol=1e-3)
 
 
+def a_file_without_arrays():
+    """Early releases of safetensors write a broken header for one."""
+    wb.save("plain.safetensors", {"rate": 0.5})
+    assert wb.load("plain.safetensors", {"rate": 0.0}) == {"rate": 0.5}
+
+
 def bare():
     nested_derivative()
     train()
@@ -86,6 +92,7 @@ def serves_the_tour():
 
 def lab():
     nested_derivative()
+    a_file_without_arrays()
     views()
     subprocess.run([COMMAND, "doctor"], check=True)
     serves_the_tour()

@@ -18,7 +18,8 @@ _NEEDED = ("jupyterlab", "ipykernel", "ipywidgets", "anywidget", "matplotlib", "
 
 def split(arguments: Sequence[str], switches: Container[str]) -> tuple[str | None, list[str]]:
     """The folder, and JupyterLab's options. All but its `switches` take a value."""
-    folders, options, words = [], [], iter(arguments)
+    folders: list[str] = []
+    options, words = [], iter(arguments)
     for word in words:
         if word == "--":
             folders += words
