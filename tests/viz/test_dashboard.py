@@ -23,6 +23,7 @@ from workbench.viz._dashboard.curve import MOST_BUCKETS, Curve, unpacked
 from workbench.viz._dashboard.data import MOST_RUNS
 from workbench.viz._dashboard.layers import MOST_LAYERS
 from workbench.viz._dashboard.series import MOST_CHARTS
+from workbench.viz._dashboard.timing import Throttle
 
 
 @pytest.fixture
@@ -277,6 +278,17 @@ def test_the_picture_of_a_loop_is_renewed_once_when_its_cell_ends(monkeypatch):
     assert [data["image/png"] for data in renewed] == [
         dashboard._repr_mimebundle_()[0]["image/png"]
     ]
+
+
+def test_an_adjusted_rate_jumps_at_its_step_though_few_steps_are_measured(monkeypatch):
+    monkeypatch.setattr(Throttle, "is_due", lambda self, step, now: step == 1)
+    dashboard = wb.viz.Dashboard()
+    ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent(0.25))
+    callbacks = [dashboard, wb.every(20, lambda run: run.adjust(lr=0.125))]
+    wb.fit(lambda _, ps, st, data: (ps**2, st, {}), ts, [None], epochs=30, callbacks=callbacks)
+    curve = unpacked(dashboard._board.series[0].gauges.rate_curve.packed())
+    assert list(curve["step"]) == [1, 20, 21, 30]
+    assert list(curve["mean"]) == [0.25, 0.25, 0.125, 0.125]
 
 
 def test_steps_that_are_put_aside_count_like_any_other():

@@ -64,6 +64,8 @@ def argument_names(f: Function, count: int) -> list[str]:
     except (TypeError, ValueError):
         parameters = []
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
+    if isinstance(f, np.ufunc) and not names:  # Before NumPy 2.4 they have no signature.
+        names = (["x"] if f.nin == 1 else [f"x{i + 1}" for i in range(f.nin)])[:count]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
     return names + [f"{rest}[{i}]" for i in range(count - len(names))]
 

@@ -27,6 +27,8 @@ class Follower:
         self._seen = 0
         self._throttle = Throttle()
         self._measured: int | None = None
+        #: The run gets a new one each time that it is adjusted.
+        self._stepper = run._position.stepper
         series.is_background = run._background
         series.step = int(run._peek().step)
         series.start = series.step - run._position.rows
@@ -40,6 +42,10 @@ class Follower:
         step, now = row["step"], time.monotonic()
         self._waiting.append(row)
         self.series.pace.mark(step, now)
+        if (stepper := self.run._position.stepper) is not self._stepper:
+            self._stepper = stepper
+            with self._lock:
+                self.series.gauges.add_adjustment(step, self.run._peek())
         if self._throttle.is_due(step, now):
             self._measure(step)
         if len(self._waiting) > MOST_WAITING:

@@ -118,6 +118,12 @@ class Gauges:
         _extend(self.update_sizes, step, layers.norms(after, before))
         self._add_rate(step, state)
 
+    def add_adjustment(self, step: int, state: TrainState) -> None:
+        """Show a new learning rate as a jump at its step, not as a slope between two samples."""
+        if (curve := self.rate_curve) and curve.last_step < step - 1:
+            curve.add(step - 1, curve.latest)
+        self._add_rate(step, state)
+
     def can_skip(self, step: int, now: float, has_state: bool, has_grads: bool) -> bool:
         """Whether there is nothing to measure at this step of a loop written by hand."""
         if has_state and (self._copy is not None or self._for_states.is_due(step, now)):
