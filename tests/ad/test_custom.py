@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -177,6 +178,21 @@ def test_hook_can_just_look():
     assert seen == [{"x": 5}]
 
 
+@pytest.mark.parametrize("transform", [wb.jit, wb.vmap, lambda f: wb.vmap(wb.grad(f))])
+def test_a_library_that_chokes_on_a_traced_value_gets_a_note(transform):
+    @wb.custom_jvp
+    def foreign(x):
+        if not isinstance(x, np.ndarray | np.generic | float):
+            raise RuntimeError("Unable to parse arguments")
+        return x
+
+    foreign.defjvp(lambda primals, tangents: (foreign(*primals), tangents[0]))
+    assert wb.grad(foreign)(1.0) == 1
+    with pytest.raises(RuntimeError) as caught:
+        transform(foreign)(np.ones(2))
+    assert "foreign gets traced values" in "".join(caught.value.__notes__)
+
+
 class TestElementwise:
     def test_it_nests_and_compiles(self):
         def soft(x, y):
@@ -212,6 +228,16 @@ class TestElementwise:
         assert wb.grad(wb.grad(op))(1.0) == 2
         k = 5.0
         assert wb.grad(wb.grad(op))(1.0) == 5
+
+    def test_it_can_be_copied_once_it_has_run(self):
+        op = wb.elementwise(np.sin, np.cos)
+        assert op(0.0) == 0
+        close(wb.grad(pickle.loads(pickle.dumps(op)))(1.0), np.cos(1.0))
+
+    def test_scalar_code_around_an_operator_is_told_to_use_numpy(self):
+        op = wb.elementwise(lambda x: math.log(x), lambda x: math.exp(-op(x)))
+        with pytest.raises(wb.WorkbenchError, match=r"np\.exp for math\.exp"):
+            op(1.0)
 
     def test_a_derivative_cannot_be_defined_by_itself(self):
         op = wb.elementwise(lambda x: x * x, lambda x: wb.grad(op)(x))

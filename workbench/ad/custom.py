@@ -120,7 +120,17 @@ class _Use(OpaqueCall):
         return args
 
     def evaluate(self, operands: Values) -> Values:
-        return self.outputs(self.closures.call(self.f, *self.arguments(operands)))
+        args = self.arguments(operands)
+        try:
+            returned = self.closures.call(self.f, *args)
+        except Exception as error:
+            if not isinstance(error, WorkbenchError) and any(map(hiding_level, operands)):
+                error.add_note(
+                    f"Under jit, vmap and scan, {self.name} gets traced values and not numbers, so "
+                    "it cannot call other libraries. Use it outside those, or use wb.elementwise."
+                )
+            raise
+        return self.outputs(returned)
 
 
 class _JvpUse(_Use):

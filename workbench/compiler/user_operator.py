@@ -95,6 +95,10 @@ class Elementwise:
         #: The operator while its derivative is staged, for a derivative that calls it.
         self._unfinished: Op | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Machine code cannot travel, so another process makes its own.
+        return {**vars(self), "_made": None, "_unfinished": None}
+
     @property
     def _operator(self) -> Op:
         if self._made is None or self._made[0].changed():
@@ -129,8 +133,16 @@ class Elementwise:
             graphs = {dtype: self._staged_derivative(dtype) for dtype in _FLOATS}
         except (ShapeError, _CircularError):
             raise
-        except (WorkbenchError, TypeError):  # It is scalar code too, so it is compiled likewise.
-            return [self._compiled_partial(i) for i in range(self._arity)]
+        except (WorkbenchError, TypeError) as untraced:
+            try:  # It is scalar code too, so it is compiled likewise.
+                return [self._compiled_partial(i) for i in range(self._arity)]
+            except ArgumentTypeError as error:
+                raise ArgumentTypeError(
+                    f"The derivative of {name_of(self._function)} can neither be traced nor "
+                    f"compiled by Numba. Tracing met this: {str(untraced).splitlines()[0]}",
+                    "If it calls an operator of wb.elementwise, write the rest in NumPy, with "
+                    "np.exp for math.exp and np.where for `if`. Else keep to what Numba compiles.",
+                ) from error
 
         def partial(i: int) -> Callable[..., Value]:
             def replay(*xs: Value) -> Value:
