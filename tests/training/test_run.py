@@ -2,6 +2,7 @@ import itertools
 import signal
 import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -71,9 +72,14 @@ def test_waiting_for_a_pause(objective, line, point):
         if run.state.step == 2:
             run.pause()
 
-    run = wb.fit(objective, line, [point], epochs=4, callbacks=[pause], background=True)
+    def slow(run):
+        time.sleep(0.02)
+        return {"late": run.state.step}
+
+    run = wb.fit(objective, line, [point], epochs=4, callbacks=[pause, slow], background=True)
     for _ in range(2):
         assert (run.wait(or_pause=True).status, run.state.step) == ("paused", 2)
+        assert list(run.history["late"]) == [1, 2]
     run.resume()
     assert (run.wait(or_pause=True).status, run.state.step) == ("finished", 4)
 

@@ -196,12 +196,25 @@ def test_the_controls_act_on_a_background_run(lab, expect):
     expect(status).to_have_text("running")
     wait_for_more_steps()
 
+    view.get_by_role("button", name="Pause").click()
+    expect(status).to_have_text("paused")
+    again = step()
+    field.fill("0.5e")
+    view.get_by_role("button", name="Resume").click()
+    expect(page.locator(".wb-message")).to_contain_text("“0.5e” is no learning rate")
+    expect(status).to_have_text("paused")
+    field.fill("0.5")
+    view.get_by_role("button", name="Resume").click()
+    expect(status).to_have_text("running")
+    wait_for_more_steps()
+
     view.get_by_role("button", name="Stop").click()
     expect(status).to_have_text("stopped")
     expect(page.locator(".wb-toolbar button:enabled")).to_have_count(0)
     last = step()
     run_cell(lab, 2)
-    expect(printed.last).to_have_text(f"stopped {last} {1e6 - held - 0.25 * (last - held)}")
+    moved = held + 0.25 * (again - held) + 0.5 * (last - again)
+    expect(printed.last).to_have_text(f"stopped {last} {1e6 - moved}")
     assert page.evaluate("[blankFrames, layouts.size]") == [0, 1]
 
 

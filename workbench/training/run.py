@@ -60,6 +60,8 @@ class Run:
         self._callbacks, self._background = callbacks, background
         self._history = History()
         self._status = "running"
+        #: Whether the loop has come to rest in a pause, with the callbacks of its last step done.
+        self._is_resting = False
         self._error: BaseException | None = None
         self._kept: tuple[_Position, TrainState] | None = None
         self._attached: list[Callback] = []
@@ -196,8 +198,8 @@ class Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 
         If the run failed, this raises its error. An interrupt while waiting ends the run.
-        With `or_pause`, it also returns once the run is paused. Use that in a notebook, where no
-        click on Resume arrives while a cell waits.
+        With `or_pause`, it also returns once the run is paused and its callbacks are done. Use
+        that in a notebook, where no click on Resume arrives while a cell waits.
         """
         if threading.current_thread() is self._thread and not self._ended.is_set():
             raise ArgumentValueError(
@@ -206,7 +208,7 @@ class Run:
         try:
             if or_pause:
                 with self._lock:
-                    self._changed.wait_for(lambda: self._status != "running", timeout)
+                    self._changed.wait_for(self._is_still, timeout)
                     if self._status in _LIVE:
                         return self
             self._ended.wait(timeout)
@@ -238,10 +240,16 @@ class Run:
                 self._changed.notify_all()
             return is_live
 
+    def _is_still(self) -> bool:
+        return self._is_resting if self._status == "paused" else self._status != "running"
+
     def _may_go_on(self) -> bool:
         if self._status == "paused":
             with self._lock:
+                self._is_resting = True
+                self._changed.notify_all()
                 self._changed.wait_for(lambda: self._status != "paused")
+                self._is_resting = False
         return self._status in _LIVE
 
     def _start(self) -> None:

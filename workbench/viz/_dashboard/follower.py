@@ -108,14 +108,14 @@ class Follower:
 
     def obey(self, command: Mapping[str, Any]) -> str:
         """Carry out a control's command, and return what to tell the user."""
-        run, action = self.run, command.get("action")
-        if action in ("pause", "resume", "stop"):
-            getattr(run, action)()
-        elif action == "rate":
+        run, action, answer = self.run, command.get("action"), ""
+        if action == "rate" or (action == "resume" and "text" in command):
             rate = _parsed_rate(str(command.get("text")))
             run.adjust(lr=rate)
-            return f"The learning rate is {rate:g} after step {run._peek().step:,}."
-        return ""
+            answer = f"The learning rate is {rate:g} after step {run._peek().step:,}."
+        if action in ("pause", "resume", "stop"):
+            getattr(run, action)()
+        return answer
 
 
 def _parsed_rate(text: str) -> float:

@@ -50,9 +50,12 @@ function makeRunRow(run, model, group) {
 /** `memory` outlasts the view, which JupyterLab makes anew when its output is updated. */
 function makeControls(model, memory) {
   const button = (text, action) => html("button", { type: "button", onclick: action }, text);
-  const [pause, resume, stop] = ["Pause", "Resume", "Stop"].map((text) =>
+  const [pause, stop] = ["Pause", "Stop"].map((text) =>
     button(text, () => send({ action: text.toLowerCase() })),
   );
+  // A rate that was typed and not yet set goes along.
+  const typed = () => (memory.draft?.run === run.number ? { text: memory.draft.text } : {});
+  const resume = button("Resume", () => send({ action: "resume", ...typed() }));
   const field = html("input", { type: "text", inputmode: "decimal", spellcheck: false });
   const apply = button("Set", () => send({ action: "rate", text: field.value }));
   const message = html("div", { class: "wb-message wb-muted", role: "status" });
