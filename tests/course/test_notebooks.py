@@ -69,6 +69,7 @@ def test_it_has_a_question_and_an_exercise_with_a_checked_answer(notebook):
     assert any("## Exercise" in cell.source for cell in notebook.cells[:answer])
     assert notebook.cells[answer].metadata["jp-MarkdownHeadingCollapsed"]
     assert any("assert" in cell.source for cell in notebook.cells[answer:])
+    assert headings[-1].startswith("## ")  # Run All ends on the last cell, and would unfold it.
 
 
 def test_it_links_to_the_next_and_only_to_notebooks(path, notebook):
