@@ -4,6 +4,7 @@ from collections import namedtuple
 import numpy as np
 import pandas as pd
 import pytest
+import tqdm.notebook
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.datasets import load_digits
 
@@ -197,6 +198,24 @@ def test_the_bar_can_be_left_out(objective, line, point, capsys):
     state = wb.optim.setup(wb.optim.Descent(0.5), model)
     wb.train(lambda w, y: np.sum(w * y), model, [1.0], state, progress=False)
     assert (model.val, capsys.readouterr()) == (0.5, ("", ""))
+
+
+@pytest.mark.parametrize(
+    ("disable", "texts"), [(False, ["Progress of a run of 3 steps"]), (True, [])]
+)
+def test_the_bar_in_a_notebook_has_a_text_that_stays_true(
+    disable, texts, objective, line, point, monkeypatch
+):
+    class Bar(tqdm.notebook.tqdm):
+        def __init__(self, **options):
+            super().__init__(disable=disable, **options)
+
+    shown = []
+    monkeypatch.setattr("tqdm.auto.tqdm", Bar)
+    for place in ("IPython.display.display", "tqdm.notebook.display"):
+        monkeypatch.setattr(place, lambda data, **options: shown.append(data["text/plain"]))
+    assert wb.fit(objective, line, [point], epochs=3).status == "finished"
+    assert shown == texts
 
 
 def test_a_bar_shows_unless_a_view_is_attached(objective, line, point, capsys):

@@ -87,14 +87,15 @@ def every(n: int, callback: Callback) -> Callback:
     return _Every(n, callback)
 
 
-def _display(bar: Any, steps: int | None) -> None:
+def _display(widget: Any, steps: int | None) -> None:
     """A saved notebook keeps a widget's first text, and the bar's own would say 0% for good."""
     from IPython.display import display
 
-    text = "Progress of a run" + (
-        "" if steps is None else f" of {steps:,} step{'s' * (steps != 1)}"
-    )
-    display({**bar._repr_mimebundle_(), "text/plain": text}, raw=True)
+    if not hasattr(widget, "_repr_mimebundle_"):  # ipywidgets 7
+        display(widget)
+        return
+    length = "" if steps is None else f" of {steps:,} step{'s' * (steps != 1)}"
+    display({**widget._repr_mimebundle_(), "text/plain": f"Progress of a run{length}"}, raw=True)
 
 
 class ProgressBar:
@@ -106,8 +107,9 @@ class ProgressBar:
         is_widget = any(base.__module__ == "tqdm.notebook" for base in tqdm.__mro__)
         options = {"display": False} if is_widget else {}
         self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1, **options)
-        if is_widget:
+        if is_widget and not self._bar.disable:  # TQDM_DISABLE
             _display(self._bar.container, run._total_steps)
+            self._bar.displayed = True
         self._due = -math.inf
 
     def __call__(self, run: Run) -> None:
