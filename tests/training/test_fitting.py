@@ -204,7 +204,7 @@ def test_the_bar_can_be_left_out(objective, line, point, capsys):
     ("disable", "texts"), [(False, ["Progress of a run of 3 steps"]), (True, [])]
 )
 def test_the_bar_in_a_notebook_has_a_text_that_stays_true(
-    disable, texts, objective, line, point, monkeypatch
+    disable, texts, objective, line, point, monkeypatch, capsys
 ):
     class Bar(tqdm.notebook.tqdm):
         def __init__(self, **options):
@@ -212,10 +212,11 @@ def test_the_bar_in_a_notebook_has_a_text_that_stays_true(
 
     shown = []
     monkeypatch.setattr("tqdm.auto.tqdm", Bar)
-    for place in ("IPython.display.display", "tqdm.notebook.display"):
-        monkeypatch.setattr(place, lambda data, **options: shown.append(data["text/plain"]))
+    monkeypatch.setattr(
+        "IPython.display.display", lambda data, raw: shown.append(data["text/plain"])
+    )
     assert wb.fit(objective, line, [point], epochs=3).status == "finished"
-    assert shown == texts
+    assert (shown, capsys.readouterr().out) == (texts, "")
 
 
 def test_a_bar_shows_unless_a_view_is_attached(objective, line, point, capsys):

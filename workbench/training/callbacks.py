@@ -107,7 +107,7 @@ class ProgressBar:
         is_widget = any(base.__module__ == "tqdm.notebook" for base in tqdm.__mro__)
         options = {"display": False} if is_widget else {}
         self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1, **options)
-        if is_widget and not self._bar.disable:  # TQDM_DISABLE
+        if is_widget and not self._bar.disable:
             _display(self._bar.container, run._total_steps)
             self._bar.displayed = True
         self._due = -math.inf
