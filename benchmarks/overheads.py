@@ -1,15 +1,18 @@
-"""What lies around a compiled plan: python benchmarks/overheads.py [cold fit planning memory]
+"""What lies around a plan: python benchmarks/overheads.py [cold fit guards planning memory]
 
 Each measure runs in a process of its own. `memory` needs JAX, and Linux.
 """
 
+import functools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import types
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +61,29 @@ def fit():
         looped.append((time.perf_counter() - start) / 320)
     bare, looped = statistics.median(bare), statistics.median(looped)
     print(f"fit: {looped * 1e6:.0f} µs a step, bare {bare * 1e6:.0f} µs, {looped / bare - 1:+.0%}")
+
+
+def guards():
+    """A call of a function that captures nothing, little, or 100 MB, beside plain NumPy's."""
+    rng = np.random.default_rng(0)
+    small, large = rng.standard_normal(3), rng.standard_normal((12_500, 1000))
+    fixed, w = large.copy(), rng.standard_normal(1000)
+    fixed.flags.writeable = False
+    cases = {
+        "nothing captured": (lambda x: x * 2, 1.0),
+        "3 numbers captured": (lambda x: x * small, 1.0),
+        "100 MB captured": (lambda w: large @ w, w),
+        "100 MB captured, read-only": (lambda w: fixed @ w, w),
+        "100 MB as an argument": (lambda a, w: a @ w, large, w),
+    }
+    warnings.filterwarnings("ignore", "Each call of jit")
+    for name, (f, *args) in cases.items():
+        compiled = wb.jit(f)
+        compiled.optimize(*args)
+        timers = [timeit.Timer(functools.partial(g, *args)) for g in (compiled, f)]
+        count = timers[0].autorange()[0]
+        ours, plain = (min(timer.repeat(5, count)) / count * 1e6 for timer in timers)
+        print(f"{name}: {ours:,.1f} µs a call, NumPy {plain:,.1f} µs, {ours / plain:.1f} times")
 
 
 def planning():
@@ -114,5 +140,5 @@ if __name__ == "__main__":
         globals()[sys.argv[2]](*sys.argv[3:])
     else:
         quiet = {**os.environ, "TQDM_DISABLE": "1"}
-        for name in sys.argv[1:] or ["cold", "fit", "planning", "memory"]:
+        for name in sys.argv[1:] or ["cold", "fit", "guards", "planning", "memory"]:
             subprocess.run([sys.executable, __file__, "--here", name], env=quiet, check=True)

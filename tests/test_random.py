@@ -70,3 +70,11 @@ def test_under_every_transform():
 def test_bad_input(call):
     with pytest.raises(wb.WorkbenchError):
         call()
+
+
+def test_entries_that_broadcasting_adds_have_draws_of_their_own():
+    key = wb.random.key(0)
+    assert len(set(wb.random.uniform(key, low=np.zeros(5)))) == 5
+    assert wb.random.bernoulli(key, np.full(200, 0.5), (3, 1)).std(1).min() > 0.4
+    with pytest.raises(wb.WorkbenchError, match="number of keys"):
+        wb.random.split(key, (2, 3))

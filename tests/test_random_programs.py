@@ -1,10 +1,14 @@
 """Random programs, held to NumPy, to finite differences, and to themselves in every mode."""
 
+import functools
+import operator
+
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+import workbench.numpy as wnp
 from tests.harness import check, normal
 
 
@@ -60,13 +64,16 @@ programs = st.lists(
 )
 
 
-@settings(
-    max_examples=60,
+repeatably = functools.partial(
+    settings,
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+@repeatably(max_examples=60)
 @given(programs, st.integers(0, 1000))
 def test_all_modes_agree(program, seed):
     def f(x, y):
@@ -77,3 +84,121 @@ def test_all_modes_agree(program, seed):
         return values[-1] + values[-2]
 
     check(f, normal(3, 3, seed=seed), normal(3, 3, seed=seed + 1))
+
+
+# A program with writes keeps three lists of variables: 3 x 3 grids, rows of 3, and cells with no
+# axes, which may be arrays or scalars. Each statement gets one of each, and may add a variable.
+
+
+def update_slice(grid, row, cell):
+    row[1:-1] += 0.1 * np.diff(row, 2)
+
+
+def swap_rows(grid, row, cell):
+    grid[0], grid[2] = grid[2], grid[0]
+
+
+def update_cell(grid, row, cell):
+    cell *= np.cos(row[1])
+    return cell
+
+
+STATEMENTS = {
+    "a new grid": lambda grid, row, cell: np.sin(grid * row + cell),
+    "a new row": lambda grid, row, cell: np.tanh(grid @ row),
+    "a scalar": lambda grid, row, cell: np.sin(row[0] * cell),
+    "a new cell": lambda grid, row, cell: np.where(cell > -99, cell, row[0]),
+    "a copy": lambda grid, row, cell: grid.copy(),
+    "an alias": lambda grid, row, cell: cell,
+    "a transpose": lambda grid, row, cell: grid.T,
+    "a flip": lambda grid, row, cell: row[::-1],
+    "a column": lambda grid, row, cell: grid[:, 1],
+    "a view of a cell": lambda grid, row, cell: row[2, ...],
+    "a squeeze": lambda grid, row, cell: np.squeeze(grid[:1, 1:2]),
+    "set a row": lambda grid, row, cell: operator.setitem(grid, 1, np.cos(row)),
+    "set from a view": lambda grid, row, cell: operator.setitem(grid, (..., 0), row),
+    "set an element": lambda grid, row, cell: operator.setitem(row, 0, cell),
+    "set a constant": lambda grid, row, cell: row.fill(0.5),
+    "scatter": lambda grid, row, cell: np.add.at(grid, ([0, 0, 2], [1, 1, 0]), np.sin(row)),
+    "scale": lambda grid, row, cell: operator.imul(grid, np.cos(cell)),
+    "out": lambda grid, row, cell: np.sin(grid[0], out=row),
+    "update a slice": update_slice,
+    "update a cell": update_cell,
+    "swap rows": swap_rows,
+}
+
+
+def run(program, variables):
+    """Run statements on the lists of cells, rows and grids, and give those lists."""
+    for name, *rest in program:
+        if name in BLOCKS:
+            BLOCKS[name](functools.partial(run, *rest), variables)
+            continue
+        picked = (each[-1 - back % len(each)] for each, back in zip(variables, rest, strict=True))
+        if (made := STATEMENTS[name](*reversed(list(picked)))) is not None:
+            variables[np.ndim(made)].append(made)
+    return variables
+
+
+def total(variables):
+    return sum(np.sin(x + i) for i, x in enumerate(wb.tree_leaves(variables))) / 9
+
+
+def on_copies(transform):
+    """A block for a transform that keeps writes to itself. It adds a grid."""
+
+    def block(body, variables):
+        def function(cell, row, grid):
+            return total(body([[wnp.copy(x)] for x in (cell, row, grid)]))
+
+        variables[2].append(transform(function, *(each[-1] for each in variables)))
+
+    return block
+
+
+def capturing(body, variables):
+    wb.checkpointed(lambda: body(variables))
+
+
+def returning_one(body, variables):
+    """Only the last row comes out, and the writes."""
+    rows = wb.checkpointed(lambda *lists: body([list(x) for x in lists])[1][-1:], *variables)
+    variables[1] += rows
+
+
+def with_a_rule(function, *args):
+    custom = wb.custom_jvp(function)
+    custom.defjvp(lambda primals, tangents: wb.jvp(function, primals, tangents))
+    return custom(*args)
+
+
+BLOCKS = {
+    "checkpointed with arguments": lambda body, variables: wb.checkpointed(body, variables),
+    "checkpointed that captures": capturing,
+    "checkpointed that drops variables": returning_one,
+    "jit": on_copies(lambda f, *args: wb.jit(f)(*args)),
+    "scan": on_copies(lambda f, c, r, g: wb.scan(lambda g, r: (f(c, r, g), None), g, g[:2] * r)[0]),
+    "cond": on_copies(lambda f, *args: wb.cond(args[0] < 1e9, f, lambda c, r, g: g, *args)),
+    "custom_jvp": on_copies(with_a_rule),
+}
+
+statements = st.recursive(
+    st.tuples(st.sampled_from(list(STATEMENTS)), earlier, earlier, earlier),
+    lambda inner: st.tuples(st.sampled_from(list(BLOCKS)), st.lists(inner, min_size=1, max_size=4)),
+    max_leaves=5,
+)
+
+
+SLICE = ("update a slice", 0, 0, 0)
+
+
+@repeatably(max_examples=20)
+@example([("checkpointed with arguments", [SLICE])])
+@example([("checkpointed that captures", [("scan", [("checkpointed that captures", [SLICE])])])])
+@given(st.lists(statements, min_size=2, max_size=5))
+def test_writes_reach_their_aliases_in_all_modes(program):
+    def f(x):
+        grid = x.copy()
+        return total(run(program, [[np.copy(x[0, 0])], [grid[1]], [grid]]))
+
+    check(f, normal(3, 3))

@@ -73,7 +73,7 @@ AREAS = [
         "Training",
         "training.md",
         "wb",
-        "TrainState fit Run batches every Validation EarlyStopping compute_gradients "
+        "TrainState fit Run runs batches every Validation EarlyStopping compute_gradients "
         "apply_gradients apply_gradients_ single_train_step single_train_step_ adjust adjust_ "
         "train NonFiniteLossError",
     ),

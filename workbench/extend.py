@@ -24,12 +24,13 @@ from workbench.ad.scan import Scan
 from workbench.compiler.jit import trace
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
-from workbench.core.errors import UnsupportedError
+from workbench.core.errors import ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import OPS, Op
 from workbench.core.trees import Tree
 from workbench.derivatives.foreign import Step, foreign
 from workbench.derivatives.graph_backend import GraphBackend
+from workbench.random import Key, ShardKey
 
 __all__ = [
     "Call",
@@ -43,6 +44,7 @@ __all__ = [
     "Step",
     "UnsupportedError",
     "foreign",
+    "key_for_rows",
     "operators",
     "pick",
     "stage",
@@ -92,7 +94,27 @@ def stage(f: Function, *args: Tree) -> Staged:
     """
     check_function("stage", f, "wb.extend.stage(f, x)")
     arguments = Arguments(f, args, {}, ())
-    graph, captured, result = trace(f, arguments, arguments.watch())
+    (graph, captured, result, _), _ = trace(f, arguments, arguments.reach(data=False))
+    graph.outputs = graph.outputs[: len(result.places)]  # The others are writes into arguments.
     if captured or arguments.is_traced:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
     return Staged(graph.pruned(), [release(enter(x)) for x in arguments.values], result.replaced)
+
+
+def key_for_rows(key: Key, rows: range, total: int) -> Key:
+    """Give a key whose draws are some `rows` of what `key` draws for a batch of `total` rows.
+
+    The rows of a draw lie along the first axis that is as long as `rows`; or else along axis 0,
+    if its length is a multiple of that. A split into one key for each of three or more rows gives
+    the keys of those rows. Any other draw is that of `key`. With all rows, this is a plain key.
+
+    Examples
+    --------
+    >>> key = wb.random.key(0)
+    >>> part = wb.random.normal(wb.extend.key_for_rows(key, range(2, 5), 8), (3, 4))
+    >>> np.array_equal(part, wb.random.normal(key, (8, 4))[2:5])
+    True
+    """
+    if rows.step != 1 or not 0 <= rows.start < rows.stop <= total:
+        raise ArgumentValueError(f"rows is {rows}.", f"Give a stretch of range({total}).")
+    return Key(key._bits) if len(rows) == total else ShardKey(key._bits, rows, total)

@@ -7,16 +7,18 @@ the key, by two rounds of SplitMix64's mixing function. It is not for cryptograp
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import peek
+from workbench.core.op import Shape
 from workbench.core.trees import Opaque, register_node
 from workbench.numpy._convert import as_shape, traced, unbox
 from workbench.numpy._traced import Array, Traced
+from workbench.ops.declare import broadcast_shapes
 
 __all__ = ["Key", "bernoulli", "key", "normal", "split", "uniform"]
 
@@ -47,7 +49,7 @@ class Key(Opaque):
         return len(self._bits)
 
     def __getitem__(self, place: Any) -> Key:
-        return Key((traced(self._bits) if type(place) is Traced else self._bits)[place])
+        return self._with((traced(self._bits) if type(place) is Traced else self._bits)[place])
 
     def __iter__(self) -> Iterator[Key]:
         return (self[i] for i in range(len(self)))
@@ -61,10 +63,63 @@ class Key(Opaque):
         bits = peek(unbox(self._bits))
         return f"Key({self._bits if bits is None else bits})"
 
+    def _with(self, bits: Array) -> Key:
+        return Key(bits)
+
+    def _counters(self, shape: Shape) -> tuple[np.ndarray, int]:
+        """The counters for a draw of `shape`, and the first that a second draw may use."""
+        return _count_to(math.prod(shape)), math.prod(shape)
+
+    def _split_counters(self, count: int) -> tuple[np.ndarray, Callable[[Array], Key]]:
+        """The counters for so many new keys, and what makes keys of their hashes."""
+        return _count_to(count), self._with
+
+
+class ShardKey(Key):
+    """A key for some `rows` of a batch of `total`: it draws their part of the batch's numbers.
+
+    The rows lie along the first axis that is as long as they are; or else along axis 0, if its
+    length is a multiple of that. Any other draw is the same for all shards.
+    """
+
+    __slots__ = ("_rows", "_total")
+
+    def __init__(self, bits: Array, rows: range, total: int) -> None:
+        self._bits, self._rows, self._total = bits, rows, total
+
+    def _with(self, bits: Array) -> Key:
+        return ShardKey(bits, self._rows, self._total)
+
+    def _counters(self, shape: Shape) -> tuple[np.ndarray, int]:
+        rows = len(self._rows)
+        axis = shape.index(rows) if rows in shape else 0
+        if not shape or shape[axis] % rows:
+            return super()._counters(shape)
+        outer, per_row = math.prod(shape[:axis]), math.prod(shape[axis:]) // rows
+        starts = _count_to(outer) * (self._total * per_row) + self._rows.start * per_row
+        return np.add.outer(
+            starts, _count_to(rows * per_row)
+        ).ravel(), outer * self._total * per_row
+
+    def _split_counters(self, count: int) -> tuple[np.ndarray, Callable[[Array], Key]]:
+        if count == len(self._rows) > 2:  # A key for each row. Two are more likely a plain split.
+            return _count_to(count) + self._rows.start, Key
+        return super()._split_counters(count)
+
 
 register_node(
     Key, lambda key: ([key._bits], None, ["_bits"]), lambda _, parts: Key(*parts), exact_only=True
 )
+register_node(
+    ShardKey,
+    lambda key: ([key._bits], (key._rows, key._total), ["_bits"]),
+    lambda place, parts: ShardKey(next(iter(parts)), *place),
+    exact_only=True,
+)
+
+
+def _count_to(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint64)
 
 
 def _mix(z: Array) -> Array:
@@ -73,7 +128,7 @@ def _mix(z: Array) -> Array:
     return z ^ (z >> np.uint64(31))
 
 
-def _hashes(key: Key, purpose: np.uint64, count: int) -> Array:
+def _single(key: Any) -> Key:
     if not isinstance(key, Key):
         raise ArgumentTypeError(
             f"A {type(key).__name__} is no key.", "Make one with wb.random.key."
@@ -82,8 +137,11 @@ def _hashes(key: Key, purpose: np.uint64, count: int) -> Array:
         raise ShapeError(
             f"This is a row of {len(key)} keys.", "Index it, or map over it with vmap."
         )
-    counters = (np.arange(count, dtype=np.uint64) + purpose) * _GOLDEN
-    return _mix(_mix(counters + key._bits) ^ key._bits)
+    return key
+
+
+def _hashes(key: Key, purpose: np.uint64, counters: np.ndarray) -> Array:
+    return _mix(_mix((counters + purpose) * _GOLDEN + key._bits) ^ key._bits)
 
 
 def key(seed: Any) -> Key:
@@ -97,7 +155,7 @@ def key(seed: Any) -> Key:
     bits = np.uint64(seed % 2**64) if type(seed) is int else seed
     if not hasattr(bits, "dtype") or bits.dtype.kind not in "iu" or bits.ndim:
         raise ArgumentTypeError(f"The seed is {seed!r}.", "Give a whole number.")
-    return Key(_hashes(Key(bits.astype(np.uint64)), _FOR_SEEDS, 1)[0])
+    return Key(_hashes(Key(bits.astype(np.uint64)), _FOR_SEEDS, _count_to(1))[0])
 
 
 def split(key: Key, n: int = 2) -> Key:
@@ -109,21 +167,29 @@ def split(key: Key, n: int = 2) -> Key:
     >>> first == second
     False
     """
-    return Key(_hashes(key, _FOR_SPLITS, as_shape(n)[0]))
+    if len(shape := as_shape(n)) != 1:
+        raise ShapeError(f"split got the shape {shape}.", "Give the number of keys.")
+    counters, as_keys = _single(key)._split_counters(shape[0])
+    return as_keys(_hashes(key, _FOR_SPLITS, counters))
 
 
-def _unit(key: Key, count: int, dtype: Any) -> Array:
+def _unit(key: Key, counters: np.ndarray, dtype: Any) -> Array:
     """Numbers in [0, 1), with as many random bits as the dtype holds."""
     dtype = np.dtype(dtype)
     if dtype not in (np.float32, np.float64):
         raise ArgumentTypeError(f"Random numbers cannot be {dtype}.", "Use float32 or float64.")
     digits = np.finfo(dtype).nmant + 1
-    whole = _hashes(key, _FOR_DRAWS, count) >> np.uint64(64 - digits)
+    whole = _hashes(key, _FOR_DRAWS, counters) >> np.uint64(64 - digits)
     return whole.astype(np.int64).astype(dtype) * 2.0**-digits
 
 
 def _shaped(numbers: Array, shape: tuple[int, ...]) -> Array:
     return numbers.reshape(shape) if shape else numbers[0]
+
+
+def _covering(shape: Any, *settings: Array) -> tuple[int, ...]:
+    """`shape`, broadcast with the settings' shapes, so that no two entries share a draw."""
+    return broadcast_shapes("A random draw", as_shape(shape), *map(np.shape, settings))
 
 
 def uniform(
@@ -137,6 +203,7 @@ def uniform(
         The same key gives the same numbers.
     shape : int or tuple of int
     low, high : number or array
+        They broadcast with `shape`, and each entry of the result has a draw of its own.
     dtype : float32 or float64
 
     Examples
@@ -144,8 +211,9 @@ def uniform(
     >>> bool(np.all(wb.random.uniform(wb.random.key(0), (100,), low=2, high=3) >= 2))
     True
     """
-    shape = as_shape(shape)
-    numbers = low + (high - low) * _shaped(_unit(key, math.prod(shape), dtype), shape)
+    shape = _covering(shape, low, high)
+    counters, _ = _single(key)._counters(shape)
+    numbers = low + (high - low) * _shaped(_unit(key, counters, dtype), shape)
     return numbers.astype(dtype)
 
 
@@ -165,8 +233,8 @@ def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
     dtype('float32')
     """
     shape = as_shape(shape)
-    count = math.prod(shape)
-    unit = _unit(key, 2 * count, dtype)
+    counters, used = _single(key)._counters(shape)
+    unit, count = _unit(key, np.concatenate([counters, counters + used]), dtype), len(counters)
     return _shaped(
         np.sqrt(-2 * np.log(1 - unit[:count])) * np.cos(2 * math.pi * unit[count:]), shape
     )
@@ -180,4 +248,4 @@ def bernoulli(key: Key, p: Array = 0.5, shape: Any = None) -> Array:
     >>> wb.random.bernoulli(wb.random.key(0), np.array([0.0, 1.0]))
     array([False,  True])
     """
-    return uniform(key, np.shape(p) if shape is None else shape) < p
+    return uniform(key, _covering(() if shape is None else shape, p)) < p

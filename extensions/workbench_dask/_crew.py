@@ -6,10 +6,11 @@ piece again elsewhere, and the caller gets each result exactly once.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from distributed import Client, Future, get_worker
@@ -73,6 +74,14 @@ class Crew:
 
     def run(self, sent: tuple[Parcel, Future], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The results of the function that was sent, for each tuple of arguments."""
+        with self.running(sent, calls) as gather:
+            return gather()
+
+    @contextlib.contextmanager
+    def running(
+        self, sent: tuple[Parcel, Future], calls: Sequence[tuple[Any, ...]]
+    ) -> Iterator[Callable[[], list[Any]]]:
+        """Start the calls, and give the function that waits for their results."""
         (parcel, packed), strong_zero = sent, has_strong_zero()
         if len(self._workers) < len(calls):
             self._workers = sorted(self._client.nthreads())
@@ -90,11 +99,15 @@ class Crew:
             )
             for args, worker in zip(calls, wanted, strict=True)
         ]
-        try:
+
+        def gather() -> list[Any]:
             replies = self._client.gather(futures)
+            if [address for address, _ in replies] != wanted:
+                self._workers = []  # One may have died.
+            return [parcel.decode(reply) for _, reply in replies]
+
+        try:
+            yield gather
         finally:
             for future in futures:
                 future.release()
-        if [address for address, _ in replies] != wanted:
-            self._workers = []  # One may have died.
-        return [parcel.decode(reply) for _, reply in replies]

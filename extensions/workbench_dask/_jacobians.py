@@ -11,8 +11,9 @@ import numpy as np
 from distributed import Client
 
 import workbench as wb
+from workbench_dask._agreement import close
 from workbench_dask._crew import Crew
-from workbench_dask._errors import ArgumentTypeError, check_backend
+from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
 from workbench_dask._shards import Tree, span
 
 Function = Callable[..., Any]
@@ -21,6 +22,25 @@ Function = Callable[..., Any]
 def _with_no_rows(args: tuple[Tree, ...]) -> Tree:
     """A result of `wb.jacobian` that shows which leaves have a matrix, and how wide each is."""
     return wb.jacobian(lambda *args: np.zeros(0), *args)
+
+
+def _value(f: Function, args: tuple[Tree, ...], backend: wb.Backend) -> Any:
+    """``f(*args)``, called as a differentiation calls it."""
+    return wb.value_and_pushforward_function(f, *args, backend=backend)[0]
+
+
+def _piece(f: Function, args: tuple[Tree, ...], backend: wb.Backend, *place: int) -> Any:
+    before = _value(f, args, backend)
+    some = _some_rows if isinstance(backend, wb.AutoReverse) else _some_columns
+    blocks = some(f, args, backend, *place)
+    if not close(before, _value(f, args, backend), digits=0.75):
+        raise ArgumentValueError(
+            "The function gives another result at each call, so the workers would each "
+            "differentiate another function.",
+            "Draw random numbers before the call, or from a fixed wb.random.key, and put a "
+            "StatefulLayer in test mode.",
+        )
+    return blocks
 
 
 def _some_rows(
@@ -89,7 +109,7 @@ def jacobian(
     ----------
     client : distributed.Client
     f : callable
-        It returns an array or a number. Every piece calls it, so it must give the same each time.
+        It returns an array or a number. Every piece calls it, so one that varies is refused.
     *args : tree
     backend : Backend
         With `wb.AutoReverse`, each piece has some of the rows. With any other it has some of the
@@ -113,8 +133,9 @@ def jacobian(
             "Write wb.dask.jacobian(client, f, x).",
         )
     blank, by_rows = _with_no_rows(args), isinstance(backend, wb.AutoReverse)
-    sent = crew.send(functools.partial(_some_rows if by_rows else _some_columns, f, args, backend))
+    sent = crew.send(functools.partial(_piece, f, args, backend))
     results = crew.run(sent, [(piece, crew.pieces) for piece in range(crew.pieces)])
+    _value(f, args, backend)  # For what it changes here, such as the states of a StatefulLayer.
     of_leaves = enumerate(zip(*results, strict=True))
 
     def whole(matrix: np.ndarray) -> np.ndarray:

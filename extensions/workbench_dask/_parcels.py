@@ -78,6 +78,27 @@ class _Packer(cloudpickle.Pickler):
             ) from error
 
 
+class _Finder(_Packer):
+    """Goes through a value as if to pack it, but passes over its arrays."""
+
+    def __init__(self, kind: type) -> None:
+        super().__init__([])
+        self._kind = kind
+        self.found: dict[int, Any] = {}
+
+    def persistent_id(self, thing: Any) -> int | None:
+        if isinstance(thing, self._kind):
+            self.found[id(thing)] = thing
+        return 0 if type(thing) is np.ndarray else None
+
+
+def instances_in(thing: Any, kind: type) -> list[Any]:
+    """The objects of a `kind` that would travel with `thing`."""
+    finder = _Finder(kind)
+    finder.write(thing)
+    return list(finder.found.values())
+
+
 class _Unpacker(pickle.Unpickler):
     def __init__(self, message: bytes, known: list[Any]) -> None:
         super().__init__(io.BytesIO(message))

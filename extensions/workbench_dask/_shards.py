@@ -13,7 +13,9 @@ import workbench as wb
 from workbench_dask._errors import ArgumentValueError
 
 Tree = Any
-#: BatchNorm cannot train on fewer.
+Objective = Callable[..., Any]
+Rules = Mapping[str, Callable[[list[Any]], Any]]
+#: With fewer, an axis of rows could not be told from one that broadcasts.
 _FEWEST_ROWS = 2
 
 
@@ -28,6 +30,11 @@ class Result(NamedTuple):
     loss: Any
     stats: Tree
     states: Tree
+
+
+def result_of(backend: wb.Backend, objective: Objective, data: Tree, ts: wb.TrainState) -> Result:
+    grads, loss, stats, ts = wb.compute_gradients(backend, objective, data, ts)
+    return Result(grads, loss, stats, ts.states)
 
 
 def span(total: int, piece: int, pieces: int) -> slice:
@@ -57,12 +64,17 @@ def _count_rows(data: Tree) -> int:
     return lengths[0] if lengths else 0
 
 
-def _own_key(leaf: Any, shard: int, count: int) -> Any:
-    if not isinstance(leaf, wb.random.Key):
-        return leaf
-    if _rows_of(leaf):
-        return wb.vmap(lambda key: _own_key(key, shard, count))(leaf)
-    return wb.random.split(leaf, count)[shard]
+def _for_rows(leaf: Any, rows: range, total: int) -> Any:
+    return wb.extend.key_for_rows(leaf, rows, total) if isinstance(leaf, wb.random.Key) else leaf
+
+
+def has_batch_statistics(states: Tree) -> bool:
+    """Whether a BatchNorm among the states is in training mode."""
+    if not isinstance(states, dict):
+        return isinstance(states, list | tuple) and any(map(has_batch_statistics, states))
+    if {"running_mean", "running_var", "training"} <= states.keys():
+        return bool(states["training"])
+    return any(map(has_batch_statistics, states.values()))
 
 
 def cut(data: Tree, states: Tree, most: int) -> list[Shard]:
@@ -73,7 +85,8 @@ def cut(data: Tree, states: Tree, most: int) -> list[Shard]:
         return [Shard(data, states, rows)]
 
     def shard(i: int) -> Shard:
-        own, own_key = span(rows, i, count), functools.partial(_own_key, shard=i, count=count)
+        own = span(rows, i, count)
+        own_key = functools.partial(_for_rows, rows=range(rows)[own], total=rows)
 
         def part(leaf: Any) -> Any:
             return getattr(leaf, "iloc", leaf)[own] if _rows_of(leaf) else own_key(leaf)
@@ -91,7 +104,8 @@ def kind_of(leaf: Any) -> str:
 
 def _weighted(weights: Sequence[float], *parts: Any) -> Any:
     # The weights are Python numbers, so float32 stays float32.
-    return functools.reduce(np.add, (w * part for w, part in zip(weights, parts, strict=True)))
+    with np.errstate(all="ignore"):  # The step reports what is not finite.
+        return functools.reduce(np.add, (w * part for w, part in zip(weights, parts, strict=True)))
 
 
 def _check_shapes(parts: Sequence[Any], what: str) -> None:
@@ -112,16 +126,8 @@ def _state(shares: Sequence[float], *parts: Any) -> Any:
     return float(mean) if type(parts[0]) is float else mean
 
 
-def _states(before: Tree, first: Shard, shares: Sequence[float], after: Sequence[Tree]) -> Tree:
-    pairs = zip(wb.tree_leaves(first.states), wb.tree_leaves(before), strict=True)
-    keys = [(given, old) for given, old in pairs if isinstance(given, wb.random.Key)]
-
-    def state(*parts: Any) -> Any:
-        if isinstance(parts[0], wb.random.Key):  # One that was not moved on stays as it was.
-            return next((old for given, old in keys if given == parts[0]), parts[0])
-        return _state(shares, *parts)
-
-    return wb.tree_map(state, *after)
+def _plain_keys(tree: Tree) -> Tree:
+    return wb.tree_map(functools.partial(_for_rows, rows=range(1), total=1), tree)
 
 
 def _stat(shards: Sequence[Shard], shares: Sequence[float], *parts: Any) -> Any:
@@ -134,51 +140,47 @@ def _stat(shards: Sequence[Shard], shares: Sequence[float], *parts: Any) -> Any:
     return sum(parts) if kind in "iu" else _weighted(shares, *parts)
 
 
-def joined(
-    before: Tree,
-    shards: Sequence[Shard],
-    results: Sequence[Result],
-    weights: Sequence[float],
-    reduction: str,
-    rules: Mapping[str, Callable[[list[Any]], Any]],
-) -> Result:
-    """The result for the whole batch, whose states were `before`."""
-    if len(results) == 1:
-        return results[0]
-    grads, losses, stats, states = zip(*results, strict=True)
-    by_weight = [weight / sum(weights) for weight in weights]
-    by_rows = [shard.rows / sum(each.rows for each in shards) for shard in shards]
-    # A mean over nothing is NaN, and has no part in the whole.
-    counts = [reduction == "sum" or weight > 0 for weight in weights]
+class Joiner:
+    """Puts the results of some shards together."""
 
-    def mean_or_sum(*parts: Any) -> Any:
-        factors = by_weight if reduction == "mean" else [1] * len(parts)
-        return _weighted(counted(factors), *counted(parts))
+    def __init__(self, shards: Sequence[Shard], weights: Sequence[float], reduction: str) -> None:
+        self._shards, self.weights, self._reduction = shards, weights, reduction
+        self._shares = [weight / sum(weights) for weight in weights]
+        # A mean over nothing is NaN, and has no part in the whole.
+        self._counts = [reduction == "sum" or weight > 0 for weight in weights]
 
-    def counted(items: Sequence[Any]) -> list[Any]:
-        return list(itertools.compress(items, counts))
+    def _counted(self, factors: Sequence[float], parts: Sequence[Any]) -> Any:
+        factors, parts = (list(itertools.compress(x, self._counts)) for x in (factors, parts))
+        return _weighted(factors, *parts)
 
-    def stat(*parts: Any) -> Any:
-        if kind_of(parts[0]) == "f" and not np.ndim(parts[0]):
-            return _weighted(counted(by_weight), *counted(parts))
-        return _stat(shards, by_weight, *parts)
+    def mean_or_sum(self, trees: Sequence[Tree]) -> Tree:
+        """For losses and gradients."""
+        factors = self._shares if self._reduction == "mean" else [1] * len(trees)
+        return wb.tree_map(lambda *parts: self._counted(factors, parts), *trees)
 
-    with np.errstate(all="ignore"):  # The step reports what is not finite.
-        if rules:
-            _check_rules(rules, stats[0])
-            every = {name: [each[name] for each in stats] for name in stats[0]}
-            whole = {
-                name: rules[name](parts) if name in rules else wb.tree_map(stat, *parts)
-                for name, parts in every.items()
-            }
-        else:
-            whole = wb.tree_map(stat, *stats)
-        return Result(
-            wb.tree_map(mean_or_sum, *grads),
-            mean_or_sum(*losses),
-            whole,
-            _states(before, shards[0], by_rows, states),
-        )
+    def states(self, trees: Sequence[Tree]) -> Tree:
+        total = sum(shard.rows for shard in self._shards)
+        by_rows = [shard.rows / total for shard in self._shards]
+        return _plain_keys(wb.tree_map(functools.partial(_state, by_rows), *trees))
+
+    def stats(self, trees: Sequence[Tree], rules: Rules, whole: Tree = None) -> Tree:
+        """Those that have no rule come from `whole`, if that is given."""
+
+        def leaf(*parts: Any) -> Any:
+            if kind_of(parts[0]) == "f" and not np.ndim(parts[0]):
+                return self._counted(self._shares, parts)
+            return _stat(self._shards, self._shares, *parts)
+
+        def named(name: str) -> Any:
+            parts = [tree[name] for tree in trees]
+            if name in rules:
+                return rules[name](parts)
+            return wb.tree_map(leaf, *parts) if whole is None else whole[name]
+
+        if not rules:
+            return wb.tree_map(leaf, *trees) if whole is None else whole
+        _check_rules(rules, trees[0])
+        return {name: named(name) for name in trees[0]}
 
 
 def _check_rules(rules: Mapping[str, Any], stats: Tree) -> None:

@@ -18,7 +18,7 @@ from distributed import Client, Event, Future, get_worker
 import workbench as wb
 from workbench_dask._crew import check_client
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError
-from workbench_dask._parcels import Parcel, has_strong_zero
+from workbench_dask._parcels import Parcel, has_strong_zero, instances_in
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 Columns = dict[str, list[float]]
@@ -146,6 +146,19 @@ def _callbacks(callbacks: Any) -> list[Any]:
     return list(callbacks)
 
 
+def _check_checkpoints(callbacks: Mapping[str, list[Any]]) -> None:
+    """Runs in different processes would save over each other."""
+    owners: dict[str, str] = {}
+    for name, own in callbacks.items():
+        for checkpoint in map(repr, instances_in(own, wb.Checkpoint)):
+            if (owner := owners.setdefault(checkpoint, name)) != name:
+                raise ArgumentValueError(
+                    f"The runs {owner!r} and {name!r} would both save to {checkpoint}.",
+                    "Give each a path of its own, as in "
+                    'callbacks={name: [wb.Checkpoint(f"{name}.safetensors")] for name in states}.',
+                )
+
+
 def sweep(
     client: Client,
     objective: Callable[..., Any] | Mapping[str, Callable[..., Any]],
@@ -161,7 +174,7 @@ def sweep(
     """Run `wb.fit` for each of several TrainStates, side by side on the workers, and wait for all.
 
     A run that fails gives a warning and leaves the others going; if all fail, the first error is
-    raised. An interrupt stops each run at a whole step, and returns them.
+    raised. An interrupt stops each run at a whole step, and is raised with them in its ``.runs``.
 
     Parameters
     ----------
@@ -193,6 +206,8 @@ def sweep(
     """
     check_client(client)
     _check(states, dashboard)
+    callbacks = {name: _callbacks(_for_run(callbacks, name, "callbacks")) for name in states}
+    _check_checkpoints(callbacks)
     options = {"epochs": epochs, "until": until, "backend": backend}
     parcels = {
         name: Parcel.of(
@@ -200,7 +215,7 @@ def sweep(
                 _for_run(objective, name, "objective"),
                 ts,
                 _for_run(data, name, "data"),
-                _callbacks(_for_run(callbacks, name, "callbacks")),
+                callbacks[name],
                 options,
                 has_strong_zero(),
             )
@@ -233,7 +248,7 @@ def _follow(
     """Start the runs, and pass their reports on until all have ended."""
     topic = f"workbench-sweep-{uuid.uuid4().hex}"
     reports: queue.SimpleQueue[tuple[str, int, Columns]] = queue.SimpleQueue()
-    stop, curves, interrupted = Event(topic, client), _Curves(dashboard), False
+    stop, curves, interrupted = Event(topic, client), _Curves(dashboard), None
     runs: dict[str, SweepRun] = {}
     client.subscribe_topic(topic, lambda event: reports.put(event[1]))
     try:
@@ -252,16 +267,24 @@ def _follow(
                         run = _outcome(future, parcels[name], states[name])
                         curves.add(name, 0, _columns(run.history))
                         runs[name] = run
-            except KeyboardInterrupt:
+            except KeyboardInterrupt as interrupt:
                 if interrupted:
+                    vars(interrupt)["runs"] = runs  # those that have ended
                     raise
-                interrupted = True
+                interrupted = interrupt
                 stop.set()
     except BaseException:
         stop.set()  # Dask cannot cancel a task that is running.
         raise
     finally:
         client.unsubscribe_topic(topic)
+    runs = {name: runs[name] for name in futures}
     if interrupted:
-        warnings.warn("The sweep was interrupted. Each run has its last whole step.", stacklevel=3)
-    return {name: runs[name] for name in futures}
+        vars(interrupted)["runs"] = runs
+        warnings.warn(
+            "The sweep was interrupted. The interrupt's .runs has each run at its last whole step; "
+            "in a notebook, see sys.last_value.runs.",
+            stacklevel=3,
+        )
+        raise interrupted
+    return runs

@@ -11,18 +11,20 @@ from typing import Any
 from distributed import Client
 
 import workbench as wb
-from workbench_dask import _agreement
+from workbench_dask._checking import Checker
 from workbench_dask._crew import Crew
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
-from workbench_dask._shards import Result, Shard, Tree, cut, joined
-
-Objective = Callable[..., Any]
-_OTHER = {"mean": "sum", "sum": "mean"}
-
-
-def _result(backend: wb.Backend, objective: Objective, data: Tree, ts: wb.TrainState) -> Result:
-    grads, loss, stats, ts = wb.compute_gradients(backend, objective, data, ts)
-    return Result(grads, loss, stats, ts.states)
+from workbench_dask._parcels import instances_in
+from workbench_dask._shards import (
+    Joiner,
+    Objective,
+    Result,
+    Shard,
+    Tree,
+    cut,
+    has_batch_statistics,
+    result_of,
+)
 
 
 class _OnShard:
@@ -30,7 +32,7 @@ class _OnShard:
 
     def __init__(self, backend: wb.Backend, objective: Objective, model: Any, kinds: Any) -> None:
         self._backend, self._objective, self._model = backend, objective, model
-        #: The containers of the parameters and states, whose classes then travel just once.
+        #: The classes in the arguments. One that came with each would redefine its methods.
         self._kinds = kinds
 
     @functools.cached_property
@@ -39,14 +41,16 @@ class _OnShard:
 
     def __call__(self, ps: Tree, st: Tree, data: Tree) -> Result:
         ts = self._blank.replace(parameters=ps, states=st, optimizer=self._blank.optimizer)
-        return _result(self._backend, self._objective, data, ts)
+        return result_of(self._backend, self._objective, data, ts)
 
 
 class DataParallel(wb.Backend):
     """A backend for training that cuts each batch into shards, one for each worker.
 
     The workers compute the gradients of their shards, and this process weights them and makes the
-    update. So a step is applied exactly once, even if a worker dies.
+    update. So a step is applied exactly once, even if a worker dies. It equals the step of one
+    process, to rounding, or raises. A model with a BatchNorm in training mode needs the whole
+    batch, and so gets one worker.
 
     Parameters
     ----------
@@ -61,13 +65,13 @@ class DataParallel(wb.Backend):
         mean, the sum of the mask.
     stats : dict, optional
         For a stat's name, a function from the list of the shards' values to one, such as ``max``.
-        Otherwise floats are averaged, integers added, and arrays with a row for each example
-        joined.
+        The others are those of the whole batch. With ``check=False``, floats are averaged,
+        integers added, and arrays with a row for each example joined.
     shards : int, optional
         By default the number of workers that the cluster has now.
     check : bool
-        Whether to compute the whole batch here as well, in test mode, at the 1st, 2nd, 4th, 8th
-        step and so on, and to raise if the shards do not add up to its gradient.
+        Whether this process evaluates the whole batch in each step, for the loss, the stats and
+        the states, and raises if the shards do not add up to it.
 
     Examples
     --------
@@ -111,8 +115,10 @@ class DataParallel(wb.Backend):
         self.compile, self.device = backend.compile, backend.device
         # The check starts afresh for each version of the objective.
         self._version: object = None
-        self._steps, self._gradient_size = 0, 0.0
-        self._warned: set[str] = set()
+        self._checker: Checker
+        #: The numbers of rows for which the shards were found not to add up in training mode.
+        self._uncuttable: set[int] = set()
+        self._warned = False
 
     def __repr__(self) -> str:
         options = f"reduction={self._reduction!r}, shards={self._crew.pieces}"
@@ -122,21 +128,54 @@ class DataParallel(wb.Backend):
         self, objective: Objective, data: Tree, ts: wb.TrainState
     ) -> tuple[Tree, Any, Tree, wb.TrainState]:
         """Do the work of `wb.compute_gradients`, which calls this, as do steps and `wb.fit`."""
-        kinds = wb.tree_map(lambda leaf: None, (ts.parameters, ts.states))
+        kinds = instances_in((ts.parameters, ts.states, data), type)
         sent = self._crew.send(_OnShard(self._backend, objective, ts.model, kinds))
+        if sent is not self._version:
+            self._version, self._uncuttable = sent, set()
+            self._checker = Checker(self._backend, objective, ts.model, self._reduction)
+        result = self._from_shards(sent, data, ts)
+        if result is None:
+            (result,) = self._crew.run(sent, [(ts.parameters, ts.states, data)])
+        return result.grads, result.loss, result.stats, ts.replace(states=result.states)
+
+    def _from_shards(self, sent: Any, data: Tree, ts: wb.TrainState) -> Result | None:
+        """The result for the batch, or None if that must go whole to one worker."""
         shards = cut(data, ts.states, self._crew.pieces)
-        weights = self._weights(shards)
-        if not any(weights):
-            shards = cut(data, ts.states, 1)
-        results = self._crew.run(sent, [(ts.parameters, s.states, s.data) for s in shards])
-        if self._checks and len(shards) > 1:
-            if sent is not self._version:
-                self._version, self._steps, self._gradient_size = sent, 0, 0.0
-            if (self._steps + 1).bit_count() == 1:
-                self._compare(objective, data, ts, weights)
-            self._steps += 1  # Not after a failure, so that trying again fails again.
-        whole = joined(ts.states, shards, results, weights, self._reduction, self._rules)
-        return whole.grads, whole.loss, whole.stats, ts.replace(states=whole.states)
+        weights, rows = self._weights(shards), sum(shard.rows for shard in shards)
+        if len(shards) == 1 or not any(weights) or rows in self._uncuttable:
+            return None
+        if has_batch_statistics(ts.states):
+            self._warn_of_one_worker("BatchNorm needs the statistics of the whole batch")
+            return None
+        joiner = Joiner(shards, weights, self._reduction)
+        calls = [(ts.parameters, shard.states, shard.data) for shard in shards]
+        with self._crew.running(sent, calls) as gather:
+            whole = self._checker.evaluate(data, ts) if self._checks else None
+            parts = gather()
+        if whole is not None and not self._checker.accepts(whole, parts, joiner, data, ts):
+            self._uncuttable.add(rows)
+            self._warn_of_one_worker(
+                "In training mode the model couples the rows of a batch, or draws random numbers "
+                "that cannot be cut by rows"
+            )
+            return None
+        grads, losses, stats, states = zip(*parts, strict=True)
+        gradient = joiner.mean_or_sum(grads)
+        if whole is not None:
+            return whole._replace(
+                grads=gradient, stats=joiner.stats(stats, self._rules, whole.stats)
+            )
+        loss = joiner.mean_or_sum(losses)
+        return Result(gradient, loss, joiner.stats(stats, self._rules), joiner.states(states))
+
+    def _warn_of_one_worker(self, reason: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{reason}, so each batch goes whole to one worker. To use all workers, take "
+                "layers that treat each row by itself, such as LayerNorm.",
+                stacklevel=2,
+            )
 
     def _weights(self, shards: list[Shard]) -> list[float]:
         if self._weight is None:
@@ -147,59 +186,3 @@ class DataParallel(wb.Backend):
                 f"The weights of the shards are {weights}.", "Return a finite number, 0 or more."
             )
         return weights
-
-    def _compare(
-        self, objective: Objective, data: Tree, ts: wb.TrainState, weights: list[float]
-    ) -> None:
-        """In test mode, dropout and BatchNorm treat a row alike in any batch."""
-        states = wb.nn.testmode(ts.states)
-        shards = cut(data, states, self._crew.pieces)
-        whole, *parts = (
-            _result(self._backend, objective, shard.data, ts.replace(states=shard.states))
-            for shard in (*cut(data, states, 1), *shards)
-        )
-
-        def combined(reduction: str) -> Result:
-            return joined(states, shards, parts, weights, reduction, self._rules)
-
-        def agrees(result: Result) -> bool:
-            return _agreement.derivatives_agree(whole, result, parts, self._gradient_size)
-
-        together, other = combined(self._reduction), _OTHER[self._reduction]
-        if not agrees(together):
-            if _agreement.has_float32(ts.parameters):
-                # Rounding can put a row on the other side of a kink. Doubles all but never do.
-                ps, st, data = _agreement.in_float64((ts.parameters, ts.states, data))
-                ts = ts.replace(parameters=ps, states=st, optimizer=wb.optim.Descent())
-                return self._compare(objective, data, ts, weights)
-            instead = combined(other)
-            if agrees(instead) and _agreement.close(whole.loss, instead.loss):
-                raise ArgumentValueError(
-                    f"The loss is a {other} over the rows of the batch, but its shards are "
-                    f"combined as a {self._reduction}, which gives a wrong gradient.",
-                    f'Write DataParallel(client, reduction="{other}").',
-                )
-            raise ArgumentValueError(
-                "The gradients of the shards do not add up to that of the whole batch: the loss "
-                "is neither a mean nor a sum over its rows.",
-                "For a masked or weighted mean, give weight=. For a sum with a penalty, divide "
-                "both by a number of rows, so that the sum becomes a mean. Wrap an array that "
-                "is not to be cut in wb.Const. If the loss draws random numbers even in test "
-                "mode, or is meant to compare rows within a shard, give check=False.",
-            )
-        if not _agreement.same_shapes(whole.states, together.states):
-            raise ArgumentValueError(
-                "The states that the objective returns have a row for each example, and states "
-                "are not cut into shards.",
-                "Pass such arrays in the batch, and return them among the stats.",
-            )
-        self._gradient_size = max(self._gradient_size, _agreement.size_of(whole.grads))
-        for name in _agreement.differing(whole, together):
-            if name not in self._warned:
-                self._warned.add(name)
-                warnings.warn(
-                    f"Joined from the shards, {name} came out other than for the whole batch. "
-                    "The gradient is right. For a stat, name a rule, as in "
-                    'DataParallel(client, stats={"worst": max}).',
-                    stacklevel=2,
-                )

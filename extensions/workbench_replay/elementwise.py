@@ -32,16 +32,23 @@ def _power(library: Library, x: Array, y: Array, whole: int | None = None) -> Ar
 
 
 def _root(library: Library, x: Array) -> Array:
-    """The root in a norm, which is flat at 0."""
+    """The root in a norm. At 0 it is x ** 1.5: flat, but with no finite curvature.
+
+    A constant there would give a smooth function of a norm a Hessian of 0.
+    """
     xp = library.xp
-    return xp.where(x == 0, 0, xp.sqrt(xp.where(x == 0, 1, x)))
+    return xp.where(x == 0, xp.where(x == 0, x, 1) ** 1.5, xp.sqrt(xp.where(x == 0, 1, x)))
 
 
-def _strong_multiply(library: Library, x: Array, y: Array) -> Array:
+def _strong_multiply(library: Library, x: Array, y: Array, strong: Array = True) -> Array:
     def beside(factor: Array, other: Array) -> Array:
-        return library.xp.where((other == 0) & ~library.xp.isfinite(factor), 0, factor)
+        return library.xp.where(strong & (other == 0) & ~library.xp.isfinite(factor), 0, factor)
 
     return beside(x, y) * beside(y, x)
+
+
+def _masked_multiply(library: Library, used: Array, x: Array, y: Array) -> Array:
+    return _strong_multiply(library, x, y, ~used)
 
 
 def _direction(library: Library, x: Array, y: Array) -> Array:
@@ -97,6 +104,8 @@ RULES: dict[str, Rule] = {
     "power": _power,
     "root": _root,
     "strong_multiply": _strong_multiply,
+    "masked_multiply": _masked_multiply,
+    "assume": lambda library, x, evidence: x,
     "direction": _direction,
     "scale_binary": _scale_binary,
     "nextafter": _nextafter,

@@ -111,6 +111,14 @@ def _tail(library: Library, a: Array, rcond: float) -> Array:
     return u * library.xp.where(s > rcond * s[..., :1], 0, s)[..., None, :] @ vh
 
 
+def _preconditioner(library: Library, a: Array, rcond: float) -> Array:
+    xp = library.xp
+    _, s, vh = xp.linalg.svd(library.own["stop_gradient"](a), full_matrices=False)
+    is_full = (s[..., -1:] > rcond * s[..., :1])[..., None]
+    identity = library.array(np.eye(s.shape[-1], dtype=library.dtype(a)))
+    return xp.where(is_full, vh.mT / s[..., None, :], identity)
+
+
 def _stein(library: Library, *matrices: Array) -> Array:
     """The Y in Y - B Y C = D, from one linear system in all its entries."""
     xp, (b, c, d) = library.xp, _on_one_stack(library, *matrices)
@@ -130,6 +138,7 @@ RULES: dict[str, Rule] = {
     "svdvals": lambda library, a: library.xp.linalg.svdvals(a),
     "cofactors": _cofactors,
     "tail": _tail,
+    "preconditioner": _preconditioner,
     "stein": _stein,
     "eigh": _eigh,
     "svd": _svd,

@@ -182,7 +182,7 @@ def test_hook_can_just_look():
 def test_a_library_that_chokes_on_a_traced_value_gets_a_note(transform):
     @wb.custom_jvp
     def foreign(x):
-        if not isinstance(x, np.ndarray | np.generic | float):
+        if not issubclass(type(x), np.ndarray | np.generic | float):  # as compiled code tests it
             raise RuntimeError("Unable to parse arguments")
         return x
 

@@ -72,7 +72,7 @@ class TestRecord:
 
 
 def root(x):
-    return np.sum(np.sqrt(x * x))
+    return np.sum(np.sqrt(x * 2))
 
 
 def logarithm(x):
@@ -96,9 +96,9 @@ class TestExplainNan:
         assert (found.op, found.sweep, found.source.text) == (
             "sqrt",
             "backward",
-            "return np.sum(np.sqrt(x * x))",
+            "return np.sum(np.sqrt(x * 2))",
         )
-        assert "norm" in found.fix
+        assert "infinite" in found.fix
         found = wb.explain_nan(wrap(logarithm), np.zeros(2))
         assert (found.op, found.sweep) == ("log", "forward")
         close(found.inputs[0], -1)
@@ -124,15 +124,19 @@ class TestExplainNan:
         assert wb.explain_nan(g, np.zeros(2)) is None
         assert wb.explain_nan(g, np.full(2, 2.0)).op == "arcsin"
 
-    def test_the_unused_side_of_where(self):
-        found = wb.explain_nan(lambda x: np.where(x > 0, np.sqrt(x), 0), -1.0)
-        assert (found.op, found.sweep) == ("sqrt", "backward")
-        assert "strong_zero" in found.fix
-
-    def test_the_unused_side_of_where_in_an_inner_gradient(self):
-        slope = wb.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)))
-        found = wb.explain_nan(slope, np.array([-1.0, 4.0]))
-        assert (found.op, found.sweep) == ("sqrt", "backward")
+    @pytest.mark.parametrize("wrap", [lambda f: f, wb.grad, wb.jacfwd])
+    @pytest.mark.parametrize(
+        ("g", "op"),
+        [
+            (np.sqrt, None),
+            (lambda x: np.arcsin(np.log(x) - 2), "arcsin"),
+            (lambda x: np.cbrt(np.log(x)), "cbrt"),
+            (lambda x: 1 / (1 + np.exp(800 * np.sqrt(x))), "exp"),
+        ],
+    )
+    def test_a_nan_that_is_left_out_is_not_blamed(self, g, op, wrap):
+        found = wb.explain_nan(wrap(lambda x: np.sum(g(x)[1:])), np.array([-1.0, 1.0, 4.0]))
+        assert (found and found.op) == op
 
     @pytest.mark.parametrize(
         "g", [lambda x: np.log(np.floor(x)), lambda x: x * np.log(wb.stop_gradient(-x))]

@@ -258,32 +258,32 @@ class TestVmap:
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 class TestStrongZero:
-    X = np.array([-1.0, 0.0, 4.0])
+    X = np.array([-800.0, 0.0])
 
     @staticmethod
     def f(x):
-        return np.sum(np.where(x > 0, np.sqrt(x), 0))
+        return np.sum(1 / (1 + np.exp(-x)))
 
     def test_it_is_off_by_default(self):
-        assert np.isnan(wb.grad(self.f)(self.X)[:2]).all()
+        assert np.isnan(wb.grad(self.f)(self.X)[0])
 
     def test_jit_follows_the_config(self):
         gradient = wb.jit(wb.grad(self.f))
         assert np.isnan(gradient(self.X)[0])
         with wb.config(strong_zero=True):
-            close(gradient(self.X), [0, 0, 0.25])
+            close(gradient(self.X), [0, 0.25])
         assert np.isnan(gradient(self.X)[0])
         assert "strong_zero" in gradient.explain()
 
     def test_a_pullback_keeps_its_config(self):
         with wb.config(strong_zero=True):
             _, pullback = wb.vjp(self.f, self.X)
-        close(pullback(1.0)[0], [0, 0, 0.25])
+        close(pullback(1.0)[0], [0, 0.25])
 
     def test_it_holds_in_matrix_products(self):
         data = np.array([[1.0, 2.0], [np.nan, np.inf]])
         with wb.config(strong_zero=True):
-            close(wb.grad(lambda w: (data @ w)[0])(np.ones(2)), [1, 2])
+            close(wb.grad(lambda w: (data @ w) @ np.array([1.0, 0.0]))(np.ones(2)), [1, 2])
             assert not np.isfinite(wb.grad(lambda w: np.sum(data @ w))(np.ones(2))).any()
 
     def test_it_belongs_to_the_thread(self):

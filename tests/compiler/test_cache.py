@@ -48,3 +48,42 @@ def test_damaged_files_are_replaced(warm):
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     (tmp_path / "file").touch()
     assert outcome(start(tmp_path / "file" / "cache")) == "compiled"
+
+
+DISTURBED = """
+import os, signal, sys, threading, time, numpy as np, workbench as wb
+signal.signal(signal.SIGINT, signal.default_int_handler)
+f = wb.jit(lambda x: x + x)
+
+class Interrupter:
+    def find_spec(self, name, *rest):
+        if name in ("llvmlite.binding.ffi", "numba.core.types"):
+            signal.raise_signal(signal.SIGINT)
+
+sys.meta_path.insert(0, Interrupter())
+for _ in range(2):
+    try:
+        f(1.0)
+    except KeyboardInterrupt:
+        print("interrupted")
+print(f(1.0))
+
+g = wb.jit(wb.elementwise(lambda x: 3 * x, lambda x: 3.0))
+thread = threading.Thread(target=g, args=[1.0])
+thread.start()
+time.sleep(0.05)
+sys.stdout.flush()
+if os.fork() == 0:
+    signal.alarm(60)
+    print(g(1.0), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_compiling_survives_an_interrupt_and_a_fork(tmp_path):
+    env = {**os.environ, "WORKBENCH_CACHE_DIR": str(tmp_path / "cache")}
+    (script := tmp_path / "script.py").write_text(DISTURBED)
+    process = subprocess.Popen([sys.executable, script], env=env, stdout=subprocess.PIPE, text=True)
+    assert outcome(process).split() == ["interrupted", "interrupted", "2.0", "3.0"]

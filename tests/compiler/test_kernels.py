@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.harness import assert_same
+from tests.ops import cases_special  # noqa: F401 (adds to CASES)
 from tests.ops.cases import CASES
 from workbench.compiler.cpu import library, nests
 from workbench.compiler.program import Step, View
@@ -56,6 +57,8 @@ def test_special_values_are_as_in_numpy(name, dtype):
     with np.errstate(all="ignore"):
         want = OPS[name](*xs)
     info = np.finfo(dtype)
+    if name == "gammaln":  # SciPy's overflows on the way, where the true value is -log|x|.
+        want[abs(xs[0]) == info.smallest_subnormal] = -np.log(info.smallest_subnormal)
     got = compiled(name)(*xs)
     if name in EXACT:
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

@@ -89,7 +89,7 @@ class ndarray:
         return _wrapped(self._numbers[key])
 
     def __getattr__(self, name):
-        if name not in ("astype", "reshape", "swapaxes", "all"):
+        if name not in ("astype", "copy", "reshape", "swapaxes", "all"):
             raise AttributeError(name)
         return _on_device(getattr(self._numbers, name))
 
@@ -156,6 +156,9 @@ zeros, isfinite, concatenate, stack, argsort, broadcast_to, ascontiguousarray = 
     _on_device,
     (np.zeros, np.isfinite, np.concatenate, np.stack, np.argsort, np.broadcast_to, np.ascontiguousarray),
 )  # fmt: skip
+eye, where, greater, multiply, divide = map(
+    _on_device, (np.eye, np.where, np.greater, np.multiply, np.divide)
+)
 linalg = types.SimpleNamespace(
     solve=_factorisation(_solve),
     **{name: _factorisation(getattr(np.linalg, name)) for name in "inv det slogdet cholesky qr eigh eigvalsh svd pinv".split()},

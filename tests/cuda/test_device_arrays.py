@@ -139,7 +139,7 @@ def test_loops_written_by_hand(cupy, style):
     want, first = trained(CPU, start()), wb.to_device(start(), "cuda")
     got = trained(gpu(), first)
     assert all_on(cupy, got.parameters)
-    assert (got.parameters[0]["weight"] is first.parameters[0]["weight"]) == ("place" in style)
+    assert (got.parameters[0]["weight"] is first.parameters[0]["weight"]) == (style == "in place")
     assert "parameters: 26" in repr(got)
     assert_same_state(got, want)
     assert_same_state(trained(gpu(), start()), want)
@@ -219,12 +219,14 @@ def test_only_the_batch_and_numbers_travel_in_fit(fake):
     run = wb.fit(objective, ts, [np.ones(1)] * 3, backend=gpu(), callbacks=[callback])
     assert run._position.stepper._step.explain() == "Trace 1: the first call."
     step = seen[2] - seen[1]
-    assert step["launches"] and step["up"] < 100 and step["down"] == 16
+    assert (
+        step["launches"] and step["up"] < 100 and step["down"] == 3 * 8
+    )  # The loss, and two checks for NaN.
 
 
 def test_the_finite_check(cupy):
     def objective(model, ps, st, x):
-        return np.sum(np.sqrt(ps["w"] * x)), st, {}
+        return np.sum(np.sqrt(ps["w"] - 0.75 * (1 - x))), st, {}
 
     ts = wb.TrainState(None, {"w": np.ones(2)}, {}, wb.optim.Descent(0.5))
     data, dashboard = wb.to_device([np.ones(2), np.zeros(2)], "cuda"), wb.viz.Dashboard()

@@ -51,7 +51,7 @@ def assemble(tmp_path):
 
 def all_of(names):
     def f(x, y):
-        given = {"where": (x > y, x, y), "slopeless": (x > y, x)}
+        given = {"where": (x > y, x, y), "masked_multiply": (x > y, x, y), "slopeless": (x > y, x)}
         return [operator(n, {})(*given.get(n, (x, y)[: ARITY[n]])) for n in sorted(names)]
 
     return f

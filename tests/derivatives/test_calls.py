@@ -283,3 +283,14 @@ def test_finite_differences_in_a_param_through_jit():
 def test_finite_differences_along_numbers_of_unlike_size():
     push = wb.pushforward_function(lambda x: np.sin(x[1]), np.array([1e6, 1.0]), backend=D)
     close(push((np.ones(2),)), np.cos(1))
+
+
+def test_finite_differences_refuse_a_function_that_changes():
+    rng, scale, backend = np.random.default_rng(0), np.ones(2), wb.AutoFiniteDiff()
+    with pytest.raises(wb.WorkbenchError, match="another value at the same point"):
+        wb.gradient(lambda x: x + rng.normal(), 1.0, backend=backend)
+    push = wb.pushforward_function(lambda x: scale * x, 3.0, backend=backend)
+    np.testing.assert_allclose(push((1.0,)), 1)
+    scale *= 2
+    with pytest.raises(wb.WorkbenchError, match="another value at the same point"):
+        push((1.0,))

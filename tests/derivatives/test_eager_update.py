@@ -157,3 +157,18 @@ def test_looking_for_a_nan_updates_nothing():
     models = layers()
     assert wb.explain_nan(eager(models), X) is None
     assert not models[0].ps["bias"].any()
+
+
+def test_a_parameter_that_changes_before_the_backward_pass_is_refused():
+    models = layers()
+    pullback = wb.vjp(eager(models), X)[1]
+    models[-1].ps["weight"] *= 2
+    with pytest.raises(wb.WorkbenchError, match=r"weight'\] was changed between"):
+        pullback(1.0)
+
+
+def test_a_gradient_that_is_not_finite_spoils_no_parameter():
+    models = layers()
+    with pytest.raises(wb.WorkbenchError, match="is not finite"):
+        wb.gradient(eager(models), np.nan * X)
+    assert_array_equal(wb.ravel(models)[0], wb.ravel(layers())[0])

@@ -57,3 +57,13 @@ def test_gradient(row):
 @pytest.mark.parametrize("row", CURVATURES.values(), ids=CURVATURES)
 def test_second_derivative(row):
     check(lambda *args, backend: wb.hessian(*args, backend=backend)[0], *row)
+
+
+@pytest.mark.parametrize("name", ["AutoJax", "AutoTorch"])
+def test_a_smooth_function_of_a_norm_gets_no_false_curvature(name):
+    def bump(x):
+        return np.exp(-((np.linalg.norm(x) / 2) ** 2))
+
+    backend = getattr(wb, name)()
+    assert not wb.gradient(bump, np.zeros(2), backend=backend)[0].any()
+    assert np.isnan(np.diag(wb.hessian(bump, np.zeros(2), backend=backend))).all()

@@ -2,6 +2,7 @@
 
 import _thread
 import dataclasses
+import multiprocessing
 import os
 import signal
 import sys
@@ -193,7 +194,7 @@ def test_tied_and_frozen_parameters(client):
 def test_the_config_reaches_the_workers(client):
     def objective(model, ps, st, x):
         with np.errstate(all="ignore"):
-            return np.mean(np.where(x > 0, np.sqrt(ps * x), 0)), st, {}
+            return np.mean(np.sqrt(ps + np.minimum(x, 0)) ** 2), st, {}
 
     ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent())
     args = (
@@ -227,33 +228,98 @@ def test_a_traced_value_is_refused(client):
 # States and stats
 
 
-def test_each_shard_and_step_has_its_own_dropout(client):
+def plain_states(ts):
+    return [
+        wb.random.uniform(x, 7) if isinstance(x, wb.random.Key) else x
+        for x in wb.tree_leaves(ts.states)
+    ]
+
+
+def assert_runs_as_in_one_process(backend, objective, data, ts):
+    got, want = (wb.fit(objective, ts, data, backend=b) for b in (backend, EAGER))
+    assert_close(got.history, want.history, 1e-9)
+    assert_close(got.state.parameters, want.state.parameters, 1e-7)
+    assert_close(plain_states(got.state), plain_states(want.state), 1e-7)
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_dropout_drops_what_one_process_drops(client, compiled, check):
+    sequences = [(np.dstack([x, x, -x]), y) for x, y in (rows(n, n) for n in (7, 12, 4))]
+    model = wb.nn.Chain(
+        wb.nn.MultiHeadAttention(3, 1, dropout=0.3),
+        wb.nn.Flatten(),
+        wb.nn.Dropout(0.5),
+        wb.nn.Dense(9, 1),
+    )
+    ts = wb.TrainState(model, *wb.nn.setup(0, model, np.float64), wb.optim.Momentum(0.1))
+    backend = wb.dask.DataParallel(client, wb.AutoReverse(compile=compiled), check=check)
+    assert_runs_as_in_one_process(backend, squared_error, sequences, ts)
+
+
+#: Noise for each row of x, from one key.
+NOISES = {
+    "rows first": lambda key, x: wb.random.normal(key, x.shape),
+    "rows last": lambda key, x: wb.random.uniform(key, x.T.shape).T,
+    "flat": lambda key, x: wb.random.normal(key, x.size).reshape(x.shape),
+    "one for all": lambda key, x: wb.random.normal(key, 3),
+    "a key for each": lambda key, x: wb.vmap(lambda k: wb.random.normal(k, 3))(
+        wb.random.split(key, len(x))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_a_key_in_the_batch_draws_as_in_one_process(client, name):
+    def objective(model, ps, st, batch):
+        x, key = batch
+        return np.mean((ps * x + NOISES[name](key, x)) ** 2), st, {}
+
+    ts = wb.TrainState(None, np.ones(3), {}, wb.optim.Descent())
+    data = rows(9)[0], wb.random.key(1)
+    assert_as_in_one_process(wb.dask.DataParallel(client, EAGER), objective, data, ts)
+
+
+class Centred(wb.nn.Layer):
+    def init(self, rng, dtype):
+        return {}, {"training": True}
+
+    def __call__(self, x, ps, st):
+        return (x - x.mean(0) if st["training"] else x), st
+
+
+@pytest.mark.parametrize(
+    ("layer", "check"), [(wb.nn.BatchNorm(4), True), (wb.nn.BatchNorm(4), False), (Centred(), True)]
+)
+def test_a_layer_that_couples_rows_gets_the_whole_batch(client, layer, check):
+    backend, data = wb.dask.DataParallel(client, EAGER, check=check), [rows(9, i) for i in range(3)]
+    ts = network(layer)
+    with pytest.warns(UserWarning, match="goes whole to one worker"):
+        assert_runs_as_in_one_process(backend, squared_error, data, ts)
+    frozen = ts.replace(states=wb.nn.testmode(ts.states))
+    assert_runs_as_in_one_process(wb.dask.DataParallel(client, EAGER), squared_error, data, frozen)
+
+
+def test_a_mask_that_is_uneven_in_just_one_late_batch_is_noticed(client):
+    def objective(model, ps, st, data):
+        x, mask = data
+        return np.sum(mask * (ps - x) ** 2) / np.sum(mask), st, {}
+
+    data = [(np.arange(4.0), np.array([1.0, 1, 1, i != 5])) for i in range(7)]
+    ts = wb.TrainState(None, 0.5, {}, wb.optim.Descent())
+    with pytest.raises(wb.WorkbenchError, match="give weight=") as caught:
+        wb.fit(objective, ts, data, backend=wb.dask.DataParallel(client, EAGER))
+    assert caught.value.state.step == 5
+
+
+def test_the_loss_the_stats_and_the_states_are_those_of_the_whole_batch(client):
     def objective(model, ps, st, x):
-        y, st = model(x, {}, st)
-        return ps * np.mean(y), st, {"y": y}
+        st = {"seen": st["seen"] + len(x), "most": np.maximum(st["most"], x.max())}
+        return np.sum((ps - x) ** 2) + 1, st, {"spread": x.std(), "total": x.sum(), "columns": 3}
 
-    model = wb.nn.Dropout(0.5)
-    ts = wb.TrainState(model, 1.0, wb.nn.setup(0, model)[1], wb.optim.Descent())
-    backend, x, masks = wb.dask.DataParallel(client, EAGER), np.ones((4, 64)), []
-    for _ in range(3):
-        _, _, stats, ts = wb.single_train_step(backend, objective, x, ts)
-        masks += [row.tobytes() for row in stats["y"]]
-    assert len(set(masks)) == 12
-    tested = ts.replace(states=wb.nn.testmode(ts.states))
-    assert wb.compute_gradients(backend, objective, x, tested)[3].states == tested.states
-
-
-def test_running_statistics_are_weighted_by_rows(client):
-    def objective(model, ps, st, x):
-        y, st = model(x, ps, st)
-        return np.mean(y**3), st, {}
-
-    model, x = wb.nn.BatchNorm(3, momentum=1), rows(7)[0]
-    ts = wb.TrainState(model, *wb.nn.setup(0, model, np.float64), wb.optim.Descent())
-    st = wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, x, ts)[3].states
-    assert_close(st["running_mean"], x.mean(0))
-    assert_close(st["running_var"], (3 * x[:3].var(0, ddof=1) + 4 * x[3:].var(0, ddof=1)) / 7)
-    assert st["training"] is True
+    ts = wb.TrainState(None, 0.5, {"seen": 0, "most": 0.0}, wb.optim.Descent(0.01))
+    backend = wb.dask.DataParallel(client, EAGER, reduction="sum")
+    assert_runs_as_in_one_process(backend, objective, [rows(7, i)[0] for i in range(3)], ts)
 
 
 def test_states_with_a_row_for_each_example_raise(client):
@@ -269,10 +335,10 @@ def test_how_stats_are_joined(client):
         return ps * x.mean(), st, stats
 
     x, ts = np.arange(5.0), wb.TrainState(None, 1.0, {}, wb.optim.Descent())
-    backend = wb.dask.DataParallel(client, EAGER, stats={"worst": max})
+    backend = wb.dask.DataParallel(client, EAGER, stats={"worst": max}, check=False)
     assert_as_in_one_process(backend, objective, x, ts)
-    with pytest.warns(UserWarning, match="the stat 'worst' came out other"):
-        wb.compute_gradients(wb.dask.DataParallel(client, EAGER), objective, x, ts)
+    backend = wb.dask.DataParallel(client, EAGER, stats={"worst": list})
+    assert wb.compute_gradients(backend, objective, x, ts)[2]["worst"] == [1, 4]
 
 
 # Runs
@@ -287,7 +353,7 @@ class Batch:
 
 def test_fit_matches_one_process_and_each_worker_traces_once(client, tmp_path):
     def objective(model, ps, st, batch):
-        with (tmp_path / str(os.getpid())).open("a") as file:
+        with (tmp_path / str(multiprocessing.current_process().pid)).open("a") as file:
             file.write("traced ")
         return squared_error(model, ps, st, (batch.x * batch.shared, batch.y))
 
@@ -389,6 +455,15 @@ def test_each_worker_has_a_part_of_a_jacobian(client):
     assert set(np.diag(matrix)) == set(client.run(os.getpid).values())
 
 
+def test_a_jacobian_refuses_a_random_function_and_moves_states_once(client):
+    with pytest.raises(wb.WorkbenchError, match="another result at each call"):
+        wb.dask.jacobian(client, lambda x: np.random.default_rng().random() * x, np.ones(2))
+    layer, x = wb.nn.BatchNorm(3), rows(4)[0]
+    here, there = (wb.nn.StatefulLayer(layer, *wb.nn.setup(0, layer, np.float64)) for _ in "ab")
+    assert_close(wb.dask.jacobian(client, there, x), wb.jacobian(here, x))
+    assert_close(there.st, here.st)
+
+
 # Sweeps
 
 
@@ -432,8 +507,9 @@ def test_runs_show_together_while_they_go_and_an_interrupt_keeps_them(client):
             _thread.interrupt_main()
 
     recorder = Recorder(once_both_show)
-    with pytest.warns(UserWarning, match="sweep was interrupted"):
-        runs = wb.dask.sweep(
+    warning = pytest.warns(UserWarning, match="sweep was interrupted")
+    with warning, pytest.raises(KeyboardInterrupt) as caught:
+        wb.dask.sweep(
             client,
             squared_error,
             rates(0.01, 0.001),
@@ -442,9 +518,20 @@ def test_runs_show_together_while_they_go_and_an_interrupt_keeps_them(client):
             backend=EAGER,
             dashboard=recorder,
         )
+    runs = caught.value.runs
     for name, run in runs.items():
         assert run.status == "stopped"
         assert recorder.steps[name] == list(range(1, run.state.step + 1))
+
+
+def test_runs_cannot_share_a_checkpoint(client, tmp_path):
+    states, data = rates(0.1, 0.2), [rows(4)]
+    shared = [wb.every(2, wb.Checkpoint(tmp_path / "run"))]
+    with pytest.raises(wb.WorkbenchError, match="would both save"):
+        wb.dask.sweep(client, squared_error, states, data, callbacks=shared)
+    own = {name: [wb.Checkpoint(tmp_path / name)] for name in states}
+    wb.dask.sweep(client, squared_error, states, data, backend=EAGER, callbacks=own)
+    assert [wb.load(tmp_path / name, like=ts).step for name, ts in states.items()] == [1, 1]
 
 
 def test_a_failed_run_spares_the_others(client):

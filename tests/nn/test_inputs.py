@@ -168,3 +168,43 @@ def test_mistakes_are_named(mistake, kind, words):
         mistake()
     assert isinstance(caught.value, wb.WorkbenchError)
     assert "test_inputs.py" in str(caught.value)
+
+
+#: A layer, and the shape of an input for it.
+ONE_INPUT = [
+    (nn.Dense(3, 2), (4, 3)),
+    (nn.Embedding(2, 2), (4, 3)),
+    (nn.Conv(3, 2, (2,)), (4, 5, 3)),
+    (nn.MaxPool(2), (4, 6, 3)),
+    (nn.MeanPool(2), (4, 6, 3)),
+    (nn.Flatten(), (4, 5, 3)),
+    (nn.BatchNorm(3), (4, 3)),
+    (nn.LayerNorm(3), (4, 3)),
+    (nn.Dropout(0.5), (4, 3)),
+    (nn.LSTM(3, 2), (4, 5, 3)),
+    (nn.SkipConnection(nn.Dense(3, 3)), (4, 3)),
+    (nn.Chain(np.tanh, nn.Dense(3, 2)), (4, 3)),
+]
+
+
+@pytest.mark.parametrize("run", [lambda f: f, wb.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(("layer", "shape"), ONE_INPUT, ids=lambda x: type(x).__name__)
+def test_a_batch_of_one_array_is_that_array_and_one_of_two_is_refused(layer, shape, run):
+    x, (ps, st) = np.random.default_rng(0).integers(2, size=shape) * 1.0, nn.setup(0, layer)
+    (batch,) = wb.batches(x, size=4, shuffle=False)
+    np.testing.assert_array_equal(
+        run(layer)(batch, ps, st)[0], run(layer)(x, ps, st)[0], strict=True
+    )
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)tuple of 2.*batch\[0\]"):
+        run(layer)((x, x), ps, st)
+
+
+def test_activations_and_losses_take_a_batch_of_one_array():
+    x = np.array([[0.25, 0.75], [1.0, 0.0]])
+    assert nn.gelu((x,)).shape == nn.softmax((x,)).shape == x.shape
+    for loss in nn.mse, nn.binary_cross_entropy, nn.cross_entropy, nn.kl_divergence:
+        np.testing.assert_array_equal(
+            loss((x,), (x,), reduction="none"), loss(x, x, reduction="none"), strict=True
+        )
+    with pytest.raises(wb.WorkbenchError, match="tuple of one"):
+        nn.SkipConnection(np.tanh, np.multiply)((x,), {}, {})

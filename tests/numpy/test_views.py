@@ -142,3 +142,49 @@ def test_a_plain_array_is_read_when_it_is_used(run):
 
     x = normal(3)
     assert_same(run(f, x), f(x))
+
+
+@pytest.mark.parametrize("transform", [wb.grad, wb.jit, wb.vmap])
+@pytest.mark.parametrize("kind", [wb.custom_vjp, wb.custom_jvp])
+def test_a_write_by_a_function_with_a_rule_is_not_lost_unseen(transform, kind):
+    def doubled_sum(u):
+        u *= 2
+        return np.sum(u)
+
+    custom = kind(doubled_sum)
+    if kind is wb.custom_vjp:
+        custom.defvjp(lambda u: (doubled_sum(u), np.ones_like(u)), lambda ones, g: (2 * g * ones,))
+    else:
+        custom.defjvp(lambda primals, tangents: wb.jvp(doubled_sum, primals, tangents))
+
+    def f(x, reads_again):
+        u = x.copy()
+        return custom(u[1:]) + (np.sum(u) if reads_again else 0)
+
+    x = np.ones((2, 2))
+    want = transform(lambda x: 2 * np.sum(x[1:]))(x)
+    np.testing.assert_array_equal(transform(lambda x: f(x, False))(x), want)
+    with pytest.raises(wb.WorkbenchError, match="doubled_sum wrote into this array"):
+        transform(lambda x: f(x, True))(x)
+
+
+def test_a_write_into_a_shared_argument_stays_inside_vmap():
+    def scaled(a, u):
+        u += 1
+        return a * u
+
+    def f(x):
+        return np.sum(wb.vmap(scaled, (0, None))(np.ones(2), x)) + np.sum(x)
+
+    assert wb.value_and_grad(f)(np.ones(3))[0] == f(np.ones(3)) == 15
+
+
+def test_a_write_into_a_constant_array_is_not_undone_by_a_view_that_was_read():
+    def f(x):
+        grid = wnp.arange(9.0).reshape(3, 3).copy()
+        row = grid[0]
+        np.sin(row, out=grid[:, 1])
+        np.add(grid[2], 1, out=grid[:, 2], where=grid[2] > 0)
+        return x * np.sum(grid * np.arange(9).reshape(3, 3))
+
+    assert wb.grad(f)(1.0) == pytest.approx(f(1.0))

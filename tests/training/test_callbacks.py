@@ -137,7 +137,8 @@ def test_a_resumed_run_keeps_the_files_history(objective, line, point, path):
     assert_same(
         [history["step"], history["late"]], [np.arange(1, 4), np.array([np.nan, np.nan, 1])]
     )
-    train(line.replace(step=3), 4)  # The step is the file's, but this is another run.
+    with pytest.warns(UserWarning, match="does not continue"):
+        train(line.replace(step=3), 4)  # The step is the file's, but this is another run.
     assert list(wb.load_history(path)["step"]) == [4]
 
 

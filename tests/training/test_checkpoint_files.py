@@ -164,6 +164,9 @@ def test_a_foreign_file_is_refused(content, path):
     path.write_bytes(content)
     with pytest.raises(ValueError, match="not a Workbench checkpoint"):
         wb.load(path, TREE)
+    with pytest.raises(ValueError, match="was not replaced"):
+        wb.save(path, TREE)
+    assert path.read_bytes() == content
 
 
 def test_a_pickle_is_not_run(path):

@@ -154,7 +154,11 @@ def test_a_loss_that_is_not_finite(backend, objective, line, point):
 
 def test_a_gradient_that_is_not_finite(backend):
     def objective(model, ps, st, data):
-        return np.sum(np.sqrt(ps["w"] * data)), {"calls": st["calls"] + 1}, {}
+        return (
+            np.sum(np.sqrt(ps["w"] * data) + (1 - data) * np.cbrt(ps["w"] * data)),
+            {"calls": st["calls"] + 1},
+            {},
+        )
 
     ts = wb.TrainState(None, {"w": np.full(1, 4.0)}, {"calls": 0}, wb.optim.Descent(1))
     words = r"gradient of ps\['w'\] holds nan at epoch 0, item 1"

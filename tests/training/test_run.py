@@ -135,9 +135,13 @@ def test_an_interrupt_ends_the_run_and_training_can_go_on(backend, objective, li
             signal.raise_signal(signal.SIGINT)
         return point
 
-    with pytest.warns(UserWarning, match="interrupted at step 2"):
-        run = wb.fit(objective, line, data, until=9, backend=backend)
-    assert run.status == "interrupted"
+    runs = []
+    warning = pytest.warns(UserWarning, match="interrupted at step 2")
+    with warning, pytest.raises(KeyboardInterrupt) as caught:
+        runs.extend(wb.fit(objective, line, data, until=9, backend=backend) for _ in range(2))
+    run = wb.runs(ended=True)[-1]
+    assert (runs, run.status, caught.value.run) == ([], "interrupted", run)
+    assert caught.value.state.step == 2
     rest = wb.fit(objective, run.state, [point], backend=backend)
     assert_allclose([*run.history["loss"], *rest.history["loss"]], 4 * 0.36 ** np.arange(3))
 
@@ -152,8 +156,10 @@ def test_an_interrupt_while_waiting_ends_a_background_run(held, monkeypatch):
     run.pause()
     gate.open()
     monkeypatch.setattr(run._ended, "wait", interrupted)
-    with pytest.warns(UserWarning, match="interrupted at step 1"):
-        assert run.wait().status == "interrupted"
+    with pytest.warns(UserWarning, match="at step 1"), pytest.raises(KeyboardInterrupt) as caught:
+        run.wait()
+    assert run.wait().status == "interrupted"
+    assert caught.value.run is run is wb.runs(ended=True)[-1]
 
 
 def interrupted_at(line_number, action):
@@ -221,8 +227,9 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
         assert_whole(run.state)
         assert {len(column) for column in run.history.values()} == {run.state.step}
     assert {run.state.step for run in runs if run.status == "interrupted"} == {0, 1, 2}
-    # Only an interrupt at the line `return run` itself keeps a run from its caller.
-    assert [run.status for run in runs if run not in returned] == ["finished"]
+    # No interrupt is swallowed, and none leaves a run that seems to be going.
+    assert returned == runs[-1:]
+    assert not set(runs) & set(wb.runs())
 
 
 @pytest.mark.parametrize("compile", [False, True])

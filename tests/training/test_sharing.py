@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
+from tests.training.exact import fingerprint
 from workbench import nn, optim
 
 EAGER = wb.AutoReverse()
@@ -68,23 +69,57 @@ def test_the_optimisers_state_stays_the_same_object_in_place(advance):
     assert [slot.count for slot in state] == [1, 2]
 
 
-@pytest.mark.parametrize(
-    "derived",
-    [
-        copy.copy,
-        lambda ts: ts.replace(step=0),
-        lambda ts: ts.replace(optimizer_state=ts.optimizer_state),
-        lambda ts: wb.adjust(ts, 0.5),
-        lambda ts: wb.compute_gradients(EAGER, squares, None, ts)[3],
-    ],
-)
-def test_no_two_train_states_share_their_slots(derived):
-    ts = start(optim.Adam())
-    other = derived(ts)
-    step_(other)
+BRANCHES = [
+    copy.copy,
+    lambda ts: ts.replace(step=0),
+    lambda ts: ts.replace(optimizer=optim.Adam()),
+    lambda ts: ts.replace(optimizer_state=ts.optimizer_state),
+    lambda ts: ts.replace(parameters=[ts.parameters[0], np.ones(1)]),
+    lambda ts: wb.adjust(ts, 0.5),
+    lambda ts: wb.compute_gradients(EAGER, squares, None, ts)[3],
+    lambda ts: wb.single_train_step(EAGER, squares, None, ts)[3],
+    lambda ts: wb.apply_gradients(ts, ts.parameters),
+]
+
+
+@pytest.mark.parametrize("branch", BRANCHES)
+@pytest.mark.parametrize("advance", [step_, apply_])
+@pytest.mark.parametrize("held", ["not", "frozen", "accumulating"])
+def test_a_step_in_place_on_a_branch_leaves_the_old_state(branch, advance, held):
+    ts = start(optim.Chain(optim.AccumGrad(1 + (held == "accumulating")), optim.Adam()))
+    if held == "frozen":
+        optim.freeze_(ts.optimizer_state[0])
+    before, other = fingerprint(ts), branch(ts)
+    optim.thaw_(other.optimizer_state)
+    for _ in range(2):
+        advance(other)
     optim.freeze_(other.optimizer_state)
-    slot = ts.optimizer_state[0]
-    assert (slot.count, slot.frozen, slot.moments[0]) == (0, False, 0)
+    assert fingerprint(ts) == before and other.parameters[0] < 8
+
+
+@pytest.mark.parametrize("branch", BRANCHES)
+@pytest.mark.parametrize("held", ["not", "frozen", "accumulating"])
+def test_a_step_in_place_on_the_old_state_leaves_its_branch(branch, held):
+    ts = start(optim.Chain(optim.AccumGrad(1 + (held == "accumulating")), optim.Adam()))
+    if held == "frozen":
+        optim.freeze_(ts.optimizer_state[0])
+    w, other = ts.parameters[0], branch(ts)
+    before = fingerprint(other)
+    optim.thaw_(ts.optimizer_state)
+    for _ in range(2):
+        step_(ts)
+    assert fingerprint(other) == before and w < 8
+
+
+def test_a_frozen_array_is_copied_once_and_no_step_in_place_writes_into_the_copy():
+    states = [start()]
+    optim.freeze_(states[0].optimizer_state[0])
+    for _ in range(3):
+        states.append(wb.apply_gradients(states[-1], states[-1].parameters))
+    assert states[1].parameters[0] is states[3].parameters[0]
+    optim.thaw_(states[2].optimizer_state)
+    step_(states[2])
+    assert [ts.parameters[0] < 8 for ts in states] == [False, False, True, False]
 
 
 def test_new_ties_need_a_new_optimiser_state():
@@ -129,7 +164,8 @@ def test_a_checkpoint_holds_what_later_callbacks_adjust_and_log(tmp_path):
 
     unbroken = end_from(start())
     assert list(wb.load_history(tmp_path / "2")["lr"]) == [0.125, 0.0625]
-    assert end_from(wb.load(tmp_path / "2", start())).parameters == unbroken.parameters
+    with pytest.warns(UserWarning, match="is kept"):
+        assert end_from(wb.load(tmp_path / "2", start())).parameters == unbroken.parameters
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: {"a": m, "b": m}], ids=["bare", "tree"])

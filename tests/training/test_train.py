@@ -93,13 +93,13 @@ def test_an_interrupt_on_any_line_leaves_a_whole_step(lines):
             raise KeyboardInterrupt
         return tracer
 
-    with pytest.warns(UserWarning, match="interrupted"):
+    with pytest.warns(UserWarning, match="interrupted"), pytest.raises(KeyboardInterrupt) as caught:
         sys.settrace(tracer)
         try:
-            run = train(loss, model, DATA, state, epochs=5)
+            train(loss, model, DATA, state, epochs=5)
         finally:
             sys.settrace(None)
-    assert_same(model, state, fitted(len(run.history["step"])))
+    assert_same(model, state, fitted(len(caught.value.run.history["step"])))
 
 
 def test_it_needs_a_shadow():

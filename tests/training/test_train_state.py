@@ -58,7 +58,7 @@ def test_a_new_optimiser_resets_only_its_own_state(objective, network, cloud):
     new = ts.replace(optimizer=wb.optim.Adam(0.5))
     slot = new.optimizer_state[0]["weight"]
     assert (new.step, slot.count, slot.rule.lr, np.any(slot.moments)) == (3, 0, 0.5, False)
-    assert new.parameters is ts.parameters
+    assert_equal(new.parameters, ts.parameters)
     kept = wb.tree_leaves(ts.replace(step=0).optimizer_state), wb.tree_leaves(ts.optimizer_state)
     assert all(a is b for a, b in zip(*kept, strict=True))
 

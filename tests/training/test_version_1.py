@@ -1,6 +1,7 @@
 """A file of format version 1 opens whole, and goes on as the run that wrote it did."""
 
 import hashlib
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import workbench as wb
+from tests.training import bowl
 from tests.training.exact import assert_same
 from tests.training.version_1 import make
 
@@ -39,6 +41,15 @@ def test_the_run_goes_on(loaded):
     # To rounding, since this may be another machine than the one that wrote the file.
     assert_allclose([*run.history["loss"], *rest.history["loss"]], later["loss"], rtol=1e-7)
     assert_allclose(wb.ravel(rest.state.parameters)[0], wb.ravel(later["ps"])[0], rtol=1e-7)
+
+
+def test_a_checkpoint_callbacks_file_is_resumed_in_place(tmp_path):
+    """Version 0.1.0 wrote it, with ``fit(start(), 3, wb.Checkpoint(path))`` from bowl.py."""
+    shutil.copy(FILE.with_name("run.safetensors"), path := tmp_path / "run")
+    assert_same(wb.load(path, bowl.start()), bowl.fit(bowl.start(), 3).state)
+    run = bowl.fit(wb.load(path, bowl.start()), 5, wb.Checkpoint(path))
+    assert_same(wb.load(path, run).history, bowl.fit(bowl.start(), 5).history)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_each_rule_goes_on(loaded):

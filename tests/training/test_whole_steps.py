@@ -89,7 +89,7 @@ def test_an_interrupt_in_the_backward_pass_leaves_a_captured_layer():
         raise KeyboardInterrupt
 
     m = layer()
-    with pytest.warns(UserWarning, match="wb.train again"):
+    with pytest.warns(UserWarning, match="wb.train again"), pytest.raises(KeyboardInterrupt):
         trained(lambda w, x: np.sum(wb.hook(interrupt, w) * m(x)), np.ones(1), [X])
     assert_called(m, 0)
 
@@ -114,13 +114,11 @@ def linear(model, ps, st, slope):
 @pytest.mark.parametrize(
     ("rule", "slopes"),
     [
-        (optim.Adam(0.1), [1, 1e21]),
-        (optim.AdamW(0.1), [1, 1e21]),
-        (optim.AdaGrad(0.1), [1, 1e21]),
-        (optim.Chain(optim.Momentum(1.0), optim.RMSProp(0.1)), [1, 1e21]),
+        (optim.AdaGrad(0.1), [3e38, 3e38]),
+        (optim.Chain(optim.Momentum(1.0, 0), optim.AdaGrad(0.1)), [3e38, 3e38]),
         (optim.Chain(optim.Momentum(1.0), optim.ClipGrad(1.0)), [3e38, 3e38]),
     ],
-    ids=["Adam", "AdamW", "AdaGrad", "RMSProp second", "clipped"],
+    ids=["AdaGrad", "AdaGrad second", "clipped"],
 )
 def test_a_moment_that_overflows_is_refused(backend, rule, slopes):
     ts = wb.TrainState(None, {"w": np.zeros(1, np.float32)}, {}, rule)

@@ -1,5 +1,6 @@
 """The compiled view, without a browser."""
 
+import itertools
 import math
 import os
 import re
@@ -125,7 +126,10 @@ def run_shown_code(view, arguments, result):
 )
 def test_the_loops_that_it_shows_compute_the_function(f, arguments):
     view = wb.viz.compiled(f, *arguments.values())
-    result = view._scene.after[0].boxes[-1].text.split()[0]
+    texts = (box.text for box in view._scene.after[0].boxes)
+    result = list(itertools.takewhile(lambda text: "sum_to_check" not in text, texts))[-1].split()[
+        0
+    ]
     expected = np.ravel(f(*arguments.values()))
     np.testing.assert_allclose(run_shown_code(view, arguments, result), expected, rtol=1e-6)
 
@@ -180,6 +184,8 @@ def test_backward_operators_have_the_lines_of_their_rules():
         ["h = np.sin(x @ w)"],
         ["h = np.sin(x @ w)", "return np.mean((h - y) ** 2)"],
         ["h = np.sin(x @ w)"],
+        [],  # The check that the gradient is finite has no line.
+        [],
     ]
 
 
@@ -257,9 +263,10 @@ def test_it_does_not_change_what_the_function_later_returns():
         return x * weights
 
     wb.viz.compiled(f, x)
-    weights[:] = 3  # A trace fixes a captured array, so one that was kept would miss this.
+    assert np.array_equal(x, X) and f.explain() == "Not traced yet."
+    weights[:] = 3
     first = f(x)
-    assert first[0] == 21 and np.array_equal(x, X)
+    assert (first[0], x[0]) == (21, 7)
     (entry,) = f._traces.entries.values()
     executable = entry.plan.executable
     wb.viz.compiled(f, x)

@@ -60,8 +60,8 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     # Both graphs, the kernels with their shares, and the traces.
     expect(view.locator('.wb-compiled-before [data-tag="unused"]')).to_have_count(3)
     kernels, code = view.get_by_role("option"), view.locator(".wb-compiled-code")
-    expect(kernels).to_contain_text(["matmul", "sin, subtract", "matmul"])
-    expect(view.locator(".wb-compiled-share")).to_have_text([re.compile(r"^<?\d+%$")] * 3)
+    expect(kernels).to_contain_text(["matmul", "sin, subtract", "matmul", "fill", "sum_to_check"])
+    expect(view.locator(".wb-compiled-share")).to_have_text([re.compile(r"^<?\d+%$")] * 5)
     expect(view.locator(".wb-compiled-traces")).to_contain_text("Trace 2: `x` changed from")
 
     # A click in the graph chooses a kernel, and so marks its operators and its lines.
@@ -82,10 +82,10 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     view.locator(".wb-compiled-line", has_text="np.mean").click()
     expect(view.locator(".wb-compiled-which")).to_contain_text("Kernel 2")
     page.keyboard.press("End")
-    expect(view.locator(".wb-compiled-which")).to_contain_text("Kernel 3")
+    expect(view.locator(".wb-compiled-which")).to_contain_text("Kernel 5")
     page.locator(".jp-Cell .jp-InputPrompt").last.click()
     lab.start("notebook:run-cell")
-    expect(page.locator(".jp-OutputArea-output").last).to_contain_text("chosen 2")
+    expect(page.locator(".jp-OutputArea-output").last).to_contain_text("chosen 4")
 
     expect(simulated.locator(".wb-compiled-code")).to_contain_text("cuda.syncthreads()")
     expect(simulated.get_by_role("button")).to_have_text(["CUDA", "PTX"])
@@ -99,7 +99,7 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     light = colours()
     assert [each.evaluate(FAULTS) for each in views] == [[]] * 3
     lab.use_theme("JupyterLab Dark")
-    assert len(light) == len(colours()) == 3 and not light & colours()
+    assert len(light) == len(colours()) == 5 and not light & colours()
     lab.use_theme("JupyterLab Light")
 
     hostile.get_by_role("option").first.click()

@@ -305,6 +305,17 @@ def test_steps_that_are_put_aside_count_like_any_other():
             dashboard.log(301, **bad)
 
 
+def test_a_run_that_is_still_going_keeps_its_row():
+    dashboard = wb.viz.Dashboard()
+    paused = fit([lambda run: run.pause(), dashboard.named("paused")], background=True)
+    for i in range(MOST_RUNS + 1):
+        dashboard.log(1, {"loss": 1.0}, run=str(i))
+    rows = sent(dashboard)["runs"]
+    paused.stop()
+    assert [row["name"] for row in rows] == ["paused", *map(str, range(2, MOST_RUNS + 1))]
+    assert len({row["color"] for row in rows}) == MOST_RUNS
+
+
 def test_runs_take_names_and_a_name_used_again_gets_a_number():
     dashboard = wb.viz.Dashboard()
     fit([dashboard.named("slow")], lr=0.01)
@@ -506,6 +517,21 @@ class TestFigures:
         assert fit(callbacks).history["val.error"][2] == 0.5
         (reel,) = sent(dashboard)["reels"]
         assert (reel["name"], [frame["step"] for frame in reel["frames"]]) == ("val.u", [3, 6])
+
+    def test_runs_may_lay_out_formulas_at_the_same_time(self):
+        together = threading.Barrier(2)
+
+        def plot(run):
+            figure = Figure(figsize=(3, 2))
+            axes = figure.add_subplot(xticks=[], yticks=[])
+            axes.set_title(rf"$\sqrt{{x^{{{run.state.step}}} + \frac{{a_1}}{{b_2}} + \sum_i y_i}}$")
+            together.wait(10)
+            figure.tight_layout()
+            return {"u": figure}
+
+        dashboard = wb.viz.Dashboard()
+        runs = [fit([plot, dashboard], background=True) for _ in range(2)]
+        assert [run.wait(60).status for run in runs] == ["finished"] * 2
 
     def test_a_picture_is_not_sent_again_with_each_message(self):
         dashboard, messages = wb.viz.Dashboard(), []

@@ -123,10 +123,10 @@ def test_a_product_is_computed_and_not_copied_from_the_matrix():
     assert not forth["matches"] and "differs from that column" in forth["verdict"]
 
 
-def test_the_modes_spread_nan_differently():
+def test_an_inf_stays_in_its_place_in_both_modes():
     with np.errstate(all="ignore"):
         view = wb.viz.jacobian(np.sqrt, np.array([0.0, 1.0]))
-    assert row(view, 1)["matches"] and "Zero times inf" in column(view, 0)["verdict"]
+    assert row(view, 1)["matches"] and column(view, 0)["matches"] and column(view, 1)["matches"]
 
 
 def test_a_mode_that_a_rule_cannot_serve_is_explained():

@@ -153,7 +153,8 @@ def test_numpy_is_counted_as_a_level_under_all_would_count(second):
 
     eager = observe.observe(lambda x, seed: wb.vjp(second(f), x)[1](seed), (2.0, 1.0))
     staged = observe.observe(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), (2.0, 1.0))
-    assert eager.floor.operators == staged.floor.operators > 30
+    checks = 3  # Under jit, the check that a derivative is finite is an operator too.
+    assert eager.floor.operators == staged.floor.operators - checks > 30
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -198,13 +198,19 @@ def test_the_first_nan_is_marked():
 
 
 def test_a_nan_in_a_derivative_is_marked_with_the_inf_before_it():
-    view = wb.viz.tape(lambda x: np.sqrt(x * x), 0.0)
+    view = wb.viz.tape(lambda x: np.cbrt(x * x), 0.0)
     assert tags(view._scene) == {"v2": "first inf", "v1": "first NaN"}
     assert "The first NaN arises in the backward sweep, in the rule of v1 = x * x" in repr(view)
     ask(view, seeded=0)
-    assert "The first NaN is the tangent of v2 = sqrt(v1)" in repr(view)
+    assert "The first NaN is the tangent of v2 = cbrt(v1)" in repr(view)
     ask(view, input=0, value=1)
     assert tags(view._scene) == {}
+
+
+def test_a_nan_that_is_left_out_is_not_marked():
+    x = np.array([-1.0, 0.5])
+    assert tags(wb.viz.tape(lambda x: np.log(x)[1], x)._scene) == {}
+    assert tags(wb.viz.tape(lambda x: np.sqrt(np.log(x))[1], x)._scene) == {"v2": "first NaN"}
 
 
 def test_the_folds_around_the_first_nan_start_open():

@@ -79,7 +79,7 @@ def test_each_line_of_numbers_is_true_as_written(name):
     [
         (lambda x: np.exp(x), [1.0], ["bar(x) += bar(v1) · v1"]),
         (lambda x: x**3, [2.0], ["bar(x) += bar(v1) · (3 · x ** 2)"]),
-        (lambda x, y: x / y, [1.0, 2.0], ["bar(x) += bar(v1) · (1 / y)", "bar(y) += bar(v1) · (-v1 / y)"]),
+        (lambda x, y: x / y, [1.0, 2.0], ["bar(x) += bar(v1) · (1 / y)", "bar(y) += bar(v1) · v1 · (-1 / y)"]),
         (lambda x, y: x**y, [2.0, 3.0], ["bar(x) += bar(v1) · (y · x ** (y - 1))", "bar(y) += bar(v1) · (v1 · log(x))"]),
         (lambda a, b: np.sum(a @ b), [np.eye(2)] * 2, ["bar(a) += bar(v1) @ bᵀ", "bar(b) += aᵀ @ bar(v1)"]),
         (lambda b: np.sum(np.eye(2) + b), [np.ones(2)], ["bar(b) += sum(bar(v1), axes=(0,))"]),
@@ -87,6 +87,12 @@ def test_each_line_of_numbers_is_true_as_written(name):
 )  # fmt: skip
 def test_rules_read_as_in_a_textbook(function, point, rules):
     assert [lines[0] for lines in told(scene(function, *point), "backward", "v1")] == rules
+
+
+@pytest.mark.parametrize("f", [lambda x: np.sqrt(x * x), lambda x: np.where(x > 0, np.sqrt(x), x)])
+def test_a_rule_that_gives_nan_where_the_sweep_adds_zero_says_so(f):
+    (lines,) = told(scene(f, 0.0), "backward", "v2")
+    assert lines[2].endswith("· inf") and "adds 0" in lines[3] and lines[4] == "+= 0"
 
 
 def test_an_operator_that_the_view_never_heard_of_shows_its_declared_rule():

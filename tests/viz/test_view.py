@@ -46,6 +46,13 @@ def test_save_takes_its_format_from_the_suffix(tmp_path):
     assert "<svg" in (tmp_path / "tape.svg").read_text()
 
 
+def test_save_takes_a_tilde_for_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    wb.viz.Dashboard().save("~/dashboard.svg")
+    assert [file.name for file in tmp_path.iterdir()] == ["dashboard.svg"]
+
+
 def test_save_refuses_what_it_cannot_write(tmp_path):
     view = wb.viz.Dashboard()
     bad = {tmp_path / "a": "End it in .png", tmp_path / "b/a.png": "no folder", 3: "needs a path"}

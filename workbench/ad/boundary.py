@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.ad.calling import (
     Function,
     announce,
@@ -15,6 +17,7 @@ from workbench.ad.calling import (
     leaf_names,
     resolve_positions,
 )
+from workbench.ad.derived import derived_leaves, may_derive
 from workbench.ad.leaves import (
     FLOAT,
     check_leaf,
@@ -22,55 +25,88 @@ from workbench.ad.leaves import (
     float_dtype,
     is_array,
     is_differentiable,
+    is_writable,
     release,
     release_like,
     stand_in,
 )
+from workbench.ad.named_tuples import rebuilt, with_own_constructor
 from workbench.ad.states import Cell, Journal, share_cells
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import running
 from workbench.core.op import Spec, Tracer, Value
 from workbench.core.source import name_of
-from workbench.core.trees import Tree, flatten, flatten_like, paths
-from workbench.numpy._convert import has_traced, is_weak
+from workbench.core.trees import Tree, flatten_like, flatten_with_types, paths
+from workbench.guards.aliases import check_private_writes
+from workbench.numpy._convert import has_traced, has_tracer, is_weak
+from workbench.numpy._pandas import Labelled, Labels, aligned
 from workbench.numpy._traced import Traced
 from workbench.ops import shape
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
+
+_AN_ARRAY = np.empty(())
+_COMMON_TYPES = frozenset([tuple, list, dict, Traced, np.ndarray, float, int, np.float64])
 
 
 class Numbers:
     """A tree, and the values of those of its leaves that a transform works on."""
 
     def __init__(self, tree: Tree, chosen: Callable[[Any], bool], exact: bool = False) -> None:
-        self.leaves, self.structure = flatten(tree, exact=exact)
+        self.leaves, self.structure, kinds = flatten_with_types(tree, exact)
+        #: The classes in the tree, but for the commonest.
+        self.kinds = kinds - _COMMON_TYPES
+        self._named_tuples = with_own_constructor(self.kinds) if self.kinds else []
+        if self._named_tuples:
+            rebuilt(self.structure, self.leaves, self._named_tuples)
         self.places = [place for place, leaf in enumerate(self.leaves) if chosen(leaf)]
         self.values = [enter(self.leaves[place]) for place in self.places]
+        #: The labels of the leaves that are traced pandas data, by their place.
+        self.labels: dict[int, Labels] = {}
+        if Labelled in self.kinds:
+            found = enumerate(self.leaves)
+            self.labels = {place: Labels.of(x) for place, x in found if type(x) is Labelled}
 
     def check_leaves(self, name: str, fix: str = "wrap it in wb.Const") -> None:
         for place, leaf in enumerate(self.leaves):
             check_leaf(leaf, lambda: paths(self.structure, name)[place], fix)  # noqa: B023
 
+    def derived(self) -> dict[int, Traced]:
+        """By place, stand-ins that raise for the leaves that a constructor made from others."""
+        if not any(map(may_derive, self.kinds)):
+            return {}
+        return derived_leaves(self.structure, self.places, self.values)
+
     def without_values(self) -> Numbers:
         """Let go of the chosen leaves, where only the tree's shape is to be kept."""
         for place in self.places:
-            self.leaves[place] = 0.0 if is_weak(self.leaves[place]) else None
+            leaf = self.leaves[place]
+            self.leaves[place] = 0.0 if is_weak(leaf) else _AN_ARRAY if is_writable(leaf) else None
         self.values = [Spec(value.shape, value.dtype) for value in self.values]
         return self
 
     def replaced(self, new: Iterable[Any]) -> Tree:
         """The tree with `new` for the chosen leaves."""
+        if self.labels:
+            new = map(self._relabelled, self.places, new)
         return self._filled(list(self.leaves), new)
+
+    def _relabelled(self, place: int, leaf: Any) -> Any:
+        labels = self.labels.get(place)
+        fits = labels is not None and getattr(leaf, "shape", None) == labels.shape
+        return labels.put_on(leaf) if labels and fits else leaf
 
     def mirrored(self, new: Iterable[Any]) -> Tree:
         """The tree with `new` for the chosen leaves, and None for the others."""
         return self._filled([None] * len(self.leaves), new)
 
     def _filled(self, leaves: list[Any], new: Iterable[Any]) -> Tree:
-        if len(self.places) == len(leaves):  # As a rule all are chosen, and none needs placing.
+        if len(self.places) == len(leaves) and not self._named_tuples:  # None needs placing.
             return self.structure.unflatten(new)
         for place, leaf in zip(self.places, new, strict=True):
             leaves[place] = leaf
+        if self._named_tuples:
+            return rebuilt(self.structure, leaves, self._named_tuples)
         return self.structure.unflatten(leaves)
 
     def released(self, values: Iterable[Value]) -> Tree:
@@ -109,6 +145,8 @@ class Numbers:
         values: list[Value] = []
         for place, like in zip(self.places, self.values, strict=True):
             part = parts[place]
+            if place in self.labels:
+                part = aligned(part, self.labels[place].axes)
             if part is None and (none_is_zero or like.dtype.kind != "f"):
                 values.append(None)
                 continue
@@ -141,6 +179,7 @@ class Point(Numbers):
         self.journal, self._called = Journal(), False
         self.positions = resolve_positions(argnums, len(args), "argnums")
         super().__init__(tuple(args[i] for i in self.positions), is_differentiable)
+        self._derived = self.derived()
         self.values = [x if x.dtype.kind == "f" else cast(x, FLOAT) for x in self.values]
         if len(self.places) < len(self.leaves):
             for place, leaf in enumerate(self.leaves):
@@ -150,6 +189,12 @@ class Point(Numbers):
     def whole(cls, f: Function, args: Sequence[Any]) -> Point:
         """The point at which every argument is differentiated."""
         return cls(f, args, {}, range(len(args)))
+
+    def replaced(self, new: Iterable[Any]) -> Tree:
+        if self._derived:
+            pairs = zip(self.places, new, strict=True)
+            new = [self._derived.get(place, x) if has_tracer(x) else x for place, x in pairs]
+        return super().replaced(new)
 
     def leaf_names(self) -> list[str]:
         names = argument_names(self.f, len(self.args))
@@ -164,7 +209,11 @@ class Point(Numbers):
     def call(self, tracers: Sequence[Tracer]) -> Any:
         """Call the function with `tracers` for the differentiated numbers."""
         announce(tracers, self.names)
-        returned = self.call_with(self.stand_ins(tracers))
+        leaves = [self.leaves[place] for place in self.places]
+        boxes = list(map(stand_in, tracers, leaves))
+        returned = self.call_with(self.replaced(boxes))
+        copies = zip(leaves, boxes, tracers, strict=True)
+        check_private_writes("a derivative", self.f, (self.args, self.kwargs), copies)
         if self.journal.before and (primal := getattr(next(running()), "primal", None)):
             self.journal.let_out(primal)
         return returned

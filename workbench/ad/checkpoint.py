@@ -8,12 +8,13 @@ from workbench.ad import operands as flat
 from workbench.ad.calling import Function, check_function
 from workbench.ad.operands import Flags, chosen, spread
 from workbench.ad.states import Journal
-from workbench.core.call import Call, Pull, Values
+from workbench.core.call import Call, Pull, Push, Values
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree, flatten
 from workbench.numpy._convert import traced_in
+from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import recompute
 
 
@@ -30,12 +31,18 @@ class Checkpoint(Call):
         return self.graphs[0].replay(operands) if known is None else known
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self.carrying(flat.push, primals, tangents)
+
+    def carrying(self, push: Push, primals: Values, tangents: Values) -> tuple[Values, Values]:
         def function() -> Values:
-            results, pushed = flat.push(self.name, self.graphs[0].replay, primals, tangents)
+            results, pushed = push(self.name, self.graphs[0].replay, primals, tangents)
             return [*results, *pushed]
 
         results, pushed = flat.cut(_checkpoint_again(function), len(self.graphs[0].outputs))
         return results, pushed
+
+    def opened(self, operands: Values, *_: object) -> Values:
+        return self.graphs[0].replay(operands)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         moved = [i in wanted for i in range(len(primals))]
@@ -84,13 +91,20 @@ def _checkpoint_again(function: Callable[[], Values]) -> Values:
 def record_as_call(level: Recording, f: Function, xs: Sequence[Tree], as_call: AsCall) -> Tree:
     """Give ``f(*xs)``, of which the enclosing levels see just one call."""
     journal = Journal()
+
+    def body() -> tuple[Tree, list[Traced], Values]:
+        returned = f(*xs)
+        # What outlives the call is its result, its arguments, and what it wrote into.
+        leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
+        leaving += journal.boxes()
+        boxes = list({id(each): each for array in leaving for each in array.lineage()}.values())
+        # Reading a view may cut it again, which needs the level to be open.
+        return returned, boxes, list({id(each.value): each.value for each in boxes}.values())
+
     with journal.kept():
-        returned = level.run_capturing(lambda: f(*xs))
-    # What outlives the call is its result, its arguments, and what it wrote into.
-    leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
-    leaving += journal.boxes()
-    boxes = {id(each): each for array in leaving for each in array.lineage()}.values()
-    values = list({id(each.value): each.value for each in boxes}.values())
+        returned, boxes, values = level.run_capturing(body)
+    for array in level.written.values():
+        array.note_write()
     replacements = dict(zip(map(id, values), _applied(level, values, as_call), strict=True))
     for each in boxes:
         each.substitute(replacements)

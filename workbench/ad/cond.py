@@ -14,19 +14,23 @@ from workbench.ad.calling import check_function
 from workbench.ad.leaves import enter, is_array, release_like, stand_in
 from workbench.ad.operands import Flags, chosen, either, or_zeros, present, spread
 from workbench.ad.states import sealed
-from workbench.core.call import Call, Pull, Values
+from workbench.core.call import Call, Pull, Push, Values
 from workbench.core.errors import ShapeError
 from workbench.core.graph import Graph, Node
 from workbench.core.interpreter import hiding_level, inside_transform, peek
-from workbench.core.op import Tracer, Value, describe
+from workbench.core.op import Op, Tracer, Value, describe
 from workbench.core.stage import Stage
 from workbench.core.trees import Tree, flatten_like, paths, tree_map
 from workbench.numpy._convert import is_weak, result_type, unbox_as
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast, logical_not, stop_gradient, where
-from workbench.ops.index import take
+from workbench.ops.index import assign, take
+from workbench.ops.linalg import matmul
 from workbench.ops.reduce import argmax
-from workbench.ops.shape import reshaped
+from workbench.ops.shape import concatenate, reshaped
+
+#: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
+_NEVER_RAISE = (matmul, concatenate, assign, take)
 
 
 @dataclass(eq=False)
@@ -55,13 +59,23 @@ class Cond(Call):
         return either(*(flat.moved_outputs("cond", graph, moved) for graph in self.graphs))
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self.carrying(flat.push, primals, tangents)
+
+    def carrying(self, push: Push, primals: Values, tangents: Values) -> tuple[Values, Values]:
         moved = present(tangents[1:])
-        moved_out = self._moved_outputs(moved)
-        pushed = self._each(lambda graph: flat.pushed_graph("cond", graph, moved, moved_out))
+        moved_out = either(*(flat.pushed_outputs("cond", push, g, moved) for g in self.graphs))
+        pushed = self._each(lambda graph: flat.pushed_graph("cond", push, graph, moved, moved_out))
         results, out_tangents = flat.cut(
             pushed(*primals, *chosen(tangents[1:], moved)), len(moved_out)
         )
         return results, spread(out_tangents, moved_out)
+
+    def opened(self, operands: Values, *_: object) -> Values | None:
+        ops = {node.op for graph in self.every_graph() for node in graph.nodes}
+        if any(isinstance(op, Op) and op.kernel is None and op not in _NEVER_RAISE for op in ops):
+            return None
+        sides = (graph.replay(operands[1:]) for graph in self.graphs)
+        return [where(operands[0], *pair) for pair in zip(*sides, strict=True)]
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         moved = [i in wanted for i in range(1, len(primals))]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ import numpy as np
 from workbench.ad import operands as flat
 from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, call, without_const
-from workbench.ad.closures import Closures
 from workbench.ad.leaves import FLOAT, enter, float_dtype, is_array, release
-from workbench.ad.opaque import OpaqueCall
+from workbench.ad.lost_writes import Copies
+from workbench.ad.opaque import OpaqueCall, call_rule
 from workbench.ad.operands import Flags, chosen, spread
+from workbench.ad.rule_check import Lost, is_differentiated, levels_of, lost_derivatives
 from workbench.ad.states import stateful_in
 from workbench.ad.transpose import Linear
 from workbench.core.call import Pull, Values
@@ -25,16 +27,21 @@ from workbench.core.errors import (
     ArgumentValueError,
     ModeError,
     ShapeError,
+    UnsupportedError,
     WorkbenchError,
 )
-from workbench.core.interpreter import hiding_level, peek
+from workbench.core.interpreter import hiding_level, peek, running
 from workbench.core.op import Value
 from workbench.core.source import name_of
-from workbench.core.trees import Tree, flatten, flatten_like
-from workbench.core.watch import Watched
+from workbench.core.trees import Tree, flatten, flatten_like, tree_map
+from workbench.guards.pinning import Copier, Late, variables_of
+from workbench.guards.reach import Reach
 from workbench.numpy._convert import DTYPES, has_traced, has_tracer
+from workbench.numpy._pandas import boxed
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
+
+Rules = tuple[Function, ...]
 
 
 def _is_operand(leaf: Any) -> bool:
@@ -69,12 +76,15 @@ def _are_floats(values: Values) -> list[bool]:
 class _Use(OpaqueCall):
     """One call of a function with rules."""
 
-    def __init__(self, f: Function, rules: Sequence[Function], args: tuple[Any, ...]) -> None:
-        self.name, self.f, self.rules = name_of(f), f, rules
+    def __init__(self, custom: _Custom, args: tuple[Any, ...]) -> None:
+        self.custom, self.f, self.rules = custom, custom._f, custom._rules
+        self.name = name_of(self.f)
         self.args = Numbers(args, _is_operand)
+        self.copies = Copies(self.args)
         self._cells = [layer._cell for layer in stateful_in(args)]
         self.result: Numbers | None = None
-        self.closures = Closures(f, *rules)
+        #: What the functions could reach when the call returned. Until then, nothing is late.
+        self.late: Late | None = None
         self._pinned: np.ndarray | None = None
 
     def pin(self, results: Values) -> None:
@@ -94,7 +104,7 @@ class _Use(OpaqueCall):
     def outputs(self, returned: Tree) -> Values:
         """The values in a result. All ways of computing it must agree on its shapes and dtypes."""
         if self.result is None:
-            self.result = Numbers(returned, is_array)
+            self.result = Numbers(tree_map(boxed, returned), is_array)
             values = self.result.values
             self.result.check_leaves("result", "leave it out")
             self.result.without_values()
@@ -115,6 +125,7 @@ class _Use(OpaqueCall):
     def arguments(self, operands: Values) -> Tree:
         """The arguments with these values. Their states are those of the caller's."""
         args = self.args.released(operands)
+        self.copies.note(args, operands)
         for layer, cell in zip(stateful_in(args), self._cells, strict=True):
             layer._cell = cell
         return args
@@ -122,7 +133,7 @@ class _Use(OpaqueCall):
     def evaluate(self, operands: Values) -> Values:
         args = self.arguments(operands)
         try:
-            returned = self.closures.call(self.f, *args)
+            returned = call_rule(self.f, args, self.late)
         except Exception as error:
             if not isinstance(error, WorkbenchError) and any(map(hiding_level, operands)):
                 error.add_note(
@@ -132,17 +143,69 @@ class _Use(OpaqueCall):
             raise
         return self.outputs(returned)
 
+    def slopes(self, rules: Rules, primals: Values, direction: Values) -> tuple[Values, Values]:
+        """The values and the slopes that `rules` give, for `lost_derivatives`."""
+        raise NotImplementedError
+
+    def differentiable_rules(self, primals: Values) -> tuple[Rules, bool]:
+        """The rules, in a form that an enclosing derivative of `primals` can pass through.
+
+        Also says whether that derivative is lost on the way to the rules' value.
+        """
+        if not any(map(is_differentiated, primals)):
+            return self.rules, False
+        rules = tuple(map(self.late.as_before, self.rules)) if self.late else self.rules
+        variables = variables_of(Reach(rules, data=False, skipped=self.custom))
+        functions = [x for x in variables.values() if isinstance(x, _Custom | types.FunctionType)]
+        if functions and all(isinstance(x, _Custom) for x in functions):
+            return self.rules, False  # The usual case: they call the custom function, not a solver.
+        lost = self._lost(rules, primals)
+        # A slope that has nothing in common with the function may be stopped on purpose.
+        if lost and not (lost.in_slope and (lost.in_value or self._is_built_on(functions))):
+            return self.rules, lost.in_value
+        if any(x is self.f for x in variables.values()):  # Let them call the custom one instead.
+            replacements = {id(self.f): self.custom, id(self.custom): self.custom}
+            rules = Copier(variables, replacements)(rules)
+            if (left := self._lost(rules, primals)) and not left.in_slope:
+                return rules, left.in_value
+        if lost is None:  # Unless the trial's point was at fault, the real call raises too.
+            return self.rules, False
+        raise UnsupportedError(
+            f"The rule of {self.name} is being differentiated, but it computes its slope from a "
+            "value through which no derivative passes, such as that of a raw solver.",
+            "In the rule, get the value by calling the function that wb.custom_jvp or "
+            "wb.custom_vjp returned.",
+        )
+
+    def _is_built_on(self, functions: list[Any]) -> bool:
+        """Whether the raw function is one of these, or calls one."""
+        own = Reach([self.f], data=False).covered
+        return any(id(x) in own for x in functions if not isinstance(x, _Custom))
+
+    def _lost(self, rules: Rules, primals: Values) -> Lost | None:
+        trial = copy.copy(self)
+        trial.result = trial.late = trial._pinned = None
+        return lost_derivatives(functools.partial(trial.slopes, rules), primals)
+
 
 class _JvpUse(_Use):
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        rules, is_value_lost = self.differentiable_rules(primals)
+        results, result_tangents = self._pushed(rules, primals, tangents)
+        return self(*primals) if is_value_lost else results, result_tangents
+
+    def slopes(self, rules: Rules, primals: Values, direction: Values) -> tuple[Values, Values]:
+        return self._pushed(rules, primals, direction)
+
+    def _pushed(self, rules: Rules, primals: Values, tangents: Values) -> tuple[Values, Values]:
         leaves = [0.0 if type(leaf) in (int, float) else None for leaf in self.args.leaves]
         for place, primal, tangent in zip(self.args.places, primals, tangents, strict=True):
             leaves[place] = release(
                 zeros(primal.shape, float_dtype(primal)) if tangent is None else tangent
             )
-        (rule,) = self.rules
-        returned = self.closures.call(
-            rule, self.arguments(primals), self.args.structure.unflatten(leaves)
+        (rule,) = rules
+        returned = call_rule(
+            rule, (self.arguments(primals), self.args.structure.unflatten(leaves)), self.late
         )
         value, tangent = _pair(returned, rule, "value, tangent")
         results = self.outputs(value)
@@ -174,15 +237,29 @@ class _JvpUse(_Use):
 
 class _VjpUse(_Use):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
-        forward, backward = self.rules
-        returned = self.closures.call(forward, *self.arguments(primals))
+        rules, is_value_lost = self.differentiable_rules(primals)
+        results, residuals, pull = self._forward(rules, primals, wanted)
+        return self(*primals) if is_value_lost else results, _are_floats(results), residuals, pull
+
+    def slopes(self, rules: Rules, primals: Values, direction: Values) -> tuple[Values, Values]:
+        wanted = [i for i, primal in enumerate(primals) if primal.dtype.kind == "f"]
+        results, residuals, pull = self._forward(rules, primals, wanted)
+        rng = np.random.default_rng(0)
+        cotangents = [np.asarray(rng.uniform(0.5, 1, x.shape), float_dtype(x))[()] for x in results]
+        return results, pull(residuals, cotangents)
+
+    def _forward(
+        self, rules: Rules, primals: Values, wanted: Sequence[int]
+    ) -> tuple[Values, Values, Pull]:
+        forward, backward = rules
+        returned = call_rule(forward, self.arguments(primals), self.late)
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), Numbers(saved, _is_operand, exact=True)
 
         def pull(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
-            terms = self.closures.call(
-                backward, kept.released(residuals), self.result.derivatives(cotangents)
+            terms = call_rule(
+                backward, (kept.released(residuals), self.result.derivatives(cotangents)), self.late
             )
             count = self.args.structure.num_children
             if not isinstance(terms, tuple | list) or len(terms) != count:
@@ -193,7 +270,7 @@ class _VjpUse(_Use):
             every = self.args.matching(tuple(terms), "cotangent", "argument", none_is_zero=True)
             return [every[i] for i in wanted]
 
-        return results, _are_floats(results), kept.values, pull
+        return results, kept.values, pull
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         wanted = [i for i, tangent in enumerate(tangents) if tangent is not None]
@@ -216,14 +293,15 @@ class _VjpUse(_Use):
         )
 
 
-class _Custom(Watched):
+class _Custom:
+    _guarded = ("_f", "_rules")
     _use: type[_Use]
     _definer: str
 
     def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f = f
-        self._rules: tuple[Function, ...] = ()
+        self._rules: Rules = ()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -236,12 +314,19 @@ class _Custom(Watched):
             raise ArgumentTypeError(
                 f"{name_of(self._f)} has no rule yet.", f"Call its .{self._definer} first."
             )
-        use = self._use(self._f, self._rules, without_const(args))
+        use = self._use(self, without_const(args))
         operands = use.args.values
         use.args.without_values()  # The use may be kept for a replay, but they must not be.
-        results = use(*operands)
+        results = use.copies.call(use.name, use, operands)
+        # A graph runs all of them later, and a tape only the backward rule.
+        levels = [*running(), *(level for x in operands for level in levels_of(x))]
+        is_staged = any(level.mode == "stage" for level in levels)
+        use.late = Late(*((use.f, *use.rules) if is_staged else use.rules[1:]))
         assert use.result is not None
         return use.result.released(results)
+
+    def _with_functions(self, copy: Callable[[Any], Any]) -> None:
+        self._f, self._rules = copy(self._f), copy(self._rules)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad import blame
 from workbench.ad.calling import Function
 from workbench.ad.record import Recorder
 from workbench.ad.tape import Row, Tape, Variable, brief
 from workbench.core.interpreter import peek
-from workbench.core.op import Spec
 from workbench.core.source import Source, user_source
 
 _FORWARD_FIXES = {
@@ -25,15 +25,14 @@ _FORWARD_FIXES = {
 }
 _STEEP = "Its slope is infinite here. "
 _BACKWARD_FIXES = {
-    "sqrt": _STEEP + "Add a small number under the root, or use np.linalg.norm, np.hypot or abs.",
+    "sqrt": _STEEP + "Keep its argument above 0, as by adding a small number.",
     "power": _STEEP + "Keep the base above 0.",
     "arcsin": _STEEP + "Clip its argument to just inside -1 and 1.",
     "arccos": _STEEP + "Clip its argument to just inside -1 and 1.",
 }
-_MASKED = (
-    "A zero cotangent met an infinite or undefined slope, as on the unused side of np.where. "
-    "Mask the argument too, as in np.sqrt(np.where(x > 0, x, 1)), or use "
-    "wb.config(strong_zero=True)."
+_OUT_OF_RANGE = (
+    "Its value is not finite here, and a later operator hides that in the result but not in the "
+    "derivative. Use a form that stays in range, such as scipy.special.expit or np.logaddexp."
 )
 _GENERAL = "Keep its arguments in the range where it, and its slope, are finite."
 
@@ -71,43 +70,27 @@ class NanReport:
 
 
 def _bad(value: Any) -> bool:
-    return value is not None and not isinstance(value, Spec) and not np.isfinite(value).all()
+    return bool(blame.not_finite(value).any())
 
 
 def _first_bad_ancestor(tape: Tape, ends: list[Variable]) -> Variable:
     """The earliest value that is not finite and, through others like it, reaches one of `ends`."""
-    reached, pending = set(ends), list(ends)
-    while pending:
-        for parent in getattr(pending.pop(), "parents", ()):
-            if parent is not None and parent not in reached and _bad(parent.value):
-                reached.add(parent)
-                pending.append(parent)
-    return next(each for each in (*tape.inputs, *tape.rows) if each in reached)
+    blamed = blame.sources(tape.rows, dict.fromkeys(ends, np.True_), lambda each: each.value)
+    return next(each for each in (*tape.inputs, *tape.rows) if each in blamed)
 
 
 def _first_bad_pull(tape: Tape, ends: list[Variable]) -> Row:
     """The row that the sweep met first among those whose bad terms reach one of `ends`."""
-    reached = set(ends)
-    found = None
-    for row in tape.rows:
-        if any(row.parents[i] in reached and _bad(term) for i, term in row._terms.items()):
-            reached.add(row)
-            found = row
+    adjoints, terms = blame.bad_terms(tape.rows, ends)
+    found = [row for row in tape.rows if row in terms]
     # If every term was finite, a sum of them overflowed.
-    return found or next(row for row in tape.rows if not reached.isdisjoint(row.parents))
+    return found[-1] if found else next(r for r in tape.rows if adjoints.keys() & set(r.parents))
 
 
 def _has_bad_constant(row: Row) -> bool:
     return any(
         parent is None and _bad(x) for parent, x in zip(row.parents, row.inputs, strict=True)
     )
-
-
-def _is_masked(row: Row) -> bool:
-    """Whether an inner level made no use of what is not finite in the row."""
-    if not row.level or np.shape(row.adjoint) != row.value.shape or row.adjoint is None:
-        return False
-    return not np.any(np.asarray(row.adjoint)[~np.isfinite(row.value)])
 
 
 class _Unseen:
@@ -134,8 +117,8 @@ def _report(row: Row, sweep: str) -> NanReport:
         row, sweep = outer, "backward" if outer_sweep == "backward" else sweep
     if _has_bad_constant(row):
         fix = "A constant operand is not finite: check the data."
-    elif _bad(row.value) and (sweep == "backward" or _is_masked(row)):
-        sweep, fix = "backward", _MASKED
+    elif _bad(row.value) and sweep == "backward" and row.op not in _BACKWARD_FIXES:
+        fix = _OUT_OF_RANGE
     else:
         fix = (_BACKWARD_FIXES if of_slope else _FORWARD_FIXES).get(row.op, _GENERAL)
     return NanReport(row.op, sweep, row.source, row.inputs, fix)
@@ -144,8 +127,8 @@ def _report(row: Row, sweep: str) -> NanReport:
 def explain_nan(f: Function, *args: Any) -> NanReport | None:
     """Find where the first NaN or inf of ``f(*args)``, or of its gradient, arose.
 
-    It looks inside nested transforms, `jit`, `scan` and `checkpointed`. An inf on the way that
-    does no harm, such as the -inf of a mask, is passed over.
+    It looks inside nested transforms, `jit`, `scan` and `checkpointed`. A NaN or inf on the way
+    that does no harm, such as one that `where` leaves out, is passed over.
 
     Returns
     -------
@@ -154,7 +137,7 @@ def explain_nan(f: Function, *args: Any) -> NanReport | None:
 
     Examples
     --------
-    >>> found = wb.explain_nan(lambda x: np.sum(np.sqrt(x * x)), np.zeros(2))
+    >>> found = wb.explain_nan(lambda x: np.sum(np.sqrt(x) ** 2), np.zeros(2))
     >>> found.op, found.sweep
     ('sqrt', 'backward')
     """

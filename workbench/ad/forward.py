@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from workbench.ad.differentiation import Differentiation
 from workbench.core.call import Call, Values
-from workbench.core.interpreter import Interpreter
 from workbench.core.op import Op, Params, Tracer, Value
 from workbench.ops.shape import broadcast
 
 
 class ForwardTracer(Tracer):
-    __slots__ = ("primal", "tangent")
+    __slots__ = ("nearby", "primal", "tangent")
 
     def __init__(self, interpreter: Forward, primal: Value, tangent: Value) -> None:
         self.interpreter, self.primal, self.tangent = interpreter, primal, tangent
         self.shape, self.dtype = primal.shape, primal.dtype
+        #: How the value changes near the point, if a kink may need to know.
+        self.nearby: Any = None
 
     def below(self) -> Value:
         return self.primal
@@ -30,7 +34,9 @@ def _staging(values: Values) -> int:
     return max(levels)
 
 
-class Forward(Interpreter):
+class Forward(Differentiation):
+    """The plain chain rule. `CarefulForward` adds masks, infinities and kinks."""
+
     mode = "forward"
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
@@ -43,12 +49,15 @@ class Forward(Interpreter):
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         primals, tangents = self._split(operands)
-        results, result_tangents = call.jvp(primals, tangents)
+        results, result_tangents = self.on_primals(lambda: self.push_call(call, primals, tangents))
         call.check_results([*results, *result_tangents], self)
         # One loop gives values and tangents, so staged tangents would hide known values.
         if _staging(results) > _staging(primals):
-            results = call(*primals)
+            results = self.on_primals(lambda: call(*primals))
         return self.wrap(results, result_tangents)
+
+    def push_call(self, call: Call, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return call.jvp(primals, tangents)
 
     def _split(self, operands: Values) -> tuple[list[Value], list[Value | None]]:
         primals, tangents = [], []
@@ -64,8 +73,9 @@ class Forward(Interpreter):
             for primal, tangent in zip(primals, tangents, strict=True)
         ]
 
-    def primal(self, value: Value) -> Value:
-        return value.primal if self.owns(value) else value
+    def seeded(self, primals: Values, tangents: Values, zeros_are_unused: bool) -> list[Value]:
+        """The tracers for the function's arguments."""
+        return self.wrap(primals, tangents)
 
     def tangent(self, value: Value) -> Value | None:
         """None stands for zero: to this level, all but its own values are constants."""

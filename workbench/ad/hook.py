@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, check_function
-from workbench.ad.closures import Closures
 from workbench.ad.leaves import is_differentiable
-from workbench.ad.opaque import OpaqueCall
+from workbench.ad.opaque import OpaqueCall, call_rule
 from workbench.ad.operands import Flags
 from workbench.ad.states import share_cells
 from workbench.core.call import Pull, Values
 from workbench.core.trees import Tree, flatten
+from workbench.guards.pinning import Late
 from workbench.numpy._convert import has_tracer
 
 
@@ -20,7 +20,7 @@ class _Hook(OpaqueCall):
     name = "hook"
 
     def __init__(self, change: Function, tree: Numbers) -> None:
-        self.change, self.tree, self.closures = change, tree, Closures(change)
+        self.change, self.tree, self.late = change, tree, Late(change)
 
     def evaluate(self, operands: Values) -> Values:
         return operands
@@ -30,7 +30,8 @@ class _Hook(OpaqueCall):
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         def pull(residuals: Values, cotangents: Values) -> Values:
-            changed = self.closures.call(self.change, given := self.tree.derivatives(cotangents))
+            given = self.tree.derivatives(cotangents)
+            changed = call_rule(self.change, [given], self.late)
             every = self.tree.matching(
                 given if changed is None else changed, "cotangent", "x", broadcast=True
             )

@@ -13,6 +13,7 @@ from workbench.ad import operands as flat
 from workbench.ad.batch import Batch
 from workbench.ad.boundary import Point, Result
 from workbench.ad.calling import Function, as_positions, mark_transform
+from workbench.ad.care import checked
 from workbench.ad.leaves import release
 from workbench.ad.linearized import Linearized
 from workbench.ad.transforms import Argnums, run_forward, run_reverse, select
@@ -39,13 +40,13 @@ def by_columns(
         level, result = batch.run(lambda: run_forward(name, point, tangents, has_aux))
         check(result)
         pushed = flat.or_zero_derivatives([level.tangent(y) for y in result.values], result.values)
-        primal, columns = level.primal, [batch.examples(column) for column in pushed]
+        primal, columns = level.primal, checked([batch.examples(column) for column in pushed])
     else:
         push = Linearized(name, point, has_aux)
         result, primal = push.result, push.primal
         check(result)
         chunks.check_fits(chunks.size_of(result.values), point.values)
-        columns = list(chunks.on_unit_vectors(name, push, point.values))
+        columns = push.attempt(lambda: chunks.on_unit_vectors(name, push.of_units, point.values))
     blocks = [
         [
             move_axis(chunks.rows_in(span, block), 0, block.ndim - 1)
@@ -61,11 +62,15 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
     level, result = run_reverse(name, point, has_aux)
     chunks.check_fits(chunks.size_of(result.values), point.values)
 
-    def pull(cotangents: Values) -> Values:
-        seeds = zip(result.values, cotangents, strict=True)
-        return flat.or_zero_derivatives(level.sweep(seeds, last=True), point.values)
+    def pull(units: Values, last: bool) -> Values:
+        seeds = zip(result.values, units, strict=True)
+        terms = level.sweep(seeds, last=last, zeros_are_unused=True)
+        return flat.or_zero_derivatives(terms, point.values)
 
-    rows = chunks.on_unit_vectors(name, pull, result.values)
+    def every_row(last: bool) -> Values:
+        return chunks.on_unit_vectors(name, lambda units: pull(units, last), result.values)
+
+    rows = level.attempt(every_row, result.values, last=True)
     blocks = [
         [chunks.rows_in(span, block) for block in rows] for span in chunks.spans(result.values)
     ]

@@ -13,10 +13,12 @@ from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
 from workbench.core.op import Tracer, Value
 from workbench.core.snapshots import snapshot
+from workbench.core.source import is_users_class
 from workbench.core.trees import Const, Opaque, flatten
-from workbench.core.watch import is_users_class
-from workbench.numpy._convert import NUMPY_TYPES, is_weak, unbox
-from workbench.numpy._traced import Traced
+from workbench.numpy._convert import NUMPY_TYPES, check_fits, is_weak, unbox
+from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._pandas import Labelled, Labels
+from workbench.numpy._traced import Traced, new_array
 
 FLOAT = np.dtype(np.float64)
 _PASSIVE = (
@@ -36,20 +38,23 @@ _PASSIVE = (
 
 def is_array(leaf: Any) -> bool:
     """Whether a leaf is a number or an array. Python's booleans count as flags, not numbers."""
-    if type(leaf) in (Traced, float, int):
+    if type(leaf) in (Traced, float, int, Labelled):
         return True
     if isinstance(leaf, NUMPY_TYPES):
         return leaf.dtype.kind not in "SUT"
     if isinstance(leaf, (*_PASSIVE, type)):
         return False
-    if isinstance(leaf, int | float | complex) or hasattr(type(leaf), "__dlpack__"):
-        return True
-    return hasattr(type(leaf), "__array__") and not is_labelled(leaf)
+    return _holds_numbers(leaf) and not has_own_arithmetic(type(leaf))
+
+
+def _holds_numbers(leaf: Any) -> bool:
+    is_number = isinstance(leaf, int | float | complex)
+    return is_number or hasattr(type(leaf), "__dlpack__") or hasattr(type(leaf), "__array__")
 
 
 def is_labelled(leaf: Any) -> bool:
     """Whether it is a pandas frame or series, whose indexing and statistics are not NumPy's."""
-    return hasattr(type(leaf), "iloc")
+    return hasattr(type(leaf), "iloc") and type(leaf) is not Labelled
 
 
 def is_on_gpu(leaf: Any) -> bool:
@@ -61,6 +66,11 @@ def is_on_gpu(leaf: Any) -> bool:
 def is_mutable_array(leaf: Any) -> bool:
     """Whether it is NumPy's array or CuPy's, which can be written into and can be tied."""
     return isinstance(leaf, np.ndarray) or is_on_gpu(leaf)
+
+
+def is_writable(leaf: Any) -> bool:
+    """Whether it is or stands for a NumPy array, even one with no axes, and not a number."""
+    return not leaf.is_scalar if type(leaf) is Traced else isinstance(leaf, np.ndarray)
 
 
 def spec_of(leaf: Any) -> Value:
@@ -105,7 +115,11 @@ def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Co
             f"{where()} is an array of text, of dtype {leaf.dtype}.",
             f"Turn it into numbers; or if it is fixed, {fix}.",
         )
-    if not (is_array(leaf) or isinstance(leaf, _PASSIVE) or _is_function(leaf)):
+    if is_array(leaf) or isinstance(leaf, (*_PASSIVE, type)):
+        return
+    if _holds_numbers(leaf):
+        raise refusal(leaf, where())
+    if not _is_function(leaf):
         raise ArgumentTypeError(
             f"{where()} is a {type(leaf).__name__}, which a transform cannot look into.",
             f"Hold its numbers in a dataclass, dict, list or tuple; or if it is fixed, {fix}.",
@@ -120,16 +134,20 @@ def enter(leaf: Any) -> Value:
         refuse_if_on_gpu(leaf)
         raise
     check_alive(value)
-    return value if type(leaf) is Traced else snapshot(value)
+    return value if type(leaf) in (Traced, Labelled) else snapshot(value)
 
 
 def stand_in(value: Value, leaf: Any) -> Any:
     """What the function gets for `leaf`: a private array, or a number of the same sort."""
+    if type(leaf) is Labelled:
+        return Labels.of(leaf).put_on(Traced(value))
     if value.dtype.kind != "f" and not isinstance(value, Tracer):
-        return release(value)
+        return release_like(value, leaf)
+    if value.dtype.kind != "f":
+        check_fits(leaf)
     array = Traced(value, is_weak(leaf))
-    if isinstance(leaf, np.ndarray) or (type(leaf) is Traced and not leaf.is_scalar):
-        array.is_scalar = False
+    array.is_scalar = array.is_scalar and not is_writable(leaf)
+    array.was_int = type(leaf) is int or (type(leaf) is Traced and leaf.was_int)
     return array
 
 
@@ -141,7 +159,9 @@ def release(value: Value) -> Any:
 
 
 def release_like(value: Value, leaf: Any) -> Any:
-    """The same, but a Python number again if `leaf` is one."""
+    """The same, but a Python number or an array with no axes again, if `leaf` is one."""
+    if not value.shape and is_writable(leaf):
+        return new_array(value) if isinstance(value, Tracer) else np.array(value)
     if not is_weak(leaf):
         return release(value)
     return Traced(value, weak=True) if isinstance(value, Tracer) else value.item()

@@ -8,11 +8,23 @@ from typing import Any
 
 from workbench.ad import operands as flat
 from workbench.ad.batch import Batch
+from workbench.ad.calling import Function, call
 from workbench.ad.operands import Flags, present
 from workbench.core.call import Call, Pull, Values, captured_error
+from workbench.core.errors import EscapedValueError
 from workbench.core.graph import Graph
+from workbench.core.source import name_of
 from workbench.core.stage import stage
+from workbench.guards.pinning import Late
 from workbench.ops.reduce import sum_
+
+
+def call_rule(rule: Function, args: Sequence[Any], late: Late | None) -> Any:
+    """Call a function of the user's. With `late`, it sees what it would have seen back then."""
+    try:
+        return late.call(rule, lambda f: call(f, args, {})) if late else call(rule, args, {})
+    except EscapedValueError as error:
+        raise captured_error(name_of(rule)) from error
 
 
 class OpaqueCall(Call):

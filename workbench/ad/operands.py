@@ -7,10 +7,11 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from workbench.ad.batch import Batch
-from workbench.ad.forward import Forward
+from workbench.ad.care import Care, care
+from workbench.ad.careful_forward import forward_mode
 from workbench.ad.leaves import float_dtype
 from workbench.ad.reverse import Reverse
-from workbench.core.call import Values, captured_error
+from workbench.core.call import Push, Values, captured_error
 from workbench.core.graph import Graph
 from workbench.core.interpreter import observer
 from workbench.core.op import Spec, Value
@@ -63,7 +64,7 @@ def cut(items: Sequence[T], *counts: int) -> list[list[T]]:
 
 def push(name: str, function: Flat, primals: Values, tangents: Values) -> tuple[Values, Values]:
     """Forward mode. None stands for a zero tangent."""
-    level = Forward(name, name)
+    level = forward_mode(name, name)
     results = level.run(lambda: function(level.wrap(primals, tangents)))
     return [level.primal(x) for x in results], [level.tangent(x) for x in results]
 
@@ -119,6 +120,7 @@ def _probe(name: str, flags_of: Callable[[Values], list[bool]], likes: Values) -
 
     context = copy_context()
     context.run(observer.set, None)
+    context.run(care.set, Care.LINEAR)
     context.run(stage, name, ask, likes, name)
     return answer
 
@@ -131,6 +133,16 @@ def moved_outputs(name: str, graph: Graph, moved: Flags) -> list[bool]:
         return [level.owns(x) for x in results]
 
     return _probe(name, flags_of, graph.inputs)
+
+
+def pushed_outputs(name: str, push: Push, graph: Graph, moved: Flags) -> list[bool]:
+    """Which outputs get a tangent, or whatever else `push` carries, from the flagged inputs."""
+
+    def flags_of(operands: Values) -> list[bool]:
+        values, extras = cut(operands, len(moved))
+        return present(push(name, graph.replay, values, spread(extras, moved))[1])
+
+    return _probe(name, flags_of, [*graph.inputs, *chosen(graph.inputs, moved)])
 
 
 def reached_inputs(name: str, graph: Graph, moved: Flags, seeded: Flags) -> list[bool]:
@@ -151,7 +163,7 @@ def batched_outputs(name: str, graph: Graph, size: int, batched: Flags) -> list[
     return _probe(name, lambda xs: map_batch(name, graph.replay, size, batched, xs)[1], likes)
 
 
-def pushed_graph(name: str, graph: Graph, moved: Flags, moved_out: Flags) -> Graph:
+def pushed_graph(name: str, push: Push, graph: Graph, moved: Flags, moved_out: Flags) -> Graph:
     """`graph` with tangents for the flagged inputs and outputs, after the others."""
 
     def function(operands: Values) -> Values:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from workbench.ad.boundary import Numbers
 from workbench.ad.chunks import rows_in, size_of, spans
 from workbench.ad.leaves import enter, float_dtype, is_differentiable, release
 from workbench.core.errors import ArgumentTypeError, ShapeError
-from workbench.core.op import Spec
+from workbench.core.op import Spec, Tracer
 from workbench.core.trees import Tree
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
@@ -61,6 +61,7 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
     common = np.result_type(*(like.dtype for like in specs)) if specs else np.dtype(dtype)
     parts = [reshaped(cast(x, common), (size_of([x]),)) for x in distinct.values()]
     vector = release(concatenate(*parts, axis=0) if parts else np.zeros(0, common))
+    derived = numbers.derived()
     numbers.without_values()
 
     def unravel(vector: Array) -> Tree:
@@ -73,6 +74,8 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
             name: release(cast(reshaped(rows_in(span, value), like.shape), like.dtype))
             for (name, like), span in zip(likes.items(), spans(specs), strict=True)
         }
-        return numbers.replaced(leaves[name] for name in names)
+        new: Iterable[Any] = (leaves[name] for name in names)
+        is_traced = isinstance(value, Tracer) and derived
+        return numbers.replaced(map(derived.get, numbers.places, new) if is_traced else new)
 
     return vector, unravel

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.ad.boundary import Point, Result
 from workbench.ad.calling import Function
+from workbench.ad.care import Care, care, rerun_with_care, setting
 from workbench.ad.forward import ForwardTracer
 from workbench.ad.reverse import Reverse, ReverseTracer
 from workbench.ad.tape import Level, Row, Tape, Variable
@@ -55,8 +56,8 @@ class _Watch(Interpreter):
 class Recorder:
     """Wraps the methods of each interpreter that starts, so that others pay nothing for it."""
 
-    def __init__(self, opens_calls: bool = False) -> None:
-        self.opens_calls = opens_calls
+    def __init__(self, opens_calls: bool = False, inner_care: Care = Care.FULL) -> None:
+        self.opens_calls, self._inner_care = opens_calls, inner_care
         self.tape = Tape([], [], [], None)
         self._levels: dict[Interpreter, Level] = {}
         self._snapshots = Snapshots()
@@ -71,6 +72,8 @@ class Recorder:
         if interpreter in self._levels:  # It is opened again, for a backward pass.
             return
         number, outer = len(self._levels), interpreter.outer
+        if not number:  # This runs in the context of the outermost level's function.
+            care.set(self._inner_care)
         level = Level(
             interpreter.name, interpreter.function, interpreter.mode, number, user_source()
         )
@@ -98,6 +101,10 @@ class Recorder:
         """An operator has run, and has a row for each result. A view may want to know more."""
 
     def origin(self, value: Value, level: int) -> Variable | None:
+        if isinstance(value, ReverseTracer):  # Near a kink, several tracers share a place.
+            variable = self._on_tape.get(value.interpreter, {}).get(value.place)
+            if variable is not None and variable.level == level:
+                return variable
         return self._origins.get((level, id(value)), (None,))[0]
 
     def _numbers(self, value: Value) -> Any:
@@ -114,7 +121,7 @@ class Recorder:
             if isinstance(value, ForwardTracer):
                 variable.tangent = self._numbers(value.tangent)
             elif isinstance(value, ReverseTracer):
-                self._on_tape[interpreter][value.place] = variable
+                self._on_tape[interpreter].setdefault(value.place, variable)
 
     def _at_work(self, row: Row, sweep: str, run: Callable[[], Values]) -> Values:
         self.working.append((row, sweep))
@@ -164,12 +171,18 @@ class Recorder:
 
     def _watch_sweeps(self, interpreter: Any) -> None:
         pull, pull_call, sweep = interpreter.pull, interpreter.pull_call, interpreter.sweep
+        link = interpreter.link
         variables: dict[int, Any] = self._on_tape[interpreter]
+
+        # Near a kink, more operators follow the entry that a row makes, before the row is done.
+        def watched_link(*args: Any) -> Value:
+            self._fill(self.working[-1][0], result := link(*args), interpreter)
+            return result
 
         def note(first: int, cotangents: Values, entry: Any, run: Callable[[], Values]) -> Values:
             row = variables.get(first)  # A call with an effect is pulled with no cotangent too.
             for place, cotangent in enumerate(cotangents, first):
-                if cotangent is not None:
+                if cotangent is not None and place in variables:
                     row = variables[place]
                     row.adjoint = self._numbers(cotangent)
             if row is None:
@@ -193,7 +206,7 @@ class Recorder:
                     variables[place].adjoint = self._numbers(cotangent)
             return cotangents
 
-        interpreter.sweep = watched_sweep
+        interpreter.link, interpreter.sweep = watched_link, watched_sweep
         interpreter.pull = lambda place, entry, ct: note(
             place, [ct], entry, lambda: pull(place, entry, ct)
         )
@@ -216,7 +229,8 @@ def _run(point: Point, mode: str | None, sum_outputs: bool) -> tuple[Any, Result
     if mode == "reverse":
         level, result = run_reverse("record", point, has_aux=False)
         if sum_outputs or is_scalar(result):
-            level.sweep(((y, np.ones(y.shape, y.dtype)[()]) for y in result.values), last=True)
+            ones = [np.ones(y.shape, y.dtype)[()] for y in result.values]
+            level.pull_back(result.values, ones, last=True)
     elif mode == "forward":
         ones = [np.ones(value.shape, value.dtype)[()] for value in point.values]
         level, result = run_forward("record", point, ones, has_aux=False)
@@ -254,6 +268,11 @@ def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
         raise ArgumentValueError(
             f"record has no mode {mode!r}.", 'Use "reverse", "forward" or None.'
         )
-    recorder = Recorder()
-    recorder.run(f, args, mode)
-    return recorder.tape
+
+    def recorded() -> Tape:
+        # Its own level takes full care. So only a transform inside `f` can make `f` run again.
+        recorder = Recorder(inner_care=care.get())
+        setting(care, Care.FULL, lambda: recorder.run(f, args, mode))
+        return recorder.tape
+
+    return rerun_with_care(recorded)

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar, copy_context
 from typing import NamedTuple
 
+import numpy as np
+
+from workbench.ad import infinities
+from workbench.ad.care import (
+    Care,
+    are_known,
+    care,
+    checked,
+    for_seeds,
+    is_constant,
+    optimistically,
+    order,
+    runs_user_code,
+)
+from workbench.ad.differentiation import Differentiation
+from workbench.ad.kinks import KINKED, Kinks, may_have_kink
+from workbench.ad.masks import SELECTING, MaskedTracer, Masks
+from workbench.ad.nearby import StoreOnTape
 from workbench.core.call import Call, Pull, Values
 from workbench.core.config import Settings, settings
-from workbench.core.interpreter import Interpreter
 from workbench.core.op import OUT, Op, Params, Spec, Tracer, Value
 from workbench.core.snapshots import Snapshots
 from workbench.ops.reduce import unbroadcast
@@ -42,22 +59,25 @@ class Entry(NamedTuple):
 class CallEntry(NamedTuple):
     """A call on the tape. Its results have the places just after it."""
 
+    call: Call
+    operands: Values
     pull: Pull
     residuals: Values
     results: int
     wanted: tuple[int, ...]
     parents: tuple[int, ...]
     settings: Settings
-    has_effect: bool
 
 
 #: A tape meets the same few shapes again and again, so its entries share their specs.
 _spec = functools.lru_cache(maxsize=1024)(Spec)
 #: Makes an entry from a tuple of its fields, without the cost of a Python call.
 _entry = functools.partial(tuple.__new__, Entry)
+#: The level that tracks the unused elements of the running sweep's cotangents, if any does.
+_masks: ContextVar[Masks | None] = ContextVar("masks", default=None)
 
 
-class Reverse(Interpreter):
+class Reverse(Differentiation):
     mode = "reverse"
 
     def __init__(self, name: str, function: object) -> None:
@@ -66,18 +86,29 @@ class Reverse(Interpreter):
         self.tape: list[Entry | CallEntry | None] = []
         self.inputs = 0
         self._snapshots = Snapshots()
+        self._runs_user_code = False
+
+    @functools.cached_property
+    def kinks(self) -> Kinks:
+        return Kinks(self, StoreOnTape(self.tape, lines=min(self.order, 2)))
 
     def input(self, primal: Value) -> ReverseTracer:
         self.tape.append(None)
         self.inputs += 1
         return ReverseTracer(self, primal, self.inputs - 1)
 
-    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+    def apply(
+        self, op: Op, operands: tuple[Value, ...], params: Params, out: Value = None
+    ) -> Value:
         primals, wanted, parents = self._split(operands)
-        out = op(*primals, **params)
-        if op.derivative is None or out.dtype.kind != "f":
-            return out
+        if out is None:
+            out = op(*primals, **params)
+            if op.derivative is None or out.dtype.kind != "f":
+                return out
+            if self.has_met_kink or (op in KINKED and may_have_kink(op, primals)):
+                return self.kinks.link(op, operands, params, out)
 
+        assert op.derivative is not None
         keeps = op.derivative.keeps(wanted)
         for i, primal in enumerate(primals):
             if i not in keeps:
@@ -87,15 +118,28 @@ class Reverse(Interpreter):
                 primals[i] = self._snapshots.take(primal)
         kept_out = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
         entry = _entry((op, params, tuple(primals), kept_out, wanted, parents, settings.get()))
-        self.tape.append(entry)
-        return ReverseTracer(self, out, self._place_of(entry))
+        tape = self.tape
+        place = len(tape)
+        tape.append(entry)
+        return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
+
+    def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
+        return Reverse.apply(self, op, operands, params, out)
+
+    def with_derivative_of(self, tracer: Value, primal: Value) -> Value:
+        return ReverseTracer(self, primal, tracer.place)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        return self.kinks.apply_call(call, operands, self._record_call)
+
+    def _record_call(self, call: Call, operands: Values) -> list[Value]:
         primals, wanted, parents = self._split([self._snapshots.take(x) for x in operands])
-        results, active, residuals, pull = call.vjp(primals, wanted)
+        results, active, residuals, pull = self.on_primals(lambda: call.vjp(primals, wanted))
         call.check_results([*results, *residuals], self)
+        if runs_user_code(call):
+            self._runs_user_code, primals = True, [_spec(x.shape, x.dtype) for x in primals]
         entry = CallEntry(
-            pull, residuals, len(results), wanted, parents, settings.get(), call.has_effect
+            call, primals, pull, residuals, len(results), wanted, parents, settings.get()
         )
         self.tape.extend([entry, *[None] * len(results)])
         first = self._place_of(entry) + 1
@@ -122,56 +166,88 @@ class Reverse(Interpreter):
             primals.append(operand)
         return primals, tuple(wanted), tuple(parents)
 
-    def primal(self, value: Value) -> Value:
-        return value.primal if self.owns(value) else value
+    def pull_back(self, outputs: Values, cotangents: Values, *, last: bool) -> Values:
+        """The sweep for cotangents from the user, with no more care than it turns out to need."""
+        seeds = list(zip(outputs, cotangents, strict=True))
+        given = not order.get() or all(map(is_constant, cotangents))
+        sweep = functools.partial(self.sweep, seeds, zeros_are_unused=given)
+        return for_seeds(cotangents, self.attempt, sweep, [*outputs, *cotangents], last)
 
-    def sweep(self, seeds: Iterable[tuple[Value, Value]], *, last: bool) -> list[Value | None]:
+    def attempt(self, derive: Callable[..., Values], outputs: Values, last: bool) -> Values:
+        """``derive(last=...)``, which sweeps from `outputs`, and may be repeated with more care."""
+        can_repeat = not self._runs_user_code and are_known(outputs)
+        frees = last and not can_repeat
+        derivatives = optimistically(functools.partial(derive, last=frees), can_repeat)
+        if last:
+            self.tape[:] = [None] * len(self.tape)
+            self._snapshots.clear()
+        return derivatives
+
+    def sweep(
+        self, seeds: Iterable[tuple[Value, Value]], *, last: bool, zeros_are_unused: bool = False
+    ) -> list[Value | None]:
         """Pull cotangents of some outputs back, and return that of each input. None is zero.
 
         The `last` sweep frees the tape as it goes.
         """
+        masks = Masks() if care.get() > Care.NONE else None
         cotangents: list[Value | None] = [None] * len(self.tape)
         for output, cotangent in seeds:
             if self.owns(output):
-                _add(cotangents, [output.place], [cotangent])
+                seed = masks.seed(cotangent) if masks and zeros_are_unused else cotangent
+                _add(cotangents, [output.place], [seed])
         if last:
-            self._snapshots = Snapshots()
-        copy_context().run(self._sweep, cotangents, last)
-        return cotangents[: self.inputs]
+            self._snapshots.clear()
+        copy_context().run(self._sweep, cotangents, last, masks)
+        of_inputs = cotangents[: self.inputs]
+        return list(map(masks.value, of_inputs)) if masks else of_inputs
 
-    def _sweep(self, cotangents: list[Value | None], last: bool) -> None:
-        tape = self.tape
+    def _sweep(self, cotangents: list[Value | None], last: bool, masks: Masks | None) -> None:
+        _masks.set(masks)
+        tape, pull, current = self.tape, self.pull, settings.get()
         for place in reversed(range(self.inputs, len(tape))):
             entry = tape[place]
             if entry is None:
                 continue
             if last:
                 tape[place] = None
-            if entry.settings is not settings.get():
-                settings.set(entry.settings)
+            if entry.settings is not current:
+                settings.set(current := entry.settings)
             if isinstance(entry, Entry):
                 if (cotangent := cotangents[place]) is not None:
                     cotangents[place] = None
-                    _add(cotangents, entry.parents, self.pull(place, entry, cotangent))
+                    _add(cotangents, entry.parents, pull(place, entry, cotangent))
                 continue
             span = slice(place + 1, place + 1 + entry.results)
             several, cotangents[span] = cotangents[span], [None] * entry.results
-            if entry.has_effect or any(cotangent is not None for cotangent in several):
+            if entry.call.has_effect or any(cotangent is not None for cotangent in several):
                 _add(cotangents, entry.parents, self.pull_call(place, entry, several))
 
     def pull(self, place: int, entry: Entry, cotangent: Value) -> Values:
         """What the entry at `place` adds to the cotangent of each of its parents."""
         op, params, operands, out, wanted, _, _ = entry
         assert op.derivative is not None
+        if (masks := _masks.get()) and op in SELECTING:
+            cotangent = masks.wrap(cotangent)
         terms = op.derivative.vjp(cotangent, wanted, out, *operands, **params)
+        if masks and masks.sees_infinities:
+            terms = [infinities.absorbed(x, cotangent, op, operands, out) for x in terms]
         fitted = []
         for n, i in enumerate(wanted):
             term, shape = terms[n], operands[i].shape
             fitted.append(term if term.shape == shape else unbroadcast(term, shape))
-        return fitted
+        return (
+            list(map(masks.unwrap, fitted)) if masks and type(cotangent) is MaskedTracer else fitted
+        )
 
     def pull_call(self, place: int, entry: CallEntry, cotangents: Values) -> Values:
-        return entry.pull(entry.residuals, cotangents)
+        pull, masks = functools.partial(entry.pull, entry.residuals), _masks.get()
+        if entry.call.symmetric and not entry.call.has_effect:
+            terms = pull(masks.around(entry.call, cotangents) if masks else cotangents)
+        else:  # A rule of the user's may hide a NaN from the check at the end.
+            cotangents = checked(cotangents)
+            terms = masks.through_user_rule(pull, cotangents) if masks else pull(cotangents)
+        return list(map(masks.unwrap, terms)) if masks else terms
 
 
 def _add(cotangents: list[Value | None], places: Sequence[int], terms: Values) -> None:
@@ -179,3 +255,8 @@ def _add(cotangents: list[Value | None], places: Sequence[int], terms: Values) -
         if term is not None:
             earlier = cotangents[place := places[n]]
             cotangents[place] = term if earlier is None else earlier + term
+
+
+# A tape is freed all at once, and glibc would hand that memory back to the system, only to fault it
+# in again for the next gradient. Freeing one large block tells it to keep twice that much.
+np.empty(16 * 2**20, np.uint8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,23 +13,23 @@ import numpy as np
 from workbench.ad import operands as flat
 from workbench.ad.boundary import Numbers
 from workbench.ad.calling import check_function
-from workbench.ad.leaves import enter, is_array, release
+from workbench.ad.leaves import enter, is_array, is_writable, release
 from workbench.ad.operands import Flags, chosen, cut, either, or_zeros, present, spread
 from workbench.ad.states import sealed
-from workbench.core.call import Call, Pull, Values
-from workbench.core.draws import without_draws
+from workbench.core.call import Call, Pull, Push, Values
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.core.graph import Graph
+from workbench.core.graph import Graph, Node
 from workbench.core.interpreter import calls_are_opened
 from workbench.core.op import Spec, Value, describe
 from workbench.core.source import name_of
 from workbench.core.stage import stage
-from workbench.core.trees import Tree, flatten_like, paths
-from workbench.core.watch import Watch
-from workbench.numpy._convert import as_shape, is_weak, result_type, stacked
+from workbench.core.trees import Tree, flatten_like, paths, without_caches
+from workbench.guards.effects import traced_for_all_steps
+from workbench.numpy._convert import as_shape, check_fits, is_weak, narrowed, result_type, stacked
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast
 from workbench.ops.index import index
+from workbench.ops.long_sums import dtype_of_total
 from workbench.ops.shape import move_axis
 
 
@@ -100,7 +101,11 @@ class Scan(Call):
         return self.settle(flags, lambda moved: flat.moved_outputs("scan", self.body, moved))
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        moved, moved_out = self._moved(present(tangents))
+        return self.carrying(flat.push, primals, tangents)
+
+    def carrying(self, push: Push, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        outputs_of = functools.partial(flat.pushed_outputs, "scan", push, self.body)
+        moved, moved_out = self.settle(present(tangents), outputs_of)
         count, results = len(primals), len(moved_out)
         carried, sequences, _ = map(sum, self.parts(moved))
 
@@ -114,7 +119,7 @@ class Scan(Call):
         order = paired(count, sum(moved), [self.carried, self.sequences], [carried, sequences])
         out_order = paired(results, sum(moved_out), [self.carried], [carried])
         body = flat.rearranged(
-            flat.pushed_graph("scan", self.body, moved, moved_out), order, out_order
+            flat.pushed_graph("scan", push, self.body, moved, moved_out), order, out_order
         )
         loop = replace(
             self, body=body, carried=self.carried + carried, sequences=self.sequences + sequences
@@ -123,6 +128,32 @@ class Scan(Call):
         outs = dict(zip(out_order, loop(*(operands[i] for i in order)), strict=True))
         values, out_tangents = cut([outs[i] for i in range(len(outs))], results)
         return values, spread(out_tangents, moved_out)
+
+    def opened(
+        self,
+        operands: Values,
+        wanted: Callable[[Node], bool],
+        apply: Callable[[Call, Values], Values],
+    ) -> Values | None:
+        # A first loop gives each step's carry, from which a batch gives the wanted values of all
+        # steps. A second loop reads those as sequences.
+        body, (start, xs, constants) = self.body, self.parts(operands)
+        moved = [node for node in body.nodes if wanted(node)]
+        carry_inputs, x_inputs, constant_inputs = self.parts(body.inputs)
+        keeping = Graph(body.inputs, body.nodes, body.outputs[: self.carried] + carry_inputs)
+        first = replace(self, body=keeping.pruned())
+        carries = (apply(first, operands) if self.carried else [])[self.carried :]
+        flags = [i < self.carried + self.sequences for i in range(len(operands))]
+        of_step = Graph(body.inputs, body.nodes, moved).pruned().replay
+        made, have = flat.map_batch(
+            "scan", of_step, self.length, flags, [*carries, *xs, *constants]
+        )
+        made = flat.with_batch_axis(self.length, made, have, [True] * len(made))
+        inputs = [*carry_inputs, *x_inputs, *moved, *constant_inputs]
+        rest = Graph(inputs, [node for node in body.nodes if not wanted(node)], body.outputs)
+        fresh = flat.closed("scan", rest.pruned().replay, inputs)
+        second = replace(self, body=fresh, sequences=self.sequences + len(moved))
+        return second(*start, *xs, *made, *constants)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
         # Each step's carry is all that is kept: the backward loop runs the step again.
@@ -153,7 +184,9 @@ class Scan(Call):
         carry_likes, _, constant_likes = self.parts(self.body.inputs)
         of_carry, of_ys = cut(cotangents, self.carried)
         start = chosen(or_zeros(of_carry, carry_likes), moved_carry)
-        totals = chosen(or_zeros([None] * len(constant_likes), constant_likes), moved_constants)
+        summed = chosen(constant_likes, moved_constants)
+        total_likes = [Spec(x.shape, dtype_of_total(x.dtype, self.length)) for x in summed]
+        totals = or_zeros([None] * len(summed), total_likes)
         given = present(of_ys)
 
         def step(operands: Values) -> Values:
@@ -163,7 +196,8 @@ class Scan(Call):
             carry, xs, constants = cut(
                 or_zeros(terms, chosen(primals, moved)), len(start), sum(moved_xs)
             )
-            return [*carry, *(a + b for a, b in zip(sums, constants, strict=True)), *xs]
+            sums = [a + cast(b, a.dtype) for a, b in zip(sums, constants, strict=True)]
+            return [*carry, *sums, *xs]
 
         y_likes = chosen(self.body.outputs[self.carried :], given)
         body = flat.closed("scan", step, [*start, *totals, *y_likes, *self.body.inputs])
@@ -172,7 +206,7 @@ class Scan(Call):
         carry, constants, xs = cut(
             loop(*start, *totals, *chosen(of_ys, given), *residuals), len(start), len(totals)
         )
-        return [*carry, *xs, *constants]
+        return [*carry, *xs, *map(cast, constants, [x.dtype for x in summed])]
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         flags, out_flags = self.settle(
@@ -212,12 +246,19 @@ class _Step:
 
     def __init__(self, f: Callable[..., Any], carry: Numbers, xs: Numbers) -> None:
         self.f, self.carry, self.xs = f, carry, xs
+        for leaf in carry.leaves:
+            check_fits(leaf)
         self.dtypes = [value.dtype for value in carry.values]
         self.weak = [is_weak(carry.leaves[place]) for place in carry.places]
+        #: Which parts are arrays in every step, even if they have no axes.
+        self.arrays = [is_writable(carry.leaves[place]) for place in carry.places]
 
     def __call__(self, *operands: Value) -> Values:
         carry, xs = cut(operands, len(self.dtypes))
-        given = self.carry.replaced(map(Traced, carry, self.weak))
+        boxes = list(map(Traced, carry, self.weak))
+        for box, writable in zip(boxes, self.arrays, strict=True):
+            box.is_scalar = box.is_scalar and not writable
+        given = self.carry.replaced(boxes)
         with sealed("scan"):
             returned = self.f(given, self.xs.replaced(map(Traced, xs)))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -252,7 +293,8 @@ class _Step:
             # As in a Python loop, a carry that starts as 0 takes the dtype of what is added to it.
             self.dtypes[i] = result_type(Traced(self.dtypes[i].type(0), self.weak[i]), leaf)
             self.weak[i] = self.weak[i] and is_weak(leaf)
-            result.append(cast(value, self.dtypes[i]))
+            self.arrays[i] = self.arrays[i] and (is_writable(leaf) or bool(value.shape))
+            result.append((narrowed if is_weak(leaf) else cast)(value, self.dtypes[i]))
         return result
 
 
@@ -286,17 +328,21 @@ def scan(
     (np.float64(6.0), array([0., 1., 3.]))
     """
     check_function("scan", f, "wb.scan(f, init, xs)")
-    carry, rows = Numbers(init, is_array, exact=True), Numbers(xs, is_array, exact=True)
+    carry, rows = (
+        Numbers(init, is_array, exact=True),
+        Numbers(without_caches(xs), is_array, exact=True),
+    )
     for numbers, name in ((carry, "init"), (rows, "xs")):
         numbers.check_leaves(name)
     steps, step = _length(rows, length), _Step(f, carry, rows)
     row_likes = [Spec(x.shape[1:], x.dtype) for x in rows.values]
-    watch, assumed = Watch([f]), None
-    while assumed != (step.dtypes, step.weak):
-        assumed = (list(step.dtypes), list(step.weak))
-        start = list(map(cast, carry.values, step.dtypes))
+    assumed = None
+    casts = [narrowed if weak else cast for weak in step.weak]
+    while assumed != (step.dtypes, step.weak, step.arrays):
+        assumed = (list(step.dtypes), list(step.weak), list(step.arrays))
+        start = list(map(operator.call, casts, carry.values, step.dtypes))
         trace = functools.partial(stage, "scan", step, [*start, *row_likes], f)
-        body, captured = without_draws("scan", watch, trace)
+        body, captured = traced_for_all_steps("scan", f, trace)
     if calls_are_opened() and steps:
         results = _unrolled(step, start, rows.values, steps)
     else:

@@ -18,7 +18,6 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import next_number
 from workbench.core.op import Tracer, Value
 from workbench.core.trees import Tree, flatten
-from workbench.core.watch import Watched
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Traced
 
@@ -27,7 +26,7 @@ _journals: ContextVar[tuple[Journal, ...]] = ContextVar("journals", default=())
 _seal: ContextVar[tuple[str, int]] = ContextVar("seal", default=("", -1))
 
 
-class Cell(Watched):
+class Cell:
     """Holds a tree that is replaced as a whole, and never written into."""
 
     #: Until a cell has been made, no transform needs to look for one.
@@ -53,7 +52,7 @@ class Cell(Watched):
         self.tree = tree
 
 
-class Stateful(Watched):
+class Stateful:
     """The base of branches of trees that keep a `Cell` beside their parameters."""
 
     ps: Tree

@@ -7,8 +7,10 @@ from typing import Any
 
 from workbench.ad.boundary import Point, Result
 from workbench.ad.calling import Function, as_positions, mark_transform
+from workbench.ad.care import checked, for_seeds, is_constant
+from workbench.ad.careful_forward import forward_mode
 from workbench.ad.forward import Forward
-from workbench.ad.leaves import check_leaf, float_dtype
+from workbench.ad.leaves import check_leaf, float_dtype, is_writable
 from workbench.ad.reverse import Reverse
 from workbench.ad.states import share_cells
 from workbench.core.errors import ArgumentTypeError, NonScalarError
@@ -23,10 +25,10 @@ Argnums = int | Sequence[int]
 
 
 def run_forward(
-    name: str, point: Point, tangents: Sequence[Value], has_aux: bool
+    name: str, point: Point, tangents: Sequence[Value], has_aux: bool, zeros_are_unused: bool = True
 ) -> tuple[Forward, Result]:
-    level = Forward(name, point.f)
-    tracers = level.wrap(point.values, tangents)
+    level = forward_mode(name, point.f)
+    tracers = level.seeded(point.values, tangents, zeros_are_unused)
     return level, level.run(lambda: Result(point.call(tracers), has_aux, point.f))
 
 
@@ -40,11 +42,11 @@ def is_scalar(result: Result) -> bool:
     return result.structure.is_leaf() and len(result.values) == 1 and not result.values[0].shape
 
 
-def sweep_scalar(level: Reverse, result: Result) -> list[Value | None]:
+def sweep_scalar(level: Reverse, result: Result) -> Sequence[Value | None]:
     """The gradient of a result that must be one number."""
     require_scalar(level.name, level.function, result)
     (loss,) = result.values
-    return level.sweep([(loss, float_dtype(loss).type(1))], last=True)
+    return level.pull_back([loss], [float_dtype(loss).type(1)], last=True)
 
 
 def require_scalar(name: str, f: object, result: Result) -> None:
@@ -156,9 +158,15 @@ def jvp(
         )
     point = Point.whole(f, primals)
     directions = point.matching(tuple(tangents), "tangents", "primals")
-    level, result = run_forward("jvp", point, directions, has_aux)
-    tangent = result.derivatives(level.tangent(value) for value in result.values)
-    return result.value(level.primal), tangent, *result.extras(level.primal)
+
+    def push() -> tuple[Any, ...]:
+        level, result = run_forward(
+            "jvp", point, directions, has_aux, all(map(is_constant, directions))
+        )
+        tangent = result.derivatives(checked([level.tangent(value) for value in result.values]))
+        return result.value(level.primal), tangent, *result.extras(level.primal)
+
+    return for_seeds(directions, push)
 
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
@@ -189,7 +197,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
         seeds = result.matching(cotangent, "cotangent", "value")
-        return point.derivatives(level.sweep(zip(result.values, seeds, strict=True), last=False))
+        return point.derivatives(level.pull_back(result.values, seeds, last=False))
 
     return result.value(level.primal), pullback, *result.extras(level.primal)
 
@@ -209,7 +217,8 @@ def stop_gradient(x: Tree) -> Tree:
         if not has_traced(leaf):
             check_leaf(leaf, lambda: "The argument of stop_gradient", "leave it out")
             return leaf
-        return box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf))
+        stopped = box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf))
+        return stopped[...] if is_writable(leaf) and not stopped.ndim else stopped
 
     share_cells(x, stopped := tree_map(stop, x))
     return stopped

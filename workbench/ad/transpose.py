@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.ad import operands as flat
+from workbench.ad.care import setting, transposing
 from workbench.ad.operands import Flags
 from workbench.ad.scan import Scan
 from workbench.core.call import Call, Values
@@ -49,7 +50,9 @@ class Linear:
 
     def __init__(self, name: str, function: Callable[..., Values], likes: Values) -> None:
         self.name = name
-        self.graph, self.captured = stage(name, function, likes, name)
+        self.graph, self.captured = setting(
+            transposing, True, lambda: stage(name, function, likes, name)
+        )
         self._zeros = flat.or_zeros([None] * len(likes), likes)
 
     def require_linear(self, outputs: slice, what: str, fix: str) -> None:

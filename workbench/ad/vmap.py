@@ -18,10 +18,13 @@ from workbench.ad.calling import (
     mark_transform,
 )
 from workbench.ad.leaves import check_leaf, enter, is_array, release
+from workbench.ad.named_tuples import check_named_tuples
 from workbench.ad.states import sealed
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 from workbench.core.op import Value
-from workbench.core.trees import Tree, flatten, flatten_like, paths
+from workbench.core.trees import Tree, flatten, flatten_like, paths, without_caches
+from workbench.guards.aliases import check_private_writes
+from workbench.guards.effects import run_for_all_examples
 from workbench.numpy._convert import DTYPES, as_axis
 from workbench.numpy._traced import Traced
 from workbench.ops.shape import move_axis
@@ -82,14 +85,18 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
                 [*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], True
             )
 
+        args, kwargs = without_caches((args, kwargs))  # They hold what is true of the whole batch.
+        check_named_tuples((args, kwargs))
         leaves, structure = flatten((args, kwargs), exact=True)
         each = _axis_of_each_leaf(axes, args, "in_axes", "the arguments")
         each += [0] * (len(leaves) - len(each))
-        batches = {}
+        batches, given = {}, list(leaves)
         for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
             if axis is None:
                 if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES:
                     leaves[place] = Traced(leaf)  # so that a batched index can index it
+                elif type(leaf) is Traced and leaf.ndim:
+                    leaves[place] = Traced(leaf.value)  # A write stays inside, as for a plain one.
                 continue
             where = lambda: f"The argument {names()[place]}"  # noqa: B023, E731
             check_leaf(leaf, where, "give None for it in in_axes")
@@ -101,17 +108,26 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
                         "Give None for it in in_axes. A list is a tree: make it an array.",
                     )
                 batches[place] = move_axis(value, axis % value.ndim, 0)
-        level = Batch("vmap", f, _batch_size(batches, names))
+        size = _batch_size(batches, names)
 
-        def body() -> Numbers:
+        def body(level: Batch) -> Numbers:
             tracers = [BatchTracer(level, value) for value in batches.values()]
             announce(tracers, lambda: [names()[place] for place in batches])
             for place, tracer in zip(batches, tracers, strict=True):
                 leaves[place] = Traced(tracer)
-            return Numbers(call(f, *structure.unflatten(leaves)), is_array, exact=True)
+            boxes = [
+                (x, box, box.value) for x, box in zip(given, leaves, strict=True) if box is not x
+            ]
+            returned = call(f, *structure.unflatten(leaves))
+            check_private_writes("vmap", f, (args, kwargs), boxes)
+            return Numbers(returned, is_array, exact=True)
 
-        with sealed("vmap"):
-            return _gather(level, level.run(body), out_axes)
+        def run() -> Tree:
+            level = Batch("vmap", f, size)
+            with sealed("vmap"):
+                return _gather(level, level.run(lambda: body(level)), out_axes)
+
+        return run_for_all_examples(f, run)
 
     return mark_transform(mapped, "vmap", f)
 

@@ -20,9 +20,9 @@ _MOST_FILES = 20_000
 
 def folder() -> Path:
     if chosen := os.environ.get("WORKBENCH_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache"), "workbench")
+    return Path(os.path.expanduser(base or "~/.cache"), "workbench")
 
 
 def _seal(name: str, code: bytes) -> bytes:

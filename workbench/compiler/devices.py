@@ -5,6 +5,7 @@ Nothing here imports CuPy or the CUDA back end until a device other than the CPU
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.leaves import is_on_gpu
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.trees import Const, Tree, flatten
@@ -74,14 +76,22 @@ def _runtime(device: str) -> Any:
     return Simulator()
 
 
-def plan_for(graph: Graph, device: str) -> Any:
+@functools.cache
+@compiling()
+def _planner(device: str) -> Callable[[Graph], Any]:
+    """The first call imports the device's back end, and with it LLVM or Numba."""
     if device == "cpu":
         from workbench.compiler.cpu.plan import Plan as CpuPlan
 
-        return CpuPlan(graph)
+        return CpuPlan
     from workbench.compiler.cuda.plan import Plan
 
-    return Plan(graph, _runtime(device))
+    _runtime(device)
+    return lambda graph: Plan(graph, _runtime(device))
+
+
+def plan_for(graph: Graph, device: str) -> Any:
+    return _planner(device)(graph)
 
 
 def is_foreign(leaf: Any) -> bool:

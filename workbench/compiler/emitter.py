@@ -14,14 +14,17 @@ from workbench.core.graph import Node
 from workbench.core.op import Fold, Map, Shape
 from workbench.core.snapshots import without_repeats
 from workbench.ops import shape as shape_ops
+from workbench.ops.long_sums import LONG_SUM
 from workbench.ops.reduce import sum_
 
 COPY = Map("x")
+#: A sum starts from 0.0, so even one of a single term is never -0.0.
+_PLUS_ZERO = Map("x + T(0)")
 SUM: Any = sum_.kernel
 _WIDE = np.dtype(np.float64)
-#: A float32 sum of more terms is made in float64. The first is where NumPy starts to add in pairs,
-#: which it does along the last axis alone.
-_LONG_LAST_AXIS, _LONG_SUM = 128, 4096
+#: A float32 sum of more terms along the last axis is made in float64. From here on NumPy adds in
+#: pairs, which it does along that axis alone.
+_LONG_LAST_AXIS = 128
 
 
 def broadcast(view: View, shape: Shape) -> View:
@@ -65,6 +68,10 @@ class Emitter:
         """Multiply two stacks of matrices of one length, and add that to `into` if it is given."""
         raise NotImplementedError
 
+    def compiles(self, scalar: Map) -> bool:
+        """Whether it can put this in a kernel."""
+        return True
+
     def forget(self, buffer: Buffer | None = None) -> None:
         """Be told that copies of this buffer, or of all buffers, may no longer be used."""
 
@@ -97,12 +104,13 @@ class Emitter:
         """Reduce over `axes`, which stay with size 1."""
         shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
         if shape == x.shape:
-            return x
+            is_float_sum = scalar is SUM and x.dtype.kind == "f"
+            return self.map(_PLUS_ZERO, [x], shape, x.dtype) if is_float_sum else x
         if not x.size:
             return broadcast(constant(scalar.start(x.dtype)), shape)
         terms = math.prod(x.shape[axis] for axis in axes)
         last = max(i for i, size in enumerate(x.shape) if size != 1)
-        long = _LONG_LAST_AXIS if last in axes else _LONG_SUM
+        long = _LONG_LAST_AXIS if last in axes else LONG_SUM
         if scalar is SUM and x.dtype == np.float32 and terms > long:
             return self.cast(self.fold(scalar, self.cast(x, _WIDE), axes), x.dtype)
 

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.ad.boundary import Numbers
-from workbench.ad.calling import Function, announce, as_positions, call, mark_transform
+from workbench.ad.calling import (
+    Function,
+    announce,
+    as_positions,
+    is_transform,
+    mark_transform,
+    without_const,
+)
+from workbench.ad.care import Care, care, setting
 from workbench.ad.leaves import is_array, release
 from workbench.ad.states import sealed
-from workbench.compiler.devices import check_device, on_host, plan_for
+from workbench.compiler.assumptions import checked_plan
+from workbench.compiler.devices import check_device, on_host
 from workbench.compiler.shortcut import Shortcut
 from workbench.compiler.signature import Arguments
-from workbench.core.config import Settings, settings
-from workbench.core.draws import without_draws
-from workbench.core.errors import warn
+from workbench.compiler.traces import Entry, Traces
+from workbench.compiler.write_back import StandIns, Writes
+from workbench.core.config import settings
+from workbench.core.errors import UnsupportedError, warn
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform, running
 from workbench.core.op import Tracer, Value
@@ -28,54 +36,71 @@ from workbench.core.snapshots import snapshot
 from workbench.core.source import name_of
 from workbench.core.stage import stage
 from workbench.core.trees import Tree
-from workbench.core.watch import Watch
+from workbench.guards.effects import traced_once
+from workbench.guards.kinds import Guard
+from workbench.guards.reach import Reach
+from workbench.ops.assume import AssumptionFailed
 
-_MOST_PLANS, _MOST_SHORTCUTS = 64, 3
-_MOST_REASONS = 200
-#: Wasted traces in a row before a warning. New shapes and static values are more often meant.
-_STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
-#: A plan that is replaced after fewer calls than this has not earned its tracing.
-_CALLS_THAT_PAY = 3
 #: The device of the plan that is being traced.
 _planning_for = ContextVar("planning_for", default="cpu")
+#: After so many failed runs in a row, calls go straight to the careful plan.
+_FAILURES_BEFORE_SWITCH = 5
+_NEEDS_CARE = "a derivative met a NaN, an infinity or a kink, and needs a more careful plan"
 
 
-@dataclass
-class _Entry:
-    plan: Any
-    #: Puts the plan's results in their tree.
-    rebuild: Callable[[list[Any]], Tree]
-    description: dict[str, str]
-    #: The functions among the arguments, whose variables are watched along with those of `f`.
-    roots: list[Any]
+class Trace(NamedTuple):
+    """One call of a function, as a graph."""
+
+    graph: Graph
+    #: The tracers of enclosing transforms that it used. They are the graph's last inputs.
+    captured: list[Tracer]
+    #: The tree that the outputs go in. If there are writes, the last outputs are for those.
+    result: Numbers
+    writes: Writes | None
 
 
-def trace(f: Function, arguments: Arguments, watch: Watch) -> tuple[Graph, list[Tracer], Numbers]:
-    """The graph of `f`, the tracers that it captured, and the tree that its outputs go in."""
+def _call_with(f: Function, arguments: Arguments, values: Sequence[Value]) -> tuple[Tree, StandIns]:
+    args, kwargs = arguments.stand_ins(values)
+    if not is_transform(
+        f
+    ):  # Here, so that the containers that are looked at are those that f gets.
+        args = tuple(map(without_const, args))
+        kwargs = {name: without_const(x) for name, x in kwargs.items()}
+    stand_ins = StandIns(arguments.given, (args, kwargs))
+    return f(*args, **kwargs), stand_ins
+
+
+def trace(f: Function, arguments: Arguments, before: Reach) -> tuple[Trace, Guard | None]:
+    """The trace of `f`, and the guard of any state that `f` reads and has itself changed."""
 
     def function(*tracers: Tracer) -> Sequence[Value]:
         announce(tracers, arguments.names)
         with sealed("jit"):
-            returned = call(f, *arguments.stand_ins(tracers))
+            returned, stand_ins = _call_with(f, arguments, tracers)
         arguments.roots += next(running()).constants_read.values()
-        results.append(Numbers(returned, is_array, exact=True))
-        results[-1].check_leaves("result", "leave it out")
-        return results[-1].values
+        result = Numbers(returned, is_array, exact=True)
+        result.check_leaves("result", "leave it out")
+        writes, written = stand_ins.writes()
+        found.append((result, writes))
+        return [*result.values, *written]
 
-    results: list[Numbers] = []
-    graph, captured = without_draws(
-        "jit", watch, lambda: stage("jit", function, arguments.values, f)
+    found: list[tuple[Numbers, Writes | None]] = []
+    (graph, captured), change = traced_once(
+        "jit", before, lambda: stage("jit", function, arguments.values, f)
     )
-    return graph, captured, results[0].without_values()
+    result, writes = found[0]
+    return Trace(graph, captured, result.without_values(), writes), change
 
 
 class Jitted:
     """A function that `jit` has compiled. Call it as you would the function."""
 
+    _guarded = ("_f",)
+
     def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
         self._f, self._static, self._device = f, static_argnums, device
         self._warned_of_cpu = False
-        self._traces = _Traces()
+        self._traces = Traces(name_of(f))
         mark_transform(self, "jit", f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,16 +109,26 @@ class Jitted:
             for shortcut, config, known in traces.recent:
                 operands = shortcut.operands(args)
                 if operands is not None and config == settings.get() and traces.are_fresh():
-                    return known.rebuild(known.plan(operands))
+                    try:
+                        return known.rebuild(known.plan(operands))
+                    except AssumptionFailed:
+                        break
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
             return self._replay(arguments)
         entry = traces.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
-        if is_plain and (shortcut := Shortcut(args)).serves:
+        if is_plain and not entry.writes and (shortcut := Shortcut(args)).serves:
             traces.remember(arguments.key, shortcut, entry)
-        return entry.rebuild(entry.plan(arguments.values))
+        try:
+            results = traces.run(entry, arguments.values)
+        except AssumptionFailed:
+            entry = self._careful(arguments, entry)
+            results = traces.run(entry, arguments.values)
+        if entry.writes:
+            results = entry.writes.store(self._f, arguments.given, results, traces.reach)
+        return entry.rebuild(results)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -103,6 +138,9 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Jitted, (self._f, self._static, self._device)
+
+    def _with_functions(self, copy: Callable[[Any], Any]) -> None:
+        self._f = self.__wrapped__ = copy(self._f)
 
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
         """Do now all the compiling that calls with such arguments would come to, without a call.
@@ -145,113 +183,76 @@ class Jitted:
             snapshot(value)[()] if isinstance(value, np.ndarray) else value
             for value in map(on_host, arguments.values)
         ]
+        reach = arguments.reach(data=False)
         if calls_are_opened():
-            return call(self._f, *arguments.stand_ins(values))
-        # No earlier trace will do: f may reach a traced value by a way that is not watched.
-        graph, captured, result = trace(self._f, arguments, arguments.watch())
-        return result.replaced(map(release, graph.replay([*values, *captured])))
+            returned, stand_ins = _call_with(self._f, arguments, values)
+            writes, written = stand_ins.writes()
+            if writes:
+                writes.store(self._f, arguments.given, list(map(release, written)), reach)
+            return returned
+        # No earlier trace will do: f may reach a traced value by a way that has no guard.
+        (graph, captured, result, writes), _ = trace(self._f, arguments, reach)
+        results = list(map(release, graph.replay([*values, *captured])))
+        if writes:
+            results = writes.store(self._f, arguments.given, results, reach)
+        return result.replaced(results)
 
-    def _compile(self, arguments: Arguments) -> _Entry | None:
+    def _compile(self, arguments: Arguments) -> Entry | None:
+        """The plan whose derivatives take no care, unless tracing already shows that they must."""
+        try:
+            return self._planned(arguments, arguments.key, Care.NONE)
+        except AssumptionFailed:
+            return self._planned(arguments, arguments.key, Care.FULL)
+
+    def _careful(self, arguments: Arguments, failed: Entry) -> Entry:
+        """The plan for a call at which a derivative met a mask, an infinity or a kink."""
+        entry = self._planned(arguments, (arguments.key, Care.FULL), Care.FULL)
+        assert entry is not None
+        if failed.plan.failures >= _FAILURES_BEFORE_SWITCH:
+            self._traces.replace(arguments.key, failed, entry)
+        return entry
+
+    def _planned(self, arguments: Arguments, key: Hashable, degree: Care) -> Entry | None:
         traces = self._traces
         with traces.lock:
-            if entry := traces.entries.get(arguments.key):  # Another thread was first.
+            if entry := traces.entries.get(key):
                 return entry
-            before = arguments.watch()
+            # One set of guards serves all the plans.
+            roots = [root for each in traces.entries.values() for root in each.roots]
+            before = arguments.reach(others=roots)
             earlier = _planning_for.set(self._device)
             try:
-                graph, captured, result = trace(self._f, arguments, before)
+                (graph, captured, result, writes), change = setting(
+                    care, degree, lambda: trace(self._f, arguments, before)
+                )
             finally:
                 _planning_for.reset(earlier)
+            if change and degree is Care.FULL:
+                raise UnsupportedError(
+                    f"{self!r} met a mask or a kink, and was traced a second time for one call. "
+                    f"But each trace changes `{change.name}`.",
+                    "Change it outside the function, and pass its value as an argument.",
+                )
             if captured:  # from a transform in another thread
                 return None
-            # Taken after tracing, so that what f itself changes, such as a counter, does not count,
-            # and before compiling, so that what another thread changes meanwhile does.
-            roots = [root for each in traces.entries.values() for root in each.roots]
-            watch = Watch([self._f, *roots, *arguments.roots], before.grown())
-            is_all = len(result.places) == len(result.leaves)
+            # Tracing may have led to more, as by an import.
+            after = before.again(*arguments.roots)
+            is_all = len(result.places) == len(result.leaves) and not result.labels
             rebuild = result.structure.unflatten if is_all else result.replaced
-            plan = plan_for(graph, self._device)
-            entry = _Entry(plan, rebuild, arguments.describe(), arguments.roots)
-            traces.add(self._f, arguments.key, entry, watch)
-            return entry
-
-
-class _Traces:
-    """The plans of one function, and the watch that tells when they have gone stale."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.entries: dict[Hashable, _Entry] = {}
-        self.recent: list[tuple[Shortcut, Settings, _Entry]] = []
-        self.reasons: list[str] = []
-        self._watch: Watch | None = None
-        self._stale_because: str | None = None
-        self._count = self._calls = self._wasted = 0
-        self._warned = False
-
-    def are_fresh(self) -> bool:
-        """Count a call that a shortcut serves, unless the plans have gone stale."""
-        watch = self._watch
-        if watch is None or watch.changed():
-            return False
-        self._calls += 1
-        return True
-
-    def remember(self, key: Hashable, shortcut: Shortcut, entry: _Entry) -> None:
-        with self.lock:
-            if self.entries.get(key) is entry:
-                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MOST_SHORTCUTS]
-
-    def find(self, key: Hashable) -> _Entry | None:
-        self._calls += 1
-        if self._watch is not None and self._watch.changed():
-            with self.lock:  # A trace in another thread may itself have made the change.
-                if self._watch is not None and (change := self._watch.changed()):
-                    self.entries, self.recent = {}, []
-                    self._watch, self._stale_because = None, change
-        return self.entries.get(key)
-
-    def add(self, f: Function, key: Hashable, entry: _Entry, watch: Watch) -> None:
-        reason = self._reason(entry)
-        patience = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
-        if len(self.entries) >= _MOST_PLANS:
-            del self.entries[next(iter(self.entries))]
-        self._watch = watch
-        self.entries[key] = entry
-        self._count += 1
-        self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]
-        self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
-        self._calls, self._stale_because = 0, None
-        if self._wasted >= patience and not self._warned:
-            self._warned = True
-            warn(
-                f"jit({name_of(f)}) is traced again and again, this time because {reason}. "
-                "Pass what changes as an array argument, and keep shapes the same."
+            plan = checked_plan(graph, self._device)
+            entry = Entry(plan, rebuild, arguments.describe(), arguments.roots, writes)
+            traces.add(
+                key, entry, before, after, change, _NEEDS_CARE if degree is Care.FULL else None
             )
-
-    def _reason(self, entry: _Entry) -> str:
-        if self._stale_because or not self.entries:
-            return self._stale_because or "the first call"
-        new, old = entry.description, next(reversed(self.entries.values())).description
-        if new.keys() != old.keys():
-            return "the structure of the arguments changed"
-        changes = [
-            f"`{name}` changed from {old[name]} to {new[name]}"
-            for name in new
-            if new[name] != old[name]
-        ]
-        return (
-            ", and ".join(changes[:3])
-            or "an argument is another object, or another kind of container"
-        )
+            return entry
 
 
 def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cpu") -> Jitted:
     """Compile `f`, so that a call runs in machine code with no Python between its operators.
 
-    `f` is traced once for each combination of shapes, dtypes and static values, and again when a
-    variable that it names is rebound. It cannot branch on its arguments' numbers. Inside another
-    transform it runs at that one's speed, so put `jit` outermost.
+    `f` is traced once for each combination of shapes, dtypes and static values, and again when
+    something that it captures has changed. It cannot branch on its arguments' numbers. Inside
+    another transform it runs at that one's speed, so put `jit` outermost.
 
     Parameters
     ----------

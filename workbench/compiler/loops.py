@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -15,21 +16,26 @@ LANES = 8
 
 def memory_order(views: Sequence[View]) -> list[int]:
     """The axes, outermost first. Two swap places only if no view has them in C order."""
-    shape = views[0].shape
+    return list(_memory_order(views[0].shape, tuple([view.strides for view in views])))
+
+
+# The steps of a plan have few distinct layouts, so what follows from a layout is cached.
+@functools.lru_cache(maxsize=4096)
+def _memory_order(shape: Shape, strides: tuple[Shape, ...]) -> tuple[int, ...]:
     order: list[int] = []
     for axis in range(len(shape)):
         if shape[axis] == 1:
             continue
         place = len(order)
         for earlier in reversed(range(len(order))):
-            pairs = ((view.strides[order[earlier]], view.strides[axis]) for view in views)
+            pairs = ((each[order[earlier]], each[axis]) for each in strides)
             inverted = [abs(a) < abs(b) for a, b in pairs if a and b]
             if not all(inverted):
                 break
             if inverted:
                 place = earlier
         order.insert(place, axis)
-    return order
+    return tuple(order)
 
 
 def merged(
@@ -39,10 +45,19 @@ def merged(
 
     The axis `apart` is not merged with the one before it.
     """
+    strides = tuple([view.strides for view in views])
+    shape, new = _merged(views[0].shape, strides, tuple(order), apart)
+    return tuple([view.restrided(shape, 0, s) for view, s in zip(views, new, strict=True)])
+
+
+@functools.lru_cache(maxsize=4096)
+def _merged(
+    shape: Shape, strides: tuple[Shape, ...], order: tuple[int, ...], apart: int | None
+) -> tuple[Shape, tuple[Shape, ...]]:
     sizes: list[int] = []
     steps: list[list[int]] = []
     for axis in order:
-        size, along = views[0].shape[axis], [view.strides[axis] for view in views]
+        size, along = shape[axis], [each[axis] for each in strides]
         if size == 1:
             continue
         if steps and axis != apart and steps[-1] == [size * step for step in along]:
@@ -50,9 +65,7 @@ def merged(
         else:
             sizes.append(size)
             steps.append(along)
-    shape = tuple(sizes)
-    columns = zip(*steps, strict=True) if steps else [()] * len(views)
-    return tuple([view.restrided(shape, 0, s) for view, s in zip(views, columns, strict=True)])
+    return tuple(sizes), tuple(zip(*steps, strict=True)) if steps else ((),) * len(strides)
 
 
 def vector_axis(shape: Shape) -> int:

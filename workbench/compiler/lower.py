@@ -11,7 +11,7 @@ from workbench.ad.cond import Cond
 from workbench.ad.operands import cut
 from workbench.ad.scan import Scan
 from workbench.compiler.emitter import SUM, Emitter, broadcast, constant, reshaped
-from workbench.compiler.passes import add_product, simplify
+from workbench.compiler.passes import add_product, simplify, with_checks_deferred
 from workbench.compiler.program import (
     NESTS,
     Branch,
@@ -31,6 +31,8 @@ from workbench.ops.declare import broadcast_shapes
 
 _ADD: Any = elementwise.add.kernel
 _MULTIPLY: Any = elementwise.multiply.kernel
+#: A product of matrices is a sum that starts from 0.0, and so is never -0.0.
+_ONE_TERM = Map("x * y + T(0)")
 
 
 def lower(graph: Graph, emitter: Emitter) -> Program:
@@ -111,6 +113,8 @@ class _Lowering:
             return self._cond(op, *operands)
         if not math.prod(node.shape):
             return View.new(node.shape, node.dtype)
+        if isinstance(op.kernel, Map) and not emitter.compiles(op.kernel):
+            return self._in_python(node, *operands)
         if isinstance(op.kernel, Map) and node in self._outputs:  # It will be wanted in C order.
             return emitter.map_into(View.new(node.shape, node.dtype), op.kernel, operands)
         if isinstance(op.kernel, Map):
@@ -143,7 +147,8 @@ class _Lowering:
         whole = (*stack, rows, columns)
         x, y = broadcast(x, (*stack, rows, depth)), broadcast(y, (*stack, depth, columns))
         if depth == 1:
-            out = emitter.map(_MULTIPLY, (x, y), whole, x.dtype)
+            term = _ONE_TERM if x.dtype.kind == "f" else _MULTIPLY
+            out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
         elif total is not None and self._is_spare(total):
@@ -200,6 +205,15 @@ class _Lowering:
         return body
 
     def _scan(self, scan: Scan, operands: Sequence[View]) -> list[View]:
+        scan, checks = with_checks_deferred(scan)
+        no_faults = [constant(check.dtype.type(0)) for check in checks]
+        faults, results = cut(self._loop(scan, [*no_faults, *operands]), len(checks))
+        for check, count in zip(checks, faults, strict=True):
+            self.emitter.node = check
+            self._check_bounds(check, count, **check.params)
+        return results
+
+    def _loop(self, scan: Scan, operands: Sequence[View]) -> list[View]:
         copy = self.emitter.copy
         start, xs, constants = scan.parts(operands)
         carry = [copy(view) for view in start]

@@ -19,6 +19,7 @@ from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
 from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape
+from workbench.ops.declare import is_from_zeros
 
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes
@@ -54,6 +55,33 @@ def simplify(graph: Graph) -> Graph:
     outputs = builder.inline(graph, graph.inputs)
     simple = Graph(graph.inputs, builder.nodes, outputs).pruned()
     return _with_products_merged(_with_exponentials_shared(simple))
+
+
+def with_checks_deferred(scan: Scan) -> tuple[Scan, list[Node]]:
+    """The loop with its checks for faults taken out, and those checks, to be made after it.
+
+    A check would keep the loop from being one kernel. Each becomes a part at the front of the
+    carry, which starts as 0 and collects the faults.
+    """
+    if not any(map(_is_fault_check, scan.body.nodes)):
+        return scan, []
+    builder = _Builder()
+    outputs = builder.inline(scan.body, scan.body.inputs)
+    needed = Graph(scan.body.inputs, builder.nodes, outputs).pruned().nodes
+    checks, before, after = [], [], []
+    for node in filter(_is_fault_check, needed):
+        checks.append(replace(node))
+        before.append(Node((), node.dtype))
+        after.append(Node((), node.dtype, ew.bitwise_or, (before[-1], *node.operands)))
+        node.op, node.operands, node.params = ew.stop_gradient, (Node.of(np.int64(0)),), {}
+    body = Graph([*before, *scan.body.inputs], [*needed, *after], [*after, *outputs])
+    return replace(scan, body=body, carried=len(checks) + scan.carried), checks
+
+
+def _is_fault_check(node: Node) -> bool:
+    """Whether it checks that one count of faults is 0."""
+    is_count = node.op is index.check_bounds and not node.shape and node.dtype == np.int64
+    return is_count and node.params["low"] == node.params["high"] == 0
 
 
 def _with_exponentials_shared(graph: Graph) -> Graph:
@@ -110,8 +138,11 @@ def _uniform(node: Node) -> Value | None:
 
 
 def _is_padding(node: Node) -> bool:
-    """Whether it puts numbers into zeros, as the gradient of an index does."""
-    return node.op in (index.assign, index.scatter_add) and _uniform(node.operands[0]) == 0
+    """Whether it is the gradient of an index, which puts numbers into zeros.
+
+    A program's own zeros do not count: adding one turns -0.0 into 0.0.
+    """
+    return node.op in (index.assign, index.scatter_add) and is_from_zeros(node.operands[0].constant)
 
 
 class _Builder:
@@ -148,7 +179,8 @@ class _Builder:
         distinct = without_repeats(np.asarray(node.constant))
         small = distinct.nbytes <= _COMPARED_BY_CONTENT
         content = distinct.tobytes() if small else id(node.constant)
-        return self._made.setdefault((node.shape, node.dtype, distinct.shape, content), node)
+        key = node.shape, node.dtype, distinct.shape, content, is_from_zeros(node.constant)
+        return self._made.setdefault(key, node)
 
     def _add(self, node: Node) -> Node:
         operands = frozenset(node.operands) if node.op in _COMMUTATIVE else node.operands

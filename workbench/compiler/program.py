@@ -57,6 +57,8 @@ class View(NamedTuple):
     @property
     def distinct(self) -> int:
         """Its size without the repeats."""
+        if 0 not in self.strides:
+            return math.prod(self.shape)
         return math.prod(n for n, step in zip(self.shape, self.strides, strict=True) if step)
 
     @property

@@ -47,12 +47,12 @@ def _float_functions(T: Any) -> tuple[Function, ...]:
         return math.pow(x, y)
 
     def remainder(x: Any, y: Any) -> Any:
-        return np.remainder(x, y)
+        return math.copysign(np.remainder(x, y), y)
 
     def floor_divide(x: Any, y: Any) -> Any:
         # Flooring the rounded quotient would make 1 // 0.1 ten.
         left = np.fmod(x, y)
         whole = np.rint((x - left) / y) - (T(1) if left != np.remainder(x, y) else T(0))
-        return x / y if y == T(0) else whole
+        return x / y if y == T(0) else math.copysign(whole, x / y)
 
     return log1p, power, remainder, floor_divide

@@ -11,20 +11,21 @@ import numpy as np
 
 from workbench.ad.calling import Function, argument_names, leaf_names, resolve_positions
 from workbench.ad.leaves import check_leaf, is_array, is_on_gpu, refuse_if_on_gpu, stand_in
+from workbench.ad.named_tuples import check_named_tuples
 from workbench.compiler.devices import adopted, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import check_alive
 from workbench.core.op import Tracer, Value, describe
-from workbench.core.trees import Const, flatten
-from workbench.core.watch import Watch
+from workbench.core.trees import Const, flatten, is_node
+from workbench.guards.reach import Reach
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
 from workbench.numpy._traced import Traced
 
 _FLOATS = (float, np.float32, np.float64)
 
 
-class _Static:
+class Static:
     """An argument in static_argnums: a leaf, whatever it holds."""
 
     def __init__(self, value: Any) -> None:
@@ -35,11 +36,11 @@ class Arguments:
     """The arguments of one call of a jitted function."""
 
     __slots__ = (
-        "_call",
         "_device",
         "_f",
         "_leaves",
         "_structure",
+        "given",
         "is_traced",
         "key",
         "roots",
@@ -56,8 +57,10 @@ class Arguments:
     ) -> None:
         if static:
             args, kwargs = _with_static(f, args, kwargs, static)
-        self._f, self._call, self._device = f, (args, kwargs), device
-        self._leaves, self._structure = flatten(self._call, exact=True)
+        self._f, self._device = f, device
+        #: The positional and the keyword arguments, with the static ones wrapped.
+        self.given = args, kwargs
+        self._leaves, self._structure = flatten(self.given, exact=True)
         #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
         self.is_traced = False
@@ -80,7 +83,7 @@ class Arguments:
     def _kind(self, leaf: Any) -> Any:
         if is_array(leaf):
             return self._operand(leaf)
-        if type(leaf) not in (Const, _Static):
+        if type(leaf) not in (Const, Static):
             check_leaf(
                 leaf, lambda: f"The argument {self._name(leaf)}", "list it in static_argnums"
             )
@@ -122,21 +125,28 @@ class Arguments:
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
-    def watch(self) -> Watch:
+    def reach(self, data: bool = True, others: Iterable[Any] = ()) -> Reach:
         """All that a trace can reach, also by the methods of the classes in the arguments."""
         kinds: set[type] = set()
-        flatten(self._call, lambda node: bool(kinds.add(type(node))), exact=True)  # type: ignore[func-returns-value]
+        flatten(self.given, lambda node: bool(kinds.add(type(node))), exact=True)  # type: ignore[func-returns-value]
         self.roots += kinds
-        return Watch([self._f, *self.roots])
+
+        def note_fixed(kind: type, fixed: Any, children: Any) -> None:
+            if is_node(fixed):  # such as the model of a StatefulLayer
+                self.roots.append(fixed)
+
+        self._structure.walk(self._leaves, note_fixed)
+        return Reach([self._f, *self.roots, *others], data)
 
     def stand_ins(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as the function should get them, with `values` for the operands."""
+        check_named_tuples(self.given)
         rest = iter(values)
 
         def replaced(leaf: Any) -> Any:
-            if type(leaf) not in (Const, _Static):
+            if type(leaf) not in (Const, Static):
                 return stand_in(next(rest), leaf) if is_array(leaf) else leaf
-            if type(leaf) is _Static:
+            if type(leaf) is Static:
                 return leaf.value
             leaves, structure = flatten(leaf.value, exact=True)
             return Const(
@@ -146,7 +156,7 @@ class Arguments:
         return self._structure.unflatten(map(replaced, self._leaves))
 
     def _leaf_names(self) -> list[str]:
-        args, kwargs = self._call
+        args, kwargs = self.given
         names = [*argument_names(self._f, len(args)), *kwargs]
         return leaf_names(names, [*args, *kwargs.values()], exact=True)
 
@@ -179,8 +189,8 @@ def _with_static(
     given = [i for i in static if not len(args) <= i < len(names)]
     positions = resolve_positions(given, len(args), "static_argnums")
     return (
-        tuple(_Static(x) if i in positions else x for i, x in enumerate(args)),
-        {name: _Static(x) if name in keywords else x for name, x in kwargs.items()},
+        tuple(Static(x) if i in positions else x for i, x in enumerate(args)),
+        {name: Static(x) if name in keywords else x for name, x in kwargs.items()},
     )
 
 
@@ -199,7 +209,7 @@ def _is_operand_in(wrapper: Any, leaf: Any) -> bool:
 
 
 def _in_words(leaf: Any) -> str:
-    if type(leaf) in (Const, _Static):
+    if type(leaf) in (Const, Static):
         return (
             describe(leaf.value) if isinstance(leaf.value, np.ndarray) else reprlib.repr(leaf.value)
         )

@@ -5,29 +5,28 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from workbench.ad.calling import Function
+from workbench.ad.care import for_any_use
 from workbench.ad.operands import map_batch
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.op import Map, Op, Spec, Tracer, Value
 from workbench.core.source import Source, name_of, user_source
 from workbench.core.stage import stage
-from workbench.core.watch import Watch
+from workbench.guards.watch import Watch
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes, elementwise_op
 from workbench.ops.shape import broadcast, reshaped
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-#: One for all operators, since the derivative of one may call another.
-_making = threading.RLock()
 
 
 class _CircularError(WorkbenchError, ValueError):
@@ -82,6 +81,8 @@ def _compiled(
 class Elementwise:
     """An operator of the user's. Like a jitted function, it is made anew when it has gone stale."""
 
+    _guarded = ("_function", "_derivative")
+
     def __init__(self, function: Function, derivative: Function) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._derivative = function, derivative
@@ -101,13 +102,13 @@ class Elementwise:
 
     @property
     def _operator(self) -> Op:
-        if self._made is None or self._made[0].changed():
-            with _making:
+        if self._made is None or self._made[0].failed():
+            with compiling():  # One lock for all, since the derivative of one may call another.
                 return self._unfinished or self._make()
         return self._made[1]
 
     def _make(self) -> Op:
-        watch, name = Watch([self._function, self._derivative]), name_of(self._function)
+        watch, name = Watch.of(self), name_of(self._function)
         partials: list[Callable[..., Value]] = []
 
         def late(i: int, *xs: Value) -> Value:
@@ -122,7 +123,7 @@ class Elementwise:
         op = _compiled(name, self._function, self._arity, self._source, rules)
         try:
             self._unfinished = op
-            partials += self._partials()
+            partials += for_any_use(self._partials)
         finally:
             self._unfinished = None
         self._made = watch, op

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.op import Spec, Tracer, Value, capturing
 
 if TYPE_CHECKING:
-    from workbench.core.graph import Graph
+    from workbench.core.graph import Graph, Node
     from workbench.core.interpreter import Interpreter
 
 Values: TypeAlias = Sequence[Value]
 #: ``pull(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
 Pull: TypeAlias = Callable[[Values, Values], Values]
+#: ``push(name, function, values, extras)`` runs a function under an interpreter that carries a
+#: second array beside some values, as forward mode does, and gives the results and their extras.
+Push: TypeAlias = Callable[[str, Callable[[Values], Values], Values, Values], tuple[Values, Values]]
 
 
 def captured_error(name: str) -> UnsupportedError:
@@ -68,6 +71,13 @@ class Call:
             if isinstance(result, Tracer) and result.interpreter.level >= level.level:
                 raise captured_error(self.name)
 
+    def every_graph(self) -> Iterator[Graph]:
+        """The programs that it holds, at any depth."""
+        for graph in self.graphs:
+            yield graph
+            for call in graph.calls():
+                yield from call.graphs
+
     def pin(self, results: Values) -> None:
         """Be told that these are the results at the one point where it will be replayed."""
 
@@ -89,6 +99,22 @@ class Call:
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         """The results and their tangents. None stands for a zero tangent."""
         raise NotImplementedError
+
+    def carrying(self, push: Push, values: Values, extras: Values) -> tuple[Values, Values] | None:
+        """Like `jvp`, with `push` applied to its programs. None if they are not open to that."""
+        return None
+
+    def opened(
+        self,
+        operands: Values,
+        wanted: Callable[[Node], bool],
+        apply: Callable[[Call, Values], Values],
+    ) -> Values | None:
+        """The results, computed so that the `wanted` nodes of its programs run outside any call.
+
+        `apply` applies a call that is not to be opened again. None means that it cannot be done.
+        """
+        return None
 
     def vjp(
         self, primals: Values, wanted: Sequence[int]

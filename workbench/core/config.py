@@ -34,9 +34,9 @@ def config(**changes: bool) -> Iterator[None]:
     Examples
     --------
     >>> def f(x):
-    ...     return np.sum(np.where(x > 0, np.sqrt(x), 0))
+    ...     return np.sum(1 / (1 + np.exp(-x)))
     >>> with wb.config(strong_zero=True), np.errstate(all="ignore"):
-    ...     wb.grad(f)(np.array([-1.0, 4.0]))
+    ...     wb.grad(f)(np.array([-800.0, 0.0])) + 0
     array([0.  , 0.25])
     """
     for name, value in changes.items():

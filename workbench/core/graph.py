@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextvars import copy_context
@@ -13,6 +12,7 @@ import numpy as np
 
 from workbench.core.call import Call
 from workbench.core.config import Settings, settings
+from workbench.core.locks import cached_property
 from workbench.core.op import Params, Shape, Value
 from workbench.core.source import Source, on_behalf_of
 
@@ -143,7 +143,7 @@ class Graph:
             held -= sum(map(size, finished))
         return peak
 
-    @functools.cached_property
+    @cached_property
     def _finished_after(self) -> list[list[Node]]:
         """For each operator, the values that nothing needs once it has run."""
         last_use = {x: i for i, node in enumerate(self.nodes) for x in (*node.operands, node)}

@@ -8,12 +8,19 @@ work with operators, which the lower levels then see. That keeps nested perturba
 from __future__ import annotations
 
 import itertools
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from workbench.core.call import Call, Values
-from workbench.core.errors import ConcreteValueError, EscapedValueError, WorkbenchError
+from workbench.core.columns import blame_column
+from workbench.core.errors import (
+    ConcreteValueError,
+    EscapedValueError,
+    UnsupportedError,
+    WorkbenchError,
+)
 from workbench.core.op import Op, Params, Tracer, Value
 from workbench.core.source import name_of
 
@@ -31,6 +38,12 @@ _PLAIN_NUMPY_NOTE = (
     "before you write a traced value into it, and index one by a traced value with "
     "workbench.numpy.take. For a function of another library, give its rule with wb.custom_jvp."
 )
+_LIBRARY_FIXES = {
+    "pandas": "Use operators and NumPy's functions, such as np.dot(frame, x) for frame @ x and "
+    "s = s + x for s += x, or call .to_numpy() on the series or frame first.",
+    "numpy.random": "Draw the order, and index with it, as in x[:, rng.permutation(x.shape[1])].",
+    "numpy.ma": "Use the masked array's .filled(0), and apply its mask yourself with np.where.",
+}
 
 
 class Observer(Protocol):
@@ -104,6 +117,12 @@ class Interpreter:
             error.add_note(str(refused))
         if isinstance(error, WorkbenchError) and not isinstance(error, ConcreteValueError):
             return
+        blame_column(error)
+        library = _library_that_choked(error, self.met_plain_numpy)
+        if library and not isinstance(error, WorkbenchError):
+            raise UnsupportedError(
+                f"{library} cannot compute this on traced values.", _LIBRARY_FIXES[library]
+            ) from error
         suspect = self.met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
         if suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
             error.add_note(_PLAIN_NUMPY_NOTE)
@@ -119,6 +138,32 @@ class Interpreter:
     def unknown(self, need: str) -> WorkbenchError:
         """The error for Python's need of a value that this level cannot give."""
         raise NotImplementedError
+
+
+class Unusable(Tracer):
+    """Takes the place of a value, and raises the error that `refusal` makes on any use."""
+
+    def __init__(self, like: Value, refusal: Callable[[], WorkbenchError]) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+        self.interpreter = Interpreter("no transform", None)
+        self.interpreter.closed = True
+        self.interpreter.escaped = refusal  # type: ignore[method-assign]
+
+
+def _library_that_choked(error: Exception, met_plain_numpy: bool) -> str | None:
+    """The library with arrays of its own that raised `error` over a traced value, if any."""
+    if not isinstance(error, TypeError | AttributeError | NotImplementedError):
+        return None
+    # Compiled code shows no variables, but these words are said only of what is no ndarray.
+    wants_array = str(error).endswith(("ndarray objects", "must be a numpy array"))
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        library = next((name for name in _LIBRARY_FIXES if module.startswith(name + ".")), None)
+        given = (type(x).__module__ for x in frame.f_locals.values())
+        is_ours = any(name.startswith("workbench.") for name in given)
+        if library and (met_plain_numpy or wants_array or is_ours):
+            return library
+    return None
 
 
 def running() -> Iterator[Interpreter]:

@@ -12,7 +12,8 @@ from workbench.core.op import Value
 _WORTH_SHARING = 2048
 
 
-def _can_change(array: Any) -> bool:
+def can_change(array: Any) -> bool:
+    """Whether an array, or the memory that it is a view of, can be written into."""
     # A read-only view, such as np.broadcast_to gives, still changes with its base.
     while isinstance(array, np.ndarray):
         if array.flags.writeable:
@@ -26,6 +27,12 @@ def _is_read_only_buffer(base: Any) -> bool:
         return memoryview(base).readonly
     except TypeError:
         return False
+
+
+def memory_owner(array: Any) -> Any:
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    return array
 
 
 def without_repeats(array: np.ndarray) -> np.ndarray:
@@ -43,7 +50,7 @@ def compacted(value: Value) -> Value:
 
 def snapshot(value: Value) -> Value:
     """`value` as it is now. Scalars, tracers and read-only arrays are not copied."""
-    if not isinstance(value, np.ndarray) or not _can_change(value):
+    if not isinstance(value, np.ndarray) or not can_change(value):
         return value
     if 0 in value.strides:
         return np.broadcast_to(without_repeats(value).copy(), value.shape)
@@ -56,12 +63,15 @@ class Snapshots:
     def __init__(self) -> None:
         self._taken: dict[tuple[Any, ...], np.ndarray] = {}
 
+    def clear(self) -> None:
+        self._taken.clear()
+
     def take(self, value: Value) -> Value:
         if not isinstance(value, np.ndarray):
             return value
         if value.nbytes < _WORTH_SHARING:
             return snapshot(value)
-        if not _can_change(value):
+        if not can_change(value):
             return value
         place = (value.ctypes.data, value.shape, value.strides, value.dtype)
         earlier = self._taken.get(place)

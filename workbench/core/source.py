@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,8 @@ _EXTENSIONS = [
     for name in ("dask", "jax", "replay", "torch")
 ]
 _LIBRARIES = [_folder(str(module.__file__)) for module in (np, scipy, optree)]
-_PLUMBING = (_OURS, *_EXTENSIONS, *_LIBRARIES, "<frozen")
+_OUR_FOLDERS = (_OURS, *_EXTENSIONS)
+_PLUMBING = (*_OUR_FOLDERS, *_LIBRARIES, "<frozen")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -79,9 +80,35 @@ def _is_plumbing(file: str) -> bool:
     return standard or file.startswith(_PLUMBING)
 
 
+def is_our_file(file: str) -> bool:
+    """Whether `file` is part of Workbench or of its own extensions."""
+    return file.startswith(_OUR_FOLDERS)
+
+
 def is_users_file(file: str) -> bool:
     """Whether `file` is code that the user edits, as opposed to a library's."""
     return not (_is_plumbing(file) or _is_installed(file))
+
+
+def is_users_module(module: object) -> bool:
+    """One with no file is the user's if it was not imported, as ``__main__`` in a notebook."""
+    attributes = getattr(module, "__dict__", {})
+    if file := attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None):
+        return is_users_file(file)
+    name = attributes.get("__name__", "")
+    return (
+        name == "__main__"
+        or (module is not None and sys.modules.get(name) is not module)
+        or ("." not in name and attributes.get("__spec__", True) is None)
+    )
+
+
+def is_users_class(kind: type) -> bool:
+    members = (getattr(member, "__func__", member) for member in vars(kind).values())
+    return is_users_module(sys.modules.get(kind.__module__)) or any(
+        type(member) is FunctionType and is_users_file(member.__code__.co_filename)
+        for member in members
+    )
 
 
 def user_source() -> Source | None:

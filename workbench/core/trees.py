@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
+from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 import optree
 
 from workbench.core.errors import ShapeError
+from workbench.core.locks import fork_safe_lock
 
 Tree: TypeAlias = Any
 Structure: TypeAlias = Any  # optree.PyTreeSpec
 
 # There are two ways to flatten. The usual one sorts a dict's keys, so that equal dicts give equal
 # leaves, and takes a random key for a leaf. The `exact` one, for jit and vmap, keeps the order of
-# insertion, which a function can tell, and looks inside random keys.
+# insertion, which a function can tell, looks inside random keys, and keeps cached properties.
 _USUAL, _EXACT = "workbench", "workbench.exact"
 _kept_open = optree.dict_insertion_ordered(True, namespace=_EXACT)
 _kept_open.__enter__()
 
 _node_types: set[type] = set()
 _seen_types: set[type] = set()
-_registering = threading.RLock()
+_caching_types: set[type] = set()
+_registering = fork_safe_lock()
 
 
 class Const:
@@ -97,11 +100,16 @@ def _with_plain_tuples(tree: Tree) -> Tree:
 
 def _register_dataclass(kind: type) -> None:
     fields = [field.name for field in dataclasses.fields(kind)]
+    members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
+    slots = [name for name, member in members.items() if type(member) is MemberDescriptorType]
+    caches = {name for name, member in members.items() if isinstance(member, cached_property)}
+    if caches:
+        _caching_types.add(kind)
 
-    def split(node: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
+    def split(node: Any, skipped: Container[str] = ()) -> tuple[list[Any], Any, Any]:
         # Attributes that __post_init__ added are children too.
-        every = dict.fromkeys([*fields, *getattr(node, "__dict__", ())])
-        names = tuple(name for name in every if hasattr(node, name))
+        every = dict.fromkeys([*fields, *slots, *getattr(node, "__dict__", ())])
+        names = tuple(name for name in every if name not in skipped and hasattr(node, name))
         return [getattr(node, name) for name in names], names, names
 
     def join(names: tuple[str, ...], children: Iterable[Any]) -> Any:
@@ -111,7 +119,16 @@ def _register_dataclass(kind: type) -> None:
             object.__setattr__(node, name, child)
         return node
 
-    register_node(kind, split, join)
+    # A cached property is computed again from the new leaves, and so passes its derivative on.
+    register_node(kind, lambda node: split(node, caches), join, exactly=(split, join))
+
+
+def without_caches(tree: Tree) -> Tree:
+    """The tree without the values that its dataclasses' cached properties hold."""
+    if not _caching_types or _caching_types.isdisjoint(flatten_with_types(tree)[2]):
+        return tree
+    leaves, structure = flatten(tree)
+    return structure.unflatten(leaves)
 
 
 def flatten(
@@ -131,6 +148,13 @@ def flatten(
                 if dataclasses.is_dataclass(kind):
                     _register_dataclass(kind)
                 _seen_types.add(kind)
+
+
+def flatten_with_types(tree: Tree, exact: bool = False) -> tuple[list[Any], Structure, set[type]]:
+    """The same as `flatten`, and the classes of all branches and leaves."""
+    kinds: set[type] = set()
+    note: Any = kinds.add
+    return *flatten(tree, lambda node: note(type(node)), exact=exact), kinds
 
 
 def is_node(thing: Any) -> bool:

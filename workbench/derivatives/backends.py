@@ -173,7 +173,7 @@ class Backend:
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = FlatFunction(f, args)
-        push = self._flat_pushforward(g)
+        push = g.guarded(self._flat_pushforward(g))
         return g.value(), lambda tangents: g.tangent(push(g.flat_tangents(tangents)))
 
     def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
@@ -182,7 +182,7 @@ class Backend:
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = FlatFunction(f, args)
-        pull = self._flat_pullback(g)
+        pull = g.guarded(self._flat_pullback(g))
         return g.value(), lambda cotangent: g.cotangents(pull(g.flat_cotangent(cotangent)))
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:

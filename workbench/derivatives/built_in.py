@@ -164,6 +164,7 @@ class AutoFiniteDiff(Backend):
     def pushforward_function(self, f: Function, *args: Array) -> Function:
         if not isinstance(f, FlatFunction):
             return super().pushforward_function(f, *args)
+        f.check_unchanged()
         eps = max(float(np.finfo(x.dtype).eps) for x in (*args, f.y))
 
         def push(tangents: Sequence[Array]) -> Array:

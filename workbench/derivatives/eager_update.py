@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from workbench.ad import operands as flat
 from workbench.ad.boundary import Numbers
 from workbench.ad.calling import Function, check_function
 from workbench.ad.checkpoint import record_as_call
+from workbench.ad.derived import without_derived
 from workbench.ad.leaves import float_dtype, is_differentiable
 from workbench.ad.operands import Flags
 from workbench.ad.states import share_cells
@@ -20,10 +22,10 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, Unsuppo
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Interpreter, calls_are_opened, inside_transform, running
 from workbench.core.op import Value
+from workbench.core.snapshots import memory_owner
 from workbench.core.source import name_of
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree, is_node, paths
-from workbench.core.writes import memory_owner
 from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import has_traced, unbox
 from workbench.ops.elementwise import cast
@@ -55,15 +57,22 @@ class _Parameters(Numbers):
         values = (unbox(self.leaves[place]) for place in self.places)
         self.values = [cast(value, float_dtype(value)) for value in values]
 
+    def name(self, place: int) -> str:
+        return paths(self.structure, "f")[place]
+
     def arrays(self) -> dict[int, np.ndarray]:
         return {i: x for i in self.places if isinstance(x := self.leaves[i], np.ndarray)}
+
+    def checksums(self) -> dict[int, int]:
+        """They show a change, and take no memory."""
+        return {i: zlib.crc32(np.ravel(x, "K").data) for i, x in self.arrays().items()}
 
     def claim(self, level: Interpreter) -> None:
         claimed = _claimed.setdefault(level, {})
         for place, array in self.arrays().items():
             if any(np.shares_memory(array, x) for x in claimed.get(id(memory_owner(array)), ())):
                 raise ArgumentValueError(
-                    f"{paths(self.structure, 'f')[place]} is a parameter of two calls of "
+                    f"{self.name(place)} is a parameter of two calls of "
                     "eager_update, and the first update would spoil the other's gradient.",
                     f"Put all its uses inside one call. Or: {_ORDINARY}",
                 )
@@ -92,7 +101,7 @@ class _Updating(Call):
         raise UnsupportedError("eager_update has no forward mode.", _ORDINARY)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
-        own, done = self._parameters.values, False
+        own, done, checksums = self._parameters.values, False, self._parameters.checksums()
         moved = [True] * len(own) + [i in wanted for i in range(len(primals))]
 
         def pull(residuals: Values, cotangents: Values) -> Values:
@@ -104,8 +113,10 @@ class _Updating(Call):
                     _ORDINARY,
                 )
             done = True
+            self._check_unchanged(checksums)
             replay = self.graphs[0].replay
             terms = list(flat.pull(self.name, replay, [*own, *residuals], moved, cotangents))
+            self._check_finite(terms[: len(own)])
             # One by one, so that no more than one array of the gradient exists twice.
             gradient = self._parameters.derivatives(terms.pop(0) for _ in own)
             self._update(gradient)
@@ -113,6 +124,24 @@ class _Updating(Call):
 
         results, self._results = self._results, ()
         return results, [x.dtype.kind == "f" for x in results], primals, pull
+
+    def _check_unchanged(self, checksums: dict[int, int]) -> None:
+        for place, checksum in self._parameters.checksums().items():
+            if checksum != checksums[place]:
+                raise ArgumentValueError(
+                    f"{self._parameters.name(place)} was changed between the call of eager_update "
+                    "and the backward pass, which would differentiate another function.",
+                    "Change it after the backward pass.",
+                )
+
+    def _check_finite(self, gradients: Values) -> None:
+        for place, gradient in zip(self._parameters.places, gradients, strict=True):
+            if gradient is not None and not np.all(np.isfinite(gradient)):
+                raise ArgumentValueError(
+                    f"The gradient of {self._parameters.name(place)} is not finite, so "
+                    "eager_update has left this layer and those before it as they were.",
+                    "Look for NaN or inf in the batch, or lower the learning rate.",
+                )
 
 
 def _reverse_level() -> Interpreter:
@@ -173,7 +202,7 @@ def eager_update(f: Tree, update: Function, state: Any, *xs: Tree) -> Tree:
             )
 
     level = Recording("eager_update", f)
-    stand_in = parameters.stand_ins(map(level.input, parameters.values))
+    stand_in = without_derived(parameters.stand_ins(map(level.input, parameters.values)))
     share_cells(f, stand_in)
 
     def as_call(graph: Graph, known: Values | None, captured: Values) -> Values:

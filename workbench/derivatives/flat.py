@@ -13,10 +13,11 @@ from workbench.ad.chunks import rows_in, size_of, spans
 from workbench.ad.leaves import enter, float_dtype, release
 from workbench.ad.operands import or_zero_derivatives
 from workbench.core.call import Values
-from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.op import Shape, Spec, Value
 from workbench.core.source import name_of
 from workbench.core.trees import Tree
+from workbench.numpy._convert import known
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
@@ -34,6 +35,8 @@ def _joined(values: Values) -> Value:
 
 class FlatFunction:
     """`f` near one point. Making it calls `f` once, on the arguments as they were given."""
+
+    _calls = 0
 
     def __init__(self, f: Function, args: Sequence[Tree], has_aux: bool = False) -> None:
         self.__name__, self._has_aux = name_of(f), has_aux
@@ -57,7 +60,34 @@ class FlatFunction:
         return Result(returned, self._has_aux, self.point.f)
 
     def __call__(self, *xs: Array) -> Array:
+        self._calls += 1
         return release(_joined(self._run(xs).values))
+
+    def guarded(self, product: Function) -> Function:
+        """A pushforward or pullback that raises if it calls `f` again, and `f` has changed."""
+
+        def checked_product(vector: Any) -> Any:
+            calls, result = self._calls, product(vector)
+            if self._calls > calls:
+                self.check_unchanged()
+            return result
+
+        return checked_product
+
+    def check_unchanged(self) -> None:
+        """Raise unless `f` still gives its first value, to rounding."""
+        first, now = known(self.y), known(self(*self.xs))
+        if first is None or now is None:
+            return
+        size = np.max(np.abs(first), initial=0, where=np.isfinite(first))
+        margin = np.finfo(first.dtype).eps ** 0.75 * size
+        if first.shape != now.shape or not np.allclose(first, now, 0, margin, equal_nan=True):
+            raise ArgumentValueError(
+                f"{self.__name__} now gives another value at the same point, but this backend "
+                "finds derivatives by calling it again.",
+                "Draw random numbers outside it or from a fixed key, and keep what it captures as "
+                "it is while a pushforward or pullback is in use.",
+            )
 
     def value(self) -> Tree:
         return self.result.value(lambda value: value)

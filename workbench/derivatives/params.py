@@ -14,7 +14,6 @@ from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteErro
 from workbench.core.interpreter import Interpreter, inside_transform, running
 from workbench.core.source import name_of
 from workbench.core.trees import flatten, register_node
-from workbench.core.writes import note_writes
 from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
 
@@ -70,7 +69,6 @@ class Param:
                 "A Param cannot be changed while it is differentiated.", "Update it afterwards."
             )
         result = write(*_resolved(args), **{name: _resolved(x) for name, x in kwargs.items()})
-        note_writes([self._array])
         return self if result is self._array else result
 
     def __setitem__(self, key: Any, value: Array) -> None:
@@ -205,8 +203,11 @@ class _Binding(Interpreter):
 class Explicit:
     """A function of no arguments, as a function of the values of its implicit parameters."""
 
+    _guarded = ("f",)
+
     def __init__(self, f: Function, params: Params) -> None:
         self.f, self.ids, self.__name__ = f, tuple(map(id, params)), name_of(f)
+        self._unguarded_ids = self.ids  # Their values are arguments of a plan.
 
     def __call__(self, *values: Array) -> Any:
         def body() -> Any:

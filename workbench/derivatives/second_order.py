@@ -125,10 +125,10 @@ def _diagonal_in_chunks(point: Point) -> Values:
                 axes=tuple(range(unit.ndim)),
                 keepdims=False,
             )
-            for unit, column in zip(units, push(units), strict=True)
+            for unit, column in zip(units, push.of_units(units), strict=True)
         ]
 
-    entries = chunks.on_unit_vectors("diaghessian", entry, point.values)
+    entries = push.attempt(lambda: chunks.on_unit_vectors("diaghessian", entry, point.values))
     return [
         chunks.rows_in(span, each)
         for span, each in zip(chunks.spans(point.values), entries, strict=True)

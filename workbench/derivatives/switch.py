@@ -76,15 +76,18 @@ class _Gradients(Call):
         _tell("value")
         level, outputs = flat.taped(self.name, self.graph.replay, operands, wanted)
 
-        def pull(units: Values) -> Values:
-            terms = level.sweep(zip(outputs, self._seeds(*units), strict=True), last=True)
+        def pull(units: Values, last: bool) -> Values:
+            seeds = zip(outputs, self._seeds(*units), strict=True)
+            terms = level.sweep(seeds, last=last, zeros_are_unused=True)
             return flat.or_zeros(terms, operands[: self.count])
 
-        if self._rows:
+        def every_row(last: bool) -> Values:
+            if not self._rows:
+                return pull([self._y.dtype.type(1)], last)
             chunks.check_fits(self._rows[0], operands[: self.count])
-            jacobians = chunks.on_unit_vectors(self.name, pull, [self._y])
-        else:
-            jacobians = pull([self._y.dtype.type(1)])
+            return chunks.on_unit_vectors(self.name, lambda units: pull(units, last), [self._y])
+
+        jacobians = level.attempt(every_row, outputs, last=True)
         return [*map(level.primal, outputs), *jacobians]
 
     def staged(self, operands: Values) -> tuple[Call, Values]:
@@ -121,7 +124,8 @@ class _Gradients(Call):
 
             def gradient(xs: Values) -> Values:
                 _tell("gradient")
-                return flat.pull(self.name, self.graph.replay, xs, moved, self._seeds(unit))
+                level, outputs = flat.taped(self.name, self.graph.replay, xs, moved)
+                return level.pull_back(outputs, self._seeds(unit), last=True)
 
             _tell("pullback")
             return flat.push(

@@ -1,22 +1,27 @@
-"""Activations, and the functions around softmax. None overflows on a large input."""
+"""Activations, and the functions around softmax. They hold for input of any size, and at ±inf."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.special
 
-from workbench.ad.transforms import stop_gradient
 from workbench.core.errors import ShapeError
-from workbench.nn.inputs import as_array, as_floats, choose
+from workbench.nn.inputs import as_array, as_floats, choose, is_within
 from workbench.nn.options import as_flag
-from workbench.numpy._convert import as_axes
-from workbench.numpy._traced import Array
+from workbench.nn.reductions import total, without_derivative
+from workbench.numpy._convert import as_axes, unbox
+from workbench.numpy._traced import Array, Traced, box
+from workbench.ops.maths import gap
+from workbench.ops.reduce import Axes
 
 #: With these, `selu` keeps the mean 0 and variance 1 of normally distributed inputs.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+#: Beyond this, the gates of `gelu`, `silu` and `mish` have rounded to 0 or 1.
+_SATURATED = 1000.0
 
 
 def relu(x: Array) -> Array:
@@ -84,7 +89,11 @@ def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     array([-1.,  2.])
     """
     x = as_floats(x)
-    return choose(x > 0, x, as_floats(negative_slope, x.dtype) * x)
+    slope = as_floats(negative_slope, x.dtype)
+    if is_within(x):
+        return choose(x > 0, x, slope * x)
+    unused = (x > 0) | ((x == -np.inf) & (slope == 0))  # where the product could be 0 * inf
+    return choose(x > 0, x, slope * choose(unused, 0, x))
 
 
 def elu(x: Array, alpha: float = 1.0) -> Array:
@@ -111,6 +120,20 @@ def selu(x: Array) -> Array:
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
 
 
+def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
+    """``x * gate(x)``, for a gate that rises from 0 to 1. Far out, that would meet 0 * inf."""
+    x = as_floats(x)
+    if is_within(x, _SATURATED):
+        return x * gate(x)
+    near = choose(abs(without_derivative(x)) > _SATURATED, 0, x)
+    return choose(x > _SATURATED, x, near * gate(near))
+
+
+def _approximate_ndtr(x: Array) -> Array:
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+    return sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * np.square(x)))
+
+
 def gelu(x: Array, approximate: bool = False) -> Array:
     """``x * Φ(x)``, where Φ is the normal distribution function.
 
@@ -121,12 +144,8 @@ def gelu(x: Array, approximate: bool = False) -> Array:
     >>> wb.nn.gelu(np.array([-1.0, 1000.0])).round(4).tolist()
     [-0.1587, 1000.0]
     """
-    x = as_floats(x)
-    if not as_flag(approximate, "approximate"):
-        return x * scipy.special.ndtr(x)
-    near = np.clip(x, -30, 30)  # Beyond, Φ has rounded to 0 or 1, and the cube could overflow.
-    # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-    return x * sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * np.square(near)))
+    exact = not as_flag(approximate, "approximate")
+    return _gated(x, scipy.special.ndtr if exact else _approximate_ndtr)
 
 
 def silu(x: Array) -> Array:
@@ -137,8 +156,7 @@ def silu(x: Array) -> Array:
     >>> wb.nn.silu(np.array([0.0, 1000.0]))
     array([   0., 1000.])
     """
-    x = as_floats(x)
-    return x * sigmoid(x)
+    return _gated(x, sigmoid)
 
 
 def mish(x: Array) -> Array:
@@ -149,19 +167,50 @@ def mish(x: Array) -> Array:
     >>> wb.nn.mish(np.array([0.0, 1000.0]))
     array([   0., 1000.])
     """
+    return _gated(x, lambda x: np.tanh(softplus(x)))
+
+
+def _below_top(x: Array, axis: Any) -> tuple[Array, Array, Axes]:
+    """The scores less the largest, so that exp cannot overflow; that largest; and the axes.
+
+    The shift cancels, so it needs no derivative.
+    """
     x = as_floats(x)
-    return x * np.tanh(softplus(x))
-
-
-def _largest(x: Array, axis: Any) -> tuple[Array, tuple[int, ...]]:
-    """The shift that keeps exp from overflowing. It cancels, so it needs no derivative."""
     axes = as_axes(axis, x.ndim)
     if any(x.shape[i] == 0 for i in axes):
         raise ShapeError(
             f"An array of shape {x.shape} has no entries along axis {axis}.",
             "Give at least one score.",
         )
-    return np.max(stop_gradient(x), axes, keepdims=True), axes
+    top = np.max(without_derivative(x), axes, keepdims=True)
+    if is_within(top):
+        with np.errstate(over="ignore"):  # To -inf, whose exp is as good as any.
+            return x - top, top, axes
+    below = gap(unbox(x), unbox(top))
+    return box(below) if type(x) is Traced else below, top, axes
+
+
+def _unless_undefined(result: Array, top: Array, is_tied: Array) -> Array:
+    """NaN where all scores are -inf or several are inf, since those have no ratio."""
+    if is_within(top):
+        return result
+    undefined = (top == -np.inf) | ((top == np.inf) & is_tied)
+    return result + choose(undefined, top.dtype.type(np.nan), top.dtype.type(0))
+
+
+def _log_total(below: Array, axes: Axes) -> tuple[Array, Array, Array]:
+    """``pivot, below - pivot, log(sum(exp(below - pivot)))``, exact for a confident score.
+
+    The pivot is 0, but has the derivative of the top score. So the slope in that score is minus
+    the sum of the other slopes, and not 1 - p, which cancels.
+    """
+    is_top = below == 0
+    ones = is_top.astype(below.dtype)
+    ties = np.maximum(total(ones, axes, keepdims=True), 1)  # A NaN leaves none.
+    pivot = total(choose(is_top, below, 0), axes, keepdims=True) / ties
+    shifted = below - pivot
+    others = total(np.exp(shifted) - ones, axes, keepdims=True)  # The top's 1 would swamp them.
+    return pivot, shifted, np.log1p(others + (ties - 1))
 
 
 def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
@@ -180,13 +229,9 @@ def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     >>> wb.nn.logsumexp(np.array([1000.0, 1000.0])) - np.log(2)
     np.float64(1000.0)
     """
-    x = as_floats(x)
-    top, axes = _largest(x, axis)
-    shift = choose(np.isfinite(top), top, 0)
-    with np.errstate(over="ignore"):  # Only beside an inf, which is the result anyway.
-        total = np.sum(np.exp(x - shift), axes, keepdims=True)
-    vanishes = total == 0
-    result = choose(vanishes, -np.inf, np.log(choose(vanishes, 1, total)) + shift)
+    below, top, axes = _below_top(x, axis)
+    pivot, _, log_total = _log_total(below, axes)
+    result = choose(top == -np.inf, -np.inf, top + pivot + log_total)
     return result if keepdims else np.sum(result, axes)
 
 
@@ -198,10 +243,13 @@ def softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.softmax(np.array([1000.0, 1000.0, -np.inf]))
     array([0.5, 0.5, 0. ])
     """
-    x = as_floats(x)
-    top, axes = _largest(x, axis)
-    weights = np.exp(x - top)
-    return weights / np.sum(weights, axes, keepdims=True)
+    below, top, axes = _below_top(x, axis)
+    weights = np.exp(below)
+    mass = total(weights, axes, keepdims=True)
+    shares = weights * (1 / _unless_undefined(mass, top, mass > 1))
+    # They add up to 1 already. But dividing again makes the slopes add up to 0, which restores
+    # that of a confident score: it comes from 1 - p, and so has cancelled.
+    return shares * (1 / total(shares, axes, keepdims=True))
 
 
 def log_softmax(x: Array, axis: Any = -1) -> Array:
@@ -212,7 +260,6 @@ def log_softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.log_softmax(np.array([0.0, 1000.0]))
     array([-1000.,     0.])
     """
-    x = as_floats(x)
-    top, axes = _largest(x, axis)
-    shifted = x - top
-    return shifted - np.log(np.sum(np.exp(shifted), axes, keepdims=True))
+    below, top, axes = _below_top(x, axis)
+    _, shifted, log_total = _log_total(below, axes)
+    return shifted - _unless_undefined(log_total, top, log_total > 0)

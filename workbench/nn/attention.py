@@ -16,7 +16,7 @@ from workbench.nn.activations import softmax
 from workbench.nn.built_in import BuiltIn, Parameter, times_matrix
 from workbench.nn.dropout import Dropout
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
-from workbench.nn.inputs import as_floats, as_mask
+from workbench.nn.inputs import as_floats, as_mask, is_within
 from workbench.nn.options import as_flag, as_number, as_size
 from workbench.numpy._traced import Array
 
@@ -121,11 +121,19 @@ class MultiHeadAttention(BuiltIn):
             Of shape ``(batch, keys)``: True for real keys, and False for padding.
         """
         ps = self._parameters(ps)
-        weights, values = self._attend(x, ps, mask, key_mask)
+        scores, allowed, values = self._scores(x, ps, mask, key_mask)
+        values = self._by_heads(values, ps, "value")
+        if allowed is not None and not is_within(values):
+            # A weight of 0 would not keep a NaN out. So it moves from the value to the scores of
+            # its key, where only the queries that may attend to that key meet it.
+            is_sound = np.all(np.isfinite(values), -1, keepdims=True)
+            values = np.where(is_sound, values, 0)
+            scores = scores + np.where(is_sound, 0, np.nan).astype(scores.dtype).swapaxes(2, 3)
+        weights = _masked_softmax(scores, allowed)
         if self.dropout:
             self._require(st, "st", "key", "training")
             weights, st = Dropout(self.dropout)(weights, {}, st)
-        mixed = np.swapaxes(weights @ self._by_heads(values, ps, "value"), 1, 2)
+        mixed = np.swapaxes(weights @ values, 1, 2)
         return _projected(mixed.reshape(*mixed.shape[:2], self.features), ps, "output"), st
 
     def attention_weights(
@@ -147,12 +155,13 @@ class MultiHeadAttention(BuiltIn):
         array([[1. , 0. ],
                [0.5, 0.5]], dtype=float32)
         """
-        return self._attend(x, self._parameters(ps), mask, key_mask)[0]
+        scores, allowed, _ = self._scores(x, self._parameters(ps), mask, key_mask)
+        return _masked_softmax(scores, allowed)
 
-    def _attend(
+    def _scores(
         self, x: Any, ps: dict[str, Array], mask: Array | None, key_mask: Array | None
-    ) -> tuple[Array, Array]:
-        """The attention weights, and the values before their projection."""
+    ) -> tuple[Array, Array | None, Array]:
+        """The scores, all masks in one, and the values before their projection."""
         queries, keys, values = self._sequences(x, ps["query_weight"].dtype)
         shape = (queries.shape[0], self.heads, queries.shape[1], keys.shape[1])
         masks = [self._causal_mask(*shape[2:])] if self.causal else []
@@ -165,9 +174,7 @@ class MultiHeadAttention(BuiltIn):
             keys, values = (np.where(real[..., None], part, 0) for part in (keys, values))
         queries = self._by_heads(queries, ps, "query") / math.sqrt(self.features // self.heads)
         scores = queries @ np.swapaxes(self._by_heads(keys, ps, "key"), 2, 3)
-        if not masks:
-            return softmax(scores), values
-        return _masked_softmax(scores, functools.reduce(operator.and_, masks)), values
+        return scores, functools.reduce(operator.and_, masks) if masks else None, values
 
     def _by_heads(self, x: Array, ps: dict[str, Array], role: str) -> Array:
         """The projection of `x`, as ``(batch, heads, time, features // heads)``."""
@@ -227,7 +234,9 @@ def _projected(x: Array, ps: dict[str, Array], role: str) -> Array:
     return y + ps[f"{role}_bias"] if f"{role}_bias" in ps else y
 
 
-def _masked_softmax(scores: Array, allowed: Array) -> Array:
+def _masked_softmax(scores: Array, allowed: Array | None) -> Array:
+    if allowed is None:
+        return softmax(scores)
     # A row of nothing but -inf would give 0 / 0, so it is filled with 0 and cleared afterwards.
     has_keys = np.any(allowed, -1, keepdims=True)
     filling = np.where(has_keys, scores.dtype.type(-np.inf), scores.dtype.type(0))

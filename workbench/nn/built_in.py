@@ -12,7 +12,7 @@ from workbench.core.errors import ShapeError
 from workbench.core.op import Shape
 from workbench.core.trees import Tree, flatten, outline
 from workbench.nn.initialisers import Initialiser, initialised
-from workbench.nn.inputs import as_floats
+from workbench.nn.inputs import as_floats, one_input
 from workbench.nn.layer import Layer
 from workbench.nn.options import Activation
 from workbench.numpy._traced import Array
@@ -45,6 +45,9 @@ class BuiltIn(Layer):
             arrays[name] = self._shaped(as_floats(ps[name], dtype), name, shape)
             dtype = arrays[name].dtype
         return arrays
+
+    def _input(self, x: Any, dtype: np.dtype | None = None) -> Array:
+        return as_floats(one_input(x, type(self).__name__), dtype)
 
     def _require(self, tree: Tree, role: str, *names: str) -> None:
         if names and not (isinstance(tree, dict) and all(name in tree for name in names)):

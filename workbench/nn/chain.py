@@ -10,7 +10,7 @@ import numpy as np
 from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree
-from workbench.nn.inputs import as_array, as_floats
+from workbench.nn.inputs import as_array, as_floats, is_batch_tuple, one_input
 from workbench.nn.layer import Layer, check_layer, init_part
 from workbench.nn.options import is_layer
 from workbench.numpy._traced import Array
@@ -18,6 +18,8 @@ from workbench.numpy._traced import Array
 
 def _applied(layer: Any, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
     """Call a layer, or a plain function in the place of one."""
+    if isinstance(layer, np.ufunc):
+        x = one_input(x, layer.__name__)
     result = layer(x, ps, st) if isinstance(layer, Layer) else (layer(x), st)
     if not isinstance(result, tuple) or len(result) != 2:
         raise ArgumentTypeError(
@@ -124,6 +126,14 @@ class SkipConnection(Layer):
         return init_part(self.layer, rng, dtype)
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+        if is_batch_tuple(x) and len(x) == 1:
+            if self.combine is not None:
+                raise ArgumentTypeError(
+                    "SkipConnection got a tuple of one array, in which combine would see a new "
+                    "axis.",
+                    "Give the array itself, as with batch[0].",
+                )
+            (x,) = x
         y, st = _applied(self.layer, x, ps, st)
         if self.combine is None or (is_array(y) and not isinstance(x, tuple | dict)):
             y = as_array(y)

@@ -8,7 +8,6 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, add_fix
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Parameter, finished, times_matrix
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
-from workbench.nn.inputs import as_floats
 from workbench.nn.options import Activation, as_activation, as_flag, as_size, as_sizes
 from workbench.nn.windows import (
     Padding,
@@ -106,7 +105,7 @@ class Conv(BuiltIn):
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._parameters(ps)
-        x, axes = as_floats(x, ps["weight"].dtype), len(self.kernel_size)
+        x, axes = self._input(x, ps["weight"].dtype), len(self.kernel_size)
         if x.ndim != axes + 2 or x.shape[-1] != self.n_in:
             layout = f"batch, {_AXES.get(axes, f'{axes} spatial axes')}, {self.n_in}"
             raise self._wrong_input(x, layout, self._fix_for(x.shape))

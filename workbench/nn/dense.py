@@ -7,7 +7,6 @@ import math
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Parameter, finished
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
-from workbench.nn.inputs import as_floats
 from workbench.nn.options import Activation, as_activation, as_flag, as_size
 from workbench.numpy._traced import Array
 
@@ -67,7 +66,7 @@ class Dense(BuiltIn):
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._parameters(ps)
-        x = as_floats(x, ps["weight"].dtype)
+        x = self._input(x, ps["weight"].dtype)
         if x.shape[-1:] != (self.n_in,):
             fix = "Put the features on the last axis, or change n_in."
             if self.n_in == 1 and x.ndim < 2:

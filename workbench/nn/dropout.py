@@ -9,7 +9,7 @@ import numpy as np
 from workbench import random
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn
-from workbench.nn.inputs import as_floats, choose
+from workbench.nn.inputs import choose
 from workbench.nn.modes import is_training
 from workbench.nn.options import as_number
 from workbench.numpy._traced import Array
@@ -42,7 +42,7 @@ class Dropout(BuiltIn):
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         self._require(st, "st", "key", "training")
-        x, chance = as_floats(x), 1 - self.drop_probability
+        x, chance = self._input(x), 1 - self.drop_probability
         if not is_training(st) or chance == 1:
             return x, st
         key, for_this_call = random.split(st["key"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Parameter
 from workbench.nn.initialisers import Initialiser, as_initialiser, normal
-from workbench.nn.inputs import as_indices
+from workbench.nn.inputs import as_indices, one_input
 from workbench.nn.options import as_size
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, box
@@ -43,7 +43,7 @@ class Embedding(BuiltIn):
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         weight = self._parameters(ps)["weight"]
         rows = as_indices(
-            x,
+            one_input(x, type(self).__name__),
             self.count,
             f"The index {{}} names none of the embedding's {self.count} vectors.",
             f"Give whole numbers from 0 to {self.count - 1}, or make count larger.",

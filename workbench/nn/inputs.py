@@ -7,15 +7,38 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.leaves import is_labelled
+from workbench.core.columns import check_columns
 from workbench.core.errors import ArgumentTypeError, IndexingError, WorkbenchError
 from workbench.core.interpreter import peek
-from workbench.numpy._convert import has_traced, traced, unbox
+from workbench.numpy._convert import has_traced, known, traced, unbox
 from workbench.numpy._traced import Array, box
 from workbench.ops.index import check_bounds, check_index
 
 
+def is_batch_tuple(x: Any) -> bool:
+    """Whether it is a tuple of arrays, as `wb.batches` gives."""
+    return isinstance(x, tuple) and any(getattr(part, "ndim", 0) for part in x)
+
+
+def one_input(x: Any, layer: str) -> Any:
+    """The input of a layer that takes one array. NumPy would stack a tuple along a new axis."""
+    if not is_batch_tuple(x):
+        return x
+    if len(x) > 1:
+        raise ArgumentTypeError(
+            f"{layer} takes one array, but got a tuple of {len(x)}.",
+            "For a batch of inputs and targets, give batch[0]. For rows, give np.stack(rows).",
+        )
+    return x[0]
+
+
 def as_array(x: Array) -> Array:
-    """An array, list, number or data frame as an array, which is traced if `x` is."""
+    """An array, list, number or data frame as an array, which is traced if `x` is.
+
+    A tuple of one array, as from ``wb.batches(x)``, stands for that array.
+    """
+    if is_batch_tuple(x) and len(x) == 1:
+        x = x[0]
     if has_traced(x):
         return traced(x)
     try:
@@ -25,6 +48,7 @@ def as_array(x: Array) -> Array:
             if (floats := _from_other_floats(x)) is not None:
                 return floats
             _refuse_text(x)
+            check_columns(x)
         raise
 
 
@@ -97,13 +121,31 @@ def as_indices(indices: Array, count: int, what: str, fix: str) -> Array:
 def as_mask(mask: Array, name: str) -> Array:
     """Booleans, from booleans or integers."""
     mask = as_array(mask)
+    if mask.dtype == bool:
+        return mask
+    # Read as booleans, a mask of 0 and -inf or -10000 that is to be added would say the opposite.
+    fix = "Give booleans that are True where a position takes part, as with tokens != 0."
     if mask.dtype.kind == "f":
-        # Read as booleans, a mask of 0 and -inf that is meant to be added would say the opposite.
-        raise ArgumentTypeError(
-            f"{name} has the dtype {mask.dtype}.",
-            "Give booleans that are True where a position takes part, as with tokens != 0.",
-        )
-    return mask if mask.dtype == bool else mask != 0
+        raise ArgumentTypeError(f"{name} has the dtype {mask.dtype}.", fix)
+    return checked(mask, mask < 0, f"{name} holds a negative number.", fix) != 0
+
+
+def checked(x: Array, faults: Array, what: str, fix: str) -> Array:
+    """`x`, unless one of `faults` is True. Then it raises, compiled too."""
+    zeros = box(check_bounds(unbox(faults.astype(np.int64)), low=0, high=0, what=what, fix=fix))
+    # Adding the zeros makes the result depend on the check, so that a compiled plan keeps it.
+    return x + zeros.astype(x.dtype)
+
+
+def is_within(x: Array, limit: float = np.inf) -> bool:
+    """Whether all of `x` is known to lie strictly between ±`limit`. Under jit it is not known.
+
+    Eager code asks this to skip the passes that only extreme numbers need.
+    """
+    numbers = known(x)
+    return numbers is not None and (
+        not numbers.size or bool(-limit < numbers.min() and numbers.max() < limit)
+    )
 
 
 def choose(condition: Array, a: Array, b: Array) -> Array:

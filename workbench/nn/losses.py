@@ -8,11 +8,11 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.nn.activations import log_softmax, softplus
-from workbench.nn.inputs import as_array, as_floats, as_indices, choose
+from workbench.nn.inputs import as_array, as_floats, as_indices, checked, choose, is_within
 from workbench.nn.options import as_size
-from workbench.numpy._convert import has_traced, known, one_of, unbox
-from workbench.numpy._traced import Array, box
-from workbench.ops.index import check_bounds
+from workbench.nn.reductions import mean, total
+from workbench.numpy._convert import has_traced, known, one_of
+from workbench.numpy._traced import Array
 
 
 def _reduced(terms: Array, reduction: str, loss: str) -> Array:
@@ -20,10 +20,10 @@ def _reduced(terms: Array, reduction: str, loss: str) -> Array:
     if reduction == "none":
         return terms
     if reduction == "sum":
-        return np.sum(terms)
+        return total(terms, tuple(range(terms.ndim)))
     if not terms.size:
         raise ShapeError(f"{loss} got an empty batch.", "Give at least one example.")
-    return np.mean(terms)
+    return mean(terms, tuple(range(terms.ndim)))
 
 
 def _paired(prediction: Array, target: Array, loss: str) -> tuple[Array, Array]:
@@ -62,11 +62,8 @@ def _setting(value: Any, name: str, dtype: np.dtype, most: float = np.inf) -> Ar
 def _probabilities(labels: Array, loss: str, fix: str) -> Array:
     """`labels`, unless one is plainly no probability, as ±1, counts and logarithms are not."""
     # The margin leaves room for rounding, and for finite differences in the labels.
-    faults = unbox(((labels < -0.5) | (labels > 1.5)).astype(np.int64))
-    what = f"{loss} got a target that is not between 0 and 1."
-    # Adding the zeros makes the result depend on the check, so that a compiled plan keeps it.
-    zeros = box(check_bounds(faults, low=0, high=0, what=what, fix=fix))
-    return labels + zeros.astype(labels.dtype)
+    faults = (labels < -0.5) | (labels > 1.5)
+    return checked(labels, faults, f"{loss} got a target that is not between 0 and 1.", fix)
 
 
 def _smoothed(weights: Array, label_smoothing: Any, classes: int) -> Array:
@@ -101,7 +98,10 @@ def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     np.float64(2.0)
     """
     prediction, target = _paired(prediction, target, "mse")
-    return _reduced(np.square(prediction - target), reduction, "mse")
+    difference = prediction - target
+    if reduction == "mean" and not is_within(difference, 1e19):
+        difference = as_floats(difference, np.dtype(np.float64))  # It holds any float32's square.
+    return as_floats(_reduced(np.square(difference), reduction, "mse"), prediction.dtype)
 
 
 def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
@@ -241,7 +241,7 @@ def cross_entropy(
     else:
         weights = _smoothed(as_floats(weights, logits.dtype), label_smoothing, classes)
         terms = _weighted(weights, surprise)
-    return _reduced(np.sum(terms, -1), reduction, "cross_entropy")
+    return _reduced(total(terms, (terms.ndim - 1,)), reduction, "cross_entropy")
 
 
 def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> Array:
@@ -269,4 +269,4 @@ def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> A
         raise ShapeError(got + _on_lengths(logits, target), fix)
     target = _probabilities(target, loss, "Give probabilities, as with wb.nn.softmax(scores).")
     log_ratio = np.log(np.where(target == 0, 1, target)) - log_softmax(logits)
-    return _reduced(np.sum(_weighted(target, log_ratio), -1), reduction, loss)
+    return _reduced(total(_weighted(target, log_ratio), (target.ndim - 1,)), reduction, loss)

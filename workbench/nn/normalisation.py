@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.transforms import stop_gradient
 from workbench.core.errors import ShapeError
 from workbench.core.op import Shape
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Parameter, finished
 from workbench.nn.initialisers import ones, zeros
-from workbench.nn.inputs import as_floats
+from workbench.nn.inputs import as_floats, checked, is_within
 from workbench.nn.modes import is_training
 from workbench.nn.options import Activation, as_activation, as_flag, as_number, as_size, as_sizes
+from workbench.nn.reductions import standardised, without_derivative
 from workbench.numpy._traced import Array
 
 _RUNNING = ("running_mean", "running_var")
@@ -80,21 +80,18 @@ class BatchNorm(BuiltIn):
         ps = self._parameters(ps)
         self._require(st, "st", *_RUNNING, "training")
         running = [self._shaped(as_floats(st[name]), name, (self.features,)) for name in _RUNNING]
-        x = as_floats(x, ps.get("scale", running[0]).dtype)
+        x = self._input(x, ps.get("scale", running[0]).dtype)
         if x.shape[-1:] != (self.features,):
             fix = "Put the channels on the last axis, or change features."
             raise self._wrong_input(x, f"batch, ..., {self.features}", fix)
         if is_training(st):
-            axes, count = tuple(range(x.ndim - 1)), self._values_per_channel(x.shape)
-            mean = np.mean(x, axes)
-            centred = x - mean
-            variance = np.mean(np.square(centred), axes)
-            moved = map(self._moved, running, (mean, variance * (count / (count - 1))))
-            st = st | dict(zip(_RUNNING, moved, strict=True))
+            count = self._values_per_channel(x.shape)
+            batch = standardised(x, tuple(range(x.ndim - 1)), self.eps)
+            y = batch.centred * (ps.get("scale", 1) * batch.factor)
+            st = st | self._moved(running, *batch.mean_and_deviation(), count)
         else:
             mean, variance = (as_floats(statistic, x.dtype) for statistic in running)
-            centred = x - mean
-        y = centred * (ps.get("scale", 1) / np.sqrt(variance + self.eps))
+            y = (x - mean) * (ps.get("scale", 1) / np.sqrt(self._finite(variance) + self.eps))
         return finished(y, ps, self.activation), st
 
     def _values_per_channel(self, shape: Shape) -> int:
@@ -107,9 +104,29 @@ class BatchNorm(BuiltIn):
             )
         return count
 
-    def _moved(self, old: Array, new: Array) -> Array:
-        old, new = stop_gradient((old, new))
-        return (1 - self.momentum) * old + self.momentum * as_floats(new, old.dtype)
+    def _moved(
+        self, running: list[Array], mean: Array, deviation: Array, count: int
+    ) -> dict[str, Array]:
+        """The new running statistics, from those of a batch in float64."""
+        share = math.sqrt(self.momentum * count / (count - 1))
+        moved = {}
+        with np.errstate(over="ignore"):  # Test mode refuses an infinite variance.
+            news = self.momentum * mean, np.square(share * deviation)
+            for name, old, new in zip(_RUNNING, running, news, strict=True):
+                kept = (1 - self.momentum) * as_floats(without_derivative(old), new.dtype)
+                moved[name] = as_floats(kept + new.reshape(old.shape), old.dtype)
+        return moved
+
+    def _finite(self, variance: Array) -> Array:
+        """Dividing by an infinite variance would give the bias for every input."""
+        if is_within(variance):
+            return variance
+        return checked(
+            variance,
+            variance == np.inf,
+            f"The running variance of {self._name()} has overflowed {variance.dtype}.",
+            "Scale the inputs down and train again, or set the model up with dtype=np.float64.",
+        )
 
 
 class LayerNorm(BuiltIn):
@@ -153,11 +170,10 @@ class LayerNorm(BuiltIn):
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._parameters(ps)
-        x, axes = as_floats(x, ps["scale"].dtype if ps else None), range(-len(self._shape), 0)
+        x, axes = self._input(x, ps["scale"].dtype if ps else None), range(-len(self._shape), 0)
         if x.shape[axes.start :] != self._shape:
             fix = "Put the features on the last axes, or change features."
             raise self._wrong_input(x, ", ".join(map(str, ("...", *self._shape))), fix)
-        centred = x - np.mean(x, tuple(axes), keepdims=True)
-        variance = np.mean(np.square(centred), tuple(axes), keepdims=True)
-        y = centred * (1 / np.sqrt(variance + self.eps))
+        rows = standardised(x, tuple(x.ndim + axis for axis in axes), self.eps)
+        y = rows.centred * rows.factor
         return finished(y * ps["scale"] if ps else y, ps, self.activation), st

@@ -9,8 +9,9 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn
-from workbench.nn.inputs import as_array, as_floats
+from workbench.nn.inputs import as_array, one_input
 from workbench.nn.options import as_sizes
+from workbench.nn.reductions import mean
 from workbench.nn.windows import Padding, Sizes, as_padding, patches, slides
 from workbench.numpy._traced import Array
 
@@ -27,7 +28,7 @@ class Pool(BuiltIn):
 
     def _windows(self, x: Array, filling: float) -> tuple[Array, tuple[int, ...]]:
         """`x` rearranged, and the axes of it that run over one window."""
-        x, sizes = as_floats(x), self.kernel_size
+        x, sizes = self._input(x), self.kernel_size
         if x.ndim < 3 or (isinstance(sizes, tuple) and x.ndim != len(sizes) + 2):
             space = ", ".join(["size"] * len(sizes)) if isinstance(sizes, tuple) else "*space"
             fix = "Add an axis for the batch with x[None], or for the channels with x[..., None]."
@@ -47,7 +48,7 @@ class Pool(BuiltIn):
             split = [count for move in moves for count in (move.stops, move.size)]
             return x.reshape(batch, *split, channels), tuple(range(2, len(split) + 1, 2))
         seen, taps = patches(x, moves, filling), math.prod(move.size for move in moves)
-        return seen.reshape(*seen.shape[:-1], taps, channels), (-2,)
+        return seen.reshape(*seen.shape[:-1], taps, channels), (seen.ndim - 1,)
 
 
 class MaxPool(Pool):
@@ -87,7 +88,7 @@ class MeanPool(Pool):
     """
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        return np.mean(*self._windows(x, 0)), st
+        return mean(*self._windows(x, 0)), st
 
 
 class Flatten(BuiltIn):
@@ -103,7 +104,7 @@ class Flatten(BuiltIn):
         """It has no options."""
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        x = as_array(x)
+        x = as_array(one_input(x, type(self).__name__))
         if not x.ndim:
             raise self._wrong_input(x, "batch, ...", "Add the batch axis, with x[None].")
         return x.reshape(x.shape[0], math.prod(x.shape[1:])), st

@@ -135,7 +135,7 @@ class Recurrent(BuiltIn):
         return y, (last if self._CARRIED > 1 else last[0])
 
     def _sequences(self, x: Array, dtype: np.dtype) -> Array:
-        x = as_floats(x, dtype)
+        x = self._input(x, dtype)
         if x.ndim != 3 or x.shape[-1] != self.n_in:
             fix = "Put the features on the last axis, or change n_in."
             if x.ndim == 2 and x.shape[-1] == self.n_in:
@@ -243,9 +243,10 @@ class GRU(Recurrent):
     def _step(self, carry: Carry, drive: Array, ps: dict[str, Array]) -> Carry:
         (h,) = carry
         a, b = self._split(drive), self._split(h @ ps["hidden_weight"])
-        reset, update = sigmoid(a[0] + b[0]), sigmoid(a[1] + b[1])
+        reset, update_logit = sigmoid(a[0] + b[0]), a[1] + b[1]
         candidate = np.tanh(a[2] + reset * (b[2] + ps["hidden_bias"] if self.bias else b[2]))
-        return (candidate + update * (h - candidate),)
+        # 1 - update would cancel where the gate is nearly 1, and with it the candidate's slope.
+        return (sigmoid(-update_logit) * candidate + sigmoid(update_logit) * h,)
 
 
 class LSTM(Recurrent):

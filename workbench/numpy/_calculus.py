@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.numpy._checks import refusing
 from workbench.numpy._convert import (
     as_axes,
     as_axis,
     as_float,
     as_shape,
     constant,
-    known,
     one_of,
     promote,
     strong,
@@ -138,8 +138,7 @@ def interp(
             "Give xp and fp as vectors of one length, not 0.",
         )
     if period is not None:
-        if known(period) == 0:
-            raise ArgumentValueError("The period is 0.", "Give a period other than 0.")
+        period = refusing(period == 0, period, "The period is 0.", "Give a period other than 0.")
         period, left, right = abs(_doubles(period)), None, None
         x, (xp, fp) = x % period, _one_period(xp, fp, period)
     below, above = x < xp[0], x > xp[-1]
@@ -149,10 +148,14 @@ def interp(
     # The last sample is measured from itself, so that it is met exactly, as the others are.
     start = np.where(x >= xp[high], high, low)
     offset = np.where(below | above, 0, x - xp[start])
-    # On a sample, an inf or NaN in the next one does not count.
-    level = (width == 0) | ((offset == 0) & ~(np.isfinite(fp[low]) & np.isfinite(fp[high])))
+    # An inf or NaN fills the intervals beside it, but does not count on the next sample.
+    spoilt = ~(np.isfinite(fp[low]) & np.isfinite(fp[high]))
+    level = (width == 0) | spoilt
     rise = np.where(level, 0, fp[high]) - np.where(level, 0, fp[low])
-    result = fp[start] + rise / np.where(level, 1, width) * offset
+    fills = spoilt & (offset != 0)
+    base = np.where(fills, fp[low], fp[start]) + np.where(fills, fp[high], -0.0)
+    step = rise / np.where(level, 1, width) * offset
+    result = np.where(offset == 0, base - (0.0 - step), base + step)  # A sample of -0.0 stays so.
     for outside, value in ((below, left), (above, right)):
         result = result if value is None else np.where(outside, _doubles(value), result)
     return result
@@ -165,7 +168,9 @@ def unwrap(p: Array, discont: Array = None, axis: Any = -1, *, period: Array = 2
     turns = np.where(jumps > 0, np.ceil(jumps / period - 0.5), np.floor(jumps / period + 0.5))
     turns = np.where(abs(jumps) < (half if discont is None else discont), 0, turns)
     total = np.cumulative_sum(turns, axis=axis, include_initial=bool(p.shape[axis]))
-    return (p - total * period).astype(np.result_type(p, period))
+    # As in NumPy, the first entry is copied, and +0.0 is added to those that need no turn.
+    parts = [p[along(axis, slice(1))], (p + (0.0 - total * period))[along(axis, slice(1, None))]]
+    return np.concatenate(parts, axis).astype(np.result_type(p, period))
 
 
 def _sliding_product(mirrored: bool, default_mode: str) -> Callable[..., Array]:

@@ -20,6 +20,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import concrete, hiding_level, peek
 from workbench.core.op import Shape, Tracer, Value
+from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.index import check_bounds
@@ -27,6 +28,10 @@ from workbench.ops.shape import concatenate, reshaped
 
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _WIDER = "Cast the array to a wider dtype first."
+OUT_OF_RANGE = (
+    "Make it a float, as in 1.0 * n; or under jit list it in static_argnums or wrap it in "
+    "wb.Const. For arithmetic that wraps around, pass np.int64(n)."
+)
 PYTHON_NUMBERS = (bool, int, float)
 NUMPY_TYPES = (np.ndarray, np.generic)
 
@@ -47,6 +52,14 @@ def checked_dtype(dtype: Any) -> np.dtype:
         f"Values of dtype {dtype} cannot be traced.",
         "Use float32, float64, integers or booleans, as with x.astype(np.float32).",
     )
+
+
+def check_fits(number: Any) -> None:
+    """Refuse a Python integer that is to be traced and is no int64."""
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        raise ArgumentTypeError(
+            "A Python integer is traced as an int64, and this one is too large.", OUT_OF_RANGE
+        )
 
 
 def traced_in(thing: Any) -> Iterator[Traced]:
@@ -84,11 +97,8 @@ def unbox(x: Array) -> Value:
             return x
         if hasattr(kind, "_as_operand"):  # It stands for another value, as a Param does.
             return unbox(x._as_operand())
-        if isinstance(x, np.ma.MaskedArray | np.matrix):
-            raise UnsupportedError(
-                f"A {kind.__name__} has rules of its own, which a traced value cannot follow.",
-                "Convert it with np.asarray, and use np.where for a mask.",
-            )
+        if isinstance(x, np.ndarray) and has_own_arithmetic(kind):
+            raise refusal(x, "An array")
         if isinstance(x, list | tuple) and has_traced(x):
             return stacked([unbox(part) for part in x])
         x = _plain_array(x)
@@ -114,6 +124,7 @@ def _from_objects(array: np.ndarray) -> Value:
     """Put together again what plain NumPy took apart, as in ``np.array([x[0], x[1]])``."""
     items = list(array.flat)
     for item in items:
+        check_fits(item)
         is_number = isinstance(item, (*PYTHON_NUMBERS, complex, np.generic, np.ndarray, Traced))
         if not is_number or np.ndim(item):
             raise ArgumentTypeError(

@@ -20,7 +20,7 @@ from workbench.core.op import Tracer
 from workbench.core.snapshots import snapshot
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, unbox
 from workbench.numpy._squares import with_square
-from workbench.numpy._traced import Array, Traced, box
+from workbench.numpy._traced import Array, Traced, box, new_array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import broadcast
 
@@ -33,6 +33,11 @@ NO_RULE = (
     "except under jit and vmap."
 )
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
+#: Where their result has no axes, these give an array, which can be written into, and no scalar.
+_NEVER_SCALAR = frozenset([
+    np.where, np.select, np.piecewise, np.apply_along_axis, np.tensordot, np.linalg.tensordot,
+    np.linalg.tensorsolve, np.cov, np.resize, np.block, np.tile, np.roll, np.pad, np.isin,
+])  # fmt: skip
 
 
 class Rule(NamedTuple):
@@ -79,7 +84,14 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     result = call_rule(numpy_name(function), rule.function, args, kwargs)
     if out is not None:
         return write_out(out, result)
-    return result if rule.boxes else own_box(result)
+    result = result if rule.boxes else own_box(result)
+    return _as_array(result) if function in _NEVER_SCALAR else result
+
+
+def _as_array(result: Any) -> Any:
+    if type(result) is Traced:
+        return new_array(result.value) if result.is_scalar else result
+    return np.array(result) if isinstance(result, np.generic) else result
 
 
 @functools.cache
@@ -216,12 +228,15 @@ def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
                 array.lend(copy)
                 result.flags.writeable = False
                 return result
-        return own_box(result) if is_plain_float(result) else result
+        if not is_plain_float(result):
+            return result
+        return _as_array(own_box(result)) if type(result) is np.ndarray else own_box(result)
 
     result = function(*map(lend, args), **{name: lend(x) for name, x in kwargs.items()})
-    for array, copy in lent.values():
-        if copy.tobytes() != array.value.tobytes():
-            array.write(copy.copy())
+    # All are compared first, since a write into one changes the views that overlap it.
+    written = [(x, copy) for x, copy in lent.values() if copy.tobytes() != x.value.tobytes()]
+    for array, copy in written:
+        array.write(copy.copy())
     return _map_results(take_back, result)
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from workbench.core.interpreter import inside_transform
 from workbench.numpy._convert import DTYPES, has_traced, traced
-from workbench.numpy._dispatch import FUNCTIONS, call_function, is_plain_float
+from workbench.numpy._dispatch import FUNCTIONS, is_plain_float
+from workbench.numpy._pandas import Labelled
+from workbench.numpy._protocols import serve_function
 from workbench.numpy._traced import Array, Traced, new_array
 
 #: These make arrays to be filled, so their results are boxed whatever the dtype.
@@ -41,10 +43,8 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
         if not inside_transform() and Traced not in map(type, args):
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
-        if function is np.isscalar and Traced in map(type, arguments):
-            return arguments[0].is_scalar
         if function in FUNCTIONS and (has_traced(arguments) or function in _CALLING_BACK):
-            return call_function(function, args, kwargs)
+            return serve_function(function, args, kwargs)
         return _writable(function(*args, **kwargs), function, arguments)
 
     return wrapper
@@ -59,7 +59,9 @@ class _Ufunc:
     def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not inside_transform():
             return method(*args, **kwargs)
-        args = tuple(traced(x) if has_traced(x) and type(x) is not tuple else x for x in args)
+        args = tuple(
+            traced(x) if type(x) not in (tuple, Labelled) and has_traced(x) else x for x in args
+        )
         return _writable(method(*args, **kwargs), method, [*args, *kwargs.values()])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -205,5 +205,7 @@ def einsum(
             product = _contracted(product, factor, needed, sizes)
         terms.append(product)
     a = _arranged(terms[0], result)
+    if len(arrays) > 1 and not optimize and a.dtype.kind == "f" and not set(sizes) - set(result):
+        a = a + 0  # NumPy adds even a lone product to 0.0, so it is never -0.0.
     # As in NumPy, one operand that is only rearranged gives a view.
     return a if result and len(arrays) == 1 else box(a.value)

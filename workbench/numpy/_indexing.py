@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -239,13 +240,18 @@ def getitem(array: Traced, key: Any) -> Array:
         selection.rows.shape or any(map(_is_array, key if isinstance(key, tuple) else (key,)))
     )
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
-        return array.view_of(value, selection.read, selection.write)
+        view = array.view_of(value, selection.read, selection.write)
+        if type(key) is int:
+            view.note_cut(sys._getframe(1))
+        return view
     return box(value)
 
 
 def setitem(array: Traced, key: Any, new: Array) -> None:
     if array.is_scalar:
         raise ArgumentTypeError("A number does not support item assignment.", "Bind a new one.")
+    if type(key) is int and type(new) is Traced and not new.is_scalar:
+        new = Traced(new.value_to_write(sys._getframe(1)))
     entries, value, new = _entries(key), array.value, unbox_as(new, array.dtype)
     mask = entries[0] if len(entries) == 1 else None
     if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= value.ndim - mask.ndim:

@@ -15,8 +15,7 @@ from workbench.numpy._linalg import svdvals
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
-from workbench.ops.arbitrary import slopeless
-from workbench.ops.elementwise import stop_gradient
+from workbench.ops.elementwise import nan_if_moved, stop_gradient
 from workbench.ops.matrices import matrix_shape, square_size
 from workbench.ops.reduce import Axes, kept_shape
 from workbench.ops.solve import inv
@@ -167,4 +166,6 @@ def cond(x: Array, p: Any = None) -> Array:
             inverse = Traced(inv(x.value, raises=False))
             ratio = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
-    return Traced(slopeless(unbox(singular), unbox(np.where(singular, np.inf, ratio))))
+    unfit = np.where(singular[..., None, None] & np.isfinite(x), x, 0)
+    no_slope: Array = Traced(nan_if_moved(unbox(unfit)))
+    return np.where(singular, np.inf, ratio) + np.sum(no_slope, (-2, -1))

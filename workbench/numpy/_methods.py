@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,12 +18,20 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import check_alive, concrete, peek
 from workbench.core.op import Tracer, describe
-from workbench.numpy._convert import as_int, check_casting, only, traced
-from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy, write_out
+from workbench.numpy._convert import as_int, check_casting, only, traced, unbox
+from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy
 from workbench.numpy._indexing import getitem, setitem
+from workbench.numpy._pandas import Labelled, elementwise, in_place_with_labels
+from workbench.numpy._protocols import (
+    binary_operator,
+    in_place_operator,
+    serve_function,
+    serve_ufunc,
+)
 from workbench.numpy._traced import Array, Traced
+from workbench.numpy._type_tests import array_method
 from workbench.numpy._ufunc_rules import UFUNCS
-from workbench.numpy._ufuncs import apply_operator, binary_method, call_ufunc
+from workbench.numpy._ufuncs import apply_operator, with_fast_path
 
 #: An object array costs one operator for each element, each time that it is used.
 MOST_OBJECTS = 1000
@@ -33,9 +42,10 @@ _ARITHMETIC = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "lshift": np.left_shift, "rshift": np.right_shift,
 }  # fmt: skip
-_OTHER_OPERATORS = {
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_COMPARISONS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal,
 }  # fmt: skip
 #: Methods that do what NumPy's function of the same name does.
 _LIKE_FUNCTIONS = (
@@ -44,6 +54,7 @@ _LIKE_FUNCTIONS = (
     "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 )  # fmt: skip
 _UFUNCS_BY_NAME = {ufunc.__name__: ufunc for ufunc in UFUNCS}
+_equal, _not_equal = (binary_operator(name, _COMPARISONS[name]) for name in ("eq", "ne"))
 
 
 def _number(x: Traced, need: str) -> Any:
@@ -73,6 +84,11 @@ _KEEP_IT_TRACED = (
     "f'{x:.3f}' to print it, and use "
     "`import workbench.numpy as np` to write it into an array. To drop the derivative on purpose, "
     "use wb.stop_gradient(x)."
+)
+_NO_SUBCLASSES = (
+    "A traced array cannot become a np.matrix, a masked array or another subclass. Convert such "
+    "operands with np.asarray, and write @ for a matrix product and np.where for a mask. For a "
+    "plain view write x[...]."
 )
 
 
@@ -106,16 +122,14 @@ class _Flat:
 class _Methods:
     """Everything in this class is copied onto `Traced`."""
 
-    __pandas_priority__ = 5000  # so that `series * x` comes here
+    __array_priority__ = __pandas_priority__ = 5000  # so that `series * x` comes here
     __hash__ = None  # type: ignore[assignment]
     __getitem__ = getitem
     __setitem__ = setitem
-
-    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return call_ufunc(ufunc, method, args, kwargs)
+    __array_ufunc__ = serve_ufunc
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call_function(function, args, kwargs)
+        return serve_function(function, args, kwargs)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value = self.value
@@ -153,7 +167,10 @@ class _Methods:
         return math.trunc(_number(self, "math.trunc"))
 
     def __round__(self: Any, digits: int | None = None) -> Any:
-        return round(_number(self, "round()")) if digits is None else np.round(self, digits)
+        if digits is None:
+            return round(_number(self, "round()"))
+        rounded = np.round(self, digits)
+        return Traced(unbox(rounded), weak=True) if self.weak else rounded
 
     def __index__(self: Any) -> int:
         need = "A count, size, axis or list index"
@@ -178,7 +195,7 @@ class _Methods:
     def tolist(self: Any) -> Any:
         if not isinstance(self.value, Tracer):
             return self.value.tolist()
-        return [part.tolist() for part in self] if self.ndim else self
+        return [part.tolist() for part in self] if self.ndim else Traced(self.value, weak=True)
 
     def __reduce__(self: Any) -> Any:
         _refuse_if_traced(self, "Pickling", "Return the value from the transform, and save that.")
@@ -206,11 +223,13 @@ class _Methods:
         known = numbers is not None and numbers.shape == self.shape
         return format(numbers, spec) if known else repr(self)
 
+    @array_method
     def __len__(self: Any) -> int:
         if not self.ndim:
             raise ArgumentTypeError("A number has no length or items.", "Use np.atleast_1d(x).")
         return self.shape[0]
 
+    @array_method
     def __iter__(self: Any) -> Iterator[Array]:
         return (self[i] for i in range(len(self)))
 
@@ -218,18 +237,10 @@ class _Methods:
         return bool(np.any(self == item))
 
     def __eq__(self: Any, other: Any) -> Any:
-        return (
-            False
-            if other is None or isinstance(other, str)
-            else apply_operator(np.equal, (self, other))
-        )
+        return False if other is None or isinstance(other, str) else _equal(self, other)
 
     def __ne__(self: Any, other: Any) -> Any:
-        return (
-            True
-            if other is None or isinstance(other, str)
-            else apply_operator(np.not_equal, (self, other))
-        )
+        return True if other is None or isinstance(other, str) else _not_equal(self, other)
 
     def __divmod__(self: Any, other: Any) -> Any:
         return self // other, self % other
@@ -295,38 +306,49 @@ class _Methods:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"A traced array has no attribute {name!r}.")
         if isinstance(self.value, Tracer):
-            raise UnsupportedAttributeError(f".{name} has no rule for traced values.", NO_RULE)
+            fix = _NO_SUBCLASSES if name == "view" else NO_RULE
+            raise UnsupportedAttributeError(f".{name} has no rule for traced values.", fix)
         if not callable(method := getattr(np.ndarray, name)):
             return getattr(np.asarray(self), name)
         return lambda *args, **kwargs: call_numpy(method, (self, *args), kwargs)
 
 
-def _method(ufunc: np.ufunc) -> Callable[..., Array]:
-    return lambda *args: apply_operator(ufunc, args)
-
-
-def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Array], ...]:
-    forward = binary_method(ufunc)
-
-    def in_place(self: Traced, other: Array) -> Array:
-        result = forward(self, other)
-        return result if self.is_scalar else write_out(self, result)
-
-    return forward, binary_method(ufunc, reflected=True), in_place
+def _unary(ufunc: np.ufunc) -> Callable[..., Array]:
+    return lambda self: apply_operator(ufunc, (self,))
 
 
 def _like_function(function: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: call_function(function, args, kwargs)
+    return lambda *args, **kwargs: serve_function(function, args, kwargs)
+
+
+def _labelled_unary(name: str) -> Callable[..., Any]:
+    return lambda self: elementwise(f"operator.{name}", getattr(operator, name), [self])
+
+
+def _binary_operators() -> dict[str, Callable[..., Any]]:
+    """The operators that `Traced` and `Labelled` share."""
+    methods = {f"__{name}__": binary_operator(name, f) for name, f in _COMPARISONS.items()}
+    for name, ufunc in _ARITHMETIC.items():
+        methods[f"__{name}__"] = binary_operator(name, ufunc)
+        methods[f"__r{name}__"] = binary_operator(name, ufunc, reflected=True)
+    return methods
 
 
 def install() -> None:
     own = ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__")
-    members = {name: member for name, member in vars(_Methods).items() if name not in own}
+    members: dict[str, Any] = _binary_operators()
+    members |= {name: member for name, member in vars(_Methods).items() if name not in own}
     members |= {name: _like_function(getattr(np, name)) for name in _LIKE_FUNCTIONS}
-    members |= {f"__{name}__": _method(ufunc) for name, ufunc in _OTHER_OPERATORS.items()}
+    members |= {f"__{name}__": _unary(ufunc) for name, ufunc in _UNARY.items()}
+    labelled = _binary_operators() | {f"__{name}__": _labelled_unary(name) for name in _UNARY}
     for name, ufunc in _ARITHMETIC.items():
-        members.update(
-            zip((f"__{name}__", f"__r{name}__", f"__i{name}__"), _operators(ufunc), strict=True)
-        )
-    for name, member in members.items():
-        setattr(Traced, name, member)
+        forward, reflected, in_place = f"__{name}__", f"__r{name}__", f"__i{name}__"
+        members[forward] = with_fast_path(members[forward], ufunc)
+        members[reflected] = with_fast_path(members[reflected], ufunc, reflected=True)
+        members[in_place] = in_place_operator(members[forward])
+        labelled[in_place] = in_place_with_labels(labelled[forward])
+    for name in ("__array_ufunc__", "__array_function__", "__divmod__", "__rdivmod__"):
+        labelled[name] = members[name]
+    for kind, table in ((Traced, members), (Labelled, labelled)):
+        for name, member in table.items():
+            setattr(kind, name, member)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError
 from workbench.numpy import _reductions, _running, _statistics
-from workbench.numpy._convert import known, traced
+from workbench.numpy._checks import refusing
+from workbench.numpy._convert import traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import mask_for
 from workbench.numpy._traced import Array
@@ -60,11 +60,8 @@ def _position(function: Callable[..., Array], loser: float) -> Callable[..., Arr
     def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         a = traced(a)
         place = function(_filled(a, loser), axis, keepdims=keepdims)
-        if np.any(known(np.all(np.isnan(a), axis))):
-            raise ArgumentValueError(
-                "A slice holds only NaN, so it has no extreme.", "Leave such slices out first."
-            )
-        return place
+        what = "A slice holds only NaN, so it has no extreme."
+        return refusing(np.all(np.isnan(a), axis), place, what, "Leave such slices out first.")
 
     return position
 
@@ -89,7 +86,7 @@ def nan_to_num(
     x = traced(x)
     result: Array = np.copy(x) if copy and not x.is_scalar else x
     if x.dtype.kind != "f":
-        return result
+        return result if result.ndim else result[()]
     largest, cleaned = np.finfo(x.dtype).max, x
     for spoilt, number in (
         (np.isnan(x), nan),
@@ -98,6 +95,6 @@ def nan_to_num(
     ):
         cleaned = np.where(spoilt, traced(number).astype(x.dtype), cleaned)
     if result.is_scalar:
-        return cleaned
+        return cleaned[()]
     result[...] = cleaned
-    return result
+    return result if result.ndim else result[()]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.errors import ShapeError
+from workbench.numpy._checks import refusing
 from workbench.numpy._convert import (
     as_axes,
     as_float,
@@ -86,7 +87,7 @@ class _Samples:
         below, above = as_float(self.at(low)), as_float(self.at(low + 1))
         # Starting from the nearer end makes both ends exact.
         upper = part >= 0.5
-        step = (above - below) * np.where(upper, part - 1, part)
+        step = (above - below) * np.where(upper, -(1 - part), part)
         return (np.where(upper, above, below) + step).astype(dtype)
 
 
@@ -106,9 +107,9 @@ def _quantile(whole: int, skips_nan: bool) -> Callable[..., Array]:
             method = "lower"  # These are the extremes, which keep the array's dtype.
         if levels.ndim > 2:
             raise ShapeError(f"q has shape {levels.shape}.", "Give it at most two axes.")
-        valid = (levels >= 0) & (levels <= 1)
-        if (checked := known(valid)) is not None and not checked.all():
-            raise ArgumentValueError(f"q is {known(q)}.", f"Give numbers from 0 to {whole}.")
+        what = "q is out of range." if known(q) is None else f"q is {known(q)}."
+        invalid = ~((levels >= 0) & (levels <= 1))
+        levels = refusing(invalid, levels, what, f"Give numbers from 0 to {whole}.")
 
         spread = levels.shape + (1,) * len(samples.shape)
         count = traced(samples.count).astype(levels.dtype)
@@ -118,8 +119,6 @@ def _quantile(whole: int, skips_nan: bool) -> Callable[..., Array]:
             floats = as_float(samples.sorted).dtype
             dtype = floats if is_weak(q) else np.result_type(samples.sorted, levels)
             result = samples.between(_INTERPOLATING[method](count, levels.reshape(spread)), dtype)
-        if checked is None and result.dtype.kind == "f":
-            result = np.where(valid.reshape(spread), result, np.nan)
         return result.reshape(levels.shape + samples.kept_shape) if keepdims else result
 
     return quantile
@@ -134,6 +133,7 @@ def _median(skips_nan: bool) -> Callable[..., Array]:
         result = samples.at(count // 2)
         if skips_nan or count % 2 == 0:
             result = samples.at((count - 1) // 2) / 2 + result / 2
+        result = result + 0  # NumPy takes a mean, which is never -0.0.
         return result.reshape(samples.kept_shape) if keepdims else result
 
     return median

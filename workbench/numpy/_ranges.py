@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError
+from workbench.numpy._checks import refusing
 from workbench.numpy._convert import as_axis, as_shape, known, needed, promote, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
@@ -67,8 +68,8 @@ def geomspace(
     axis: Any = 0,
 ) -> Array:
     first, last = (end.astype(np.float64) for end in _ends(start, stop))
-    if np.any(known((first == 0) | (last == 0))):
-        raise ArgumentValueError("A geometric sequence cannot reach 0.", "Give ends other than 0.")
+    what = "A geometric sequence cannot reach 0."
+    first = refusing((first == 0) | (last == 0), first, what, "Give ends other than 0.")
     sign = np.sign(first)
     numbers = sign * np.exp(linspace(np.log(first * sign), np.log(last * sign), num, endpoint))
     numbers[:1] = first

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.numpy._balancing import balanced, scaled
 from workbench.numpy._convert import (
     as_axes,
     checked_dtype,
@@ -31,7 +32,10 @@ def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
     ndim = len(value.shape)
     # NumPy lets a number be reduced along its first or last axis.
     axes = () if not ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, ndim)))
-    return Traced(op(value, axes=axes, keepdims=bool(keepdims)) if axes else value)
+    if axes:
+        return Traced(op(value, axes=axes, keepdims=bool(keepdims)))
+    # A sum starts from 0.0, so it is never -0.0.
+    return Traced(value + 0 if op is ops.sum_ and value.dtype.kind == "f" else value)
 
 
 def widened(a: Array, dtype: Any) -> Array:
@@ -112,9 +116,11 @@ def prod(
     a = widened(a, dtype)
     axes = as_axes(axis, a.ndim)
     factors = axes_first(masked(a, where, 1), axes)
-    total = (
-        paired_off(np.multiply, factors) if len(factors) else np.ones(factors.shape[1:], a.dtype)
-    )
+    if len(factors):
+        factors, exponents = balanced(factors)
+        total = scaled(paired_off(np.multiply, factors), exponents, -1)
+    else:
+        total = np.ones(factors.shape[1:], a.dtype)
     total = total if initial is None else total * start_value(initial, a)
     return with_kept_axes(total, a, axes) if keepdims else total
 

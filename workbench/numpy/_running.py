@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import AxisError
+from workbench.numpy._balancing import balanced, scaled
 from workbench.numpy._convert import as_axis, flat_or_axis, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import widened
@@ -40,7 +41,9 @@ def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
 @implements(np.cumprod)
 def cumprod(a: Array, axis: Any = None, dtype: Any = None) -> Array:
     # Plain products have the right derivatives at zeros, unlike a rule that divides by x.
-    return running(np.multiply, *flat_or_axis(widened(a, dtype), axis))
+    a, axis = flat_or_axis(widened(a, dtype), axis)
+    factors, exponents = balanced(np.moveaxis(a, axis, 0))
+    return np.moveaxis(scaled(running(np.multiply, factors, 0), exponents, ...), 0, axis)
 
 
 def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., Array]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import AxisError, ShapeError
+from workbench.core.errors import AxisError, ShapeError, UnsupportedError
 from workbench.core.op import Shape, Value
 from workbench.numpy._convert import (
     as_axes,
@@ -51,10 +51,32 @@ def size(a: Array, axis: Any = None) -> int:
     return math.prod(a.shape[i] for i in as_axes(axis, a.ndim))
 
 
+@implements(np.may_share_memory, boxes=True)
+def may_share_memory(a: Array, b: Array, /) -> bool:
+    a, b = (a, b) if type(a) is Traced else (b, a)
+    return not a.is_scalar and (a.root is b.root if type(b) is Traced else a.has_lent(b))
+
+
+@implements(np.shares_memory, boxes=True)
+def shares_memory(a: Array, b: Array, /) -> bool:
+    if may_share_memory(a, b) and a is not b:
+        raise UnsupportedError(
+            "It is not known which elements two views of a traced array share.",
+            "Use np.may_share_memory.",
+        )
+    return may_share_memory(a, b)
+
+
+def _is_numpy_scalar(a: Traced) -> bool:
+    return a.is_scalar and not a.weak
+
+
 def _reshaped(a: Traced, new: Shape, surely_view: bool) -> Traced:
     def read(value: Value) -> Value:
         return reshaped(value, new)
 
+    if not new and _is_numpy_scalar(a):
+        return a
     view = a.view_of(
         read(a.value), read if surely_view else None, lambda old, value: reshaped(value, old.shape)
     )
@@ -91,6 +113,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 @implements(np.expand_dims, boxes=True)
 def expand_dims(a: Array, axis: Any) -> Array:
     a = traced(a)
+    a = a[...] if a.is_scalar else a
     rank = a.ndim + len(as_ints(axis, "An axis"))
     added, old = as_axes(axis, rank), iter(a.shape)
     return reshape(a, [1 if i in added else next(old) for i in range(rank)])
@@ -129,6 +152,8 @@ def transpose(a: Array, axes: Any = None) -> Array:
     order = tuple(range(a.ndim))[::-1] if axes is None else as_axes(axes, a.ndim)
     if len(order) != a.ndim:
         raise AxisError(f"The axes {axes} do not order shape {a.shape}.", "Name each axis once.")
+    if _is_numpy_scalar(a):
+        return a
     return a.view_of(
         permuted(a.value, order),
         lambda value: permuted(value, order),
@@ -174,7 +199,8 @@ def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
 
 @implements(np.broadcast_arrays, boxes=True)
 def broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
-    arrays = [traced(a) if has_traced(a) else np.asarray(a) for a in args]
+    arrays: list[Array] = [traced(a) if has_traced(a) else np.asarray(a) for a in args]
+    arrays = [a if a.ndim else a[...] for a in arrays]
     sizes = broadcast_shapes("broadcast_arrays", *(a.shape for a in arrays))
     return tuple(a if a.shape == sizes else np.broadcast_to(a, sizes) for a in arrays)
 

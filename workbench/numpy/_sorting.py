@@ -8,13 +8,12 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.numpy._checks import refusing
 from workbench.numpy._convert import (
     as_axis,
     as_ints,
     flat_or_axis,
-    known,
     needed,
-    numpy_errors,
     one_of,
     promote,
     strong,
@@ -102,9 +101,9 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
 def digitize(x: Array, bins: Array, right: bool = False) -> Array:
     bins, side = traced(bins), "left" if right else "right"
     rising = searchsorted(bins, x, side)
-    if (numbers := known(bins)) is not None:
-        with numpy_errors("np.digitize"):
-            np.digitize(0, numbers)  # It checks that they rise or fall throughout.
+    turns = np.any(bins[1:] < bins[:-1]) & np.any(bins[1:] > bins[:-1])
+    what = "The bins of np.digitize neither rise nor fall throughout."
+    rising = refusing(turns, rising, what, "Sort them.")
     if not len(bins):
         return rising
     return np.where(bins[0] > bins[-1], len(bins) - searchsorted(bins[::-1], x, side), rising)

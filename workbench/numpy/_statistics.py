@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.numpy._checks import refusing
 from workbench.numpy._convert import (
     as_axes,
     as_float,
     as_shape,
     constant,
-    known,
+    has_tracer,
     needed_indices,
     numpy_errors,
     strong,
@@ -25,7 +26,6 @@ from workbench.numpy._reductions import mask_for, masked, max_, sum_, widened
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import index, maths
-from workbench.ops.declare import zeros
 
 
 def _floats(a: Array, dtype: Any) -> Array:
@@ -92,9 +92,26 @@ def std(
     if a.size and mean is None:
         # Equal numbers can differ from their rounded mean, and that noise has no small slope.
         a = a - max_(masked(constant(a), where, -np.inf), axis, keepdims=True)
-    options = {"keepdims": keepdims, "where": where, "mean": mean, "correction": correction}
-    variance = traced(var(a, axis, dtype, ddof=ddof, **options))
-    return with_square(Traced(maths.root(variance.value)), lambda: variance)
+    options = {"ddof": ddof, "keepdims": keepdims, "where": where, "correction": correction}
+    variance = traced(var(a, axis, dtype, mean=mean, **options))
+    size = Traced(maths.root(variance.value))
+    if a.size and has_tracer([a, mean]):
+        size = _with_slope_in_range(size, a if mean is None else a - mean, axis, mean, options)
+    return with_square(size, lambda: variance)
+
+
+def _with_slope_in_range(size: Array, a: Array, axis: Any, mean: Array, options: Any) -> Array:
+    """NumPy's standard deviation, with its true slope even where the squares leave the range."""
+    largest = max_(masked(abs(constant(a)), options["where"], 0), axis, keepdims=True)
+    limit = float(np.finfo(a.dtype).max) ** 0.25
+    extreme = np.isfinite(largest) & ((largest > limit) | ((largest < 1 / limit) & (largest > 0)))
+    if type(extreme) is not Traced and not extreme.any():
+        return size
+    scale = np.where(extreme, largest, 1)
+    scaled = traced(var(a / scale, axis, mean=None if mean is None else 0, **options))
+    scaled = (Traced(maths.root(scaled.value)) * scale.reshape(size.shape)).astype(size.dtype)
+    change = np.where(np.isfinite(scaled), scaled - constant(scaled), scaled)
+    return traced(constant(size) + change)
 
 
 def _weights_for(a: Array, weights: Array, axis: Any) -> Array:
@@ -127,8 +144,7 @@ def average(
         dtype = np.result_type(a, weights)
         weights = _weights_for(a, weights, axis)
         total = sum_(weights, axis, dtype, keepdims=keepdims)
-        if np.any(known(total) == 0):
-            raise ArgumentValueError("The weights sum to zero.", "Give some element a weight.")
+        total = refusing(total == 0, total, "The weights sum to zero.", "Give an element a weight.")
         result = sum_(a * weights, axis, keepdims=keepdims) / total
     return (result, np.broadcast_to(total, result.shape)) if returned else result
 
@@ -139,12 +155,11 @@ def _observation_weights(weights: Array, name: str, count: int, dtype: np.dtype)
         raise ShapeError(
             f"{name} has shape {weights.shape}, for {count} observations.", "Give one for each."
         )
-    numbers = known(weights)
-    if numbers is not None and np.any(numbers < 0):
-        raise ArgumentValueError(f"{name} has a negative entry.", "Give weights of 0 or more.")
-    if numbers is not None and name == "fweights" and np.any(numbers % 1):
-        raise ArgumentValueError("fweights are not whole numbers.", "Use aweights for those.")
-    return weights
+    if name == "fweights":
+        what = "fweights are not whole numbers."
+        weights = refusing(weights != np.floor(weights), weights, what, "Use aweights for those.")
+    what = f"{name} has a negative entry."
+    return refusing(weights < 0, weights, what, "Give weights of 0 or more.")
 
 
 @implements(np.cov)
@@ -206,7 +221,7 @@ def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
             "Give one weight for each number.",
         )
     rows = bins.astype(index.INDEX)
-    return Traced(index.scatter_add(zeros(counts.shape, values.dtype), rows, values))
+    return Traced(index.scatter_add(np.zeros(counts.shape), rows, values))
 
 
 def _bin_edges(a: Array, bins: Array, ends: Any) -> Array:
@@ -218,9 +233,9 @@ def _bin_edges(a: Array, bins: Array, ends: Any) -> Array:
         margin = (ends[0] == ends[1]) * as_float(a).dtype.type(0.5)
         bins = np.linspace(traced(ends[0] - margin), ends[1] + margin, as_shape(bins)[0] + 1)
     edges = traced(bins)
-    if edges.ndim != 1 or len(edges) < 2 or np.any(known(edges[:-1] > edges[1:])):
-        raise ArgumentValueError("The bins are no row of intervals.", "Give edges that rise.")
-    return edges
+    faults = edges.ndim != 1 or len(edges) < 2 or ~(edges[:-1] <= edges[1:])
+    fix = "Give edges that rise, or a range that is finite."
+    return refusing(faults, edges, "The bins are no row of intervals.", fix)
 
 
 @implements(np.histogram)

@@ -11,33 +11,32 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import copy_context
 from dataclasses import dataclass
+from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from workbench.core.errors import ViewWriteError, WorkbenchError
-from workbench.core.interpreter import Interpreter, inside_transform, next_number, running
+from workbench.core.interpreter import Unusable, inside_transform, next_number, running
 from workbench.core.op import Shape, Tracer, Value, capturing
+from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 
 
-class _Unknowable(Interpreter):
-    def escaped(self) -> WorkbenchError:
-        return ViewWriteError(
-            "This array may share memory with one that was written into: they are related by "
-            "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
-            "Call .copy() on the array before you write into it.",
-        )
+def _maybe_written() -> WorkbenchError:
+    return ViewWriteError(
+        "This array may share memory with one that was written into: they are related by "
+        "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
+        "Call .copy() on the array before you write into it.",
+    )
 
 
-class _Lost(Tracer):
-    """Takes the place of a value that a write may or may not have changed. Any use raises."""
+class _Lost(Unusable):
+    """Takes the place of a value that a write may or may not have changed."""
 
     def __init__(self, like: Value) -> None:
-        self.shape, self.dtype = like.shape, like.dtype
-        self.interpreter = _Unknowable("reshape", None)
-        self.interpreter.closed = True
+        super().__init__(like, _maybe_written)
 
 
 @dataclass(slots=True)
@@ -53,18 +52,23 @@ class _Link:
     #: The values that the parent and the root had when the view was last up to date.
     parent_value: Value
     root_value: Value
+    #: For a row, the instruction that cut it: the caller's code, and the place in that.
+    cut_at: tuple[CodeType, int] | None = None
 
 
-class Traced:
+class Traced(metaclass=HidesMethods):
     """A NumPy array or number, as a function sees it under a transform."""
 
-    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "weak")
+    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "was_int", "weak")
+    __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Value, weak: bool = False) -> None:
         self._value, self._born, shape = value, next_number(), value.shape
         self._link: _Link | None = None
         #: Whether it stands for a Python number, which yields to the other dtype in arithmetic.
         self.weak = weak
+        #: Whether it stands for a Python integer, but is a float so that it can be differentiated.
+        self.was_int = False
         #: Whether it is immutable like a NumPy scalar, as opposed to an array, even a 0-d one.
         self.is_scalar = not shape
         #: Whether NumPy would surely hold it in C order, so that a reshape is surely a view.
@@ -81,15 +85,26 @@ class Traced:
 
     @property
     def shape(self) -> Shape:
+        if self.weak:
+            check_has(self, "shape")
         return self._value.shape
 
     @property
     def dtype(self) -> Any:
+        if self.weak:
+            check_has(self, "dtype")
         return self._value.dtype
 
     @property
     def ndim(self) -> int:
+        if self.weak:
+            check_has(self, "ndim")
         return len(self._value.shape)
+
+    @property
+    def root(self) -> Traced:
+        """The array that owns the memory: this one, or that of which it is a view."""
+        return self._link.root if self._link else self
 
     def view_of(
         self,
@@ -101,15 +116,33 @@ class Traced:
         view = Traced(value)
         view.is_scalar = False
         if not self.is_scalar:
-            root = self._link.root if self._link else self
+            root = self.root
             view._link = _Link(self, root, read, write, self._value, root._value)
             view.c_order = False
         return view
 
+    def note_cut(self, caller: FrameType) -> None:
+        """Remember the instruction that cut this view, for `value_to_write`."""
+        if self._link is not None:
+            self._link.cut_at = caller.f_code, caller.f_lasti
+
+    def value_to_write(self, caller: FrameType) -> Value:
+        """The value that ``other[i] = self`` stores.
+
+        Compiled code, such as NumPy's shuffles, takes a traced array for a list, and swaps its rows
+        with ``x[i], x[j] = x[j], x[i]``. It has another way for arrays, whose rows are views. So a
+        row that one call of compiled code both cuts and stores keeps the numbers that it was cut
+        with. The same swap in Python is several instructions, and repeats a row as in NumPy.
+        """
+        link = self._link
+        if link is not None and link.cut_at == (caller.f_code, caller.f_lasti):
+            return self._value
+        return self.value
+
     def write(self, value: Value) -> None:
         """Replace the contents with `value`, which has the same shape and dtype."""
         self._refresh()
-        _check_write(self._link.root if self._link else self)
+        _check_write(self.root)
         boxes, values = [self], [value]
         while (link := boxes[-1]._link) is not None:
             if link.write is None:
@@ -120,7 +153,11 @@ class Traced:
             values.append(link.write(old, values[-1]) if follows else _Lost(old))
         for box, new in zip(reversed(boxes), reversed(values), strict=True):
             box._settle(new)
-        if (level := capturing.get()) is not None:
+        self.note_write()
+
+    def note_write(self) -> None:
+        """Tell the level that is capturing, if any, that this array has changed."""
+        if (level := capturing.get()) is not None and not _is_local(self.root, level):
             level.written[id(self)] = self  # type: ignore[attr-defined]
 
     def lend(self, copy: np.ndarray) -> np.ndarray:
@@ -129,8 +166,13 @@ class Traced:
         if not self.is_scalar:
             key = id(copy)
             alive = weakref.ref(copy, lambda _: _lent.pop(key, None))
-            _lent[key] = self._link.root if self._link else self, alive
+            _lent[key] = self.root, alive
         return copy
+
+    def has_lent(self, plain: Any) -> bool:
+        """Whether `plain` is a copy that stands for a view of this array."""
+        owner = plain if getattr(plain, "base", None) is None else plain.base
+        return _lent.get(id(owner), (None,))[0] is self.root
 
     def lineage(self) -> Iterator[Traced]:
         """This array, and all of which it is a view."""
@@ -186,6 +228,11 @@ def _check_write(root: Traced) -> None:
                 "in turn, so a write to it would happen at the wrong time.",
                 "Pass it in the carry or as an operand, and return the changed array.",
             )
+
+
+def _is_local(root: Traced, outer: Any) -> bool:
+    """Whether the array was made by a transform inside `outer`, and so ends with that one."""
+    return any(outer.level < level.level < root._born for level in running())
 
 
 def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:

@@ -10,7 +10,7 @@ from workbench.core.errors import ShapeError
 from workbench.numpy._convert import as_int, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, new_array
-from workbench.ops.declare import zeros
+from workbench.ops.declare import repeated
 
 
 def _on_or_below(m: Array, k: int) -> np.ndarray:
@@ -36,7 +36,7 @@ def triu(m: Array, k: Any = 0) -> Array:
 def diagflat(v: Array, k: Any = 0) -> Array:
     v, k = np.ravel(traced(v)), as_int(k, "k")
     side = len(v) + abs(k)
-    flat: Array = new_array(zeros((side * side,), v.dtype))
+    flat: Array = new_array(repeated(v.dtype.type(0), (side * side,)))
     flat[(k if k >= 0 else -k * side) :: side + 1][: len(v)] = v
     return new_array(flat.reshape(side, side).value)
 

@@ -55,8 +55,9 @@ def reduce(
 ) -> Array:
     a = _in_own_dtype(ufunc, array, dtype)
     axis = axis if a.ndim else None
-    if ufunc is np.add:
-        return _reductions.sum_(a, axis, a.dtype, keepdims=keepdims, initial=initial, where=where)
+    if ufunc in (np.add, np.multiply):
+        whole = _reductions.sum_ if ufunc is np.add else _reductions.prod
+        return whole(a, axis, a.dtype, keepdims=keepdims, initial=initial, where=where)
     if ufunc in _REDUCTIONS:
         return _REDUCTIONS[ufunc](a, axis, keepdims=keepdims, initial=initial, where=where)
     axes = as_axes(axis, a.ndim)
@@ -91,8 +92,8 @@ def reduce(
 
 def accumulate(ufunc: Any, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
     a = _in_own_dtype(ufunc, array, dtype)
-    if ufunc is np.add:
-        return np.cumsum(a, as_axis(axis, a.ndim), a.dtype)
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(a, as_axis(axis, a.ndim), a.dtype)
     if ufunc in _ASSOCIATIVE:
         return running(ufunc, a, axis)
     totals = list(np.moveaxis(a, axis, 0))

@@ -22,6 +22,7 @@ from workbench.numpy._convert import (
     unbox_as,
 )
 from workbench.numpy._dispatch import NO_RULE, call_numpy, call_rule, numpy_name, write_out
+from workbench.numpy._integers import as_whole_float, exact
 from workbench.numpy._squares import POWERS, SIZES, smooth_power, with_squares_of
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
@@ -29,7 +30,7 @@ from workbench.ops import elementwise as ew
 
 _BOOL, _SINGLE, _DOUBLE = map(np.dtype, "?fd")
 _ARITHMETIC = frozenset([np.add, np.subtract, np.multiply, np.divide, np.matmul])
-_BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert])
+_BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor])
 _WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
 
 #: ``reduce`` and the like, by name. Each takes the ufunc, and then NumPy's arguments.
@@ -111,24 +112,27 @@ def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
     for x in args:
         if not is_weak(x):
             return apply_ufunc(ufunc, args)
-    if ufunc not in _BITWISE and float not in map(type, args):
-        # To Python, True + True is 2, and 2 ** -1 is 0.5.
-        negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
-        args = [_as_python_number(x, float if negative_power else int) for x in args]
-    return apply_ufunc(ufunc, args, weak=True)
+    if ufunc in _BITWISE or float in map(type, args):
+        return apply_ufunc(ufunc, args, weak=True)
+    # To Python, True + True is 2, ~True is -2, and 2 ** -1 is 0.5.
+    negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
+    args = [_as_python_number(x, float if negative_power else int) for x in args]
+    result = apply_ufunc(ufunc, args, weak=True)
+    if result.dtype.kind == "i":
+        return exact(ufunc, args, result)
+    return as_whole_float(ufunc, args, result)
 
 
-def binary_method(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Traced, Array], Array]:
-    """The method, such as ``__add__`` or ``__radd__``, for one of Python's operators."""
-
-    def general(self: Traced, other: Array) -> Array:
-        return apply_operator(ufunc, (other, self) if reflected else (self, other))
+def with_fast_path(
+    general: Callable[[Traced, Array], Array], ufunc: np.ufunc, reflected: bool = False
+) -> Callable[[Traced, Array], Array]:
+    """The method `general`, such as ``__add__`` or ``__radd__``, made quicker for floats."""
 
     def arithmetic(self: Traced, other: Array) -> Array:
         # Most arithmetic is among floats of one dtype, where there is nothing to promote.
         x, weak, kind = self.value, self.weak, type(other)
         dtype = x.dtype
-        if self.square or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
+        if self.square or self.was_int or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
             return general(self, other)
         if kind is float or kind is int:
             y = number_as(other, dtype)

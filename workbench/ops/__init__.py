@@ -2,6 +2,7 @@
 
 from workbench.ops import (
     arbitrary,
+    assume,
     bits,
     convolve,
     determinant,
@@ -21,6 +22,7 @@ from workbench.ops import (
 
 __all__ = [
     "arbitrary",
+    "assume",
     "bits",
     "convolve",
     "determinant",

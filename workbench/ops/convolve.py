@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.core.op import Derivative, Op, Spec, Value
 from workbench.ops.index import flip
+from workbench.ops.long_sums import without_drift
 from workbench.ops.shape import batch_all
 
 
@@ -23,9 +24,13 @@ def _convolve(x: Value, y: Value, full: bool) -> Value:
     return result
 
 
+def _accurate(x: Value, y: Value, full: bool) -> Value:
+    return without_drift(min(x.shape[-1], y.shape[-1]), convolve, x, y, full=full)
+
+
 def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, full: bool) -> Value:
     pairs = (tangents[0], y), (x, tangents[1])
-    first, *rest = (convolve(a, b, full=full) for a, b in pairs if a is not None and b is not None)
+    first, *rest = (_accurate(a, b, full) for a, b in pairs if a is not None and b is not None)
     return sum(rest, first)
 
 
@@ -35,8 +40,8 @@ def _vjp(
     def pulled(position: int) -> Value:
         mirrored = flip(x if position else y, x.ndim - 1)
         if position and not full:
-            return convolve(mirrored, cotangent, full=False)
-        return convolve(cotangent, mirrored, full=not full)
+            return _accurate(mirrored, cotangent, full=False)
+        return _accurate(cotangent, mirrored, full=not full)
 
     return list(map(pulled, wanted))
 

@@ -24,9 +24,22 @@ def repeated(number: np.generic, shape: Shape) -> np.ndarray:
     return np.ndarray(shape, number.dtype, number, 0, (0,) * len(shape))
 
 
+@functools.cache
+def _zero(dtype: np.dtype) -> np.generic:
+    return dtype.type(0)
+
+
 def zeros(shape: Shape, dtype: np.dtype) -> Value:
-    """Zeros that take no memory."""
-    return repeated(dtype.type(0), shape) if shape else dtype.type(0)
+    """The zeros of a derivative, which take no memory and whose sign does not matter."""
+    return repeated(_zero(dtype), shape) if shape else dtype.type(0)
+
+
+def is_from_zeros(array: Any) -> bool:
+    """Whether `zeros` made this array, or that of which it is a view."""
+    base = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base is not None and base is _zero(array.dtype)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -149,11 +162,13 @@ def linear_op(
     batch: Callable[..., Value],
     kernel: Map | Fold | Restride | None = None,
     indices: int | None = None,
+    push: Callable[..., Value] | None = None,
 ) -> Op:
     """Declare an operator that is linear in its operands, and so is its own forward derivative.
 
     ``transpose(cotangent, wanted, *operands, **params)`` is the reverse one. `indices` is the
-    position of the operand, if any, that holds indices and not numbers.
+    position of the operand, if any, that holds indices and not numbers. `push` is applied to
+    tangents in place of the operator, where that would lose digits.
     """
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
@@ -161,7 +176,7 @@ def linear_op(
             x if i == indices else zeros(x.shape, x.dtype) if tangent is None else tangent
             for i, (x, tangent) in enumerate(zip(operands, tangents, strict=True))
         ]
-        return op(*filled, **params)
+        return (push or op)(*filled, **params)
 
     def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value, **p: Any) -> Any:
         return transpose(cotangent, wanted, *operands, **p)

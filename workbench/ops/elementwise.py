@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Map, Op, Restride, Spec, Value
-from workbench.ops.declare import elementwise_op, linear_op
+from workbench.ops.declare import broadcast_shapes, chain, elementwise_op, linear_op
 
 
 def _test(name: str, impl: Callable[..., Any], kernel: str) -> Op:
@@ -55,7 +55,12 @@ subtract = elementwise_op("subtract", _subtract, "x - y", lambda t: t, lambda t:
 negative = elementwise_op("negative", np.negative, "-x", lambda t: -t)
 multiply = elementwise_op("multiply", _multiply, "x * y", lambda y: y, lambda x: x)
 divide = elementwise_op(
-    "divide", operator.truediv, "x / y", lambda y: 1 / y, lambda y, out: -out / y
+    "divide",
+    operator.truediv,
+    "x / y",
+    lambda y: 1 / y,
+    # As one factor, -out / y can leave the range where the whole product does not.
+    lambda t, y, out: chain(chain(t, out), -1 / y),
 )
 square = elementwise_op("square", np.square, "x * x", lambda x: 2 * x)
 absolute = elementwise_op("absolute", np.absolute, "abs(x)", lambda x: sign(x))
@@ -90,6 +95,30 @@ strong_multiply: Op = elementwise_op(
     "T(0) if (x == T(0)) | (y == T(0)) else x * y",
     lambda t, y: strong_multiply(t, y),
     lambda t, x: strong_multiply(t, x),
+)
+
+
+@np.errstate(invalid="ignore")
+def _masked_multiply(x: Value, y: Value, z: Value) -> Value:
+    product = y * z
+    if (
+        broadcast_shapes("multiply", x.shape, product.shape) == product.shape
+        and not np.isnan(product).any()
+    ):
+        return product
+    is_plain = x | ~np.isnan(product) | ((y != 0) & (z != 0))
+    return np.where(is_plain, product, product.dtype.type(0))[()]
+
+
+#: y * z. At the elements that `x` does not flag as used, zero wins over inf and NaN, and the
+#: product is a constant.
+masked_multiply: Op = elementwise_op(
+    "masked_multiply",
+    _masked_multiply,
+    "y * z if x | ((y != T(0)) & (z != T(0))) else T(0)",
+    None,
+    lambda t, x, z: masked_multiply(x, where(x, t, t.dtype.type(0)), z),
+    lambda t, x, y: masked_multiply(x, where(x, t, t.dtype.type(0)), y),
 )
 
 
@@ -156,3 +185,8 @@ def is_zero(x: Value) -> Value:
 def one_where(condition: Value, x: Value) -> Value:
     """`x` with 1 in the places where it would spoil a formula."""
     return where(condition, x.dtype.type(1), x)
+
+
+def nan_if_moved(x: Value) -> Value:
+    """Zero, with the derivative NaN wherever that of the finite `x` is not zero."""
+    return strong_multiply(x - stop_gradient(x), x.dtype.type(np.nan))

@@ -19,6 +19,7 @@ from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
 from workbench.core.source import Source
 from workbench.ops.declare import linear_op, zeros
 from workbench.ops.elementwise import equal, where
+from workbench.ops.long_sums import LONG_SUM, without_drift
 from workbench.ops.shape import batch_all, move_axis, reshaped
 
 Key = tuple[int | range | None, ...]
@@ -163,20 +164,29 @@ def _take_batch(batched: Sequence[bool], x: Value, rows: Value) -> Value:
     return take(*_as_one_table(x, rows))
 
 
+def _accurate_scatter_add(x: Value, rows: Value, updates: Value) -> Value:
+    terms = math.prod(rows.shape)
+    if terms > LONG_SUM and x.dtype == np.float32 and isinstance(rows, np.ndarray):
+        terms = np.bincount(rows.ravel()).max()
+    return without_drift(terms, scatter_add, x, rows, updates)
+
+
 #: ``x[rows]``.
 take: Op = linear_op(
     "take",
     lambda x, rows: np.take(x, rows, axis=0),
     lambda x, rows: Spec(rows.shape + x.shape[1:], x.dtype),
     transpose=lambda cotangent, wanted, x, rows: [
-        scatter_add(zeros(x.shape, x.dtype), rows, cotangent)
+        _accurate_scatter_add(zeros(x.shape, x.dtype), rows, cotangent)
     ],
     batch=_take_batch,
     indices=1,
 )
 
 
-def _scatter(name: str, write: Callable[..., None], transpose: Callable[..., Any]) -> Op:
+def _scatter(
+    name: str, write: Callable[..., None], transpose: Callable[..., Any], push: Any = None
+) -> Op:
     def impl(x: Value, rows: Value, updates: Value) -> Value:
         result = np.array(x, order="C")
         write(result, rows.reshape(-1), updates.reshape(rows.size, *x.shape[1:]))
@@ -189,7 +199,7 @@ def _scatter(name: str, write: Callable[..., None], transpose: Callable[..., Any
     def infer(x: Value, rows: Value, updates: Value) -> Spec:
         return Spec(x.shape, x.dtype)
 
-    return linear_op(name, impl, infer, transpose=transpose, batch=batch, indices=1)
+    return linear_op(name, impl, infer, transpose=transpose, batch=batch, indices=1, push=push)
 
 
 def _scatter_transpose(
@@ -217,4 +227,5 @@ scatter_add: Op = _scatter(
     lambda cotangent, wanted, x, rows, updates: [
         take(cotangent, rows) if i else cotangent for i in wanted
     ],
+    push=_accurate_scatter_add,
 )

@@ -3,6 +3,9 @@
 The rules of `pinv` and `lstsq` are Golub and Pereyra's, for a matrix that moves at constant rank.
 They need no singular vectors, so they hold where singular values tie. Where a cutoff drops more
 than rounding errors, taking away the matrix's `tail` first makes the rank constant.
+
+Differentiated again, those formulas lose the square of the condition number. So at full rank they
+are applied to B = A P, which has orthonormal columns, and for a constant P, A⁺ = P B⁺.
 """
 
 from __future__ import annotations
@@ -13,14 +16,69 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import OUT, Op, Spec, Value
+from workbench.ops.arbitrary import slopeless
+from workbench.ops.elementwise import absolute, bitwise_and, greater, less, stop_gradient
 from workbench.ops.linalg import flipped, matmul, times
-from workbench.ops.matrices import like, matrix_op, matrix_shape, stack_shape, tall, total
+from workbench.ops.matrices import (
+    like,
+    matrix_op,
+    matrix_shape,
+    only_where,
+    over_matrix,
+    stack_shape,
+    tall,
+    total,
+)
+from workbench.ops.reduce import max_
 from workbench.ops.solve import solution_spec
 
 
 def _outside(y: Value, a: Value, x: Value) -> Value:
     """(I - A X) Y: for X = A⁺, what Y has outside the span of A's columns."""
     return y - times(a, times(x, y))
+
+
+def _lacks_rank(a: Value, x: Value) -> tuple[Value, Value]:
+    """Whether A's rows are dependent, and whether its columns are, from the trace of X A.
+
+    If they are not, a projection such as I - X A is zero. As computed it is a rounding error, which
+    the rules would multiply by the square of the condition number, so they leave its term out.
+    """
+    rank = over_matrix(stop_gradient(a) * flipped(stop_gradient(x)))
+    rows, columns = (less(rank, a.dtype.type(size - 0.5)) for size in a.shape[-2:])
+    return rows, columns
+
+
+def _preconditioner(a: Value, rcond: float) -> Value:
+    _, s, vh = np.linalg.svd(a, full_matrices=False)
+    is_full = (s[..., -1:] > rcond * s[..., :1])[..., None]
+    return np.where(
+        is_full, vh.mT / np.where(is_full, s[..., None, :], 1), np.eye(s.shape[-1], dtype=a.dtype)
+    )
+
+
+#: For a tall or square A, the P that makes the columns of A P orthonormal, or I if none does.
+preconditioner: Op = Op(
+    "preconditioner",
+    _preconditioner,
+    lambda a, rcond: Spec((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype),
+    derivative=None,
+    batch=lambda batched, a, rcond: preconditioner(a, rcond=rcond),
+)
+
+
+def _preconditioned(a: Value, rcond: float) -> Value:
+    """The P for the tall one of A and Aᵀ. A square matrix needs none, as it has no residual."""
+    rows, columns = a.shape[-2:]
+    return np.eye(rows, dtype=a.dtype) if rows == columns else preconditioner(tall(a), rcond=rcond)
+
+
+def _trusted_pinv(a: Value, rcond: float) -> Value:
+    """A⁺ for a rule, whose own derivative is NaN if A lacks rank and is ill-conditioned too."""
+    x = pinv(a, rcond=rcond)
+    size, inverse_size = (over_matrix(absolute(stop_gradient(each)), max_) for each in (a, x))
+    is_ill = greater(size * inverse_size, np.finfo(a.dtype).eps ** a.dtype.type(-0.4))
+    return slopeless(bitwise_and(is_ill, bitwise_and(*_lacks_rank(a, x))), x)
 
 
 def _pinv_spec(a: Value, rcond: float) -> Spec:
@@ -34,18 +92,28 @@ def _pinv_change(da: Value, x: Value, a: Value) -> Value:
         return flipped(_pinv_change(flipped(da), flipped(x), flipped(a)))
     inside = times(x, da)
     on_the_left = times(matmul(x, flipped(x)), flipped(da - times(a, inside)))
-    return times(_outside(flipped(inside), x, a) - inside, x) + on_the_left
+    rows, columns = _lacks_rank(a, x)
+    on_the_right = only_where(columns, _outside(flipped(inside), x, a))
+    return times(on_the_right - inside, x) + only_where(rows, on_the_left)
+
+
+def _pinv_jvp(da: Value, out: Value, a: Value, rcond: float) -> Value:
+    p = _preconditioned(a, rcond)
+    b = matmul(tall(a), p)
+    return like(a, times(p, _pinv_change(times(tall(da), p), _trusted_pinv(b, rcond), b)))
+
+
+def _pinv_vjp(g: Value, _: Any, out: Value, a: Value, rcond: float) -> list[Value]:
+    # Transposing the formula term by term gives the same formula at Bᵀ.
+    p = _preconditioned(a, rcond)
+    b = matmul(tall(a), p)
+    of_b = _pinv_change(times(flipped(p), like(a, g)), flipped(_trusted_pinv(b, rcond)), flipped(b))
+    return [like(a, times(of_b, flipped(p)))]
 
 
 #: The pseudoinverse, without the singular values up to `rcond` times the largest.
 pinv: Op = matrix_op(
-    "pinv",
-    lambda a, rcond: np.linalg.pinv(a, rcond),
-    _pinv_spec,
-    lambda da, x, a, rcond: _pinv_change(da, x, a),
-    # Transposing the formula term by term gives the same formula at Aᵀ.
-    lambda g, _, x, a, rcond: [_pinv_change(g, flipped(x), flipped(a))],
-    keeps=(0, OUT),
+    "pinv", lambda a, rcond: np.linalg.pinv(a, rcond), _pinv_spec, _pinv_jvp, _pinv_vjp, keeps=(0,)
 )
 
 
@@ -58,28 +126,58 @@ def _lstsq(a: Value, b: Value, rcond: float) -> Value:
     return x
 
 
-def _lstsq_jvp(da: Value, db: Value, x: Value, a: Value, b: Value, rcond: float) -> Value:
+class _Preconditioned:
+    """The problem with L A R in the place of A. One of L and R is P, and the other the identity."""
+
+    def __init__(self, a: Value, b: Value, rcond: float) -> None:
+        self._is_wide = a.shape[-2] < a.shape[-1]
+        self._p = like(a, _preconditioned(a, rcond))
+        self.a, self.b = self.of_matrix(a), self.of_side(b)
+        self.inverse, self.x = _trusted_pinv(self.a, rcond), lstsq(self.a, self.b, rcond=rcond)
+        self.residual = self.b - matmul(self.a, self.x)
+        self.lacks_rows, self.lacks_columns = _lacks_rank(self.a, self.inverse)
+
+    def _factor(self, transposed: bool) -> Value:
+        return flipped(self._p) if transposed else self._p
+
+    def of_matrix(self, a: Value, transposed: bool = False) -> Value:
+        p = self._factor(transposed)
+        return times(p, a) if self._is_wide else times(a, p)
+
+    def of_side(self, b: Value, transposed: bool = False) -> Value:
+        return times(self._factor(transposed), b) if self._is_wide else b
+
+    def of_solution(self, x: Value, transposed: bool = False) -> Value:
+        return x if self._is_wide else times(self._factor(transposed), x)
+
+
+def _lstsq_jvp(da: Value, db: Value, out: Value, a: Value, b: Value, rcond: float) -> Value:
     # dx = X (db - dA x + Xᵀ dAᵀ r) + (I - X A) dAᵀ Xᵀ x, with X = A⁺ and the residual r.
-    inverse = pinv(a, rcond=rcond)
+    at = _Preconditioned(a, b, rcond)
+    inverse, db = at.inverse, None if db is None else at.of_side(db)
     if da is None:
-        return times(inverse, db)
-    of_residual = times(flipped(inverse), times(flipped(da), b - matmul(a, x)))
-    in_null_space = _outside(times(flipped(da), matmul(flipped(inverse), x)), inverse, a)
-    return times(inverse, total(db, of_residual - times(da, x))) + in_null_space
+        return at.of_solution(times(inverse, db))
+    da = at.of_matrix(da)
+    of_residual = times(flipped(inverse), times(flipped(da), at.residual))
+    in_null_space = _outside(times(flipped(da), matmul(flipped(inverse), at.x)), inverse, at.a)
+    change = total(db, only_where(at.lacks_rows, of_residual) - times(da, at.x))
+    return at.of_solution(times(inverse, change) + only_where(at.lacks_columns, in_null_space))
 
 
 def _lstsq_vjp(
-    g: Value, wanted: Sequence[int], x: Value, a: Value, b: Value, rcond: float
+    g: Value, wanted: Sequence[int], out: Value, a: Value, b: Value, rcond: float
 ) -> list[Value]:
-    inverse = pinv(a, rcond=rcond)
+    at = _Preconditioned(a, b, rcond)
+    inverse, g = at.inverse, at.of_solution(g, transposed=True)
     of_b = times(flipped(inverse), g)
 
     def of_a() -> Value:
-        of_residual = times(b - matmul(a, x), flipped(times(inverse, of_b)))
-        in_null_space = times(matmul(flipped(inverse), x), flipped(_outside(g, inverse, a)))
-        return of_residual - times(of_b, flipped(x)) + in_null_space
+        of_residual = times(at.residual, flipped(times(inverse, of_b)))
+        in_null_space = times(matmul(flipped(inverse), at.x), flipped(_outside(g, inverse, at.a)))
+        rest = only_where(at.lacks_rows, of_residual) + only_where(at.lacks_columns, in_null_space)
+        return at.of_matrix(rest - times(of_b, flipped(at.x)), transposed=True)
 
-    return [of_b if i else of_a() for i in wanted]
+    return [at.of_side(of_b, transposed=True) if i else of_a() for i in wanted]
 
 
 #: The shortest x that brings ``a @ x`` closest to the matrix b. It is more accurate than A⁺ b.
@@ -89,7 +187,7 @@ lstsq: Op = matrix_op(
     lambda a, b, rcond: solution_spec("lstsq", a, b),
     _lstsq_jvp,
     _lstsq_vjp,
-    keeps=(0, 1, OUT),
+    keeps=(0, 1),
 )
 
 

@@ -13,6 +13,7 @@ from workbench.core.errors import ShapeError
 from workbench.core.op import Derivative, Op, Shape, Spec, Value
 from workbench.ops.declare import align_batches, broadcast_shapes
 from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
+from workbench.ops.long_sums import LONG_SUM, without_drift
 from workbench.ops.reduce import unbroadcast
 from workbench.ops.shape import reshaped, transpose
 
@@ -40,7 +41,8 @@ def _product_shape(x: Shape, y: Shape) -> Shape:
 
 def flipped(x: Value) -> Value:
     """The transpose of each matrix."""
-    last = len(x.shape) - 1
+    if (last := len(x.shape) - 1) == 1:
+        return transpose(x, axes=(1, 0))
     return transpose(x, axes=(*range(last - 1), last, last - 1))
 
 
@@ -48,10 +50,21 @@ def _all_rows(x: Value) -> Value:
     return reshaped(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def _accurate_matmul(x: Value, y: Value) -> Value:
+    """For a tall operand, as a batch is in the gradient of a weight."""
+    if (depth := x.shape[-1]) <= LONG_SUM:
+        return matmul(x, y)
+    (*_, rows, _), (*_, columns) = as_matrices(x.shape, y.shape)
+    if depth < 4 * max(rows, columns):  # Casting a large square matrix would cost too much.
+        return matmul(x, y)
+    # BLAS multiplies two matrices in blocks, and only the sum of the blocks drifts.
+    return without_drift(depth if 1 in (rows, columns) else depth // 128, matmul, x, y)
+
+
 def times(x: Value, y: Value) -> Value:
     """A product that is a step of the chain rule, and so follows `strong_zero`."""
     if not settings.get().strong_zero:
-        return matmul(x, y)
+        return matmul(x, y) if x.shape[-1] <= LONG_SUM else _accurate_matmul(x, y)
 
     def flags(condition: Value) -> Value:
         return cast(logical_not(condition), x.dtype)
@@ -61,7 +74,7 @@ def times(x: Value, y: Value) -> Value:
     counted = matmul(flags(x_finite), flags(is_zero(y))) + matmul(
         flags(is_zero(x)), flags(y_finite)
     )
-    finite_part = matmul(where(x_finite, x, zero), where(y_finite, y, zero))
+    finite_part = _accurate_matmul(where(x_finite, x, zero), where(y_finite, y, zero))
     with np.errstate(invalid="ignore"):
         return where(is_zero(counted), finite_part, matmul(x, y))
 

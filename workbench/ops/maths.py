@@ -11,14 +11,19 @@ import math
 import numpy as np
 import scipy.special
 
+from workbench.core.config import config
 from workbench.core.op import Op, Tracer, Value
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
     bitwise_and,
     bitwise_or,
+    greater_equal,
     is_zero,
+    less,
+    nan_if_moved,
     one_where,
     square,
+    stop_gradient,
     strong_multiply,
     where,
 )
@@ -107,26 +112,36 @@ direction: Op = elementwise_op(
 )
 
 
-def _power_slope(t: Value, x: Value, y: Value) -> Value:
+def _power_slope(t: Value, x: Value, y: Value, out: Value) -> Value:
     """t * y * x ** (y - 1), which is 0 for y = 0 even where x ** -1 is infinite."""
-    if isinstance(y, Tracer):
-        # Only at x = 0, for elsewhere the slope in y of this very formula needs x ** -1.
-        return chain(t, y * power(x, one_where(bitwise_and(is_zero(x), is_zero(y)), y - 1)))
-    if y.ndim == 0 and y == 2:
-        return chain(t, 2 * x)
-    if y.ndim == 0 and y == 1:
+    is_one_number = not isinstance(y, Tracer) and y.ndim == 0
+    if is_one_number and y == 1:
         return t
-    return chain(t, y * power(x, one_where(y == 0, y - 1)))
+    if is_one_number and y >= 0:
+        return chain(t, 2 * x if y == 2 else y * power(x, one_where(y == 0, y - 1)))
+    # For y < 0, x ** (y - 1) leaves the range long before x ** y does, so it is out / x.
+    if is_one_number:
+        return chain(chain(t, out), y / x)
+    at_zero, falls = is_zero(x), less(y, y.dtype.type(0))
+    lower = where(falls, y.dtype.type(-1), one_where(bitwise_and(at_zero, is_zero(y)), y - 1))
+    slope = y * power(x, lower)
+    if isinstance(y, Tracer):  # At x = 0 the slope jumps as y passes 0 or 1.
+        jumps = bitwise_and(at_zero, bitwise_or(is_zero(y), is_zero(y - 1)))
+        slope = where(jumps, slope + nan_if_moved(y), slope)
+    return chain(where(falls, chain(t, out), t), slope)
 
 
-power: Op = elementwise_op(
-    "power",
-    np.power,
-    "power(x, y)",
-    _power_slope,
-    # 0 ** y is flat in y, and so is inf ** y where that is 0.
-    lambda x, out: out * log(one_where(bitwise_or(is_zero(x), is_zero(out)), x)),
-)
+def _power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
+    """out * log(x). But 0 ** y is flat in y, and so is inf ** y where that is 0."""
+    at_zero, vanishes, fixed = is_zero(x), is_zero(out), stop_gradient(y)
+    slope = out * log(one_where(bitwise_or(at_zero, vanishes), x))
+    # Near x = 0 this is x ** y * log(x), whose k-th derivative in x is 0 for y > k, else infinite.
+    with config(strong_zero=True), np.errstate(all="ignore"):
+        steep = strong_multiply(power(x, one_where(is_zero(fixed), fixed)), x.dtype.type(-np.inf))
+    return where(bitwise_and(at_zero, greater_equal(y, y.dtype.type(0))), steep, slope)
+
+
+power: Op = elementwise_op("power", np.power, "power(x, y)", _power_slope, _power_slope_in_exponent)
 
 sin: Op = elementwise_op("sin", np.sin, "np.sin(x)", lambda x: cos(x))
 cos: Op = elementwise_op("cos", np.cos, "np.cos(x)", lambda x: -sin(x))
@@ -142,8 +157,8 @@ arctan2 = elementwise_op(
     "arctan2",
     np.arctan2,
     "np.arctan2(x, y)",
-    lambda x, y: _over_sum_of_squares(y, x),
-    lambda x, y: -_over_sum_of_squares(x, y),
+    lambda t, x, y: _over_sum_of_squares(t, y, x),
+    lambda t, x, y: -_over_sum_of_squares(t, x, y),
 )
 
 #: As a product it is accurate near 1, and as an operator its slope is accurate near 0.
@@ -157,9 +172,9 @@ def _inverse_hypot(x: Value) -> Value:
     return 1 / hypot(x, x.dtype.type(1))
 
 
-def _over_sum_of_squares(a: Value, b: Value) -> Value:
-    """a / (a² + b²), without overflow."""
-    return direction(a, b) / hypot(a, b)
+def _over_sum_of_squares(t: Value, a: Value, b: Value) -> Value:
+    """t * a / (a² + b²), in an order that stays in range."""
+    return chain(chain(t, direction(a, b)), 1 / hypot(a, b))
 
 
 def _sech_squared(x: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from workbench.core.op import OPS, OUT, Derivative, Fold, Op, Shape, Spec, Value
 from workbench.ops.declare import linear_op
 from workbench.ops.elementwise import cast, equal, strong_multiply
 from workbench.ops.index import flip
+from workbench.ops.long_sums import LONG_SUM, without_drift
 from workbench.ops.shape import broadcast, reshaped
 
 Axes = tuple[int, ...]  # sorted and not negative
@@ -40,7 +42,16 @@ def _restore_axes(reduced: Value, shape: Shape, axes: Axes) -> Value:
     return reshaped(reduced, kept_shape(shape, axes)) if reduced.shape else reduced
 
 
-sum_ = linear_op(
+def accurate_sum(x: Value, axes: Axes, keepdims: bool) -> Value:
+    if type(x) is np.ndarray and (
+        x.size <= LONG_SUM or (x.flags.c_contiguous and axes[:1] == (x.ndim - len(axes),))
+    ):  # NumPy adds along the last axes in pairs.
+        return sum_(x, axes=axes, keepdims=keepdims)
+    terms = math.prod(map(x.shape.__getitem__, axes))
+    return without_drift(terms, sum_, x, axes=axes, keepdims=keepdims)
+
+
+sum_: Op = linear_op(
     "sum",
     lambda x, axes, keepdims: np.add.reduce(x, axes, x.dtype, keepdims=keepdims),
     _reduced_spec,
@@ -49,13 +60,14 @@ sum_ = linear_op(
     ],
     batch=_batch_reduction("sum"),
     kernel=Fold("total + x"),
+    push=accurate_sum,
 )
 
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes along which an array of `shape` was broadcast to make it."""
     axes = _broadcast_axes(shape, x.shape)
-    return reshaped(sum_(x, axes=axes, keepdims=len(shape) == len(x.shape)), shape)
+    return reshaped(accurate_sum(x, axes, keepdims=len(shape) == len(x.shape)), shape)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -91,7 +103,7 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
             return hits / sum_(hits, axes=axes, keepdims=True)
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, axes: Axes, keepdims: bool) -> Value:
-        return sum_(
+        return accurate_sum(
             strong_multiply(tangents[0], shares(x, out, axes)), axes=axes, keepdims=keepdims
         )
 
@@ -109,10 +121,10 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
 
 
 max_ = _extreme(
-    "max", np.maximum, Fold("x if (x > total) | (x != x) else total", lambda t: _ends(t)[0])
+    "max", np.maximum, Fold("x if (x >= total) | (x != x) else total", lambda t: _ends(t)[0])
 )
 min_ = _extreme(
-    "min", np.minimum, Fold("x if (x < total) | (x != x) else total", lambda t: _ends(t)[1])
+    "min", np.minimum, Fold("x if (x <= total) | (x != x) else total", lambda t: _ends(t)[1])
 )
 
 
@@ -127,12 +139,18 @@ def _position_of(name: str, impl: Callable[..., Value]) -> Op:
 argmax = _position_of("argmax", np.argmax)
 argmin = _position_of("argmin", np.argmin)
 
+
+def _accurate_cumsum(x: Value, axis: int) -> Value:
+    return without_drift(x.shape[axis], cumsum, x, axis=axis)
+
+
 cumsum: Op = linear_op(
     "cumsum",
     lambda x, axis: np.cumsum(x, axis, x.dtype),
     lambda x, axis: Spec(x.shape, x.dtype),
     transpose=lambda cotangent, wanted, x, axis: [
-        flip(cumsum(flip(cotangent, axis), axis=axis), axis)
+        flip(_accurate_cumsum(flip(cotangent, axis), axis=axis), axis)
     ],
     batch=lambda batched, x, axis: cumsum(x, axis=axis + 1),
+    push=_accurate_cumsum,
 )

@@ -11,7 +11,14 @@ import scipy.special
 
 from workbench.core.op import Derivative, Op, Spec, Value
 from workbench.ops.declare import chain, elementwise_op
-from workbench.ops.elementwise import bitwise_and, is_zero, one_where, square
+from workbench.ops.elementwise import (
+    bitwise_and,
+    is_zero,
+    one_where,
+    square,
+    strong_multiply,
+    where,
+)
 from workbench.ops.maths import ERF_SLOPE, exp, gaussian, log, log1p
 
 
@@ -68,8 +75,9 @@ gamma = elementwise_op(
 
 
 def _weighted_reciprocal(x: Value, y: Value) -> Value:
-    """x / y, which is 0 for x = 0 even where y is 0."""
-    return x / one_where(bitwise_and(is_zero(x), is_zero(y)), y)
+    """x / y, which is 0 for x = 0 even where y is 0, and there has an infinite slope in x."""
+    vanish = bitwise_and(is_zero(x), is_zero(y))
+    return where(vanish, strong_multiply(x, x.dtype.type(np.inf)), x / one_where(vanish, y))
 
 
 xlogy = elementwise_op(

@@ -106,7 +106,7 @@ def _as_row(x: Value) -> Value:
 
 
 def _nan_where(flags: Value, x: Value) -> Value:
-    return x + where(flags, x.dtype.type(np.nan), x.dtype.type(0))
+    return where(flags, x.dtype.type(np.nan), x)
 
 
 def eigh_shapes(a: Value) -> list[Shape]:

@@ -113,28 +113,34 @@ class ClipNorm(Rule):
     max_norm: float = 10.0
 
     def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        return (self.max_norm,)
+        return (self.max_norm**0.5,)
 
     @staticmethod
-    def _inverse_norm(steps: Sequence[Array]) -> Array:
-        """One over the joint length, in float64, which holds the square of any float32."""
+    def _root_of_norm(steps: Sequence[Array]) -> Array:
+        """The square root of the joint length, which is in range even where the length is not.
+
+        It is made in float64, which holds the square of any float32.
+        """
         unit: Array = None
-        if wide := [step for step in steps if step.dtype == np.float64 and step.size]:
+        if any(step.dtype == np.float64 for step in steps):
             # The result does not depend on the unit, so that may count as a constant.
-            sizes = (np.max(np.abs(stop_gradient(step))) for step in wide)
-            unit = functools.reduce(np.maximum, sizes, np.float64(1))
+            sizes = (np.max(np.abs(stop_gradient(step))) for step in steps if step.size)
+            size = functools.reduce(np.maximum, sizes, np.float64(0))
+            unit = np.where(size > 0, size, 1)
         scaled = (step.astype(np.float64) if unit is None else step / unit for step in steps)
         squares = functools.reduce(operator.add, (np.sum(np.square(x)) for x in scaled))
         # The floor keeps the value and its derivatives finite at a zero gradient.
-        inverse = 1 / np.sqrt(np.maximum(squares, 1e-60))
-        return inverse if unit is None else inverse / unit
+        root = np.sqrt(np.sqrt(np.maximum(squares, 1e-100)))
+        return root if unit is None else root * np.sqrt(unit)
 
     @staticmethod
     def _apply(
         coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
     ) -> tuple[Array, Moments]:
-        limit, inverse_norm = coefficients
-        return np.minimum(limit * inverse_norm, 1).astype(step.dtype) * step, ()
+        root_of_limit, root_of_norm = coefficients
+        # The factor limit / norm could underflow, so its root is applied twice.
+        root = np.minimum(root_of_limit / root_of_norm, 1).astype(step.dtype)
+        return root * (root * step), ()
 
 
 @with_settings

@@ -15,7 +15,6 @@ from workbench.ad.states import Cell
 from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
-from workbench.core.writes import note_writes
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.slots import Pairing, Slot
 
@@ -47,7 +46,6 @@ class Commit:
     def __init__(self, pure: str) -> None:
         self._instead = f"use {pure}, which gives new values and writes nothing"
         self._writes: list[tuple[Callable[[Any, Any, Any], None], Any, Any, Any]] = []
-        self._changed: list[Any] = []
 
     def set(self, target: object, **attributes: Any) -> None:
         """Plan to rebind attributes of one of our own objects."""
@@ -77,7 +75,6 @@ class Commit:
                     )
                 elif first == place:
                     self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
-                    self._changed.append(leaf)
         _refuse_overlaps(pairing, written.values())
 
     def set_cells(self, changes: Iterable[tuple[Cell, Tree]]) -> None:
@@ -127,7 +124,6 @@ class Commit:
                 # No write reads what another has written, so starting again does no harm.
                 for write, target, key, value in self._writes:
                     write(target, key, value)
-                note_writes(self._changed)
                 break
             except KeyboardInterrupt as caught:
                 interrupt = caught

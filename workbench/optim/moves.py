@@ -126,16 +126,16 @@ class Move:
         self._due: Array = None
         self.result: tuple[Array, Moments]
 
-    def go_on(self, inverse_norm: Array = None) -> bool:
+    def go_on(self, root_of_norm: Array = None) -> bool:
         """Go on to the result, or say that a ClipNorm is waiting for the norm of all steps."""
         while self._ahead:
             if not issubclass(self._ahead[0], ClipNorm):
                 self._pass(self._ahead.pop(0))
-            elif inverse_norm is None:
+            elif root_of_norm is None:
                 return True
             else:
-                self._pass(self._ahead.pop(0), inverse_norm)
-                inverse_norm = None
+                self._pass(self._ahead.pop(0), root_of_norm)
+                root_of_norm = None
         new = _as_dtype(self._value - self._if_due(self.step, 0), self._dtype)
         self.result, self.step = (same_kind(new, self._given), tuple(self._moments)), None
         return False
@@ -169,6 +169,6 @@ def moved(moves: Sequence[Move]) -> list[tuple[Array, Moments]]:
     """Each parameter and its moments after one update."""
     waiting = [move for move in moves if move.go_on()]
     while waiting:
-        inverse_norm = ClipNorm._inverse_norm([move.step for move in waiting])
-        waiting = [move for move in waiting if move.go_on(inverse_norm)]
+        root_of_norm = ClipNorm._root_of_norm([move.step for move in waiting])
+        waiting = [move for move in waiting if move.go_on(root_of_norm)]
     return [move.result for move in moves]

@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.numpy._traced import Array, Traced
-from workbench.ops import maths
+from workbench.numpy._traced import Array
 from workbench.optim.base import Moments, Rule, rate_at, with_settings
 from workbench.optim.base import Rate as Rate
-
-
-def _root(squares: Array) -> Array:
-    """A square root with slope 0 at 0, where that of np.sqrt would turn 0 * inf into NaN."""
-    return Traced(maths.root(squares.value)) if type(squares) is Traced else np.sqrt(squares)
+from workbench.optim.second_moment import over_root
 
 
 @with_settings
@@ -145,8 +140,8 @@ class RMSProp(Rule):
         coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
     ) -> tuple[Array, Moments]:
         rate, eps, keep, take = coefficients
-        squares = keep * moments[0] + take * step * step
-        return rate * step / (_root(squares) + eps), (squares,)
+        quotient, squares = over_root(step, moments[0], step, eps, keep, take)
+        return rate * quotient, (squares,)
 
 
 @with_settings
@@ -182,8 +177,8 @@ class AdaGrad(Rule):
         coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
     ) -> tuple[Array, Moments]:
         rate, eps = coefficients
-        squares = moments[0] + step * step
-        return rate * step / (_root(squares) + eps), (squares,)
+        quotient, squares = over_root(step, moments[0], step, eps, 1.0, 1.0)
+        return rate * quotient, (squares,)
 
 
 @with_settings
@@ -237,8 +232,8 @@ class Adam(Rule):
     ) -> tuple[Array, Moments]:
         rate, eps, keep1, take1, keep2, take2 = coefficients
         mean = keep1 * moments[0] + take1 * step
-        squares = keep2 * moments[1] + take2 * step * step
-        return rate * mean / (_root(squares) + eps), (mean, squares)
+        quotient, squares = over_root(mean, moments[1], step, eps, keep2, take2)
+        return rate * quotient, (mean, squares)
 
 
 @with_settings

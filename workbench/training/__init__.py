@@ -8,6 +8,7 @@ from workbench.training.checkpoints.saving import load, load_history, save
 from workbench.training.early_stopping import EarlyStopping
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.fitting import fit
+from workbench.training.registry import runs
 from workbench.training.run import Run
 from workbench.training.steps import (
     apply_gradients,
@@ -37,6 +38,7 @@ __all__ = [
     "load",
     "load_history",
     "load_state_",
+    "runs",
     "save",
     "single_train_step",
     "single_train_step_",

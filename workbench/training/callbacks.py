@@ -5,6 +5,8 @@ caller's thread, and ``_detach(run)``, which is called when the run has ended. O
 is taken to show the run, in place of the progress bar, unless its ``_shows_run`` is False. One
 whose ``_reads_logs`` is True is called after the others, so that it sees what they log, and
 one whose ``_saves_run`` is True comes after those too, so that it saves all that they change.
+``_catch_up(run, row)`` is called before the first step of a resumed run, with the last row of the
+history, which the callback has not seen if the run was saved before its turn.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.source import name_of
+from workbench.training.cells import current_output
 from workbench.training.train_state import as_count
 
 if TYPE_CHECKING:
@@ -56,6 +59,10 @@ class _Every:
         for hook in ("_attach", "_detach", "_shows_run", "_reads_logs", "_saves_run"):
             if hasattr(callback, hook):
                 setattr(self, hook, getattr(callback, hook))
+
+    def _catch_up(self, run: Run, row: dict[str, Any]) -> None:
+        if hasattr(self._callback, "_catch_up") and not row["step"] % self._n:
+            self._callback._catch_up(run, row)
 
     def __call__(self, run: Run) -> Any:
         return None if run._latest["step"] % self._n else self._callback(run)
@@ -110,6 +117,8 @@ class ProgressBar:
         if is_widget and not self._bar.disable:
             _display(self._bar.container, run._total_steps)
             self._bar.displayed = True
+        if not self._bar.disable and (output := current_output()):
+            run._displays.append(output.is_on_page)
         self._due = -math.inf
 
     def __call__(self, run: Run) -> None:

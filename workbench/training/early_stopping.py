@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import numbers
+from typing import Any
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
+from workbench.training.past import StoppingState
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState, as_count
 
@@ -14,8 +16,8 @@ class EarlyStopping:
     """A callback that stops the run when a logged number no longer improves.
 
     It looks at each step on which the number is logged, after the callbacks that log. A NaN or an
-    infinity is never an improvement. It starts afresh in a new run, unless that run goes on from
-    the step at which its last one ended.
+    infinity is never an improvement. A run that resumes another, from its state or its file, goes
+    on with that run's count, best value and best state, unless the validation data has changed.
 
     Parameters
     ----------
@@ -27,13 +29,6 @@ class EarlyStopping:
         Whether lower or higher is better.
     min_delta : float
         A gain of no more than this does not renew the patience.
-
-    Attributes
-    ----------
-    best : float or None
-        The best value so far.
-    best_state : TrainState or None
-        A copy of the state in whose row of the history that value stands.
 
     Examples
     --------
@@ -72,41 +67,71 @@ class EarlyStopping:
         self._mode: str = mode
         self._min_delta: float = float(min_delta)
         self._patience: int = as_count(patience, "patience")
+        #: That of the run which came here last, and the step at which a run last ended.
+        self._state: StoppingState = StoppingState(monitor, mode, self._min_delta, None)
         self._last_step: int | None = None
-        self._reset()
 
-    def _reset(self) -> None:
-        self.best: float | None = None
-        self.best_state: TrainState | None = None
-        #: The value that last renewed the patience, signed so that lower is better.
-        self._mark = math.inf
-        self._waited = 0
-        self._has_seen = False
+    @property
+    def best(self) -> float | None:
+        """The best value so far."""
+        return self._state.best
+
+    @property
+    def best_state(self) -> TrainState | None:
+        """A copy of the state in whose row of the history the best value stands."""
+        return self._state.best_state
+
+    def _set(self, run: Run, state: StoppingState) -> None:
+        # The dict is replaced, never changed, since other threads may be reading it.
+        self._state, run._stopping = state, {**run._stopping, self: state}
+
+    def _start_of(self, run: Run, step: int) -> StoppingState:
+        """The state for a run that starts at `step`: one whose values compare with this run's."""
+        prefixes = [prefix for prefix in run._checksums if self._monitor.startswith(prefix)]
+        data = run._checksums[max(prefixes, key=len)]() if prefixes else None
+        known = sorted(run._past.stopping, key=lambda each: each.min_delta != self._min_delta)
+        if step == self._last_step:
+            known.append(self._state)
+        for each in known:
+            if (each.monitor, each.mode, each.data) == (self._monitor, self._mode, data):
+                # To resume a run that was stopped is to ask for more patience.
+                waited = each.waited if each.waited < self._patience else 0
+                return each._replace(min_delta=self._min_delta, waited=waited)
+        return StoppingState(self._monitor, self._mode, self._min_delta, data)
 
     def _attach(self, run: Run) -> None:
-        if run._peek().step != self._last_step:
-            self._reset()
-        elif self._waited >= self._patience:
-            self._waited = 0
+        self._set(run, self._start_of(run, run._peek().step - run._position.rows))
+
+    def _catch_up(self, run: Run, row: dict[str, Any]) -> None:
+        resumed = [each for each in run._past.stopping if each[:4] == run._stopping[self][:4]]
+        if resumed and resumed[0].step != row["step"]:
+            self._observe(run, row)
 
     def __call__(self, run: Run) -> None:
-        if (value := run._latest.get(self._monitor)) is None:
+        if self not in run._stopping:  # Another callback stands between it and fit.
+            self._attach(run)
+        self._observe(run, run._latest)
+
+    def _observe(self, run: Run, row: dict[str, Any]) -> None:
+        if (value := row.get(self._monitor)) is None:
             return
-        self._has_seen = True
+        state = run._stopping[self]._replace(step=row["step"])
         sign = 1 if self._mode == "min" else -1
         score = sign * value if math.isfinite(value) else math.inf
-        if score < (math.inf if self.best is None else sign * self.best):
-            self.best, self.best_state = value, run._peek()._detached()
-        if score < self._mark - self._min_delta:
-            self._mark, self._waited = score, 0
-        else:
-            self._waited += 1
-            if self._waited >= self._patience:
-                run.stop()
+        if score < (math.inf if state.best is None else sign * state.best):
+            ts = run._snapshot().state
+            # With its past's stopping it would hold every earlier best state.
+            ts = ts._with(_past=ts._past._replace(stopping=()))
+            state = state._replace(best=value, best_state=ts._detached())
+        has_improved = score < state.mark - self._min_delta
+        waited = 0 if has_improved else state.waited + 1
+        self._set(run, state._replace(mark=score if has_improved else state.mark, waited=waited))
+        if not has_improved and waited >= self._patience:
+            run.stop()
 
     def _detach(self, run: Run) -> None:
-        self._last_step = run._peek().step
-        if run._latest and run.status == "finished" and not self._has_seen:
+        self._state, self._last_step = run._stopping[self], run._peek().step
+        if run._latest and run.status == "finished" and self._state.step is None:
             warn(
                 f"EarlyStopping never saw {self._monitor!r}, so it did nothing. The run logged "
                 f"{', '.join(map(repr, run.history))}. Name one of them, or add a wb.Validation "

@@ -21,7 +21,7 @@ from workbench.optim.slots import Pairing
 if TYPE_CHECKING:
     from workbench.training.train_state import TrainState
 
-_AT_ZERO = "Look for a sqrt, log, power or division at 0, also on the unused side of np.where."
+_AT_ZERO = "Look for a sqrt, log, power or division at 0, or an exp that overflows."
 
 
 class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):

@@ -10,6 +10,7 @@ from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoReverse
+from workbench.guards.pinning import Pinned
 from workbench.training.callbacks import Callback, arranged
 from workbench.training.feeding import feed
 from workbench.training.objective import check_call
@@ -34,8 +35,8 @@ def fit(
 ) -> Run:
     """Train, with one step for each batch.
 
-    An interrupt ends the run at its last whole step, with a warning. An error that ends it has
-    the attributes ``.run`` and ``.state``.
+    An error or an interrupt ends the run at its last whole step, and is raised with the attributes
+    ``.run`` and ``.state``. ``wb.runs(ended=True)`` lists an interrupted run too.
 
     Parameters
     ----------
@@ -95,6 +96,8 @@ def fit(
         )
     callbacks = arranged(callbacks, progress)
     batches = feed(data, int(ts.step), epochs, until)
+    if background:  # The notebook goes on, and may give the objective's names other values.
+        objective = Pinned(objective, [ts.model], writers=filter(callable, [data, *callbacks]))
     stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
     run = Run(stepper, batches, callbacks, bool(background))
     run._start()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.ad.calling import Function, call
-from workbench.ad.leaves import is_array, is_labelled
+from workbench.ad.derived import without_derived
+from workbench.ad.leaves import is_array
 from workbench.compiler.devices import numbers_off_gpu, off_gpu
 from workbench.core.errors import (
     ArgumentTypeError,
@@ -24,10 +25,10 @@ from workbench.core.op import describe
 from workbench.core.source import Source, name_of
 from workbench.core.trees import Structure, Tree, flatten
 from workbench.derivatives.backends import Backend
-from workbench.nn.inputs import as_array
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.optim.slots import Pairing
+from workbench.training.batch_data import check_frames, for_compiling, with_traceable_floats
 from workbench.training.train_state import copied
 
 _CONTRACT = "objective(model, ps, st, data) returns (loss, st, stats); stats may be {}."
@@ -147,7 +148,7 @@ def gradient_function(
 
     def loss_of(trained: list[list[Array]], fixed: list[Any], st: Tree, data: Any) -> Any:
         # An objective that writes into its states must not change the last whole step.
-        ps, st = layout.tree(trained, fixed), copied(st)
+        ps, st = without_derived(layout.tree(trained, fixed), layout.fixed), copied(st)
         loss, st, stats = checked(ps, st, data)
         return loss, (st, stats)
 
@@ -157,6 +158,7 @@ def gradient_function(
     def gradient(values: list[Array], fixed: list[Any], st: Tree, data: Any) -> tuple[Any, ...]:
         pairs = zip(values, layout.places, strict=True)
         trained = [[value] * len(places) for value, places in pairs]
+        data = data if backend.compile else with_traceable_floats(data)
         (loss, (st, stats)), gradients = differentiated(trained, fixed, st, data)
         if not backend.compile:  # They may hold the batch, which a loader may fill again.
             st, stats = copied((st, stats))
@@ -166,23 +168,30 @@ def gradient_function(
     return gradient
 
 
-def call_compiled(compiled: Function, *args: Any) -> Any:
+def plain_loss(objective: Function, model: Any, ps: Tree, st: Tree, data: Any) -> Array:
+    """The objective's loss with no transform, on copies of the parameters and states."""
+    return _call_checked(objective, model, *copied(off_gpu((ps, st))), data)[0]
+
+
+def call_compiled(compiled: Function, *args: Any, loss_of: Callable[[Any], Array]) -> Any:
     """Call a jitted function of ours, whose last argument is the data, with frames as arrays.
 
-    From a GPU, single numbers such as the loss come to the host, and arrays stay.
+    `loss_of` gives the `plain_loss` for some data. From a GPU, single numbers such as the loss
+    come to the host, and arrays stay.
     """
-    leaves, structure = flatten(args[-1])
-    if not any(map(is_labelled, leaves)):
-        return _call_explained(compiled, *args)
-    data = structure.unflatten(as_array(x) if is_labelled(x) else x for x in leaves)
-    try:
+    data, has_frames = for_compiling(args[-1])
+    if not has_frames:
         return _call_explained(compiled, *args[:-1], data)
+    try:
+        results = _call_explained(compiled, *args[:-1], data)
     except (IndexError, AttributeError) as error:
         error.add_note(
             "A compiled step gets each data frame as a plain array. To pick columns by name, "
             "pass a dict of them, or train with backend=AutoReverse()."
         )
         raise
+    check_frames(compiled, loss_of, args[-1])
+    return results
 
 
 def _call_explained(compiled: Function, *args: Any) -> Any:

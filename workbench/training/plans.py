@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
@@ -10,7 +9,9 @@ from typing import Any
 
 from workbench.ad.calling import Function
 from workbench.core.errors import warn
+from workbench.core.locks import fork_safe_lock
 from workbench.core.source import name_of
+from workbench.guards.pinning import Pinned
 
 _MOST_PLANS = 8
 #: So many versions of one objective, each used just once, are taken for a mistake.
@@ -38,17 +39,19 @@ class _Plan:
     reused: bool
 
     def has_objective(self, objective: Function) -> bool:
-        # Each look at `obj.method` makes a new object.
-        is_method = type(objective) is MethodType
-        return self.objective is objective or (is_method and self.objective == objective)
+        # Each look at `obj.method` makes a new object, and so does each background run.
+        is_new = type(objective) in (MethodType, Pinned)
+        return self.objective is objective or (is_new and objective == self.objective)
 
 
 class Plans:
     """The plans that were used last. A copy or a pickle of it starts empty."""
 
+    _guarded = ()
+
     def __init__(self) -> None:
         self._plans: list[_Plan] = []
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._warned = False
 
     def get(

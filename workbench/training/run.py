@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,15 @@ from workbench.derivatives.built_in import AutoReverse
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
 from workbench.optim.rules import Rate
+from workbench.training import cells, mathtext, registry
 from workbench.training.callbacks import Callback
 from workbench.training.feeding import Feed, Item
 from workbench.training.finite import refusal
 from workbench.training.history import History, add_scalars
+from workbench.training.past import Past, StoppingState
+from workbench.training.registry import LIVE
 from workbench.training.stepper import Carry, Outcome, Stepper
-from workbench.training.train_state import TrainState, adjust
-
-_LIVE = ("running", "paused")
+from workbench.training.train_state import TrainState, with_settings
 
 
 class _Position(NamedTuple):
@@ -64,7 +66,18 @@ class Run:
         self._is_resting = False
         self._error: BaseException | None = None
         self._kept: tuple[_Position, TrainState] | None = None
-        self._attached: list[Callback] = []
+        self._past = stepper.ts._past.compacted()
+        #: Each has its ``_detach`` called at the end, if it has one.
+        self._attached: list[Any] = []
+        # Runs may share a callback, so it keeps here what it knows of this one: the state of each
+        # EarlyStopping, the checksum of each Validation's data by prefix, and the writer of each
+        # Checkpoint by path.
+        self._stopping: dict[Callback, StoppingState] = {}
+        self._checksums: dict[str, Callable[[], int | None]] = {}
+        self._writers: dict[str, Any] = {}
+        #: The notebook output that last spoke of the run, and whether each display still shows it.
+        self._output: cells.Output | None = None
+        self._displays: list[Callable[[], bool]] = []
         self._thread = threading.current_thread()
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -73,10 +86,19 @@ class Run:
     @property
     def state(self) -> TrainState:
         """The TrainState after the last whole step. It is a copy, so it is safe to keep."""
-        position, kept = self._position, self._kept
+        stopping, position, kept = self._stopping, self._position, self._kept
         if kept is None or kept[0] is not position:
             kept = self._kept = position, position.stepper.state(position.carry)._detached()
+        # Callbacks may have logged more at this step since the copy was made.
+        vars(kept[1])["_past"] = self._past_at(position.rows, stopping)
         return kept[1]
+
+    def _past_at(self, rows: int, stopping: dict[Callback, StoppingState]) -> Past:
+        """The past of this run's state after so many steps."""
+        own = tuple(stopping.values())
+        watched = {each.monitor for each in own}
+        unused = (each for each in self._past.stopping if each.monitor not in watched)
+        return Past((*self._past.histories, self._history.first(rows)), (*own, *unused))
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -102,8 +124,9 @@ class Run:
 
     def _snapshot(self) -> _Record:
         """The state, for reading only, and the history of one and the same step."""
-        stepper, carry, rows, _, _ = self._position
-        return _Record(stepper.state(carry), self._history.first(rows), self._status)
+        stopping, (stepper, carry, rows, _, _) = self._stopping, self._position
+        past = self._past_at(rows, stopping)
+        return _Record(stepper.state(carry)._with(_past=past), past.histories[-1], self._status)
 
     @classmethod
     def _from_snapshot(cls, ts: TrainState, history: dict[str, np.ndarray], status: str) -> Run:
@@ -112,7 +135,7 @@ class Run:
         rows = len(history["step"])
         latest = {name: column[-1].item() for name, column in history.items()} if rows else {}
         run._position = run._position._replace(rows=rows, latest=latest)
-        run._history, run._status = History(history), "stopped" if status in _LIVE else status
+        run._history, run._status = History(history), "stopped" if status in LIVE else status
         run._ended.set()
         return run
 
@@ -145,7 +168,7 @@ class Run:
         >>> run.wait().status
         'stopped'
         """
-        if not self._background and self._status in _LIVE:
+        if not self._background and self._status in LIVE:
             raise ArgumentValueError(
                 "A blocking run cannot be paused, since nothing could resume it.",
                 "Start it with background=True, or end it with run.stop().",
@@ -190,16 +213,16 @@ class Run:
         """
         with self._lock:
             old = self._position.stepper
-            ts = adjust(self._peek(), lr, **settings)
+            ts = with_settings(self._peek(), lr, settings)
             new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
             self._position = self._position._replace(stepper=new, carry=new.start)
 
     def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 
-        If the run failed, this raises its error. An interrupt while waiting ends the run.
-        With `or_pause`, it also returns once the run is paused and its callbacks are done. Use
-        that in a notebook, where no click on Resume arrives while a cell waits.
+        If the run failed, this raises its error. An interrupt while waiting ends the run, and is
+        raised too. With `or_pause`, it also returns once the run is paused and its callbacks are
+        done. Use that in a notebook, where no click on Resume arrives while a cell waits.
         """
         if threading.current_thread() is self._thread and not self._ended.is_set():
             raise ArgumentValueError(
@@ -209,13 +232,15 @@ class Run:
             if or_pause:
                 with self._lock:
                     self._changed.wait_for(self._is_still, timeout)
-                    if self._status in _LIVE:
+                    if self._status in LIVE:
                         return self
             self._ended.wait(timeout)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             if self._become("interrupted"):
-                self._warn_of_interrupt()
-            self._ended.wait()
+                self._attach_to(interrupt)
+                self._report_interrupt()
+                self._ended.wait()
+            raise
         if self._error is not None and self._status == "failed":
             raise self._error
         return self
@@ -235,7 +260,7 @@ class Run:
     def _become(self, status: str) -> bool:
         """Take on a status, unless the run has ended."""
         with self._lock:
-            if is_live := self._status in _LIVE:
+            if is_live := self._status in LIVE:
                 self._status = status
                 self._changed.notify_all()
             return is_live
@@ -250,39 +275,50 @@ class Run:
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._status != "paused")
                 self._is_resting = False
-        return self._status in _LIVE
+        return self._status in LIVE
 
     def _start(self) -> None:
         try:
-            self._launch()
+            has_thread = self._launch()
         except KeyboardInterrupt as interrupt:
-            # It came as the run began or ended, perhaps hard upon another. The run is still wanted.
+            # It came as the run began or ended, perhaps hard upon another.
             self._end(self._error or interrupt)
-            self.wait()
+            self._attach_to(interrupt)
+            raise
+        if not has_thread and self._error is not None:
+            raise self._error
 
-    def _launch(self) -> None:
+    def _launch(self) -> bool:
+        """Attach the callbacks and train. Say whether another thread does the training."""
         try:
+            registry.active[self] = None
             for callback in self._callbacks:
                 if hasattr(callback, "_attach"):
                     callback._attach(self)
                 self._attached.append(callback)
+            if (row := self._past.last_row()).get("step") == self._peek().step:
+                for callback in self._callbacks:
+                    if hasattr(callback, "_catch_up"):
+                        callback._catch_up(self, row)
+            cells.show_earlier_runs(self)
         except BaseException as error:
             self._end(error)
-        else:
-            if self._background:
-                # The copy of the context holds wb.config and np.errstate.
-                self._thread = threading.Thread(
-                    target=contextvars.copy_context().run, args=(self._work,), daemon=True
-                )
-                self._thread.start()
-                return
+            return False
+        if not self._background:
             self._work()
-        self.wait()
+            return False
+        mathtext.lock_parser()
+        # The copy of the context holds wb.config and np.errstate.
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run, args=(self._work, True), daemon=True
+        )
+        self._thread.start()
+        return True
 
     #: Each is called with the run and all that a callback logs; the history keeps only numbers.
     _listeners: tuple[Any, ...] = ()
 
-    def _work(self) -> None:
+    def _work(self, is_unwatched: bool = False) -> None:
         try:
             while self._may_go_on() and (item := next(self._items, None)) and self._step(item):
                 for callback in self._callbacks:
@@ -293,9 +329,9 @@ class Run:
                         for listener in self._listeners:
                             listener(self, logged)
         except BaseException as error:
-            self._end(error)
+            self._end(error, is_unwatched)
         else:
-            self._end(None)
+            self._end(None, is_unwatched)
 
     def _step(self, item: Item) -> bool:
         """Make one step, and say whether it was committed before the run ended."""
@@ -329,7 +365,8 @@ class Run:
         commit.set(self, _position=position)
         commit.run()
 
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, is_unwatched: bool = False) -> None:
+        """`is_unwatched` says that no caller will be handed the error."""
         try:
             if error is None:
                 self._become("finished")
@@ -343,9 +380,13 @@ class Run:
                     if self._error is None:
                         self._record(late)
             if isinstance(self._error, KeyboardInterrupt):
-                self._warn_of_interrupt()
+                self._report_interrupt()
+            elif self._error is not None and is_unwatched:
+                self._report_failure(self._error)
         finally:
             self._items, self._callbacks = iter(()), ()
+            self._checksums, self._writers, self._displays = {}, {}, []
+            registry.active.pop(self, None)
             self._ended.set()
 
     def _record(self, error: BaseException) -> None:
@@ -353,20 +394,35 @@ class Run:
         with self._lock:
             self._error, self._status = error, "interrupted" if interrupted else "failed"
             self._changed.notify_all()
-        # A blocking fit that raises returns no run, so the error is the only way to it.
+        self._attach_to(error)
+
+    def _attach_to(self, error: BaseException) -> None:
+        """A blocking fit that raises returns no run, so the error leads to it."""
         vars(error).setdefault("state", self.state)
         is_new = "run" not in vars(error)
         vars(error).setdefault("run", self)
+        if isinstance(error, KeyboardInterrupt):
+            registry.remember(self)
         if is_new and self._position.rows:
             error.add_note(
                 f"Training had reached step {self._peek().step}. This error's .run has the last "
                 "whole state and the history; in a notebook, see sys.last_value.run."
             )
 
-    def _warn_of_interrupt(self) -> None:
+    def _report_interrupt(self) -> None:
         warn(
-            f"Training was interrupted at step {self._peek().step}. The run's .state holds that "
-            "step, whole; pass it to wb.fit to go on."
+            f"Training was interrupted at step {self._peek().step}. "
+            "wb.runs(ended=True)[-1].state holds that step, whole; pass it to wb.fit to go on."
+        )
+
+    def _report_failure(self, error: BaseException) -> None:
+        """It is printed, as a thread's error is, since a filter may hide a warning."""
+        registry.remember(self)
+        print(
+            f"A background run failed at step {self._peek().step}. Its .wait() raises this error "
+            f"with its traceback, and wb.runs(ended=True) lists the run.\n"
+            f"{type(error).__name__}: {error}",
+            file=sys.stderr,
         )
 
 

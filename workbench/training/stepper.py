@@ -6,6 +6,7 @@ does not pay for taking trees apart and building them again.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ from workbench.training.finite import (
     once_finite,
     screen,
 )
-from workbench.training.objective import Layout, call_compiled, gradient_function
+from workbench.training.objective import Layout, call_compiled, gradient_function, plain_loss
 from workbench.training.takeover import given_gradients, taken_over
 from workbench.training.train_state import TrainState
 
@@ -204,6 +205,10 @@ class Stepper:
         new, moments, *_, total = numbers_off_gpu(results)
         return new, moments, states, gradients, loss, stats, total
 
+    def _plain_loss(self, carry: Carry, data: Any) -> Array:
+        ps = self.pairing.parameters(carry.values)
+        return plain_loss(self.objective, self.ts.model, ps, carry.states, data)
+
     def advance(self, carry: Carry, data: Any) -> Outcome:
         """Compute the step that follows `carry`, and change nothing."""
         if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
@@ -223,7 +228,11 @@ class Stepper:
             results = self._with_backends_gradients(carry, data)
         else:
             args = values, moments, self._fixed, states, self._coefficients(done), data
-            results = call_compiled(self._step, *args) if self._compiled else self._step(*args)
+            if self._compiled:
+                loss_of = functools.partial(self._plain_loss, carry)
+                results = call_compiled(self._step, *args, loss_of=loss_of)
+            else:
+                results = self._step(*args)
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
             new, moments = self._among(values, new), self._among(carry.moments, moments)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.ad.calling import Function
+from workbench.ad.leaves import is_mutable_array
 from workbench.compiler.jit import jit
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
@@ -16,10 +18,16 @@ from workbench.optim.in_place import Commit
 from workbench.optim.slots import Pairing, Slot
 from workbench.optim.updates import gradient_leaves, updated
 from workbench.training.finite import diagnose, refusal
-from workbench.training.objective import Layout, call_compiled, check_call, gradient_function
+from workbench.training.objective import (
+    Layout,
+    call_compiled,
+    check_call,
+    gradient_function,
+    plain_loss,
+)
 from workbench.training.stepper import Outcome, Stepper
 from workbench.training.takeover import taken_over
-from workbench.training.train_state import TrainState, check_train_state
+from workbench.training.train_state import TrainState, check_train_state, copied
 
 
 def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
@@ -28,13 +36,32 @@ def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
     check_train_state(ts, call)
 
 
+def _with_values(ts: TrainState, pairing: Pairing, values: Sequence[Array]) -> TrainState:
+    """`ts` with new trained arrays, such that no step in place can change both it and its source.
+
+    An array that a step left as it was is copied. A frozen one may cost far more to copy than the
+    step does, so that copy is shared by all the states that follow.
+    """
+    values, shared = list(values), set()
+    for i, (old, slot) in enumerate(zip(pairing.values, pairing.slots, strict=True)):
+        if values[i] is old and is_mutable_array(old):
+            if i not in ts._shared:
+                values[i] = old.copy("K")
+            if i in ts._shared or slot.is_frozen:
+                shared.add(i)
+    return ts._with(parameters=pairing.parameters(values), _shared=frozenset(shared))
+
+
 def _overwriting(
     ts: TrainState, pairing: Pairing, slots: Sequence[Slot], values: Sequence[Array], pure: str
 ) -> Commit:
     """The writes of one update into `ts`, from which `pairing` was made."""
     commit = Commit(pure)
     commit.check_moments(pairing, slots)
-    commit.set_parameters(pairing, ts.parameters, values)
+    if any(values[i] is not pairing.values[i] for i in ts._shared):
+        commit.set(ts, parameters=copied(pairing.parameters(values)), _shared=frozenset())
+    else:
+        commit.set_parameters(pairing, ts.parameters, values)
     commit.set_slots(pairing, slots)
     commit.set(ts, step=ts.step + 1)
     return commit
@@ -60,7 +87,7 @@ def compute_gradients(
     Returns
     -------
     tuple
-        ``(grads, loss, stats, ts)``, finite or not. Only the states are new in `ts`.
+        ``(grads, loss, stats, ts)``, finite or not. That `ts` is a copy, with the new states.
 
     Examples
     --------
@@ -88,11 +115,12 @@ def compute_gradients(
             (backend, layout),
             lambda: jit(plain(), device=backend.device),
         )
-        gradients, loss, states, stats = call_compiled(compiled, *args)
+        loss_of = functools.partial(plain_loss, objective, ts.model, ts.parameters, ts.states)
+        gradients, loss, states, stats = call_compiled(compiled, *args, loss_of=loss_of)
     else:
         gradients, loss, states, stats = plain()(*args)
     new = ts._with(states=states, optimizer_state=pairing.own_state())
-    return layout.tree(gradients), loss, stats, new
+    return layout.tree(gradients), loss, stats, _with_values(new, pairing, pairing.values)
 
 
 def _applied(ts: TrainState, grads: Tree) -> tuple[Pairing, list[Slot], list[Array]]:
@@ -130,8 +158,8 @@ def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     (array([2.]), 1)
     """
     pairing, slots, values = _applied(ts, grads)
-    ps = pairing.parameters(values)
-    return ts._with(parameters=ps, optimizer_state=pairing.state(slots), step=ts.step + 1)
+    new = ts._with(optimizer_state=pairing.state(slots), step=ts.step + 1)
+    return _with_values(new, pairing, values)
 
 
 def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
@@ -191,7 +219,8 @@ def single_train_step(
     (array([2.]), 1)
     """
     stepper, (carry, gradients, loss, stats, _, cells) = _stepped(backend, objective, data, ts)
-    new, commit = stepper.state(carry), Commit("single_train_step")
+    new = _with_values(stepper.state(carry), stepper.pairing, carry.values)
+    commit = Commit("single_train_step")
     commit.set_cells(cells)
     commit.run()
     return stepper.layout.tree(gradients), loss, stats, new
@@ -202,8 +231,7 @@ def single_train_step_(
 ) -> tuple[Tree, Array, Tree, TrainState]:
     """Like `single_train_step`, but change `ts` and the arrays of its parameters.
 
-    An error or an interrupt leaves either all of the step or none of it. Another TrainState that
-    holds the same arrays, as one from `wb.adjust` or ``ts.replace`` does, sees them change.
+    An error or an interrupt leaves either all of the step or none of it.
 
     Examples
     --------

@@ -86,15 +86,15 @@ class _InPlace(Run):
         commit.set(self, _position=position._replace(carry=carry._replace(done=0)))
         commit.run()
 
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, is_unwatched: bool = False) -> None:
         try:
             # The run keeps a copy, unless the model and the optimiser have ceased to fit.
             with contextlib.suppress(WorkbenchError):
                 self._go_on_from(self._now(self._position.rows)._detached())
         finally:
-            super()._end(error)
+            super()._end(error, is_unwatched)
 
-    def _warn_of_interrupt(self) -> None:
+    def _report_interrupt(self) -> None:
         warn(
             f"Training was interrupted at step {self._peek().step}. The model and the optimiser's "
             "state hold that step, whole; call wb.train again to go on."

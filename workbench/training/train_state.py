@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench import optim
+from workbench.ad.leaves import is_mutable_array
 from workbench.ad.states import stateful_in
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import (
@@ -24,10 +25,12 @@ from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import shadowed_in
 from workbench.nn.layer import count_numbers
 from workbench.numpy._convert import as_int
+from workbench.numpy._traced import Traced
 from workbench.optim.adjusting import checked_changes
 from workbench.optim.base import Rate, Rule, check_rule
 from workbench.optim.in_place import Commit
 from workbench.optim.slots import Pairing, slots_of
+from workbench.training.past import Past
 from workbench.training.plans import Plans, same_model
 
 _BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
@@ -75,6 +78,10 @@ class TrainState:
     optimizer_state: Tree
     step: int
     _plans: Plans
+    #: The trained arrays, by their number, that other states may hold too. A step in place must
+    #: not write into them.
+    _shared: frozenset[int] = frozenset()
+    _past = Past()
 
     def __init__(self, model: Any, ps: Tree, st: Tree, optimizer: Rule) -> None:
         _check_parameters(ps)
@@ -93,8 +100,11 @@ class TrainState:
 
         A new `optimizer` starts with a fresh `optimizer_state`, in which nothing is frozen, unless
         that is given too. The step stays. To change a setting and keep the moments, use
-        `wb.adjust`. The result shares the arrays of the parameters, and has an `optimizer_state`
-        of its own.
+        `wb.adjust`. The result has copies of the parameters and states, also of those that are
+        given, so a step in place on it changes nothing else.
+
+        With a new model, parameters or optimiser, a new `wb.EarlyStopping` starts afresh. With a
+        new step, the history of earlier runs is dropped too.
 
         Examples
         --------
@@ -116,9 +126,11 @@ class TrainState:
             if "optimizer_state" not in fields:
                 ps = fields.get("parameters", self.parameters)
                 fields["optimizer_state"] = optim.setup(fields["optimizer"], ps)
-        new = self._with(**fields)
-        pairing = Pairing(new.optimizer_state, new.parameters)  # Raises if the two do not fit.
-        return new._with(optimizer_state=pairing.own_state())
+        if "step" in fields:
+            fields["_past"] = Past()
+        elif fields.keys() & {"model", "parameters", "optimizer"}:
+            fields["_past"] = self._past._replace(stopping=())
+        return self._with(**fields)._branched()
 
     def __copy__(self) -> TrainState:
         return self.replace()
@@ -128,17 +140,21 @@ class TrainState:
         new.__dict__.update(self.__dict__, **fields)
         return new
 
-    def _detached(self) -> TrainState:
-        """An equal TrainState that no update in place can change along with this one.
+    def _branched(self) -> TrainState:
+        """An equal TrainState that no step in place can change along with this one."""
+        pairing = Pairing(self.optimizer_state, self.parameters)  # Raises if the two do not fit.
+        ps, st = copied((self.parameters, self.states))
+        slots = pairing.own_state()  # Moments are replaced by a step, never written into.
+        return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
 
-        It is on the host, so that it can be had when a GPU has no memory left.
-        """
+    def _detached(self) -> TrainState:
+        """A copy with moments of its own too, on the host, in case a GPU has no memory left."""
         pairing = Pairing(self.optimizer_state, self.parameters)
         slots = pairing.state(
             [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in pairing.slots]
         )
         ps, st = copied(off_gpu((self.parameters, self.states)))
-        return self._with(parameters=ps, states=st, optimizer_state=slots)
+        return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise UnsupportedAttributeError(
@@ -213,8 +229,11 @@ register_node(TrainState, _split, _join)
 def copied(tree: Tree) -> Tree:
     """A tree with its own containers and arrays. Tied arrays stay tied."""
     leaves, structure = flatten(tree, exact=True)
-    arrays = {id(leaf): leaf for leaf in leaves if isinstance(leaf, np.ndarray)}
+    arrays = {id(leaf): leaf for leaf in leaves if is_mutable_array(leaf)}
     copies: dict[int, Any] = {key: array.copy() for key, array in arrays.items()}
+    # Under jit too, where a write into an argument reaches the caller's array.
+    traced: list[Any] = [x for x in leaves if type(x) is Traced and not x.is_scalar]
+    copies |= {id(x): x.copy() for x in traced}
     for key, param in {id(leaf): leaf for leaf in leaves if isinstance(leaf, Param)}.items():
         if isinstance(array := param.value, np.ndarray):
             copies[key] = Param(copies.setdefault(id(array), array.copy()))
@@ -240,8 +259,8 @@ def check_train_state(ts: Any, call: str) -> None:
 def adjust(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainState:
     """Give a TrainState whose optimiser has new settings and the same moments.
 
-    Nothing is compiled again. The two share the arrays of their parameters, so a step in place on
-    one changes those of the other.
+    Nothing is compiled again. The result has copies of the parameters, so a step in place on one
+    of the two leaves the other as it is.
 
     Parameters
     ----------
@@ -257,6 +276,11 @@ def adjust(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainStat
     >>> wb.adjust(ts, 0.01).optimizer
     Descent(lr=0.01)
     """
+    return with_settings(ts, lr, settings)._branched()
+
+
+def with_settings(ts: TrainState, lr: Rate | None, settings: dict[str, Any]) -> TrainState:
+    """Like `adjust`, but the result shares the arrays of `ts`."""
     check_train_state(ts, "adjust(ts, lr)")
     changes = checked_changes([ts.optimizer], lr, settings)
     return ts._with(
@@ -275,7 +299,7 @@ def adjust_(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainSta
     >>> ts.optimizer
     Descent(lr=0.01)
     """
-    new = adjust(ts, lr, **settings)
+    new = with_settings(ts, lr, settings)
     commit = Commit("adjust")
     commit.set(ts, optimizer=new.optimizer)
     before, after = (slots_of(each.optimizer_state, "use wb.adjust_")[0] for each in (ts, new))

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import functools
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from workbench import nn
 from workbench.ad.calling import Function, without_const
+from workbench.ad.leaves import is_array, is_labelled
+from workbench.compiler.devices import off_gpu
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.source import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
+from workbench.training.batch_data import with_traceable_floats
 from workbench.training.batching import Batches
 from workbench.training.feeding import check_data
 from workbench.training.history import scalars
-from workbench.training.objective import _call_checked, call_compiled
+from workbench.training.objective import _call_checked, call_compiled, plain_loss
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState, copied
 
@@ -33,16 +39,21 @@ def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
     checked = functools.partial(_call_checked, objective, ts.model)
 
     def measure(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
-        # An objective that writes into its states must not change those of the run.
-        loss, _, stats = checked(ps, copied(st), batch)
+        # An objective that writes into its parameters or states must not change those of the run.
+        loss, _, stats = checked(copied(ps), copied(st), batch)
         return loss, stats
 
     measure.__name__ = name_of(objective)
     if not backend.compile:
-        return measure
+        return lambda ps, st, batch: measure(ps, st, with_traceable_floats(batch))
     build = functools.partial(jit, measure, device=backend.device)
     compiled = ts._plans.get("validation", objective, ts.model, (backend,), build, for_a_loop=True)
-    return functools.partial(call_compiled, compiled)
+
+    def call(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
+        loss_of = functools.partial(plain_loss, objective, ts.model, ps, st)
+        return call_compiled(compiled, ps, st, batch, loss_of=loss_of)
+
+    return call
 
 
 class Validation:
@@ -96,17 +107,30 @@ class Validation:
         self._data = data._in_order() if isinstance(data, Batches) else data
         self._objective, self._prefix = objective, prefix
 
+    def _attach(self, run: Run) -> None:
+        run._checksums[self._prefix] = self._checksum
+
+    def _checksum(self) -> int | None:
+        """Of the data, unless a pass over it might have effects, as one over a loader does."""
+        if not isinstance(self._data, Batches | list | tuple):
+            return None
+        checksum = 0
+        for leaf in flatten(self._data._arrays if type(self._data) is Batches else self._data)[0]:
+            is_data = is_array(leaf) or is_labelled(leaf)
+            if is_data and (array := np.asarray(off_gpu(leaf))).dtype.kind in "biuf":
+                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return checksum
+
     def __call__(self, run: Run) -> dict[str, float]:
         ts, stepper = run._peek(), run._position.stepper
         objective = stepper.objective if self._objective is None else self._objective
         measure = _measure(stepper.backend, objective, ts)
-        ps = ts.parameters if stepper.backend.compile else copied(ts.parameters)
         st = nn.testmode(ts.states)
         sums: dict[str, float] = defaultdict(float)
         weights: dict[str, int] = defaultdict(int)
         for batch in self._data:
             if rows := _rows(batch):
-                loss, stats = measure(ps, st, batch)
+                loss, stats = measure(ts.parameters, st, batch)
                 found = {"loss": float(loss)}
                 for name, number in {**found, **scalars(stats), **found}.items():
                     sums[name] += rows * number

@@ -87,7 +87,7 @@ class View(anywidget.AnyWidget):
                 f"save needs a path, but got a {type(path).__name__}.",
                 'Write view.save("view.png"), or use view.figure().savefig for an open file.',
             )
-        file = Path(path)
+        file = Path(os.path.expanduser(path))
         if file.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
             raise ArgumentValueError(
                 f"save cannot tell a picture format from the name {file.name!r}.",

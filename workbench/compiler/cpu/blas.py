@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.program import Step, View
 
 _ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in (np.float32, np.float64)}
@@ -23,7 +24,8 @@ def _from_numpy(routine: str) -> int | None:
 
 
 def _from_scipy(routine: str) -> int:
-    from scipy.linalg import cython_blas
+    with compiling():
+        from scipy.linalg import cython_blas
 
     capsule = cython_blas.__pyx_capi__[routine]
     api: Any = ctypes.pythonapi

@@ -7,6 +7,7 @@ here, for both tiers, and it does not depend on which thread takes which part.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from workbench.compiler.program import (
     count_uses,
     private_buffers,
 )
+from workbench.core.op import Shape
 
 #: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.
 WORTH_THREADS = 15_000
@@ -74,13 +76,18 @@ class Blocks:
 
 def _is_outermost(view: View, axis: int) -> bool:
     """Whether the turns along `axis` cut the view's whole buffer into equal consecutive pieces."""
-    low = high = view.offset
-    for i, (size, step) in enumerate(zip(view.shape, view.strides, strict=True)):
-        if i != axis:
-            low, high = low + min(0, (size - 1) * step), high + max(0, (size - 1) * step)
     stride = view.strides[axis]
-    spans = view.shape[axis] * stride * view.dtype.itemsize == view.buffer.nbytes
-    return spans and low >= 0 and high < stride
+    if view.shape[axis] * stride * view.dtype.itemsize != view.buffer.nbytes:
+        return False
+    low, high = _extent(view.shape, view.strides, axis)
+    return view.offset + low >= 0 and view.offset + high < stride
+
+
+@functools.lru_cache(maxsize=4096)
+def _extent(shape: Shape, strides: Shape, without: int) -> tuple[int, int]:
+    """The lowest and the highest offset that the axes reach, leaving one out."""
+    ends = [(shape[i] - 1) * step for i, step in enumerate(strides) if i != without]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
 
 def _axis(step: Step) -> int | None:

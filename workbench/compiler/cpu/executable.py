@@ -15,6 +15,7 @@ from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.program import Step, View, every_item
 from workbench.core.errors import ArgumentValueError, IndexingError
+from workbench.core.locks import cached_property
 from workbench.core.source import on_behalf_of
 
 _MOST_SPARE_FRAMES = 4
@@ -57,7 +58,7 @@ class Executable:
         if len(spare) < _MOST_SPARE_FRAMES:
             spare.append(frame)
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> dict[int, Row]:
         return {row.start: row for row in self.table.rows}
 

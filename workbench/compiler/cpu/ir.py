@@ -119,9 +119,12 @@ class Lanes:
             return self != 0
         if old.kind == "f" and new.kind != "f":
             # As in C, small integers come by way of a wide one. Beyond its range any value will do.
-            wide = new if new.itemsize == 8 or new == np.int32 else WORD
+            wide = np.dtype(np.int32) if new.itemsize < 4 else WORD if new == np.uint32 else new
             whole = self._converted("fptoui" if wide.kind == "u" else "fptosi", wide)
-            return whole.new(f"freeze {whole}").astype(new)
+            whole = whole.new(f"freeze {whole}").astype(new)
+            if wide.kind == "u":  # A negative number wraps round.
+                return where(self < 0, self.astype(WORD).view(new), whole)
+            return whole
         if old.kind == "f":
             return self._converted("fpext" if new.itemsize > old.itemsize else "fptrunc", new)
         if new.kind == "f":

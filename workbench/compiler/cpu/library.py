@@ -8,7 +8,6 @@ import hashlib
 import importlib.metadata
 import os
 import sys
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,13 @@ import llvmlite.binding as llvm
 
 from workbench.compiler import cache
 from workbench.compiler.cpu import ir, processor
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import NumbaKernel
 
 #: A `NumbaKernel`, or a description that can ``write`` itself into an `ir.Code`.
 Kernel = Any
 
 _WRITERS = ("ir", "vector_math", "expressions", "nests", "unrolled", "tiles", "library")
-_lock = threading.RLock()
 
 
 def _machine() -> Any:
@@ -37,6 +36,7 @@ _shared_machine = functools.cache(_machine)
 
 
 @functools.cache
+@compiling()
 def _toolchain(by_numba: bool) -> bytes:
     """Everything but its description that a kernel's machine code depends on."""
     names = ("build", "intrinsics", "../scalar_math") if by_numba else (*_WRITERS, "../loops")
@@ -102,7 +102,7 @@ class Library:
     def address(self, kernel: Kernel) -> int:
         """Where the kernel's code lies."""
         if (address := self._addresses.get(kernel)) is None:
-            with _lock:
+            with compiling():
                 address = self._addresses[kernel] = self._addresses.get(kernel) or self._load(
                     kernel
                 )
@@ -129,9 +129,7 @@ class Library:
             cache.write(symbol, code)
         if self._engine is None:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        if not self._engine.get_function_address(
-            symbol
-        ):  # An interrupt may have come just after this.
+        if not self._engine.get_function_address(symbol):
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return self._engine.get_function_address(symbol)
@@ -145,12 +143,3 @@ def is_of_a_user(kernel: Kernel) -> bool:
 _shared = Library()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
 address = _shared.address
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

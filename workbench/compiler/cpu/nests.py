@@ -9,6 +9,7 @@ the terms left over, one by one. Any other fold adds its terms in the order of t
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -69,20 +70,27 @@ def for_group(group: Group) -> tuple[Nest, list[View]]:
 
 def for_step(step: Step) -> tuple[Nest, list[int], list[tuple[int, Shape]]]:
     """The kernel of the two inner loops, its arguments, and the sizes and strides of outer ones."""
-    axes = [
-        (step.shape[i], tuple([v.strides[i] for v in step.views])) for i in loop_order(step.shape)
-    ]
+    layouts = tuple([(view.dtype, view.strides) for view in step.views])
+    arrays, arguments, outer = _inner_loops(step.kind, step.shape, layouts)
+    statement = Statement(Formula.of(step), tuple(range(len(arrays))))
+    return Nest((None, None), arrays, (statement,)), list(arguments), list(outer)
+
+
+@functools.lru_cache(maxsize=4096)
+def _inner_loops(
+    kind: str, shape: Shape, layouts: tuple[tuple[np.dtype, Shape], ...]
+) -> tuple[tuple[Array, ...], list[int], list[tuple[int, Shape]]]:
+    axes = [(shape[i], tuple([strides[i] for _, strides in layouts])) for i in loop_order(shape)]
     if not axes:
-        axes = [(1, (int(step.kind == "map"),) + (1,) * (len(step.views) - 1))]
+        axes = [(1, (int(kind == "map"),) + (1,) * (len(layouts) - 1))]
     length, steps = axes.pop()
     rows, row_steps = axes.pop() if axes else (1, steps)
     arguments, arrays = [rows, length], []
-    for view, row_step, stride in zip(step.views, row_steps, steps, strict=True):
+    for (dtype, _), row_step, stride in zip(layouts, row_steps, steps, strict=True):
         known = stride in (0, 1)
-        arrays.append(Array(view.dtype, (None, stride if known else None)))
+        arrays.append(Array(dtype, (None, stride if known else None)))
         arguments += [row_step] if known else [row_step, stride]
-    statement = Statement(Formula.of(step), tuple(range(len(arrays))))
-    return Nest((None, None), tuple(arrays), (statement,)), arguments, axes
+    return tuple(arrays), arguments, axes
 
 
 class _Writer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
@@ -21,6 +20,7 @@ from workbench.compiler.lower import lower
 from workbench.compiler.program import Item, Step
 from workbench.compiler.repeating import repeat_cheap_steps
 from workbench.core.graph import Graph
+from workbench.core.locks import fork_safe_lock
 
 #: A plan is fused once it has run so many times as long as that takes, so that no run, however
 #: it ends, has lost more than half its time.
@@ -62,7 +62,7 @@ class Plan:
         #: Counted in ahead of each run, so that one long run does not stay in the first tier.
         self._expected = _nanoseconds(self.steps) * 1e-9
         self._fused: Table | None = None
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self.executable = Executable(table)
         self._shapes = [view.shape for view in self.program.results]
         self._dtypes = [view.dtype for view in self.program.results]

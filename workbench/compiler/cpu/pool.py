@@ -6,12 +6,12 @@ import _thread
 import contextlib
 import ctypes
 import os
-import threading
 from typing import Any
 
 import numpy as np
 
 from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.processor import threads
 
@@ -19,7 +19,7 @@ _api: Any = ctypes.pythonapi
 _memory = np.zeros(runtime.POOL_WORDS + runtime.LINE, np.int64)
 _words = _memory[-_memory.ctypes.data % 64 // 8 :]
 _api.Py_IncRef(ctypes.py_object(_memory))  # A worker may look at it until the process ends.
-_lock = threading.Lock()
+_is_started = False
 
 
 def _address(function: Any) -> int:
@@ -45,18 +45,19 @@ def _start() -> None:
 
 def address() -> int:
     """Where the pool lies. The first call starts its threads."""
-    with _lock:
-        if not _words[runtime.THREADS]:
-            _start()
+    global _is_started
+    if not _is_started:
+        with compiling():
+            if not _is_started:
+                _start()
+                _is_started = True
     return _words.ctypes.data
 
 
 def _after_fork() -> None:
     """The child has none of the threads, and a job of the parent's is not its own."""
-    global _lock
-    _lock, was_running = threading.Lock(), _words[runtime.THREADS]
     _words[:] = 0
-    if was_running:
+    if _is_started:
         _start()
 
 

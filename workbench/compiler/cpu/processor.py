@@ -10,12 +10,14 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError
 
 _MOST_THREADS = 8  # by default
 
 
 @functools.cache
+@compiling()
 def target() -> tuple[str, str]:
     """The name and features of the processor to compile for, which Numba's variables can set."""
     name = os.environ.get("NUMBA_CPU_NAME")
@@ -29,6 +31,8 @@ def _has(feature: str) -> bool:
     return f"+{feature}" in target()[1].split(",")
 
 
+@functools.cache
+@compiling()
 def _is_x86() -> bool:
     return llvm.get_process_triple().startswith("x86")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +29,23 @@ def _flipped(matrix: View) -> View:
     return matrix.picked([1, 0])
 
 
+def _may_raise(function: Any, seen: set[Any]) -> bool:
+    """Whether a scalar function, or one that it calls, has a ``raise`` or an ``assert``."""
+    function = getattr(function, "py_func", function)
+    if not inspect.isfunction(function) or function in seen:
+        return False
+    seen.add(function)
+    names = inspect.getclosurevars(function)
+    raises = any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(function))
+    named = [*names.nonlocals.values(), *names.globals.values()]
+    return raises or any(_may_raise(x, seen) for x in named)
+
+
 class CudaEmitter(Emitter):
+    def compiles(self, scalar: Map) -> bool:
+        """On a GPU an exception ends its thread unseen, so a function that raises is the host's."""
+        return not _may_raise(scalar.function, set())
+
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         out, *operands = views
         op: Any = self.node and self.node.op

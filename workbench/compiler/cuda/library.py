@@ -48,6 +48,13 @@ def _eigh(xp: Any, a: Any, upper: bool) -> Any:
     return _packed(xp, a, *xp.linalg.eigh(a, "U" if upper else "L"))
 
 
+def _preconditioner(xp: Any, a: Any, rcond: float) -> Any:
+    _, s, vh = xp.linalg.svd(a, full_matrices=False)
+    s = s[..., None, :]
+    is_full = xp.greater(s[..., -1:], xp.multiply(rcond, s[..., :1]))
+    return xp.where(is_full, xp.divide(_flipped(vh), xp.where(is_full, s, 1)), xp.eye(s.shape[-1]))
+
+
 FACTORISATIONS: dict[Op, Callable[..., Any]] = {
     solve.solve: _solve,
     solve.inv: lambda xp, a, raises: xp.linalg.inv(a),
@@ -59,6 +66,7 @@ FACTORISATIONS: dict[Op, Callable[..., Any]] = {
     spectral.eigvalsh: lambda xp, a, upper: xp.linalg.eigvalsh(a, "U" if upper else "L"),
     spectral.svd: _svd,
     spectral.svdvals: lambda xp, a: xp.linalg.svd(a, full_matrices=False, compute_uv=False),
+    least_squares.preconditioner: _preconditioner,
     least_squares.pinv: lambda xp, a, rcond: xp.linalg.pinv(a, rcond),
     least_squares.lstsq: lambda xp, a, b, rcond: xp.matmul(xp.linalg.pinv(a, rcond), b),
 }

@@ -70,7 +70,8 @@ def floor_divide(x, y):
     if y == T(0):
         return x / y
     left = fmod(x, y)
-    return rint((x - left) / y) - T((left != T(0)) & ((left < T(0)) != (y < T(0))))
+    whole = rint((x - left) / y) - T((left != T(0)) & ((left < T(0)) != (y < T(0))))
+    return copysign(whole, x / y)
 """,
 }
 _FOR_INTEGERS = {

@@ -17,6 +17,10 @@ class MissingFileError(WorkbenchError, FileNotFoundError):
     """A file or a folder does not exist."""
 
 
+class UnwritableError(WorkbenchError, PermissionError):
+    """A folder takes no new files."""
+
+
 def as_path(path: Any, call: str) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentTypeError(
@@ -38,6 +42,27 @@ def check_target(path: str) -> str:
     return target
 
 
+def _draft(target: str) -> str:
+    folder, name = os.path.split(target)
+    return os.path.join(folder, f".{name[:48]}.{secrets.token_hex(6)}.tmp")
+
+
+def check_writable(path: str) -> None:
+    """Try a write in the folder, since its permissions tell nothing of a read-only or full disk."""
+    draft = _draft(check_target(path))
+    try:
+        with open(draft, "xb") as file:
+            file.write(b"\0")
+    except OSError as error:
+        raise UnwritableError(
+            f"The folder {os.path.dirname(draft)!r} cannot be written: {error.strerror}.",
+            "Choose another folder.",
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+
+
 def _sync_folder(folder: str) -> None:
     """Make a rename outlast a loss of power, on the systems that can."""
     with contextlib.suppress(OSError):
@@ -50,8 +75,7 @@ def _sync_folder(folder: str) -> None:
 
 def replace_file(path: str, content: bytes) -> None:
     target = check_target(path)
-    folder, name = os.path.split(target)
-    draft = os.path.join(folder, f".{name[:48]}.{secrets.token_hex(6)}.tmp")
+    draft = _draft(target)
     try:
         with open(draft, "xb") as file:
             with contextlib.suppress(OSError):  # A private file stays private.
@@ -66,4 +90,4 @@ def replace_file(path: str, content: bytes) -> None:
         if isinstance(error, OSError):
             error.add_note(f"Nothing was saved, and {path!r} is as it was.")
         raise
-    _sync_folder(folder)
+    _sync_folder(os.path.dirname(target))

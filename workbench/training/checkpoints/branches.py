@@ -24,12 +24,15 @@ from workbench.random import Key
 from workbench.training.checkpoints.file import Node
 from workbench.training.checkpoints.leaves import leaf_value
 from workbench.training.checkpoints.outlines import outline
-from workbench.training.history import History
+from workbench.training.history import History, joined
+from workbench.training.past import Past
 from workbench.training.run import Run, _Record
 from workbench.training.train_state import TrainState
 
 Items = dict[str, Any]
 
+#: The one item that a Run may lack.
+STOPPING = ".stopping"
 _TRAIN_STATE = ("parameters", "states", "optimizer", "optimizer_state", "step")
 
 
@@ -116,19 +119,30 @@ def _slot(slot: Slot) -> Branch:
 
 
 def _train_state(ts: TrainState) -> Branch:
+    def build(node: Node, items: Items) -> TrainState:
+        fields = {name: items[f".{name}"] for name in _TRAIN_STATE}
+        return ts._with(**fields, _shared=frozenset(), _past=Past())
+
     return Branch(
         "TrainState",
         {"model": outline(ts.model)},
         {f".{name}": getattr(ts, name) for name in _TRAIN_STATE},
-        lambda node, items: ts._with(**{name: items[f".{name}"] for name in _TRAIN_STATE}),
+        build,
     )
+
+
+def whole_history(record: _Record) -> dict[str, np.ndarray]:
+    """The history of a run, after those of the runs that it resumes."""
+    return joined(*record.state._past.histories or [record.history])
 
 
 def _run(record: _Record) -> Branch:
     def build(node: Node, items: Items) -> Run:
         return Run._from_snapshot(items[".state"], items[".history"], node.facts["status"])
 
-    items = {".state": record.state, ".history": History(record.history)}
+    items: Items = {".state": record.state, ".history": History(whole_history(record))}
+    if stopping := record.state._past.stopping:
+        items[STOPPING] = [each._asdict() for each in stopping]
     return Branch("Run", {"status": record.status}, items, build)
 
 

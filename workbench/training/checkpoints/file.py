@@ -5,10 +5,12 @@ docs/checkpoints.md has the format. What is written here must be read by every l
 
 from __future__ import annotations
 
+import contextlib
 import json
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -107,13 +109,13 @@ def _checked_start(path: str, start: bytes) -> None:
         raise _foreign(path, "it is not in the safetensors format")
 
 
-def _content(path: str) -> bytes:
-    """All of the file, from one opening, so that a save meanwhile cannot mix two versions."""
+def _content(path: str, header_only: bool = False) -> bytes:
+    """The file's bytes, from one opening, so that a save meanwhile cannot mix two versions."""
     try:
         with open(path, "rb") as file:
-            _checked_start(path, file.read(_PREFIX + 1))
+            _checked_start(path, start := file.read(_PREFIX + 1))
             file.seek(0)
-            return file.read()
+            return file.read(_PREFIX + _header_length(start) if header_only else -1)
     except FileNotFoundError:
         raise MissingFileError(
             f"There is no file {path!r}.", "Give the path that wb.save was given."
@@ -135,13 +137,19 @@ def _checked_tree(path: str, metadata: Any) -> Any:
     return json.loads(metadata[_TREE])
 
 
-def _parsed(path: str, content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
+def _header(path: str, content: bytes) -> tuple[Any, dict[str, Any]]:
+    """The tree as JSON, and where each tensor lies."""
     # safetensors gives no metadata for bytes, and would not say where a file is cut.
-    start = _PREFIX + _header_length(content)
-    if len(content) < start:
+    end = _PREFIX + _header_length(content)
+    if len(content) < end:
         raise _cut(path, "inside its header")
-    header = json.loads(content[_PREFIX:start])
-    tree = _checked_tree(path, header.pop("__metadata__", None))
+    header = json.loads(content[_PREFIX:end])
+    return _checked_tree(path, header.pop("__metadata__", None)), header
+
+
+def _parsed(path: str, content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
+    tree, header = _header(path, content)
+    start = _PREFIX + _header_length(content)
     for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
         if start + end > len(content):
             raise _cut(path, f"before the end of {name}")
@@ -167,13 +175,35 @@ def _node(file: str, entry: Any, path: str, seen: dict[str, Node], tensors: Any)
     return node
 
 
-def read(path: str) -> Node:
-    """The tree in a file, once every part of it has been checked."""
-    content = _content(path)
+@contextlib.contextmanager
+def _parsing(path: str) -> Iterator[None]:
     try:
-        tree, tensors = _parsed(path, content)
-        return _node(path, tree, "", {}, tensors)
+        yield
     except CheckpointError:
         raise
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError) as why:
         raise _damaged(path, "its header cannot be read") from why
+
+
+def read(path: str) -> Node:
+    """The tree in a file, once every part of it has been checked."""
+    content = _content(path)
+    with _parsing(path):
+        tree, tensors = _parsed(path, content)
+        return _node(path, tree, "", {}, tensors)
+
+
+class Summary(NamedTuple):
+    #: The kind of the root node, and the step if that is a Run or a TrainState.
+    kind: str
+    step: int | None
+
+
+def summary(path: str) -> Summary:
+    """What a checkpoint holds, from its header alone."""
+    content = _content(path, header_only=True)
+    with _parsing(path):
+        tree, _ = _header(path, content)
+        state = tree["items"][".state"] if tree["kind"] == "Run" else tree
+        step = state["items"][".step"].get("value") if state["kind"] == "TrainState" else None
+        return Summary(tree["kind"], step)

@@ -100,7 +100,6 @@ class _Overwriting(Commit):
         self._arrays[id(old)] = where, new
         if is_on_gpu(old) or old.flags.writeable:
             self._writes.append((operator.setitem, old, ..., written_like(new, old)))
-            self._changed.append(old)
         elif not np.array_equal(old, new, equal_nan=True):
             raise ArgumentValueError(f"{where} is read-only.", f"Copy it, or {self._instead}.")
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.source import is_users_file, name_of
-from workbench.core.watch import cell_contents
+from workbench.guards.objects import cell_contents
 from workbench.nn.layer import Layer
 
 #: Beyond this depth only the names of classes count, so an object that holds itself has an end.

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 
-import numpy as np
-
-from workbench.core.errors import ArgumentValueError, warn
-from workbench.training.checkpoints import file
-from workbench.training.checkpoints.atomic import Path, as_path, check_target
-from workbench.training.checkpoints.branches import history_of
-from workbench.training.checkpoints.saving import save
-from workbench.training.checkpoints.storing import are_equal, stored
-from workbench.training.history import joined
+from workbench.core.errors import ArgumentValueError
+from workbench.training.checkpoints.atomic import Path, as_path, check_target, check_writable
+from workbench.training.checkpoints.storing import stored
+from workbench.training.checkpoints.writer import Writer, check_replaceable
 from workbench.training.run import Run
 
 _STEP = re.compile(r"\{step(?::([^{}]*))?\}")
@@ -25,8 +19,12 @@ class Checkpoint:
 
     It is called after all other callbacks, so the file holds what they log and adjust.
     Thin it out with `wb.every`. The last whole step is saved after an error or an interrupt too.
-    A save that fails gives a warning, and the run goes on. If the run starts from the state that
-    the file holds, the file's history is kept, and the new steps follow it.
+    A save that fails gives a warning, and the run goes on.
+
+    It replaces only the file that the run resumes from, and its own saves. Another checkpoint at
+    the path is kept as ``<path>.earlier-<number>``, and any other file is refused. The state of a
+    run that has diverged goes to ``<path>.diverged``. An earlier run that still saves to the path
+    is stopped.
 
     Parameters
     ----------
@@ -66,47 +64,51 @@ class Checkpoint:
             raise ArgumentValueError(
                 f"{name!r} has no format for a whole number.", "Write {step} or {step:06}."
             ) from error
-        check_target(first)
-        self._earlier: list[dict[str, np.ndarray]] = []
+        #: The same for every spelling of the path.
+        self._key = os.path.normcase(check_target(first))
         self.error: Exception | None = None
 
     def _path(self, step: int) -> str:
         name = _STEP.sub(lambda match: format(step, match[1] or ""), self._name)
         return os.path.join(self._folder, name)
 
-    def _attach(self, run: Run) -> None:
+    def _existing_paths(self, start: int) -> list[str]:
+        """The paths at which a save after step `start` might find a file."""
+        if (field := _STEP.search(self._name)) is None:
+            return [self._path(start)]
+        names = (name[field.start() :] for name in os.listdir(self._folder))
+        steps = {int(digits[0]) for name in names if (digits := re.search("[0-9]+", name))}
+        return [self._path(step) for step in sorted(steps) if step > start]
+
+    def _open(self, run: Run, is_attached: bool) -> Writer:
+        """What cannot be saved is refused now, not after hours, and before a run is stopped."""
         ts = run._peek()
-        start = stored(ts, "ts")  # What cannot be saved is refused now, not after hours.
-        self._earlier, self.error = [], None
-        with contextlib.suppress(OSError, file.CheckpointError):
-            if ts.step and (saved := file.read(self._path(ts.step))).kind == "Run":
-                state = saved.items[".state"]
-                if all(are_equal(state.items[k], start.items[k]) for k in (".step", ".parameters")):
-                    self._earlier = [history_of(saved.items[".history"])]
+        start = stored(ts, "ts")
+        check_writable(self._path(ts.step))
+        for path in self._existing_paths(int(ts.step)):
+            check_replaceable(path)
+        writer = Writer(run, self._path, is_attached)
+        writer.claim(self._key)
+        if is_attached:
+            writer.resume(start)
+        run._attached.append(writer)
+        return writer
+
+    def _attach(self, run: Run) -> None:
+        self.error = None
+        if self._key not in run._writers:
+            self._open(run, is_attached=True)
 
     def __call__(self, run: Run) -> None:
-        self._save(run, is_last=False)
+        # It has not been attached if another callback stands between it and fit.
+        writer = run._writers.get(self._key) or self._open(run, is_attached=False)
+        writer.save()
+        self.error = writer.error
 
     def _detach(self, run: Run) -> None:
-        if run._latest:  # A run that made no step has nothing to put in an earlier file's place.
-            self._save(run, is_last=True)
-
-    def _save(self, run: Run, is_last: bool) -> None:
-        record = run._snapshot()
-        path = self._path(record.state.step)
-        try:
-            save(path, record._replace(history=joined(*self._earlier, record.history)))
-        except Exception as error:
-            is_news = is_last or self.error is None
-            self.error = error
-            if is_news:
-                then = "Save the run with wb.save(path, run)." if is_last else "Training goes on."
-                warn(
-                    f"Step {record.state.step} could not be saved to {path!r}. {then}\n"
-                    f"{type(error).__name__}: {error}"
-                )
-        else:
-            self.error = None
+        if writer := run._writers.get(self._key):
+            writer.finish()
+            self.error = writer.error
 
     def __repr__(self) -> str:
         return f"Checkpoint({os.path.join(self._folder, self._name)!r})"

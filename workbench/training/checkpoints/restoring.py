@@ -7,7 +7,7 @@ from typing import Any
 from workbench.core.source import name_of
 from workbench.core.trees import Const, Tree
 from workbench.derivatives.params import Param
-from workbench.training.checkpoints.branches import Branch, branch_of
+from workbench.training.checkpoints.branches import STOPPING, Branch, branch_of, history_of
 from workbench.training.checkpoints.file import CheckpointError, Node
 from workbench.training.checkpoints.leaves import (
     PLAIN,
@@ -18,6 +18,8 @@ from workbench.training.checkpoints.leaves import (
 )
 from workbench.training.checkpoints.outlines import departure, difference
 from workbench.training.checkpoints.storing import SHARED
+from workbench.training.past import Past, StoppingState
+from workbench.training.train_state import TrainState
 
 _NOT_STRICT = "If the change is meant, pass strict=False."
 _PS_AND_ST = {"['ps']": ".ps", "['st']": ".st"}
@@ -84,7 +86,7 @@ class _Restorer:
             # An objective gets the bare value of a Const among its states, and returns it so.
             return self.value(node, like.value, where, True)
         branch = branch_of(like, where)
-        node = _part_for(node, branch)
+        saved, node = node, _part_for(node, branch)
         if isinstance(like, Param) and node.kind != "Param":
             # A step that is not in place gives a plain array for a Param.
             param = Param(self.value(node, like.value, where, is_constant))
@@ -93,8 +95,34 @@ class _Restorer:
             new = self._leaf(node, like, where, is_constant)
         else:
             new = self._branch(node, branch, where, is_constant or branch.kind == "Const")
+        if saved.kind == "Run" and node.kind == "Run":
+            new._past = Past(stopping=self._stopping(saved, new._peek()))
+        elif saved.kind == "Run" and node.kind == "TrainState":
+            history = history_of(saved.items[".history"])
+            new = new._with(_past=Past((history,), self._stopping(saved, new)))
         is_shared = node.kind in SHARED or node.kind == "array"
         return self._shared.setdefault(node, new) if is_shared else new
+
+    def _stopping(self, run: Node, ts: TrainState) -> tuple[StoppingState, ...]:
+        """The states of a saved run's early stopping. `ts` is the run's own, as restored."""
+        states = []
+        for entry in run.items[STOPPING].items.values() if STOPPING in run.items else ():
+            nodes = {name: entry.items[f"['{name}']"] for name in StoppingState._fields}
+            best = nodes.pop("best_state")
+            state = StoppingState(**{name: leaf_value(node) for name, node in nodes.items()})
+            if best.kind != "none":
+                state = state._replace(best_state=self._best_state(best, ts))
+            states.append(state)
+        return tuple(states)
+
+    def _best_state(self, node: Node, ts: TrainState) -> TrainState:
+        try:
+            return restored(node, ts, self._source, self._target, strict=False)
+        except CheckpointError:  # The optimiser was replaced since, and `like` has the new one.
+            like = {"ps": ts.parameters, "st": ts.states}
+            ps, st = restored(node, like, self._source, self._target, strict=False).values()
+            step = leaf_value(node.items[".step"])
+            return ts.replace(parameters=ps, states=st, optimizer=ts.optimizer, step=step)
 
     def _leaf(self, node: Node, like: Any, where: str, is_constant: bool) -> Any:
         given = leaf_node(like, where, is_constant)
@@ -116,8 +144,10 @@ class _Restorer:
             raise self._misfit(where, described(node), described(given), _FIXES.get(node.kind))
         if node.kind == "history":
             return like.build(node, {})
-        items = {}
+        items: dict[str, Any] = {STOPPING: None} if node.kind == "Run" else {}
         for step, part in node.items.items():
+            if step in items:
+                continue
             if step not in like.items:
                 raise self._misfit(where + step, described(part), "nothing")
             if node.kind == "rule":

@@ -15,6 +15,7 @@ from workbench.training.checkpoints.branches import history_of
 from workbench.training.checkpoints.leaves import described
 from workbench.training.checkpoints.restoring import restored
 from workbench.training.checkpoints.storing import stored
+from workbench.training.checkpoints.writer import check_replaceable
 
 
 def check_not_a_layer(tree: Any, name: str) -> None:
@@ -28,15 +29,17 @@ def check_not_a_layer(tree: Any, name: str) -> None:
 def save(path: Path, ts_or_tree: Tree) -> None:
     """Write a checkpoint, as a safetensors file.
 
-    An earlier file at `path` stays whole until the new one is, whatever becomes of the process.
+    An earlier checkpoint at `path` stays whole until the new one is, whatever becomes of the
+    process. Any other file there is refused, and so is a checkpoint in a newer format.
 
     Parameters
     ----------
     path : str or path
         The file to write. No suffix is added.
     ts_or_tree : TrainState, Run or tree
-        A Run is saved with its history, even while it runs. Models, schedules and other functions
-        are not stored: `load` takes them from its `like`.
+        A Run is saved even while it runs, with its history, that of the runs which it resumes, and
+        the state of its `EarlyStopping`. Models, schedules and other functions are not stored:
+        `load` takes them from its `like`.
 
     Examples
     --------
@@ -49,6 +52,7 @@ def save(path: Path, ts_or_tree: Tree) -> None:
     """
     name = as_path(path, "save(path, ts)")
     check_not_a_layer(ts_or_tree, "What is to be saved")
+    check_replaceable(name)
     file.write(name, stored(ts_or_tree, "tree"))
 
 
@@ -94,7 +98,7 @@ def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
 
 
 def load_history(path: Path) -> dict[str, np.ndarray]:
-    """Read the history of a saved Run, as ``run.history`` gave it. This needs no model.
+    """Read the history of a saved Run, with that of the runs which it resumed. It needs no model.
 
     Examples
     --------

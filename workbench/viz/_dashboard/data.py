@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +65,7 @@ class Board:
     """The newest runs. It takes no lock of its own."""
 
     def __init__(self) -> None:
-        self.series: deque[Series] = deque(maxlen=MOST_RUNS)
+        self.series: list[Series] = []
         self.album = Album()
         self._started = 0
         self._newest: dict[str, tuple[int, Series]] = {}
@@ -75,12 +74,17 @@ class Board:
         """Begin a run. A name that was used before gets a number, and stands for the new run."""
         uses = self._newest[name][0] + 1 if name in self._newest else 1
         title = f"{name} {uses}" if uses > 1 else name
-        series = Series(title, self._started, self._started % MOST_RUNS)
+        color = len(self.series)
+        if len(self.series) == MOST_RUNS:
+            # The oldest goes, but a run that is still going keeps its row and its controls.
+            dropped = min(self.series, key=lambda each: each.status in LIVE)
+            self.series.remove(dropped)
+            self.album.forget(dropped.number)
+            dropped.gauges = Gauges()  # They may hold a copy of the parameters.
+            color = dropped.color
+        series = Series(title, self._started, color)
         self._started += 1
         self._newest[name] = uses, series
-        if len(self.series) == MOST_RUNS:
-            self.album.forget(self.series[0].number)
-            self.series[0].gauges = Gauges()  # They may hold a copy of the parameters.
         self.series.append(series)
         return series
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from workbench.ad.explain import NanReport, explain_nan
-from workbench.ad.leaves import is_labelled
 from workbench.ad.tape import brief
 from workbench.compiler.devices import off_gpu
-from workbench.core.trees import flatten, tree_map
 from workbench.optim.slots import Pairing
+from workbench.training.batch_data import for_compiling, with_traceable_floats
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.objective import Layout
 from workbench.training.train_state import copied
@@ -35,9 +34,9 @@ class Problem(NamedTuple):
 
 def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
     """Run the step that failed once more, eagerly and under a recorder."""
-    state, data = error.state, off_gpu(error.data)
-    if any(map(is_labelled, flatten(data)[0])) and error.run._position.stepper.backend.compile:
-        data = tree_map(lambda part: part.to_numpy() if is_labelled(part) else part, data)
+    state, data = error.state, with_traceable_floats(off_gpu(error.data))
+    if error.run._position.stepper.backend.compile:
+        data, _ = for_compiling(data)
     pairing = Pairing(state.optimizer_state, state.parameters)
     layout = Layout.of(pairing)
     fixed = [pairing.leaves[place] for place in layout.fixed]

@@ -9,6 +9,7 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import DisplayHandle
 
+from workbench.training.cells import Output, current_output
 from workbench.viz._view import View
 
 
@@ -24,6 +25,7 @@ class Outputs:
     def __init__(self, view: View) -> None:
         self._view = view
         self._shown: list[tuple[DisplayHandle, str]] = []
+        self._places: set[Output] = set()
         self._placed_by_user = False
         self._shown_in_cell: int | None = None
         self._awaits_end_of_cell = False
@@ -32,9 +34,16 @@ class Outputs:
         self._placed_by_user = True
         self._show(repr(self._view))
 
+    def is_on_page(self) -> bool:
+        if not self._shown:  # It may be inside another widget.
+            return bool(self._view._view_count)
+        return any(place.is_on_page() for place in list(self._places))
+
     def show_unless_placed(self, text: str) -> None:
         if self._view._view_count and not self._shown:  # It is inside another widget.
             self._placed_by_user = True
+        elif self._places and not self.is_on_page():
+            self._placed_by_user = False
         # Its own output goes when that cell is run again, so it shows itself once in each cell.
         if not self._placed_by_user and _running_cell() not in (None, self._shown_in_cell):
             self._shown_in_cell = _running_cell()
@@ -45,6 +54,8 @@ class Outputs:
         output = DisplayHandle()
         output.display({**data, "text/plain": text}, metadata=metadata, raw=True)
         self._shown.append((output, text))
+        if (place := current_output()) is not None:
+            self._places.add(place)
 
     def renew_after_cell(self) -> bool:
         """If a cell is the caller, renew the PNG once it ends, so that no loop waits for that."""

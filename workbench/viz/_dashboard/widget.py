@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from workbench.core.errors import ArgumentTypeError, WorkbenchError
 from workbench.core.trees import Tree
 from workbench.training.callbacks import Callback
+from workbench.training.mathtext import lock_parser
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import Board
@@ -26,6 +27,7 @@ from workbench.viz._dashboard.follower import Follower
 from workbench.viz._dashboard.inbox import Inbox
 from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_values
 from workbench.viz._dashboard.outputs import Outputs
+from workbench.viz._dashboard.series import Series
 from workbench.viz._view import View, counted, static
 
 _SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
@@ -93,6 +95,7 @@ class Dashboard(View):
     _picked = traitlets.Int(None, allow_none=True).tag(sync=True)
 
     def __init__(self) -> None:
+        lock_parser()  # Any thread may log figures.
         self._board = Board()
         self._fits: dict[Run, Follower] = {}
         #: By the name of the run. Each lasts until the next message, so a timer is always set.
@@ -224,11 +227,16 @@ class Dashboard(View):
             self._catch_up()
             follower = self._fits[run] = Follower(run, self._board.start(name), self._lock)
         run._listeners += (self._take_figures,)
+        run._displays.append(functools.partial(self._shows, follower.series))
         self._picked = None
         self._publish()
         length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
         self._outputs.show_unless_placed(f"Dashboard of a run{length}")
         return follower
+
+    def _shows(self, series: Series) -> bool:
+        with self._lock:
+            return series in self._board.series and self._outputs.is_on_page()
 
     def _take_figures(self, run: Run, logged: Mapping[str, Any]) -> None:
         if pictures := pictures_in(logged):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.ad.calling import Function, call
+from workbench.ad.care import rerun_with_care
 from workbench.ad.leaves import enter
 from workbench.ad.record import _Watch, _WatchTracer
 from workbench.ad.reverse import CallEntry, Entry, Reverse
@@ -270,6 +271,10 @@ def observe(f: Function, args: Sequence[Any], traced: Values = (), bare: bool = 
     With `traced`, `f` gets these values first, in a form that shows its plain NumPy calls too.
     With `bare`, it runs under no level of ours, and a plan that jit has kept runs unseen.
     """
+    return rerun_with_care(lambda: _observe(f, args, traced, bare))
+
+
+def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Trace:
     follower = _Follower(lists_numpy=bool(traced))
     # Under a level, even an idle one, jit stages anew, where it would run a plan that it has kept.
     idle = _Watch("nested", f)

@@ -22,6 +22,8 @@ from workbench.viz._tape.words import Maths, Piece, is_few, value_text
 
 #: A rule of more operators or letters than these is not written out.
 MOST_OPERATORS, MOST_LETTERS = 24, 150
+#: The operators of a rule, counting those of the guards that are passed over.
+_MOST_WITH_GUARDS = 48
 
 # How tightly a piece of notation binds.
 _TEST, _SUM, _SIGN, _PRODUCT, _POWER, _ATOM = range(6)
@@ -95,9 +97,19 @@ class _Formula:
         self.names = {node: name for node, (name, _) in zip(graph.inputs, given, strict=True)}
         self.values = {node: value for node, (_, value) in zip(graph.inputs, given, strict=True)}
         self.result = graph.outputs[0]
-        self.is_short = len(graph.nodes) <= MOST_OPERATORS and not any(graph.calls())
+        self.is_short = len(graph.nodes) <= _MOST_WITH_GUARDS and not any(graph.calls())
         for node in graph.nodes if self.is_short else ():
             self.values[node] = node.op(*map(self.value, node.operands), **node.params)
+        self.is_short = self.is_short and len(self._shown(self.result)) <= MOST_OPERATORS
+
+    def _shown(self, node: Node) -> set[Node]:
+        """The operators that the text of `node` has."""
+        shown, pending = set(), [node]
+        while pending:
+            if (node := self.chosen(pending.pop())).op is not None and node not in shown:
+                shown.add(node)
+                pending += node.operands
+        return shown
 
     def value(self, node: Node) -> Value:
         return self.values.get(node, node.constant)

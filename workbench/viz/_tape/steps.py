@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from workbench.ad.tape import Row, Variable
 from workbench.viz._tape.folds import Fold
 from workbench.viz._tape.graph import Graph, Item
@@ -23,6 +25,7 @@ from workbench.viz._view import counted
 
 #: One step writes out at most this many results or terms.
 MOST_LINES = 6
+_LEFT_OUT = "But an unused element, or a norm at 0, adds 0:"
 
 
 def _amount(derivative: Any) -> Maths:
@@ -39,6 +42,8 @@ def _worked(
     numbers = [text for text in rule.numbers if text != value_text(amount)] if rule else []
     for text in numbers:
         line += [below, text]
+    if rule and np.any(np.isfinite(amount) & ~np.isfinite(rule.value)):
+        return [*line, ("muted", f"\n{_LEFT_OUT}"), below, *_amount(amount)]
     return [*line, " = " if numbers and is_few(amount) else below, *_amount(amount)]
 
 

@@ -1,4 +1,4 @@
-"""A recording seen in one mode: each variable's derivative, and the first that is not finite."""
+"""A recording seen in one mode: each variable's derivative, and where a NaN or inf came from."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.ad import blame
 from workbench.ad.tape import Variable
 from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.tangents import tangents
@@ -47,20 +48,23 @@ class Sweep:
         return 2 * len(self.recording.rows) - place
 
     def _in_time(self) -> Iterator[tuple[Any, Variable, str, int]]:
+        """The numbers that are to blame for a result or derivative that is not finite."""
         inputs, rows = self.recording.inputs, self.recording.rows
-        for each in inputs:
-            yield each.value, each, "value", -1
-        for place, row in enumerate(rows):
-            yield row.value, row, "value", place
-            if self.forward:
-                yield self.tangents.get(row), row, "tangent", place
-        if self.forward:
-            return
+        ends = dict.fromkeys(self.recording.results, np.True_)
+        moved = blame.sources(rows, ends, self.tangents.get)
+        adjoints, terms = ({}, {}) if self.forward else blame.bad_terms(rows, inputs)
+        values = blame.sources(rows, moved | terms | ends, lambda each: each.value)
+        for place, each in [*((-1, each) for each in inputs), *enumerate(rows)]:
+            if each in values:
+                yield np.where(values[each], each.value, 0), each, "value", place
+            if each in moved:
+                yield np.where(moved[each], self.tangents[each], 0), each, "tangent", place
         for place, row in reversed(list(enumerate(rows))):
-            yield row.adjoint, row, "adjoint", self.pulled_at(place)
-            for term in row._terms.values():
+            if row in adjoints:
+                yield np.where(adjoints[row], row.adjoint, 0), row, "adjoint", self.pulled_at(place)
+            for term in row._terms.values() if row in terms else ():
                 yield term, row, "term", self.pulled_at(place)
-        for each in inputs:
+        for each in filter(adjoints.__contains__, inputs):
             yield each.adjoint, each, "adjoint", self.pulled_at(0)
 
     def _marks(self) -> list[Mark]:

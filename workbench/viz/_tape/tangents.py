@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.forward import Forward
+from workbench.ad.careful_forward import forward_mode
 from workbench.ad.tape import Variable
 from workbench.core.call import Call
 from workbench.core.config import settings
@@ -19,10 +19,10 @@ from workbench.viz._tape.recording import Recording
 
 def tangents(recording: Recording, seeded: int) -> dict[Variable, Any]:
     """The tangent of each variable that has one, from ones for one input and zeros for the rest."""
-    level, inputs = Forward("tape", recording.name), recording.inputs
+    level, inputs = forward_mode("tape", recording.name), recording.inputs
     seeds = [np.full_like(each.value, place == seeded)[()] for place, each in enumerate(inputs)]
     known: dict[Any, Any] = dict(
-        zip(inputs, level.wrap([each.value for each in inputs], seeds), strict=True)
+        zip(inputs, level.seeded([each.value for each in inputs], seeds, True), strict=True)
     )
 
     def replay() -> None:
@@ -42,4 +42,8 @@ def tangents(recording: Recording, seeded: int) -> dict[Variable, Any]:
 
     with np.errstate(all="ignore"):
         level.run(replay)
-    return {each: value.tangent[()] for each, value in known.items() if level.owns(value)}
+    return {
+        each: np.asarray(level.tangent(value))[()]
+        for each, value in known.items()
+        if level.owns(value)
+    }

@@ -1,0 +1,169 @@
+"""The plans of one jitted function, the guards that keep them current, and why each was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from workbench.compiler.shortcut import Shortcut
+from workbench.compiler.write_back import Writes
+from workbench.core.config import Settings, settings
+from workbench.core.errors import warn
+from workbench.core.locks import fork_safe_lock
+from workbench.core.trees import Tree
+from workbench.guards.kinds import Guard
+from workbench.guards.reach import Reach
+from workbench.guards.watch import Watch
+
+_MOST_PLANS, _MOST_SHORTCUTS = 64, 3
+_MOST_REASONS = 200
+#: Wasted traces in a row before a warning. New shapes and static values are more often meant.
+_STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
+#: A plan that is replaced after fewer calls than this has not earned its tracing.
+_CALLS_THAT_PAY = 3
+#: The `Guard.cost` of a variable below which its check is not worth a warning.
+_COST_TO_MENTION = 2**19
+
+
+@dataclass
+class Entry:
+    plan: Any
+    #: Puts the plan's results in their tree.
+    rebuild: Callable[[list[Any]], Tree]
+    description: dict[str, str]
+    #: The functions among the arguments, whose variables are guarded along with those of `f`.
+    roots: list[Any]
+    writes: Writes | None
+
+
+class Traces:
+    """The plans of the function called `name`. All are dropped when a guard fails."""
+
+    def __init__(self, name: str) -> None:
+        self.lock = fork_safe_lock()
+        self.entries: dict[Hashable, Entry] = {}
+        self.recent: list[tuple[Shortcut, Settings, Entry]] = []
+        self.reasons: list[str] = []
+        #: What the function could reach after its last trace.
+        self.reach = Reach(())
+        self._name = name
+        #: The arguments of the last trace, in words.
+        self._last: dict[str, str] = {}
+        self._watch: Watch | None = None
+        self._stale_because: str | None = None
+        #: Whether the last trace itself changed something that the function reads.
+        self._changed_itself = False
+        #: The variable whose check may take longer than the plan, and how long the last check took.
+        self._costly: str | None = None
+        self._checking = 0.0
+        self._count = self._calls = self._wasted = 0
+        self._warned = self._warned_of_cost = False
+
+    def are_fresh(self) -> bool:
+        """Count a call that a shortcut serves, unless the plans have gone stale."""
+        watch = self._watch
+        if watch is None or watch.failed():
+            return False
+        self._calls += 1
+        return True
+
+    def remember(self, key: Hashable, shortcut: Shortcut, entry: Entry) -> None:
+        with self.lock:
+            if self.entries.get(key) is entry and not self._costly:  # A shortcut is not timed.
+                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MOST_SHORTCUTS]
+
+    def find(self, key: Hashable) -> Entry | None:
+        self._calls += 1
+        watch, began = self._watch, perf_counter()
+        if watch is not None and watch.failed():
+            with self.lock:  # A trace in another thread may itself have made the change.
+                if self._watch is not None and (guard := self._watch.failed()):
+                    self._drop(str(guard))
+        else:
+            self._checking = perf_counter() - began
+        return self.entries.get(key)
+
+    def run(self, entry: Entry, operands: list[Any]) -> list[Any]:
+        """Run a plan. Warn, once, if the check of the guards took longer."""
+        if not (costly := self._costly):
+            return entry.plan(operands)
+        began = perf_counter()
+        results = entry.plan(operands)
+        running = perf_counter() - began
+        if self._checking > running and (watch := self._watch):
+            began = perf_counter()  # Once more, in case something else held that check up.
+            if not watch.failed() and perf_counter() - began > running:
+                self._costly, self._warned_of_cost = None, True
+                warn(
+                    f"Each call of jit({self._name}) checks whether `{costly}` has changed, and "
+                    "that takes longer than the compiled code. Pass it as an argument (to wb.fit, "
+                    "in the data), or if it is an array that never changes, make it read-only."
+                )
+        return results
+
+    def add(
+        self,
+        key: Hashable,
+        entry: Entry,
+        before: Reach,
+        after: Reach,
+        change: Guard | None,
+        reason: str | None,
+    ) -> None:
+        """`before` and `after` are from either side of the trace, and `change` is its own."""
+        self._note(entry, reason or self._reason(entry), is_last=change is None)
+        if len(self.entries) >= _MOST_PLANS:
+            del self.entries[next(iter(self.entries))]
+        self.reach, self._changed_itself = after, change is not None
+        if change:
+            self._drop(f"the function itself changes `{change.name}`")
+            return
+        logs = {key for key, guard in before.guards.items() if not (guard.is_read or guard.holds())}
+        self._watch = Watch(x for key, x in after.guards.items() if x.is_read or key not in logs)
+        name, cost = self._watch.costliest()
+        self._costly = name if cost >= _COST_TO_MENTION and not self._warned_of_cost else None
+        self.entries[key] = entry
+
+    def replace(self, key: Hashable, old: Entry, new: Entry) -> None:
+        with self.lock:
+            if self.entries.get(key) is old:
+                self.entries[key], self.recent = new, []
+
+    def _drop(self, reason: str) -> None:
+        self.entries, self.recent = {}, []
+        self._watch, self._stale_because = None, reason
+
+    def _note(self, entry: Entry, reason: str, is_last: bool) -> None:
+        patience = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
+        if self._changed_itself and is_last and self._last == entry.description:
+            again = f"{self.reasons[-1]} It was repeated, since {reason}."
+            self.reasons = [*self.reasons[:-1], again]
+        else:
+            self._count += 1
+            self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]
+        self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
+        self._calls, self._stale_because, self._last = 0, None, entry.description
+        if self._wasted >= patience and not self._warned:
+            self._warned = True
+            warn(
+                f"jit({self._name}) is traced again and again, this time because {reason}. "
+                "Pass what changes as an array argument, and keep shapes the same."
+            )
+
+    def _reason(self, entry: Entry) -> str:
+        if self._stale_because or not self.entries:
+            return self._stale_because or "the first call"
+        new, old = entry.description, self._last
+        if new.keys() != old.keys():
+            return "the structure of the arguments changed"
+        changes = [
+            f"`{name}` changed from {old[name]} to {new[name]}"
+            for name in new
+            if new[name] != old[name]
+        ]
+        return (
+            ", and ".join(changes[:3])
+            or "an argument is another object, or another kind of container"
+        )

@@ -1,0 +1,80 @@
+"""Refuses a write into an argument that the function can also see under another name.
+
+A transform gives the function a copy of each argument, so the other name would miss the write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from workbench.core.errors import ViewWriteError
+from workbench.core.source import name_of
+from workbench.core.trees import Const, Tree, flatten
+from workbench.guards.reach import Reach
+from workbench.numpy._traced import Traced
+
+#: If it is set, it collects the arguments whose copies were written into under a transform.
+private_writes: ContextVar[list[Any] | None] = ContextVar("private_writes", default=None)
+
+
+def _elements(array: Traced) -> np.ndarray:
+    """The places in its root that a traced view may cover."""
+    *views, root = array.lineage()
+    places = np.arange(math.prod(root.shape)).reshape(root.shape)
+    for view in reversed(views):
+        if view._link is None or view._link.read is None:
+            break
+        places = view._link.read(places)
+    return places
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if type(a) is Traced and type(b) is Traced:
+        return a.root is b.root and bool(np.isin(_elements(a), _elements(b)).any())
+    if type(a) is not Traced and type(b) is not Traced:
+        both = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+        return np.shares_memory(a, b) if both else a is b
+    return False
+
+
+def _all_leaves(tree: Tree) -> list[Any]:
+    leaves = flatten(tree, exact=True)[0]
+    return [
+        x for leaf in leaves for x in (_all_leaves(leaf.value) if type(leaf) is Const else [leaf])
+    ]
+
+
+def aliased_error(transform: str, f: Any, other: str) -> ViewWriteError:
+    return ViewWriteError(
+        f"{name_of(f)} writes into an argument that shares memory with {other}. Under {transform} "
+        "it works on a copy of the argument, so the write would not show there.",
+        "Pass a copy, or start the function with x = x.copy().",
+    )
+
+
+def check_unaliased(
+    transform: str, f: Any, written: Iterable[Any], arguments: Tree, captured: Iterable[Any]
+) -> None:
+    """`written` are some leaves of `arguments`, and `captured` are pairs of a name and an array."""
+    leaves = _all_leaves(arguments)
+    for array in written:
+        if sum(_overlap(array, leaf) for leaf in leaves) > 1:
+            raise aliased_error(transform, f, "another argument")
+        for name, other in captured:
+            if _overlap(array, other):
+                raise aliased_error(transform, f, f"`{name}`")
+
+
+def check_private_writes(
+    transform: str, f: Any, arguments: Tree, copies: Iterable[Sequence[Any]]
+) -> None:
+    """Each of `copies` is a leaf of `arguments`, its stand-in, and that one's first value."""
+    if written := [x for x, box, value in copies if type(box) is Traced and box.value is not value]:
+        check_unaliased(transform, f, written, arguments, Reach([f], data=False).arrays.values())
+        if (collected := private_writes.get()) is not None:
+            collected += written

@@ -1,0 +1,106 @@
+"""Reads the parts of functions, classes and objects, without running any code of the user's."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import random
+import threading
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.core.source import is_users_class
+from workbench.guards.kinds import UNBOUND, contents
+
+#: Names a piece of state: the id of its owner, then what part of that it is.
+Key = tuple[Any, ...]
+
+
+def cell_contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def cells_of(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def slot_contents(slot: Any, thing: Any) -> Any:
+    try:
+        return slot.__get__(thing)
+    except AttributeError:
+        return UNBOUND
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+class _Class(NamedTuple):
+    is_users: bool
+    slots: dict[str, Any]
+    #: The names that its bases from libraries define or use, and so may call or read.
+    inherited: frozenset[str]
+
+
+@functools.lru_cache(maxsize=512)
+def _about_class(kind: type) -> _Class:
+    is_users = any(map(is_users_class, kind.__mro__[:-1]))
+    slots, inherited = {}, set()
+    for base in kind.__mro__[:-1]:
+        for name, member in vars(base).items():
+            if type(member) is types.MemberDescriptorType and not name.startswith("__"):
+                slots[name] = member
+            if is_users and not is_users_class(base):
+                function = getattr(member, "fget", member)
+                inherited |= {name, *getattr(getattr(function, "__code__", None), "co_names", ())}
+    return _Class(is_users, slots, frozenset(inherited))
+
+
+about_class: Callable[[type], _Class] = _about_class
+
+
+def pandas_contents(table: Any, column: Any = UNBOUND) -> list[Any]:
+    """A series or a frame, or one column of it, as a list for `Computed`."""
+    if column is not UNBOUND:
+        parts = [table[column]] if column in table else []
+    else:
+        parts = [table] if table.ndim == 1 else [series for _, series in table.items()]
+    data = [x for part in parts for x in (part.name, *contents(part.to_numpy()))]
+    return [*table.axes, *data]
+
+
+def generator_state(generator: Any) -> bytes:
+    if isinstance(generator, random.Random):
+        return pickle.dumps(generator.getstate())
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+
+
+def variable_key(function: types.FunctionType, kind: str, name: str) -> Key:
+    """The key of the guard on a function's "global" or "cell" variable."""
+    if kind == "global":
+        return id(function.__globals__), "global", name
+    return id(function.__closure__[function.__code__.co_freevars.index(name)]), "cell"  # type: ignore[index]
+
+
+def values_of(mapping: Any) -> Any:
+    return dict.values(mapping) if isinstance(mapping, dict) else mapping.values()
+
+
+def is_thread_local(thing: Any) -> bool:
+    return issubclass(type(thing), threading.local)
+
+
+def buffer_of(thing: Any) -> Any:
+    """The memory of a bytearray or the like, or of another library's array on the host."""
+    try:
+        return np.from_dlpack(thing) if hasattr(type(thing), "__dlpack__") else memoryview(thing)
+    except (TypeError, BufferError, RuntimeError, ValueError):
+        return None

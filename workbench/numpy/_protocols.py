@@ -1,0 +1,147 @@
+"""Decides who serves an operator, a ufunc or a function: Workbench, pandas' rules, or an operand.
+
+An operand with arithmetic of its own gets its turn where NumPy would give it one. If it cannot work
+on a traced value it is refused, and never taken for its bare numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.numpy import _pandas
+from workbench.numpy._dispatch import call_function, numpy_name, write_out
+from workbench.numpy._object_arrays import check_ordered
+from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
+from workbench.numpy._pandas_functions import call_with_labels
+from workbench.numpy._traced import Array, Traced
+from workbench.numpy._ufuncs import apply_operator, call_ufunc
+
+#: The types that nearly all arguments have, and that need no further look.
+_PLAIN = frozenset([Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32])
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _is_foreign(x: Any) -> bool:
+    return type(x) not in _PLAIN and has_own_arithmetic(type(x))
+
+
+def _holds_labels(things: Iterable[Any]) -> bool:
+    for x in things:
+        kind = type(x)
+        if kind not in _PLAIN and (_holds_labels(x) if kind in (list, tuple) else has_labels(kind)):
+            return True
+    return False
+
+
+def _overrides(x: Any, name: str) -> bool:
+    return getattr(type(x), name, None) not in (None, getattr(np.ndarray, name, None))
+
+
+def _delegated(other: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Call the method `name` of an operand with arithmetic of its own."""
+    if isinstance(other, np.ma.MaskedArray | np.matrix) or not hasattr(other, name):
+        raise refusal(other)
+    try:
+        result = getattr(other, name)(*args, **kwargs)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        raise refusal(other) from error
+    if result is NotImplemented:
+        raise refusal(other)
+    return result
+
+
+def _goes_first(other: Any, name: str, x: Traced) -> bool:
+    """Whether ``x op other`` would call the reflected method `name` of `other`."""
+    if x.weak or getattr(type(other), "__array_ufunc__", True) is None:
+        return True
+    if hasattr(type(other), "__array_ufunc__"):
+        return isinstance(other, np.ndarray) and not x.is_scalar and _overrides(other, name)
+    is_object = x.is_scalar and not hasattr(other, "__array__") and not np.isscalar(other)
+    return is_object or getattr(other, "__array_priority__", 0) > 0
+
+
+def binary_operator(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Array]:
+    """The method for Python's operator `name`, such as "add", on any operand."""
+    symbol, mirrored = getattr(operator, f"__{name}__"), f"__{_MIRRORED.get(name, 'r' + name)}__"
+    is_order = name in ("lt", "le", "gt", "ge")
+
+    def method(self: Any, other: Any) -> Array:
+        args = (other, self) if reflected else (self, other)
+        if type(self) is Traced and type(other) in _PLAIN:
+            if is_order and self.is_scalar:
+                check_ordered(self, other, sys._getframe(1))
+            return apply_operator(ufunc, args)
+        if _is_foreign(other) and not has_labels(type(other)):
+            if type(self) is Labelled:
+                raise refusal(other)
+            if not reflected and _goes_first(other, mirrored, self):
+                return _delegated(other, mirrored, self)
+            return serve_ufunc(self, ufunc, "__call__", *args)
+        if type(self) is Traced and not has_labels(type(other)):
+            return apply_operator(ufunc, args)
+        if ufunc is np.matmul:
+            return _pandas.matmul(*args)
+        return _pandas.elementwise(f"operator.{name}", symbol, args)
+
+    return method
+
+
+def in_place_operator(forward: Callable[..., Array]) -> Callable[..., Array]:
+    """The method such as ``__iadd__`` of `Traced`, from the one such as ``__add__``."""
+
+    def method(self: Traced, other: Any) -> Array:
+        result = forward(self, other)
+        if self.is_scalar:
+            return result
+        if type(result) is Traced:
+            return write_out(self, result)
+        if has_labels(type(result)):
+            return _pandas.Labels.of(result).put_on(write_out(self, result))
+        if _is_foreign(result):
+            raise refusal(other)
+        return write_out(self, result)
+
+    return method
+
+
+def serve_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    """``__array_ufunc__``."""
+    if not kwargs and _PLAIN.issuperset(map(type, args)):
+        return call_ufunc(ufunc, method, args, kwargs)
+    for x in (*args, *kwargs.get("out", ())):
+        if _is_foreign(x) and not has_labels(type(x)):
+            if _overrides(x, "__array_ufunc__"):
+                return _delegated(x, "__array_ufunc__", ufunc, method, *args, **kwargs)
+            if getattr(type(x), "__array_ufunc__", True) is None or hasattr(x, "__array_wrap__"):
+                raise refusal(x)
+    kwargs = without_labels_in(kwargs)
+    if method == "at" or not any(has_labels(type(x)) for x in args):
+        return call_ufunc(ufunc, method, without_labels(args), kwargs)
+    if method != "__call__":
+        function = functools.partial(getattr(ufunc, method), **kwargs)
+        return _pandas.by_position(f"{numpy_name(ufunc)}.{method}", function, args)
+    if ufunc is np.matmul and not kwargs:
+        return _pandas.matmul(*args)
+    return _pandas.elementwise(numpy_name(ufunc), ufunc, args, **kwargs)
+
+
+def serve_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Serve one of NumPy's functions, of which some argument is traced."""
+    given = (*args, *kwargs.values()) if kwargs else args
+    if _PLAIN.issuperset(map(type, given)):
+        return call_function(function, tuple(args), kwargs)
+    for x in given:
+        for part in x if type(x) in (list, tuple) else (x,):
+            if _is_foreign(part) and _overrides(part, "__array_function__"):
+                types = (type(part), np.ndarray)
+                return _delegated(part, "__array_function__", function, types, args, kwargs)
+    if _holds_labels(given):
+        return call_with_labels(function, args, kwargs)
+    return call_function(function, tuple(args), kwargs)

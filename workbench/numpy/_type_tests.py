@@ -1,0 +1,75 @@
+"""Makes type tests on a traced value answer as they would on the value that it stands for.
+
+``isinstance`` falls back on an object's ``__class__``, so a traced value gives `float`,
+`np.float64` or `np.ndarray` there. That also serves `np.isscalar`, `numbers.Number`, ``match`` and
+`functools.singledispatch`. Workbench's own code has to tell the two apart, and gets the real class.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType, MethodType
+from typing import Any
+
+import numpy as np
+
+from workbench.core.source import is_our_file
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+
+
+class HidesMethods(type):
+    """The metaclass of `Traced`, whose one class serves for both numbers and arrays.
+
+    `Iterable`, `Sized` and their kin search ``__mro__`` for methods, and would find those of arrays
+    for a number too. With nothing found there, they go by ``__class__``.
+    """
+
+    __mro__ = property(lambda cls: (object,))  # type: ignore[assignment, misc]
+
+
+def plain_type(x: Any) -> type:
+    """The type that the traced value `x` would have without the transform."""
+    if x.weak:
+        return int if x.was_int else _PYTHON_TYPES[x.dtype.kind]
+    return x.dtype.type if x.is_scalar else np.ndarray
+
+
+def apparent_class(x: Any) -> type:
+    """``x.__class__``."""
+    caller: Any = sys._getframe().f_back
+    while caller is not None and caller.f_code.co_name == "__instancecheck__":
+        caller = caller.f_back
+    if caller is None or is_our_file(caller.f_code.co_filename):
+        return type(x)
+    # pandas would read an array's memory. Anything else it converts, to an array of objects.
+    is_pandas = caller.f_globals.get("__name__", "").startswith("pandas.")
+    return type(x) if is_pandas else plain_type(x)
+
+
+def is_probing(caller: FrameType, name: str) -> bool:
+    """Whether the caller is code that asks for the attribute `name` with hasattr or getattr."""
+    code = caller.f_code
+    asks = name in code.co_consts and ("hasattr" in code.co_names or "getattr" in code.co_names)
+    return asks and not is_our_file(code.co_filename)
+
+
+def check_has(x: Any, name: str) -> None:
+    """Let ``hasattr(x, name)`` be false where the plain type lacks the attribute.
+
+    Other code may still use it, so that ``x.shape`` works on any traced value.
+    """
+    if is_probing(sys._getframe(2), name) and not hasattr(plain_type(x), name):
+        raise AttributeError(name)
+
+
+def array_method(method: Callable[..., Any]) -> property:
+    """A method, such as ``__len__``, that ``hasattr`` finds on arrays and not on numbers."""
+
+    def bound(x: Any) -> Any:
+        if x.is_scalar:
+            check_has(x, method.__name__)
+        return MethodType(method, x)
+
+    return property(bound)

@@ -1,0 +1,32 @@
+"""Long float32 sums, made in float64.
+
+Added one by one, n equal terms lose up to n / 4 units in the last place: 2% over two million.
+A user's own sum keeps NumPy's value, but a sum that a derivative rule brings in must not drift.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.core.op import Value
+from workbench.ops.elementwise import cast
+
+#: The most terms that are added in float32.
+LONG_SUM = 4096
+_NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def dtype_of_total(dtype: np.dtype, terms: int) -> np.dtype:
+    """The dtype in which to add so many terms of `dtype`."""
+    return _WIDE if terms > LONG_SUM and dtype == _NARROW else dtype
+
+
+def without_drift(terms: int, op: Callable[..., Value], *operands: Value, **params: Any) -> Value:
+    """Apply `op`, which adds so many `terms` into each number of its result."""
+    if terms <= LONG_SUM or operands[0].dtype != _NARROW:
+        return op(*operands, **params)
+    wide = [cast(x, _WIDE) if x.dtype == _NARROW else x for x in operands]
+    return cast(op(*wide, **params), _NARROW)

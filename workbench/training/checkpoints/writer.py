@@ -1,0 +1,257 @@
+"""Saves one run again and again, and destroys no file that the run does not continue."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.core.errors import warn
+from workbench.training import registry
+from workbench.training.checkpoints import earlier, file
+from workbench.training.checkpoints.atomic import check_target
+from workbench.training.checkpoints.branches import history_of, whole_history
+from workbench.training.checkpoints.divergence import Judge, blames_state
+from workbench.training.checkpoints.storing import are_equal, stored
+from workbench.training.run import Run, _Record
+
+_CLAIMING = threading.Lock()
+
+
+class _TakenOverError(Exception):
+    """A run in another process, or `wb.save`, has put another run in this one's file."""
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    """What changes when a file is replaced or written. None if there is nothing in it to lose."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status.st_size else None
+
+
+def check_replaceable(path: str) -> None:
+    """Refuse a file that is not a checkpoint which this release can read."""
+    if _stamp(check_target(path)) is not None:
+        try:
+            file.summary(path)
+        except file.CheckpointError as error:
+            raise file.CheckpointError(
+                error._what, "It was not replaced. Choose another path, or move or delete it."
+            ) from None
+
+
+def _holds_start_of(path: str, record: _Record) -> bool:
+    """Whether the file holds the same run at this step or an earlier one."""
+    with contextlib.suppress(file.CheckpointError):
+        if (saved := file.read(path)).kind == "Run":
+            old, new = history_of(saved.items[".history"]), whole_history(record)
+            rows = len(old["step"])
+            return rows > 0 and all(np.array_equal(old[k], new[k][:rows]) for k in ("step", "loss"))
+    return False
+
+
+class Writer:
+    """The saves of one run. Any thread may call it.
+
+    Parameters
+    ----------
+    run : Run
+    path_of : callable
+        Gives the path for a step.
+    is_attached : bool
+        False if another callback calls the Checkpoint, and so chooses every step that is saved.
+    """
+
+    def __init__(self, run: Run, path_of: Callable[[int], str], is_attached: bool) -> None:
+        self._run, self._path_of, self._is_attached = run, path_of, is_attached
+        self._judge = Judge(run)
+        self._lock = threading.RLock()
+        self._is_open = True
+        #: The files that this run wrote or continues, as they were then, and those that it wrote.
+        self._stamps: dict[str, tuple[int, ...] | None] = {}
+        self._written: set[str] = set()
+        #: The path and step of the newest of them, and whether its state had diverged.
+        self._newest: tuple[str, int] | None = None
+        self._newest_diverged = False
+        #: A second name for the last save that proved healthy, and its step.
+        self._healthy: tuple[str, int] | None = None
+        #: What to tell the user after a save, by topic. Each topic is said once in a run.
+        self._news: dict[str, str] = {}
+        self._said: set[str] = set()
+        self.error: Exception | None = None
+
+    def claim(self, key: str) -> None:
+        """Stop the other runs of this process that save to the same checkpoint."""
+        with _CLAIMING:
+            others = [run._writers.get(key) for run in list(registry.active)]
+            self._run._writers[key] = self
+        for other in filter(None, others):
+            was_live = other._run._become("stopped")
+            other.finish()
+            if was_live:
+                registry.remember(other._run)
+                step = other._run._peek().step
+                warn(
+                    f"An earlier run that saves to {other._path_of(step)!r} was stopped at step "
+                    f"{step}, since a new run takes over that checkpoint."
+                )
+
+    def resume(self, start: file.Node) -> None:
+        """Take the file as this run's own, if it holds `start`, the state that the run has."""
+        run = self._run
+        step = int(run._peek().step)
+        target = os.path.realpath(self._path_of(step))
+        with contextlib.suppress(OSError, file.CheckpointError):
+            stamp = _stamp(target)
+            if file.summary(target).step not in (step, None):
+                return
+            saved = file.read(target)
+            state = saved.items[".state"] if saved.kind == "Run" else saved
+            if state.kind != "TrainState" or not all(
+                are_equal(state.items[part], start.items[part]) for part in (".step", ".parameters")
+            ):
+                return
+            self._stamps[target], self._newest = stamp, (target, step)
+            if saved.kind == "Run":  # A state that went through tree_map has lost its past.
+                history = history_of(saved.items[".history"])
+                if len(history["step"]) > run._past.rows():
+                    run._past = run._past._replace(histories=(history,))
+
+    def finish(self) -> None:
+        """Save the last whole step, and write no more."""
+        with self._lock:
+            # A run that made no step has nothing to put in an earlier file's place.
+            if self._is_attached and self._run._latest:
+                self.save(is_last=True)
+            if self._is_open and self.error is None and self._healthy is not None:
+                earlier.discard(self._healthy[0])
+            self._is_open = False
+
+    def _detach(self, run: Run) -> None:
+        self.finish()
+
+    def save(self, is_last: bool = False) -> None:
+        with self._lock:
+            if not self._is_open:
+                return
+            record = self._run._snapshot()
+            path = self._path_of(record.state.step)
+            had_failed = self.error is not None
+            try:
+                self._save(check_target(path), record)
+            except Exception as error:
+                self.error = error
+                if is_last or not had_failed:
+                    then = "Save it with wb.save(path, run)." if is_last else "Training goes on."
+                    warn(
+                        f"Step {record.state.step} could not be saved to {path!r}. {then}\n"
+                        f"{type(error).__name__}: {error}"
+                    )
+            else:
+                self.error = None
+            for topic, message in self._news.items():
+                if topic not in self._said:
+                    self._said.add(topic)
+                    warn(message)
+
+    def _save(self, target: str, record: _Record) -> None:
+        step = int(record.state.step)
+        has_diverged = blames_state(self._run._error) or self._judge.has_diverged(record)
+        held = self._step_in(target)
+        is_worth_keeping = _stamp(target) is not None and (
+            held is None or not self._newest_diverged
+        )
+        aside = f"{target}.diverged"
+        try:
+            if has_diverged and is_worth_keeping:
+                self._write(aside, record)
+                held = self._roll_back(target, record)
+                keeps = "is left as it was" if held is None else f"holds step {held}"
+                self._news["diverged"] = (
+                    f"The run has diverged, so step {step} was saved to {aside!r}. "
+                    f"{target!r} {keeps}."
+                )
+                return
+            if held is not None and self._judge.was_healthy(record, held):
+                if self._healthy is None:  # Each run that was killed has left one.
+                    self._prune(target)
+                old, self._healthy = self._healthy, (earlier.keep(target), held)
+                earlier.discard(old and old[0])
+            self._write(target, record)
+        except _TakenOverError:
+            self._run.stop()
+            file.write(path := earlier.next_path(target), stored(record, "run"))
+            self._is_open = False
+            self._news["taken"] = (
+                f"Another run has saved to {target!r}, so this one was stopped at step {step}, "
+                f"which is saved in {path!r}."
+            )
+            return
+        self._newest, self._newest_diverged = (target, step), has_diverged
+        if aside in self._written and _stamp(aside) == self._stamps[aside]:
+            earlier.discard(aside)  # The run has recovered.
+
+    def _step_in(self, target: str) -> int | None:
+        """The step of this run that the file holds, or None if it holds something else."""
+        if self._newest is None or self._newest[0] != target:
+            return None
+        return self._newest[1] if _stamp(target) == self._stamps[target] else None
+
+    def _roll_back(self, target: str, record: _Record) -> int | None:
+        """Put the last healthy save back in place, and give the step that the file then holds."""
+        held = self._step_in(target)
+        if held is None or self._healthy is None or self._judge.was_healthy(record, held):
+            return held
+        path, step = self._healthy
+        if self._judge.was_usable(record, held):
+            self._news["later"] = (
+                f"Step {held}, with a higher loss, is kept in {earlier.keep(target)!r}."
+            )
+        os.replace(path, target)
+        self._stamps[target], self._newest, self._healthy = _stamp(target), (target, step), None
+        self._prune(target)
+        return step
+
+    def _write(self, target: str, record: _Record) -> None:
+        root, kept, stamp = stored(record, "run"), None, _stamp(target)
+        if stamp is not None and stamp != self._stamps.get(target):
+            check_replaceable(target)
+            # A run that starts again can repeat the losses of the one before, and is still another.
+            may_be_own = target in self._written or not self._is_attached
+            if not (may_be_own and _holds_start_of(target, record)):
+                if target in self._written and file.summary(target).kind == "Run":
+                    raise _TakenOverError
+                kept = earlier.keep(target)
+        is_written = False
+        try:
+            file.write(target, root)
+            is_written = True
+        finally:
+            # An interrupt may come after the file was replaced.
+            if is_written or _stamp(target) != stamp:
+                self._note_write(target, kept)
+            else:
+                earlier.discard(kept)
+
+    def _note_write(self, target: str, kept: str | None) -> None:
+        self._stamps[target] = _stamp(target)
+        self._written.add(target)
+        if kept is not None:
+            at = "" if (step := file.summary(kept).step) is None else f" at step {step}"
+            self._news["kept"] = (
+                f"{target!r} held a checkpoint{at} that this run does not continue. It is kept "
+                f"in {kept!r}."
+            )
+            self._prune(target)
+
+    def _prune(self, target: str) -> None:
+        if deleted := earlier.prune(target):
+            self._news["deleted"] = (
+                f"At most {earlier.MOST_KEPT} earlier checkpoints are kept, so "
+                f"{', '.join(map(repr, deleted))} was deleted."
+            )
