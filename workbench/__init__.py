@@ -6,26 +6,19 @@ from typing import Any as _Any
 
 import workbench.numpy  # noqa: F401
 from workbench import extend, nn, optim, random
-from workbench.ad.checkpoint import checkpointed
-from workbench.ad.cond import cond
-from workbench.ad.custom import custom_jvp, custom_vjp
-from workbench.ad.explain import explain_nan
-from workbench.ad.hook import hook
-from workbench.ad.jacobians import jacfwd, jacrev
-from workbench.ad.ravel import ravel
-from workbench.ad.record import record
-from workbench.ad.scan import scan
-from workbench.ad.tape import Tape
-from workbench.ad.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
-from workbench.ad.vmap import vmap
-from workbench.ad.which import which
+from workbench import notebook as _notebook
 from workbench.compiler.devices import to_device, to_numpy
 from workbench.compiler.jit import jit
 from workbench.compiler.user_operator import elementwise
 from workbench.core import plugins as _plugins
+from workbench.core import source as _source
 from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
 from workbench.core.trees import Const, tree_leaves, tree_map
+from workbench.debugging.explain_nan import explain_nan
+from workbench.debugging.record import record
+from workbench.debugging.rows import Tape
+from workbench.debugging.which import which
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse, SecondOrder
 from workbench.derivatives.check import check_grads
@@ -72,6 +65,15 @@ from workbench.training import (
     state,
 )
 from workbench.training.train import train
+from workbench.transforms.checkpoint import checkpointed
+from workbench.transforms.cond import cond
+from workbench.transforms.custom import custom_jvp, custom_vjp
+from workbench.transforms.grad import grad, jvp, stop_gradient, value_and_grad, vjp
+from workbench.transforms.hook import hook
+from workbench.transforms.jacobians import jacfwd, jacrev
+from workbench.transforms.ravel import ravel
+from workbench.transforms.scan import scan
+from workbench.transforms.vmap import vmap
 
 __all__ = [
     "AutoFiniteDiff",
@@ -155,6 +157,8 @@ __all__ = [
     "withgradient",
     "withjacobian",
 ]
+
+_source.file_namers.append(_notebook.cell_name)
 
 
 def __getattr__(name: str) -> _Any:

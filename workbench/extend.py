@@ -17,20 +17,21 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from workbench.ad.calling import Function, check_function
-from workbench.ad.cond import Cond
-from workbench.ad.leaves import enter, release
-from workbench.ad.scan import Scan
 from workbench.compiler.jit import trace
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
 from workbench.core.errors import ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph, Node, pick
-from workbench.core.op import OPS, Op
+from workbench.core.interpreter import OPS
+from workbench.core.op import Op
 from workbench.core.trees import Tree
-from workbench.derivatives.foreign import Step, foreign
+from workbench.derivatives.foreign import Transformation, foreign
 from workbench.derivatives.graph_backend import GraphBackend
 from workbench.random import Key, ShardKey
+from workbench.transforms.calling import Function, check_function
+from workbench.transforms.cond import Cond
+from workbench.transforms.flat_tree import to_operand, to_result
+from workbench.transforms.scan import Scan
 
 __all__ = [
     "Call",
@@ -41,7 +42,7 @@ __all__ = [
     "Op",
     "Scan",
     "Staged",
-    "Step",
+    "Transformation",
     "UnsupportedError",
     "foreign",
     "key_for_rows",
@@ -98,7 +99,9 @@ def stage(f: Function, *args: Tree) -> Staged:
     graph.outputs = graph.outputs[: len(result.places)]  # The others are writes into arguments.
     if captured or arguments.is_traced:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
-    return Staged(graph.pruned(), [release(enter(x)) for x in arguments.values], result.replaced)
+    return Staged(
+        graph.pruned(), [to_result(to_operand(x)) for x in arguments.values], result.replaced
+    )
 
 
 def key_for_rows(key: Key, rows: range, total: int) -> Key:

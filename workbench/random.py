@@ -14,8 +14,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import peek
-from workbench.core.op import Shape
 from workbench.core.trees import Opaque, register_node
+from workbench.core.values import Shape
 from workbench.numpy._convert import as_shape, traced, unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes

@@ -11,7 +11,7 @@ import jax
 import jax.experimental
 import numpy as np
 
-from workbench.extend import Graph, GraphBackend, Step
+from workbench.extend import Graph, GraphBackend, Transformation
 from workbench_jax.library import Jax
 from workbench_replay import outline, run
 
@@ -36,7 +36,9 @@ class AutoJax(GraphBackend):
     (array([ 3., 12.]),)
     """
 
-    def compute(self, graph: Graph, steps: tuple[Step, ...], arrays: Sequence[Any]) -> Any:
+    def compute(
+        self, graph: Graph, steps: tuple[Transformation, ...], arrays: Sequence[Any]
+    ) -> Any:
         program, constants = outline(_JAX, graph, steps)
         # These settings hold for this thread alone, and until the block ends.
         with (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import extend
-from workbench.extend import Call, Cond, Graph, Node, Scan, Step, UnsupportedError
+from workbench.extend import Call, Cond, Graph, Node, Scan, Transformation, UnsupportedError
 from workbench_replay.library import Library
 from workbench_replay.matrices import free_columns_start
 from workbench_replay.rules import translates
@@ -31,7 +31,7 @@ class Program(NamedTuple):
 
     lines: tuple[Line, ...]
     outputs: tuple[int, ...]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Transformation, ...] = ()
 
     def branches(self) -> bool:
         """Whether it holds a cond, at any depth."""
@@ -54,7 +54,7 @@ class _Outliner:
         self.library = library
         self.constants: list[Any] = []
 
-    def program(self, graph: Graph, steps: tuple[Step, ...] = ()) -> Program:
+    def program(self, graph: Graph, steps: tuple[Transformation, ...] = ()) -> Program:
         places = {node: place for place, node in enumerate(graph.inputs)}
         lines: list[Line] = []
 
@@ -123,7 +123,9 @@ class _Outliner:
                 )
 
 
-def outline(library: Library, graph: Graph, steps: tuple[Step, ...]) -> tuple[Program, list[Any]]:
+def outline(
+    library: Library, graph: Graph, steps: tuple[Transformation, ...]
+) -> tuple[Program, list[Any]]:
     """The program and its constants. It raises for what the library cannot compute."""
     outliner = _Outliner(library)
     return outliner.program(graph, steps), outliner.constants

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.extend import Step, UnsupportedError
+from workbench.extend import Transformation, UnsupportedError
 from workbench_replay import rules
 from workbench_replay.library import Array, Function, Library
 from workbench_replay.program import Line, Program
@@ -37,7 +37,7 @@ class _Runner:
             stepped = functools.partial(self._step, program, step, stepped)
         return stepped
 
-    def _step(self, program: Program, step: Step, f: Function, *arrays: Array) -> Array:
+    def _step(self, program: Program, step: Transformation, f: Function, *arrays: Array) -> Array:
         library, xp = self.library, self.library.xp
         count = len(arrays) - {"push": len(step.places), "pull": 1, "map": 0}[step.kind]
         chosen, further = [arrays[place] for place in step.places], arrays[count:]

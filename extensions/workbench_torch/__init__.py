@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from workbench.extend import Graph, GraphBackend, Step
+from workbench.extend import Graph, GraphBackend, Transformation
 from workbench_replay import outline, run
 from workbench_torch.library import Torch
 
@@ -30,7 +30,9 @@ class AutoTorch(GraphBackend):
     (array([ 3., 12.]),)
     """
 
-    def compute(self, graph: Graph, steps: tuple[Step, ...], arrays: Sequence[Any]) -> Any:
+    def compute(
+        self, graph: Graph, steps: tuple[Transformation, ...], arrays: Sequence[Any]
+    ) -> Any:
         program, constants = outline(_TORCH, graph, steps)
         # These settings hold for this thread alone, and until the block ends.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):

@@ -13,7 +13,8 @@ from tests.ops import cases_special  # noqa: F401 (adds to CASES)
 from tests.ops.cases import CASES
 from workbench.compiler.cpu import library, nests
 from workbench.compiler.program import Step, View
-from workbench.core.op import OPS, Map
+from workbench.core.interpreter import OPS
+from workbench.core.op import Map
 from workbench.numpy._traced import Traced
 
 DTYPES = [np.float32, np.float64]

@@ -5,7 +5,7 @@ import workbench as wb
 from tests.harness import assert_same
 from tests.ops.cases import CASES
 from workbench.compiler.cuda.launch import Launch
-from workbench.core.op import OPS, Tracer
+from workbench.core.interpreter import OPS, Tracer
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 

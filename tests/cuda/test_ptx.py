@@ -13,7 +13,8 @@ from tests.cuda.common import EVERY_CASE, launches, on, operator
 from workbench.compiler import cache
 from workbench.compiler.cuda import emitter, toolkit
 from workbench.compiler.cuda.launch import SHOWN_FOR
-from workbench.core.op import OPS, Map
+from workbench.core.interpreter import OPS
+from workbench.core.op import Map
 
 pytestmark = pytest.mark.ptx
 MAPS = {name for name, op in OPS.items() if isinstance(op.kernel, Map) or op in emitter._MAPS}

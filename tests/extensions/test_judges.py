@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.harness import assert_same, is_float, normal
 from tests.ops import cases
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 

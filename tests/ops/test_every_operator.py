@@ -7,7 +7,7 @@ import pytest
 
 from tests import harness
 from tests.ops.cases import CASES
-from workbench.core.op import OPS, Tracer
+from workbench.core.interpreter import OPS, Tracer
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 

@@ -14,7 +14,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import workbench as wb
 from tests import harness
 from tests.ops.test_every_operator import CASES as OPERATORS
-from workbench.core.op import OPS, Op
+from workbench.core.interpreter import OPS
+from workbench.core.op import Op
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 from workbench.viz._nested import observe, pairings, tree

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import workbench as wb
 from tests.ops import cases
 from tests.viz.tapes import scene, told, written
-from workbench.core.op import OPS
+from workbench.core.interpreter import OPS
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 from workbench.ops.declare import elementwise_op

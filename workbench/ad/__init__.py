@@ -1,1 +1,1 @@
-"""The forward, reverse and batch interpreters, and the transforms that run them."""
+"""Forward mode, reverse mode and batching, on flat lists of values and on graphs."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.core.call import Call, Values
+from workbench.core.call import Call
 from workbench.core.errors import ConcreteValueError, WorkbenchError
-from workbench.core.interpreter import Interpreter
-from workbench.core.op import Op, Params, Tracer, Value
+from workbench.core.interpreter import Interpreter, Tracer
+from workbench.core.op import Op
+from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
 
 
@@ -24,7 +25,7 @@ class BatchTracer(Tracer):
 
 class Batch(Interpreter):
     mode = "batch"
-    hides_values = True
+    is_abstract = True
 
     def __init__(self, name: str, function: object, size: int) -> None:
         super().__init__(name, function)

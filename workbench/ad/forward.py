@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.ad.differentiation import Differentiation
-from workbench.core.call import Call, Values
-from workbench.core.op import Op, Params, Tracer, Value
+from workbench.core.call import Call
+from workbench.core.interpreter import Tracer
+from workbench.core.op import Op
+from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
 
 

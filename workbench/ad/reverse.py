@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.ad import infinities
-from workbench.ad.care import (
+from workbench.ad.differentiation import (
     Care,
+    Differentiation,
     are_known,
     care,
     checked,
@@ -21,14 +21,16 @@ from workbench.ad.care import (
     order,
     runs_user_code,
 )
-from workbench.ad.differentiation import Differentiation
-from workbench.ad.kinks import KINKED, Kinks, may_have_kink
-from workbench.ad.masks import SELECTING, MaskedTracer, Masks
-from workbench.ad.nearby import StoreOnTape
-from workbench.core.call import Call, Pull, Values
+from workbench.ad.edge_cases import infinities
+from workbench.ad.edge_cases.expansions import StoreOnTape
+from workbench.ad.edge_cases.kinks import KINKED, Kinks, may_have_kink
+from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
+from workbench.core.call import Call, Pullback
 from workbench.core.config import Settings, settings
-from workbench.core.op import OUT, Op, Params, Spec, Tracer, Value
-from workbench.core.snapshots import Snapshots
+from workbench.core.interpreter import Tracer
+from workbench.core.op import OUT, Op
+from workbench.core.snapshots import shared_snapshot
+from workbench.core.values import Params, Spec, Value, Values
 from workbench.ops.reduce import unbroadcast
 
 
@@ -61,7 +63,7 @@ class CallEntry(NamedTuple):
 
     call: Call
     operands: Values
-    pull: Pull
+    pull: Pullback
     residuals: Values
     results: int
     wanted: tuple[int, ...]
@@ -85,7 +87,7 @@ class Reverse(Differentiation):
         #: The inputs come first. They, and the results of calls, hold a place with None.
         self.tape: list[Entry | CallEntry | None] = []
         self.inputs = 0
-        self._snapshots = Snapshots()
+        self._snapshots: dict[object, np.ndarray] = {}
         self._runs_user_code = False
 
     @functools.cached_property
@@ -115,7 +117,7 @@ class Reverse(Differentiation):
                 if primal.shape:
                     primals[i] = _spec(primal.shape, primal.dtype)
             elif primal is operands[i]:  # A constant may be the caller's, who may write into it.
-                primals[i] = self._snapshots.take(primal)
+                primals[i] = shared_snapshot(primal, self._snapshots)
         kept_out = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
         entry = _entry((op, params, tuple(primals), kept_out, wanted, parents, settings.get()))
         tape = self.tape
@@ -133,7 +135,9 @@ class Reverse(Differentiation):
         return self.kinks.apply_call(call, operands, self._record_call)
 
     def _record_call(self, call: Call, operands: Values) -> list[Value]:
-        primals, wanted, parents = self._split([self._snapshots.take(x) for x in operands])
+        primals, wanted, parents = self._split(
+            [shared_snapshot(x, self._snapshots) for x in operands]
+        )
         results, active, residuals, pull = self.on_primals(lambda: call.vjp(primals, wanted))
         call.check_results([*results, *residuals], self)
         if runs_user_code(call):

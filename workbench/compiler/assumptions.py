@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.scan import Scan
+from workbench.ad.differentiation import AssumptionFailed, assume
 from workbench.compiler.devices import plan_for
 from workbench.core.call import Call
 from workbench.core.errors import WorkbenchError
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import Fold
 from workbench.ops import elementwise as ew
-from workbench.ops.assume import AssumptionFailed, assume
 from workbench.ops.reduce import sum_
+from workbench.transforms.scan import Scan
 
 _FLOAT = np.dtype(np.float64)
 #: A sum is finite only if all its terms are. This one need not be accurate.

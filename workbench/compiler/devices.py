@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_on_gpu
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.trees import Const, Tree, flatten
 from workbench.numpy._convert import DTYPES
+from workbench.transforms.flat_tree import is_on_gpu
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
 INSTALL = 'Install the cuda extra. In a clone of Workbench: pip install ".[cuda]"'

@@ -11,8 +11,9 @@ import numpy as np
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
 from workbench.core.graph import Node
-from workbench.core.op import Fold, Map, Shape
+from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
+from workbench.core.values import Shape
 from workbench.ops import shape as shape_ops
 from workbench.ops.long_sums import LONG_SUM
 from workbench.ops.reduce import sum_

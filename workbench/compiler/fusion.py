@@ -24,7 +24,7 @@ from workbench.compiler.program import (
     count_uses,
     private_buffers,
 )
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 #: A step of up to so many elements is written out as scalar code; the second if it is cheap.
 _FEW, _FEW_CHEAP = 4, 32

@@ -9,18 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers
-from workbench.ad.calling import (
-    Function,
-    announce,
-    as_positions,
-    is_transform,
-    mark_transform,
-    without_const,
-)
-from workbench.ad.care import Care, care, setting
-from workbench.ad.leaves import is_array, release
-from workbench.ad.states import sealed
+from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan
 from workbench.compiler.devices import check_device, on_host
 from workbench.compiler.shortcut import Shortcut
@@ -30,16 +19,32 @@ from workbench.compiler.write_back import StandIns, Writes
 from workbench.core.config import settings
 from workbench.core.errors import UnsupportedError, warn
 from workbench.core.graph import Graph
-from workbench.core.interpreter import calls_are_opened, inside_transform, running
-from workbench.core.op import Tracer, Value
+from workbench.core.interpreter import (
+    Tracer,
+    calls_are_opened,
+    inside_transform,
+    name_of,
+    setting,
+)
 from workbench.core.snapshots import snapshot
-from workbench.core.source import name_of
 from workbench.core.stage import stage
 from workbench.core.trees import Tree
+from workbench.core.values import Value
+from workbench.guards.captures import Captures
 from workbench.guards.effects import traced_once
 from workbench.guards.kinds import Guard
-from workbench.guards.reach import Reach
-from workbench.ops.assume import AssumptionFailed
+from workbench.guards.reads import collecting_reads
+from workbench.transforms.calling import (
+    Function,
+    as_positions,
+    call_traced,
+    is_transform,
+    mark_transform,
+    name_inputs,
+    without_const,
+)
+from workbench.transforms.flat_tree import FlatTree, is_array, to_result
+from workbench.transforms.states import states_frozen
 
 #: The device of the plan that is being traced.
 _planning_for = ContextVar("planning_for", default="cpu")
@@ -55,36 +60,35 @@ class Trace(NamedTuple):
     #: The tracers of enclosing transforms that it used. They are the graph's last inputs.
     captured: list[Tracer]
     #: The tree that the outputs go in. If there are writes, the last outputs are for those.
-    result: Numbers
+    result: FlatTree
     writes: Writes | None
 
 
 def _call_with(f: Function, arguments: Arguments, values: Sequence[Value]) -> tuple[Tree, StandIns]:
     args, kwargs = arguments.stand_ins(values)
-    if not is_transform(
-        f
-    ):  # Here, so that the containers that are looked at are those that f gets.
+    # Not left to `call`, since StandIns must look at the very containers that `f` gets.
+    if not is_transform(f):
         args = tuple(map(without_const, args))
         kwargs = {name: without_const(x) for name, x in kwargs.items()}
     stand_ins = StandIns(arguments.given, (args, kwargs))
-    return f(*args, **kwargs), stand_ins
+    return call_traced(f, *args, **kwargs), stand_ins
 
 
-def trace(f: Function, arguments: Arguments, before: Reach) -> tuple[Trace, Guard | None]:
+def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, Guard | None]:
     """The trace of `f`, and the guard of any state that `f` reads and has itself changed."""
 
     def function(*tracers: Tracer) -> Sequence[Value]:
-        announce(tracers, arguments.names)
-        with sealed("jit"):
+        name_inputs(tracers, arguments.names)
+        with states_frozen("jit"), collecting_reads() as arrays:
             returned, stand_ins = _call_with(f, arguments, tracers)
-        arguments.roots += next(running()).constants_read.values()
-        result = Numbers(returned, is_array, exact=True)
+        arguments.roots += arrays.values()
+        result = FlatTree(returned, is_array, exact=True)
         result.check_leaves("result", "leave it out")
         writes, written = stand_ins.writes()
         found.append((result, writes))
         return [*result.values, *written]
 
-    found: list[tuple[Numbers, Writes | None]] = []
+    found: list[tuple[FlatTree, Writes | None]] = []
     (graph, captured), change = traced_once(
         "jit", before, lambda: stage("jit", function, arguments.values, f)
     )
@@ -188,11 +192,11 @@ class Jitted:
             returned, stand_ins = _call_with(self._f, arguments, values)
             writes, written = stand_ins.writes()
             if writes:
-                writes.store(self._f, arguments.given, list(map(release, written)), reach)
+                writes.store(self._f, arguments.given, list(map(to_result, written)), reach)
             return returned
         # No earlier trace will do: f may reach a traced value by a way that has no guard.
         (graph, captured, result, writes), _ = trace(self._f, arguments, reach)
-        results = list(map(release, graph.replay([*values, *captured])))
+        results = list(map(to_result, graph.replay([*values, *captured])))
         if writes:
             results = writes.store(self._f, arguments.given, results, reach)
         return result.replaced(results)

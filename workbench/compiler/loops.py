@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 
 from workbench.compiler.program import View
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 #: The elements that a kernel works on at once. It orders sums, so it is the same everywhere.
 LANES = 8

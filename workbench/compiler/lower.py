@@ -7,9 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from workbench.ad.cond import Cond
-from workbench.ad.operands import cut
-from workbench.ad.scan import Scan
 from workbench.compiler.emitter import SUM, Emitter, broadcast, constant, reshaped
 from workbench.compiler.passes import add_product, simplify, with_checks_deferred
 from workbench.compiler.program import (
@@ -24,10 +21,13 @@ from workbench.compiler.program import (
     View,
     every_item,
 )
+from workbench.core.flags import cut
 from workbench.core.graph import Graph, Node, pick
 from workbench.core.op import Fold, Map, Restride
 from workbench.ops import elementwise, index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
+from workbench.transforms.cond import Cond
+from workbench.transforms.scan import Scan
 
 _ADD: Any = elementwise.add.kernel
 _MULTIPLY: Any = elementwise.multiply.kernel

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.cond import Cond
-from workbench.ad.scan import Scan
 from workbench.core.call import Call
 from workbench.core.graph import Graph, Node, pick
-from workbench.core.op import Map, Op, Value
+from workbench.core.op import Map, Op
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
+from workbench.core.values import Value
 from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape
 from workbench.ops.declare import is_from_zeros
+from workbench.transforms.cond import Cond
+from workbench.transforms.scan import Scan
 
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from workbench.core.graph import Node
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 
 @dataclass(eq=False, slots=True)

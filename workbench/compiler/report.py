@@ -19,8 +19,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.cond import Cond
-from workbench.ad.scan import Scan
 from workbench.compiler.cpu import library, runtime
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.executable import Executable
@@ -39,6 +37,8 @@ from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph, Node
+from workbench.transforms.cond import Cond
+from workbench.transforms.scan import Scan
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000

@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.scan import Scan
 from workbench.compiler.cpu import nests
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
 from workbench.compiler.passes import add_product
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Program, Step, View, every_item
 from workbench.core.graph import Node, pick
-from workbench.core.op import Shape
 from workbench.core.snapshots import without_repeats
+from workbench.core.values import Shape
 from workbench.ops import elementwise, linalg
+from workbench.transforms.scan import Scan
 
 _COMPARED_BY_CONTENT = 256  # bytes
 _OPERAND = re.compile(r"\b(x|y|z|total|function|T)\b")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
 from workbench.core.trees import Const, flatten
 from workbench.numpy._convert import DTYPES
+from workbench.transforms.flat_tree import is_array
 
 _layout = operator.attrgetter("shape", "dtype", "strides")
 

@@ -9,18 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function, argument_names, leaf_names, resolve_positions
-from workbench.ad.leaves import check_leaf, is_array, is_on_gpu, refuse_if_on_gpu, stand_in
-from workbench.ad.named_tuples import check_named_tuples
 from workbench.compiler.devices import adopted, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.interpreter import check_alive
-from workbench.core.op import Tracer, Value, describe
+from workbench.core.interpreter import Tracer, check_alive
 from workbench.core.trees import Const, flatten, is_node
-from workbench.guards.reach import Reach
+from workbench.core.values import Value, describe
+from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
 from workbench.numpy._traced import Traced
+from workbench.transforms.calling import Function, argument_names, leaf_names, resolve_positions
+from workbench.transforms.flat_tree import (
+    check_leaf,
+    is_array,
+    is_on_gpu,
+    refuse_if_on_gpu,
+    to_argument,
+)
+from workbench.transforms.named_tuples import check_named_tuples
 
 _FLOATS = (float, np.float32, np.float64)
 
@@ -125,7 +131,7 @@ class Arguments:
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
-    def reach(self, data: bool = True, others: Iterable[Any] = ()) -> Reach:
+    def reach(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
         """All that a trace can reach, also by the methods of the classes in the arguments."""
         kinds: set[type] = set()
         flatten(self.given, lambda node: bool(kinds.add(type(node))), exact=True)  # type: ignore[func-returns-value]
@@ -136,7 +142,7 @@ class Arguments:
                 self.roots.append(fixed)
 
         self._structure.walk(self._leaves, note_fixed)
-        return Reach([self._f, *self.roots, *others], data)
+        return Captures([self._f, *self.roots, *others], data)
 
     def stand_ins(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as the function should get them, with `values` for the operands."""
@@ -145,7 +151,7 @@ class Arguments:
 
         def replaced(leaf: Any) -> Any:
             if type(leaf) not in (Const, Static):
-                return stand_in(next(rest), leaf) if is_array(leaf) else leaf
+                return to_argument(next(rest), leaf) if is_array(leaf) else leaf
             if type(leaf) is Static:
                 return leaf.value
             leaves, structure = flatten(leaf.value, exact=True)

@@ -13,9 +13,9 @@ from workbench.core.config import Settings, settings
 from workbench.core.errors import warn
 from workbench.core.locks import fork_safe_lock
 from workbench.core.trees import Tree
+from workbench.guards.captures import Captures
+from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
-from workbench.guards.reach import Reach
-from workbench.guards.watch import Watch
 
 _MOST_PLANS, _MOST_SHORTCUTS = 64, 3
 _MOST_REASONS = 200
@@ -47,11 +47,11 @@ class Traces:
         self.recent: list[tuple[Shortcut, Settings, Entry]] = []
         self.reasons: list[str] = []
         #: What the function could reach after its last trace.
-        self.reach = Reach(())
+        self.reach = Captures(())
         self._name = name
         #: The arguments of the last trace, in words.
         self._last: dict[str, str] = {}
-        self._watch: Watch | None = None
+        self._watch: GuardSet | None = None
         self._stale_because: str | None = None
         #: Whether the last trace itself changed something that the function reads.
         self._changed_itself = False
@@ -107,8 +107,8 @@ class Traces:
         self,
         key: Hashable,
         entry: Entry,
-        before: Reach,
-        after: Reach,
+        before: Captures,
+        after: Captures,
         change: Guard | None,
         reason: str | None,
     ) -> None:
@@ -121,7 +121,7 @@ class Traces:
             self._drop(f"the function itself changes `{change.name}`")
             return
         logs = {key for key, guard in before.guards.items() if not (guard.is_read or guard.holds())}
-        self._watch = Watch(x for key, x in after.guards.items() if x.is_read or key not in logs)
+        self._watch = GuardSet(x for key, x in after.guards.items() if x.is_read or key not in logs)
         name, cost = self._watch.costliest()
         self._costly = name if cost >= _COST_TO_MENTION and not self._warned_of_cost else None
         self.entries[key] = entry

@@ -10,21 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.care import for_any_use
-from workbench.ad.operands import map_batch
+from workbench.ad.differentiation import for_any_use
+from workbench.ad.flat import map_batch
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
 from workbench.core.graph import Graph
-from workbench.core.op import Map, Op, Spec, Tracer, Value
-from workbench.core.source import Source, name_of, user_source
+from workbench.core.interpreter import Tracer, name_of
+from workbench.core.op import Map, Op
+from workbench.core.source import Source, user_source
 from workbench.core.stage import stage
-from workbench.guards.watch import Watch
+from workbench.core.values import Spec, Value
+from workbench.guards.guard_set import GuardSet
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes, elementwise_op
 from workbench.ops.shape import broadcast, reshaped
+from workbench.transforms.calling import Function
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -92,7 +94,7 @@ class Elementwise:
                 f"{name_of(function)} takes {self._arity} arguments.", "Give it one, two or three."
             )
         self._source = user_source() or Source("", 0, "")
-        self._made: tuple[Watch, Op] | None = None
+        self._made: tuple[GuardSet, Op] | None = None
         #: The operator while its derivative is staged, for a derivative that calls it.
         self._unfinished: Op | None = None
 
@@ -108,7 +110,7 @@ class Elementwise:
         return self._made[1]
 
     def _make(self) -> Op:
-        watch, name = Watch.of(self), name_of(self._function)
+        watch, name = GuardSet.of(self), name_of(self._function)
         partials: list[Callable[..., Value]] = []
 
         def late(i: int, *xs: Value) -> Value:

@@ -14,18 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers
-from workbench.ad.leaves import is_array, is_mutable_array, is_on_gpu
 from workbench.compiler.devices import on_host
 from workbench.compiler.signature import Static
 from workbench.core.errors import ViewWriteError
-from workbench.core.op import Value
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree, flatten
+from workbench.core.values import Value
 from workbench.guards.aliases import aliased_error, check_unaliased
-from workbench.guards.reach import Reach
+from workbench.guards.captures import Captures
 from workbench.numpy._convert import has_tracer, is_weak, unbox
 from workbench.numpy._traced import Traced
+from workbench.transforms.flat_tree import FlatTree, is_array, is_mutable_array, is_on_gpu
 
 Path = tuple[int, ...]
 
@@ -114,7 +113,7 @@ class StandIns:
                 added.append({key: value for key, value in new.items() if key not in kept})
         if not (arrays or edits):
             return None, []
-        contents = Numbers((list(arrays.values()), added), is_array, exact=True)
+        contents = FlatTree((list(arrays.values()), added), is_array, exact=True)
         contents.check_leaves("What was stored in an argument, at ", "store it outside jit")
         values = contents.values
         return Writes(list(arrays), edits, contents.without_values()), values
@@ -125,9 +124,9 @@ class Writes(NamedTuple):
 
     arrays: list[Path]
     edits: list[_Edit]
-    contents: Numbers
+    contents: FlatTree
 
-    def store(self, f: Any, given: Tree, results: list[Any], reach: Reach) -> list[Any]:
+    def store(self, f: Any, given: Tree, results: list[Any], reach: Captures) -> list[Any]:
         """Make the writes in the arguments of one call, and give the rest of the results."""
         nodes, count = dict(_nodes(given)), len(results) - len(self.contents.places)
         likes = (self.contents.leaves[place] for place in self.contents.places)

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.op import Spec, Tracer, Value, capturing
+from workbench.core.interpreter import Interpreter, Tracer, bind_call
+from workbench.core.values import Spec, Values
 
 if TYPE_CHECKING:
     from workbench.core.graph import Graph, Node
-    from workbench.core.interpreter import Interpreter
 
-Values: TypeAlias = Sequence[Value]
 #: ``pull(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
-Pull: TypeAlias = Callable[[Values, Values], Values]
+Pullback: TypeAlias = Callable[[Values, Values], Values]
 #: ``push(name, function, values, extras)`` runs a function under an interpreter that carries a
 #: second array beside some values, as forward mode does, and gives the results and their extras.
-Push: TypeAlias = Callable[[str, Callable[[Values], Values], Values, Values], tuple[Values, Values]]
+Pushforward: TypeAlias = Callable[
+    [str, Callable[[Values], Values], Values, Values], tuple[Values, Values]
+]
 
 
 def captured_error(name: str) -> UnsupportedError:
@@ -54,16 +55,7 @@ class Call:
     #: Whether its pullback does something that is due even if all cotangents are zero.
     has_effect = False
 
-    def __call__(self, *operands: Value) -> list[Value]:
-        levels = [x.interpreter for x in operands if isinstance(x, Tracer)]
-        if not levels:
-            return list(self.evaluate(operands))
-        top = max(levels, key=lambda interpreter: interpreter.level)
-        if top.closed:
-            raise top.escaped()
-        if (greedy := capturing.get()) is not None and greedy.level > top.level:
-            top = greedy
-        return top.apply_call(self, operands)
+    __call__ = bind_call
 
     def check_results(self, results: Values, level: Interpreter) -> None:
         """Refuse results that depend on values of `level` or above other than through operands."""
@@ -100,7 +92,9 @@ class Call:
         """The results and their tangents. None stands for a zero tangent."""
         raise NotImplementedError
 
-    def carrying(self, push: Push, values: Values, extras: Values) -> tuple[Values, Values] | None:
+    def carrying(
+        self, push: Pushforward, values: Values, extras: Values
+    ) -> tuple[Values, Values] | None:
         """Like `jvp`, with `push` applied to its programs. None if they are not open to that."""
         return None
 
@@ -118,7 +112,7 @@ class Call:
 
     def vjp(
         self, primals: Values, wanted: Sequence[int]
-    ) -> tuple[Values, Sequence[bool], Values, Pull]:
+    ) -> tuple[Values, Sequence[bool], Values, Pullback]:
         """The results, which of them depend on the wanted operands, residuals, and the pullback.
 
         Every traced value that the pullback needs must be among the residuals.

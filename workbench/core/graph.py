@@ -13,8 +13,8 @@ import numpy as np
 from workbench.core.call import Call
 from workbench.core.config import Settings, settings
 from workbench.core.locks import cached_property
-from workbench.core.op import Params, Shape, Value
 from workbench.core.source import Source, on_behalf_of
+from workbench.core.values import Params, Shape, Value
 
 
 def pick(results: Sequence[Value], place: int) -> Value:

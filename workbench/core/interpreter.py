@@ -1,134 +1,138 @@
-"""The stack of running transforms.
+"""Tracers, the stack of interpreters, and `bind`, which sends each operator to one of them.
 
-Each running transform is an interpreter with a level that is never reused. The highest level
-among an operator's operands handles it first, treats all lower ones as constants, and does its
-work with operators, which the lower levels then see. That keeps nested perturbations apart.
+A running transform, such as `grad` or `vmap`, is an `Interpreter`. It calls the user's function
+with tracers in the place of arrays. An operator goes to the innermost interpreter that has a tracer
+among its operands. That one treats the other operands as constants, and does its own work by
+calling operators, which the enclosing interpreters see in their turn. So transforms nest to any
+depth, and two derivatives never mix up their perturbations.
 """
 
 from __future__ import annotations
 
 import itertools
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
-from workbench.core.call import Call, Values
-from workbench.core.columns import blame_column
-from workbench.core.errors import (
-    ConcreteValueError,
-    EscapedValueError,
-    UnsupportedError,
-    WorkbenchError,
-)
-from workbench.core.op import Op, Params, Tracer, Value
-from workbench.core.source import name_of
+import numpy as np
+
+from workbench.core.errors import EscapedValueError, WorkbenchError
+from workbench.core.values import Params, Shape, Value, Values
 
 T = TypeVar("T")
+#: An `Op` or a `Call`. Their modules build on this one.
+Operator: TypeAlias = Any
 
-#: Numbers the levels, and the user's arrays among them, in the order that they were made.
+#: The library's operators, by name.
+OPS: dict[str, Operator] = {}
+#: One counter numbers interpreters and the user's arrays, so any two can be told apart by age.
 next_number = itertools.count().__next__
 _innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=None)
-#: Set by `record` while someone is looking.
-observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
-
-_PLAIN_NUMPY_NOTE = (
-    "Plain NumPy was given a traced value in a place where it does not let Workbench take part. "
-    "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
-    "before you write a traced value into it, and index one by a traced value with "
-    "workbench.numpy.take. For a function of another library, give its rule with wb.custom_jvp."
-)
-_LIBRARY_FIXES = {
-    "pandas": "Use operators and NumPy's functions, such as np.dot(frame, x) for frame @ x and "
-    "s = s + x for s += x, or call .to_numpy() on the series or frame first.",
-    "numpy.random": "Draw the order, and index with it, as in x[:, rng.permutation(x.shape[1])].",
-    "numpy.ma": "Use the masked array's .filled(0), and apply its mask yourself with np.where.",
-}
+#: An interpreter that also gets the operators whose tracers all belong to enclosing ones. A branch
+#: of `cond` needs that, or what it computes from outer values would run even if it is not taken.
+capturing: ContextVar[Interpreter | None] = ContextVar("capturing", default=None)
+#: The `Observer` of the interpreters that start from now on, or None.
+observer: ContextVar[Any] = ContextVar("observer", default=None)
 
 
-class Observer(Protocol):
-    #: Whether it wants to see inside jit, scan and checkpointed, which then run as plain Python.
-    opens_calls: bool
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], Value]:
+    def method(self: Tracer, other: Any) -> Value:
+        if type(other) in (int, float):
+            other = self.dtype.type(other)
+        return OPS[name](other, self) if reflected else OPS[name](self, other)
 
-    def started(self, interpreter: Interpreter) -> None:
-        """An interpreter starts to run."""
+    return method
 
-    def named(self, tracers: Sequence[Tracer], names: Sequence[str]) -> None:
-        """These tracers stand for the function's arguments."""
+
+class Tracer:
+    """An immutable value that belongs to one interpreter. Users hold it only inside a `Traced`.
+
+    It has just enough arithmetic for derivative rules to read as formulas.
+    """
+
+    __slots__ = ("dtype", "interpreter", "shape")
+    __array_ufunc__ = None  # so that `array * tracer` comes here
+
+    interpreter: Interpreter
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def below(self) -> Value | None:
+        """The value that this tracer wraps, or None if only its shape is known."""
+        return None
+
+    def abstracted_by(self) -> Interpreter | None:
+        """The `jit` or `vmap` that makes this very tracer abstract, if any."""
+        return self.interpreter if self.interpreter.is_abstract else None
+
+    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
+    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
+    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", True)
+    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
+
+    def __neg__(self) -> Value:
+        return OPS["negative"](self)
 
 
 class Interpreter:
-    """One running transform."""
+    """One running transform, also called a level. A subclass defines `apply` and `apply_call`."""
 
+    #: What it does, such as "forward", "reverse", "batch" or "stage".
     mode: ClassVar[str]
-    #: Whether Python cannot branch on its values.
-    hides_values: ClassVar[bool] = False
+    #: Whether its tracers stand for unknown values, or for several, so Python cannot test them.
+    is_abstract: ClassVar[bool] = False
+    #: Whether its function is traced once and then run any number of times, as a loop's body is.
+    is_control_flow: ClassVar[bool] = False
 
     def __init__(self, name: str, function: object) -> None:
-        self.name = name
-        self.function = name_of(function)
+        #: The transform and the function that it was given, for messages.
+        self.name, self.function = name, name_of(function)
+        #: An inner interpreter has a higher level than those around it. No level is used twice.
         self.level = next_number()
         self.closed = False
         self.outer: Interpreter | None = None
-        #: Arrays that the library itself read for the function, and may later update in place.
-        self.constants_read: dict[int, Value] = {}
-        #: Whether plain NumPy took one of its values apart into an object array.
-        self.met_plain_numpy = False
-        #: Its last refusal of a value, which NumPy may have replaced with an error of its own.
-        self.refused: WorkbenchError | None = None
+        self.observer: Any = None
+        #: The last error of `concrete`, which NumPy may have replaced with one of its own.
+        self.last_refusal: WorkbenchError | None = None
 
-    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        """Interpret one operator. At least one operand is this interpreter's."""
+    def apply(self, op: Operator, operands: tuple[Value, ...], params: Params) -> Value:
+        """Interpret an `Op`. At least one operand is a tracer of this interpreter."""
         raise NotImplementedError
 
-    def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        """The same for an operator that holds a program."""
+    def apply_call(self, call: Operator, operands: Values) -> list[Value]:
+        """Interpret a `Call`, which has several results."""
         raise NotImplementedError
 
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.interpreter is self
 
     def run(self, body: Callable[[], T]) -> T:
-        """Run `body` as the innermost transform, and close this level for good."""
+        """Run `body` as the innermost interpreter. Afterwards its tracers cannot be used."""
         try:
             # In a copy of the context, not even an interrupt can leave the stack changed.
             return copy_context().run(self._run, body)
-        except Exception as error:
-            self._explain(error)
-            raise
         finally:
             self.closed = True
 
     def run_again(self, body: Callable[[], T]) -> T:
-        """Open this level once more, above all that have started since."""
+        """Open this interpreter once more, inside all that have started since."""
         self.level, self.closed = next_number(), False
         return self.run(body)
 
     def _run(self, body: Callable[[], T]) -> T:
         self.outer = _innermost.get()
-        if (watching := observer.get()) is not None:
-            watching.started(self)
+        if self.observer is None and (looking := observer.get()) is not None:
+            self.observer = looking
+            looking.started(self)
         _innermost.set(self)
         return body()
 
-    def _explain(self, error: Exception) -> None:
-        refused, self.refused = self.refused, None
-        if refused and not isinstance(error, WorkbenchError) and not self.met_plain_numpy:
-            error.add_note(str(refused))
-        if isinstance(error, WorkbenchError) and not isinstance(error, ConcreteValueError):
-            return
-        blame_column(error)
-        library = _library_that_choked(error, self.met_plain_numpy)
-        if library and not isinstance(error, WorkbenchError):
-            raise UnsupportedError(
-                f"{library} cannot compute this on traced values.", _LIBRARY_FIXES[library]
-            ) from error
-        suspect = self.met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
-        if suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
-            error.add_note(_PLAIN_NUMPY_NOTE)
-
     def escaped(self) -> WorkbenchError:
-        """The error for a value of this level that is used after the level closed."""
+        """The error for one of its tracers that is used after it has closed."""
         return EscapedValueError(
             f"A traced value escaped from {self.name}({self.function}), which has returned.",
             "Return the value from the function (under grad, with has_aux=True) instead of "
@@ -136,38 +140,47 @@ class Interpreter:
         )
 
     def unknown(self, need: str) -> WorkbenchError:
-        """The error for Python's need of a value that this level cannot give."""
+        """The error for Python code, described by `need`, that tests one of its abstract values."""
         raise NotImplementedError
 
 
-class Unusable(Tracer):
-    """Takes the place of a value, and raises the error that `refusal` makes on any use."""
+def bind(op: Operator, *operands: Value, **params: Any) -> Value:
+    """Call an `Op`: in the innermost interpreter among its operands, or with none in NumPy."""
+    top = None
+    for operand in operands:
+        if isinstance(operand, Tracer):
+            interpreter = operand.interpreter
+            if top is None or interpreter.level > top.level:
+                top = interpreter
+    if top is not None:
+        if top.closed:
+            raise top.escaped()
+        if (inner := capturing.get()) is not None and inner.level > top.level:
+            top = inner
+        return top.apply(op, operands, params)
+    try:
+        return op.impl(*operands, **params)
+    except ValueError as error:
+        failure = error
+    op.infer(*operands, **params)  # If shapes are at fault, this raises a clearer error.
+    raise failure
 
-    def __init__(self, like: Value, refusal: Callable[[], WorkbenchError]) -> None:
-        self.shape, self.dtype = like.shape, like.dtype
-        self.interpreter = Interpreter("no transform", None)
-        self.interpreter.closed = True
-        self.interpreter.escaped = refusal  # type: ignore[method-assign]
 
-
-def _library_that_choked(error: Exception, met_plain_numpy: bool) -> str | None:
-    """The library with arrays of its own that raised `error` over a traced value, if any."""
-    if not isinstance(error, TypeError | AttributeError | NotImplementedError):
-        return None
-    # Compiled code shows no variables, but these words are said only of what is no ndarray.
-    wants_array = str(error).endswith(("ndarray objects", "must be a numpy array"))
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        module = frame.f_globals.get("__name__", "")
-        library = next((name for name in _LIBRARY_FIXES if module.startswith(name + ".")), None)
-        given = (type(x).__module__ for x in frame.f_locals.values())
-        is_ours = any(name.startswith("workbench.") for name in given)
-        if library and (met_plain_numpy or wants_array or is_ours):
-            return library
-    return None
+def bind_call(call: Operator, *operands: Value) -> list[Value]:
+    """The same as `bind`, for a `Call`."""
+    levels = [x.interpreter for x in operands if isinstance(x, Tracer)]
+    if not levels:
+        return list(call.evaluate(operands))
+    top = max(levels, key=lambda interpreter: interpreter.level)
+    if top.closed:
+        raise top.escaped()
+    if (inner := capturing.get()) is not None and inner.level > top.level:
+        top = inner
+    return top.apply_call(call, operands)
 
 
 def running() -> Iterator[Interpreter]:
-    """The transforms that this thread or task runs under, from the innermost out."""
+    """The interpreters that this thread or task runs under, from the innermost out."""
     level = _innermost.get()
     while level is not None and not level.closed:
         yield level
@@ -179,9 +192,16 @@ def inside_transform() -> bool:
     return level is not None and not level.closed
 
 
+def setting(variable: ContextVar[Any], value: Any, run: Callable[[], T]) -> T:
+    """``run()``, with a context variable set meanwhile."""
+    context = copy_context()
+    context.run(variable.set, value)
+    return context.run(run)
+
+
 def calls_are_opened() -> bool:
-    watching = observer.get()
-    return watching is not None and watching.opens_calls
+    looking = observer.get()
+    return looking is not None and looking.opens_calls
 
 
 def check_alive(value: Any) -> None:
@@ -189,26 +209,34 @@ def check_alive(value: Any) -> None:
         raise value.interpreter.escaped()
 
 
-def hiding_level(value: Value) -> Interpreter | None:
-    """The level that stages or batches `value`, if there is one."""
+def abstract_level(value: Value) -> Interpreter | None:
+    """The enclosing `jit` or `vmap` that makes this value abstract, if any."""
     while isinstance(value, Tracer):
         check_alive(value)
-        if level := value.hidden_by():
+        if level := value.abstracted_by():
             return level
         value = value.below()
     return None
 
 
 def concrete(value: Value, need: str) -> Value:
-    """The NumPy value under all tracers. `need` says who asks, for the error if there is none."""
-    if level := hiding_level(value):
-        level.refused = level.unknown(need)
-        raise level.refused
+    """The NumPy value inside all tracers. If it is abstract, raise an error that names `need`."""
+    if level := abstract_level(value):
+        level.last_refusal = level.unknown(need)
+        raise level.last_refusal
     return peek(value)
 
 
 def peek(value: Value) -> Value:
-    """The numbers under all tracers, for display: with batch axes in front, None if staged."""
+    """The numbers inside all tracers, with any batch axes in front. None for a staged value."""
     while isinstance(value, Tracer):
         value = value.below()
     return value
+
+
+def name_of(function: object) -> str:
+    """A function's name, for messages."""
+    if isinstance(function, str):
+        return function
+    function = getattr(function, "func", function)  # functools.partial
+    return getattr(function, "__name__", type(function).__name__)

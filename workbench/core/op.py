@@ -1,50 +1,24 @@
-"""The record that declares an operator, and the one place where operators are dispatched.
+"""`Op`, the record that declares an operator: its value, shape, derivative, batching and kernel.
 
 Operators are strict and pure. Their operands are NumPy arrays, NumPy scalars or tracers, already
-cast to the dtypes they need, and no operator writes into one. NumPy's looser manners (promotion,
-Python numbers, views, mutation) are the business of `workbench.numpy`.
+cast to the dtypes they need, and no operator writes into one. Promotion, Python numbers, views and
+mutation are left to `workbench.numpy`.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.interpreter import OPS, bind
 from workbench.core.source import Source
-
-if TYPE_CHECKING:
-    from workbench.core.interpreter import Interpreter
-
-Value: TypeAlias = Any  # np.ndarray, np.generic or Tracer
-Shape: TypeAlias = tuple[int, ...]
-Params: TypeAlias = dict[str, Any]
+from workbench.core.values import Shape, Spec, Value
 
 OUT = -1  # the result's position among the values that a rule keeps
-OPS: dict[str, Op] = {}
-#: A level that also takes the operators on lower levels' values alone. A branch of `cond` needs
-#: one, or what it computes from captured values would run whether it is taken or not.
-capturing: ContextVar[Interpreter | None] = ContextVar("capturing", default=None)
-
-
-class Spec(NamedTuple):
-    """An array's shape and dtype, without its numbers."""
-
-    shape: Shape
-    dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-
-def describe(value: Value) -> str:
-    """A value's dtype and shape, as in ``float32[2, 3]``."""
-    return f"{value.dtype}{list(value.shape) or ''}"
 
 
 class Derivative(NamedTuple):
@@ -147,66 +121,4 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *operands: Value, **params: Any) -> Value:
-        """Hand the operator to the highest level among its operands, or else to NumPy."""
-        top = None
-        for operand in operands:
-            if isinstance(operand, Tracer):
-                interpreter = operand.interpreter
-                if top is None or interpreter.level > top.level:
-                    top = interpreter
-        if top is not None:
-            if top.closed:
-                raise top.escaped()
-            if (greedy := capturing.get()) is not None and greedy.level > top.level:
-                top = greedy
-            return top.apply(self, operands, params)
-        try:
-            return self.impl(*operands, **params)
-        except ValueError as error:
-            failure = error
-        self.infer(*operands, **params)  # Says it in our words, if shapes are at fault.
-        raise failure
-
-
-def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], Value]:
-    def method(self: Tracer, other: Any) -> Value:
-        if type(other) in (int, float):
-            other = self.dtype.type(other)
-        return OPS[name](other, self) if reflected else OPS[name](self, other)
-
-    return method
-
-
-class Tracer:
-    """An immutable value that belongs to one interpreter. Users never hold one.
-
-    It has just enough arithmetic for rules to read as formulas.
-    """
-
-    __slots__ = ("dtype", "interpreter", "shape")
-    __array_ufunc__ = None  # so that `array * tracer` comes here
-
-    interpreter: Interpreter
-    shape: Shape
-    dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def below(self) -> Value | None:
-        """The same value as the next level down sees it, or None if it is not known."""
-        return None
-
-    def hidden_by(self) -> Interpreter | None:
-        """The level, if any, for whose sake `below` is not one known value."""
-        return self.interpreter if self.interpreter.hides_values else None
-
-    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
-    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
-    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", True)
-    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
-
-    def __neg__(self) -> Value:
-        return OPS["negative"](self)
+    __call__ = bind

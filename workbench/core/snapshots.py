@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Value
+from workbench.core.values import Value
 
 # Below this many bytes, a new copy is cheaper than a look for an earlier one.
 _WORTH_SHARING = 2048
@@ -57,25 +57,18 @@ def snapshot(value: Value) -> Value:
     return value.copy(order="K")
 
 
-class Snapshots:
-    """Takes snapshots, and keeps just one of an array that a loop uses unchanged many times."""
+def shared_snapshot(value: Value, taken: dict[Any, np.ndarray]) -> Value:
+    """Like `snapshot`, but an array that a loop uses unchanged many times is copied just once.
 
-    def __init__(self) -> None:
-        self._taken: dict[tuple[Any, ...], np.ndarray] = {}
-
-    def clear(self) -> None:
-        self._taken.clear()
-
-    def take(self, value: Value) -> Value:
-        if not isinstance(value, np.ndarray):
-            return value
-        if value.nbytes < _WORTH_SHARING:
-            return snapshot(value)
-        if not can_change(value):
-            return value
-        place = (value.ctypes.data, value.shape, value.strides, value.dtype)
-        earlier = self._taken.get(place)
-        bits = f"u{value.itemsize}"  # As bits, NaN equals NaN and -0.0 differs from 0.0.
-        if earlier is None or not np.array_equal(earlier.view(bits), value.view(bits)):
-            earlier = self._taken[place] = snapshot(value)
-        return earlier
+    `taken` holds the earlier copies.
+    """
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.nbytes < _WORTH_SHARING or not can_change(value):
+        return snapshot(value)
+    key = (value.ctypes.data, value.shape, value.strides, value.dtype)
+    earlier = taken.get(key)
+    bits = f"u{value.itemsize}"  # As bits, NaN equals NaN and -0.0 differs from 0.0.
+    if earlier is None or not np.array_equal(earlier.view(bits), value.view(bits)):
+        earlier = taken[key] = snapshot(value)
+    return earlier

@@ -7,6 +7,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import NamedTuple
@@ -31,6 +32,8 @@ _LIBRARIES = [_folder(str(module.__file__)) for module in (np, scipy, optree)]
 _OUR_FOLDERS = (_OURS, *_EXTENSIONS)
 _PLUMBING = (*_OUR_FOLDERS, *_LIBRARIES, "<frozen")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+#: Functions that give a better name for a file of code than its path, or None.
+file_namers: list[Callable[[str], str | None]] = []
 
 
 class Source(NamedTuple):
@@ -56,11 +59,9 @@ class Source(NamedTuple):
 
     @property
     def place(self) -> str:
-        """The file or notebook cell, as a traceback would name it."""
-        ipython = sys.modules.get("IPython")
-        shell = ipython.get_ipython() if ipython else None
-        cell = shell.compile.format_code_name(self.file) if shell else None
-        return " ".join(cell) if cell else f'File "{self.file}"'
+        """The file, as a traceback would name it."""
+        names = (name_file(self.file) for name_file in file_namers)
+        return next(filter(None, names), f'File "{self.file}"')
 
     def __str__(self) -> str:
         return f"{self.place}, line {self.line}, in {self.function}"
@@ -122,11 +123,3 @@ def user_source() -> Source | None:
             return Source(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None
-
-
-def name_of(function: object) -> str:
-    """A function's name, for messages."""
-    if isinstance(function, str):
-        return function
-    function = getattr(function, "func", function)  # functools.partial
-    return getattr(function, "__name__", type(function).__name__)

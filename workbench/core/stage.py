@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from workbench.core.call import Call, Values
+import numpy as np
+
+from workbench.core.call import Call
 from workbench.core.config import settings
 from workbench.core.errors import ConcreteValueError, WorkbenchError
 from workbench.core.graph import Graph, Node, pick
-from workbench.core.interpreter import Interpreter, check_alive, hiding_level, peek
-from workbench.core.op import Map, Op, Params, Spec, Tracer, Value, capturing
-from workbench.core.snapshots import Snapshots, compacted
+from workbench.core.interpreter import (
+    Interpreter,
+    Tracer,
+    abstract_level,
+    capturing,
+    check_alive,
+    peek,
+)
+from workbench.core.op import Map, Op
+from workbench.core.snapshots import compacted, shared_snapshot
 from workbench.core.source import user_source
+from workbench.core.values import Params, Spec, Value, Values
 
 T = TypeVar("T")
 _SEVERAL = Spec((), None)  # type: ignore[arg-type]
@@ -33,14 +43,14 @@ class Stage(Interpreter):
     """
 
     mode = "stage"
-    hides_values = True
+    is_abstract = True
 
     def __init__(self, name: str, function: object) -> None:
         super().__init__(name, function)
         self._inputs: list[Node] = []
         self._nodes: list[Node] = []
         self._captured: dict[Tracer, Node] = {}
-        self._snapshots = Snapshots()
+        self._snapshots: dict[object, np.ndarray] = {}
         #: While it captures: the user's arrays that were written into, by their id.
         self.written: dict[int, Any] = {}
 
@@ -88,7 +98,7 @@ class Stage(Interpreter):
 
     def _node(self, value: Value) -> Node:
         if not isinstance(value, Tracer):
-            return Node.of(self._snapshots.take(value))
+            return Node.of(shared_snapshot(value, self._snapshots))
         if isinstance(value, StageTracer) and value.interpreter is self:
             return value.node
         if value not in self._captured:
@@ -128,7 +138,7 @@ class _RecordedTracer(StageTracer):
     def below(self) -> Value | None:
         return None if isinstance(self.known, Interpreter) else self.known
 
-    def hidden_by(self) -> Interpreter | None:
+    def abstracted_by(self) -> Interpreter | None:
         return self.known if isinstance(self.known, Interpreter) else None
 
 
@@ -139,10 +149,10 @@ class Recording(Stage):
     constant results become constants, so the graph holds for this point alone.
     """
 
-    hides_values = False
+    is_abstract = False
 
     def input(self, like: Value) -> StageTracer:
-        return _RecordedTracer(super().input(like), hiding_level(like) or peek(like))
+        return _RecordedTracer(super().input(like), abstract_level(like) or peek(like))
 
     def known(self, results: Values) -> Values | None:
         """The numbers of some of this level's values, if all are known."""
@@ -174,10 +184,10 @@ class Recording(Stage):
             for i, x in enumerate(results)
         ]
         return [
-            _RecordedTracer(tracer, hiding_level(x) or peek(x)) if x.dtype.kind == "f" else x
+            _RecordedTracer(tracer, abstract_level(x) or peek(x)) if x.dtype.kind == "f" else x
             for tracer, x in zip(picks, results, strict=True)
         ]
 
 
 def _first_hiding(operands: Sequence[Value]) -> Interpreter | None:
-    return next(filter(None, map(hiding_level, operands)), None)
+    return next(filter(None, map(abstract_level, operands)), None)

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.chunks import check_fits, size_of
-from workbench.ad.jacobians import as_tree
-from workbench.ad.transforms import require_scalar
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives.flat import FlatFunction, fitted, one_each
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
+from workbench.transforms.calling import Function
+from workbench.transforms.chunks import check_fits, size_of
+from workbench.transforms.grad import require_scalar
+from workbench.transforms.jacobians import as_tree
 
 Arguments = tuple[Tree, ...]
 _METHODS = ("value_and_pullback_function", "pushforward_function", "jacobian")

@@ -9,19 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad import operands as flat
-from workbench.ad.boundary import Point, Result
-from workbench.ad.calling import Function
-from workbench.ad.jacobians import as_tree, by_columns, by_rows
-from workbench.ad.linearized import Linearized
-from workbench.ad.transforms import (
-    jvp,
-    require_scalar,
-    run_reverse,
-    stop_gradient,
-    sweep_scalar,
-    vjp,
-)
+from workbench.ad import flat
 from workbench.compiler.devices import check_device
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
@@ -29,6 +17,17 @@ from workbench.core.trees import Tree
 from workbench.derivatives.backends import Arguments, Backend, checked
 from workbench.derivatives.flat import FlatFunction
 from workbench.numpy._traced import Array
+from workbench.transforms.calling import Function, Point, Result
+from workbench.transforms.grad import (
+    jvp,
+    require_scalar,
+    run_reverse,
+    stop_gradient,
+    sweep_scalar,
+    vjp,
+)
+from workbench.transforms.jacobians import as_tree, by_columns, by_rows
+from workbench.transforms.linearized import Linearized
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers
-from workbench.ad.calling import Function
-from workbench.ad.leaves import enter, is_differentiable
-from workbench.ad.ravel import ravel
-from workbench.ad.transforms import jvp, vjp
 from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_map
 from workbench.derivatives.flat import FlatFunction
+from workbench.transforms.calling import Function
+from workbench.transforms.flat_tree import FlatTree, is_differentiable, to_operand
+from workbench.transforms.grad import jvp, vjp
+from workbench.transforms.ravel import ravel
 
 #: Up to this size each element is checked by itself, and beyond it a few random mixtures.
 _MOST_ELEMENTS, _MIXTURES = 64, 6
@@ -37,7 +36,7 @@ class _Subject:
     name_output: Callable[[int], str]
 
 
-def _namer(numbers: Numbers, names: list[str]) -> Callable[[int], str]:
+def _namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
     def name(place: int) -> str:
         for leaf, value in zip(names, numbers.values, strict=True):
             if place < np.prod(value.shape):
@@ -190,7 +189,7 @@ def _halves(vector: Vector) -> Iterator[Vector]:
 
 
 def _widened(x: Any) -> Any:
-    value = enter(x)
+    value = to_operand(x)
     return value.astype(float) if value.dtype.kind == "f" else value
 
 

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.states import Journal
 from workbench.core import plugins
 from workbench.core.errors import (
     ArgumentTypeError,
@@ -27,6 +25,8 @@ from workbench.derivatives.backends import Arguments, Backend, checked
 from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse
 from workbench.derivatives.first_order import gradient, jacobian
 from workbench.derivatives.running import require_point
+from workbench.transforms.calling import Function
+from workbench.transforms.states import StateChanges
 
 #: Calls after the first go on until there are this many, or they have taken this long.
 _REPEATS, _SECONDS = 10, 0.2
@@ -147,7 +147,7 @@ def _timed(
     """The derivative's numbers, the time of the first call, and the best of the later ones."""
     times: list[float] = []
     while len(times) <= _REPEATS and sum(times[1:]) < _SECONDS:
-        with Journal().rewound():  # Each call starts from the same states.
+        with StateChanges().rewound():  # Each call starts from the same states.
             start = time.perf_counter()
             result = derivative(f, *args, backend=backend)
             times.append(time.perf_counter() - start)

@@ -9,26 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad import operands as flat
-from workbench.ad.boundary import Numbers
-from workbench.ad.calling import Function, check_function
-from workbench.ad.checkpoint import record_as_call
-from workbench.ad.derived import without_derived
-from workbench.ad.leaves import float_dtype, is_differentiable
-from workbench.ad.operands import Flags
-from workbench.ad.states import share_cells
-from workbench.core.call import Call, Pull, Values
+from workbench.ad import flat
+from workbench.core.call import Call, Pullback
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from workbench.core.flags import Flags
 from workbench.core.graph import Graph
-from workbench.core.interpreter import Interpreter, calls_are_opened, inside_transform, running
-from workbench.core.op import Value
+from workbench.core.interpreter import (
+    Interpreter,
+    calls_are_opened,
+    inside_transform,
+    name_of,
+    running,
+)
 from workbench.core.snapshots import memory_owner
-from workbench.core.source import name_of
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree, is_node, paths
+from workbench.core.values import Value, Values
 from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import has_traced, unbox
 from workbench.ops.elementwise import cast
+from workbench.transforms.calling import Function, check_function
+from workbench.transforms.checkpoint import record_as_call
+from workbench.transforms.derived import without_derived
+from workbench.transforms.flat_tree import FlatTree, float_dtype, is_differentiable
+from workbench.transforms.states import share_cells
 
 _ORDINARY = "Take the whole gradient, and then call wb.optim.update."
 #: For each differentiation, the arrays that it is going to update, by the memory that they are in.
@@ -36,7 +40,7 @@ _claimed: weakref.WeakKeyDictionary[Interpreter, dict[int, list[np.ndarray]]]
 _claimed = weakref.WeakKeyDictionary()
 
 
-class _Parameters(Numbers):
+class _Parameters(FlatTree):
     """The numbers of a callable tree. They are not copied, since that would undo the saving."""
 
     def __init__(self, f: Tree) -> None:
@@ -100,7 +104,7 @@ class _Updating(Call):
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         raise UnsupportedError("eager_update has no forward mode.", _ORDINARY)
 
-    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         own, done, checksums = self._parameters.values, False, self._parameters.checksums()
         moved = [True] * len(own) + [i in wanted for i in range(len(primals))]
 

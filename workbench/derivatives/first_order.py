@@ -7,13 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Point
-from workbench.ad.calling import Function, call, mark_transform
-from workbench.ad.jacobians import as_tree
-from workbench.ad.leaves import is_differentiable
-from workbench.ad.transforms import require_scalar
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives import switch
 from workbench.derivatives.backends import Arguments, Backend
@@ -23,6 +18,10 @@ from workbench.derivatives.results import PerArgument, ValueAndGrad
 from workbench.derivatives.running import MISSING, Work, require_point, run
 from workbench.derivatives.shadows import Shadows
 from workbench.numpy._traced import Traced
+from workbench.transforms.calling import Function, Point, call, mark_transform
+from workbench.transforms.flat_tree import is_differentiable
+from workbench.transforms.grad import require_scalar
+from workbench.transforms.jacobians import as_tree
 
 
 def is_number(x: Any) -> bool:

@@ -7,20 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Point, Result
-from workbench.ad.calling import Function
-from workbench.ad.chunks import rows_in, size_of, spans
-from workbench.ad.leaves import enter, float_dtype, release
-from workbench.ad.operands import or_zero_derivatives
-from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.core.op import Shape, Spec, Value
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree
+from workbench.core.values import Shape, Spec, Value, Values
 from workbench.numpy._convert import known
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
+from workbench.transforms.calling import Function, Point, Result
+from workbench.transforms.chunks import rows_in, size_of, spans
+from workbench.transforms.flat_tree import float_dtype, or_zero_derivatives, to_operand, to_result
 
 
 def _joined(values: Values) -> Value:
@@ -41,15 +38,15 @@ class FlatFunction:
     def __init__(self, f: Function, args: Sequence[Tree], has_aux: bool = False) -> None:
         self.__name__, self._has_aux = name_of(f), has_aux
         self.point = Point.whole(f, args)
-        self.xs = [release(value) for value in self.point.values]
+        self.xs = [to_result(value) for value in self.point.values]
         leaves = [self.point.leaves[place] for place in self.point.places]
-        self._has_integers = any(enter(leaf).dtype.kind != "f" for leaf in leaves)
+        self._has_integers = any(to_operand(leaf).dtype.kind != "f" for leaf in leaves)
         self.result = self._run(self.xs)
         self.y = _joined(self.result.values)
 
     def _run(self, xs: Sequence[Array]) -> Result:
         try:
-            returned = self.point.call_with(self.point.released(map(enter, xs)))
+            returned = self.point.call_with(self.point.released(map(to_operand, xs)))
         except (TypeError, IndexError) as error:
             if self._has_integers:
                 error.add_note(
@@ -61,7 +58,7 @@ class FlatFunction:
 
     def __call__(self, *xs: Array) -> Array:
         self._calls += 1
-        return release(_joined(self._run(xs).values))
+        return to_result(_joined(self._run(xs).values))
 
     def guarded(self, product: Function) -> Function:
         """A pushforward or pullback that raises if it calls `f` again, and `f` has changed."""
@@ -93,10 +90,10 @@ class FlatFunction:
         return self.result.value(lambda value: value)
 
     def flat_tangents(self, tangents: Tree) -> list[Array]:
-        return list(map(release, self.point.matching(tangents, "tangents", "arguments")))
+        return list(map(to_result, self.point.matching(tangents, "tangents", "arguments")))
 
     def tangent(self, flat: Array) -> Tree:
-        whole, ys = reshaped(enter(flat), (size_of([self.y]),)), self.result.values
+        whole, ys = reshaped(to_operand(flat), (size_of([self.y]),)), self.result.values
         return self.result.derivatives(
             cast(reshaped(rows_in(span, whole), y.shape), float_dtype(y))
             for span, y in zip(spans(ys), ys, strict=True)
@@ -104,11 +101,11 @@ class FlatFunction:
 
     def flat_cotangent(self, cotangent: Tree) -> Array:
         parts = self.result.matching(cotangent, "cotangent", "value")
-        return release(_joined(or_zero_derivatives(parts, self.result.values)))
+        return to_result(_joined(or_zero_derivatives(parts, self.result.values)))
 
     def cotangents(self, flat: Sequence[Array]) -> Tree:
         pairs = zip(flat, self.point.values, strict=True)
-        return self.point.derivatives(cast(enter(term), x.dtype) for term, x in pairs)
+        return self.point.derivatives(cast(to_operand(term), x.dtype) for term, x in pairs)
 
 
 def one_each(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
@@ -122,7 +119,7 @@ def one_each(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
 
 def fitted(returned: Array, shape: Shape, backend: object) -> Array:
     """What a backend gave, in `shape`. Axes may be split or merged, but not swapped."""
-    value = enter(returned)
+    value = to_operand(returned)
     ends = [
         {size_of([Spec(s[:i], value.dtype)]) for i in range(len(s) + 1)}
         for s in (value.shape, shape)
@@ -135,4 +132,4 @@ def fitted(returned: Array, shape: Shape, backend: object) -> Array:
             "Shape a tangent like the value, a cotangent like its argument, "
             "and a Jacobian (y.size, a.size).",
         )
-    return release(reshaped(value, shape))
+    return to_result(reshaped(value, shape))

@@ -13,16 +13,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from workbench.ad.chunks import rows_in, size_of, spans
-from workbench.core.call import Values
 from workbench.core.graph import Graph
-from workbench.core.op import Derivative, Op, Spec, Value
+from workbench.core.op import Derivative, Op
 from workbench.core.source import Source
+from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import reshaped
+from workbench.transforms.chunks import rows_in, size_of, spans
 
 
-class Step(NamedTuple):
+class Transformation(NamedTuple):
     """Makes one function of arrays, with one result, from another.
 
     - ``"push"`` takes further arguments, the tangents of those at `places`, and gives the
@@ -33,8 +33,8 @@ class Step(NamedTuple):
 
     Examples
     --------
-    >>> wb.extend.Step("pull", (0,))
-    Step(kind='pull', places=(0,))
+    >>> wb.extend.Transformation("pull", (0,))
+    Transformation(kind='pull', places=(0,))
     """
 
     kind: Literal["push", "pull", "map"]
@@ -45,26 +45,26 @@ class Step(NamedTuple):
 class Job:
     """A graph with one output, what is to be made of it, and who computes that."""
 
-    compute: Callable[[Graph, tuple[Step, ...], Values], Value]
+    compute: Callable[[Graph, tuple[Transformation, ...], Values], Value]
     graph: Graph
-    steps: tuple[Step, ...]
+    steps: tuple[Transformation, ...]
     result: Spec
 
-    def _then(self, step: Step, result: Spec, *operands: Value) -> Value:
+    def _then(self, step: Transformation, result: Spec, *operands: Value) -> Value:
         return foreign(*operands, job=replace(self, steps=(*self.steps, step), result=result))
 
     def push(self, operands: Values, tangents: Values) -> Value:
         """The result's tangent. None stands for a zero tangent, and not all may be None."""
         places = tuple(i for i, tangent in enumerate(tangents) if tangent is not None)
         given = (cast(tangents[i], operands[i].dtype) for i in places)
-        return self._then(Step("push", places), self.result, *operands, *given)
+        return self._then(Transformation("push", places), self.result, *operands, *given)
 
     def pull(self, operands: Values, wanted: Sequence[int], cotangent: Value) -> list[Value]:
         """The cotangents of the wanted operands."""
         if not (xs := [operands[i] for i in wanted]):
             return []
         joined = self._then(
-            Step("pull", tuple(wanted)),
+            Transformation("pull", tuple(wanted)),
             Spec((size_of(xs),), np.result_type(*(x.dtype for x in xs))),
             *operands,
             cast(cotangent, self.result.dtype),
@@ -78,7 +78,7 @@ class Job:
         """The results for a batch."""
         places = tuple(i for i, flag in enumerate(batched) if flag)
         shape = (operands[places[0]].shape[0], *self.result.shape)
-        return self._then(Step("map", places), Spec(shape, self.result.dtype), *operands)
+        return self._then(Transformation("map", places), Spec(shape, self.result.dtype), *operands)
 
 
 def _compute(*operands: Value, job: Job) -> Value:

@@ -7,27 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad import chunks
-from workbench.ad import operands as flat
-from workbench.ad.boundary import Result
-from workbench.ad.calling import Function
-from workbench.ad.jacobians import as_tree
-from workbench.ad.leaves import enter, release
-from workbench.ad.transforms import require_scalar
-from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError
+from workbench.core.flags import present
 from workbench.core.graph import Graph, Node
-from workbench.core.interpreter import hiding_level, peek
-from workbench.core.op import Spec, Tracer, Value
+from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree
+from workbench.core.values import Spec, Value, Values
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.flat import FlatFunction, _joined
-from workbench.derivatives.foreign import Job, Step
+from workbench.derivatives.foreign import Job, Transformation
 from workbench.numpy._traced import Array
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.shape import move_axis, reshaped
+from workbench.transforms import chunks
+from workbench.transforms.calling import Function, Result
+from workbench.transforms.flat_tree import to_operand, to_result
+from workbench.transforms.grad import require_scalar
+from workbench.transforms.jacobians import as_tree
 
 
 class _Recorded(FlatFunction):
@@ -51,7 +49,7 @@ class _Recorded(FlatFunction):
         result, y = level.run(body)
         parts = [result, *([result.aux] if result.aux else [])]
         leaving = [y, *(value for part in parts for value in part.values)]
-        leaving += [box.value for box in point.journal.boxes()]
+        leaving += [box.value for box in point.state_changes.boxes()]
         graph, captured = level.graph(leaving)
         self._operands = operands = [*point.values, *captured]
 
@@ -61,12 +59,12 @@ class _Recorded(FlatFunction):
         else:
             outside = list(map(peek, leaving))
         primal = dict(zip(map(id, leaving), outside, strict=True))
-        point.journal.let_out(lambda value: primal[id(value)])
+        point.state_changes.let_out(lambda value: primal[id(value)])
         for part in parts:
             part.values = [primal[id(value)] for value in part.values]
 
         graph = Graph(list(graph.inputs), graph.nodes, graph.outputs[:1]).pruned()
-        if any(map(hiding_level, operands)):
+        if any(map(abstract_level, operands)):
             # As an unused operand the value is still computed, so a bad index still raises.
             graph.inputs.append(Node(y.shape, y.dtype))
             operands.append(stop_gradient(outside[0]))
@@ -74,7 +72,7 @@ class _Recorded(FlatFunction):
         return result
 
     def push(self, tangents: Values) -> Value:
-        if not any(flat.present(tangents)):
+        if not any(present(tangents)):
             return zeros(self.y.shape, self.y.dtype)
         return self._job.push(self._operands, tangents)
 
@@ -110,12 +108,14 @@ class GraphBackend(Backend):
     ...         x, cotangent = arrays
     ...         return [cotangent * np.cos(x)]
     >>> wb.gradient(np.sin, 0.0, backend=Slopes())
-    ['sin'] (Step(kind='pull', places=(0,)),)
+    ['sin'] (Transformation(kind='pull', places=(0,)),)
     (np.float64(1.0),)
     """
 
-    def compute(self, graph: Graph, steps: tuple[Step, ...], arrays: Sequence[Any]) -> Any:
-        """Apply each `Step` in turn to the function that `graph` is, and call it on `arrays`.
+    def compute(
+        self, graph: Graph, steps: tuple[Transformation, ...], arrays: Sequence[Any]
+    ) -> Any:
+        """Apply `steps` in turn to the function that `graph` is, and call it on `arrays`.
 
         The graph has one output. Neither the arrays nor its constants may be written into.
         """
@@ -132,13 +132,15 @@ class GraphBackend(Backend):
         g = _Recorded(self, f, args)
 
         def pushforward(tangents: Arguments) -> Tree:
-            return g.tangent(release(g.push(g.point.matching(tangents, "tangents", "arguments"))))
+            return g.tangent(to_result(g.push(g.point.matching(tangents, "tangents", "arguments"))))
 
         return g.value(), pushforward
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = _Recorded(self, f, args)
-        return g.value(), lambda seed: g.point.derivatives(g.pull(enter(g.flat_cotangent(seed))))
+        return g.value(), lambda seed: g.point.derivatives(
+            g.pull(to_operand(g.flat_cotangent(seed)))
+        )
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
         g = _Recorded(self, f, args, has_aux=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteError
-from workbench.core.interpreter import Interpreter, inside_transform, running
-from workbench.core.source import name_of
+from workbench.core.interpreter import Interpreter, inside_transform, name_of
 from workbench.core.trees import flatten, register_node
+from workbench.guards.reads import note_read
 from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
+from workbench.transforms.calling import Function
 
 _bound: ContextVar[Mapping[int, Array]] = ContextVar("bound parameters", default={})  # noqa: B039
 
@@ -59,8 +59,7 @@ class Param:
     def _as_operand(self) -> Array:
         if (traced := _bound.get().get(id(self))) is not None:
             return traced
-        for level in running():
-            level.constants_read[id(self._array)] = self._array
+        note_read(self._array)
         return self._array
 
     def _written(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend, checked
 from workbench.derivatives.built_in import REVERSE
 from workbench.derivatives.results import PerArgument
 from workbench.derivatives.running import require_point
+from workbench.transforms.calling import Function
 
 
 def value_and_pushforward_function(

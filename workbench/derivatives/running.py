@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from workbench.ad.calling import Function, mark_transform
-from workbench.ad.states import Cell, stateful_in
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.derivatives.backends import Backend, checked
+from workbench.transforms.calling import Function, mark_transform
+from workbench.transforms.states import StateCell, stateful_in
 
 #: ``work(backend, f, args)``
 Work = Callable[[Backend, Function, tuple[Any, ...]], Any]
@@ -48,7 +48,7 @@ def _jitted(work: Work, backend: Backend, f: Function) -> Function:
         layers = stateful_in(args)
         given = [layer._cell.tree for layer in layers]
         for layer, states in zip(layers, given, strict=True):
-            layer._cell = Cell(states)
+            layer._cell = StateCell(states)
         result = work(eager, f, args)
         pairs = zip(layers, given, strict=True)
         return result, [() if m._cell.tree is old else (m._cell.tree,) for m, old in pairs]

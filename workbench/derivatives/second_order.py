@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad import chunks
-from workbench.ad.boundary import Point
-from workbench.ad.calling import Function
-from workbench.ad.leaves import enter, is_differentiable
-from workbench.ad.linearized import Linearized
-from workbench.core.call import Values
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
+from workbench.core.values import Values
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.built_in import REVERSE, Automatic, SecondOrder
 from workbench.derivatives.first_order import is_number, named_like, without_aux
@@ -24,6 +19,10 @@ from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast, is_zero, where
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import reshaped
+from workbench.transforms import chunks
+from workbench.transforms.calling import Function, Point
+from workbench.transforms.flat_tree import is_differentiable, to_operand
+from workbench.transforms.linearized import Linearized
 
 
 def _gradients(backend: Backend, f: Function, args: Arguments) -> Arguments:
@@ -50,7 +49,7 @@ def _dense(name: str, transform: str, f: Function, x: Any, backend: Backend) -> 
             f"{name} needs an array or a number, but got a {type(x).__name__}.",
             "Make a tree one vector with wb.ravel, or use wb.jacfwd(wb.grad(f)).",
         )
-    like = x if isinstance(x, np.ndarray) and x.dtype != object else enter(x)
+    like = x if isinstance(x, np.ndarray) and x.dtype != object else to_operand(x)
     chunks.check_fits(chunks.size_of([like]), [like])
     return run(_hessian, backend, f, (x,))
 
@@ -148,7 +147,7 @@ def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -
         return outer._tangent(slope, (np.ravel(x)[i],), (1.0,))
 
     return [
-        enter([entry(k, i, place) for i, place in enumerate(span)])
+        to_operand([entry(k, i, place) for i, place in enumerate(span)])
         for k, span in enumerate(chunks.spans(g.point.values))
     ]
 

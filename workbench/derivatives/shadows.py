@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers
-from workbench.ad.leaves import is_differentiable
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import next_number, peek, running
-from workbench.core.op import describe
 from workbench.core.trees import Tree, flatten, paths, register_node, tree_leaves, tree_map
+from workbench.core.values import describe
 from workbench.numpy._convert import unbox
+from workbench.transforms.flat_tree import FlatTree, is_differentiable
 
 
 class Duplicated:
@@ -47,7 +46,7 @@ class Duplicated:
     def __init__(self, val: Tree) -> None:
         if shadowed_in(val):
             raise ArgumentTypeError("This tree has a shadow already.", "Pass its .val.")
-        numbers = Numbers(val, lambda leaf: False)
+        numbers = FlatTree(val, lambda leaf: False)
         numbers.check_leaves("The value")
         if not any(is_differentiable(x) and not np.isscalar(x) for x in numbers.leaves):
             raise ArgumentTypeError(

@@ -14,19 +14,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.ad import chunks
-from workbench.ad import operands as flat
-from workbench.ad.boundary import Point, Result
-from workbench.ad.leaves import float_dtype
-from workbench.ad.operands import Flags
-from workbench.core.call import Call, Pull, Values
+from workbench.ad import flat
+from workbench.core.call import Call, Pullback
 from workbench.core.config import settings
+from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, observer, running
-from workbench.core.op import Shape, Spec, Value
 from workbench.core.stage import Recording
+from workbench.core.values import Shape, Spec, Value, Values
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, move_axis, reshaped
+from workbench.transforms import chunks
+from workbench.transforms.calling import Point, Result
+from workbench.transforms.flat_tree import float_dtype
 
 
 def _tell(news: str, *details: object) -> None:
@@ -98,15 +98,15 @@ class _Gradients(Call):
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         return flat.push(self.name, self.evaluate, primals, tangents)
 
-    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pull]:
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         moved = [i in wanted for i in range(len(primals))]
 
         def pull(operands: Values, cotangents: Values) -> Values:
-            of_outputs, of_jacobians = flat.cut(cotangents, len(self.graph.outputs))
+            of_outputs, of_jacobians = cut(cotangents, len(self.graph.outputs))
             totals: Values = [None] * len(wanted)
-            if any(flat.present(of_jacobians)):
+            if any(present(of_jacobians)):
                 totals = self._forward_over_gradient(operands, moved, of_jacobians)
-            if any(flat.present(of_outputs)):
+            if any(present(of_outputs)):
                 _tell("outputs")
                 terms = flat.pull(self.name, self.graph.replay, operands, moved, of_outputs)
                 totals = [
@@ -137,7 +137,7 @@ class _Gradients(Call):
         (rows,) = self._rows
         units = chunks.unit_vectors(np.arange(rows), [self._y])
         terms, have = flat.map_batch(
-            self.name, along, rows, flat.present([*units, *directions]), [*units, *directions]
+            self.name, along, rows, present([*units, *directions]), [*units, *directions]
         )
         terms = flat.with_batch_axis(rows, terms, have, [True] * len(terms))
         return [x if x is None else sum_(x, axes=(0,), keepdims=False) for x in terms]
@@ -148,7 +148,7 @@ class _Gradients(Call):
         outputs = len(self.graph.outputs)
         graph = flat.batched_graph(self.name, self.graph, size, flags, [True] * outputs)
         call = _Gradients(self.name, graph, self.count, (size, *self.batch_shape))
-        results, jacobians = flat.cut(
+        results, jacobians = cut(
             call(*flat.with_batch_axis(size, operands, batched, flags)), outputs
         )
         results += [move_axis(jacobian, len(self._rows), 0) for jacobian in jacobians]
@@ -166,19 +166,19 @@ class Recorded:
         self.result = result = level.run(lambda: Result(point.call(tracers), has_aux, point.f))
         check(result)
         recorded = result.values + (result.aux.values if result.aux else [])
-        recorded += [box.value for box in point.journal.boxes()]
+        recorded += [box.value for box in point.state_changes.boxes()]
         graph, captured = level.graph(recorded)
         call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
         asymmetric = [inner.name for inner in call.graph.calls() if not inner.symmetric]
         _tell("asymmetric" if asymmetric else "taken", level, asymmetric)
-        outputs, rows = flat.cut(
+        outputs, rows = cut(
             call.evaluate(operands) if asymmetric else call(*operands), len(recorded)
         )
         self.jacobians = [
             reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
         ]
         self._replayed = dict(zip(map(id, recorded), outputs, strict=True))
-        point.journal.let_out(self.primal)
+        point.state_changes.let_out(self.primal)
 
     def primal(self, value: Value) -> Value:
         """One of the result's values as the enclosing levels see it."""

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ViewWriteError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree, flatten
-from workbench.guards.reach import Reach
+from workbench.guards.captures import Captures
 from workbench.numpy._traced import Traced
 
 #: If it is set, it collects the arguments whose copies were written into under a transform.
@@ -70,11 +70,8 @@ def check_unaliased(
                 raise aliased_error(transform, f, f"`{name}`")
 
 
-def check_private_writes(
-    transform: str, f: Any, arguments: Tree, copies: Iterable[Sequence[Any]]
-) -> None:
-    """Each of `copies` is a leaf of `arguments`, its stand-in, and that one's first value."""
-    if written := [x for x, box, value in copies if type(box) is Traced and box.value is not value]:
-        check_unaliased(transform, f, written, arguments, Reach([f], data=False).arrays.values())
-        if (collected := private_writes.get()) is not None:
-            collected += written
+def check_private_writes(transform: str, f: Any, arguments: Tree, written: Sequence[Any]) -> None:
+    """`written` are the leaves of `arguments` into whose private copies `f` wrote."""
+    check_unaliased(transform, f, written, arguments, Captures([f], data=False).arrays.values())
+    if (collected := private_writes.get()) is not None:
+        collected += written

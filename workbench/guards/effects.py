@@ -9,13 +9,12 @@ import numpy as np
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph
-from workbench.core.interpreter import hiding_level, peek
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.source import Source
 from workbench.core.trees import Tree, flatten
+from workbench.guards.captures import Captures
 from workbench.guards.kinds import Guard, same
 from workbench.guards.objects import generator_state
-from workbench.guards.reach import Reach
 from workbench.numpy._traced import Traced
 
 T = TypeVar("T")
@@ -39,7 +38,7 @@ def _repeated_numbers(name: str, origin: str, source: Source | None) -> Unsuppor
     )
 
 
-def own_change(before: Reach) -> Guard | None:
+def own_change(before: Captures) -> Guard | None:
     """The guard of some state that a function reads, and has itself changed since `before`.
 
     If there is one, the next call may compute something else. A log or a counter that is only
@@ -67,11 +66,11 @@ def own_change(before: Reach) -> Guard | None:
     return None if is_equal else failed
 
 
-def _states(reach: Reach) -> list[bytes]:
+def _states(reach: Captures) -> list[bytes]:
     return [generator_state(generator) for _, generator, _ in reach.generators.values()]
 
 
-def _without_draws(name: str, before: Reach, run: Callable[[], T]) -> T:
+def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> T:
     states = _states(before)
     result = run()
     for (origin, generator, source), state in zip(before.generators.values(), states, strict=True):
@@ -81,7 +80,7 @@ def _without_draws(name: str, before: Reach, run: Callable[[], T]) -> T:
 
 
 def traced_once(
-    name: str, before: Reach, trace: Callable[[], Staged]
+    name: str, before: Captures, trace: Callable[[], Staged]
 ) -> tuple[Staged, Guard | None]:
     """Call `trace`, whose result starts with a graph. Give that result and its `own_change`.
 
@@ -100,9 +99,9 @@ def traced_once(
 
 def traced_for_all_steps(name: str, f: Any, trace: Callable[[], Staged]) -> Staged:
     """Call `trace` for a loop, whose steps all run one graph of `f`. Raise if they might differ."""
-    staged, change = traced_once(name, Reach([f]), trace)
+    staged, change = traced_once(name, Captures([f]), trace)
     if change:  # It may only have filled a cache.
-        again, next_change = traced_once(name, Reach([f]), trace)
+        again, next_change = traced_once(name, Captures([f]), trace)
         if next_change or _content(again[0]) != _content(staged[0]):
             raise UnsupportedError(
                 f"The step of this {name} reads `{change.name}` and also changes it. It is traced "
@@ -116,12 +115,12 @@ def _known_numbers(result: Tree) -> list[bytes]:
     """The bytes of a result's arrays, but for those that an enclosing transform hides."""
     values = [x.value if type(x) is Traced else x for x in flatten(result)[0]]
     arrays = [x for x in values if isinstance(x, Tracer | np.ndarray | np.generic)]
-    return [np.asarray(peek(x)).tobytes() for x in arrays if not hiding_level(x)]
+    return [np.asarray(peek(x)).tobytes() for x in arrays if not abstract_level(x)]
 
 
 def run_for_all_examples(f: Any, run: Callable[[], T]) -> T:
     """Call `run`, which calls `f` once for a batch. Raise if a call for each would differ."""
-    before = Reach([f], data=False)
+    before = Captures([f], data=False)
     states, global_state = _states(before), generator_state(_GLOBAL)
     result = run()
     may_draw = before.unrepeatable or generator_state(_GLOBAL) != global_state

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.source import is_users_file, name_of
+from workbench.core.interpreter import name_of
+from workbench.core.source import is_users_file
 from workbench.guards.bytecode import uses_of
+from workbench.guards.captures import Captures
 from workbench.guards.kinds import UNBOUND, Contents, Guard, same
 from workbench.guards.objects import Key, cell_contents, cells_of, variable_key
-from workbench.guards.reach import Reach
 
 _SPECIAL = ("__name__", "__builtins__", "__package__", "__spec__", "__path__", "__file__")
 
@@ -40,7 +41,7 @@ class _Globals(dict[str, Any]):
         return self[name] if name in self else default  # noqa: SIM401
 
 
-class Copier:
+class FunctionCopier:
     """Copies functions, and the wrappers and tuples that hold them, with other variables.
 
     It cannot copy what may change, such as a list or an object, and so not the methods of one.
@@ -116,7 +117,7 @@ class Copier:
         return twin
 
 
-def variables_of(reach: Reach, live: Iterable[Key] = ()) -> dict[Key, Any]:
+def variables_of(reach: Captures, live: Iterable[Key] = ()) -> dict[Key, Any]:
     """The values that were found in variables, but for those that the functions assign to."""
     skipped = {*reach.assigned, *live}
     return {
@@ -139,11 +140,11 @@ def _is_judged(guard: Guard) -> bool:
     return is_data and not guard.is_written
 
 
-class Late:
+class SavedScope:
     """Calls functions later, such as a rule in the backward pass, as they would run now."""
 
     def __init__(self, *functions: Any) -> None:
-        self._reach = Reach(functions)
+        self._reach = Captures(functions)
         self._guards = {key: x for key, x in self._reach.guards.items() if _is_judged(x)}
         self._owners = {
             key: _owners.setdefault(key, _Owner())
@@ -171,8 +172,8 @@ class Late:
         if not changed:
             return function
         arrays = {id(x.array): x.old_array() for x in changed.values() if type(x) is Contents}
-        twin = Copier(variables_of(self._reach), arrays)(function)
-        for key, guard in Reach([twin], data=False).guards.items():
+        twin = FunctionCopier(variables_of(self._reach), arrays)(function)
+        for key, guard in Captures([twin], data=False).guards.items():
             if key in changed and guard.is_read:
                 raise UnsupportedError(
                     f"The rule {name_of(function)} runs later than the call that it belongs to, "
@@ -208,16 +209,16 @@ class Pinned:
             function = (
                 function if hasattr(function, "_guarded") else types.MethodType(method, function)
             )
-        reach = Reach([function, *arguments], data=False)
-        self._values = variables_of(reach, Reach(writers, data=False).assigned)
-        self._copy = Copier(self._values, {})(function)
+        reach = Captures([function, *arguments], data=False)
+        self._values = variables_of(reach, Captures(writers, data=False).assigned)
+        self._copy = FunctionCopier(self._values, {})(function)
         is_copied = (
             type(function) is types.MethodType and self._copy.__func__ is not function.__func__
         )
         replaced = function.__func__ if is_copied else None
-        found = Reach([self._copy, *arguments], data=False, skipped=replaced).guards
+        found = Captures([self._copy, *arguments], data=False, skipped=replaced).guards
         self._exposed: list[Any] = [found[key] for key in self._values if key in found]
-        #: `Reach` makes no guards for these.
+        #: `Captures` makes no guards for these.
         self._unguarded_keys = [key for key in self._values if key in found]
 
     def _checked(self) -> Any:

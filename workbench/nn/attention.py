@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.op import Shape
 from workbench.core.trees import Tree
+from workbench.core.values import Shape
 from workbench.nn.activations import softmax
 from workbench.nn.built_in import BuiltIn, Parameter, times_matrix
 from workbench.nn.dropout import Dropout

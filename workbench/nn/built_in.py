@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.op import Shape
 from workbench.core.trees import Tree, flatten, outline
+from workbench.core.values import Shape
 from workbench.nn.initialisers import Initialiser, initialised
 from workbench.nn.inputs import as_floats, one_input
 from workbench.nn.layer import Layer

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree
 from workbench.nn.inputs import as_array, as_floats, is_batch_tuple, one_input
 from workbench.nn.layer import Layer, check_layer, init_part
 from workbench.nn.options import is_layer
 from workbench.numpy._traced import Array
+from workbench.transforms.flat_tree import is_array
 
 
 def _applied(layer: Any, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:

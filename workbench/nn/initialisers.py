@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
-from workbench.core.op import Shape
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
+from workbench.core.values import Shape
 from workbench.numpy._convert import as_shape
 
 Initialiser: TypeAlias = Callable[[np.random.Generator, Shape, np.dtype], np.ndarray]

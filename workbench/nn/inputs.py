@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_labelled
-from workbench.core.columns import check_columns
 from workbench.core.errors import ArgumentTypeError, IndexingError, WorkbenchError
 from workbench.core.interpreter import peek
+from workbench.numpy._columns import check_columns
 from workbench.numpy._convert import has_traced, known, traced, unbox
 from workbench.numpy._traced import Array, box
 from workbench.ops.index import check_bounds, check_index
+from workbench.transforms.flat_tree import is_labelled
 
 
 def is_batch_tuple(x: Any) -> bool:

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array, is_mutable_array
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.numpy._traced import Array, Traced
 from workbench.random import Key
+from workbench.transforms.flat_tree import is_array, is_mutable_array
 
 
 def count_numbers(tree: Tree) -> int:

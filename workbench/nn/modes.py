@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.states import Cell, stateful_in
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.shadows import Duplicated
+from workbench.transforms.states import StateCell, stateful_in
 
 
 def is_training(st: Tree) -> bool:
@@ -34,7 +34,7 @@ def _in_mode(st: Tree, training: bool, name: str) -> Tree:
         for path, leaf in zip(structure.paths(), leaves, strict=True)
     )
     # A layer that stands twice still has one set of states.
-    cells: dict[Cell, Cell] = {}
+    cells: dict[StateCell, StateCell] = {}
     for layer, copy in zip(layers, stateful_in(new), strict=True):
         copy._cell = cells.setdefault(layer._cell, copy._cell)
     return new

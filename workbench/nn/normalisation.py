@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.op import Shape
 from workbench.core.trees import Tree
+from workbench.core.values import Shape
 from workbench.nn.built_in import BuiltIn, Parameter, finished
 from workbench.nn.initialisers import ones, zeros
 from workbench.nn.inputs import as_floats, checked, is_within

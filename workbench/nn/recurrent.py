@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from workbench.ad.scan import scan
 from workbench.core.errors import ShapeError
-from workbench.core.op import Shape
 from workbench.core.trees import Tree
+from workbench.core.values import Shape
 from workbench.nn.activations import sigmoid, tanh
 from workbench.nn.built_in import BuiltIn, Parameter, finished, times_matrix
 from workbench.nn.initialisers import (
@@ -23,6 +22,7 @@ from workbench.nn.initialisers import (
 from workbench.nn.inputs import as_floats, as_mask
 from workbench.nn.options import Activation, as_activation, as_flag, as_size
 from workbench.numpy._traced import Array
+from workbench.transforms.scan import scan
 
 Carry = tuple[Array, ...]  # The output comes first.
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.states import Cell, Stateful
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree, flatten, register_node
 from workbench.nn.layer import Layer
 from workbench.numpy._traced import Array, Traced
+from workbench.transforms.states import StateCell, Stateful
 
 
 class StatefulLayer(Stateful):
@@ -50,7 +50,7 @@ class StatefulLayer(Stateful):
                 f"The model is a {type(model).__name__}, not a layer.",
                 "Write wb.nn.StatefulLayer(model, *wb.nn.setup(0, model)).",
             )
-        self.model, self.ps, self._cell = model, ps, Cell(st)
+        self.model, self.ps, self._cell = model, ps, StateCell(st)
 
     @property
     def st(self) -> Tree:
@@ -105,7 +105,7 @@ def _join(fixed: _Fixed, parts: Iterable[Any]) -> StatefulLayer:
     ps, *states = parts
     # A copy has states of its own, but counts as made where its original was.
     layer.model, layer.ps = fixed.model, ps
-    layer._cell = Cell(states[0] if states else fixed.st, fixed.born)
+    layer._cell = StateCell(states[0] if states else fixed.st, fixed.born)
     return layer
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ConcreteValueError, ShapeError
-from workbench.core.op import Map, Restride, Value
+from workbench.core.op import Map, Restride
 from workbench.core.stage import stage
+from workbench.core.values import Value
 from workbench.numpy._convert import as_axis, as_ints, constant, known, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements, own_box
 from workbench.numpy._traced import Array, Traced

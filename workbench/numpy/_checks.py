@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError
-from workbench.core.op import Tracer, Value
+from workbench.core.interpreter import Tracer
+from workbench.core.values import Value
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, where

@@ -18,8 +18,8 @@ from workbench.core.errors import (
     UnsupportedError,
     WorkbenchError,
 )
-from workbench.core.interpreter import concrete, hiding_level, peek
-from workbench.core.op import Shape, Tracer, Value
+from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
+from workbench.core.values import Shape, Value
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
@@ -171,7 +171,7 @@ def constant(x: Array) -> Array:
 def known(x: Array) -> Any:
     """The numbers of `x`, for a check of an argument, or None under jit and vmap."""
     value = unbox(x)
-    return None if hiding_level(value) else peek(value)
+    return None if abstract_level(value) else peek(value)
 
 
 def needed(x: Array, need: str) -> Any:

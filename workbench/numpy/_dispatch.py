@@ -16,7 +16,7 @@ from workbench.core.errors import (
     ShapeError,
     UnsupportedError,
 )
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer
 from workbench.core.snapshots import snapshot
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, unbox
 from workbench.numpy._squares import with_square

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ConcreteValueError, IndexingError, ShapeError
-from workbench.core.op import Op, Shape, Tracer, Value
+from workbench.core.interpreter import Tracer
+from workbench.core.op import Op
+from workbench.core.values import Shape, Value
 from workbench.numpy._convert import (
     as_axis,
     as_shape,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.core.op import Value
+from workbench.core.values import Value
 from workbench.numpy._checks import refusing
 from workbench.numpy._convert import OUT_OF_RANGE, unbox, unbox_as
 from workbench.numpy._traced import Array, Traced

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.op import Value
+from workbench.core.values import Value
 from workbench.numpy._convert import (
     as_axis,
     as_ints,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.op import Value
+from workbench.core.values import Value
 from workbench.numpy._convert import as_axes, as_float, as_int, only, promote, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer
 from workbench.numpy._convert import as_axes, as_float, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import svdvals

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.interpreter import concrete, hiding_level
-from workbench.core.op import Value
+from workbench.core.interpreter import abstract_level, concrete
+from workbench.core.values import Value
 from workbench.numpy._convert import traced, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import as_columns, eigvalsh, floats, svdvals
@@ -81,7 +81,7 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, A
     rank = traced(np.count_nonzero(s > rcond * s[:1])).astype(np.int32)
     # NumPy gives no residuals for a deficient matrix. Where the rank is hidden, no shape may
     # depend on it, so every tall matrix gets them.
-    if rows > columns and (hiding_level(unbox(rank)) or rank == columns):
+    if rows > columns and (abstract_level(unbox(rank)) or rank == columns):
         residuals = np.sum(np.square(Traced(sides) - Traced(a) @ x), 0)
     else:
         residuals = np.zeros(0, a.dtype)

@@ -16,9 +16,10 @@ from workbench.core.errors import (
     UnsupportedAttributeError,
     add_fix,
 )
-from workbench.core.interpreter import check_alive, concrete, peek
-from workbench.core.op import Tracer, describe
+from workbench.core.interpreter import Tracer, check_alive, concrete, peek
+from workbench.core.values import describe
 from workbench.numpy._convert import as_int, check_casting, only, traced, unbox
+from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._dispatch import NO_RULE, call_function, call_numpy
 from workbench.numpy._indexing import getitem, setitem
 from workbench.numpy._pandas import Labelled, elementwise, in_place_with_labels
@@ -31,7 +32,7 @@ from workbench.numpy._protocols import (
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._type_tests import array_method
 from workbench.numpy._ufunc_rules import UFUNCS
-from workbench.numpy._ufuncs import apply_operator, with_fast_path
+from workbench.numpy._ufuncs import apply_operator, array_ufunc_method, with_fast_path
 
 #: An object array costs one operator for each element, each time that it is used.
 MOST_OBJECTS = 1000
@@ -72,7 +73,7 @@ def _refuse_if_traced(x: Traced, what: str, fix: str) -> None:
     if not isinstance(value, Tracer):
         return
     check_alive(value)
-    if not value.interpreter.hides_values:
+    if not value.interpreter.is_abstract:
         raise DroppedDerivativeError(f"{what} would drop the derivative of a traced value.", fix)
     error = value.interpreter.unknown(what)
     add_fix(error, fix)
@@ -126,7 +127,7 @@ class _Methods:
     __hash__ = None  # type: ignore[assignment]
     __getitem__ = getitem
     __setitem__ = setitem
-    __array_ufunc__ = serve_ufunc
+    __array_ufunc__ = array_ufunc_method(serve_ufunc)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return serve_function(function, args, kwargs)
@@ -145,7 +146,7 @@ class _Methods:
             if self.size > MOST_OBJECTS:
                 _refuse_if_traced(self, f"Conversion of {self.size} elements to a plain array", fix)
             check_alive(value)
-            value.interpreter.met_plain_numpy = True
+            in_object_arrays.add(value.interpreter)
             array = np.empty(self.shape, object)
             for place in np.ndindex(self.shape):
                 array[place] = self[place]

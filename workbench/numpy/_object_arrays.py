@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer
 from workbench.core.source import is_our_file
 from workbench.numpy._convert import known
+from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._traced import Traced
 
 _COMPARE = opcode.opmap["COMPARE_OP"]
@@ -23,7 +24,7 @@ def check_ordered(x: Traced, other: Any, caller: FrameType) -> None:
     Those go by comparisons alone, and so would lose it. A comparison that is written out is right.
     """
     value, code = x.value, caller.f_code
-    if not (isinstance(value, Tracer) and value.interpreter.met_plain_numpy):
+    if not (isinstance(value, Tracer) and value.interpreter in in_object_arrays):
         return
     if code.co_code[caller.f_lasti] == _COMPARE or is_our_file(code.co_filename):
         return

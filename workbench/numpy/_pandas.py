@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.core.columns import blame_column, check_columns
 from workbench.core.errors import UnsupportedAttributeError, UnsupportedError
+from workbench.numpy._columns import blame_column, check_columns
 from workbench.numpy._convert import has_traced, has_tracer, needed, numpy_errors, traced, unbox
 from workbench.numpy._operand_types import cached_by_class, is_pandas
 from workbench.numpy._traced import Array

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.op import Value
 from workbench.core.source import user_source
+from workbench.core.values import Value
 from workbench.numpy._convert import (
     as_axes,
     as_axis,

@@ -21,21 +21,21 @@ from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
 from workbench.numpy._pandas_functions import call_with_labels
 from workbench.numpy._traced import Array, Traced
-from workbench.numpy._ufuncs import apply_operator, call_ufunc
+from workbench.numpy._ufuncs import PLAIN_TYPES, apply_operator, call_ufunc
 
-#: The types that nearly all arguments have, and that need no further look.
-_PLAIN = frozenset([Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32])
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def _is_foreign(x: Any) -> bool:
-    return type(x) not in _PLAIN and has_own_arithmetic(type(x))
+    return type(x) not in PLAIN_TYPES and has_own_arithmetic(type(x))
 
 
 def _holds_labels(things: Iterable[Any]) -> bool:
     for x in things:
         kind = type(x)
-        if kind not in _PLAIN and (_holds_labels(x) if kind in (list, tuple) else has_labels(kind)):
+        if kind not in PLAIN_TYPES and (
+            _holds_labels(x) if kind in (list, tuple) else has_labels(kind)
+        ):
             return True
     return False
 
@@ -74,7 +74,7 @@ def binary_operator(name: str, ufunc: np.ufunc, reflected: bool = False) -> Call
 
     def method(self: Any, other: Any) -> Array:
         args = (other, self) if reflected else (self, other)
-        if type(self) is Traced and type(other) in _PLAIN:
+        if type(self) is Traced and type(other) in PLAIN_TYPES:
             if is_order and self.is_scalar:
                 check_ordered(self, other, sys._getframe(1))
             return apply_operator(ufunc, args)
@@ -112,9 +112,7 @@ def in_place_operator(forward: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def serve_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    """``__array_ufunc__``."""
-    if not kwargs and _PLAIN.issuperset(map(type, args)):
-        return call_ufunc(ufunc, method, args, kwargs)
+    """``__array_ufunc__``, for any operands."""
     for x in (*args, *kwargs.get("out", ())):
         if _is_foreign(x) and not has_labels(type(x)):
             if _overrides(x, "__array_ufunc__"):
@@ -135,7 +133,7 @@ def serve_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs
 def serve_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Serve one of NumPy's functions, of which some argument is traced."""
     given = (*args, *kwargs.values()) if kwargs else args
-    if _PLAIN.issuperset(map(type, given)):
+    if PLAIN_TYPES.issuperset(map(type, given)):
         return call_function(function, tuple(args), kwargs)
     for x in given:
         for part in x if type(x) in (list, tuple) else (x,):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import AxisError, ShapeError, UnsupportedError
-from workbench.core.op import Shape, Value
+from workbench.core.values import Shape, Value
 from workbench.numpy._convert import (
     as_axes,
     as_axis,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Tracer
+from workbench.core.interpreter import Tracer
 from workbench.numpy._traced import Array, Traced
 
 SIZES = frozenset([np.absolute, np.fabs, np.hypot])

@@ -17,9 +17,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.core.errors import ViewWriteError, WorkbenchError
-from workbench.core.interpreter import Unusable, inside_transform, next_number, running
-from workbench.core.op import Shape, Tracer, Value, capturing
+from workbench.core.interpreter import Tracer, capturing, inside_transform, next_number, running
+from workbench.core.values import Shape, Value
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
+from workbench.numpy._unusable import Unusable
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from workbench.core.op import OPS, Value
+from workbench.core.interpreter import OPS
+from workbench.core.values import Value
 from workbench.ops import bits, maths, special
 from workbench.ops import elementwise as ew
 from workbench.ops.index import check_bounds

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.op import Value
+from workbench.core.values import Value
 from workbench.numpy._convert import (
     PYTHON_NUMBERS,
     checked_dtype,
@@ -31,6 +31,10 @@ from workbench.ops import elementwise as ew
 _BOOL, _SINGLE, _DOUBLE = map(np.dtype, "?fd")
 _ARITHMETIC = frozenset([np.add, np.subtract, np.multiply, np.divide, np.matmul])
 _BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor])
+#: The types that nearly all arguments have, and that need no further look.
+PLAIN_TYPES = frozenset(
+    [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
+)
 _WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
 
 #: ``reduce`` and the like, by name. Each takes the ufunc, and then NumPy's arguments.
@@ -87,7 +91,7 @@ def _operands(
     for i, own in casts.items():
         if type(value := values[i]) in PYTHON_NUMBERS:
             values[i] = number_as(value, own)
-        else:
+        elif value.dtype != own:
             values[i] = (narrowed if kinds[i] is int else ew.cast)(value, own)
     return values
 
@@ -154,8 +158,22 @@ def _as_python_number(x: Array, least: type) -> Array:
     return x if x.dtype.kind == "f" else Traced(ew.cast(x.value, np.dtype(least)), weak=True)
 
 
+def array_ufunc_method(general: Callable[..., Any]) -> Callable[..., Any]:
+    """``__array_ufunc__``, by which NumPy hands a ufunc to a traced array.
+
+    `general` serves the calls with options, or with operands such as a pandas series.
+    """
+
+    def array_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and PLAIN_TYPES.issuperset(map(type, args)):
+            return call_ufunc(ufunc, method, args, kwargs)
+        return general(self, ufunc, method, *args, **kwargs)
+
+    return array_ufunc
+
+
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Serve ``__array_ufunc__``."""
+    """Serve a ufunc, or a method of one such as ``reduce``, on arrays and numbers."""
     if method == "__call__" and not kwargs and ufunc in UFUNCS and ufunc.nout == 1:
         return apply_ufunc(ufunc, args)
     if not has_tracer([args, list(kwargs.values())]):

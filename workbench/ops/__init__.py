@@ -2,7 +2,6 @@
 
 from workbench.ops import (
     arbitrary,
-    assume,
     bits,
     convolve,
     determinant,
@@ -22,7 +21,6 @@ from workbench.ops import (
 
 __all__ = [
     "arbitrary",
-    "assume",
     "bits",
     "convolve",
     "determinant",

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.call import Call, Values
+from workbench.core.call import Call
 from workbench.core.graph import Graph, Node
-from workbench.core.op import Op, Value
+from workbench.core.op import Op
+from workbench.core.values import Value, Values
 from workbench.ops.declare import chain, elementwise_op, zeros
 from workbench.ops.elementwise import strong_multiply, where
 from workbench.ops.linalg import flipped, times

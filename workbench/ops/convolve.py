@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.core.op import Derivative, Op, Spec, Value
+from workbench.core.op import Derivative, Op
+from workbench.core.values import Spec, Value
 from workbench.ops.index import flip
 from workbench.ops.long_sums import without_drift
 from workbench.ops.shape import batch_all

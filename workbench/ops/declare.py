@@ -11,8 +11,10 @@ import numpy as np
 
 from workbench.core.config import settings
 from workbench.core.errors import ShapeError
-from workbench.core.op import OPS, OUT, Derivative, Fold, Map, Op, Restride, Shape, Spec, Value
+from workbench.core.interpreter import OPS
+from workbench.core.op import OUT, Derivative, Fold, Map, Op, Restride
 from workbench.core.source import Source
+from workbench.core.values import Shape, Spec, Value
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
 #: Takes a tangent or a cotangent alike, and then the operands followed by the result.

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Op, Spec, Value
+from workbench.core.op import Op
+from workbench.core.values import Spec, Value
 from workbench.ops.declare import chain, zeros
 from workbench.ops.linalg import flipped
 from workbench.ops.matrices import (

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Map, Op, Restride, Spec, Value
+from workbench.core.op import Map, Op, Restride
+from workbench.core.values import Spec, Value
 from workbench.ops.declare import broadcast_shapes, chain, elementwise_op, linear_op
 
 

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, IndexingError, WorkbenchError
-from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
+from workbench.core.interpreter import OPS
+from workbench.core.op import Op, Restride
 from workbench.core.source import Source
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import linear_op, zeros
 from workbench.ops.elementwise import equal, where
 from workbench.ops.long_sums import LONG_SUM, without_drift

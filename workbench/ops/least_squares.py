@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import OUT, Op, Spec, Value
+from workbench.core.op import OUT, Op
+from workbench.core.values import Spec, Value
 from workbench.ops.arbitrary import slopeless
 from workbench.ops.elementwise import absolute, bitwise_and, greater, less, stop_gradient
 from workbench.ops.linalg import flipped, matmul, times

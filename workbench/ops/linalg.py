@@ -10,7 +10,8 @@ import numpy as np
 
 from workbench.core.config import settings
 from workbench.core.errors import ShapeError
-from workbench.core.op import Derivative, Op, Shape, Spec, Value
+from workbench.core.op import Derivative, Op
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import align_batches, broadcast_shapes
 from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
 from workbench.ops.long_sums import LONG_SUM, without_drift

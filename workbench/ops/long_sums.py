@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Value
+from workbench.core.values import Value
 from workbench.ops.elementwise import cast
 
 #: The most terms that are added in float32.

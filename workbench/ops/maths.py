@@ -12,7 +12,9 @@ import numpy as np
 import scipy.special
 
 from workbench.core.config import config
-from workbench.core.op import Op, Tracer, Value
+from workbench.core.interpreter import Tracer
+from workbench.core.op import Op
+from workbench.core.values import Value
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
     bitwise_and,

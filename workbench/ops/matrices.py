@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import MatrixError, ShapeError
-from workbench.core.op import OUT, Derivative, Op, Shape, Spec, Value
+from workbench.core.op import OUT, Derivative, Op
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import align_batches, broadcast_shapes, zeros
 from workbench.ops.elementwise import where
 from workbench.ops.index import index

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.op import OPS, OUT, Derivative, Fold, Op, Shape, Spec, Value
+from workbench.core.interpreter import OPS
+from workbench.core.op import OUT, Derivative, Fold, Op
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import linear_op
 from workbench.ops.elementwise import cast, equal, strong_multiply
 from workbench.ops.index import flip

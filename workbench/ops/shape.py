@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.op import OPS, Op, Restride, Shape, Spec, Value
+from workbench.core.interpreter import OPS
+from workbench.core.op import Op, Restride
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import linear_op, repeated
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.op import OUT, Op, Spec, Value
+from workbench.core.op import OUT, Op
+from workbench.core.values import Spec, Value
 from workbench.ops.declare import align_batches
 from workbench.ops.linalg import flipped, times
 from workbench.ops.matrices import matrix_op, matrix_shape, square_size, stack_shape, total

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Op, Spec, Value
+from workbench.core.op import Op
+from workbench.core.values import Spec, Value
 from workbench.ops.index import INDEX
 from workbench.ops.shape import batch_all, move_axis, reshaped
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from workbench.core.op import Derivative, Op, Spec, Value
+from workbench.core.op import Derivative, Op
+from workbench.core.values import Spec, Value
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
     bitwise_and,

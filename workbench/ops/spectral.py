@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Op, Shape, Spec, Value
+from workbench.core.op import Op
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.arbitrary import (
     NOISE,
     guarded,

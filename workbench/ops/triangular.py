@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Op, Shape, Spec, Value
+from workbench.core.op import Op
+from workbench.core.values import Shape, Spec, Value
 from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, spoiled
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import absolute, bitwise_and, less_equal, one_where, stop_gradient

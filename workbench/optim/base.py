@@ -18,7 +18,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclas
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.numpy._traced import Array, Traced
 
 Moments: TypeAlias = tuple[Array, ...]

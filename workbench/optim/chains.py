@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from workbench.ad.transforms import stop_gradient
 from workbench.core.errors import ArgumentTypeError
 from workbench.numpy._traced import Array
 from workbench.optim.base import Moments, Rule, check_rule, with_settings
+from workbench.transforms.grad import stop_gradient
 
 
 @dataclass(frozen=True, repr=False, init=False)

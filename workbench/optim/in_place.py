@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from workbench.ad.leaves import is_mutable_array
-from workbench.ad.states import Cell
 from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.slots import Pairing, Slot
+from workbench.transforms.flat_tree import is_mutable_array
+from workbench.transforms.states import StateCell
 
 
 def _refuse_overlaps(pairing: Pairing, written: Iterable[int]) -> None:
@@ -77,7 +77,7 @@ class Commit:
                     self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
         _refuse_overlaps(pairing, written.values())
 
-    def set_cells(self, changes: Iterable[tuple[Cell, Tree]]) -> None:
+    def set_cells(self, changes: Iterable[tuple[StateCell, Tree]]) -> None:
         """Plan to give StatefulLayers their new states."""
         for cell, states in changes:
             self.set(cell, tree=states)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
 from workbench.compiler.devices import numbers_off_gpu
 from workbench.compiler.jit import jit
 from workbench.numpy._traced import Array
 from workbench.optim.base import Moments
 from workbench.optim.moves import Move, Recipe, moved, same_kind
+from workbench.transforms.calling import Function
 
 
 @functools.lru_cache(maxsize=16)

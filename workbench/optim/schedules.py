@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.numpy._traced import Traced
 from workbench.optim.base import COUNT, NOT_NEGATIVE, Range, Rate
 

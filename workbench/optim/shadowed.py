@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array, is_mutable_array, spec_of
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Tree, flatten, paths
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import unbox
+from workbench.transforms.flat_tree import is_array, is_mutable_array, spec_of
 
 
 class _FromShadow:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import check_leaf, is_array, is_mutable_array, spec_of
-from workbench.ad.states import Cell, stateful_in
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
-from workbench.core.op import describe
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
+from workbench.core.values import describe
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments, Rule, check_rule
 from workbench.optim.chains import AccumGrad, Tally
 from workbench.optim.moves import Progress
 from workbench.optim.shadowed import Shadowed, held, is_trainable
+from workbench.transforms.flat_tree import check_leaf, is_array, is_mutable_array, spec_of
+from workbench.transforms.states import StateCell, stateful_in
 
 _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule, ps)."
 
@@ -146,7 +146,7 @@ def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
 def _without_states(state: Tree, ps: Tree) -> Tree:
     """The mirror of a StatefulLayer would else hold the layer's states as well, and go stale."""
     for mirror in stateful_in(state) if stateful_in(ps) else ():
-        mirror._cell = Cell(None)
+        mirror._cell = StateCell(None)
     return state
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array, is_on_gpu
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._traced import Array
@@ -16,6 +15,7 @@ from workbench.optim.moves import Move, moved
 from workbench.optim.on_gpu import moved_on_gpu
 from workbench.optim.shadowed import FROM_SHADOW, Shadowed
 from workbench.optim.slots import Pairing, Slot
+from workbench.transforms.flat_tree import is_array, is_on_gpu
 
 
 def gradient_leaves(pairing: Pairing, grads: Tree) -> list[Any]:

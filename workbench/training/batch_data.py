@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.leaves import is_labelled, is_mutable_array
 from workbench.core.errors import ArgumentValueError
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.nn.inputs import as_array
+from workbench.transforms.calling import Function
+from workbench.transforms.flat_tree import is_labelled, is_mutable_array
 
 #: The relative difference in a loss that rounding may explain.
 _ROUNDING = {"float16": 1e-2, "float32": 1e-4}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_on_gpu
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.training.train_state import as_count
+from workbench.transforms.flat_tree import is_on_gpu
 
 
 def _numeric(values: Any, name: str) -> np.ndarray:

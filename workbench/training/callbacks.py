@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.training.cells import current_output
 from workbench.training.train_state import as_count
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_array, is_on_gpu
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
@@ -17,6 +16,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments
 from workbench.optim.moves import Recipe
 from workbench.optim.slots import Pairing
+from workbench.transforms.flat_tree import is_array, is_on_gpu
 
 if TYPE_CHECKING:
     from workbench.training.train_state import TrainState

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
@@ -17,6 +16,7 @@ from workbench.training.objective import check_call
 from workbench.training.run import Run
 from workbench.training.stepper import Stepper
 from workbench.training.train_state import TrainState, check_train_state
+from workbench.transforms.calling import Function
 
 _CALL = "fit(objective, ts, data)"
 

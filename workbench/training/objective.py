@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.calling import Function, call
-from workbench.ad.derived import without_derived
-from workbench.ad.leaves import is_array
 from workbench.compiler.devices import numbers_off_gpu, off_gpu
 from workbench.core.errors import (
     ArgumentTypeError,
@@ -21,15 +18,19 @@ from workbench.core.errors import (
     add_fix,
     warn,
 )
-from workbench.core.op import describe
-from workbench.core.source import Source, name_of
+from workbench.core.interpreter import name_of
+from workbench.core.source import Source
 from workbench.core.trees import Structure, Tree, flatten
+from workbench.core.values import describe
 from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.optim.slots import Pairing
 from workbench.training.batch_data import check_frames, for_compiling, with_traceable_floats
 from workbench.training.train_state import copied
+from workbench.transforms.calling import Function, call
+from workbench.transforms.derived import without_derived
+from workbench.transforms.flat_tree import is_array
 
 _CONTRACT = "objective(model, ps, st, data) returns (loss, st, stats); stats may be {}."
 

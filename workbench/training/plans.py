@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from workbench.ad.calling import Function
 from workbench.core.errors import warn
+from workbench.core.interpreter import name_of
 from workbench.core.locks import fork_safe_lock
-from workbench.core.source import name_of
 from workbench.guards.pinning import Pinned
+from workbench.transforms.calling import Function
 
 _MOST_PLANS = 8
 #: So many versions of one objective, each used just once, are taken for a mistake.

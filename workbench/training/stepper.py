@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.states import Cell, Journal
 from workbench.compiler.devices import numbers_off_gpu, to_device
 from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
@@ -36,6 +34,8 @@ from workbench.training.finite import (
 from workbench.training.objective import Layout, call_compiled, gradient_function, plain_loss
 from workbench.training.takeover import given_gradients, taken_over
 from workbench.training.train_state import TrainState
+from workbench.transforms.calling import Function
+from workbench.transforms.states import StateCell, StateChanges
 
 
 class Carry(NamedTuple):
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     #: What is not finite and the likely fix, or None if the step is good.
     fault: tuple[str, str] | None
     #: The new states of the StatefulLayers that the objective called. They still have the old.
-    cells: Sequence[tuple[Cell, Tree]] = ()
+    cells: Sequence[tuple[StateCell, Tree]] = ()
 
 
 def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
@@ -213,8 +213,8 @@ class Stepper:
         """Compute the step that follows `carry`, and change nothing."""
         if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
             return self._advance(carry, data)
-        journal = Journal()
-        with Journal().rewound(), journal.kept():
+        journal = StateChanges()
+        with StateChanges().rewound(), journal.kept():
             outcome = self._advance(carry, data)
             cells = [(cell, cell.tree) for cell in journal.before]
         fault = outcome.fault

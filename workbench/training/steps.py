@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.leaves import is_mutable_array
 from workbench.compiler.jit import jit
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
@@ -28,6 +26,8 @@ from workbench.training.objective import (
 from workbench.training.stepper import Outcome, Stepper
 from workbench.training.takeover import taken_over
 from workbench.training.train_state import TrainState, check_train_state, copied
+from workbench.transforms.calling import Function
+from workbench.transforms.flat_tree import is_mutable_array
 
 
 def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:

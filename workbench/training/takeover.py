@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.leaves import is_array
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
@@ -15,6 +13,8 @@ from workbench.numpy._traced import Array
 from workbench.optim.slots import Pairing
 from workbench.optim.updates import gradient_leaves
 from workbench.training.train_state import TrainState, copied
+from workbench.transforms.calling import Function
+from workbench.transforms.flat_tree import is_array
 
 
 def taken_over(

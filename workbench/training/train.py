@@ -6,11 +6,8 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.ad.calling import Function, check_function
-from workbench.ad.states import share_cells
 from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError, warn
-from workbench.core.interpreter import inside_transform
-from workbench.core.source import name_of
+from workbench.core.interpreter import inside_transform, name_of
 from workbench.core.trees import Tree
 from workbench.derivatives.built_in import REVERSE
 from workbench.derivatives.shadows import Duplicated
@@ -23,6 +20,8 @@ from workbench.training.objective import check_loss
 from workbench.training.run import Run, _Position
 from workbench.training.stepper import Outcome, Stepper
 from workbench.training.train_state import TrainState
+from workbench.transforms.calling import Function, check_function
+from workbench.transforms.states import share_cells
 
 _CALL = "wb.train(loss, wb.Duplicated(model), data, wb.optim.setup(rule, model))"
 _CONTRACT = "loss(model, *item) returns the loss, or the loss and a dict of numbers to record."

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from workbench import optim
-from workbench.ad.leaves import is_mutable_array
-from workbench.ad.states import stateful_in
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import (
     ArgumentTypeError,
@@ -19,7 +17,7 @@ from workbench.core.errors import (
     UnsupportedAttributeError,
     WorkbenchError,
 )
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten, register_node, tree_leaves
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import shadowed_in
@@ -32,6 +30,8 @@ from workbench.optim.in_place import Commit
 from workbench.optim.slots import Pairing, slots_of
 from workbench.training.past import Past
 from workbench.training.plans import Plans, same_model
+from workbench.transforms.flat_tree import is_mutable_array
+from workbench.transforms.states import stateful_in
 
 _BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
 _FIELDS = ("model", *_BRANCHES)

@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from workbench import nn
-from workbench.ad.calling import Function, without_const
-from workbench.ad.leaves import is_array, is_labelled
 from workbench.compiler.devices import off_gpu
 from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
 from workbench.training.batch_data import with_traceable_floats
@@ -26,6 +24,8 @@ from workbench.training.history import scalars
 from workbench.training.objective import _call_checked, call_compiled, plain_loss
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState, copied
+from workbench.transforms.calling import Function, without_const
+from workbench.transforms.flat_tree import is_array, is_labelled
 
 
 def _rows(batch: Any) -> int:

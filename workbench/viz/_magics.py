@@ -13,7 +13,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 
 from workbench import viz
-from workbench.ad.calling import Function, is_transform, without_const
+from workbench.transforms.calling import Function, is_transform, without_const
 
 _HELP = """Show a call as ``wb.viz.{name}`` does: ``%{name} f(x)``.
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.ad.calling import Function
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.params import Explicit, Params
 from workbench.derivatives.shadows import Duplicated
+from workbench.transforms.calling import Function
 
 
 def plain_call(f: Function, args: tuple[Tree, ...]) -> tuple[Function, tuple[Tree, ...]]:

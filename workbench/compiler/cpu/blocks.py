@@ -30,7 +30,7 @@ from workbench.compiler.program import (
     count_uses,
     private_buffers,
 )
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 #: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.
 WORTH_THREADS = 15_000

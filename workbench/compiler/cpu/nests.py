@@ -20,7 +20,7 @@ from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable
 from workbench.compiler.fusion import Group
 from workbench.compiler.loops import LANES, loop_order
 from workbench.compiler.program import Step, View
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 #: An innermost loop with no more statements than this, in all its turns, is written out.
 _SHORT_LOOP = 16

@@ -20,7 +20,7 @@ from workbench.compiler.cpu.processor import threads
 from workbench.compiler.emitter import constant
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 _WORD = np.dtype(np.int64)
 _NEVER = constant(np.False_)

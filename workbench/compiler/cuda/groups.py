@@ -15,7 +15,7 @@ from workbench.compiler.cuda.scalars import Scalars, literal, type_name
 from workbench.compiler.fusion import Group
 from workbench.compiler.loops import split
 from workbench.compiler.program import Step, View, dense_strides
-from workbench.core.op import Shape
+from workbench.core.values import Shape
 
 _WARP = 32
 #: A total of up to so many terms is one thread's work, and no lane gets fewer than the second.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.ad.leaves import is_array, is_labelled
 from workbench.compiler.devices import off_gpu
 from workbench.core.trees import Tree, flatten
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.run import Run, _Record
+from workbench.transforms.flat_tree import is_array, is_labelled
 
 #: Growth by this factor over the start of the run, or over 1, is divergence.
 _HUGE = 1e6

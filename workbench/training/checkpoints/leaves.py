@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import _is_function, is_array
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError
 from workbench.numpy._traced import Traced
 from workbench.random import Key
 from workbench.training.checkpoints.file import Node
 from workbench.training.checkpoints.outlines import outline, shown
+from workbench.transforms.flat_tree import _is_function, is_array
 
 _DTYPES = frozenset(
     ["bool", "float16", "float32", "float64"]

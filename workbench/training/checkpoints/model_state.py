@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.leaves import is_mutable_array, is_on_gpu
 from workbench.compiler.devices import off_gpu, written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
@@ -25,6 +24,7 @@ from workbench.training.checkpoints.saving import check_not_a_layer
 from workbench.training.checkpoints.storing import are_equal, stored
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
+from workbench.transforms.flat_tree import is_mutable_array, is_on_gpu
 
 
 def _value_of(model: Any) -> Tree:

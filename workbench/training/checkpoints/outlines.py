@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.source import is_users_file, name_of
+from workbench.core.interpreter import name_of
+from workbench.core.source import is_users_file
 from workbench.guards.objects import cell_contents
 from workbench.nn.layer import Layer
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree
 from workbench.derivatives.params import Param
 from workbench.training.checkpoints.branches import STOPPING, Branch, branch_of, history_of

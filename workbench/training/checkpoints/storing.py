@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree
 from workbench.numpy._traced import Traced
 from workbench.training.checkpoints.branches import branch_of

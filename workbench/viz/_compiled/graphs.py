@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workbench.ad.tape import brief, key_text
 from workbench.compiler.emitter import COPY
 from workbench.compiler.report import Kernel, Report, Section
 from workbench.core.call import Call
 from workbench.core.graph import Graph, Node, pick
-from workbench.core.op import Restride, describe
+from workbench.core.op import Restride
 from workbench.core.source import Source
+from workbench.core.values import describe
+from workbench.debugging.rows import brief, key_text
 from workbench.viz._layout import BOX_HEIGHT, Point, lay_out
 from workbench.viz._tape.words import _INFIX, signed
 from workbench.viz._view import counted, shortened

@@ -10,11 +10,11 @@ from typing import Any
 import traitlets
 from matplotlib.figure import Figure
 
-from workbench.ad.calling import Function
 from workbench.compiler.jit import Jitted, jit
 from workbench.compiler.report import Report
 from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError
 from workbench.core.interpreter import inside_transform
+from workbench.transforms.calling import Function
 from workbench.viz._compiled.data import listed, scene
 from workbench.viz._compiled.figure import draw
 from workbench.viz._compiled.lines import with_backward_lines

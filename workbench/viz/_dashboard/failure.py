@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from workbench.ad.explain import NanReport, explain_nan
-from workbench.ad.tape import brief
 from workbench.compiler.devices import off_gpu
+from workbench.debugging.explain_nan import NanReport, explain_nan
+from workbench.debugging.rows import brief
 from workbench.optim.slots import Pairing
 from workbench.training.batch_data import for_compiling, with_traceable_floats
 from workbench.training.finite import NonFiniteLossError

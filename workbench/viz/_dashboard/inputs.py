@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from workbench.ad.leaves import is_on_gpu
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.op import describe
+from workbench.core.values import describe
 from workbench.training.train_state import TrainState
+from workbench.transforms.flat_tree import is_on_gpu
 from workbench.viz._dashboard.album import photographed
 
 

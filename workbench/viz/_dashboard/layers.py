@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.linalg
 
-from workbench.ad.leaves import is_mutable_array
 from workbench.compiler.devices import off_gpu
 from workbench.core.trees import Structure
 from workbench.nn import Chain, Layer
+from workbench.transforms.flat_tree import is_mutable_array
 
 MOST_LAYERS = 10
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.ad.chunks import spans
-from workbench.ad.leaves import float_dtype
-from workbench.core.call import Values
-from workbench.core.op import Shape
+from workbench.core.values import Shape, Values
+from workbench.transforms.chunks import spans
+from workbench.transforms.flat_tree import float_dtype
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from workbench.ad.boundary import Point, Result
-from workbench.ad.calling import Function, call
-from workbench.ad.jacobians import by_columns, by_rows
-from workbench.ad.leaves import is_differentiable
-from workbench.ad.transforms import run_reverse, sweep_scalar
 from workbench.core.config import config, settings
 from workbench.core.errors import ModeError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_leaves
 from workbench.derivatives.first_order import named_like
+from workbench.transforms.calling import Function, Point, Result, call
+from workbench.transforms.flat_tree import is_differentiable
+from workbench.transforms.grad import run_reverse, sweep_scalar
+from workbench.transforms.jacobians import by_columns, by_rows
 from workbench.viz._matrix.axis import Axis, joined
 from workbench.viz._matrix.cells import largest
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.ad.boundary import Result
 from workbench.derivatives.check import _differences as careful_slopes
+from workbench.transforms.calling import Result
 from workbench.viz._matrix.axis import joined
 from workbench.viz._matrix.cells import largest
 from workbench.viz._matrix.derivative import Derivative

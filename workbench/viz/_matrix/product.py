@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Numbers
-from workbench.ad.calling import argument_names
-from workbench.ad.leaves import is_differentiable
-from workbench.ad.record import record
-from workbench.ad.tape import Row, Tape, brief
-from workbench.ad.transforms import jvp, vjp
 from workbench.core.errors import ModeError
 from workbench.core.trees import Tree
+from workbench.debugging.record import record
+from workbench.debugging.rows import Row, Tape, brief
+from workbench.transforms.calling import argument_names
+from workbench.transforms.flat_tree import FlatTree, is_differentiable
+from workbench.transforms.grad import jvp, vjp
 from workbench.viz._matrix.axis import Axis, joined
 from workbench.viz._matrix.cells import pooled, shades
 from workbench.viz._matrix.derivative import Derivative
@@ -115,7 +114,7 @@ def _sweep(derivative: Derivative, backward: bool, seed: np.ndarray) -> tuple[Ta
 
 
 def _numbers(tree: Tree) -> np.ndarray:
-    return joined(Numbers(tree, is_differentiable).values)
+    return joined(FlatTree(tree, is_differentiable).values)
 
 
 def _code(derivative: Derivative, backward: bool) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.tape import brief
 from workbench.core.config import config
 from workbench.core.errors import UnsupportedError
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
+from workbench.debugging.rows import brief
+from workbench.transforms.calling import Function
 from workbench.viz._listing import Line, listing
 from workbench.viz._nested import pairings, tree
 from workbench.viz._nested.journey import Journey, journey

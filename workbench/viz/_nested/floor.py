@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.call import Values
-from workbench.core.interpreter import observer
-from workbench.core.op import Op, Params, Tracer, Value
+from workbench.core.interpreter import Tracer, observer
+from workbench.core.op import Op
+from workbench.core.values import Params, Value, Values
 
 #: What Python's arithmetic on a tracer would call.
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.negative)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.ad.forward import ForwardTracer
-from workbench.ad.tape import _key_text, brief
-from workbench.core.op import Tracer, Value
+from workbench.core.interpreter import Tracer
+from workbench.core.values import Value
+from workbench.debugging.rows import _key_text, brief
 from workbench.viz._nested.place import layers
 from workbench.viz._nested.trace import Event, Followed, Level
 from workbench.viz._view import shortened

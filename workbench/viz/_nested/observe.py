@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad.calling import Function, call
-from workbench.ad.care import rerun_with_care
-from workbench.ad.leaves import enter
-from workbench.ad.record import _Watch, _WatchTracer
+from workbench.ad.differentiation import rerun_with_care
 from workbench.ad.reverse import CallEntry, Entry, Reverse
-from workbench.core.call import Call, Values
+from workbench.core.call import Call
 from workbench.core.interpreter import Interpreter, next_number, observer, peek
-from workbench.core.op import OUT, Op, Params, Value
+from workbench.core.op import OUT, Op
 from workbench.core.source import Source, on_behalf_of, user_source
 from workbench.core.stage import Recording, Stage
+from workbench.core.values import Params, Value, Values
+from workbench.debugging.record import _Watch, _WatchTracer
 from workbench.numpy._traced import Traced
+from workbench.transforms.calling import Function, call
+from workbench.transforms.flat_tree import to_operand
 from workbench.viz._nested.floor import WithHeardRule, heard, plain, watching_numpy
 from workbench.viz._nested.place import Place, layers
 from workbench.viz._nested.trace import Event, Followed, Level, Trace
@@ -262,7 +263,7 @@ def _number(result: Any) -> Any:
     is_value = isinstance(result, Traced | float | np.floating | np.ndarray)
     if not is_value or np.shape(result) or np.result_type(result).kind != "f":
         return None
-    return peek(enter(result))[()]
+    return peek(to_operand(result))[()]
 
 
 def observe(f: Function, args: Sequence[Any], traced: Values = (), bare: bool = False) -> Trace:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function, call
-from workbench.ad.jacobians import jacfwd, jacrev
-from workbench.ad.leaves import release
-from workbench.ad.ravel import ravel
-from workbench.ad.transforms import grad, jvp
-from workbench.core.source import name_of
+from workbench.core.interpreter import name_of
 from workbench.derivatives.first_order import named_like
+from workbench.transforms.calling import Function, call
+from workbench.transforms.flat_tree import to_result
+from workbench.transforms.grad import grad, jvp
+from workbench.transforms.jacobians import jacfwd, jacrev
+from workbench.transforms.ravel import ravel
 from workbench.viz._nested.names import listed
 from workbench.viz._nested.observe import observe
 from workbench.viz._nested.subject import Subject
@@ -144,7 +144,7 @@ def _of_first(count: int, f: Function, subject: Subject) -> tuple[Function, Any,
     """`f` as a function of its first `count` variable numbers, those numbers, and their names."""
     values = subject.values()
     ends = itertools.accumulate(x.size for x in values)
-    leaves = [release(x) for x in values[: 1 + sum(end < count for end in ends)]]
+    leaves = [to_result(x) for x in values[: 1 + sum(end < count for end in ends)]]
     names = subject.names(f)[: len(leaves)]
     if len(leaves) == 1 and leaves[0].size == count:
         return lambda x: call(f, subject.arguments([x]), {}), leaves[0], names

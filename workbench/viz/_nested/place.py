@@ -7,8 +7,9 @@ import sys
 from collections.abc import Hashable, Iterator
 from types import CodeType, FrameType
 
-from workbench.core.op import Tracer, Value
+from workbench.core.interpreter import Tracer
 from workbench.core.source import Source, user_source
+from workbench.core.values import Value
 from workbench.numpy._traced import Traced
 
 

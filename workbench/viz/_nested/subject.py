@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function, argument_names, call, is_transform, leaf_names
-from workbench.ad.leaves import FLOAT, enter, stand_in
-from workbench.core.call import Values
+from workbench.core.interpreter import name_of
 from workbench.core.snapshots import snapshot
-from workbench.core.source import name_of
 from workbench.core.trees import flatten
+from workbench.core.values import FLOAT, Values
+from workbench.transforms.calling import Function, argument_names, call, is_transform, leaf_names
+from workbench.transforms.flat_tree import to_argument, to_operand
 from workbench.viz._nested.observe import observe
 from workbench.viz._nested.trace import Trace
 
@@ -51,7 +51,7 @@ class Subject:
         )
 
     def values(self) -> Values:
-        values = [enter(self._leaves[place]) for place in self._places]
+        values = [to_operand(self._leaves[place]) for place in self._places]
         return [x if x.dtype.kind == "f" else x.astype(FLOAT) for x in values]
 
     def names(self, f: Function) -> list[str]:
@@ -63,6 +63,6 @@ class Subject:
 
         def run(tracers: Values = ()) -> Any:
             leaves = [self._leaves[place] for place in self._places]
-            return call(f, self.arguments(list(map(stand_in, tracers, leaves))), {})
+            return call(f, self.arguments(list(map(to_argument, tracers, leaves))), {})
 
         return observe(run, (), self.values())

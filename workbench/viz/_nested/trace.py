@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.core.call import Values
-from workbench.core.op import Params
 from workbench.core.source import Source
+from workbench.core.values import Params, Values
 
 
 @dataclass(eq=False)

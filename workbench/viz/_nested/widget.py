@@ -8,9 +8,9 @@ from typing import Any
 import traitlets
 from matplotlib.figure import Figure
 
-from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
+from workbench.transforms.calling import Function
 from workbench.viz._nested.data import Scene, scene
 from workbench.viz._nested.figure import draw
 from workbench.viz._nested.text import text

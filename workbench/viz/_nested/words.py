@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from workbench.ad.tape import brief
-from workbench.core.op import Tracer, describe
+from workbench.core.interpreter import Tracer
+from workbench.core.values import describe
+from workbench.debugging.rows import brief
 from workbench.viz._nested.names import Names, listed
 from workbench.viz._nested.trace import Event, Level
 from workbench.viz._nested.tree import mode_of

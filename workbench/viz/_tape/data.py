@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.ad.tape import Row, Variable
-from workbench.core.op import describe
+from workbench.core.values import describe
+from workbench.debugging.rows import Row, Variable
 from workbench.viz._listing import listing
 from workbench.viz._tape import summary
 from workbench.viz._tape.bands import placed

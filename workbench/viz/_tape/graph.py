@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from workbench.ad.tape import Variable
+from workbench.debugging.rows import Variable
 from workbench.viz._tape.folds import Fold, drawn
 from workbench.viz._tape.recording import Recording
 

@@ -11,16 +11,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workbench.ad.calling import Function
-from workbench.ad.checkpoint import Checkpoint
-from workbench.ad.record import Recorder
 from workbench.ad.reverse import Reverse
-from workbench.ad.tape import Row, Tape, Variable
-from workbench.ad.transforms import is_scalar
-from workbench.core.call import Call, Values
+from workbench.core.call import Call
 from workbench.core.config import Settings, settings
-from workbench.core.op import Op, Value
+from workbench.core.op import Op
 from workbench.core.source import Source, on_behalf_of
+from workbench.core.values import Value, Values
+from workbench.debugging.record import Recorder
+from workbench.debugging.rows import Row, Tape, Variable
+from workbench.transforms.calling import Function
+from workbench.transforms.checkpoint import Checkpoint
+from workbench.transforms.grad import is_scalar
 from workbench.viz._tape.scopes import Path, Scope, Scopes
 
 

@@ -11,12 +11,13 @@ from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from workbench.ad.reverse import Entry, Reverse
-from workbench.ad.tape import Row, key_text
 from workbench.core.config import settings
 from workbench.core.errors import WorkbenchError
 from workbench.core.graph import Node
-from workbench.core.op import Op, Value
+from workbench.core.op import Op
 from workbench.core.stage import stage
+from workbench.core.values import Value
+from workbench.debugging.rows import Row, key_text
 from workbench.viz._tape.recording import Use
 from workbench.viz._tape.words import Maths, Piece, is_few, value_text
 

@@ -11,8 +11,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from workbench import nn
-from workbench.ad.checkpoint import checkpointed
 from workbench.core.source import Source, is_users_file
+from workbench.transforms.checkpoint import checkpointed
 from workbench.viz._tape.loops import COMPREHENSION_FRAMES, Loops
 
 #: Scopes inside more than this many others are not told apart, which bounds a recursion.

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.boundary import Point
-from workbench.ad.calling import Function
 from workbench.core.errors import ArgumentValueError
+from workbench.transforms.calling import Function, Point
 from workbench.viz._tape.graph import MOST_INPUTS
 
 

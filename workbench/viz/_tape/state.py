@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.calling import Function
-from workbench.ad.tape import Row
+from workbench.debugging.rows import Row
+from workbench.transforms.calling import Function
 from workbench.viz._tape import folds
 from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.sweep import Sweep

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.tape import Row, Variable
+from workbench.debugging.rows import Row, Variable
 from workbench.viz._tape.folds import Fold
 from workbench.viz._tape.graph import Graph, Item
 from workbench.viz._tape.rules import Rule, backward_rule, forward_rule

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.ad.leaves import is_array
-from workbench.ad.tape import Row, Variable, brief
-from workbench.core.op import describe
+from workbench.core.values import describe
+from workbench.debugging.rows import Row, Variable, brief
+from workbench.transforms.flat_tree import is_array
 from workbench.viz._tape.folds import MOST_OPERATORS
 from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
 from workbench.viz._tape.recording import Recording

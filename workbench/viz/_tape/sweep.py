@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ad import blame
-from workbench.ad.tape import Variable
+from workbench.debugging import blame
+from workbench.debugging.rows import Variable
 from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.tangents import tangents
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.careful_forward import forward_mode
-from workbench.ad.tape import Variable
+from workbench.ad.edge_cases.forward import forward_mode
 from workbench.core.call import Call
 from workbench.core.config import settings
 from workbench.core.source import on_behalf_of
+from workbench.debugging.rows import Variable
 from workbench.viz._tape.recording import Recording
 
 

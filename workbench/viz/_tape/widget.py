@@ -12,10 +12,10 @@ import numpy as np
 import traitlets
 from matplotlib.figure import Figure
 
-from workbench.ad.calling import Function
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
+from workbench.transforms.calling import Function
 from workbench.viz._point import plain_call
 from workbench.viz._tape import summary
 from workbench.viz._tape.data import scene

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ad.tape import Row, brief
+from workbench.debugging.rows import Row, brief
 from workbench.viz._view import shortened
 
 #: A piece of a line: plain text, or a style and a text. The styles "bar" and "dot" make a name

@@ -1,0 +1,1 @@
+"""Where the plain chain rule is not enough: masked elements, infinite values and kinks."""

@@ -1,0 +1,41 @@
+"""Quick tests of whether an edge case is present. If numbers are staged, they assume it is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.ad.differentiation import AssumptionFailed, Care, all_finite, care, checked
+from workbench.core.call import Call
+from workbench.core.interpreter import Tracer, observer, peek, setting
+from workbench.core.values import Value, Values
+from workbench.ops.declare import repeated
+from workbench.ops.elementwise import stop_gradient
+
+
+def may_hold(condition: Value) -> bool:
+    """False only if the booleans are known, and none is set."""
+    known = peek(condition)
+    return known is None or bool(known.any())
+
+
+def surely_finite(x: Value) -> bool:
+    if isinstance(x, Tracer) and (x := peek(x)) is None:
+        return False
+    return all_finite(x)
+
+
+def care_needed(call: Call, primals: Values, tangents: Values) -> Care:
+    """How much care a call needs at known primals, found by a trial with tangents of ones."""
+    ones = [t if t is None else repeated(t.dtype.type(1), t.shape)[()] for t in tangents]
+
+    def trial() -> None:
+        observer.set(None)
+        with np.errstate(all="ignore"):
+            results, pushed = call.jvp([stop_gradient(x) for x in primals], ones)
+        checked([*results, *pushed])
+
+    try:
+        setting(care, Care.NONE, trial)
+    except AssumptionFailed:
+        return Care.FULL
+    return Care.MASKS

@@ -1,0 +1,126 @@
+"""Forward mode that is right at masks, infinities and kinks.
+
+Forward mode keeps no record from which it could try again, so it takes care as it goes. On known
+numbers that costs a check for each operator, until one of those cases comes up.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.ad.differentiation import (
+    Care,
+    are_known,
+    care,
+    checked,
+    optimistically,
+    order,
+    runs_user_code,
+)
+from workbench.ad.edge_cases import infinities
+from workbench.ad.edge_cases.checks import care_needed, surely_finite
+from workbench.ad.edge_cases.expansions import StoreOnTracers
+from workbench.ad.edge_cases.kinks import KINKED, Kinks
+from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
+from workbench.ad.forward import Forward, ForwardTracer
+from workbench.core.call import Call
+from workbench.core.interpreter import setting
+from workbench.core.op import Map, Op
+from workbench.core.values import Params, Value, Values
+from workbench.ops.shape import broadcast
+
+
+def forward_mode(name: str, function: object) -> Forward:
+    """A new level of forward mode, with as much care as is asked for now."""
+    is_plain = care.get() is Care.LINEAR or (care.get() is Care.NONE and not order.get())
+    return (Forward if is_plain else CarefulForward)(name, function)
+
+
+class CarefulForward(Forward):
+    def __init__(self, name: str, function: object) -> None:
+        self.masks = Masks()  # Tangents belong to lower levels, so it must start first.
+        super().__init__(name, function)
+        self.kinks = Kinks(self, StoreOnTracers())
+
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        primals, tangents = self._split(operands)
+        out = op(*primals, **params)
+        if op.derivative is None or out.dtype.kind != "f":
+            return out
+        if self.order > 1 or self.has_met_kink or op in KINKED:
+            return self.kinks.link(op, operands, params, out)
+        return self._linked(op, primals, tangents, params, out)
+
+    def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
+        return self._linked(op, *self._split(operands), params, out)
+
+    def _linked(
+        self, op: Op, primals: Values, tangents: Values, params: Params, out: Value
+    ) -> ForwardTracer:
+        rule, masks = op.derivative.jvp, self.masks  # type: ignore[union-attr]
+        is_elementwise, selects = type(op.kernel) is Map, op in SELECTING
+        at_infinity = is_elementwise and self.care is Care.FULL and not surely_finite(out)
+        is_special = at_infinity or selects
+        if self.care is Care.NONE or not (is_special or MaskedTracer in map(type, tangents)):
+            tangent = rule(tangents, out, *primals, **params)
+            return ForwardTracer(self, out, broadcast(tangent, out.shape))
+
+        if is_elementwise and not is_special and self.order == 1 and are_known(tangents):
+            # The plain rule is quicker, and right if it gives no NaN.
+            with np.errstate(invalid="ignore"):
+                tangent = rule(list(map(masks.value, tangents)), out, *primals, **params)
+            if surely_finite(tangent):
+                return ForwardTracer(
+                    self, out, masks.joined(broadcast(tangent, out.shape), tangents)
+                )
+
+        pairs = zip(tangents, primals, strict=True)
+        tangents = [masks.wrap(infinities.before_rule(masks, op, t, x, out)) for t, x in pairs]
+        tangent = broadcast(rule(tangents, out, *primals, **params), out.shape)
+        if at_infinity:
+            tangent = infinities.held_still(masks, tangent, out, primals, tangents)
+        return ForwardTracer(self, out, masks.unwrap(tangent))
+
+    def with_derivative_of(self, tracer: Value, primal: Value) -> Value:
+        return ForwardTracer(self, primal, tracer.tangent)
+
+    def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        return self.kinks.apply_call(call, operands, super().apply_call)
+
+    def push_call(self, call: Call, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        masks = self.masks
+        made: list[Value] = []
+
+        def push(tangents: Values) -> Values:
+            made[:], pushed = call.jvp(primals, tangents)
+            return pushed
+
+        def push_masked() -> Values:
+            return [*push(masks.around(call, tangents)), *made]
+
+        if self.care is Care.NONE:
+            pushed = push(tangents)
+        elif care.get() is Care.NONE and call.symmetric:  # An inner sweep is on its first try.
+            pushed = checked(push(list(map(masks.value, tangents))))
+        elif not call.symmetric:
+            pushed = masks.through_user_rule(push, tangents)
+        elif runs_user_code(call) or self.care is Care.MASKS or not are_known(primals):
+            pushed = push_masked()
+        elif are_known(tangents):  # The values are checked too: an infinite one may need a mask.
+            pushed = optimistically(push_masked, True, Care.MASKS)
+        else:
+            pushed = setting(care, care_needed(call, primals, tangents), push_masked)
+        return made, [masks.unwrap(t) for t in pushed[: len(made)]]
+
+    def seeded(self, primals: Values, tangents: Values, zeros_are_unused: bool) -> list[Value]:
+        def seed(primal: Value, tangent: Value | None) -> Value | None:
+            if tangent is None or self.care is Care.NONE:
+                return tangent
+            if zeros_are_unused:
+                tangent = self.masks.seed(tangent)
+            return infinities.still_where_infinite(self.masks, tangent, primal)
+
+        return self.wrap(primals, list(map(seed, primals, tangents)))
+
+    def tangent(self, value: Value) -> Value | None:
+        return self.masks.value(super().tangent(value))

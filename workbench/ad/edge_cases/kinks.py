@@ -1,0 +1,153 @@
+"""Finds the operators that are exactly at a kink, and gives them the right rule.
+
+Two things need more than the chain rule. A square root whose operand is 0 and has no slope is a
+norm, and gets a norm's slope of 0. And under an enclosing differentiation, every kink needs the
+term that `curvature` adds.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.ad.differentiation import (
+    Care,
+    Differentiation,
+    are_known,
+    assuming_finite,
+    runs_user_code,
+)
+from workbench.ad.edge_cases import expansions
+from workbench.ad.edge_cases.checks import care_needed, may_hold
+from workbench.ad.edge_cases.curvature import Curvature
+from workbench.ad.edge_cases.expansions import Store, constant
+from workbench.ad.edge_cases.masks import both
+from workbench.core.call import Call
+from workbench.core.graph import Node, pick
+from workbench.core.op import Op
+from workbench.core.source import Source
+from workbench.core.values import Params, Value, Values
+from workbench.ops import elementwise as ew
+from workbench.ops import maths
+from workbench.ops.declare import chain, elementwise_op
+
+_ROOTS = frozenset([maths.sqrt, maths.power])
+KINKED = _ROOTS | {ew.absolute, ew.maximum, ew.minimum, maths.hypot, maths.root}
+
+#: The rule of a root whose slope is 0 where `y` is set. No other level sees it as an operator.
+_flat_root = elementwise_op(
+    "sqrt",
+    lambda x, y: np.sqrt(x),
+    None,
+    lambda t, y, out: chain(ew.where(y, t.dtype.type(0), t), 0.5 / ew.one_where(y, out)),
+    None,
+    source=Source(__file__, 0, "sqrt"),
+)
+
+
+def may_have_kink(op: Op, primals: Values) -> bool:
+    return op in KINKED and (op is not maths.power or expansions.exponent(op, primals) == 0.5)
+
+
+def _holds_kink(node: Node) -> bool:
+    """Whether a node is a kinked operator, or a result of a call that holds one."""
+    if node.op is pick:
+        graphs = node.operands[0].op.graphs
+        return any(_holds_kink(inner) for graph in graphs for inner in graph.nodes)
+    return may_have_kink(node.op, [x.constant for x in node.operands])
+
+
+class Kinks:
+    """Gives one level's results their derivatives, with regard for kinks."""
+
+    def __init__(self, level: Differentiation, store: Store) -> None:
+        self._level, self._store = weakref.proxy(level), store
+        self._curvature = Curvature(self._level, store)
+
+    def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
+        """Like `Differentiation.link`."""
+        level, curvature = self._level, self._curvature
+        if curvature.is_busy:
+            return level.link(op, operands, params, out)
+        ties = self._ties(op, operands, out) if op in KINKED else None
+        if level.care is not Care.FULL:
+            if ties is not None:
+                operands, out = self._assuming_none(ties, op, operands, out)
+            return level.link(op, operands, params, out)
+
+        if ties is not None and op in _ROOTS:
+            result = level.link(_flat_root, (operands[0], ties), {}, out)
+            op, operands = maths.root, operands[:1]
+        else:
+            result = level.link(op, operands, params, out)
+        if level.order > 1 and (ties is not None or curvature.is_needed(operands)):
+            result = curvature.after(op, operands, params, result)
+            if ties is None:
+                return result
+            result = curvature.at_kink(op, operands, ties, result)
+            return curvature.one_sided(op, operands, ties, result)
+        self._store.note(op, operands, params, result)
+        return result
+
+    def apply_call(
+        self, call: Call, operands: Values, apply: Callable[[Call, Values], list[Value]]
+    ) -> list[Value]:
+        """``apply(call, operands)``, unless the call must be opened to see a kink inside it."""
+        level, curvature = self._level, self._curvature
+        if curvature.is_busy or level.care is not Care.FULL:
+            return apply(call, operands)
+        if level.order > 1 and self._may_meet_kink(call, operands):
+            opened = call.opened(operands, _holds_kink, apply)
+            if opened is not None:
+                return list(opened)
+        results = apply(call, operands)
+        if curvature.is_needed(operands):
+            return curvature.after_call(call, operands, results)
+        self._store.note_call(level, call, operands, results)
+        return results
+
+    def _ties(self, op: Op, operands: Values, out: Value) -> Value | None:
+        """Where an operator is at a kink that needs attention, or None if nowhere."""
+        level = self._level
+        # With less care, the infinite slope of a root shows in the derivative by itself.
+        matters = level.care is Care.FULL if op in _ROOTS else level.order > 1
+        primals = [level.primal(x) for x in operands]
+        if not matters or level.care is Care.LINEAR or not may_have_kink(op, primals):
+            return None
+        if op in (ew.maximum, ew.minimum):
+            ties = both(ew.equal(*primals), ew.isfinite(out))
+        else:
+            ties = ew.is_zero(out)
+        if op in _ROOTS and may_hold(ties):
+            operand = self._store.get(operands[0])
+            if operand.rough is True:
+                return None
+            if operand.rough is not False:
+                ties = both(ties, ew.logical_not(operand.rough))
+            ties = both(ties, ew.is_zero(constant(operand.lines[0].slope)))
+        return ties if may_hold(ties) else None
+
+    def _assuming_none(
+        self, ties: Value, op: Op, operands: tuple[Value, ...], out: Value
+    ) -> tuple[tuple[Value, ...], Value]:
+        """Tie a check to what the rule reads, so that both are kept or dropped together."""
+        level, evidence = self._level, ew.where(ties, out.dtype.type(np.nan), out.dtype.type(0))
+        if op is maths.root:
+            return operands, assuming_finite(out, evidence)
+        checked = (
+            level.with_derivative_of(x, assuming_finite(x.primal, evidence)) if level.owns(x) else x
+            for x in operands
+        )
+        return tuple(checked), out
+
+    def _may_meet_kink(self, call: Call, operands: Values) -> bool:
+        level = self._level
+        if not any(_holds_kink(node) for graph in call.graphs for node in graph.nodes):
+            return False
+        primals = [level.primal(x) for x in operands]
+        if runs_user_code(call) or not are_known(primals):
+            return True
+        moved = [x if level.owns(x) else None for x in operands]
+        return level.on_primals(lambda: care_needed(call, primals, moved)) is Care.FULL

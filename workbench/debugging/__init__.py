@@ -1,0 +1,1 @@
+"""Tools that show what the interpreters did: `record`, `explain_nan` and `which`."""

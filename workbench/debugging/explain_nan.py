@@ -1,0 +1,172 @@
+"""explain_nan: follow a NaN or inf back to the operator that made it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.core.interpreter import peek
+from workbench.core.source import Source, user_source
+from workbench.debugging import blame
+from workbench.debugging.record import Recorder
+from workbench.debugging.rows import Row, Tape, Variable, brief
+from workbench.transforms.calling import Function
+
+_FORWARD_FIXES = {
+    "log": "Keep its argument above 0, as with np.log(x + 1e-12), or use np.logaddexp.",
+    "sqrt": "Keep its argument at 0 or above, as with np.maximum(x, 0).",
+    "divide": "Keep the denominator away from 0.",
+    "exp": "Subtract the largest argument first, or use np.logaddexp or scipy.special.expit.",
+    "power": "A negative base needs a whole exponent, and 0 needs one that is not negative.",
+    "arcsin": "Keep its argument between -1 and 1, with np.clip.",
+    "arccos": "Keep its argument between -1 and 1, with np.clip.",
+}
+_STEEP = "Its slope is infinite here. "
+_BACKWARD_FIXES = {
+    "sqrt": _STEEP + "Keep its argument above 0, as by adding a small number.",
+    "power": _STEEP + "Keep the base above 0.",
+    "arcsin": _STEEP + "Clip its argument to just inside -1 and 1.",
+    "arccos": _STEEP + "Clip its argument to just inside -1 and 1.",
+}
+_OUT_OF_RANGE = (
+    "Its value is not finite here, and a later operator hides that in the result but not in the "
+    "derivative. Use a form that stays in range, such as scipy.special.expit or np.logaddexp."
+)
+_GENERAL = "Keep its arguments in the range where it, and its slope, are finite."
+
+
+@dataclass(frozen=True, repr=False)
+class NanReport:
+    """Where a NaN or inf arose.
+
+    Attributes
+    ----------
+    op : str
+        The operator's name, or "input" for an argument that was not finite to begin with.
+    sweep : str
+        "forward" if a value or tangent was at fault, and "backward" if an adjoint was.
+    source : Source
+        The user's line, with `.file`, `.line` and `.text`.
+    inputs : tuple
+        The operator's operands, if any of them was traced.
+    fix : str
+        A likely way out.
+    """
+
+    op: str
+    sweep: str
+    source: Source | None
+    inputs: tuple[Any, ...]
+    fix: str
+
+    def __repr__(self) -> str:
+        operands = ", ".join(map(brief, self.inputs))
+        lines = [f"The first NaN or inf arose in the {self.sweep} sweep, at {self.op}({operands})."]
+        if self.source is not None:
+            lines += [f"  {self.source}", f"    {self.source.text}"]
+        return "\n".join([*filter(str.strip, lines), self.fix])
+
+
+def _bad(value: Any) -> bool:
+    return bool(blame.not_finite(value).any())
+
+
+def _first_bad_ancestor(tape: Tape, ends: list[Variable]) -> Variable:
+    """The earliest value that is not finite and, through others like it, reaches one of `ends`."""
+    blamed = blame.sources(tape.rows, dict.fromkeys(ends, np.True_), lambda each: each.value)
+    return next(each for each in (*tape.inputs, *tape.rows) if each in blamed)
+
+
+def _first_bad_pull(tape: Tape, ends: list[Variable]) -> Row:
+    """The row that the sweep met first among those whose bad terms reach one of `ends`."""
+    adjoints, terms = blame.bad_terms(tape.rows, ends)
+    found = [row for row in tape.rows if row in terms]
+    # If every term was finite, a sum of them overflowed.
+    return found[-1] if found else next(r for r in tape.rows if adjoints.keys() & set(r.parents))
+
+
+def _has_bad_constant(row: Row) -> bool:
+    return any(
+        parent is None and _bad(x) for parent, x in zip(row.parents, row.inputs, strict=True)
+    )
+
+
+class _Unseen:
+    """NumPy's log of floating-point errors, for operations on constants, which no level sees."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.first: NanReport | None = None
+
+    def write(self, message: str) -> None:
+        if self.first is None and not self.recorder.working:
+            op = message.split()[-1]
+            self.first = NanReport(
+                op, "forward", user_source(), (), _FORWARD_FIXES.get(op, _GENERAL)
+            )
+
+
+def _report(row: Row, sweep: str) -> NanReport:
+    # Under nesting this may be a part of an inner rule: name the operator that the user wrote.
+    of_slope = sweep == "backward"
+    while row._cause is not None:
+        outer, outer_sweep = row._cause
+        of_slope = of_slope or outer_sweep == "backward" or not _bad(outer.value)
+        row, sweep = outer, "backward" if outer_sweep == "backward" else sweep
+    if _has_bad_constant(row):
+        fix = "A constant operand is not finite: check the data."
+    elif _bad(row.value) and sweep == "backward" and row.op not in _BACKWARD_FIXES:
+        fix = _OUT_OF_RANGE
+    else:
+        fix = (_BACKWARD_FIXES if of_slope else _FORWARD_FIXES).get(row.op, _GENERAL)
+    return NanReport(row.op, sweep, row.source, row.inputs, fix)
+
+
+def explain_nan(f: Function, *args: Any) -> NanReport | None:
+    """Find where the first NaN or inf of ``f(*args)``, or of its gradient, arose.
+
+    It looks inside nested transforms, `jit`, `scan` and `checkpointed`. A NaN or inf on the way
+    that does no harm, such as one that `where` leaves out, is passed over.
+
+    Returns
+    -------
+    NanReport or None
+        It has `.op`, `.sweep`, `.source`, `.inputs` and `.fix`. None means that all is finite.
+
+    Examples
+    --------
+    >>> found = wb.explain_nan(lambda x: np.sum(np.sqrt(x) ** 2), np.zeros(2))
+    >>> found.op, found.sweep
+    ('sqrt', 'backward')
+    """
+    recorder = Recorder(opens_calls=True)
+    unseen = _Unseen(recorder)
+    with np.errstate(all="log", under="ignore", call=unseen):
+        result = recorder.run(f, args, "reverse", sum_outputs=True)
+    tape = recorder.tape
+    bad_outputs = [value for value in result.values if _bad(peek(value))]
+    if bad_outputs:
+        ends = [end for value in bad_outputs if (end := recorder.origin(value, 0))]
+        first = _first_bad_ancestor(tape, ends) if ends else None
+        if unseen.first and (
+            first is None or (isinstance(first, Row) and _has_bad_constant(first))
+        ):
+            return unseen.first
+        if isinstance(first, Row):
+            return _report(first, "forward")
+        fix = (
+            f"The argument {first.name} is not finite."
+            if first
+            else "It comes from constants alone."
+        )
+        return NanReport(
+            "input",
+            "forward",
+            user_source(),
+            (first.value if first else peek(bad_outputs[0]),),
+            fix,
+        )
+    ends = [each for each in tape.inputs if each.level == 0 and _bad(each.adjoint)]
+    return _report(_first_bad_pull(tape, ends), "backward") if ends else None

@@ -1,0 +1,1 @@
+"""The transforms as users call them: on trees of arrays, with their arguments checked."""

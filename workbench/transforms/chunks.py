@@ -1,0 +1,106 @@
+"""Applies a linear map to every unit vector, a chunk at a time, so that memory stays bounded."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from workbench.ad import flat
+from workbench.core.errors import TooLargeError
+from workbench.core.stage import stage
+from workbench.core.values import Spec, Value, Values
+from workbench.ops.elementwise import cast, equal
+from workbench.ops.index import INDEX, index
+from workbench.ops.shape import reshaped
+from workbench.transforms.flat_tree import float_dtype
+from workbench.transforms.scan import Scan
+
+#: Up to this many unit vectors go in one batch, whatever they cost.
+FEW = 8
+#: The bytes that the intermediates of one chunk should take.
+WORKING_MEMORY = 16 * 2**20
+
+
+def size_of(values: Values) -> int:
+    return sum(math.prod(value.shape) for value in values)
+
+
+def spans(values: Values) -> list[range]:
+    """Where each value's elements lie when all are laid end to end."""
+    ends = itertools.accumulate((math.prod(value.shape) for value in values), initial=0)
+    return [range(*pair) for pair in itertools.pairwise(ends)]
+
+
+def rows_in(span: range, rows: Value) -> Value:
+    return (
+        rows if len(span) == rows.shape[0] else index(rows, key=(span, *map(range, rows.shape[1:])))
+    )
+
+
+def unit_vectors(numbers: Value, likes: Values) -> list[Value]:
+    """For each of `numbers`, values like `likes` that are 1 at that element and 0 elsewhere."""
+    (count,) = numbers.shape
+    column = reshaped(numbers, (count, 1))
+    return [
+        reshaped(
+            cast(equal(column, np.arange(span.start, span.stop)), float_dtype(like)),
+            (count, *like.shape),
+        )
+        for like, span in zip(likes, spans(likes), strict=True)
+    ]
+
+
+def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
+    """`function`'s results for each element of `likes`, along a new leading axis."""
+    count = size_of(likes)
+
+    def on(function: flat.Flat, numbers: Value, captured: Sequence[Value] = ()) -> Values:
+        batched = [True] * len(likes) + [False] * len(captured)
+        operands = [*unit_vectors(numbers, likes), *captured]
+        results, have = flat.map_batch(name, function, numbers.shape[0], batched, operands)
+        return flat.with_batch_axis(numbers.shape[0], results, have, [True] * len(results))
+
+    if count <= FEW:
+        return on(function, np.arange(count))
+    # Staged, it shows what one vector costs, and all that is the same for each is done just once.
+    specs = [Spec(like.shape, float_dtype(like)) for like in likes]
+    graph, captured = stage(name, lambda *units: function(units), specs, name)
+    graph = graph.pruned()
+    chunks = math.ceil(count / max(1, WORKING_MEMORY // graph.peak_bytes(len(likes))))
+    if chunks == 1:
+        return on(graph.replay, np.arange(count), captured)
+    size = math.ceil(count / chunks)
+    body = flat.closed(
+        name, lambda xs: on(graph.replay, xs[0], xs[1:]), [Spec((size,), INDEX), *captured]
+    )
+    # The last chunk is filled up with the last vector: zeros might meet an inf.
+    numbers = np.minimum(np.arange(chunks * size), count - 1).reshape(chunks, size)
+    results = Scan(body, carried=0, sequences=1, length=chunks)(numbers, *captured)
+    return [rows_in(range(count), reshaped(x, (chunks * size, *x.shape[2:]))) for x in results]
+
+
+def _memory() -> float:
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's limit
+        with contextlib.suppress(ValueError, OSError):
+            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    return min(limits)
+
+
+def check_fits(rows: int, columns: Values) -> None:
+    """Refuse a dense matrix of derivatives that is larger than the machine's memory."""
+    needed = rows * sum(math.prod(x.shape) * float_dtype(x).itemsize for x in columns)
+    if needed > WORKING_MEMORY and needed > (memory := _memory()):
+        raise TooLargeError(
+            f"A dense {rows:,} × {size_of(columns):,} matrix of derivatives needs "
+            f"{needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB.",
+            "Use products with it instead (wb.hvp, wb.jvp, wb.vjp), or wb.diaghessian.",
+        )

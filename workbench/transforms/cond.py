@@ -1,0 +1,246 @@
+"""cond: a branch that stays one operator under every transform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ad import flat
+from workbench.ad.flat import or_zeros
+from workbench.core.call import Call, Pullback, Pushforward
+from workbench.core.errors import ShapeError
+from workbench.core.flags import Flags, chosen, cut, either, present, spread
+from workbench.core.graph import Graph, Node
+from workbench.core.interpreter import Tracer, abstract_level, inside_transform, peek
+from workbench.core.op import Op
+from workbench.core.stage import Stage
+from workbench.core.trees import Tree, flatten_like, paths, tree_map
+from workbench.core.values import Value, Values, describe
+from workbench.numpy._convert import is_weak, result_type, unbox_as
+from workbench.numpy._traced import Traced
+from workbench.ops.elementwise import cast, logical_not, stop_gradient, where
+from workbench.ops.index import assign, take
+from workbench.ops.linalg import matmul
+from workbench.ops.reduce import argmax
+from workbench.ops.shape import concatenate, reshaped
+from workbench.transforms.calling import call_traced, check_function
+from workbench.transforms.flat_tree import (
+    FlatTree,
+    is_array,
+    to_argument,
+    to_operand,
+    to_result_like,
+)
+from workbench.transforms.states import states_frozen
+
+#: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
+_NEVER_RAISE = (matmul, concatenate, assign, take)
+
+
+@dataclass(eq=False)
+class Cond(Call):
+    """The `Call` that `wb.cond` makes.
+
+    The first operand chooses a graph, the first one for True, which gets the other operands.
+
+    Examples
+    --------
+    >>> (call,) = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph.calls()
+    >>> [graph.nodes[0].op for graph in call.graphs]
+    [sin, cos]
+    """
+
+    graphs: tuple[Graph, ...]
+    name = "cond"
+
+    def evaluate(self, operands: Values) -> Values:
+        return self.graphs[0 if operands[0] else 1].replay(operands[1:])
+
+    def _each(self, change: Callable[[Graph], Graph]) -> Cond:
+        return Cond(tuple(map(change, self.graphs)))
+
+    def _moved_outputs(self, moved: Flags) -> Flags:
+        return either(*(flat.moved_outputs("cond", graph, moved) for graph in self.graphs))
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self.carrying(flat.push, primals, tangents)
+
+    def carrying(
+        self, push: Pushforward, primals: Values, tangents: Values
+    ) -> tuple[Values, Values]:
+        moved = present(tangents[1:])
+        moved_out = either(*(flat.pushed_outputs("cond", push, g, moved) for g in self.graphs))
+        pushed = self._each(lambda graph: flat.pushed_graph("cond", push, graph, moved, moved_out))
+        results, out_tangents = cut(pushed(*primals, *chosen(tangents[1:], moved)), len(moved_out))
+        return results, spread(out_tangents, moved_out)
+
+    def opened(self, operands: Values, *_: object) -> Values | None:
+        ops = {node.op for graph in self.every_graph() for node in graph.nodes}
+        if any(isinstance(op, Op) and op.kernel is None and op not in _NEVER_RAISE for op in ops):
+            return None
+        sides = (graph.replay(operands[1:]) for graph in self.graphs)
+        return [where(operands[0], *pair) for pair in zip(*sides, strict=True)]
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
+        moved = [i in wanted for i in range(1, len(primals))]
+
+        def pull(residuals: Values, cotangents: Values) -> Values:
+            given = present(cotangents)
+
+            def backward(graph: Graph) -> Graph:
+                def function(operands: Values) -> Values:
+                    xs, seeds = cut(operands, len(moved))
+                    terms = flat.pull("cond", graph.replay, xs, moved, spread(seeds, given))
+                    return or_zeros(terms, chosen(xs, moved))
+
+                return flat.closed("cond", function, [*graph.inputs, *chosen(graph.outputs, given)])
+
+            return self._each(backward)(*residuals, *chosen(cotangents, given))
+
+        return self(*primals), self._moved_outputs(moved), primals, pull
+
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
+        choice, xs, flags = operands[0], operands[1:], batched[1:]
+        if not batched[0]:
+            out = either(*(flat.batched_outputs("cond", g, size, flags) for g in self.graphs))
+            each = self._each(lambda graph: flat.batched_graph("cond", graph, size, flags, out))
+            return each(choice, *xs), out
+        sides = [
+            _on_examples(graph, size, mask, flags, xs)
+            for graph, mask in zip(self.graphs, (choice, logical_not(choice)), strict=True)
+        ]
+        results = [_select(choice, *pair) for pair in zip(*sides, strict=True)]
+        return results, [True] * len(results)
+
+
+def _select(mask: Value, first: Value, second: Value) -> Value:
+    return where(reshaped(mask, mask.shape + (1,) * (first.ndim - 1)), first, second)
+
+
+def _on_examples(graph: Graph, size: int, mask: Value, batched: Flags, operands: Values) -> Values:
+    """Run a branch on a whole batch, of which only the examples in `mask` take it.
+
+    The others borrow the operands of one that does, so that the branch meets no NaN or bad index
+    that the condition was there to avoid.
+    """
+    branch = flat.batched_graph("cond", graph, size, batched, [True] * len(graph.outputs))
+    nothing = or_zeros([None] * len(branch.outputs), branch.outputs)
+    if not size:
+        return nothing
+    lender = argmax(mask, axis=0)
+    borrowed = [
+        _select(mask, x, stop_gradient(take(x, lender))) if flag else x
+        for x, flag in zip(operands, batched, strict=True)
+    ]
+    skip = Graph(branch.inputs, [], [Node.of(value) for value in nothing])
+    return Cond((branch, skip))(take(mask, lender), *borrowed)
+
+
+def _stage_branch(
+    branch: Callable[..., Any], operands: Tree
+) -> tuple[Graph, list[Tracer], FlatTree]:
+    level = Stage("cond", branch)
+    result = level.run_capturing(
+        lambda: FlatTree(call_traced(branch, *tree_map(_private, operands)), _is_value, exact=True)
+    )
+    result.check_leaves("result", "leave it out")
+    return *level.graph(result.values), result
+
+
+def _private(leaf: Any) -> Any:
+    """A write by one branch must not reach the other, or the caller."""
+    if type(leaf) is np.ndarray and not inside_transform():
+        return leaf.copy()
+    is_writable = isinstance(leaf, Traced | np.ndarray) and is_array(leaf)
+    return to_argument(to_operand(leaf), leaf) if is_writable else leaf
+
+
+def _is_value(leaf: Any) -> bool:
+    return is_array(leaf) or type(leaf) is bool
+
+
+def _pair_up(first: FlatTree, second: FlatTree) -> tuple[list[int], list[np.dtype]]:
+    """For each of the first branch's values, which of the second's matches, and their dtype."""
+    numbered = second.structure.unflatten(range(len(second.leaves)))
+    places = flatten_like(first.structure, numbered, "the result of if_false", "if_true")
+    values = dict(zip(second.places, range(len(second.places)), strict=True))
+    order, dtypes = [], []
+    for place, (one, other_place) in enumerate(zip(first.leaves, places, strict=True)):
+        other = second.leaves[other_place] if type(other_place) is int else other_place
+        if _is_value(one) and other_place in second.places and np.shape(one) == np.shape(other):
+            order.append(values[other_place])
+            dtypes.append(result_type(one, other))
+        elif _is_value(one) or _is_value(other) or one != other:
+            found = [describe(to_operand(x)) if _is_value(x) else repr(x) for x in (one, other)]
+            raise ShapeError(
+                f"The branches of cond differ in {paths(first.structure, 'result')[place]}: "
+                f"{found[0]} against {found[1]}.",
+                "Return the same structure and shapes from both.",
+            )
+    return order, dtypes
+
+
+def cond(
+    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Tree
+) -> Tree:
+    """Give ``if_true(*operands)`` if `pred` holds, and otherwise ``if_false(*operands)``.
+
+    Unlike Python's `if` it works under `jit`, `vmap` and `scan`, and unlike ``np.where`` it lets
+    no NaN or error of the other branch through. Both must return the same structure and shapes.
+
+    Parameters
+    ----------
+    pred : bool
+        One truth value, which may be traced.
+    if_true, if_false : callable
+    *operands : trees
+        The arguments of the branch that is taken.
+
+    Examples
+    --------
+    >>> safe_root = lambda x: wb.cond(x > 0, np.sqrt, lambda x: 0 * x, x)
+    >>> wb.vmap(wb.grad(safe_root))(np.array([-1.0, 4.0]))
+    array([0.  , 0.25])
+    """
+    for branch in (if_true, if_false):
+        check_function("cond", branch, "wb.cond(x > 0, lambda: a, lambda: b)")
+    choice = unbox_as(pred, np.dtype(bool))
+    if choice.shape:
+        raise ShapeError(
+            f"cond needs one condition, but got shape {choice.shape}.",
+            "Use np.where to choose element by element, or map cond with vmap.",
+        )
+    with states_frozen("cond"):
+        if not abstract_level(choice):
+            return (if_true if peek(choice) else if_false)(*tree_map(_private, operands))
+        (one, one_captured, first), (other, other_captured, second) = (
+            _stage_branch(branch, operands) for branch in (if_true, if_false)
+        )
+    order, dtypes = _pair_up(first, second)
+    values = [*one_captured, *other_captured]
+
+    def run_first(xs: Values) -> Values:
+        return list(map(cast, one.replay(xs[: len(one.inputs)]), dtypes))
+
+    def run_second(xs: Values) -> Values:
+        results = other.replay(xs[len(one.inputs) :])
+        return [cast(results[i], dtype) for i, dtype in zip(order, dtypes, strict=True)]
+
+    call = Cond(tuple(flat.closed("cond", run, values) for run in (run_first, run_second)))
+    # A result is a Python number only if it is one in both branches.
+    others = [second.leaves[second.places[i]] for i in order]
+    likes = [
+        first.leaves[place] if is_weak(x) else x
+        for place, x in zip(first.places, others, strict=True)
+    ]
+    results = map(to_result_like, call(choice, *values), likes)
+    # A flag on which the branches agree, such as a layer's mode, stays known.
+    agreed = (
+        type(x) is bool and x is first.leaves[i] for i, x in zip(first.places, others, strict=True)
+    )
+    return first.replaced(
+        x if same else y for same, x, y in zip(agreed, others, results, strict=True)
+    )

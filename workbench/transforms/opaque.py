@@ -1,0 +1,134 @@
+"""Calls whose work is a Python function of the user's, and how they are staged and batched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ad import flat
+from workbench.ad.batch import Batch
+from workbench.core.call import Call, Pullback, captured_error
+from workbench.core.errors import EscapedValueError
+from workbench.core.flags import Flags, cut, present
+from workbench.core.graph import Graph
+from workbench.core.interpreter import name_of
+from workbench.core.stage import stage
+from workbench.core.values import Values
+from workbench.guards.pinning import SavedScope
+from workbench.ops.reduce import sum_
+from workbench.transforms.calling import Function, call
+
+
+def call_rule(rule: Function, args: Sequence[Any], late: SavedScope | None) -> Any:
+    """Call a function of the user's. With `late`, it sees what it would have seen back then."""
+    try:
+        return late.call(rule, lambda f: call(f, args, {})) if late else call(rule, args, {})
+    except EscapedValueError as error:
+        raise captured_error(name_of(rule)) from error
+
+
+class OpaqueCall(Call):
+    """A subclass gives `jvp`, `vjp`, and an `evaluate` that also takes tracers."""
+
+    symmetric = False
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        graph, captured = stage(self.name, lambda *xs: self.evaluate(xs), operands, self.name)
+        return _Staged(self, graph, len(operands)), captured
+
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
+        results = _Batched(self, size, batched)(*operands)
+        return results, [True] * len(results)
+
+
+@dataclass(eq=False)
+class _Staged(OpaqueCall):
+    """The call, with its function as a graph. Its rules wait until a derivative is taken."""
+
+    call: Call
+    graph: Graph
+    #: How many operands are the call's own. The others were captured.
+    own: int
+
+    def __post_init__(self) -> None:
+        self.name, self.graphs = self.call.name, (self.graph,)
+
+    def evaluate(self, operands: Values) -> Values:
+        return self.graph.replay(operands)
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        return self, ()
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        if any(present(tangents[self.own :])):
+            raise captured_error(self.name)
+        return self.call.jvp(primals[: self.own], tangents[: self.own])
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
+        if max(wanted) >= self.own:
+            raise captured_error(self.name)
+        return self.call.vjp(primals[: self.own], wanted)
+
+
+@dataclass(eq=False)
+class _Batched(OpaqueCall):
+    """The call and its rules, mapped over a batch. All its results have the batch axis."""
+
+    call: Call
+    size: int
+    batched: Flags
+
+    def __post_init__(self) -> None:
+        self.name = self.call.name
+
+    def _map(
+        self, function: flat.Flat, batched: Flags, operands: Values, level: Batch | None = None
+    ) -> tuple[Values, list[bool]]:
+        level = level or Batch(self.name, self.name, self.size)
+        flags = [flag and x is not None for flag, x in zip(batched, operands, strict=True)]
+        results = level.run_again(lambda: function(level.wrap(operands, flags)))
+        return [level.bare(x) for x in results], [level.owns(x) for x in results]
+
+    def _all(self, values: Values, batched: Flags) -> Values:
+        return flat.with_batch_axis(self.size, values, batched, [True] * len(values))
+
+    def evaluate(self, operands: Values) -> Values:
+        return self._all(*self._map(self.call.evaluate, self.batched, operands))
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        def function(operands: Values) -> Values:
+            results, result_tangents = self.call.jvp(*cut(operands, len(primals)))
+            return [*results, *result_tangents]
+
+        both = self._all(*self._map(function, [*self.batched] * 2, [*primals, *tangents]))
+        return both[: len(both) // 2], both[len(both) // 2 :]
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
+        rule: list[Any] = []
+
+        def forward(operands: Values) -> Values:
+            results, active, residuals, pull = self.call.vjp(operands, wanted)
+            rule.extend((active, pull))
+            return [*results, *residuals]
+
+        # One level serves both passes, since a residual may be a closure that holds its values.
+        level = Batch(self.name, self.name, self.size)
+        values, flags = self._map(forward, self.batched, primals, level)
+        active, pull_one = rule
+        count = len(active)
+
+        def pull(residuals: Values, cotangents: Values) -> Values:
+            terms = self._map(
+                lambda operands: pull_one(*cut(operands, len(residuals))),
+                flags[count:] + [True] * count,
+                [*residuals, *cotangents],
+                level,
+            )
+            # What all examples share gets the sum of their cotangents.
+            return [
+                term if term is None or self.batched[i] else sum_(term, axes=(0,), keepdims=False)
+                for i, term in zip(wanted, self._all(*terms), strict=True)
+            ]
+
+        return self._all(values[:count], flags[:count]), active, values[count:], pull
