@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import workbench as wb
-from workbench_dask import _agreement
+from workbench_dask import _comparison
 from workbench_dask._errors import ArgumentValueError
-from workbench_dask._shards import Joiner, Objective, Result, Tree, cut, result_of
+from workbench_dask._shards import Combiner, Objective, Result, Tree, result_of, split_batch
 
 _OTHER = {"mean": "sum", "sum": "mean"}
 
@@ -47,26 +47,26 @@ class Checker:
         self,
         whole: Result,
         parts: Sequence[Result],
-        joiner: Joiner,
+        combiner: Combiner,
         data: Tree,
         ts: wb.TrainState,
     ) -> bool:
         """Whether the shards add up. It is False if only training mode keeps them from it."""
         grads, losses, _, states = zip(*parts, strict=True)
-        if not _agreement.same_shapes(whole.states, states[0]):
+        if not _comparison.same_shapes(whole.states, states[0]):
             raise ArgumentValueError(
                 "The states that the objective returns have a row for each example, and states "
                 "are not cut into shards.",
                 "Pass such arrays in the batch, and return them among the stats.",
             )
-        is_suspect = not _agreement.close(
-            whole.loss, joiner.mean_or_sum(losses), losses, digits=0.75
+        is_suspect = not _comparison.close(
+            whole.loss, combiner.mean_or_sum(losses), losses, digits=0.75
         )
         if is_suspect or (self._steps + 1).bit_count() == 1:
             exact = result_of(self._backend, self._objective, data, ts).grads
-            if _agreement.close(exact, joiner.mean_or_sum(grads), grads, self._gradient_size):
-                self._gradient_size = max(self._gradient_size, _agreement.size_of(exact))
-            elif not self._adds_up(data, ts, joiner.weights):
+            if _comparison.close(exact, combiner.mean_or_sum(grads), grads, self._gradient_size):
+                self._gradient_size = max(self._gradient_size, _comparison.size_of(exact))
+            elif not self._adds_up(data, ts, combiner.weights):
                 return False
         self._steps += 1  # Not after a failure, so that trying again fails again.
         return True
@@ -77,28 +77,28 @@ class Checker:
         Otherwise the loss is the cause, and it raises.
         """
         # Rounding can put a row on the other side of a kink. Doubles all but never do.
-        ps, st, data = _agreement.in_float64((ts.parameters, ts.states, data))
+        ps, st, data = _comparison.in_float64((ts.parameters, ts.states, data))
         ts = ts.replace(parameters=ps, states=st, optimizer=wb.optim.Descent())
 
         def fitting_reductions(states: Tree) -> list[str]:
-            shards = cut(data, states, len(weights))
+            shards = split_batch(data, states, len(weights))
             whole, *parts = (
                 result_of(
                     self._backend, self._objective, shard.data, ts.replace(states=shard.states)
                 )
-                for shard in (*cut(data, states, 1), *shards)
+                for shard in (*split_batch(data, states, 1), *shards)
             )
             grads, losses, *_ = zip(*parts, strict=True)
-            joiners = {name: Joiner(shards, weights, name) for name in _OTHER}
+            combiners = {name: Combiner(shards, weights, name) for name in _OTHER}
             return [
                 name
-                for name, joiner in joiners.items()
-                if _agreement.close(
-                    whole.grads, joiner.mean_or_sum(grads), grads, self._gradient_size
+                for name, combiner in combiners.items()
+                if _comparison.close(
+                    whole.grads, combiner.mean_or_sum(grads), grads, self._gradient_size
                 )
                 and (
                     name == self._reduction
-                    or _agreement.close(whole.loss, joiner.mean_or_sum(losses))
+                    or _comparison.close(whole.loss, combiner.mean_or_sum(losses))
                 )
             ]
 

@@ -11,10 +11,10 @@ import numpy as np
 from distributed import Client
 
 import workbench as wb
-from workbench_dask._agreement import close
-from workbench_dask._crew import Crew
+from workbench_dask._comparison import close
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
 from workbench_dask._shards import Tree, span
+from workbench_dask._workers import WorkerPool
 
 Function = Callable[..., Any]
 
@@ -125,7 +125,7 @@ def jacobian(
     (array([[2., 0.],
             [0., 6.]]), array([1., 9.]))
     """
-    crew = Crew(client, pieces, "pieces")
+    pool = WorkerPool(client, pieces, "pieces")
     check_backend(backend)
     if not callable(f) or not args or any(isinstance(x, wb.Params) for x in args):
         raise ArgumentTypeError(
@@ -133,8 +133,8 @@ def jacobian(
             "Write wb.dask.jacobian(client, f, x).",
         )
     blank, by_rows = _with_no_rows(args), isinstance(backend, wb.AutoReverse)
-    sent = crew.send(functools.partial(_piece, f, args, backend))
-    results = crew.run(sent, [(piece, crew.pieces) for piece in range(crew.pieces)])
+    sent = pool.send(functools.partial(_piece, f, args, backend))
+    results = pool.run(sent, [(piece, pool.pieces) for piece in range(pool.pieces)])
     _value(f, args, backend)  # For what it changes here, such as the states of a StatefulLayer.
     of_leaves = enumerate(zip(*results, strict=True))
 

@@ -77,7 +77,7 @@ def has_batch_statistics(states: Tree) -> bool:
     return any(map(has_batch_statistics, states.values()))
 
 
-def cut(data: Tree, states: Tree, most: int) -> list[Shard]:
+def split_batch(data: Tree, states: Tree, most: int) -> list[Shard]:
     """At most so many shards. If there is just one, it is the batch and the states as they are."""
     rows = _count_rows(data)
     count = min(most, rows // _FEWEST_ROWS)
@@ -140,7 +140,7 @@ def _stat(shards: Sequence[Shard], shares: Sequence[float], *parts: Any) -> Any:
     return sum(parts) if kind in "iu" else _weighted(shares, *parts)
 
 
-class Joiner:
+class Combiner:
     """Puts the results of some shards together."""
 
     def __init__(self, shards: Sequence[Shard], weights: Sequence[float], reduction: str) -> None:

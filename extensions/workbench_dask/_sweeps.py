@@ -16,9 +16,9 @@ import numpy as np
 from distributed import Client, Event, Future, get_worker
 
 import workbench as wb
-from workbench_dask._crew import check_client
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError
-from workbench_dask._parcels import Parcel, has_strong_zero, instances_in
+from workbench_dask._serialization import Payload, has_strong_zero, instances_in
+from workbench_dask._workers import check_client
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 Columns = dict[str, list[float]]
@@ -82,10 +82,10 @@ class _Reporter:
 
 
 def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
-    parcel, reporter = Parcel.opened(packed), _Reporter(name, topic, is_watched)
-    objective, ts, data, callbacks, options, strong_zero = parcel.contents
+    payload, reporter = Payload.opened(packed), _Reporter(name, topic, is_watched)
+    objective, ts, data, callbacks, options, strong_zero = payload.contents
     if reporter.stop.is_set():
-        return parcel.encode(_unstarted(ts, "stopped"))
+        return payload.encode(_unstarted(ts, "stopped"))
     try:
         with wb.config(strong_zero=strong_zero):
             callbacks = [*callbacks, reporter]
@@ -93,9 +93,9 @@ def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
     except Exception as error:
         error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
         if (failed := getattr(error, "run", None)) is None:
-            return parcel.encode(_unstarted(ts, "failed", error))
-        return parcel.encode(SweepRun(failed.state, failed.history, "failed", error))
-    return parcel.encode(SweepRun(run.state, run.history, run.status))
+            return payload.encode(_unstarted(ts, "failed", error))
+        return payload.encode(SweepRun(failed.state, failed.history, "failed", error))
+    return payload.encode(SweepRun(run.state, run.history, run.status))
 
 
 class _Curves:
@@ -209,8 +209,8 @@ def sweep(
     callbacks = {name: _callbacks(_for_run(callbacks, name, "callbacks")) for name in states}
     _check_checkpoints(callbacks)
     options = {"epochs": epochs, "until": until, "backend": backend}
-    parcels = {
-        name: Parcel.of(
+    payloads = {
+        name: Payload.of(
             (
                 _for_run(objective, name, "objective"),
                 ts,
@@ -222,7 +222,7 @@ def sweep(
         )
         for name, ts in states.items()
     }
-    runs = _follow(client, parcels, states, dashboard)
+    runs = _follow(client, payloads, states, dashboard)
     errors = {name: run.error for name, run in runs.items() if run.error is not None}
     if errors and len(errors) == len(runs):
         first = next(iter(errors.values()))
@@ -235,15 +235,18 @@ def sweep(
     return runs
 
 
-def _outcome(future: Future, parcel: Parcel, ts: wb.TrainState) -> SweepRun:
+def _outcome(future: Future, payload: Payload, ts: wb.TrainState) -> SweepRun:
     try:
-        return parcel.decode(future.result())
+        return payload.decode(future.result())
     except Exception as error:  # Such as a run that killed one worker after another.
         return _unstarted(ts, "failed", error)
 
 
 def _follow(
-    client: Client, parcels: dict[str, Parcel], states: Mapping[str, wb.TrainState], dashboard: Any
+    client: Client,
+    payloads: dict[str, Payload],
+    states: Mapping[str, wb.TrainState],
+    dashboard: Any,
 ) -> dict[str, SweepRun]:
     """Start the runs, and pass their reports on until all have ended."""
     topic = f"workbench-sweep-{uuid.uuid4().hex}"
@@ -254,9 +257,9 @@ def _follow(
     try:
         futures = {
             name: client.submit(
-                _fit, parcel.packed, name, topic, dashboard is not None, key=f"{topic}-{i}"
+                _fit, payload.packed, name, topic, dashboard is not None, key=f"{topic}-{i}"
             )
-            for i, (name, parcel) in enumerate(parcels.items())
+            for i, (name, payload) in enumerate(payloads.items())
         }
         while len(runs) < len(futures):
             try:
@@ -264,7 +267,7 @@ def _follow(
                     curves.add(*reports.get(timeout=_SECONDS_BETWEEN_REPORTS / 2))
                 for name, future in futures.items():
                     if name not in runs and future.done():
-                        run = _outcome(future, parcels[name], states[name])
+                        run = _outcome(future, payloads[name], states[name])
                         curves.add(name, 0, _columns(run.history))
                         runs[name] = run
             except KeyboardInterrupt as interrupt:

@@ -12,19 +12,19 @@ from distributed import Client
 
 import workbench as wb
 from workbench_dask._checking import Checker
-from workbench_dask._crew import Crew
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
-from workbench_dask._parcels import instances_in
+from workbench_dask._serialization import instances_in
 from workbench_dask._shards import (
-    Joiner,
+    Combiner,
     Objective,
     Result,
     Shard,
     Tree,
-    cut,
     has_batch_statistics,
     result_of,
+    split_batch,
 )
+from workbench_dask._workers import WorkerPool
 
 
 class _OnShard:
@@ -109,7 +109,7 @@ class DataParallel(wb.Backend):
             raise ArgumentTypeError(
                 f"stats is {stats!r}.", 'Give a dict of functions, as in stats={"worst": max}.'
             )
-        self._crew = Crew(client, shards, "shards")
+        self._pool = WorkerPool(client, shards, "shards")
         self._backend, self._reduction, self._weight = backend, reduction, weight
         self._rules, self._checks = dict(stats), check
         self.compile, self.device = backend.compile, backend.device
@@ -121,7 +121,7 @@ class DataParallel(wb.Backend):
         self._warned = False
 
     def __repr__(self) -> str:
-        options = f"reduction={self._reduction!r}, shards={self._crew.pieces}"
+        options = f"reduction={self._reduction!r}, shards={self._pool.pieces}"
         return f"DataParallel({self._backend!r}, {options})"
 
     def compute_gradients(
@@ -129,30 +129,30 @@ class DataParallel(wb.Backend):
     ) -> tuple[Tree, Any, Tree, wb.TrainState]:
         """Do the work of `wb.compute_gradients`, which calls this, as do steps and `wb.fit`."""
         kinds = instances_in((ts.parameters, ts.states, data), type)
-        sent = self._crew.send(_OnShard(self._backend, objective, ts.model, kinds))
+        sent = self._pool.send(_OnShard(self._backend, objective, ts.model, kinds))
         if sent is not self._version:
             self._version, self._uncuttable = sent, set()
             self._checker = Checker(self._backend, objective, ts.model, self._reduction)
         result = self._from_shards(sent, data, ts)
         if result is None:
-            (result,) = self._crew.run(sent, [(ts.parameters, ts.states, data)])
+            (result,) = self._pool.run(sent, [(ts.parameters, ts.states, data)])
         return result.grads, result.loss, result.stats, ts.replace(states=result.states)
 
     def _from_shards(self, sent: Any, data: Tree, ts: wb.TrainState) -> Result | None:
         """The result for the batch, or None if that must go whole to one worker."""
-        shards = cut(data, ts.states, self._crew.pieces)
+        shards = split_batch(data, ts.states, self._pool.pieces)
         weights, rows = self._weights(shards), sum(shard.rows for shard in shards)
         if len(shards) == 1 or not any(weights) or rows in self._uncuttable:
             return None
         if has_batch_statistics(ts.states):
             self._warn_of_one_worker("BatchNorm needs the statistics of the whole batch")
             return None
-        joiner = Joiner(shards, weights, self._reduction)
+        combiner = Combiner(shards, weights, self._reduction)
         calls = [(ts.parameters, shard.states, shard.data) for shard in shards]
-        with self._crew.running(sent, calls) as gather:
+        with self._pool.running(sent, calls) as gather:
             whole = self._checker.evaluate(data, ts) if self._checks else None
             parts = gather()
-        if whole is not None and not self._checker.accepts(whole, parts, joiner, data, ts):
+        if whole is not None and not self._checker.accepts(whole, parts, combiner, data, ts):
             self._uncuttable.add(rows)
             self._warn_of_one_worker(
                 "In training mode the model couples the rows of a batch, or draws random numbers "
@@ -160,13 +160,13 @@ class DataParallel(wb.Backend):
             )
             return None
         grads, losses, stats, states = zip(*parts, strict=True)
-        gradient = joiner.mean_or_sum(grads)
+        gradient = combiner.mean_or_sum(grads)
         if whole is not None:
             return whole._replace(
-                grads=gradient, stats=joiner.stats(stats, self._rules, whole.stats)
+                grads=gradient, stats=combiner.stats(stats, self._rules, whole.stats)
             )
-        loss = joiner.mean_or_sum(losses)
-        return Result(gradient, loss, joiner.stats(stats, self._rules), joiner.states(states))
+        loss = combiner.mean_or_sum(losses)
+        return Result(gradient, loss, combiner.stats(stats, self._rules), combiner.states(states))
 
     def _warn_of_one_worker(self, reason: str) -> None:
         if not self._warned:

@@ -17,12 +17,12 @@ from matplotlib.image import imread
 
 import workbench as wb
 from workbench.viz._dashboard import outputs, timing
-from workbench.viz._dashboard.album import MOST_FRAMES, MOST_REELS, Album
 from workbench.viz._dashboard.chart import smoothed
 from workbench.viz._dashboard.curve import MOST_BUCKETS, Curve, unpacked
 from workbench.viz._dashboard.data import MOST_RUNS
 from workbench.viz._dashboard.layers import MOST_LAYERS
-from workbench.viz._dashboard.series import MOST_CHARTS
+from workbench.viz._dashboard.logged_figures import MOST_FIGURES, MOST_FRAMES, LoggedFigures
+from workbench.viz._dashboard.run_log import MOST_CHARTS
 from workbench.viz._dashboard.timing import Throttle
 
 
@@ -49,7 +49,7 @@ def lines(dashboard, name):
 
 
 def inside(dashboard, name):
-    """The values of a chart of the newest run's gauges, by label and step."""
+    """The values of a chart of the newest run's diagnostics, by label and step."""
     found = columns_of(sent(dashboard)["runs"][-1]["insides"], name)
     return {line["label"]: dict(zip(line["step"], line["mean"], strict=True)) for line in found}
 
@@ -286,7 +286,7 @@ def test_an_adjusted_rate_jumps_at_its_step_though_few_steps_are_measured(monkey
     ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent(0.25))
     callbacks = [dashboard, wb.every(20, lambda run: run.adjust(lr=0.125))]
     wb.fit(lambda _, ps, st, data: (ps**2, st, {}), ts, [None], epochs=30, callbacks=callbacks)
-    curve = unpacked(dashboard._board.series[0].gauges.rate_curve.packed())
+    curve = unpacked(dashboard._board.series[0].diagnostics.rate_curve.packed())
     assert list(curve["step"]) == [1, 20, 21, 30]
     assert list(curve["mean"]) == [0.25, 0.25, 0.125, 0.125]
 
@@ -341,7 +341,7 @@ def test_a_message_does_not_grow_with_the_run():
 
 def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", lambda timer: None)
-    monkeypatch.setattr("workbench.viz._dashboard.follower.MOST_WAITING", 4)
+    monkeypatch.setattr("workbench.viz._dashboard.monitor.MOST_WAITING", 4)
     dashboard, waiting = wb.viz.Dashboard(), []
     fit([dashboard, lambda run: waiting.append(len(dashboard._fits[run]._waiting))], [1.0] * 30)
     assert max(waiting) == 4
@@ -488,7 +488,7 @@ class TestTiming:
         series.status, series.goal = "running", 1000
         for step in range(1, 401):
             series.add(step, {})
-            series.pace.mark(step, min(step, 100) + max(step - 100, 0) / 50)
+            series.speedometer.mark(step, min(step, 100) + max(step - 100, 0) / 50)
         facts = series.facts()
         assert [facts[name] for name in ("speed", "seconds_left", "done")] == pytest.approx(
             [50, 12, 0.4]
@@ -542,15 +542,17 @@ class TestFigures:
         assert messages == [["0"], ["1"]]
 
     def test_a_few_frames_are_kept_from_all_over_the_run(self):
-        album = Album()
+        figures = LoggedFigures()
         for step in range(1000):
-            album.add(0, "u", step, b"")
-            steps = [frame.step for frame in album.reels[0, "u"].frames]
+            figures.add(0, "u", step, b"")
+            steps = [frame.step for frame in figures.reels[0, "u"].frames]
             assert len(steps) <= MOST_FRAMES and (steps[0], steps[-1]) == (0, step)
         assert steps == [*range(0, 1000, 128), 999]
-        for name in range(MOST_REELS):
-            album.add(0, str(name), 0, b"")
-        assert album.has_dropped and len(album.pictures()) == len(album.news()) == MOST_REELS
+        for name in range(MOST_FIGURES):
+            figures.add(0, str(name), 0, b"")
+        assert (
+            figures.has_dropped and len(figures.pictures()) == len(figures.news()) == MOST_FIGURES
+        )
 
     def test_axes_are_refused_with_the_way_to_their_figure(self):
         with pytest.raises(wb.WorkbenchError, match=r"Give its \.figure"):

@@ -8,10 +8,10 @@ from typing import Any
 
 from workbench.core.trees import Tree
 from workbench.training.train_state import TrainState
-from workbench.viz._dashboard.album import MOST_REELS, Album
 from workbench.viz._dashboard.curve import Curve
-from workbench.viz._dashboard.gauges import Gauges
-from workbench.viz._dashboard.series import LIVE, MOST_CHARTS, Series
+from workbench.viz._dashboard.diagnostics import Diagnostics
+from workbench.viz._dashboard.logged_figures import MOST_FIGURES, LoggedFigures
+from workbench.viz._dashboard.run_log import LIVE, MOST_CHARTS, RunLog
 from workbench.viz._view import SERIES, counted
 
 MOST_RUNS = len(SERIES)
@@ -21,7 +21,7 @@ GRADIENTS, UPDATES, RATES = "gradient norm", "update size", "learning rate"
 _WIDE_SPAN = 1000
 
 
-def _line(series: Series, curve: Curve, broken_at: int | None = None) -> dict[str, Any]:
+def _line(series: RunLog, curve: Curve, broken_at: int | None = None) -> dict[str, Any]:
     return {"label": series.name, "color": series.color, "broken_at": broken_at, **curve.packed()}
 
 
@@ -55,22 +55,22 @@ def _by_layer(key: str, curves: Mapping[str, Curve]) -> dict[str, Any]:
     return _chart(key, f"{key} per layer", lines)
 
 
-def _claim_to_focus(series: Series) -> tuple[bool, bool, int]:
+def _claim_to_focus(series: RunLog) -> tuple[bool, bool, int]:
     """Unless the user picks a run, the focus is on the newest of those with most to show."""
-    has_gauges = bool(series.gauges.summary or series.gauges.gradient_norms)
-    return series.status in LIVE, has_gauges, series.number
+    has_diagnostics = bool(series.diagnostics.summary or series.diagnostics.gradient_norms)
+    return series.status in LIVE, has_diagnostics, series.number
 
 
-class Board:
+class DashboardData:
     """The newest runs. It takes no lock of its own."""
 
     def __init__(self) -> None:
-        self.series: list[Series] = []
-        self.album = Album()
+        self.series: list[RunLog] = []
+        self.figures = LoggedFigures()
         self._started = 0
-        self._newest: dict[str, tuple[int, Series]] = {}
+        self._newest: dict[str, tuple[int, RunLog]] = {}
 
-    def start(self, name: str) -> Series:
+    def start(self, name: str) -> RunLog:
         """Begin a run. A name that was used before gets a number, and stands for the new run."""
         uses = self._newest[name][0] + 1 if name in self._newest else 1
         title = f"{name} {uses}" if uses > 1 else name
@@ -79,10 +79,10 @@ class Board:
             # The oldest goes, but a run that is still going keeps its row and its controls.
             dropped = min(self.series, key=lambda each: each.status in LIVE)
             self.series.remove(dropped)
-            self.album.forget(dropped.number)
-            dropped.gauges = Gauges()  # They may hold a copy of the parameters.
+            self.figures.forget(dropped.number)
+            dropped.diagnostics = Diagnostics()  # They may hold a copy of the parameters.
             color = dropped.color
-        series = Series(title, self._started, color)
+        series = RunLog(title, self._started, color)
         self._started += 1
         self._newest[name] = uses, series
         self.series.append(series)
@@ -95,28 +95,30 @@ class Board:
         values: Mapping[str, float],
         state: TrainState | None,
         grads: Tree,
-    ) -> Series:
+    ) -> RunLog:
         """Add a step of a loop written by hand, and return the run that it belongs to."""
         series, now = self._newest[name][1] if name in self._newest else None, time.monotonic()
         if series is not None and series.starts_over(step, values):
             series = None
         # Bad gradients raise here, before anything has changed.
-        gauges = series.gauges if series else Gauges()
-        gradients = None if grads is None else gauges.wanted_gradients(step, grads, values, now)
+        diagnostics = series.diagnostics if series else Diagnostics()
+        gradients = (
+            None if grads is None else diagnostics.wanted_gradients(step, grads, values, now)
+        )
         series = series or self.start(name)
         series.add(step, values)
         if not series.status:
-            series.pace.mark(series.step, now)
+            series.speedometer.mark(series.step, now)
         if state is not None:
-            series.gauges.add_state(step, state, now)
+            series.diagnostics.add_state(step, state, now)
         if gradients is not None:
-            series.gauges.add_gradients(step, gradients)
+            series.diagnostics.add_gradients(step, gradients)
         return series
 
-    def add_pictures(self, series: Series, step: int, pictures: Mapping[str, bytes]) -> None:
+    def add_pictures(self, series: RunLog, step: int, pictures: Mapping[str, bytes]) -> None:
         if series in self.series:
             for name, png in pictures.items():
-                self.album.add(series.number, name, step, png)
+                self.figures.add(series.number, name, step, png)
 
     def _names(self) -> list[str]:
         names = dict.fromkeys(name for series in self.series for name in series.curves)
@@ -128,8 +130,8 @@ class Board:
             notes.append(f"Only the newest {MOST_RUNS} of {self._started:,} runs are shown.")
         if len(self._names()) > MOST_CHARTS or any(s.has_more_curves for s in self.series):
             notes.append(f"Only the first {MOST_CHARTS} curves are shown.")
-        if self.album.has_dropped:
-            notes.append(f"Only the newest {MOST_REELS} figures are shown.")
+        if self.figures.has_dropped:
+            notes.append(f"Only the newest {MOST_FIGURES} figures are shown.")
         return notes
 
     def _overlaid(self, name: str) -> dict[str, Any]:
@@ -137,13 +139,15 @@ class Board:
         lines = [_line(s, s.curves[name], s.broken_at(name)) for s in having]
         return _chart(f"logged {name}", name, lines)
 
-    def _insides(self, series: Series) -> list[dict[str, Any]]:
-        """The charts of a run's gauges. Those of `fit` are there from the start, to hold still."""
-        gauges = series.gauges
-        rates = [_line(s, s.gauges.rate_curve) for s in self.series if s.gauges.rate_curve]
+    def _insides(self, series: RunLog) -> list[dict[str, Any]]:
+        """The charts of a run's diagnostics. Those of `fit` are there from the start."""
+        diagnostics = series.diagnostics
+        rates = [
+            _line(s, s.diagnostics.rate_curve) for s in self.series if s.diagnostics.rate_curve
+        ]
         charts = [
-            _by_layer(GRADIENTS, gauges.gradient_norms),
-            _by_layer(UPDATES, gauges.update_sizes),
+            _by_layer(GRADIENTS, diagnostics.gradient_norms),
+            _by_layer(UPDATES, diagnostics.update_sizes),
             _chart(RATES, RATES, rates),
         ]
         return [chart for chart in charts if chart["lines"] or series.status]
@@ -157,7 +161,7 @@ class Board:
                 "run": by_number[number].name if len(self.series) > 1 else "",
                 "frames": [{"step": frame.step, "key": frame.key} for frame in reel.frames],
             }
-            for (number, name), reel in self.album.reels.items()
+            for (number, name), reel in self.figures.reels.items()
         ]
 
     def _steps(self) -> list[int]:
@@ -170,7 +174,7 @@ class Board:
     def snapshot(self) -> dict[str, Any]:
         """All that is drawn but the pictures, in a size that does not grow with the steps."""
         for series in list(self.series):
-            series.gauges.read_state()
+            series.diagnostics.read_state()
         names = self._names()[:MOST_CHARTS]
         if not names and any(series.status for series in self.series):
             names = ["loss"]
@@ -190,7 +194,7 @@ class Board:
         lines = [f"Dashboard: {counted(len(self.series), 'run')}"]
         for series in self.series:
             status = f"{series.status} at " if series.status else ""
-            figures = [f"figure {name}" for run, name in self.album.reels if run == series.number]
+            figures = [f"figure {name}" for run, name in self.figures.reels if run == series.number]
             logged = f", with {', '.join(parts)}" if (parts := [*series.curves, *figures]) else ""
             lines.append(f"{series.name}: {status}{series.progress()}{logged}")
             lines += [line for problem in series.problems() for line in problem.lines()]

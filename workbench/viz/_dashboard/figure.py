@@ -124,7 +124,7 @@ def _rows(
 
 
 def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: Settings) -> Figure:
-    """The figure of a `Board.snapshot`, whose reels' frames are among `pictures`."""
+    """The figure of a `DashboardData.snapshot`, whose reels' frames are among `pictures`."""
     rows, remarks = _rows(snapshot, pictures, settings), _remarks(snapshot)
     heights = [max(card.height for card in row) for row in rows]
     heading = max(len(snapshot["runs"]) + len(remarks), 1) * _LINE

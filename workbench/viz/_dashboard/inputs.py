@@ -13,7 +13,7 @@ from workbench.core.errors import ArgumentTypeError
 from workbench.core.values import describe
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_on_gpu
-from workbench.viz._dashboard.album import photographed
+from workbench.viz._dashboard.logged_figures import to_png
 
 
 def check_call(step: Any, values: Any, run: Any, state: Any) -> None:
@@ -71,7 +71,7 @@ def pictures_in(logged: Mapping[Any, Any], prefix: str = "") -> dict[str, bytes]
     pictures = {}
     for name, value in logged.items():
         if isinstance(value, Figure):
-            pictures[f"{prefix}{name}"] = photographed(value)
+            pictures[f"{prefix}{name}"] = to_png(value)
         elif isinstance(value, dict):
             pictures |= pictures_in(value, f"{prefix}{name}.")
     return pictures

@@ -17,7 +17,7 @@ _SHARE, _ALLOWANCE = 0.005, 0.02
 _SAMPLES, _GROWTH, _SECONDS_PER_SAMPLE = 60, 8, 0.2
 
 
-class Pace:
+class Speedometer:
     """Steps a second, over the last few seconds."""
 
     def __init__(self) -> None:

@@ -21,13 +21,13 @@ from workbench.training.callbacks import Callback
 from workbench.training.mathtext import lock_parser
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
-from workbench.viz._dashboard.data import Board
+from workbench.viz._dashboard.data import DashboardData
 from workbench.viz._dashboard.figure import Settings, draw
-from workbench.viz._dashboard.follower import Follower
-from workbench.viz._dashboard.inbox import Inbox
 from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_values
+from workbench.viz._dashboard.log_buffer import LogBuffer
+from workbench.viz._dashboard.monitor import RunMonitor
 from workbench.viz._dashboard.outputs import Outputs
-from workbench.viz._dashboard.series import Series
+from workbench.viz._dashboard.run_log import RunLog
 from workbench.viz._view import View, counted, static
 
 _SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
@@ -96,10 +96,10 @@ class Dashboard(View):
 
     def __init__(self) -> None:
         lock_parser()  # Any thread may log figures.
-        self._board = Board()
-        self._fits: dict[Run, Follower] = {}
+        self._board = DashboardData()
+        self._fits: dict[Run, RunMonitor] = {}
         #: By the name of the run. Each lasts until the next message, so a timer is always set.
-        self._inboxes: dict[str, Inbox] = {}
+        self._buffers: dict[str, LogBuffer] = {}
         # The first guards the board. Under it run schedules, which are free to call `log`.
         self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._timer: threading.Timer | None = None
@@ -147,17 +147,17 @@ class Dashboard(View):
         held out: loss first became inf at step 10.
         """
         with self._lock:
-            inbox = self._inboxes.get(run) if type(run) is str else None
-            if inbox is not None and inbox.takes(step, values, state, grads):
+            buffer = self._buffers.get(run) if type(run) is str else None
+            if buffer is not None and buffer.takes(step, values, state, grads):
                 return
         check_call(step, values, run, state)
         (floats, pictures), step = sorted_values(values), int(step)
         with self._lock:
-            if run in self._inboxes:
-                self._inboxes.pop(run).file()
+            if run in self._buffers:
+                self._buffers.pop(run).file()
             series = self._board.log(run, step, floats, state, grads)
             self._board.add_pictures(series, step, pictures)
-            self._inboxes[run] = Inbox(series)
+            self._buffers[run] = LogBuffer(series)
             self._publish_soon()
         self._outputs.renew_after_cell()
 
@@ -198,7 +198,7 @@ class Dashboard(View):
         self._detach_the_ended()
         with self._lock:
             self._catch_up()
-            snapshot, pictures = self._board.snapshot(), self._board.album.pictures()
+            snapshot, pictures = self._board.snapshot(), self._board.figures.pictures()
         return draw(snapshot, pictures, Settings(self._log_scale, self._smoothing, self._picked))
 
     def __repr__(self) -> str:
@@ -220,21 +220,21 @@ class Dashboard(View):
         # It has not been attached if another callback stands between it and fit.
         (self._fits.get(run) or self._attach(run, name)).on_step()
 
-    def _attach(self, run: Run, name: str = "train") -> Follower:
+    def _attach(self, run: Run, name: str = "train") -> RunMonitor:
         with self._lock:
             if run in self._fits:
                 return self._fits[run]
             self._catch_up()
-            follower = self._fits[run] = Follower(run, self._board.start(name), self._lock)
+            monitor = self._fits[run] = RunMonitor(run, self._board.start(name), self._lock)
         run._listeners += (self._take_figures,)
-        run._displays.append(functools.partial(self._shows, follower.series))
+        run._displays.append(functools.partial(self._shows, monitor.series))
         self._picked = None
         self._publish()
         length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
         self._outputs.show_unless_placed(f"Dashboard of a run{length}")
-        return follower
+        return monitor
 
-    def _shows(self, series: Series) -> bool:
+    def _shows(self, series: RunLog) -> bool:
         with self._lock:
             return series in self._board.series and self._outputs.is_on_page()
 
@@ -246,10 +246,10 @@ class Dashboard(View):
     def _detach(self, run: Run) -> None:
         with self._publishing:
             with self._lock:
-                follower = self._fits.pop(run, None)
-            if follower is None:
+                monitor = self._fits.pop(run, None)
+            if monitor is None:
                 return
-            follower.finish()
+            monitor.finish()
             self._publish()
         # JupyterLab makes a renewed output's view anew, which would take the keys from a control.
         if not (self._outputs.renew_after_cell() or self._fits):
@@ -264,24 +264,24 @@ class Dashboard(View):
 
     def _obey(self, command: Mapping[str, Any]) -> None:
         with self._lock:
-            followers = [f for f in self._fits.values() if f.series.number == command.get("run")]
+            monitors = [f for f in self._fits.values() if f.series.number == command.get("run")]
         try:
-            text = followers[0].obey(command) if followers else "This run has ended."
-            reply = {"text": text, "refused": not followers}
+            text = monitors[0].obey(command) if monitors else "This run has ended."
+            reply = {"text": text, "refused": not monitors}
         except WorkbenchError as error:
             reply = {"text": f"{error._what} {error._fix}", "refused": True}
         self._publish()
         self._reply = {"to": command.get("ticket"), **reply}
 
     def _catch_up(self) -> None:
-        while self._inboxes:
-            self._inboxes.popitem()[1].file()
-        for follower in self._fits.values():
-            follower.catch_up()
+        while self._buffers:
+            self._buffers.popitem()[1].file()
+        for monitor in self._fits.values():
+            monitor.catch_up()
 
     def _all_pictures(self) -> dict[str, bytes]:
         with self._lock:
-            return self._board.album.pictures()
+            return self._board.figures.pictures()
 
     def _publish_soon(self) -> None:
         if self._timer is None:
@@ -302,7 +302,7 @@ class Dashboard(View):
                     self._timer = None
                 self._catch_up()
                 started = time.thread_time()
-                snapshot, pictures = self._board.snapshot(), self._board.album.news()
+                snapshot, pictures = self._board.snapshot(), self._board.figures.news()
             if pictures:
                 self._new_pictures = pictures
             self._least = min(_SLOWING * self._least, _SETTLED_PAUSE)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-MOST_REELS, MOST_FRAMES = 6, 12
+MOST_FIGURES, MOST_FRAMES = 6, 12
 #: The longest side of a picture, in pixels.
 _SIDE = 800
 
 
-def photographed(figure: Figure) -> bytes:
+def to_png(figure: Figure) -> bytes:
     """A PNG of the figure as it is now, so that its owner may go on to change it."""
     png = io.BytesIO()
     dpi = _SIDE / max(figure.get_size_inches())
@@ -33,7 +33,7 @@ class Frame(NamedTuple):
 
 
 @dataclass
-class Reel:
+class FigureSeries:
     """The newest picture of one name in one run, and some evenly spread earlier ones."""
 
     frames: list[Frame] = field(default_factory=list)
@@ -49,21 +49,21 @@ class Reel:
         self._count += 1
 
 
-class Album:
+class LoggedFigures:
     """The reels of all runs, by the run's number and the figure's name."""
 
     def __init__(self) -> None:
-        self.reels: dict[tuple[int, str], Reel] = {}
+        self.reels: dict[tuple[int, str], FigureSeries] = {}
         self.has_dropped = False
         self._keys = map(str, itertools.count())
         self._unsent: set[str] = set()
 
     def add(self, run: int, name: str, step: int, png: bytes) -> None:
         frame = Frame(step, next(self._keys), png)
-        self.reels[run, name] = reel = self.reels.get((run, name)) or Reel()
+        self.reels[run, name] = reel = self.reels.get((run, name)) or FigureSeries()
         reel.add(frame)
         self._unsent.add(frame.key)
-        if len(self.reels) > MOST_REELS:
+        if len(self.reels) > MOST_FIGURES:
             del self.reels[next(iter(self.reels))]
             self.has_dropped = True
 

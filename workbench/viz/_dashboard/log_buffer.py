@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from workbench.training.train_state import TrainState
-from workbench.viz._dashboard.series import MOST_WAITING, Series
+from workbench.viz._dashboard.run_log import MOST_WAITING, RunLog
 
 _PLAIN_NUMBERS = frozenset({float, np.float32, np.float64, np.int64})
 _PLAIN_STEPS = (int, np.int64)
 
 
-class Inbox:
+class LogBuffer:
     """Steps of one series that wait to be filed. It takes no lock of its own."""
 
-    def __init__(self, series: Series) -> None:
+    def __init__(self, series: RunLog) -> None:
         self._series = series
         self._rows: list[tuple[int, dict[str, Any]]] = []
         self._step, self._time = series.step, 0.0
@@ -37,7 +37,7 @@ class Inbox:
             and type(values) is dict
             and (state is None or type(state) is TrainState)
             and len(self._rows) < MOST_WAITING
-            and self._series.gauges.can_skip(step, now, state is not None, grads is not None)
+            and self._series.diagnostics.can_skip(step, now, state is not None, grads is not None)
         ):
             return False
         curves = self._series.curves
@@ -55,6 +55,6 @@ class Inbox:
         for step, values in self._rows:
             series.add(int(step), {name: float(value) for name, value in values.items()})
         if self._rows and not series.status:
-            series.pace.mark(series.step, self._time)
+            series.speedometer.mark(series.step, self._time)
         if self._state is not None:
-            series.gauges.show_state(self._state)
+            series.diagnostics.show_state(self._state)

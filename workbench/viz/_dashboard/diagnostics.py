@@ -71,7 +71,7 @@ def _gradient_leaves(grads: Tree) -> tuple[list[Any], Structure]:
     return leaves, structure
 
 
-class Gauges:
+class Diagnostics:
     """The measurements of one run. They pass over all its arrays, so only some steps get them."""
 
     def __init__(self) -> None:

@@ -108,14 +108,14 @@ class _Unpacker(pickle.Unpickler):
         return self._known[position]
 
 
-class Parcel:
+class Payload:
     """Some contents, their bytes, and the definitions in them, which messages need not repeat."""
 
     def __init__(self, contents: Any, packed: bytes, definitions: list[Any]) -> None:
         self.contents, self.packed, self._definitions = contents, packed, definitions
 
     @classmethod
-    def of(cls, contents: Any) -> Parcel:
+    def of(cls, contents: Any) -> Payload:
         packer = _Packer([])
         packer.write(contents)
         definitions = list(packer.met)
@@ -123,7 +123,7 @@ class Parcel:
         return cls(contents, packer.file.getvalue(), definitions)
 
     @classmethod
-    def opened(cls, packed: bytes) -> Parcel:
+    def opened(cls, packed: bytes) -> Payload:
         load: Callable[[], Any] = _Unpacker(packed, []).load
         return cls(load(), packed, load())
 

@@ -13,14 +13,14 @@ from typing import Any
 from workbench.core.errors import ArgumentValueError
 from workbench.training.run import Run
 from workbench.viz._dashboard.failure import problem_of
-from workbench.viz._dashboard.series import LIVE, MOST_WAITING, Series
-from workbench.viz._dashboard.timing import Pace, Throttle
+from workbench.viz._dashboard.run_log import LIVE, MOST_WAITING, RunLog
+from workbench.viz._dashboard.timing import Speedometer, Throttle
 
 
-class Follower:
+class RunMonitor:
     """Copies a `Run` to a series. `lock` guards the series."""
 
-    def __init__(self, run: Run, series: Series, lock: threading.RLock) -> None:
+    def __init__(self, run: Run, series: RunLog, lock: threading.RLock) -> None:
         self.run, self.series, self._lock = run, series, lock
         self._waiting: deque[Mapping[str, float]] = deque()
         self._row: Mapping[str, float] = {}
@@ -41,11 +41,11 @@ class Follower:
             return
         step, now = row["step"], time.monotonic()
         self._waiting.append(row)
-        self.series.pace.mark(step, now)
+        self.series.speedometer.mark(step, now)
         if (stepper := self.run._position.stepper) is not self._stepper:
             self._stepper = stepper
             with self._lock:
-                self.series.gauges.add_adjustment(step, self.run._peek())
+                self.series.diagnostics.add_adjustment(step, self.run._peek())
         if self._throttle.is_due(step, now):
             self._measure(step)
         if len(self._waiting) > MOST_WAITING:
@@ -56,18 +56,18 @@ class Follower:
         if step != self._measured and (trees := self.run._last_update()):
             self._measured = step
             with self._lock, self._throttle.measuring(step, self.series.goal):
-                self.series.gauges.add_update(step, self.run._peek(), trees)
+                self.series.diagnostics.add_update(step, self.run._peek(), trees)
 
     def catch_up(self) -> None:
         """Bring the series up to date. The caller holds the lock."""
         self._file_rows()
         self.series.step = max(self.series.step, self.run._latest.get("step", 0))
-        self.series.gauges.show_state(self.run._peek())
+        self.series.diagnostics.show_state(self.run._peek())
         # It counts as ended only when `finish` has brought in its last step and its error.
         if (status := self.run.status) in LIVE:
             self.series.status = status
         if status == "paused":
-            self.series.pace = Pace()
+            self.series.speedometer = Speedometer()
 
     def finish(self) -> None:
         """Take the last step of a run that has ended, and the reason if it failed."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.viz._dashboard.curve import Curve
+from workbench.viz._dashboard.diagnostics import Diagnostics
 from workbench.viz._dashboard.failure import Problem
-from workbench.viz._dashboard.gauges import Gauges
-from workbench.viz._dashboard.timing import Pace
+from workbench.viz._dashboard.timing import Speedometer
 
 MOST_CHARTS = 12
 #: So many steps may wait for the next message before the run has to stop and file them itself.
@@ -18,7 +18,7 @@ LIVE = ("running", "paused")
 
 
 @dataclass(eq=False)
-class Series:
+class RunLog:
     """One run. `status` is that of `fit`, or "" for a loop that the user wrote."""
 
     name: str
@@ -34,8 +34,8 @@ class Series:
     failure: Problem | None = None
     curves: dict[str, Curve] = field(default_factory=dict)
     has_more_curves: bool = False
-    pace: Pace = field(default_factory=Pace)
-    gauges: Gauges = field(default_factory=Gauges)
+    speedometer: Speedometer = field(default_factory=Speedometer)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         if step > self.step:
@@ -56,9 +56,9 @@ class Series:
         return any(curve.first_step == step < curve.last_step for curve in curves)
 
     def all_curves(self) -> list[Curve]:
-        gauges = self.gauges
-        by_layer = [*gauges.gradient_norms.values(), *gauges.update_sizes.values()]
-        return [*self.curves.values(), *by_layer, *filter(None, [gauges.rate_curve])]
+        diagnostics = self.diagnostics
+        by_layer = [*diagnostics.gradient_norms.values(), *diagnostics.update_sizes.values()]
+        return [*self.curves.values(), *by_layer, *filter(None, [diagnostics.rate_curve])]
 
     def progress(self) -> str:
         return f"step {self.step:,}" + (f" of {self.goal:,}" if self.goal else "")
@@ -69,8 +69,8 @@ class Series:
             for name, curve in self.curves.items()
             if curve.broken
         ]
-        if self.gauges.broken:
-            step, layers = self.gauges.broken
+        if self.diagnostics.broken:
+            step, layers = self.diagnostics.broken
             what = f"at step {step:,} the gradient is not finite in {', '.join(layers)}."
             advice = "To find the operator, call wb.explain_nan with that step's loss function."
             found.append(Problem(what, advice=advice))
@@ -95,10 +95,10 @@ class Series:
 
     def facts(self) -> dict[str, Any]:
         """What the run's row and its controls show."""
-        speed = None if self.status == "paused" else self.pace.speed()
+        speed = None if self.status == "paused" else self.speedometer.speed()
         left = self.goal - self.step if self.goal and self.status == "running" else None
         length = self.goal - self.start if self.goal else None
-        rates = self.gauges.rates
+        rates = self.diagnostics.rates
         return {
             "number": self.number,
             "name": self.name,
@@ -109,6 +109,6 @@ class Series:
             "speed": speed,
             "seconds_left": left / speed if left and speed else None,
             "rate": " to ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:1] + rates[-1:])),
-            "summary": self.gauges.summary,
+            "summary": self.diagnostics.summary,
             "why_no_control": self._why_no_control(),
         }
