@@ -62,8 +62,8 @@ AREAS = [
         "debugging.md",
         "wb",
         "record Tape explain_nan check_grads which WorkbenchError",
-        "debugging.rows.Row ad.tape.Variable ad.tape.Level core.source.Source ad.explain.NanReport "
-        "debugging.which.Served",
+        "debugging.rows.Row debugging.rows.Variable debugging.rows.Level core.source.Source "
+        "debugging.explain_nan.NanReport debugging.which.Served",
     ),
     Area("random", "Random numbers", "transforms.md#random-numbers", "wb.random"),
     Area("nn", "Layers and losses", "layers.md", "wb.nn"),
