@@ -154,7 +154,7 @@ def _default_text(value):
 
 
 def _parameters(function):
-    from workbench.derivatives.running import MISSING
+    from workbench.derivatives.arguments import MISSING
 
     texts = []
     for name, each in inspect.signature(function).parameters.items():

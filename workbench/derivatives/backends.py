@@ -1,4 +1,4 @@
-"""The base of all backends, which works out every derivative from any one of three methods."""
+"""`Backend`: a subclass defines pushforwards, pullbacks or Jacobians, and the rest is derived."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.trees import Tree
-from workbench.derivatives.flat import FlatFunction, fitted, one_each
+from workbench.core.interpreter import name_of
+from workbench.core.trees import Tree, flatten
+from workbench.derivatives.arguments import is_number, named_like, require_point
+from workbench.derivatives.compiled import compiled
+from workbench.derivatives.flat import FlatFunction, one_per_argument, with_shape
+from workbench.derivatives.results import PerArgument
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
-from workbench.transforms.calling import Function
+from workbench.transforms.calling import Function, call
 from workbench.transforms.chunks import check_fits, size_of
+from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import require_scalar
 from workbench.transforms.jacobians import as_tree
 
@@ -22,13 +27,13 @@ Arguments = tuple[Tree, ...]
 _METHODS = ("value_and_pullback_function", "pushforward_function", "jacobian")
 
 
-def _unit(like: Any, place: int) -> Array:
+def _one_hot(like: Any, index: int) -> Array:
     unit = np.zeros(like.shape, like.dtype)
-    unit.flat[place] = 1
+    unit.flat[index] = 1
     return unit[()]
 
 
-def _rows(rows: Sequence[Array], width: int) -> Array:
+def _stack_rows(rows: Sequence[Array], width: int) -> Array:
     return np.stack([np.ravel(row) for row in rows]) if rows else np.zeros((0, width))
 
 
@@ -36,8 +41,8 @@ class Backend:
     """The base of all backends: subclass it to compute derivatives in a way of your own.
 
     Define just one of the three methods, and every call that takes ``backend=`` works. The method
-    is given a function of float arrays or numbers that returns one; trees, integers and other
-    leaves are dealt with for it.
+    is given a function of float arrays or numbers that returns one; Workbench converts trees,
+    integers and other leaves to that form.
 
     - ``pushforward_function(self, f, *args)`` returns a function from a tuple of tangents to the
       tangent of the result.
@@ -47,8 +52,8 @@ class Backend:
 
     To take over the gradients of training, define ``compute_gradients(self, objective, data, ts)``.
     `wb.compute_gradients`, `wb.single_train_step` and `wb.fit` then call it once for each step.
-    It returns ``(grads, loss, stats, ts)``, of which `ts` is read for its states alone, and it must
-    not write into its arguments. A backend that defines no other method serves only for training.
+    It returns ``(grads, loss, stats, ts)``, and must not write into its arguments. Only the states
+    of the returned `ts` are used. A backend that defines no other method serves only for training.
 
     Examples
     --------
@@ -77,30 +82,26 @@ class Backend:
 
     def value_and_pullback_function(self, f: Function, *args: Tree) -> tuple[Tree, Function]:
         """Give ``f(*args)``, and the function from a cotangent to a tuple of the arguments'."""
-        from workbench.derivatives import products
-
-        return products.value_and_pullback_function(f, *args, backend=self)
+        return value_and_pullback(self, f, args)
 
     def pushforward_function(self, f: Function, *args: Tree) -> Function:
         """Give the function from a tuple of tangents to the tangent of ``f(*args)``."""
-        from workbench.derivatives import products
-
-        return products.pushforward_function(f, *args, backend=self)
+        return value_and_pushforward(self, f, args)[1]
 
     def jacobian(self, f: Function, *args: Tree) -> tuple[Tree, ...]:
         """Give a tuple with a ``(y.size, a.size)`` matrix for each argument `a`."""
-        from workbench.derivatives import first_order
+        require_point("jacobian", f, args, "wb.jacrev(f) or wb.jacfwd(f)")
+        return PerArgument(run(_jacobian, self, f, args))
 
-        return first_order.jacobian(f, *args, backend=self)
-
-    #: Left to subclasses. It is only declared, since the training package lies above this one.
+    #: Optional. It has no default, because this package cannot import `training`.
     compute_gradients: Callable[..., tuple[Tree, Array, Tree, Any]]
 
     @property
     def _takes_over_training(self) -> bool:
         return hasattr(self, "compute_gradients")
 
-    # The calls at a point go through the methods below, which take trees as transforms do.
+    # `wb.gradient` and the other calls use the methods below, which accept trees. These defaults
+    # flatten the function and call the subclass's method. The built-in backends override them.
 
     def _check(self) -> None:
         if not any(map(self._defines, _METHODS)):
@@ -110,6 +111,7 @@ class Backend:
             )
 
     def _defines(self, method: str) -> bool:
+        """Whether the subclass overrides `method`."""
         return getattr(type(self), method) is not getattr(Backend, method)
 
     def _second_order(self) -> tuple[Backend, Backend]:
@@ -120,26 +122,26 @@ class Backend:
         return self
 
     def _matrices(self, g: FlatFunction) -> list[Array]:
-        """For each of the flat arguments, the Jacobian as a matrix."""
+        """The Jacobian of `g` in each argument, by rows or by columns, whichever are fewer."""
         xs, y = g.point.values, g.y
         check_fits(size_of([y]), xs)
         if not xs:
             return []
         if self._defines("jacobian"):
-            given = one_each(self.jacobian(g, *g.xs), xs, self)
+            given = one_per_argument(self.jacobian(g, *g.xs), xs, self)
             return [
-                fitted(j, (size_of([y]), size_of([x])), self)
+                with_shape(j, (size_of([y]), size_of([x])), self)
                 for j, x in zip(given, xs, strict=True)
             ]
         wide = size_of([y]) <= size_of(xs) or not self._defines("pushforward_function")
         if self._defines("value_and_pullback_function") and wide:
             pull = self._flat_pullback(g)
-            rows = [pull(_unit(y, i)) for i in range(size_of([y]))]
-            return [_rows([row[k] for row in rows], size_of([x])) for k, x in enumerate(xs)]
+            rows = [pull(_one_hot(y, i)) for i in range(size_of([y]))]
+            return [_stack_rows([row[k] for row in rows], size_of([x])) for k, x in enumerate(xs)]
         push, zeros = self._flat_pushforward(g), [np.zeros(x.shape, x.dtype)[()] for x in xs]
         return [
-            _rows(
-                [push([*zeros[:k], _unit(x, i), *zeros[k + 1 :]]) for i in range(size_of([x]))],
+            _stack_rows(
+                [push([*zeros[:k], _one_hot(x, i), *zeros[k + 1 :]]) for i in range(size_of([x]))],
                 size_of([y]),
             ).T
             for k, x in enumerate(xs)
@@ -148,7 +150,7 @@ class Backend:
     def _flat_pushforward(self, g: FlatFunction) -> Callable[[Sequence[Array]], Array]:
         if self._defines("pushforward_function") and g.xs:
             push = self.pushforward_function(g, *g.xs)
-            return lambda tangents: fitted(push(tuple(tangents)), g.y.shape, self)
+            return lambda tangents: with_shape(push(tuple(tangents)), g.y.shape, self)
         matrices = self._matrices(g)
         return lambda tangents: np.reshape(
             sum(
@@ -163,8 +165,8 @@ class Backend:
         if self._defines("value_and_pullback_function") and xs:
             _, pull = self.value_and_pullback_function(g, *g.xs)
             return lambda cotangent: [
-                fitted(term, x.shape, self)
-                for term, x in zip(one_each(pull(cotangent), xs, self), xs, strict=True)
+                with_shape(term, x.shape, self)
+                for term, x in zip(one_per_argument(pull(cotangent), xs, self), xs, strict=True)
             ]
         matrices = self._matrices(g)
         return lambda cotangent: [
@@ -173,23 +175,23 @@ class Backend:
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = FlatFunction(f, args)
-        push = g.guarded(self._flat_pushforward(g))
+        push = g.checking_unchanged(self._flat_pushforward(g))
         return g.value(), lambda tangents: g.tangent(push(g.flat_tangents(tangents)))
 
     def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
-        """One pushforward."""
+        """The Jacobian-vector product with one tuple of tangents."""
         return self._pushforward(f, args)[1](tangents)
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = FlatFunction(f, args)
-        pull = g.guarded(self._flat_pullback(g))
+        pull = g.checking_unchanged(self._flat_pullback(g))
         return g.value(), lambda cotangent: g.cotangents(pull(g.flat_cotangent(cotangent)))
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
         """The value, the aux and the gradients of a function that returns (number, aux)."""
         g = FlatFunction(f, args, has_aux=True)
         require_scalar(name, f, g.result)
-        gradients = g.cotangents(self._flat_pullback(g)(_unit(g.y, 0)))
+        gradients = g.cotangents(self._flat_pullback(g)(_one_hot(g.y, 0)))
         return g.value(), *g.result.extras(lambda value: value), gradients
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
@@ -199,7 +201,7 @@ class Backend:
         return g.value(), as_tree(blocks, g.point, g.result, range(len(args)))
 
     def _value_and_grad(self, f: Function) -> Function:
-        """Like ``value_and_grad(f, has_aux=True)``, and never compiled by itself."""
+        """Like ``value_and_grad(f, has_aux=True)``. Compiling it is left to the train step."""
 
         def value_and_gradient(x: Tree, *rest: Any) -> Any:
             of_first = functools.wraps(f)(lambda x: f(x, *rest))
@@ -210,6 +212,7 @@ class Backend:
 
 
 def checked(backend: Any) -> Backend:
+    """Give `backend`, or raise if it is not a usable backend."""
     if not isinstance(backend, Backend):
         found = f"the class {backend.__name__}" if isinstance(backend, type) else repr(backend)
         raise ArgumentTypeError(
@@ -217,3 +220,75 @@ def checked(backend: Any) -> Backend:
         )
     backend._check()
     return backend
+
+
+#: Computes one kind of derivative, as ``work(backend, f, args)``.
+Work = Callable[[Backend, Function, Arguments], Any]
+
+
+def run(work: Work, backend: Backend, f: Function, args: Arguments) -> Any:
+    """Give ``work(backend, f, args)``, as a compiled plan if the backend asks for that."""
+    if not checked(backend).compile:
+        return work(backend, f, args)
+    return compiled(work, backend._uncompiled(), f, backend.device)(*args)
+
+
+def value_and_pushforward(backend: Backend, f: Function, args: Arguments) -> tuple[Tree, Function]:
+    require_point("pushforward_function", f, args, "wb.jvp(f, primals, tangents) or wb.jacfwd(f)")
+    value, push = checked(backend)._pushforward(f, args)
+    count = len(args)
+
+    def pushforward(tangents: tuple[Tree, ...]) -> Tree:
+        if not isinstance(tangents, tuple | list) or len(tangents) != count:
+            raise ArgumentTypeError(
+                f"The pushforward takes a tuple of {count}, one tangent for each argument.",
+                "For one argument write pushforward((v,)).",
+            )
+        return push(tuple(tangents))
+
+    return value, pushforward
+
+
+def _tuple_depth(tree: Tree) -> int:
+    """How many 1-tuples are wrapped around a tree."""
+    return 1 + _tuple_depth(tree[0]) if isinstance(tree, tuple) and len(tree) == 1 else 0
+
+
+def value_and_pullback(backend: Backend, f: Function, args: Arguments) -> tuple[Tree, Function]:
+    require_point("pullback_function", f, args, "wb.vjp(f, *primals) or wb.jacrev(f)")
+    value, pull = checked(backend)._pullback(f, args)
+    depth = _tuple_depth(value)
+
+    def pullback(cotangent: Tree) -> PerArgument:
+        return PerArgument(pull(cotangent[0] if _tuple_depth(cotangent) > depth else cotangent))
+
+    return value, pullback
+
+
+def jacobian_matrices(jacobian: Function, f: Function, args: Arguments) -> tuple[Any, Arguments]:
+    """The value of `f`, and the blocks from ``jacobian(f, args)`` with a row for each output."""
+
+    def one_array(*args: Any) -> Any:
+        y = call(f, args, {})
+        if not is_differentiable(y):
+            raise ArgumentTypeError(
+                f"jacobian needs an array or a number, but {name_of(f)} returned a "
+                f"{getattr(y, 'dtype', type(y).__name__)}.",
+                "Join the parts with np.stack, or use wb.jacrev for a tree.",
+            )
+        return y
+
+    value, blocks = jacobian(named_like(f, one_array), args)
+    rows = np.size(value)
+    leaves, structure = flatten(args)
+    matrices = [
+        block
+        if block is None
+        else np.reshape(block, (rows,) if is_number(x) else (rows, np.size(x)))
+        for x, block in zip(leaves, structure.flatten_up_to(blocks), strict=True)
+    ]
+    return value, structure.unflatten(matrices)
+
+
+def _jacobian(backend: Backend, f: Function, args: Arguments) -> Arguments:
+    return jacobian_matrices(backend._jacobian, f, args)[1]

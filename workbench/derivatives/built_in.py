@@ -1,4 +1,4 @@
-"""Our own backends: reverse mode, forward mode, finite differences, and a pair of backends."""
+"""The built-in backends: reverse mode, forward mode, finite differences, and `SecondOrder`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from workbench.transforms.linearized import Linearized
 
 @dataclass(frozen=True)
 class Automatic(Backend):
-    """What our two modes share."""
+    """The base of `AutoReverse` and `AutoForward`."""
 
     compile: bool = False
     device: str = "cpu"
@@ -48,7 +48,7 @@ class Automatic(Backend):
             )
 
     def _check(self) -> None:
-        """It has all three methods."""
+        """Nothing to check: it overrides the private methods instead of the public ones."""
 
     def _uncompiled(self) -> Backend:
         return replace(self, compile=False, device="cpu") if self.compile else self
@@ -56,7 +56,7 @@ class Automatic(Backend):
     def _tangent(self, f: Function, args: Arguments, tangents: Arguments) -> Tree:
         return jvp(f, args, tangents)[1]
 
-    def _handed_out(self, linear: Function) -> Function:
+    def _jit_if_compiled(self, linear: Function) -> Function:
         return jit(linear, device=self.device) if self.compile else linear
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
@@ -67,11 +67,11 @@ class Automatic(Backend):
             directions = point.matching(tangents, "tangents", "arguments")
             return push.result.derivatives(push(flat.or_zeros(directions, point.values)))
 
-        return push.result.value(push.primal), self._handed_out(pushforward)
+        return push.result.value(push.primal), self._jit_if_compiled(pushforward)
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         value, pullback = vjp(f, *args)
-        return value, self._handed_out(pullback)
+        return value, self._jit_if_compiled(pullback)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class AutoReverse(Automatic):
     compile : bool
         Whether to run as a compiled plan, which is kept for later calls with the same function.
     device : {"cpu", "cuda", "cuda-sim"}
-        Where the plan runs, as in `jit`. Any but the first needs `compile`.
+        Where the plan runs, as in `jit`. A device other than "cpu" needs `compile`.
 
     Examples
     --------
@@ -168,7 +168,7 @@ class AutoFiniteDiff(Backend):
 
         def push(tangents: Sequence[Array]) -> Array:
             pairs = list(zip(args, tangents, strict=True))
-            # No number moves further than suits its own size.
+            # Choose h so that no element moves by more than the step times max(1, |x|).
             speeds = (np.max(np.abs(t) / np.maximum(1, np.abs(x))) for x, t in pairs if np.size(x))
             speed = stop_gradient(functools.reduce(np.maximum, speeds, np.float64(0)))
             h = eps ** (1 / self._root) / (speed + (speed == 0))
@@ -180,7 +180,7 @@ class AutoFiniteDiff(Backend):
 
 @dataclass(frozen=True)
 class SecondOrder(Backend):
-    """Second derivatives by `outer` over `inner`, just as written. First ones use `inner`.
+    """Second derivatives by exactly `outer` over `inner`. First derivatives use `inner`.
 
     Parameters
     ----------
@@ -221,7 +221,7 @@ class SecondOrder(Backend):
 
     @property
     def compile(self) -> bool:  # type: ignore[override]
-        """A plan can hold only our own modes."""
+        """Only `AutoReverse` and `AutoForward` can be compiled."""
         parts = (self.outer, self.inner)
         return all(isinstance(part, Automatic) for part in parts) and any(
             part.compile for part in parts

@@ -1,4 +1,4 @@
-"""check_grads: hold every mode, to some order, against finite differences."""
+"""`check_grads`: compares forward and reverse mode, to some order, with finite differences."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from workbench.transforms.flat_tree import FlatTree, is_differentiable, to_opera
 from workbench.transforms.grad import jvp, vjp
 from workbench.transforms.ravel import ravel
 
-#: Up to this size each element is checked by itself, and beyond it a few random mixtures.
-_MOST_ELEMENTS, _MIXTURES = 64, 6
+#: Up to this size each unit vector is checked. Above it, a few random directions are.
+_MOST_ELEMENTS, _RANDOM_DIRECTIONS = 64, 6
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 _RELATIVE_TOLERANCE = 1e-6
 _EPS = float(np.finfo(float).eps)
@@ -28,7 +28,7 @@ Vector = Any
 
 
 @dataclass
-class _Subject:
+class _VectorFunction:
     """A function from a vector to a vector: the user's, or a derivative of it."""
 
     function: Callable[[Vector], Vector]
@@ -36,7 +36,9 @@ class _Subject:
     name_output: Callable[[int], str]
 
 
-def _namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
+def _element_namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
+    """A function from an index into the raveled leaves to a name such as ``x[0, 1]``."""
+
     def name(place: int) -> str:
         for leaf, value in zip(names, numbers.values, strict=True):
             if place < np.prod(value.shape):
@@ -54,7 +56,10 @@ def _namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
 def _differences(
     function: Callable[[Vector], Vector], x: Vector, v: Vector
 ) -> tuple[Vector, Vector]:
-    """The derivative along `v` and its error, each element from the step that suits it best."""
+    """The derivative along `v` by Richardson-extrapolated central differences, and its error.
+
+    Several step sizes are tried, and each element uses the one with the smallest error estimate.
+    """
     size = float(np.max(np.abs(x * v)) / np.max(np.abs(v)))
     scales = [1.0, size] if size > 1e2 or 0 < size < 1e-2 else [max(size, 1.0)]
     estimates, errors = [], []
@@ -69,13 +74,18 @@ def _differences(
     slopes = np.reshape(estimates, shape)
     gaps = np.abs(np.diff(slopes, axis=1))
     spread = np.fmin(np.hstack([gaps[:, :1], gaps]), np.hstack([gaps, gaps[:, -1:]]))
-    doubts = np.reshape(errors, shape) + spread
-    # Among scales the relative error counts: too large a one steps over all the function does.
+    uncertainties = np.reshape(errors, shape) + spread
+    # Between scales, compare relative errors: too large a step misses the function's features, and
+    # gives a slope near 0 with a small absolute error.
     for axis, relative in ((1, False), (0, True)):
-        score = doubts / (np.abs(slopes) + doubts + 1e-300) if relative else doubts
+        score = (
+            uncertainties / (np.abs(slopes) + uncertainties + 1e-300) if relative else uncertainties
+        )
         best = np.argmin(np.nan_to_num(score, nan=np.inf), axis, keepdims=True)
-        slopes, doubts = (np.take_along_axis(each, best, axis) for each in (slopes, doubts))
-    return slopes.ravel(), doubts.ravel()
+        slopes, uncertainties = (
+            np.take_along_axis(each, best, axis) for each in (slopes, uncertainties)
+        )
+    return slopes.ravel(), uncertainties.ravel()
 
 
 class _Checker:
@@ -84,18 +94,19 @@ class _Checker:
         self.random = np.random.default_rng(0)
         self.skipped: list[str] = []
         self.inconclusive = False
-        #: Below this, a derivative is the rounding of the function's own numbers.
+        #: A derivative below this is rounding noise.
         self.noise = 1e-14
 
     def probes(self, size: int) -> Vector:
+        """The directions to check, one in each row."""
         return (
             np.eye(size)
             if size <= _MOST_ELEMENTS
-            else self.random.standard_normal((_MIXTURES, size))
+            else self.random.standard_normal((_RANDOM_DIRECTIONS, size))
         )
 
-    def check(self, subject: _Subject, order: int) -> None:
-        function, x = subject.function, self.x
+    def check(self, target: _VectorFunction, order: int) -> None:
+        function, x = target.function, self.x
         outputs = np.size(function(x))
         if not outputs:
             return
@@ -106,18 +117,18 @@ class _Checker:
         u = u if outputs > 1 else np.ones(1)
         derived = {
             "reverse": (lambda x: vjp(function, x)[1](u)[0], self.name_input),
-            "forward": (lambda x: jvp(function, (x,), (v,))[1], subject.name_output),
+            "forward": (lambda x: jvp(function, (x,), (v,))[1], target.name_output),
         }
         for mode, (derivative, name_output) in derived.items():
-            modes = (mode, *subject.modes)
+            modes = (mode, *target.modes)
             try:
                 got = self.products(mode, function, vs, us)
             except ModeError:
                 self.skipped.append(" over ".join(modes))
                 continue
-            self.compare(subject, mode, got, want, error, vs, us)
+            self.compare(target, mode, got, want, error, vs, us)
             if order > 1:
-                self.check(_Subject(derivative, modes, name_output), order - 1)
+                self.check(_VectorFunction(derivative, modes, name_output), order - 1)
 
     def products(self, mode: str, function: Function, vs: Vector, us: Vector) -> Vector:
         """uᵀ J v, with a row for each v and a column for each u."""
@@ -128,7 +139,7 @@ class _Checker:
 
     def compare(
         self,
-        subject: _Subject,
+        target: _VectorFunction,
         mode: str,
         got: Vector,
         want: Vector,
@@ -147,20 +158,23 @@ class _Checker:
             np.argmax(np.where(excess > 1, np.nan_to_num(np.abs(got - want), nan=np.inf), -1)),
             got.shape,
         )
-        output, place, found, due = self.locate(subject.function, mode, vs[row], us[column])
-        modes, entry = " over ".join((mode, *subject.modes)), subject.name_output(output)
-        entry = f"the derivative for {entry}" if subject.modes else entry
+        output, place, found, expected = self.locate(target.function, mode, vs[row], us[column])
+        modes, entry = " over ".join((mode, *target.modes)), target.name_output(output)
+        entry = f"the derivative for {entry}" if target.modes else entry
         raise GradientCheckError(
             f"{self.name} has a wrong derivative in the mode {modes}. "
             f"The worst entry is that of {entry} in {self.name_input(place)}: "
-            f"it is {found:.10g}, but finite differences give {due:.10g}.",
+            f"it is {found:.10g}, but finite differences give {expected:.10g}.",
             "Check its custom rules, stop_gradient and hook, and that the point is not on a kink.",
         )
 
     def locate(
         self, function: Function, mode: str, v: Vector, u: Vector
     ) -> tuple[int, int, float, float]:
-        """Narrow a mixture that failed down to one entry, by keeping the worse half of it."""
+        """Bisect the failed directions `v` and `u` down to one entry of the Jacobian.
+
+        Give its row and column, its value by AD, and its value by finite differences.
+        """
 
         def both(v: Vector, u: Vector) -> tuple[float, float]:
             return self.products(mode, function, v[None], u[None])[0, 0], _differences(
@@ -197,8 +211,8 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """Compare the derivatives of `f` with finite differences, in float64, and raise if they differ.
 
     Forward and reverse mode are checked, and at each higher order both of them over each before.
-    The error names the mode and the worst entry. A mode that a custom rule cannot serve is left
-    out, with a warning.
+    The error names the mode and the worst entry. A mode that a custom rule does not support is
+    skipped, with a warning.
 
     Parameters
     ----------
@@ -224,15 +238,16 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
             "check_grads got no numbers to differentiate in.", "Write wb.check_grads(f, x)."
         )
     every = paths(g.result.structure, "the result")
-    subject = _Subject(
+    target = _VectorFunction(
         lambda x: np.ravel(g(*unravel(x))),
         (),
-        _namer(g.result, [every[i] for i in g.result.places]),
+        _element_namer(g.result, [every[i] for i in g.result.places]),
     )
-    checker = _Checker(x, _namer(g.point, g.point.names()), name_of(f))
+    checker = _Checker(x, _element_namer(g.point, g.point.names()), name_of(f))
     with np.errstate(all="ignore"):  # A large step may leave the function's domain.
-        checker.check(subject, order)
+        checker.check(target, order)
     if checker.inconclusive:
-        warn("check_grads could not judge all entries: the point may be on a jump.")
+        warn("check_grads could not check all entries: the point may be on a discontinuity.")
     if checker.skipped:
-        warn(f"check_grads left out what a custom rule cannot serve: {', '.join(checker.skipped)}.")
+        skipped = ", ".join(checker.skipped)
+        warn(f"check_grads skipped modes that a custom rule does not support: {skipped}.")

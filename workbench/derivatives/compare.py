@@ -1,4 +1,4 @@
-"""compare_backends: one derivative by every backend, with its disagreement and its cost."""
+"""`compare_backends`: one derivative by every backend, with a table of errors and times."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
+from workbench.derivatives.arguments import require_point
 from workbench.derivatives.backends import Arguments, Backend, checked
 from workbench.derivatives.built_in import AutoFiniteDiff, AutoForward, AutoReverse
 from workbench.derivatives.first_order import gradient, jacobian
-from workbench.derivatives.running import require_point
 from workbench.transforms.calling import Function
 from workbench.transforms.states import StateChanges
 
@@ -42,7 +42,7 @@ class Row(NamedTuple):
     backend : str
         Its name.
     disagreement : float
-        The largest difference from the first row's result, over the largest entry of that.
+        The largest difference from the first row's result, relative to its largest entry.
     first_seconds : float
         The time of the first call, with any compilation.
     seconds : float
@@ -106,7 +106,7 @@ def _summary(error: Exception) -> str:
 
 
 def _installed(size: int) -> Iterator[Backend | Row]:
-    """All backends but the reference, or for one that is not to be run, its row."""
+    """Each backend but the reference, or a row that says why it is skipped."""
     yield AutoReverse(compile=True)
     for slow in (AutoForward(), AutoFiniteDiff()):
         note = f"left out: it makes a pass for each of {size:,} numbers"
@@ -162,7 +162,7 @@ def compare_backends(
     """Differentiate `f` at a point with each installed backend, and give a table of the results.
 
     It takes the gradient, or the Jacobian if `f` returns an array. A backend's disagreement is
-    its largest difference from the first backend, over the largest entry of the first's result.
+    its largest difference from the first backend, relative to the largest entry of the first.
     It is inf if only one of them has NaN in a place. One that fails gets its error as a note.
 
     Parameters
@@ -171,7 +171,7 @@ def compare_backends(
     *args : trees
         The point.
     backends : sequence of Backend, optional
-        By default `AutoReverse()`, our others, and those of the extensions that can be loaded.
+        By default all built-in backends, and those of the extensions that can be loaded.
 
     Returns
     -------

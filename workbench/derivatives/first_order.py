@@ -1,45 +1,30 @@
-"""gradient, jacobian and derivative, at a point."""
+"""First derivatives at a point: `gradient`, `jacobian` and `derivative`."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.interpreter import name_of
-from workbench.core.trees import Tree, flatten
+from workbench.core.trees import Tree
 from workbench.derivatives import switch
-from workbench.derivatives.backends import Arguments, Backend
+from workbench.derivatives.arguments import MISSING, named_like, require_point, without_aux
+from workbench.derivatives.backends import Arguments, Backend, Work, jacobian_matrices, run
 from workbench.derivatives.built_in import REVERSE, AutoReverse
 from workbench.derivatives.params import Explicit, Grads, Param, Params
 from workbench.derivatives.results import PerArgument, ValueAndGrad
-from workbench.derivatives.running import MISSING, Work, require_point, run
 from workbench.derivatives.shadows import Shadows
-from workbench.numpy._traced import Traced
-from workbench.transforms.calling import Function, Point, call, mark_transform
+from workbench.transforms.calling import Function, Point, call
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import require_scalar
 from workbench.transforms.jacobians import as_tree
 
 
-def is_number(x: Any) -> bool:
-    """Whether `x` is a number, as opposed to an array, even a 0-d one."""
-    return (
-        x.is_scalar
-        if type(x) is Traced
-        else isinstance(x, int | float | np.number) and type(x) is not bool
-    )
-
-
-def named_like(f: Function, changed: Function) -> Function:
-    """`changed` under the name and signature of `f`, for messages and tapes."""
-    mark_transform(changed, "", f).__name__ = name_of(f)
-    return changed
-
-
 def _switched(name: str, f: Function, args: Arguments, has_aux: bool) -> tuple[Any, ...]:
+    """The value, the aux if any, and the Jacobians, through the nested switch of `switch.py`."""
     point = Point.whole(f, args)
     recorded = switch.Recorded(
         name, point, has_aux, lambda y: require_scalar(name, f, y) if has_aux else None
@@ -52,18 +37,14 @@ def _switched(name: str, f: Function, args: Arguments, has_aux: bool) -> tuple[A
     )
 
 
-def _switches(backend: Backend) -> bool:
+def _uses_switch(backend: Backend) -> bool:
     return type(backend) is AutoReverse and switch.applies()
 
 
 def _gradient_of(name: str, backend: Backend, f: Function, args: Arguments) -> tuple[Any, ...]:
-    if _switches(backend):
+    if _uses_switch(backend):
         return _switched(name, f, args, has_aux=True)
     return backend._gradient(name, f, args)
-
-
-def without_aux(f: Function) -> Function:
-    return named_like(f, lambda *args: (call(f, args, {}), None))
 
 
 def _gradient(backend: Backend, f: Function, args: Arguments) -> tuple[Any, Arguments]:
@@ -82,38 +63,18 @@ def _withgradient(backend: Backend, f: Function, args: Arguments) -> tuple[Any, 
 
 
 def _jacobian(backend: Backend, f: Function, args: Arguments) -> tuple[Any, Arguments]:
-    def one_array(*args: Any) -> Any:
-        y = call(f, args, {})
-        if not is_differentiable(y):
-            raise ArgumentTypeError(
-                f"jacobian needs an array or a number, but {name_of(f)} returned a "
-                f"{getattr(y, 'dtype', type(y).__name__)}.",
-                "Join the parts with np.stack, or use wb.jacrev for a tree.",
-            )
-        return y
-
-    g = named_like(f, one_array)
-    value, blocks = (
-        _switched("jacobian", g, args, False) if _switches(backend) else backend._jacobian(g, args)
-    )
-    rows = np.size(value)
-    leaves, structure = flatten(args)
-    matrices = [
-        block
-        if block is None
-        else np.reshape(block, (rows,) if is_number(x) else (rows, np.size(x)))
-        for x, block in zip(leaves, structure.flatten_up_to(blocks), strict=True)
-    ]
-    return value, structure.unflatten(matrices)
+    switched = functools.partial(_switched, "jacobian", has_aux=False)
+    return jacobian_matrices(switched if _uses_switch(backend) else backend._jacobian, f, args)
 
 
 def _takes_nothing(f: Function) -> bool:
     return inspect.isfunction(f) and not inspect.signature(f).parameters
 
 
-def _at(
+def _differentiate(
     work: Work, name: str, transform: str, backend: Backend, f: Function, args: Arguments
 ) -> ValueAndGrad:
+    """Check the arguments of the call `name`, and run `work` on them or on their `Params`."""
     require_point(name, f, args, transform)
     if (
         isinstance(args[0], list | tuple)
@@ -136,10 +97,11 @@ def _at(
     return ValueAndGrad(value, Grads(params, derivatives))
 
 
-def _into_shadows(
+def _differentiate_into_shadows(
     work: Work, name: str, transform: str, backend: Backend, f: Function, shadows: Shadows
 ) -> ValueAndGrad:
-    value, gradients = _at(work, name, transform, backend, f, shadows.args)
+    """Like `_differentiate`, and also store the gradient of each `Duplicated` in its `dval`."""
+    value, gradients = _differentiate(work, name, transform, backend, f, shadows.args)
     if isinstance(gradients, Grads):
         return ValueAndGrad(value, gradients)
     return ValueAndGrad(value, PerArgument(shadows.stored(gradients)))
@@ -170,7 +132,9 @@ def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = 
     >>> wb.gradient(lambda x, y: x * y, 2.0, 5.0)
     (np.float64(5.0), np.float64(2.0))
     """
-    return _into_shadows(_gradient, "gradient", "wb.grad(f)", backend, f, Shadows(args, zero)).grad
+    return _differentiate_into_shadows(
+        _gradient, "gradient", "wb.grad(f)", backend, f, Shadows(args, zero)
+    ).grad
 
 
 def withgradient(
@@ -189,7 +153,9 @@ def withgradient(
     ValueAndGrad(val=(np.float64(9.0), 'aux'), grad=(np.float64(6.0),))
     """
     shadows = Shadows(args, zero)
-    return _into_shadows(_withgradient, "withgradient", "wb.value_and_grad(f)", backend, f, shadows)
+    return _differentiate_into_shadows(
+        _withgradient, "withgradient", "wb.value_and_grad(f)", backend, f, shadows
+    )
 
 
 def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
@@ -215,7 +181,9 @@ def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     (array([[2., 0.],
             [0., 6.]]), array([1., 9.]))
     """
-    return _at(_jacobian, "jacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args).grad
+    return _differentiate(
+        _jacobian, "jacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args
+    ).grad
 
 
 def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueAndGrad:
@@ -231,7 +199,9 @@ def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueA
     >>> wb.withjacobian(np.cumsum, np.ones(2)).val
     array([1., 2.])
     """
-    return _at(_jacobian, "withjacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args)
+    return _differentiate(
+        _jacobian, "withjacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args
+    )
 
 
 def _derivative(backend: Backend, f: Function, args: Arguments) -> Tree:

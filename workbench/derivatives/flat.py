@@ -1,4 +1,4 @@
-"""A function of trees as a function from float arrays to one array, for backends not our own."""
+"""Turns a function of trees into one from float arrays to one array, as backends expect."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from workbench.transforms.flat_tree import float_dtype, or_zero_derivatives, to_
 
 
 def _joined(values: Values) -> Value:
+    """The values as one float array: a single value keeps its shape, and several are raveled."""
     floats = [cast(value, float_dtype(value)) for value in values]
     if len(floats) == 1:
         return floats[0]
@@ -31,7 +32,7 @@ def _joined(values: Values) -> Value:
 
 
 class FlatFunction:
-    """`f` near one point. Making it calls `f` once, on the arguments as they were given."""
+    """`f` as a function of the float arrays `xs` in `args`. Its value there is `y`."""
 
     _calls = 0
 
@@ -60,8 +61,8 @@ class FlatFunction:
         self._calls += 1
         return to_result(_joined(self._run(xs).values))
 
-    def guarded(self, product: Function) -> Function:
-        """A pushforward or pullback that raises if it calls `f` again, and `f` has changed."""
+    def checking_unchanged(self, product: Function) -> Function:
+        """Wrap a pushforward or pullback, to raise if it calls `f` again and `f` has changed."""
 
         def checked_product(vector: Any) -> Any:
             calls, result = self._calls, product(vector)
@@ -93,6 +94,7 @@ class FlatFunction:
         return list(map(to_result, self.point.matching(tangents, "tangents", "arguments")))
 
     def tangent(self, flat: Array) -> Tree:
+        """The tangent of `y`, in the structure of the result of `f`."""
         whole, ys = reshaped(to_operand(flat), (size_of([self.y]),)), self.result.values
         return self.result.derivatives(
             cast(reshaped(rows_in(span, whole), y.shape), float_dtype(y))
@@ -104,11 +106,12 @@ class FlatFunction:
         return to_result(_joined(or_zero_derivatives(parts, self.result.values)))
 
     def cotangents(self, flat: Sequence[Array]) -> Tree:
+        """The cotangents of `xs`, in the structure of the arguments of `f`."""
         pairs = zip(flat, self.point.values, strict=True)
         return self.point.derivatives(cast(to_operand(term), x.dtype) for term, x in pairs)
 
 
-def one_each(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
+def one_per_argument(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
     if not isinstance(returned, tuple | list) or len(returned) != len(xs):
         raise ArgumentTypeError(
             f"The backend {type(backend).__name__} did not give a tuple of {len(xs)}.",
@@ -117,18 +120,19 @@ def one_each(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
     return returned
 
 
-def fitted(returned: Array, shape: Shape, backend: object) -> Array:
-    """What a backend gave, in `shape`. Axes may be split or merged, but not swapped."""
+def with_shape(returned: Array, shape: Shape, backend: object) -> Array:
+    """Reshape what a backend returned. Axes may be split or merged, but a transpose is an error."""
     value = to_operand(returned)
-    ends = [
+    # The sizes of the leading axes: (2, 3) gives {1, 2, 6}, (6,) gives {1, 6} and (3, 2) {1, 3, 6}.
+    sizes = [
         {size_of([Spec(s[:i], value.dtype)]) for i in range(len(s) + 1)}
         for s in (value.shape, shape)
     ]
     if size_of([value]) != size_of([Spec(shape, value.dtype)]) or not (
-        ends[0] <= ends[1] or ends[1] <= ends[0]
+        sizes[0] <= sizes[1] or sizes[1] <= sizes[0]
     ):
         raise ShapeError(
-            f"The backend {type(backend).__name__} gave shape {value.shape} where {shape} is due.",
+            f"The backend {type(backend).__name__} gave shape {value.shape} instead of {shape}.",
             "Shape a tangent like the value, a cotangent like its argument, "
             "and a Jacobian (y.size, a.size).",
         )

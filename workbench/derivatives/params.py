@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import operator as op
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar, copy_context
 from typing import Any
@@ -17,19 +17,34 @@ from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
 from workbench.transforms.calling import Function
 
+#: The traced value of each `Param` that is being differentiated, by its id.
 _bound: ContextVar[Mapping[int, Array]] = ContextVar("bound parameters", default={})  # noqa: B039
 
 
-def _resolved(thing: Any) -> Any:
+def _unwrapped(thing: Any) -> Any:
+    """`thing` with each `Param` replaced by its value, also inside lists and tuples."""
     if type(thing) in (list, tuple):
-        return type(thing)(map(_resolved, thing))
+        return type(thing)(map(_unwrapped, thing))
     return thing._as_operand() if isinstance(thing, Param) else thing
+
+
+def _method(function: Function) -> Function:
+    return lambda *args: function(*_unwrapped(args))
+
+
+def _binary_methods(function: Function, in_place: Function) -> tuple[Function, Function, Function]:
+    """The plain, reflected and in-place methods of an operator."""
+    return (
+        _method(function),
+        lambda self, other: function(other, self.value),
+        lambda self, other: self._write_with(in_place, self, other),
+    )
 
 
 class Param:
     """An array that `gradient` and `jacobian` can differentiate in without its being passed.
 
-    It acts as its array, which it shares with the one that it was made from. Update it in place,
+    It behaves like the array that it was made from, and shares its memory. Update it in place,
     as with ``p -= 0.1 * grads[p]``.
 
     Examples
@@ -53,7 +68,7 @@ class Param:
 
     @property
     def value(self) -> Array:
-        """The array, or inside a differentiation its traced stand-in."""
+        """The array, or while the `Param` is differentiated, the traced array in its place."""
         return self._as_operand()
 
     def _as_operand(self) -> Array:
@@ -62,25 +77,25 @@ class Param:
         note_read(self._array)
         return self._array
 
-    def _written(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _write_with(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if id(self) in _bound.get():
             raise ViewWriteError(
                 "A Param cannot be changed while it is differentiated.", "Update it afterwards."
             )
-        result = write(*_resolved(args), **{name: _resolved(x) for name, x in kwargs.items()})
+        result = write(*_unwrapped(args), **{name: _unwrapped(x) for name, x in kwargs.items()})
         return self if result is self._array else result
 
     def __setitem__(self, key: Any, value: Array) -> None:
-        self._written(operator.setitem, self, key, value)
+        self._write_with(op.setitem, self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         target = args[0] if method == "at" else kwargs.get("out", (None,))[0]
         if isinstance(target, Param):
-            return target._written(getattr(ufunc, method), *args, **kwargs)
+            return target._write_with(getattr(ufunc, method), *args, **kwargs)
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return function(*_resolved(args), **{name: _resolved(x) for name, x in kwargs.items()})
+        return function(*_unwrapped(args), **{name: _unwrapped(x) for name, x in kwargs.items()})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.value, dtype, copy=copy)
@@ -96,28 +111,19 @@ class Param:
     def __repr__(self) -> str:
         return f"Param({self.value!r})"
 
-
-def _install_operators() -> None:
-    def forward(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: function(*_resolved(args))
-
-    def reflected(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda self, other: function(other, self.value)
-
-    def in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda self, other: self._written(function, self, other)
-
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
-        setattr(Param, f"__{name}__", forward(getattr(operator, name)))
-        setattr(Param, f"__r{name}__", reflected(getattr(operator, name)))
-        setattr(Param, f"__i{name}__", in_place(getattr(operator, f"i{name}")))
-    for name in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne", "getitem", "index"):
-        setattr(Param, f"__{name}__", forward(getattr(operator, name)))
-    for function in (len, iter, bool, int, float, format):
-        setattr(Param, f"__{function.__name__}__", forward(function))
-
-
-_install_operators()
+    __add__, __radd__, __iadd__ = _binary_methods(op.add, op.iadd)
+    __sub__, __rsub__, __isub__ = _binary_methods(op.sub, op.isub)
+    __mul__, __rmul__, __imul__ = _binary_methods(op.mul, op.imul)
+    __truediv__, __rtruediv__, __itruediv__ = _binary_methods(op.truediv, op.itruediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary_methods(op.floordiv, op.ifloordiv)
+    __mod__, __rmod__, __imod__ = _binary_methods(op.mod, op.imod)
+    __pow__, __rpow__, __ipow__ = _binary_methods(op.pow, op.ipow)
+    __matmul__, __rmatmul__, __imatmul__ = _binary_methods(op.matmul, op.imatmul)
+    __neg__, __pos__, __abs__, __index__ = map(_method, (op.neg, op.pos, op.abs, op.index))
+    __lt__, __le__, __gt__, __ge__ = map(_method, (op.lt, op.le, op.gt, op.ge))
+    __eq__, __ne__, __getitem__ = map(_method, (op.eq, op.ne, op.getitem))
+    __len__, __iter__, __format__ = map(_method, (len, iter, format))
+    __bool__, __int__, __float__ = map(_method, (bool, int, float))
 
 
 class Params:
@@ -173,7 +179,7 @@ class Grads(Mapping[Param, Array]):
         if id(param) not in self._derivatives:
             raise MissingError(
                 f"This {type(param).__name__} was not among the Params.",
-                "Look up the very Param that was listed, not its array or a copy.",
+                "Look up the Param itself, not its array or a copy.",
             )
         return self._derivatives[id(param)]
 
@@ -196,6 +202,8 @@ register_node(
 
 
 class _Binding(Interpreter):
+    """A level that transforms nothing. Inside it, `jit` traces anew and reuses no plan."""
+
     mode = "watch"
 
 
@@ -212,9 +220,9 @@ class Explicit:
         def body() -> Any:
             _bound.set({**_bound.get(), **dict(zip(self.ids, values, strict=True))})
             leaves, structure = flatten(self.f())
-            return structure.unflatten(map(_resolved, leaves))
+            return structure.unflatten(map(_unwrapped, leaves))
 
-        # Even with plain values this counts as a transform, so that jit uses no earlier plan.
+        # A cached plan has the old values of the parameters built in, so it must not be used.
         return (
             copy_context().run(body) if inside_transform() else _Binding("Params", self.f).run(body)
         )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
-from workbench.derivatives.backends import Backend, checked
+from workbench.derivatives.backends import (
+    Backend,
+    value_and_pullback,
+    value_and_pushforward,
+)
 from workbench.derivatives.built_in import REVERSE
-from workbench.derivatives.results import PerArgument
-from workbench.derivatives.running import require_point
 from workbench.transforms.calling import Function
 
 
@@ -22,19 +23,7 @@ def value_and_pushforward_function(
     >>> value, push((1.0, 0.0))
     (np.float64(10.0), np.float64(5.0))
     """
-    require_point("pushforward_function", f, args, "wb.jvp(f, primals, tangents) or wb.jacfwd(f)")
-    value, push = checked(backend)._pushforward(f, args)
-    count = len(args)
-
-    def pushforward(tangents: tuple[Tree, ...]) -> Tree:
-        if not isinstance(tangents, tuple | list) or len(tangents) != count:
-            raise ArgumentTypeError(
-                f"The pushforward takes a tuple of {count}, one tangent for each argument.",
-                "For one argument write pushforward((v,)).",
-            )
-        return push(tuple(tangents))
-
-    return value, pushforward
+    return value_and_pushforward(backend, f, args)
 
 
 def pushforward_function(f: Function, *args: Tree, backend: Backend = REVERSE) -> Function:
@@ -48,11 +37,6 @@ def pushforward_function(f: Function, *args: Tree, backend: Backend = REVERSE) -
     return value_and_pushforward_function(f, *args, backend=backend)[1]
 
 
-def _depth(tree: Tree) -> int:
-    """How many 1-tuples are wrapped around a tree."""
-    return 1 + _depth(tree[0]) if isinstance(tree, tuple) and len(tree) == 1 else 0
-
-
 def value_and_pullback_function(
     f: Function, *args: Tree, backend: Backend = REVERSE
 ) -> tuple[Tree, Function]:
@@ -64,14 +48,7 @@ def value_and_pullback_function(
     >>> value, pull(1.0)
     (np.float64(10.0), (np.float64(5.0), np.float64(2.0)))
     """
-    require_point("pullback_function", f, args, "wb.vjp(f, *primals) or wb.jacrev(f)")
-    value, pull = checked(backend)._pullback(f, args)
-    depth = _depth(value)
-
-    def pullback(cotangent: Tree) -> PerArgument:
-        return PerArgument(pull(cotangent[0] if _depth(cotangent) > depth else cotangent))
-
-    return value, pullback
+    return value_and_pullback(backend, f, args)
 
 
 def pullback_function(f: Function, *args: Tree, backend: Backend = REVERSE) -> Function:

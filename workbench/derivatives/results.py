@@ -1,4 +1,4 @@
-"""What the calls at a point return: a tuple that refuses to pass for an array, and its kin."""
+"""The tuples that `wb.gradient`, `wb.withgradient` and similar calls return."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from workbench.core.trees import TupleLike, register_node
 
 
 class PerArgument(TupleLike):
-    """One derivative for each argument. With a plain tuple, ``x - g`` would pass unnoticed."""
+    """A tuple with one derivative for each argument, which raises if it is used as an array.
+
+    With a plain tuple, NumPy would broadcast ``x - wb.gradient(f, x)`` and hide the mistake.
+    """
 
     __slots__ = ()
 

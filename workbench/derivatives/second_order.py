@@ -9,12 +9,17 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.core.values import Values
-from workbench.derivatives.backends import Arguments, Backend
+from workbench.derivatives.arguments import (
+    MISSING,
+    is_number,
+    named_like,
+    require_point,
+    without_aux,
+)
+from workbench.derivatives.backends import Arguments, Backend, run
 from workbench.derivatives.built_in import REVERSE, Automatic, SecondOrder
-from workbench.derivatives.first_order import is_number, named_like, without_aux
 from workbench.derivatives.flat import FlatFunction
 from workbench.derivatives.results import PerArgument
-from workbench.derivatives.running import MISSING, require_point, run
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast, is_zero, where
 from workbench.ops.reduce import sum_
@@ -29,20 +34,20 @@ def _gradients(backend: Backend, f: Function, args: Arguments) -> Arguments:
     return backend._gradient("A second derivative", without_aux(f), args)[2]
 
 
-def _split(backend: Backend, f: Function) -> tuple[Backend, Function]:
-    """The outer backend, and the function that it is to differentiate: the inner's gradients."""
+def _outer_and_gradients(backend: Backend, f: Function) -> tuple[Backend, Function]:
+    """The outer backend, and the function it differentiates: the gradients by the inner backend."""
     outer, inner = backend._second_order()
     return outer, named_like(f, lambda *args: run(_gradients, inner, f, args))
 
 
 def _hessian(backend: Backend, f: Function, args: Arguments) -> Array:
-    outer, gradients = _split(backend, f)
+    outer, gradients = _outer_and_gradients(backend, f)
     _, (block,) = outer._jacobian(named_like(f, lambda x: gradients(x)[0]), args)
     (x,) = args
     return block if is_number(x) else np.reshape(block, (np.size(x),) * 2)
 
 
-def _dense(name: str, transform: str, f: Function, x: Any, backend: Backend) -> Array:
+def _checked_hessian(name: str, transform: str, f: Function, x: Any, backend: Backend) -> Array:
     require_point(name, f, (x,), transform)
     if not is_differentiable(x):
         raise ArgumentTypeError(
@@ -72,7 +77,7 @@ def hessian(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Arr
     array([[4., 2.],
            [2., 0.]])
     """
-    return _dense("hessian", "wb.jacfwd(wb.grad(f))", f, x, backend)
+    return _checked_hessian("hessian", "wb.jacfwd(wb.grad(f))", f, x, backend)
 
 
 def hessian_reverse(f: Function, x: Any = MISSING) -> Array:
@@ -83,11 +88,13 @@ def hessian_reverse(f: Function, x: Any = MISSING) -> Array:
     >>> wb.hessian_reverse(lambda x: x**3, 2.0)
     np.float64(12.0)
     """
-    return _dense("hessian_reverse", "wb.jacrev(wb.grad(f))", f, x, SecondOrder(REVERSE, REVERSE))
+    return _checked_hessian(
+        "hessian_reverse", "wb.jacrev(wb.grad(f))", f, x, SecondOrder(REVERSE, REVERSE)
+    )
 
 
 def _hvp(backend: Backend, f: Function, args: Arguments) -> Tree:
-    outer, gradients = _split(backend, f)
+    outer, gradients = _outer_and_gradients(backend, f)
     x, v = args
     return outer._tangent(gradients, (x,), (v,))[0]
 
@@ -114,10 +121,11 @@ def hvp(f: Function, x: Tree = MISSING, v: Tree = MISSING, *, backend: Backend =
 
 
 def _diagonal_in_chunks(point: Point) -> Values:
+    """The diagonal by forward mode, on batches of unit vectors."""
     push = Linearized("diaghessian", point)
 
     def entry(units: Values) -> Values:
-        # Of the column that a unit vector gives, only its own element is kept.
+        # Unit vector i gives column i of the Hessian. Keep only its element i.
         return [
             sum_(
                 where(is_zero(unit), unit.dtype.type(0), column),
@@ -135,6 +143,7 @@ def _diagonal_in_chunks(point: Point) -> Values:
 
 
 def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -> Values:
+    """The diagonal for any backend, as one scalar derivative for each entry."""
     g = FlatFunction(gradients, args)
 
     def entry(k: int, i: int, place: int) -> Array:
@@ -153,7 +162,7 @@ def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -
 
 
 def _diaghessian(backend: Backend, f: Function, args: Arguments) -> Arguments:
-    outer, gradients = _split(backend, f)
+    outer, gradients = _outer_and_gradients(backend, f)
     point = Point.whole(gradients, args)
     if isinstance(outer, Automatic):
         diagonals = _diagonal_in_chunks(point)

@@ -1,4 +1,4 @@
-"""Duplicated: a tree together with a place for its gradient."""
+"""`Duplicated`: a tree paired with a second tree, its shadow, that holds its gradient."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Duplicated:
                 "with none.",
                 "Give a model such as wb.nn.StatefulLayer(model, ps, st), or make numbers arrays.",
             )
-        self.val, self._born = val, next_number()
+        self.val, self._created = val, next_number()
         self.dval = numbers.structure.unflatten(map(_zero, numbers.leaves))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +84,7 @@ class Duplicated:
 
 
 def _norm_text(tree: Tree) -> str | None:
-    """None if the numbers are not known."""
+    """The norm of a tree to three digits, or None if its values are abstract."""
     known = [peek(unbox(leaf)) for leaf in tree_leaves(tree) if is_differentiable(leaf)]
     if any(x is None for x in known):
         return None
@@ -100,20 +100,20 @@ def _zero(leaf: Any) -> Any:
     return zero if zero.shape else zero[()]
 
 
-def _join(born: _Born, parts: Iterable[Any]) -> Duplicated:
+def _unflatten(created: _CreationOrder, parts: Iterable[Any]) -> Duplicated:
     pair = object.__new__(Duplicated)
-    (pair.val, pair.dval), pair._born = parts, born.number
+    (pair.val, pair.dval), pair._created = parts, created.number
     return pair
 
 
-class _Born:
-    """When a Duplicated was made, which is no part of its structure."""
+class _CreationOrder:
+    """When a `Duplicated` was made. All instances are equal, so tree structures ignore it."""
 
     def __init__(self, number: int) -> None:
         self.number = number
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Born)
+        return isinstance(other, _CreationOrder)
 
     def __hash__(self) -> int:
         return 0
@@ -122,7 +122,9 @@ class _Born:
         return "shadow"
 
 
-register_node(Duplicated, lambda d: ([d.val, d.dval], _Born(d._born), ["val", "dval"]), _join)
+register_node(
+    Duplicated, lambda d: ([d.val, d.dval], _CreationOrder(d._created), ["val", "dval"]), _unflatten
+)
 
 
 def _is_duplicated(node: Any) -> bool:
@@ -134,7 +136,7 @@ def shadowed_in(tree: Tree) -> list[Duplicated]:
 
 
 class Shadows:
-    """The arguments of one call of `gradient`, some parts of which have shadows."""
+    """The arguments of one call of `gradient`, which may contain `Duplicated` trees."""
 
     def __init__(self, args: tuple[Tree, ...], zero: bool) -> None:
         self._leaves, self._structure = flatten(args, _is_duplicated)
@@ -146,20 +148,20 @@ class Shadows:
                 "Wrap the argument in wb.Duplicated.",
             )
         for level in running() if self._places else ():
-            if any(self._leaves[place]._born < level.level for place in self._places):
+            if any(self._leaves[place]._created < level.level for place in self._places):
                 raise UnsupportedError(
                     f"A gradient found inside {level.name} cannot be stored in a Duplicated that "
                     "was made outside.",
                     "Pass its .val, and use the gradient that is returned.",
                 )
-        #: The arguments as the function is to get them.
+        #: The arguments with each `Duplicated` replaced by its `val`.
         self.args = args
         if self._places:
             bare = (leaf.val if _is_duplicated(leaf) else leaf for leaf in self._leaves)
             self.args = self._structure.unflatten(bare)
 
     def stored(self, gradients: tuple[Tree, ...]) -> tuple[Tree, ...]:
-        """Put the gradients in the shadows, and give them as they stand there."""
+        """Store the gradients in the shadows, or add them, and give what the shadows now hold."""
         if not self._places:
             return gradients
         parts = self._structure.flatten_up_to(tuple(gradients))

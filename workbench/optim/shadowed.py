@@ -78,7 +78,7 @@ class Shadowed:
         own = {id(leaf) for leaf in flatten(self.bare)[0]}
         if all(id(leaf) in own for leaf in flatten(pair.val)[0] if is_trainable(leaf)):
             return pair.dval
-        is_mirror = any(self._leaves[place]._born == pair._born for place in self._places)
+        is_mirror = any(self._leaves[place]._created == pair._created for place in self._places)
         if is_mirror and _is_known_zero(pair.dval):
             return pair.val
         raise ArgumentTypeError(

@@ -12,7 +12,7 @@ from workbench.core.config import config, settings
 from workbench.core.errors import ModeError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_leaves
-from workbench.derivatives.first_order import named_like
+from workbench.derivatives.arguments import named_like
 from workbench.transforms.calling import Function, Point, Result, call
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import run_reverse, sweep_scalar

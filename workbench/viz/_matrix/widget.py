@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree
-from workbench.derivatives.running import MISSING
+from workbench.derivatives.arguments import MISSING
 from workbench.transforms.calling import Function
 from workbench.viz._matrix import summary
 from workbench.viz._matrix.cells import BROKEN, FAINTEST, SHADES

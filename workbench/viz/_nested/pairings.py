@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.interpreter import name_of
-from workbench.derivatives.first_order import named_like
+from workbench.derivatives.arguments import named_like
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import to_result
 from workbench.transforms.grad import grad, jvp
