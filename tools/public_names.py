@@ -58,7 +58,7 @@ AREAS = [
     ),
     Area(
         "debugging",
-        "Looking inside",
+        "Debugging",
         "debugging.md",
         "wb",
         "record Tape explain_nan check_grads which WorkbenchError",
