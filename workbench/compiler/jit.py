@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ from workbench.guards.captures import Captures
 from workbench.guards.effects import traced_once
 from workbench.guards.kinds import Guard
 from workbench.guards.reads import collecting_reads
+from workbench.guards.wrappers import Copyable
 from workbench.transforms.calling import (
     Function,
     as_positions,
@@ -96,7 +97,7 @@ def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, G
     return Trace(graph, captured, result.without_values(), writes), change
 
 
-class Jitted:
+class Jitted(Copyable):
     """A function that `jit` has compiled. Call it as you would the function."""
 
     _guarded = ("_f",)
@@ -142,9 +143,6 @@ class Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Jitted, (self._f, self._static, self._device)
-
-    def _with_functions(self, copy: Callable[[Any], Any]) -> None:
-        self._f = self.__wrapped__ = copy(self._f)
 
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
         """Do now all the compiling that calls with such arguments would come to, without a call.

@@ -22,6 +22,7 @@ from workbench.core.source import Source, user_source
 from workbench.core.stage import stage
 from workbench.core.values import Spec, Value
 from workbench.guards.guard_set import GuardSet
+from workbench.guards.wrappers import Guarded
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes, elementwise_op
@@ -80,7 +81,7 @@ def _compiled(
     return elementwise_op(name, ufunc, kernel, *partials, source=source)
 
 
-class Elementwise:
+class Elementwise(Guarded):
     """An operator of the user's. Like a jitted function, it is made anew when it has gone stale."""
 
     _guarded = ("_function", "_derivative")

@@ -13,6 +13,7 @@ from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteErro
 from workbench.core.interpreter import Interpreter, inside_transform, name_of
 from workbench.core.trees import flatten, register_node
 from workbench.guards.reads import note_read
+from workbench.guards.wrappers import Guarded
 from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
 from workbench.transforms.calling import Function
@@ -28,7 +29,7 @@ def _unwrapped(thing: Any) -> Any:
     return thing._as_operand() if isinstance(thing, Param) else thing
 
 
-def _method(function: Function) -> Function:
+def _method(function: Any) -> Function:
     return lambda *args: function(*_unwrapped(args))
 
 
@@ -207,7 +208,7 @@ class _Binding(Interpreter):
     mode = "watch"
 
 
-class Explicit:
+class Explicit(Guarded):
     """A function of no arguments, as a function of the values of its implicit parameters."""
 
     _guarded = ("f",)

@@ -1,1 +1,22 @@
-"""Guards: a trace of a function is valid while all that the function captures stays the same."""
+"""Guards: a plan is valid while its guards hold.
+
+A trace bakes in whatever the function reads besides its arguments: globals, closure variables,
+attributes, and the numbers in captured arrays. A guard remembers one such piece of state, and
+tells whether it is still the same. `jit` checks its guards before each call, and traces again
+when one fails.
+
+Making and checking guards:
+
+- `bytecode` reads which variables and attributes a function uses, and how.
+- `captures` follows those to all the state that the function can reach, and guards each piece.
+  `introspection` reads objects for it, and `wrappers` marks our own objects that hold functions.
+- `reads` adds the arrays that the library reads on the function's behalf.
+- `kinds` has the kinds of guard, and `guard_set` checks many of them quickly.
+
+Other transforms also call a function at another time, or less often, than its author expects.
+They use the same guards to keep that from changing the result:
+
+- `effects` detects a function that draws random numbers, or changes state that it reads.
+- `aliases` detects a write into an argument that the function also reaches by another name.
+- `pinning` copies a function with its variables as they are now, in order to call it later.
+"""

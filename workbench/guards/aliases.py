@@ -23,7 +23,7 @@ private_writes: ContextVar[list[Any] | None] = ContextVar("private_writes", defa
 
 
 def _elements(array: Traced) -> np.ndarray:
-    """The places in its root that a traced view may cover."""
+    """The flat indices, in its base array, of the elements that a traced view may cover."""
     *views, root = array.lineage()
     places = np.arange(math.prod(root.shape)).reshape(root.shape)
     for view in reversed(views):
@@ -60,7 +60,7 @@ def aliased_error(transform: str, f: Any, other: str) -> ViewWriteError:
 def check_unaliased(
     transform: str, f: Any, written: Iterable[Any], arguments: Tree, captured: Iterable[Any]
 ) -> None:
-    """`written` are some leaves of `arguments`, and `captured` are pairs of a name and an array."""
+    """Raise if a `written` leaf overlaps another argument, or a (name, array) in `captured`."""
     leaves = _all_leaves(arguments)
     for array in written:
         if sum(_overlap(array, leaf) for leaf in leaves) > 1:
@@ -71,7 +71,7 @@ def check_unaliased(
 
 
 def check_private_writes(transform: str, f: Any, arguments: Tree, written: Sequence[Any]) -> None:
-    """`written` are the leaves of `arguments` into whose private copies `f` wrote."""
+    """Raise if `f` wrote into its copy of an aliased argument. `written` lists such leaves."""
     check_unaliased(transform, f, written, arguments, Captures([f], data=False).arrays.values())
     if (collected := private_writes.get()) is not None:
         collected += written

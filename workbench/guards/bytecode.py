@@ -1,6 +1,8 @@
 """Reads from a function's bytecode which variables and attributes it uses, and how.
 
-What is not recognised counts as a read of the whole value, which is always safe.
+Knowing how lets guards be narrow: ``data["x"].shape`` needs no guard on the numbers, and
+``print(n)`` none on `n`. A use that is not recognised counts as a read of the whole value, which is
+always safe.
 """
 
 from __future__ import annotations
@@ -17,9 +19,9 @@ from typing import Any, NamedTuple
 
 from workbench.core.source import Source
 
-#: One step from a value: ("attribute", name), ("item", constant key), or `LENGTH`.
-Step = tuple[str, Any]
-LENGTH: Step = ("length", None)
+#: One access to a value: ("attribute", name), ("item", constant key), or `LENGTH`.
+Access = tuple[str, Any]
+LENGTH: Access = ("length", None)
 
 _KINDS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),
@@ -33,7 +35,7 @@ _SINGLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", *
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 #: Names through which a function can read attributes that it does not name.
 _REFLECTION = ("vars", "eval", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
-#: Methods whose arguments go to a log, where the result of the call is not used.
+#: Methods that only log their arguments, provided that the call's result is discarded.
 _LOGGING = ("append", "write", "debug", "info", "warning", "warn", "error")
 #: Calls that show a message, which the program cannot read back.
 _MESSAGES = {"print", *_LOGGING} - {"append"}
@@ -47,16 +49,17 @@ class Use(NamedTuple):
     """One place where a variable or an attribute is loaded."""
 
     #: The attributes and constant keys that are then taken from it, as in ``data["x"].shape``.
-    path: tuple[Step, ...]
+    path: tuple[Access, ...]
     #: Whether the value may reach the result. It does not in ``print(n)`` or ``n += 1``.
     is_read: bool
     #: Whether the value may be changed here, as in ``log.append(1)`` or ``n += 1``.
     is_written: bool
-    #: The variable that holds a function, and a position, if the value is just passed there.
+    #: In a call such as ``f(a, value)``, the callee's variable and the position: ("f", 1).
     passed_to: tuple[str, int] | None = None
     source: Source | None = None
 
 
+#: The most general read.
 WHOLE = Use((), True, False)
 
 
@@ -72,6 +75,14 @@ class Uses(NamedTuple):
     compared: set[str]
     #: Whether it may read attributes whose names it computes.
     reads_any_attribute: bool
+    #: Whether it has a ``raise`` or an ``assert``.
+    raises: bool
+
+    @property
+    def sets_attributes(self) -> bool:
+        names = {*self.loaded["global"], *self.loaded["attribute"]}
+        is_assigned = any(kind == "attribute" for kind, _ in self.stored)
+        return is_assigned or not names.isdisjoint(("setattr", "__setattr__"))
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -87,27 +98,34 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     )
 
 
-class _Body:
-    """The instructions of one code object."""
+class _Code:
+    """The instructions of one code object. Methods take an instruction by its index `i`.
+
+    Expressions are recovered from source positions: in ``a.b[k]``, the instructions for `a`, ``.b``
+    and ``[k]`` all start at the same line and column.
+    """
 
     def __init__(self, code: types.CodeType, own_cells: set[str]) -> None:
-        """`own_cells` are the closure variables that get their values only in a call."""
-        self.steps = [x for x in dis.get_instructions(code) if x.opname not in _PADDING]
+        """`own_cells` are the local variables that inner functions capture."""
+        self.instructions = [x for x in dis.get_instructions(code) if x.opname not in _PADDING]
+        self._count = len(self.instructions)
         self._with_keywords = {
             x.positions for x in dis.get_instructions(code) if x.opname in ("KW_NAMES", "CALL_KW")
         }
         self._own_cells = own_cells
-        self._names = [*(x.opname for x in self.steps), "", "", ""]
+        # The padding lets methods look ahead from the last instruction.
+        self._opnames = [*(x.opname for x in self.instructions), "", "", ""]
+        self._args = [x.argval for x in self.instructions]
         #: The instructions whose expressions start at each place in the source.
         self._starting: dict[Any, list[int]] = collections.defaultdict(list)
-        for i in range(len(self.steps)):
+        for i in range(self._count):
             self._starting[self._start(i)].append(i)
-        self._logged = {j for i in range(len(self.steps)) for j in self._logged_by(i)}
+        self._logged = {j for i in range(self._count) for j in self._logged_arguments(i)}
         self._logged |= self._conditions_of_messages()
-        self._passed = dict(pair for i in range(len(self.steps)) for pair in self._passed_by(i))
+        self._passed = dict(pair for i in range(self._count) for pair in self._passed_arguments(i))
 
     def _start(self, i: int) -> Any:
-        place = self.steps[i].positions
+        place = self.instructions[i].positions
         return i if place is None or place.col_offset is None else (place.lineno, place.col_offset)
 
     def _enclosing(self, i: int) -> list[int]:
@@ -115,72 +133,73 @@ class _Body:
         found = []
         for j in self._starting[self._start(i)]:
             # A constant here is the tuple of a call's keywords.
-            if j > i and self._names[j] not in ("COPY", "SWAP", *_CONSTANTS):
+            if j > i and self._opnames[j] not in ("COPY", "SWAP", *_CONSTANTS):
                 found.append(j)
-                if _KINDS.get(self._names[j]) != "attribute" and not _is_subscript(self.steps[j]):
+                is_attribute = _KINDS.get(self._opnames[j]) == "attribute"
+                if not (is_attribute or _is_subscript(self.instructions[j])):
                     break
         return found
 
     def _is_discarded_call(self, i: int) -> bool:
-        return self._names[i] in _CALLS and self._names[i + 1] == "POP_TOP"
+        return self._opnames[i] in _CALLS and self._opnames[i + 1] == "POP_TOP"
 
-    def _is_global(self, i: int, *names: str) -> bool:
-        return i >= 0 and self._names[i] == "LOAD_GLOBAL" and self.steps[i].argval in names
+    def _loads_global(self, i: int, *names: str) -> bool:
+        return i >= 0 and self._opnames[i] == "LOAD_GLOBAL" and self._args[i] in names
 
-    def _logged_by(self, i: int) -> range:
+    def _logged_arguments(self, i: int) -> range:
         """The arguments of a call that only prints or logs, if its name starts at `i`."""
-        is_outer = _KINDS.get(self._names[i]) in ("global", "cell")
-        if not (is_outer or self.steps[i].argval == "self") or not (outer := self._enclosing(i)):
+        is_outer = _KINDS.get(self._opnames[i]) in ("global", "cell")
+        if not (is_outer or self._args[i] == "self") or not (outer := self._enclosing(i)):
             return range(0)
         *parts, call = outer
-        if self._is_global(i, "print") and self._names[call] in _CALLS:
+        if self._loads_global(i, "print") and self._opnames[call] in _CALLS:
             return range(i + 1, call)
-        is_log = self.steps[parts[-1]].argval in _LOGGING if parts else self._is_global(i, "next")
+        is_log = self._args[parts[-1]] in _LOGGING if parts else self._loads_global(i, "next")
         if is_log and self._is_discarded_call(call):
             return range(max(parts, default=i) + 1, call)
         return range(0)
 
     def _conditions_of_messages(self) -> set[int]:
         """The tests that only decide whether to print, as in ``if n % 100 == 0: print(n)``."""
-        offsets = [step.offset for step in self.steps]
+        offsets = [instruction.offset for instruction in self.instructions]
         # For each statement that only prints, by its start, where the next one starts.
         ends: dict[int, int] = {}
-        for i in range(len(self.steps)):
-            if (arguments := self._logged_by(i)).stop:
-                names = {self.steps[j].argval for j in range(i, arguments.start)}
+        for i in range(self._count):
+            if (arguments := self._logged_arguments(i)).stop:
+                names = {self._args[j] for j in range(i, arguments.start)}
                 if self._is_discarded_call(arguments.stop) and names & _MESSAGES:
                     ends[i] = arguments.stop + 2
         found: set[int] = set()
-        for jump in reversed(range(len(self.steps))):
-            if not self._names[jump].startswith("POP_JUMP"):
+        for jump in reversed(range(self._count)):
+            if not self._opnames[jump].startswith("POP_JUMP"):
                 continue
-            target, end = bisect.bisect_left(offsets, self.steps[jump].argval), jump + 1
+            target, end = bisect.bisect_left(offsets, self._args[jump]), jump + 1
             while end < target and end in ends:
                 end = ends[end]
             if end == target:
                 start = jump
-                while start and not self._names[start - 1].startswith((*_BOUNDARIES, "DELETE")):
+                while start and not self._opnames[start - 1].startswith((*_BOUNDARIES, "DELETE")):
                     start -= 1
                 found.update(range(start, jump))
                 ends[start] = end
         return found
 
-    def _passed_by(self, i: int) -> Iterator[tuple[int, tuple[str, int]]]:
+    def _passed_arguments(self, i: int) -> Iterator[tuple[int, tuple[str, int]]]:
         """The leading arguments that are plain names, if `i` loads a function that is called."""
-        outer, name = self._enclosing(i), self.steps[i].argval
-        if _KINDS.get(self._names[i]) not in ("global", "cell") or name in self._own_cells:
+        outer, name = self._enclosing(i), self._args[i]
+        if _KINDS.get(self._opnames[i]) not in ("global", "cell") or name in self._own_cells:
             return
-        if len(outer) != 1 or self._names[outer[0]] != "CALL":
+        if len(outer) != 1 or self._opnames[outer[0]] != "CALL":
             return
         starts = [self._start(j) for j in range(i + 1, outer[0])]
-        if self.steps[outer[0]].positions in self._with_keywords or int in map(type, starts):
+        if self.instructions[outer[0]].positions in self._with_keywords or int in map(type, starts):
             return
-        if any("JUMP" in between for between in self._names[i : outer[0]]):
+        if any("JUMP" in between for between in self._opnames[i : outer[0]]):
             return
         for position, start in enumerate(starts):
             # An expression that encloses the name starts at or before it, and comes after it.
             is_whole = all(later > start for later in starts[position + 1 :])
-            if not is_whole or self._names[i + 1 + position] not in _SINGLE_LOADS:
+            if not is_whole or self._opnames[i + 1 + position] not in _SINGLE_LOADS:
                 return
             yield i + 1 + position, (name, position)
 
@@ -188,7 +207,7 @@ class _Body:
         """Whether it is the target of an assignment, or of a call whose result is not used."""
         if not (outer := self._enclosing(i)):
             return False
-        last, method = self.steps[outer[-1]], len(outer) > 1 and self.steps[outer[-2]].argval
+        last, method = self.instructions[outer[-1]], len(outer) > 1 and self._args[outer[-2]]
         return (
             last.opname in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
             or (last.opname == "BINARY_OP" and last.argrepr.endswith("="))
@@ -198,32 +217,32 @@ class _Body:
 
     def _feeds_only_itself(self, i: int) -> bool:
         """Whether it is read to be assigned to, as in ``n = n + 1`` or ``d[k] = d[k] + 1``."""
-        ends = (j for j in range(i, len(self.steps)) if self._names[j].startswith(_BOUNDARIES))
+        ends = (j for j in range(i, self._count) if self._opnames[j].startswith(_BOUNDARIES))
         end = next(ends, None)
-        if end is None or not self._names[end].startswith("STORE"):
+        if end is None or not self._opnames[end].startswith("STORE"):
             return False
-        name, kind = self.steps[i].argval, _KINDS.get(self._names[i])
-        if self._names[end] == "STORE_SUBSCR":
+        name, kind = self._args[i], _KINDS.get(self._opnames[i])
+        if self._opnames[end] == "STORE_SUBSCR":
             targets = [j for j in self._starting[self._start(end)] if j < end]
-            is_target = bool(targets) and self.steps[targets[-1]].argval == name
+            is_target = bool(targets) and self._args[targets[-1]] == name
         else:
-            is_target = (_STORES.get(self._names[end]), self.steps[end].argval) == (kind, name)
-        return is_target and not self._names[end + 1].startswith("STORE")
+            is_target = (_STORES.get(self._opnames[end]), self._args[end]) == (kind, name)
+        return is_target and not self._opnames[end + 1].startswith("STORE")
 
-    def _path(self, i: int) -> tuple[Step, ...]:
-        path: list[Step] = []
+    def _path(self, i: int) -> tuple[Access, ...]:
+        path: list[Access] = []
         j = i + 1
-        while j + 1 < len(self.steps):
-            if self._names[j] in ("LOAD_ATTR", "LOAD_METHOD"):
-                path.append(("attribute", self.steps[j].argval))
+        while j + 1 < self._count:
+            if self._opnames[j] in ("LOAD_ATTR", "LOAD_METHOD"):
+                path.append(("attribute", self._args[j]))
                 j += 1
-            elif self._names[j] in _CONSTANTS and _is_subscript(self.steps[j + 1]):
-                path.append(("item", self.steps[j].argval))
+            elif self._opnames[j] in _CONSTANTS and _is_subscript(self.instructions[j + 1]):
+                path.append(("item", self._args[j]))
                 j += 2
             else:
                 break
         first = self._starting[self._start(i)][0]
-        if self._is_global(first - 1, "len") and self._enclosing(first - 1) == [j]:
+        if self._loads_global(first - 1, "len") and self._enclosing(first - 1) == [j]:
             path.append(LENGTH)
         return tuple(path)
 
@@ -234,15 +253,15 @@ class _Body:
 
     def is_compared(self, i: int) -> bool:
         """Whether it is an operand as in ``f is g``, ``f in (g, h)`` or ``table[f]``."""
-        if any(self._names[j] in _CALLS for j in self._enclosing(i)):
+        if any(self._opnames[j] in _CALLS for j in self._enclosing(i)):
             return False
         rest = (
             x
-            for x in itertools.islice(self.steps, i + 1, None)
+            for x in itertools.islice(self.instructions, i + 1, None)
             if not x.opname.startswith(("LOAD", "BUILD_TUPLE"))
         )
         then = next(rest)
-        is_key = then is self.steps[i + 1] and _is_subscript(then)
+        is_key = then is self.instructions[i + 1] and _is_subscript(then)
         return is_key or then.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 
     def constant_attribute(self, i: int) -> str | None:
@@ -250,20 +269,24 @@ class _Body:
         if outer := self._enclosing(i):
             for count in (1, 2):
                 rest = range(outer[-1] - count, outer[-1])
-                is_constant = all(self._names[j] in _CONSTANTS for j in rest)
-                is_straight = not any("JUMP" in name for name in self._names[i : outer[-1]])
-                if is_constant and is_straight and self.steps[outer[-1]].argval == count + 1:
-                    return self.steps[rest[0]].argval
+                is_constant = all(self._opnames[j] in _CONSTANTS for j in rest)
+                is_straight = not any("JUMP" in name for name in self._opnames[i : outer[-1]])
+                if is_constant and is_straight and self._args[outer[-1]] == count + 1:
+                    return self._args[rest[0]]
         return None
 
 
+def uses_of(function: types.FunctionType) -> Uses:
+    return _uses(function.__code__, function.__code__.co_filename)
+
+
 @functools.lru_cache(maxsize=1024)
-def uses_of(code: types.CodeType, file: str) -> Uses:
-    """`file` is that of `code`. Code objects of different files can be equal."""
+def _uses(code: types.CodeType, file: str) -> Uses:
+    """`file` is part of the cache's key, because code objects of different files can be equal."""
     loaded: dict[str, dict[str, list[Use]]] = {
         kind: {} for kind in ("global", "cell", "local", "attribute")
     }
-    stored, imported, compared, reads_any = set(), set(), set(), False
+    stored, imported, compared, reads_any, raises = set(), set(), set(), False, False
 
     def note(kind: str, name: str, use: Use) -> None:
         known = loaded[kind].setdefault(name, [])
@@ -272,20 +295,21 @@ def uses_of(code: types.CodeType, file: str) -> Uses:
 
     own_cells = {name for inner in _codes(code) for name in inner.co_cellvars}
     for inner in _codes(code):
-        body = _Body(inner, own_cells)
-        for i, step in enumerate(body.steps):
-            line = step.positions and step.positions.lineno
-            source, name = Source(file, line or inner.co_firstlineno, inner.co_name), step.argval
-            if kind := _KINDS.get(step.opname):
+        body = _Code(inner, own_cells)
+        for i, instruction in enumerate(body.instructions):
+            line = instruction.positions and instruction.positions.lineno
+            source = Source(file, line or inner.co_firstlineno, inner.co_name)
+            opname, name = instruction.opname, instruction.argval
+            if kind := _KINDS.get(opname):
                 note(kind, name, body.use(i, source))
                 if body.is_compared(i):
                     compared.add(name)
-            elif "LOAD_FAST" in step.opname:
+            elif "LOAD_FAST" in opname:
                 for each in name if isinstance(name, tuple) else [name]:
                     note("local", each, body.use(i, source) if each == name else WHOLE)
-            elif step.opname in _STORES:
-                stored.add((_STORES[step.opname], name))
-            elif step.opname == "IMPORT_NAME":
+            elif opname in _STORES:
+                stored.add((_STORES[opname], name))
+            elif opname == "IMPORT_NAME":
                 imported.add(name)
             if kind == "global" and name in ("getattr", "hasattr"):
                 attribute = body.constant_attribute(i)
@@ -294,9 +318,11 @@ def uses_of(code: types.CodeType, file: str) -> Uses:
             elif kind == "global" and name in ("globals", "eval"):
                 for word in _words(inner):
                     note("global", word, WHOLE._replace(source=source))
-            reads_any |= step.opname == "MATCH_CLASS" or (kind is not None and name in _REFLECTION)
-    return Uses(loaded, stored, imported, compared, reads_any)
+            reads_any |= opname == "MATCH_CLASS" or (kind is not None and name in _REFLECTION)
+            raises |= opname == "RAISE_VARARGS"
+    return Uses(loaded, stored, imported, compared, reads_any, raises)
 
 
 def _words(code: types.CodeType) -> list[str]:
+    """The words in the code's strings, any of which `eval` or `globals` may look up."""
     return re.findall(r"\w+", " ".join(x for x in code.co_consts if isinstance(x, str)))

@@ -1,4 +1,8 @@
-"""Finds out whether a function computes the same when it is called again, as its graph does."""
+"""Detects functions that would compute something else if they were called again.
+
+`jit`, `scan` and `vmap` call a function once in place of many times. That is wrong if it draws
+random numbers, reads a clock, or changes state that it also reads.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +17,24 @@ from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.source import Source
 from workbench.core.trees import Tree, flatten
 from workbench.guards.captures import Captures
+from workbench.guards.introspection import generator_state
 from workbench.guards.kinds import Guard, same
-from workbench.guards.objects import generator_state
 from workbench.numpy._traced import Traced
 
 T = TypeVar("T")
 Staged = TypeVar("Staged", bound=tuple[Any, ...])
-_GLOBAL = np.random.random.__self__  # type: ignore[attr-defined]
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 
-def _content(graph: Graph) -> list[Any]:
+def _constants(graph: Graph) -> list[Any]:
+    """The constants and operator parameters in a graph, where drawn numbers would end up."""
     graphs = [graph, *(inner for call in graph.calls() for inner in call.graphs)]
     used = [x for each in graphs for node in each.nodes for x in node.operands]
     used += [x for each in graphs for x in each.outputs]
     return [x.params if x.constant is None else x.constant.tobytes() for x in used]
 
 
-def _repeated_numbers(name: str, origin: str, source: Source | None) -> UnsupportedError:
+def _draw_error(name: str, origin: str, source: Source | None) -> UnsupportedError:
     return UnsupportedError(
         f"New numbers were drawn from `{origin}` while {name} traced the function, so the same "
         "ones would be used every time.",
@@ -38,7 +43,7 @@ def _repeated_numbers(name: str, origin: str, source: Source | None) -> Unsuppor
     )
 
 
-def own_change(before: Captures) -> Guard | None:
+def self_made_change(before: Captures) -> Guard | None:
     """The guard of some state that a function reads, and has itself changed since `before`.
 
     If there is one, the next call may compute something else. A log or a counter that is only
@@ -56,44 +61,45 @@ def own_change(before: Captures) -> Guard | None:
         is_traced = isinstance(old, Tracer) and isinstance(new, Tracer)
         return same(old, new) or is_traced or (is_covered and type(old) is type(new))
 
-    olds, news = ([x for x in reach.guards.values() if x.is_read] for reach in (before, after))
+    olds, news = ([x for x in each.guards.values() if x.is_read] for each in (before, after))
     is_equal = len(olds) == len(news) and all(
-        (type(old), old.name, len(old.seen)) == (type(new), new.name, len(new.seen))
-        and old.has_data_of(new)
-        and all(map(are_alike, old.seen, new.seen))
+        (type(old), old.name, len(old.objects)) == (type(new), new.name, len(new.objects))
+        and old.has_same_data(new)
+        and all(map(are_alike, old.objects, new.objects))
         for old, new in zip(olds, news, strict=True)
     )
     return None if is_equal else failed
 
 
-def _states(reach: Captures) -> list[bytes]:
-    return [generator_state(generator) for _, generator, _ in reach.generators.values()]
+def _generator_states(captures: Captures) -> list[bytes]:
+    return [generator_state(generator) for _, generator, _ in captures.generators.values()]
 
 
 def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> T:
-    states = _states(before)
+    """Give ``run()``, or raise if it advanced a random generator that the function captures."""
+    states = _generator_states(before)
     result = run()
     for (origin, generator, source), state in zip(before.generators.values(), states, strict=True):
         if generator_state(generator) != state:
-            raise _repeated_numbers(name, origin, source)
+            raise _draw_error(name, origin, source)
     return result
 
 
 def traced_once(
     name: str, before: Captures, trace: Callable[[], Staged]
 ) -> tuple[Staged, Guard | None]:
-    """Call `trace`, whose result starts with a graph. Give that result and its `own_change`.
+    """Call `trace`, whose result starts with a graph. Give that result and its `self_made_change`.
 
     Raise if it drew random numbers or read a clock.
     """
-    global_state = generator_state(_GLOBAL)
+    global_state = generator_state(_GLOBAL_GENERATOR)
     staged = _without_draws(name, before, trace)
-    change = own_change(before)
-    # A generator made on the spot may have a fixed seed, and the global one may have served
-    # another thread. A second trace tells, but it would also repeat a change.
-    is_suspect = before.unrepeatable or generator_state(_GLOBAL) != global_state
-    if is_suspect and not change and _content(trace()[0]) != _content(staged[0]):
-        raise _repeated_numbers(name, *(before.unrepeatable or ("np.random", None)))
+    change = self_made_change(before)
+    # A generator made inside the function may have a fixed seed, and another thread may have
+    # advanced the global one. A second trace settles that, unless it would repeat a change.
+    is_suspect = before.unrepeatable or generator_state(_GLOBAL_GENERATOR) != global_state
+    if is_suspect and not change and _constants(trace()[0]) != _constants(staged[0]):
+        raise _draw_error(name, *(before.unrepeatable or ("np.random", None)))
     return staged, change
 
 
@@ -102,17 +108,17 @@ def traced_for_all_steps(name: str, f: Any, trace: Callable[[], Staged]) -> Stag
     staged, change = traced_once(name, Captures([f]), trace)
     if change:  # It may only have filled a cache.
         again, next_change = traced_once(name, Captures([f]), trace)
-        if next_change or _content(again[0]) != _content(staged[0]):
+        if next_change or _constants(again[0]) != _constants(staged[0]):
             raise UnsupportedError(
-                f"The step of this {name} reads `{change.name}` and also changes it. It is traced "
-                "and not run in turn, so every step would see the same value.",
+                f"The step of this {name} reads `{change.name}` and also changes it. The step is "
+                "traced once for the whole loop, so every iteration would see the same value.",
                 "Keep what changes in the carry, or compute it beforehand and pass it in xs.",
             )
     return staged
 
 
-def _known_numbers(result: Tree) -> list[bytes]:
-    """The bytes of a result's arrays, but for those that an enclosing transform hides."""
+def _concrete_bytes(result: Tree) -> list[bytes]:
+    """The bytes of a result's arrays, except those that are abstract under an outer transform."""
     values = [x.value if type(x) is Traced else x for x in flatten(result)[0]]
     arrays = [x for x in values if isinstance(x, Tracer | np.ndarray | np.generic)]
     return [np.asarray(peek(x)).tobytes() for x in arrays if not abstract_level(x)]
@@ -121,19 +127,19 @@ def _known_numbers(result: Tree) -> list[bytes]:
 def run_for_all_examples(f: Any, run: Callable[[], T]) -> T:
     """Call `run`, which calls `f` once for a batch. Raise if a call for each would differ."""
     before = Captures([f], data=False)
-    states, global_state = _states(before), generator_state(_GLOBAL)
+    states, global_state = _generator_states(before), generator_state(_GLOBAL_GENERATOR)
     result = run()
-    may_draw = before.unrepeatable or generator_state(_GLOBAL) != global_state
-    if may_draw or _states(before) != states or own_change(before):
+    may_draw = before.unrepeatable or generator_state(_GLOBAL_GENERATOR) != global_state
+    if may_draw or _generator_states(before) != states or self_made_change(before):
         # It may only have filled a cache, drawn its weights, or used a fixed seed.
         before = before.again()
         again = _without_draws("vmap", before, run)
-        if change := own_change(before):
+        if change := self_made_change(before):
             raise UnsupportedError(
                 f"The function under vmap reads `{change.name}` and also changes it. It runs once "
                 "for the whole batch, so every example would see the same value.",
                 "Compute the values beforehand, and pass them as an argument to map over.",
             )
-        if may_draw and _known_numbers(again) != _known_numbers(result):
-            raise _repeated_numbers("vmap", *(before.unrepeatable or ("np.random", None)))
+        if may_draw and _concrete_bytes(again) != _concrete_bytes(result):
+            raise _draw_error("vmap", *(before.unrepeatable or ("np.random", None)))
     return result

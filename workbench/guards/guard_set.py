@@ -9,28 +9,28 @@ from collections.abc import Iterable
 from typing import Any
 
 from workbench.guards.captures import Captures
-from workbench.guards.kinds import Binding, Guard, Items
+from workbench.guards.kinds import BindingGuard, Guard, ItemsGuard
 
 
 class GuardSet:
-    """Tells whether any of some guards has failed."""
+    """Checks many guards at once. This runs before every call of a jitted function."""
 
     def __init__(self, guards: Iterable[Guard]) -> None:
         self.guards = list(guards)
-        # In flat lists, so that the many small guards are checked without a Python loop.
-        bindings = [guard for guard in self.guards if type(guard) is Binding]
-        items = [guard for guard in self.guards if type(guard) is Items]
-        self._flat: list[Guard] = [*bindings, *items]
+        # Bindings and items are copied to flat lists, which `map` checks with no Python loop.
+        bindings = [guard for guard in self.guards if type(guard) is BindingGuard]
+        items = [guard for guard in self.guards if type(guard) is ItemsGuard]
+        self._in_bulk: list[Guard] = [*bindings, *items]
         self._reads = [guard.read for guard in bindings]
         self._values = [guard.value for guard in bindings]
         self._collections = [each for guard in items for each in guard.collections]
         self._lengths = [length for guard in items for length in guard.lengths]
-        self._items = [item for guard in items for item in guard.seen]
-        self._others = [guard for guard in self.guards if type(guard) not in (Binding, Items)]
+        self._items = [item for guard in items for item in guard.objects]
+        self._others = [x for x in self.guards if type(x) not in (BindingGuard, ItemsGuard)]
 
     @classmethod
     def of(cls, *roots: Any) -> GuardSet:
-        """The watch on all that some functions can reach now."""
+        """The guards on all the state that `roots` can reach now."""
         return cls(Captures(roots).guards.values())
 
     def failed(self) -> Guard | None:
@@ -40,7 +40,8 @@ class GuardSet:
             is_identical = list(map(len, held)) == self._lengths and all(
                 map(operator.is_, itertools.chain.from_iterable(held), self._items)
             )
-        for guard in self._others if is_identical else (*self._flat, *self._others):
+        # An object that is not identical may still be equal, which only its own guard can tell.
+        for guard in self._others if is_identical else (*self._in_bulk, *self._others):
             if not guard.holds():
                 return guard
         return None

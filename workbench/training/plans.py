@@ -11,6 +11,7 @@ from workbench.core.errors import warn
 from workbench.core.interpreter import name_of
 from workbench.core.locks import fork_safe_lock
 from workbench.guards.pinning import Pinned
+from workbench.guards.wrappers import Guarded
 from workbench.transforms.calling import Function
 
 _MOST_PLANS = 8
@@ -44,10 +45,8 @@ class _Plan:
         return self.objective is objective or (is_new and objective == self.objective)
 
 
-class Plans:
+class Plans(Guarded):
     """The plans that were used last. A copy or a pickle of it starts empty."""
-
-    _guarded = ()
 
     def __init__(self) -> None:
         self._plans: list[_Plan] = []

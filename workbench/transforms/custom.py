@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from workbench.core.trees import Tree, flatten, flatten_like, tree_map
 from workbench.core.values import FLOAT, Value, Values
 from workbench.guards.captures import Captures
 from workbench.guards.pinning import FunctionCopier, SavedScope, variables_of
+from workbench.guards.wrappers import Copyable
 from workbench.numpy._convert import DTYPES, has_traced, has_tracer
 from workbench.numpy._pandas import boxed
 from workbench.ops.declare import zeros
@@ -291,7 +292,7 @@ class _VjpUse(_Use):
         )
 
 
-class _Custom:
+class _Custom(Copyable):
     _guarded = ("_f", "_rules")
     _use: type[_Use]
     _definer: str
@@ -322,9 +323,6 @@ class _Custom:
         use.late = SavedScope(*((use.f, *use.rules) if is_staged else use.rules[1:]))
         assert use.result is not None
         return use.result.released(results)
-
-    def _with_functions(self, copy: Callable[[Any], Any]) -> None:
-        self._f, self._rules = copy(self._f), copy(self._rules)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:

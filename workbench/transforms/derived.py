@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import dis
 import functools
 import inspect
 import re
@@ -20,6 +19,7 @@ from typing import Any
 from workbench.core.errors import ArgumentTypeError, WorkbenchError
 from workbench.core.trees import Structure, Tree, flatten_with_types
 from workbench.core.values import Value
+from workbench.guards.bytecode import uses_of
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Traced
 from workbench.numpy._unusable import Unusable
@@ -49,10 +49,8 @@ def _is_draw(call: ast.Call) -> bool:
     return bool(_DRAWS.search(ast.unparse(call.func)))
 
 
-def _stores(function: Any) -> bool:
-    """Whether it may set an attribute."""
-    steps = dis.get_instructions(function) if inspect.isfunction(function) else ()
-    return any(x.opname == "STORE_ATTR" or x.argval in ("setattr", "__setattr__") for x in steps)
+def _sets_attributes(function: Any) -> bool:
+    return inspect.isfunction(function) and uses_of(function).sets_attributes
 
 
 class _Flows:
@@ -68,7 +66,7 @@ class _Flows:
         for name in ("__init__", "__post_init__"):
             self._read_method(name)
         for name, member in inspect.getmembers_static(kind):
-            if isinstance(member, property) and _stores(member.fget):  # a cache of its own
+            if isinstance(member, property) and _sets_attributes(member.fget):  # a cache of its own
                 self._read_method(name)
 
     def _read_method(self, name: str) -> None:

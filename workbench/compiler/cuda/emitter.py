@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import math
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from workbench.compiler.emitter import SUM, Emitter, reshaped
 from workbench.compiler.loops import merged
 from workbench.compiler.program import View
 from workbench.core.op import Fold, Map
+from workbench.guards.bytecode import uses_of
+from workbench.guards.introspection import cell_contents
 from workbench.ops import convolve, elementwise, sort, special
 from workbench.ops.index import INDEX
 
@@ -35,10 +36,9 @@ def _may_raise(function: Any, seen: set[Any]) -> bool:
     if not inspect.isfunction(function) or function in seen:
         return False
     seen.add(function)
-    names = inspect.getclosurevars(function)
-    raises = any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(function))
-    named = [*names.nonlocals.values(), *names.globals.values()]
-    return raises or any(_may_raise(x, seen) for x in named)
+    uses, cells = uses_of(function), function.__closure__ or ()
+    named = [*map(cell_contents, cells), *map(function.__globals__.get, uses.loaded["global"])]
+    return uses.raises or any(_may_raise(x, seen) for x in named)
 
 
 class CudaEmitter(Emitter):

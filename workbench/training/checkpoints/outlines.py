@@ -19,7 +19,7 @@ import numpy as np
 
 from workbench.core.interpreter import name_of
 from workbench.core.source import is_users_file
-from workbench.guards.objects import cell_contents
+from workbench.guards.introspection import cell_contents
 from workbench.nn.layer import Layer
 
 #: Beyond this depth only the names of classes count, so an object that holds itself has an end.

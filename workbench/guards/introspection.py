@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import pickle
 import random
-import threading
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 from workbench.core.source import is_users_class
 from workbench.guards.kinds import UNBOUND, contents
 
-#: Names a piece of state: the id of its owner, then what part of that it is.
+#: Identifies a piece of state: the id of its owner, then which part, as in (id, "item", "x").
 Key = tuple[Any, ...]
 
 
@@ -41,15 +40,15 @@ def package_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-class _Class(NamedTuple):
+class ClassInfo(NamedTuple):
     is_users: bool
     slots: dict[str, Any]
-    #: The names that its bases from libraries define or use, and so may call or read.
+    #: The attribute names that its base classes from libraries define or use.
     inherited: frozenset[str]
 
 
 @functools.lru_cache(maxsize=512)
-def _about_class(kind: type) -> _Class:
+def _class_info(kind: type) -> ClassInfo:
     is_users = any(map(is_users_class, kind.__mro__[:-1]))
     slots, inherited = {}, set()
     for base in kind.__mro__[:-1]:
@@ -59,14 +58,14 @@ def _about_class(kind: type) -> _Class:
             if is_users and not is_users_class(base):
                 function = getattr(member, "fget", member)
                 inherited |= {name, *getattr(getattr(function, "__code__", None), "co_names", ())}
-    return _Class(is_users, slots, frozenset(inherited))
+    return ClassInfo(is_users, slots, frozenset(inherited))
 
 
-about_class: Callable[[type], _Class] = _about_class
+class_info: Callable[[type], ClassInfo] = _class_info
 
 
 def pandas_contents(table: Any, column: Any = UNBOUND) -> list[Any]:
-    """A series or a frame, or one column of it, as a list for `Computed`."""
+    """A series or a frame, or one column of it, as a list for `ComputedGuard`."""
     if column is not UNBOUND:
         parts = [table[column]] if column in table else []
     else:
@@ -88,14 +87,6 @@ def variable_key(function: types.FunctionType, kind: str, name: str) -> Key:
     if kind == "global":
         return id(function.__globals__), "global", name
     return id(function.__closure__[function.__code__.co_freevars.index(name)]), "cell"  # type: ignore[index]
-
-
-def values_of(mapping: Any) -> Any:
-    return dict.values(mapping) if isinstance(mapping, dict) else mapping.values()
-
-
-def is_thread_local(thing: Any) -> bool:
-    return issubclass(type(thing), threading.local)
 
 
 def buffer_of(thing: Any) -> Any:
