@@ -215,7 +215,7 @@ def test_machine_source_comes_on_demand():
         ["loops", "LLVM"], ["call", "Numba"],
     ]  # fmt: skip
     assert "fmul" in ask(view, 1, "LLVM")["code"] and "fmul" not in str(view._data)
-    assert "def kernel(views, args):" in ask(view, 2, "Numba")["code"]
+    assert "def kernel(views: int, args: int)" in ask(view, 2, "Numba")["code"]
 
 
 def test_the_simulator_has_source_and_no_times(monkeypatch):

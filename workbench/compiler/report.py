@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.ir import WORD, Code
@@ -183,9 +183,10 @@ class Report:
 
         code = {"call" if write == writer.call else "loops": loops}
         if type(first) is not NumbaKernel:
-            code["LLVM"] = lambda: "\n".join(library.assembly(row.kernel) for row in rows)
+            written: Any = [row.kernel for row in rows]
+            code["LLVM"] = lambda: "\n".join(map(library.assembly, written))
         elif first.kind != "python":
-            code["Numba"] = first.source
+            code["Numba"] = lambda: library.python_source(first)
         steps = getattr(item, "steps", [item])
         private = self._named(steps, getattr(item, "private", ()))
         return Kernel(steps, within, shape, how, private, code, [(table, row) for row in rows])
@@ -297,8 +298,7 @@ class _Clock(NamedTuple):
     """A kernel that reads the clock whose ticks a timed table counts."""
 
     def write(self, code: Code) -> None:
-        code.declarations["declare i64 @llvm.readcyclecounter()"] = None
-        code.view(0, WORD).store(code.word(0).new("call i64 @llvm.readcyclecounter()"))
+        code.view(0, WORD).store(code.ticks())
 
 
 def _now() -> tuple[int, float]:
@@ -331,6 +331,6 @@ def _time(table: Table, kernels: list[Kernel], arrays: tuple[np.ndarray, ...]) -
 
 
 def _take_ticks(table: Table, row: Row) -> int:
-    place = row.start + runtime.TICKS
+    place = row.start + abi.TICKS
     ticks, table.words[place] = int(table.words[place]), 0
     return ticks

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.arena import ALIGNMENT
-from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.program import Step, View, every_item
@@ -18,12 +18,12 @@ from workbench.core.errors import ArgumentValueError, IndexingError
 from workbench.core.locks import cached_property
 from workbench.core.source import on_behalf_of
 
-_MOST_SPARE_FRAMES = 4
+_MAX_IDLE_FRAMES = 4
 
 
 @functools.cache
 def _walk() -> Any:
-    # ctypes lets go of the GIL for the call.
+    # ctypes releases the GIL for the call.
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(library.address(NumbaKernel("walk")))
 
 
@@ -35,35 +35,39 @@ class Executable:
         self._walk = _walk()
         table.link(self._library, timed)
         self._address = table.words.ctypes.data
-        self._spare_frames: list[tuple[np.ndarray, int]] = []
+        #: The frames of finished runs, each with its address, to be used again.
+        self._idle_frames: list[tuple[np.ndarray, int]] = []
 
     def _new_frame(self) -> tuple[np.ndarray, int]:
         memory = np.empty(self.table.frame_bytes + ALIGNMENT, np.uint8)
         skipped = -memory.ctypes.data % ALIGNMENT
         slots = memory[skipped : skipped + self.table.frame_bytes].view(np.int64)
-        slots[runtime.FRAME_SLOT], slots[runtime.ZERO_SLOT] = slots.ctypes.data, 0
+        slots[abi.FRAME_SLOT], slots[abi.ZERO_SLOT] = slots.ctypes.data, 0
         return slots, slots.ctypes.data
 
     def run(self, arrays: tuple[np.ndarray, ...]) -> None:
         """`arrays` are the arguments and then the results, in C order."""
-        spare = self._spare_frames
+        idle = self._idle_frames
         try:
-            frame = spare.pop()
+            frame = idle.pop()
         except IndexError:
             frame = self._new_frame()
         stop = self._walk(self._address, frame[1], id(arrays), 0)
         while stop:  # Below zero it only paused, so that Python could see an interrupt.
             start = -stop if stop < 0 else copy_context().run(self._do_in_python, stop, frame[0])
             stop = self._walk(self._address, frame[1], id(arrays), start)
-        if len(spare) < _MOST_SPARE_FRAMES:
-            spare.append(frame)
+        if len(idle) < _MAX_IDLE_FRAMES:
+            idle.append(frame)
 
     @cached_property
     def _rows(self) -> dict[int, Row]:
         return {row.start: row for row in self.table.rows}
 
     def _do_in_python(self, start: int, slots: np.ndarray) -> int:
-        """Do a step that has no kernel, or raise the error of one that failed."""
+        """Do the row at `start`, whose kernel stopped, and give the position of the next row.
+
+        Either its step has no kernel, or the kernel met an error, which is raised here.
+        """
         step = self._rows[start].item
         if type(step) is not Step or step.kind == "map":
             raise _scalar_function_error(step)
@@ -71,11 +75,13 @@ class Executable:
         on_behalf_of.set(node.source)
         if step.kind not in ("python", "check_index", "check_bounds"):
             raise IndexingError("An index is out of range.", "Keep indices inside the array.")
+        # A check that failed is repeated by its operator, which raises the precise error.
         out, *operands = (self._array(view, slots) for view in step.views)
         out[...] = node.op(*(x[()] for x in operands), **node.params)
-        return start + int(self.table.words[start + runtime.LENGTH])
+        return start + int(self.table.words[start + abi.LENGTH])
 
     def _array(self, view: View, slots: np.ndarray) -> np.ndarray:
+        """The view's memory as a NumPy array."""
         if not view.size:
             return np.empty(view.shape, view.dtype)
         slot, offset = self.table.locate(view)

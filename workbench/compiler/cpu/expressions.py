@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.compiler.cpu.ir import BOOL, NEXT, WORD, Code, Lanes, where
+from workbench.compiler.cpu.ir import Code, Lanes, where
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.vector_math import FUNCTIONS
 from workbench.compiler.loops import LANES
@@ -128,13 +128,7 @@ def _through_numba(helper: Lanes, operands: Sequence[Lanes], dtype: np.dtype) ->
     """Hand the lanes to a Numba kernel that loops over them."""
     code, width = helper.code, operands[0].width
     arrays = [code.scratch(each, LANES) for each in (dtype, *(x.dtype for x in operands))]
-    words = code.scratch(WORD, len(arrays) + 1)
     for array, operand in zip(arrays[1:], operands, strict=True):
         array.store(operand)
-    for place, array in enumerate(arrays):
-        code.do(f"store ptr {array.name}, ptr {(words + place).name}")
-    (count := words + len(arrays)).store(code.word(width))
-    function = code.compute(f"inttoptr {helper} to ptr")
-    status = helper.new(f"call i64 {function}(ptr {words.name}, ptr {count.name})")
-    code.leave_unless((status == NEXT).astype(BOOL))
+    code.call_kernel(helper, arrays, width)
     return arrays[0].load(width)

@@ -1,4 +1,4 @@
-"""The kernels' machine code: compiled on first use, and kept on disk by content."""
+"""The kernels' machine code: compiled on first use, and kept on disk under a hash of its source."""
 
 from __future__ import annotations
 
@@ -16,15 +16,14 @@ import llvmlite.binding as llvm
 from workbench.compiler import cache
 from workbench.compiler.cpu import ir, processor
 from workbench.compiler.cpu.exclusive import compiling
-from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.kernels import Kernel, NumbaKernel, VectorKernel
 
-#: A `NumbaKernel`, or a description that can ``write`` itself into an `ir.Code`.
-Kernel = Any
+#: The modules that each kind of kernel is made from. A change in one makes new names on disk.
+_NUMBA_SOURCES = "abi by_numba/* ../scalar_math"
+_VECTOR_SOURCES = "abi ir vector_math expressions nests unrolled tiles library ../loops"
 
-_WRITERS = ("ir", "vector_math", "expressions", "nests", "unrolled", "tiles", "library")
 
-
-def _machine() -> Any:
+def _new_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -32,41 +31,52 @@ def _machine() -> Any:
     return target.create_target_machine(*processor.target(), 2, relocation, "jitdefault", jit=True)
 
 
-_shared_machine = functools.cache(_machine)
+#: For compiling. An execution engine owns its machine, and so needs a new one.
+_machine = functools.cache(_new_machine)
 
 
 @functools.cache
 @compiling()
 def _toolchain(by_numba: bool) -> bytes:
-    """Everything but its description that a kernel's machine code depends on."""
-    names = ("build", "intrinsics", "../scalar_math") if by_numba else (*_WRITERS, "../loops")
-    files = [(Path(__file__).parent / f"{name}.py").read_bytes() for name in names]
+    """A hash of all that a kernel's machine code depends on, other than its description."""
+    patterns = (_NUMBA_SOURCES if by_numba else _VECTOR_SOURCES).split()
+    paths = [path for each in patterns for path in sorted(Path(__file__).parent.glob(f"{each}.py"))]
     version = importlib.metadata.version("numba") if by_numba else None
     target = llvm.llvm_version_info, llvm.get_process_triple(), processor.target()
-    return hashlib.sha256(repr((files, version, target)).encode()).digest()
+    python = object.__basicsize__, tuple.__basicsize__  # `walk` reads CPython's objects.
+    sources = b"".join(path.read_bytes() for path in paths)
+    return hashlib.sha256(sources + repr((version, target, python)).encode()).digest()
 
 
 def _symbol(kernel: Kernel) -> str:
-    by_numba = type(kernel) is NumbaKernel
-    content = kernel.source() if by_numba else repr(kernel)
-    return "kernel_" + hashlib.sha256(_toolchain(by_numba) + content.encode()).hexdigest()[:32]
+    content = _toolchain(isinstance(kernel, NumbaKernel)) + repr(kernel).encode()
+    return "kernel_" + hashlib.sha256(content).hexdigest()[:32]
 
 
 def is_on_disk(kernel: Kernel) -> bool:
     return cache.has(_symbol(kernel))
 
 
-def assembly(kernel: Kernel, symbol: str = "kernel") -> str:
-    """A kernel that is not Numba's, in LLVM's assembly."""
-    kernel.write(code := ir.Code(processor.has_fma()))
-    return code.module(symbol)
+def assembly(kernel: VectorKernel, symbol: str = "kernel") -> str:
+    """The text of the kernel in LLVM's IR."""
+    kernel.write(code := ir.Code(symbol, processor.has_fma()))
+    code.finish()
+    return str(code.module)
 
 
-def _compiled(kernel: Kernel, symbol: str) -> bytes:
-    machine, module = _shared_machine(), llvm.parse_assembly(assembly(kernel, symbol))
+@compiling()
+def python_source(kernel: NumbaKernel) -> str:
+    from workbench.compiler.cpu.by_numba import build
+
+    return build.source(kernel)
+
+
+def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
+    """The kernel is in vectors already, so it needs few of LLVM's passes."""
+    machine, module = _machine(), llvm.parse_assembly(assembly(kernel, symbol))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
+    passes.add_sroa_pass()  # puts each `Variable` in a register
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
@@ -74,20 +84,17 @@ def _compiled(kernel: Kernel, symbol: str) -> bytes:
 
 
 @functools.lru_cache(maxsize=64)
-def _by_numba(kernel: NumbaKernel) -> Any:
-    from workbench.compiler.cpu import build
+def _cfunc(kernel: NumbaKernel) -> Any:
+    from workbench.compiler.cpu.by_numba import build
 
-    return build.compile_source(kernel)
+    return build.compiled(kernel)
 
 
 @functools.cache
-def _say_that_it_compiles() -> None:
+def _announce_once() -> None:
     if not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None:
-        print(
-            "Workbench is compiling kernels; they are kept for later runs.",
-            file=sys.stderr,
-            flush=True,
-        )
+        message = "Workbench is compiling kernels; they are kept for later runs."
+        print(message, file=sys.stderr, flush=True)
 
 
 class Library:
@@ -96,50 +103,46 @@ class Library:
     def __init__(self) -> None:
         self._addresses: dict[Kernel, int] = {}
         self._engine: Any = None
-        #: What Numba compiled and holds.
-        self._kept: list[Any] = []
+        #: The kernels whose code Numba holds, since it cannot be loaded without Numba.
+        self._cfuncs: list[Any] = []
 
     def address(self, kernel: Kernel) -> int:
-        """Where the kernel's code lies."""
+        """The address of the kernel's code, which is loaded or compiled if need be."""
         if (address := self._addresses.get(kernel)) is None:
             with compiling():
-                address = self._addresses[kernel] = self._addresses.get(kernel) or self._load(
-                    kernel
-                )
+                address = self._addresses.get(kernel) or self._load(kernel)
+                self._addresses[kernel] = address
         return address
 
-    def _keep(self, compiled: Any) -> int:
-        self._kept.append(compiled)
-        return compiled.address
-
     def _load(self, kernel: Kernel) -> int:
-        if is_of_a_user(kernel):
-            return self._keep(_by_numba(kernel))
+        if isinstance(kernel, NumbaKernel) and kernel.calls_user:
+            return self._held_by_numba(kernel)
         code = cache.read(symbol := _symbol(kernel))
         if code is None:
-            if type(kernel) is NumbaKernel:
-                _say_that_it_compiles()
-                from workbench.compiler.cpu.build import object_code
+            if isinstance(kernel, NumbaKernel):
+                _announce_once()
+                from workbench.compiler.cpu.by_numba import build
 
-                code = object_code(compiled := _by_numba(kernel), symbol, _shared_machine())
+                code = build.object_code(_cfunc(kernel), symbol, _machine())
                 if code is None:
-                    return self._keep(compiled)
+                    return self._held_by_numba(kernel)
             else:
-                code = _compiled(kernel, symbol)
+                code = _object_code(kernel, symbol)
             cache.write(symbol, code)
         if self._engine is None:
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
         if not self._engine.get_function_address(symbol):
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return self._engine.get_function_address(symbol)
 
+    def _held_by_numba(self, kernel: NumbaKernel) -> int:
+        self._cfuncs.append(cfunc := _cfunc(kernel))
+        return cfunc.address
 
-def is_of_a_user(kernel: Kernel) -> bool:
-    return type(kernel) is NumbaKernel and getattr(kernel.scalar, "function", None) is not None
 
-
-#: The kernels that know no shapes. There are only so many, and threads may run them to the end.
+#: The kernels that hold no shapes, and so serve all plans. There are only so many of them. They
+#: are never freed, since the pool's threads run some until the process ends.
 _shared = Library()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
 address = _shared.address

@@ -176,7 +176,7 @@ class _Writer:
             if i in self.fixed:
                 return self.fixed[i].repeated(width)
             if i not in values:
-                values[i] = starts[i].read(width, self.strides[i][-1])
+                values[i] = starts[i].load(width, self.strides[i][-1])
             return values[i]
 
         for statement, helper in zip(self.nest.statements, self.helpers, strict=True):
@@ -193,4 +193,4 @@ class _Writer:
                 given = given if formula.start is None else [of(out), *given]
                 values[out] = formula.apply(given, helper)
                 if out in starts:
-                    starts[out].write(values[out], self.strides[out][-1])
+                    starts[out].store(values[out], self.strides[out][-1])

@@ -27,7 +27,7 @@ from workbench.core.locks import fork_safe_lock
 _PATIENCE = 2
 #: The time to compile a fused kernel, and each further step in it, as multiples of that to group
 #: and encode one step. So the estimate follows the speed of the machine.
-_PER_KERNEL, _PER_STEP = 100, 20
+_PER_KERNEL, _PER_STEP = 125, 25
 
 
 def _step_count(row: Row) -> int:

@@ -1,4 +1,4 @@
-"""The threads that help with a plan's blocks. They run machine code alone, without the GIL."""
+"""Starts the worker threads, which then run `by_numba.threads.serve` without the GIL."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.cpu import library, runtime
+from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.processor import threads
 
 _api: Any = ctypes.pythonapi
-_memory = np.zeros(runtime.POOL_WORDS + runtime.LINE, np.int64)
+_memory = np.zeros(abi.POOL_WORDS + abi.LINE, np.int64)
+#: The pool's words, which start at a cache line.
 _words = _memory[-_memory.ctypes.data % 64 // 8 :]
-_api.Py_IncRef(ctypes.py_object(_memory))  # A worker may look at it until the process ends.
+_api.Py_IncRef(ctypes.py_object(_memory))  # A worker may read it until the process ends.
 _is_started = False
 
 
@@ -28,23 +29,23 @@ def _address(function: Any) -> int:
 
 def _start() -> None:
     serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(NumbaKernel("serve")))
-    _words[runtime.SHARE] = library.address(NumbaKernel("share"))
+    _words[abi.TAKE_TASKS] = library.address(NumbaKernel("take_tasks"))
     # Python's own locks can be used without the GIL, on every system.
-    _words[runtime.ACQUIRE] = _address(_api.PyThread_acquire_lock)
-    _words[runtime.RELEASE] = _address(_api.PyThread_release_lock)
-    with contextlib.suppress(AttributeError, OSError, TypeError):
-        _words[runtime.YIELD] = _address(ctypes.CDLL(None).sched_yield)
+    _words[abi.ACQUIRE_LOCK] = _address(_api.PyThread_acquire_lock)
+    _words[abi.RELEASE_LOCK] = _address(_api.PyThread_release_lock)
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Windows has none.
+        _words[abi.SCHED_YIELD] = _address(ctypes.CDLL(None).sched_yield)
     new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", _api))
-    _words[runtime.THREADS] = threads()
+    _words[abi.THREADS] = threads()
     for thread in range(1, threads()):
-        _words[runtime.WORKERS + runtime.LINE * thread] = lock = new_lock()
+        _words[abi.LOCKS + abi.LINE * thread] = lock = new_lock()
         _api.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
-        with contextlib.suppress(RuntimeError):  # Without it, the others do its share.
+        with contextlib.suppress(RuntimeError):  # If it cannot start, the others do its share.
             _thread.start_new_thread(serve, (_words.ctypes.data, thread))
 
 
 def address() -> int:
-    """Where the pool lies. The first call starts its threads."""
+    """The pool's address. The first call starts its threads."""
     global _is_started
     if not _is_started:
         with compiling():
@@ -55,7 +56,7 @@ def address() -> int:
 
 
 def _after_fork() -> None:
-    """The child has none of the threads, and a job of the parent's is not its own."""
+    """A child process has none of the threads, and must not go on with the parent's job."""
     _words[:] = 0
     if _is_started:
         _start()

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from workbench.compiler.cpu.abi import MAX_THREADS
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError
 
-_MOST_THREADS = 8  # by default
+#: By default a plan uses a thread for each core, up to so many.
+_DEFAULT_THREADS = 8
 
 
 @functools.cache
@@ -54,7 +56,7 @@ def _cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    with contextlib.suppress(OSError, ValueError):  # a container's share
+    with contextlib.suppress(OSError, ValueError):  # A container may have a quota.
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
@@ -66,9 +68,9 @@ def threads() -> int:
     given = os.environ.get("WORKBENCH_NUM_THREADS")
     if not given:
         wanted = os.environ.get("OMP_NUM_THREADS", "")
-        return max(1, min(_cores(), int(wanted) if wanted.isdecimal() else _MOST_THREADS))
-    if not given.isdecimal() or not 1 <= int(given) <= 256:
+        return max(1, min(_cores(), int(wanted) if wanted.isdecimal() else _DEFAULT_THREADS))
+    if not given.isdecimal() or not 1 <= int(given) <= MAX_THREADS:
         raise ArgumentValueError(
-            f"WORKBENCH_NUM_THREADS is {given!r}.", "Set it to a number from 1 to 256."
+            f"WORKBENCH_NUM_THREADS is {given!r}.", f"Set it to a number from 1 to {MAX_THREADS}."
         )
     return int(given)

@@ -1,4 +1,4 @@
-"""Encodes planned steps as a table of integers, which the compiled loop in `runtime` walks."""
+"""Gives each step a kernel, and encodes the calls as a table of integers in the format of `abi`."""
 
 from __future__ import annotations
 
@@ -11,40 +11,44 @@ import numpy as np
 
 from workbench.compiler import arena
 from workbench.compiler.costs import cost
-from workbench.compiler.cpu import blas, library, nests, pool, runtime, tiles, unrolled
+from workbench.compiler.cpu import abi, blas, library, nests, pool, tiles, unrolled
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.expressions import helpers
-from workbench.compiler.cpu.kernels import NumbaKernel
-from workbench.compiler.cpu.library import Kernel
+from workbench.compiler.cpu.ir import WORD
+from workbench.compiler.cpu.kernels import Kernel, NumbaKernel
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.emitter import constant
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View
 from workbench.core.values import Shape
 
-_WORD = np.dtype(np.int64)
-_NEVER = constant(np.False_)
-_MOST_PIECES = 2000
+_FALSE = constant(np.False_)
+#: A run can pause for an interrupt only between rows. So a scan becomes one kernel only if that
+#: takes under so many nanoseconds, and blocks are cut into rows that take about the second.
+_LONGEST_SCAN, _LONGEST_FORK = 100 * abi.PAUSE_INTERVAL, 5 * abi.PAUSE_INTERVAL
+_MAX_FORK_ROWS = 2000
 
 
 @dataclass(eq=False, slots=True)
 class Row:
-    """One call of a kernel, for each turn of some outer loops."""
+    """A call of a kernel, made once for each iteration of some outer loops."""
 
     #: What it is for: a step, a group, or a part of a loop, a branch or blocks.
     item: Item
     kernel: Kernel
     views: Sequence[View]
-    #: Integers, and kernels and tables that stand for their addresses.
+    #: Integers. A kernel, a table or the module `pool` stands for its address.
     arguments: Sequence[Any] = ()
+    #: The length of each outer loop, and each view's stride along it.
     outer: Sequence[tuple[int, Shape]] = ()
     cost: float = 0
-    #: The number of the row to go on with, for a kernel that jumps.
+    #: For a kernel that jumps, the number of the row to go on with.
     target: int = 0
     #: Whether its kernel was written for these very shapes.
     is_fused: bool = False
-    #: Where it starts in the table.
+    #: Its position among the table's words.
     start: int = 0
+    #: For the first row of blocks, the tables that it runs.
     bodies: list[Table] = field(default_factory=list)
 
 
@@ -52,56 +56,55 @@ def _group_cost(group: Group) -> float:
     return sum(map(cost, group.steps))
 
 
-def _fused(
-    item: Item, group: Group, kernel: Kernel, views: list[View], turns: Sequence[int] = ()
+def _fused_row(
+    item: Item, group: Group, kernel: Kernel, views: list[View], iterations: int | None = None
 ) -> Row:
-    work = _group_cost(group) * max(turns, default=1)
-    return Row(item, kernel, views, [*turns, *helpers(group.steps)], cost=work, is_fused=True)
+    """An unrolled kernel takes the number of `iterations` as its first argument."""
+    arguments = [*([iterations] if iterations else []), *helpers(group.steps)]
+    work = _group_cost(group) * (iterations or 1)
+    return Row(item, kernel, views, arguments, cost=work, is_fused=True)
 
 
-def _single(step: Step) -> Iterator[Row]:
+def _step_rows(step: Step) -> list[Row]:
+    """The rows for a step by itself, with kernels that serve all shapes."""
     if step.kind in ("map", "fold"):
-        kernel, arguments, outer = nests.for_step(step)
-        yield Row(step, kernel, step.views, [*arguments, *helpers([step])], outer, cost(step))
-    elif step.kind in ("product", "blas"):
-        stack = range(len(step.shape) - 3)
-        outer = [(step.shape[i], tuple(view.strides[i] for view in step.views)) for i in stack]
-        calls: Any = (
-            tiles.for_step(step)
-            if step.kind == "product"
-            else [(NumbaKernel("blas"), step.views, blas.arguments(step))]
-        )
-        for call in calls:
-            yield Row(step, *call, outer, cost(step) / len(calls))  # type: ignore[call-arg, misc]
-    elif step.kind == "python":
-        yield Row(step, NumbaKernel("python"), ())
-    else:
-        named = NumbaKernel(step.kind, (step.views[-1].dtype,))
-        yield Row(step, named, step.views, step.arguments, cost=cost(step))
+        nest, arguments, outer = nests.for_step(step)
+        return [Row(step, nest, step.views, [*arguments, *helpers([step])], outer, cost(step))]
+    if step.kind == "python":
+        return [Row(step, NumbaKernel("python"), ())]
+    if step.kind not in ("product", "blas"):
+        kernel = NumbaKernel(step.kind, (step.views[-1].dtype,))
+        return [Row(step, kernel, step.views, step.arguments, cost=cost(step))]
+    stack = range(len(step.shape) - 3)
+    outer = [(step.shape[i], tuple(view.strides[i] for view in step.views)) for i in stack]
+    if step.kind == "blas":
+        return [Row(step, NumbaKernel("blas"), step.views, blas.arguments(step), outer, cost(step))]
+    calls = tiles.for_step(step)
+    return [Row(step, *call, outer, cost(step) / len(calls)) for call in calls]
 
 
 class Table:
-    """Items as rows, with a place for each buffer. `link` turns the rows into integers."""
+    """Items as rows, with an address for each buffer. `link` turns the rows into `words`."""
 
     def __init__(self, items: Sequence[Item], externals: int) -> None:
         self.rows: list[Row] = []
-        self.words = np.zeros(0, _WORD)
-        self._slots = runtime.FIRST_EXTERNAL_SLOT + externals
-        self._cursors: dict[Buffer, int] = {}
-        #: Stands for the frame's slots, which loops write.
-        self._head = Buffer(0)
-        #: The frames of the threads. One region runs at a time, so all share these.
-        self._frames, self._frames_bytes = Buffer(0), 0
+        self.words = np.zeros(0, WORD)
+        self._slots = abi.FIRST_EXTERNAL_SLOT + externals
+        self._cursor_slots: dict[Buffer, int] = {}
+        #: The frame's slots as a buffer, so that the kernels of a loop can write them.
+        self._slots_buffer = Buffer(0)
+        #: The frames of the threads, after the arena. One `Blocks` runs at a time, so all share it.
+        self._thread_frames, self._thread_frames_bytes = Buffer(0), 0
         self._add(items)
+        self._max_views = max((len(row.views) for row in self.rows), default=0)
+        start = arena.aligned(8 * (self._slots + self._max_views + abi.MAX_LOOPS))
         self._offsets, arena_bytes = arena.assign(items)
-        self._most_views = max((len(row.views) for row in self.rows), default=0)
-        head = arena.aligned(8 * (self._slots + self._most_views + runtime.MOST_LOOPS))
-        self._offsets |= {self._head: -head, self._frames: arena_bytes}
-        self._arena_start, self.frame_bytes = head, head + arena_bytes + self._frames_bytes
+        self._offsets |= {self._slots_buffer: -start, self._thread_frames: arena_bytes}
+        self._arena_start, self.frame_bytes = start, start + arena_bytes + self._thread_frames_bytes
 
     def _add(self, items: Sequence[Item]) -> None:
         adders: dict[type, Callable[[Any], None]] = {
-            Step: lambda step: self.rows.extend(_single(step)),
+            Step: lambda step: self.rows.extend(_step_rows(step)),
             Group: self._add_group,
             Loop: self._add_loop,
             Branch: self._add_branch,
@@ -111,112 +114,104 @@ class Table:
             adders[type(item)](item)
 
     def _add_group(self, group: Group) -> None:
-        # One step with one loop has nothing to gain.
+        # One step with one loop would gain nothing from a kernel of its own.
         if len(group.steps) == 1 and len(group.steps[0].shape) <= 1 and not group.private:
-            self.rows += _single(group.steps[0])
+            self.rows += _step_rows(group.steps[0])
         elif group.shape is None:
-            self.rows.append(_fused(group, group, *unrolled.for_group(group), [1]))
+            self.rows.append(_fused_row(group, group, *unrolled.for_group(group), 1))
         else:
-            self.rows.append(_fused(group, group, *nests.for_group(group)))
+            self.rows.append(_fused_row(group, group, *nests.for_group(group)))
 
     def _add_loop(self, loop: Loop) -> None:
         (body,) = loop.bodies
-        is_tiny = len(body) == 1 and type(body[0]) is Group and body[0].shape is None
-        # A loop inside a kernel cannot pause for an interrupt.
-        if is_tiny and loop.turns * _group_cost(body[0]) < 100 * runtime.BETWEEN_PAUSES:
-            self.rows.append(
-                _fused(loop, body[0], *unrolled.for_group(body[0], loop), [loop.turns])
-            )
+        is_unrolled = len(body) == 1 and type(body[0]) is Group and body[0].shape is None
+        if is_unrolled and loop.turns * _group_cost(body[0]) < _LONGEST_SCAN:
+            kernel, views = unrolled.for_group(body[0], loop)
+            self.rows.append(_fused_row(loop, body[0], kernel, views, loop.turns))
             return
-        counter, count = View(self._head, _WORD, (), (), self._slots), len(loop.cursors)
-        self._cursors |= {c.buffer: self._slots + 1 + i for i, c in enumerate(loop.cursors)}
+        # The loop gets a slot for its counter, and one for each cursor.
+        slots, count = View(self._slots_buffer, WORD, (), (), self._slots), len(loop.cursors)
+        self._cursor_slots |= {c.buffer: self._slots + 1 + i for i, c in enumerate(loop.cursors)}
         self._slots += 1 + count
-        self.rows.append(
-            Row(loop, NumbaKernel("enter"), [counter, *loop.views], [loop.turns, count])
-        )
+        enter, repeat = NumbaKernel("enter_loop"), NumbaKernel("repeat_loop")
+        self.rows.append(Row(loop, enter, [slots, *loop.views], [loop.turns, count]))
         top = len(self.rows)
         self._add(body)
         strides = [cursor.stride * cursor.start.dtype.itemsize for cursor in loop.cursors]
-        self.rows.append(
-            Row(loop, NumbaKernel("turn"), [counter], [count, *strides], cost=10, target=top)
-        )
+        self.rows.append(Row(loop, repeat, [slots], [count, *strides], cost=10, target=top))
 
     def _add_branch(self, branch: Branch) -> None:
         self.rows.append(to_second := Row(branch, NumbaKernel("jump_unless"), [branch.choice]))
         self._add(branch.bodies[0])
-        self.rows.append(to_end := Row(branch, NumbaKernel("jump_unless"), [_NEVER]))
+        self.rows.append(to_end := Row(branch, NumbaKernel("jump_unless"), [_FALSE]))
         to_second.target = len(self.rows)
         self._add(branch.bodies[1])
         to_end.target = len(self.rows)
 
     def _add_blocks(self, blocks: Blocks) -> None:
         bodies = [Table(body, len(blocks.slices)) for body in blocks.bodies]
-        frame = max(body.frame_bytes for body in bodies)
-        self._frames_bytes = max(self._frames_bytes, frame * (threads() if blocks.threaded else 1))
-        views = [View(self._frames, _WORD, (), ()), *blocks.views]
+        frame_bytes = max(body.frame_bytes for body in bodies)
+        all_frames = frame_bytes * (threads() if blocks.threaded else 1)
+        self._thread_frames_bytes = max(self._thread_frames_bytes, all_frames)
+        views = [View(self._thread_frames, WORD, (), ()), *blocks.views]
         strides = [n for each in blocks.slices for n in (each.per_block, each.per_task)]
-        # Long work is cut into several rows, between which the walk can pause.
-        rounds = -(-blocks.count // blocks.tasks)
-        each = max(
-            1 + rounds // _MOST_PIECES, int(rounds * 5 * runtime.BETWEEN_PAUSES / blocks.cost)
-        )
-        for first in range(0, rounds, each):
-            kernels = NumbaKernel("walk"), NumbaKernel("task"), bodies[0], bodies[-1]
-            counts = blocks.count, blocks.tasks, first, first + each, frame, len(blocks.slices)
-            arguments = [pool if blocks.threaded else 0, *kernels, *counts, *strides]
-            work = blocks.cost * min(1, each / rounds)
-            row = Row(blocks, NumbaKernel("fork"), views, arguments, cost=work)
-            row.bodies = [] if first else bodies
+        # Of each task's blocks, a row does `per_row`.
+        per_task = -(-blocks.count // blocks.tasks)
+        per_row = max(1 + per_task // _MAX_FORK_ROWS, int(per_task * _LONGEST_FORK / blocks.cost))
+        addresses: Any = [pool if blocks.threaded else 0, NumbaKernel("walk")]
+        addresses += [NumbaKernel("run_task"), bodies[0], bodies[-1]]
+        for start in range(0, per_task, per_row):
+            counts = blocks.count, blocks.tasks, start, start + per_row
+            header = abi.ForkHeader._make([*addresses, *counts, frame_bytes, len(blocks.slices)])
+            row = Row(blocks, NumbaKernel("fork"), views, [*header, *strides])
+            row.cost, row.bodies = blocks.cost * min(1, per_row / per_task), [] if start else bodies
             self.rows.append(row)
 
     def every_row(self) -> Iterator[Row]:
+        """Its rows, and those of the tables that it runs."""
         for row in self.rows:
             yield row
             for body in row.bodies:
                 yield from body.every_row()
 
     def locate(self, view: View) -> tuple[int, int]:
-        """A view's address is that in a slot plus an offset."""
+        """The slot and the offset in bytes that add up to the view's address."""
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize
         if buffer.inside is not None:
-            return self._cursors[buffer], offset
+            return self._cursor_slots[buffer], offset
         if buffer.external is not None:
-            return runtime.FIRST_EXTERNAL_SLOT + buffer.external, offset
+            return abi.FIRST_EXTERNAL_SLOT + buffer.external, offset
         if buffer.constant is not None:
-            return runtime.ZERO_SLOT, buffer.constant.ctypes.data + offset
-        return runtime.FRAME_SLOT, self._arena_start + self._offsets[buffer] + offset
+            return abi.ZERO_SLOT, buffer.constant.ctypes.data + offset
+        return abi.FRAME_SLOT, self._arena_start + self._offsets[buffer] + offset
 
     def link(self, own: library.Library, timed: bool = False) -> None:
         """Load the kernels, and fill `words`. `own` takes those that serve this table alone."""
 
-        def word(argument: Any) -> int:
+        def address(argument: Any) -> int:
             if type(argument) is NumbaKernel:
-                return (own if library.is_of_a_user(argument) else library).address(argument)
+                return (own if argument.calls_user else library).address(argument)
             if type(argument) is Table:
                 return argument.words.ctypes.data
-            # Timed, the blocks stay on one thread, which alone counts the ticks.
+            # Threads would race on the counts of ticks, so a timed table uses none.
             return (0 if timed else pool.address()) if argument is pool else argument
 
-        encoded = []
+        tails: list[list[int]] = []  # All of each row but its header.
         for row in self.rows:
             for body in row.bodies:
                 body.link(own, timed)
-            kernel = (own if row.is_fused else library).address(row.kernel)
-            words = [kernel, 0, 0, len(row.views), len(row.outer), int(row.cost), 0]
-            for view in row.views:
-                words += self.locate(view)
-            for size, strides in row.outer:
-                words += (
-                    size,
-                    *(n * v.dtype.itemsize for n, v in zip(strides, row.views, strict=True)),
-                )
-            encoded.append(words + [x if type(x) is int else word(x) for x in row.arguments])
-        starts = list(itertools.accumulate(map(len, encoded), initial=len(runtime.TABLE_HEAD)))
-        for row, words, start in zip(self.rows, encoded, starts, strict=False):
-            row.start, words[runtime.LENGTH], words[runtime.TARGET] = (
-                start,
-                len(words),
-                starts[row.target],
-            )
-        head = [starts[-1], self._slots, self._most_views, timed]
-        self.words = np.array([*head, *itertools.chain.from_iterable(encoded)], _WORD)
+            words = [word for view in row.views for word in self.locate(view)]
+            for length, strides in row.outer:
+                pairs = zip(strides, row.views, strict=True)
+                words += [length, *(stride * view.dtype.itemsize for stride, view in pairs)]
+            tails.append(words + [x if type(x) is int else address(x) for x in row.arguments])
+
+        lengths = [abi.ROW_HEADER + len(tail) for tail in tails]
+        starts = list(itertools.accumulate(lengths, initial=abi.FIRST_ROW))
+        words = list(abi.TableHeader(starts[-1], self._slots, self._max_views, timed))
+        for row, length, tail in zip(self.rows, lengths, tails, strict=True):
+            kernel, row.start = (own if row.is_fused else library).address(row.kernel), len(words)
+            counts = len(row.views), len(row.outer)
+            words += abi.RowHeader(kernel, length, starts[row.target], *counts, int(row.cost))
+            words += tail
+        self.words = np.array(words, WORD)

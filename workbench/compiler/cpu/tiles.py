@@ -47,8 +47,7 @@ class Tiles(NamedTuple):
                         (packed + (k * self.width + place)).store(
                             (panel + (k * y_row + place)).load(size)
                         )
-                chosen = code.compute(f"select {packs != 0}, ptr {packed.name}, ptr {panel.name}")
-                right = Pointer(code, chosen, self.dtype), where(packs != 0, self.width, y_row)
+                right = panel.unless(packs != 0, packed), where(packs != 0, self.width, y_row)
                 for height, start, stop in ((self.height, 0, tall), (self.height - 1, tall, rows)):
                     if height:
                         with code.loop(stop, start, step=height) as row:

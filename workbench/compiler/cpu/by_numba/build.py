@@ -1,0 +1,92 @@
+"""Compiles a `NumbaKernel` to machine code that can be loaded without Numba."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+
+from workbench.compiler import scalar_math
+from workbench.compiler.cpu.abi import NEXT
+from workbench.compiler.cpu.by_numba import intrinsics, irregular, threads, walk
+from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.kernel_source import specialised_source
+from workbench.core.op import Map
+
+# What the C library offers in every process. Code that needs more cannot be loaded without Numba.
+_ALWAYS_THERE = re.compile(
+    r"llvm\..*|mem(cpy|set|move)|(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|cbrt|hypot"
+    r"|erfc?|[lt]gamma|fmod|floor|ceil|trunc|rint|sqrt|fabs|copysign|nextafter)f?"
+)
+
+
+def _map_source(expression: str, dtypes: tuple[np.dtype, ...]) -> str:
+    """The one kernel that is generated: it applies an operator's expression to each element."""
+    types = [f"np.{dtype.type.__name__}" for dtype in dtypes]
+    operands = dict(zip("xyz", types[1:], strict=False))
+    lines = [
+        "def kernel(views, args):",
+        f"    out, {', '.join(x + 's' for x in operands)} = pointers(views, ({', '.join(types)}))",
+        "    for i in range(words(args)[0]):",
+        *(f"        {x} = {dtype}({x}s[i])" for x, dtype in operands.items()),
+        f"        out[i] = {types[0]}({expression})",
+        "    return NEXT",
+    ]
+    return "\n".join(lines)
+
+
+def _map_function(scalar: Map, dtypes: tuple[np.dtype, ...]) -> Callable[..., int]:
+    inline = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True)
+    names = {"np": np, "math": math, "NEXT": NEXT, **vars(intrinsics)}
+    names |= {name: inline(f) for name, f in scalar_math.functions(dtypes[-1]).items()}
+    names |= {"T": dtypes[-1].type, "function": scalar.function}
+    exec(compile(_map_source(scalar.expression, dtypes), "<map kernel>", "exec"), names)
+    return names["kernel"]
+
+
+def _function(kernel: NumbaKernel) -> Callable[..., int]:
+    if kernel.scalar:
+        return _map_function(kernel.scalar, kernel.dtypes)
+    function = (vars(walk) | vars(threads) | vars(irregular))[kernel.kind]
+    return function(kernel.dtypes[-1].type) if kernel.dtypes else function
+
+
+def source(kernel: NumbaKernel) -> str:
+    """The Python that Numba compiles, after the constants that it is specialised to."""
+    if kernel.scalar:
+        return _map_source(kernel.scalar.expression, kernel.dtypes)
+    return specialised_source(_function(kernel))
+
+
+def compiled(kernel: NumbaKernel) -> Any:
+    """The kernel as a Numba `cfunc`."""
+    function = _function(kernel)
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+    # Only a user's function may need Numba's memory management. The rewrites are for arrays.
+    options = {"_nrt": kernel.calls_user, "forceinline": True, "no_rewrites": True}
+    return numba.cfunc(signature, error_model="numpy", **options)(function)
+
+
+def object_code(cfunc: Any, symbol: str, machine: Any) -> bytes | None:
+    """Machine code that exports the function as `symbol`, or None if it needs Numba to run."""
+    module = llvm.parse_assembly(cfunc.inspect_llvm())
+    for function in module.functions:
+        if function.name == cfunc.native_name:
+            function.name = symbol
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    for variable in module.global_variables:
+        if not variable.is_declaration:
+            variable.linkage = "internal"
+    cleanup = llvm.create_new_module_pass_manager()
+    cleanup.add_global_dead_code_eliminate_pass()
+    cleanup.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    needs = [
+        each.name for each in (*module.functions, *module.global_variables) if each.is_declaration
+    ]
+    return machine.emit_object(module) if all(map(_ALWAYS_THERE.fullmatch, needs)) else None
