@@ -53,7 +53,7 @@ def table():
     for function in functions:
         name = "digamma" if function.__name__ == "psi" else function.__name__
         rows[_family(function, numpy_name(function))].append(name)
-    rows["Array methods"] = [n for n in dir(np.ndarray) if n[0] != "_" and n in vars(Traced)]
+    rows["Array methods"] = [n for n in dir(np.ndarray) if n[0] != "_" and hasattr(Traced, n)]
     lines = [f"There are {len(functions)}, not counting aliases such as `np.abs`.", ""]
     lines += ["| family | functions |", "|---|---|"]
     for family, names in rows.items():

@@ -16,7 +16,8 @@ from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Opaque, register_node
 from workbench.core.values import Shape
-from workbench.numpy._convert import as_shape, traced, unbox
+from workbench.numpy._arguments import as_shape
+from workbench.numpy._convert import traced, unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes
 

@@ -13,7 +13,8 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import OPS, name_of
 from workbench.core.op import Op
 from workbench.core.source import Source
-from workbench.numpy._dispatch import FUNCTIONS, NO_RULE
+from workbench.numpy._dispatch import FUNCTIONS
+from workbench.numpy._methods import NO_RULE
 from workbench.numpy._ufuncs import UFUNCS
 from workbench.transforms.custom import custom_jvp, custom_vjp
 

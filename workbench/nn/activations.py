@@ -13,7 +13,8 @@ from workbench.core.errors import ShapeError
 from workbench.nn.inputs import as_array, as_floats, choose, is_within
 from workbench.nn.options import as_flag
 from workbench.nn.reductions import total, without_derivative
-from workbench.numpy._convert import as_axes, unbox
+from workbench.numpy._arguments import as_axes
+from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.maths import gap
 from workbench.ops.reduce import Axes

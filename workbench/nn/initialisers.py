@@ -17,7 +17,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import name_of
 from workbench.core.values import Shape
-from workbench.numpy._convert import as_shape
+from workbench.numpy._arguments import as_shape
 
 Initialiser: TypeAlias = Callable[[np.random.Generator, Shape, np.dtype], np.ndarray]
 

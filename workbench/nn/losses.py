@@ -11,7 +11,8 @@ from workbench.nn.activations import log_softmax, softplus
 from workbench.nn.inputs import as_array, as_floats, as_indices, checked, choose, is_within
 from workbench.nn.options import as_size
 from workbench.nn.reductions import mean, total
-from workbench.numpy._convert import has_traced, known, one_of
+from workbench.numpy._arguments import one_of
+from workbench.numpy._convert import has_traced, known
 from workbench.numpy._traced import Array
 
 

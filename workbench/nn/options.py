@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.nn.layer import Layer
-from workbench.numpy._convert import as_int
+from workbench.numpy._arguments import as_int
 from workbench.numpy._traced import Array
 
 Activation: TypeAlias = Callable[[Array], Array]

@@ -1,4 +1,4 @@
-"""A drop-in for NumPy that also covers the idioms that NumPy does not dispatch.
+"""A drop-in for NumPy that also traces what NumPy does not dispatch, such as ``np.array([x])``.
 
 Outside a transform it gives NumPy's own results.
 
@@ -18,7 +18,7 @@ import typing as _typing
 
 import numpy as _numpy
 
-# Importing the families fills the dispatch table.
+# Importing these modules fills the tables of supported functions.
 from workbench.numpy import (  # noqa: F401
     _applying,
     _calculus,
@@ -31,7 +31,6 @@ from workbench.numpy import (  # noqa: F401
     _linalg,
     _linalg_norms,
     _linalg_rank,
-    _methods,
     _missing,
     _padding,
     _polynomials,
@@ -47,8 +46,6 @@ from workbench.numpy import (  # noqa: F401
     _ufunc_methods,
     linalg,
 )
-
-_methods.install()
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -11,7 +11,8 @@ from workbench.core.errors import ArgumentValueError, ConcreteValueError, ShapeE
 from workbench.core.op import Map, Restride
 from workbench.core.stage import stage
 from workbench.core.values import Value
-from workbench.numpy._convert import as_axis, as_ints, constant, known, traced, unbox, unbox_as
+from workbench.numpy._arguments import as_axis, as_ints
+from workbench.numpy._convert import constant, known, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements, own_box
 from workbench.numpy._traced import Array, Traced
 

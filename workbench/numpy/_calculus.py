@@ -8,19 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.numpy._arguments import as_axes, as_axis, as_shape, one_of
 from workbench.numpy._checks import refusing
-from workbench.numpy._convert import (
-    as_axes,
-    as_axis,
-    as_float,
-    as_shape,
-    constant,
-    one_of,
-    promote,
-    strong,
-    traced,
-    unbox_as,
-)
+from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
 from workbench.numpy._dispatch import implements, own_box
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced

@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.numpy._convert import (
-    as_float,
-    as_int,
-    constant,
-    promote,
-    strong,
-    traced,
-    unbox_as,
-)
+from workbench.numpy._arguments import as_int
+from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._indexing import in_range, take_along_axis
 from workbench.numpy._traced import Array, Traced

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,20 +10,19 @@ import numpy as np
 from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
-    AxisError,
-    IndexingError,
     ShapeError,
     UnsupportedError,
-    WorkbenchError,
 )
 from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
-from workbench.core.values import Shape, Value
+from workbench.core.values import Value
+from workbench.numpy._arguments import as_axis
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.index import check_bounds
 from workbench.ops.shape import concatenate, reshaped
 
+#: The dtypes that operators support: booleans, integers, float32 and float64.
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _WIDER = "Cast the array to a wider dtype first."
 OUT_OF_RANGE = (
@@ -231,96 +228,13 @@ def promote(*arrays: Array) -> list[Value]:
     return [unbox_as(x, dtype) for x in ready]
 
 
-def check_casting(source: np.dtype, target: np.dtype, casting: Any) -> None:
-    one_of("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
-    if not np.can_cast(source, target, casting):
-        raise ArgumentTypeError(
-            f"casting={casting!r} does not allow {source} to become {np.dtype(target)}.",
-            "Cast with .astype first.",
-        )
-
-
 def as_float(x: Array) -> Array:
     """`x`, as float64 unless it holds floats already."""
     x = traced(x)
     return x if x.dtype.kind == "f" else Traced(cast(x.value, np.dtype(float)))
 
 
-def as_int(number: Any, what: str) -> int:
-    try:
-        return operator.index(number)
-    except TypeError as error:
-        if type(number) is Traced:
-            raise
-        raise ArgumentTypeError(f"{what} is {number!r}.", "Give a whole number.") from error
-
-
-def as_ints(numbers: Any, what: str = "A size") -> tuple[int, ...]:
-    """One whole number, or several, as a tuple."""
-    several = isinstance(numbers, list | tuple | range) or getattr(numbers, "ndim", 0) > 0
-    return tuple(as_int(number, what) for number in (numbers if several else [numbers]))
-
-
-def as_shape(shape: Any) -> Shape:
-    sizes = as_ints(shape)
-    if any(size < 0 for size in sizes):
-        raise ShapeError(f"The shape {sizes} has a negative size.", "Give sizes of 0 or more.")
-    return sizes
-
-
-def as_axis(axis: Any, ndim: int) -> int:
-    axis = as_int(axis, "The axis")
-    if not -ndim <= axis < ndim:
-        fix = f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "A number has no axes."
-        raise AxisError(f"An array of {ndim} dimensions has no axis {axis}.", fix)
-    return axis % ndim
-
-
-def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
-    """Axes in the order given, or all of them for None."""
-    if axes is None:
-        return tuple(range(ndim))
-    if type(axes) is int:
-        return (as_axis(axes, ndim),)
-    result = tuple(as_axis(axis, ndim) for axis in as_ints(axes, "An axis"))
-    if len(set(result)) < len(result):
-        raise AxisError(f"The axes {axes} name one axis twice.", "Name each axis once.")
-    return result
-
-
 def flat_or_axis(a: Array, axis: Any) -> tuple[Array, int]:
     """An array and one of its axes, where None means the flattened array."""
     a = traced(a)
     return (np.ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
-
-
-@contextlib.contextmanager
-def numpy_errors(name: str) -> Iterator[None]:
-    """Turn NumPy's complaints into our errors, where it is left to judge the arguments."""
-    try:
-        yield
-    except WorkbenchError:
-        raise
-    except (IndexError, TypeError, ValueError) as error:
-        kinds = {IndexError: IndexingError, TypeError: ArgumentTypeError}
-        kind = next((kinds[k] for k in kinds if isinstance(error, k)), ArgumentValueError)
-        what = f"{name} cannot take these arguments: {str(error).rstrip('.')}."
-        raise kind(what, f"Give it what help({name}) describes.") from None
-
-
-def one_of(name: str, value: Any, *choices: Any) -> None:
-    """Refuse a value that NumPy does not know either."""
-    if np.ndim(value) or value not in choices:
-        raise ArgumentValueError(
-            f"{name} is {value!r}.", f"Use one of {', '.join(map(repr, choices))}."
-        )
-
-
-def only(name: str, value: Any, *supported: Any) -> None:
-    """Refuse an argument's other values, so that none is ever ignored."""
-    if not any(type(value) is type(choice) and value == choice for choice in supported):
-        choices = " or ".join(f"{name}={choice!r}" for choice in supported)
-        raise UnsupportedError(
-            f"{name}={value!r} is not supported on traced values.",
-            f"Use {choices}, or give your function a rule with wb.custom_jvp.",
-        )

@@ -10,15 +10,8 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError
 from workbench.core.snapshots import snapshot
 from workbench.numpy import _convert
-from workbench.numpy._convert import (
-    as_shape,
-    check_casting,
-    checked_dtype,
-    one_of,
-    traced,
-    unbox,
-    unbox_as,
-)
+from workbench.numpy._arguments import as_shape, check_casting, one_of
+from workbench.numpy._convert import DTYPES, checked_dtype, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements, is_plain_float, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
@@ -128,7 +121,7 @@ def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
 @implements(np.astype, boxes=True)
 def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     x = traced(x)
-    if np.dtype(dtype) not in _convert.DTYPES and not _convert.has_tracer(x):
+    if np.dtype(dtype) not in DTYPES and not _convert.has_tracer(x):
         return x.value.astype(dtype)
     result = array(x, dtype, copy=copy or None)
     if x.is_scalar:

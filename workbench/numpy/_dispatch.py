@@ -19,6 +19,8 @@ from workbench.core.errors import (
 from workbench.core.interpreter import Tracer
 from workbench.core.snapshots import snapshot
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, unbox
+from workbench.numpy._methods import NO_RULE
+from workbench.numpy._operators import handler
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced, box, new_array
 from workbench.ops.elementwise import cast
@@ -26,12 +28,6 @@ from workbench.ops.shape import broadcast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-NO_RULE = (
-    "Write it with supported functions (see docs/numpy.md), or add a rule: give your function its "
-    "derivative with wb.custom_jvp or wb.custom_vjp, or make a scalar one an operator with "
-    "wb.elementwise. If no derivative should flow through it, pass wb.stop_gradient(x); that works "
-    "except under jit and vmap."
-)
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 #: Where their result has no axes, these give an array, which can be written into, and no scalar.
 _NEVER_SCALAR = frozenset([
@@ -72,6 +68,7 @@ def numpy_name(function: Any) -> str:
     return f"{module.replace('numpy', 'np', 1)}.{function.__name__}"
 
 
+@handler
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Serve a NumPy function of which some argument is traced."""
     rule = FUNCTIONS.get(function)
@@ -202,6 +199,7 @@ def write_out(out: Array, result: Array) -> Array:
     return out
 
 
+@handler
 def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Let NumPy itself serve a call whose boxes all hold constants.
 

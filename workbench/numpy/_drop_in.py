@@ -13,7 +13,7 @@ from workbench.core.interpreter import inside_transform
 from workbench.numpy._convert import DTYPES, has_traced, traced
 from workbench.numpy._dispatch import FUNCTIONS, is_plain_float
 from workbench.numpy._pandas import Labelled
-from workbench.numpy._protocols import serve_function
+from workbench.numpy._protocols import dispatch_function
 from workbench.numpy._traced import Array, Traced, new_array
 
 #: These make arrays to be filled, so their results are boxed whatever the dtype.
@@ -44,7 +44,7 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
         if function in FUNCTIONS and (has_traced(arguments) or function in _CALLING_BACK):
-            return serve_function(function, args, kwargs)
+            return dispatch_function(function, args, kwargs)
         return _writable(function(*args, **kwargs), function, arguments)
 
     return wrapper

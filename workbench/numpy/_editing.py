@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
+from workbench.numpy._arguments import as_shape, numpy_errors
 from workbench.numpy._convert import (
-    as_shape,
     flat_or_axis,
     has_traced,
     needed,
     needed_indices,
-    numpy_errors,
     traced,
     unbox_as,
 )

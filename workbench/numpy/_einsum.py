@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.numpy._convert import as_int, checked_dtype, only, traced, unbox_as
+from workbench.numpy._arguments import as_int, only
+from workbench.numpy._convert import checked_dtype, traced, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced, box
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +13,10 @@ from workbench.core.errors import ArgumentTypeError, ConcreteValueError, Indexin
 from workbench.core.interpreter import Tracer
 from workbench.core.op import Op
 from workbench.core.values import Shape, Value
-from workbench.numpy._convert import (
-    as_axis,
-    as_shape,
-    flat_or_axis,
-    needed,
-    one_of,
-    traced,
-    unbox,
-    unbox_as,
-)
+from workbench.numpy._arguments import as_axis, as_shape, one_of
+from workbench.numpy._convert import flat_or_axis, needed, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements
+from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops import index as ops
 from workbench.ops.elementwise import add, cast, maximum, minimum, remainder, where
@@ -233,6 +227,7 @@ def _is_array(part: Any) -> bool:
     return isinstance(part, np.ndarray) or (type(part) is Traced and not part.is_scalar)
 
 
+@handler
 def getitem(array: Traced, key: Any) -> Array:
     entries = _entries(key)
     selection = _select(array.shape, entries)
@@ -244,16 +239,17 @@ def getitem(array: Traced, key: Any) -> Array:
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
         view = array.view_of(value, selection.read, selection.write)
         if type(key) is int:
-            view.note_cut(sys._getframe(1))
+            view.note_cut(sys._getframe(2))  # the caller of __getitem__
         return view
     return box(value)
 
 
+@handler
 def setitem(array: Traced, key: Any, new: Array) -> None:
     if array.is_scalar:
         raise ArgumentTypeError("A number does not support item assignment.", "Bind a new one.")
     if type(key) is int and type(new) is Traced and not new.is_scalar:
-        new = Traced(new.value_to_write(sys._getframe(1)))
+        new = Traced(new.value_to_write(sys._getframe(2)))  # the caller of __setitem__
     entries, value, new = _entries(key), array.value, unbox_as(new, array.dtype)
     mask = entries[0] if len(entries) == 1 else None
     if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= value.ndim - mask.ndim:
@@ -263,6 +259,29 @@ def setitem(array: Traced, key: Any, new: Array) -> None:
         array.write(where(spread, _fitted(new, value.shape[mask.ndim :]), value))
     else:
         array.write(_select(value.shape, entries).write(value, new))
+
+
+@handler
+class Flat:
+    """What ``x.flat`` gives: the elements in C order, to read and to write."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.base[place] for place in np.ndindex(self.base.shape))
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.base.flatten()[key]
+
+    def __setitem__(self, key: Any, new: Array) -> None:
+        flat = self.base.flatten()
+        shape = np.shape(flat[key])
+        flat[key] = np.resize(traced(new), shape) if shape else new  # NumPy repeats the values.
+        self.base[...] = flat.reshape(self.base.shape)
 
 
 def in_range(indices: Array, size: int, mode: str) -> Value:

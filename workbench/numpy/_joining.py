@@ -9,17 +9,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.values import Value
-from workbench.numpy._convert import (
-    as_axis,
-    as_ints,
-    as_shape,
-    check_casting,
-    checked_dtype,
-    flat_or_axis,
-    stacked,
-    traced,
-    unbox,
-)
+from workbench.numpy._arguments import as_axis, as_ints, as_shape, check_casting
+from workbench.numpy._convert import checked_dtype, flat_or_axis, stacked, traced, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced

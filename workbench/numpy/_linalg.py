@@ -10,7 +10,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.values import Value
-from workbench.numpy._convert import as_axes, as_float, as_int, only, promote, traced
+from workbench.numpy._arguments import as_axes, as_int, only
+from workbench.numpy._convert import as_float, promote, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import determinant, spectral, triangular

@@ -9,7 +9,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.interpreter import Tracer
-from workbench.numpy._convert import as_axes, as_float, unbox
+from workbench.numpy._arguments import as_axes
+from workbench.numpy._convert import as_float, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import svdvals
 from workbench.numpy._squares import with_square

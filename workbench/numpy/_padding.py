@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
-from workbench.numpy._convert import as_axis, as_shape, one_of, only, strong, traced
+from workbench.numpy._arguments import as_axis, as_shape, one_of, only
+from workbench.numpy._convert import strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array

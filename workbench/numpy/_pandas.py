@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import UnsupportedAttributeError, UnsupportedError
+from workbench.numpy._arguments import numpy_errors
 from workbench.numpy._columns import blame_column, check_columns
-from workbench.numpy._convert import has_traced, has_tracer, needed, numpy_errors, traced, unbox
+from workbench.numpy._convert import has_traced, has_tracer, needed, traced, unbox
 from workbench.numpy._operand_types import cached_by_class, is_pandas
+from workbench.numpy._operators import Operators
 from workbench.numpy._traced import Array
 
 USE_ARRAYS = "Call .to_numpy() on the series or frame first, and go on in NumPy."
@@ -215,12 +217,10 @@ class _Indexer:
         x._array[aligned(key, x.axes)] = new
 
 
-class Labelled:
-    """A series or frame whose numbers are traced. `_methods` gives it operators and protocols."""
+class Labelled(Operators):
+    """A series or frame whose numbers are traced."""
 
     __slots__ = ("_array", "_labels")
-    __hash__ = None  # type: ignore[assignment]
-    __array_priority__ = __pandas_priority__ = 5000
 
     def __init__(self, array: Array, labels: Labels) -> None:
         self._array, self._labels = array, labels
@@ -330,16 +330,6 @@ class Labelled:
         if name in self:
             return self[name]
         raise AttributeError(f"A {self.__class__.__name__} has no attribute {name!r}.")
-
-
-def in_place_with_labels(forward: Callable[..., Any]) -> Callable[..., Labelled]:
-    """The method such as ``__iadd__``, which keeps the labels of its left operand."""
-
-    def method(self: Labelled, other: Any) -> Labelled:
-        self._array = traced(aligned(forward(self, other), self.axes))
-        return self
-
-    return method
 
 
 def boxed(x: Any) -> Any:

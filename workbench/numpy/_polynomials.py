@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.numpy._convert import as_shape, strong, traced
+from workbench.numpy._arguments import as_shape
+from workbench.numpy._convert import strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array
 

@@ -12,24 +12,13 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.source import user_source
 from workbench.core.values import Value
-from workbench.numpy._convert import (
-    as_axes,
-    as_axis,
-    as_int,
-    promote,
-    traced,
-    unbox,
-)
+from workbench.numpy._arguments import as_axes, as_axis, as_int
+from workbench.numpy._convert import promote, strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import linalg
 from workbench.ops.shape import reshaped
-
-
-def _strong(x: Array) -> Array:
-    """`x` as these functions take it: a Python number counts with its full dtype."""
-    return Traced(unbox(x))
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -62,7 +51,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 def dot(a: Array, b: Array) -> Array:
     a, b = traced(a), traced(b)
     if not a.ndim or not b.ndim:
-        return _strong(a) * _strong(b)
+        return strong(a) * strong(b)
     return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -141,7 +130,7 @@ def multi_dot(arrays: Any) -> Array:
 
 @implements(np.kron)
 def kron(a: Array, b: Array) -> Array:
-    a, b = _strong(a), _strong(b)
+    a, b = strong(a), strong(b)
     rank = max(a.ndim, b.ndim)
     outer_sizes, inner_sizes = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
     # Each axis of the result is one of a's, with one of b's inside it.
@@ -166,7 +155,7 @@ def cross(
 ) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = map(Traced, promote(_strong(a), _strong(b)))
+    a, b = map(Traced, promote(strong(a), strong(b)))
     lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)  # as NumPy takes
     u, v = _components(a, axisa, *lengths), _components(b, axisb, *lengths)
     if len(u) + len(v) < 6:

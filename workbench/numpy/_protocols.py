@@ -1,7 +1,7 @@
-"""Decides who serves an operator, a ufunc or a function: Workbench, pandas' rules, or an operand.
+"""Sends an operator, a ufunc or a function to our rules, to our pandas support, or to an operand.
 
-An operand with arithmetic of its own gets its turn where NumPy would give it one. If it cannot work
-on a traced value it is refused, and never taken for its bare numbers.
+An operand with its own arithmetic, such as a quantity with units, is called wherever NumPy would
+call it. If it cannot handle a traced value, that is an error: it is never reduced to its numbers.
 """
 
 from __future__ import annotations
@@ -9,19 +9,21 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.numpy import _pandas
+from workbench.numpy._convert import traced
 from workbench.numpy._dispatch import call_function, numpy_name, write_out
 from workbench.numpy._object_arrays import check_ordered
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._operators import handler
 from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
 from workbench.numpy._pandas_functions import call_with_labels
-from workbench.numpy._traced import Array, Traced
-from workbench.numpy._ufuncs import PLAIN_TYPES, apply_operator, call_ufunc
+from workbench.numpy._traced import PLAIN_TYPES, Array, Traced
+from workbench.numpy._ufuncs import apply_operator, call_ufunc
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -67,51 +69,56 @@ def _goes_first(other: Any, name: str, x: Traced) -> bool:
     return is_object or getattr(other, "__array_priority__", 0) > 0
 
 
-def binary_operator(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Array]:
-    """The method for Python's operator `name`, such as "add", on any operand."""
-    symbol, mirrored = getattr(operator, f"__{name}__"), f"__{_MIRRORED.get(name, 'r' + name)}__"
-    is_order = name in ("lt", "le", "gt", "ge")
+@handler
+def unary_operator(x: Any, name: str, ufunc: np.ufunc) -> Array:
+    if type(x) is Traced:
+        return apply_operator(ufunc, (x,))
+    return _pandas.elementwise(f"operator.{name}", getattr(operator, name), [x])
 
-    def method(self: Any, other: Any) -> Array:
-        args = (other, self) if reflected else (self, other)
-        if type(self) is Traced and type(other) in PLAIN_TYPES:
-            if is_order and self.is_scalar:
-                check_ordered(self, other, sys._getframe(1))
+
+@handler
+def binary_operator(x: Any, other: Any, name: str, ufunc: np.ufunc, reflected: bool) -> Array:
+    """Python's operator `name`, such as "add". `x` is its right operand if it is `reflected`."""
+    args = (other, x) if reflected else (x, other)
+    if type(x) is Traced:
+        if name in ("eq", "ne") and (other is None or isinstance(other, str)):
+            return name == "ne"
+        if type(other) in PLAIN_TYPES:
+            if x.is_scalar and name in ("lt", "le", "gt", "ge"):
+                check_ordered(x, other, sys._getframe(2))  # the caller of __lt__
             return apply_operator(ufunc, args)
-        if _is_foreign(other) and not has_labels(type(other)):
-            if type(self) is Labelled:
-                raise refusal(other)
-            if not reflected and _goes_first(other, mirrored, self):
-                return _delegated(other, mirrored, self)
-            return serve_ufunc(self, ufunc, "__call__", *args)
-        if type(self) is Traced and not has_labels(type(other)):
-            return apply_operator(ufunc, args)
-        if ufunc is np.matmul:
-            return _pandas.matmul(*args)
-        return _pandas.elementwise(f"operator.{name}", symbol, args)
+    if _is_foreign(other) and not has_labels(type(other)):
+        if type(x) is Labelled:
+            raise refusal(other)
+        mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
+        if not reflected and _goes_first(other, mirrored, x):
+            return _delegated(other, mirrored, x)
+        return dispatch_ufunc(ufunc, "__call__", args, {})
+    if type(x) is Traced and not has_labels(type(other)):
+        return apply_operator(ufunc, args)
+    if ufunc is np.matmul:
+        return _pandas.matmul(*args)
+    return _pandas.elementwise(f"operator.{name}", getattr(operator, f"__{name}__"), args)
 
-    return method
 
-
-def in_place_operator(forward: Callable[..., Array]) -> Callable[..., Array]:
-    """The method such as ``__iadd__`` of `Traced`, from the one such as ``__add__``."""
-
-    def method(self: Traced, other: Any) -> Array:
-        result = forward(self, other)
-        if self.is_scalar:
-            return result
-        if type(result) is Traced:
-            return write_out(self, result)
+@handler
+def store_in_place(x: Any, other: Any, result: Array) -> Array:
+    """Finish an operator such as ``x += other``, whose `result` is computed."""
+    if type(x) is Labelled:  # It keeps its labels.
+        x._array = traced(_pandas.aligned(result, x.axes))
+        return x
+    if x.is_scalar:
+        return result
+    if type(result) is not Traced:
         if has_labels(type(result)):
-            return _pandas.Labels.of(result).put_on(write_out(self, result))
+            return _pandas.Labels.of(result).put_on(write_out(x, result))
         if _is_foreign(result):
             raise refusal(other)
-        return write_out(self, result)
-
-    return method
+    return write_out(x, result)
 
 
-def serve_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+@handler
+def dispatch_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """``__array_ufunc__``, for any operands."""
     for x in (*args, *kwargs.get("out", ())):
         if _is_foreign(x) and not has_labels(type(x)):
@@ -130,8 +137,9 @@ def serve_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs
     return _pandas.elementwise(numpy_name(ufunc), ufunc, args, **kwargs)
 
 
-def serve_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Serve one of NumPy's functions, of which some argument is traced."""
+@handler
+def dispatch_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """``__array_function__``: call one of NumPy's functions, of which some argument is traced."""
     given = (*args, *kwargs.values()) if kwargs else args
     if PLAIN_TYPES.issuperset(map(type, given)):
         return call_function(function, tuple(args), kwargs)

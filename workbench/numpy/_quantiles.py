@@ -8,18 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
+from workbench.numpy._arguments import as_axes, one_of
 from workbench.numpy._checks import refusing
-from workbench.numpy._convert import (
-    as_axes,
-    as_float,
-    constant,
-    has_tracer,
-    is_weak,
-    known,
-    one_of,
-    strong,
-    traced,
-)
+from workbench.numpy._convert import as_float, constant, has_tracer, is_weak, known, strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import axes_first
 from workbench.numpy._traced import Array

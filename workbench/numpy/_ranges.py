@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError
+from workbench.numpy._arguments import as_axis, as_shape
 from workbench.numpy._checks import refusing
-from workbench.numpy._convert import as_axis, as_shape, known, needed, promote, traced
+from workbench.numpy._convert import known, needed, promote, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 

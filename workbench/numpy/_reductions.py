@@ -10,15 +10,9 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.numpy._arguments import as_axes
 from workbench.numpy._balancing import balanced, scaled
-from workbench.numpy._convert import (
-    as_axes,
-    checked_dtype,
-    flat_or_axis,
-    traced,
-    unbox,
-    unbox_as,
-)
+from workbench.numpy._convert import checked_dtype, flat_or_axis, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import AxisError
+from workbench.numpy._arguments import as_axis
 from workbench.numpy._balancing import balanced, scaled
-from workbench.numpy._convert import as_axis, flat_or_axis, traced
+from workbench.numpy._convert import flat_or_axis, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import widened
 from workbench.numpy._traced import Array, Traced

@@ -11,18 +11,17 @@ import numpy as np
 
 from workbench.core.errors import AxisError, ShapeError, UnsupportedError
 from workbench.core.values import Shape, Value
-from workbench.numpy._convert import (
+from workbench.numpy._arguments import (
     as_axes,
     as_axis,
     as_int,
     as_ints,
     as_shape,
-    has_traced,
     numpy_errors,
     one_of,
     only,
-    traced,
 )
+from workbench.numpy._convert import has_traced, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes

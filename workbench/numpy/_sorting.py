@@ -8,17 +8,9 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.numpy._arguments import as_axis, as_ints, one_of
 from workbench.numpy._checks import refusing
-from workbench.numpy._convert import (
-    as_axis,
-    as_ints,
-    flat_or_axis,
-    needed,
-    one_of,
-    promote,
-    strong,
-    traced,
-)
+from workbench.numpy._convert import flat_or_axis, needed, promote, strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._indexing import take, take_along_axis
 from workbench.numpy._traced import Array, Traced

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.numpy._arguments import as_axes, as_shape, numpy_errors
 from workbench.numpy._checks import refusing
 from workbench.numpy._convert import (
-    as_axes,
     as_float,
-    as_shape,
     constant,
     has_tracer,
     needed_indices,
-    numpy_errors,
     strong,
     traced,
     unbox_as,

@@ -19,10 +19,14 @@ import numpy as np
 from workbench.core.errors import ViewWriteError, WorkbenchError
 from workbench.core.interpreter import Tracer, capturing, inside_transform, next_number, running
 from workbench.core.values import Shape, Value
+from workbench.numpy._methods import ArrayMethods
+from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
+from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.numpy._unusable import Unusable
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
+_SINGLE, _DOUBLE = map(np.dtype, "fd")
 
 
 def _maybe_written() -> WorkbenchError:
@@ -57,7 +61,32 @@ class _Link:
     cut_at: tuple[CodeType, int] | None = None
 
 
-class Traced(metaclass=HidesMethods):
+def _fast(op: Callable[..., Value], general: Method, reflected: bool = False) -> Method:
+    """The operator method `general`, with a shortcut for floats of one dtype, the common case."""
+
+    def arithmetic(self: Traced, other: Array) -> Array:
+        x, weak, kind = self.value, self.weak, type(other)
+        dtype = x.dtype
+        if self.square or self.was_int or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
+            return general(self, other)
+        if kind is float or (kind is int and abs(other) < 2**63):
+            y = dtype.type(other)
+        elif kind is Traced and (y := other.value).dtype is dtype:
+            weak = weak and other.weak
+        elif kind is np.ndarray and other.dtype is dtype:
+            y, weak = other, False
+        else:
+            return general(self, other)
+        return box(op(y, x) if reflected else op(x, y), weak)
+
+    return arithmetic
+
+
+def _fast_pair(ufunc: np.ufunc, plain: Method, reflected: Method) -> tuple[Method, Method]:
+    return _fast(UFUNCS[ufunc], plain), _fast(UFUNCS[ufunc], reflected, reflected=True)
+
+
+class Traced(ArrayMethods, metaclass=HidesMethods):
     """A NumPy array or number, as a function sees it under a transform."""
 
     __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "was_int", "weak")
@@ -76,6 +105,17 @@ class Traced(metaclass=HidesMethods):
         self.c_order = len(shape) <= 1
         #: For a size such as a norm: the value that it is for, and what makes its square.
         self.square: tuple[Value, Callable[[], Array]] | None = None
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """NumPy calls this for ``np.sin(x)``. It goes on in `_ufuncs.call_ufunc`."""
+        is_plain = not kwargs and PLAIN_TYPES.issuperset(map(type, args))
+        return HANDLERS["call_ufunc" if is_plain else "dispatch_ufunc"](ufunc, method, args, kwargs)
+
+    __add__, __radd__ = _fast_pair(np.add, Operators.__add__, Operators.__radd__)
+    __sub__, __rsub__ = _fast_pair(np.subtract, Operators.__sub__, Operators.__rsub__)
+    __mul__, __rmul__ = _fast_pair(np.multiply, Operators.__mul__, Operators.__rmul__)
+    __truediv__, __rtruediv__ = _fast_pair(np.divide, Operators.__truediv__, Operators.__rtruediv__)
+    __matmul__, __rmatmul__ = _fast_pair(np.matmul, Operators.__matmul__, Operators.__rmatmul__)
 
     @property
     def value(self) -> Value:
@@ -210,6 +250,10 @@ class Traced(metaclass=HidesMethods):
             link.parent_value, link.root_value = link.parent._value, link.root._value
 
 
+#: The types that nearly all operands have, and that need no further checks.
+PLAIN_TYPES = frozenset(
+    [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
+)
 _lent: dict[int, tuple[Traced, Any]] = {}
 
 

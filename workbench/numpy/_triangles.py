@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.numpy._convert import as_int, traced
+from workbench.numpy._arguments import as_int
+from workbench.numpy._convert import traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, new_array
 from workbench.ops.declare import repeated

@@ -9,18 +9,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.numpy import _reductions
-from workbench.numpy._convert import (
-    as_axes,
-    as_axis,
-    as_ints,
-    checked_dtype,
-    needed,
-    numpy_errors,
-    strong,
-    traced,
-    unbox,
-    unbox_as,
-)
+from workbench.numpy._arguments import as_axes, as_axis, as_ints, numpy_errors
+from workbench.numpy._convert import checked_dtype, needed, strong, traced, unbox, unbox_as
 from workbench.numpy._dispatch import check_in_place, numpy_name, own_box, writable
 from workbench.numpy._indexing import locate, positions
 from workbench.numpy._running import running

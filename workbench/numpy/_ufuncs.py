@@ -21,20 +21,17 @@ from workbench.numpy._convert import (
     unbox,
     unbox_as,
 )
-from workbench.numpy._dispatch import NO_RULE, call_numpy, call_rule, numpy_name, write_out
+from workbench.numpy._dispatch import call_numpy, call_rule, numpy_name, write_out
 from workbench.numpy._integers import as_whole_float, exact
+from workbench.numpy._methods import NO_RULE
+from workbench.numpy._operators import handler
 from workbench.numpy._squares import POWERS, SIZES, smooth_power, with_squares_of
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
 
-_BOOL, _SINGLE, _DOUBLE = map(np.dtype, "?fd")
-_ARITHMETIC = frozenset([np.add, np.subtract, np.multiply, np.divide, np.matmul])
+_BOOL = np.dtype(bool)
 _BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor])
-#: The types that nearly all arguments have, and that need no further look.
-PLAIN_TYPES = frozenset(
-    [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
-)
 _WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
 
 #: ``reduce`` and the like, by name. Each takes the ufunc, and then NumPy's arguments.
@@ -127,51 +124,13 @@ def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
     return as_whole_float(ufunc, args, result)
 
 
-def with_fast_path(
-    general: Callable[[Traced, Array], Array], ufunc: np.ufunc, reflected: bool = False
-) -> Callable[[Traced, Array], Array]:
-    """The method `general`, such as ``__add__`` or ``__radd__``, made quicker for floats."""
-
-    def arithmetic(self: Traced, other: Array) -> Array:
-        # Most arithmetic is among floats of one dtype, where there is nothing to promote.
-        x, weak, kind = self.value, self.weak, type(other)
-        dtype = x.dtype
-        if self.square or self.was_int or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
-            return general(self, other)
-        if kind is float or kind is int:
-            y = number_as(other, dtype)
-        elif kind is Traced and (y := other.value).dtype is dtype:
-            weak = weak and other.weak
-        elif kind is np.ndarray and other.dtype is dtype:
-            y, weak = other, False
-        else:
-            return general(self, other)
-        return box(op(y, x) if reflected else op(x, y), weak)
-
-    op = UFUNCS[ufunc]
-    return arithmetic if ufunc in _ARITHMETIC else general
-
-
 def _as_python_number(x: Array, least: type) -> Array:
     if type(x) is not Traced:
         return x if type(x) is float else least(x)
     return x if x.dtype.kind == "f" else Traced(ew.cast(x.value, np.dtype(least)), weak=True)
 
 
-def array_ufunc_method(general: Callable[..., Any]) -> Callable[..., Any]:
-    """``__array_ufunc__``, by which NumPy hands a ufunc to a traced array.
-
-    `general` serves the calls with options, or with operands such as a pandas series.
-    """
-
-    def array_ufunc(self: Any, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and PLAIN_TYPES.issuperset(map(type, args)):
-            return call_ufunc(ufunc, method, args, kwargs)
-        return general(self, ufunc, method, *args, **kwargs)
-
-    return array_ufunc
-
-
+@handler
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Serve a ufunc, or a method of one such as ``reduce``, on arrays and numbers."""
     if method == "__call__" and not kwargs and ufunc in UFUNCS and ufunc.nout == 1:

@@ -22,7 +22,7 @@ from workbench.core.trees import Tree, flatten, register_node, tree_leaves
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import shadowed_in
 from workbench.nn.layer import count_numbers
-from workbench.numpy._convert import as_int
+from workbench.numpy._arguments import as_int
 from workbench.numpy._traced import Traced
 from workbench.optim.adjusting import checked_changes
 from workbench.optim.base import Rate, Rule, check_rule

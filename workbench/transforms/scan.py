@@ -21,7 +21,8 @@ from workbench.core.stage import stage
 from workbench.core.trees import Tree, flatten_like, paths, without_caches
 from workbench.core.values import Spec, Value, Values, describe
 from workbench.guards.effects import traced_for_all_steps
-from workbench.numpy._convert import as_shape, check_fits, is_weak, narrowed, result_type, stacked
+from workbench.numpy._arguments import as_shape
+from workbench.numpy._convert import check_fits, is_weak, narrowed, result_type, stacked
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast
 from workbench.ops.index import index

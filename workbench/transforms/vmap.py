@@ -13,7 +13,8 @@ from workbench.core.trees import Tree, flatten, flatten_like, paths, without_cac
 from workbench.core.values import Value
 from workbench.guards.aliases import check_private_writes
 from workbench.guards.effects import run_for_all_examples
-from workbench.numpy._convert import DTYPES, as_axis
+from workbench.numpy._arguments import as_axis
+from workbench.numpy._convert import DTYPES
 from workbench.numpy._traced import Traced
 from workbench.ops.shape import move_axis
 from workbench.transforms.calling import (
