@@ -12,7 +12,7 @@ import workbench as wb
 from tests.cuda.common import check, launches, on, plan_of
 from tests.harness import assert_same, normal
 from workbench.compiler.cuda.gpu import Gpu
-from workbench.compiler.cuda.launch import THREADS, Geometry
+from workbench.compiler.cuda.runtime import THREADS, Geometry
 from workbench.compiler.cuda.simulator import Simulator
 
 EDGES = np.array([0.0, -0.0, 1.0, -1.0, 0.1, -7.5, 1e30, np.inf, -np.inf, np.nan])

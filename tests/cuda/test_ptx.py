@@ -4,6 +4,7 @@ import importlib.metadata
 import math
 import re
 import subprocess
+import types
 
 import numpy as np
 import pytest
@@ -127,13 +128,25 @@ def test_a_float32_train_step(assemble):
     assert assemble(step, wb.optim.setup(wb.optim.Adam(), ps), ps, *data) >= {"map", "fold"}
 
 
-def test_scalar_functions_of_the_users(assemble):
+def test_scalar_functions_of_the_users(assemble, monkeypatch):
+    from numba import cuda
+    from numba.cuda import dispatcher
+
     def elu(x):
         return x if x > 0 else math.expm1(x)
 
     def listing(x):
         return np.linspace(0.0, x, 3).sum()
 
+    if not cuda.is_available():
+        with pytest.raises(
+            wb.WorkbenchError, match="needs a GPU to compile the scalar function elu"
+        ):
+            assemble(wb.elementwise(elu, np.exp), np.ones(3))
+    # Numba asks the GPU for nothing but its compute capability.
+    gpu = types.SimpleNamespace(compute_capability=SHOWN_FOR)
+    monkeypatch.setattr(dispatcher, "get_current_device", lambda: gpu)
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
     assert assemble(wb.elementwise(elu, np.exp), np.ones(3)) == {"map"}
     (kernel,) = launches(wb.elementwise(listing, np.exp), np.ones(3))
     with pytest.raises(wb.WorkbenchError, match="cannot compile the scalar function listing"):

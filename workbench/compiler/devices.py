@@ -13,21 +13,15 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.cpu.exclusive import compiling
-from workbench.core.errors import ArgumentValueError, WorkbenchError
+from workbench.core.errors import ArgumentValueError
 from workbench.core.graph import Graph
 from workbench.core.trees import Const, Tree, flatten
 from workbench.numpy._convert import DTYPES
 from workbench.transforms.flat_tree import is_on_gpu
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
-INSTALL = 'Install the cuda extra. In a clone of Workbench: pip install ".[cuda]"'
-_WITHOUT = 'Without a GPU use device="cpu", or "cuda-sim" to run the same kernels in a simulator.'
 #: DLPack's number for the host's memory.
 _HOST = 1
-
-
-class DeviceError(WorkbenchError, RuntimeError):
-    """A GPU, its driver or a package that it takes is missing."""
 
 
 def check_device(device: Any) -> None:
@@ -37,33 +31,9 @@ def check_device(device: Any) -> None:
             f"There is no device {device!r}.", 'Use device="cpu", "cuda" or "cuda-sim".'
         )
     if device == "cuda":
-        _check_gpu()
+        from workbench.compiler.cuda import gpu
 
-
-def _check_gpu() -> None:
-    try:
-        import cupy
-    except ImportError as error:
-        raise DeviceError(
-            'device="cuda" needs CuPy, which cannot be imported.', f"{INSTALL}\n{_WITHOUT}"
-        ) from error
-    try:
-        fault = "" if cupy.cuda.runtime.getDeviceCount() else "none is visible"
-    except RuntimeError as error:
-        fault = str(error).rstrip(".")
-    if "driver" in fault.lower():
-        raise DeviceError(
-            f'device="cuda" needs an NVIDIA driver for CUDA 13, and found none: {fault}.',
-            f"Install the driver; nvidia-smi should then list the GPU.\n{_WITHOUT}",
-        )
-    if fault:
-        raise DeviceError(
-            f'device="cuda" found no GPU: {fault}.',
-            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES.\n{_WITHOUT}",
-        )
-    from workbench.compiler.cuda import toolkit
-
-    toolkit.check()
+        gpu.check()
 
 
 def _runtime(device: str) -> Any:

@@ -1,6 +1,6 @@
 """The runtime of device="cuda": CuPy's arrays, and PTX that CuPy launches.
 
-This is the part that only a GPU can run, so it holds no logic that the simulator's twin could.
+Only a GPU can test this part, so it is kept thin: all planning is shared with the simulator.
 All work goes to CuPy's current stream, and so keeps its order with the user's own.
 """
 
@@ -20,17 +20,43 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.cuda import toolkit
-from workbench.compiler.cuda.launch import THREADS, Geometry, Kernel
-from workbench.compiler.cuda.runtime import Place, Start
+from workbench.compiler.cuda.runtime import THREADS, Geometry, Kernel, Place, Start
+from workbench.compiler.cuda.toolkit import INSTALL, DeviceError
 from workbench.compiler.program import View
 from workbench.core.errors import TooLargeError
 
+_NO_GPU = 'Without a GPU use device="cpu", or "cuda-sim" to run the same kernels in a simulator.'
 _lock = threading.Lock()
+
+
+def check() -> None:
+    """Raise unless there is a GPU, and all that it takes to run kernels on it."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(
+            'device="cuda" needs CuPy, which cannot be imported.', f"{INSTALL}\n{_NO_GPU}"
+        ) from error
+    try:
+        fault = "" if cupy.cuda.runtime.getDeviceCount() else "none is visible"
+    except RuntimeError as error:
+        fault = str(error).rstrip(".")
+    if "driver" in fault.lower():
+        raise DeviceError(
+            f'device="cuda" needs an NVIDIA driver for CUDA 13, and found none: {fault}.',
+            f"Install the driver; nvidia-smi should then list the GPU.\n{_NO_GPU}",
+        )
+    if fault:
+        raise DeviceError(
+            f'device="cuda" found no GPU: {fault}.',
+            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES.\n{_NO_GPU}",
+        )
+    toolkit.check()
 
 
 @functools.cache
 def _folder() -> str:
-    """CuPy takes PTX from a file alone, and may read that again for as long as Python runs."""
+    """CuPy loads PTX only from a file, and may read that again for as long as Python runs."""
     folder = tempfile.mkdtemp(prefix="workbench-ptx-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -39,7 +65,7 @@ def _folder() -> str:
 class Gpu:
     """The GPU that is CuPy's current one when this is made."""
 
-    geometry = Geometry(threads=THREADS, most_blocks=65_535)
+    geometry = Geometry(threads=THREADS, max_blocks=65_535)
 
     def __init__(self) -> None:
         import cupy

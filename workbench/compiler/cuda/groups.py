@@ -10,7 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.compiler.cuda.launch import THREADS, Launch, indented, launch, reach_back
+from workbench.compiler.cuda.launch import Launch, indented, launch, offset_of_first
+from workbench.compiler.cuda.runtime import THREADS
 from workbench.compiler.cuda.scalars import Scalars, literal, type_name
 from workbench.compiler.fusion import Group
 from workbench.compiler.loops import split
@@ -77,7 +78,7 @@ class _Writer:
 
     def element(self, view: View) -> str:
         pointer = self._pointers.setdefault(view, f"array{len(self._pointers)}")
-        start = [str(back)] if (back := reach_back(view)) else []
+        start = [str(back)] if (back := offset_of_first(view)) else []
         terms = [*start, *self.outer.terms(view), *self.inner.terms(view)]
         return f"{pointer}[{' + '.join(terms) or 0}]"
 

@@ -1,44 +1,19 @@
-"""What a plan runs: launches of kernels of our own, and calls that go elsewhere."""
+"""What a plan runs: launches of our own kernels, and calls into CuPy or on the host."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-import numpy as np
-
+from workbench.compiler.cuda import toolkit
+from workbench.compiler.cuda.runtime import Kernel
 from workbench.compiler.cuda.scalars import Scalars
 from workbench.compiler.program import Step, View
 from workbench.core.errors import ArgumentValueError
 
-#: The most threads in a block, and so the length of each array in shared memory.
-THREADS = 256
 #: The compute capability for which PTX is shown, that of an H100.
 SHOWN_FOR = (9, 0)
-
-
-class Geometry(NamedTuple):
-    """How kernels are launched. Each strides over its grid, so any geometry serves."""
-
-    #: A power of two, up to `THREADS`.
-    threads: int
-    most_blocks: int
-
-    def blocks(self, work: int) -> int:
-        """The blocks for a kernel that could keep `work` threads busy."""
-        return max(1, min(-(-work // self.threads), self.most_blocks))
-
-
-class Kernel(NamedTuple):
-    """Python that defines ``kernel(*pointers)``, and any device functions that it calls."""
-
-    source: str
-    #: What each pointer points to.
-    dtypes: tuple[np.dtype, ...]
-    #: The user's scalar functions, with the names by which the source calls them.
-    functions: tuple[tuple[str, Any], ...] = ()
 
 
 @dataclass(eq=False)
@@ -56,8 +31,6 @@ class Launch:
         return self.kernel.source
 
     def ptx(self) -> str:
-        from workbench.compiler.cuda import toolkit
-
         return toolkit.ptx(self.kernel, SHOWN_FOR)
 
 
@@ -79,8 +52,8 @@ class Call:
         )
 
 
-def reach_back(view: View) -> int:
-    """How many elements a view's first lies above its lowest."""
+def offset_of_first(view: View) -> int:
+    """By how many elements negative strides put a view's first above its lowest address."""
     return sum(max(0, -step * (n - 1)) for n, step in zip(view.shape, view.strides, strict=True))
 
 

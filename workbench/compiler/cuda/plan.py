@@ -13,8 +13,8 @@ import numpy as np
 from workbench.compiler import arena
 from workbench.compiler.cuda import groups, kernels, library
 from workbench.compiler.cuda.emitter import CudaEmitter
-from workbench.compiler.cuda.launch import Call, Kernel, Launch, reach_back
-from workbench.compiler.cuda.runtime import Place, Runtime, Start
+from workbench.compiler.cuda.launch import Call, Launch, offset_of_first
+from workbench.compiler.cuda.runtime import Kernel, Place, Runtime, Start
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.lower import lower
 from workbench.compiler.program import (
@@ -168,7 +168,7 @@ class _Run:
 
     def _launch(self, launch: Launch) -> None:
         geometry = self._runtime.geometry
-        places = [self._place(view, -reach_back(view)) for view in launch.views]
+        places = [self._place(view, -offset_of_first(view)) for view in launch.views]
         self._plan.starts[launch.kernel](geometry.blocks(launch.work), geometry.threads, places)
 
     def _loop(self, loop: Loop, carefully: bool) -> None:

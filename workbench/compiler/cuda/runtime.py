@@ -1,24 +1,54 @@
-"""All that a plan asks of a device. `gpu` has it for CuPy, and `simulator` for NumPy."""
+"""All that a plan asks of a device. `gpu` implements it with CuPy, and `simulator` with NumPy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from workbench.compiler.cuda.launch import Geometry, Kernel
 from workbench.compiler.program import View
 
+#: The most threads in a block, and so the length of each array in shared memory.
+THREADS = 256
 #: An array in C order on the device, and a number of bytes into it.
 Place: TypeAlias = tuple[Any, int]
 #: ``start(blocks, threads, places)`` launches a kernel with a pointer to each place.
 Start: TypeAlias = Callable[[int, int, Sequence[Place]], None]
 
 
+class Geometry(NamedTuple):
+    """How kernels are launched. Each loops with the grid's size as its stride, so any will do."""
+
+    #: A power of two, up to `THREADS`.
+    threads: int
+    max_blocks: int
+
+    def blocks(self, work: int) -> int:
+        """The blocks for a kernel that could keep `work` threads busy."""
+        return max(1, min(-(-work // self.threads), self.max_blocks))
+
+
+class Kernel(NamedTuple):
+    """Python that defines ``kernel(*pointers)``, and any device functions that it calls."""
+
+    source: str
+    #: What each pointer points to.
+    dtypes: tuple[np.dtype, ...]
+    #: The user's scalar functions, with the names by which the source calls them.
+    functions: tuple[tuple[str, Any], ...] = ()
+
+    def define(self, names: dict[str, Any]) -> Any:
+        """The function `kernel`, with these globals: `cuda` and the maths functions."""
+        names = {"__name__": "workbench", "np": np, **names, **dict(self.functions)}
+        # `compile` inherits this module's future import, so annotations are not evaluated.
+        exec(compile(self.source, "<CUDA kernel>", "exec"), names)
+        return names["kernel"]
+
+
 class Runtime(Protocol):
-    #: The module whose arrays lie on the device: CuPy or NumPy.
+    #: The module whose arrays are on the device: CuPy or NumPy.
     xp: Any
     geometry: Geometry
 

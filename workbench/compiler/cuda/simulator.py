@@ -17,19 +17,19 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from workbench.compiler.cuda.launch import Geometry, Kernel
-from workbench.compiler.cuda.runtime import Place, Start
+from workbench.compiler.cuda.runtime import Geometry, Kernel, Place, Start
 from workbench.compiler.cuda.scalars import LIBDEVICE
 from workbench.compiler.program import View
 
 #: The simulator runs one kernel at a time.
 _lock = threading.Lock()
-#: It waits for a barrier by spinning, so each would take Python's usual turn of 5 ms many times.
-_SHORT_TURN = 1e-5
+#: Its threads wait at a barrier by spinning, so Python must switch between them more often than
+#: every 5 ms, as it does by default.
+_SWITCH_INTERVAL = 1e-5
 
 
 class _Pointer:
-    """Unlike a GPU's, it raises outside its array."""
+    """A pointer into an array. Unlike a GPU's, it raises outside that array."""
 
     __slots__ = ("_items",)
 
@@ -59,7 +59,7 @@ class _Cuda:
         self._arrays: dict[int, np.ndarray] = {}
 
     def array(self, length: int, dtype: type) -> np.ndarray:
-        """The one array for the caller's line. Blocks run in turn, so they can all use it."""
+        """The one array for the caller's line. Blocks run one by one, so they can all use it."""
         return self._arrays.setdefault(sys._getframe(1).f_lineno, np.empty(length, dtype))
 
     def __getattr__(self, name: str) -> Any:
@@ -72,10 +72,10 @@ def _thread(function: Any, *pointers: _Pointer) -> None:
 
 
 @contextlib.contextmanager
-def _short_turns() -> Iterator[None]:
+def _switching_often() -> Iterator[None]:
     before = sys.getswitchinterval()
     try:
-        sys.setswitchinterval(_SHORT_TURN)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         yield
     finally:
         sys.setswitchinterval(before)
@@ -84,15 +84,13 @@ def _short_turns() -> Iterator[None]:
 @functools.lru_cache(maxsize=4096)
 def _defined(kernel: Kernel) -> Callable[..., None]:
     names: dict[str, Any] = {name + end: f for name, f in LIBDEVICE.items() for end in ("", "f")}
-    names |= {"np": np, "device_function": lambda f: f, **dict(kernel.functions)}
-    exec(compile(kernel.source, "<CUDA kernel>", "exec"), names)
-    return names["kernel"]
+    return kernel.define(names | {"device_function": lambda f: f})
 
 
 class Simulator:
     xp = np
-    #: Each of the simulator's threads is one of Python's, so a few that stride are the fastest.
-    geometry = Geometry(threads=2, most_blocks=2)
+    #: Each of the simulator's threads is one of Python's, so few of them are the fastest.
+    geometry = Geometry(threads=2, max_blocks=2)
 
     def active(self) -> Any:
         return contextlib.nullcontext()
@@ -112,11 +110,11 @@ class Simulator:
 
     def load(self, kernel: Kernel) -> Start:
         function = _defined(kernel)
-        turns = _short_turns if "syncthreads" in kernel.source else contextlib.nullcontext
+        context = _switching_often if "syncthreads" in kernel.source else contextlib.nullcontext
 
         def start(blocks: int, threads: int, places: Sequence[Place]) -> None:
             pointers = map(_Pointer, places, kernel.dtypes)
-            with _lock, turns():
+            with _lock, context():
                 function.__globals__["cuda"] = _Cuda()
                 FakeCUDAKernel(_thread, device=False)[blocks, threads](function, *pointers)
 

@@ -7,19 +7,22 @@ import hashlib
 import importlib.metadata
 import re
 import threading
-import types
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from workbench.compiler import cache
-from workbench.compiler.cuda.launch import Kernel
+from workbench.compiler.cuda.runtime import Kernel
 from workbench.compiler.cuda.scalars import LIBDEVICE
-from workbench.compiler.devices import INSTALL, DeviceError
-from workbench.core.errors import UnsupportedError
+from workbench.core.errors import UnsupportedError, WorkbenchError
 
+INSTALL = 'Install the cuda extra. In a clone of Workbench: pip install ".[cuda]"'
 _lock = threading.Lock()
+
+
+class DeviceError(WorkbenchError, RuntimeError):
+    """A GPU, its driver or a package that it takes is missing."""
 
 
 def _version(distribution: str) -> str | None:
@@ -31,7 +34,7 @@ def _version(distribution: str) -> str | None:
 
 @functools.cache
 def check() -> str:
-    """Raise unless kernels can be compiled. Give all but its source that their PTX depends on."""
+    """Raise unless kernels can be compiled. Give the versions that their PTX depends on."""
     if _version("numba-cuda") is None:
         raise DeviceError("CUDA kernels are compiled by numba-cuda, which is missing.", INSTALL)
     if not hasattr(np, "row_stack"):  # numba-cuda looks for it, and NumPy 2.5 has dropped it.
@@ -54,35 +57,34 @@ def check() -> str:
 def _compiled(kernel: Kernel, capability: tuple[int, int]) -> str:
     import numba
     from numba import cuda
-    from numba.cuda import dispatcher, libdevice
+    from numba.cuda import libdevice
 
     names: dict[str, Any] = {
         name + end: getattr(libdevice, name + end) for name in LIBDEVICE for end in ("", "f")
     }
-    names |= {"np": np, "cuda": cuda, "device_function": cuda.jit(device=True)}
-    names |= {"__name__": "workbench", **dict(kernel.functions)}
-    exec(compile(kernel.source, "<CUDA kernel>", "exec"), names)
+    names |= {"cuda": cuda, "device_function": cuda.jit(device=True, inline="always")}
     # Numba cannot store through a pointer to booleans.
     stored = (np.dtype(np.uint8) if dtype.kind == "b" else dtype for dtype in kernel.dtypes)
     signature = numba.void(*(numba.types.CPointer(numba.from_dtype(dtype)) for dtype in stored))
-    # For a device function Numba would ask the GPU, and there need be none.
-    target = types.SimpleNamespace(compute_capability=capability)
     with _lock:
-        asking, dispatcher.get_current_device = dispatcher.get_current_device, lambda: target
-        try:
-            return cuda.compile_ptx(names["kernel"], signature, cc=capability)[0]
-        finally:
-            dispatcher.get_current_device = asking
+        return cuda.compile_ptx(kernel.define(names), signature, cc=capability)[0]
 
 
 @functools.lru_cache(maxsize=1024)
 def ptx(kernel: Kernel, capability: tuple[int, int]) -> str:
     content = repr((check(), capability, kernel.source, kernel.dtypes))
-    if kernel.functions:  # Their code is not in the source, so the disk cannot know them.
+    if kernel.functions:  # Their code is not in the source, so it cannot be cached on disk.
         try:
             return _compiled(kernel, capability)
         except Exception as error:
+            from numba import cuda
+
             names = " or ".join(function.__name__ for _, function in kernel.functions)
+            if not cuda.is_available():  # For a function that a kernel calls, Numba asks the GPU.
+                raise DeviceError(
+                    f"Numba needs a GPU to compile the scalar function {names} to PTX.",
+                    "Read the kernel's CUDA source, which needs none.",
+                ) from error
             raise UnsupportedError(
                 f"Numba cannot compile the scalar function {names} for a GPU.",
                 "Keep it to arithmetic, `if`, loops and the functions of `math`.",
