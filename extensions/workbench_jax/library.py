@@ -1,4 +1,4 @@
-"""JAX's transforms, and the operators that it spells in a way of its own."""
+"""JAX's transforms, and the operators that have no shared rule."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench_replay import Array, Flat, as_slices
 
-#: JAX copies a callback's larger arguments in its thread pool. On one core, that waits for ever.
+#: JAX copies a callback's larger arguments in its thread pool. On one core, that deadlocks.
 _MOST_BYTES = 2**16
 
 

@@ -31,8 +31,8 @@ def _reduction(name: str) -> Rule:
     return rule
 
 
-def _ordered(library: Library, x: Array) -> Array:
-    """PyTorch finds no order in booleans."""
+def _numeric(library: Library, x: Array) -> Array:
+    """Booleans as integers, since PyTorch neither sorts nor multiplies them."""
     return library.own["astype"](x, _INDEX) if library.dtype(x) == np.bool_ else x
 
 
@@ -46,8 +46,8 @@ def _scatter(library: Library, x: Array, rows: Array, updates: Array) -> Array:
     xp, count = library.xp, math.prod(rows.shape)
     if not count:
         return x
-    nobody, turns = library.array(np.full(len(x), -1)), library.array(np.arange(count))
-    last = library.scatter_max(nobody, xp.reshape(rows, (count,)), turns)
+    unwritten, positions = library.array(np.full(len(x), -1)), library.array(np.arange(count))
+    last = library.scatter_max(unwritten, xp.reshape(rows, (count,)), positions)
     written = library.own["take"](xp.reshape(updates, (count, *x.shape[1:])), last % count)
     return xp.where(xp.reshape(last >= 0, (-1,) + (1,) * (x.ndim - 1)), written, x)
 
@@ -60,11 +60,11 @@ RULES: dict[str, Rule] = {
     "max": _reduction("amax"),
     "min": _reduction("amin"),
     "cumsum": lambda library, x, axis: library.xp.cumsum(x, axis),
-    "argmax": lambda library, x, axis: library.xp.argmax(_ordered(library, x), axis),
-    "argmin": lambda library, x, axis: library.xp.argmin(_ordered(library, x), axis),
-    "argsort": lambda library, x, stable: library.xp.argsort(_ordered(library, x), stable=True),
+    "argmax": lambda library, x, axis: library.xp.argmax(_numeric(library, x), axis),
+    "argmin": lambda library, x, axis: library.xp.argmin(_numeric(library, x), axis),
+    "argsort": lambda library, x, stable: library.xp.argsort(_numeric(library, x), stable=True),
     "check_index": _check_index,
     "check_bounds": lambda library, x, **_: x,
     "scatter": _scatter,
-    "matmul": lambda library, x, y: _ordered(library, x) @ _ordered(library, y),
+    "matmul": lambda library, x, y: _numeric(library, x) @ _numeric(library, y),
 }

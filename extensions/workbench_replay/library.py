@@ -1,4 +1,4 @@
-"""What the shared translation needs from a library."""
+"""`Library`, the protocol that a library implements so that graphs can be replayed in it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ class Library(Protocol):
     #: Its counterparts of `numpy` and `scipy.special`.
     xp: Any
     special: Any
-    #: ``function(*operands, **params)`` for the operators that it spells in a way of its own.
+    #: ``function(*operands, **params)`` for the operators that it writes in its own way. These
+    #: override the shared rules, and must include those that `workbench_jax` lists.
     own: Mapping[str, Function]
 
     def array(self, x: np.ndarray) -> Array:

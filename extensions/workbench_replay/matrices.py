@@ -1,7 +1,7 @@
 """Operators on stacks of matrices.
 
-A factorisation gives its factors laid end to end. Each LAPACK is free to choose the signs of
-vectors, so the library's are turned to agree with NumPy's, which gave the function's value.
+A factorisation gives its factors flattened and concatenated. Each LAPACK is free to choose the
+signs of vectors, so the library's get the signs of NumPy's, which gave the function's value.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from workbench_replay.library import Array, Library, Rule
 Shape = tuple[int, ...]
 
 
-def _on_one_stack(library: Library, *matrices: Array) -> list[Array]:
+def _broadcast_stacks(library: Library, *matrices: Array) -> list[Array]:
     stack = np.broadcast_shapes(*(a.shape[:-2] for a in matrices))
     return [library.xp.broadcast_to(a, (*stack, *a.shape[-2:])) for a in matrices]
 
@@ -52,13 +52,13 @@ def _numpys_factors(
     ]
 
 
-def _turned_like(library: Library, columns: Array, numpys: Array) -> Array:
+def _with_signs_of(library: Library, columns: Array, numpys: Array) -> Array:
     opposed = library.xp.sum(columns * numpys, axis=-2, keepdims=True) < 0
     return library.xp.where(opposed, -columns, columns)
 
 
-def _completing(library: Library, basis: Array, extra: Array) -> Array:
-    """The columns that make a basis square. One alone is fixed by the basis, up to its sign."""
+def _extra_columns(library: Library, basis: Array, extra: Array) -> Array:
+    """The columns that make a basis square. The basis determines a single one, up to its sign."""
     if extra.shape[-1] != 1:
         return extra
     outside = extra - basis @ (basis.mT @ extra)
@@ -78,7 +78,7 @@ def _eigh(library: Library, a: Array, upper: bool) -> Array:
     n = a.shape[-1]
     _, like = _numpys_factors(library, "eigh", a, [(1, n), (n, n)], upper=upper)
     w, v = library.xp.linalg.eigh(_mirrored(library, a, upper))
-    return _pack(library, w[..., None, :], _turned_like(library, v, like))
+    return _pack(library, w[..., None, :], _with_signs_of(library, v, like))
 
 
 def _svd(library: Library, a: Array, full: bool) -> Array:
@@ -86,21 +86,21 @@ def _svd(library: Library, a: Array, full: bool) -> Array:
     shapes = [(m, k), (1, k), (k, k), (m, m - k if full else 0)]
     like_u, _, like_v, extra = _numpys_factors(library, "svd", a, shapes, full=full)
     u, s, vh = library.xp.linalg.svd(a if a.shape[-2] == m else a.mT, full_matrices=False)
-    u, v = _turned_like(library, u, like_u), _turned_like(library, vh.mT, like_v)
-    return _pack(library, u, s[..., None, :], v, _completing(library, u, extra))
+    u, v = _with_signs_of(library, u, like_u), _with_signs_of(library, vh.mT, like_v)
+    return _pack(library, u, s[..., None, :], v, _extra_columns(library, u, extra))
 
 
 def _qr(library: Library, a: Array, complete: bool) -> Array:
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
     shapes = [(m, k), (k, n), (m, m - k if complete else 0)]
     like, _, extra = _numpys_factors(library, "qr", a, shapes, complete=complete)
-    q = _turned_like(library, library.xp.linalg.qr(a[..., :k])[0], like)
-    return _pack(library, q, library.xp.triu(q.mT @ a), _completing(library, q, extra))
+    q = _with_signs_of(library, library.xp.linalg.qr(a[..., :k])[0], like)
+    return _pack(library, q, library.xp.triu(q.mT @ a), _extra_columns(library, q, extra))
 
 
 def _cofactors(library: Library, *matrices: Array) -> Array:
     """The gradient of the determinant, and its derivatives along the further matrices."""
-    a, *directions = _on_one_stack(library, *matrices)
+    a, *directions = _broadcast_stacks(library, *matrices)
     if not directions:
         return library.vjp(library.own["det"], [a], library.xp.ones_like(a[..., 0, 0]))[0]
     return library.jvp(lambda a: _cofactors(library, a, *directions[1:]), [a], directions[:1])
@@ -121,7 +121,7 @@ def _preconditioner(library: Library, a: Array, rcond: float) -> Array:
 
 def _stein(library: Library, *matrices: Array) -> Array:
     """The Y in Y - B Y C = D, from one linear system in all its entries."""
-    xp, (b, c, d) = library.xp, _on_one_stack(library, *matrices)
+    xp, (b, c, d) = library.xp, _broadcast_stacks(library, *matrices)
     stack, size = d.shape[:-2], math.prod(d.shape[-2:])
     product = xp.reshape(xp.einsum("...ik,...lj->...ijkl", b, c), (*stack, size, size))
     system = library.array(np.eye(size, dtype=library.dtype(d))) - product
@@ -129,7 +129,7 @@ def _stein(library: Library, *matrices: Array) -> Array:
 
 
 RULES: dict[str, Rule] = {
-    "solve": lambda library, a, b: library.xp.linalg.solve(*_on_one_stack(library, a, b)),
+    "solve": lambda library, a, b: library.xp.linalg.solve(*_broadcast_stacks(library, a, b)),
     "slogdet": lambda library, a: library.xp.stack([*library.xp.linalg.slogdet(a)], -1),
     "pinv": lambda library, a, rcond: library.xp.linalg.pinv(a, rtol=rcond),
     "lstsq": lambda library, a, b, rcond: library.xp.linalg.pinv(a, rtol=rcond) @ b,

@@ -1,4 +1,4 @@
-"""PyTorch's transforms, and the operators that it spells in a way of its own."""
+"""PyTorch's transforms, and the operators that have no shared rule."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _convolve(x: Array, y: Array, full: bool) -> Array:
 def _det(a: Array) -> Array:
     """The second derivative of PyTorch's det is NaN where singular values tie, as at the identity.
 
-    That of its slogdet is not, but needs an inverse. So each serves the matrices that suit it.
+    That of its slogdet is not, but needs an inverse. So slogdet serves the regular matrices.
     """
     if not (size := a.shape[-1]):
         return torch.linalg.det(a)
@@ -62,7 +62,7 @@ def _det(a: Array) -> Array:
 
 
 class _OnHost(torch.autograd.Function):
-    """Only in such a function do the transforms hand over tensors that NumPy can read."""
+    """Calls NumPy. Under `torch.func`, only a custom function gets tensors that NumPy can read."""
 
     @staticmethod
     def forward(f: Callable[..., Any], *operands: Array) -> Array:

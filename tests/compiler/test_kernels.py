@@ -9,8 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.harness import assert_same
-from tests.ops import cases_special  # noqa: F401 (adds to CASES)
-from tests.ops.cases import CASES
+from tests.ops.operators import CASES
 from workbench.compiler.cpu import library, nests
 from workbench.compiler.program import Step, View
 from workbench.core.interpreter import OPS

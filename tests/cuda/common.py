@@ -1,28 +1,6 @@
-import importlib
-import pathlib
-
 import workbench as wb
 from tests.harness import assert_same
-from tests.ops.cases import CASES
 from workbench.compiler.cuda.launch import Launch
-from workbench.core.interpreter import OPS, Tracer
-from workbench.numpy._convert import unbox
-from workbench.numpy._traced import box
-
-for path in sorted((pathlib.Path(__file__).parents[1] / "ops").glob("cases_*.py")):
-    importlib.import_module(f"tests.ops.{path.stem}")
-
-EVERY_CASE = {f"{name}-{i}": (name, case) for name in CASES for i, case in enumerate(CASES[name])}
-
-
-def operator(name, params):
-    op = OPS[name]
-
-    def f(*operands):
-        result = op(*map(unbox, operands), **params)
-        return box(result) if isinstance(result, Tracer) else result
-
-    return f
 
 
 def on(device, f):

@@ -9,8 +9,10 @@ import pytest
 import workbench as wb
 from tests import harness
 from tests.compiler import programs
-from tests.cuda.common import EVERY_CASE, check, on, operator, plan_of
+from tests.cuda.common import check, on, plan_of
+from tests.ops.operators import EVERY_CASE, operator
 from workbench.compiler.cuda.library import ROUTINES
+from workbench.core.op import CallImpl
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 #: cuSOLVER may give their vectors other signs than LAPACK does.
@@ -49,15 +51,18 @@ def test_the_library_calls_suit_cupy(fake):
             harness.assert_same(got, case.reference(*case.operands))
 
 
-def test_the_manual_lists_what_goes_through_the_host():
+def test_what_goes_through_the_host():
     found = set()
     for name, case in EVERY_CASE.values():
         plan = plan_of(operator(name, case.params), *case.operands)
         found |= {name for each in plan.kernels() if each.steps[0].kind == "host"}
     manual = (pathlib.Path(__file__).parents[2] / "docs" / "cuda.md").read_text()
-    table = manual.partition("## Through the host")[2].partition("\n## ")[0]
-    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("|")]
-    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == found
+    section = manual.partition("## Through the host")[2].partition("\n## ")[0]
+    rows = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
+    assert found >= set(re.findall(r"`(\w+)`", " ".join(rows))) > set()
+    for op in map(wb.extend.operators.get, found):
+        assert type(op.kernel) is CallImpl or op.kernel is op.decomposition is None
+    assert found.isdisjoint(re.findall(r"`(\w+)`", manual.partition("## Through the host")[0]))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -10,21 +10,28 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.cuda.common import EVERY_CASE, launches, on, operator
+from tests.cuda.common import launches, on
+from tests.harness import is_float
+from tests.ops.operators import CASES, operator
 from workbench.compiler import cache
-from workbench.compiler.cuda import emitter, toolkit
+from workbench.compiler.cuda import toolkit
 from workbench.compiler.cuda.launch import SHOWN_FOR
+from workbench.core import dialect
 from workbench.core.interpreter import OPS
 from workbench.core.op import Map
 
 pytestmark = pytest.mark.ptx
-MAPS = {name for name, op in OPS.items() if isinstance(op.kernel, Map) or op in emitter._MAPS}
+MAPS = {name for name, op in OPS.items() if isinstance(op.kernel, Map)}
 #: libdevice reduces a huge angle in float64.
-CIRCULAR = {"sin", "cos", "tan", "sinc"}
-ON_INTEGERS = "add subtract multiply negative square absolute sign floor_divide remainder power maximum minimum bitwise_and bitwise_or bitwise_xor left_shift right_shift equal less".split()  # fmt: skip
+CIRCULAR = {
+    name
+    for name in MAPS
+    if dialect.called(OPS[name].kernel.term(np.dtype(float))) & {"sin", "cos", "tan"}
+}
+ON_INTEGERS = "add subtract multiply negative square absolute sign floor_divide remainder power maximum minimum equal less".split()  # fmt: skip
 ON_BOOLEANS = "add multiply absolute maximum bitwise_and bitwise_xor logical_not equal less where".split()  # fmt: skip
-ON_FLOATS = MAPS - {"astype", "logical_not", *(n for n in MAPS if re.search("bitwise|shift", n))}
-ARITY = {name: len(case.operands) for name, case in EVERY_CASE.values()}
+ON_FLOATS = {name for name in MAPS - {"astype"} if is_float(CASES[name][0].operands[-1])}
+ON_INTEGERS = {*ON_INTEGERS, *(MAPS - ON_FLOATS - {"astype", "logical_not"})}
 
 
 @pytest.fixture
@@ -52,9 +59,12 @@ def assemble(tmp_path):
 
 
 def all_of(names):
+    def applied(name, x, y):
+        *others, _ = CASES[name][0].operands
+        return operator(name, {})(*(x > y if each.dtype == bool else x for each in others), y)
+
     def f(x, y):
-        given = {"where": (x > y, x, y), "masked_multiply": (x > y, x, y), "slopeless": (x > y, x)}
-        return [operator(n, {})(*given.get(n, (x, y)[: ARITY[n]])) for n in sorted(names)]
+        return [applied(name, x, y) for name in sorted(names)]
 
     return f
 

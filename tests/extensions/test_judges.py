@@ -1,33 +1,16 @@
 """JAX and PyTorch judge every operator: its value, and its first and second derivatives."""
 
-import importlib
-import pathlib
-
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.harness import assert_same, is_float, normal
-from tests.ops import cases
-from workbench.core.interpreter import Tracer
-from workbench.numpy._convert import unbox
-from workbench.numpy._traced import box
-
-for path in sorted(pathlib.Path(cases.__file__).parent.glob("cases_*.py")):
-    importlib.import_module(f"tests.ops.{path.stem}")
+from tests.ops.operators import CASES, operator
 
 pytestmark = pytest.mark.peers
 every_operator = pytest.mark.parametrize("name", wb.extend.operators)
 #: PyTorch's trigamma function is good to about nine digits.
 ROUGH = {"gamma", "gammaln", "polygamma"}
-
-
-def applying(name, params):
-    def f(*operands):
-        result = wb.extend.operators[name](*map(unbox, operands), **params)
-        return box(result) if isinstance(result, Tracer) else result
-
-    return f
 
 
 def tolerance(peer, name):
@@ -36,8 +19,8 @@ def tolerance(peer, name):
 
 @every_operator
 def test_value(peer, name):
-    for case in cases.CASES[name]:
-        graph, arrays, _ = wb.extend.stage(applying(name, case.params), *case.operands)
+    for case in CASES[name]:
+        graph, arrays, _ = wb.extend.stage(operator(name, case.params), *case.operands)
         assert [node.op.name for node in graph.nodes] == [name]
         assert_same(peer.compute(graph, (), arrays), case.reference(*case.operands), 1e-10)
 
@@ -46,7 +29,7 @@ def test_value(peer, name):
     "name", [name for name, op in wb.extend.operators.items() if op.derivative]
 )
 def test_derivatives(peer, name):
-    judged = [case for case in cases.CASES[name] if any(map(is_float, case.operands))]
+    judged = [case for case in CASES[name] if any(map(is_float, case.operands))]
     assert judged
     for case in judged:
         judge(peer, name, case)
@@ -55,7 +38,7 @@ def test_derivatives(peer, name):
 def judge(peer, name, case):
     def loss(floats):
         rest = iter(floats)
-        y = applying(name, case.params)(*(next(rest) if is_float(x) else x for x in case.operands))
+        y = operator(name, case.params)(*(next(rest) if is_float(x) else x for x in case.operands))
         # Not linear in the result, so that second derivatives pass through linear rules too.
         return np.sum(normal(*np.shape(y), seed=5) * (y + np.sin(y) / 4))
 

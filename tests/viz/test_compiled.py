@@ -107,7 +107,7 @@ def run_shown_code(view, arguments, result):
     names = {name: Flat() for name in re.findall(r"\b([tu]\d+[a-z]?)\[", code)}
     names |= {name: x.ravel() if np.ndim(x) else x for name, x in arguments.items()}
     names |= {"np": np, "exp": np.exp, "maximum": max, "float32": np.float32, "inf": math.inf}
-    names["float64"] = float
+    names |= {"float64": float, "sin": np.sin, "cos": np.cos}
     exec(code, names)
     found = names[result]
     return [found[i] for i in range(len(found))] if isinstance(found, Flat) else [found]

@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
 from tests import harness
-from tests.ops.test_every_operator import CASES as OPERATORS
+from tests.ops.operators import CASES as OPERATORS
 from workbench.core.interpreter import OPS
 from workbench.core.op import Op
 from workbench.numpy._convert import unbox

@@ -1,7 +1,5 @@
 """The rules that the tape view writes out are the engine's, for every operator."""
 
-import importlib
-import pathlib
 import re
 
 import numpy as np
@@ -9,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import workbench as wb
-from tests.ops import cases
+from tests.ops.operators import CASES
 from tests.viz.tapes import scene, told, written
 from workbench.core.interpreter import OPS
 from workbench.numpy._convert import unbox
@@ -19,13 +17,10 @@ from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.rules import backward_rule, forward_rule
 from workbench.viz._tape.tangents import tangents
 
-for path in sorted(pathlib.Path(cases.__file__).parent.glob("cases_*.py")):
-    importlib.import_module(f"tests.ops.{path.stem}")
 
-
-@pytest.mark.parametrize("name", [name for name in cases.CASES if OPS[name].derivative])
+@pytest.mark.parametrize("name", [name for name in CASES if OPS[name].derivative])
 def test_what_a_written_rule_comes_to_is_what_the_engine_found(name):
-    case = cases.CASES[name][0]
+    case = CASES[name][0]
     moving = [i for i, x in enumerate(case.operands) if x.dtype.kind == "f"]
 
     def f(*xs):

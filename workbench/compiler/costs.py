@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import re
 
 from workbench.compiler.program import Step
+from workbench.core import dialect
 
 _PER_STEP = 15.0
 #: For each byte of a result, and for each byte and turn of a product's loops.
 _ARITHMETIC, _FUNCTION, _MULTIPLY_ADD = 0.025, 0.25, 0.009
 _OTHER = 2.0  # for each element
-_COSTLY = re.compile(r"\b(?!(?:T|abs|np\.uint64|math\.copysign)\()[\w.]+\(")
-
-
-@functools.lru_cache(maxsize=1024)
-def _calls_a_function(expression: str) -> bool:
-    return _COSTLY.search(expression) is not None
+_COSTLY = {*dialect.FUNCTIONS, "floor_divide", "remainder", "power"} - {"T", "abs", "copysign"}
 
 
 def is_cheap(step: Step) -> bool:
     """Whether a map or fold is no more than arithmetic and choices."""
-    return not _calls_a_function(step.scalar.expression)
+    term = step.scalar.term(step.views[-1].dtype)
+    return term is not None and dialect.called(term).isdisjoint(_COSTLY)
 
 
 def cost(step: Step) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
+from workbench.core import dialect
 from workbench.core.graph import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
@@ -70,8 +71,8 @@ class Emitter:
         raise NotImplementedError
 
     def compiles(self, scalar: Map) -> bool:
-        """Whether it can put this in a kernel."""
-        return True
+        """Whether it can put this in a kernel. Only CUDA's maths library has these two."""
+        return dialect.called(scalar.term(_WIDE)).isdisjoint(("erfinv", "ndtri"))
 
     def forget(self, buffer: Buffer | None = None) -> None:
         """Be told that copies of this buffer, or of all buffers, may no longer be used."""

@@ -45,7 +45,7 @@ def _part(name: str, expression: str) -> Op:
 
 # tanh and its slope both follow, with no cancellation, from one exponential.
 _GROWTH = _part("tanh_growth", "expm1(T(2) * abs(x))")
-_TANH = _part("tanh", "math.copysign(T(1) if y > T(1e30) else y / (y + T(2)), x)")
+_TANH = _part("tanh", "copysign(T(1) if y > T(1e30) else y / (y + T(2)), x)")
 _SHARE = _part("tanh_share", "T(1) / (x + T(2))")
 _SLOPE = _part("sech_squared", "T(4) * x * (T(1) - x)")
 

@@ -28,8 +28,8 @@ from workbench.transforms.scan import Scan
 
 _COMPARED_BY_CONTENT = 256  # bytes
 _OPERAND = re.compile(r"\b(x|y|z|total|function|T)\b")
-#: An expression with special cases, or a call into the C library, is shown by its operator's name.
-_BY_NAME = re.compile(r" if (?!x else)|libm")
+#: An expression with special cases, or with assignments, is shown by its operator's name.
+_BY_NAME = re.compile(r" if (?!x else)|;")
 _LITERAL = re.compile(r"\bT\(([\d.e]+)\)")
 
 

@@ -7,6 +7,7 @@ mutation are left to `workbench.numpy`.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core import dialect
 from workbench.core.interpreter import OPS, bind
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
@@ -35,23 +37,39 @@ class Derivative(NamedTuple):
     keeps: Callable[[tuple[int, ...]], Collection[int]]
 
 
-class Map(NamedTuple):
-    """The kernel of an elementwise operator: an expression in the scalars `x`, `y` and `z`.
+@functools.lru_cache(maxsize=1024)
+def _in_core(expression: str, operands: tuple[str, ...], on_floats: bool) -> dialect.Term:
+    return dialect.inlined(dialect.parse(expression, operands), on_floats)
 
-    ``T(0.5)`` is a literal of the operands' dtype. Each back end supplies the maths functions.
-    """
+
+class Map(NamedTuple):
+    """The kernel of an elementwise operator: an expression of the `dialect` in `x`, `y` and `z`."""
 
     expression: str
-    #: A user's scalar function, which the expression calls as `function`.
+    #: A user's scalar function, for Numba to compile. The expression is then just a call of it.
     function: Callable[..., Any] | None = None
+    #: The expression for integers, if theirs is another.
+    on_integers: str | None = None
+
+    def term(self, dtype: np.dtype) -> dialect.Term:
+        """What a back end computes if the last operand has this dtype. None for a `function`."""
+        if self.function is not None:
+            return None
+        on_floats = dtype.kind == "f"
+        expression = self.expression if on_floats else self.on_integers or self.expression
+        return _in_core(expression, dialect.OPERANDS, on_floats)
 
 
 class Fold(NamedTuple):
-    """The kernel of a reduction: an expression that takes the scalar `x` into `total`."""
+    """The kernel of a reduction: an expression of the `dialect` that takes `x` into `total`."""
 
     expression: str
     #: ``start(dtype)`` is the total of no numbers.
     start: Callable[[np.dtype], np.generic] = lambda dtype: dtype.type(0)
+
+    def term(self, dtype: np.dtype) -> dialect.Term:
+        """What a back end computes for numbers of this dtype."""
+        return _in_core(self.expression, ("total", "x"), dtype.kind == "f")
 
 
 class Restride(NamedTuple):
@@ -62,6 +80,10 @@ class Restride(NamedTuple):
     """
 
     rule: Callable[..., tuple[int, Shape] | None]
+
+
+class CallImpl:
+    """In the place of a kernel: plans call `impl`, which is better than the decomposition."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -80,11 +102,16 @@ class Op:
     derivative : object or None
         Its rules, `jvp` and `vjp`. None where the result is piecewise constant.
     batch : callable
-        Its rule under `vmap`.
+        Its rule under `vmap`: ``batch(batched, *operands, **params)``. The operands that `batched`
+        flags, and the result, have a leading batch axis.
     kernel : object or None
-        What the compiler makes its loops from.
+        What the compiler makes its loops from. Without one, the compiler has loops of its own, as
+        for matmul; or else it compiles the decomposition; or else a plan calls `impl`.
     source : Source
         Where it is declared.
+    decomposition : callable or None
+        ``decomposition(*operands, **params)`` computes it with other operators, for a back end
+        that lacks it. Another library differentiates this, so its derivatives must be right too.
 
     Examples
     --------
@@ -94,31 +121,33 @@ class Op:
     """
 
     name: str
-    #: ``impl(*arrays, **params)`` computes it with NumPy.
     impl: Callable[..., Value]
-    #: ``infer(*operands, **params)`` gives the result's `Spec`, or raises if shapes do not fit.
     infer: Callable[..., Spec]
-    #: None where the result is piecewise constant.
     derivative: Derivative | None
-    #: ``batch(batched, *operands, **params)``: the flagged operands, and the result, have a
-    #: leading batch axis.
     batch: Callable[..., Value]
-    #: None for the few whose loops the compiler writes itself, such as matmul, and for rare heavy
-    #: ones, for which a plan calls `impl`.
-    kernel: Map | Fold | Restride | None = None
-    #: Where it is declared. The library's own operators find that out, and are listed in `OPS`.
+    kernel: Map | Fold | Restride | CallImpl | None = None
     source: Source | None = None
+    decomposition: Callable[..., Value] | None = None
 
     def __post_init__(self) -> None:
-        if self.source is None:
-            frame: Any = sys._getframe()
-            while frame.f_code.co_name != "<module>":
-                frame = frame.f_back
-            source = Source(frame.f_code.co_filename, frame.f_lineno, self.name)
-            object.__setattr__(self, "source", source)
+        if isinstance(self.kernel, Map | Fold):  # A mistake in an expression raises here.
+            self.kernel.term(np.dtype(float))
+        if self.source is not None:
+            return
+        # An operator that one of our modules declares as it is imported joins the library's table.
+        frame: Any = sys._getframe()
+        while _is_ours(frame) and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        source = Source(frame.f_code.co_filename, frame.f_lineno, self.name)
+        object.__setattr__(self, "source", source)
+        if _is_ours(frame):
             OPS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
 
     __call__ = bind
+
+
+def _is_ours(frame: Any) -> bool:
+    return frame.f_globals.get("__name__", "").startswith("workbench.")

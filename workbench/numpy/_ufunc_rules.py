@@ -1,4 +1,4 @@
-"""What serves each ufunc: an operator of the same name, or a short formula in operators."""
+"""The rule of each ufunc: an operator of the same name, or a short formula in operators."""
 
 from __future__ import annotations
 

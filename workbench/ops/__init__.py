@@ -1,39 +1,10 @@
-"""The operator library: one file for each family, one declaration for each operator."""
+"""The operator library: one module for each family, one declaration for each operator.
 
-from workbench.ops import (
-    arbitrary,
-    bits,
-    convolve,
-    determinant,
-    elementwise,
-    index,
-    least_squares,
-    linalg,
-    maths,
-    reduce,
-    shape,
-    solve,
-    sort,
-    special,
-    spectral,
-    triangular,
-)
+Importing the package imports all its modules, so that every operator is in the table.
+"""
 
-__all__ = [
-    "arbitrary",
-    "bits",
-    "convolve",
-    "determinant",
-    "elementwise",
-    "index",
-    "least_squares",
-    "linalg",
-    "maths",
-    "reduce",
-    "shape",
-    "solve",
-    "sort",
-    "special",
-    "spectral",
-    "triangular",
-]
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

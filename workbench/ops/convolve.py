@@ -1,4 +1,4 @@
-"""Convolution, which as a product with a matrix of windows would need n · m memory."""
+"""Convolution. It is an operator because a product with a matrix of windows needs n · m memory."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ def _vjp(
     return list(map(pulled, wanted))
 
 
-#: Along the last axis, of operands that agree on the others. Unless it is `full`, it keeps the
-#: places where `y` lies wholly within `x`.
+#: ``np.convolve`` along the last axis, of operands whose other axes agree. Its mode is "full", or
+#: else "valid".
 convolve: Op = Op(
     "convolve",
     _convolve,

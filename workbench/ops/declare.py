@@ -1,4 +1,4 @@
-"""The short ways to declare an operator: by its partials, or by its transpose."""
+"""Short ways to declare an operator: by its partial derivatives, or by its transpose."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core import dialect
 from workbench.core.config import settings
 from workbench.core.errors import ShapeError
 from workbench.core.interpreter import OPS
-from workbench.core.op import OUT, Derivative, Fold, Map, Op, Restride
+from workbench.core.op import OUT, CallImpl, Derivative, Fold, Map, Op, Restride
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
+from workbench.ops.decompose import apply_expression
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
-#: Takes a tangent or a cotangent alike, and then the operands followed by the result.
+#: Multiplies a tangent or a cotangent by a partial derivative, given the operands and the result.
 _Linear = Callable[[Value, Sequence[Value]], Value]
 
 
@@ -32,12 +34,12 @@ def _zero(dtype: np.dtype) -> np.generic:
 
 
 def zeros(shape: Shape, dtype: np.dtype) -> Value:
-    """The zeros of a derivative, which take no memory and whose sign does not matter."""
+    """A zero derivative. It takes no memory, and the compiler may treat it as 0.0 or -0.0."""
     return repeated(_zero(dtype), shape) if shape else dtype.type(0)
 
 
 def is_from_zeros(array: Any) -> bool:
-    """Whether `zeros` made this array, or that of which it is a view."""
+    """Whether `zeros` made this array, or the array that it is a view of."""
     base = array
     while isinstance(base, np.ndarray):
         base = base.base
@@ -80,6 +82,7 @@ def _partial(formula: Callable[..., Value]) -> tuple[_Linear, list[int]]:
 
 
 def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Derivative:
+    """The Jacobian of an elementwise operator is diagonal, so both modes multiply by partials."""
     maps: dict[int, _Linear] = {}
     reads: dict[int, list[int]] = {}
     for i, formula in enumerate(formulas):
@@ -121,8 +124,9 @@ def align_batches(batched: Sequence[bool], operands: Sequence[Value]) -> list[Va
 def elementwise_op(
     name: str,
     impl: Callable[..., Value],
-    kernel: str | Map | None,
+    kernel: str | Map | CallImpl | None,
     *partials: Callable[..., Value] | None,
+    decomposition: str | Callable[..., Value] | None = None,
     dtype: type | None = None,
     source: Source | None = None,
 ) -> Op:
@@ -132,8 +136,17 @@ def elementwise_op(
     reads, and so what the tape keeps: the operands `x`, `y` and `z`, and the result `out`. One
     whose first parameter is `t` gives ``t * partial`` itself. An operator with no partials is
     piecewise constant. The result has the last operand's dtype, unless `dtype` is given.
-    `kernel` is a `Map`'s expression; without one, a plan calls `impl`.
+
+    `kernel` is an expression of the dialect, and by default is the `decomposition` too. Give
+    another, as an expression or a function of operators, where the chain rule would go wrong on
+    the kernel's: at a special case or an `abs` where the operator is smooth.
     """
+    kernel = Map(kernel) if isinstance(kernel, str) else kernel
+    if isinstance(decomposition, str):
+        dialect.parse(decomposition)  # It raises for a mistake.
+    elif decomposition is None and isinstance(kernel, Map) and kernel.function is None:
+        is_core = source is None and name in ("absolute", *dialect.core(on_floats=False))
+        decomposition = None if is_core else kernel.expression
 
     def infer(*operands: Value) -> Spec:
         shape = broadcast_shapes(name, *[x.shape for x in operands])
@@ -142,16 +155,18 @@ def elementwise_op(
     def batch(batched: Sequence[bool], *operands: Value) -> Value:
         return op(*align_batches(batched, operands))
 
+    def decomposed(*operands: Value) -> Value:
+        result, spec = formula(*operands), infer(*operands)
+        result = result if result.dtype == spec.dtype else OPS["astype"](result, dtype=spec.dtype)
+        return (
+            result if result.shape == spec.shape else OPS["broadcast_to"](result, shape=spec.shape)
+        )
+
+    formula: Any = decomposition
+    if isinstance(formula, str):
+        formula = functools.partial(apply_expression, formula)
     derivative = _diagonal_derivative(partials) if partials else None
-    op = Op(
-        name,
-        impl,
-        infer,
-        derivative,
-        batch,
-        Map(kernel) if isinstance(kernel, str) else kernel,
-        source,
-    )
+    op = Op(name, impl, infer, derivative, batch, kernel, source, formula and decomposed)
     return op
 
 
@@ -163,14 +178,15 @@ def linear_op(
     transpose: Callable[..., Sequence[Value]],
     batch: Callable[..., Value],
     kernel: Map | Fold | Restride | None = None,
+    decomposition: Callable[..., Value] | None = None,
     indices: int | None = None,
-    push: Callable[..., Value] | None = None,
+    on_tangents: Callable[..., Value] | None = None,
 ) -> Op:
     """Declare an operator that is linear in its operands, and so is its own forward derivative.
 
     ``transpose(cotangent, wanted, *operands, **params)`` is the reverse one. `indices` is the
-    position of the operand, if any, that holds indices and not numbers. `push` is applied to
-    tangents in place of the operator, where that would lose digits.
+    position of the operand, if any, that holds indices and so has no tangent. `on_tangents` is
+    applied to tangents in the place of the operator, where that would lose digits.
     """
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
@@ -178,11 +194,12 @@ def linear_op(
             x if i == indices else zeros(x.shape, x.dtype) if tangent is None else tangent
             for i, (x, tangent) in enumerate(zip(operands, tangents, strict=True))
         ]
-        return (push or op)(*filled, **params)
+        return (on_tangents or op)(*filled, **params)
 
     def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value, **p: Any) -> Any:
         return transpose(cotangent, wanted, *operands, **p)
 
     kept = () if indices is None else (indices,)
-    op = Op(name, impl, infer, Derivative(jvp, vjp, lambda wanted: kept), batch, kernel)
+    derivative = Derivative(jvp, vjp, lambda wanted: kept)
+    op = Op(name, impl, infer, derivative, batch, kernel, decomposition=decomposition)
     return op

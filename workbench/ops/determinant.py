@@ -76,13 +76,13 @@ def _products_without(d: np.ndarray, count: int) -> np.ndarray:
 def _by_elimination(a: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
     x, d, y = _diagonalised(a)
     n, count = a.shape[-1], len(directions) + 1
-    weights, turned = _products_without(d, count), [x @ e @ y for e in directions]
+    weights, transformed = _products_without(d, count), [x @ e @ y for e in directions]
     # Leibniz's formula at diag(d): each direction takes over one row, the entry of the result
     # takes another, those rows exchange their columns in every way, and the rest give their d.
     result = np.zeros(())
     for columns in itertools.permutations(range(count)):
         factors: list[Any] = [weights, [..., *range(count)]]
-        for row, e in enumerate(turned, 1):
+        for row, e in enumerate(transformed, 1):
             factors += [e, [..., row, columns[row]]]
         if columns[0]:
             term = np.einsum(*factors, [..., 0, columns[0]])
@@ -169,7 +169,7 @@ def _slogdet_vjp(g: Value, _: Any, out: Value, a: Value) -> list[Value]:
     return [chain(of_logarithm, flipped(inv(a, raises=False)))]
 
 
-#: The sign of the determinant and the logarithm of its size, along a last axis.
+#: The sign of the determinant and the logarithm of its absolute value, along a last axis.
 slogdet: Op = matrix_op(
     "slogdet",
     lambda a: np.stack(np.linalg.slogdet(a), -1),

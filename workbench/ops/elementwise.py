@@ -13,7 +13,7 @@ from workbench.core.values import Spec, Value
 from workbench.ops.declare import broadcast_shapes, chain, elementwise_op, linear_op
 
 
-def _test(name: str, impl: Callable[..., Any], kernel: str) -> Op:
+def _predicate(name: str, impl: Callable[..., Any], kernel: str) -> Op:
     return elementwise_op(name, impl, kernel, dtype=bool)
 
 
@@ -26,30 +26,40 @@ _add = _arithmetic(np.add, operator.add)
 _subtract = _arithmetic(np.subtract, operator.sub)
 _multiply = _arithmetic(np.multiply, operator.mul)
 
-equal = _test("equal", np.equal, "x == y")
-not_equal = _test("not_equal", np.not_equal, "x != y")
-less = _test("less", operator.lt, "x < y")
-less_equal = _test("less_equal", operator.le, "x <= y")
-greater = _test("greater", operator.gt, "x > y")
-greater_equal = _test("greater_equal", operator.ge, "x >= y")
-isfinite = _test("isfinite", np.isfinite, "x - x == T(0)")
-logical_not = _test("logical_not", np.logical_not, "not x")
+equal = _predicate("equal", np.equal, "x == y")
+not_equal = _predicate("not_equal", np.not_equal, "x != y")
+less = _predicate("less", operator.lt, "x < y")
+less_equal = _predicate("less_equal", operator.le, "x <= y")
+greater = _predicate("greater", operator.gt, "x > y")
+greater_equal = _predicate("greater_equal", operator.ge, "x >= y")
+isfinite = _predicate("isfinite", np.isfinite, "x - x == 0")
+logical_not = _predicate("logical_not", np.logical_not, "not x")
 
 bitwise_and = elementwise_op("bitwise_and", np.bitwise_and, "x & y")
 bitwise_or = elementwise_op("bitwise_or", np.bitwise_or, "x | y")
 bitwise_xor = elementwise_op("bitwise_xor", np.bitwise_xor, "x ^ y")
-_SHIFT_FITS = "np.uint64(y) < np.uint64(64)"
-left_shift = elementwise_op("left_shift", np.left_shift, f"x << y if {_SHIFT_FITS} else T(0)")
+_SHIFT_FITS = "(y >= 0) & (y < 64)"
+left_shift = elementwise_op("left_shift", np.left_shift, f"x << y if {_SHIFT_FITS} else 0")
 right_shift = elementwise_op(
-    "right_shift", np.right_shift, f"x >> y if {_SHIFT_FITS} else T(T(0) - T(x < T(0)))"
+    "right_shift", np.right_shift, f"x >> y if {_SHIFT_FITS} else T(0 - (x < 0))"
 )
 
-floor = elementwise_op("floor", np.floor, "np.floor(x)")
-ceil = elementwise_op("ceil", np.ceil, "np.ceil(x)")
-trunc = elementwise_op("trunc", np.trunc, "np.trunc(x)")
-rint = elementwise_op("rint", np.rint, "np.rint(x)")
-sign = elementwise_op("sign", np.sign, "T(x > T(0)) - T(x < T(0)) if x == x else x")
-floor_divide = elementwise_op("floor_divide", np.floor_divide, "floor_divide(x, y)")
+floor = elementwise_op("floor", np.floor, "floor(x)")
+ceil = elementwise_op("ceil", np.ceil, "ceil(x)")
+trunc = elementwise_op("trunc", np.trunc, "trunc(x)")
+rint = elementwise_op("rint", np.rint, "rint(x)")
+sign = elementwise_op("sign", np.sign, "(x > 0) - (x < 0) if x == x else x")
+# fmod leaves a rest with the sign of x. Where y has the other sign, it has rounded the quotient up.
+_BY_FMOD = "rest = fmod(x, y); up = (rest != 0) & ((rest < 0) ^ (y < 0))"
+floor_divide = elementwise_op(
+    "floor_divide",
+    np.floor_divide,
+    # floor(x / y) would make 1 // 0.1 ten, since the quotient is rounded first.
+    Map(
+        f"{_BY_FMOD}; x / y if y == 0 else copysign(rint((x - rest) / y) - up, x / y)",
+        on_integers="x // y",
+    ),
+)
 
 add = elementwise_op("add", _add, "x + y", lambda t: t, lambda t: t)
 subtract = elementwise_op("subtract", _subtract, "x - y", lambda t: t, lambda t: -t)
@@ -60,16 +70,20 @@ divide = elementwise_op(
     operator.truediv,
     "x / y",
     lambda y: 1 / y,
-    # As one factor, -out / y can leave the range where the whole product does not.
+    # The factor -out / y may overflow or underflow where t * out / y does not.
     lambda t, y, out: chain(chain(t, out), -1 / y),
 )
 square = elementwise_op("square", np.square, "x * x", lambda x: 2 * x)
 absolute = elementwise_op("absolute", np.absolute, "abs(x)", lambda x: sign(x))
 remainder = elementwise_op(
-    "remainder", np.remainder, "remainder(x, y)", lambda t: t, lambda x, y: -floor_divide(x, y)
+    "remainder",
+    np.remainder,
+    Map(f"{_BY_FMOD}; copysign(rest + y if up else rest, y)", on_integers="x % y"),
+    lambda t: t,
+    lambda x, y: -floor_divide(x, y),
 )
 
-# Choosing, not multiplying by 0 or 1, keeps an inf or NaN on the other side out.
+# The partials select, since multiplying by 0 would let an inf or NaN through.
 where: Op = elementwise_op(
     "where",
     lambda x, y, z: np.asarray(np.where(x, y, z))[()],
@@ -89,13 +103,19 @@ def _strong_multiply(x: Value, y: Value) -> Value:
     return np.where(undefined & ((x == 0) | (y == 0)), product.dtype.type(0), product)[()]
 
 
-#: A product in which zero wins over inf and NaN.
+def _factor(x: Value, other: Value) -> Value:
+    """`x`, or 0 where it is inf or NaN and the other factor is 0."""
+    return where(bitwise_and(is_zero(other), logical_not(isfinite(x))), x.dtype.type(0), x)
+
+
+#: x * y, where 0 times inf or NaN is 0.
 strong_multiply: Op = elementwise_op(
     "strong_multiply",
     _strong_multiply,
-    "T(0) if (x == T(0)) | (y == T(0)) else x * y",
+    "0 if (x == 0) | (y == 0) else x * y",
     lambda t, y: strong_multiply(t, y),
     lambda t, x: strong_multiply(t, x),
+    decomposition=lambda x, y: _factor(x, y) * _factor(y, x),
 )
 
 
@@ -111,15 +131,15 @@ def _masked_multiply(x: Value, y: Value, z: Value) -> Value:
     return np.where(is_plain, product, product.dtype.type(0))[()]
 
 
-#: y * z. At the elements that `x` does not flag as used, zero wins over inf and NaN, and the
-#: product is a constant.
+#: y * z. Where the mask `x` is false, 0 times inf or NaN is 0, and the product has no derivative.
 masked_multiply: Op = elementwise_op(
     "masked_multiply",
     _masked_multiply,
-    "y * z if x | ((y != T(0)) & (z != T(0))) else T(0)",
+    "y * z if x | ((y != 0) & (z != 0)) else 0",
     None,
     lambda t, x, z: masked_multiply(x, where(x, t, t.dtype.type(0)), z),
     lambda t, x, y: masked_multiply(x, where(x, t, t.dtype.type(0)), y),
+    decomposition=lambda x, y, z: where(x, y, _factor(y, z)) * where(x, z, _factor(z, y)),
 )
 
 
@@ -128,8 +148,8 @@ def _share(x: Value, y: Value) -> Value:
     return half * (x >= y) + half * (x > y) + (x != x)
 
 
-#: The share that x has in maximum(x, y): all, none, or half at a tie. A NaN is passed on whole.
-share = elementwise_op("share", _share, "T(0.5) if x == y else T((x > y) | (x != x))")
+#: The slope of maximum(x, y) in x: 1 or 0, and ½ at a tie. It is 1 where x is NaN.
+share = elementwise_op("share", _share, "0.5 if x == y else (x > y) | (x != x)")
 maximum = elementwise_op(
     "maximum",
     np.maximum,
@@ -172,6 +192,7 @@ recompute: Op = linear_op(
     transpose=lambda cotangent, wanted, x: [cotangent],
     batch=lambda batched, x: recompute(x),
     kernel=Restride(lambda shape, strides: (0, strides)),
+    decomposition=lambda x: x,
 )
 
 
@@ -184,10 +205,10 @@ def is_zero(x: Value) -> Value:
 
 
 def one_where(condition: Value, x: Value) -> Value:
-    """`x` with 1 in the places where it would spoil a formula."""
+    """`x` with 1 where the condition holds, which keeps a formula from dividing by 0 there."""
     return where(condition, x.dtype.type(1), x)
 
 
 def nan_if_moved(x: Value) -> Value:
-    """Zero, with the derivative NaN wherever that of the finite `x` is not zero."""
+    """Zero, whose tangent is NaN wherever the tangent of `x` is not zero. `x` must be finite."""
     return strong_multiply(x - stop_gradient(x), x.dtype.type(np.nan))

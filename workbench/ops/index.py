@@ -43,6 +43,7 @@ def key_shape(key: Key) -> Shape:
 
 
 def key_strides(shape: Shape, strides: Shape, key: Key) -> tuple[int, Shape]:
+    """The offset and strides of ``x[key]``, from the strides of `x`."""
     offset, result, steps = 0, [], iter(strides)
     for part in key:
         if part is None:
@@ -141,7 +142,7 @@ def _check_bounds(
     return x
 
 
-#: Gives the integers `x`, or raises if one is out of bounds. `what` has a {} for that one.
+#: Gives the integers `x`, or raises if one is out of bounds. That one fills the {} in `what`.
 check_bounds: Op = Op(
     "check_bounds",
     _check_bounds,
@@ -151,8 +152,8 @@ check_bounds: Op = Op(
 )
 
 
-def _as_one_table(x: Value, rows: Value) -> tuple[Value, Value]:
-    """Lay a batch of tables end to end, and point each example's rows into its own table."""
+def _merge_batch(x: Value, rows: Value) -> tuple[Value, Value]:
+    """Merge the batch axis of `x` with its rows, and offset each example's row numbers to match."""
     size, length = x.shape[:2]
     starts = (np.arange(size, dtype=INDEX) * length).reshape((size,) + (1,) * (rows.ndim - 1))
     return reshaped(x, (size * length, *x.shape[2:])), rows + starts
@@ -163,10 +164,11 @@ def _take_batch(batched: Sequence[bool], x: Value, rows: Value) -> Value:
         return take(x, rows)
     if not batched[1]:
         return move_axis(take(move_axis(x, 0, 1), rows), rows.ndim, 0)
-    return take(*_as_one_table(x, rows))
+    return take(*_merge_batch(x, rows))
 
 
 def _accurate_scatter_add(x: Value, rows: Value, updates: Value) -> Value:
+    """The row with the most updates has the longest sum."""
     terms = math.prod(rows.shape)
     if terms > LONG_SUM and x.dtype == np.float32 and isinstance(rows, np.ndarray):
         terms = np.bincount(rows.ravel()).max()
@@ -187,7 +189,7 @@ take: Op = linear_op(
 
 
 def _scatter(
-    name: str, write: Callable[..., None], transpose: Callable[..., Any], push: Any = None
+    name: str, write: Callable[..., None], transpose: Callable[..., Any], on_tangents: Any = None
 ) -> Op:
     def impl(x: Value, rows: Value, updates: Value) -> Value:
         result = np.array(x, order="C")
@@ -196,21 +198,23 @@ def _scatter(
 
     def batch(batched: Sequence[bool], *operands: Value) -> Value:
         x, rows, updates = batch_all(batched, operands)
-        return reshaped(OPS[name](*_as_one_table(x, rows), updates), x.shape)
+        return reshaped(OPS[name](*_merge_batch(x, rows), updates), x.shape)
 
     def infer(x: Value, rows: Value, updates: Value) -> Spec:
         return Spec(x.shape, x.dtype)
 
-    return linear_op(name, impl, infer, transpose=transpose, batch=batch, indices=1, push=push)
+    return linear_op(
+        name, impl, infer, transpose=transpose, batch=batch, indices=1, on_tangents=on_tangents
+    )
 
 
 def _scatter_transpose(
     cotangent: Value, wanted: Sequence[int], x: Value, rows: Value, updates: Value
 ) -> list[Value]:
     def of_updates() -> Value:
-        # Of several writes to one row, the last alone reaches the result.
-        turns = np.arange(math.prod(rows.shape), dtype=INDEX).reshape(rows.shape)
-        last = equal(take(scatter(zeros(x.shape[:1], INDEX), rows, turns), rows), turns)
+        # Of several writes to one row, only the last reaches the result.
+        positions = np.arange(math.prod(rows.shape), dtype=INDEX).reshape(rows.shape)
+        last = equal(take(scatter(zeros(x.shape[:1], INDEX), rows, positions), rows), positions)
         last = reshaped(last, rows.shape + (1,) * (x.ndim - 1))
         return where(last, take(cotangent, rows), x.dtype.type(0))
 
@@ -229,5 +233,5 @@ scatter_add: Op = _scatter(
     lambda cotangent, wanted, x, rows, updates: [
         take(cotangent, rows) if i else cotangent for i in wanted
     ],
-    push=_accurate_scatter_add,
+    on_tangents=_accurate_scatter_add,
 )

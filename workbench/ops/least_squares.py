@@ -1,6 +1,6 @@
 """Pseudoinverses and least squares.
 
-The rules of `pinv` and `lstsq` are Golub and Pereyra's, for a matrix that moves at constant rank.
+The rules of `pinv` and `lstsq` are Golub and Pereyra's, for a matrix whose rank stays constant.
 They need no singular vectors, so they hold where singular values tie. Where a cutoff drops more
 than rounding errors, taking away the matrix's `tail` first makes the rank constant.
 
@@ -74,8 +74,8 @@ def _preconditioned(a: Value, rcond: float) -> Value:
     return np.eye(rows, dtype=a.dtype) if rows == columns else preconditioner(tall(a), rcond=rcond)
 
 
-def _trusted_pinv(a: Value, rcond: float) -> Value:
-    """A⁺ for a rule, whose own derivative is NaN if A lacks rank and is ill-conditioned too."""
+def _guarded_pinv(a: Value, rcond: float) -> Value:
+    """A⁺ for use in a rule. Its derivative is NaN if A is rank-deficient and ill-conditioned."""
     x = pinv(a, rcond=rcond)
     size, inverse_size = (over_matrix(absolute(stop_gradient(each)), max_) for each in (a, x))
     is_ill = greater(size * inverse_size, np.finfo(a.dtype).eps ** a.dtype.type(-0.4))
@@ -87,10 +87,10 @@ def _pinv_spec(a: Value, rcond: float) -> Spec:
     return Spec((*a.shape[:-2], columns, rows), a.dtype)
 
 
-def _pinv_change(da: Value, x: Value, a: Value) -> Value:
+def _pinv_tangent(da: Value, x: Value, a: Value) -> Value:
     """dX = -X dA X + X Xᵀ dAᵀ (I - A X) + (I - X A) dAᵀ Xᵀ X."""
     if a.shape[-2] < a.shape[-1]:  # The products are grouped so that a tall A makes small ones.
-        return flipped(_pinv_change(flipped(da), flipped(x), flipped(a)))
+        return flipped(_pinv_tangent(flipped(da), flipped(x), flipped(a)))
     inside = times(x, da)
     on_the_left = times(matmul(x, flipped(x)), flipped(da - times(a, inside)))
     rows, columns = _lacks_rank(a, x)
@@ -101,14 +101,16 @@ def _pinv_change(da: Value, x: Value, a: Value) -> Value:
 def _pinv_jvp(da: Value, out: Value, a: Value, rcond: float) -> Value:
     p = _preconditioned(a, rcond)
     b = matmul(tall(a), p)
-    return like(a, times(p, _pinv_change(times(tall(da), p), _trusted_pinv(b, rcond), b)))
+    return like(a, times(p, _pinv_tangent(times(tall(da), p), _guarded_pinv(b, rcond), b)))
 
 
 def _pinv_vjp(g: Value, _: Any, out: Value, a: Value, rcond: float) -> list[Value]:
     # Transposing the formula term by term gives the same formula at Bᵀ.
     p = _preconditioned(a, rcond)
     b = matmul(tall(a), p)
-    of_b = _pinv_change(times(flipped(p), like(a, g)), flipped(_trusted_pinv(b, rcond)), flipped(b))
+    of_b = _pinv_tangent(
+        times(flipped(p), like(a, g)), flipped(_guarded_pinv(b, rcond)), flipped(b)
+    )
     return [like(a, times(of_b, flipped(p)))]
 
 
@@ -134,7 +136,7 @@ class _Preconditioned:
         self._is_wide = a.shape[-2] < a.shape[-1]
         self._p = like(a, _preconditioned(a, rcond))
         self.a, self.b = self.of_matrix(a), self.of_side(b)
-        self.inverse, self.x = _trusted_pinv(self.a, rcond), lstsq(self.a, self.b, rcond=rcond)
+        self.inverse, self.x = _guarded_pinv(self.a, rcond), lstsq(self.a, self.b, rcond=rcond)
         self.residual = self.b - matmul(self.a, self.x)
         self.lacks_rows, self.lacks_columns = _lacks_rank(self.a, self.inverse)
 
@@ -193,7 +195,7 @@ lstsq: Op = matrix_op(
 
 
 def _stein(b: Value, c: Value, d: Value) -> Value:
-    # Y = Σₖ Bᵏ D Cᵏ. Each turn doubles the number of terms, so 64 are all that can matter.
+    # Y = Σₖ Bᵏ D Cᵏ. Each iteration doubles the number of terms, so 64 are all that can matter.
     y = np.broadcast_to(d, stack_shape("stein", b, c, d) + d.shape[-2:]).copy()
     for _ in range(64):
         size = np.abs(c).max((-2, -1), keepdims=True, initial=np.finfo(c.dtype).tiny)
@@ -233,10 +235,10 @@ def _tail(a: Value, rcond: float) -> Value:
     return u * np.where(s > rcond * s[..., :1], 0, s)[..., None, :] @ vh
 
 
-def _tail_change(da: Value, t: Value, a: Value, rcond: float) -> Value:
-    """The change of the tail T. The map is its own transpose, since T is a gradient.
+def _tail_tangent(da: Value, t: Value, a: Value, rcond: float) -> Value:
+    """The tangent of the tail T. The map is its own transpose, since T is a gradient.
 
-    Let H = A - T and X = H⁺. The spans of H's columns and rows turn by some K and L. They must
+    Let H = A - T and X = H⁺. The spans of H's columns and rows rotate by some K and L. They must
     keep H and T apart, so K = ((I - H X) dA + T L) X and L = ((I - X H) dAᵀ + Tᵀ K) Xᵀ.
     """
     da, t, head = tall(da), tall(t), tall(a - t)
@@ -253,7 +255,7 @@ tail: Op = matrix_op(
     "tail",
     _tail,
     lambda a, rcond: Spec(a.shape[:-2] + matrix_shape("pinv", a), a.dtype),
-    _tail_change,
-    lambda g, _, t, a, rcond: [_tail_change(g, t, a, rcond)],
+    _tail_tangent,
+    lambda g, _, t, a, rcond: [_tail_tangent(g, t, a, rcond)],
     keeps=(0, OUT),
 )

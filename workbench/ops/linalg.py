@@ -52,13 +52,13 @@ def _all_rows(x: Value) -> Value:
 
 
 def _accurate_matmul(x: Value, y: Value) -> Value:
-    """For a tall operand, as a batch is in the gradient of a weight."""
+    """A product that sums in float64 over a long inner axis, such as a batch in a gradient."""
     if (depth := x.shape[-1]) <= LONG_SUM:
         return matmul(x, y)
     (*_, rows, _), (*_, columns) = as_matrices(x.shape, y.shape)
     if depth < 4 * max(rows, columns):  # Casting a large square matrix would cost too much.
         return matmul(x, y)
-    # BLAS multiplies two matrices in blocks, and only the sum of the blocks drifts.
+    # BLAS multiplies two matrices in blocks, so only the sum over blocks loses digits.
     return without_drift(depth if 1 in (rows, columns) else depth // 128, matmul, x, y)
 
 
@@ -88,7 +88,7 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
 
 
 def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
-    if len(x.shape) == len(y.shape) == 2:  # The rule itself. The rest is for vectors and stacks.
+    if len(x.shape) == len(y.shape) == 2:  # The code after this is for vectors and stacks.
         return [times(flipped(x), cotangent) if i else times(cotangent, flipped(y)) for i in wanted]
 
     left, right = as_matrices(x.shape, y.shape)

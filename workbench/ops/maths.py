@@ -33,16 +33,20 @@ from workbench.ops.elementwise import (
 _LN2, _LN10 = math.log(2), math.log(10)
 
 exp = elementwise_op("exp", np.exp, "exp(x)", lambda out: out)
-exp2 = elementwise_op("exp2", np.exp2, "np.exp2(x)", lambda out: _LN2 * out)
+exp2 = elementwise_op("exp2", np.exp2, "exp2(x)", lambda out: _LN2 * out)
 expm1 = elementwise_op("expm1", np.expm1, "expm1(x)", lambda x: exp(x))
 log = elementwise_op("log", np.log, "log(x)", lambda x: 1 / x)
-log2 = elementwise_op("log2", np.log2, "np.log2(x)", lambda x: 1 / _LN2 / x)
-log10 = elementwise_op("log10", np.log10, "np.log10(x)", lambda x: 1 / _LN10 / x)
+log2 = elementwise_op("log2", np.log2, "log2(x)", lambda x: 1 / _LN2 / x)
+log10 = elementwise_op("log10", np.log10, "log10(x)", lambda x: 1 / _LN10 / x)
 log1p = elementwise_op("log1p", np.log1p, "log1p(x)", lambda x: 1 / (1 + x))
 
-# out * (1 - out) would cancel for large x, and the slope of out * expit(-x) would near 0.
+# As the slope, out * (1 - out) would cancel for large x. out * expit(-x) would not, but its own
+# derivative would cancel near 0.
 expit = elementwise_op(
-    "expit", scipy.special.expit, "expit(x)", lambda x: 0.25 * sech_squared(0.5 * x)
+    "expit",
+    scipy.special.expit,
+    "d = exp(-abs(x)); (1 if x >= 0 else d) / (1 + d)",
+    lambda x: 0.25 * sech_squared(0.5 * x),
 )
 
 
@@ -51,19 +55,26 @@ def _gap(x: Value, y: Value) -> Value:
         return np.where(x == y, x.dtype.type(0), x - y)[()]
 
 
-#: x - y, but 0 between equal infinities, so that these share a slope as other ties do.
-gap = elementwise_op("gap", _gap, "T(0) if x == y else x - y", lambda t: t, lambda t: -t)
+#: x - y, but 0 for equal infinities, so that logaddexp has the slopes ½ there, as at other ties.
+gap = elementwise_op(
+    "gap",
+    _gap,
+    "0 if x == y else x - y",
+    lambda t: t,
+    lambda t: -t,
+    decomposition="0 if (x == y) & (abs(x) == inf) else x - y",
+)
 logaddexp = elementwise_op(
     "logaddexp",
     np.logaddexp,
-    "x + T(0.6931471805599453) if x == y else (x if x > y else y) + log1p(exp(-abs(x - y)))",
+    f"x + {_LN2} if x == y else (x if x > y else y) + log1p(exp(-abs(x - y)))",
     lambda x, y: expit(gap(x, y)),
     lambda x, y: expit(gap(y, x)),
 )
 logaddexp2 = elementwise_op(
     "logaddexp2",
     np.logaddexp2,
-    f"x + T(1) if x == y else (x if x > y else y) + log1p(np.exp2(-abs(x - y))) / T({_LN2})",
+    f"x + 1 if x == y else fma(log1p(exp2(-abs(x - y))), {1 / _LN2}, x if x > y else y)",
     lambda x, y: expit(_LN2 * gap(x, y)),
     lambda x, y: expit(_LN2 * gap(y, x)),
 )
@@ -79,38 +90,47 @@ gaussian = elementwise_op(
     "gaussian", _gaussian, "exp(-x * x)", lambda x, out: -2 * strong_multiply(x, out)
 )
 ERF_SLOPE = 2 / math.sqrt(math.pi)
-erf = elementwise_op("erf", scipy.special.erf, "math.erf(x)", lambda x: ERF_SLOPE * gaussian(x))
+erf = elementwise_op("erf", scipy.special.erf, "erf(x)", lambda x: ERF_SLOPE * gaussian(x))
 
 
-def _over(numerator: Value, length: Value) -> Value:
+def _over_or_zero(numerator: Value, length: Value) -> Value:
     """numerator / length, with the convention that it is 0 where a length is 0."""
     vanishes = is_zero(length)
     return where(vanishes, length.dtype.type(0), numerator / one_where(vanishes, length))
 
 
-sqrt = elementwise_op("sqrt", np.sqrt, "np.sqrt(x)", lambda out: 0.5 / out)
-#: The square root of a sum of squares, as in norm and std, which have slope 0 at 0.
-root = elementwise_op("root", np.sqrt, "np.sqrt(x)", lambda out: _over(0.5, out))
-cbrt = elementwise_op("cbrt", np.cbrt, 'libm("cbrt", x)', lambda out: 1 / (3 * square(out)))
+sqrt = elementwise_op("sqrt", np.sqrt, "sqrt(x)", lambda out: 0.5 / out)
+#: sqrt, with the slope 0 at 0 by convention. It is for a sum of squares, as in norm and std.
+root = elementwise_op(
+    "root",
+    np.sqrt,
+    "sqrt(x)",
+    lambda out: _over_or_zero(0.5, out),
+    # A constant at 0 would give a smooth function of a norm a wrong Hessian of 0. This gives NaN.
+    decomposition="x ** 1.5 if x == 0 else sqrt(x)",
+)
+cbrt = elementwise_op("cbrt", np.cbrt, "cbrt(x)", lambda out: 1 / (3 * square(out)))
 hypot = elementwise_op(
-    "hypot", np.hypot, "np.hypot(x, y)", lambda x, y: direction(x, y), lambda x, y: direction(y, x)
+    "hypot", np.hypot, "hypot(x, y)", lambda x, y: direction(x, y), lambda x, y: direction(y, x)
 )
 
 
 def _direction(x: Value, y: Value) -> Value:
     with np.errstate(invalid="ignore"):
-        return np.where((x == 0) | (np.isinf(x) & np.isfinite(y)), np.sign(x), x / np.hypot(x, y))[
-            ()
-        ]
+        is_sign = (x == 0) | (np.isinf(x) & np.isfinite(y))
+        return np.where(is_sign, np.sign(x), x / np.hypot(x, y))[()]
 
 
 #: x / hypot(x, y), and 0 at the origin. The quotient rule would cancel where x is far above y.
 direction: Op = elementwise_op(
     "direction",
     _direction,
-    "np.sign(x) if (x == T(0)) | ((abs(x) == np.inf) & (y - y == T(0))) else x / np.hypot(x, y)",
-    lambda x, y: _over(direction(y, x), hypot(x, y)) * direction(y, x),
-    lambda x, y, out: -_over(direction(y, x), hypot(x, y)) * out,
+    "sign(x) if (x == 0) | ((abs(x) == inf) & isfinite(y)) else x / hypot(x, y)",
+    lambda x, y: _over_or_zero(direction(y, x), hypot(x, y)) * direction(y, x),
+    lambda x, y, out: -_over_or_zero(direction(y, x), hypot(x, y)) * out,
+    decomposition=(
+        "sign(x) if ((x == 0) & (y == 0)) | ((abs(x) == inf) & isfinite(y)) else x / hypot(x, y)"
+    ),
 )
 
 
@@ -121,7 +141,7 @@ def _power_slope(t: Value, x: Value, y: Value, out: Value) -> Value:
         return t
     if is_one_number and y >= 0:
         return chain(t, 2 * x if y == 2 else y * power(x, one_where(y == 0, y - 1)))
-    # For y < 0, x ** (y - 1) leaves the range long before x ** y does, so it is out / x.
+    # For y < 0, x ** (y - 1) overflows or underflows before x ** y does, so it is out / x.
     if is_one_number:
         return chain(chain(t, out), y / x)
     at_zero, falls = is_zero(x), less(y, y.dtype.type(0))
@@ -143,29 +163,25 @@ def _power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     return where(bitwise_and(at_zero, greater_equal(y, y.dtype.type(0))), steep, slope)
 
 
-power: Op = elementwise_op("power", np.power, "power(x, y)", _power_slope, _power_slope_in_exponent)
+power: Op = elementwise_op("power", np.power, "x ** y", _power_slope, _power_slope_in_exponent)
 
-sin: Op = elementwise_op("sin", np.sin, "np.sin(x)", lambda x: cos(x))
-cos: Op = elementwise_op("cos", np.cos, "np.cos(x)", lambda x: -sin(x))
-tan = elementwise_op("tan", np.tan, "np.tan(x)", lambda out: 1 + square(out))
-arcsin = elementwise_op(
-    "arcsin", np.arcsin, "np.arcsin(x)", lambda x: 1 / sqrt(one_minus_square(x))
-)
-arccos = elementwise_op(
-    "arccos", np.arccos, "np.arccos(x)", lambda x: -1 / sqrt(one_minus_square(x))
-)
-arctan = elementwise_op("arctan", np.arctan, "np.arctan(x)", lambda x: square(_inverse_hypot(x)))
+sin: Op = elementwise_op("sin", np.sin, "sin(x)", lambda x: cos(x))
+cos: Op = elementwise_op("cos", np.cos, "cos(x)", lambda x: -sin(x))
+tan = elementwise_op("tan", np.tan, "tan(x)", lambda out: 1 + square(out))
+arcsin = elementwise_op("arcsin", np.arcsin, "arcsin(x)", lambda x: 1 / sqrt(one_minus_square(x)))
+arccos = elementwise_op("arccos", np.arccos, "arccos(x)", lambda x: -1 / sqrt(one_minus_square(x)))
+arctan = elementwise_op("arctan", np.arctan, "arctan(x)", lambda x: square(_inverse_hypot(x)))
 arctan2 = elementwise_op(
     "arctan2",
     np.arctan2,
-    "np.arctan2(x, y)",
+    "arctan2(x, y)",
     lambda t, x, y: _over_sum_of_squares(t, y, x),
     lambda t, x, y: -_over_sum_of_squares(t, x, y),
 )
 
-#: As a product it is accurate near 1, and as an operator its slope is accurate near 0.
+#: 1 - x². The product is accurate near 1, but the product rule would cancel near 0.
 one_minus_square: Op = elementwise_op(
-    "one_minus_square", lambda x: (1 - x) * (1 + x), "(T(1) - x) * (T(1) + x)", lambda x: -2 * x
+    "one_minus_square", lambda x: (1 - x) * (1 + x), "(1 - x) * (1 + x)", lambda x: -2 * x
 )
 
 
@@ -175,12 +191,12 @@ def _inverse_hypot(x: Value) -> Value:
 
 
 def _over_sum_of_squares(t: Value, a: Value, b: Value) -> Value:
-    """t * a / (a² + b²), in an order that stays in range."""
+    """t * a / (a² + b²), in an order that neither overflows nor underflows."""
     return chain(chain(t, direction(a, b)), 1 / hypot(a, b))
 
 
 def _sech_squared(x: Value) -> Value:
-    """4d / (1 + d)² with d = exp(-|x|)², mostly in place, which spares the cache."""
+    """4d / (1 + d)² with d = exp(-|x|)², mostly in place, which is faster."""
     top = np.exp(-abs(x))
     top *= top
     bottom = top + 1
@@ -190,15 +206,19 @@ def _sech_squared(x: Value) -> Value:
     return top
 
 
-sinh: Op = elementwise_op("sinh", np.sinh, "np.sinh(x)", lambda x: cosh(x))
-cosh: Op = elementwise_op("cosh", np.cosh, "np.cosh(x)", lambda x: sinh(x))
+sinh: Op = elementwise_op("sinh", np.sinh, "sinh(x)", lambda x: cosh(x))
+cosh: Op = elementwise_op("cosh", np.cosh, "cosh(x)", lambda x: sinh(x))
 # 1 - tanh(x)² would cancel: in float32 it is 0 from x = 9 on.
 tanh: Op = elementwise_op("tanh", np.tanh, "tanh(x)", lambda x: sech_squared(x))
 sech_squared: Op = elementwise_op(
-    "sech_squared", _sech_squared, "sech_squared(x)", lambda x, out: -2 * tanh(x) * out
+    "sech_squared",
+    _sech_squared,
+    "d = exp(-2 * abs(x)); 4 * d / fma(d, d + 2, 1)",
+    lambda x, out: -2 * tanh(x) * out,
+    decomposition="4 * expit(2 * x) * expit(-2 * x)",
 )
-arcsinh = elementwise_op("arcsinh", np.arcsinh, "np.arcsinh(x)", _inverse_hypot)
+arcsinh = elementwise_op("arcsinh", np.arcsinh, "arcsinh(x)", _inverse_hypot)
 arccosh = elementwise_op(
-    "arccosh", np.arccosh, "np.arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(x + 1)
+    "arccosh", np.arccosh, "arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(x + 1)
 )
-arctanh = elementwise_op("arctanh", np.arctanh, "np.arctanh(x)", lambda x: 1 / one_minus_square(x))
+arctanh = elementwise_op("arctanh", np.arctanh, "arctanh(x)", lambda x: 1 / one_minus_square(x))

@@ -34,7 +34,7 @@ def matrix_op(
 
     The rules are ``jvp(*tangents, out, *operands)`` and ``vjp(g, wanted, out, *operands)``, and
     never see an empty operand. `keeps` names what `vjp` reads. `failure` says what it means when
-    LAPACK gives up, and what to do about it.
+    LAPACK fails, and what to do about it.
     """
 
     def run(*operands: Value, **params: Any) -> Value:
@@ -47,12 +47,14 @@ def matrix_op(
     def is_empty(operands: Sequence[Value]) -> bool:
         return any(0 in x.shape for x in operands)
 
-    def push(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+    def jvp_rule(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
         if is_empty(operands):
             return zeros(out.shape, out.dtype)
         return jvp(*tangents, out, *operands, **params)
 
-    def pull(g: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any) -> Any:
+    def vjp_rule(
+        g: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any
+    ) -> Any:
         if is_empty(operands):
             return [zeros(operands[i].shape, out.dtype) for i in wanted]
         return vjp(g, wanted, out, *operands, **params)
@@ -60,7 +62,9 @@ def matrix_op(
     def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return op(*align_batches(batched, operands), **params)
 
-    op = Op(name, run, infer, Derivative(push, pull, lambda wanted: keeps), batch or stacked)
+    op = Op(
+        name, run, infer, Derivative(jvp_rule, vjp_rule, lambda wanted: keeps), batch or stacked
+    )
     return op
 
 
@@ -89,16 +93,17 @@ def stack_shape(name: str, *matrices: Value) -> Shape:
 
 
 def tall(x: Value) -> Value:
+    """`x`, transposed if it has more columns than rows."""
     return flipped(x) if x.shape[-2] < x.shape[-1] else x
 
 
 def like(a: Value, x: Value) -> Value:
-    """Undo `tall` for an `x` that stands for the tall form of `a`."""
+    """`x`, transposed if `tall` would transpose `a`."""
     return flipped(x) if a.shape[-2] < a.shape[-1] else x
 
 
 def total(*terms: Value | None) -> Value:
-    """The sum of the terms that are there."""
+    """The sum of the terms that are not None."""
     first, *rest = (term for term in terms if term is not None)
     return sum(rest, first)
 
@@ -136,7 +141,7 @@ def mirrored(x: Value, upper: bool = False) -> Value:
 
 
 def folded(g: Value, upper: bool = False) -> Value:
-    """The transpose of `mirrored`: an entry off the diagonal stands in two places."""
+    """The transpose of `mirrored`: an entry off the diagonal gets two cotangents."""
     read = below(g).T if upper else below(g)
     return only_where(read, where(eye(g.shape[-1]), g, g + flipped(g)))
 
@@ -146,7 +151,7 @@ def last_axis(x: Value, start: int, stop: int) -> Value:
     return index(x, key=(*map(range, x.shape[:-1]), range(start, stop)))
 
 
-# An operator has one result, so a factorisation lays its factors end to end along one axis.
+# An operator has one result, so a factorisation flattens and concatenates its factors.
 
 
 def packed_spec(a: Value, shapes: Sequence[Shape]) -> Spec:

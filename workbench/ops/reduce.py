@@ -1,4 +1,4 @@
-"""Operators that work along axes: sums, extremes and running sums."""
+"""Operators that work along axes: sums, maxima, minima and cumulative sums."""
 
 from __future__ import annotations
 
@@ -45,9 +45,10 @@ def _restore_axes(reduced: Value, shape: Shape, axes: Axes) -> Value:
 
 
 def accurate_sum(x: Value, axes: Axes, keepdims: bool) -> Value:
+    """A sum for derivative rules: see `long_sums`."""
     if type(x) is np.ndarray and (
         x.size <= LONG_SUM or (x.flags.c_contiguous and axes[:1] == (x.ndim - len(axes),))
-    ):  # NumPy adds along the last axes in pairs.
+    ):  # Along the last axes NumPy sums pairwise, which is accurate.
         return sum_(x, axes=axes, keepdims=keepdims)
     terms = math.prod(map(x.shape.__getitem__, axes))
     return without_drift(terms, sum_, x, axes=axes, keepdims=keepdims)
@@ -62,7 +63,7 @@ sum_: Op = linear_op(
     ],
     batch=_batch_reduction("sum"),
     kernel=Fold("total + x"),
-    push=accurate_sum,
+    on_tangents=accurate_sum,
 )
 
 
@@ -86,7 +87,7 @@ def _check_not_empty(name: str, x: Value, axes: Axes) -> None:
         )
 
 
-def _ends(dtype: np.dtype) -> np.ndarray:
+def _limits(dtype: np.dtype) -> np.ndarray:
     """The lowest and the highest number of a dtype."""
     if dtype.kind in "iu":
         return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
@@ -101,7 +102,7 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
     def shares(x: Value, out: Value, axes: Axes) -> Value:
         """1 at the extreme, shared equally among ties, and 0 elsewhere."""
         hits = cast(equal(x, _restore_axes(out, x.shape, axes)), x.dtype)
-        with np.errstate(invalid="ignore"):  # A NaN has no hits, and its 0 / 0 passes it on.
+        with np.errstate(invalid="ignore"):  # Nothing equals a NaN, so its shares are 0 / 0 = NaN.
             return hits / sum_(hits, axes=axes, keepdims=True)
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, axes: Axes, keepdims: bool) -> Value:
@@ -123,14 +124,14 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
 
 
 max_ = _extreme(
-    "max", np.maximum, Fold("x if (x >= total) | (x != x) else total", lambda t: _ends(t)[0])
+    "max", np.maximum, Fold("x if (x >= total) | (x != x) else total", lambda t: _limits(t)[0])
 )
 min_ = _extreme(
-    "min", np.minimum, Fold("x if (x <= total) | (x != x) else total", lambda t: _ends(t)[1])
+    "min", np.minimum, Fold("x if (x <= total) | (x != x) else total", lambda t: _limits(t)[1])
 )
 
 
-def _position_of(name: str, impl: Callable[..., Value]) -> Op:
+def _arg_extreme(name: str, impl: Callable[..., Value]) -> Op:
     def infer(x: Value, axis: int) -> Spec:
         _check_not_empty(name, x, (axis,))
         return Spec(_reduced_spec(x, (axis,), False).shape, np.dtype(np.int64))
@@ -138,8 +139,8 @@ def _position_of(name: str, impl: Callable[..., Value]) -> Op:
     return Op(name, impl, infer, None, lambda batched, x, axis: OPS[name](x, axis=axis + 1))
 
 
-argmax = _position_of("argmax", np.argmax)
-argmin = _position_of("argmin", np.argmin)
+argmax = _arg_extreme("argmax", np.argmax)
+argmin = _arg_extreme("argmin", np.argmin)
 
 
 def _accurate_cumsum(x: Value, axis: int) -> Value:
@@ -154,5 +155,5 @@ cumsum: Op = linear_op(
         flip(_accurate_cumsum(flip(cotangent, axis), axis=axis), axis)
     ],
     batch=lambda batched, x, axis: cumsum(x, axis=axis + 1),
-    push=_accurate_cumsum,
+    on_tangents=_accurate_cumsum,
 )

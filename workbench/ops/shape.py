@@ -25,7 +25,8 @@ def _reshape_spec(x: Value, shape: Shape) -> Spec:
 
 
 def _reshape_strides(old: Shape, strides: Shape, shape: Shape) -> tuple[int, Shape] | None:
-    # From the last axis on, each new axis is cut off a run of evenly spaced elements.
+    # From the last axis on, old axes merge into runs of evenly spaced elements, and each new axis
+    # is split from such a run. If that fails, there is no view.
     axes = [(size, step) for size, step in zip(old, strides, strict=True) if size != 1]
     result, run, step = [], 1, 0
     for size in reversed(shape):

@@ -51,7 +51,7 @@ def _solve_vjp(g: Value, wanted: Sequence[int], x: Value, a: Value, b: Value) ->
 def _solve_batch(batched: Sequence[bool], a: Value, b: Value) -> Value:
     if batched[0]:
         return solve(*align_batches(batched, (a, b)))
-    # For one shared matrix the examples are further right-hand sides, and share its factors.
+    # With one shared matrix, the examples become more right-hand sides, so it is factorised once.
     size, *rest, sides = b.shape
     x = solve(a, reshaped(move_axis(b, 0, b.ndim - 1), (*rest, sides * size)))
     return move_axis(reshaped(x, (*x.shape[:-1], sides, size)), x.ndim, 0)

@@ -1,6 +1,6 @@
-"""Operators that find places in an order. All work along the last axis, and give indices.
+"""Operators that sort, partition and search. All work along the last axis, and give indices.
 
-Sorting itself is a `take` at these places, from which it has its derivative.
+Sorting itself is a `take` at these indices, which gives it its derivative.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def _ordering(name: str, impl: Callable[..., Value]) -> Op:
 
 
 def _partition_order(x: Value, kth: tuple[int, ...]) -> Value:
-    # np.argpartition may arrange the two sides otherwise than np.partition does.
+    # np.argpartition may arrange the two sides differently from np.partition.
     order = np.empty(x.shape, INDEX)
     places = np.argsort(np.partition(x, kth), stable=True)
     np.put_along_axis(order, places, np.argsort(x, stable=True), -1)
@@ -51,7 +51,7 @@ def _searchsorted(tables: Value, values: Value, side: Any) -> Value:
 def _searchsorted_batch(batched: Sequence[bool], tables: Value, values: Value, side: str) -> Value:
     if batched[0]:
         return searchsorted(*batch_all(batched, (tables, values)), side=side)
-    examples = move_axis(values, 0, values.ndim - 2)  # One table serves them all in one search.
+    examples = move_axis(values, 0, values.ndim - 2)  # The examples share a table: search it once.
     merged = reshaped(examples, (*tables.shape[:-1], values.shape[0] * values.shape[-1]))
     places = reshaped(searchsorted(tables, merged, side=side), examples.shape)
     return move_axis(places, values.ndim - 2, 0)

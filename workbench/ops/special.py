@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from workbench.core.op import Derivative, Op
+from workbench.core.op import CallImpl, Derivative, Op
 from workbench.core.values import Spec, Value
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
@@ -24,7 +24,7 @@ from workbench.ops.maths import ERF_SLOPE, exp, gaussian, log, log1p
 
 
 def _derivatives_op(name: str, formula: Callable[[np.ndarray, int], np.ndarray]) -> Op:
-    """Declare all derivatives of one function. ``formula(x, order)`` works in float64."""
+    """Declare one operator for a function's derivatives of every `order`, computed in float64."""
 
     def impl(x: Value, order: int) -> Value:
         return np.asarray(formula(np.asarray(x, np.float64), order), x.dtype)[()]
@@ -45,20 +45,21 @@ def _derivatives_op(name: str, formula: Callable[[np.ndarray, int], np.ndarray])
     return op
 
 
-erfc = elementwise_op(
-    "erfc", scipy.special.erfc, 'libm("erfc", x)', lambda x: -ERF_SLOPE * gaussian(x)
-)
+erfc = elementwise_op("erfc", scipy.special.erfc, "erfc(x)", lambda x: -ERF_SLOPE * gaussian(x))
 erfinv = elementwise_op(
-    "erfinv", scipy.special.erfinv, None, lambda out: exp(square(out)) / ERF_SLOPE
+    "erfinv", scipy.special.erfinv, "erfinv(x)", lambda out: exp(square(out)) / ERF_SLOPE
 )
 ndtri = elementwise_op(
-    "ndtri", scipy.special.ndtri, None, lambda out: math.sqrt(2 * math.pi) * exp(square(out) / 2)
+    "ndtri",
+    scipy.special.ndtri,
+    "ndtri(x)",
+    lambda out: math.sqrt(2 * math.pi) * exp(square(out) / 2),
 )
 logit = elementwise_op(
     "logit",
     scipy.special.logit,
     # Near ½ the quotient is near 1, where its logarithm would lose digits.
-    "log(x / (T(1) - x)) if x < T(0.25) else log1p((T(2) * x - T(1)) / (T(1) - x))",
+    "log(x / (1 - x)) if x < 0.25 else log1p((2 * x - 1) / (1 - x))",
     lambda x: 1 / (x * (1 - x)),
 )
 
@@ -67,11 +68,15 @@ polygamma = _derivatives_op("polygamma", lambda x, order: scipy.special.polygamm
 gammaln = elementwise_op(
     "gammaln",
     scipy.special.gammaln,
-    'libm("lgamma", x) if x - x == T(0) else x',
+    "gammaln(x) if isfinite(x) else x",
     lambda x: polygamma(x, order=0),
 )
 gamma = elementwise_op(
-    "gamma", scipy.special.gamma, None, lambda x, out: out * polygamma(x, order=0)
+    "gamma",
+    scipy.special.gamma,
+    CallImpl(),
+    lambda x, out: out * polygamma(x, order=0),
+    decomposition="size = exp(gammaln(x)); -size if (x < 0) & (floor(x) % 2 == 1) else size",
 )
 
 
@@ -84,14 +89,14 @@ def _weighted_reciprocal(x: Value, y: Value) -> Value:
 xlogy = elementwise_op(
     "xlogy",
     scipy.special.xlogy,
-    "T(0) if (x == T(0)) & (y == y) else x * log(y)",
+    "0 if (x == 0) & (y == y) else x * log(y)",
     lambda y: log(y),
     _weighted_reciprocal,
 )
 xlog1py = elementwise_op(
     "xlog1py",
     scipy.special.xlog1py,
-    "T(0) if (x == T(0)) & (y == y) else x * log1p(y)",
+    "0 if (x == 0) & (y == y) else x * log1p(y)",
     lambda y: log1p(y),
     lambda x, y: _weighted_reciprocal(x, 1 + y),
 )
@@ -110,7 +115,7 @@ def _sinc_derivative(x: np.ndarray, order: int) -> np.ndarray:
 
     # Elsewhere, differentiating u s = sin(u) n times gives u s⁽ⁿ⁾ + n s⁽ⁿ⁻¹⁾ = sin⁽ⁿ⁾(u).
     far = np.where(near, 1, x)
-    whole = np.rint(far)  # Taking it off before multiplying by π keeps the phase exact.
+    whole = np.rint(far)  # Subtracting it before multiplying by π keeps the phase exact.
     angle, sign = np.pi * (far - whole), 1 - 2 * (whole % 2)
     sine, cosine, value = sign * np.sin(angle), sign * np.cos(angle), np.zeros(x.shape)
     for n in range(order + 1):
@@ -123,6 +128,6 @@ sinc_derivative = _derivatives_op("sinc_derivative", _sinc_derivative)
 sinc = elementwise_op(
     "sinc",
     np.sinc,
-    "T(1) if x == T(0) else np.sin(T(np.pi) * x) / (T(np.pi) * x)",
+    "1 if x == 0 else sin(pi * x) / (pi * x)",
     lambda x: sinc_derivative(x, order=1),
 )

@@ -2,9 +2,9 @@
 
 The rules hold the values as a row, so that they broadcast over the vectors, which are columns.
 
-Where two values tie, their vectors are arbitrary, and the second derivative of the values lies in
-a term 0 / 0. A zero there may be an accident, as for ``sum((w - 1) ** 2)`` at the identity. So the
-rules read tied vectors through `slopeless`, and a second derivative is NaN, not a wrong number.
+Where two values tie, their vectors are arbitrary, and the second derivative of the values has a
+term 0 / 0. Dropping it would be wrong, as for ``sum((w - 1) ** 2)`` at the identity. So the rules
+give tied vectors the derivative NaN, and a second derivative is NaN and not a wrong number.
 """
 
 from __future__ import annotations
@@ -92,14 +92,14 @@ class _Spectrum:
     def over_sums(self, x: Value) -> Value:
         return self.over(x, self.values + flipped(self.values))
 
-    def told_apart(self, g: Value) -> Value:
+    def unequal_cotangents(self, g: Value) -> Value:
         """The values that equal another but have a different cotangent.
 
-        That depends on the arbitrary vectors even where their own cotangent happens to be zero,
-        as it does for V log(w) Vᵀ at the identity.
+        Then the gradient depends on the arbitrary vectors, even if their own cotangent happens to
+        be zero, as it is for V log(w) Vᵀ at the identity.
         """
-        twins = bitwise_and(equal(self.values, flipped(self.values)), ~self.diagonal)
-        return down_columns(bitwise_and(twins, logical_not(_close(g, self.eps**0.5))), max_)
+        equals = bitwise_and(equal(self.values, flipped(self.values)), ~self.diagonal)
+        return down_columns(bitwise_and(equals, logical_not(_close(g, self.eps**0.5))), max_)
 
 
 def _as_row(x: Value) -> Value:
@@ -144,12 +144,12 @@ def _eigh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
 def _eigh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
     w, v = _eigenpairs(out, a)
     gw, gv = unpack(g, eigh_shapes(a))
-    turns = w.over_gaps(times(flipped(v), gv))
-    gm = where(w.diagonal, _nan_where(w.told_apart(gw), gw), turns)
+    rotation = w.over_gaps(times(flipped(v), gv))
+    gm = where(w.diagonal, _nan_where(w.unequal_cotangents(gw), gw), rotation)
     return [folded(times(times(v, gm), flipped(v)) + refusal(gv, w.tied), upper)]
 
 
-#: The factors of `eigh_shapes`, packed. It reads one triangle alone.
+#: The factors of `eigh_shapes`, packed. It reads only one triangle.
 eigh: Op = matrix_op(
     "eigh", _eigh, lambda a, upper: packed_spec(a, eigh_shapes(a)), _eigh_jvp, _eigh_vjp
 )
@@ -178,7 +178,7 @@ eigvalsh: Op = matrix_op(
 def svd_shapes(a: Value, full: bool) -> list[Shape]:
     """The shapes of U, of the row s, of V, and of the extra columns that make U square.
 
-    They are those of the tall one of A and Aᵀ, so for a wide A the bases change places.
+    They are those of the tall one of A and Aᵀ, so for a wide A, U and V are swapped.
     """
     k, m = sorted(matrix_shape("svd", a))
     return [(m, k), (1, k), (k, k), (m, m - k if full else 0)]
@@ -194,9 +194,9 @@ def _svd(a: Value, full: bool) -> Value:
 class _SVD:
     """The factors of a tall or square matrix, and what the rules derive from them.
 
-    Let P = Uᵀ dA V. Then ds is its diagonal. Its symmetric part, over sⱼ - sᵢ, turns U and V
-    alike, and its skew part, over sⱼ + sᵢ, turns them in opposite ways. What dA V has outside the
-    span of U moves U alone.
+    Let P = Uᵀ dA V. Then ds is its diagonal. Its symmetric part, over sⱼ - sᵢ, rotates U and V
+    alike, and its skew part, over sⱼ + sᵢ, rotates them in opposite ways. The part of dA V outside
+    the span of U changes only U.
     """
 
     def __init__(self, out: Value, a: Value, full: bool) -> None:
@@ -204,7 +204,7 @@ class _SVD:
         self.s, self.is_tall = _Spectrum(s), u.shape[-2] > u.shape[-1]
         vanishes = less_equal(s, self.s.noise)
         self.divisors = one_where(vanishes, s)
-        # In a tall matrix, a zero ties with the zeros that the extra columns stand for.
+        # In a tall matrix, a zero value ties with the implicit zero values of the extra columns.
         self.free_u = bitwise_or(self.s.tied, vanishes) if self.is_tall else self.s.tied
         self.u, self.v = slopeless(self.free_u, u), slopeless(self.s.tied, v)
         dual = times(self.over_s(self.u), flipped(self.v)) if extra.shape[-1] == 1 else None
@@ -238,7 +238,7 @@ def _svd_vjp(g: Value, _: Any, out: Value, a: Value, full: bool) -> list[Value]:
     gu, gs, gv, g_extra = unpack(g, svd_shapes(a, full))
     # A singular value of zero also equals its own negative, which has the opposite cotangent.
     at_zero = bitwise_and(is_zero(at.s.values), logical_not(is_zero(gs)))
-    gs = _nan_where(bitwise_or(at.s.told_apart(gs), bitwise_and(at.free_u, at_zero)), gs)
+    gs = _nan_where(bitwise_or(at.s.unequal_cotangents(gs), bitwise_and(at.free_u, at_zero)), gs)
     in_u, in_v = times(flipped(at.u), gu), times(flipped(at.v), gv)
     alike, opposite = at.s.over_gaps(in_u + in_v) / 2, at.s.over_sums(in_u - in_v) / 2
     gp = where(at.s.diagonal, gs, alike + flipped(alike) + opposite - flipped(opposite))

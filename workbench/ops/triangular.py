@@ -60,7 +60,7 @@ def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
     return [folded(_between_inverses(flipped(low), inner))]
 
 
-#: The lower triangular L with L Lᵀ = A. It reads the lower triangle of A alone.
+#: The lower triangular L with L Lᵀ = A. It reads only the lower triangle of A.
 cholesky: Op = matrix_op(
     "cholesky",
     np.linalg.cholesky,
@@ -102,8 +102,8 @@ class _QR:
         sizes = absolute(stop_gradient(square))
         dependent = less_equal(diagonal_row(sizes), NOISE * down_columns(sizes, max_))
         self.square = one_where(bitwise_and(eye(k), dependent), square)
-        # A column that depends on earlier ones leaves its own and all later columns of Q free,
-        # except that the last column of a square Q has no room to move.
+        # A column that depends on earlier ones leaves its own and all later columns of Q
+        # arbitrary, except the last column of a square Q, which the others determine.
         later = below(square).T & (np.arange(k) < m - 1)[:, None]
         self.free = down_columns(bitwise_and(later, flipped(dependent)), max_)
         dual = self.over_r(self.q, True) if self.extra.shape[-1] == 1 else None
@@ -120,9 +120,9 @@ def _qr_jvp(da: Value, out: Value, a: Value, complete: bool) -> Value:
     x = at.over_r(last_axis(da, 0, q.shape[-1]))
     c = times(flipped(q), x)
     lower = only_where(below(c, -1), c)
-    turn = lower - flipped(lower)
-    dq = times(q, turn - c) + x if at.is_tall else times(q, turn)
-    dr = spoiled(times(flipped(q), da) - times(turn, r), flipped(at.free), da)
+    omega = lower - flipped(lower)
+    dq = times(q, omega - c) + x if at.is_tall else times(q, omega)
+    dr = spoiled(times(flipped(q), da) - times(omega, r), flipped(at.free), da)
     return pack(
         spoiled(dq, at.free, da), only_where(~below(r, -1), dr), push_extra(da, *at.for_extra)
     )
@@ -134,8 +134,8 @@ def _qr_vjp(g: Value, _: Any, out: Value, a: Value, complete: bool) -> list[Valu
     gq, gr, g_extra = unpack(g, qr_shapes(a, complete))
     gr = only_where(~below(r, -1), gr)
     inside = times(flipped(q), gq)
-    g_turn = inside - times(gr, flipped(r))
-    gc = only_where(below(g_turn, -1), g_turn - flipped(g_turn))
+    g_omega = inside - times(gr, flipped(r))
+    gc = only_where(below(g_omega, -1), g_omega - flipped(g_omega))
     gx = times(q, gc - inside) + gq if at.is_tall else times(q, gc)
     rest = zeros((*a.shape[:-1], a.shape[-1] - q.shape[-1]), a.dtype)
     through_x = concatenate(at.over_r(gx, True), rest, axis=a.ndim - 1)

@@ -56,7 +56,9 @@ def _binary(on_floats: str, on_integers: str, reflected: bool = False) -> Callab
         if x.dtype.kind == "b" and on_floats:  # In arithmetic, booleans count as 0 and 1.
             x, y = x.astype(WORD), y.astype(WORD)
         x, y = (y, x) if reflected else (x, y)
-        build = getattr(x.code.builder, on_floats if x.dtype.kind == "f" else on_integers)
+        instruction = on_floats if x.dtype.kind == "f" else on_integers
+        is_unsigned_division = instruction == "sdiv" and x.dtype.kind == "u"
+        build = getattr(x.code.builder, "udiv" if is_unsigned_division else instruction)
         return x.new(build(x.value, y.value))
 
     return method
@@ -198,6 +200,16 @@ def _vector(numbers: Sequence[Lanes], width: int) -> Lanes:
     for index, number in enumerate(numbers):
         vector = first.code.builder.insert_element(vector, number.value, _LANE_NUMBER(index))
     return first.new(vector)
+
+
+def call_c(name: str, *operands: Lanes) -> Lanes:
+    """Call a function of the C maths library, such as ``cbrt``, once for each lane."""
+    first, module = operands[0], operands[0].code.module
+    name, number = name + "f" * (first.dtype == np.float32), _type(first.dtype)
+    function = module.declare_intrinsic(name, (), ir.FunctionType(number, [number] * len(operands)))
+    function.attributes.add("nobuiltin")  # LLVM must not rewrite it in one tier and not the other.
+    lanes = [[x.lane(index).value for x in operands] for index in range(first.width)]
+    return _vector([first.new(first.code.builder.call(function, xs)) for xs in lanes], first.width)
 
 
 class Pointer:

@@ -21,13 +21,13 @@ class NumbaKernel(NamedTuple):
 
     kind: str
     dtypes: tuple[np.dtype, ...] = ()
-    #: For the kind "map", which applies an expression that has no vector form to some lanes.
+    #: For the kind "map", which applies a user's scalar function to some lanes.
     scalar: Map | None = None
 
     @property
     def calls_user(self) -> bool:
         """Whether it calls a user's scalar function, whose code the disk cache cannot know."""
-        return self.scalar is not None and self.scalar.function is not None
+        return self.scalar is not None
 
 
 Kernel: TypeAlias = VectorKernel | NumbaKernel

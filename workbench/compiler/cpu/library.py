@@ -19,7 +19,7 @@ from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import Kernel, NumbaKernel, VectorKernel
 
 #: The modules that each kind of kernel is made from. A change in one makes new names on disk.
-_NUMBA_SOURCES = "abi by_numba/* ../scalar_math"
+_NUMBA_SOURCES = "abi by_numba/*"
 _VECTOR_SOURCES = "abi ir vector_math expressions nests unrolled tiles library ../loops"
 
 

@@ -1,21 +1,23 @@
-"""exp, log, tanh, sin and their kin as polynomials on whole vectors.
+"""The dialect's functions on vectors of numbers, for the CPU.
 
-The C library would be called once for each element. The coefficients are Taylor's, with enough
-terms that truncation is below rounding on the reduced range, unless a comment says otherwise.
+exp, log, tanh, sin, erf and a few more are polynomials on the whole vector. The coefficients are
+Taylor's, with enough terms that truncation is below rounding on the reduced range, unless a comment
+says otherwise. Rarer functions call the C library once for each element.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from workbench.compiler.cpu.ir import Lanes, Variable, where
+from workbench.compiler.cpu.ir import Lanes, Variable, call_c, where
 
 _LN2 = Fraction(Decimal("0.6931471805599453094172321214581765680755"))
 _HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472296"))
@@ -57,11 +59,11 @@ class _Format:
         self.bits = np.dtype(f"i{dtype.itemsize}")
         self.mantissa, self.bias, self.tiny = int(info.nmant), int(info.maxexp) - 1, info.tiny
         self.ln2 = _pieces(_LN2, self.mantissa - 11, 2)
-        #: Adding it leaves a whole number in the lowest bits.
+        #: Adding it rounds to a whole number, and leaves that in the lowest bits.
         self.rounder = 1.5 * 2.0**self.mantissa
         self.overflows = (self.bias + 1.25) * math.log(2)
         self.underflows = -(self.bias + self.mantissa + 2) * math.log(2)
-        #: From here on, exp(-x) is lost beside 1.
+        #: From here on, 1 + exp(-x) rounds to 1.
         self.saturates = (self.mantissa + 3) * math.log(2)
 
 
@@ -73,7 +75,7 @@ def _fma(a: Lanes, b: Any, c: Any) -> Lanes:
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Horner's rule on the even and the odd powers side by side, which halves the wait."""
+    """Horner's rule on the even and the odd powers side by side, which halves the latency."""
     first, second, *rest = map(x.like, coefficients)
     square = x * x
     for coefficient in rest:
@@ -108,7 +110,7 @@ def _power_of_two(shifted: Lanes) -> Lanes:
 def exp(x: Lanes) -> Lanes:
     form = _format(x.dtype)
     k, _, p = _reduced(_at_least(_at_most(x, form.overflows), form.underflows))
-    # Two factors reach the subnormals and infinity.
+    # 2^k comes in two factors, so that the result can be subnormal or infinite.
     half = _fma(k, 0.5, form.rounder)
     rest = k - (half - form.rounder) + form.rounder
     return _fma(p, first := _power_of_two(half), first) * _power_of_two(rest)
@@ -125,16 +127,6 @@ def tanh(x: Lanes) -> Lanes:
     _, shifted, p = _reduced(_at_most(2 * abs(x), _format(x.dtype).saturates))
     grown = _fma(scale := _power_of_two(shifted), p, scale - 1)
     return (grown / (grown + 2)).call("copysign", x)
-
-
-def sech_squared(x: Lanes) -> Lanes:
-    decay = exp(-2 * abs(x))
-    return 4 * decay / _fma(decay, decay + 2, 1)
-
-
-def expit(x: Lanes) -> Lanes:
-    decay = exp(-abs(x))
-    return where(x >= 0, 1, decay) / (1 + decay)
 
 
 def log(x: Lanes) -> Lanes:
@@ -204,19 +196,56 @@ def erf(x: Lanes) -> Lanes:
     return where(size < 1, near, far).call("copysign", x)
 
 
-def _rounding(intrinsic: str) -> Any:
+def _rounding(intrinsic: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.call(intrinsic) if x.dtype.kind == "f" else x
 
 
-#: What a `Map` may call without leaving its vectors, by the name that it has there.
-FUNCTIONS: dict[str, Any] = {
-    **{f.__name__: f for f in (exp, expm1, tanh, sech_squared, expit, log, log1p)},
-    **{f"np.{name}": _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
-    "np.sin": sin,
-    "np.cos": cos,
-    "math.erf": erf,
-    "np.sqrt": lambda x: x.call("sqrt"),
-    "math.copysign": lambda x, y: x.call("copysign", y),
-    "np.uint64": lambda x: x.astype(np.uint64),
-    "abs": abs,
+def _in_c(name: str) -> Callable[..., Lanes]:
+    return lambda *operands: call_c(name, *operands)
+
+
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    """On integers, it squares once for each bit of the largest exponent."""
+    if x.dtype.kind == "f":
+        return call_c("pow", x, y)
+    all_bits = functools.reduce(operator.or_, map(y.lane, range(y.width))).astype(np.uint64)
+    length = (all_bits.astype(np.float64).view(np.int64) >> 52) - 1022  # from the float's exponent
+    result, base, exponent = Variable(x.like(1)), Variable(x), Variable(y)
+    with x.code.loop(length):
+        result.set(where(exponent.get() & 1, result.get() * base.get(), result.get()))
+        base.set(base.get() * base.get())
+        exponent.set(exponent.get() >> 1)
+    return result.get()
+
+
+def _divmod(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """NumPy's floored division of integers. By 0, both results are 0."""
+    is_signed = x.dtype.kind == "i"
+    # The processor traps on a division by 0, and on the most negative number over -1.
+    divisor = where((y == 0) | (y == -1) if is_signed else y == 0, 1, y)
+    quotient = x / divisor  # It is rounded towards 0.
+    rest = x - quotient * divisor
+    if is_signed:
+        is_above = (rest != 0) & ((rest ^ y) < 0)
+        quotient, rest = where(y == -1, -x, quotient - is_above), where(is_above, rest + y, rest)
+    return where(y == 0, 0, quotient), rest
+
+
+_SAME_IN_C = "exp2 log2 log10 cbrt hypot fmod tan sinh cosh erfc"
+_C_NAMES = {
+    **{name: name for name in _SAME_IN_C.split()},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "gammaln": "lgamma",
+}
+#: The dialect's functions, by name. The C library has no erfinv and ndtri.
+FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+    **{f.__name__: f for f in (abs, exp, expm1, log, log1p, tanh, sin, cos, erf)},
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    **{name: _in_c(theirs) for name, theirs in _C_NAMES.items()},
+    "sqrt": lambda x: x.call("sqrt"),
+    "copysign": lambda x, y: x.call("copysign", y),
+    "fma": _fma,
+    "power": _power,
+    "floor_divide": lambda x, y: _divmod(x, y)[0],
+    "remainder": lambda x, y: _divmod(x, y)[1],
 }

@@ -14,15 +14,13 @@ from workbench.compiler.program import View
 from workbench.core.op import Fold, Map
 from workbench.guards.bytecode import uses_of
 from workbench.guards.introspection import cell_contents
-from workbench.ops import convolve, elementwise, sort, special
+from workbench.ops import convolve, elementwise, sort
 from workbench.ops.index import INDEX
 
 _ADD: Any = elementwise.add.kernel
 _MULTIPLY: Any = elementwise.multiply.kernel
-#: Up to so many multiplications, a product is elementwise work, which can be fused.
+#: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 128
-#: These have no kernel on the CPU.
-_MAPS = {special.erfinv: Map("erfinv(x)"), special.ndtri: Map("normcdfinv(x)")}
 _KERNELS = (convolve.convolve, sort.searchsorted)
 
 
@@ -43,7 +41,7 @@ def _may_raise(function: Any, seen: set[Any]) -> bool:
 
 class CudaEmitter(Emitter):
     def compiles(self, scalar: Map) -> bool:
-        """On a GPU an exception ends its thread unseen, so a function that raises is the host's."""
+        """On a GPU an exception ends its thread unseen, so such a function runs on the host."""
         return not _may_raise(scalar.function, set())
 
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
@@ -55,16 +53,13 @@ class CudaEmitter(Emitter):
                 return
             operands.append(View.new(rows.shape, INDEX))
             super().emit("order", (operands[-1], rows))
-        elif kind == "python" and op in _MAPS:
-            self.map_into(out, _MAPS[op], operands)
-            return
         elif kind == "python":
             operands = list(map(self.dense, operands))
             kind = op.name if op in _KERNELS else "library" if op in ROUTINES else "host"
         super().emit(kind, (out, *operands), **rest)
 
     def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
-        """A thread starts its totals in registers, which spares the launch that would fill them."""
+        """A thread starts its totals in registers, which saves a launch to fill them."""
         self.emit("fold", merged([out, x], order), scalar=scalar)
 
     def product(self, x: View, y: View, into: View | None) -> View:
@@ -97,5 +92,5 @@ class CudaEmitter(Emitter):
         return out
 
     def _matrix(self, view: View) -> View:
-        """cuBLAS reads a transposed matrix where it lies."""
+        """cuBLAS reads a transposed matrix without a copy."""
         return view if _flipped(view).is_dense else self.dense(view)

@@ -103,7 +103,7 @@ class _Writer:
                 lines.append(self._folded(self.folds.index(step), *names))
                 continue
             operands = dict(zip("xyz", names, strict=False))
-            code = self.scalars.expression(step.scalar, step.views[-1].dtype, **operands)
+            code = self.scalars.expression(step.scalar, step.views[-1].dtype, lines, **operands)
             # Numba widens integers, and only float arithmetic is sure to keep its dtype.
             if out.dtype.kind != "f" or out.dtype != step.views[-1].dtype or step.scalar.function:
                 code = f"{type_name(out.dtype)}({code})"

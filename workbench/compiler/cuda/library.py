@@ -1,4 +1,4 @@
-"""The operators that CuPy does: factorisations by cuSOLVER, and sorting.
+"""The operators that CuPy computes: factorisations by cuSOLVER, and sorting.
 
 Each is written once, for ``xp`` being CuPy or, in the simulator, NumPy. It takes operands that are
 not empty, and gives what the operator's own `impl` would.
@@ -81,7 +81,7 @@ def order(xp: Any, x: Any) -> Any:
 def factorised(xp: Any, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """The result in float64, or None if it is not finite or an operand is not.
 
-    NumPy factorises in float64 too, and the rules count on that precision to tell ties.
+    NumPy factorises in float64 too, and the rules count on that precision to detect ties.
     """
     if not all(x.size and xp.isfinite(x).all() for x in operands):
         return None

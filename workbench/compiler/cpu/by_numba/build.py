@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,6 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from workbench.compiler import scalar_math
 from workbench.compiler.cpu.abi import NEXT
 from workbench.compiler.cpu.by_numba import intrinsics, irregular, threads, walk
 from workbench.compiler.cpu.kernels import NumbaKernel
@@ -19,14 +17,11 @@ from workbench.compiler.kernel_source import specialised_source
 from workbench.core.op import Map
 
 # What the C library offers in every process. Code that needs more cannot be loaded without Numba.
-_ALWAYS_THERE = re.compile(
-    r"llvm\..*|mem(cpy|set|move)|(a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|cbrt|hypot"
-    r"|erfc?|[lt]gamma|fmod|floor|ceil|trunc|rint|sqrt|fabs|copysign|nextafter)f?"
-)
+_ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
 
 
 def _map_source(expression: str, dtypes: tuple[np.dtype, ...]) -> str:
-    """The one kernel that is generated: it applies an operator's expression to each element."""
+    """The one kernel that is generated: it applies a user's function to each element."""
     types = [f"np.{dtype.type.__name__}" for dtype in dtypes]
     operands = dict(zip("xyz", types[1:], strict=False))
     lines = [
@@ -41,10 +36,7 @@ def _map_source(expression: str, dtypes: tuple[np.dtype, ...]) -> str:
 
 
 def _map_function(scalar: Map, dtypes: tuple[np.dtype, ...]) -> Callable[..., int]:
-    inline = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True)
-    names = {"np": np, "math": math, "NEXT": NEXT, **vars(intrinsics)}
-    names |= {name: inline(f) for name, f in scalar_math.functions(dtypes[-1]).items()}
-    names |= {"T": dtypes[-1].type, "function": scalar.function}
+    names = {"np": np, "NEXT": NEXT, "function": scalar.function, **vars(intrinsics)}
     exec(compile(_map_source(scalar.expression, dtypes), "<map kernel>", "exec"), names)
     return names["kernel"]
 

@@ -153,14 +153,3 @@ def ticks(typing: Any) -> Any:
         return _call_named(builder, "llvm.readcyclecounter", ir.IntType(64), [])
 
     return _WORD(), build
-
-
-@intrinsic(prefer_literal=True)
-def libm(typing: Any, name: Any, x: Any) -> Any:
-    """The C library's function of that name, as in ``libm("cbrt", x)``."""
-    if not isinstance(name, types.StringLiteral):
-        return None
-    symbol = name.literal_value + ("f" if x == types.float32 else "")
-    return x(name, x), lambda context, builder, signature, args: _call_named(
-        builder, symbol, args[1].type, args[1:]
-    )
