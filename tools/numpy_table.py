@@ -14,12 +14,12 @@ START = "<!-- From here on, tools/numpy_table.py writes the page. -->\n"
 
 #: A family's name, by the module of `workbench.numpy` that serves it.
 FAMILIES = {
-    "_choosing": "Choosing, rounding, comparing",
+    "_elementwise": "Choosing, rounding, comparing",
     "_reductions": "Reductions",
-    "_running": "Running totals",
+    "_cumulative": "Running totals",
     "_statistics": "Statistics",
     "_quantiles": "Quantiles",
-    "_missing": "Missing data",
+    "_nan_functions": "Missing data",
     "_sorting": "Sorting, searching",
     "_creation": "Making, copying, casting",
     "_ranges": "Ranges",
@@ -29,7 +29,7 @@ FAMILIES = {
     "_triangles": "Diagonals, triangles",
     "_indexing": "Indexing",
     "_editing": "Editing",
-    "_applying": "Applying a function",
+    "_apply": "Applying a function",
     "_calculus": "Sampled signals",
     "_polynomials": "Polynomials",
 }
@@ -41,7 +41,7 @@ def _family(function, name):
     if isinstance(function, np.ufunc):
         return "Ufuncs"
     if function.__name__.startswith("nan"):
-        return FAMILIES["_missing"]
+        return FAMILIES["_nan_functions"]
     return FAMILIES.get(FUNCTIONS[function].function.__module__.rpartition(".")[2], "Products")
 
 

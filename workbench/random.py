@@ -24,7 +24,8 @@ from workbench.ops.declare import broadcast_shapes
 __all__ = ["Key", "bernoulli", "key", "normal", "split", "uniform"]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FOR_SEEDS, _FOR_SPLITS, _FOR_DRAWS = (np.uint64(n << 62) for n in (1, 2, 3))
+#: Offsets that keep the counters of seeding, splitting and drawing from ever coinciding.
+_SEED_DOMAIN, _SPLIT_DOMAIN, _DRAW_DOMAIN = (np.uint64(n << 62) for n in (1, 2, 3))
 
 
 class Key(Opaque):
@@ -50,7 +51,7 @@ class Key(Opaque):
         return len(self._bits)
 
     def __getitem__(self, place: Any) -> Key:
-        return self._with((traced(self._bits) if type(place) is Traced else self._bits)[place])
+        return self._with_bits((traced(self._bits) if type(place) is Traced else self._bits)[place])
 
     def __iter__(self) -> Iterator[Key]:
         return (self[i] for i in range(len(self)))
@@ -64,7 +65,7 @@ class Key(Opaque):
         bits = peek(unbox(self._bits))
         return f"Key({self._bits if bits is None else bits})"
 
-    def _with(self, bits: Array) -> Key:
+    def _with_bits(self, bits: Array) -> Key:
         return Key(bits)
 
     def _counters(self, shape: Shape) -> tuple[np.ndarray, int]:
@@ -72,15 +73,16 @@ class Key(Opaque):
         return _count_to(math.prod(shape)), math.prod(shape)
 
     def _split_counters(self, count: int) -> tuple[np.ndarray, Callable[[Array], Key]]:
-        """The counters for so many new keys, and what makes keys of their hashes."""
-        return _count_to(count), self._with
+        """The counters for `count` new keys, and the function that makes keys from their hashes."""
+        return _count_to(count), self._with_bits
 
 
 class ShardKey(Key):
-    """A key for some `rows` of a batch of `total`: it draws their part of the batch's numbers.
+    """A key for a shard: some `rows` of a batch of `total`, as in data-parallel training.
 
-    The rows lie along the first axis that is as long as they are; or else along axis 0, if its
-    length is a multiple of that. Any other draw is the same for all shards.
+    It draws the numbers that those rows would get in a draw for the whole batch. The batch axis is
+    taken to be the first one as long as `rows`, or else axis 0 if its length is a multiple of that.
+    A draw with no such axis is the same for all shards.
     """
 
     __slots__ = ("_rows", "_total")
@@ -88,7 +90,7 @@ class ShardKey(Key):
     def __init__(self, bits: Array, rows: range, total: int) -> None:
         self._bits, self._rows, self._total = bits, rows, total
 
-    def _with(self, bits: Array) -> Key:
+    def _with_bits(self, bits: Array) -> Key:
         return ShardKey(bits, self._rows, self._total)
 
     def _counters(self, shape: Shape) -> tuple[np.ndarray, int]:
@@ -98,9 +100,8 @@ class ShardKey(Key):
             return super()._counters(shape)
         outer, per_row = math.prod(shape[:axis]), math.prod(shape[axis:]) // rows
         starts = _count_to(outer) * (self._total * per_row) + self._rows.start * per_row
-        return np.add.outer(
-            starts, _count_to(rows * per_row)
-        ).ravel(), outer * self._total * per_row
+        counters = np.add.outer(starts, _count_to(rows * per_row))
+        return counters.ravel(), outer * self._total * per_row
 
     def _split_counters(self, count: int) -> tuple[np.ndarray, Callable[[Array], Key]]:
         if count == len(self._rows) > 2:  # A key for each row. Two are more likely a plain split.
@@ -132,7 +133,7 @@ def _mix(z: Array) -> Array:
 def _single(key: Any) -> Key:
     if not isinstance(key, Key):
         raise ArgumentTypeError(
-            f"A {type(key).__name__} is no key.", "Make one with wb.random.key."
+            f"A {type(key).__name__} is not a key.", "Make one with wb.random.key."
         )
     if key._bits.ndim:
         raise ShapeError(
@@ -141,8 +142,8 @@ def _single(key: Any) -> Key:
     return key
 
 
-def _hashes(key: Key, purpose: np.uint64, counters: np.ndarray) -> Array:
-    return _mix(_mix((counters + purpose) * _GOLDEN + key._bits) ^ key._bits)
+def _hashes(key: Key, domain: np.uint64, counters: np.ndarray) -> Array:
+    return _mix(_mix((counters + domain) * _GOLDEN + key._bits) ^ key._bits)
 
 
 def key(seed: Any) -> Key:
@@ -156,7 +157,7 @@ def key(seed: Any) -> Key:
     bits = np.uint64(seed % 2**64) if type(seed) is int else seed
     if not hasattr(bits, "dtype") or bits.dtype.kind not in "iu" or bits.ndim:
         raise ArgumentTypeError(f"The seed is {seed!r}.", "Give a whole number.")
-    return Key(_hashes(Key(bits.astype(np.uint64)), _FOR_SEEDS, _count_to(1))[0])
+    return Key(_hashes(Key(bits.astype(np.uint64)), _SEED_DOMAIN, _count_to(1))[0])
 
 
 def split(key: Key, n: int = 2) -> Key:
@@ -171,16 +172,16 @@ def split(key: Key, n: int = 2) -> Key:
     if len(shape := as_shape(n)) != 1:
         raise ShapeError(f"split got the shape {shape}.", "Give the number of keys.")
     counters, as_keys = _single(key)._split_counters(shape[0])
-    return as_keys(_hashes(key, _FOR_SPLITS, counters))
+    return as_keys(_hashes(key, _SPLIT_DOMAIN, counters))
 
 
-def _unit(key: Key, counters: np.ndarray, dtype: Any) -> Array:
+def _unit_uniform(key: Key, counters: np.ndarray, dtype: Any) -> Array:
     """Numbers in [0, 1), with as many random bits as the dtype holds."""
     dtype = np.dtype(dtype)
     if dtype not in (np.float32, np.float64):
         raise ArgumentTypeError(f"Random numbers cannot be {dtype}.", "Use float32 or float64.")
     digits = np.finfo(dtype).nmant + 1
-    whole = _hashes(key, _FOR_DRAWS, counters) >> np.uint64(64 - digits)
+    whole = _hashes(key, _DRAW_DOMAIN, counters) >> np.uint64(64 - digits)
     return whole.astype(np.int64).astype(dtype) * 2.0**-digits
 
 
@@ -188,15 +189,15 @@ def _shaped(numbers: Array, shape: tuple[int, ...]) -> Array:
     return numbers.reshape(shape) if shape else numbers[0]
 
 
-def _covering(shape: Any, *settings: Array) -> tuple[int, ...]:
-    """`shape`, broadcast with the settings' shapes, so that no two entries share a draw."""
-    return broadcast_shapes("A random draw", as_shape(shape), *map(np.shape, settings))
+def _draw_shape(shape: Any, *parameters: Array) -> tuple[int, ...]:
+    """`shape`, broadcast with the parameters' shapes, so that no two entries share a draw."""
+    return broadcast_shapes("A random draw", as_shape(shape), *map(np.shape, parameters))
 
 
 def uniform(
     key: Key, shape: Any = (), low: Array = 0, high: Array = 1, dtype: Any = np.float64
 ) -> Array:
-    """Draw numbers evenly between `low` and `high`, which may be differentiated.
+    """Draw numbers uniformly between `low` and `high`, which may be differentiated.
 
     Parameters
     ----------
@@ -212,9 +213,9 @@ def uniform(
     >>> bool(np.all(wb.random.uniform(wb.random.key(0), (100,), low=2, high=3) >= 2))
     True
     """
-    shape = _covering(shape, low, high)
+    shape = _draw_shape(shape, low, high)
     counters, _ = _single(key)._counters(shape)
-    numbers = low + (high - low) * _shaped(_unit(key, counters, dtype), shape)
+    numbers = low + (high - low) * _shaped(_unit_uniform(key, counters, dtype), shape)
     return numbers.astype(dtype)
 
 
@@ -235,7 +236,10 @@ def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
     """
     shape = as_shape(shape)
     counters, used = _single(key)._counters(shape)
-    unit, count = _unit(key, np.concatenate([counters, counters + used]), dtype), len(counters)
+    unit, count = (
+        _unit_uniform(key, np.concatenate([counters, counters + used]), dtype),
+        len(counters),
+    )
     return _shaped(
         np.sqrt(-2 * np.log(1 - unit[:count])) * np.cos(2 * math.pi * unit[count:]), shape
     )
@@ -249,4 +253,4 @@ def bernoulli(key: Key, p: Array = 0.5, shape: Any = None) -> Array:
     >>> wb.random.bernoulli(wb.random.key(0), np.array([0.0, 1.0]))
     array([False,  True])
     """
-    return uniform(key, _covering(() if shape is None else shape, p)) < p
+    return uniform(key, _draw_shape(() if shape is None else shape, p)) < p

@@ -21,7 +21,7 @@ def found(findings):
 
 
 def test_a_sound_install_has_no_fault(capsys, monkeypatch):
-    monkeypatch.setattr(doctor, "_apart", doctor._guarded)
+    monkeypatch.setattr(doctor, "_in_subprocess", doctor._catching_errors)
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert re.findall(r"(?m)^\w+$", report) == SECTIONS
@@ -122,7 +122,7 @@ def test_a_cupy_that_cannot_be_imported_is_a_fault(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "cupy", None)  # so that the real one, if any, is put back
     del sys.modules["cupy"]
-    report = found(doctor._guarded(checks.cuda))
+    report = found(doctor._catching_errors(checks.cuda))
     assert report["check"] == "FAULT ImportError: libcublas.so.13: no such file"
 
 

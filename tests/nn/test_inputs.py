@@ -137,7 +137,7 @@ ATTENTION = nn.MultiHeadAttention(4, 2)
         (lambda: nn.Dropout(1.5), ValueError, "from 0 to 1"),
         (lambda: nn.Dropout(np.nan), ValueError, "is nan"),
         (lambda: nn.Dropout("0.5"), TypeError, "is '0.5'"),
-        (lambda: nn.Dropout(0.5)(1.0, {}, {"key": 0, "training": True}), TypeError, "is no key"),
+        (lambda: nn.Dropout(0.5)(1.0, {}, {"key": 0, "training": True}), TypeError, "is not a key"),
         (lambda: nn.Dropout(0.5)(1.0, {}, {"key": 0, "training": "no"}), TypeError, "True or False"),
         (lambda: nn.Dense(1, 1, nn.Flatten), TypeError, "Chain"),
         (lambda: nn.Dense(1, 1, bias=0.5), TypeError, "True or False"),

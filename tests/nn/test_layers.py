@@ -1,4 +1,7 @@
+import abc
 import copy
+import dataclasses
+import inspect
 import pickle
 
 import numpy as np
@@ -198,6 +201,19 @@ def test_mistakes_are_named(mistake, kind, words):
         mistake()
     assert isinstance(caught.value, wb.WorkbenchError)
     assert "test_layers.py" in str(caught.value)
+
+
+def test_a_layer_class_has_the_signature_of_its_constructor():
+    assert list(inspect.signature(nn.Embedding).parameters) == ["count", "size", "init_weight"]
+    assert not inspect.signature(nn.Layer).parameters
+
+
+def test_a_layer_can_be_a_dataclass_or_an_abstract_class():
+    @dataclasses.dataclass(frozen=True)
+    class Scale(nn.Layer, abc.ABC):
+        factor: float
+
+    assert wb.tree_leaves(Scale(2.0)) == [2.0]
 
 
 def test_a_dense_layer_from_an_old_pickle_still_works():

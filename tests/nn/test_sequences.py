@@ -38,7 +38,7 @@ def test_an_index_must_name_a_vector(index):
     def total(ps, x):
         return np.sum(layer(x, ps, st)[0])
 
-    with pytest.raises(IndexError, match="none of the embedding's 3 vectors"):
+    with pytest.raises(IndexError, match="not valid for the embedding's 3 vectors"):
         total(ps, np.array([index]))
     for f in (wb.jit(total), wb.jit(wb.grad(total)), wb.vmap(total, (None, 0))):
         with pytest.raises(IndexError) as caught:

@@ -18,14 +18,22 @@ SQUARES = [
 
 
 @pytest.mark.parametrize(("f", "hessian"), SQUARES)
-def test_the_square_of_a_size_is_curved_at_zero(f, hessian):
+def test_the_square_of_a_norm_is_curved_at_zero(f, hessian):
     check(f, normal(2))
     for transform in (wb.jacfwd(wb.grad(f)), wb.jit(wb.jacrev(wb.jacfwd(f)))):
         assert_same(transform(np.zeros(2)), hessian)
 
 
-def test_a_higher_even_power_of_a_python_number():
-    assert wb.grad(wb.grad(wb.grad(wb.grad(lambda x: abs(x) ** 4))))(0.0) == 24
+@pytest.mark.parametrize(
+    ("f", "fourth"),
+    [
+        (lambda x: abs(x) ** 4, 24),
+        (lambda x: np.hypot(x, 2 * x) ** 4, 25 * 24),
+        (lambda x: np.cos(np.linalg.norm(np.stack([x, x])) ** 2), -2 * 24),
+    ],
+)
+def test_an_even_power_of_a_norm_is_exact_above_the_third_order(f, fourth):
+    assert wb.grad(wb.grad(wb.grad(wb.grad(f))))(0.0) == fourth
 
 
 def test_writes_in_between_count():

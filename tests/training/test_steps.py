@@ -264,7 +264,7 @@ def test_a_bad_label_is_named(backend):
         return wb.nn.cross_entropy(ps, labels), st, {}
 
     ts = wb.TrainState(None, np.zeros((1, 3)), {}, wb.optim.Descent())
-    with pytest.raises(IndexError, match="label -1 names none of the 3 classes"):
+    with pytest.raises(IndexError, match="label -1 is not one of the 3 classes"):
         wb.single_train_step(backend, objective, np.array([-1]), ts)
 
 

@@ -1,1 +1,1 @@
-"""The ``workbench`` command. Its words and options are public; these modules are not."""
+"""The ``workbench`` command. Its subcommands and options are public; these modules are not."""

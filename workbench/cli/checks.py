@@ -1,4 +1,4 @@
-"""What ``workbench doctor`` looks at. Each check yields its findings, or raises."""
+"""The checks of ``workbench doctor``. Each yields its findings, or raises."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def kernel_cache() -> Findings:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-            file.write(b"A full disk takes an empty file.")
+            file.write(b"An empty file could be created even on a full disk.")
     except OSError as error:
         why = f"no ({error.strerror}), so each process compiles anew. Set WORKBENCH_CACHE_DIR."
         yield Finding("writable", why, True)
@@ -151,7 +151,7 @@ def _driver() -> str:
 
 
 def cuda() -> Findings:
-    """To have no GPU is no fault. To have an extra that does not work is one."""
+    """A missing GPU is not a fault. An installed extra that does not work is."""
     yield Finding("driver", _driver())
     if not find_spec("cupy"):
         yield Finding("extra", f"not installed (no CuPy). {how_to_install('cuda')}")

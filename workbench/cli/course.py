@@ -22,37 +22,37 @@ def notebooks() -> list[Path]:
 
 
 def _create(path: Path, content: bytes) -> None:
-    """Write a file where there is nothing, not even a link. If that fails, nothing is left."""
+    """Write a new file. Raise if the name exists, even as a link. A failure leaves no file."""
     file = path.open("xb")
     try:
         with file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())  # Some file systems say only now that they are full.
+            os.fsync(file.fileno())  # Some file systems report a full disk only now.
     except BaseException:
         path.unlink()
         raise
 
 
-def _publish(path: Path, content: bytes) -> None:
+def _create_atomically(path: Path, content: bytes) -> None:
     """Like `_create`, but the name appears only once the file is whole, even if we are killed."""
     draft = path.with_name(f".{secrets.token_hex(8)}.part")
     try:
         _create(draft, content)
         try:
-            os.link(draft, path)  # A rename would replace what has come there meanwhile.
-        except OSError:  # The file system has no hard links, or else this fails the same way.
+            os.link(draft, path)  # A rename would overwrite a file that appeared meanwhile.
+        except OSError:  # There are no hard links here. Any other cause makes this fail too.
             _create(path, content)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _is_copied(notebook: Path, folder: Path) -> bool:
-    """Copy a notebook, unless something has its name."""
+def _copy_if_absent(notebook: Path, folder: Path) -> bool:
+    """Copy a notebook unless its name exists in `folder`. Return whether it was copied."""
     if os.path.lexists(folder / notebook.name):
         return False
     try:
-        _publish(folder / notebook.name, notebook.read_bytes())
+        _create_atomically(folder / notebook.name, notebook.read_bytes())
     except FileExistsError:
         return False
     return True
@@ -68,7 +68,7 @@ def copy_to(folder: Path) -> tuple[list[str], list[str]]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for notebook in course:
-            (copied if _is_copied(notebook, folder) else kept).append(notebook.name)
+            (copied if _copy_if_absent(notebook, folder) else kept).append(notebook.name)
     except OSError as error:
         raise CommandError(
             f"Cannot write the course to {folder}: {error.strerror or error}. Name another folder."

@@ -1,4 +1,4 @@
-"""``workbench doctor``: prints each check's findings, and goes on when one is broken."""
+"""``workbench doctor``: prints each check's findings, and continues if one of them fails."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from workbench.core.errors import WorkbenchError
 
 Check = Callable[[], Findings]
 
-_PATIENCE = 300  # seconds
-_MARK = "finding: "
+_TIMEOUT = 300  # seconds
+_PREFIX = "finding: "
 
 
 def _explained(error: Exception) -> str:
@@ -26,7 +26,7 @@ def _explained(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _guarded(check: Check) -> Findings:
+def _catching_errors(check: Check) -> Findings:
     try:
         yield from check()
     except Exception as error:
@@ -34,11 +34,11 @@ def _guarded(check: Check) -> Findings:
 
 
 def report_to_parent(name: str) -> None:
-    for finding in _guarded(getattr(checks, name)):
-        print(f"\n{_MARK}{json.dumps(finding)}", flush=True)
+    for finding in _catching_errors(getattr(checks, name)):
+        print(f"\n{_PREFIX}{json.dumps(finding)}", flush=True)
 
 
-def _apart(check: Check) -> Findings:
+def _in_subprocess(check: Check) -> Findings:
     """Run a check in a process of its own, since machine code and drivers can crash or hang."""
     program = (
         f"import sys; sys.path[:] = {sys.path!a}\n"
@@ -49,18 +49,18 @@ def _apart(check: Check) -> Findings:
             [sys.executable, "-c", program],
             env=os.environ | {"WORKBENCH_QUIET": "1"},
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
-        yield Finding("check", f"gave no answer in {_PATIENCE} seconds", True)
+        yield Finding("check", f"gave no answer in {_TIMEOUT} seconds", True)
         return
     for line in done.stdout.decode(errors="replace").splitlines():
-        if line.startswith(_MARK):
-            yield Finding(*json.loads(line.removeprefix(_MARK)))
+        if line.startswith(_PREFIX):
+            yield Finding(*json.loads(line.removeprefix(_PREFIX)))
     if status := done.returncode:
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-        last_words = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
-        yield Finding("check", " ".join([f"crashed ({cause}).", *last_words]), True)
+        last_line = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+        yield Finding("check", " ".join([f"crashed ({cause}).", *last_line]), True)
 
 
 def _line(finding: Finding) -> str:
@@ -81,13 +81,13 @@ def run() -> int:
         "Threads": checks.threads,
         "Processor": checks.target,
         "Cache": checks.kernel_cache,
-        "Compiler": lambda: _apart(checks.compiler),
-        "CUDA": lambda: _apart(checks.cuda),
+        "Compiler": lambda: _in_subprocess(checks.compiler),
+        "CUDA": lambda: _in_subprocess(checks.cuda),
     }
     broken = []
     for title, check in sections.items():
         print(title, flush=True)
-        for finding in _guarded(check):
+        for finding in _catching_errors(check):
             print(_line(finding), flush=True)
             if finding.is_fault and title not in broken:
                 broken.append(title)

@@ -9,7 +9,7 @@ from jupyter_client.kernelspec import NATIVE_KERNEL_NAME, KernelSpec, KernelSpec
 class ThisEnvironment(KernelSpecManager):
     """Jupyter's kernels, but ``python3`` is this Python even if another is installed by that name.
 
-    For ipykernel's own folder of logos, Jupyter reads no file, and takes `sys.executable`.
+    Given ipykernel's resource folder, Jupyter reads no kernel.json, and uses `sys.executable`.
     """
 
     def find_kernel_specs(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""``workbench lab``: copies the course, and becomes JupyterLab."""
+"""``workbench lab``: copies the course, and runs JupyterLab in this process."""
 
 from __future__ import annotations
 
@@ -47,18 +47,18 @@ def _folder(given: str | None) -> Path:
         raise CommandError("The current folder is gone. Change to another.") from None
 
 
-def _say(heading: str, names: list[str]) -> None:
+def _print_names(heading: str, names: list[str]) -> None:
     if names:
         print(heading)
         print(textwrap.indent(textwrap.fill(", ".join(names), 98), "  "), flush=True)
 
 
-def _our_options(folder: Path, theirs: list[str]) -> list[str]:
-    """Jupyter refuses an option that is given twice, so ours give way."""
+def _default_options(folder: Path, users: list[str]) -> list[str]:
+    """Our options, except those that the user gave: Jupyter rejects a repeated option."""
     ours = {"kernel_spec_manager_class": ("ServerApp", "workbench.cli.kernels.ThisEnvironment")}
     if os.path.isfile(folder / course.TOUR):
         ours["default_url"] = ("LabApp", f"/lab/tree/{course.TOUR}")
-    given = {option.partition("=")[0].rpartition(".")[2] for option in theirs}
+    given = {option.partition("=")[0].rpartition(".")[2] for option in users}
     return [f"--{app}.{name}={value}" for name, (app, value) in ours.items() if name not in given]
 
 
@@ -79,9 +79,9 @@ def run(arguments: Sequence[str]) -> int:
     given, options = split(arguments, switches)
     folder = _folder(given)
     copied, kept = course.copy_to(folder)
-    _say(f"Copied to {folder}:", copied)
-    _say(f"Kept as they are in {folder}:", kept)
+    _print_names(f"Copied to {folder}:", copied)
+    _print_names(f"Kept as they are in {folder}:", kept)
     _put_scripts_on_path()
-    # In this very process, so that each signal reaches it, on every system.
-    LabApp.launch_instance([str(folder), *_our_options(folder, options), *options])
+    # Not in a subprocess, so that signals reach JupyterLab on every operating system.
+    LabApp.launch_instance([str(folder), *_default_options(folder, options), *options])
     return 0

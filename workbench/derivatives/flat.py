@@ -11,7 +11,7 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeEr
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree
 from workbench.core.values import Shape, Spec, Value, Values
-from workbench.numpy._convert import known
+from workbench.numpy._convert import concrete_or_none
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
@@ -74,7 +74,7 @@ class FlatFunction:
 
     def check_unchanged(self) -> None:
         """Raise unless `f` still gives its first value, to rounding."""
-        first, now = known(self.y), known(self(*self.xs))
+        first, now = concrete_or_none(self.y), concrete_or_none(self(*self.xs))
         if first is None or now is None:
             return
         size = np.max(np.abs(first), initial=0, where=np.isfinite(first))

@@ -1,4 +1,4 @@
-"""Activations, and the functions around softmax. They hold for input of any size, and at ±inf."""
+"""Activations, and the softmax family. They are accurate for inputs of any size, and at ±inf."""
 
 from __future__ import annotations
 
@@ -122,12 +122,12 @@ def selu(x: Array) -> Array:
 
 
 def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
-    """``x * gate(x)``, for a gate that rises from 0 to 1. Far out, that would meet 0 * inf."""
+    """``x * gate(x)``, for a gate that rises from 0 to 1. It avoids 0 * inf for large `x`."""
     x = as_floats(x)
     if is_within(x, _SATURATED):
         return x * gate(x)
-    near = choose(abs(without_derivative(x)) > _SATURATED, 0, x)
-    return choose(x > _SATURATED, x, near * gate(near))
+    moderate = choose(abs(without_derivative(x)) > _SATURATED, 0, x)
+    return choose(x > _SATURATED, x, moderate * gate(moderate))
 
 
 def _approximate_ndtr(x: Array) -> Array:
@@ -171,8 +171,8 @@ def mish(x: Array) -> Array:
     return _gated(x, lambda x: np.tanh(softplus(x)))
 
 
-def _below_top(x: Array, axis: Any) -> tuple[Array, Array, Axes]:
-    """The scores less the largest, so that exp cannot overflow; that largest; and the axes.
+def _subtract_max(x: Array, axis: Any) -> tuple[Array, Array, Axes]:
+    """``x - max(x)``, whose exp cannot overflow, along with the maximum and the axes.
 
     The shift cancels, so it needs no derivative.
     """
@@ -185,13 +185,13 @@ def _below_top(x: Array, axis: Any) -> tuple[Array, Array, Axes]:
         )
     top = np.max(without_derivative(x), axes, keepdims=True)
     if is_within(top):
-        with np.errstate(over="ignore"):  # To -inf, whose exp is as good as any.
+        with np.errstate(over="ignore"):  # An overflow to -inf is harmless: its exp is 0.
             return x - top, top, axes
-    below = gap(unbox(x), unbox(top))
-    return box(below) if type(x) is Traced else below, top, axes
+    gaps = gap(unbox(x), unbox(top))
+    return box(gaps) if type(x) is Traced else gaps, top, axes
 
 
-def _unless_undefined(result: Array, top: Array, is_tied: Array) -> Array:
+def _nan_if_undefined(result: Array, top: Array, is_tied: Array) -> Array:
     """NaN where all scores are -inf or several are inf, since those have no ratio."""
     if is_within(top):
         return result
@@ -199,18 +199,18 @@ def _unless_undefined(result: Array, top: Array, is_tied: Array) -> Array:
     return result + choose(undefined, top.dtype.type(np.nan), top.dtype.type(0))
 
 
-def _log_total(below: Array, axes: Axes) -> tuple[Array, Array, Array]:
-    """``pivot, below - pivot, log(sum(exp(below - pivot)))``, exact for a confident score.
+def _log_sum_exp(gaps: Array, axes: Axes) -> tuple[Array, Array, Array]:
+    """``pivot, gaps - pivot, log(sum(exp(gaps - pivot)))``, accurate if one score dominates.
 
     The pivot is 0, but has the derivative of the top score. So the slope in that score is minus
     the sum of the other slopes, and not 1 - p, which cancels.
     """
-    is_top = below == 0
-    ones = is_top.astype(below.dtype)
-    ties = np.maximum(total(ones, axes, keepdims=True), 1)  # A NaN leaves none.
-    pivot = total(choose(is_top, below, 0), axes, keepdims=True) / ties
-    shifted = below - pivot
-    others = total(np.exp(shifted) - ones, axes, keepdims=True)  # The top's 1 would swamp them.
+    is_top = gaps == 0
+    ones = is_top.astype(gaps.dtype)
+    ties = np.maximum(total(ones, axes, keepdims=True), 1)  # With a NaN, no score is the top.
+    pivot = total(choose(is_top, gaps, 0), axes, keepdims=True) / ties
+    shifted = gaps - pivot
+    others = total(np.exp(shifted) - ones, axes, keepdims=True)  # Adding 1 would round them away.
     return pivot, shifted, np.log1p(others + (ties - 1))
 
 
@@ -230,9 +230,9 @@ def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     >>> wb.nn.logsumexp(np.array([1000.0, 1000.0])) - np.log(2)
     np.float64(1000.0)
     """
-    below, top, axes = _below_top(x, axis)
-    pivot, _, log_total = _log_total(below, axes)
-    result = choose(top == -np.inf, -np.inf, top + pivot + log_total)
+    gaps, top, axes = _subtract_max(x, axis)
+    pivot, _, log_sum = _log_sum_exp(gaps, axes)
+    result = choose(top == -np.inf, -np.inf, top + pivot + log_sum)
     return result if keepdims else np.sum(result, axes)
 
 
@@ -244,12 +244,12 @@ def softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.softmax(np.array([1000.0, 1000.0, -np.inf]))
     array([0.5, 0.5, 0. ])
     """
-    below, top, axes = _below_top(x, axis)
-    weights = np.exp(below)
+    gaps, top, axes = _subtract_max(x, axis)
+    weights = np.exp(gaps)
     mass = total(weights, axes, keepdims=True)
-    shares = weights * (1 / _unless_undefined(mass, top, mass > 1))
-    # They add up to 1 already. But dividing again makes the slopes add up to 0, which restores
-    # that of a confident score: it comes from 1 - p, and so has cancelled.
+    shares = weights * (1 / _nan_if_undefined(mass, top, mass > 1))
+    # The shares add up to 1 already. Dividing again makes their derivatives add up to 0, which
+    # restores the derivative of a dominant score, where 1 - p has lost its digits.
     return shares * (1 / total(shares, axes, keepdims=True))
 
 
@@ -261,6 +261,6 @@ def log_softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.log_softmax(np.array([0.0, 1000.0]))
     array([-1000.,     0.])
     """
-    below, top, axes = _below_top(x, axis)
-    _, shifted, log_total = _log_total(below, axes)
-    return shifted - _unless_undefined(log_total, top, log_total > 0)
+    gaps, top, axes = _subtract_max(x, axis)
+    _, shifted, log_sum = _log_sum_exp(gaps, axes)
+    return shifted - _nan_if_undefined(log_sum, top, log_sum > 0)

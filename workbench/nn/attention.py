@@ -89,15 +89,15 @@ class MultiHeadAttention(BuiltIn):
         value = self.value_features or key
         return {"query": self.features, "key": key, "value": value, "output": self.features}
 
-    def _declared(self) -> dict[str, Parameter]:
-        declared = {}
+    def _parameter_specs(self) -> dict[str, Parameter]:
+        specs = {}
         for role, size in self._sizes().items():
-            declared[f"{role}_weight"] = Parameter((size, self.features), self.init_weight)
+            specs[f"{role}_weight"] = Parameter((size, self.features), self.init_weight)
             if self.bias:
-                declared[f"{role}_bias"] = Parameter((self.features,), self.init_bias)
-        return declared
+                specs[f"{role}_bias"] = Parameter((self.features,), self.init_bias)
+        return specs
 
-    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+    def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         return Dropout(self.dropout).init(rng, dtype)[1] if self.dropout else {}
 
     def __call__(
@@ -116,19 +116,19 @@ class MultiHeadAttention(BuiltIn):
         mask : array of bool, optional
             True where a query may attend to a key. Its shape is ``(queries, keys)``,
             ``(batch, queries, keys)`` or ``(batch, heads, queries, keys)``; in the last two an
-            axis of size 1 serves for all.
+            axis of size 1 broadcasts.
         key_mask : array of bool, optional
             Of shape ``(batch, keys)``: True for real keys, and False for padding.
         """
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         scores, allowed, values = self._scores(x, ps, mask, key_mask)
         values = self._by_heads(values, ps, "value")
         if allowed is not None and not is_within(values):
-            # A weight of 0 would not keep a NaN out. So it moves from the value to the scores of
-            # its key, where only the queries that may attend to that key meet it.
-            is_sound = np.all(np.isfinite(values), -1, keepdims=True)
-            values = np.where(is_sound, values, 0)
-            scores = scores + np.where(is_sound, 0, np.nan).astype(scores.dtype).swapaxes(2, 3)
+            # 0 * NaN is NaN, so a masked NaN value would reach every query. Move it to its key's
+            # scores, where the mask removes it for the queries that may not attend to that key.
+            is_finite = np.all(np.isfinite(values), -1, keepdims=True)
+            values = np.where(is_finite, values, 0)
+            scores = scores + np.where(is_finite, 0, np.nan).astype(scores.dtype).swapaxes(2, 3)
         weights = _masked_softmax(scores, allowed)
         if self.dropout:
             self._require(st, "st", "key", "training")
@@ -155,7 +155,7 @@ class MultiHeadAttention(BuiltIn):
         array([[1. , 0. ],
                [0.5, 0.5]], dtype=float32)
         """
-        scores, allowed, _ = self._scores(x, self._parameters(ps), mask, key_mask)
+        scores, allowed, _ = self._scores(x, self._checked_parameters(ps), mask, key_mask)
         return _masked_softmax(scores, allowed)
 
     def _scores(
@@ -166,11 +166,11 @@ class MultiHeadAttention(BuiltIn):
         shape = (queries.shape[0], self.heads, queries.shape[1], keys.shape[1])
         masks = [self._causal_mask(*shape[2:])] if self.causal else []
         if mask is not None:
-            masks.append(self._fitted_mask(as_mask(mask, "The mask"), shape))
+            masks.append(self._broadcastable_mask(as_mask(mask, "The mask"), shape))
         if key_mask is not None:
-            real = self._shaped(as_mask(key_mask, "key_mask"), "key_mask", keys.shape[:2])
+            real = self._check_shape(as_mask(key_mask, "key_mask"), "key_mask", keys.shape[:2])
             masks.append(real[:, None, None])
-            # Padding may be NaN, which a weight of 0 would not keep out.
+            # Padding may be NaN, and 0 * NaN is NaN.
             keys, values = (np.where(real[..., None], part, 0) for part in (keys, values))
         queries = self._by_heads(queries, ps, "query") / math.sqrt(self.features // self.heads)
         scores = queries @ np.swapaxes(self._by_heads(keys, ps, "key"), 2, 3)
@@ -214,13 +214,13 @@ class MultiHeadAttention(BuiltIn):
             )
         return np.tri(queries, dtype=bool)
 
-    def _fitted_mask(self, mask: Array, shape: Shape) -> Array:
+    def _broadcastable_mask(self, mask: Array, shape: Shape) -> Array:
         """The mask, with axes that broadcast against scores of `shape`."""
         full = mask[:, None] if mask.ndim == 3 else mask
-        stretches = full.ndim == 4 and all(
+        broadcasts = full.ndim == 4 and all(
             m in (1, n) for m, n in zip(full.shape, shape, strict=True)
         )
-        if not stretches and mask.shape != shape[2:]:
+        if not broadcasts and mask.shape != shape[2:]:
             raise ShapeError(
                 f"{self._name()} got a mask of shape {mask.shape}.",
                 f"Give it the shape {shape[2:]}, {shape[:1] + shape[2:]} or {shape}, which end in "

@@ -1,4 +1,4 @@
-"""What our own layers share: making, checking and counting parameters, and printing options."""
+"""The base of the built-in layers, which makes and checks their parameters and prints them."""
 
 from __future__ import annotations
 
@@ -24,25 +24,25 @@ class Parameter(NamedTuple):
 
 
 class BuiltIn(Layer):
-    """A layer that declares its parameters, and keeps each option under its own name."""
+    """A layer that lists its parameters, and stores each option in an attribute of that name."""
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         return {}
 
-    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+    def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         return {}
 
     def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
-        declared = self._declared().items()
-        ps = {name: initialised(make, rng, shape, dtype) for name, (shape, make) in declared}
-        return ps, self._first_states(rng, dtype)
+        specs = self._parameter_specs().items()
+        ps = {name: initialised(make, rng, shape, dtype) for name, (shape, make) in specs}
+        return ps, self._initial_states(rng, dtype)
 
-    def _parameters(self, ps: Tree) -> dict[str, Array]:
-        """The declared parameters, checked, and all in the dtype of the first."""
-        declared, arrays, dtype = self._declared(), {}, None
-        self._require(ps, "ps", *declared)
-        for name, (shape, _) in declared.items():
-            arrays[name] = self._shaped(as_floats(ps[name], dtype), name, shape)
+    def _checked_parameters(self, ps: Tree) -> dict[str, Array]:
+        """The parameters from `ps`, with their shapes checked, in the dtype of the first."""
+        specs, arrays, dtype = self._parameter_specs(), {}, None
+        self._require(ps, "ps", *specs)
+        for name, (shape, _) in specs.items():
+            arrays[name] = self._check_shape(as_floats(ps[name], dtype), name, shape)
             dtype = arrays[name].dtype
         return arrays
 
@@ -50,18 +50,19 @@ class BuiltIn(Layer):
         return as_floats(one_input(x, type(self).__name__), dtype)
 
     def _require(self, tree: Tree, role: str, *names: str) -> None:
+        """Raise unless `tree`, which is the layer's "ps" or "st", has these entries."""
         if names and not (isinstance(tree, dict) and all(name in tree for name in names)):
-            needed = [_one(name) if role == "ps" else repr(name) for name in names]
+            needed = [_with_article(name) if role == "ps" else repr(name) for name in names]
             raise ShapeError(
                 f"{self._name()} needs {' and '.join(needed)} in {role}, "
                 f"but got {outline(flatten(tree)[1])}.",
                 f"Call model(x, ps, st), with the {role} that wb.nn.setup made for this model.",
             )
 
-    def _shaped(self, array: Array, name: str, shape: Shape) -> Array:
+    def _check_shape(self, array: Array, name: str, shape: Shape) -> Array:
         if array.shape != shape:
             raise ShapeError(
-                f"{self._name()} got {_one(name)} of shape {array.shape}.",
+                f"{self._name()} got {_with_article(name)} of shape {array.shape}.",
                 f"Give it the shape {shape}.",
             )
         return array
@@ -72,7 +73,7 @@ class BuiltIn(Layer):
         )
 
     def _options(self) -> list[inspect.Parameter]:
-        # Those of our class, since a user's subclass need not keep its own in attributes.
+        # Those of the built-in class: a user's subclass need not store its own options.
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
         return list(inspect.signature(ours.__init__).parameters.values())[1:]  # type: ignore[misc]
 
@@ -81,7 +82,7 @@ class BuiltIn(Layer):
         required = (option.name for option in self._options() if option.default is option.empty)
         return f"{type(self).__name__}({', '.join(repr(getattr(self, n)) for n in required)})"
 
-    def _arguments(self) -> list[tuple[str, Any]]:
+    def _repr_arguments(self) -> list[tuple[str, Any]]:
         shown = []
         for option in self._options():
             if (value := getattr(self, option.name)) != option.default:
@@ -89,17 +90,17 @@ class BuiltIn(Layer):
                 shown.append(("" if is_bare else f"{option.name}=", value))
         return shown
 
-    def _count(self) -> int:
+    def _parameter_count(self) -> int:
         if type(self).init is not BuiltIn.init:
-            return super()._count()
-        return sum(math.prod(shape) for shape, _ in self._declared().values())
+            return super()._parameter_count()
+        return sum(math.prod(shape) for shape, _ in self._parameter_specs().values())
 
 
-def _one(noun: str) -> str:
+def _with_article(noun: str) -> str:
     return f"an {noun}" if noun[0] in "aeio" else f"a {noun}"
 
 
-def finished(y: Array, ps: dict[str, Array], activation: Activation | None) -> Array:
+def bias_and_activation(y: Array, ps: dict[str, Array], activation: Activation | None) -> Array:
     """`y` after the bias and the activation, where the layer has them."""
     y = y + ps["bias"] if "bias" in ps else y
     return y if activation is None else activation(y)

@@ -1,4 +1,4 @@
-"""Layers made of layers: one after another, or one with a way round it."""
+"""Layers that combine layers: `Chain` and `SkipConnection`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from workbench.numpy._traced import Array
 from workbench.transforms.flat_tree import is_array
 
 
-def _applied(layer: Any, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
+def _call_layer(layer: Any, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
     """Call a layer, or a plain function in the place of one."""
     if isinstance(layer, np.ufunc):
         x = one_input(x, layer.__name__)
@@ -37,7 +37,7 @@ class Chain(Layer):
     Parameters
     ----------
     *layers : Layer or callable
-        A plain function of one array serves as a layer with no parameters.
+        A plain function of one array can be used as a layer with no parameters.
 
     Examples
     --------
@@ -68,7 +68,7 @@ class Chain(Layer):
                 )
         states = []
         for layer, own, state in zip(self.layers, ps, st, strict=True):
-            x, state = _applied(layer, x, own, state)
+            x, state = _call_layer(layer, x, own, state)
             states.append(state)
         return x, states
 
@@ -81,12 +81,12 @@ class Chain(Layer):
     def __getitem__(self, place: int | slice) -> Any:
         return Chain(*self.layers[place]) if isinstance(place, slice) else self.layers[place]
 
-    def _count(self) -> int:
+    def _parameter_count(self) -> int:
         if type(self).init is not Chain.init:
-            return super()._count()
-        return sum(layer._count() for layer in self.layers if isinstance(layer, Layer))
+            return super()._parameter_count()
+        return sum(layer._parameter_count() for layer in self.layers if isinstance(layer, Layer))
 
-    def _arguments(self) -> list[tuple[str, Any]]:
+    def _repr_arguments(self) -> list[tuple[str, Any]]:
         return [("", layer) for layer in self.layers]
 
 
@@ -134,7 +134,7 @@ class SkipConnection(Layer):
                     "Give the array itself, as with batch[0].",
                 )
             (x,) = x
-        y, st = _applied(self.layer, x, ps, st)
+        y, st = _call_layer(self.layer, x, ps, st)
         if self.combine is None or (is_array(y) and not isinstance(x, tuple | dict)):
             y = as_array(y)
             x = as_floats(x, y.dtype) if y.dtype.kind == "f" else as_array(x)
@@ -149,10 +149,10 @@ class SkipConnection(Layer):
             )
         return y + x, st
 
-    def _count(self) -> int:
+    def _parameter_count(self) -> int:
         if type(self).init is not SkipConnection.init:
-            return super()._count()
-        return self.layer._count() if isinstance(self.layer, Layer) else 0
+            return super()._parameter_count()
+        return self.layer._parameter_count() if isinstance(self.layer, Layer) else 0
 
-    def _arguments(self) -> list[tuple[str, Any]]:
+    def _repr_arguments(self) -> list[tuple[str, Any]]:
         return [("", part) for part in (self.layer, self.combine) if part is not None]

@@ -6,7 +6,7 @@ import math
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, add_fix
 from workbench.core.trees import Tree
-from workbench.nn.built_in import BuiltIn, Parameter, finished, times_matrix
+from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation, times_matrix
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.options import Activation, as_activation, as_flag, as_size, as_sizes
 from workbench.nn.windows import (
@@ -41,7 +41,7 @@ class Conv(BuiltIn):
         The step between windows, and that between a window's entries.
     padding : int, tuple, "same" or "valid"
         The zeros at both ends of each axis; or for each axis a number or a pair
-        ``(before, after)``. "same" gives ``ceil(length / stride)`` outputs, with an odd zero
+        ``(before, after)``. "same" gives ``ceil(length / stride)`` outputs, with any extra zero
         at the end. "valid" is 0.
     groups : int
         Splits the channels into so many groups, which do not mix.
@@ -96,35 +96,35 @@ class Conv(BuiltIn):
         self.init_weight = as_initialiser(init_weight, "init_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         shape = (*self.kernel_size, self.n_in // self.groups, self.n_out)
-        declared = {"weight": Parameter(shape, self.init_weight)}
+        specs = {"weight": Parameter(shape, self.init_weight)}
         if self.bias:
-            declared["bias"] = Parameter((self.n_out,), self.init_bias)
-        return declared
+            specs["bias"] = Parameter((self.n_out,), self.init_bias)
+        return specs
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         x, axes = self._input(x, ps["weight"].dtype), len(self.kernel_size)
         if x.ndim != axes + 2 or x.shape[-1] != self.n_in:
             layout = f"batch, {_AXES.get(axes, f'{axes} spatial axes')}, {self.n_in}"
             raise self._wrong_input(x, layout, self._fix_for(x.shape))
-        moves = slides(x.shape, self.kernel_size, self.stride, self.dilation, self.padding)
-        seen = patches(x, moves)
+        sliding = slides(x.shape, self.kernel_size, self.stride, self.dilation, self.padding)
+        windows = patches(x, sliding)
         if self.groups == 1:
-            y = times_matrix(seen, ps["weight"].reshape(-1, self.n_out))
+            y = times_matrix(windows, ps["weight"].reshape(-1, self.n_out))
         else:
-            y = self._by_groups(seen, ps["weight"])
-        return finished(y, ps, self.activation), st
+            y = self._by_groups(windows, ps["weight"])
+        return bias_and_activation(y, ps, self.activation), st
 
-    def _by_groups(self, seen: Array, weight: Array) -> Array:
+    def _by_groups(self, windows: Array, weight: Array) -> Array:
         """A stack of products, one for each group."""
-        stops, taps = math.prod(seen.shape[:-1]), math.prod(self.kernel_size)
+        positions, taps = math.prod(windows.shape[:-1]), math.prod(self.kernel_size)
         groups, width = self.groups, self.n_in // self.groups
-        rows = seen.reshape(stops, taps, groups, width).transpose(2, 0, 1, 3)
+        rows = windows.reshape(positions, taps, groups, width).transpose(2, 0, 1, 3)
         matrices = weight.reshape(taps * width, groups, -1).transpose(1, 0, 2)
-        products = rows.reshape(groups, stops, taps * width) @ matrices
-        return products.transpose(1, 0, 2).reshape(*seen.shape[:-1], self.n_out)
+        products = rows.reshape(groups, positions, taps * width) @ matrices
+        return products.transpose(1, 0, 2).reshape(*windows.shape[:-1], self.n_out)
 
     def _fix_for(self, shape: tuple[int, ...]) -> str:
         missing = len(self.kernel_size) + 2 - len(shape)

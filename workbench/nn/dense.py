@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from workbench.core.trees import Tree
-from workbench.nn.built_in import BuiltIn, Parameter, finished
+from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.options import Activation, as_activation, as_flag, as_size
 from workbench.numpy._traced import Array
@@ -38,7 +38,7 @@ class Dense(BuiltIn):
     ((5, 2), dtype('float32'))
     """
 
-    # For a layer that was pickled, or subclassed, when these were no options.
+    # Defaults for a layer from a pickle that was saved without these options.
     bias = True
     init_weight: Initialiser = staticmethod(glorot_uniform)
     init_bias: Initialiser = staticmethod(zeros)
@@ -58,14 +58,14 @@ class Dense(BuiltIn):
         self.init_weight = as_initialiser(init_weight, "init_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _declared(self) -> dict[str, Parameter]:
-        declared = {"weight": Parameter((self.n_in, self.n_out), self.init_weight)}
+    def _parameter_specs(self) -> dict[str, Parameter]:
+        specs = {"weight": Parameter((self.n_in, self.n_out), self.init_weight)}
         if self.bias:
-            declared["bias"] = Parameter((self.n_out,), self.init_bias)
-        return declared
+            specs["bias"] = Parameter((self.n_out,), self.init_bias)
+        return specs
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         x = self._input(x, ps["weight"].dtype)
         if x.shape[-1:] != (self.n_in,):
             fix = "Put the features on the last axis, or change n_in."
@@ -74,4 +74,4 @@ class Dense(BuiltIn):
             elif x.ndim > 2 and math.prod(x.shape[1:]) == self.n_in:
                 fix = "Put wb.nn.Flatten() before it."
             raise self._wrong_input(x, f"..., {self.n_in}", fix)
-        return finished(x @ ps["weight"], ps, self.activation), st
+        return bias_and_activation(x @ ps["weight"], ps, self.activation), st

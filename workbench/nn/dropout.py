@@ -1,4 +1,4 @@
-"""Dropout, with its randomness as a key in the states."""
+"""Dropout, whose random key is part of the layer's states."""
 
 from __future__ import annotations
 
@@ -37,14 +37,16 @@ class Dropout(BuiltIn):
     def __init__(self, drop_probability: float) -> None:
         self.drop_probability = as_number(drop_probability, "drop_probability", most=1)
 
-    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+    def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         return {"key": random.key(int(rng.integers(2**63))), "training": True}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         self._require(st, "st", "key", "training")
-        x, chance = self._input(x), 1 - self.drop_probability
-        if not is_training(st) or chance == 1:
+        x, keep_probability = self._input(x), 1 - self.drop_probability
+        if not is_training(st) or keep_probability == 1:
             return x, st
         key, for_this_call = random.split(st["key"])
-        kept = random.bernoulli(for_this_call, chance, x.shape)
-        return choose(kept, x * (1 / chance if chance else 1), 0), st | {"key": key}
+        kept = random.bernoulli(for_this_call, keep_probability, x.shape)
+        return choose(kept, x * (1 / keep_probability if keep_probability else 1), 0), st | {
+            "key": key
+        }

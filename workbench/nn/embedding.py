@@ -1,4 +1,4 @@
-"""A table of vectors, looked up by number."""
+"""A table of vectors, looked up by index."""
 
 from __future__ import annotations
 
@@ -37,16 +37,16 @@ class Embedding(BuiltIn):
         self.count, self.size = as_size(count, "count"), as_size(size, "size")
         self.init_weight = as_initialiser(init_weight, "init_weight")
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         return {"weight": Parameter((self.count, self.size), self.init_weight)}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        weight = self._parameters(ps)["weight"]
+        weight = self._checked_parameters(ps)["weight"]
         rows = as_indices(
             one_input(x, type(self).__name__),
             self.count,
-            f"The index {{}} names none of the embedding's {self.count} vectors.",
+            f"The index {{}} is not valid for the embedding's {self.count} vectors.",
             f"Give whole numbers from 0 to {self.count - 1}, or make count larger.",
         )
-        # Not weight[rows], which NumPy would not hand over for a plain weight and traced rows.
+        # NumPy would not dispatch weight[rows] for a plain weight and traced rows.
         return box(take(unbox(weight), unbox(rows))), st

@@ -40,7 +40,7 @@ def as_initialiser(initialiser: Any, name: str) -> Initialiser:
 def initialised(
     initialiser: Initialiser, rng: np.random.Generator, shape: Shape, dtype: np.dtype
 ) -> np.ndarray:
-    """What `initialiser` makes, as a new array: two parameters that were one would be tied."""
+    """Call `initialiser`, and check and copy its result. A shared array would tie parameters."""
     try:
         made = np.asarray(initialiser(rng, shape, dtype))
     except TypeError as error:  # as from np.zeros, which takes three arguments but other ones
@@ -110,7 +110,7 @@ def normal(
 def uniform(
     rng: np.random.Generator, shape: Any, dtype: Any = np.float32, *, limit: float = 1.0
 ) -> np.ndarray:
-    """An initialiser that draws evenly within ``±limit``.
+    """An initialiser that draws uniformly within ``±limit``.
 
     Examples
     --------
@@ -123,7 +123,7 @@ def uniform(
 def glorot_uniform(
     rng: np.random.Generator, shape: Any, dtype: Any = np.float32, *, gain: float = 1.0
 ) -> np.ndarray:
-    """Draw evenly, with variance ``gain² * 2 / (fan_in + fan_out)``. Also named after Xavier.
+    """Draw uniformly, with variance ``gain² * 2 / (fan_in + fan_out)``. Also called Xavier.
 
     Parameters
     ----------
@@ -161,7 +161,7 @@ def glorot_normal(
 def he_uniform(
     rng: np.random.Generator, shape: Any, dtype: Any = np.float32, *, gain: float = 1.0
 ) -> np.ndarray:
-    """Draw evenly, with variance ``gain² * 2 / fan_in``, for `relu`. Also named after Kaiming.
+    """Draw uniformly, with variance ``gain² * 2 / fan_in``, for `relu`. Also called Kaiming.
 
     The arguments are those of `glorot_uniform`.
 

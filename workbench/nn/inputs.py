@@ -1,4 +1,4 @@
-"""Turns what users pass to layers and losses into arrays, plain or traced."""
+"""Converts the inputs of layers and losses to arrays, plain or traced."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, IndexingError, WorkbenchError
 from workbench.core.interpreter import peek
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._columns import check_columns
-from workbench.numpy._convert import has_traced, known, traced, unbox
+from workbench.numpy._convert import concrete_or_none, has_traced, traced, unbox
 from workbench.numpy._traced import Array, box
 from workbench.ops.index import check_bounds, check_index
 from workbench.transforms.flat_tree import is_labelled
@@ -53,7 +54,7 @@ def as_array(x: Array) -> Array:
 
 
 def _from_other_floats(x: Any) -> np.ndarray | None:
-    """Half and extended precision, in which no operator works, as the nearest that one does."""
+    """Convert float16 to float32, and long double to float64. Give None for anything else."""
     if not (isinstance(x, np.ndarray | np.generic) or is_labelled(x)):
         return None
     array = np.asarray(x)
@@ -63,7 +64,7 @@ def _from_other_floats(x: Any) -> np.ndarray | None:
 
 
 def _refuse_text(x: Any) -> None:
-    """Say where text, dates or missing values stand, if they do."""
+    """Raise an error that says where `x` holds text, dates or missing values, if it does."""
     if hasattr(x, "columns"):
         parts = [(f"The column {name!r}", column) for name, column in x.items()]
     elif is_labelled(x) and x.name is not None:
@@ -102,16 +103,16 @@ def as_floats(x: Array, dtype: np.dtype | None = None) -> Array:
 
 
 def as_indices(indices: Array, count: int, what: str, fix: str) -> Array:
-    """Whole numbers from 0 to ``count - 1`` as int64. Any other raises, compiled too.
+    """Whole numbers from 0 to ``count - 1`` as int64. Any other raises, also under `jit`.
 
-    `what` has a {} for the number at fault.
+    `what` is the error message, with a {} for the bad number.
     """
     indices = as_array(indices)
-    if (known := peek(unbox(indices))) is not None:
-        known = known.astype(np.int64) if known.dtype == bool else known
-        good = (known >= 0) & (known < count) & (known == np.floor(known))
+    if (seen := peek(unbox(indices))) is not None:
+        seen = seen.astype(np.int64) if seen.dtype == bool else seen
+        good = (seen >= 0) & (seen < count) & (seen == np.floor(seen))
         if not np.all(good):
-            raise IndexingError(what.format(np.ravel(known)[np.argmin(good)]), fix)
+            raise IndexingError(what.format(np.ravel(seen)[np.argmin(good)]), fix)
     is_float = indices.dtype.kind == "f"
     bounds = {"low": 0, "high": count - 1, "what": what, "fix": fix, "error": IndexingError}
     rows = check_bounds(unbox(indices if is_float else indices.astype(np.int64)), **bounds)
@@ -123,26 +124,19 @@ def as_mask(mask: Array, name: str) -> Array:
     mask = as_array(mask)
     if mask.dtype == bool:
         return mask
-    # Read as booleans, a mask of 0 and -inf or -10000 that is to be added would say the opposite.
+    # An additive mask, of 0 and -inf or -10000, would mean the opposite if read as booleans.
     fix = "Give booleans that are True where a position takes part, as with tokens != 0."
     if mask.dtype.kind == "f":
         raise ArgumentTypeError(f"{name} has the dtype {mask.dtype}.", fix)
-    return checked(mask, mask < 0, f"{name} holds a negative number.", fix) != 0
-
-
-def checked(x: Array, faults: Array, what: str, fix: str) -> Array:
-    """`x`, unless one of `faults` is True. Then it raises, compiled too."""
-    zeros = box(check_bounds(unbox(faults.astype(np.int64)), low=0, high=0, what=what, fix=fix))
-    # Adding the zeros makes the result depend on the check, so that a compiled plan keeps it.
-    return x + zeros.astype(x.dtype)
+    return raise_if_any(mask < 0, mask, f"{name} holds a negative number.", fix) != 0
 
 
 def is_within(x: Array, limit: float = np.inf) -> bool:
     """Whether all of `x` is known to lie strictly between ±`limit`. Under jit it is not known.
 
-    Eager code asks this to skip the passes that only extreme numbers need.
+    Eager code uses this to skip the extra work that only extreme numbers need.
     """
-    numbers = known(x)
+    numbers = concrete_or_none(x)
     return numbers is not None and (
         not numbers.size or bool(-limit < numbers.min() and numbers.max() < limit)
     )

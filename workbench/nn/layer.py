@@ -1,11 +1,14 @@
-"""The base of all layers, and the making of a model's parameters and states."""
+"""`Layer`, the base of all layers, and `setup`, which makes a model's parameters and states."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
-import functools
+import dataclasses
+import inspect
 import math
 import textwrap
+import types
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -43,7 +46,27 @@ def _layers_in(value: Any) -> Iterator[Layer]:
             yield from _layers_in(part)
 
 
-class Layer:
+class _SealedAfterInit(abc.ABCMeta):
+    """The metaclass of layers. It makes each one immutable once its constructor has returned."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        layer = super().__call__(*args, **kwargs)
+        # A dataclass is a tree, in which the mark would be a leaf. It has `frozen=True` instead.
+        if cls._constructor() and not dataclasses.is_dataclass(cls):
+            vars(layer)["_sealed"] = True
+        return layer
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """What `help` shows: the parameters of ``__init__``, and not those of `__call__` above."""
+        init = cls._constructor()
+        return inspect.signature(types.MethodType(init, cls)) if init else inspect.Signature()
+
+    def _constructor(cls: Any) -> Callable[..., None] | None:
+        return None if cls.__init__ is object.__init__ else cls.__init__
+
+
+class Layer(metaclass=_SealedAfterInit):
     """The base of all layers: a description of a computation, which holds no arrays.
 
     A subclass keeps its sizes and inner layers in attributes, and defines
@@ -68,19 +91,6 @@ class Layer:
     (array([2., 2., 2.]), {})
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if (construct := cls.__dict__.get("__init__")) is None:
-            return
-
-        @functools.wraps(construct)
-        def construct_and_seal(self: Layer, *args: Any, **kwargs: Any) -> None:
-            construct(self, *args, **kwargs)
-            if type(self).__init__ is construct_and_seal:  # not a call through super()
-                self.__dict__["_sealed"] = True
-
-        cls.__init__ = construct_and_seal  # type: ignore[method-assign, assignment]
-
     def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
         """Make the layer's parameters and states. `setup` calls this.
 
@@ -103,19 +113,20 @@ class Layer:
         >>> ps["inner"]["weight"].shape
         (2, 2)
         """
-        return init_part(self._inner(), rng, dtype)
+        return init_part(self._inner_layers(), rng, dtype)
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         """Give the output for the input `x`, and the new states."""
         raise ArgumentTypeError(
-            f"{type(self).__name__} does not say what it computes.",
+            f"{type(self).__name__} has no __call__ method.",
             "Define __call__(self, x, ps, st), and return (y, st).",
         )
 
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_sealed"}
 
-    def _inner(self) -> dict[str, Any]:
+    def _inner_layers(self) -> dict[str, Any]:
+        """The attributes that hold layers."""
         return {
             name: value
             for name, value in self._attributes().items()
@@ -123,7 +134,7 @@ class Layer:
         }
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._check_open(name)
+        self._check_mutable(name)
         if any(isinstance(leaf, np.ndarray | Traced) for leaf in flatten(value)[0]):
             raise ArgumentTypeError(
                 f"{type(self).__name__}.{name} is given an array, but a layer holds none.",
@@ -132,10 +143,10 @@ class Layer:
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        self._check_open(name)
+        self._check_mutable(name)
         super().__delattr__(name)
 
-    def _check_open(self, name: str) -> None:
+    def _check_mutable(self, name: str) -> None:
         if "_sealed" in self.__dict__:
             raise UnsupportedAttributeError(
                 f"{type(self).__name__}.{name} cannot be changed: a layer is immutable.",
@@ -150,26 +161,26 @@ class Layer:
     def __hash__(self) -> int:
         return hash((type(self), _comparable(self._attributes())))
 
-    def _count(self) -> int:
+    def _parameter_count(self) -> int:
         """The number of parameters."""
         if type(self).init is Layer.init:
-            return sum(layer._count() for layer in _layers_in(self._inner()))
+            return sum(layer._parameter_count() for layer in _layers_in(self._inner_layers()))
         return count_numbers(self.init(np.random.default_rng(0), np.dtype(np.float32))[0])
 
-    def _arguments(self) -> list[tuple[str, Any]]:
-        """What the repr shows between the brackets: pairs of a prefix and a value."""
+    def _repr_arguments(self) -> list[tuple[str, Any]]:
+        """What the repr shows between the parentheses, as pairs of a prefix and a value."""
         return [(f"{k}=", value) for k, value in self._attributes().items() if k[0] != "_"]
 
     def __repr__(self) -> str:
-        return _shown("", self, "")
+        return _format("", self, "")
 
 
-def _shown(prefix: str, value: Any, suffix: str) -> str:
+def _format(prefix: str, value: Any, suffix: str) -> str:
     """A layer or its attribute as text, with a line for each part if it holds layers."""
     note = ""
     if isinstance(value, Layer):
-        start, parts, end = f"{type(value).__name__}(", value._arguments(), ")"
-        if count := value._count():
+        start, parts, end = f"{type(value).__name__}(", value._repr_arguments(), ")"
+        if count := value._parameter_count():
             note = f"  # {count:,} parameter{'s' * (count != 1)}"
     elif isinstance(value, dict):
         start, parts, end = "{", [(f"{key!r}: ", part) for key, part in value.items()], "}"
@@ -178,9 +189,9 @@ def _shown(prefix: str, value: Any, suffix: str) -> str:
     else:
         return f"{prefix}{name_of(value) if callable(value) else repr(value)}{suffix}"
     if next(_layers_in([part for _, part in parts]), None) is None:
-        inside = ", ".join(_shown(label, part, "") for label, part in parts)
+        inside = ", ".join(_format(label, part, "") for label, part in parts)
     else:
-        lines = "".join(_shown(label, part, ",") + "\n" for label, part in parts)
+        lines = "".join(_format(label, part, ",") + "\n" for label, part in parts)
         inside = "\n" + textwrap.indent(lines, "    ")
     return f"{prefix}{start}{inside}{end}{suffix}{note}"
 

@@ -8,16 +8,17 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.nn.activations import log_softmax, softplus
-from workbench.nn.inputs import as_array, as_floats, as_indices, checked, choose, is_within
+from workbench.nn.inputs import as_array, as_floats, as_indices, choose, is_within
 from workbench.nn.options import as_size
 from workbench.nn.reductions import mean, total
-from workbench.numpy._arguments import one_of
-from workbench.numpy._convert import has_traced, known
+from workbench.numpy._arguments import check_choice
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import concrete_or_none, has_traced
 from workbench.numpy._traced import Array
 
 
 def _reduced(terms: Array, reduction: str, loss: str) -> Array:
-    one_of("reduction", reduction, "mean", "sum", "none")
+    check_choice("reduction", reduction, "mean", "sum", "none")
     if reduction == "none":
         return terms
     if reduction == "sum":
@@ -41,19 +42,21 @@ def _paired(prediction: Array, target: Array, loss: str) -> tuple[Array, Array]:
             f"{what} Broadcasting would compare each prediction with every target.",
             "Give them one shape, as with target.reshape(prediction.shape).",
         )
-    raise ShapeError(what + _on_lengths(prediction, target), "Give one target for each prediction.")
+    raise ShapeError(
+        what + _length_mismatch(prediction, target), "Give one target for each prediction."
+    )
 
 
-def _on_lengths(first: Array, second: Array) -> str:
+def _length_mismatch(first: Array, second: Array) -> str:
     if first.ndim and second.ndim and len(first) != len(second):
         return f" Their lengths differ: {len(first)} and {len(second)}."
     return ""
 
 
-def _setting(value: Any, name: str, dtype: np.dtype, most: float = np.inf) -> Array:
+def _hyperparameter(value: Any, name: str, dtype: np.dtype, most: float = np.inf) -> Array:
     """A number from 0 to `most`, which may be traced."""
     setting = as_floats(value, dtype)
-    number = known(setting)
+    number = concrete_or_none(setting)
     if setting.ndim or (number is not None and not 0 <= number <= most):
         fix = "Give a number, 0 or more." if most == np.inf else f"Give a number from 0 to {most}."
         raise ArgumentValueError(f"{name} is {value}.", fix)
@@ -61,24 +64,24 @@ def _setting(value: Any, name: str, dtype: np.dtype, most: float = np.inf) -> Ar
 
 
 def _probabilities(labels: Array, loss: str, fix: str) -> Array:
-    """`labels`, unless one is plainly no probability, as ±1, counts and logarithms are not."""
+    """`labels`, or an error if one is clearly not a probability, such as -1, a count or a log."""
     # The margin leaves room for rounding, and for finite differences in the labels.
     faults = (labels < -0.5) | (labels > 1.5)
-    return checked(labels, faults, f"{loss} got a target that is not between 0 and 1.", fix)
+    return raise_if_any(faults, labels, f"{loss} got a target that is not between 0 and 1.", fix)
 
 
 def _smoothed(weights: Array, label_smoothing: Any, classes: int) -> Array:
-    share = _setting(label_smoothing, "label_smoothing", weights.dtype, most=1)
-    return weights if _is_off(share) else (1 - share) * weights + share / classes
+    share = _hyperparameter(label_smoothing, "label_smoothing", weights.dtype, most=1)
+    return weights if _is_zero(share) else (1 - share) * weights + share / classes
 
 
-def _is_off(label_smoothing: Any) -> bool:
+def _is_zero(label_smoothing: Any) -> bool:
     return not has_traced(label_smoothing) and np.array_equal(label_smoothing, 0)
 
 
-def _weighted(weights: Array, surprise: Array) -> Array:
-    """The product, in which an outcome that never happens adds 0 even if it is ruled out."""
-    return weights * choose((weights == 0) & (surprise == np.inf), 0, surprise)
+def _weighted(weights: Array, neg_log_p: Array) -> Array:
+    """``weights * neg_log_p``, with 0 * inf = 0, as in the definition of entropy."""
+    return weights * choose((weights == 0) & (neg_log_p == np.inf), 0, neg_log_p)
 
 
 def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
@@ -130,7 +133,7 @@ def huber(
     array([0.125, 9.5  ])
     """
     prediction, target = _paired(prediction, target, "huber")
-    difference, limit = prediction - target, _setting(delta, "delta", prediction.dtype)
+    difference, limit = prediction - target, _hyperparameter(delta, "delta", prediction.dtype)
     slope = choose(difference > limit, limit, choose(difference < -limit, -limit, difference))
     return _reduced(slope * (difference - slope / 2), reduction, "huber")
 
@@ -164,11 +167,11 @@ def binary_cross_entropy(
     return _reduced(terms, reduction, loss)
 
 
-def _is_class(labels: Array, classes: int) -> Array:
+def _one_hot_mask(labels: Array, classes: int) -> Array:
     indices = as_indices(
         labels,
         classes,
-        f"The label {{}} names none of the {classes} classes.",
+        f"The label {{}} is not one of the {classes} classes.",
         f"Number the classes from 0 to {classes - 1}, with one logit for each.",
     )
     return indices[..., None] == np.arange(classes)
@@ -177,7 +180,7 @@ def _is_class(labels: Array, classes: int) -> Array:
 def one_hot(labels: Array, classes: int, dtype: Any = np.float32) -> Array:
     """Turn class numbers of shape ``(...)`` into rows ``(..., classes)`` with a single 1.
 
-    A number that names no class raises an `IndexError`.
+    A label that is not a class number raises an `IndexError`.
 
     Examples
     --------
@@ -185,7 +188,7 @@ def one_hot(labels: Array, classes: int, dtype: Any = np.float32) -> Array:
     array([[0., 0., 1.],
            [1., 0., 0.]], dtype=float32)
     """
-    return _is_class(labels, as_size(classes, "classes")).astype(dtype)
+    return _one_hot_mask(labels, as_size(classes, "classes")).astype(dtype)
 
 
 def _check_classes(logits: Array, got: str) -> None:
@@ -232,16 +235,16 @@ def cross_entropy(
         )
     if labels.shape not in (examples, logits.shape):
         raise ShapeError(
-            got + (_on_lengths(logits, labels) if examples else ""),
+            got + (_length_mismatch(logits, labels) if examples else ""),
             f"Give class numbers of shape {examples}, or probabilities shaped like the logits.",
         )
-    surprise = -log_softmax(logits)
-    weights = _is_class(labels, classes) if labels.shape == examples else labels
-    if labels.shape == examples and _is_off(label_smoothing):
-        terms = np.where(weights, surprise, 0)
+    neg_log_p = -log_softmax(logits)
+    weights = _one_hot_mask(labels, classes) if labels.shape == examples else labels
+    if labels.shape == examples and _is_zero(label_smoothing):
+        terms = np.where(weights, neg_log_p, 0)
     else:
         weights = _smoothed(as_floats(weights, logits.dtype), label_smoothing, classes)
-        terms = _weighted(weights, surprise)
+        terms = _weighted(weights, neg_log_p)
     return _reduced(total(terms, (terms.ndim - 1,)), reduction, "cross_entropy")
 
 
@@ -267,7 +270,7 @@ def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> A
     _check_classes(logits, got)
     if target.shape != logits.shape:
         fix = "Give probabilities shaped like the logits. For class numbers, use cross_entropy."
-        raise ShapeError(got + _on_lengths(logits, target), fix)
+        raise ShapeError(got + _length_mismatch(logits, target), fix)
     target = _probabilities(target, loss, "Give probabilities, as with wb.nn.softmax(scores).")
     log_ratio = np.log(np.where(target == 0, 1, target)) - log_softmax(logits)
     return _reduced(total(_weighted(target, log_ratio), (target.ndim - 1,)), reduction, loss)

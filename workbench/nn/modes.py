@@ -28,12 +28,12 @@ def _in_mode(st: Tree, training: bool, name: str) -> Tree:
         raise ArgumentTypeError(
             f"{name} takes states, but got a {type(st).__name__}.", f"Write st = wb.nn.{name}(st)."
         )
-    leaves, structure = flatten(st, exact=True)  # Only so does it look into a StatefulLayer's st.
+    leaves, structure = flatten(st, exact=True)  # `exact` includes a StatefulLayer's st.
     new = structure.unflatten(
         training if path[-1:] == ("training",) and _is_flag(leaf) else leaf
         for path, leaf in zip(structure.paths(), leaves, strict=True)
     )
-    # A layer that stands twice still has one set of states.
+    # A layer that appears twice still has one set of states.
     cells: dict[StateCell, StateCell] = {}
     for layer, copy in zip(layers, stateful_in(new), strict=True):
         copy._cell = cells.setdefault(layer._cell, copy._cell)
@@ -67,7 +67,7 @@ def testmode(st: Tree) -> Tree:
     There `Dropout` drops nothing, and `BatchNorm` uses its running statistics. The mode has
     nothing to do with differentiation, which works in both.
 
-    For a `StatefulLayer`, a `wb.Duplicated` or a tree that holds some, it gives another with the
+    For a `StatefulLayer`, a `wb.Duplicated` or a tree that holds some, it gives a copy with the
     same parameters. To change the layer itself, write ``m.st = testmode(m.st)``.
 
     Examples
@@ -80,5 +80,5 @@ def testmode(st: Tree) -> Tree:
     return _in_mode(st, False, "testmode")
 
 
-# Or pytest would take it for a test in each module that imports it by name.
+# Otherwise pytest would collect it as a test wherever it is imported by name.
 testmode.__test__ = False  # type: ignore[attr-defined]

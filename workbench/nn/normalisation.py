@@ -10,22 +10,23 @@ import numpy as np
 from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
-from workbench.nn.built_in import BuiltIn, Parameter, finished
+from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation
 from workbench.nn.initialisers import ones, zeros
-from workbench.nn.inputs import as_floats, checked, is_within
+from workbench.nn.inputs import as_floats, is_within
 from workbench.nn.modes import is_training
 from workbench.nn.options import Activation, as_activation, as_flag, as_number, as_size, as_sizes
 from workbench.nn.reductions import standardised, without_derivative
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._traced import Array
 
 _RUNNING = ("running_mean", "running_var")
 
 
 def _scale_and_bias(shape: Shape, affine: bool, bias: bool) -> dict[str, Parameter]:
-    declared = {"scale": Parameter(shape, ones)} if affine else {}
+    specs = {"scale": Parameter(shape, ones)} if affine else {}
     if affine and bias:
-        declared["bias"] = Parameter(shape, zeros)
-    return declared
+        specs["bias"] = Parameter(shape, zeros)
+    return specs
 
 
 class BatchNorm(BuiltIn):
@@ -34,7 +35,7 @@ class BatchNorm(BuiltIn):
     In training mode it uses the batch's mean and variance, and moves the running ones toward
     them. In test mode it uses the running ones. Its parameters are ``{"scale", "bias"}``, and
     its states ``{"running_mean", "running_var", "training"}``. The running statistics carry no
-    derivative, and the variance among them is the unbiased one.
+    derivative, and the running variance is the unbiased estimate.
 
     Parameters
     ----------
@@ -69,17 +70,19 @@ class BatchNorm(BuiltIn):
         self.momentum, self.eps = as_number(momentum, "momentum", most=1), as_number(eps, "eps")
         self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         return _scale_and_bias((self.features,), self.affine, self.bias)
 
-    def _first_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
+    def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         mean, variance = np.zeros(self.features, dtype), np.ones(self.features, dtype)
         return {"running_mean": mean, "running_var": variance, "training": True}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         self._require(st, "st", *_RUNNING, "training")
-        running = [self._shaped(as_floats(st[name]), name, (self.features,)) for name in _RUNNING]
+        running = [
+            self._check_shape(as_floats(st[name]), name, (self.features,)) for name in _RUNNING
+        ]
         x = self._input(x, ps.get("scale", running[0]).dtype)
         if x.shape[-1:] != (self.features,):
             fix = "Put the channels on the last axis, or change features."
@@ -88,11 +91,11 @@ class BatchNorm(BuiltIn):
             count = self._values_per_channel(x.shape)
             batch = standardised(x, tuple(range(x.ndim - 1)), self.eps)
             y = batch.centred * (ps.get("scale", 1) * batch.factor)
-            st = st | self._moved(running, *batch.mean_and_deviation(), count)
+            st = st | self._updated_statistics(running, *batch.mean_and_deviation(), count)
         else:
             mean, variance = (as_floats(statistic, x.dtype) for statistic in running)
-            y = (x - mean) * (ps.get("scale", 1) / np.sqrt(self._finite(variance) + self.eps))
-        return finished(y, ps, self.activation), st
+            y = (x - mean) * (ps.get("scale", 1) / np.sqrt(self._check_finite(variance) + self.eps))
+        return bias_and_activation(y, ps, self.activation), st
 
     def _values_per_channel(self, shape: Shape) -> int:
         if (count := math.prod(shape[:-1])) < 2:
@@ -104,26 +107,26 @@ class BatchNorm(BuiltIn):
             )
         return count
 
-    def _moved(
+    def _updated_statistics(
         self, running: list[Array], mean: Array, deviation: Array, count: int
     ) -> dict[str, Array]:
         """The new running statistics, from those of a batch in float64."""
         share = math.sqrt(self.momentum * count / (count - 1))
-        moved = {}
+        updated = {}
         with np.errstate(over="ignore"):  # Test mode refuses an infinite variance.
-            news = self.momentum * mean, np.square(share * deviation)
-            for name, old, new in zip(_RUNNING, running, news, strict=True):
+            terms = self.momentum * mean, np.square(share * deviation)
+            for name, old, new in zip(_RUNNING, running, terms, strict=True):
                 kept = (1 - self.momentum) * as_floats(without_derivative(old), new.dtype)
-                moved[name] = as_floats(kept + new.reshape(old.shape), old.dtype)
-        return moved
+                updated[name] = as_floats(kept + new.reshape(old.shape), old.dtype)
+        return updated
 
-    def _finite(self, variance: Array) -> Array:
+    def _check_finite(self, variance: Array) -> Array:
         """Dividing by an infinite variance would give the bias for every input."""
         if is_within(variance):
             return variance
-        return checked(
-            variance,
+        return raise_if_any(
             variance == np.inf,
+            variance,
             f"The running variance of {self._name()} has overflowed {variance.dtype}.",
             "Scale the inputs down and train again, or set the model up with dtype=np.float64.",
         )
@@ -165,15 +168,15 @@ class LayerNorm(BuiltIn):
         self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
         self._shape = self.features if isinstance(self.features, tuple) else (self.features,)
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         return _scale_and_bias(self._shape, self.affine, self.bias)
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         x, axes = self._input(x, ps["scale"].dtype if ps else None), range(-len(self._shape), 0)
         if x.shape[axes.start :] != self._shape:
             fix = "Put the features on the last axes, or change features."
             raise self._wrong_input(x, ", ".join(map(str, ("...", *self._shape))), fix)
         rows = standardised(x, tuple(x.ndim + axis for axis in axes), self.eps)
         y = rows.centred * rows.factor
-        return finished(y * ps["scale"] if ps else y, ps, self.activation), st
+        return bias_and_activation(y * ps["scale"] if ps else y, ps, self.activation), st

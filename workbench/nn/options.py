@@ -1,4 +1,4 @@
-"""Checks the options that layers are made with, and gives each as a plain Python value."""
+"""Checks the options of layers' constructors, and converts each to a plain Python value."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ class Pool(BuiltIn):
         self.padding = as_padding(padding)
 
     def _windows(self, x: Array, filling: float) -> tuple[Array, tuple[int, ...]]:
-        """`x` rearranged, and the axes of it that run over one window."""
+        """`x` rearranged into windows, and the axes to reduce over."""
         x, sizes = self._input(x), self.kernel_size
         if x.ndim < 3 or (isinstance(sizes, tuple) and x.ndim != len(sizes) + 2):
             space = ", ".join(["size"] * len(sizes)) if isinstance(sizes, tuple) else "*space"
@@ -35,20 +35,20 @@ class Pool(BuiltIn):
             if isinstance(sizes, tuple) and x.ndim > len(sizes) + 2:
                 fix = "Give kernel_size an entry for each spatial axis."
             raise self._wrong_input(x, f"batch, {space}, channels", fix)
-        moves = slides(x.shape, sizes, self.stride or sizes, 1, self.padding)
-        if any(max(move.before, move.after) >= move.size for move in moves):
+        sliding = slides(x.shape, sizes, self.stride or sizes, 1, self.padding)
+        if any(max(move.before, move.after) >= move.size for move in sliding):
             raise ArgumentValueError(
                 f"With padding={self.padding}, a window of {self._name()} can hold only padding.",
                 "Pad by less than kernel_size.",
             )
         batch, channels = x.shape[0], x.shape[-1]
-        if all(move.stride == move.size and not (move.before or move.after) for move in moves):
+        if all(move.stride == move.size and not (move.before or move.after) for move in sliding):
             # Windows that tile the input need no copy.
-            x = x[:, *(slice(move.stops * move.size) for move in moves)]
-            split = [count for move in moves for count in (move.stops, move.size)]
+            x = x[:, *(slice(move.outputs * move.size) for move in sliding)]
+            split = [count for move in sliding for count in (move.outputs, move.size)]
             return x.reshape(batch, *split, channels), tuple(range(2, len(split) + 1, 2))
-        seen, taps = patches(x, moves, filling), math.prod(move.size for move in moves)
-        return seen.reshape(*seen.shape[:-1], taps, channels), (seen.ndim - 1,)
+        windows, taps = patches(x, sliding, filling), math.prod(move.size for move in sliding)
+        return windows.reshape(*windows.shape[:-1], taps, channels), (windows.ndim - 1,)
 
 
 class MaxPool(Pool):

@@ -10,7 +10,7 @@ from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
 from workbench.nn.activations import sigmoid, tanh
-from workbench.nn.built_in import BuiltIn, Parameter, finished, times_matrix
+from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation, times_matrix
 from workbench.nn.initialisers import (
     Initialiser,
     as_initialiser,
@@ -52,7 +52,7 @@ class Recurrent(BuiltIn):
         self.init_hidden_weight = as_initialiser(init_hidden_weight, "init_hidden_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _declared(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> dict[str, Parameter]:
         def gates(initialiser: Initialiser, *rows: int) -> Parameter:
             def side_by_side(rng: np.random.Generator, _: Shape, dtype: np.dtype) -> np.ndarray:
                 one = (*rows, self.n_hidden)
@@ -61,16 +61,16 @@ class Recurrent(BuiltIn):
             count = self._GATES
             return Parameter((*rows, count * self.n_hidden), side_by_side)
 
-        declared = {
+        specs = {
             "weight": gates(self.init_weight, self.n_in),
             "hidden_weight": gates(self.init_hidden_weight, self.n_hidden),
         }
         if self.bias:
-            declared["bias"] = gates(self.init_bias)
-        return declared
+            specs["bias"] = gates(self.init_bias)
+        return specs
 
-    def _step(self, carry: Carry, drive: Array, ps: dict[str, Array]) -> Carry:
-        """The next carry. `drive` is this step's ``x @ weight + bias``."""
+    def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
+        """The next carry. `projected` is this step's ``x @ weight + bias``."""
         raise NotImplementedError
 
     def _split(self, gates: Array) -> list[Array]:
@@ -112,25 +112,27 @@ class Recurrent(BuiltIn):
         >>> np.allclose(rest, layer(x, ps, st)[0][:, 4:])
         True
         """
-        ps = self._parameters(ps)
+        ps = self._checked_parameters(ps)
         x = self._sequences(x, ps["weight"].dtype)
         if mask is not None:
-            mask = self._shaped(as_mask(mask, "The mask"), "mask", x.shape[:2])[..., None]
+            mask = self._check_shape(as_mask(mask, "The mask"), "mask", x.shape[:2])[..., None]
             x = np.where(mask, x, 0)  # Padding may be NaN.
 
         def step(old: Carry, row: tuple[Array, Array]) -> tuple[Carry, Array]:
-            drive, counts = row
-            new = self._step(old, drive, ps)
-            if counts is None:
+            projected, is_active = row
+            new = self._step(old, projected, ps)
+            if is_active is None:
                 return new, new[0]
-            kept = tuple(np.where(counts, a, b) for a, b in zip(new, old, strict=True))
-            return kept, np.where(counts, new[0], 0)
+            kept = tuple(np.where(is_active, a, b) for a, b in zip(new, old, strict=True))
+            return kept, np.where(is_active, new[0], 0)
 
-        # The inputs' part in all steps is one product, outside the loop.
+        # All steps' inputs are projected in one product, outside the loop.
         order = slice(None, None, -1 if self.reverse else 1)
-        drives = finished(times_matrix(np.swapaxes(x, 0, 1)[order], ps["weight"]), ps, None)
-        counted = None if mask is None else np.swapaxes(mask, 0, 1)[order]
-        last, ys = scan(step, self._first_carry(carry, x), (drives, counted))
+        projections = bias_and_activation(
+            times_matrix(np.swapaxes(x, 0, 1)[order], ps["weight"]), ps, None
+        )
+        active = None if mask is None else np.swapaxes(mask, 0, 1)[order]
+        last, ys = scan(step, self._initial_carry(carry, x), (projections, active))
         y = np.swapaxes(ys[order], 0, 1) if self.return_sequences else last[0].copy()
         return y, (last if self._CARRIED > 1 else last[0])
 
@@ -145,7 +147,7 @@ class Recurrent(BuiltIn):
             raise self._wrong_input(x, f"batch, time, {self.n_in}", fix)
         return x
 
-    def _first_carry(self, carry: Any, x: Array) -> Carry:
+    def _initial_carry(self, carry: Any, x: Array) -> Carry:
         shape = (x.shape[0], self.n_hidden)
         if carry is None:
             return tuple(np.zeros(shape, x.dtype) for _ in range(self._CARRIED))
@@ -156,7 +158,7 @@ class Recurrent(BuiltIn):
                 f"The carry of {self._name()} is not a pair.",
                 f"Give (h, c), each of shape {shape}, as run returns them.",
             )
-        return tuple(self._shaped(as_floats(part, x.dtype), "carry", shape) for part in carry)
+        return tuple(self._check_shape(as_floats(part, x.dtype), "carry", shape) for part in carry)
 
 
 class RNN(Recurrent):
@@ -176,7 +178,7 @@ class RNN(Recurrent):
     bias : bool
         Whether there is a bias.
     init_weight, init_hidden_weight, init_bias : callable
-        Functions ``(rng, shape, dtype) -> array``. In `GRU` and `LSTM`, each gate has a call.
+        Functions ``(rng, shape, dtype) -> array``. In `GRU` and `LSTM`, they are called per gate.
 
     Examples
     --------
@@ -210,13 +212,13 @@ class RNN(Recurrent):
         )
         self.activation = as_activation(activation)
 
-    def _step(self, carry: Carry, drive: Array, ps: dict[str, Array]) -> Carry:
-        h = drive + carry[0] @ ps["hidden_weight"]
+    def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
+        h = projected + carry[0] @ ps["hidden_weight"]
         return (h if self.activation is None else self.activation(h),)
 
 
 class GRU(Recurrent):
-    """A gated recurrent unit, with the shapes and options of `RNN` but for the activation.
+    """A gated recurrent unit, with the shapes and options of `RNN` except `activation`.
 
     The weights and the bias hold three gates side by side: reset, update and candidate. With
     ``a = x @ weight + bias`` and ``b = h @ hidden_weight``, a step is::
@@ -234,15 +236,15 @@ class GRU(Recurrent):
 
     _GATES = 3
 
-    def _declared(self) -> dict[str, Parameter]:
-        declared = super()._declared()
+    def _parameter_specs(self) -> dict[str, Parameter]:
+        specs = super()._parameter_specs()
         if self.bias:
-            declared["hidden_bias"] = Parameter((self.n_hidden,), self.init_bias)
-        return declared
+            specs["hidden_bias"] = Parameter((self.n_hidden,), self.init_bias)
+        return specs
 
-    def _step(self, carry: Carry, drive: Array, ps: dict[str, Array]) -> Carry:
+    def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
         (h,) = carry
-        a, b = self._split(drive), self._split(h @ ps["hidden_weight"])
+        a, b = self._split(projected), self._split(h @ ps["hidden_weight"])
         reset, update_logit = sigmoid(a[0] + b[0]), a[1] + b[1]
         candidate = np.tanh(a[2] + reset * (b[2] + ps["hidden_bias"] if self.bias else b[2]))
         # 1 - update would cancel where the gate is nearly 1, and with it the candidate's slope.
@@ -250,7 +252,7 @@ class GRU(Recurrent):
 
 
 class LSTM(Recurrent):
-    """Long short-term memory, with the shapes and options of `RNN` but for the activation.
+    """Long short-term memory, with the shapes and options of `RNN` except `activation`.
 
     The weights and the bias hold four gates side by side: input, forget, candidate and output.
     The carry is the pair ``(h, c)``. With ``a = x @ weight + h @ hidden_weight + bias``, a step
@@ -271,8 +273,10 @@ class LSTM(Recurrent):
 
     _GATES, _CARRIED = 4, 2
 
-    def _step(self, carry: Carry, drive: Array, ps: dict[str, Array]) -> Carry:
+    def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
         h, c = carry
-        write, forget, candidate, read = self._split(drive + h @ ps["hidden_weight"])
-        c = sigmoid(forget) * c + sigmoid(write) * np.tanh(candidate)
-        return sigmoid(read) * np.tanh(c), c
+        input_gate, forget_gate, candidate, output_gate = self._split(
+            projected + h @ ps["hidden_weight"]
+        )
+        c = sigmoid(forget_gate) * c + sigmoid(input_gate) * np.tanh(candidate)
+        return sigmoid(output_gate) * np.tanh(c), c

@@ -1,4 +1,4 @@
-"""Sums, means and standardisation that neither drift in float32 nor overflow on the way."""
+"""Sums, means and standardisation that stay accurate in float32, and do not overflow midway."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from workbench.numpy._convert import constant, unbox
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.reduce import Axes, accurate_sum
 
-_WIDE = np.dtype(np.float64)
+_FLOAT64 = np.dtype(np.float64)
 #: Within this factor of 1, the powers of a variance that derivatives need stay in range.
 _MODERATE = 2.0**10
 
@@ -26,7 +26,7 @@ def count_of(x: Array, axes: Axes) -> int:
 
 
 def total(x: Array, axes: Axes, keepdims: bool = False) -> Array:
-    """``np.sum``, in float64 where that would drift."""
+    """``np.sum``, accumulated in float64 where float32 would lose digits."""
     result = accurate_sum(unbox(x), tuple(sorted(axes)), keepdims)
     return box(result) if type(x) is Traced else result
 
@@ -36,28 +36,30 @@ def mean(x: Array, axes: Axes) -> Array:
     count = count_of(x, axes)
     if is_within(x, np.finfo(x.dtype).max / (2 * count)):
         return total(x, axes) / count
-    if x.dtype != _WIDE:
-        return (total(x.astype(_WIDE), axes) / count).astype(x.dtype)
+    if x.dtype != _FLOAT64:
+        return (total(x.astype(_FLOAT64), axes) / count).astype(x.dtype)
     shrink = 0.5 ** count.bit_length()  # A power of two, so the product is exact.
     return total(x * shrink, axes) / (count * shrink)
 
 
 class Standardised(NamedTuple):
-    """An array with mean 0 and variance 1 along some axes, and what was taken out of it."""
+    """An array normalised along some axes, with the statistics that were removed from it."""
 
     #: The result is ``centred * factor``.
     centred: Array
     factor: Array
-    #: The mean is ``origin + offset / scale``, and the variance ``spread / scale**2``.
+    #: The mean is ``origin + offset / scale``, and the true variance ``variance / scale**2``.
     origin: Array
     offset: Array
-    spread: Array
+    variance: Array
     scale: Array
 
     def mean_and_deviation(self) -> tuple[Array, Array]:
         """The mean and the standard deviation, in float64 and with no derivative."""
-        origin, offset, spread, scale = (as_floats(without_derivative(x), _WIDE) for x in self[2:])
-        return 2 * (origin / 2 + offset / (2 * scale)), np.sqrt(spread) / scale
+        origin, offset, variance, scale = (
+            as_floats(without_derivative(x), _FLOAT64) for x in self[2:]
+        )
+        return 2 * (origin / 2 + offset / (2 * scale)), np.sqrt(variance) / scale
 
 
 def standardised(x: Array, axes: Axes, eps: float) -> Standardised:
@@ -78,5 +80,5 @@ def standardised(x: Array, axes: Axes, eps: float) -> Standardised:
     count = count_of(x, axes)
     offset = total(near, axes, keepdims=True) / count
     centred = near - offset
-    spread = total(np.square(centred), axes, keepdims=True) / count
-    return Standardised(centred, 1 / np.sqrt(spread + floor), origin, offset, spread, scale)
+    variance = total(np.square(centred), axes, keepdims=True) / count
+    return Standardised(centred, 1 / np.sqrt(variance + floor), origin, offset, variance, scale)

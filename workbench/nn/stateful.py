@@ -63,7 +63,7 @@ class StatefulLayer(Stateful):
 
     def __call__(self, x: Array, ps: Tree = None, **options: Any) -> Array:
         """Give the model's output, with other parameters if `ps` is given, and update `st`."""
-        result = self.model(x, self.ps if ps is None else ps, _private(self.st), **options)
+        result = self.model(x, self.ps if ps is None else ps, _copy_arrays(self.st), **options)
         if not isinstance(result, tuple) or len(result) != 2:
             raise ArgumentTypeError("The model did not return a pair.", "Return (y, st).")
         self.st = result[1]
@@ -82,8 +82,8 @@ class StatefulLayer(Stateful):
         return f"StatefulLayer(ps={self.ps!r})"  # such as an optimiser's state, which mirrors it
 
 
-def _private(st: Tree) -> Tree:
-    """A copy, so that a layer that writes into its states changes none that are kept."""
+def _copy_arrays(st: Tree) -> Tree:
+    """Copy the states, so that a layer that writes into them cannot change those that are kept."""
     leaves, structure = flatten(st, exact=True)
     return structure.unflatten(
         copy.copy(x) if isinstance(x, np.ndarray) or (type(x) is Traced and not x.is_scalar) else x
@@ -92,26 +92,26 @@ def _private(st: Tree) -> Tree:
 
 
 @dataclass(frozen=True)
-class _Fixed:
-    """What is no branch of the tree. Only the model counts when two trees are matched."""
+class _Static:
+    """The part of a `StatefulLayer` that is not a child in the tree. Only the model is compared."""
 
     model: Any
     born: int = field(compare=False, repr=False)
     st: Tree = field(default=None, compare=False, repr=False)
 
 
-def _join(fixed: _Fixed, parts: Iterable[Any]) -> StatefulLayer:
+def _unflatten(static: _Static, parts: Iterable[Any]) -> StatefulLayer:
     layer = object.__new__(StatefulLayer)
     ps, *states = parts
     # A copy has states of its own, but counts as made where its original was.
-    layer.model, layer.ps = fixed.model, ps
-    layer._cell = StateCell(states[0] if states else fixed.st, fixed.born)
+    layer.model, layer.ps = static.model, ps
+    layer._cell = StateCell(states[0] if states else static.st, static.born)
     return layer
 
 
 register_node(
     StatefulLayer,
-    lambda m: ([m.ps], _Fixed(m.model, m._cell.born, m.st), ["ps"]),
-    _join,
-    exactly=(lambda m: ([m.ps, m.st], _Fixed(m.model, m._cell.born), ["ps", "st"]), _join),
+    lambda m: ([m.ps], _Static(m.model, m._cell.born, m.st), ["ps"]),
+    _unflatten,
+    exactly=(lambda m: ([m.ps, m.st], _Static(m.model, m._cell.born), ["ps", "st"]), _unflatten),
 )

@@ -26,8 +26,8 @@ class Slide(NamedTuple):
     dilation: int
     before: int
     after: int
-    #: The number of places at which it stops.
-    stops: int
+    #: The number of window positions, which is the output's length.
+    outputs: int
 
 
 def as_padding(padding: Any) -> Padding:
@@ -82,7 +82,7 @@ def slides(
         strict=True,
     ):
         span = (size - 1) * dilation + 1
-        if widths == "same":  # Just enough for ceil(length / stride) stops.
+        if widths == "same":  # Just enough for ceil(length / stride) outputs.
             total = max((length - 1) // stride * stride + span - length, 0)
             widths = total // 2, total - total // 2
         if not length or length + sum(widths) < span:
@@ -91,21 +91,21 @@ def slides(
                 f"input of shape {shape}, read as (batch, *space, channels).",
                 "Put the channels last, pad the input with padding='same', or shrink the window.",
             )
-        stops = (length + sum(widths) - span) // stride + 1
-        result.append(Slide(size, stride, dilation, widths[0], widths[1], stops))
+        outputs = (length + sum(widths) - span) // stride + 1
+        result.append(Slide(size, stride, dilation, widths[0], widths[1], outputs))
     return result
 
 
-def patches(x: Array, moves: list[Slide], filling: float = 0) -> Array:
-    """What the window sees at each stop: ``(batch, *stops, prod(sizes) * channels)``.
+def patches(x: Array, sliding: list[Slide], filling: float = 0) -> Array:
+    """The entries of every window, also known as im2col: ``(batch, *space, taps * channels)``.
 
     Each axis is unfolded in turn, so a 3 × 3 × 3 window takes 9 slices and not 27.
     """
-    widths = [(move.before, move.after) for move in moves]
+    widths = [(move.before, move.after) for move in sliding]
     if any(map(any, widths)):
         x = np.pad(x, [(0, 0), *widths, (0, 0)], constant_values=filling)
-    for axis, move in reversed(list(enumerate(moves, 1))):
-        reach = (move.stops - 1) * move.stride + 1
+    for axis, move in reversed(list(enumerate(sliding, 1))):
+        reach = (move.outputs - 1) * move.stride + 1
         starts = range(0, move.size * move.dilation, move.dilation)
         parts = [x[along(axis, slice(start, start + reach, move.stride))] for start in starts]
         x = np.concatenate(parts, -1) if len(parts) > 1 else parts[0]

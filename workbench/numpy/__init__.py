@@ -20,25 +20,25 @@ import numpy as _numpy
 
 # Importing these modules fills the tables of supported functions.
 from workbench.numpy import (  # noqa: F401
-    _applying,
+    _apply,
     _calculus,
-    _choosing,
     _creation,
+    _cumulative,
     _drop_in,
     _editing,
     _einsum,
+    _elementwise,
     _joining,
     _linalg,
     _linalg_norms,
     _linalg_rank,
-    _missing,
+    _nan_functions,
     _padding,
     _polynomials,
     _products,
     _quantiles,
     _ranges,
     _reductions,
-    _running,
     _shapes,
     _sorting,
     _statistics,
@@ -49,7 +49,7 @@ from workbench.numpy import (  # noqa: F401
 
 
 def __getattr__(name: str) -> _typing.Any:
-    return globals().setdefault(name, _drop_in.stand_in(_numpy, name))
+    return globals().setdefault(name, _drop_in.drop_in(_numpy, name))
 
 
 def __dir__() -> list[str]:

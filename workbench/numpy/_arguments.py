@@ -22,7 +22,7 @@ from workbench.core.values import Shape
 
 
 def check_casting(source: np.dtype, target: np.dtype, casting: Any) -> None:
-    one_of("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
+    check_choice("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     if not np.can_cast(source, target, casting):
         raise ArgumentTypeError(
             f"casting={casting!r} does not allow {source} to become {np.dtype(target)}.",
@@ -74,7 +74,7 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
 
 @contextlib.contextmanager
 def numpy_errors(name: str) -> Iterator[None]:
-    """Turn NumPy's complaints into our errors, where it is left to judge the arguments."""
+    """Convert NumPy's exceptions to ours, around a call in which NumPy checks the arguments."""
     try:
         yield
     except WorkbenchError:
@@ -86,16 +86,16 @@ def numpy_errors(name: str) -> Iterator[None]:
         raise kind(what, f"Give it what help({name}) describes.") from None
 
 
-def one_of(name: str, value: Any, *choices: Any) -> None:
-    """Refuse a value that NumPy does not know either."""
+def check_choice(name: str, value: Any, *choices: Any) -> None:
+    """Raise for a value that is invalid in NumPy too."""
     if np.ndim(value) or value not in choices:
         raise ArgumentValueError(
             f"{name} is {value!r}.", f"Use one of {', '.join(map(repr, choices))}."
         )
 
 
-def only(name: str, value: Any, *supported: Any) -> None:
-    """Refuse an argument's other values, so that none is ever ignored."""
+def check_supported(name: str, value: Any, *supported: Any) -> None:
+    """Raise for a value that NumPy may accept but we do not, so that it is never ignored."""
     if not any(type(value) is type(choice) and value == choice for choice in supported):
         choices = " or ".join(f"{name}={choice!r}" for choice in supported)
         raise UnsupportedError(

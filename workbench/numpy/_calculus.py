@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
-from workbench.numpy._arguments import as_axes, as_axis, as_shape, one_of
-from workbench.numpy._checks import refusing
+from workbench.numpy._arguments import as_axes, as_axis, as_shape, check_choice
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
-from workbench.numpy._dispatch import implements, own_box
+from workbench.numpy._dispatch import box_result, implements
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import convolve as ops
@@ -36,7 +36,7 @@ def diff(
     for _ in range(n):
         earlier, later = _neighbours(a, axis)
         a = traced(later != earlier if a.dtype == bool else later - earlier)
-    return own_box(a)
+    return box_result(a)
 
 
 @implements(np.ediff1d)
@@ -60,22 +60,22 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
         )
     steps = traced(diff(spacing)) if spacing.ndim else np.broadcast_to(spacing, len(f) - 1)
     steps = steps.reshape((-1,) + (1,) * (f.ndim - 1))
-    chords = diff(f, axis=0) / steps
+    secants = diff(f, axis=0) / steps
     left, right = _neighbours(steps, 0)
     if spacing.ndim:
-        inner = (right * chords[:-1] + left * chords[1:]) / (left + right)
+        inner = (right * secants[:-1] + left * secants[1:]) / (left + right)
     else:
         inner = (f[2:] - f[:-2]) / (2 * spacing)
-    first, last = chords[:1], chords[-1:]
+    first, last = secants[:1], secants[-1:]
     if edge_order == 2:
-        first = first - left[0] * (chords[1] - chords[0]) / (left[0] + right[0])
-        last = last + right[-1] * (chords[-1] - chords[-2]) / (left[-1] + right[-1])
+        first = first - left[0] * (secants[1] - secants[0]) / (left[0] + right[0])
+        last = last + right[-1] * (secants[-1] - secants[-2]) / (left[-1] + right[-1])
     return np.concatenate([first, inner, last], dtype=f.dtype)
 
 
 @implements(np.gradient)
 def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Any:
-    one_of("edge_order", edge_order, 1, 2)
+    check_choice("edge_order", edge_order, 1, 2)
     f = as_float(f)
     axes, spacings = as_axes(axis, f.ndim), [as_float(x) for x in varargs or (1.0,)]
     if len(spacings) == 1 and not spacings[0].ndim:
@@ -128,23 +128,25 @@ def interp(
             "Give xp and fp as vectors of one length, not 0.",
         )
     if period is not None:
-        period = refusing(period == 0, period, "The period is 0.", "Give a period other than 0.")
+        period = raise_if_any(
+            period == 0, period, "The period is 0.", "Give a period other than 0."
+        )
         period, left, right = abs(_doubles(period)), None, None
         x, (xp, fp) = x % period, _one_period(xp, fp, period)
     below, above = x < xp[0], x > xp[-1]
     high = np.clip(np.searchsorted(xp, x, "right"), min(1, len(xp) - 1), len(xp) - 1)
     low = np.maximum(high - 1, 0)
     width = xp[high] - xp[low]
-    # The last sample is measured from itself, so that it is met exactly, as the others are.
+    # At the last sample, start from that sample, so that it too is reproduced exactly.
     start = np.where(x >= xp[high], high, low)
     offset = np.where(below | above, 0, x - xp[start])
-    # An inf or NaN fills the intervals beside it, but does not count on the next sample.
-    spoilt = ~(np.isfinite(fp[low]) & np.isfinite(fp[high]))
-    level = (width == 0) | spoilt
-    rise = np.where(level, 0, fp[high]) - np.where(level, 0, fp[low])
-    fills = spoilt & (offset != 0)
+    # An inf or NaN sample fills the intervals beside it, but leaves the next sample intact.
+    not_finite = ~(np.isfinite(fp[low]) & np.isfinite(fp[high]))
+    is_flat = (width == 0) | not_finite
+    rise = np.where(is_flat, 0, fp[high]) - np.where(is_flat, 0, fp[low])
+    fills = not_finite & (offset != 0)
     base = np.where(fills, fp[low], fp[start]) + np.where(fills, fp[high], -0.0)
-    step = rise / np.where(level, 1, width) * offset
+    step = rise / np.where(is_flat, 1, width) * offset
     result = np.where(offset == 0, base - (0.0 - step), base + step)  # A sample of -0.0 stays so.
     for outside, value in ((below, left), (above, right)):
         result = result if value is None else np.where(outside, _doubles(value), result)
@@ -163,25 +165,25 @@ def unwrap(p: Array, discont: Array = None, axis: Any = -1, *, period: Array = 2
     return np.concatenate(parts, axis).astype(np.result_type(p, period))
 
 
-def _sliding_product(mirrored: bool, default_mode: str) -> Callable[..., Array]:
+def _sliding_product(is_correlation: bool, default_mode: str) -> Callable[..., Array]:
     def product(a: Array, v: Array, mode: str = default_mode) -> Array:
-        one_of("mode", mode, "full", "same", "valid")
+        check_choice("mode", mode, "full", "same", "valid")
         a, v = np.atleast_1d(strong(a), strong(v))
         if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
             raise ShapeError(
                 f"Shapes {a.shape} and {v.shape} cannot be convolved or correlated.",
                 "Give two vectors that are not empty, and use wb.vmap for several.",
             )
-        v = v[::-1] if mirrored else v
+        v = v[::-1] if is_correlation else v
         longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
         result: Array = Traced(ops.convolve(*promote(longer, shorter), full=mode != "valid"))
         if mode != "same":
             return result
-        start = (len(shorter) - (not mirrored or longer is a)) // 2
+        start = (len(shorter) - (not is_correlation or longer is a)) // 2
         return result[start : start + len(longer)]
 
     return product
 
 
-convolve = implements(np.convolve)(_sliding_product(mirrored=False, default_mode="full"))
-correlate = implements(np.correlate)(_sliding_product(mirrored=True, default_mode="valid"))
+convolve = implements(np.convolve)(_sliding_product(is_correlation=False, default_mode="full"))
+correlate = implements(np.correlate)(_sliding_product(is_correlation=True, default_mode="valid"))

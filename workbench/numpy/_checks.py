@@ -1,4 +1,4 @@
-"""Checks on an argument's numbers that hold under `jit` and `vmap` too."""
+"""Checks on an array's numbers that also work under `jit` and `vmap`."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from workbench.ops.index import check_bounds
 from workbench.ops.reduce import sum_
 
 
-def refusing(faults: Array, x: Array, what: str, fix: str) -> Array:
-    """`x`, or an `ArgumentValueError` if any of the booleans `faults` is set.
+def raise_if_any(faults: Array, x: Array, what: str, fix: str) -> Array:
+    """Give `x`, or raise an `ArgumentValueError` if any of the booleans `faults` is True.
 
-    Under `jit` the check is a step of the plan. The result depends on it, so it is not dropped.
+    Under `jit` the check runs in the plan. Use the result: it depends on the check, which keeps the
+    compiler from dropping that as dead code.
     """
     if not isinstance(flags := unbox(faults), Tracer):
         if flags.any():

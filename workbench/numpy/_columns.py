@@ -1,4 +1,4 @@
-"""Names the column of a data frame that keeps arithmetic from working."""
+"""Names the column of a data frame that made arithmetic fail because it is not numeric."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ def check_columns(x: Any) -> None:
                 ) from None
 
 
-def blame_column(error: Exception) -> None:
-    """If pandas' arithmetic raised `error` over such a column, raise one that names it."""
+def explain_column_error(error: Exception) -> None:
+    """If such a column made pandas' arithmetic raise `error`, raise an error that names it."""
     if isinstance(error, TypeError | SystemError):
         for frame, _ in traceback.walk_tb(error.__traceback__):
             is_pandas = frame.f_globals.get("__name__", "").startswith("pandas.")

@@ -1,4 +1,8 @@
-"""Turns what users pass (arrays, numbers, lists, axes, shapes) into what operators take."""
+"""Converts what users pass (arrays, numbers and lists) to the values that operators take.
+
+`unbox` is the main function. The others follow NumPy 2's type promotion, in which a Python number
+is *weak*: it takes the dtype of the other operand, so that ``2.0 * x`` is float32 if `x` is.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def checked_dtype(dtype: Any) -> np.dtype:
-    """`dtype`, if operators can work in it."""
+    """`dtype` in native byte order, or an error if operators do not support it."""
     dtype = np.dtype(dtype)
     if dtype in DTYPES:
         return dtype
@@ -52,7 +56,7 @@ def checked_dtype(dtype: Any) -> np.dtype:
 
 
 def check_fits(number: Any) -> None:
-    """Refuse a Python integer that is to be traced and is no int64."""
+    """Raise for a Python integer that is outside the range of int64."""
     if type(number) is int and not -(2**63) <= number < 2**63:
         raise ArgumentTypeError(
             "A Python integer is traced as an int64, and this one is too large.", OUT_OF_RANGE
@@ -78,21 +82,21 @@ def has_traced(thing: Any) -> bool:
 
 
 def has_tracer(thing: Any) -> bool:
-    """Whether `thing` holds a value of some transform, and not just boxed constants."""
+    """Whether `thing` holds a tracer. A `Traced` may also hold a plain constant, which is none."""
     if type(thing) is Traced:
         return isinstance(thing.value, Tracer)
     return any(isinstance(array.value, Tracer) for array in traced_in(thing))
 
 
 def unbox(x: Array) -> Value:
-    """`x` as an operand, with the dtype that ``np.asarray`` would give it."""
+    """The value of `x`, for an operator: a tracer, or what ``np.asarray`` would give."""
     kind = type(x)
     if kind is Traced:
         return x.value
     if kind is not np.ndarray and not isinstance(x, np.generic):
         if isinstance(x, Tracer):
             return x
-        if hasattr(kind, "_as_operand"):  # It stands for another value, as a Param does.
+        if hasattr(kind, "_as_operand"):  # a wrapper of an array, such as a Param
             return unbox(x._as_operand())
         if isinstance(x, np.ndarray) and has_own_arithmetic(kind):
             raise refusal(x, "An array")
@@ -111,21 +115,21 @@ def _plain_array(x: Any) -> Value:
         array = np.asarray(x)
     except ValueError as error:
         raise ShapeError(
-            "The parts of a list have different shapes, so it is no array.",
+            "The parts of a list have different shapes, so it cannot become an array.",
             "Give them one shape, or join them with np.concatenate.",
         ) from error
     return array if array.ndim or array.dtype == object else array[()]
 
 
 def _from_objects(array: np.ndarray) -> Value:
-    """Put together again what plain NumPy took apart, as in ``np.array([x[0], x[1]])``."""
+    """Stack an object array of traced numbers, such as plain ``np.array([x[0], x[1]])`` makes."""
     items = list(array.flat)
     for item in items:
         check_fits(item)
         is_number = isinstance(item, (*PYTHON_NUMBERS, complex, np.generic, np.ndarray, Traced))
         if not is_number or np.ndim(item):
             raise ArgumentTypeError(
-                f"A {type(item).__name__} stands where a number or an array of numbers is needed.",
+                f"Expected a number or an array of numbers, but got a {type(item).__name__}.",
                 "Pass numbers, or arrays of one shape.",
             )
     if not items:
@@ -151,45 +155,47 @@ def stacked(values: Sequence[Value], axis: int = 0) -> Value:
 
 
 def traced(x: Array) -> Array:
-    """`x` in a box, so that NumPy hands all that is done with it to us."""
+    """`x` as a `Traced`, so that NumPy dispatches every operation on it to us."""
     return x if type(x) is Traced else Traced(unbox(x))
 
 
 def strong(x: Array) -> Array:
-    """`x` in a box, as ``np.asarray`` has it: a Python number no longer yields to other dtypes."""
+    """`x` as a `Traced` that is not weak: a Python float becomes float64, as in ``np.asarray``."""
     return Traced(unbox(x))
 
 
 def constant(x: Array) -> Array:
-    """`x` in a box, with no derivative."""
+    """`x` as a `Traced` with no derivative."""
     return Traced(stop_gradient(unbox(x)))
 
 
-def known(x: Array) -> Any:
-    """The numbers of `x`, for a check of an argument, or None under jit and vmap."""
+def concrete_or_none(x: Array) -> Any:
+    """The numbers in `x`, or None if `jit` or `vmap` makes it abstract."""
     value = unbox(x)
     return None if abstract_level(value) else peek(value)
 
 
-def needed(x: Array, need: str) -> Any:
-    """The numbers of `x`. `need` says what depends on them, for the error under jit and vmap."""
+def require_concrete(x: Array, need: str) -> Any:
+    """The numbers in `x`. If it is abstract, raise an error that says that `need` requires them."""
     return concrete(unbox(x), need)
 
 
-def needed_indices(x: Array, need: str) -> Any:
-    """The same for indices, which have become floats if they are being differentiated."""
-    numbers = needed(x, need)
+def concrete_indices(x: Array, need: str) -> Any:
+    """Like `require_concrete`. Integers that became floats for a derivative are cast back."""
+    numbers = require_concrete(x, need)
     is_whole = has_traced(x) and numbers.dtype.kind == "f" and not np.any(numbers % 1)
     return numbers.astype(np.int64) if is_whole else numbers
 
 
 def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number, or a traced one."""
     return x.weak if type(x) is Traced else type(x) in PYTHON_NUMBERS
 
 
 def unbox_as(x: Array, dtype: np.dtype) -> Value:
+    """The value of `x`, cast to `dtype`."""
     if type(x) not in PYTHON_NUMBERS:
-        return narrowed(x.value, dtype) if type(x) is Traced and x.weak else cast(unbox(x), dtype)
+        return cast_weak(x.value, dtype) if type(x) is Traced and x.weak else cast(unbox(x), dtype)
     return number_as(x, dtype)
 
 
@@ -200,8 +206,8 @@ def number_as(x: float, dtype: np.dtype) -> Value:
         raise ArgumentValueError(f"The number {x} does not fit in {dtype}.", _WIDER) from None
 
 
-def narrowed(weak: Value, dtype: np.dtype) -> Value:
-    """Cast what stands for a Python number. As in NumPy, an integer must fit."""
+def cast_weak(weak: Value, dtype: np.dtype) -> Value:
+    """Cast the value of a traced Python number. As in NumPy, an integer must fit."""
     if weak.dtype.kind == "i" and dtype.kind in "iu" and dtype != weak.dtype:
         weak = check_bounds(
             weak, low=np.iinfo(dtype).min, high=min(np.iinfo(dtype).max, np.iinfo(weak.dtype).max),
@@ -211,7 +217,7 @@ def narrowed(weak: Value, dtype: np.dtype) -> Value:
 
 
 def result_type(*arrays: Array) -> np.dtype:
-    """NumPy 2's promotion, in which a Python number counts by its kind alone."""
+    """The common dtype of the operands. For a weak one, only its kind counts."""
 
     def stand_in(x: Array) -> Any:
         if type(x) is Traced and x.weak:

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError
 from workbench.core.snapshots import snapshot
 from workbench.numpy import _convert
-from workbench.numpy._arguments import as_shape, check_casting, one_of
+from workbench.numpy._arguments import as_shape, check_casting, check_choice
 from workbench.numpy._convert import DTYPES, checked_dtype, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements, is_plain_float, writable
 from workbench.numpy._traced import Array, Traced, new_array
@@ -19,7 +19,7 @@ from workbench.ops.shape import broadcast
 
 def _is_c_order(order: str | None, source: Array) -> bool:
     """Whether a copy of `source` made in this order is surely laid out as in C."""
-    one_of("order", order, "C", "F", "A", "K", None)
+    check_choice("order", order, "C", "F", "A", "K", None)
     return order == "C" or source.ndim <= 1 or (order != "F" and source.c_order)
 
 
@@ -31,7 +31,7 @@ def full(shape: Any, fill_value: Array, dtype: Any = None, order: str = "C") -> 
     return result
 
 
-# `subok` has nothing to choose in this file, since a traced array is of no subclass.
+# `subok` has no effect in this file, because a traced array is never a subclass.
 
 
 @implements(np.full_like, boxes=True)
@@ -85,7 +85,7 @@ def array(
         result = new_array(value if source is object else snapshot(value))
         result.c_order = _is_c_order(order, result if isinstance(object, list | tuple) else source)
         source = result
-    elif order in ("C", "F"):  # a view or a copy, as the layout has it
+    elif order in ("C", "F"):  # NumPy gives a view or a copy, depending on the layout.
         source = np.ravel(source, order).reshape(source.shape, order=order)
     return source[(None,) * (ndmin - source.ndim)] if ndmin > source.ndim else source
 

@@ -7,13 +7,13 @@ import weakref
 
 from workbench.core.errors import ConcreteValueError, UnsupportedError, WorkbenchError
 from workbench.core.interpreter import Interpreter
-from workbench.numpy._columns import blame_column
+from workbench.numpy._columns import explain_column_error
 
-#: The interpreters of which plain NumPy has taken a value apart, into an array of objects.
+#: The interpreters whose values plain NumPy has converted to an object array.
 in_object_arrays: weakref.WeakSet[Interpreter] = weakref.WeakSet()
 
 _PLAIN_NUMPY_NOTE = (
-    "Plain NumPy was given a traced value in a place where it does not let Workbench take part. "
+    "Plain NumPy was given a traced value in a place where it does not dispatch to Workbench. "
     "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
     "before you write a traced value into it, and index one by a traced value with "
     "workbench.numpy.take. For a function of another library, give its rule with wb.custom_jvp."
@@ -29,32 +29,32 @@ _LIBRARY_FIXES = {
 def diagnose(error: Exception, level: Interpreter) -> None:
     """Add a note to an error from the function that `level` traces, or raise a clearer one."""
     refusal, level.last_refusal = level.last_refusal, None
-    met_plain_numpy, is_ours = level in in_object_arrays, isinstance(error, WorkbenchError)
-    if refusal and not is_ours and not met_plain_numpy:
+    used_object_array, is_ours = level in in_object_arrays, isinstance(error, WorkbenchError)
+    if refusal and not is_ours and not used_object_array:
         error.add_note(str(refusal))
     if is_ours and not isinstance(error, ConcreteValueError):
         return
-    blame_column(error)
-    if not is_ours and (library := _failed_library(error, met_plain_numpy)):
+    explain_column_error(error)
+    if not is_ours and (library := _failed_library(error, used_object_array)):
         raise UnsupportedError(
             f"{library} cannot compute this on traced values.", _LIBRARY_FIXES[library]
         ) from error
-    is_suspect = met_plain_numpy or isinstance(error.__cause__, WorkbenchError)
+    is_suspect = used_object_array or isinstance(error.__cause__, WorkbenchError)
     if is_suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
         error.add_note(_PLAIN_NUMPY_NOTE)
 
 
-def _failed_library(error: Exception, met_plain_numpy: bool) -> str | None:
-    """The library with arrays of its own that raised `error` over a traced value, if any."""
+def _failed_library(error: Exception, used_object_array: bool) -> str | None:
+    """The library, such as pandas, that raised `error` because of a traced value, if any."""
     if not isinstance(error, TypeError | AttributeError | NotImplementedError):
         return None
-    # Compiled code shows no variables, but these words are said only of what is no ndarray.
+    # C code has no frames to inspect, but these messages mean that it got a non-array.
     wants_array = str(error).endswith(("ndarray objects", "must be a numpy array"))
     for frame, _ in traceback.walk_tb(error.__traceback__):
         module = frame.f_globals.get("__name__", "")
         library = next((name for name in _LIBRARY_FIXES if module.startswith(name + ".")), None)
         given = (type(x).__module__ for x in frame.f_locals.values())
         is_ours = any(name.startswith("workbench.") for name in given)
-        if library and (met_plain_numpy or wants_array or is_ours):
+        if library and (used_object_array or wants_array or is_ours):
             return library
     return None

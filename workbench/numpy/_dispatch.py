@@ -1,4 +1,4 @@
-"""The table of NumPy functions that traced values support, and the calls through it."""
+"""The table of NumPy's functions that support traced values, and how calls go through it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from workbench.ops.shape import broadcast
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
-#: Where their result has no axes, these give an array, which can be written into, and no scalar.
+#: For a result with no axes, these give a writable 0-d array instead of a scalar.
 _NEVER_SCALAR = frozenset([
     np.where, np.select, np.piecewise, np.apply_along_axis, np.tensordot, np.linalg.tensordot,
     np.linalg.tensorsolve, np.cov, np.resize, np.block, np.tile, np.roll, np.pad, np.isin,
@@ -46,10 +46,10 @@ FUNCTIONS: dict[Callable[..., Any], Rule] = {}
 
 
 def implements(*numpy_functions: Callable[..., Any], boxes: bool = False) -> Callable[[F], F]:
-    """Enter a function in the table. It takes NumPy's arguments, and may be written in NumPy.
+    """Register a rule for NumPy's functions. It takes their arguments, and may call NumPy.
 
-    It leaves out `out`, which the dispatcher serves. Those that follow `out` in NumPy's order are
-    keyword-only here, and the dispatcher names them if they come by position.
+    A rule has no `out`, which `call_function` handles. The parameters that follow `out` in NumPy
+    are keyword-only in the rule, and are passed by name even if the user gave them by position.
     """
 
     def register(function: F) -> F:
@@ -70,18 +70,18 @@ def numpy_name(function: Any) -> str:
 
 @handler
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Serve a NumPy function of which some argument is traced."""
+    """Call the rule for a NumPy function, of which some argument is traced."""
     rule = FUNCTIONS.get(function)
     if not (rule and rule.boxes) and not any(map(has_tracer, (*args, *kwargs.values()))):
         return call_numpy(function, args, kwargs)
     if rule is None:
         raise UnsupportedError(f"{numpy_name(function)} has no rule for traced values.", NO_RULE)
-    args, kwargs = _by_name(function, rule.function, args, kwargs)
+    args, kwargs = _normalised_arguments(function, rule.function, args, kwargs)
     out = kwargs.pop("out", None)
     result = call_rule(numpy_name(function), rule.function, args, kwargs)
     if out is not None:
         return write_out(out, result)
-    result = result if rule.boxes else own_box(result)
+    result = result if rule.boxes else box_result(result)
     return _as_array(result) if function in _NEVER_SCALAR else result
 
 
@@ -92,7 +92,7 @@ def _as_array(result: Any) -> Any:
 
 
 @functools.cache
-def _parameters_beyond(function: Any, rule: Any) -> tuple[int, dict[str, Any]]:
+def _extra_parameters(function: Any, rule: Any) -> tuple[int, dict[str, Any]]:
     """How many arguments a rule takes by position, and NumPy's further parameters."""
     own = inspect.signature(rule).parameters.values()
     count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in own)
@@ -105,9 +105,11 @@ def _parameters_beyond(function: Any, rule: Any) -> tuple[int, dict[str, Any]]:
     return count, {p.name: p for p in further}
 
 
-def _by_name(function: Any, rule: Any, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-    """Name the arguments that the rule has no position for, and drop those that say nothing."""
-    count, further = _parameters_beyond(function, rule)
+def _normalised_arguments(
+    function: Any, rule: Any, args: Any, kwargs: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Pass by name what the rule takes only by name, and drop options left at their defaults."""
+    count, further = _extra_parameters(function, rule)
     if len(args) <= count and not kwargs:
         return args, {}
     if len(args) > count:
@@ -123,7 +125,7 @@ def _by_name(function: Any, rule: Any, args: Any, kwargs: Any) -> tuple[Any, dic
 
 
 def call_rule(name: str, rule: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a rule, and refuse in our words the arguments that it does not take."""
+    """Call a rule. If it does not take these arguments, raise an error that lists those it does."""
     try:
         return rule(*args, **kwargs)
     except TypeError:
@@ -145,21 +147,21 @@ def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
     return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
 
 
-def own_box(result: Any) -> Any:
-    """A result that is a view of nothing, whatever the rule was composed from."""
+def box_result(result: Any) -> Any:
+    """Box a rule's result anew, so that it is no view of an argument or an intermediate."""
     if type(result) is Traced:
         if result.square and result.square[0] is result.value:
             return with_square(Traced(result.value), result.square[1])
         result = result.value
     elif isinstance(result, list | tuple):
-        return _map_results(own_box, result)
+        return _map_results(box_result, result)
     if isinstance(result, np.ndarray):
         result = result.copy()
     return box(result) if isinstance(result, (Tracer, *NUMPY_TYPES)) else result
 
 
 def writable(target: Array) -> Array:
-    """The array into which a function with a traced argument is to write."""
+    """Give `target`, or raise if it is a plain array, which cannot hold a traced value."""
     if type(target) is not Traced:
         raise DroppedDerivativeError(
             "A traced value cannot be written into a plain NumPy array.",
@@ -178,12 +180,12 @@ def check_in_place(result: np.dtype, target: np.dtype) -> None:
 
 
 def write_out(out: Array, result: Array) -> Array:
-    """Serve ``out=`` and the in-place operators."""
+    """Write `result` into `out`, for ``out=`` and the in-place operators."""
     value = unbox(result)
     if isinstance(value, Tracer):
         writable(out)
     if out.is_scalar if type(out) is Traced else not isinstance(out, np.ndarray):
-        raise ArgumentTypeError("out= is no array.", "Leave it out, and bind the result.")
+        raise ArgumentTypeError("out= is not an array.", "Leave it out, and bind the result.")
     check_in_place(value.dtype, out.dtype)
     try:
         value = broadcast(cast(value, out.dtype), out.shape)
@@ -201,41 +203,41 @@ def write_out(out: Array, result: Array) -> Array:
 
 @handler
 def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Let NumPy itself serve a call whose boxes all hold constants.
+    """Call NumPy's own function, when the traced arguments all hold constants.
 
-    It works on copies, and what it writes into them is written back.
+    It gets plain copies, and whatever it writes into them is written back.
     """
-    lent: dict[int, tuple[Traced, np.ndarray]] = {}
+    copies: dict[int, tuple[Traced, np.ndarray]] = {}
 
-    def lend(x: Any) -> Any:
+    def to_plain(x: Any) -> Any:
         if type(x) is not Traced:
             if isinstance(x, np.ndarray) and has_traced(x):
                 return unbox(x)
-            return _map_results(lend, x) if isinstance(x, list | tuple) else x
+            return _map_results(to_plain, x) if isinstance(x, list | tuple) else x
         if x.is_scalar:
             return x.value.item() if x.weak else x.value[()]
-        return lent.setdefault(id(x), (x, np.array(x.value)))[1]
+        return copies.setdefault(id(x), (x, np.array(x.value)))[1]
 
-    def take_back(result: Any) -> Any:
+    def from_plain(result: Any) -> Any:
         if not isinstance(result, np.ndarray | np.floating):
             return result
-        for array, copy in lent.values():
+        for array, copy in copies.values():
             if result is copy:
                 return array
             if np.may_share_memory(result, copy):  # A write to it would not reach the box.
-                array.lend(copy)
+                array.export(copy)
                 result.flags.writeable = False
                 return result
         if not is_plain_float(result):
             return result
-        return _as_array(own_box(result)) if type(result) is np.ndarray else own_box(result)
+        return _as_array(box_result(result)) if type(result) is np.ndarray else box_result(result)
 
-    result = function(*map(lend, args), **{name: lend(x) for name, x in kwargs.items()})
+    result = function(*map(to_plain, args), **{name: to_plain(x) for name, x in kwargs.items()})
     # All are compared first, since a write into one changes the views that overlap it.
-    written = [(x, copy) for x, copy in lent.values() if copy.tobytes() != x.value.tobytes()]
+    written = [(x, copy) for x, copy in copies.values() if copy.tobytes() != x.value.tobytes()]
     for array, copy in written:
         array.write(copy.copy())
-    return _map_results(take_back, result)
+    return _map_results(from_plain, result)
 
 
 def is_plain_float(x: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Wraps NumPy's functions so that, inside a transform, they see what NumPy does not dispatch on."""
+"""Wraps NumPy's functions to also handle lists of traced values, and to box new arrays."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from workbench.numpy._protocols import dispatch_function
 from workbench.numpy._traced import Array, Traced, new_array
 
 #: These make arrays to be filled, so their results are boxed whatever the dtype.
-_BLANKS = (
+_ALLOCATORS = (
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
 )  # fmt: skip
 #: These run code of the user's, which may bring traced values of its own.
-_CALLING_BACK = (np.piecewise, np.apply_along_axis, np.apply_over_axes, np.fromiter)
+_WITH_CALLBACKS = (np.piecewise, np.apply_along_axis, np.apply_over_axes, np.fromiter)
 
 
 def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
     """Box a new array, so that traced values can be written into it."""
     if type(result) is not np.ndarray or result.dtype not in DTYPES:
         return result
-    if not is_plain_float(result) and function not in _BLANKS:
+    if not is_plain_float(result) and function not in _ALLOCATORS:
         return result
     if any(isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in arguments):
         return result
@@ -43,7 +43,7 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
         if not inside_transform() and Traced not in map(type, args):
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
-        if function in FUNCTIONS and (has_traced(arguments) or function in _CALLING_BACK):
+        if function in FUNCTIONS and (has_traced(arguments) or function in _WITH_CALLBACKS):
             return dispatch_function(function, args, kwargs)
         return _writable(function(*args, **kwargs), function, arguments)
 
@@ -81,8 +81,8 @@ class _Ufunc:
         return repr(self.__wrapped__)
 
 
-def stand_in(module: ModuleType, name: str) -> Any:
-    """What `workbench.numpy` offers for one of NumPy's names."""
+def drop_in(module: ModuleType, name: str) -> Any:
+    """The attribute `name` of NumPy's `module`, as `workbench.numpy` offers it."""
     if name.startswith("__") and name not in ("__version__", "__all__"):
         raise AttributeError(name)
     member = getattr(module, name)

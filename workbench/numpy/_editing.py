@@ -1,7 +1,7 @@
 """NumPy's functions that insert, delete, select or overwrite elements.
 
-Most only move numbers. So NumPy's own function runs on the elements' positions, and one `take`
-then moves the traced numbers likewise.
+Most only move elements. So NumPy's own function runs on an array of the elements' indices, and
+its result then indexes the traced array.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ import numpy as np
 from workbench.core.errors import ShapeError
 from workbench.numpy._arguments import as_shape, numpy_errors
 from workbench.numpy._convert import (
+    concrete_indices,
     flat_or_axis,
     has_traced,
-    needed,
-    needed_indices,
+    require_concrete,
     traced,
     unbox_as,
 )
@@ -27,10 +27,10 @@ from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 
 
-def _merged(
+def _move_by_indices(
     name: str, a: Array, values: Array, move: Callable[[np.ndarray, np.ndarray], Any]
 ) -> Array:
-    """Serve ``move(a, values)``, which returns a new array or writes into its first argument."""
+    """Compute ``move(a, values)``, which returns a new array or writes into its first argument."""
     values = Traced(unbox_as(values, a.dtype))
     old, new = positions(a), positions(values) + a.size
     with numpy_errors(name):
@@ -38,19 +38,21 @@ def _merged(
     return traced(np.concatenate([a, values], None))[old if moved is None else moved]
 
 
-def _places(obj: Any, name: str) -> Any:
-    return needed_indices(obj, f"The shape of {name}'s result") if has_traced(obj) else obj
+def _concrete_places(obj: Any, name: str) -> Any:
+    return concrete_indices(obj, f"The shape of {name}'s result") if has_traced(obj) else obj
 
 
 @implements(np.insert)
 def insert(arr: Array, obj: Any, values: Array, axis: Any = None) -> Array:
-    (arr, axis), obj = flat_or_axis(arr, axis), _places(obj, "np.insert")
-    return _merged("np.insert", arr, values, lambda old, new: np.insert(old, obj, new, axis))
+    (arr, axis), obj = flat_or_axis(arr, axis), _concrete_places(obj, "np.insert")
+    return _move_by_indices(
+        "np.insert", arr, values, lambda old, new: np.insert(old, obj, new, axis)
+    )
 
 
 @implements(np.delete)
 def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
-    (arr, axis), obj = flat_or_axis(arr, axis), _places(obj, "np.delete")
+    (arr, axis), obj = flat_or_axis(arr, axis), _concrete_places(obj, "np.delete")
     with numpy_errors("np.delete"):
         kept = np.delete(np.arange(arr.shape[axis]), obj)
     return arr[along(axis, kept)]
@@ -65,7 +67,7 @@ def resize(a: Array, new_shape: Any) -> Array:
 @implements(np.compress)
 def compress(condition: Array, a: Array, axis: Any = None) -> Array:
     a, axis = flat_or_axis(a, axis)
-    mask = needed(condition, "The shape of np.compress's result")
+    mask = require_concrete(condition, "The shape of np.compress's result")
     if mask.ndim != 1:
         raise ShapeError(f"The condition has shape {mask.shape}.", "Give a vector.")
     return a[along(axis, np.flatnonzero(mask))]
@@ -81,7 +83,9 @@ def trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     filt = traced(filt)
     if filt.ndim != 1:
         raise ShapeError(f"trim_zeros got shape {filt.shape}.", "Give it a vector.")
-    marks = np.arange(1, len(filt) + 1) * (needed(filt, "The shape of np.trim_zeros's result") != 0)
+    marks = np.arange(1, len(filt) + 1) * (
+        require_concrete(filt, "The shape of np.trim_zeros's result") != 0
+    )
     with numpy_errors("np.trim_zeros"):
         length = len(np.trim_zeros(marks, trim))
     start = len(filt) - len(np.trim_zeros(marks, "f")) if "f" in trim.lower() else 0
@@ -119,11 +123,13 @@ def putmask(a: Array, /, mask: Array, values: Array) -> None:
 
 @implements(np.place)
 def place(arr: Array, mask: Array, vals: Array) -> None:
-    arr, chosen = writable(arr), needed(mask, "np.place")
-    arr[...] = _merged("np.place", arr, vals, lambda old, new: np.place(old, chosen, new))
+    arr, chosen = writable(arr), require_concrete(mask, "np.place")
+    arr[...] = _move_by_indices("np.place", arr, vals, lambda old, new: np.place(old, chosen, new))
 
 
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
     a = writable(a)
-    a[...] = _merged("np.fill_diagonal", a, val, lambda old, new: np.fill_diagonal(old, new, wrap))
+    a[...] = _move_by_indices(
+        "np.fill_diagonal", a, val, lambda old, new: np.fill_diagonal(old, new, wrap)
+    )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.numpy._arguments import as_int, only
+from workbench.numpy._arguments import as_int, check_supported
 from workbench.numpy._convert import checked_dtype, traced, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced, box
@@ -27,7 +27,7 @@ class _Term(NamedTuple):
     letters: str
 
 
-def _spelled(labels: Iterable[Any]) -> str:
+def _as_letters(labels: Iterable[Any]) -> str:
     """A list of subscripts, as letters."""
 
     def letter(label: Any) -> str:
@@ -47,14 +47,14 @@ def _split(arguments: Sequence[Any]) -> tuple[str, Sequence[Array]]:
     """The subscripts and the operands, from either way to call einsum."""
     if isinstance(arguments[0], str):
         return arguments[0], arguments[1:]
-    subscripts = ",".join(map(_spelled, arguments[1::2]))
+    subscripts = ",".join(map(_as_letters, arguments[1::2]))
     if len(arguments) % 2:
-        subscripts += "->" + _spelled(arguments[-1])
+        subscripts += "->" + _as_letters(arguments[-1])
     return subscripts, arguments[:-1:2]
 
 
 def _parse(subscripts: str, arrays: list[Traced]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with letters of our own for the ellipsis."""
+    """Each operand's letters and the result's, with Greek letters for the axes of an ellipsis."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
     spare = [a.ndim - len(term.replace("...", "")) for term, a in zip(terms, arrays, strict=False)]
@@ -73,7 +73,7 @@ def _parse(subscripts: str, arrays: list[Traced]) -> tuple[list[str], str]:
     result = result.replace("...", dots, 1)
     if len(set(result)) < len(result) or not set(dots) <= set(result) <= set(letters + dots):
         raise ArgumentValueError(
-            f"The subscripts {subscripts!r} name no possible result.",
+            f"The subscripts {subscripts!r} have an invalid result.",
             "After ->, write letters of the operands, each once, and ... if they have one.",
         )
     return [
@@ -91,7 +91,8 @@ def _arranged(term: _Term, order: str) -> Array:
     return np.transpose(a, [left.index(letter) for letter in order])
 
 
-def _without_repeats(a: Array, letters: str) -> _Term:
+def _take_diagonals(a: Array, letters: str) -> _Term:
+    """Take the diagonal for each letter that is repeated, as in "ii"."""
     for letter, count in Counter(letters).items():
         for _ in range(count - 1):
             first, last = letters.index(letter), letters.rindex(letter)
@@ -117,8 +118,8 @@ def _sizes(terms: Sequence[_Term], subscripts: str) -> dict[str, int]:
     return sizes
 
 
-def _unstretched(term: _Term, sizes: dict[str, int]) -> _Term:
-    """Without the axes of size 1 that broadcast, along which the term is a common factor."""
+def _without_broadcast_axes(term: _Term, sizes: dict[str, int]) -> _Term:
+    """Drop the axes of size 1 that broadcast: the term is constant along them."""
     kept = [c for c, size in zip(term.letters, term.array.shape, strict=True) if size == sizes[c]]
     if len(kept) == len(term.letters):
         return term
@@ -143,7 +144,7 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
 
 
 def _best_pair(terms: Sequence[_Term], result: str, sizes: dict[str, int]) -> tuple[int, int]:
-    """Greedily: the pair whose product frees most memory, and then takes least work."""
+    """The pair to contract next, chosen greedily: by least growth in memory, then least work."""
     uses = Counter(result + "".join(term.letters for term in terms))
 
     def count(letters: Iterable[str]) -> int:
@@ -160,9 +161,9 @@ def _best_pair(terms: Sequence[_Term], result: str, sizes: dict[str, int]) -> tu
 
 
 def _path(optimize: Any, count: int) -> list[Sequence[int]]:
-    """The steps of a path from np.einsum_path. Any other request gets our own order."""
+    """The steps of a path from np.einsum_path. For any other `optimize`, `_best_pair` chooses."""
     if not isinstance(optimize, list | tuple) or list(optimize[:1]) != ["einsum_path"]:
-        only("optimize", optimize, False, True, None, "greedy", "optimal")
+        check_supported("optimize", optimize, False, True, None, "greedy", "optimal")
         return []
     for step in optimize[1:]:
         if not step or len(set(step) & set(range(count))) < len(step):
@@ -175,7 +176,7 @@ def _path(optimize: Any, count: int) -> list[Sequence[int]]:
 
 
 def _cast(arrays: list[Traced], dtype: Any, casting: Any) -> list[Traced]:
-    only("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
+    check_supported("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     common = np.result_type(*(a.dtype for a in arrays)) if dtype is None else checked_dtype(dtype)
     for a in arrays:
         if not np.can_cast(a.dtype, common, casting):
@@ -193,9 +194,9 @@ def einsum(
     subscripts, given = _split(operands)
     arrays = [traced(x) for x in given]
     letters, result = _parse(subscripts, arrays)
-    terms = list(map(_without_repeats, _cast(arrays, dtype, casting), letters))
+    terms = list(map(_take_diagonals, _cast(arrays, dtype, casting), letters))
     sizes, path = _sizes(terms, subscripts), _path(optimize, len(terms))
-    terms = [_unstretched(term, sizes) for term in terms]
+    terms = [_without_broadcast_axes(term, sizes) for term in terms]
     while len(terms) > 1:
         step = path.pop(0) if path else _best_pair(terms, result, sizes)
         product, *factors = (terms[i] for i in step)

@@ -13,8 +13,8 @@ from workbench.core.errors import ArgumentTypeError, ConcreteValueError, Indexin
 from workbench.core.interpreter import Tracer
 from workbench.core.op import Op
 from workbench.core.values import Shape, Value
-from workbench.numpy._arguments import as_axis, as_shape, one_of
-from workbench.numpy._convert import flat_or_axis, needed, traced, unbox, unbox_as
+from workbench.numpy._arguments import as_axis, as_shape, check_choice
+from workbench.numpy._convert import flat_or_axis, require_concrete, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, Traced, box
@@ -26,13 +26,17 @@ _INDEX_KINDS = "Index with whole numbers, slices, None, ..., or arrays of intege
 
 
 class _Selection(NamedTuple):
-    """An index, taken apart: first `key` is applied, and then `rows` pick from what is left."""
+    """An index in two stages: the basic index `key`, and then a gather of `rows`.
+
+    All fancy indexing becomes one gather or scatter: the axes that arrays index are moved to the
+    front and merged into one, and the index arrays are merged into row numbers for it.
+    """
 
     key: ops.Key
-    #: The axes of ``x[key]`` that arrays index, and their entries merged into one row number.
+    #: The axes of ``x[key]`` that arrays index.
     axes: tuple[int, ...] = ()
     rows: Value | None = None
-    #: Where the axes of `rows` stand in the result.
+    #: Where the axes of `rows` go in the result.
     position: int = 0
 
     def _order(self) -> list[int]:
@@ -46,24 +50,26 @@ class _Selection(NamedTuple):
         return [*rest[: self.position], *range(picked), *rest[self.position :]]
 
     def _table(self, x: Value) -> Value:
-        part = permuted(_cut(x, self.key), self._order())
+        part = permuted(_sliced(x, self.key), self._order())
         count = len(self.axes)
         return reshaped(part, (math.prod(part.shape[:count]), *part.shape[count:]))
 
     def read(self, x: Value) -> Value:
         if self.rows is None:
-            return _cut(x, self.key)
+            return _sliced(x, self.key)
         picked = ops.take(self._table(x), self.rows)
         return permuted(picked, self._placement(picked.ndim))
 
     def write(self, x: Value, new: Value) -> Value:
         if self.rows is None:
-            return ops.assign(x, _fitted(new, ops.key_shape(self.key)), key=self.key)
+            return ops.assign(x, _broadcast_for_write(new, ops.key_shape(self.key)), key=self.key)
         return self._scattered(ops.scatter, x, new)
 
     def add(self, x: Value, terms: Value) -> Value:
         if self.rows is None:
-            return self.write(x, add(self.read(x), _fitted(terms, ops.key_shape(self.key))))
+            return self.write(
+                x, add(self.read(x), _broadcast_for_write(terms, ops.key_shape(self.key)))
+            )
         return self._scattered(ops.scatter_add, x, terms)
 
     def _scattered(self, scatter: Op, x: Value, new: Value) -> Value:
@@ -71,7 +77,9 @@ class _Selection(NamedTuple):
         table, order, shape = self._table(x), self._order(), ops.key_shape(self.key)
         picked = self.rows.shape + table.shape[1:]
         placement = self._placement(len(picked))
-        new = permuted(_fitted(new, tuple(picked[i] for i in placement)), inverse(placement))
+        new = permuted(
+            _broadcast_for_write(new, tuple(picked[i] for i in placement)), inverse(placement)
+        )
         part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
         part = permuted(part, inverse(order))
         return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)
@@ -81,11 +89,11 @@ def _is_whole(key: ops.Key, shape: Shape) -> bool:
     return key == tuple(map(range, shape))
 
 
-def _cut(x: Value, key: ops.Key) -> Value:
+def _sliced(x: Value, key: ops.Key) -> Value:
     return x if _is_whole(key, x.shape) else ops.index(x, key=key)
 
 
-def _fitted(new: Value, shape: Shape) -> Value:
+def _broadcast_for_write(new: Value, shape: Shape) -> Value:
     given = new.shape
     while new.ndim > len(shape) and new.shape[0] == 1:
         new = reshaped(new, new.shape[1:])
@@ -105,13 +113,13 @@ def _entry(part: Any) -> Any:
     if isinstance(part, np.integer):
         return int(part)
     if isinstance(part, str | bytes | dict | set):
-        raise IndexingError(f"{part!r} is no index.", _INDEX_KINDS)
+        raise IndexingError(f"{part!r} is not an index.", _INDEX_KINDS)
     value = unbox(part)
     if isinstance(part, list | tuple) and not math.prod(value.shape):
         return cast(value, ops.INDEX)
-    # A differentiated integer has become a float, and still serves.
+    # A traced float is allowed: it may be an integer that became a float to be differentiated.
     if value.dtype.kind == "f" and type(part) is not Traced and not isinstance(value, Tracer):
-        raise IndexingError(f"An index of dtype {value.dtype} is no index.", _INDEX_KINDS)
+        raise IndexingError(f"An index cannot have dtype {value.dtype}.", _INDEX_KINDS)
     return value
 
 
@@ -148,10 +156,11 @@ def _as_range(part: slice, size: int) -> range:
     except (TypeError, ValueError) as error:
         if any(type(end) is Traced for end in (part.start, part.stop, part.step)):
             raise
-        raise IndexingError(f"{part} is no index: {error}.", _INDEX_KINDS) from None
+        raise IndexingError(f"{part} is not an index: {error}.", _INDEX_KINDS) from None
 
 
 def _select(shape: Shape, entries: list[Any]) -> _Selection:
+    """Parse the entries of an index into an array of `shape`."""
     spare = len(shape) - sum(map(_axes_used, entries))
     ellipses = sum(entry is Ellipsis for entry in entries)
     if spare < 0 or ellipses > 1:
@@ -161,7 +170,7 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         )
     key: list[int | range | None] = []
     arrays: list[tuple[int, Value, int]] = []  # axis of x[key], row numbers, size
-    fancy_places, position = [], None
+    fancy_positions, position = [], None
     axis = kept = 0
     for place, entry in enumerate(entries if ellipses else [*entries, Ellipsis]):
         sizes = shape[axis : axis + (spare if entry is Ellipsis else _axes_used(entry))]
@@ -172,7 +181,7 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         elif type(entry) is slice:
             parts = [_as_range(entry, sizes[0])]
         else:
-            fancy_places.append(place)
+            fancy_positions.append(place)
             position = kept if position is None else position
             if type(entry) is int:
                 if not -sizes[0] <= entry < sizes[0]:
@@ -190,7 +199,7 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         kept += sum(type(part) is not int for part in parts)
     if not arrays:
         return _Selection(tuple(key))
-    adjacent = fancy_places[-1] - fancy_places[0] == len(fancy_places) - 1
+    adjacent = fancy_positions[-1] - fancy_positions[0] == len(fancy_positions) - 1
     axes = tuple(axis for axis, _, _ in arrays)
     return _Selection(tuple(key), axes, _row_numbers(arrays), (position or 0) if adjacent else 0)
 
@@ -239,7 +248,7 @@ def getitem(array: Traced, key: Any) -> Array:
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
         view = array.view_of(value, selection.read, selection.write)
         if type(key) is int:
-            view.note_cut(sys._getframe(2))  # the caller of __getitem__
+            view.note_indexing(sys._getframe(2))  # the caller of __getitem__
         return view
     return box(value)
 
@@ -256,7 +265,7 @@ def setitem(array: Traced, key: Any, new: Array) -> None:
         # The same value goes into each chosen place, so how many there are does not matter.
         _check_mask(mask, value.shape[: mask.ndim])
         spread = reshaped(mask, mask.shape + (1,) * (value.ndim - mask.ndim))
-        array.write(where(spread, _fitted(new, value.shape[mask.ndim :]), value))
+        array.write(where(spread, _broadcast_for_write(new, value.shape[mask.ndim :]), value))
     else:
         array.write(_select(value.shape, entries).write(value, new))
 
@@ -286,7 +295,7 @@ class Flat:
 
 def in_range(indices: Array, size: int, mode: str) -> Value:
     """`indices` as an operand, wrapped or clipped into an axis of `size` if `mode` says so."""
-    one_of("mode", mode, "raise", "wrap", "clip")
+    check_choice("mode", mode, "raise", "wrap", "clip")
     rows = _entry(indices)
     rows = ops.INDEX.type(rows) if type(rows) is int else rows
     if not hasattr(rows, "dtype"):
@@ -306,7 +315,7 @@ def take(a: Array, indices: Array, axis: Any = None, *, mode: str = "raise") -> 
 
 
 def along_index(arr: Array, indices: Array, axis: Any) -> tuple[Array, ...]:
-    """The index that picks `indices` along one axis, and keeps its place on the others."""
+    """The index that takes `indices` along one axis, and the same position on the others."""
     axis = as_axis(axis, arr.ndim)
     if np.ndim(indices) != arr.ndim:
         raise ShapeError(
@@ -323,12 +332,12 @@ def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     return arr[along_index(arr, indices, axis)]
 
 
-def _on_known_numbers(function: Any) -> Any:
-    return lambda a: function(needed(a, f"The shape of np.{function.__name__}'s result"))
+def _on_concrete_numbers(function: Any) -> Any:
+    return lambda a: function(require_concrete(a, f"The shape of np.{function.__name__}'s result"))
 
 
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
-    implements(_function)(_on_known_numbers(_function))
+    implements(_function)(_on_concrete_numbers(_function))
 
 
 @implements(np.ix_)
@@ -342,7 +351,7 @@ def ix_(*args: Array) -> tuple[Array, ...]:
 
 @implements(np.unravel_index)
 def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
-    one_of("order", order, "C", "F")
+    check_choice("order", order, "C", "F")
     sizes, flat = as_shape(shape), traced(indices)
     total = math.prod(sizes)
     # Here a negative index does not count from the end, so it is moved out of range.

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.values import Value
-from workbench.numpy._arguments import as_axes, as_int, only
+from workbench.numpy._arguments import as_axes, as_int, check_supported
 from workbench.numpy._convert import as_float, promote, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
@@ -30,7 +30,7 @@ def floats(*arrays: Array) -> list[Value]:
     return promote(*(Traced(as_float(x).value) for x in arrays))
 
 
-def _with_extra(basis: Value, extra: Value) -> Value:
+def _with_extra_columns(basis: Value, extra: Value) -> Value:
     return concatenate(basis, extra, axis=basis.ndim - 1) if extra.shape[-1] else basis
 
 
@@ -38,7 +38,7 @@ def as_columns(b: Value) -> Value:
     return reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
 
 
-def _entries(row: Value) -> Array:
+def _row_as_vector(row: Value) -> Array:
     return Traced(reshaped(row, row.shape[:-2] + row.shape[-1:]))
 
 
@@ -115,7 +115,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 
 @implements(np.linalg.qr)
 def qr(a: Array, mode: str = "reduced") -> Any:
-    only("mode", mode, "reduced", "complete", "r")
+    check_supported("mode", mode, "reduced", "complete", "r")
     (a,), complete = floats(a), mode == "complete"
     q, r, extra = unpack(triangular.qr(a, complete=complete), triangular.qr_shapes(a, complete))
     if mode == "r":
@@ -123,7 +123,7 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     if extra.shape[-1]:
         rest = zeros((*r.shape[:-2], extra.shape[-1], r.shape[-1]), r.dtype)
         r = concatenate(r, rest, axis=r.ndim - 2)
-    return results.QRResult(Traced(_with_extra(q, extra)), Traced(r))
+    return results.QRResult(Traced(_with_extra_columns(q, extra)), Traced(r))
 
 
 def _is_upper(triangle: Any) -> bool:
@@ -136,7 +136,7 @@ def _is_upper(triangle: Any) -> bool:
 def eigh(a: Array, UPLO: str = "L") -> Any:
     (a,) = floats(a)
     w, v = spectral.eigh_factors(a, _is_upper(UPLO))
-    return results.EighResult(_entries(w), Traced(v))
+    return results.EighResult(_row_as_vector(w), Traced(v))
 
 
 @implements(np.linalg.eigvalsh)
@@ -171,7 +171,7 @@ def svd(
         return svdvals(a)
     (a,), full = floats(a), bool(full_matrices)
     u, s, v, extra = spectral.svd_factors(a, full)
-    u = _with_extra(u, extra)
+    u = _with_extra_columns(u, extra)
     if a.shape[-2] < a.shape[-1]:
         u, v = v, u
-    return results.SVDResult(Traced(u), _entries(s), Traced(flipped(v)))
+    return results.SVDResult(Traced(u), _row_as_vector(s), Traced(flipped(v)))

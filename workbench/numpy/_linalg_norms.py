@@ -21,7 +21,7 @@ from workbench.ops.matrices import matrix_shape, square_size
 from workbench.ops.reduce import Axes, kept_shape
 from workbench.ops.solve import inv
 
-# Until `_finished`, the axes that a norm spans are kept, with size 1.
+# Until `_squeezed`, the axes that a norm spans are kept, with size 1.
 
 
 def _extreme(sizes: Array, axes: Axes, largest: bool = True) -> Array:
@@ -35,7 +35,7 @@ def _extreme(sizes: Array, axes: Axes, largest: bool = True) -> Array:
     return (np.max if largest else np.min)(sizes, axes, keepdims=True)
 
 
-def _sizes(x: Array) -> Array:
+def _magnitudes(x: Array) -> Array:
     """|x| as a constant. Where its numbers are known, it is a plain array."""
     value = stop_gradient(x.value)
     constant: Array = Traced(value) if isinstance(value, Tracer) else value
@@ -50,12 +50,12 @@ def _divisor(size: Array) -> Array:
     return np.where(np.isfinite(size), np.maximum(size, np.finfo(size.dtype).tiny), 1)
 
 
-def _length(x: Array, axes: Axes) -> Array:
+def _euclidean(x: Array, axes: Axes) -> Array:
     def unscaled(x: Array) -> Array:
         return Traced(maths.root(unbox(np.sum(np.square(x), axes, keepdims=True))))
 
     # Numbers of moderate size are left as they are, so that they round as in NumPy.
-    size, limit = _extreme(_sizes(x), axes), float(np.finfo(x.dtype).max) ** 0.1
+    size, limit = _extreme(_magnitudes(x), axes), float(np.finfo(x.dtype).max) ** 0.1
     moderate = (size < limit) & ((size > 1 / limit) | (size == 0))
     if type(moderate) is not Traced and moderate.all():
         length = unscaled(x)
@@ -72,14 +72,14 @@ def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
             f"A vector has no norm {order!r}.", "Give a number for ord, or name two axes."
         )
     if order in (None, 2):
-        return _length(x, axes)
+        return _euclidean(x, axes)
     if math.isinf(order):
         return _extreme(abs(x), axes, order > 0)
     if order in (0, 1):
         return np.sum(abs(x) if order else x != 0, axes, x.dtype, keepdims=True)
     if not x.size:
         return np.sum(x, axes, keepdims=True) + (0 if order > 0 else np.inf)
-    size = _extreme(_sizes(x), axes, order > 0)
+    size = _extreme(_magnitudes(x), axes, order > 0)
     scale = _divisor(size)
     # Where the norm is 0, ones stand in, so that its slope is 0 and not 0 times inf.
     ratios = np.where(size == 0, 1, abs(x) / np.where(size == 0, 1, scale))
@@ -90,7 +90,7 @@ def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
 def _matrix_norm(x: Array, order: Any, axes: Axes) -> Array:
     rows, columns = axes
     if order in (None, "fro", "f"):
-        return _length(x, axes)
+        return _euclidean(x, axes)
     if order in (1, -1, np.inf, -np.inf):
         summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
         return _extreme(np.sum(abs(x), summed, keepdims=True), (compared,), order > 0)
@@ -105,7 +105,7 @@ def _matrix_norm(x: Array, order: Any, axes: Axes) -> Array:
     return size.reshape(kept_shape(x.shape, axes))
 
 
-def _known(order: Any) -> Any:
+def _python_order(order: Any) -> Any:
     """`ord` as a Python value."""
     if order is None or isinstance(order, str):
         return order
@@ -114,7 +114,7 @@ def _known(order: Any) -> Any:
     return float(order)
 
 
-def _finished(size: Array, axes: Axes, keepdims: bool) -> Array:
+def _squeezed(size: Array, axes: Axes, keepdims: bool) -> Array:
     if keepdims:
         return size
     squeezed = np.squeeze(size, axes)
@@ -132,15 +132,15 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
             f"A norm cannot span the axes {axes}.",
             "Name one axis or two, or use np.linalg.vector_norm.",
         )
-    of = _matrix_norm if len(axes) == 2 else _vector_norm
-    return _finished(of(x, _known(ord), axes), axes, keepdims)
+    compute = _matrix_norm if len(axes) == 2 else _vector_norm
+    return _squeezed(compute(x, _python_order(ord), axes), axes, keepdims)
 
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = as_float(x)
     axes = as_axes(axis, x.ndim)
-    return _finished(_vector_norm(x, _known(ord), axes), axes, keepdims)
+    return _squeezed(_vector_norm(x, _python_order(ord), axes), axes, keepdims)
 
 
 @implements(np.linalg.matrix_norm)
@@ -151,7 +151,7 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
 
 @implements(np.linalg.cond)
 def cond(x: Array, p: Any = None) -> Array:
-    x, p = as_float(x), _known(p)
+    x, p = as_float(x), _python_order(p)
     if 0 in matrix_shape("cond", x):
         raise ShapeError(
             f"An empty matrix, of shape {x.shape}, has no condition number.",
@@ -167,6 +167,6 @@ def cond(x: Array, p: Any = None) -> Array:
             inverse = Traced(inv(x.value, raises=False))
             ratio = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
-    unfit = np.where(singular[..., None, None] & np.isfinite(x), x, 0)
-    no_slope: Array = Traced(nan_if_moved(unbox(unfit)))
+    singular_entries = np.where(singular[..., None, None] & np.isfinite(x), x, 0)
+    no_slope: Array = Traced(nan_if_moved(unbox(singular_entries)))
     return np.where(singular, np.inf, ratio) + np.sum(no_slope, (-2, -1))

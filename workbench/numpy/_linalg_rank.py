@@ -29,7 +29,7 @@ def _cutoff(rcond: Any) -> np.ndarray:
 
 
 def _at_constant_rank(a: Value, rcond: float) -> Value:
-    """`a` without what the cutoff drops, unless that can be nothing but rounding errors."""
+    """`a` without the singular values below the cutoff, unless those are only rounding errors."""
     is_noise = rcond <= max(max(a.shape[-2:]) * _EPS, NOISE)
     return a if is_noise else a - least_squares.tail(a, rcond=rcond)
 
@@ -70,7 +70,7 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, A
         raise ShapeError(
             f"lstsq takes one matrix and one cutoff, but got the shapes {a.shape} and {b.shape}, "
             f"and rcond={rcond}.",
-            "Give a two axes and b one or two. Map over a stack with wb.vmap.",
+            "Give a matrix for a, and a vector or a matrix for b. Map over a stack with wb.vmap.",
         )
     (rows, columns), sides = a.shape, as_columns(b)
     rcond = max(a.shape) * _EPS if rcond is None else float(_cutoff(rcond))
@@ -79,8 +79,8 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, A
     x: Array = Traced(least_squares.lstsq(_at_constant_rank(a, rcond), sides, rcond=rcond))
     s = svdvals(Traced(a))
     rank = traced(np.count_nonzero(s > rcond * s[:1])).astype(np.int32)
-    # NumPy gives no residuals for a deficient matrix. Where the rank is hidden, no shape may
-    # depend on it, so every tall matrix gets them.
+    # NumPy gives no residuals for a rank-deficient matrix. No shape may depend on an abstract rank,
+    # so under jit and vmap every tall matrix gets them.
     if rows > columns and (abstract_level(unbox(rank)) or rank == columns):
         residuals = np.sum(np.square(Traced(sides) - Traced(a) @ x), 0)
     else:

@@ -17,7 +17,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import Tracer, check_alive, concrete, peek
 from workbench.core.values import describe
-from workbench.numpy._arguments import as_int, check_casting, only
+from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import array_method
@@ -74,7 +74,7 @@ _NO_SUBCLASSES = (
 
 
 def _one_tuple(args: tuple[Any, ...]) -> Any:
-    """Methods take ``(2, 3)`` as well as ``2, 3``."""
+    """A method such as `reshape` takes ``(2, 3)`` as well as ``2, 3``."""
     return args[0] if len(args) == 1 else args
 
 
@@ -113,7 +113,7 @@ class ArrayMethods(Operators):
             array = np.empty(self.shape, object)
             for place in np.ndindex(self.shape):
                 array[place] = self[place]
-        return array if copy else self.lend(array)
+        return array if copy else self.export(array)
 
     def __bool__(self) -> bool:
         return bool(_python_number(self, "`if`, `while` or bool()"))
@@ -228,7 +228,7 @@ class ArrayMethods(Operators):
         subok: bool = True,
         copy: bool = True,
     ) -> Any:
-        only("order", order, "K")
+        check_supported("order", order, "K")
         if casting != "unsafe":
             check_casting(self.dtype, dtype, casting)
         return HANDLERS["call_function"](np.astype, (self, dtype), {"copy": copy})

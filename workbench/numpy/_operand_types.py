@@ -1,4 +1,4 @@
-"""Tells the operands that act as plain arrays from those with arithmetic of their own."""
+"""Tells operands that behave like plain arrays from those that have their own arithmetic."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _HARMLESS = frozenset([
 
 
 def is_pandas(kind: type, *names: str) -> bool:
-    """Whether it is one of these classes of pandas. Nobody has one before pandas is imported."""
+    """Whether `kind` is one of these pandas classes. This does not import pandas."""
     pandas = sys.modules.get("pandas")
     return issubclass(kind, tuple(getattr(pandas, name, ()) for name in names))
 
@@ -36,7 +36,7 @@ def cached_by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
 
 @cached_by_class
 def has_own_arithmetic(kind: type) -> bool:
-    """Whether objects of this class may compute otherwise than their ``np.asarray`` would."""
+    """Whether arithmetic on instances may differ from that on their ``np.asarray``."""
     if hasattr(kind, "_as_operand") or is_pandas(kind, "Index"):
         return False
     for base in (np.memmap, np.ndarray, np.generic, float, int):
@@ -61,6 +61,6 @@ def refusal(x: Any, subject: str = "An operand") -> UnsupportedError:
     else:
         fix = "Take out its numbers, as with np.asarray, and write out what its operators do."
     return UnsupportedError(
-        f"{subject} is a {type(x).__name__}, whose own arithmetic a traced value cannot follow.",
+        f"{subject} is a {type(x).__name__}, whose own arithmetic does not support traced values.",
         fix,
     )

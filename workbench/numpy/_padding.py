@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
-from workbench.numpy._arguments import as_axis, as_shape, one_of, only
+from workbench.numpy._arguments import as_axis, as_shape, check_choice, check_supported
 from workbench.numpy._convert import strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._shapes import along
@@ -48,7 +48,7 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, ...]]:
     return [as_shape(pair) for pair in _pairs(pad_width, ndim, "pad_width")]
 
 
-def _mirrored_oddly(a: Array, axis: int, widths: tuple[int, ...], mode: str) -> Array:
+def _odd_reflection(a: Array, axis: int, widths: tuple[int, ...], mode: str) -> Array:
     """Mirror the array through its end points, again and again until it is wide enough."""
     size = a.shape[axis]
     skip = int(mode == "reflect" and size > 1)  # `reflect` does not repeat the end.
@@ -64,7 +64,7 @@ def _mirrored_oddly(a: Array, axis: int, widths: tuple[int, ...], mode: str) -> 
 
 
 def _margin(a: Array, axis: int, width: int, mode: str, option: Array) -> Array:
-    """What goes in front of `a`."""
+    """The padding to put before `a` along `axis`."""
     if mode == "linear_ramp":
         edge = a[along(axis, 0)]
         return np.linspace(option, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
@@ -78,7 +78,7 @@ def _margin(a: Array, axis: int, width: int, mode: str, option: Array) -> Array:
 
 @implements(np.pad)
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
-    only("mode", mode, *_OPTIONS)
+    check_supported("mode", mode, *_OPTIONS)
     if unknown := options.keys() - _OPTIONS[mode].keys():
         raise UnsupportedError(
             f"np.pad takes no {min(unknown)}= in the mode {mode!r}.", "Leave it out."
@@ -86,7 +86,7 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) ->
     a = strong(array)
     name, option = next(iter((_OPTIONS[mode] | options).items()), ("the filling", 0))
     if name == "reflect_type":
-        one_of(name, option, "even", "odd")
+        check_choice(name, option, "even", "odd")
     for axis, widths in enumerate(_widths(pad_width, a.ndim)):
         if not any(widths):
             continue
@@ -96,7 +96,7 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) ->
                 "Use mode='constant'.",
             )
         if name == "reflect_type" and option == "odd":
-            a = _mirrored_oddly(a, axis, widths, mode)
+            a = _odd_reflection(a, axis, widths, mode)
         elif mode in ("edge", "wrap", "reflect", "symmetric"):
             a = traced(a[along(axis, np.pad(np.arange(a.shape[axis]), widths, mode))])
         else:

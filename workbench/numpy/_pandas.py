@@ -1,8 +1,8 @@
-"""What a pandas series or frame and a traced value make: traced numbers with pandas' labels.
+"""`Labelled`: the result of combining a pandas series or frame with a traced value.
 
-pandas itself works out each result's labels, on a placeholder with the same labels. The numbers are
-then computed on traced arrays, aligned by label and with pandas' treatment of NaN. Whatever is not
-written here is refused.
+Each operation runs twice. pandas runs it on placeholders with the same labels, which gives the
+result's labels. Then it runs on the traced arrays, aligned by label and with pandas' treatment of
+NaN. An operation that is not written here raises.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ import numpy as np
 
 from workbench.core.errors import UnsupportedAttributeError, UnsupportedError
 from workbench.numpy._arguments import numpy_errors
-from workbench.numpy._columns import blame_column, check_columns
-from workbench.numpy._convert import has_traced, has_tracer, needed, traced, unbox
+from workbench.numpy._columns import check_columns, explain_column_error
+from workbench.numpy._convert import has_traced, has_tracer, require_concrete, traced, unbox
 from workbench.numpy._operand_types import cached_by_class, is_pandas
 from workbench.numpy._operators import Operators
 from workbench.numpy._traced import Array
 
-USE_ARRAYS = "Call .to_numpy() on the series or frame first, and go on in NumPy."
+USE_ARRAYS = "Call .to_numpy() on the series or frame first, and continue in NumPy."
 
 
 class Labels(NamedTuple):
@@ -81,22 +81,22 @@ def _placeholder(x: Any) -> Any:
     return ones.item() if x.weak else ones[()] if x.is_scalar else ones
 
 
-def _tried(name: str, function: Callable[..., Any], *args: Any) -> Any:
+def _on_placeholders(name: str, function: Callable[..., Any], *args: Any) -> Any:
     with numpy_errors(name), np.errstate(all="ignore"):
         try:
             return function(*map(_placeholder, args))
         except (TypeError, SystemError) as error:
-            blame_column(error)
+            explain_column_error(error)
             raise
 
 
-def _like(model: Any, result: Any) -> Any:
-    """`result` with the labels and the precision that pandas gave `model`, if any."""
-    if isinstance(model, tuple):
-        return tuple(map(_like, model, result))
-    if not has_labels(type(model)):
+def _labelled_like(template: Any, result: Any) -> Any:
+    """`result` with the labels and the precision that pandas gave `template`, if any."""
+    if isinstance(template, tuple):
+        return tuple(map(_labelled_like, template, result))
+    if not has_labels(type(template)):
         return result
-    dtype = np.asarray(model).dtype
+    dtype = np.asarray(template).dtype
     if dtype.kind == "O":
         raise UnsupportedError(
             "A series or frame of objects or with pd.NA cannot be combined with a traced value.",
@@ -104,7 +104,7 @@ def _like(model: Any, result: Any) -> Any:
         )
     if dtype.kind == result.dtype.kind == "f":
         result = result.astype(dtype, copy=False)
-    return Labels.of(model).put_on(result)
+    return Labels.of(template).put_on(result)
 
 
 def _reindexed(array: Array, axis: int, old: Any, new: Any) -> Array:
@@ -136,24 +136,24 @@ def aligned(x: Any, axes: Sequence[Any]) -> Any:
 def elementwise(
     name: str, function: Callable[..., Any], args: Sequence[Any], **options: Any
 ) -> Any:
-    """Serve an operator or a ufunc. `options`, such as ``out=``, do not bear on the labels."""
-    model = _tried(name, function, *args)
-    first = model[0] if isinstance(model, tuple) else model
+    """Apply an operator or a ufunc. `options`, such as ``out=``, do not affect the labels."""
+    template = _on_placeholders(name, function, *args)
+    first = template[0] if isinstance(template, tuple) else template
     if not has_labels(type(first)):
         return function(*without_labels(args), **options)
-    return _like(model, function(*(aligned(x, first.axes) for x in args), **options))
+    return _labelled_like(template, function(*(aligned(x, first.axes) for x in args), **options))
 
 
 def by_position(name: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """Serve a function that computes as on arrays, and may give its result labels."""
-    return _like(_tried(name, function, *args), function(*without_labels(args)))
+    """Apply a function that ignores labels. Its result gets those that pandas would give it."""
+    return _labelled_like(_on_placeholders(name, function, *args), function(*without_labels(args)))
 
 
 def matmul(x: Any, y: Any) -> Any:
-    model, right = _tried("np.matmul", np.matmul, x, y), without_labels(y)
+    template, right = _on_placeholders("np.matmul", np.matmul, x, y), without_labels(y)
     if has_labels(type(x)) and has_labels(type(y)):
         right = _reindexed(right, 0, y.axes[0], x.axes[-1])
-    return _like(model, np.matmul(without_labels(x), right))
+    return _labelled_like(template, np.matmul(without_labels(x), right))
 
 
 def _keeping_nan(running: Callable[..., Array]) -> Callable[..., Array]:
@@ -179,19 +179,21 @@ def reduction(name: str, x: Labelled, axis: Any = 0, skipna: bool = True, **ddof
     if ddof.keys() - ({"ddof"} if name in ("var", "std") else set()):
         raise UnsupportedError(f".{name} of traced pandas data cannot take {ddof}.", USE_ARRAYS)
     ddof = {"ddof": 1} | ddof if name in ("var", "std") else {}
-    model = _tried(f"pandas.DataFrame.{name}", lambda x: getattr(x, name)(axis=axis), x)
-    axis = int(axis in (1, "columns")) if np.ndim(model) else None
+    template = _on_placeholders(
+        f"pandas.DataFrame.{name}", lambda x: getattr(x, name)(axis=axis), x
+    )
+    axis = int(axis in (1, "columns")) if np.ndim(template) else None
     function = SKIPPING_NAN[name] if skipna else getattr(np, name)
-    return _like(model, function(x._array, axis, **ddof))
+    return _labelled_like(template, function(x._array, axis, **ddof))
 
 
 def _key(key: Any) -> Any:
-    """An index as pandas can take it."""
+    """An index with concrete numbers in place of traced ones, for pandas."""
     if type(key) is tuple:
         return tuple(map(_key, key))
     if callable(key):
         raise UnsupportedError("A function cannot index traced pandas data.", USE_ARRAYS)
-    return needed(key, "An index into a series or frame") if has_traced(key) else key
+    return require_concrete(key, "An index into a series or frame") if has_traced(key) else key
 
 
 class _Indexer:
@@ -238,7 +240,7 @@ class Labelled(Operators):
         picked = select(self._labels.put_on(np.arange(self.size).reshape(self.shape)))
         if (positions := np.asarray(picked)).dtype.kind != "i":
             raise UnsupportedError("This selection from traced pandas data has gaps.", USE_ARRAYS)
-        return _like(picked, self._array.flatten()[positions[()]])
+        return _labelled_like(picked, self._array.flatten()[positions[()]])
 
     axes = property(lambda self: list(self._labels.axes))
     index = property(lambda self: self._labels.axes[0])
@@ -298,7 +300,7 @@ class Labelled(Operators):
         return label in self.axes[-1]
 
     def __bool__(self) -> bool:
-        return _tried("bool", bool, self)
+        return _on_placeholders("bool", bool, self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self._array.__array__(dtype, copy=True)

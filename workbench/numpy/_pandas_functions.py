@@ -1,4 +1,4 @@
-"""NumPy's functions on pandas data. A few hand it on to pandas, and all others take its array."""
+"""NumPy's functions on pandas data. As in NumPy, a few keep the labels and the rest do not."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from workbench.numpy._pandas import (
 def _through_method(name: str) -> Callable[..., Any]:
     """NumPy's reductions call pandas' methods, but with NumPy's defaults."""
 
-    def spread(a: Any, axis: Any = None, *, ddof: int = 0) -> Any:
+    def with_ddof(a: Any, axis: Any = None, *, ddof: int = 0) -> Any:
         return reduction(name, a, axis, ddof=ddof)
 
-    return spread if name in ("var", "std") else lambda a, axis=None: reduction(name, a, axis)
+    return with_ddof if name in ("var", "std") else lambda a, axis=None: reduction(name, a, axis)
 
 
 def _selecting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,7 +66,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 def call_with_labels(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Serve a NumPy function that got pandas data."""
+    """Call a NumPy function that got pandas data."""
     name = f"np.{function.__name__} of pandas data"
     if function is np.clip or function is np.linalg.matmul:
         return call_rule(name, _clip if function is np.clip else matmul, args, kwargs)

@@ -71,7 +71,7 @@ def outer(a: Array, b: Array) -> Array:
     return np.ravel(traced(a))[:, None] * np.ravel(traced(b))
 
 
-def _need(ndim: int, name: str, *arrays: Array) -> None:
+def _require_ndim(ndim: int, name: str, *arrays: Array) -> None:
     if any(a.ndim != ndim for a in arrays):
         raise ShapeError(
             f"{name} got the shapes {' and '.join(str(a.shape) for a in arrays)}.",
@@ -80,8 +80,8 @@ def _need(ndim: int, name: str, *arrays: Array) -> None:
 
 
 @implements(np.linalg.outer)
-def vector_outer(x1: Array, x2: Array, /) -> Array:
-    _need(1, "np.linalg.outer", traced(x1), traced(x2))
+def linalg_outer(x1: Array, x2: Array, /) -> Array:
+    _require_ndim(1, "np.linalg.outer", traced(x1), traced(x2))
     return outer(x1, x2)
 
 
@@ -109,10 +109,10 @@ def multi_dot(arrays: Any) -> Array:
         return dot(*arrays)
     first, *middle, last = arrays
     chain = [np.atleast_2d(first), *middle, last[:, None] if last.ndim == 1 else last]
-    _need(2, "np.linalg.multi_dot", *chain)
+    _require_ndim(2, "np.linalg.multi_dot", *chain)
     sizes = [a.shape[0] for a in chain] + [chain[-1].shape[1]]
 
-    # For each run of the chain, from the shortest up: its least cost, and where to cut it for that.
+    # Matrix-chain ordering: for each span, shortest first, its least cost and its best split.
     best = {(i, i + 1): (0, 0) for i in range(len(chain))}
     for length in range(2, len(chain) + 1):
         for i, j in enumerate(range(length, len(chain) + 1)):
@@ -156,7 +156,7 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = map(Traced, promote(strong(a), strong(b)))
-    lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)  # as NumPy takes
+    lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)  # as in NumPy
     u, v = _components(a, axisa, *lengths), _components(b, axisb, *lengths)
     if len(u) + len(v) < 6:
         file, line, _ = user_source() or ("workbench", 0, "")
@@ -174,7 +174,7 @@ def cross(
 
 
 @implements(np.linalg.cross)
-def cross_in_space(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
+def linalg_cross(x1: Array, x2: Array, /, *, axis: Any = -1) -> Array:
     for x in (x1, x2):
         _components(traced(x), axis, 3)
     return cross(x1, x2, axis=axis)
@@ -200,9 +200,8 @@ def _stacked_product(name: str, left: int, right: int) -> Callable[[Value, Value
 
 
 UFUNCS[np.vecdot] = _stacked_product("vecdot", 1, 1)
-if hasattr(np, "matvec"):  # NumPy 2.2 added these two.
-    UFUNCS[np.matvec] = _stacked_product("matvec", 2, 1)
-    UFUNCS[np.vecmat] = _stacked_product("vecmat", 1, 2)
+UFUNCS[np.matvec] = _stacked_product("matvec", 2, 1)
+UFUNCS[np.vecmat] = _stacked_product("vecmat", 1, 2)
 
 
 @implements(np.linalg.vecdot)

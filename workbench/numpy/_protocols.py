@@ -28,7 +28,7 @@ from workbench.numpy._ufuncs import apply_operator, call_ufunc
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def _is_foreign(x: Any) -> bool:
+def _has_own_arithmetic(x: Any) -> bool:
     return type(x) not in PLAIN_TYPES and has_own_arithmetic(type(x))
 
 
@@ -46,8 +46,8 @@ def _overrides(x: Any, name: str) -> bool:
     return getattr(type(x), name, None) not in (None, getattr(np.ndarray, name, None))
 
 
-def _delegated(other: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    """Call the method `name` of an operand with arithmetic of its own."""
+def _delegate(other: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Call the method `name` of an operand that has its own arithmetic."""
     if isinstance(other, np.ma.MaskedArray | np.matrix) or not hasattr(other, name):
         raise refusal(other)
     try:
@@ -59,7 +59,7 @@ def _delegated(other: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _goes_first(other: Any, name: str, x: Traced) -> bool:
+def _has_priority(other: Any, name: str, x: Traced) -> bool:
     """Whether ``x op other`` would call the reflected method `name` of `other`."""
     if x.weak or getattr(type(other), "__array_ufunc__", True) is None:
         return True
@@ -87,12 +87,12 @@ def binary_operator(x: Any, other: Any, name: str, ufunc: np.ufunc, reflected: b
             if x.is_scalar and name in ("lt", "le", "gt", "ge"):
                 check_ordered(x, other, sys._getframe(2))  # the caller of __lt__
             return apply_operator(ufunc, args)
-    if _is_foreign(other) and not has_labels(type(other)):
+    if _has_own_arithmetic(other) and not has_labels(type(other)):
         if type(x) is Labelled:
             raise refusal(other)
         mirrored = f"__{_MIRRORED.get(name, 'r' + name)}__"
-        if not reflected and _goes_first(other, mirrored, x):
-            return _delegated(other, mirrored, x)
+        if not reflected and _has_priority(other, mirrored, x):
+            return _delegate(other, mirrored, x)
         return dispatch_ufunc(ufunc, "__call__", args, {})
     if type(x) is Traced and not has_labels(type(other)):
         return apply_operator(ufunc, args)
@@ -112,7 +112,7 @@ def store_in_place(x: Any, other: Any, result: Array) -> Array:
     if type(result) is not Traced:
         if has_labels(type(result)):
             return _pandas.Labels.of(result).put_on(write_out(x, result))
-        if _is_foreign(result):
+        if _has_own_arithmetic(result):
             raise refusal(other)
     return write_out(x, result)
 
@@ -121,9 +121,9 @@ def store_in_place(x: Any, other: Any, result: Array) -> Array:
 def dispatch_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """``__array_ufunc__``, for any operands."""
     for x in (*args, *kwargs.get("out", ())):
-        if _is_foreign(x) and not has_labels(type(x)):
+        if _has_own_arithmetic(x) and not has_labels(type(x)):
             if _overrides(x, "__array_ufunc__"):
-                return _delegated(x, "__array_ufunc__", ufunc, method, *args, **kwargs)
+                return _delegate(x, "__array_ufunc__", ufunc, method, *args, **kwargs)
             if getattr(type(x), "__array_ufunc__", True) is None or hasattr(x, "__array_wrap__"):
                 raise refusal(x)
     kwargs = without_labels_in(kwargs)
@@ -145,9 +145,9 @@ def dispatch_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return call_function(function, tuple(args), kwargs)
     for x in given:
         for part in x if type(x) in (list, tuple) else (x,):
-            if _is_foreign(part) and _overrides(part, "__array_function__"):
+            if _has_own_arithmetic(part) and _overrides(part, "__array_function__"):
                 types = (type(part), np.ndarray)
-                return _delegated(part, "__array_function__", function, types, args, kwargs)
+                return _delegate(part, "__array_function__", function, types, args, kwargs)
     if _holds_labels(given):
         return call_with_labels(function, args, kwargs)
     return call_function(function, tuple(args), kwargs)

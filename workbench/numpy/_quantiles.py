@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.numpy._arguments import as_axes, one_of
-from workbench.numpy._checks import refusing
-from workbench.numpy._convert import as_float, constant, has_tracer, is_weak, known, strong, traced
+from workbench.numpy._arguments import as_axes, check_choice
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import (
+    as_float,
+    concrete_or_none,
+    constant,
+    has_tracer,
+    is_weak,
+    strong,
+    traced,
+)
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import axes_first
 from workbench.numpy._traced import Array
@@ -61,7 +69,7 @@ class _Samples:
         self.count = np.sum(~np.isnan(self.sorted), 0) if skips_nan else len(self.sorted)
 
     def at(self, place: Array) -> Array:
-        """The numbers at whole places, which broadcast against the shape of one result."""
+        """The numbers at integer positions, which broadcast against the shape of one result."""
         inside = np.maximum(np.fmin(place, self.count - 1), 0).astype(np.int64)
         picked = self.sorted[(inside, *np.ix_(*map(range, self.shape)))]
         if self.skips_nan or picked.dtype.kind != "f":
@@ -82,34 +90,36 @@ class _Samples:
         return (np.where(upper, above, below) + step).astype(dtype)
 
 
-def _quantile(whole: int, skips_nan: bool) -> Callable[..., Array]:
+def _quantile(q_max: int, skips_nan: bool) -> Callable[..., Array]:
     def quantile(
         a: Array,
         q: Array,
         axis: Any = None,
         *,
-        overwrite_input: bool = False,  # It only permits a shortcut.
+        overwrite_input: bool = False,  # This only allows an optimisation.
         method: str = "linear",
         keepdims: bool = False,
     ) -> Array:
-        one_of("method", method, *_INTERPOLATING, *_PICKING)
-        samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / whole
-        if whole == 1 and method == "linear" and traced(q).dtype.kind in "iub":
+        check_choice("method", method, *_INTERPOLATING, *_PICKING)
+        samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / q_max
+        if q_max == 1 and method == "linear" and traced(q).dtype.kind in "iub":
             method = "lower"  # These are the extremes, which keep the array's dtype.
         if levels.ndim > 2:
             raise ShapeError(f"q has shape {levels.shape}.", "Give it at most two axes.")
-        what = "q is out of range." if known(q) is None else f"q is {known(q)}."
+        what = (
+            "q is out of range." if concrete_or_none(q) is None else f"q is {concrete_or_none(q)}."
+        )
         invalid = ~((levels >= 0) & (levels <= 1))
-        levels = refusing(invalid, levels, what, f"Give numbers from 0 to {whole}.")
+        levels = raise_if_any(invalid, levels, what, f"Give numbers from 0 to {q_max}.")
 
-        spread = levels.shape + (1,) * len(samples.shape)
+        q_shape = levels.shape + (1,) * len(samples.shape)
         count = traced(samples.count).astype(levels.dtype)
         if method in _PICKING:
-            result = samples.at(_PICKING[method](count, constant(levels).reshape(spread)))
+            result = samples.at(_PICKING[method](count, constant(levels).reshape(q_shape)))
         else:
             floats = as_float(samples.sorted).dtype
             dtype = floats if is_weak(q) else np.result_type(samples.sorted, levels)
-            result = samples.between(_INTERPOLATING[method](count, levels.reshape(spread)), dtype)
+            result = samples.between(_INTERPOLATING[method](count, levels.reshape(q_shape)), dtype)
         return result.reshape(levels.shape + samples.kept_shape) if keepdims else result
 
     return quantile

@@ -1,4 +1,4 @@
-"""NumPy's evenly spaced numbers, between ends that may be traced."""
+"""NumPy's evenly spaced numbers, between endpoints that may be traced."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError
 from workbench.numpy._arguments import as_axis, as_shape
-from workbench.numpy._checks import refusing
-from workbench.numpy._convert import known, needed, promote, traced
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import concrete_or_none, promote, require_concrete, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 
 
-def _placed(numbers: Array, axis: Any, dtype: Any) -> Array:
+def _with_axis_and_dtype(numbers: Array, axis: Any, dtype: Any) -> Array:
     numbers = np.moveaxis(numbers, 0, as_axis(axis, numbers.ndim))
     return numbers if dtype is None else numbers.astype(dtype)
 
 
-def _ends(start: Array, stop: Array) -> list[Array]:
+def _endpoints(start: Array, stop: Array) -> list[Array]:
     return [Traced(value) for value in promote(start, stop, 0.0)[:2]]
 
 
@@ -33,7 +33,7 @@ def linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    (first, last), (count,) = _ends(start, stop), as_shape(num)
+    (first, last), (count,) = _endpoints(start, stop), as_shape(num)
     span, intervals = last - first, count - bool(endpoint)
     step = span / max(intervals, 1)
     numbers = np.arange(count, dtype=span.dtype).reshape((count,) + (1,) * span.ndim) * step + first
@@ -41,7 +41,7 @@ def linspace(
         numbers[-1] = last
     if dtype is not None and np.dtype(dtype).kind in "iu":
         numbers = np.floor(numbers)
-    numbers = _placed(numbers, axis, dtype)
+    numbers = _with_axis_and_dtype(numbers, axis, dtype)
     return (numbers, step if intervals > 0 else np.nan) if retstep else numbers
 
 
@@ -55,8 +55,8 @@ def logspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Array:
-    first, last, _ = np.broadcast_arrays(*_ends(start, stop), traced(base))
-    return _placed(np.power(base, linspace(first, last, num, endpoint)), axis, dtype)
+    first, last, _ = np.broadcast_arrays(*_endpoints(start, stop), traced(base))
+    return _with_axis_and_dtype(np.power(base, linspace(first, last, num, endpoint)), axis, dtype)
 
 
 @implements(np.geomspace)
@@ -68,22 +68,24 @@ def geomspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Array:
-    first, last = (end.astype(np.float64) for end in _ends(start, stop))
+    first, last = (end.astype(np.float64) for end in _endpoints(start, stop))
     what = "A geometric sequence cannot reach 0."
-    first = refusing((first == 0) | (last == 0), first, what, "Give ends other than 0.")
+    first = raise_if_any((first == 0) | (last == 0), first, what, "Give ends other than 0.")
     sign = np.sign(first)
     numbers = sign * np.exp(linspace(np.log(first * sign), np.log(last * sign), num, endpoint))
     numbers[:1] = first
     if endpoint and len(numbers) > 1:
         numbers[-1] = last
-    return _placed(numbers, axis, dtype)
+    return _with_axis_and_dtype(numbers, axis, dtype)
 
 
 @implements(np.arange)
 def arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
-    if known(step) == 0:
+    if concrete_or_none(step) == 0:
         raise ArgumentValueError("The step is 0.", "Give a step other than 0.")
-    plain = np.arange(*(needed(x, "The length of np.arange's result") for x in (start, stop, step)))
+    plain = np.arange(
+        *(require_concrete(x, "The length of np.arange's result") for x in (start, stop, step))
+    )
     numbers = traced(start + np.arange(len(plain)) * step)
     return numbers.astype(plain.dtype if dtype is None else dtype)

@@ -11,9 +11,9 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.op import Op
 from workbench.numpy._arguments import as_axes
-from workbench.numpy._balancing import balanced, scaled
 from workbench.numpy._convert import checked_dtype, flat_or_axis, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements
+from workbench.numpy._product_scaling import rescale_factors, restore_scale
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops
 from workbench.ops.elementwise import cast
@@ -32,7 +32,7 @@ def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
     return Traced(value + 0 if op is ops.sum_ and value.dtype.kind == "f" else value)
 
 
-def widened(a: Array, dtype: Any) -> Array:
+def in_sum_dtype(a: Array, dtype: Any) -> Array:
     """`a` in the dtype in which NumPy would sum it."""
     if dtype is not None:
         return Traced(unbox_as(traced(a), checked_dtype(dtype)))
@@ -72,7 +72,7 @@ def with_kept_axes(reduced: Array, a: Array, axes: tuple[int, ...]) -> Array:
     return traced(reduced).reshape(ops.kept_shape(a.shape, axes))
 
 
-def paired_off(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
+def pairwise_reduce(combine: Callable[[Array, Array], Array], terms: Array) -> Array:
     """Reduce the first axis, which is not empty, by combining neighbours until one is left."""
     while len(terms) > 1:
         even = len(terms) // 2 * 2
@@ -91,7 +91,7 @@ def sum_(
     initial: Array = None,
     where: Array = True,
 ) -> Array:
-    a = widened(a, dtype)
+    a = in_sum_dtype(a, dtype)
     total = _reduce(ops.sum_, masked(a, where, 0), axis, keepdims)
     return total if initial is None else total + start_value(initial, a)
 
@@ -106,13 +106,13 @@ def prod(
     initial: Array = None,
     where: Array = True,
 ) -> Array:
-    # A tree of plain products, whose derivatives are right at zeros, unlike prod / x.
-    a = widened(a, dtype)
+    # The derivatives of a tree of multiplications are right at zeros, unlike prod / x.
+    a = in_sum_dtype(a, dtype)
     axes = as_axes(axis, a.ndim)
     factors = axes_first(masked(a, where, 1), axes)
     if len(factors):
-        factors, exponents = balanced(factors)
-        total = scaled(paired_off(np.multiply, factors), exponents, -1)
+        factors, exponents = rescale_factors(factors)
+        total = restore_scale(pairwise_reduce(np.multiply, factors), exponents, -1)
     else:
         total = np.ones(factors.shape[1:], a.dtype)
     total = total if initial is None else total * start_value(initial, a)
@@ -126,7 +126,7 @@ def bounds(dtype: np.dtype) -> tuple[Any, Any]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
-def _extreme(op: Op, pick: np.ufunc, loser: int) -> Callable[..., Array]:
+def _extreme(op: Op, pick: np.ufunc, neutral_bound: int) -> Callable[..., Array]:
     def extreme(
         a: Array,
         axis: Any = None,
@@ -145,13 +145,15 @@ def _extreme(op: Op, pick: np.ufunc, loser: int) -> Callable[..., Array]:
         start = start_value(initial, a)
         if not a.size:
             return np.broadcast_to(start, _reduce(ops.sum_, a, axis, keepdims).shape)
-        return pick(_reduce(op, masked(a, where, bounds(a.dtype)[loser]), axis, keepdims), start)
+        return pick(
+            _reduce(op, masked(a, where, bounds(a.dtype)[neutral_bound]), axis, keepdims), start
+        )
 
     return extreme
 
 
-max_ = implements(np.max, np.amax)(_extreme(ops.max_, np.maximum, loser=0))
-min_ = implements(np.min, np.amin)(_extreme(ops.min_, np.minimum, loser=1))
+max_ = implements(np.max, np.amax)(_extreme(ops.max_, np.maximum, neutral_bound=0))
+min_ = implements(np.min, np.amin)(_extreme(ops.min_, np.minimum, neutral_bound=1))
 
 
 @implements(np.ptp)
@@ -178,7 +180,7 @@ def all_(a: Array, axis: Any = None, *, keepdims: bool = False, where: Array = T
     return sum_(~_truth(a), axis, keepdims=keepdims, where=where) == 0
 
 
-def _position(op: Op) -> Callable[..., Array]:
+def _arg_extreme(op: Op) -> Callable[..., Array]:
     def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         a = traced(a)
         searched, along = flat_or_axis(a, axis)
@@ -190,8 +192,8 @@ def _position(op: Op) -> Callable[..., Array]:
     return position
 
 
-argmax = implements(np.argmax)(_position(ops.argmax))
-argmin = implements(np.argmin)(_position(ops.argmin))
+argmax = implements(np.argmax)(_arg_extreme(ops.argmax))
+argmin = implements(np.argmin)(_arg_extreme(ops.argmin))
 
 
 @implements(np.trace)

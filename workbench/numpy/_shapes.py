@@ -17,9 +17,9 @@ from workbench.numpy._arguments import (
     as_int,
     as_ints,
     as_shape,
+    check_choice,
+    check_supported,
     numpy_errors,
-    one_of,
-    only,
 )
 from workbench.numpy._convert import has_traced, traced
 from workbench.numpy._dispatch import implements
@@ -53,7 +53,7 @@ def size(a: Array, axis: Any = None) -> int:
 @implements(np.may_share_memory, boxes=True)
 def may_share_memory(a: Array, b: Array, /) -> bool:
     a, b = (a, b) if type(a) is Traced else (b, a)
-    return not a.is_scalar and (a.root is b.root if type(b) is Traced else a.has_lent(b))
+    return not a.is_scalar and (a.root is b.root if type(b) is Traced else a.has_exported(b))
 
 
 @implements(np.shares_memory, boxes=True)
@@ -70,14 +70,14 @@ def _is_numpy_scalar(a: Traced) -> bool:
     return a.is_scalar and not a.weak
 
 
-def _reshaped(a: Traced, new: Shape, surely_view: bool) -> Traced:
+def _reshaped(a: Traced, new: Shape, is_view: bool) -> Traced:
     def read(value: Value) -> Value:
         return reshaped(value, new)
 
     if not new and _is_numpy_scalar(a):
         return a
     view = a.view_of(
-        read(a.value), read if surely_view else None, lambda old, value: reshaped(value, old.shape)
+        read(a.value), read if is_view else None, lambda old, value: reshaped(value, old.shape)
     )
     view.c_order = a.c_order
     return view
@@ -85,8 +85,8 @@ def _reshaped(a: Traced, new: Shape, surely_view: bool) -> Traced:
 
 @implements(np.reshape, boxes=True)
 def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    only("order", order, "C", "F")
-    only("copy", copy, None, True)
+    check_supported("order", order, "C", "F")
+    check_supported("copy", copy, None, True)
     a, sizes = traced(a).copy() if copy else traced(a), as_ints(shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and size(a) % known == 0:
         sizes = tuple(size(a) // known if n == -1 else n for n in sizes)
@@ -104,7 +104,7 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
 
 @implements(np.ravel, boxes=True)
 def ravel(a: Array, order: str = "C") -> Array:
-    only("order", order, "C", "F")
+    check_supported("order", order, "C", "F")
     a = traced(a) if order == "C" else transpose(a)
     return _reshaped(a, (size(a),), a.c_order)
 
@@ -208,7 +208,7 @@ def broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
 def meshgrid(
     *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Array, ...]:
-    one_of("indexing", indexing, "xy", "ij")
+    check_choice("indexing", indexing, "xy", "ij")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = tuple(
         np.reshape(
@@ -304,7 +304,7 @@ def _split_along(axis: int, least_rank: int) -> Callable[..., list[Array]]:
         ary = traced(ary)
         if ary.ndim < least_rank:
             raise ShapeError(
-                f"Shape {ary.shape} has too few axes to split so.", "Use np.split, with an axis."
+                f"Shape {ary.shape} has too few axes for this split.", "Use np.split, with an axis."
             )
         return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
 

@@ -1,4 +1,4 @@
-"""NumPy's functions that sort and search. A sorted number keeps the derivative it had."""
+"""NumPy's functions that sort and search. Each element's derivative moves with it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
-from workbench.numpy._arguments import as_axis, as_ints, one_of
-from workbench.numpy._checks import refusing
-from workbench.numpy._convert import flat_or_axis, needed, promote, strong, traced
+from workbench.numpy._arguments import as_axis, as_ints, check_choice
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import flat_or_axis, promote, require_concrete, strong, traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._indexing import take, take_along_axis
 from workbench.numpy._traced import Array, Traced
@@ -25,7 +25,7 @@ def _order(op: Op, a: Array, axis: int, **params: Any) -> Array:
 
 
 def _is_stable(kind: str | None, stable: bool | None) -> bool:
-    one_of("kind", kind, None, "quicksort", "heapsort", "mergesort", "stable")
+    check_choice("kind", kind, None, "quicksort", "heapsort", "mergesort", "stable")
     if kind is not None and stable is not None:
         raise ArgumentValueError("Both kind and stable are given.", "Give one of them.")
     return bool(stable) or kind in ("mergesort", "stable")
@@ -45,7 +45,7 @@ def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = No
 
 
 def _pivots(kth: Any, kind: str, a: Array, axis: int) -> tuple[int, ...]:
-    one_of("kind", kind, "introselect")
+    check_choice("kind", kind, "introselect")
     pivots, size = as_ints(kth, "kth"), a.shape[axis]
     for pivot in pivots:
         if not -size <= pivot < size:
@@ -81,7 +81,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Array:
 
 @implements(np.searchsorted)
 def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
-    one_of("side", side, "left", "right")
+    check_choice("side", side, "left", "right")
     a, v = strong(a), strong(v)
     if a.ndim != 1:
         raise ShapeError(f"A table of shape {a.shape} cannot be searched.", "Give a vector.")
@@ -94,8 +94,8 @@ def digitize(x: Array, bins: Array, right: bool = False) -> Array:
     bins, side = traced(bins), "left" if right else "right"
     rising = searchsorted(bins, x, side)
     turns = np.any(bins[1:] < bins[:-1]) & np.any(bins[1:] > bins[:-1])
-    what = "The bins of np.digitize neither rise nor fall throughout."
-    rising = refusing(turns, rising, what, "Sort them.")
+    what = "The bins of np.digitize are not monotonic."
+    rising = raise_if_any(turns, rising, what, "Sort them.")
     if not len(bins):
         return rising
     return np.where(bins[0] > bins[-1], len(bins) - searchsorted(bins[::-1], x, side), rising)
@@ -105,7 +105,7 @@ def digitize(x: Array, bins: Array, right: bool = False) -> Array:
 def isin(
     element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False
 ) -> Array:
-    # `assume_unique` only permits a shortcut.
+    # `assume_unique` only allows an optimisation.
     element, table = strong(element), sort(test_elements, None)
     if not len(table):
         return np.full(element.shape, invert)
@@ -124,7 +124,7 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,  # False only permits another order.
 ) -> Any:
-    numbers = needed(ar, "The length of np.unique's result")
+    numbers = require_concrete(ar, "The length of np.unique's result")
     axis = None if axis is None else as_axis(axis, numbers.ndim)
     _, *extras = np.unique(numbers, True, True, True, axis, equal_nan=equal_nan)
     values = Traced(take(ar, extras[0], axis))

@@ -1,4 +1,4 @@
-"""NumPy's means, spreads, covariances and counts."""
+"""NumPy's means, variances, covariances and histograms."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
 from workbench.numpy._arguments import as_axes, as_shape, numpy_errors
-from workbench.numpy._checks import refusing
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import (
     as_float,
+    concrete_indices,
     constant,
     has_tracer,
-    needed_indices,
     strong,
     traced,
     unbox_as,
 )
 from workbench.numpy._dispatch import implements
-from workbench.numpy._reductions import mask_for, masked, max_, sum_, widened
+from workbench.numpy._reductions import in_sum_dtype, mask_for, masked, max_, sum_
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import index, maths
@@ -31,7 +31,7 @@ def _floats(a: Array, dtype: Any) -> Array:
         raise UnsupportedError(
             f"A mean cannot be taken in {np.dtype(dtype)}.", "Use a float dtype."
         )
-    return as_float(strong(a)) if dtype is None else widened(a, dtype)
+    return as_float(strong(a)) if dtype is None else in_sum_dtype(a, dtype)
 
 
 def _count(a: Array, axis: Any, keepdims: bool, where: Array) -> Array:
@@ -69,9 +69,9 @@ def var(
     a = _floats(a, dtype)
     centre = _mean(a, axis, keepdims=True, where=where) if mean is None else mean
     squares = np.square(masked(traced(a - centre), where, 0))
-    lost = Traced(unbox_as(ddof if correction is None else correction, a.dtype))
-    freedom = np.maximum(_count(a, axis, keepdims, where) - lost, 0)
-    return sum_(squares, axis, dtype, keepdims=keepdims) / freedom
+    bias_correction = Traced(unbox_as(ddof if correction is None else correction, a.dtype))
+    degrees_of_freedom = np.maximum(_count(a, axis, keepdims, where) - bias_correction, 0)
+    return sum_(squares, axis, dtype, keepdims=keepdims) / degrees_of_freedom
 
 
 @implements(np.std)
@@ -88,18 +88,19 @@ def std(
 ) -> Array:
     a = _floats(a, dtype)
     if a.size and mean is None:
-        # Equal numbers can differ from their rounded mean, and that noise has no small slope.
+        # Equal numbers can differ from their rounded mean. The derivative of that noise would be of
+        # order 1, so shift them to exactly 0 first.
         a = a - max_(masked(constant(a), where, -np.inf), axis, keepdims=True)
     options = {"ddof": ddof, "keepdims": keepdims, "where": where, "correction": correction}
     variance = traced(var(a, axis, dtype, mean=mean, **options))
     size = Traced(maths.root(variance.value))
     if a.size and has_tracer([a, mean]):
-        size = _with_slope_in_range(size, a if mean is None else a - mean, axis, mean, options)
+        size = _with_scaled_derivative(size, a if mean is None else a - mean, axis, mean, options)
     return with_square(size, lambda: variance)
 
 
-def _with_slope_in_range(size: Array, a: Array, axis: Any, mean: Array, options: Any) -> Array:
-    """NumPy's standard deviation, with its true slope even where the squares leave the range."""
+def _with_scaled_derivative(size: Array, a: Array, axis: Any, mean: Array, options: Any) -> Array:
+    """Keep the value of `size`, but take its derivative from scaled data if squares overflow."""
     largest = max_(masked(abs(constant(a)), options["where"], 0), axis, keepdims=True)
     limit = float(np.finfo(a.dtype).max) ** 0.25
     extreme = np.isfinite(largest) & ((largest > limit) | ((largest < 1 / limit) & (largest > 0)))
@@ -142,22 +143,26 @@ def average(
         dtype = np.result_type(a, weights)
         weights = _weights_for(a, weights, axis)
         total = sum_(weights, axis, dtype, keepdims=keepdims)
-        total = refusing(total == 0, total, "The weights sum to zero.", "Give an element a weight.")
+        total = raise_if_any(
+            total == 0, total, "The weights sum to zero.", "Give an element a weight."
+        )
         result = sum_(a * weights, axis, keepdims=keepdims) / total
     return (result, np.broadcast_to(total, result.shape)) if returned else result
 
 
 def _observation_weights(weights: Array, name: str, count: int, dtype: np.dtype) -> Array:
-    weights = widened(weights, dtype)
+    weights = in_sum_dtype(weights, dtype)
     if weights.shape != (count,):
         raise ShapeError(
             f"{name} has shape {weights.shape}, for {count} observations.", "Give one for each."
         )
     if name == "fweights":
         what = "fweights are not whole numbers."
-        weights = refusing(weights != np.floor(weights), weights, what, "Use aweights for those.")
+        weights = raise_if_any(
+            weights != np.floor(weights), weights, what, "Use aweights for those."
+        )
     what = f"{name} has a negative entry."
-    return refusing(weights < 0, weights, what, "Give weights of 0 or more.")
+    return raise_if_any(weights < 0, weights, what, "Give weights of 0 or more.")
 
 
 @implements(np.cov)
@@ -189,9 +194,11 @@ def cov(
     )
     weights = frequency * reliability
     total = np.sum(weights)
-    lost = (not bias if ddof is None else as_shape(ddof)[0]) * np.sum(weights * reliability) / total
+    bias_correction = (
+        (not bias if ddof is None else as_shape(ddof)[0]) * np.sum(weights * reliability) / total
+    )
     centred = x - np.sum(x * weights, 1, keepdims=True) / total
-    return np.squeeze(centred @ (centred * weights).T / np.maximum(total - lost, 0))
+    return np.squeeze(centred @ (centred * weights).T / np.maximum(total - bias_correction, 0))
 
 
 @implements(np.corrcoef)
@@ -207,7 +214,7 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
 
 @implements(np.bincount)
 def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
-    bins = needed_indices(x, "The length of np.bincount's result")
+    bins = concrete_indices(x, "The length of np.bincount's result")
     with numpy_errors("np.bincount"):
         counts = np.bincount(bins, minlength=as_shape(minlength)[0])
     if weights is None:
@@ -233,7 +240,7 @@ def _bin_edges(a: Array, bins: Array, ends: Any) -> Array:
     edges = traced(bins)
     faults = edges.ndim != 1 or len(edges) < 2 or ~(edges[:-1] <= edges[1:])
     fix = "Give edges that rise, or a range that is finite."
-    return refusing(faults, edges, "The bins are no row of intervals.", fix)
+    return raise_if_any(faults, edges, "The bin edges are not an increasing vector.", fix)
 
 
 @implements(np.histogram)
@@ -248,7 +255,7 @@ def histogram(
             "Give one weight for each number.",
         )
     edges = _bin_edges(a, bins, range)
-    # The first and the last place collect what lies outside. The top edge is inside.
+    # The first and the last bin collect what is out of range. The top edge is in range.
     places = np.searchsorted(edges, a, "right") - (a == edges[-1])
     totals = np.zeros_like(weights, shape=len(edges) + 1)
     np.add.at(totals, places, weights)

@@ -1,8 +1,11 @@
-"""The array that user code holds inside a transform: a mutable box around an immutable value.
+"""`Traced`, the array that user code holds inside a transform.
 
-A write puts a new value in the box, so whatever a tape kept stays as it was. A view remembers how
-it was cut from its parent: it is cut again when the parent has changed, and a write to it is
-written back. `_methods` gives the box NumPy's protocols, operators and methods.
+NumPy's arrays are mutable, and operators work on immutable values. So a `Traced` is a box that
+holds one value, usually a tracer, and a write puts a new value in the box. What a tape has kept
+therefore never changes.
+
+A view, such as ``x[1:]``, is a box with a link to its parent. It is read again from the parent when
+that has changed, and a write to it is applied to the parent.
 """
 
 from __future__ import annotations
@@ -29,7 +32,7 @@ Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 _SINGLE, _DOUBLE = map(np.dtype, "fd")
 
 
-def _maybe_written() -> WorkbenchError:
+def _undetermined_error() -> WorkbenchError:
     return ViewWriteError(
         "This array may share memory with one that was written into: they are related by "
         "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
@@ -37,32 +40,32 @@ def _maybe_written() -> WorkbenchError:
     )
 
 
-class _Lost(Unusable):
-    """Takes the place of a value that a write may or may not have changed."""
+class _Undetermined(Unusable):
+    """Replaces a value that a write changed only if NumPy made a view, and not a copy."""
 
     def __init__(self, like: Value) -> None:
-        super().__init__(like, _maybe_written)
+        super().__init__(like, _undetermined_error)
 
 
 @dataclass(slots=True)
-class _Link:
-    """What ties a view to its parent."""
+class _ViewLink:
+    """How a view is computed from its parent, and how a write to it changes the parent."""
 
     parent: Traced
     root: Traced
-    #: Cuts the view from the parent's value. None if NumPy might have made a copy instead.
+    #: Gives the view's value from the parent's. None if NumPy might have made a copy instead.
     read: Callable[[Value], Value] | None
     #: Gives the parent's new value from its old one and the view's new one. None if read-only.
     write: Callable[[Value, Value], Value] | None
     #: The values that the parent and the root had when the view was last up to date.
     parent_value: Value
     root_value: Value
-    #: For a row, the instruction that cut it: the caller's code, and the place in that.
-    cut_at: tuple[CodeType, int] | None = None
+    #: For a row ``x[i]``, the code and the offset of the instruction that indexed it.
+    indexed_at: tuple[CodeType, int] | None = None
 
 
 def _fast(op: Callable[..., Value], general: Method, reflected: bool = False) -> Method:
-    """The operator method `general`, with a shortcut for floats of one dtype, the common case."""
+    """Give the operator method `general` a shortcut for the common case: floats of one dtype."""
 
     def arithmetic(self: Traced, other: Array) -> Array:
         x, weak, kind = self.value, self.weak, type(other)
@@ -93,21 +96,22 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
     __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Value, weak: bool = False) -> None:
+        # `_born` is numbered like levels, so it tells inside which transforms the array was made.
         self._value, self._born, shape = value, next_number(), value.shape
-        self._link: _Link | None = None
-        #: Whether it stands for a Python number, which yields to the other dtype in arithmetic.
+        self._link: _ViewLink | None = None
+        #: Whether it stands for a Python number, which takes the other operand's dtype.
         self.weak = weak
         #: Whether it stands for a Python integer, but is a float so that it can be differentiated.
         self.was_int = False
         #: Whether it is immutable like a NumPy scalar, as opposed to an array, even a 0-d one.
         self.is_scalar = not shape
-        #: Whether NumPy would surely hold it in C order, so that a reshape is surely a view.
+        #: Whether NumPy would certainly hold it in C order, so that a reshape is a view.
         self.c_order = len(shape) <= 1
-        #: For a size such as a norm: the value that it is for, and what makes its square.
+        #: For a norm or absolute value: that value, and a function that computes its square.
         self.square: tuple[Value, Callable[[], Array]] | None = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        """NumPy calls this for ``np.sin(x)``. It goes on in `_ufuncs.call_ufunc`."""
+        """NumPy calls this for ``np.sin(x)``. The work is done in `_ufuncs.call_ufunc`."""
         is_plain = not kwargs and PLAIN_TYPES.issuperset(map(type, args))
         return HANDLERS["call_ufunc" if is_plain else "dispatch_ufunc"](ufunc, method, args, kwargs)
 
@@ -119,6 +123,7 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 
     @property
     def value(self) -> Value:
+        """The current value. A view is first brought up to date with its root."""
         link = self._link
         if link is not None and link.root._value is not link.root_value:
             self._refresh()
@@ -153,30 +158,31 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         read: Callable[[Value], Value] | None,
         write: Callable[[Value, Value], Value] | None,
     ) -> Traced:
-        """Box `value`, which was just cut from this array's value, as a view of this array."""
+        """Make a view of this array. `value` is what `read` gives for the current contents."""
         view = Traced(value)
         view.is_scalar = False
         if not self.is_scalar:
             root = self.root
-            view._link = _Link(self, root, read, write, self._value, root._value)
+            view._link = _ViewLink(self, root, read, write, self._value, root._value)
             view.c_order = False
         return view
 
-    def note_cut(self, caller: FrameType) -> None:
-        """Remember the instruction that cut this view, for `value_to_write`."""
+    def note_indexing(self, caller: FrameType) -> None:
+        """Remember the instruction that made this view, for `value_to_write`."""
         if self._link is not None:
-            self._link.cut_at = caller.f_code, caller.f_lasti
+            self._link.indexed_at = caller.f_code, caller.f_lasti
 
     def value_to_write(self, caller: FrameType) -> Value:
-        """The value that ``other[i] = self`` stores.
+        """The value that ``other[i] = self`` stores, where `caller` is the frame that assigns.
 
-        Compiled code, such as NumPy's shuffles, takes a traced array for a list, and swaps its rows
-        with ``x[i], x[j] = x[j], x[i]``. It has another way for arrays, whose rows are views. So a
-        row that one call of compiled code both cuts and stores keeps the numbers that it was cut
-        with. The same swap in Python is several instructions, and repeats a row as in NumPy.
+        C code such as ``rng.shuffle`` treats a traced array as a list, and swaps rows with
+        ``x[i], x[j] = x[j], x[i]``. Rows are views, so that would duplicate one. If one instruction
+        both indexed and stores a row, it must be such a call, and the row's old value is stored.
+        The same swap in Python takes several instructions, and duplicates a row as it does in
+        NumPy.
         """
         link = self._link
-        if link is not None and link.cut_at == (caller.f_code, caller.f_lasti):
+        if link is not None and link.indexed_at == (caller.f_code, caller.f_lasti):
             return self._value
         return self.value
 
@@ -189,11 +195,11 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
             if link.write is None:
                 raise ViewWriteError("This view is read-only.", "Write into a .copy() of it.")
             old = link.parent._value
-            follows = link.read is not None and not isinstance(values[-1], _Lost)
+            is_determined = link.read is not None and not isinstance(values[-1], _Undetermined)
             boxes.append(link.parent)
-            values.append(link.write(old, values[-1]) if follows else _Lost(old))
+            values.append(link.write(old, values[-1]) if is_determined else _Undetermined(old))
         for box, new in zip(reversed(boxes), reversed(values), strict=True):
-            box._settle(new)
+            box._set_value(new)
         self.note_write()
 
     def note_write(self) -> None:
@@ -201,8 +207,8 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         if (level := capturing.get()) is not None and not _is_local(self.root, level):
             level.written[id(self)] = self  # type: ignore[attr-defined]
 
-    def lend(self, copy: np.ndarray) -> np.ndarray:
-        """Note a plain copy that stands for a view of this array. Neither may be written now."""
+    def export(self, copy: np.ndarray) -> np.ndarray:
+        """Register a plain `copy` that NumPy expects to be a view. While it lives, writes raise."""
         copy.flags.writeable = False
         if not self.is_scalar:
             key = id(copy)
@@ -210,13 +216,13 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
             _lent[key] = self.root, alive
         return copy
 
-    def has_lent(self, plain: Any) -> bool:
-        """Whether `plain` is a copy that stands for a view of this array."""
+    def has_exported(self, plain: Any) -> bool:
+        """Whether `plain` is such a copy of this array, or a view of one."""
         owner = plain if getattr(plain, "base", None) is None else plain.base
         return _lent.get(id(owner), (None,))[0] is self.root
 
     def lineage(self) -> Iterator[Traced]:
-        """This array, and all of which it is a view."""
+        """This array, its parent, and so on up to the root."""
         box = self
         while box._link is not None:
             yield box
@@ -224,13 +230,14 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         yield box
 
     def substitute(self, equals: Mapping[int, Value]) -> None:
-        """Exchange values, found by their id, for equal ones. This is no write."""
+        """Replace values, looked up by id, with equal ones. This does not count as a write."""
         self._value = equals.get(id(self._value), self._value)
         if (link := self._link) is not None:
             link.parent_value = equals.get(id(link.parent_value), link.parent_value)
             link.root_value = equals.get(id(link.root_value), link.root_value)
 
     def _refresh(self) -> None:
+        """Read each stale view again, from the root down to this one."""
         stale, box = [], self
         while (link := box._link) is not None and link.root._value is not link.root_value:
             stale.append((box, link))
@@ -238,13 +245,13 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         for box, link in reversed(stale):
             source = link.parent._value
             if source is link.parent_value:
-                box._settle(box._value)
-            elif link.read is None or isinstance(source, _Lost):
-                box._settle(_Lost(box))
+                box._set_value(box._value)
+            elif link.read is None or isinstance(source, _Undetermined):
+                box._set_value(_Undetermined(box))
             else:
-                box._settle(copy_context().run(_uncaptured, link.read, source))
+                box._set_value(copy_context().run(_uncaptured, link.read, source))
 
-    def _settle(self, value: Value) -> None:
+    def _set_value(self, value: Value) -> None:
         self._value = value
         if (link := self._link) is not None:
             link.parent_value, link.root_value = link.parent._value, link.root._value
@@ -254,6 +261,7 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 PLAIN_TYPES = frozenset(
     [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
 )
+#: For each living copy from `Traced.export`, by id: the root array, and a weak reference to it.
 _lent: dict[int, tuple[Traced, Any]] = {}
 
 
@@ -286,10 +294,10 @@ def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:
 
 
 def box(value: Value, weak: bool = False) -> Array:
-    """An operator's result as user code should get it.
+    """Wrap an operator's result for user code.
 
-    Known masks and indices go out as plain NumPy, so that they can index plain arrays. Floats
-    stay boxed even when they are known, since a traced value may yet be written into them.
+    Concrete booleans and integers stay plain NumPy, so that they can index plain arrays. Concrete
+    floats are boxed, because a traced value may later be written into them.
     """
     if isinstance(value, Tracer) or weak or (value.dtype.kind == "f" and inside_transform()):
         return Traced(value, weak)

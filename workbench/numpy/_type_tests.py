@@ -1,7 +1,7 @@
-"""Makes type tests on a traced value answer as they would on the value that it stands for.
+"""Makes ``isinstance`` and ``hasattr`` treat a traced value as the value that it stands for.
 
 ``isinstance`` falls back on an object's ``__class__``, so a traced value gives `float`,
-`np.float64` or `np.ndarray` there. That also serves `np.isscalar`, `numbers.Number`, ``match`` and
+`np.float64` or `np.ndarray` there. That also covers `np.isscalar`, `numbers.Number`, ``match`` and
 `functools.singledispatch`. Workbench's own code has to tell the two apart, and gets the real class.
 """
 
@@ -20,10 +20,10 @@ _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
 
 class HidesMethods(type):
-    """The metaclass of `Traced`, whose one class serves for both numbers and arrays.
+    """The metaclass of `Traced`, which is one class for both numbers and arrays.
 
-    `Iterable`, `Sized` and their kin search ``__mro__`` for methods, and would find those of arrays
-    for a number too. With nothing found there, they go by ``__class__``.
+    Abstract classes such as `Iterable` and `Sized` search ``__mro__`` for methods, and so would
+    accept a traced number. This hides the methods, so that they use ``__class__`` instead.
     """
 
     __mro__ = property(lambda cls: (object,))  # type: ignore[assignment, misc]
@@ -37,13 +37,13 @@ def plain_type(x: Any) -> type:
 
 
 def apparent_class(x: Any) -> type:
-    """``x.__class__``."""
+    """The value of ``x.__class__``, which depends on who asks."""
     caller: Any = sys._getframe().f_back
     while caller is not None and caller.f_code.co_name == "__instancecheck__":
         caller = caller.f_back
     if caller is None or is_our_file(caller.f_code.co_filename):
         return type(x)
-    # pandas would read an array's memory. Anything else it converts, to an array of objects.
+    # pandas would read the memory of an ndarray, but it converts other types to object arrays.
     is_pandas = caller.f_globals.get("__name__", "").startswith("pandas.")
     return type(x) if is_pandas else plain_type(x)
 

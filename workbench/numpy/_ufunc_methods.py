@@ -10,10 +10,17 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.numpy import _reductions
 from workbench.numpy._arguments import as_axes, as_axis, as_ints, numpy_errors
-from workbench.numpy._convert import checked_dtype, needed, strong, traced, unbox, unbox_as
-from workbench.numpy._dispatch import check_in_place, numpy_name, own_box, writable
+from workbench.numpy._convert import (
+    checked_dtype,
+    require_concrete,
+    strong,
+    traced,
+    unbox,
+    unbox_as,
+)
+from workbench.numpy._cumulative import associative_scan
+from workbench.numpy._dispatch import box_result, check_in_place, numpy_name, writable
 from workbench.numpy._indexing import locate, positions
-from workbench.numpy._running import running
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufuncs import METHODS
 from workbench.ops import index
@@ -26,7 +33,7 @@ _ASSOCIATIVE = (
 )  # fmt: skip
 
 
-def _in_own_dtype(ufunc: Any, array: Array, dtype: Any) -> Array:
+def _in_reduction_dtype(ufunc: Any, array: Array, dtype: Any) -> Array:
     """`array` in the dtype in which NumPy would reduce it."""
     array = traced(array)
     with numpy_errors(f"{numpy_name(ufunc)}.reduce"):
@@ -43,7 +50,7 @@ def reduce(
     initial: Array = None,
     where: Array = True,
 ) -> Array:
-    a = _in_own_dtype(ufunc, array, dtype)
+    a = _in_reduction_dtype(ufunc, array, dtype)
     axis = axis if a.ndim else None
     if ufunc in (np.add, np.multiply):
         whole = _reductions.sum_ if ufunc is np.add else _reductions.prod
@@ -66,10 +73,11 @@ def reduce(
     kept = _reductions.axes_first(_reductions.mask_for(a, where), axes)
     if ufunc in _ASSOCIATIVE and len(terms):
         start = None if initial is None else _reductions.start_value(initial, a)
-        if where is not True:  # Those without an identity pick one operand, so any start serves.
+        # Those without an identity, such as fmax, are idempotent: `start` may repeat.
+        if where is not True:
             neutral = start if ufunc.identity is None else np.array(ufunc.identity).astype(a.dtype)
             terms = traced(np.where(kept, terms, neutral))
-        total = _reductions.paired_off(ufunc, terms)
+        total = _reductions.pairwise_reduce(ufunc, terms)
         total = total if start is None else ufunc(start, total)
     else:
         first = terms[0] if initial is None else _reductions.start_value(initial, a)
@@ -81,11 +89,11 @@ def reduce(
 
 
 def accumulate(ufunc: Any, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
-    a = _in_own_dtype(ufunc, array, dtype)
+    a = _in_reduction_dtype(ufunc, array, dtype)
     if ufunc in (np.add, np.multiply):
         return (np.cumsum if ufunc is np.add else np.cumprod)(a, as_axis(axis, a.ndim), a.dtype)
     if ufunc in _ASSOCIATIVE:
-        return running(ufunc, a, axis)
+        return associative_scan(ufunc, a, axis)
     totals = list(np.moveaxis(a, axis, 0))
     for i in range(1, len(totals)):
         totals[i] = ufunc(totals[i - 1], totals[i])
@@ -93,7 +101,7 @@ def accumulate(ufunc: Any, array: Array, axis: Any = 0, dtype: Any = None) -> Ar
 
 
 def reduceat(ufunc: Any, array: Array, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
-    a = _in_own_dtype(ufunc, array, dtype)
+    a = _in_reduction_dtype(ufunc, array, dtype)
     terms, starts = np.moveaxis(a, axis, 0), as_ints(indices, "A start")
     for start in starts:
         if not 0 <= start < len(terms):
@@ -124,19 +132,19 @@ def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> None:
         a.write(locate(a.shape, indices).add(a.value, terms))
         return
 
-    # An element that is named several times takes its operands in as many rounds.
-    named = needed(traced(positions(a))[indices], f"{numpy_name(ufunc)}.at")
-    others = [np.broadcast_to(traced(x), named.shape).flatten() for x in others]
-    flat, waiting = a.flatten(), np.arange(named.size)
+    # An element that is indexed several times is updated once in each of as many rounds.
+    targets = require_concrete(traced(positions(a))[indices], f"{numpy_name(ufunc)}.at")
+    others = [np.broadcast_to(traced(x), targets.shape).flatten() for x in others]
+    flat, waiting = a.flatten(), np.arange(targets.size)
     while waiting.size:
-        places, first = np.unique(named.flat[waiting], return_index=True)
+        places, first = np.unique(targets.flat[waiting], return_index=True)
         flat[places] = ufunc(flat[places], *(x[waiting[first]] for x in others))
         waiting = np.delete(waiting, first)
     a[...] = flat.reshape(a.shape)
 
 
 def _boxing(method: Any) -> Any:
-    return functools.wraps(method)(lambda *args, **options: own_box(method(*args, **options)))
+    return functools.wraps(method)(lambda *args, **options: box_result(method(*args, **options)))
 
 
 METHODS.update(

@@ -1,4 +1,8 @@
-"""NumPy's ufuncs and Python's operators on traced values: promotion, then one operator."""
+"""NumPy's ufuncs, such as `np.sin` and `np.add`, on traced values.
+
+A call unboxes its operands, casts them to the dtypes that NumPy would use, applies the operator
+from the table `UFUNCS`, and boxes the result. `apply_ufunc` does that for the plain case.
+"""
 
 from __future__ import annotations
 
@@ -12,35 +16,35 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.values import Value
 from workbench.numpy._convert import (
     PYTHON_NUMBERS,
+    cast_weak,
     checked_dtype,
     has_tracer,
     is_weak,
-    narrowed,
     number_as,
     traced,
     unbox,
     unbox_as,
 )
 from workbench.numpy._dispatch import call_numpy, call_rule, numpy_name, write_out
-from workbench.numpy._integers import as_whole_float, exact
+from workbench.numpy._integers import check_exact, check_exact_in_floats
 from workbench.numpy._methods import NO_RULE
 from workbench.numpy._operators import handler
-from workbench.numpy._squares import POWERS, SIZES, smooth_power, with_squares_of
+from workbench.numpy._squares import NORMS, POWERS, smooth_power, with_squares_of
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
 
 _BOOL = np.dtype(bool)
 _BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor])
-_WEAK_KINDS = {"b": _BOOL, "i": int, "f": float}
+_WEAK_TYPES = {"b": _BOOL, "i": int, "f": float}
 
-#: ``reduce`` and the like, by name. Each takes the ufunc, and then NumPy's arguments.
+#: The ufunc methods such as ``reduce``, by name. `_ufunc_methods` registers them.
 METHODS: dict[str, Callable[..., Any]] = {}
 
 
 @functools.cache
-def _loop(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dtype, ...]:
-    """The dtypes to which NumPy would cast operands of these kinds. int and float are weak."""
+def _operand_dtypes(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dtype, ...]:
+    """The dtypes to which NumPy would cast these operands. The types int and float mean weak."""
     if dtype is None and all(isinstance(kind, type) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     given, signature = (*kinds, *[None] * ufunc.nout), (None,) * ufunc.nin + (dtype,) * ufunc.nout
@@ -48,30 +52,31 @@ def _loop(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dt
         dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
     except (TypeError, ValueError):
         names = " and ".join(np.dtype(kind).name for kind in kinds)
-        wish = "" if dtype is None else f", with dtype={dtype} and casting={casting!r}"
+        options = "" if dtype is None else f", with dtype={dtype} and casting={casting!r}"
         raise UnsupportedError(
-            f"{numpy_name(ufunc)} is not defined for {names}{wish}.", "Cast with .astype first."
+            f"{numpy_name(ufunc)} is not defined for {names}{options}.", "Cast with .astype first."
         ) from None
     return tuple(map(checked_dtype, dtypes[: ufunc.nin]))
 
 
 @functools.cache
 def _casts(ufunc: np.ufunc, dtype: Any, casting: Any, kinds: tuple[Any, ...]) -> dict[int, Any]:
-    """The operands that lack the loop's dtype, by position, each with the one that it needs."""
-    loop = _loop(ufunc, dtype, casting, *kinds)
-    return {i: own for i, own in enumerate(loop) if isinstance(kinds[i], type) or kinds[i] != own}
+    """For each operand that must be cast, by position, the dtype to cast it to."""
+    dtypes = _operand_dtypes(ufunc, dtype, casting, *kinds)
+    return {i: own for i, own in enumerate(dtypes) if isinstance(kinds[i], type) or kinds[i] != own}
 
 
 def _operands(
     ufunc: np.ufunc, args: Sequence[Array], dtype: Any = None, casting: str = "same_kind"
 ) -> list[Value]:
+    """Unbox the arguments, and cast them as NumPy would."""
     values: list[Any] = []
     kinds: list[Any] = []
     for x in args:
         kind: Any = type(x)
         if kind is Traced:
             value = x.value
-            kind = _WEAK_KINDS[value.dtype.kind] if x.weak else value.dtype
+            kind = _WEAK_TYPES[value.dtype.kind] if x.weak else value.dtype
         elif kind is float or kind is int:
             value = x
         else:
@@ -82,19 +87,19 @@ def _operands(
     casts = _casts(ufunc, dtype, casting, tuple(kinds))
     if not casts:
         return values
-    if ufunc in COMPARISONS and _loop(ufunc, dtype, casting, *kinds)[0].kind != "f":
-        values = [unbox(x) for x in args]  # A Python integer need not fit, to be compared.
+    if ufunc in COMPARISONS and _operand_dtypes(ufunc, dtype, casting, *kinds)[0].kind != "f":
+        values = [unbox(x) for x in args]  # As in NumPy, ``int8_array < 1000`` is no overflow.
         casts = _casts(ufunc, dtype, casting, tuple(value.dtype for value in values))
     for i, own in casts.items():
         if type(value := values[i]) in PYTHON_NUMBERS:
             values[i] = number_as(value, own)
         elif value.dtype != own:
-            values[i] = (narrowed if kinds[i] is int else ew.cast)(value, own)
+            values[i] = (cast_weak if kinds[i] is int else ew.cast)(value, own)
     return values
 
 
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> Array:
-    """Serve a ufunc that has one result and no options."""
+    """Apply a ufunc that has one result, without options."""
     if ufunc in POWERS and type(args[0]) is Traced and args[0].square:
         power = smooth_power(ufunc, *args)
         if power is not None:
@@ -105,11 +110,11 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> A
         if has_tracer(args):
             raise
         return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as complex.
-    return with_squares_of(result, args) if ufunc in SIZES else result
+    return with_squares_of(result, args) if ufunc in NORMS else result
 
 
 def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
-    """Serve one of Python's operators. Among Python numbers it gives a Python number."""
+    """Apply one of Python's operators. Among Python numbers it follows Python's rules."""
     for x in args:
         if not is_weak(x):
             return apply_ufunc(ufunc, args)
@@ -120,8 +125,8 @@ def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
     args = [_as_python_number(x, float if negative_power else int) for x in args]
     result = apply_ufunc(ufunc, args, weak=True)
     if result.dtype.kind == "i":
-        return exact(ufunc, args, result)
-    return as_whole_float(ufunc, args, result)
+        return check_exact(ufunc, args, result)
+    return check_exact_in_floats(ufunc, args, result)
 
 
 def _as_python_number(x: Array, least: type) -> Array:
@@ -132,7 +137,7 @@ def _as_python_number(x: Array, least: type) -> Array:
 
 @handler
 def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Serve a ufunc, or a method of one such as ``reduce``, on arrays and numbers."""
+    """Call a ufunc, or one of its methods such as ``reduce``, with any options."""
     if method == "__call__" and not kwargs and ufunc in UFUNCS and ufunc.nout == 1:
         return apply_ufunc(ufunc, args)
     if not has_tracer([args, list(kwargs.values())]):
@@ -168,11 +173,10 @@ def _call_with_options(
                 f"{numpy_name(ufunc)} got where= without out=, which leaves elements undefined.",
                 "Give out= too, as in out=np.zeros_like(x).",
             )
-        # Where nothing is to be computed, a harmless number keeps inf and NaN from arising.
-        mask, harmless = unbox_as(where, _BOOL), 2 if ufunc is np.arccosh else 0.5
+        # Masked-out elements get a number in the function's domain, so they make no NaN or warning.
+        mask, safe = unbox_as(where, _BOOL), 2 if ufunc is np.arccosh else 0.5
         operands = [
-            ew.where(mask, x, x.dtype.type(harmless if x.dtype.kind == "f" else 1))
-            for x in operands
+            ew.where(mask, x, x.dtype.type(safe if x.dtype.kind == "f" else 1)) for x in operands
         ]
     values = UFUNCS[ufunc](*operands)
     results = []

@@ -1,4 +1,4 @@
-"""A value that raises on any use, for an array whose right contents cannot be known."""
+"""A value that raises on any use, for an array whose correct contents cannot be known."""
 
 from __future__ import annotations
 

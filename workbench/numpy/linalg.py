@@ -4,11 +4,11 @@ import typing as _typing
 
 import numpy as _numpy
 
-from workbench.numpy._drop_in import stand_in as _stand_in
+from workbench.numpy._drop_in import drop_in as _drop_in
 
 
 def __getattr__(name: str) -> _typing.Any:
-    return globals().setdefault(name, _stand_in(_numpy.linalg, name))
+    return globals().setdefault(name, _drop_in(_numpy.linalg, name))
 
 
 def __dir__() -> list[str]:

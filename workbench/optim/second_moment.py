@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.numpy._convert import known
+from workbench.numpy._convert import concrete_or_none
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
 
@@ -42,7 +42,11 @@ def _root(squares: Array) -> Array:
 
 def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
     """Whether that is known, as it is not under jit."""
-    moment, gradient, eps = known(moment), known(gradient), known(eps)
+    moment, gradient, eps = (
+        concrete_or_none(moment),
+        concrete_or_none(gradient),
+        concrete_or_none(eps),
+    )
     if moment is None or gradient is None or eps is None:
         return False
     small, large, *_ = _range(gradient.dtype)

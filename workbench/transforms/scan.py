@@ -22,7 +22,7 @@ from workbench.core.trees import Tree, flatten_like, paths, without_caches
 from workbench.core.values import Spec, Value, Values, describe
 from workbench.guards.effects import traced_for_all_steps
 from workbench.numpy._arguments import as_shape
-from workbench.numpy._convert import check_fits, is_weak, narrowed, result_type, stacked
+from workbench.numpy._convert import cast_weak, check_fits, is_weak, result_type, stacked
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast
 from workbench.ops.index import index
@@ -296,7 +296,7 @@ class _Step:
             self.dtypes[i] = result_type(Traced(self.dtypes[i].type(0), self.weak[i]), leaf)
             self.weak[i] = self.weak[i] and is_weak(leaf)
             self.arrays[i] = self.arrays[i] and (is_writable(leaf) or bool(value.shape))
-            result.append((narrowed if is_weak(leaf) else cast)(value, self.dtypes[i]))
+            result.append((cast_weak if is_weak(leaf) else cast)(value, self.dtypes[i]))
         return result
 
 
@@ -339,7 +339,7 @@ def scan(
     steps, step = _length(rows, length), _Step(f, carry, rows)
     row_likes = [Spec(x.shape[1:], x.dtype) for x in rows.values]
     assumed = None
-    casts = [narrowed if weak else cast for weak in step.weak]
+    casts = [cast_weak if weak else cast for weak in step.weak]
     while assumed != (step.dtypes, step.weak, step.arrays):
         assumed = (list(step.dtypes), list(step.weak), list(step.arrays))
         start = list(map(operator.call, casts, carry.values, step.dtypes))

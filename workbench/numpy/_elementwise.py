@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions that are no ufuncs: choosing, clipping, rounding, comparing."""
+"""NumPy's elementwise functions that are not ufuncs, such as `where`, `clip` and `round`."""
 
 from __future__ import annotations
 

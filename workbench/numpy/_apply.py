@@ -1,4 +1,4 @@
-"""NumPy's functions that call a function of the user's on parts of an array."""
+"""NumPy's functions that apply a user's function to parts of an array."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from workbench.core.op import Map, Restride
 from workbench.core.stage import stage
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axis, as_ints
-from workbench.numpy._convert import constant, known, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements, own_box
+from workbench.numpy._convert import concrete_or_none, constant, traced, unbox, unbox_as
+from workbench.numpy._dispatch import box_result, implements
 from workbench.numpy._traced import Array, Traced
 
 
@@ -32,7 +32,7 @@ def apply_along_axis(
     result = traced(np.stack(values, dtype=first.dtype, casting="unsafe")).reshape(
         grid + first.shape
     )
-    return own_box(
+    return box_result(
         np.moveaxis(result, range(len(grid), result.ndim), range(axis, axis + first.ndim))
     )
 
@@ -49,28 +49,28 @@ def apply_over_axes(func: Callable[..., Array], a: Array, axes: Any) -> Array:
     return a
 
 
-def _works_on_each_alone(function: Callable[[Array], Array], like: Value) -> bool:
+def _is_elementwise(function: Callable[[Array], Array], like: Value) -> bool:
     graph, _ = stage("np.piecewise", lambda x: [unbox(function(Traced(x)))], [like])
-    touched = {graph.inputs[0]}
+    dependent = {graph.inputs[0]}
     for node in graph.nodes:
-        if not touched.isdisjoint(node.operands):
+        if not dependent.isdisjoint(node.operands):
             kernel = getattr(node.op, "kernel", None)
             is_identity = isinstance(kernel, Restride) and not node.params
             if not (isinstance(kernel, Map) or is_identity):
                 return False
-            touched.add(node)
+            dependent.add(node)
     return True
 
 
-def _on_unknown_piece(function: Callable[[Array], Array], x: Array, mask: Array) -> Array:
+def _on_abstract_piece(function: Callable[[Array], Array], x: Array, mask: Array) -> Array:
     """`function` on all of the vector `x`, where `mask` will choose among the results."""
-    if not _works_on_each_alone(function, x.value):
+    if not _is_elementwise(function, x.value):
         raise ConcreteValueError(
             "A function in np.piecewise may mix the elements of its piece, and under jit and vmap "
             "that piece is not known.",
             "Choose with np.where(condition, a, b).",
         )
-    # An element of the piece stands in for the others, so that no NaN arises outside it.
+    # The other elements are replaced by one of the piece, so that they make no NaN.
     return function(np.where(mask, x, constant(x)[np.argmax(mask)]))
 
 
@@ -96,10 +96,10 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
     for mask, piece in zip(map(np.ravel, masks), funclist, strict=True):
         if not callable(piece):
             result[mask] = piece
-        elif (chosen := known(mask)) is not None:
+        elif (chosen := concrete_or_none(mask)) is not None:
             if chosen.any():
                 result[chosen] = piece(flat[chosen], *args, **kw)
         elif flat.size:
-            values = _on_unknown_piece(lambda part: piece(part, *args, **kw), flat, mask)  # noqa: B023
+            values = _on_abstract_piece(lambda part: piece(part, *args, **kw), flat, mask)  # noqa: B023
             result = np.where(mask, traced(unbox_as(values, x.dtype)), result)
-    return own_box(result.reshape(x.shape))
+    return box_result(result.reshape(x.shape))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.numpy import _reductions, _running, _statistics
-from workbench.numpy._checks import refusing
+from workbench.numpy import _cumulative, _reductions, _statistics
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import traced
 from workbench.numpy._dispatch import implements
 from workbench.numpy._reductions import mask_for
@@ -38,7 +38,7 @@ def _masking(function: Callable[..., Array]) -> Callable[..., Array]:
     return masking
 
 
-def _extreme(function: Callable[..., Array], loser: float) -> Callable[..., Array]:
+def _extreme(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
     def extreme(
         a: Array,
         axis: Any = None,
@@ -48,7 +48,9 @@ def _extreme(function: Callable[..., Array], loser: float) -> Callable[..., Arra
         where: Array = True,
     ) -> Array:
         a = traced(a)
-        result = function(_filled(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        result = function(
+            _filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where
+        )
         if initial is not None or a.dtype.kind != "f":
             return result
         return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
@@ -56,27 +58,27 @@ def _extreme(function: Callable[..., Array], loser: float) -> Callable[..., Arra
     return extreme
 
 
-def _position(function: Callable[..., Array], loser: float) -> Callable[..., Array]:
+def _arg_extreme(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
     def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
         a = traced(a)
-        place = function(_filled(a, loser), axis, keepdims=keepdims)
+        place = function(_filled(a, neutral), axis, keepdims=keepdims)
         what = "A slice holds only NaN, so it has no extreme."
-        return refusing(np.all(np.isnan(a), axis), place, what, "Leave such slices out first.")
+        return raise_if_any(np.all(np.isnan(a), axis), place, what, "Leave such slices out first.")
 
     return position
 
 
 implements(np.nansum)(_filling(_reductions.sum_, 0))
 implements(np.nanprod)(_filling(_reductions.prod, 1))
-implements(np.nancumsum)(_filling(_running.cumsum, 0))
-implements(np.nancumprod)(_filling(_running.cumprod, 1))
+implements(np.nancumsum)(_filling(_cumulative.cumsum, 0))
+implements(np.nancumprod)(_filling(_cumulative.cumprod, 1))
 implements(np.nanmean)(_masking(_statistics.mean))
 implements(np.nanvar)(_masking(_statistics.var))
 implements(np.nanstd)(_masking(_statistics.std))
 implements(np.nanmax)(_extreme(_reductions.max_, -np.inf))
 implements(np.nanmin)(_extreme(_reductions.min_, np.inf))
-implements(np.nanargmax)(_position(_reductions.argmax, -np.inf))
-implements(np.nanargmin)(_position(_reductions.argmin, np.inf))
+implements(np.nanargmax)(_arg_extreme(_reductions.argmax, -np.inf))
+implements(np.nanargmin)(_arg_extreme(_reductions.argmin, np.inf))
 
 
 @implements(np.nan_to_num, boxes=True)
@@ -88,12 +90,12 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return result if result.ndim else result[()]
     largest, cleaned = np.finfo(x.dtype).max, x
-    for spoilt, number in (
+    for is_replaced, number in (
         (np.isnan(x), nan),
         (x == np.inf, largest if posinf is None else posinf),
         (x == -np.inf, -largest if neginf is None else neginf),
     ):
-        cleaned = np.where(spoilt, traced(number).astype(x.dtype), cleaned)
+        cleaned = np.where(is_replaced, traced(number).astype(x.dtype), cleaned)
     if result.is_scalar:
         return cleaned[()]
     result[...] = cleaned

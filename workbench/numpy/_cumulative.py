@@ -1,4 +1,4 @@
-"""NumPy's running sums and products."""
+"""NumPy's cumulative sums and products."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ import numpy as np
 
 from workbench.core.errors import AxisError
 from workbench.numpy._arguments import as_axis
-from workbench.numpy._balancing import balanced, scaled
 from workbench.numpy._convert import flat_or_axis, traced
 from workbench.numpy._dispatch import implements
-from workbench.numpy._reductions import widened
+from workbench.numpy._product_scaling import rescale_factors, restore_scale
+from workbench.numpy._reductions import in_sum_dtype
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops
 
 
-def running(combine: Callable[[Array, Array], Array], a: Array, axis: Any) -> Array:
-    """The running totals of an associative function, in a logarithmic number of operators."""
+def associative_scan(combine: Callable[[Array, Array], Array], a: Array, axis: Any) -> Array:
+    """The cumulative results of an associative function, in O(log n) operators."""
 
     def totals(terms: Array) -> Array:
         if len(terms) < 2:
             return terms
-        # The totals of pairs are those at the odd places, and each even one is one step further.
+        # Scanning the pairs gives the odd positions. Each even one takes one more `combine`.
         result = terms.copy()
         result[1::2] = odd = totals(traced(combine(terms[:-1:2], terms[1::2])))
         result[2::2] = combine(odd[: (len(terms) - 1) // 2], terms[2::2])
@@ -35,16 +35,18 @@ def running(combine: Callable[[Array, Array], Array], a: Array, axis: Any) -> Ar
 
 @implements(np.cumsum)
 def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
-    a, axis = flat_or_axis(widened(a, dtype), axis)
+    a, axis = flat_or_axis(in_sum_dtype(a, dtype), axis)
     return Traced(ops.cumsum(a.value, axis=axis))
 
 
 @implements(np.cumprod)
 def cumprod(a: Array, axis: Any = None, dtype: Any = None) -> Array:
     # Plain products have the right derivatives at zeros, unlike a rule that divides by x.
-    a, axis = flat_or_axis(widened(a, dtype), axis)
-    factors, exponents = balanced(np.moveaxis(a, axis, 0))
-    return np.moveaxis(scaled(running(np.multiply, factors, 0), exponents, ...), 0, axis)
+    a, axis = flat_or_axis(in_sum_dtype(a, dtype), axis)
+    factors, exponents = rescale_factors(np.moveaxis(a, axis, 0))
+    return np.moveaxis(
+        restore_scale(associative_scan(np.multiply, factors, 0), exponents, ...), 0, axis
+    )
 
 
 def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., Array]:
@@ -53,7 +55,7 @@ def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., 
     ) -> Array:
         x = np.atleast_1d(traced(x))
         if axis is None and x.ndim > 1:
-            raise AxisError(f"A running total of shape {x.shape} needs an axis.", "Give axis=.")
+            raise AxisError(f"A cumulative total of shape {x.shape} needs an axis.", "Give axis=.")
         x, axis = flat_or_axis(x, axis)
         totals = function(x, axis, dtype)
         if not include_initial:
