@@ -1,4 +1,7 @@
-"""Gives each intermediate buffer a place in one arena, and reuses places that are free again."""
+"""Places the intermediate buffers in one block of memory, the arena.
+
+Two buffers may share memory if the last use of one comes before the first use of the other.
+"""
 
 from __future__ import annotations
 
@@ -15,26 +18,25 @@ def aligned(nbytes: int) -> int:
 
 
 class _Lifetimes:
-    """The first and the last moment at which each buffer of the arena is needed."""
+    """The first and the last item, by number, that needs each buffer of the arena."""
 
     def __init__(self) -> None:
         self.spans: dict[Buffer, list[int]] = {}
         self.now = 0
 
     def visit(self, items: Sequence[Item]) -> set[Buffer]:
+        """Record the uses in these items, and give the buffers that they use."""
         used: set[Buffer] = set()
         for item in items:
             self.now += 1
-            start, own = (
-                self.now,
-                {view.buffer: None for view in item.views if view.buffer.in_arena},
-            )
+            start = self.now
+            own = [view.buffer for view in item.views if view.buffer.in_arena]
             for buffer in own:
                 self.spans.setdefault(buffer, [start, start])[1] = start
             used.update(own)
             if type(item) in (Loop, Branch):
                 inner = set(own).union(*map(self.visit, item.bodies))
-                # What was made before a loop and is used in it is needed again on each turn.
+                # What was made before a loop and is used in it is needed in every iteration.
                 for buffer in inner if type(item) is Loop else ():
                     if self.spans[buffer][0] <= start:
                         self.spans[buffer][1] = self.now
@@ -42,7 +44,7 @@ class _Lifetimes:
         return used
 
 
-def _room(buffer: Buffer) -> int:
+def _size_class(buffer: Buffer) -> int:
     """A buffer's size, rounded up by at most an eighth so that similar ones can share a place."""
     unit = max(ALIGNMENT, 1 << max(buffer.nbytes.bit_length() - 4, 0))
     return -(-buffer.nbytes // unit) * unit
@@ -61,10 +63,10 @@ def assign(items: Sequence[Item]) -> tuple[dict[Buffer, int], int]:
     for moment in range(lifetimes.now + 1):
         for buffer in starting[moment]:
             # The last place to be freed is the likeliest to be in cache.
-            if places := free[_room(buffer)]:
+            if places := free[_size_class(buffer)]:
                 offsets[buffer] = places.pop()
             else:
-                offsets[buffer], size = size, size + _room(buffer)
+                offsets[buffer], size = size, size + _size_class(buffer)
         for buffer in ending[moment]:
-            free[_room(buffer)].append(offsets[buffer])
+            free[_size_class(buffer)].append(offsets[buffer])
     return offsets, size

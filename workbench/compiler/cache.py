@@ -15,7 +15,7 @@ from pathlib import Path
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 #: With more files than this, the older half is deleted. A kernel takes a few kilobytes.
-_MOST_FILES = 20_000
+_MAX_FILES = 20_000
 
 
 def folder() -> Path:
@@ -25,7 +25,7 @@ def folder() -> Path:
     return Path(os.path.expanduser(base or "~/.cache"), "workbench")
 
 
-def _seal(name: str, code: bytes) -> bytes:
+def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
@@ -34,29 +34,30 @@ def has(name: str) -> bool:
 
 
 def read(name: str) -> bytes | None:
+    """The code, unless the file is missing or damaged."""
     try:
         content = (folder() / name).read_bytes()
     except OSError:
         return None
     code = content[_DIGEST_SIZE:]
-    return code if content[:_DIGEST_SIZE] == _seal(name, code) else None
+    return code if content[:_DIGEST_SIZE] == _checksum(name, code) else None
 
 
 def write(name: str, code: bytes) -> None:
-    """`name` starts with ``kernel_``."""
+    """Write the file whole or not at all. `name` starts with ``kernel_``."""
     with contextlib.suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
         _trim_once(folder())
         with tempfile.TemporaryDirectory(dir=folder()) as scratch:
             whole = Path(scratch, name)
-            whole.write_bytes(_seal(name, code) + code)
+            whole.write_bytes(_checksum(name, code) + code)
             whole.replace(folder() / name)
 
 
 @functools.cache
-def _trim_once(place: Path) -> None:
-    files = [entry for entry in os.scandir(place) if entry.name.startswith("kernel_")]
-    if len(files) > _MOST_FILES:
+def _trim_once(directory: Path) -> None:
+    files = [entry for entry in os.scandir(directory) if entry.name.startswith("kernel_")]
+    if len(files) > _MAX_FILES:
         with contextlib.suppress(OSError):  # Another process may be doing the same.
             for entry in sorted(files, key=lambda entry: entry.stat().st_atime)[: len(files) // 2]:
                 os.unlink(entry)

@@ -49,14 +49,14 @@ def _runtime(device: str) -> Any:
 @functools.cache
 @compiling()
 def _planner(device: str) -> Callable[[Graph], Any]:
-    """The first call imports the device's back end, and with it LLVM or Numba."""
+    """The function from a graph to its plan. The first call imports LLVM or Numba."""
     if device == "cpu":
         from workbench.compiler.cpu.plan import Plan as CpuPlan
 
         return CpuPlan
     from workbench.compiler.cuda.plan import Plan
 
-    _runtime(device)
+    _runtime(device)  # So that its imports too happen under the lock.
     return lambda graph: Plan(graph, _runtime(device))
 
 
@@ -65,7 +65,7 @@ def plan_for(graph: Graph, device: str) -> Any:
 
 
 def is_foreign(leaf: Any) -> bool:
-    """Whether it is an array of another library's than NumPy, which DLPack can hand over."""
+    """Whether it is an array that is not NumPy's, but has DLPack."""
     return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, np.ndarray)
 
 
@@ -80,26 +80,25 @@ def on_host(leaf: Any) -> Any:
     return np.from_dlpack(leaf, device="cpu")
 
 
-def adopted(leaf: Any, device: str) -> Any:
+def from_dlpack(leaf: Any, device: str) -> Any:
     """Another library's array as CuPy's, if it and the plan are on a GPU, or else as NumPy's."""
     if device != "cuda" or leaf.__dlpack_device__()[0] == _HOST:
         return np.asarray(on_host(leaf), order="C")
     return leaf if is_on_gpu(leaf) else sys.modules["cupy"].from_dlpack(leaf)
 
 
-def _const_mapped(change: Callable[[Any], Any], const: Const) -> Const:
-    value = _mapped(change, const.value)
-    return const if value is const.value else Const(value)
-
-
-def _mapped(change: Callable[[Any], Any], tree: Tree) -> Tree:
+def _map_leaves(change: Callable[[Any], Any], tree: Tree) -> Tree:
     """The tree with its leaves changed, also within a Const, or itself if none has changed."""
     leaves, structure = flatten(tree, exact=True)
-    moved: dict[int, Any] = {}  # An array that stands in two places is a tied weight, and stays so.
+    moved: dict[int, Any] = {}  # An array that occurs twice is a tied weight, and stays so.
     for leaf in leaves:
-        if id(leaf) not in moved:
-            is_const = type(leaf) is Const
-            moved[id(leaf)] = _const_mapped(change, leaf) if is_const else change(leaf)
+        if id(leaf) in moved:
+            continue
+        if type(leaf) is Const:
+            value = _map_leaves(change, leaf.value)
+            moved[id(leaf)] = leaf if value is leaf.value else Const(value)
+        else:
+            moved[id(leaf)] = change(leaf)
     if all(moved[id(leaf)] is leaf for leaf in leaves):
         return tree
     return structure.unflatten(moved[id(leaf)] for leaf in leaves)
@@ -109,18 +108,18 @@ def off_gpu(tree: Tree) -> Tree:
     """`tree` with copies on the host of its arrays on a GPU. Without CuPy it costs nothing."""
     if "cupy" not in sys.modules:
         return tree
-    return _mapped(lambda leaf: leaf.get() if is_on_gpu(leaf) else leaf, tree)
+    return _map_leaves(lambda leaf: leaf.get() if is_on_gpu(leaf) else leaf, tree)
 
 
 def numbers_off_gpu(tree: Tree) -> Tree:
     """`tree` with its single numbers on the host, as a plan on the CPU would give them."""
     if "cupy" not in sys.modules:
         return tree
-    return _mapped(lambda x: x.get()[()] if is_on_gpu(x) and not x.shape else x, tree)
+    return _map_leaves(lambda x: x.get()[()] if is_on_gpu(x) and not x.shape else x, tree)
 
 
 def written_like(new: Any, old: Any) -> Any:
-    """`new` where it must lie to be written into the array `old`."""
+    """`new` on the device of the array `old`, so that it can be written into that."""
     if is_on_gpu(old):
         return sys.modules["cupy"].asarray(new)
     return new.get() if is_on_gpu(new) else new
@@ -150,12 +149,12 @@ def to_device(tree: Tree, device: str) -> Tree:
 
     def move(leaf: Any) -> Any:
         if is_foreign(leaf):
-            return runtime.put(adopted(leaf, device))
+            return runtime.put(from_dlpack(leaf, device))
         is_numbers = type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES
         return runtime.put(leaf) if is_numbers else leaf
 
     with runtime.active():
-        return _mapped(move, tree)
+        return _map_leaves(move, tree)
 
 
 def to_numpy(tree: Tree) -> Tree:
@@ -166,4 +165,4 @@ def to_numpy(tree: Tree) -> Tree:
     >>> wb.to_numpy(wb.jit(lambda x: {"twice": 2 * x}, device="cuda-sim")(np.ones(2)))
     {'twice': array([2., 2.])}
     """
-    return _mapped(on_host, tree)
+    return _map_leaves(on_host, tree)

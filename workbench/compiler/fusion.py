@@ -26,10 +26,10 @@ from workbench.compiler.program import (
 )
 from workbench.core.values import Shape
 
-#: A step of up to so many elements is written out as scalar code; the second if it is cheap.
-_FEW, _FEW_CHEAP = 4, 32
+#: A step of up to this many elements is unrolled into scalar code. The second is for a cheap step.
+_TINY, _TINY_CHEAP = 4, 32
 #: Limits that keep a kernel quick to compile.
-_MOST_STEPS, _MOST_SCALARS = 64, 600
+_MAX_STEPS, _MAX_SCALARS = 64, 600
 #: How many of the newest groups a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
 #: Says whether one kernel with these loops can make the folds that have these results.
@@ -41,41 +41,43 @@ class Group:
     """Steps that run as one kernel."""
 
     #: The loops, into which the views of all steps are split. With None there are no loops: each
-    #: step is written out element by element.
+    #: step is unrolled, element by element.
     shape: Shape | None
     steps: list[Step] = field(default_factory=list)
     #: The buffers that nothing else uses, which therefore need no memory.
     private: set[Buffer] = field(default_factory=set)
+    bodies = ()
 
     @property
     def views(self) -> tuple[View, ...]:
         return tuple(v for step in self.steps for v in step.views if v.buffer not in self.private)
 
 
-def is_tiny(step: Step) -> bool:
+def _is_tiny(step: Step) -> bool:
     size = math.prod(step.shape)
-    return size <= _FEW or (size <= _FEW_CHEAP and max(step.shape) < LANES and is_cheap(step))
+    return size <= _TINY or (size <= _TINY_CHEAP and max(step.shape) < LANES and is_cheap(step))
 
 
 def _lanes(out: View) -> tuple[int, int] | None:
-    """The axis, if any, whose terms a fold adds lane by lane: its size and what lies inside it."""
+    """If a fold adds along its vectors: the length of that axis, and the size of the later axes."""
     axis = vector_axis(out.shape)
     if axis < 0 or out.strides[axis] or out.shape[axis] < LANES:
         return None
     return out.shape[axis], math.prod(out.shape[axis + 1 :])
 
 
-def _keep_their_lanes(totals: Sequence[View], shape: Shape) -> bool:
+def _keep_their_order(totals: Sequence[View], shape: Shape) -> bool:
+    """Whether splitting the loops into `shape` keeps the order of each fold's terms."""
     return all(_lanes(total) == _lanes(split(total, shape)) for total in totals)
 
 
-class _Growing:
-    """A group to which earlier and earlier steps are added."""
+class _GroupBuilder:
+    """A group while it is made. It grows from its last step to its first."""
 
     def __init__(self, step: Step, unrolls: bool, folds_fit: FoldsFit) -> None:
         self._folds_fit = folds_fit
         self.fusable = step.kind in ("map", "fold")
-        self.shape = None if self.fusable and unrolls and is_tiny(step) else step.shape
+        self.shape = None if self.fusable and unrolls and _is_tiny(step) else step.shape
         self.steps: list[Step] = []
         self._scalars = 0
         self._views: dict[Buffer, list[View]] = {}
@@ -101,9 +103,9 @@ class _Growing:
         if not self.fusable or step.kind not in ("map", "fold"):
             return False
         if self.shape is None:
-            return is_tiny(step) and self._scalars < _MOST_SCALARS
+            return _is_tiny(step) and self._scalars < _MAX_SCALARS
         shape = common_loops(self.shape, step.shape)
-        if shape is None or len(self.steps) >= _MOST_STEPS:
+        if shape is None or len(self.steps) >= _MAX_STEPS:
             return False
         out = step.views[0]
         folds = [*self._folds, out] if step.kind == "fold" else self._folds
@@ -131,13 +133,17 @@ class _Growing:
 def _grouped(
     steps: Sequence[Step], uses: Counter[Buffer], unrolls: bool, folds_fit: FoldsFit
 ) -> Iterable[Item]:
-    """Each step joins its first reader if it can, so that its result need not be stored."""
-    groups: list[_Growing] = []
+    """Group a run of steps, from the last to the first.
+
+    Each joins the group of its first reader if it can, so that its result need not be stored.
+    Else it joins a recent group that reads one of its arrays too, or starts a new one.
+    """
+    groups: list[_GroupBuilder] = []
     hazards = Hazards()
     for step in reversed(steps):
         latest = hazards.latest(step)
         if latest >= 0 and groups[latest].can_take(step):
-            place = latest
+            index = latest
         else:
             nearby = range(len(groups) - 1, max(latest, len(groups) - 1 - _NEIGHBOURS), -1)
             fitting = (
@@ -146,17 +152,17 @@ def _grouped(
                 if (groups[i].shape is None or groups[i].shares_an_array(step))
                 and groups[i].can_take(step)
             )
-            place = next(fitting, len(groups))
-        if place == len(groups):
-            groups.append(_Growing(step, unrolls, folds_fit))
+            index = next(fitting, len(groups))
+        if index == len(groups):
+            groups.append(_GroupBuilder(step, unrolls, folds_fit))
         else:
-            groups[place].add(step)
-        hazards.place(step, place)
+            groups[index].add(step)
+        hazards.place(step, index)
     return (group.finished(uses) for group in reversed(groups))
 
 
 def in_each_run(items: Sequence[Item], change: Callable[[Any], Iterable[Item]]) -> list[Item]:
-    """Change each run of steps that no loop or branch interrupts, inside those too."""
+    """Apply `change` to each run of consecutive steps, also in the bodies of other items."""
     result: list[Item] = []
     for are_steps, run in itertools.groupby(items, lambda item: type(item) is Step):
         if are_steps:
@@ -167,7 +173,7 @@ def in_each_run(items: Sequence[Item], change: Callable[[Any], Iterable[Item]]) 
 
 
 def fuse(
-    items: Sequence[Item], unrolls: bool = True, folds_fit: FoldsFit = _keep_their_lanes
+    items: Sequence[Item], unrolls: bool = True, folds_fit: FoldsFit = _keep_their_order
 ) -> list[Item]:
     """The items with every map and fold in a `Group`. `unrolls` allows groups without loops."""
     uses = count_uses(items)

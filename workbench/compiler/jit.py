@@ -124,8 +124,8 @@ class Jitted(Copyable):
         entry = traces.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
-        if is_plain and not entry.writes and (shortcut := Shortcut(args)).serves:
-            traces.remember(arguments.key, shortcut, entry)
+        if is_plain and not entry.writes:
+            traces.remember(arguments.key, Shortcut(args, arguments.values), entry)
         try:
             results = traces.run(entry, arguments.values)
         except AssumptionFailed:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from workbench.compiler.program import View
 from workbench.core.values import Shape
 
-#: The elements that a kernel works on at once. It orders sums, so it is the same everywhere.
+#: The elements in a kernel's vector. The order of a sum depends on it, so all processors use one.
 LANES = 8
 
 
@@ -41,8 +41,9 @@ def _memory_order(shape: Shape, strides: tuple[Shape, ...]) -> tuple[int, ...]:
 def merged(
     views: Sequence[View], order: Sequence[int], apart: int | None = None
 ) -> tuple[View, ...]:
-    """The views with these axes, and one for neighbours that all walk as one.
+    """The views with their axes in this order, and with as few as can be.
 
+    Axes of size 1 go, and two neighbours become one if every view steps through them evenly.
     The axis `apart` is not merged with the one before it.
     """
     strides = tuple([view.strides for view in views])
@@ -74,12 +75,17 @@ def vector_axis(shape: Shape) -> int:
 
 
 def loop_order(shape: Shape) -> list[int]:
+    """The axes in their own order, but for the `vector_axis`, which comes last."""
     inner = vector_axis(shape)
     return sorted(range(len(shape)), key=lambda axis: axis == inner)
 
 
 def common_loops(first: Shape, second: Shape) -> Shape | None:
-    """The fewest loops into which both nests can be split, if they go through the same elements."""
+    """The fewest loops into which both nests can be split, if there are such.
+
+    >>> common_loops((6, 4), (2, 12)), common_loops((2, 3), (3, 2))
+    ((2, 3, 4), None)
+    """
     if first == second:
         return first
     ends = [list(itertools.accumulate(s, operator.mul, initial=1)) for s in (first, second)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.devices import adopted, is_foreign
+from workbench.compiler.devices import from_dlpack, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
@@ -32,14 +32,18 @@ _FLOATS = (float, np.float32, np.float64)
 
 
 class Static:
-    """An argument in static_argnums: a leaf, whatever it holds."""
+    """Wraps an argument in static_argnums, so that it is one leaf whatever it holds."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
 class Arguments:
-    """The arguments of one call of a jitted function."""
+    """The arguments of one call of a jitted function.
+
+    Each leaf is an *operand*, which is traced and puts its shape and dtype in the key, or is
+    *fixed*, and puts its value there.
+    """
 
     __slots__ = (
         "_device",
@@ -70,41 +74,43 @@ class Arguments:
         #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
         self.is_traced = False
-        #: The static leaves through which the function can reach variables.
+        #: The objects among the arguments, such as functions, whose variables need guards.
         self.roots: list[Any] = []
-        kinds: list[Any] = []
+        key: list[Any] = []
         for leaf in self._leaves:
             if type(leaf) is np.ndarray and leaf.dtype in DTYPES:  # by far the most common
                 self.values.append(np.asarray(leaf, order="C"))
-                kinds += leaf.shape, leaf.dtype
+                key += leaf.shape, leaf.dtype
             elif type(leaf) in _FLOATS:
                 self.values.append(np.asarray(leaf))
-                kinds.append(type(leaf))
-            elif device != "cpu" and is_foreign(leaf):  # It gets the plan that NumPy's would.
-                kinds += self._operand(leaf)[:2]
+                key.append(type(leaf))
+            elif device != "cpu" and is_foreign(leaf):  # It shares a NumPy array's plan.
+                key += self._add_operand(leaf)[:2]
             else:
-                kinds.append(self._kind(leaf))
-        self.key = (self._structure, settings.get(), *kinds)
+                key.append(self._key_of(leaf))
+        self.key = (self._structure, settings.get(), *key)
 
-    def _kind(self, leaf: Any) -> Any:
+    def _key_of(self, leaf: Any) -> Any:
+        """A leaf's part of the key. Its operands go into `values`."""
         if is_array(leaf):
-            return self._operand(leaf)
+            return self._add_operand(leaf)
         if type(leaf) not in (Const, Static):
             check_leaf(
                 leaf, lambda: f"The argument {self._name(leaf)}", "list it in static_argnums"
             )
-            return self._fixed(leaf, leaf)
+            return self._add_fixed(leaf, leaf)
         leaves, structure = flatten(leaf.value, exact=True)
-        kinds = [
-            self._operand(x) if _is_operand_in(leaf, x) else self._fixed(x, leaf) for x in leaves
+        key = [
+            self._add_operand(x) if _is_operand_in(leaf, x) else self._add_fixed(x, leaf)
+            for x in leaves
         ]
-        return type(leaf), structure, *kinds
+        return type(leaf), structure, *key
 
-    def _operand(self, leaf: Any) -> Any:
+    def _add_operand(self, leaf: Any) -> Any:
         if self._device == "cpu":
             refuse_if_on_gpu(leaf)
-        is_adopted = is_foreign(leaf) and (self._device != "cpu" or not hasattr(leaf, "__array__"))
-        value = adopted(leaf, self._device) if is_adopted else leaf
+        by_dlpack = is_foreign(leaf) and (self._device != "cpu" or not hasattr(leaf, "__array__"))
+        value = from_dlpack(leaf, self._device) if by_dlpack else leaf
         if is_on_gpu(value):
             self.values.append(value)
             return value.shape, checked_dtype(value.dtype), False
@@ -115,7 +121,8 @@ class Arguments:
         self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
         return value.shape, value.dtype, is_weak(leaf)
 
-    def _fixed(self, value: Any, leaf: Any) -> Any:
+    def _add_fixed(self, value: Any, leaf: Any) -> Any:
+        """The part of the key for a fixed value, which is the argument `leaf` or is within it."""
         if isinstance(value, slice):
             return slice, repr(value)
         try:
@@ -132,15 +139,19 @@ class Arguments:
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
     def reach(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
-        """All that a trace can reach, also by the methods of the classes in the arguments."""
-        kinds: set[type] = set()
-        flatten(self.given, lambda node: bool(kinds.add(type(node))), exact=True)  # type: ignore[func-returns-value]
-        self.roots += kinds
+        """What the function captures, also through its arguments and their classes' methods."""
+        classes: set[type] = set()
+
+        def note_class(node: Any) -> bool:
+            classes.add(type(node))
+            return False
 
         def note_fixed(kind: type, fixed: Any, children: Any) -> None:
             if is_node(fixed):  # such as the model of a StatefulLayer
                 self.roots.append(fixed)
 
+        flatten(self.given, note_class, exact=True)
+        self.roots += classes
         self._structure.walk(self._leaves, note_fixed)
         return Captures([self._f, *self.roots, *others], data)
 
@@ -181,7 +192,7 @@ class Arguments:
         ]
 
     def describe(self) -> dict[str, str]:
-        """All that is in the key, in words."""
+        """The parts of the key in words, by name, to explain why a function was traced again."""
         words = dict(zip(self._leaf_names(), map(_in_words, self._leaves), strict=True))
         return words | {f"config {name}": str(x) for name, x in settings.get()._asdict().items()}
 
@@ -209,27 +220,20 @@ def _parameter_names(f: Function) -> list[str]:
 
 def _is_operand_in(wrapper: Any, leaf: Any) -> bool:
     """In a Const, arrays are traced and numbers are fixed."""
-    return (
-        type(wrapper) is Const and is_array(leaf) and not isinstance(leaf, int | float | np.generic)
-    )
+    is_number = isinstance(leaf, int | float | np.generic)
+    return type(wrapper) is Const and is_array(leaf) and not is_number
 
 
 def _in_words(leaf: Any) -> str:
     if type(leaf) in (Const, Static):
-        return (
-            describe(leaf.value) if isinstance(leaf.value, np.ndarray) else reprlib.repr(leaf.value)
-        )
-    if is_foreign(leaf):  # It is described where it lies.
-        is_plain = isinstance(getattr(leaf, "dtype", None), np.dtype)
-        return (
-            describe(leaf)
-            if is_plain
-            else f"a {type(leaf).__name__}{list(getattr(leaf, 'shape', ()))}"
-        )
+        value = leaf.value
+        return describe(value) if isinstance(value, np.ndarray) else reprlib.repr(value)
+    if is_foreign(leaf):  # It is not converted, which might copy it from a GPU.
+        if isinstance(getattr(leaf, "dtype", None), np.dtype):
+            return describe(leaf)
+        return f"a {type(leaf).__name__}{list(getattr(leaf, 'shape', ()))}"
+    if type(leaf) in (int, float):
+        return f"a Python {type(leaf).__name__}"
     if is_array(leaf):
-        return (
-            f"a Python {type(leaf).__name__}"
-            if type(leaf) in (int, float)
-            else describe(unbox(leaf))
-        )
+        return describe(unbox(leaf))
     return getattr(leaf, "__name__", None) or reprlib.repr(leaf)

@@ -17,21 +17,24 @@ from workbench.guards.captures import Captures
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
 
-_MOST_PLANS, _MOST_SHORTCUTS = 64, 3
-_MOST_REASONS = 200
-#: Wasted traces in a row before a warning. New shapes and static values are more often meant.
-_STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
-#: A plan that is replaced after fewer calls than this has not earned its tracing.
+_MAX_PLANS, _MAX_SHORTCUTS, _MAX_REASONS = 64, 3, 200
+#: A trace is wasted if the next one comes after fewer calls than this.
 _CALLS_THAT_PAY = 3
+#: The wasted traces in a row before a warning: for failed guards, and for new shapes and static
+#: values, which are more often intended.
+_STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
 #: The `Guard.cost` of a variable below which its check is not worth a warning.
 _COST_TO_MENTION = 2**19
 
 
 @dataclass
 class Entry:
+    """A plan, and all that a call needs to use it."""
+
     plan: Any
     #: Puts the plan's results in their tree.
     rebuild: Callable[[list[Any]], Tree]
+    #: The arguments that it was traced for, in words.
     description: dict[str, str]
     #: The functions among the arguments, whose variables are guarded along with those of `f`.
     roots: list[Any]
@@ -44,45 +47,51 @@ class Traces:
     def __init__(self, name: str) -> None:
         self.lock = fork_safe_lock()
         self.entries: dict[Hashable, Entry] = {}
+        #: The fast paths to the plans that were used last.
         self.recent: list[tuple[Shortcut, Settings, Entry]] = []
+        #: Why each trace was made.
         self.reasons: list[str] = []
-        #: What the function could reach after its last trace.
+        #: What the function captured after its last trace.
         self.reach = Captures(())
         self._name = name
         #: The arguments of the last trace, in words.
         self._last: dict[str, str] = {}
-        self._watch: GuardSet | None = None
+        self._guards: GuardSet | None = None
         self._stale_because: str | None = None
         #: Whether the last trace itself changed something that the function reads.
         self._changed_itself = False
         #: The variable whose check may take longer than the plan, and how long the last check took.
         self._costly: str | None = None
-        self._checking = 0.0
+        self._check_seconds = 0.0
+        #: The traces so far, the calls since the last one, and the wasted ones in a row.
         self._count = self._calls = self._wasted = 0
         self._warned = self._warned_of_cost = False
 
     def are_fresh(self) -> bool:
-        """Count a call that a shortcut serves, unless the plans have gone stale."""
-        watch = self._watch
-        if watch is None or watch.failed():
+        """Whether all guards hold, for a call on a fast path. If so, the call is counted."""
+        guards = self._guards
+        if guards is None or guards.failed():
             return False
         self._calls += 1
         return True
 
     def remember(self, key: Hashable, shortcut: Shortcut, entry: Entry) -> None:
+        if self._costly or not shortcut.is_usable:  # Only `run` times the guards.
+            return
         with self.lock:
-            if self.entries.get(key) is entry and not self._costly:  # A shortcut is not timed.
-                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MOST_SHORTCUTS]
+            if self.entries.get(key) is entry:
+                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MAX_SHORTCUTS]
 
     def find(self, key: Hashable) -> Entry | None:
+        """Check the guards, and give the plan for this key if there is a current one."""
         self._calls += 1
-        watch, began = self._watch, perf_counter()
-        if watch is not None and watch.failed():
+        guards, began = self._guards, perf_counter()
+        if guards is not None and guards.failed():
             with self.lock:  # A trace in another thread may itself have made the change.
-                if self._watch is not None and (guard := self._watch.failed()):
+                if self._guards is not None and (guard := self._guards.failed()):
                     self._drop(str(guard))
         else:
-            self._checking = perf_counter() - began
+            self._check_seconds = perf_counter() - began
         return self.entries.get(key)
 
     def run(self, entry: Entry, operands: list[Any]) -> list[Any]:
@@ -92,9 +101,9 @@ class Traces:
         began = perf_counter()
         results = entry.plan(operands)
         running = perf_counter() - began
-        if self._checking > running and (watch := self._watch):
+        if self._check_seconds > running and (guards := self._guards):
             began = perf_counter()  # Once more, in case something else held that check up.
-            if not watch.failed() and perf_counter() - began > running:
+            if not guards.failed() and perf_counter() - began > running:
                 self._costly, self._warned_of_cost = None, True
                 warn(
                     f"Each call of jit({self._name}) checks whether `{costly}` has changed, and "
@@ -112,17 +121,24 @@ class Traces:
         change: Guard | None,
         reason: str | None,
     ) -> None:
-        """`before` and `after` are from either side of the trace, and `change` is its own."""
-        self._note(entry, reason or self._reason(entry), is_last=change is None)
-        if len(self.entries) >= _MOST_PLANS:
+        """Keep a new plan, and guard what the function captures.
+
+        `before` and `after` are the captures on either side of the trace. `change` is the guard of
+        a variable that the function both reads and changes. With one, the plan is not kept.
+        """
+        self._record_trace(entry, reason or self._reason(entry), is_stable=change is None)
+        if len(self.entries) >= _MAX_PLANS:
             del self.entries[next(iter(self.entries))]
         self.reach, self._changed_itself = after, change is not None
         if change:
             self._drop(f"the function itself changes `{change.name}`")
             return
+        # A variable that the function changes but never reads, such as a log, needs no guard.
         logs = {key for key, guard in before.guards.items() if not (guard.is_read or guard.holds())}
-        self._watch = GuardSet(x for key, x in after.guards.items() if x.is_read or key not in logs)
-        name, cost = self._watch.costliest()
+        self._guards = GuardSet(
+            x for key, x in after.guards.items() if x.is_read or key not in logs
+        )
+        name, cost = self._guards.costliest()
         self._costly = name if cost >= _COST_TO_MENTION and not self._warned_of_cost else None
         self.entries[key] = entry
 
@@ -133,19 +149,20 @@ class Traces:
 
     def _drop(self, reason: str) -> None:
         self.entries, self.recent = {}, []
-        self._watch, self._stale_because = None, reason
+        self._guards, self._stale_because = None, reason
 
-    def _note(self, entry: Entry, reason: str, is_last: bool) -> None:
-        patience = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
-        if self._changed_itself and is_last and self._last == entry.description:
+    def _record_trace(self, entry: Entry, reason: str, is_stable: bool) -> None:
+        limit = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
+        # A trace that only filled a cache of the function's own, and its repeat, count as one.
+        if self._changed_itself and is_stable and self._last == entry.description:
             again = f"{self.reasons[-1]} It was repeated, since {reason}."
             self.reasons = [*self.reasons[:-1], again]
         else:
             self._count += 1
-            self.reasons = [*self.reasons[1 - _MOST_REASONS :], f"Trace {self._count}: {reason}."]
+            self.reasons = [*self.reasons[1 - _MAX_REASONS :], f"Trace {self._count}: {reason}."]
         self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
         self._calls, self._stale_because, self._last = 0, None, entry.description
-        if self._wasted >= patience and not self._warned:
+        if self._wasted >= limit and not self._warned:
             self._warned = True
             warn(
                 f"jit({self._name}) is traced again and again, this time because {reason}. "

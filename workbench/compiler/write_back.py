@@ -1,7 +1,8 @@
-"""Carries what a jitted function wrote into its arguments over to the caller's own objects.
+"""Copies what a jitted function wrote into its arguments back to the caller's own objects.
 
-The function is traced on stand-ins. Their new contents are further results of the plan, and each
-call stores those in the arrays, lists, dicts and dataclasses that were passed.
+The function is traced on new containers that hold tracers. What it leaves in them becomes further
+results of the plan, and each call stores those in the arrays, lists, dicts and dataclasses that
+were passed.
 """
 
 from __future__ import annotations
@@ -26,18 +27,19 @@ from workbench.numpy._convert import has_tracer, is_weak, unbox
 from workbench.numpy._traced import Traced
 from workbench.transforms.flat_tree import FlatTree, is_array, is_mutable_array, is_on_gpu
 
+#: Leads from the root of a tree to a node, by the index of a child at each level.
 Path = tuple[int, ...]
 
 
-def _bare(node: Any) -> Any:
-    return _bare(node.value) if type(node) is Const else node
+def _without_const(node: Any) -> Any:
+    return _without_const(node.value) if type(node) is Const else node
 
 
 def _children(node: Any) -> list[Any]:
     if type(node) in (np.ndarray, Traced):
         return []
     children, structure = flatten(node, lambda x: x is not node, exact=True)
-    return [] if structure.is_leaf() else list(map(_bare, children))
+    return [] if structure.is_leaf() else list(map(_without_const, children))
 
 
 def _nodes(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -47,7 +49,7 @@ def _nodes(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def _entries(node: Any) -> dict[Any, Any] | None:
-    """What a branch holds, if it can be changed."""
+    """What a container holds, by key, or None if it is not mutable."""
     if isinstance(node, dict):
         return dict(node)
     if isinstance(node, list | collections.deque):
@@ -64,6 +66,7 @@ def _entries(node: Any) -> dict[Any, Any] | None:
 
 
 def _refill(node: Any, old: dict[Any, Any], new: dict[Any, Any]) -> None:
+    """Replace a container's entries in place."""
     if isinstance(node, dict):
         node.clear()
         node.update(new)
@@ -78,34 +81,35 @@ def _refill(node: Any, old: dict[Any, Any], new: dict[Any, Any]) -> None:
 
 
 class _Edit(NamedTuple):
-    """The new entries of a branch."""
+    """The new entries of a container."""
 
     path: Path
     keys: list[Any]
-    #: For each key whose value the branch held before, the key that it had.
+    #: For each key whose value the container held before, the key that it had.
     kept: dict[Any, Any]
 
 
 class StandIns:
-    """The stand-ins for a call's arguments, as they were before the function ran."""
+    """Remembers the `traced` arguments before the function runs, to find its writes afterwards."""
 
-    def __init__(self, given: Tree, stand_ins: Tree) -> None:
+    def __init__(self, given: Tree, traced: Tree) -> None:
         static = [path for path, node in _nodes(given) if type(node) is Static]
         self._boxes: list[tuple[Path, Traced, Value]] = []
-        self._branches: list[tuple[Path, Any, dict[Any, Any]]] = []
-        for path, node in _nodes(stand_ins):
+        self._containers: list[tuple[Path, Any, dict[Any, Any]]] = []
+        for path, node in _nodes(traced):
             if any(path[: len(start)] == start for start in static):
                 continue  # The function gets the caller's own object.
             if type(node) is Traced:
                 self._boxes.append((path, node, node.value))
+            # The first level is the tuple of arguments and the dict of keywords, which are ours.
             elif len(path) > 1 and (entries := _entries(node)) is not None:
-                self._branches.append((path, node, entries))
+                self._containers.append((path, node, entries))
 
     def writes(self) -> tuple[Writes | None, list[Value]]:
-        """What has been written into them, and the values that it needs."""
+        """What the function has written, if anything, and the values for the plan to output."""
         arrays = {path: box for path, box, value in self._boxes if box.value is not value}
         edits, added = [], []
-        for path, node, old in self._branches:
+        for path, node, old in self._containers:
             new, keys = _entries(node) or {}, {id(value): key for key, value in old.items()}
             if list(new) != list(old) or any(new[key] is not old[key] for key in old):
                 kept = {key: keys[id(value)] for key, value in new.items() if id(value) in keys}
@@ -124,6 +128,7 @@ class Writes(NamedTuple):
 
     arrays: list[Path]
     edits: list[_Edit]
+    #: The tree of the arrays' new values, and of the edits' new entries.
     contents: FlatTree
 
     def store(self, f: Any, given: Tree, results: list[Any], reach: Captures) -> list[Any]:

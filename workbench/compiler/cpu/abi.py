@@ -83,7 +83,7 @@ LENGTH, TICKS = map(RowHeader._fields.index, ("length", "ticks"))
 FRAME_SLOT, ZERO_SLOT, FIRST_EXTERNAL_SLOT = range(3)
 #: A row has no more outer loops than an array has axes.
 MAX_LOOPS = 64
-#: After about so many nanoseconds a run returns to Python, which can then see an interrupt.
+#: After about this many nanoseconds a run returns to Python, which can then see an interrupt.
 PAUSE_INTERVAL = 20_000_000
 
 # The pool is an array of words, and these are indices into it. Words that different threads write

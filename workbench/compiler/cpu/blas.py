@@ -15,7 +15,7 @@ _ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in (np.float32,
 
 
 def _from_numpy(routine: str) -> int | None:
-    """The OpenBLAS in NumPy's wheels. SciPy's is another, whose threads would fight with these."""
+    """The OpenBLAS in NumPy's wheels. SciPy's is another, whose threads would compete with it."""
     try:
         extension = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
         return ctypes.cast(extension[f"scipy_{routine}_64_"], ctypes.c_void_p).value
@@ -50,10 +50,11 @@ def layout(view: View) -> tuple[int, int] | None:
 
 
 def arguments(step: Step) -> list[int]:
-    """Those of the kernel for a product. BLAS reads by columns, so it is asked for yᵀ xᵀ.
+    """The arguments of the kernel `blas` for a product.
 
-    Either library can read its integers from a plan's table: on a little-endian machine a small
-    64-bit integer starts with the same 32-bit one.
+    BLAS reads by columns, so it is asked for yᵀ xᵀ. One library takes 64-bit integers and the other
+    32-bit ones. Both can read a table's words, since on a little-endian machine a small 64-bit
+    integer starts with the same 32-bit one.
     """
     out, x, y = step.views
     (rows, columns, depth), numbers = out.shape[-3:], _ZERO_AND_ONE[out.dtype]

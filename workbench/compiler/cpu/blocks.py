@@ -1,8 +1,11 @@
-"""Runs many steps on one block of rows before the next, so that the block stays in cache.
+"""Loop tiling: runs many steps on one block of rows before the next, so that it stays in cache.
 
-Blocks are independent, so threads share them. A sum over the rows is made in a few parts, each for
-a fixed run of blocks, and the parts are added afterwards. That changes rounding, so it is chosen
-here, for both tiers, and it does not depend on which thread takes which part.
+`in_blocks` first gathers steps that can share blocks into *regions*, and then makes each region a
+`Blocks`, whose body is those steps for one block.
+
+Blocks are independent, so threads share them. A *total*, the result of a sum over the rows, is made
+in a few parts, each for a fixed run of blocks, and the parts are added afterwards. That changes
+rounding, so it is chosen here, for both tiers, and does not depend on which thread runs a part.
 """
 
 from __future__ import annotations
@@ -36,19 +39,21 @@ from workbench.core.values import Shape
 WORTH_THREADS = 15_000
 #: A step with fewer elements starts no region, though it may join one.
 _LARGE = 2048
-#: The bytes of the largest array in a block, and of all arrays below which one block will do.
-_BLOCK_BYTES, _IN_CACHE = 16 * 1024, 384 * 1024
+#: The bytes that a block's largest array should have.
+_BLOCK_BYTES = 16 * 1024
+#: Arrays of this many bytes in all stay in cache without blocks.
+_IN_CACHE = 384 * 1024
 #: A product reads its other operand once for each block, so a block needs this many of its rows.
 #: The second is for an operand that is not in cache.
 _PRODUCT_ROWS, _PRODUCT_ROWS_UNCACHED = 32, 64
 #: A sum over the rows is made in parts only if its result has no more elements than this.
-_LARGEST_TOTAL = 2**15
+_MAX_TOTAL_SIZE = 2**15
 #: How many of the newest regions a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
 
 
 class Slice(NamedTuple):
-    """An array that a body gets from outside: its start, and the bytes by which that moves."""
+    """An array that a body gets from outside. Its start moves by these bytes per block and task."""
 
     start: View
     per_block: int
@@ -60,7 +65,7 @@ class Blocks:
     """Runs a body `count` times. Its external buffers are the `slices`, by position."""
 
     count: int
-    #: Into how many runs of blocks the work is cut, and whether other threads may take some.
+    #: The number of tasks, each a run of consecutive blocks, and whether threads share them.
     tasks: int
     threaded: bool
     slices: list[Slice]
@@ -75,7 +80,7 @@ class Blocks:
 
 
 def _is_outermost(view: View, axis: int) -> bool:
-    """Whether the turns along `axis` cut the view's whole buffer into equal consecutive pieces."""
+    """Whether stepping along `axis` cuts the view's whole buffer into equal consecutive pieces."""
     stride = view.strides[axis]
     if view.shape[axis] * stride * view.dtype.itemsize != view.buffer.nbytes:
         return False
@@ -96,8 +101,9 @@ def _axis(step: Step) -> int | None:
         return None
     out, shape = step.views[0], step.shape
     is_whole = out.distinct * out.dtype.itemsize == out.buffer.nbytes
-    can_total = is_whole and out.distinct <= _LARGEST_TOTAL
+    can_total = is_whole and out.distinct <= _MAX_TOTAL_SIZE
     if step.kind == "product" and len(shape) == 3:
+        # A long depth is cut, as in a weight's gradient, which sums over the examples.
         rows, columns, depth = shape
         over_rows = all(_is_outermost(view, 2) for view in step.views[1:])
         if (
@@ -107,74 +113,83 @@ def _axis(step: Step) -> int | None:
         ):
             return 2
         return 1 if rows < _PRODUCT_ROWS < columns else 0
-    # The parts of a large total are small beside the rows that it sums, if these are many.
+    # A sum over the first axis is cut along it only if the rows far outweigh the total's parts.
     if out.strides[0] or (is_whole and shape[0] >= (LANES if can_total else 8 * LANES)):
         return 0
     return next((axis for axis, stride in enumerate(out.strides) if stride), 0)
 
 
-def _claims(step: Step, axis: int) -> Iterator[tuple[Buffer, Hashable]]:
-    """How a block uses each buffer. Steps that share a written buffer must use it in one way."""
-    for place, view in enumerate(step.views):
+def _accesses(step: Step, axis: int) -> Iterator[tuple[Buffer, Hashable]]:
+    """How a block accesses each buffer: by its own rows, by another pattern, whole, or as a total.
+
+    Steps can share a region only if they access each written buffer in one way.
+    """
+    for index, view in enumerate(step.views):
         if _is_outermost(view, axis):
             yield view.buffer, "rows"
         elif view.strides[axis]:
             yield view.buffer, (view, axis)
         else:
-            yield view.buffer, "whole" if place else ("total", step.scalar or SUM)
+            yield view.buffer, "whole" if index else ("total", step.scalar or SUM)
 
 
 @dataclass(eq=False)
 class _Region:
     """Steps that run block by block. It grows from its last step to its first."""
 
+    #: The greatest common divisor of the lengths along which its steps are cut.
     rows: int = 0
+    #: Each with the axis along which it is cut.
     steps: list[tuple[Step, int]] = field(default_factory=list)
     #: The steps that run just before it.
     before: list[Step] = field(default_factory=list)
-    claims: dict[Buffer, set[Hashable]] = field(default_factory=dict)
+    accesses: dict[Buffer, set[Hashable]] = field(default_factory=dict)
     written: set[Buffer] = field(default_factory=set)
-    #: The totals that one of its steps begins afresh.
-    begun: set[Buffer] = field(default_factory=set)
+    #: The totals that one of its steps initialises, rather than adds to.
+    initialised: set[Buffer] = field(default_factory=set)
 
     def can_take(self, step: Step, axis: int, is_read: bool) -> bool:
+        """`is_read` says that the region reads the step's result, so that joining gains more."""
         size, out = step.shape[axis], step.views[0].buffer
         shared, least = math.gcd(self.rows, size), min(self.rows, size)
         if not self.rows or shared < (min(least, 2 * LANES) if is_read else least):
             return False
         if shared < min(self.rows, LANES) and cost(step) < WORTH_THREADS:
             return False
-        return out not in self.begun and all(
-            self.claims.get(buffer, {claim}) == {claim}
-            for buffer, claim in _claims(step, axis)
+        return out not in self.initialised and all(
+            self.accesses.get(buffer, {access}) == {access}
+            for buffer, access in _accesses(step, axis)
             if buffer is out or buffer in self.written
         )
 
     def reads_whole(self, step: Step) -> bool:
-        return "whole" in self.claims.get(step.views[0].buffer, ())
+        return "whole" in self.accesses.get(step.views[0].buffer, ())
 
     def shares_rows(self, step: Step) -> bool:
-        return any("rows" in self.claims.get(view.buffer, ()) for view in step.views)
+        return any("rows" in self.accesses.get(view.buffer, ()) for view in step.views)
 
     def add(self, step: Step, axis: int) -> None:
         out = step.views[0]
         self.rows = math.gcd(self.rows, step.shape[axis])
         self.steps.append((step, axis))
-        for buffer, claim in _claims(step, axis):
-            self.claims.setdefault(buffer, set()).add(claim)
+        for buffer, access in _accesses(step, axis):
+            self.accesses.setdefault(buffer, set()).add(access)
         self.written.add(out.buffer)
         if not out.strides[axis] and not step.accumulates:
-            self.begun.add(out.buffer)
+            self.initialised.add(out.buffer)
 
 
-def _home(step: Step, axis: int, regions: list[_Region], latest: int) -> int | None:
-    """The region for a step to join. One past the last means a new one."""
+def _region_for(step: Step, axis: int, regions: list[_Region], latest: int) -> int | None:
+    """The region for a step to join, if any. One past the last means a new one.
+
+    `latest` is the number, among the hazards, of the first steps that must run after it.
+    """
     is_read = latest >= 0 and not latest % 2
     if is_read and regions[latest // 2].can_take(step, axis, is_read):
         return latest // 2
     if math.prod(step.shape) < _LARGE:
         return None
-    # A weight that is prepared for a region should not draw the steps of that region away.
+    # A cheap step whose result a region reads whole, such as a weight's transpose, runs before it.
     if is_read and cost(step) < WORTH_THREADS / 2 and regions[latest // 2].reads_whole(step):
         return None
     nearby = range(max(-(-latest // 2), len(regions) - _NEIGHBOURS), len(regions))
@@ -183,24 +198,28 @@ def _home(step: Step, axis: int, regions: list[_Region], latest: int) -> int | N
 
 
 def _regions(steps: Sequence[Step]) -> list[_Region]:
-    """For the hazards, region i has the number 2 i, and the steps before it 2 i + 1."""
+    """Gather steps into regions, from the last step to the first.
+
+    Among the hazards, region i has the number 2 i, and the steps just before it 2 i + 1.
+    """
     regions, hazards = [_Region()], Hazards()
     for step in reversed(steps):
         latest, axis = hazards.latest(step), _axis(step)
-        if axis is None or (place := _home(step, axis, regions, latest)) is None:
-            place = max(latest // 2, len(regions) - _NEIGHBOURS, 0)
-            regions[place].before.append(step)
-            hazards.place(step, 2 * place + 1)
+        if axis is None or (index := _region_for(step, axis, regions, latest)) is None:
+            index = max(latest // 2, len(regions) - _NEIGHBOURS, 0)
+            regions[index].before.append(step)
+            hazards.place(step, 2 * index + 1)
             continue
-        if place == len(regions):
+        if index == len(regions):
             regions.append(_Region())
-        regions[place].add(step, axis)
-        hazards.place(step, 2 * place)
+        regions[index].add(step, axis)
+        hazards.place(step, 2 * index)
     return regions[::-1]
 
 
 def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) -> int:
     """How many rows go in a block."""
+    # The most bytes in a row, the fewest rows that suit the products, and the rows in a vector.
     widest, least, unit = 1.0, 1.0, 1
     for step, axis in steps:
         per_row = step.shape[axis] // rows
@@ -216,6 +235,7 @@ def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) ->
     target = min(max(_BLOCK_BYTES / widest, least, 1), math.ceil(rows / workers))
 
     def waste(size: int) -> float:
+        """Penalises missing the target, a shorter last block, part of a vector, idle threads."""
         count = -(-rows // size)
         idle = -count % workers / count
         return (
@@ -231,13 +251,18 @@ def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) ->
     return min({-(-rows // count) for count in counts}, key=lambda size: (waste(size), size))
 
 
-class _Cutter:
+class _BlocksBuilder:
     """Makes the `Blocks` of a region, with the steps that start and finish its totals."""
 
     def __init__(self, region: _Region, uses: Counter[Buffer]) -> None:
-        self.steps, self.rows, self.begun = region.steps[::-1], region.rows, region.begun
+        self.steps, self.rows, self.initialised = (
+            region.steps[::-1],
+            region.rows,
+            region.initialised,
+        )
         private = private_buffers((step for step, _ in self.steps), uses)
-        self.local = {buffer for buffer in private if region.claims[buffer] == {"rows"}}
+        #: The buffers that need memory for just one block, since nothing else reads them.
+        self.local = {buffer for buffer in private if region.accesses[buffer] == {"rows"}}
         self.slices: list[Slice] = []
         self._outside: dict[tuple[Buffer, int], Buffer] = {}
         self._parts: dict[Buffer, View] = {}
@@ -267,6 +292,7 @@ class _Cutter:
         return [*before, Blocks(count, tasks, threaded, self.slices, bodies, work), *after]
 
     def _total(self, buffer: Buffer, step: Step, tasks: int) -> tuple[list[Step], list[Step]]:
+        """The steps that initialise a total's parts, one for each task, and that add them up."""
         dtype, scalar = step.views[0].dtype, step.scalar or SUM
         size, spacing = buffer.nbytes // dtype.itemsize, aligned(buffer.nbytes) // dtype.itemsize
         whole, parts = View(buffer, dtype, (size,), (1,)), View.new((tasks * spacing,), dtype)
@@ -288,7 +314,7 @@ class _Cutter:
             whole.restrided(shape, 0, (0, 1)),
             parts.restrided(shape, 0, (spacing, 1)),
         )
-        return [fill(parts)], [fill(whole), add] if buffer in self.begun else [add]
+        return [fill(parts)], [fill(whole), add] if buffer in self.initialised else [add]
 
     def _body(self, size: int, rows: int) -> Iterable[Step]:
         """The steps for `rows` rows, where a whole block has `size`."""
@@ -307,6 +333,7 @@ class _Cutter:
             yield step._replace(views=tuple(views), accumulates=step.accumulates or is_total)
 
     def _slice(self, view: View, moves: int) -> Buffer:
+        """The body's buffer for an outside array, which moves by this many bytes per block."""
         if (view.buffer, moves) not in self._outside:
             parts = self._parts.get(view.buffer)
             start = parts or View(view.buffer, view.dtype, (), ())
@@ -326,6 +353,6 @@ def in_blocks(items: Sequence[Item]) -> list[Item]:
         for region in _regions(steps):
             yield from reversed(region.before)
             if region.steps:
-                yield from _Cutter(region, uses).items()
+                yield from _BlocksBuilder(region, uses).items()
 
     return in_each_run(items, cut)

@@ -25,7 +25,7 @@ _lock = threading.RLock()
 @contextlib.contextmanager
 def signals_deferred() -> Iterator[None]:
     """Call Python's signal handlers when the block ends, and not inside it."""
-    if threading.current_thread() is not threading.main_thread():  # They run in no other.
+    if threading.current_thread() is not threading.main_thread():  # Handlers run only there.
         yield
         return
     handlers = {number: x for number in _SIGNALS if callable(x := signal.getsignal(number))}

@@ -141,7 +141,7 @@ class Library:
         return cfunc.address
 
 
-#: The kernels that hold no shapes, and so serve all plans. There are only so many of them. They
+#: The kernels that hold no shapes, and so serve all plans. They are few, and
 #: are never freed, since the pool's threads run some until the process ends.
 _shared = Library()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))

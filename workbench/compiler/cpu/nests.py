@@ -1,4 +1,4 @@
-"""The kernel of a map, of a fold, or of a group of them: loops around vector code.
+"""The kernel of a map, of a fold, or of a group of them: a nest of loops around vector code.
 
 One writer serves both tiers. For a single step it leaves sizes and strides to the arguments, so
 that all shapes share a kernel; for a group it writes them in.
@@ -22,13 +22,14 @@ from workbench.compiler.loops import LANES, loop_order
 from workbench.compiler.program import Step, View
 from workbench.core.values import Shape
 
-#: An innermost loop with no more statements than this, in all its turns, is written out.
+#: An innermost loop with no more statements than this, in all its iterations, is unrolled.
 _SHORT_LOOP = 16
 
 
 class Array(NamedTuple):
     dtype: np.dtype
-    #: None for one that is among the arguments. With no strides at all, it is never in memory.
+    #: A stride is None if the kernel takes it as an argument. If all of this is None, the array
+    #: is private to the kernel, and stays in registers.
     strides: tuple[int | None, ...] | None
 
 
@@ -39,14 +40,17 @@ class Statement(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """Its arguments are the sizes and strides that are None, and then the addresses of helpers."""
+    """Describes a kernel: its loops, outermost first, and the statements in the innermost.
+
+    Its arguments are the sizes and strides that are None, and then the addresses of helpers.
+    """
 
     sizes: tuple[int | None, ...]
     arrays: tuple[Array, ...]
     statements: tuple[Statement, ...]
 
     def write(self, code: Code) -> None:
-        _Writer(self, code).loops(0)
+        _NestWriter(self, code).loops(0)
 
 
 def for_group(group: Group) -> tuple[Nest, list[View]]:
@@ -87,81 +91,87 @@ def _inner_loops(
     rows, row_steps = axes.pop() if axes else (1, steps)
     arguments, arrays = [rows, length], []
     for (dtype, _), row_step, stride in zip(layouts, row_steps, steps, strict=True):
-        known = stride in (0, 1)
+        known = stride in (0, 1)  # These need no gathering, so they get kernels of their own.
         arrays.append(Array(dtype, (None, stride if known else None)))
         arguments += [row_step] if known else [row_step, stride]
     return tuple(arrays), arguments, axes
 
 
-class _Writer:
+class _NestWriter:
     def __init__(self, nest: Nest, code: Code) -> None:
         self.nest, self.code = nest, code
-        self.sizes = self._given(nest.sizes)
+        self.sizes = self._with_arguments(nest.sizes)
         stored = [i for i, array in enumerate(nest.arrays) if array.strides is not None]
-        self.strides = {i: self._given(nest.arrays[i].strides) for i in stored}
+        self.strides = {i: self._with_arguments(nest.arrays[i].strides) for i in stored}
         self.helpers = [statement.formula.helper(code) for statement in nest.statements]
-        self.starts = {i: code.view(place, nest.arrays[i].dtype) for place, i in enumerate(stored)}
+        self.starts = {i: code.view(k, nest.arrays[i].dtype) for k, i in enumerate(stored)}
         self.written = {statement.arrays[0] for statement in nest.statements}
         #: The arrays that are one number throughout, read just once.
-        self.fixed = {
+        self.scalars = {
             i: self.starts[i].load()
             for i in stored
             if i not in self.written and set(nest.arrays[i].strides or ()) == {0}
         }
-        #: The folds along the innermost loop.
-        self.along = [
+        #: The folds that sum along the innermost loop.
+        self.inner_folds = [
             s
             for s in nest.statements
-            if s.formula.start is not None and self._inner(s.arrays[0]) == 0
+            if s.formula.start is not None and self._inner_stride(s.arrays[0]) == 0
         ]
 
-    def _given(self, numbers: Any) -> list[Any]:
+    def _with_arguments(self, numbers: Any) -> list[Any]:
+        """The sizes or strides, with the next of the kernel's arguments for each None."""
         return [self.code.argument() if n is None else n for n in numbers]
 
-    def _inner(self, array: int) -> int | None:
+    def _inner_stride(self, array: int) -> int | None:
         return (self.nest.arrays[array].strides or (None,))[-1]
 
-    def _moved(self, starts: dict[int, Pointer], axis: int, turn: Any) -> dict[int, Pointer]:
+    def _moved(self, starts: dict[int, Pointer], axis: int, index: Any) -> dict[int, Pointer]:
+        """The arrays' addresses at an index along an axis."""
         strides = {i: self.strides[i][axis] for i in starts}
         return {
             i: start
             if isinstance(strides[i], int) and not strides[i]
-            else start + turn * strides[i]
+            else start + index * strides[i]
             for i, start in starts.items()
         }
 
     def loops(self, axis: int, starts: dict[int, Pointer] | None = None) -> None:
         starts = self.starts if starts is None else starts
         if axis == len(self.sizes) - 1:
-            self._row(starts)
+            self._inner_loop(starts)
             return
-        with self.code.loop(self.sizes[axis]) as turn:
-            self.loops(axis + 1, self._moved(starts, axis, turn))
+        with self.code.loop(self.sizes[axis]) as index:
+            self.loops(axis + 1, self._moved(starts, axis, index))
 
-    def _row(self, starts: dict[int, Pointer]) -> None:
+    def _inner_loop(self, starts: dict[int, Pointer]) -> None:
+        """The innermost loop: whole vectors, and then the elements left over.
+
+        A length is an int if the kernel has it written in, and else is known only at run time.
+        """
         length = self.sizes[-1]
-        whole = length & -LANES
+        whole = length & -LANES  # rounded down to a multiple
         if not isinstance(whole, int) or whole:
             self._whole_vectors(starts, whole)
         if not isinstance(length, int):
-            with self.code.loop(length, start=whole) as place:
-                self._elements(self._moved(starts, -1, place), 1, {})
+            with self.code.loop(length, start=whole) as j:
+                self._elements(self._moved(starts, -1, j), 1, {})
         elif length > whole:
             self._elements(self._moved(starts, -1, whole), length - whole, {})
 
     def _whole_vectors(self, starts: dict[int, Pointer], whole: Any) -> None:
         totals = {
             s.arrays[0]: Variable(self.code.constant(s.formula.start, s.formula.dtypes[0], LANES))
-            for s in self.along
+            for s in self.inner_folds
         }
-        most = min(4, max(1, _SHORT_LOOP // len(self.nest.statements)))
-        if isinstance(whole, int) and whole // LANES <= most:
+        max_unrolled = min(4, max(1, _SHORT_LOOP // len(self.nest.statements)))
+        if isinstance(whole, int) and whole // LANES <= max_unrolled:
             for first in range(0, whole, LANES):
                 self._elements(self._moved(starts, -1, first), LANES, totals)
         else:
-            with self.code.loop(whole, step=LANES) as place:
-                self._elements(self._moved(starts, -1, place), LANES, totals)
-        for formula, (out, _) in self.along:
+            with self.code.loop(whole, step=LANES) as j:
+                self._elements(self._moved(starts, -1, j), LANES, totals)
+        for formula, (out, _) in self.inner_folds:
             total = totals[out].get()
             while half := total.width // 2:
                 total = formula.apply([total.shuffled(range(i, i + half)) for i in (0, half)])
@@ -170,11 +180,12 @@ class _Writer:
     def _elements(
         self, starts: dict[int, Pointer], width: int, totals: dict[int, Variable]
     ) -> None:
+        """All the statements, for `width` consecutive elements."""
         values: dict[int, Lanes] = {}
 
         def of(i: int) -> Lanes:
-            if i in self.fixed:
-                return self.fixed[i].repeated(width)
+            if i in self.scalars:
+                return self.scalars[i].repeated(width)
             if i not in values:
                 values[i] = starts[i].load(width, self.strides[i][-1])
             return values[i]
@@ -184,7 +195,7 @@ class _Writer:
             given: Sequence[Lanes] = list(map(of, operands))
             if out in totals:
                 totals[out].set(formula.apply([totals[out].get(), *given]))
-            elif statement in self.along:
+            elif statement in self.inner_folds:
                 total = starts[out].load()
                 for lane in range(width):
                     total = formula.apply([total, given[0].lane(lane)])

@@ -1,4 +1,9 @@
-"""A graph, ready to run on the CPU: at once from the kernel library, and fused when that pays."""
+"""A graph, ready to run on the CPU, in two tiers.
+
+The first tier starts at once: each step calls a kernel that serves all shapes, and is most likely
+on disk. The second fuses steps into kernels that are compiled for this plan. Both give the same
+bits, so it does not matter when the second takes over.
+"""
 
 from __future__ import annotations
 
@@ -14,41 +19,33 @@ from workbench.compiler.cpu.blocks import Blocks, in_blocks
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.products import CpuEmitter
-from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.cpu.table import Table
 from workbench.compiler.fusion import fuse
 from workbench.compiler.lower import lower
-from workbench.compiler.program import Item, Step
+from workbench.compiler.program import Item, Loop, Step
 from workbench.compiler.repeating import repeat_cheap_steps
 from workbench.core.graph import Graph
 from workbench.core.locks import fork_safe_lock
 
-#: A plan is fused once it has run so many times as long as that takes, so that no run, however
-#: it ends, has lost more than half its time.
-_PATIENCE = 2
-#: The time to compile a fused kernel, and each further step in it, as multiples of that to group
-#: and encode one step. So the estimate follows the speed of the machine.
+#: A plan is fused once it has run this many times as long as fusing takes. So compiling adds at
+#: most half to a program's time, however soon that ends.
+_RUN_PER_COMPILE = 2
+#: The time to compile a fused kernel, and each step in it, as multiples of the measured time to
+#: group and encode one step. So the estimate follows the speed of the machine.
 _PER_KERNEL, _PER_STEP = 125, 25
 
 
-def _step_count(row: Row) -> int:
-    return len(getattr(row.kernel, "statements", None) or getattr(row.kernel, "steps", [None]))
-
-
-def _nanoseconds(items: Sequence[Item]) -> float:
-    """About how long the items take at least."""
-
-    def of(item: Item) -> float:
-        if type(item) is Step:
-            return cost(item)
-        if type(item) is Blocks:
-            return item.cost / threads()
-        return getattr(item, "turns", 1) * min(map(_nanoseconds, item.bodies))
-
-    return sum(map(of, items))
+def _least_nanoseconds(item: Item) -> float:
+    if type(item) is Step:
+        return cost(item)
+    if type(item) is Blocks:
+        return item.cost / threads()
+    cheapest = min(sum(map(_least_nanoseconds, body)) for body in item.bodies)
+    return item.turns * cheapest if type(item) is Loop else cheapest
 
 
 class Plan:
-    """Both tiers give the same bits, so when the second takes over does not matter."""
+    """Lowers a graph to steps, encodes those as a table, and runs it when called."""
 
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
@@ -57,10 +54,11 @@ class Plan:
         self._externals = self.program.arguments + len(self.program.results)
         table = Table(self.steps, self._externals)
         self.is_fused = False
-        #: The seconds that it has run, and at which it is to take the next step towards fusing.
-        self._spent, self._due = 0.0, _PATIENCE * (perf_counter() - began)
-        #: Counted in ahead of each run, so that one long run does not stay in the first tier.
-        self._expected = _nanoseconds(self.steps) * 1e-9
+        #: The seconds that it has run, and those from which fusing pays. At first they cover just
+        #: the grouping of steps, which takes about as long as the planning so far.
+        self._spent, self._threshold = 0.0, _RUN_PER_COMPILE * (perf_counter() - began)
+        #: The next run counts ahead of time, so that one long run does not stay in the first tier.
+        self._expected = sum(map(_least_nanoseconds, self.steps)) * 1e-9
         self._fused: Table | None = None
         self._lock = fork_safe_lock()
         self.executable = Executable(table)
@@ -74,37 +72,37 @@ class Plan:
         if self.is_fused:
             self.executable.run((*arguments, *results))
         else:
-            self._run_and_count((*arguments, *results))
+            self._run_first_tier((*arguments, *results))
         for i in self._scalars:
             results[i] = results[i][()]
         return results
 
-    def _run_and_count(self, arrays: tuple[np.ndarray, ...]) -> None:
+    def _run_first_tier(self, arrays: tuple[np.ndarray, ...]) -> None:
         # While one thread fuses, the others go on in the first tier.
-        if self._is_due() and self._lock.acquire(blocking=False):
+        if self._is_hot() and self._lock.acquire(blocking=False):
             try:
-                self._advance()
+                self._fuse_if_it_pays()
             finally:
                 self._lock.release()
         began = perf_counter()
         self.executable.run(arrays)
         self._spent += perf_counter() - began
 
-    def _is_due(self) -> bool:
-        return self._spent + self._expected > self._due
+    def _is_hot(self) -> bool:
+        return self._spent + self._expected > self._threshold
 
-    def _advance(self) -> None:
-        """First find out what compiling would take, and when that has been earned, compile."""
+    def _fuse_if_it_pays(self) -> None:
+        """Group the steps, and estimate the time to compile them. If that pays too, compile."""
         if self._fused is None and not self.is_fused:
             began = perf_counter()
             self._fused = self.fused_table()
             rows = list(self._fused.every_row())
-            unit = (perf_counter() - began) / max(1, sum(map(_step_count, rows)))
+            per_step = (perf_counter() - began) / max(1, sum(row.step_count for row in rows))
             kernels = {row.kernel: row for row in rows if row.is_fused}
             missing = [row for kernel, row in kernels.items() if not library.is_on_disk(kernel)]
-            work = sum(_PER_KERNEL + _PER_STEP * _step_count(row) for row in missing)
-            self._due += _PATIENCE * unit * work
-        if self._is_due():
+            work = sum(_PER_KERNEL + _PER_STEP * row.step_count for row in missing)
+            self._threshold += _RUN_PER_COMPILE * per_step * work
+        if self._is_hot():
             self.optimize()
 
     def fused_table(self) -> Table:

@@ -14,7 +14,7 @@ from workbench.compiler.cpu.abi import MAX_THREADS
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError
 
-#: By default a plan uses a thread for each core, up to so many.
+#: By default a plan uses a thread for each core, up to this many.
 _DEFAULT_THREADS = 8
 
 

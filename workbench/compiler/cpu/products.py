@@ -1,4 +1,8 @@
-"""Chooses, from shapes and strides alone, how the CPU multiplies two matrices."""
+"""Chooses, from shapes and strides alone, how the CPU multiplies two matrices.
+
+It takes the cheapest by estimate of: elementwise products and a sum; `tiles` for x y; and `tiles`
+for (yᵀ xᵀ)ᵀ. The largest products go to BLAS instead.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,11 @@ from workbench.ops import elementwise
 
 _ADD: Any = elementwise.add.kernel
 _MULTIPLY: Any = elementwise.multiply.kernel
-#: Up to so many multiplications, a product is elementwise work, which can be fused.
+#: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 32
 #: BLAS is the faster once no side is shorter than this.
 _FOR_BLAS = 640
+#: Booleans are multiplied as counts of this dtype.
 _COUNT = np.dtype(np.float32)
 
 
@@ -28,7 +33,7 @@ def _flipped(view: View) -> View:
     return view.picked([*range(rank - 2), rank - 1, rank - 2])
 
 
-def _has_rows(view: View) -> bool:
+def _has_contiguous_rows(view: View) -> bool:
     return view.strides[-1] == 1 or view.shape[-1] == 1
 
 
@@ -49,7 +54,7 @@ def _cycles_by_tiles(x: View, y: View) -> float:
         stack, rows = 1, stack * rows
     # A multiply-add takes four cycles, so it takes eight sums at once to keep the processor busy.
     each = max(rows * vectors / 2, 4 * math.ceil(vectors / 2))
-    return stack * (50 + depth * each) + (0 if _has_rows(y) else y.distinct)
+    return stack * (50 + depth * each) + (0 if _has_contiguous_rows(y) else y.distinct)
 
 
 def _cycles_by_sums(x: View, y: View) -> float:
@@ -61,7 +66,10 @@ def _cycles_by_sums(x: View, y: View) -> float:
 
 
 def _stacked(views: Sequence[View], keeps_rows: bool) -> list[View]:
-    """With few loops for the stack. Against one matrix, all its rows are those of one product."""
+    """The views with the stack's axes merged into as few loops as can be.
+
+    If the whole stack has one right operand, it merges with the rows too, unless `keeps_rows`.
+    """
     rows = len(views[0].shape) - 3
     outer = merged(views, range(rows + 1), rows if keeps_rows else None)
     # Single rows leave no axis. The stack's last takes its place if it has just one right operand.
@@ -74,6 +82,7 @@ def _stacked(views: Sequence[View], keeps_rows: bool) -> list[View]:
 class CpuEmitter(Emitter):
     def __init__(self) -> None:
         super().__init__()
+        #: The copies that `_with_contiguous_rows` has made of each buffer's views.
         self._copies: dict[Buffer, dict[View, View]] = {}
 
     def forget(self, buffer: Buffer | None = None) -> None:
@@ -87,11 +96,14 @@ class CpuEmitter(Emitter):
         if x.dtype.kind == "b":  # A count of ones never rounds to zero.
             counts = self.product(self.cast(x, _COUNT), self.cast(y, _COUNT), None)
             return self._added(self.cast(counts, x.dtype), into)
-        plain, turned = _cycles_by_tiles(x, y), 1.5 * _cycles_by_tiles(_flipped(y), _flipped(x))
+        plain, as_transposes = (
+            _cycles_by_tiles(x, y),
+            1.5 * _cycles_by_tiles(_flipped(y), _flipped(x)),
+        )
         is_tiny = rows * columns * depth <= _TINY and x.size == rows * depth
-        if is_tiny or _cycles_by_sums(x, y) < min(plain, turned):
+        if is_tiny or _cycles_by_sums(x, y) < min(plain, as_transposes):
             out = self._by_sums(x, y)
-        elif turned < plain:
+        elif as_transposes < plain:
             out = _flipped(self._by_tiles(_flipped(y), _flipped(x), into and _flipped(into)))
         else:
             out = self._by_tiles(x, y, into)
@@ -106,9 +118,9 @@ class CpuEmitter(Emitter):
         terms = self.map(_MULTIPLY, operands, shape, x.dtype)
         return reshaped(self.fold(SUM, terms, [len(shape) - 1]), shape[:-1])
 
-    def _in_rows(self, view: View) -> View:
-        """The matrices with their rows in one piece. A weight is copied once for all its uses."""
-        if _has_rows(view):
+    def _with_contiguous_rows(self, view: View) -> View:
+        """The matrices with contiguous rows. A weight is copied once for all its uses."""
+        if _has_contiguous_rows(view):
             return view
         copies = self._copies.setdefault(view.buffer, {})
         if view not in copies:
@@ -120,11 +132,11 @@ class CpuEmitter(Emitter):
 
     def _by_tiles(self, x: View, y: View, into: View | None) -> View:
         shape = (*x.shape[:-1], y.shape[-1])
-        accumulates = into is not None and _has_rows(into)
+        accumulates = into is not None and _has_contiguous_rows(into)
         out = into if into and accumulates else View.new(shape, x.dtype)
         is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
         for_blas = is_large and x.dtype.kind == "f" and all(map(blas.layout, (out, x, y)))
-        x, y = _as_loops(x, y if for_blas else self._in_rows(y))
+        x, y = _as_loops(x, y if for_blas else self._with_contiguous_rows(y))
         views = (out.restrided(x.shape, 0, (*out.strides, 0)), x, y)
         self.emit(
             "blas" if for_blas else "product", _stacked(views, for_blas), accumulates=accumulates

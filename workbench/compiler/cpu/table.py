@@ -24,7 +24,7 @@ from workbench.core.values import Shape
 
 _FALSE = constant(np.False_)
 #: A run can pause for an interrupt only between rows. So a scan becomes one kernel only if that
-#: takes under so many nanoseconds, and blocks are cut into rows that take about the second.
+#: takes under this many nanoseconds, and blocks are cut into rows that take about the second.
 _LONGEST_SCAN, _LONGEST_FORK = 100 * abi.PAUSE_INTERVAL, 5 * abi.PAUSE_INTERVAL
 _MAX_FORK_ROWS = 2000
 
@@ -46,6 +46,8 @@ class Row:
     target: int = 0
     #: Whether its kernel was written for these very shapes.
     is_fused: bool = False
+    #: How many steps its kernel does.
+    step_count: int = 1
     #: Its position among the table's words.
     start: int = 0
     #: For the first row of blocks, the tables that it runs.
@@ -62,7 +64,9 @@ def _fused_row(
     """An unrolled kernel takes the number of `iterations` as its first argument."""
     arguments = [*([iterations] if iterations else []), *helpers(group.steps)]
     work = _group_cost(group) * (iterations or 1)
-    return Row(item, kernel, views, arguments, cost=work, is_fused=True)
+    return Row(
+        item, kernel, views, arguments, cost=work, is_fused=True, step_count=len(group.steps)
+    )
 
 
 def _step_rows(step: Step) -> list[Row]:

@@ -1,7 +1,7 @@
 """The kernel of a matrix product: tiles of the result that stay in registers.
 
 BLAS copies both operands into a layout of its own and wakes its threads, which takes longer than a
-small product does. This reads the left operand where it lies, with any strides. Each element is the
+small product does. This reads the left operand in offset, with any strides. Each element is the
 sum of its terms in order, so how the result is cut into tiles or blocks changes no bit.
 """
 
@@ -16,14 +16,18 @@ from workbench.compiler.cpu.processor import registers
 from workbench.compiler.program import Step, View
 
 #: The terms that are summed before they go to the result. It keeps a long sum accurate, and a
-#: panel of the right operand in the first cache.
+#: panel of the right operand, the columns of one tile, in the L1 cache.
 _DEPTH = 256
-#: A panel whose rows lie further apart than this in all, in bytes, is first copied together.
-_SCATTERED = 32 * 1024
+#: A panel that spans more bytes than this is first packed into consecutive memory.
+_PACK_FROM = 32 * 1024
 
 
 class Tiles(NamedTuple):
-    """Tiles of one width, and of a height and one less."""
+    """Describes the kernel of ``out = x @ y``, or ``+=``, for tiles of one width.
+
+    The first `tall` rows go in tiles of `height`, and the rest in tiles of one row less, so that
+    any number of rows is covered evenly.
+    """
 
     dtype: np.dtype
     height: int
@@ -32,7 +36,7 @@ class Tiles(NamedTuple):
     lanes: int
 
     def write(self, code: Code) -> None:
-        out, x, y = (code.view(place, self.dtype) for place in range(3))
+        out, x, y = (code.view(k, self.dtype) for k in range(3))
         tall, rows, columns, depth, out_row, x_row, x_step, y_row, accumulates, packs = (
             code.argument() for _ in range(10)
         )
@@ -43,9 +47,9 @@ class Tiles(NamedTuple):
             with code.loop(columns, step=self.width) as column:
                 panel = y + (first * y_row + column)
                 with code.when(packs != 0), code.loop(terms) as k:
-                    for place, size in self._vectors():
-                        (packed + (k * self.width + place)).store(
-                            (panel + (k * y_row + place)).load(size)
+                    for offset, size in self._vectors():
+                        (packed + (k * self.width + offset)).store(
+                            (panel + (k * y_row + offset)).load(size)
                         )
                 right = panel.unless(packs != 0, packed), where(packs != 0, self.width, y_row)
                 for height, start, stop in ((self.height, 0, tall), (self.height - 1, tall, rows)):
@@ -56,6 +60,7 @@ class Tiles(NamedTuple):
                             self._store(sums, out + (row * out_row + column), out_row, adds)
 
     def _vectors(self) -> list[tuple[int, int]]:
+        """The offset and the width of each vector in a row of a tile."""
         return [(i, min(self.lanes, self.width - i)) for i in range(0, self.width, self.lanes)]
 
     def _tile(
@@ -68,6 +73,7 @@ class Tiles(NamedTuple):
         y: Pointer,
         y_row: Lanes,
     ) -> list[list[Variable]]:
+        """The sums of `terms` products, for each row and vector of one tile."""
         code = x.code
         sums = [
             [Variable(code.constant(0, self.dtype, size)) for _, size in self._vectors()]
@@ -75,7 +81,7 @@ class Tiles(NamedTuple):
         ]
         with code.loop(terms) as k:
             column, line = x + k * x_step, y + k * y_row
-            right = [(line + place).load(size) for place, size in self._vectors()]
+            right = [(line + offset).load(size) for offset, size in self._vectors()]
             for i, row in enumerate(sums):
                 left = (column + x_row * i).load()
                 for total, vector in zip(row, right, strict=True):
@@ -83,20 +89,20 @@ class Tiles(NamedTuple):
         return sums
 
     def _store(self, sums: list[list[Variable]], out: Pointer, out_row: Lanes, adds: Lanes) -> None:
-        places = [
-            (total, out + out_row * i + place, size)
+        targets = [
+            (total, out + out_row * i + offset, size)
             for i, row in enumerate(sums)
-            for total, (place, size) in zip(row, self._vectors(), strict=True)
+            for total, (offset, size) in zip(row, self._vectors(), strict=True)
         ]
         with out.code.when(adds):
-            for total, pointer, size in places:
+            for total, pointer, size in targets:
                 total.set(pointer.load(size) + total.get())
-        for total, pointer, _ in places:
+        for total, pointer, _ in targets:
             pointer.store(total.get())
 
 
 def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
-    """A kernel, its views and its arguments for each width of tile that it takes."""
+    """A kernel, its views and its arguments for each width of tile that the step needs."""
     out, x, y = step.views
     (rows, columns, depth), dtype = out.shape[-3:], out.dtype
     count, nbytes = registers()
@@ -116,7 +122,7 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
         tiles = -(-rows // (8 if width <= lanes or count > 16 else 6))
         height = -(-rows // tiles)
         tall = (rows - tiles * (height - 1)) * height
-        packs = tiles > 2 and min(depth, _DEPTH) * abs(y.strides[-1]) * dtype.itemsize > _SCATTERED
+        packs = tiles > 2 and min(depth, _DEPTH) * abs(y.strides[-1]) * dtype.itemsize > _PACK_FROM
         views = [
             view._replace(offset=view.offset + first * view.strides[-2]) for view in step.views
         ]

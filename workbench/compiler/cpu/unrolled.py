@@ -16,44 +16,44 @@ from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Buffer, Loop, View
 
-#: The number of an array, and a place in it.
+#: The number of an array, and an offset in it.
 Element = tuple[int, int]
 
 
-class Array(NamedTuple):
+class Operand(NamedTuple):
     dtype: np.dtype
     in_memory: bool
-    #: How far it moves in each turn, if it is a row of a sequence.
+    #: How far it moves in each iteration, if it is a row of a scan's sequence.
     stride: int | None
 
 
 class Unrolled(NamedTuple):
-    """Its arguments are the number of turns, and then the addresses of helpers."""
+    """Describes a kernel. Its arguments are the number of iterations, then helpers' addresses."""
 
-    arrays: tuple[Array, ...]
-    #: For each step, and each turn of its own loops, the result and the operands.
+    arrays: tuple[Operand, ...]
+    #: For each step, and each element of it, the result and the operands.
     steps: tuple[tuple[Formula, tuple[tuple[Element, ...], ...]], ...]
 
     def write(self, code: Code) -> None:
-        turns = code.argument()
+        iterations = code.argument()
         helpers = [formula.helper(code) for formula, _ in self.steps]
         stored = [i for i, array in enumerate(self.arrays) if array.in_memory]
-        starts = {i: code.view(place, self.arrays[i].dtype) for place, i in enumerate(stored)}
+        starts = {i: code.view(k, self.arrays[i].dtype) for k, i in enumerate(stored)}
         rows = [i for i in stored if self.arrays[i].stride is not None]
-        written = dict.fromkeys(each[0] for _, every in self.steps for each in every)
-        # What one turn hands to the next stays in registers.
+        written = dict.fromkeys(each[0] for _, elements in self.steps for each in elements)
+        # A scan's carry stays in registers from one iteration to the next.
         carried = {
-            (i, place): Variable((starts[i] + place).load())
-            for i, place in written
+            (i, offset): Variable((starts[i] + offset).load())
+            for i, offset in written
             if i in starts and rows and i not in rows
         }
-        with code.loop(turns) as turn:
-            now = starts | {i: starts[i] + turn * self.arrays[i].stride for i in rows}
-            self._turn(now, helpers, carried)
-        for (i, place), variable in carried.items():
-            (starts[i] + place).store(variable.get())
+        with code.loop(iterations) as iteration:
+            now = starts | {i: starts[i] + iteration * self.arrays[i].stride for i in rows}
+            self._iteration(now, helpers, carried)
+        for (i, offset), variable in carried.items():
+            (starts[i] + offset).store(variable.get())
 
-    def _turn(
+    def _iteration(
         self,
         starts: dict[int, Pointer],
         helpers: list[Lanes | None],
@@ -66,8 +66,8 @@ class Unrolled(NamedTuple):
                 values[element] = (starts[element[0]] + element[1]).load()
             return values[element]
 
-        for (formula, every), helper in zip(self.steps, helpers, strict=True):
-            for out, *operands in every:
+        for (formula, elements), helper in zip(self.steps, helpers, strict=True):
+            for out, *operands in elements:
                 given = operands if formula.start is None else [out, *operands]
                 values[out] = formula.apply(list(map(of, given)), helper)
                 if out in carried:
@@ -85,7 +85,7 @@ def for_group(group: Group, loop: Loop | None = None) -> tuple[Unrolled, list[Vi
         if view.buffer not in numbers:
             numbers[view.buffer] = len(numbers)
             cursor, stored = cursors.get(view.buffer), view.buffer not in group.private
-            arrays.append(Array(view.dtype, stored, cursor and cursor.stride))
+            arrays.append(Operand(view.dtype, stored, cursor and cursor.stride))
             views += [cursor.start if cursor else View(view.buffer, view.dtype, (), ())] * stored
 
     def element(view: View, index: tuple[int, ...]) -> Element:

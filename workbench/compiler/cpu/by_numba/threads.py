@@ -24,7 +24,7 @@ from workbench.compiler.cpu.by_numba.intrinsics import (
     words,
 )
 
-#: A worker spins for so many ticks of the clock, about half a millisecond, before it sleeps.
+#: A worker spins for this many ticks of the clock, about half a millisecond, before it sleeps.
 #: Where the clock is slow, the number of spins ends the wait.
 _TICKS_BEFORE_SLEEP, _SPINS_BEFORE_SLEEP = 1_000_000, 200_000
 #: The spins between offers of the core to other threads: a worker's, and the caller's.
