@@ -99,13 +99,16 @@ AREAS = [
 
 #: Classes whose instances come from a call, so that their constructors are private.
 _MADE_FOR_USERS = {"Run", "Tape", "Grads", "Key", "SweepRun", "WorkbenchError"}
-_MADE_FOR_USERS |= {"NonFiniteLossError", "Call", "Cond", "Scan", "Graph", "Node", "Op", "Staged"}
+_MADE_FOR_USERS |= {"NonFiniteLossError", "Call", "Graph", "Node", "Op", "Staged"}
+_MADE_FOR_USERS |= {"Var", "Foreign", "Target"}
 #: Members that have no underscore only because other modules of the library use them.
 _INTERNAL = {
     "Slot": {"replaced", "progress", "after", "is_frozen"},
     "SecondOrder": {"compile", "device"},
-    "Call": {"check_results", "pin", "staged", "infer", "evaluate", "jvp", "vjp", "batch"},
-    "Scan": {"settle"},
+    "Call": {"check_results", "remember_results"},
+    "Foreign": {"push", "pull"},
+    "Graph": {"derived"},
+    "Var": {"of"},
     "Node": {"of"},
 }
 #: Its own name is also that of a tape's row.

@@ -1,31 +1,31 @@
-"""For extensions: the staged graph, and the declarations of its operators.
+"""For extensions: graphs, their transformations, and the bases of operators and calls.
 
 This module is provisional. Unlike the rest of the public interface, it may change between releases.
 
-A `Graph` has `inputs`, `nodes` in order, and `outputs`. A `Node` has a `shape` and a `dtype`, and
-either a `constant`, or an `op` with `operands` and `params`, or neither if it is an input. An `op`
-is an `Op`, which `operators` lists by name; a `Call`, which holds `graphs` of its own, as `Scan`
-and `Cond` do; or `pick`, which takes one of a call's results.
-
-A `GraphBackend` hands such a graph to another library. Where one of its derivatives is
-differentiated again, the graph holds the operator `foreign`, whose `job` has a `graph` and `steps`.
+A `Graph` has `inputs`, `nodes` in order, and `outputs`. Its values are of the class `Var`. A `Node`
+applies an `op` to `operands`, and has `results`. An `op` is an `Op`, which `operators` lists by
+name, or a `Call`, which holds graphs of its own, as `Scan` and `Cond` do.
 """
 
 from __future__ import annotations
 
+import contextlib
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from workbench.ad.differentiation import Care, care
+from workbench.ad.graphs import batch_graph, jvp_graph, partial_eval, transpose_graph, vjp_graph
 from workbench.compiler.jit import trace
 from workbench.compiler.signature import Arguments
-from workbench.core.call import Call
+from workbench.core.call import Call, Target
 from workbench.core.errors import ArgumentValueError, UnsupportedError
-from workbench.core.graph import Graph, Node, pick
+from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS
+from workbench.core.node import Node, Var
 from workbench.core.op import Op
 from workbench.core.trees import Tree
-from workbench.derivatives.foreign import Transformation, foreign
+from workbench.derivatives.foreign import Foreign, Transformation
 from workbench.derivatives.graph_backend import GraphBackend
 from workbench.random import Key, ShardKey
 from workbench.transforms.calling import Function, check_function
@@ -36,19 +36,27 @@ from workbench.transforms.scan import Scan
 __all__ = [
     "Call",
     "Cond",
+    "Foreign",
     "Graph",
     "GraphBackend",
     "Node",
     "Op",
     "Scan",
     "Staged",
+    "Target",
     "Transformation",
     "UnsupportedError",
-    "foreign",
+    "Var",
+    "apply_call",
+    "batch_graph",
+    "jvp_graph",
     "key_for_rows",
     "operators",
-    "pick",
+    "partial_eval",
+    "plain_chain_rule",
     "stage",
+    "transpose_graph",
+    "vjp_graph",
 ]
 
 #: Every `Op` of the library, by name. It is read-only.
@@ -96,12 +104,46 @@ def stage(f: Function, *args: Tree) -> Staged:
     check_function("stage", f, "wb.extend.stage(f, x)")
     arguments = Arguments(f, args, {}, ())
     (graph, captured, result, _), _ = trace(f, arguments, arguments.reach(data=False))
-    graph.outputs = graph.outputs[: len(result.places)]  # The others are writes into arguments.
     if captured or arguments.is_traced:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
-    return Staged(
-        graph.pruned(), [to_result(to_operand(x)) for x in arguments.values], result.replaced
-    )
+    for var, name in zip(graph.inputs, arguments.names(), strict=True):
+        var.name = name
+    graph = graph.pruned(graph.outputs[: len(result.places)])  # The others are written arguments.
+    return Staged(graph, [to_result(to_operand(x)) for x in arguments.values], result.replaced)
+
+
+@contextlib.contextmanager
+def plain_chain_rule() -> Iterator[None]:
+    """Inside this block, derivatives are the chain rule alone, so their graphs are short to read.
+
+    Such a derivative may be NaN at a masked element or an infinity, and a higher one may be wrong
+    at a kink. By default a staged derivative holds the operators that handle those cases.
+
+    Examples
+    --------
+    >>> with wb.extend.plain_chain_rule():
+    ...     graph = wb.extend.stage(wb.grad(lambda x: x * np.sin(x)), 1.0).graph
+    >>> [node.op for node in graph.nodes]
+    [sin, multiply, multiply, cos, multiply, add]
+    """
+    token = care.set(Care.UNCHECKED)
+    try:
+        yield
+    finally:
+        care.reset(token)
+
+
+def apply_call(call: Call, *arrays: Any) -> list[Any]:
+    """Apply a `Call` to the user's arrays, plain or traced, and give its results as such arrays.
+
+    Examples
+    --------
+    >>> double = wb.extend.stage(lambda x: 2 * x, 0.0).graph
+    >>> loop = wb.extend.Scan(double, carried=1, sequences=0, length=3)
+    >>> wb.value_and_grad(lambda x: wb.extend.apply_call(loop, x)[0])(1.0)
+    (np.float64(8.0), np.float64(8.0))
+    """
+    return [to_result(result) for result in call(*map(to_operand, arrays))]
 
 
 def key_for_rows(key: Key, rows: range, total: int) -> Key:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +12,13 @@ import numpy as np
 
 from workbench.extend import Graph, GraphBackend, Transformation
 from workbench_jax.library import Jax
-from workbench_replay import outline, run
+from workbench_replay import Program, run
 
 __all__ = ["AutoJax"]
 
 _JAX = Jax()
 # Equal programs share one compilation, so a training loop compiles once for each batch shape.
-_compiled = jax.jit(functools.partial(run, _JAX), static_argnums=0)
+_compiled = jax.jit(run, static_argnums=0)
 _enable_x64: Any = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 
@@ -39,7 +38,8 @@ class AutoJax(GraphBackend):
     def compute(
         self, graph: Graph, steps: tuple[Transformation, ...], arrays: Sequence[Any]
     ) -> Any:
-        program, constants = outline(_JAX, graph, steps)
+        program = Program(_JAX, graph, steps)
+        constants = [var.constant for var in program.constants]
         # These settings hold for this thread alone, and until the block ends.
         with (
             _enable_x64(True),
@@ -47,4 +47,7 @@ class AutoJax(GraphBackend):
             jax.numpy_dtype_promotion("standard"),
             jax.default_matmul_precision("highest"),
         ):
-            return np.asarray(_compiled(program, constants, list(arrays)))
+            try:
+                return np.asarray(_compiled(program, constants, list(arrays)))
+            finally:
+                program.release()

@@ -71,7 +71,7 @@ def free_columns_start(node: extend.Node) -> int | None:
     if node.op.name == "svd":
         m, n = max(m, n), min(m, n)
     (complete,) = node.params.values()
-    return node.shape[-1] - m * (m - n) if complete and m - n > 1 else None
+    return node.results[0].shape[-1] - m * (m - n) if complete and m - n > 1 else None
 
 
 def _eigh(library: Library, a: Array, upper: bool) -> Array:

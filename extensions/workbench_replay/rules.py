@@ -22,17 +22,17 @@ def translates(library: Library, name: str) -> bool:
     return name in library.own or name in _SHARED or name in ON_HOST
 
 
-def apply(library: Library, line: Any, operands: Sequence[Array]) -> Array:
-    """Compute a line that holds one of Workbench's operators."""
-    op, params = extend.operators[line.name], dict(line.params)
+def apply(library: Library, node: extend.Node, operands: Sequence[Array], params: Any) -> Array:
+    """Compute a node that holds one of Workbench's operators, with these params."""
+    op, (like,) = node.op, node.results
     if op.derivative is None:
         operands = [library.own["stop_gradient"](x) for x in operands]
-    if line.name in ON_HOST:
+    if op.name in ON_HOST:
         result = library.on_host(
-            functools.partial(op.impl, **params), operands, line.shape, line.dtype
+            functools.partial(op.impl, **params), operands, like.shape, like.dtype
         )
-    elif line.name in library.own:
-        result = library.own[line.name](*operands, **params)
+    elif op.name in library.own:
+        result = library.own[op.name](*operands, **params)
     else:
-        result = _SHARED[line.name](library, *operands, **params)
-    return library.own["astype"](result, line.dtype)
+        result = _SHARED[op.name](library, *operands, **params)
+    return library.own["astype"](result, like.dtype)

@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from workbench.extend import Transformation, UnsupportedError
+from workbench.extend import Call, Foreign, Graph, Node, Scan, Transformation, UnsupportedError, Var
 from workbench_replay import rules
-from workbench_replay.library import Array, Function, Library
-from workbench_replay.program import Line, Program
+from workbench_replay.library import Array, Function
+from workbench_replay.program import Program, whole_exponent
 
 
-@dataclass
 class _Runner:
-    library: Library
-    constants: Sequence[Array]
+    """Interprets graphs on the library's arrays, and is the `Target` of their calls."""
 
-    def outputs(self, program: Program, *inputs: Array) -> list[Array]:
-        values = list(inputs)
-        for line in program.lines:
-            values.append(self._line(line, [values[place] for place in line.operands]))
-        return [values[place] for place in program.outputs]
+    def __init__(self, program: Program, constants: Sequence[Array]) -> None:
+        self.library, self._inlined = program.library, program.inlined
+        self._constants = dict(zip(program.constants, constants, strict=True))
 
-    def function(self, program: Program) -> Function:
-        """The program's one output, after its steps."""
+    def outputs(self, graph: Graph, *inputs: Array) -> list[Array]:
+        return graph.interpret(inputs, self._apply, self._constant)
+
+    def function(self, graph: Graph, steps: Sequence[Transformation]) -> Function:
+        """The function that gives the graph's one output, transformed by each step in turn."""
 
         def f(*inputs: Array) -> Array:
-            return self.outputs(program, *inputs)[0]
+            return self.outputs(graph, *inputs)[0]
 
-        stepped: Function = f
-        for step in program.steps:
-            stepped = functools.partial(self._step, program, step, stepped)
-        return stepped
+        transformed: Function = f
+        for step in steps:
+            transformed = functools.partial(self._transformed, graph, step, transformed)
+        return transformed
 
-    def _step(self, program: Program, step: Transformation, f: Function, *arrays: Array) -> Array:
+    def _transformed(
+        self, graph: Graph, step: Transformation, f: Function, *arrays: Array
+    ) -> Array:
         library, xp = self.library, self.library.xp
         count = len(arrays) - {"push": len(step.places), "pull": 1, "map": 0}[step.kind]
         chosen, further = [arrays[place] for place in step.places], arrays[count:]
@@ -49,54 +49,77 @@ class _Runner:
         if step.kind == "push":
             return library.jvp(of_chosen, chosen, further)
         if step.kind == "map":
-            return library.vmap(of_chosen, chosen, program.branches())
+            return library.vmap(of_chosen, chosen, self._may_branch(graph))
         terms = library.vjp(of_chosen, chosen, *further)
         return xp.concat([xp.reshape(term, (-1,)) for term in terms])
 
-    def _line(self, line: Line, operands: list[Any]) -> Any:
-        params = dict(line.params)
-        bodies = [functools.partial(self.outputs, body) for body in line.bodies]
-        if 0 in line.shape:  # Libraries differ most on what is empty.
-            return self.library.array(np.zeros(line.shape, line.dtype))
-        match line.name:
-            case "constant":
-                return self.constants[params["place"]]
-            case "pick":
-                return operands[0][params["place"]]
-            case "call":
-                return bodies[0](*operands)
-            case "foreign":
-                return self.function(line.bodies[0])(*operands)
-            case "cond":
-                return self.library.cond(operands[0], bodies[0], bodies[1], operands[1:])
-            case "scan":
-                return self._scan(bodies[0], operands, **params)
+    def _may_branch(self, graph: Graph) -> bool:
+        """Whether it has a call, at any depth, that is not known to run straight through."""
+        for node in filter(operator.attrgetter("is_call"), graph.nodes):
+            inlined = self._inlined.get(node)
+            if not inlined and not isinstance(node.op, Scan | Foreign):
+                return True
+            if any(map(self._may_branch, [inlined] if inlined else node.op.graphs)):
+                return True
+        return False
+
+    def _empty(self, var: Var) -> Array:
+        """Libraries differ most on arrays with no elements, so none is computed."""
+        return self.library.array(np.zeros(var.shape, var.dtype))
+
+    def _constant(self, var: Var) -> Array:
+        return self._empty(var) if 0 in var.shape else self._constants[var]
+
+    def _apply(self, node: Node, operands: list[Array]) -> Sequence[Array]:
+        if all(0 in var.shape for var in node.results):
+            return list(map(self._empty, node.results))
+        if node in self._inlined:
+            return self.outputs(self._inlined[node], *operands)
+        if node.is_call:
+            pairs = zip(node.results, node.op.lower(self, operands), strict=True)
+            return [self._empty(var) if 0 in var.shape else x for var, x in pairs]
+        params = node.params if (whole := whole_exponent(node)) is None else {"whole": whole}
         try:
-            return rules.apply(self.library, line, operands)
+            return [rules.apply(self.library, node, operands, params)]
         except NotImplementedError as error:
             raise UnsupportedError(
-                f"The operator {line.name} cannot be translated to {self.library.name}: {error}",
+                f"The operator {node.op.name} cannot be translated to {self.library.name}: {error}",
                 "Use another dtype, or one of Workbench's own backends.",
             ) from error
 
-    def _scan(
+    def loop(
         self,
-        body: Function,
-        operands: list[Array],
-        carried: int,
-        sequences: int,
+        body: Graph,
+        carry: Sequence[Array],
+        sequences: Sequence[Array],
+        constants: Sequence[Array],
         length: int,
-        backward: bool,
+        backward: bool = False,
     ) -> list[Array]:
-        end = carried + sequences
-        carry, xs, fixed = operands[:carried], operands[carried:end], operands[end:]
         if not length:
-            return carry
-        return self.library.scan(lambda *step: body(*step, *fixed), carry, xs, length, backward)
+            stacked = (Var((0, *y.shape), y.dtype) for y in body.outputs[len(carry) :])
+            return [*carry, *map(self._empty, stacked)]
+
+        def step(*carry_and_rows: Array) -> list[Array]:
+            return self.outputs(body, *carry_and_rows, *constants)
+
+        return self.library.scan(step, list(carry), list(sequences), length, backward)
+
+    def branch(
+        self, choice: Array, if_true: Graph, if_false: Graph, operands: Sequence[Array]
+    ) -> list[Array]:
+        first, second = (functools.partial(self.outputs, x) for x in (if_true, if_false))
+        return self.library.cond(choice, first, second, list(operands))
+
+    def in_python(self, call: Call, operands: Sequence[Array]) -> list[Array]:
+        if not isinstance(call, Foreign):
+            raise UnsupportedError(
+                f"The call {call.name} cannot be translated to {self.library.name}.",
+                "Give it the method `inlined` or `lower`, or use one of Workbench's own backends.",
+            )
+        return [self.function(call.graph, call.steps)(*operands)]
 
 
-def run(
-    library: Library, program: Program, constants: Sequence[Array], inputs: Sequence[Array]
-) -> Array:
-    """The result of a program and its steps, from and as the library's own arrays."""
-    return _Runner(library, constants).function(program)(*inputs)
+def run(program: Program, constants: Sequence[Array], inputs: Sequence[Array]) -> Array:
+    """The result of a program, from and as the library's own arrays."""
+    return _Runner(program, constants).function(program.graph, program.steps)(*inputs)

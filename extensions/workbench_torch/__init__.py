@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from workbench.extend import Graph, GraphBackend, Transformation
-from workbench_replay import outline, run
+from workbench_replay import Program, run
 from workbench_torch.library import Torch
 
 __all__ = ["AutoTorch"]
@@ -33,8 +33,9 @@ class AutoTorch(GraphBackend):
     def compute(
         self, graph: Graph, steps: tuple[Transformation, ...], arrays: Sequence[Any]
     ) -> Any:
-        program, constants = outline(_TORCH, graph, steps)
+        program = Program(_TORCH, graph, steps)
+        constants = [var.constant for var in program.constants]
         # These settings hold for this thread alone, and until the block ends.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             tensors = [[_TORCH.array(x) for x in group] for group in (constants, arrays)]
-            return run(_TORCH, program, *tensors).detach().numpy()
+            return run(program, *tensors).detach().numpy()

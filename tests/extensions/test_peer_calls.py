@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 import workbench as wb
+from tests.calls import RepeatInPython, repeated
 from tests.harness import assert_same, normal
 
 pytestmark = pytest.mark.peers
@@ -222,6 +223,15 @@ def test_anothers_operator_is_not_taken_for_ours_of_that_name(peer):
     graph.nodes[0].op = dataclasses.replace(ours, impl=np.cos)
     with pytest.raises(wb.WorkbenchError, match="operator sin cannot be translated"):
         peer.compute(graph, (), arrays)
+
+
+def test_a_new_kind_of_call_is_translated_through_its_lowering(peer):
+    def f(x):
+        return np.sum(repeated(x))
+
+    assert_same(wb.gradient(f, X / 9, backend=peer), wb.gradient(f, X / 9))
+    with pytest.raises(wb.WorkbenchError, match="call repeat cannot be translated"):
+        wb.gradient(lambda x: np.sum(repeated(x, RepeatInPython)), X, backend=peer)
 
 
 def test_a_rule_that_no_derivative_passes_is_no_obstacle(peer):

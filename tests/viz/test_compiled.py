@@ -139,7 +139,7 @@ def test_a_tiny_scan_is_one_kernel_with_its_loop():
     (scan,) = (kernel for kernel in view._scene.kernels if kernel.shape == "100 turns")
     assert scan.code.startswith("for turn in range(100):") and "pushes[turn]" in scan.code
     assert [picture.caption for picture in view._scene.after] == ["", "t1, each turn"]
-    shown = run_shown_code(view, {"angle": 1.0, "pushes": X}, "t4")
+    shown = run_shown_code(view, {"angle": 1.0, "pushes": X}, "t3")
     np.testing.assert_allclose(shown, pendulum(1.0, X))
 
 
@@ -171,7 +171,7 @@ def test_loops_and_branches_head_their_kernels():
 
     kernels = wb.viz.compiled(f, X, X[:5])._scene.kernels
     assert [heading for kernel in kernels for heading in kernel.headings] == [
-        "for turn in range(5)", "if t4", "else",
+        "for turn in range(5)", "if t3", "else",
     ]  # fmt: skip
     depths = {kernel.operators.split(",")[0]: kernel for kernel in kernels}
     assert [depths[x].depth for x in ("greater", "multiply", "exp", "negative")] == [1, 2, 2, 0]

@@ -140,7 +140,7 @@ def test_looking_changes_no_result_and_counts_what_record_counts(f, args):
     modes = {each.number: each.mode for root in tape.levels for _, each in root.walk()}
     recorded = Counter(modes[level] for level, _ in {(r.level, id(r.inputs)) for r in tape.rows})
     counted = Counter()
-    for level in trace.floor.walk():
+    for level in trace.numpy.walk():
         counted[tree.mode_of(level)] += level.operators
     assert +counted == recorded
 
@@ -155,7 +155,7 @@ def test_numpy_is_counted_as_a_level_under_all_would_count(second):
     eager = observe.observe(lambda x, seed: wb.vjp(second(f), x)[1](seed), (2.0, 1.0))
     staged = observe.observe(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), (2.0, 1.0))
     checks = 3  # Under jit, the check that a derivative is finite is an operator too.
-    assert eager.floor.operators == staged.floor.operators - checks > 30
+    assert eager.numpy.operators == staged.numpy.operators - checks > 30
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -457,7 +457,7 @@ def test_another_thread_is_not_counted():
         thread.join()
         return wb.grad(np.sin)(x)
 
-    assert observe.observe(f, (1.0,)).floor.operators == 3
+    assert observe.observe(f, (1.0,)).numpy.operators == 3
     assert slopes == [1.0]
 
 

@@ -28,8 +28,8 @@ _SMALL = 8192
 
 
 class Care(enum.IntEnum):
-    #: The plain chain rule, with no checks, which would not be linear in the tangents.
-    LINEAR = -1
+    #: The plain chain rule with no checks. Those would not be linear in the tangents.
+    UNCHECKED = -1
     #: The plain chain rule.
     NONE = 0
     #: Unused elements are tracked. A derivative inside reverse mode needs that even when it comes
@@ -85,7 +85,7 @@ def for_any_use(stage: Callable[[], T]) -> T:
 def for_seeds(seeds: Values, derive: Callable[..., T], *args: Any) -> T:
     """``derive(*args)``. If it will be transposed in the `seeds`, that sweep takes the care."""
     if transposing.get() and not are_known(seeds):
-        return setting(care, Care.LINEAR, lambda: derive(*args))
+        return setting(care, Care.UNCHECKED, lambda: derive(*args))
     return derive(*args)
 
 
@@ -158,15 +158,15 @@ def assuming_finite(x: Value, evidence: Value) -> Value:
 
 def checked(derivatives: Values) -> Values:
     """The derivatives, assumed to be finite unless full care is taken."""
-    if care.get() in (Care.FULL, Care.LINEAR):
+    if care.get() in (Care.FULL, Care.UNCHECKED):
         return derivatives
     return [x if x is None else assuming_finite(x, x) for x in derivatives]
 
 
 def runs_user_code(call: Call) -> bool:
     """Whether its derivative calls a rule or hook of the user's, which may have effects."""
-    inner = (each for graph in call.graphs for each in graph.calls())
-    return any(each.has_effect or not each.symmetric for each in (call, *inner))
+    inner = (node.op for node in call.walk() if node.is_call)
+    return any(each.has_effect or each.is_custom for each in (call, *inner))
 
 
 def optimistically(

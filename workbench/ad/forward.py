@@ -46,7 +46,8 @@ class Forward(Differentiation):
         out = op(*primals, **params)
         if op.derivative is None or out.dtype.kind != "f":
             return out
-        tangent = op.derivative.jvp(tangents, out, *primals, **params)
+        rules = op.derivative if self.observer is None else self.observer.derivative(op)
+        tangent = rules.jvp(tangents, out, *primals, **params)
         return ForwardTracer(self, out, broadcast(tangent, out.shape))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:

@@ -1,11 +1,20 @@
-"""Reverse mode: write each operator on a tape, then sweep it backward with cotangents."""
+"""Reverse mode: write each operator on a tape, then sweep the tape backward with cotangents.
+
+The cotangent of a value is the derivative of the result with respect to that value. Each
+operator's `vjp` rule turns the cotangent of its result into one term for each operand, and the
+terms that a value gets from all its uses are added up. `Reverse.apply` writes the tape, and
+`Reverse.sweep` and `Reverse.pull` are the backward pass.
+
+The lines on masks and kinks serve `edge_cases`, and can be skipped on a first reading.
+"""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar, copy_context
-from typing import NamedTuple
+from contextvars import copy_context
+from typing import Any
 
 import numpy as np
 
@@ -25,19 +34,28 @@ from workbench.ad.edge_cases import infinities
 from workbench.ad.edge_cases.expansions import StoreOnTape
 from workbench.ad.edge_cases.kinks import KINKED, Kinks, may_have_kink
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
-from workbench.core.call import Call, Pullback
-from workbench.core.config import Settings, settings
-from workbench.core.interpreter import Tracer
+from workbench.ad.tape import CallEntry, OpEntry
+from workbench.core.call import Call
+from workbench.core.config import settings
+from workbench.core.interpreter import Tracer, observer, running
 from workbench.core.op import OUT, Op
 from workbench.core.snapshots import shared_snapshot
+from workbench.core.source import current_origin, user_sources
 from workbench.core.values import Params, Spec, Value, Values
+from workbench.ops.elementwise import add
 from workbench.ops.reduce import unbroadcast
+
+#: A tape meets the same few shapes again and again, so its entries share their specs.
+_spec = functools.lru_cache(maxsize=1024)(Spec)
+#: Makes an entry from a tuple of its fields, without the cost of a Python call.
+_op_entry = functools.partial(tuple.__new__, OpEntry)
 
 
 class ReverseTracer(Tracer):
     __slots__ = ("place", "primal")
 
     def __init__(self, interpreter: Reverse, primal: Value, place: int) -> None:
+        #: `place` is its position on the tape.
         self.interpreter, self.primal, self.place = interpreter, primal, place
         self.shape, self.dtype = primal.shape, primal.dtype
 
@@ -45,54 +63,24 @@ class ReverseTracer(Tracer):
         return self.primal
 
 
-class Entry(NamedTuple):
-    """One operator on the tape. Values that its rule does not read are reduced to a `Spec`."""
-
-    op: Op
-    params: Params
-    operands: tuple[Value, ...]
-    out: Value
-    #: The positions of the operands that depend on the inputs, and their places on the tape.
-    wanted: tuple[int, ...]
-    parents: tuple[int, ...]
-    settings: Settings
-
-
-class CallEntry(NamedTuple):
-    """A call on the tape. Its results have the places just after it."""
-
-    call: Call
-    operands: Values
-    pull: Pullback
-    residuals: Values
-    results: int
-    wanted: tuple[int, ...]
-    parents: tuple[int, ...]
-    settings: Settings
-
-
-#: A tape meets the same few shapes again and again, so its entries share their specs.
-_spec = functools.lru_cache(maxsize=1024)(Spec)
-#: Makes an entry from a tuple of its fields, without the cost of a Python call.
-_entry = functools.partial(tuple.__new__, Entry)
-#: The level that tracks the unused elements of the running sweep's cotangents, if any does.
-_masks: ContextVar[Masks | None] = ContextVar("masks", default=None)
-
-
 class Reverse(Differentiation):
     mode = "reverse"
 
     def __init__(self, name: str, function: object) -> None:
         super().__init__(name, function)
-        #: The inputs come first. They, and the results of calls, hold a place with None.
-        self.tape: list[Entry | CallEntry | None] = []
+        #: The inputs come first. They, and the results of calls, hold their position with None.
+        self.tape: list[OpEntry | CallEntry | None] = []
         self.inputs = 0
         self._snapshots: dict[object, np.ndarray] = {}
         self._runs_user_code = False
+        # Finding the user's line takes time, so it is done only if somebody will see the line.
+        self._keeps_lines = observer.get() is not None or "stage" in [x.mode for x in running()]
 
     @functools.cached_property
     def kinks(self) -> Kinks:
         return Kinks(self, StoreOnTape(self.tape, lines=min(self.order, 2)))
+
+    # The forward pass.
 
     def input(self, primal: Value) -> ReverseTracer:
         self.tape.append(None)
@@ -102,6 +90,7 @@ class Reverse(Differentiation):
     def apply(
         self, op: Op, operands: tuple[Value, ...], params: Params, out: Value = None
     ) -> Value:
+        """Compute an operator, unless its result `out` is given, and write it on the tape."""
         primals, wanted, parents = self._split(operands)
         if out is None:
             out = op(*primals, **params)
@@ -110,6 +99,7 @@ class Reverse(Differentiation):
             if self.has_met_kink or (op in KINKED and may_have_kink(op, primals)):
                 return self.kinks.link(op, operands, params, out)
 
+        # The entry keeps just the residuals, which are the values that the rule will read.
         assert op.derivative is not None
         keeps = op.derivative.keeps(wanted)
         for i, primal in enumerate(primals):
@@ -118,15 +108,21 @@ class Reverse(Differentiation):
                     primals[i] = _spec(primal.shape, primal.dtype)
             elif primal is operands[i]:  # A constant may be the caller's, who may write into it.
                 primals[i] = shared_snapshot(primal, self._snapshots)
-        kept_out = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
-        entry = _entry((op, params, tuple(primals), kept_out, wanted, parents, settings.get()))
+        kept = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
+        lines = user_sources() if self._keeps_lines else ()
+        entry = _op_entry(
+            (op, params, tuple(primals), kept, wanted, parents, settings.get(), lines)
+        )
         tape = self.tape
         place = len(tape)
         tape.append(entry)
         return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
 
     def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
-        return Reverse.apply(self, op, operands, params, out)
+        result = self.apply(op, operands, params, out)
+        if self.observer is not None:
+            self.observer.linked(self, result)
+        return result
 
     def with_derivative_of(self, tracer: Value, primal: Value) -> Value:
         return ReverseTracer(self, primal, tracer.place)
@@ -135,15 +131,15 @@ class Reverse(Differentiation):
         return self.kinks.apply_call(call, operands, self._record_call)
 
     def _record_call(self, call: Call, operands: Values) -> list[Value]:
-        primals, wanted, parents = self._split(
-            [shared_snapshot(x, self._snapshots) for x in operands]
-        )
-        results, active, residuals, pull = self.on_primals(lambda: call.vjp(primals, wanted))
+        copies = [shared_snapshot(x, self._snapshots) for x in operands]
+        primals, wanted, parents = self._split(copies)
+        results, active, residuals, pullback = self.on_primals(lambda: call.vjp(primals, wanted))
         call.check_results([*results, *residuals], self)
         if runs_user_code(call):
             self._runs_user_code, primals = True, [_spec(x.shape, x.dtype) for x in primals]
+        lines = user_sources() if self._keeps_lines else ()
         entry = CallEntry(
-            call, primals, pull, residuals, len(results), wanted, parents, settings.get()
+            call, primals, pullback, residuals, len(results), wanted, parents, settings.get(), lines
         )
         self.tape.extend([entry, *[None] * len(results)])
         first = self._place_of(entry) + 1
@@ -152,7 +148,7 @@ class Reverse(Differentiation):
             for i, result in enumerate(results)
         ]
 
-    def _place_of(self, entry: Entry | CallEntry) -> int:
+    def _place_of(self, entry: OpEntry | CallEntry) -> int:
         """Where an entry was just written. The function's threads may have written more since."""
         place = len(self.tape) - 1
         while self.tape[place] is not entry:
@@ -160,6 +156,7 @@ class Reverse(Differentiation):
         return place
 
     def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], tuple[int, ...]]:
+        """The primals; which operands are its own tracers; and where on the tape those are."""
         primals: list[Value] = []
         wanted, parents = [], []
         for operand in operands:
@@ -170,15 +167,17 @@ class Reverse(Differentiation):
             primals.append(operand)
         return primals, tuple(wanted), tuple(parents)
 
-    def pull_back(self, outputs: Values, cotangents: Values, *, last: bool) -> Values:
-        """The sweep for cotangents from the user, with no more care than it turns out to need."""
-        seeds = list(zip(outputs, cotangents, strict=True))
-        given = not order.get() or all(map(is_constant, cotangents))
-        sweep = functools.partial(self.sweep, seeds, zeros_are_unused=given)
-        return for_seeds(cotangents, self.attempt, sweep, [*outputs, *cotangents], last)
+    # The backward pass. Throughout, None stands for a zero cotangent.
 
-    def attempt(self, derive: Callable[..., Values], outputs: Values, last: bool) -> Values:
-        """``derive(last=...)``, which sweeps from `outputs`, and may be repeated with more care."""
+    def pull_back(self, outputs: Values, cotangents: Values, *, last: bool) -> Values:
+        """The cotangents of the inputs. It sweeps a second time if the first meets an edge case."""
+        seeds = list(zip(outputs, cotangents, strict=True))
+        are_given = not order.get() or all(map(is_constant, cotangents))
+        sweep = functools.partial(self.sweep, seeds, zeros_are_unused=are_given)
+        return for_seeds(cotangents, self.with_retry, sweep, [*outputs, *cotangents], last)
+
+    def with_retry(self, derive: Callable[..., Values], outputs: Values, last: bool) -> Values:
+        """``derive(last=...)``, which sweeps from `outputs`, and is repeated at an edge case."""
         can_repeat = not self._runs_user_code and are_known(outputs)
         frees = last and not can_repeat
         derivatives = optimistically(functools.partial(derive, last=frees), can_repeat)
@@ -189,76 +188,100 @@ class Reverse(Differentiation):
 
     def sweep(
         self, seeds: Iterable[tuple[Value, Value]], *, last: bool, zeros_are_unused: bool = False
-    ) -> list[Value | None]:
-        """Pull cotangents of some outputs back, and return that of each input. None is zero.
+    ) -> Values:
+        """One backward pass, from pairs of an output and its cotangent, to those of the inputs.
 
         The `last` sweep frees the tape as it goes.
         """
+        seeds = list(seeds)
+
+        def run() -> Values:
+            return copy_context().run(self._sweep, seeds, last, zeros_are_unused)
+
+        return run() if self.observer is None else self.observer.sweep(self, seeds, run)
+
+    def _sweep(
+        self, seeds: Sequence[tuple[Value, Value]], last: bool, zeros_are_unused: bool
+    ) -> Values:
+        tape, looking, current = self.tape, self.observer, settings.get()
         masks = Masks() if care.get() > Care.NONE else None
-        cotangents: list[Value | None] = [None] * len(self.tape)
+        plus = operator.add if looking is None else add  # An observer sees only operators.
+        cotangents: list[Value | None] = [None] * len(tape)
         for output, cotangent in seeds:
             if self.owns(output):
                 seed = masks.seed(cotangent) if masks and zeros_are_unused else cotangent
-                _add(cotangents, [output.place], [seed])
+                _accumulate(cotangents, [output.place], [seed], plus)
         if last:
             self._snapshots.clear()
-        copy_context().run(self._sweep, cotangents, last, masks)
-        of_inputs = cotangents[: self.inputs]
-        return list(map(masks.value, of_inputs)) if masks else of_inputs
 
-    def _sweep(self, cotangents: list[Value | None], last: bool, masks: Masks | None) -> None:
-        _masks.set(masks)
-        tape, pull, current = self.tape, self.pull, settings.get()
         for place in reversed(range(self.inputs, len(tape))):
-            entry = tape[place]
-            if entry is None:
+            if (entry := tape[place]) is None:
                 continue
             if last:
                 tape[place] = None
+            # Take the cotangents of the entry's results, which no later step will need.
+            pull: Any
+            if isinstance(entry, OpEntry):
+                pull, given, cotangents[place] = self.pull, [cotangents[place]], None
+                if given[0] is None:
+                    continue
+            else:
+                span = slice(place + 1, place + 1 + entry.result_count)
+                pull, given = self.pull_call, cotangents[span]
+                cotangents[span] = [None] * entry.result_count
+                if all(x is None for x in given) and not entry.call.has_effect:
+                    continue
             if entry.settings is not current:
                 settings.set(current := entry.settings)
-            if isinstance(entry, Entry):
-                if (cotangent := cotangents[place]) is not None:
-                    cotangents[place] = None
-                    _add(cotangents, entry.parents, pull(place, entry, cotangent))
-                continue
-            span = slice(place + 1, place + 1 + entry.results)
-            several, cotangents[span] = cotangents[span], [None] * entry.results
-            if entry.call.has_effect or any(cotangent is not None for cotangent in several):
-                _add(cotangents, entry.parents, self.pull_call(place, entry, several))
+            if entry.sources:
+                current_origin.set(entry)
+            if looking is None:
+                _accumulate(cotangents, entry.parents, pull(entry, given, masks), plus)
+            else:
+                run = functools.partial(pull, entry, given, masks)
+                terms = looking.pull(self, place, entry, given, run)
+                _accumulate(cotangents, entry.parents, terms, plus)
 
-    def pull(self, place: int, entry: Entry, cotangent: Value) -> Values:
-        """What the entry at `place` adds to the cotangent of each of its parents."""
-        op, params, operands, out, wanted, _, _ = entry
-        assert op.derivative is not None
-        if (masks := _masks.get()) and op in SELECTING:
+        of_inputs = cotangents[: self.inputs]
+        return list(map(masks.value, of_inputs)) if masks else of_inputs
+
+    def pull(self, entry: OpEntry, cotangents: Values, masks: Masks | None) -> Values:
+        """Apply an operator's `vjp` rule: what it adds to the cotangent of each of its parents."""
+        op, params, operands, out, wanted, _, _, _ = entry
+        (cotangent,) = cotangents
+        rules = op.derivative if self.observer is None else self.observer.derivative(op)
+        if masks and op in SELECTING:
             cotangent = masks.wrap(cotangent)
-        terms = op.derivative.vjp(cotangent, wanted, out, *operands, **params)
+        terms = rules.vjp(cotangent, wanted, out, *operands, **params)  # type: ignore[union-attr]
         if masks and masks.sees_infinities:
             terms = [infinities.absorbed(x, cotangent, op, operands, out) for x in terms]
+        # An operand that was broadcast gets the sum over its copies.
         fitted = []
         for n, i in enumerate(wanted):
             term, shape = terms[n], operands[i].shape
             fitted.append(term if term.shape == shape else unbroadcast(term, shape))
-        return (
-            list(map(masks.unwrap, fitted)) if masks and type(cotangent) is MaskedTracer else fitted
-        )
+        if masks and type(cotangent) is MaskedTracer:
+            return list(map(masks.unwrap, fitted))
+        return fitted
 
-    def pull_call(self, place: int, entry: CallEntry, cotangents: Values) -> Values:
-        pull, masks = functools.partial(entry.pull, entry.residuals), _masks.get()
-        if entry.call.symmetric and not entry.call.has_effect:
-            terms = pull(masks.around(entry.call, cotangents) if masks else cotangents)
-        else:  # A rule of the user's may hide a NaN from the check at the end.
-            cotangents = checked(cotangents)
-            terms = masks.through_user_rule(pull, cotangents) if masks else pull(cotangents)
+    def pull_call(self, entry: CallEntry, cotangents: Values, masks: Masks | None) -> Values:
+        """The same for a call, which gave its pullback when it was recorded."""
+        call, pullback = entry.call, functools.partial(entry.pullback, entry.residuals)
+        if call.is_custom or call.has_effect:
+            cotangents = checked(cotangents)  # The user's code may hide a NaN from the last check.
+            terms = masks.through_user_rule(pullback, cotangents) if masks else pullback(cotangents)
+        else:
+            terms = pullback(masks.around(call, cotangents) if masks else cotangents)
         return list(map(masks.unwrap, terms)) if masks else terms
 
 
-def _add(cotangents: list[Value | None], places: Sequence[int], terms: Values) -> None:
+def _accumulate(
+    cotangents: list[Value | None], places: Sequence[int], terms: Values, plus: Callable[..., Value]
+) -> None:
     for n, term in enumerate(terms):
         if term is not None:
             earlier = cotangents[place := places[n]]
-            cotangents[place] = term if earlier is None else earlier + term
+            cotangents[place] = term if earlier is None else plus(earlier, term)
 
 
 # A tape is freed all at once, and glibc would hand that memory back to the system, only to fault it

@@ -1,27 +1,33 @@
-"""Plans that take no care over masks and kinks, and check that they needed none."""
+"""Compiles the checks by which a derivative finds out that it met an edge case.
+
+The plain chain rule is staged with `assume` nodes, each of which says that some evidence, such as
+the gradient itself, is finite. A plan adds up all the evidence as its last result. If that sum is
+not finite, `jit` runs a second plan, which handles masks, infinities and kinks.
+"""
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, assume
 from workbench.compiler.devices import plan_for
 from workbench.core.call import Call
 from workbench.core.errors import WorkbenchError
-from workbench.core.graph import Graph, Node, pick
-from workbench.core.op import Fold
+from workbench.core.graph import Graph
+from workbench.core.interpreter import Operator
+from workbench.core.node import Node, Var
+from workbench.core.op import Fold, Op
+from workbench.core.source import Source
+from workbench.core.values import FLOAT, Params, Values
 from workbench.ops import elementwise as ew
 from workbench.ops.reduce import sum_
+from workbench.transforms.cond import Cond
 from workbench.transforms.scan import Scan
 
-_FLOAT = np.dtype(np.float64)
 #: A sum is finite only if all its terms are. This one need not be accurate.
 _rough_sum = replace(sum_, name="sum_to_check", kernel=Fold("total + x"))
 
@@ -51,70 +57,93 @@ class AssumingPlan:
 
 def checked_plan(graph: Graph, device: str) -> Any:
     """The plan of a graph. If that holds an `assume`, the plan may raise `AssumptionFailed`."""
-    if not _assumes(graph):
+    if all(node.op is not assume for node in graph.walk()):
         return plan_for(graph, device)
     return AssumingPlan(plan_for(_with_evidence(graph), device))
 
 
-def _assumes(graph: Graph) -> bool:
-    graphs = [graph, *(each for call in graph.calls() for each in call.graphs)]
-    return any(node.op is assume for each in graphs for node in each.nodes)
-
-
-def _with_evidence(graph: Graph, start: Node | None = None) -> Graph:
+def _with_evidence(graph: Graph, *start: Var) -> Graph:
     """The graph without `assume`, and with one more output: `start` plus all the evidence."""
-    needed = set(graph.pruned().nodes)
-    new: dict[Node, Node] = {}
-    nodes: list[Node] = []
-    terms = [] if start is None else [start]
-    reporting: set[Node] = set()
-
-    def add(dtype: np.dtype, op: Any, /, *operands: Node, **params: Any) -> Node:
-        nodes.append(Node((), dtype, op, operands, params))
-        return nodes[-1]
-
-    for old in graph.nodes:
-        operands = tuple(new.get(x, x) for x in old.operands)
-        if old.op is assume:
-            new[old], evidence = operands
-            if old in needed:
-                axes = tuple(range(evidence.ndim))
-                terms.append(add(evidence.dtype, _rough_sum, evidence, axes=axes, keepdims=False))
-            continue
-        node = new[old] = Node(old.shape, old.dtype, old.op, operands, old.params, old.source)
-        nodes.append(node)
-        if node.op is pick and operands[0] in reporting:
-            node.params = {"place": node.params["place"] + 1}
-        elif old in needed and isinstance(node.op, Call) and any(map(_assumes, node.op.graphs)):
-            node.op = _reporting(node.op)
-            if isinstance(node.op, Scan):
-                node.operands = (Node.of(_FLOAT.type(0)), *operands)
-            reporting.add(node)
-            terms.append(add(_FLOAT, pick, node, place=0))
-
-    def in_double(x: Node) -> Node:
-        return x if x.dtype == _FLOAT else add(_FLOAT, ew.astype, x, dtype=_FLOAT)
-
-    def summed(parts: Iterable[Node]) -> Node:
-        return functools.reduce(lambda x, y: add(x.dtype, ew.add, x, y), parts)
-
-    dtypes = dict.fromkeys(term.dtype for term in terms)
-    totals = [in_double(summed(x for x in terms if x.dtype == dtype)) for dtype in dtypes]
-    total = summed(totals) if totals else Node.of(_FLOAT.type(0))
-    return Graph(graph.inputs, nodes, [*(new.get(x, x) for x in graph.outputs), total])
+    evidence = _Evidence(list(start))
+    outputs = evidence.copy(graph, graph.inputs)
+    return Graph(graph.inputs, evidence.nodes, [*outputs, evidence.total()])
 
 
-def _reporting(call: Call) -> Call:
-    """The call with its evidence as its first result. A loop adds that up in its carry."""
+def _with_evidence_first(graph: Graph, *start: Var) -> Graph:
+    *outputs, total = (graph := _with_evidence(graph, *start)).outputs
+    return Graph([*start, *graph.inputs], graph.nodes, [total, *outputs])
 
-    def evidence_first(graph: Graph, start: Node | None = None) -> Graph:
-        graph = _with_evidence(graph, start)
-        inputs = graph.inputs if start is None else [start, *graph.inputs]
-        return Graph(inputs, graph.nodes, [graph.outputs[-1], *graph.outputs[:-1]])
 
-    if isinstance(call, Scan):
-        body = evidence_first(call.body, Node((), _FLOAT))
-        return replace(call, body=body, carried=call.carried + 1)
-    changed = copy.copy(call)
-    changed.graphs = tuple(map(evidence_first, call.graphs))
-    return changed
+class _Evidence:
+    """Copies a graph, and collects the evidence. As a `Target`, it gets that out of calls too."""
+
+    def __init__(self, terms: list[Var]) -> None:
+        self.nodes: list[Node] = []
+        self._terms = terms
+        self._sources: tuple[Source, ...] = ()
+
+    def copy(self, graph: Graph, inputs: Sequence[Var]) -> list[Var]:
+        needed = set(graph.pruned().nodes)
+
+        def apply(node: Node, operands: list[Var]) -> Sequence[Var]:
+            self._sources = () if node.op is assume else node.sources
+            if node.op is assume:
+                value, evidence = operands
+                if node in needed:
+                    axes = tuple(range(evidence.ndim))
+                    self._terms.append(self._apply(_rough_sum, evidence, axes=axes, keepdims=False))
+                return [value]
+            if node.is_call and node in needed and any(x.op is assume for x in node.op.walk()):
+                inner = node.op.inlined()
+                return self.copy(inner, operands) if inner else node.op.lower(self, operands)
+            return self._append(node.op, operands, node.params, node.results)
+
+        return graph.interpret(inputs, apply, lambda constant: constant)
+
+    def total(self) -> Var:
+        """The sum of the evidence, in float64."""
+        self._sources, add = (), functools.partial(self._apply, ew.add)
+        dtypes = dict.fromkeys(term.dtype for term in self._terms)
+        totals = [functools.reduce(add, [x for x in self._terms if x.dtype == d]) for d in dtypes]
+        wide = [x if x.dtype == FLOAT else self._apply(ew.astype, x, dtype=FLOAT) for x in totals]
+        return functools.reduce(add, wide) if wide else Var.of(FLOAT.type(0))
+
+    def _apply(self, op: Op, /, *operands: Var, **params: Any) -> Var:
+        return self._append(op, operands, params, [op.infer(*operands, **params)])[0]
+
+    def _append(
+        self, op: Operator, operands: Sequence[Var], params: Params, likes: Values
+    ) -> Sequence[Var]:
+        results = tuple([Var(x.shape, x.dtype) for x in likes])
+        self.nodes.append(Node(op, tuple(operands), params, results, self._sources))
+        return results
+
+    def _with_evidence_result(self, call: Call, operands: Sequence[Var]) -> Sequence[Var]:
+        evidence, *results = self._append(call, operands, {}, call.infer())
+        self._terms.append(evidence)
+        return results
+
+    def loop(
+        self,
+        body: Graph,
+        carry: Sequence[Var],
+        sequences: Sequence[Var],
+        constants: Sequence[Var],
+        length: int,
+        backward: bool = False,
+    ) -> Sequence[Var]:
+        """The evidence is added up in the carry."""
+        body = _with_evidence_first(body, Var((), FLOAT))
+        scan = Scan(body, len(carry) + 1, len(sequences), length, backward)
+        operands = [Var.of(FLOAT.type(0)), *carry, *sequences, *constants]
+        return self._with_evidence_result(scan, operands)
+
+    def branch(
+        self, choice: Var, if_true: Graph, if_false: Graph, operands: Sequence[Var]
+    ) -> Sequence[Var]:
+        cond = Cond(_with_evidence_first(if_true), _with_evidence_first(if_false))
+        return self._with_evidence_result(cond, [choice, *operands])
+
+    def in_python(self, call: Call, operands: Sequence[Var]) -> Sequence[Var]:
+        """In Python, `assume` checks its evidence itself."""
+        return self._append(call, operands, {}, call.infer())

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
 from workbench.core import dialect
-from workbench.core.graph import Node
+from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape

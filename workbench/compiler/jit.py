@@ -27,7 +27,7 @@ from workbench.core.interpreter import (
     setting,
 )
 from workbench.core.snapshots import snapshot
-from workbench.core.stage import stage
+from workbench.core.stage import Stage
 from workbench.core.trees import Tree
 from workbench.core.values import Value
 from workbench.guards.captures import Captures
@@ -52,6 +52,13 @@ _planning_for = ContextVar("planning_for", default="cpu")
 #: After so many failed runs in a row, calls go straight to the careful plan.
 _FAILURES_BEFORE_SWITCH = 5
 _NEEDS_CARE = "a derivative met a NaN, an infinity or a kink, and needs a more careful plan"
+
+
+class _JitStage(Stage):
+    fix = (
+        f"{Stage.fix} If the value comes from an argument that seldom changes, list that in "
+        "static_argnums or wrap it in wb.Const."
+    )
 
 
 class Trace(NamedTuple):
@@ -91,7 +98,7 @@ def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, G
 
     found: list[tuple[FlatTree, Writes | None]] = []
     (graph, captured), change = traced_once(
-        "jit", before, lambda: stage("jit", function, arguments.values, f)
+        "jit", before, lambda: _JitStage("jit", f).trace(function, arguments.values)
     )
     result, writes = found[0]
     return Trace(graph, captured, result.without_values(), writes), change

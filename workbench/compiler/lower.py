@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.compiler.emitter import SUM, Emitter, broadcast, constant, reshaped
-from workbench.compiler.passes import add_product, simplify, with_checks_deferred
+from workbench.compiler.passes import add_product, simplify, uses_in, with_checks_deferred
 from workbench.compiler.program import (
     NESTS,
     Branch,
@@ -21,13 +23,14 @@ from workbench.compiler.program import (
     View,
     every_item,
 )
+from workbench.compiler.python_calls import as_python_operators
+from workbench.core.call import Call
 from workbench.core.flags import cut
-from workbench.core.graph import Graph, Node, pick
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map, Restride
 from workbench.ops import elementwise, index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
-from workbench.transforms.cond import Cond
-from workbench.transforms.scan import Scan
 
 _ADD: Any = elementwise.add.kernel
 _MULTIPLY: Any = elementwise.multiply.kernel
@@ -38,13 +41,17 @@ _ONE_TERM = Map("x * y + T(0)")
 def lower(graph: Graph, emitter: Emitter) -> Program:
     program = Program(len(graph.inputs))
     inputs = [View.new(x.shape, x.dtype, external=i) for i, x in enumerate(graph.inputs)]
-    for view in _Lowering(emitter).graph(graph, inputs):
+    for view in _Lowering(emitter, program).graph(graph, inputs):
         if not (view.buffer.in_arena and view.is_dense and view.fills_buffer):
             view = emitter.copy(view)
         view.buffer.external = program.arguments + len(program.results)
         program.results.append(view)
     program.steps = emitter.steps
     return program
+
+
+def _new_result(node: Node) -> View:
+    return View.new(node.results[0].shape, node.results[0].dtype)
 
 
 def _part(view: View, key: index.Key) -> View:
@@ -56,42 +63,38 @@ def _row(x: View) -> View:
 
 
 class _Lowering:
-    """Lowers one graph. The body of a scan or a branch gets a lowering of its own."""
+    """Lowers one graph, and is the `Target` of its calls. Their graphs get a lowering each."""
 
-    def __init__(self, emitter: Emitter) -> None:
-        self.emitter = emitter
-        #: For each buffer, the uses that are still to come. The caller's have one more for good.
+    def __init__(self, emitter: Emitter, program: Program) -> None:
+        self.emitter, self._program = emitter, program
+        #: For each buffer, how many uses are still to come. One that is not ours has one more.
         self._waiting: Counter[Buffer] = Counter()
-        self._outputs: set[Node] = set()
+        self._outputs: set[Var] = set()
 
     def graph(
-        self, graph: Graph, inputs: Sequence[View], given: Collection[View] = ()
+        self, graph: Graph, inputs: Sequence[View], writable: Collection[View] = ()
     ) -> list[View]:
-        """The views of the outputs. The inputs in `given` may be written into."""
+        """Emit the steps of a graph, and give the views of its outputs."""
         graph, waiting = simplify(graph), self._waiting
-        uses = Counter(x for node in graph.nodes for x in node.operands)
-        uses.update(graph.outputs)
-        self._outputs = set(graph.outputs)
-        views: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
-        for node, view in zip(graph.inputs, inputs, strict=True):
-            waiting[view.buffer] += uses[node] + (view not in given)
+        self._program.graphs.append(graph)
+        uses, self._outputs = uses_in(graph), set(graph.outputs)
+        for var, view in zip(graph.inputs, inputs, strict=True):
+            waiting[view.buffer] += uses[var] + (view not in writable)
 
-        def of(node: Node) -> Any:
-            if node not in views:
-                views[node] = constant(node.constant)
-            return views[node]
-
-        for node in graph.nodes:
-            operands = list(map(of, node.operands))
+        def apply(node: Node, operands: list[View]) -> Sequence[View]:
             self.emitter.node = node
-            made = views[node] = self._node(node, *operands)
+            made = node.op.lower(self, operands) if node.is_call else [self._op(node, *operands)]
             for view in operands:
-                if type(view) is View:
-                    waiting[view.buffer] -= 1
-            if type(made) is View:
-                waiting[made.buffer] += uses[node]
+                waiting[view.buffer] -= 1
+            for var, view in zip(node.results, made, strict=True):
+                waiting[view.buffer] += uses[var]
+                if node.is_call:
+                    self._program.call_results[view.buffer] = var
+            return made
+
+        outputs = graph.interpret(inputs, apply, lambda var: constant(var.constant))
         self.emitter.node = None
-        return [of(node) for node in graph.outputs]
+        return outputs
 
     def _is_spare(self, view: View) -> bool:
         """Whether the operator at hand is the last to need `view`, and so may write into it."""
@@ -103,44 +106,38 @@ class _Lowering:
     def _writable(self, view: View) -> View:
         return view if view.is_dense and self._is_spare(view) else self.emitter.copy(view)
 
-    def _node(self, node: Node, *operands: Any) -> Any:
-        op, params, emitter = node.op, node.params, self.emitter
-        if op is pick:
-            return pick(*operands, **params)
-        if isinstance(op, Scan):
-            return self._scan(op, operands)
-        if isinstance(op, Cond):
-            return self._cond(op, *operands)
-        if not math.prod(node.shape):
-            return View.new(node.shape, node.dtype)
+    def _op(self, node: Node, *operands: View) -> View:
+        op, params, emitter, (out,) = node.op, node.params, self.emitter, node.results
+        if not math.prod(out.shape):
+            return View.new(out.shape, out.dtype)
         if isinstance(op.kernel, Map) and not emitter.compiles(op.kernel):
             return self._in_python(node, *operands)
-        if isinstance(op.kernel, Map) and node in self._outputs:  # It will be wanted in C order.
-            return emitter.map_into(View.new(node.shape, node.dtype), op.kernel, operands)
+        if isinstance(op.kernel, Map) and out in self._outputs:  # It will be wanted in C order.
+            return emitter.map_into(View.new(out.shape, out.dtype), op.kernel, operands)
         if isinstance(op.kernel, Map):
-            return emitter.map(op.kernel, operands, node.shape, node.dtype)
+            return emitter.map(op.kernel, operands, out.shape, out.dtype)
         if isinstance(op.kernel, Fold):
-            return reshaped(emitter.fold(op.kernel, operands[0], params["axes"]), node.shape)
+            return reshaped(emitter.fold(op.kernel, operands[0], params["axes"]), out.shape)
         if isinstance(op.kernel, Restride):
             (x,) = operands
             if (layout := op.kernel.rule(x.shape, x.strides, **params)) is None:
                 x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
-            return x.restrided(node.shape, *layout)  # type: ignore[misc]
+            return x.restrided(out.shape, *layout)  # type: ignore[misc]
         return _WRITERS.get(op, _Lowering._in_python)(self, node, *operands, **params)
 
     def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:
-        out = View.new(node.shape, node.dtype)
+        out = _new_result(node)
         self.emitter.emit(node.op.name, (out, *operands), arguments=tuple(arguments))
         return out
 
     def _in_python(self, node: Node, *operands: View, **params: Any) -> View:
-        out = View.new(node.shape, node.dtype)
+        out = _new_result(node)
         self.emitter.emit("python", (out, *operands))
         return out
 
     def _matmul(self, node: Node, x: View, y: View, total: View | None = None) -> View:
-        emitter = self.emitter
+        emitter, (result,) = self.emitter, node.results
         x, y = map(reshaped, (x, y), linalg.as_matrices(x.shape, y.shape))
         stack = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
         (rows, depth), columns = x.shape[-2:], y.shape[-1]
@@ -152,17 +149,17 @@ class _Lowering:
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
         elif total is not None and self._is_spare(total):
-            return reshaped(emitter.product(x, y, reshaped(total, whole)), node.shape)
+            return reshaped(emitter.product(x, y, reshaped(total, whole)), result.shape)
         else:
             # Rows or columns that repeat are computed just once.
             x = x if x.strides[-2] else x._replace(shape=(*stack, 1, depth))
             y = y if y.strides[-1] else y._replace(shape=(*stack, depth, 1))
             out = broadcast(emitter.product(x, y, None), whole)
-        out = reshaped(out, node.shape)
-        return out if total is None else emitter.map(_ADD, (total, out), node.shape, node.dtype)
+        out = reshaped(out, result.shape)
+        return out if total is None else emitter.map(_ADD, (total, out), result.shape, result.dtype)
 
     def _concatenate(self, node: Node, *parts: View, axis: int) -> View:
-        out, start = View.new(node.shape, node.dtype), 0
+        out, start = _new_result(node), 0
         for part in parts:
             place = out.restrided(part.shape, start * out.strides[axis], out.strides)
             self.emitter.copy(part, place)
@@ -204,34 +201,55 @@ class _Lowering:
         body, emitter.steps = emitter.steps, outer
         return body
 
-    def _scan(self, scan: Scan, operands: Sequence[View]) -> list[View]:
-        scan, checks = with_checks_deferred(scan)
-        no_faults = [constant(check.dtype.type(0)) for check in checks]
-        faults, results = cut(self._loop(scan, [*no_faults, *operands]), len(checks))
+    def _inner(
+        self, graph: Graph, inputs: Sequence[View], writable: Collection[View] = ()
+    ) -> list[View]:
+        return _Lowering(self.emitter, self._program).graph(graph, inputs, writable)
+
+    def loop(
+        self,
+        body: Graph,
+        carry: Sequence[View],
+        sequences: Sequence[View],
+        constants: Sequence[View],
+        length: int,
+        backward: bool = False,
+    ) -> list[View]:
+        body, checks = with_checks_deferred(body)
+        carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
+        results = self._loop(body, carry, [*sequences], [*constants], length, backward)
+        faults, results = cut(results, len(checks))
         for check, count in zip(checks, faults, strict=True):
             self.emitter.node = check
             self._check_bounds(check, count, **check.params)
         return results
 
-    def _loop(self, scan: Scan, operands: Sequence[View]) -> list[View]:
+    def _loop(
+        self,
+        graph: Graph,
+        start: list[View],
+        xs: list[View],
+        constants: list[View],
+        length: int,
+        backward: bool,
+    ) -> list[View]:
         copy = self.emitter.copy
-        start, xs, constants = scan.parts(operands)
         carry = [copy(view) for view in start]
-        ys = [View.new(*spec) for spec in scan.infer()[scan.carried :]]
-        if not scan.length:
+        ys = [View.new((length, *y.shape), y.dtype) for y in graph.outputs[len(carry) :]]
+        if not length:
             return carry + ys
         cursors, rows = [], []
         for sequence in xs + ys:
             row, stride = _row(sequence), sequence.strides[0]
-            first = row._replace(offset=row.offset + (scan.length - 1) * stride * scan.backward)
+            first = row._replace(offset=row.offset + (length - 1) * stride * backward)
             buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
-            cursors.append(Cursor(buffer, first, -stride if scan.backward else stride))
+            cursors.append(Cursor(buffer, first, -stride if backward else stride))
             rows.append(row._replace(buffer=buffer, offset=0))
         x_rows, y_rows = cut(rows, len(xs))
 
         def write() -> None:
-            made = _Lowering(self.emitter).graph(scan.body, carry + x_rows + constants, set(carry))
-            new_carry, collected = cut(made, scan.carried)
+            made = self._inner(graph, carry + x_rows + constants, set(carry))
+            new_carry, collected = cut(made, len(carry))
             for view, row in zip(collected, y_rows, strict=True):
                 copy(view, row)
             # One part of the carry may be a view of another, as when two swap places.
@@ -242,23 +260,30 @@ class _Lowering:
 
         moving = {view.buffer for view in carry + rows}
         before, body = _split_invariant(self._body(write), moving)
-        self.emitter.steps += [*before, Loop(scan.length, cursors, [body])]
+        self.emitter.steps += [*before, Loop(length, cursors, [body], backward)]
         return carry + ys
 
-    def _cond(self, cond: Cond, choice: View, *operands: View) -> list[View]:
-        results = [View.new(*spec) for spec in cond.infer()]
+    def branch(
+        self, choice: View, if_true: Graph, if_false: Graph, operands: Sequence[View]
+    ) -> list[View]:
+        results = [View.new(y.shape, y.dtype) for y in if_true.outputs]
 
-        def branch(graph: Graph) -> list[Item]:
-            def write() -> None:
-                made = _Lowering(self.emitter).graph(graph, operands)
-                for view, result in zip(made, results, strict=True):
-                    self.emitter.copy(view, result)
+        def write(graph: Graph) -> None:
+            for view, result in zip(self._inner(graph, operands), results, strict=True):
+                self.emitter.copy(view, result)
 
-            return self._body(write)
-
-        bodies = list(map(branch, cond.graphs))
+        bodies = [self._body(functools.partial(write, graph)) for graph in (if_true, if_false)]
         self.emitter.steps.append(Branch(choice, bodies))
         return results
+
+    def in_python(self, call: Call, operands: Sequence[View]) -> list[View]:
+        origin = self.emitter.node
+
+        def apply(node: Node, views: list[View]) -> list[View]:
+            self.emitter.node = replace(node, sources=origin.sources if origin else ())
+            return [self._op(node, *views)]
+
+        return as_python_operators(call, operands).interpret(operands, apply)
 
 
 def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:

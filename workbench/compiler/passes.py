@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.call import Call
-from workbench.core.graph import Graph, Node, pick
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 from workbench.core.op import Map, Op
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
@@ -19,8 +19,6 @@ from workbench.core.values import Value
 from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape
 from workbench.ops.declare import is_from_zeros
-from workbench.transforms.cond import Cond
-from workbench.transforms.scan import Scan
 
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes
@@ -51,205 +49,246 @@ _SLOPE = _part("sech_squared", "T(4) * x * (T(1) - x)")
 
 
 def simplify(graph: Graph) -> Graph:
-    """Inline calls, merge common subexpressions, drop identities, and remove dead code."""
+    """Inline calls, merge common subexpressions, drop identities, and remove dead code.
+
+    A node that replaces several others has the source lines of all of them. This is the last step
+    before a graph is compiled, and the result cannot be differentiated: it has lost its custom
+    rules and its `stop_gradient`s.
+
+    Examples
+    --------
+    >>> graph = wb.extend.stage(lambda x: np.exp(x) * 1 + np.exp(x), 0.0).graph
+    >>> [node.op for node in simplify(graph).nodes]
+    [exp, add]
+    """
+    return _with_products_merged(_with_exponentials_shared(_rebuilt(graph)))
+
+
+def _rebuilt(graph: Graph) -> Graph:
     builder = _Builder()
     outputs = builder.inline(graph, graph.inputs)
-    simple = Graph(graph.inputs, builder.nodes, outputs).pruned()
-    return _with_products_merged(_with_exponentials_shared(simple))
+    return Graph(graph.inputs, builder.nodes, outputs).pruned()
 
 
-def with_checks_deferred(scan: Scan) -> tuple[Scan, list[Node]]:
-    """The loop with its checks for faults taken out, and those checks, to be made after it.
+def _sources_of(*nodes: Node) -> tuple[Source, ...]:
+    return tuple(dict.fromkeys(source for node in nodes for source in node.sources))
 
-    A check would keep the loop from being one kernel. Each becomes a part at the front of the
-    carry, which starts as 0 and collects the faults.
+
+def producers(graph: Graph) -> dict[Var, Node]:
+    """The node that computes each variable, but for inputs and constants."""
+    return {var: node for node in graph.nodes for var in node.results}
+
+
+def uses_in(graph: Graph) -> Counter[Var]:
+    """How often each variable is an operand or an output."""
+    return Counter([*(x for node in graph.nodes for x in node.operands), *graph.outputs])
+
+
+def with_checks_deferred(body: Graph) -> tuple[Graph, list[Node]]:
+    """A loop's body without its checks for faults, and those checks, to be made after the loop.
+
+    A check would keep the loop from being one kernel. For each, the carry gains a first part,
+    which starts as 0 and collects the faults.
     """
-    if not any(map(_is_fault_check, scan.body.nodes)):
-        return scan, []
-    builder = _Builder()
-    outputs = builder.inline(scan.body, scan.body.inputs)
-    needed = Graph(scan.body.inputs, builder.nodes, outputs).pruned().nodes
-    checks, before, after = [], [], []
-    for node in filter(_is_fault_check, needed):
-        checks.append(replace(node))
-        before.append(Node((), node.dtype))
-        after.append(Node((), node.dtype, ew.bitwise_or, (before[-1], *node.operands)))
-        node.op, node.operands, node.params = ew.stop_gradient, (Node.of(np.int64(0)),), {}
-    body = Graph([*before, *scan.body.inputs], [*needed, *after], [*after, *outputs])
-    return replace(scan, body=body, carried=len(checks) + scan.carried), checks
+    if not any(map(_is_fault_check, body.nodes)):
+        return body, []
+    body, nodes = _rebuilt(body), []
+    checks: list[Node] = []
+    before: list[Var] = []
+    after: list[Var] = []
+    for node in body.nodes:
+        if _is_fault_check(node):
+            checks.append(node)
+            before.append(Var((), node.results[0].dtype))
+            nodes.append(Node.of(ew.bitwise_or, [before[-1], *node.operands], node.sources))
+            after += nodes[-1].results
+            node = replace(node, op=ew.stop_gradient, operands=(Var.of(np.int64(0)),), params={})
+        nodes.append(node)
+    return Graph([*before, *body.inputs], nodes, [*after, *body.outputs]), checks
 
 
 def _is_fault_check(node: Node) -> bool:
     """Whether it checks that one count of faults is 0."""
-    is_count = node.op is index.check_bounds and not node.shape and node.dtype == np.int64
+    if node.op is not index.check_bounds:
+        return False
+    (count,) = node.results
+    is_count = not count.shape and count.dtype == np.int64
     return is_count and node.params["low"] == node.params["high"] == 0
 
 
 def _with_exponentials_shared(graph: Graph) -> Graph:
     """Where both tanh and its slope are wanted, compute their costly part once."""
     values, slopes = (
-        {node.operands[0] for node in graph.nodes if node.op is op}
+        {node.operands[0]: node for node in graph.nodes if node.op is op}
         for op in (maths.tanh, maths.sech_squared)
     )
-    both = values & slopes
     nodes: list[Node] = []
-    growths: dict[Node, Node] = {}
+    growths: dict[Var, Var] = {}
 
-    def before(node: Node, op: Op, operand: Node) -> Node:
-        nodes.append(replace(node, op=op, operands=(operand,)))
-        return nodes[-1]
+    def add(op: Op, operand: Var, sources: tuple[Source, ...]) -> Var:
+        nodes.append(Node.of(op, [operand], sources))
+        return nodes[-1].results[0]
 
     for node in graph.nodes:
-        if node.op in (maths.tanh, maths.sech_squared) and (x := node.operands[0]) in both:
-            growth = growths[x] = growths.get(x) or before(node, _GROWTH, x)
+        is_either = node.op in (maths.tanh, maths.sech_squared)
+        if is_either and (x := node.operands[0]) in values and x in slopes:
+            if x not in growths:
+                growths[x] = add(_GROWTH, x, _sources_of(values[x], slopes[x]))
             if node.op is maths.tanh:
-                node.op, node.operands = _TANH, (x, growth)
+                node = replace(node, op=_TANH, operands=(x, growths[x]))
             else:
-                node.op, node.operands = _SLOPE, (before(node, _SHARE, growth),)
+                node = replace(node, op=_SLOPE, operands=(add(_SHARE, growths[x], node.sources),))
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def _with_products_merged(graph: Graph) -> Graph:
     """Let a sum of matrix products, as the gradient of a shared weight is, have one result."""
-    uses = Counter(x for node in graph.nodes for x in node.operands)
-    uses.update(graph.outputs)
-    merged = set()
+    uses, inputs = uses_in(graph), set(graph.inputs)
+    products: dict[Var, Node] = {}
+    nodes: list[Node] = []
+    absorbed = set()
     for node in graph.nodes:
-        if node.op is not ew.add:
-            continue
-        for total, term in (node.operands, node.operands[::-1]):
-            is_running = total.op in (linalg.matmul, add_product, None) and total.constant is None
+        for total, term in (node.operands, node.operands[::-1]) if node.op is ew.add else ():
+            product = products.get(term)
+            is_running = total in products or total in inputs
             fits = total.shape == term.shape and uses[total] == uses[term] == 1
-            if term.op is linalg.matmul and is_running and fits:
-                node.op, node.operands = add_product, (*term.operands, total)
-                merged.add(term)
+            if product and product.op is linalg.matmul and is_running and fits:
+                operands, sources = (*product.operands, total), _sources_of(node, product)
+                node = Node(add_product, operands, {}, node.results, sources)
+                absorbed.add(product)
                 break
-    return Graph(graph.inputs, [node for node in graph.nodes if node not in merged], graph.outputs)
+        if node.op is linalg.matmul or node.op is add_product:
+            products[node.results[0]] = node
+        nodes.append(node)
+    return Graph(graph.inputs, [node for node in nodes if node not in absorbed], graph.outputs)
 
 
-def _uniform(node: Node) -> Value | None:
+def _uniform(var: Var) -> Value | None:
     """The one number of which a constant consists, if it does."""
-    if node.constant is None:
+    if var.constant is None:
         return None
-    if not node.shape:
-        return node.constant[()]
-    distinct = without_repeats(np.asarray(node.constant))
+    if not var.shape:
+        return var.constant[()]
+    distinct = without_repeats(np.asarray(var.constant))
     return distinct.flat[0] if distinct.size == 1 else None
 
 
-def _is_padding(node: Node) -> bool:
-    """Whether it is the gradient of an index, which puts numbers into zeros.
-
-    A program's own zeros do not count: adding one turns -0.0 into 0.0.
-    """
-    return node.op in (index.assign, index.scatter_add) and is_from_zeros(node.operands[0].constant)
-
-
 class _Builder:
-    """Makes a new graph, all of whose operators are nodes of its own."""
+    """Copies graphs node by node into one new graph, and simplifies each node as it comes."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._made: dict[Hashable, Node] = {}
-        self._source: Source | None = None
+        self._producers: dict[Var, Node] = {}
+        #: The nodes and constants so far, by what they compute.
+        self._nodes: dict[Hashable, Node] = {}
+        self._constants: dict[Hashable, Var] = {}
+        #: The lines of the node that is being copied, and of those that it has absorbed.
+        self._sources: tuple[Source, ...] = ()
 
-    def inline(self, graph: Graph, inputs: Sequence[Node]) -> list[Node]:
-        new: dict[Node, Node] = dict(zip(graph.inputs, inputs, strict=True))
-        inlined: dict[Node, list[Node]] = {}
+    def inline(self, graph: Graph, inputs: Sequence[Var]) -> list[Var]:
+        return graph.interpret(inputs, self._copy, self._constant)
 
-        def of(node: Node) -> Node:
-            return new.get(node) or self._constant(node)
+    def _copy(self, node: Node, operands: list[Var]) -> Sequence[Var]:
+        if node.is_call and (inner := node.op.inlined()):
+            return self.inline(inner, operands)
+        self._sources = node.sources
+        results = tuple([Var(x.shape, x.dtype) for x in node.results])
+        copy = Node(node.op, tuple(operands), node.params, results, node.sources)
+        return self._add(copy) if node.is_call else [self._simplified(copy)]
 
-        for node in graph.nodes:
-            op = node.op
-            if op is pick and node.operands[0] in inlined:
-                new[node] = inlined[node.operands[0]][node.params["place"]]
-                continue
-            operands = tuple(map(of, node.operands))
-            if isinstance(op, Call) and not isinstance(op, Scan | Cond):
-                # No derivative is left to take, so custom rules and checkpoints are done with.
-                inlined[node] = self.inline(op.graphs[0], operands)
-            else:
-                self._source = node.source
-                copy = Node(node.shape, node.dtype, op, operands, node.params, node.source)
-                new[node] = self._simplified(copy)
-        return [of(node) for node in graph.outputs]
-
-    def _constant(self, node: Node) -> Node:
-        distinct = without_repeats(np.asarray(node.constant))
+    def _constant(self, var: Var) -> Var:
+        distinct = without_repeats(np.asarray(var.constant))
         small = distinct.nbytes <= _COMPARED_BY_CONTENT
-        content = distinct.tobytes() if small else id(node.constant)
-        key = node.shape, node.dtype, distinct.shape, content, is_from_zeros(node.constant)
-        return self._made.setdefault(key, node)
+        content = distinct.tobytes() if small else id(var.constant)
+        key = var.shape, var.dtype, distinct.shape, content, is_from_zeros(var.constant)
+        return self._constants.setdefault(key, var)
 
-    def _add(self, node: Node) -> Node:
+    def _add(self, node: Node) -> Sequence[Var]:
+        """Append a node, unless an equal one is there already. Give the results."""
         operands = frozenset(node.operands) if node.op in _COMMUTATIVE else node.operands
-        found = self._made.setdefault((node.op, operands, tuple(node.params.items())), node)
+        found = self._nodes.setdefault((id(node.op), operands, tuple(node.params.items())), node)
         if found is node:
             self.nodes.append(node)
-        return found
+            self._producers.update(dict.fromkeys(node.results, node))
+        elif found.sources != node.sources:
+            found.sources = _sources_of(found, node)
+        return found.results
 
-    def _apply(self, op: Op, *operands: Node, **params: Any) -> Node:
-        spec = op.infer(*operands, **params)
-        return self._simplified(Node(*spec, op, operands, params, self._source))
+    def _apply(self, op: Op, *operands: Var, **params: Any) -> Var:
+        return self._simplified(Node.of(op, operands, self._sources, **params))
 
-    def _as(self, node: Node, like: Node) -> Node:
-        """`node`, broadcast as the operator `like` would have."""
-        if node.shape == like.shape:
-            return node
-        return self._apply(shape.broadcast_to, node, shape=like.shape)
-
-    def _simplified(self, node: Node) -> Node:
+    def _simplified(self, node: Node) -> Var:
         rule = _RULES.get(node.op)
-        return (rule and rule(self, node, *node.operands)) or self._add(node)
+        return (rule and rule(self, *node.results, *node.operands)) or self._add(node)[0]
 
-    def _reshape(self, node: Node, x: Node) -> Node | None:
-        if x.op is shape.reshape:
-            return self._apply(shape.reshape, x.operands[0], shape=node.shape)
-        return x if x.shape == node.shape else None
+    def _absorb(self, node: Node) -> None:
+        self._sources = tuple(dict.fromkeys(self._sources + node.sources))
 
-    def _multiply(self, node: Node, x: Node, y: Node) -> Node | None:
+    def _as(self, var: Var, like: Var) -> Var:
+        """`var`, broadcast to the shape of `like`."""
+        if var.shape == like.shape:
+            return var
+        return self._apply(shape.broadcast_to, var, shape=like.shape)
+
+    # The rules. Each gets a node's result and operands, and gives a simpler result, or None.
+
+    def _reshape(self, out: Var, x: Var) -> Var | None:
+        if (inner := self._producers.get(x)) and inner.op is shape.reshape:
+            self._absorb(inner)
+            return self._apply(shape.reshape, inner.operands[0], shape=out.shape)
+        return x if x.shape == out.shape else None
+
+    def _multiply(self, out: Var, x: Var, y: Var) -> Var | None:
         for factor, other in ((x, y), (y, x)):
             if _uniform(factor) == 1:
-                return self._as(other, node)
+                return self._as(other, out)
         return None
 
-    def _sum(self, node: Node, x: Node, y: Node) -> Node | None:
-        """Add a padded part where it belongs, and not with all its zeros."""
+    def _sum(self, out: Var, x: Var, y: Var) -> Var | None:
+        """The gradient of an index puts a part into zeros. Add just that part, where it belongs.
+
+        A program's own zeros do not count, since adding one turns -0.0 into 0.0.
+        """
         for total, term in ((x, y), (y, x)) if x.shape == y.shape else ():
-            if _is_padding(term) and term.op is index.assign:
-                part = self._apply(index.index, total, **term.params)
-                both = part, term.operands[1]
-                part = self._add(Node(part.shape, part.dtype, ew.add, both, {}, self._source))
-                return self._apply(index.assign, total, part, **term.params)
+            node = self._producers.get(term)
+            if not node or node.op not in (index.assign, index.scatter_add):
+                continue
+            background, *rest = node.operands
+            if not is_from_zeros(background.constant):
+                continue
+            if node.op is index.assign:
+                self._absorb(node)
+                part = self._apply(index.index, total, **node.params)
+                (part,) = self._add(Node.of(ew.add, [part, *rest], self._sources))
+                return self._apply(index.assign, total, part, **node.params)
             # Many small updates to one row would each be rounded away beside a large total.
-            if _is_padding(term) and math.prod(term.operands[1].shape) <= _FEW_UPDATES:
-                return self._apply(index.scatter_add, total, *term.operands[1:])
+            if math.prod(rest[0].shape) <= _FEW_UPDATES:
+                self._absorb(node)
+                return self._apply(index.scatter_add, total, *rest)
         return None
 
-    def _power(self, node: Node, x: Node, y: Node) -> Node | None:
+    def _power(self, out: Var, x: Var, y: Var) -> Var | None:
         exponent = _uniform(y)
         if exponent == 0.5:  # As NumPy does.
-            return self._as(self._apply(maths.sqrt, x), node)
+            return self._as(self._apply(maths.sqrt, x), out)
         if exponent is None or not 1 <= abs(float(exponent)) <= _LARGEST_MULTIPLIED_POWER:
             return None
-        if exponent % 1 or (exponent < 0 and node.dtype.kind != "f"):
+        if exponent % 1 or (exponent < 0 and out.dtype.kind != "f"):
             return None
         if exponent < 0:
-            x = self._apply(ew.divide, self._constant(Node.of(x.dtype.type(1))), x)
-        return self._as(self._multiplied_out(x, abs(int(exponent))), node)
+            x = self._apply(ew.divide, self._constant(Var.of(x.dtype.type(1))), x)
+        return self._as(self._multiplied_out(x, abs(int(exponent))), out)
 
-    def _multiplied_out(self, x: Node, exponent: int) -> Node:
+    def _multiplied_out(self, x: Var, exponent: int) -> Var:
         if exponent == 1:
             return x
         square = self._apply(ew.square, self._multiplied_out(x, exponent // 2))
         return self._apply(ew.multiply, square, x) if exponent % 2 else square
 
 
-#: For some operators, what gives a simpler node in the place of one, or None.
 _RULES: dict[Any, Any] = {
-    ew.stop_gradient: lambda builder, node, x: x,
+    ew.stop_gradient: lambda builder, out, x: x,
     shape.reshape: _Builder._reshape,
     ew.multiply: _Builder._multiply,
     ew.add: _Builder._sum,

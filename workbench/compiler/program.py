@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.core.graph import Node
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 from workbench.core.values import Shape
 
 
@@ -122,6 +123,8 @@ class Loop:
     cursors: list[Cursor]
     #: Just one.
     bodies: list[list[Item]]
+    #: Whether the cursors go from the last row to the first. It is for reports.
+    backward: bool = False
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -150,6 +153,9 @@ class Program:
     steps: list[Item] = field(default_factory=list)
     #: Each is dense, and alone in an external buffer.
     results: list[View] = field(default_factory=list)
+    #: For reports: the simplified graphs of the steps, and the buffers that calls' results are in.
+    graphs: list[Graph] = field(default_factory=list)
+    call_results: dict[Buffer, Var] = field(default_factory=dict)
 
 
 def every_item(items: Iterable[Item]) -> Iterator[Item]:

@@ -9,6 +9,7 @@ import copy
 import ctypes
 import functools
 import itertools
+import operator
 import re
 import threading
 from collections import defaultdict
@@ -29,16 +30,15 @@ from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.jit import Jitted
 from workbench.compiler.loops import loop_order
-from workbench.compiler.passes import simplify
+from workbench.compiler.passes import producers, simplify
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.repeating import repeat_cheap_steps
 from workbench.compiler.report_words import Names, Writer, sizes_text, turn_name
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
-from workbench.core.graph import Graph, Node
-from workbench.transforms.cond import Cond
-from workbench.transforms.scan import Scan
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
@@ -57,8 +57,8 @@ class Section(NamedTuple):
     title: str
     staged: Graph
     simplified: Graph
-    #: The name of each staged node, and of those that the passes did not keep, why.
-    names: dict[Node, str]
+    #: The name of each staged value, and what became of the nodes that the passes did not keep.
+    names: dict[Var, str]
     fates: dict[Node, str]
 
 
@@ -239,45 +239,77 @@ def _sections(
     seen.add(graph)
     own = dict(zip(graph.inputs, map(names.give, graph.inputs, inputs), strict=True))
     simplified, needed = simplify(graph), set(graph.pruned().nodes)
-    left = set(map(names.number, simplified.nodes))
     # With every value as an output, the passes tell what each one turns into.
-    values = [x for x in graph.nodes if not isinstance(x.op, Call) or isinstance(x.op, Scan | Cond)]
+    values = [var for node in graph.nodes for var in node.results]
     every = simplify(Graph(graph.inputs, graph.nodes, values))
-    images, fates = dict(zip(values, every.outputs, strict=True)), {}
+    names.learn(simplified)
+    names.learn(every)
+    left = {names.number(var) for var in producers(simplified)}
+    images, made_by, fates = dict(zip(values, every.outputs, strict=True)), producers(every), {}
     for node in graph.nodes:
-        own[node], image = names.fresh(), images.get(node)
-        if image is None:
+        fate = "unused"
+        for var in node.results:
+            own[var], image = names.fresh(), images[var]
+            if image.constant is not None or names.give(image, own[var]) != own[var]:
+                fate = f"is {names[image]}"
+            else:
+                is_same = made_by[image].op is node.op and names.number(image) in left
+                fate = "" if is_same else "rewritten"
+        if node.is_call and node.op.inlined():
             fate = "inlined"
-        elif image.constant is not None or names.give(image, own[node]) != own[node]:
-            fate = f"is {names[image]}"
-        else:
-            is_same = image.op is node.op
-            fate = "" if is_same and names.number(image) in left else "rewritten"
-        if node not in needed and not (image and not fate):
-            fate = "unused"
         if fate:
-            fates[node] = fate
-    for node in simplified.nodes:
-        names[node]  # Those that the passes made are named in order too.
+            fates[node] = fate if node in needed else "unused"
+    for var in producers(simplified):
+        names[var]  # Those that the passes made are named in order too.
     yield Section(title, graph, simplified, own, fates)
-    for node in simplified.nodes:
-        if not isinstance(node.op, Call):
-            continue
-        operands = [names[x] for x in node.operands]
-        if isinstance(node.op, Scan):
-            carry, xs, constants = node.op.parts(operands)
-            numbers = {x for x in xs if _NUMBER.fullmatch(x)}
-            carry = [names.result(node, place) for place in range(len(carry))]
-            titles, given = (
-                ["each turn"],
-                carry + [x if x in numbers else f"{x}[{turn_name(depth)}]" for x in xs] + constants,
-            )
-        else:
-            titles, given = ["first branch", "second branch"], operands[1:]
-        for part, inner in zip(titles, node.op.graphs, strict=True):
+    for node in filter(operator.attrgetter("is_call"), simplified.nodes):
+        bodies = _Bodies([names[x] for x in node.results], depth)
+        node.op.lower(bodies, [names[x] for x in node.operands])
+        for part, inner, given, deeper in bodies.found:
             if inner not in seen:
-                title, deeper = f"{names[node]}, {part}", depth + isinstance(node.op, Scan)
+                title = f"{names[node.results[0]]}, {part}"
                 yield from _sections(title, inner, given, names, seen, deeper)
+
+
+class _Bodies:
+    """A `Target` on names. It finds the graphs that a call runs, and what to call their inputs."""
+
+    def __init__(self, results: list[str], depth: int) -> None:
+        self._results, self._depth = results, depth
+        #: A title, a graph, the names of its inputs, and how many loops it is in.
+        self.found: list[tuple[str, Graph, Sequence[str], int]] = []
+
+    def loop(
+        self,
+        body: Graph,
+        carry: Sequence[str],
+        sequences: Sequence[str],
+        constants: Sequence[str],
+        length: int,
+        backward: bool = False,
+    ) -> list[str]:
+        results = self._named(body)
+        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{turn_name(self._depth)}]" for x in sequences]
+        inputs = [*results[: len(carry)], *rows, *constants]
+        self.found.append(("each turn", body, inputs, self._depth + 1))
+        return results
+
+    def branch(
+        self, choice: str, if_true: Graph, if_false: Graph, operands: Sequence[str]
+    ) -> list[str]:
+        self.found.append(("first branch", if_true, operands, self._depth))
+        self.found.append(("second branch", if_false, operands, self._depth))
+        return self._named(if_true)
+
+    def in_python(self, call: Call, operands: Sequence[str]) -> list[str]:
+        return [self._results[0]] * len(call.infer())
+
+    def _named(self, graph: Graph) -> list[str]:
+        """The names of the call's results, if the graph's outputs can be those."""
+        count = len(graph.outputs)
+        if count == len(self._results):
+            return self._results
+        return [f"{self._results[0]}_{i}" for i in range(count)]
 
 
 class _Timed(Executable):

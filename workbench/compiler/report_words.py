@@ -20,11 +20,11 @@ from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
 from workbench.compiler.passes import add_product
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Program, Step, View, every_item
-from workbench.core.graph import Node, pick
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape
 from workbench.ops import elementwise, linalg
-from workbench.transforms.scan import Scan
 
 _COMPARED_BY_CONTENT = 256  # bytes
 _OPERAND = re.compile(r"\b(x|y|z|total|function|T)\b")
@@ -47,7 +47,7 @@ class Names:
         self.arguments = arguments
         self._taken = {name.partition("[")[0] for name in arguments}
         self._keys: dict[Hashable, int] = {}
-        self._numbers: dict[Node, int] = {}
+        self._numbers: dict[Var, int] = {}
         self._names: dict[Hashable, str] = {}
         self._counts: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         #: What the loops count with.
@@ -57,44 +57,39 @@ class Names:
     def fresh(self, prefix: str = "t") -> str:
         return next(x for n in self._counts[prefix] if (x := f"{prefix}{n}") not in self._taken)
 
-    def number(self, node: Node) -> int:
-        waiting = [node]
-        while node not in self._numbers:  # No recursion, for a graph may be very deep.
-            if unknown := [x for x in waiting[-1].operands if x not in self._numbers]:
-                waiting += unknown
-            else:
-                self._numbers[waiting[-1]] = self._number(waiting[-1])
-                waiting.pop()
-        return self._numbers[node]
+    def learn(self, graph: Graph) -> None:
+        """Number the results of a graph's nodes."""
+        for node in graph.nodes:
+            op, operands = node.op, [self.number(x) for x in node.operands]
+            if op is add_product:
+                op, operands = (
+                    elementwise.add,
+                    [self._of(linalg.matmul, operands[:2], 0), operands[2]],
+                )
+            for place, var in enumerate(node.results):
+                self._numbers[var] = self._of(op, operands, place, *node.params.items())
+
+    def number(self, var: Var) -> int:
+        if var not in self._numbers:  # an input or a constant
+            key = var if var.constant is None else (var.shape, _content(var.constant))
+            self._numbers[var] = self._of(key)
+        return self._numbers[var]
 
     def _of(self, op: Any, operands: Sequence[int] = (), *params: Any) -> int:
         key = op, tuple(sorted(operands) if op is elementwise.add else operands), params
         return self._keys.setdefault(key, len(self._keys))
 
-    def _number(self, node: Node) -> int:
-        if node.op is None:
-            return self._of(
-                node if node.constant is None else (node.shape, _content(node.constant))
-            )
-        operands = [self._numbers[x] for x in node.operands]
-        if node.op is add_product:
-            return self._of(elementwise.add, [self._of(linalg.matmul, operands[:2]), operands[2]])
-        return self._of(node.op, operands, *node.params.items())
-
-    def give(self, node: Node, name: str) -> str:
+    def give(self, var: Var, name: str) -> str:
         """Name a value, unless it has a name. Either way, give its name back."""
-        return self._names.setdefault(self.number(node), name)
+        return self._names.setdefault(self.number(var), name)
 
     def _named(self, key: Hashable, prefix: str = "t") -> str:
         return self._names.get(key) or self._names.setdefault(key, self.fresh(prefix))
 
-    def __getitem__(self, node: Node) -> str:
-        if node.constant is not None:
-            return self.constant(node.constant)
-        return self._named(self.number(node))
-
-    def result(self, call: Node, place: int) -> str:
-        return self._named(self._of(pick, [self.number(call)], ("place", place)))
+    def __getitem__(self, var: Var) -> str:
+        if var.constant is not None:
+            return self.constant(var.constant)
+        return self._named(self.number(var))
 
     def constant(self, array: Any) -> str:
         """The number of which it consists, or else a name."""
@@ -116,48 +111,39 @@ class Writer:
         #: which it keeps through the later passes.
         self._turns: dict[Buffer | int, str] = {}
         self._backward: set[int] = set()
-        self._name_buffers(program.steps)
+        for graph in program.graphs:
+            names.learn(graph)
+        self._name_buffers(program)
 
-    def _name_buffers(self, items: Sequence[Item]) -> None:
+    def _name_buffers(self, program: Program) -> None:
         """The last array that an operator fills has its name, and earlier ones get a letter too."""
         filled: dict[Node, list[Buffer]] = defaultdict(list)
-        steps = [step for step in every_item(items) if type(step) is Step]
+        steps = [step for step in every_item(program.steps) if type(step) is Step]
         for buffer, step in {s.views[0].buffer: s for s in reversed(steps)}.items():
             if step.node is not None and buffer.inside is None:
                 filled[step.node].append(buffer)
         place = {step.views[0].buffer: i for i, step in enumerate(steps)}
         for node, buffers in filled.items():
-            if isinstance(node.op, Scan):
+            if node.is_call:
                 continue
             *earlier, last = sorted(buffers, key=place.__getitem__)
-            self._buffers[last] = name = self.names[node]
+            self._buffers[last] = name = self.names[node.results[0]]
             for i, buffer in enumerate(earlier):
                 self._buffers[buffer] = name + chr(ord("a") + i % 26) * (1 + i // 26)
-        self._name_scans(items)
+        self._buffers |= {buffer: self.names[var] for buffer, var in program.call_results.items()}
+        self._name_counters(program.steps)
         for view in (view for step in steps for view in step.views):
             self.name(view.buffer)  # Now, so that no name depends on the blocks of this machine.
         self._like = {_filling(step): self.name(step.views[0].buffer) for step in steps}
 
-    def _name_scans(self, items: Sequence[Item], depth: int = 0) -> None:
-        """A scan begins by copying its carry, and that is all that ties a loop to its node."""
-        copies: list[Any] = []
+    def _name_counters(self, items: Sequence[Item], depth: int = 0) -> None:
         for item in items:
             if type(item) is Loop:
                 keys: list[Any] = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
                 self._turns |= dict.fromkeys(keys, turn_name(depth))
-            if type(item) is Step and item.node is not None and isinstance(item.node.op, Scan):
-                copies.append(item)
-            elif type(item) is Loop and copies:
-                node = copies[-1].node
-                self._backward.update([id(item.cursors)] * node.op.backward)
-                carry = [step.views[0].buffer for step in copies if step.node is node]
-                made = [cursor.start.buffer for cursor in item.cursors[node.op.sequences :]]
-                if len(carry) + len(made) == len(node.op.body.outputs):
-                    for place, buffer in enumerate(carry + made):
-                        self._buffers[buffer] = self.names.result(node, place)
-                copies = []
+                self._backward.update([id(item.cursors)] * item.backward)
             for body in getattr(item, "bodies", ()):
-                self._name_scans(body, depth + (type(item) is Loop))
+                self._name_counters(body, depth + (type(item) is Loop))
 
     def meet(self, items: Sequence[Item]) -> None:
         """Name the buffers that repeating steps and cutting them into blocks have added."""
@@ -167,7 +153,7 @@ class Writer:
             if type(step) is not Step or not (out := step.views[0].buffer).in_arena:
                 continue
             if out in parts and step.node is not None:
-                self._buffers.setdefault(out, f"{self.names[step.node]}_parts")
+                self._buffers.setdefault(out, f"{self.names[step.node.results[0]]}_parts")
             elif _filling(step) in self._like:
                 self._buffers.setdefault(out, self._like[_filling(step)])
         for blocks in regions:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad import flat
 from workbench.ad.differentiation import for_any_use
-from workbench.ad.flat import map_batch
 from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
@@ -19,7 +19,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, name_of
 from workbench.core.op import Map, Op
 from workbench.core.source import Source, user_source
-from workbench.core.stage import stage
+from workbench.core.stage import Stage
 from workbench.core.values import Spec, Value
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.wrappers import Guarded
@@ -151,7 +151,7 @@ class Elementwise(Guarded):
         def partial(i: int) -> Callable[..., Value]:
             def replay(*xs: Value) -> Value:
                 graph = graphs[xs[0].dtype]
-                return _mapped(Graph(graph.inputs, graph.nodes, [graph.outputs[i]]).pruned(), xs)
+                return _mapped(graph.pruned([graph.outputs[i]]), xs)
 
             return replay
 
@@ -170,9 +170,8 @@ class Elementwise(Guarded):
                 )
             return values
 
-        graph, captured = stage(
-            "elementwise", function, [Spec((), dtype)] * self._arity, self._derivative
-        )
+        level = Stage("elementwise", self._derivative)
+        graph, captured = level.trace(function, [Spec((), dtype)] * self._arity)
         if captured:
             raise captured_error(name_of(self._function))
         return graph
@@ -209,7 +208,7 @@ def _mapped(graph: Graph, operands: tuple[Value, ...]) -> Value:
     shape = broadcast_shapes("elementwise", *(x.shape for x in operands))
     size = math.prod(shape)
     rows = [reshaped(broadcast(x, shape), (size,)) for x in operands]
-    (result,), (batched,) = map_batch("elementwise", graph.replay, size, [True] * len(rows), rows)
+    (result,), (batched,) = flat.vmap("elementwise", graph.replay, size, [True] * len(rows), rows)
     return reshaped(result, shape) if batched else result
 
 

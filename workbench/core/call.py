@@ -1,21 +1,27 @@
-"""Calls: operators that hold a whole program and have several results, such as a scan."""
+"""`Call`, the base of operators that hold whole programs, such as `scan` and `cond`.
+
+No interpreter and no compiler pass knows the kinds of call. Each asks the call itself, so a new
+kind is one subclass. docs/architecture.md has an example.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from workbench.core.errors import UnsupportedError
+from workbench.core.flags import Flags
+from workbench.core.graph import Graph
 from workbench.core.interpreter import Interpreter, Tracer, bind_call
-from workbench.core.values import Spec, Values
+from workbench.core.node import Node
+from workbench.core.values import Params, Values
 
-if TYPE_CHECKING:
-    from workbench.core.graph import Graph, Node
-
-#: ``pull(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
+T = TypeVar("T")
+#: ``pullback(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
 Pullback: TypeAlias = Callable[[Values, Values], Values]
 #: ``push(name, function, values, extras)`` runs a function under an interpreter that carries a
-#: second array beside some values, as forward mode does, and gives the results and their extras.
+#: second array beside some values, as forward mode does. It gives the results and their extras.
 Pushforward: TypeAlias = Callable[
     [str, Callable[[Values], Values], Values, Values], tuple[Values, Values]
 ]
@@ -29,16 +35,58 @@ def captured_error(name: str) -> UnsupportedError:
     )
 
 
-class Call:
-    """One use of an operator that holds a whole program and has several results, such as a scan.
+class Target(Protocol[T]):
+    """The control flow that a back end offers to calls. `T` is the back end's kind of array.
 
-    Each interpreter asks it for its own rule.
+    Examples
+    --------
+    >>> class Describe:
+    ...     def loop(self, body, carry, sequences, constants, length, backward=False):
+    ...         return [f"{length} steps from {carry[0]}"]
+    >>> double = wb.extend.stage(lambda x: 2 * x, 0.0).graph
+    >>> wb.extend.Scan(double, carried=1, sequences=0, length=3).lower(Describe(), ["x"])
+    ['3 steps from x']
+    """
+
+    def loop(
+        self,
+        body: Graph,
+        carry: Sequence[T],
+        sequences: Sequence[T],
+        constants: Sequence[T],
+        length: int,
+        backward: bool = False,
+    ) -> Sequence[T]:
+        """Run `body` `length` times, on the carry, a row of each sequence, and the constants.
+
+        Its first outputs are the next carry. Give the last carry, then its other outputs stacked.
+        """
+
+    def branch(
+        self, choice: T, if_true: Graph, if_false: Graph, operands: Sequence[T]
+    ) -> Sequence[T]:
+        """Run one of two graphs."""
+
+    def in_python(self, call: Call, operands: Sequence[T]) -> Sequence[T]:
+        """Leave compiled code for `call.evaluate`."""
+
+
+class Call:
+    """The base of operators that hold graphs and have several results, such as a scan.
+
+    Make a subclass a dataclass with ``eq=False``. Its fields that are graphs become `graphs`, and
+    the others `params`; both are printed and compared. It defines `evaluate`, and a rule for each
+    interpreter that it is to work under. Calling it with operands applies it.
 
     Attributes
     ----------
     name : str
-    graphs : tuple of Graph
-        The programs that it holds.
+    is_self_contained : bool
+        Whether its graphs and params say all that it does. Then equal calls share cached work.
+    is_custom : bool
+        Whether its derivative is a rule of the user's, which need not be the true one.
+    has_effect : bool
+        Whether its pullback must run even if all cotangents are zero.
 
     Examples
     --------
@@ -48,79 +96,139 @@ class Call:
     """
 
     name: str
-    #: The programs that it holds.
-    graphs: tuple[Graph, ...] = ()
-    #: Whether its derivatives are true ones, and so have symmetric mixed partials.
-    symmetric = True
-    #: Whether its pullback does something that is due even if all cotangents are zero.
+    is_self_contained = False
+    is_custom = False
     has_effect = False
 
     __call__ = bind_call
 
-    def check_results(self, results: Values, level: Interpreter) -> None:
-        """Refuse results that depend on values of `level` or above other than through operands."""
-        for result in results:
-            if isinstance(result, Tracer) and result.interpreter.level >= level.level:
-                raise captured_error(self.name)
+    # What it holds.
 
-    def every_graph(self) -> Iterator[Graph]:
-        """The programs that it holds, at any depth."""
+    def _fields(self) -> dict[str, Any]:
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {field.name: getattr(self, field.name) for field in fields if field.repr}
+
+    @property
+    def named_graphs(self) -> dict[str, Graph]:
+        """Its graphs, by the names of their fields."""
+        return {name: x for name, x in self._fields().items() if type(x) is Graph}
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        """The programs that it holds."""
+        return tuple(self.named_graphs.values())
+
+    @property
+    def params(self) -> Params:
+        """Its other fields, which must be hashable. One with ``repr=False`` is left out."""
+        return {name: x for name, x in self._fields().items() if type(x) is not Graph}
+
+    @property
+    def structure(self) -> Hashable:
+        """Its part of `Graph.structure`."""
+        kind: Any = type(self)
+        return kind, *self.params.items(), *(graph.structure for graph in self.graphs)
+
+    @property
+    def key(self) -> Hashable:
+        """What it adds to its structure in `Graph.key`."""
+        return tuple(graph.key for graph in self.graphs) if self.is_self_contained else self
+
+    def walk(self) -> Iterator[Node]:
+        """The nodes of its graphs, at any depth."""
         for graph in self.graphs:
-            yield graph
-            for call in graph.calls():
-                yield from call.graphs
+            yield from graph.walk()
 
-    def pin(self, results: Values) -> None:
-        """Be told that these are the results at the one point where it will be replayed."""
+    # What it computes.
 
     def evaluate(self, operands: Values) -> Values:
         """The results, with no regard for derivatives."""
         raise NotImplementedError
 
-    def staged(self, operands: Values) -> tuple[Call, Values]:
-        """This call with all its Python turned into graphs, and the tracers that those captured.
+    def infer(self) -> Values:
+        """For each result, anything with its shape and dtype. By default, its first graph's."""
+        return self.graphs[0].outputs
 
-        The captured values are further operands of the new call.
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        """The call with any Python that it holds turned into graphs, for a node of a graph.
+
+        Also gives the tracers that those graphs captured, which are further operands.
         """
         return self, ()
 
-    def infer(self) -> list[Spec]:
-        """The shapes and dtypes of a staged call's results."""
-        return [Spec(node.shape, node.dtype) for node in self.graphs[0].outputs]
+    def remember_results(self, results: Values) -> None:
+        """Note the results, for a recording that is replayed only at the same inputs."""
+
+    def check_results(self, results: Values, level: Interpreter) -> None:
+        """Refuse results that depend on tracers of `level` other than through the operands."""
+        for result in results:
+            if isinstance(result, Tracer) and result.interpreter.level >= level.level:
+                raise captured_error(self.name)
+
+    # Its rules for the interpreters.
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         """The results and their tangents. None stands for a zero tangent."""
-        raise NotImplementedError
+        raise self._lacks("jvp", "forward mode")
 
-    def carrying(
-        self, push: Pushforward, values: Values, extras: Values
-    ) -> tuple[Values, Values] | None:
-        """Like `jvp`, with `push` applied to its programs. None if they are not open to that."""
-        return None
-
-    def opened(
-        self,
-        operands: Values,
-        wanted: Callable[[Node], bool],
-        apply: Callable[[Call, Values], Values],
-    ) -> Values | None:
-        """The results, computed so that the `wanted` nodes of its programs run outside any call.
-
-        `apply` applies a call that is not to be opened again. None means that it cannot be done.
-        """
-        return None
-
-    def vjp(
-        self, primals: Values, wanted: Sequence[int]
-    ) -> tuple[Values, Sequence[bool], Values, Pullback]:
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         """The results, which of them depend on the wanted operands, residuals, and the pullback.
 
         Every traced value that the pullback needs must be among the residuals.
         """
-        raise NotImplementedError
+        raise self._lacks("vjp", "reverse mode")
 
-    def batch(
-        self, size: int, batched: Sequence[bool], operands: Values
-    ) -> tuple[Values, Sequence[bool]]:
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         """The results, and which of them have a leading batch axis, as the flagged operands do."""
-        raise NotImplementedError
+        raise self._lacks("batch", "vmap")
+
+    def _lacks(self, method: str, transform: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"The call {self.name} has no rule for {transform}.",
+            f"Define {type(self).__name__}.{method}.",
+        )
+
+    # How it is compiled.
+
+    def inlined(self) -> Graph | None:
+        """A graph that may take its place once no derivative is left to take, if there is one."""
+        return None
+
+    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+        """Express a call that is not inlined in a back end's `loop` or `branch`.
+
+        By default the compiled code returns to Python, for `evaluate`.
+        """
+        return target.in_python(self, operands)
+
+    # Optional, for analyses that look inside it. None means that it stays closed to them.
+
+    def dependents(self, flags: Flags, through: Callable[[Graph, Flags], Flags]) -> Flags | None:
+        """Which results depend on the flagged operands. `through` answers that for a graph."""
+        graph = self.inlined()
+        return None if graph is None else through(graph, flags)
+
+    def known_part(self, unknown: Flags) -> tuple[Call, Flags, Flags] | None:
+        """For partial evaluation: a call that gives those results which need no unknown operand.
+
+        Also says which of this call's operands that one takes, and which of its results it gives.
+        """
+        return None
+
+    def push_through(
+        self, push: Pushforward, values: Values, extras: Values
+    ) -> tuple[Values, Values] | None:
+        """Like `jvp`, with `push` in the place of forward mode. Masks enter a call in this way."""
+        return None
+
+    def exposing(
+        self,
+        wanted: Callable[[Node], bool],
+        operands: Values,
+        apply: Callable[[Call, Values], Values],
+    ) -> Values | None:
+        """The results, computed so that the wanted nodes of its graphs run outside any call.
+
+        Second derivatives need that at a kink. `apply` applies a call that is to stay closed.
+        """
+        return None

@@ -30,6 +30,10 @@ def either(first: Flags, second: Flags) -> list[bool]:
     return [a or b for a, b in zip(first, second, strict=True)]
 
 
+def negated(flags: Flags) -> list[bool]:
+    return [not flag for flag in flags]
+
+
 def cut(items: Sequence[T], *counts: int) -> list[list[T]]:
     """Cut `items` into pieces of the given lengths, and the rest."""
     pieces, start = [], 0

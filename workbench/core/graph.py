@@ -1,154 +1,241 @@
-"""A function as data, and its replay under any interpreters."""
+"""`Graph`, the one form of a program: `jit`, `scan` and the backends for other libraries use it.
+
+A graph is a list of nodes in the order that they run. It is never changed once it is made. To
+transform one, replay it under an interpreter and stage what that does: see `ad/graphs.py`.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.core.call import Call
-from workbench.core.config import Settings, settings
+from workbench.core.config import settings
+from workbench.core.interpreter import Operator
 from workbench.core.locks import cached_property
-from workbench.core.source import Source, on_behalf_of
-from workbench.core.values import Params, Shape, Value
+from workbench.core.node import Node, Var
+from workbench.core.op import Op
+from workbench.core.printing import Printer
+from workbench.core.snapshots import without_repeats
+from workbench.core.source import current_origin
+from workbench.core.values import Value, Values
+
+T = TypeVar("T")
+_MOST_LINES_SHOWN = 200
 
 
-def pick(results: Sequence[Value], place: int) -> Value:
-    """The operator that takes one result from a call.
-
-    Examples
-    --------
-    >>> graph = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph
-    >>> graph.outputs[0].op is wb.extend.pick, graph.outputs[0].params
-    (True, {'place': 0})
-    """
-    return results[place]
-
-
-@dataclass(eq=False, slots=True)
-class Node:
-    """A value in a graph: the result of `op`, a constant, or else an input.
-
-    Attributes
-    ----------
-    shape, dtype
-        Those of the value.
-    op : Op, Call, pick or None
-        The node of a call stands for all its results.
-    operands : tuple of Node
-    params : dict
-        The keywords of `op`, such as the axes of a sum.
-    source : Source or None
-        The user's line that made it.
-    constant : array or None
-
-    Examples
-    --------
-    >>> (node,) = wb.extend.stage(lambda x: x * 2, np.ones(3)).graph.nodes
-    >>> node.op, node.shape, node.operands[1].constant
-    (multiply, (3,), np.float64(2.0))
-    """
-
-    shape: Shape
-    dtype: np.dtype
-    op: Any = None
-    operands: tuple[Node, ...] = field(default=(), repr=False)
-    params: Params = field(default_factory=dict)
-    source: Source | None = None
-    settings: Settings | None = None
-    constant: Value | None = None
-
-    @classmethod
-    def of(cls, constant: Value) -> Node:
-        """The node of a constant."""
-        return cls(constant.shape, constant.dtype, constant=constant)
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Graph:
-    """A staged function.
+    """A staged function. It prints as text, with the user's lines.
 
     Attributes
     ----------
-    inputs, outputs : list of Node
+    inputs, outputs : list of Var
         One for each array that it takes, and that it gives.
     nodes : list of Node
         Its operators, in the order that they ran.
 
     Examples
     --------
-    >>> graph = wb.extend.stage(wb.grad(np.sin), 1.0).graph
-    >>> graph.nodes[0].op, graph.replay([np.float64(0.0)])
-    (cos, [np.float64(1.0)])
+    >>> def f(x):
+    ...     y = np.sin(x)
+    ...     return 2 * y
+    >>> wb.extend.stage(f, np.zeros(3)).graph
+    graph(x: float64[3]):
+        # f, line 2: y = np.sin(x)
+        v1: float64[3] = sin(x)
+        # f, line 3: return 2 * y
+        v2: float64[3] = multiply(2.0, v1)
+        return v2
     """
 
-    inputs: list[Node]
-    nodes: list[Node]
-    outputs: list[Node]
+    inputs: Sequence[Var]
+    nodes: Sequence[Node]
+    outputs: Sequence[Var]
+    #: What cached transformations have made of it: see `ad/graph_cache.py`.
+    derived: dict[Hashable, Any] | None = field(default=None, init=False)
 
-    def calls(self) -> Iterator[Call]:
-        """The calls in it, at any depth."""
-        for node in self.nodes:
-            if isinstance(node.op, Call):
-                yield node.op
-                for graph in node.op.graphs:
-                    yield from graph.calls()
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
 
-    def pruned(self) -> Graph:
-        """The graph without the operators that no output needs."""
-        needed, kept = set(self.outputs), []
+    def __repr__(self) -> str:
+        lines = list(itertools.islice(self._lines(), _MOST_LINES_SHOWN + 1))
+        if len(lines) > _MOST_LINES_SHOWN:
+            lines[-1] = "    ... print(graph) shows the rest"
+        return "\n".join(lines)
+
+    def _lines(self) -> Iterator[str]:
+        return Printer().lines("graph", self.inputs, self.nodes, self.outputs)
+
+    def interpret(
+        self,
+        inputs: Sequence[T],
+        apply: Callable[[Node, list[T]], Sequence[T]],
+        constant: Callable[[Var], T] = operator.attrgetter("constant"),
+    ) -> list[T]:
+        """Run the graph on values of any kind, and give those of its outputs.
+
+        Parameters
+        ----------
+        inputs : sequence
+            A value for each input.
+        apply : callable
+            ``apply(node, operands)`` gives a value for each of the node's results.
+        constant : callable
+            ``constant(var)`` gives the value of a constant. By default that is its array.
+
+        Examples
+        --------
+        >>> graph = wb.extend.stage(lambda x: np.exp(-x), 1.0).graph
+        >>> graph.interpret(["a"], lambda node, xs: [f"{node.op.name}({xs[0]})"])
+        ['exp(negative(a))']
+        """
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for var in self.constants:
+            values[var] = constant(var)
+        value_of = values.__getitem__
+        for node, dead in zip(self.nodes, self._dead_after, strict=True):
+            results = apply(node, [*map(value_of, node.operands)])
+            for position, var in enumerate(node.results):
+                values[var] = results[position]
+            del results
+            for var in dead:
+                del values[var]
+        return [*map(value_of, self.outputs)]
+
+    def replay(self, values: Values) -> list[Value]:
+        """Call the operators again, on arrays or on the tracers of any interpreters.
+
+        Examples
+        --------
+        >>> wb.extend.stage(wb.grad(np.sin), 1.0).graph.replay([np.float64(0.0)])
+        [np.float64(1.0)]
+        """
+        return copy_context().run(self.interpret, values, _call_operator)
+
+    def pruned(self, outputs: Sequence[Var] | None = None) -> Graph:
+        """The graph with just the nodes that `outputs` need, by default its own outputs.
+
+        Examples
+        --------
+        >>> graph = wb.extend.stage(lambda x: (np.sin(x), np.cos(x)), 1.0).graph
+        >>> [node.op for node in graph.pruned(graph.outputs[1:]).nodes]
+        [cos]
+        """
+        outputs = self.outputs if outputs is None else outputs
+        needed, kept = set(outputs), []
         for node in reversed(self.nodes):
-            if node in needed:
+            if not needed.isdisjoint(node.results):
                 needed.update(node.operands)
                 kept.append(node)
-        return Graph(self.inputs, kept[::-1], self.outputs)
+        if outputs is self.outputs and len(kept) == len(self.nodes):
+            return self
+        return Graph(self.inputs, kept[::-1], outputs)
 
-    def replay(self, values: Sequence[Value]) -> list[Value]:
-        """Apply the operators again, to arrays or to the tracers of any other levels."""
-        return copy_context().run(self._replay, values)
+    def walk(self) -> Iterator[Node]:
+        """Its nodes, and those of the graphs inside its calls, at any depth.
 
-    def _replay(self, values: Sequence[Value]) -> list[Value]:
-        known = dict(zip(self.inputs, values, strict=True))
-        for node, finished in zip(self.nodes, self._finished_after, strict=True):
-            on_behalf_of.set(node.source)
-            if node.settings is not None and node.settings is not settings.get():
-                settings.set(node.settings)
-            known[node] = node.op(*[known.get(x, x.constant) for x in node.operands], **node.params)
-            for done in finished:
-                del known[done]
-        return [known.get(node, node.constant) for node in self.outputs]
+        Examples
+        --------
+        >>> graph = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph
+        >>> [node.op.name for node in graph.walk()]
+        ['greater', 'cond', 'sin', 'cos']
+        """
+        for node in self.nodes:
+            yield node
+            if node.is_call:
+                yield from node.op.walk()
 
-    def peak_bytes(self, inputs: int) -> int:
-        """The most that a replay holds at once, counting just the first `inputs` inputs."""
+    def calls(self) -> Iterator[Operator]:
+        """The calls in it, at any depth.
 
-        def size(node: Node) -> int:
-            if isinstance(node.op, Call):
-                return sum(graph.peak_bytes(len(graph.inputs)) for graph in node.op.graphs)
-            return 0 if node in uncounted else math.prod(node.shape) * node.dtype.itemsize
-
-        uncounted = set(self.inputs[inputs:])
-        held = peak = 1 + sum(map(size, self.inputs))
-        for node, finished in zip(self.nodes, self._finished_after, strict=True):
-            held += size(node)
-            peak = max(peak, held)
-            held -= sum(map(size, finished))
-        return peak
+        Examples
+        --------
+        >>> graph = wb.extend.stage(lambda x: wb.cond(x > 0, np.sin, np.cos, x), 1.0).graph
+        >>> [call.name for call in graph.calls()]
+        ['cond']
+        """
+        return (node.op for node in self.walk() if node.is_call)
 
     @cached_property
-    def _finished_after(self) -> list[list[Node]]:
-        """For each operator, the values that nothing needs once it has run."""
-        last_use = {x: i for i, node in enumerate(self.nodes) for x in (*node.operands, node)}
-        finished: list[list[Node]] = [[] for _ in self.nodes]
-        for node in last_use.keys() - set(self.outputs):
-            if node.constant is None:
-                finished[last_use[node]].append(node)
-        return finished
+    def constants(self) -> list[Var]:
+        """The constants that it uses, in order, without those inside its calls."""
+        used = (*(x for node in self.nodes for x in node.operands), *self.outputs)
+        return list(dict.fromkeys(var for var in used if var.constant is not None))
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """Equal for graphs that apply the same operators to the same shapes, in the same order.
+
+        It leaves out names, source lines, and the numbers in constants.
+        """
+        given = [*self.inputs, *self.constants]
+        every = [*given, *(var for node in self.nodes for var in node.results)]
+        number = {var: i for i, var in enumerate(every)}.__getitem__
+        nodes = (
+            (
+                node.op.structure if node.is_call else node.op,
+                tuple(map(number, node.operands)),
+                tuple(node.params.items()),
+                node.settings,
+            )
+            for node in self.nodes
+        )
+        specs = tuple((var.shape, var.dtype) for var in given)
+        return len(self.inputs), specs, tuple(nodes), tuple(map(number, self.outputs))
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for graphs that compute the same: it is `structure` with the constants' numbers.
+
+        A call that runs Python of its own, such as a custom rule, equals only itself.
+        """
+        calls = (node.op.key for node in self.nodes if node.is_call)
+        return self.structure, tuple(content(x.constant) for x in self.constants), tuple(calls)
+
+    @cached_property
+    def _dead_after(self) -> list[list[Var]]:
+        """For each node, the values that nothing needs once it has run."""
+        nodes = enumerate(self.nodes)
+        last_use = {var: i for i, node in nodes for var in (*node.operands, *node.results)}
+        dead: list[list[Var]] = [[] for _ in self.nodes]
+        for var in last_use.keys() - {*self.outputs, *self.constants}:
+            dead[last_use[var]].append(var)
+        return dead
+
+
+def _call_operator(node: Node, operands: Values) -> Values:
+    current_origin.set(node)
+    if node.settings is not None and node.settings is not settings.get():
+        settings.set(node.settings)
+    op = node.op
+    return (op(*operands, **node.params),) if type(op) is Op else op(*operands)
+
+
+def content(array: Value) -> Hashable:
+    """Equal for arrays of one shape and dtype that hold the same bits."""
+    distinct = np.ascontiguousarray(without_repeats(np.asarray(array)))
+    return distinct.shape, hashlib.blake2b(distinct.data).digest()
+
+
+def peak_bytes(graph: Graph, inputs: int | None = None) -> int:
+    """The most memory that a replay holds at once, counting just the first `inputs` inputs."""
+
+    def size(variables: Sequence[Var]) -> int:
+        return sum(math.prod(x.shape) * x.dtype.itemsize for x in variables if x not in uncounted)
+
+    uncounted = set(graph.inputs[len(graph.inputs) if inputs is None else inputs :])
+    held = peak = 1 + size(graph.inputs)
+    for node, dead in zip(graph.nodes, graph._dead_after, strict=True):
+        held += size(node.results)
+        inside = sum(map(peak_bytes, node.op.graphs)) if node.is_call else 0
+        peak = max(peak, held + inside)
+        held -= size(dead)
+    return peak

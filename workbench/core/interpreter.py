@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ _innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=Non
 #: An interpreter that also gets the operators whose tracers all belong to enclosing ones. A branch
 #: of `cond` needs that, or what it computes from outer values would run even if it is not taken.
 capturing: ContextVar[Interpreter | None] = ContextVar("capturing", default=None)
-#: The `Observer` of the interpreters that start from now on, or None.
+#: The `Observer` (see `ad/observer.py`) of the interpreters that start from now on, or None.
 observer: ContextVar[Any] = ContextVar("observer", default=None)
 
 
@@ -157,13 +158,23 @@ def bind(op: Operator, *operands: Value, **params: Any) -> Value:
             raise top.escaped()
         if (inner := capturing.get()) is not None and inner.level > top.level:
             top = inner
-        return top.apply(op, operands, params)
+        if top.observer is None:
+            return top.apply(op, operands, params)
+        run = partial(_in_list, top.apply, op, operands, params)
+        return top.observer.apply(top, op, operands, params, run)[0]
     try:
-        return op.impl(*operands, **params)
+        if (looking := observer.get()) is None:
+            return op.impl(*operands, **params)
+        run = partial(_in_list, op.impl, *operands, **params)
+        return looking.compute(op, operands, params, run)[0]
     except ValueError as error:
         failure = error
     op.infer(*operands, **params)  # If shapes are at fault, this raises a clearer error.
     raise failure
+
+
+def _in_list(function: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Values:
+    return [function(*args, **kwargs)]
 
 
 def bind_call(call: Operator, *operands: Value) -> list[Value]:
@@ -176,7 +187,13 @@ def bind_call(call: Operator, *operands: Value) -> list[Value]:
         raise top.escaped()
     if (inner := capturing.get()) is not None and inner.level > top.level:
         top = inner
-    return top.apply_call(call, operands)
+    return send_call(top, call, operands)
+
+
+def send_call(level: Interpreter, call: Operator, operands: Values) -> list[Value]:
+    """Have one interpreter handle a call."""
+    run = partial(level.apply_call, call, operands)
+    return run() if level.observer is None else level.observer.apply(level, call, operands, {}, run)
 
 
 def running() -> Iterator[Interpreter]:

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType, FunctionType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import optree
@@ -30,7 +30,7 @@ _EXTENSIONS = [
 ]
 _LIBRARIES = [_folder(str(module.__file__)) for module in (np, scipy, optree)]
 _OUR_FOLDERS = (_OURS, *_EXTENSIONS)
-_PLUMBING = (*_OUR_FOLDERS, *_LIBRARIES, "<frozen")
+_LIBRARY_FOLDERS = (*_OUR_FOLDERS, *_LIBRARIES, "<frozen")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 #: Functions that give a better name for a file of code than its path, or None.
 file_namers: list[Callable[[str], str | None]] = []
@@ -67,8 +67,15 @@ class Source(NamedTuple):
         return f"{self.place}, line {self.line}, in {self.function}"
 
 
-#: Set while operators run for a line that has itself finished: in a replay or a backward sweep.
-on_behalf_of: ContextVar[Source | None] = ContextVar("on_behalf_of", default=None)
+class Origin(Protocol):
+    """A node of a graph, or an entry of a tape."""
+
+    @property
+    def sources(self) -> tuple[Source, ...]: ...
+
+
+#: In a replay or a backward sweep, the user's line has finished. This is what remembers it.
+current_origin: ContextVar[Origin | None] = ContextVar("current_origin", default=None)
 
 
 def _is_installed(file: str) -> bool:
@@ -76,9 +83,9 @@ def _is_installed(file: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_plumbing(file: str) -> bool:
+def _is_library(file: str) -> bool:
     standard = file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
-    return standard or file.startswith(_PLUMBING)
+    return standard or file.startswith(_LIBRARY_FOLDERS)
 
 
 def is_our_file(file: str) -> bool:
@@ -88,7 +95,7 @@ def is_our_file(file: str) -> bool:
 
 def is_users_file(file: str) -> bool:
     """Whether `file` is code that the user edits, as opposed to a library's."""
-    return not (_is_plumbing(file) or _is_installed(file))
+    return not (_is_library(file) or _is_installed(file))
 
 
 def is_users_module(module: object) -> bool:
@@ -112,14 +119,22 @@ def is_users_class(kind: type) -> bool:
     )
 
 
-def user_source() -> Source | None:
-    """The innermost running line outside Workbench, NumPy, SciPy and the standard library."""
-    if (source := on_behalf_of.get()) is not None:
-        return source
+def user_sources() -> tuple[Source, ...]:
+    """The lines of the `current_origin`, or else the user's innermost running line, if any.
+
+    That is a line outside Workbench, NumPy, SciPy and the standard library.
+    """
+    if (origin := current_origin.get()) is not None and origin.sources:
+        return origin.sources
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if not _is_plumbing(code.co_filename):
-            return Source(code.co_filename, frame.f_lineno, code.co_name)
+        if not _is_library(code.co_filename):
+            return (Source(code.co_filename, frame.f_lineno, code.co_name),)
         frame = frame.f_back
-    return None
+    return ()
+
+
+def user_source() -> Source | None:
+    """The first of `user_sources`."""
+    return next(iter(user_sources()), None)

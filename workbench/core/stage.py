@@ -1,61 +1,80 @@
-"""The stage interpreter, which writes operators down as a graph."""
+"""Staging: the interpreter that writes operators down as a graph, and does not compute them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
 from workbench.core.call import Call
 from workbench.core.config import settings
 from workbench.core.errors import ConcreteValueError, WorkbenchError
-from workbench.core.graph import Graph, Node, pick
+from workbench.core.graph import Graph
 from workbench.core.interpreter import (
     Interpreter,
+    Operator,
     Tracer,
     abstract_level,
     capturing,
     check_alive,
     peek,
 )
+from workbench.core.node import Node, Var
 from workbench.core.op import Map, Op
 from workbench.core.snapshots import compacted, shared_snapshot
-from workbench.core.source import user_source
-from workbench.core.values import Params, Spec, Value, Values
+from workbench.core.source import user_sources
+from workbench.core.values import Params, Value, Values
 
 T = TypeVar("T")
-_SEVERAL = Spec((), None)  # type: ignore[arg-type]
 
 
 class StageTracer(Tracer):
-    __slots__ = ("node",)
+    __slots__ = ("var",)
 
-    def __init__(self, interpreter: Stage, node: Node) -> None:
-        self.interpreter, self.node = interpreter, node
-        self.shape, self.dtype = node.shape, node.dtype
+    def __init__(self, interpreter: Stage, var: Var) -> None:
+        self.interpreter, self.var = interpreter, var
+        self.shape, self.dtype = var.shape, var.dtype
 
 
 class Stage(Interpreter):
-    """Computes nothing: it works out each result's shape and writes the operator down.
+    """Works out each result's shape, and appends a node to its graph.
 
-    Tracers of enclosing levels that the function uses become further inputs of the graph.
+    A plain array becomes a constant, and a tracer of an enclosing interpreter one more input.
     """
 
     mode = "stage"
     is_abstract = True
+    #: What to write instead of a Python branch on one of its values.
+    fix = "Choose with np.where(condition, a, b) or wb.cond."
 
     def __init__(self, name: str, function: object) -> None:
         super().__init__(name, function)
-        self._inputs: list[Node] = []
-        self._nodes: list[Node] = []
-        self._captured: dict[Tracer, Node] = {}
+        self.nodes: list[Node] = []
+        self._inputs: list[Var] = []
+        self._captured: dict[Tracer, Var] = {}
         self._snapshots: dict[object, np.ndarray] = {}
-        #: While it captures: the user's arrays that were written into, by their id.
-        self.written: dict[int, Any] = {}
+
+    def input(self, like: Value) -> StageTracer:
+        """A new input, with the shape and dtype of `like`."""
+        self._inputs.append(
+            Var(like.shape, like.dtype, name=like.name if type(like) is Var else "")
+        )
+        return StageTracer(self, self._inputs[-1])
+
+    def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
+        """The graph, and the captured tracers, for which its last inputs stand."""
+        variables = [self._var(value) for value in outputs]
+        inputs = [*self._inputs, *self._captured.values()]
+        return Graph(inputs, self.nodes, variables), list(self._captured)
+
+    def trace(self, function: Callable[..., Values], likes: Values) -> tuple[Graph, list[Tracer]]:
+        """Stage a function of operands that are shaped like `likes`, and give its `graph`."""
+        tracers = [self.input(like) for like in likes]
+        return self.graph(self.run(lambda: function(*tracers)))
 
     def run_capturing(self, body: Callable[[], T]) -> T:
-        """Run `body`, and stage even what it computes from enclosing levels' values alone."""
+        """Run `body`, and stage even what it computes from enclosing interpreters' values alone."""
 
         def capturing_body() -> T:
             capturing.set(self)
@@ -63,77 +82,60 @@ class Stage(Interpreter):
 
         return self.run(capturing_body)
 
-    def input(self, like: Value) -> StageTracer:
-        self._inputs.append(Node(like.shape, like.dtype))
-        return StageTracer(self, self._inputs[-1])
-
-    def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
-        """The graph, and the captured tracers, for which its last inputs stand."""
-        nodes = [self._node(value) for value in outputs]
-        inputs = [*self._inputs, *self._captured.values()]
-        return Graph(inputs, self._nodes, nodes), list(self._captured)
-
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        spec = op.infer(*operands, **params)
-        # The cotangent of a sum, once negated or scaled, would be a whole array for a loop to read.
-        # A power is left alone, since one with a single exponent has other special cases.
+        result = Var(*op.infer(*operands, **params))
+        # A constant that repeats one number, as the scaled cotangent of a sum does, is stored as
+        # that number. Not for a power, where NumPy has other special cases for a single exponent.
         if type(op.kernel) is Map and op.name != "power":
             operands = tuple(map(compacted, operands))
-        return StageTracer(self, self._write(spec, op, tuple(map(self._node, operands)), params))
+        self._append(op, operands, params, (result,))
+        return StageTracer(self, result)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         call, captured = call.staged(operands)
-        if captured:  # Some may belong to higher levels, which come first.
+        if captured:  # Some may belong to inner interpreters, which must see the call first.
             return call(*operands, *captured)
-        node = self._write(_SEVERAL, call, tuple(map(self._node, operands)), {})
-        return [
-            StageTracer(self, self._write(spec, pick, (node,), {"place": place}))
-            for place, spec in enumerate(call.infer())
-        ]
+        return self._append_call(call, operands, call.infer())
 
-    def _write(self, spec: Spec, op: Any, operands: tuple[Node, ...], params: Params) -> Node:
-        node = Node(spec.shape, spec.dtype, op, operands, params, user_source(), settings.get())
-        self._nodes.append(node)
-        return node
+    def _append_call(self, call: Call, operands: Values, likes: Values) -> list[StageTracer]:
+        results = tuple(Var(like.shape, like.dtype) for like in likes)
+        self._append(call, operands, {}, results)
+        return [StageTracer(self, var) for var in results]
 
-    def _node(self, value: Value) -> Node:
-        if not isinstance(value, Tracer):
-            return Node.of(shared_snapshot(value, self._snapshots))
+    def _append(self, op: Operator, xs: Values, params: Params, results: tuple[Var, ...]) -> None:
+        operands = tuple(map(self._var, xs))
+        self.nodes.append(Node(op, operands, params, results, user_sources(), settings.get()))
+
+    def _var(self, value: Value) -> Var:
+        if not isinstance(value, Tracer):  # It is copied, since the user may write into it later.
+            return Var.of(shared_snapshot(value, self._snapshots))
         if isinstance(value, StageTracer) and value.interpreter is self:
-            return value.node
+            return value.var
         if value not in self._captured:
             check_alive(value)
-            self._captured[value] = Node(value.shape, value.dtype)
+            self._captured[value] = Var(value.shape, value.dtype)
         return self._captured[value]
 
     def unknown(self, need: str) -> WorkbenchError:
-        fix = "Choose with np.where(condition, a, b) or wb.cond."
-        if self.name == "jit":
-            fix += (
-                " If the value comes from an argument that seldom changes, list that in "
-                "static_argnums or wrap it in wb.Const."
-            )
         return ConcreteValueError(
             f"{need} needs the numbers of a value, but inside {self.name} only its shape is known.",
-            fix,
+            self.fix,
         )
 
 
-def stage(
-    name: str, function: Callable[..., Values], likes: Values, of: object = None
-) -> tuple[Graph, list[Tracer]]:
-    """Stage a function of operands shaped like `likes`. `of` is the user's function behind it."""
-    level = Stage(name, of or function)
-    tracers = [level.input(like) for like in likes]
-    return level.graph(level.run(lambda: function(*tracers)))
+class BodyStage(Stage):
+    """Stages the body of a loop or a branch, which will run any number of times."""
+
+    is_control_flow = True
 
 
 class _RecordedTracer(StageTracer):
     __slots__ = ("known",)
 
     def __init__(self, tracer: StageTracer, known: Value | Interpreter) -> None:
-        super().__init__(tracer.interpreter, tracer.node)  # type: ignore[arg-type]
-        self.known = known  # Its numbers, or the level that hides them.
+        super().__init__(tracer.interpreter, tracer.var)  # type: ignore[arg-type]
+        #: Its numbers, or else the enclosing `jit` or `vmap` that makes it abstract.
+        self.known = known
 
     def below(self) -> Value | None:
         return None if isinstance(self.known, Interpreter) else self.known
@@ -143,10 +145,11 @@ class _RecordedTracer(StageTracer):
 
 
 class Recording(Stage):
-    """Stages a function at one point, and computes along, so that Python's `if` still works.
+    """Stages a function and also computes it, so that Python's `if` still works.
 
-    It computes on bare numbers, unseen by enclosing levels. Masks, indices and other piecewise
-    constant results become constants, so the graph holds for this point alone.
+    It computes on plain arrays, so enclosing interpreters see nothing until the graph is replayed.
+    Masks, indices and other results without a derivative become constants, so the graph is right
+    only at the inputs where it was recorded.
     """
 
     is_abstract = False
@@ -155,39 +158,33 @@ class Recording(Stage):
         return _RecordedTracer(super().input(like), abstract_level(like) or peek(like))
 
     def known(self, results: Values) -> Values | None:
-        """The numbers of some of this level's values, if all are known."""
+        """The numbers of some of its tracers, if all are known."""
         numbers = [x.below() for x in results]
         return None if any(x is None for x in numbers) else numbers
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        if hiding := _first_hiding(operands):
-            return _RecordedTracer(super().apply(op, operands, params), hiding)
+        if abstract := _first_abstract_level(operands):
+            return _RecordedTracer(super().apply(op, operands, params), abstract)
         known = op(*map(peek, operands), **params)
         if op.derivative is None or known.dtype.kind != "f":
             return known
         return _RecordedTracer(super().apply(op, operands, params), known)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        if hiding := _first_hiding(operands):
-            results = super().apply_call(call, operands)
+        if abstract := _first_abstract_level(operands):
             return [
-                _RecordedTracer(x, hiding) if type(x) is StageTracer and self.owns(x) else x
-                for x in results
+                _RecordedTracer(x, abstract) if type(x) is StageTracer and self.owns(x) else x
+                for x in super().apply_call(call, operands)
             ]
-        # The numbers are at hand, so the call's Python need not be staged, and may branch.
+        # The numbers are known, so the call's Python need not be staged, and may branch.
         results = call(*map(peek, operands))
         call.check_results(results, self)
-        call.pin(results)
-        node = self._write(_SEVERAL, call, tuple(map(self._node, operands)), {})
-        picks = [
-            StageTracer(self, self._write(x, pick, (node,), {"place": i}))
-            for i, x in enumerate(results)
-        ]
+        call.remember_results(results)
         return [
             _RecordedTracer(tracer, abstract_level(x) or peek(x)) if x.dtype.kind == "f" else x
-            for tracer, x in zip(picks, results, strict=True)
+            for tracer, x in zip(self._append_call(call, operands, results), results, strict=True)
         ]
 
 
-def _first_hiding(operands: Sequence[Value]) -> Interpreter | None:
+def _first_abstract_level(operands: Iterable[Value]) -> Interpreter | None:
     return next(filter(None, map(abstract_level, operands)), None)

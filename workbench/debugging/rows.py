@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.core.printing import key_text
 from workbench.core.source import Source
 from workbench.core.values import Params, Spec, describe
 
@@ -22,18 +23,6 @@ def brief(value: Any) -> str:
     if value.ndim:
         return f"[{', '.join(map(brief, value))}]"
     return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)
-
-
-def _key_text(part: int | range | None) -> str:
-    if not isinstance(part, range):
-        return str(part)
-    step = f":{part.step}" if part.step != 1 else ""
-    return f"{part.start}:{part.stop if part.stop >= 0 else ''}{step}"
-
-
-def key_text(key: tuple[int | range | None, ...]) -> str:
-    """An index as Python writes it, with its brackets."""
-    return f"[{', '.join(map(_key_text, key))}]"
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ from workbench.core.interpreter import (
     inside_transform,
     name_of,
     running,
+    send_call,
 )
 from workbench.core.snapshots import memory_owner
 from workbench.core.stage import Recording
@@ -98,15 +99,19 @@ class _Updating(Call):
     def __init__(
         self, graph: Graph, results: Values, parameters: _Parameters, update: Function
     ) -> None:
-        self.graphs, self._results = (graph,), results
+        self._graph, self._results = graph, results
         self._parameters, self._update = parameters, update
+
+    @property
+    def named_graphs(self) -> dict[str, Graph]:
+        return {"layer": self._graph}
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         raise UnsupportedError("eager_update has no forward mode.", _ORDINARY)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         own, done, checksums = self._parameters.values, False, self._parameters.checksums()
-        moved = [True] * len(own) + [i in wanted for i in range(len(primals))]
+        active = [True] * len(own) + [i in wanted for i in range(len(primals))]
 
         def pull(residuals: Values, cotangents: Values) -> Values:
             nonlocal done
@@ -118,8 +123,8 @@ class _Updating(Call):
                 )
             done = True
             self._check_unchanged(checksums)
-            replay = self.graphs[0].replay
-            terms = list(flat.pull(self.name, replay, [*own, *residuals], moved, cotangents))
+            replay = self._graph.replay
+            terms = list(flat.vjp(self.name, replay, [*own, *residuals], active, cotangents))
             self._check_finite(terms[: len(own)])
             # One by one, so that no more than one array of the gradient exists twice.
             gradient = self._parameters.derivatives(terms.pop(0) for _ in own)
@@ -212,6 +217,6 @@ def eager_update(f: Tree, update: Function, state: Any, *xs: Tree) -> Tree:
     def as_call(graph: Graph, known: Values | None, captured: Values) -> Values:
         assert known is not None  # Only a level that stages or batches hides numbers.
         results = list(map(parameters.apart, known))
-        return tape.apply_call(_Updating(graph, results, parameters, apply), captured)
+        return send_call(tape, _Updating(graph, results, parameters, apply), captured)
 
     return record_as_call(level, stand_in, xs, as_call)

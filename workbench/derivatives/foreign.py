@@ -1,21 +1,21 @@
-"""An operator whose value, and every derivative, another library computes from a graph.
+"""A call whose value, and every derivative, another library computes from a graph.
 
-Each of its rules only adds a step to the job, so it nests under all transforms, and none of our
-operators' rules takes part.
+Each of its rules only appends a `Transformation` for that library to apply. So it nests under all
+transforms, and none of our operators' rules takes part.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from workbench.core.call import Call, Pullback
+from workbench.core.flags import Flags, chosen
 from workbench.core.graph import Graph
-from workbench.core.op import Derivative, Op
-from workbench.core.source import Source
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import reshaped
@@ -41,23 +41,63 @@ class Transformation(NamedTuple):
     places: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """A graph with one output, what is to be made of it, and who computes that."""
+@dataclass(eq=False)
+class Foreign(Call):
+    """The `Call` that stands for a derivative by a `GraphBackend`. It has one result.
 
-    compute: Callable[[Graph, tuple[Transformation, ...], Values], Value]
+    A backend meets it in its graph when one of its derivatives is differentiated again.
+
+    Attributes
+    ----------
+    graph : Graph
+        A function with one output.
+    steps : tuple of Transformation
+        What is to be made of that function, in order.
+
+    Examples
+    --------
+    >>> class Zeros(wb.extend.GraphBackend):
+    ...     def compute(self, graph, steps, arrays):
+    ...         return [0.0]
+    >>> graph = wb.extend.stage(lambda x: wb.gradient(np.sin, x, backend=Zeros()), 0.0).graph
+    >>> [call.steps for call in graph.calls()]
+    [(Transformation(kind='pull', places=(0,)),)]
+    """
+
     graph: Graph
     steps: tuple[Transformation, ...]
-    result: Spec
+    _result: Spec = field(repr=False)
+    _compute: Callable[[Graph, tuple[Transformation, ...], Values], Value] = field(repr=False)
+    name = "foreign"
+
+    def infer(self) -> list[Spec]:
+        return [self._result]
+
+    def evaluate(self, operands: Values) -> Values:
+        if not math.prod(self._result.shape):
+            return [np.zeros(*self._result)]
+        result = self._compute(self.graph, self.steps, operands)
+        return [np.array(result, self._result.dtype, order="C")[()]]
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        return self(*primals), [self.push(primals, tangents)]
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
+        return self(*primals), [True], primals, lambda xs, seeds: self.pull(xs, wanted, *seeds)
+
+    def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
+        step = Transformation("map", tuple(chosen(range(len(batched)), batched)))
+        result = self._result._replace(shape=(size, *self._result.shape))
+        return [self._then(step, result, *operands)], [True]
 
     def _then(self, step: Transformation, result: Spec, *operands: Value) -> Value:
-        return foreign(*operands, job=replace(self, steps=(*self.steps, step), result=result))
+        return replace(self, steps=(*self.steps, step), _result=result)(*operands)[0]
 
     def push(self, operands: Values, tangents: Values) -> Value:
         """The result's tangent. None stands for a zero tangent, and not all may be None."""
         places = tuple(i for i, tangent in enumerate(tangents) if tangent is not None)
         given = (cast(tangents[i], operands[i].dtype) for i in places)
-        return self._then(Transformation("push", places), self.result, *operands, *given)
+        return self._then(Transformation("push", places), self._result, *operands, *given)
 
     def pull(self, operands: Values, wanted: Sequence[int], cotangent: Value) -> list[Value]:
         """The cotangents of the wanted operands."""
@@ -67,37 +107,9 @@ class Job:
             Transformation("pull", tuple(wanted)),
             Spec((size_of(xs),), np.result_type(*(x.dtype for x in xs))),
             *operands,
-            cast(cotangent, self.result.dtype),
+            cast(cotangent, self._result.dtype),
         )
         return [
             cast(reshaped(rows_in(span, joined), x.shape), x.dtype)
             for span, x in zip(spans(xs), xs, strict=True)
         ]
-
-    def map(self, operands: Values, batched: Sequence[bool]) -> Value:
-        """The results for a batch."""
-        places = tuple(i for i, flag in enumerate(batched) if flag)
-        shape = (operands[places[0]].shape[0], *self.result.shape)
-        return self._then(Transformation("map", places), Spec(shape, self.result.dtype), *operands)
-
-
-def _compute(*operands: Value, job: Job) -> Value:
-    if not math.prod(job.result.shape):
-        return np.zeros(*job.result)
-    return np.array(job.compute(job.graph, job.steps, operands), job.result.dtype, order="C")[()]
-
-
-#: The `Op` that stands for a derivative by a `GraphBackend`. Its `job` has a `graph` and `steps`.
-#: A source of its own keeps it out of `operators`.
-foreign = Op(
-    "foreign",
-    _compute,
-    lambda *operands, job: job.result,
-    Derivative(
-        lambda tangents, out, *operands, job: job.push(operands, tangents),
-        lambda cotangent, wanted, out, *operands, job: job.pull(operands, wanted, cotangent),
-        keeps=lambda wanted: range(2**20),  # Every operand.
-    ),
-    lambda batched, *operands, job: job.map(operands, batched),
-    source=Source(__file__, 1, "foreign"),
-)

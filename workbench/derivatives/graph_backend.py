@@ -9,14 +9,15 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.flags import present
-from workbench.core.graph import Graph, Node
+from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level, peek
+from workbench.core.node import Var
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree
 from workbench.core.values import Spec, Value, Values
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.flat import FlatFunction, _joined
-from workbench.derivatives.foreign import Job, Transformation
+from workbench.derivatives.foreign import Foreign, Transformation
 from workbench.numpy._traced import Array
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import stop_gradient
@@ -63,21 +64,21 @@ class _Recorded(FlatFunction):
         for part in parts:
             part.values = [primal[id(value)] for value in part.values]
 
-        graph = Graph(list(graph.inputs), graph.nodes, graph.outputs[:1]).pruned()
+        graph = graph.pruned(graph.outputs[:1])
         if any(map(abstract_level, operands)):
             # As an unused operand the value is still computed, so a bad index still raises.
-            graph.inputs.append(Node(y.shape, y.dtype))
+            graph = Graph([*graph.inputs, Var(y.shape, y.dtype)], graph.nodes, graph.outputs)
             operands.append(stop_gradient(outside[0]))
-        self._job = Job(self._backend.compute, graph, (), Spec(y.shape, y.dtype))
+        self._call = Foreign(graph, (), Spec(y.shape, y.dtype), self._backend.compute)
         return result
 
     def push(self, tangents: Values) -> Value:
         if not any(present(tangents)):
             return zeros(self.y.shape, self.y.dtype)
-        return self._job.push(self._operands, tangents)
+        return self._call.push(self._operands, tangents)
 
     def pull(self, cotangent: Value) -> Values:
-        return self._job.pull(self._operands, range(len(self.xs)), cotangent)
+        return self._call.pull(self._operands, range(len(self.xs)), cotangent)
 
     def matrices(self) -> Values:
         """Each argument's Jacobian as a matrix, by rows or by columns, whichever are fewer."""

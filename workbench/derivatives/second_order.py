@@ -135,7 +135,7 @@ def _diagonal_in_chunks(point: Point) -> Values:
             for unit, column in zip(units, push.of_units(units), strict=True)
         ]
 
-    entries = push.attempt(lambda: chunks.on_unit_vectors("diaghessian", entry, point.values))
+    entries = push.with_retry(lambda: chunks.on_unit_vectors("diaghessian", entry, point.values))
     return [
         chunks.rows_in(span, each)
         for span, each in zip(chunks.spans(point.values), entries, strict=True)

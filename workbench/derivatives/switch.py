@@ -9,17 +9,19 @@ element of the result.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.ad import flat
+from workbench.ad.graphs import batch_graph, with_batched_outputs
+from workbench.ad.observer import Switch
 from workbench.core.call import Call, Pullback
 from workbench.core.config import settings
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
-from workbench.core.interpreter import calls_are_opened, observer, running
+from workbench.core.interpreter import Interpreter, calls_are_opened, observer, running
 from workbench.core.stage import Recording
 from workbench.core.values import Shape, Spec, Value, Values
 from workbench.ops.reduce import sum_
@@ -29,20 +31,16 @@ from workbench.transforms.calling import Point, Result
 from workbench.transforms.flat_tree import float_dtype
 
 
-def _tell(news: str, *details: object) -> None:
-    """Tell an observer that has a `switched` method what the switch does, and with which level.
-
-    That is the level that starts next, unless one is among the details.
-    """
-    if (hear := getattr(observer.get(), "switched", None)) is not None:
-        hear(news, *details)
+def _notify(decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()) -> None:
+    if (looking := observer.get()) is not None:
+        looking.switched(decision, level, custom)
 
 
 def applies() -> bool:
     if not any(level.mode == "reverse" for level in running()):
         return False
     if not settings.get().nested_switch:
-        _tell("off")
+        _notify(Switch.OFF)
         return False
     return not calls_are_opened()
 
@@ -63,6 +61,8 @@ class _Gradients(Call):
     def __post_init__(self) -> None:
         y = self.graph.outputs[0]
         self._y = Spec(y.shape[len(self.batch_shape) :], float_dtype(y))
+        #: The graph of `evaluate`, once it has been staged.
+        self._staged: Graph | None = None
         self._rows = (math.prod(self._y.shape),) if self._y.shape else ()
 
     def _seeds(self, unit: Value) -> Values:
@@ -73,8 +73,8 @@ class _Gradients(Call):
 
     def evaluate(self, operands: Values) -> Values:
         wanted = [i < self.count for i in range(len(operands))]
-        _tell("value")
-        level, outputs = flat.taped(self.name, self.graph.replay, operands, wanted)
+        _notify(Switch.VALUE)
+        level, outputs = flat.run_on_tape(self.name, self.graph.replay, operands, wanted)
 
         def pull(units: Values, last: bool) -> Values:
             seeds = zip(outputs, self._seeds(*units), strict=True)
@@ -87,28 +87,38 @@ class _Gradients(Call):
             chunks.check_fits(self._rows[0], operands[: self.count])
             return chunks.on_unit_vectors(self.name, lambda units: pull(units, last), [self._y])
 
-        jacobians = level.attempt(every_row, outputs, last=True)
+        jacobians = level.with_retry(every_row, outputs, last=True)
         return [*map(level.primal, outputs), *jacobians]
 
+    @property
+    def named_graphs(self) -> dict[str, Graph]:
+        return {"gradients": self._staged} if self._staged else {}
+
+    @property
+    def structure(self) -> Hashable:
+        return super().structure, self.graph.structure
+
     def staged(self, operands: Values) -> tuple[Call, Values]:
-        if not self.graphs:
-            self.graphs = (flat.closed(self.name, self.evaluate, operands),)
+        self._staged = self._staged or flat.stage(self.name, self.evaluate, operands)
         return self, ()
 
+    def inlined(self) -> Graph | None:
+        return self._staged
+
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        return flat.push(self.name, self.evaluate, primals, tangents)
+        return flat.jvp(self.name, self.evaluate, primals, tangents)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        moved = [i in wanted for i in range(len(primals))]
+        active = [i in wanted for i in range(len(primals))]
 
         def pull(operands: Values, cotangents: Values) -> Values:
             of_outputs, of_jacobians = cut(cotangents, len(self.graph.outputs))
             totals: Values = [None] * len(wanted)
             if any(present(of_jacobians)):
-                totals = self._forward_over_gradient(operands, moved, of_jacobians)
+                totals = self._forward_over_gradient(operands, active, of_jacobians)
             if any(present(of_outputs)):
-                _tell("outputs")
-                terms = flat.pull(self.name, self.graph.replay, operands, moved, of_outputs)
+                _notify(Switch.OUTPUTS)
+                terms = flat.vjp(self.name, self.graph.replay, operands, active, of_outputs)
                 totals = [
                     b if a is None else a if b is None else a + b
                     for a, b in zip(totals, terms, strict=True)
@@ -118,17 +128,17 @@ class _Gradients(Call):
         results = self(*primals)
         return results, [x.dtype.kind == "f" for x in results], primals, pull
 
-    def _forward_over_gradient(self, operands: Values, moved: Flags, directions: Values) -> Values:
+    def _forward_over_gradient(self, operands: Values, active: Flags, directions: Values) -> Values:
         def along(row: Values) -> Values:
             unit, *tangents = row
 
             def gradient(xs: Values) -> Values:
-                _tell("gradient")
-                level, outputs = flat.taped(self.name, self.graph.replay, xs, moved)
+                _notify(Switch.GRADIENT)
+                level, outputs = flat.run_on_tape(self.name, self.graph.replay, xs, active)
                 return level.pull_back(outputs, self._seeds(unit), last=True)
 
-            _tell("pullback")
-            return flat.push(
+            _notify(Switch.PULLBACK)
+            return flat.jvp(
                 self.name, gradient, operands, [*tangents, *[None] * (len(operands) - self.count)]
             )[1]
 
@@ -136,7 +146,7 @@ class _Gradients(Call):
             return along([self._y.dtype.type(1), *directions])
         (rows,) = self._rows
         units = chunks.unit_vectors(np.arange(rows), [self._y])
-        terms, have = flat.map_batch(
+        terms, have = flat.vmap(
             self.name, along, rows, present([*units, *directions]), [*units, *directions]
         )
         terms = flat.with_batch_axis(rows, terms, have, [True] * len(terms))
@@ -146,7 +156,8 @@ class _Gradients(Call):
         # With a point of its own for each example, the gradient of their sum holds each one's.
         flags = [flag or i < self.count for i, flag in enumerate(batched)]
         outputs = len(self.graph.outputs)
-        graph = flat.batched_graph(self.name, self.graph, size, flags, [True] * outputs)
+        graph, found = batch_graph(self.graph, size, flags, self.name)
+        graph = with_batched_outputs(graph, size, found, [True] * outputs)
         call = _Gradients(self.name, graph, self.count, (size, *self.batch_shape))
         results, jacobians = cut(
             call(*flat.with_batch_axis(size, operands, batched, flags)), outputs
@@ -169,11 +180,9 @@ class Recorded:
         recorded += [box.value for box in point.state_changes.boxes()]
         graph, captured = level.graph(recorded)
         call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
-        asymmetric = [inner.name for inner in call.graph.calls() if not inner.symmetric]
-        _tell("asymmetric" if asymmetric else "taken", level, asymmetric)
-        outputs, rows = cut(
-            call.evaluate(operands) if asymmetric else call(*operands), len(recorded)
-        )
+        custom = [inner.name for inner in call.graph.calls() if inner.is_custom]
+        _notify(Switch.CUSTOM_RULE if custom else Switch.TAKEN, level, custom)
+        outputs, rows = cut(call.evaluate(operands) if custom else call(*operands), len(recorded))
         self.jacobians = [
             reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
         ]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.graph import Graph
+from workbench.core.graph import Graph, content
 from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.source import Source
 from workbench.core.trees import Tree, flatten
@@ -29,9 +29,8 @@ _GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 def _constants(graph: Graph) -> list[Any]:
     """The constants and operator parameters in a graph, where drawn numbers would end up."""
     graphs = [graph, *(inner for call in graph.calls() for inner in call.graphs)]
-    used = [x for each in graphs for node in each.nodes for x in node.operands]
-    used += [x for each in graphs for x in each.outputs]
-    return [x.params if x.constant is None else x.constant.tobytes() for x in used]
+    constants = [content(x.constant) for each in graphs for x in each.constants]
+    return [*constants, *(node.params for node in graph.walk())]
 
 
 def _draw_error(name: str, origin: str, source: Source | None) -> UnsupportedError:

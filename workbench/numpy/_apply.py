@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ConcreteValueError, ShapeError
 from workbench.core.op import Map, Restride
-from workbench.core.stage import stage
+from workbench.core.stage import Stage
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axis, as_ints
 from workbench.numpy._convert import concrete_or_none, constant, traced, unbox, unbox_as
@@ -50,7 +50,8 @@ def apply_over_axes(func: Callable[..., Array], a: Array, axes: Any) -> Array:
 
 
 def _is_elementwise(function: Callable[[Array], Array], like: Value) -> bool:
-    graph, _ = stage("np.piecewise", lambda x: [unbox(function(Traced(x)))], [like])
+    level = Stage("np.piecewise", function)
+    graph, _ = level.trace(lambda x: [unbox(function(Traced(x)))], [like])
     dependent = {graph.inputs[0]}
     for node in graph.nodes:
         if not dependent.isdisjoint(node.operands):
@@ -58,7 +59,7 @@ def _is_elementwise(function: Callable[[Array], Array], like: Value) -> bool:
             is_identity = isinstance(kernel, Restride) and not node.params
             if not (isinstance(kernel, Map) or is_identity):
                 return False
-            dependent.add(node)
+            dependent.update(node.results)
     return True
 
 

@@ -10,9 +10,10 @@ that has changed, and a write to it is applied to the parent.
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
@@ -20,7 +21,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.core.errors import ViewWriteError, WorkbenchError
-from workbench.core.interpreter import Tracer, capturing, inside_transform, next_number, running
+from workbench.core.interpreter import (
+    Interpreter,
+    Tracer,
+    capturing,
+    inside_transform,
+    next_number,
+    running,
+)
 from workbench.core.values import Shape, Value
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
@@ -203,9 +211,9 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         self.note_write()
 
     def note_write(self) -> None:
-        """Tell the level that is capturing, if any, that this array has changed."""
-        if (level := capturing.get()) is not None and not _is_local(self.root, level):
-            level.written[id(self)] = self  # type: ignore[attr-defined]
+        """Add this array to the log of `logging_writes`, if one is kept."""
+        if (log := _write_log.get()) is not None and not _is_local(self.root, log[0]):
+            log[1][id(self)] = self
 
     def export(self, copy: np.ndarray) -> np.ndarray:
         """Register a plain `copy` that NumPy expects to be a view. While it lives, writes raise."""
@@ -263,6 +271,19 @@ PLAIN_TYPES = frozenset(
 )
 #: For each living copy from `Traced.export`, by id: the root array, and a weak reference to it.
 _lent: dict[int, tuple[Traced, Any]] = {}
+_write_log: ContextVar[tuple[Interpreter, dict[int, Traced]] | None]
+_write_log = ContextVar("write_log", default=None)
+
+
+@contextlib.contextmanager
+def logging_writes(level: Interpreter) -> Iterator[dict[int, Traced]]:
+    """Gives a dict that gains, by id, each array that is written into and will outlive `level`."""
+    written: dict[int, Traced] = {}
+    token = _write_log.set((level, written))
+    try:
+        yield written
+    finally:
+        _write_log.reset(token)
 
 
 def _check_write(root: Traced) -> None:
@@ -275,7 +296,7 @@ def _check_write(root: Traced) -> None:
     for level in running():
         if level.level < root._born:
             break
-        if level.mode == "stage" and level.name in ("scan", "cond"):
+        if level.is_control_flow:
             raise ViewWriteError(
                 f"This array comes from outside {level.name}, whose function is traced and not run "
                 "in turn, so a write to it would happen at the wrong time.",
@@ -283,7 +304,7 @@ def _check_write(root: Traced) -> None:
             )
 
 
-def _is_local(root: Traced, outer: Any) -> bool:
+def _is_local(root: Traced, outer: Interpreter) -> bool:
     """Whether the array was made by a transform inside `outer`, and so ends with that one."""
     return any(outer.level < level.level < root._born for level in running())
 

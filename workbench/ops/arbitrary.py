@@ -8,12 +8,14 @@ NaN unless the matrix stands still, and their cotangent is harmless only if it i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.core.call import Call
-from workbench.core.graph import Graph, Node
+from workbench.core.graph import Graph
+from workbench.core.node import Var
 from workbench.core.op import Op
 from workbench.core.values import Value, Values
 from workbench.ops.declare import chain, elementwise_op, zeros
@@ -54,23 +56,27 @@ slopeless: Op = elementwise_op(
 )
 
 
-class _Guard(Call):
+@dataclass(eq=False)
+class _TiedVectors(Call):
     """The identity on values and vectors. Its last operands flag each one's arbitrary columns.
 
     Where the values are used as well, a zero cotangent of such a column may be an accident: in
     V log(w) Vᵀ at the identity it hides the whole slope off the diagonal. So there it gives NaN.
     """
 
+    identity: Graph | None = None
     name = "tied_vectors"
+    is_self_contained = True
 
     def evaluate(self, operands: Values) -> Values:
         return operands[: len(operands) // 2 + 1]
 
     def staged(self, operands: Values) -> tuple[Call, Values]:
-        call = _Guard()
-        inputs = [Node(x.shape, x.dtype) for x in operands]
-        call.graphs = (Graph(inputs, [], list(self.evaluate(inputs))),)
-        return call, ()
+        inputs = [Var(x.shape, x.dtype) for x in operands]
+        return _TiedVectors(Graph(inputs, [], self.evaluate(inputs))), ()
+
+    def inlined(self) -> Graph | None:
+        return self.identity
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         return self(*primals), self.evaluate(tangents)
@@ -88,11 +94,11 @@ class _Guard(Call):
         return results, [i in wanted for i in range(len(results))], primals[len(results) :], pull
 
     def batch(self, size: int, batched: Sequence[bool], operands: Values) -> Any:
-        return _Guard()(*operands), self.evaluate(batched)
+        return _TiedVectors()(*operands), self.evaluate(batched)
 
 
 def guarded(values: Value, vectors: Values, arbitrary: Values) -> list[Value]:
-    return _Guard()(values, *vectors, *arbitrary)
+    return _TiedVectors()(values, *vectors, *arbitrary)
 
 
 # The extra columns of a complete basis span what is orthogonal to the columns of a tall A. One

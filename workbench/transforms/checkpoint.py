@@ -3,67 +3,80 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from workbench.ad import flat
+from workbench.ad.graphs import partial_eval
 from workbench.core.call import Call, Pullback, Pushforward
-from workbench.core.flags import Flags, chosen, cut, spread
+from workbench.core.flags import Flags, chosen, cut, negated, spread
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
 from workbench.core.stage import Recording
 from workbench.core.trees import Tree, flatten
 from workbench.core.values import Values
 from workbench.numpy._convert import traced_in
-from workbench.numpy._traced import Traced
+from workbench.numpy._traced import Traced, logging_writes
 from workbench.ops.elementwise import recompute
 from workbench.transforms.calling import Function, call_traced, check_function
 from workbench.transforms.states import StateChanges
 
 
-class Checkpoint(Call):
-    name = "checkpointed"
+@dataclass(eq=False)
+class Checkpointed(Call):
+    """A graph whose pullback keeps only the operands, and computes the rest again."""
 
-    def __init__(self, graph: Graph, known: Values | None) -> None:
-        self.graphs = (graph,)
-        #: The results that recording found, which spare the first evaluation.
-        self._known = known
+    body: Graph
+    #: The results that recording found, which spare the first evaluation.
+    known: Values | None = field(default=None, repr=False)
+    name = "checkpointed"
+    is_self_contained = True
 
     def evaluate(self, operands: Values) -> Values:
-        known, self._known = self._known, None
-        return self.graphs[0].replay(operands) if known is None else known
+        known, self.known = self.known, None
+        return self.body.replay(operands) if known is None else known
+
+    def staged(self, operands: Values) -> tuple[Call, Values]:
+        return self if self.known is None else Checkpointed(self.body), ()
+
+    def inlined(self) -> Graph:
+        return self.body
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        return self.carrying(flat.push, primals, tangents)
+        return self.push_through(flat.jvp, primals, tangents)
 
-    def carrying(
+    def push_through(
         self, push: Pushforward, primals: Values, tangents: Values
     ) -> tuple[Values, Values]:
         def function() -> Values:
-            results, pushed = push(self.name, self.graphs[0].replay, primals, tangents)
+            results, pushed = push(self.name, self.body.replay, primals, tangents)
             return [*results, *pushed]
 
-        results, pushed = cut(_checkpoint_again(function), len(self.graphs[0].outputs))
+        results, pushed = cut(_checkpoint_again(function), len(self.body.outputs))
         return results, pushed
 
-    def opened(self, operands: Values, *_: object) -> Values:
-        return self.graphs[0].replay(operands)
+    def known_part(self, unknown: Flags) -> tuple[Call, Flags, Flags]:
+        known, _, unknown_out = partial_eval(self.body, unknown)
+        body = known.pruned(known.outputs[: unknown_out.count(False)])
+        return Checkpointed(body), negated(unknown), negated(unknown_out)
+
+    def exposing(self, wanted: object, operands: Values, apply: object) -> Values:
+        return self.body.replay(operands)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        moved = [i in wanted for i in range(len(primals))]
+        active = [i in wanted for i in range(len(primals))]
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             again = [recompute(x) for x in residuals]
-            return flat.pull(self.name, self.graphs[0].replay, again, moved, cotangents)
+            return flat.vjp(self.name, self.body.replay, again, active, cotangents)
 
         results = self(*primals)
-        return results, [x.dtype.kind == "f" for x in results], primals, pull
+        return results, [x.dtype.kind == "f" for x in results], primals, pullback
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         batched_out = []
 
         def function() -> Values:
-            results, flags = flat.map_batch(
-                self.name, self.graphs[0].replay, size, batched, operands
-            )
+            results, flags = flat.vmap(self.name, self.body.replay, size, batched, operands)
             batched_out.extend(flags)
             return results
 
@@ -75,7 +88,7 @@ AsCall = Callable[[Graph, "Values | None", Values], Values]
 
 
 def _as_checkpoint(graph: Graph, known: Values | None, captured: Values) -> Values:
-    return Checkpoint(graph, known)(*captured)
+    return Checkpointed(graph, known)(*captured)
 
 
 def _applied(level: Recording, results: Values, as_call: AsCall) -> Values:
@@ -93,20 +106,20 @@ def _checkpoint_again(function: Callable[[], Values]) -> Values:
 
 def record_as_call(level: Recording, f: Function, xs: Sequence[Tree], as_call: AsCall) -> Tree:
     """Give ``f(*xs)``, of which the enclosing levels see just one call."""
-    journal = StateChanges()
+    changes = StateChanges()
 
     def body() -> tuple[Tree, list[Traced], Values]:
         returned = call_traced(f, *xs)
         # What outlives the call is its result, its arguments, and what it wrote into.
-        leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *level.written.values()]
-        leaving += journal.boxes()
+        leaving = [*traced_in(flatten((returned, xs), exact=True)[0]), *written.values()]
+        leaving += changes.boxes()
         boxes = list({id(each): each for array in leaving for each in array.lineage()}.values())
         # Reading a view may cut it again, which needs the level to be open.
         return returned, boxes, list({id(each.value): each.value for each in boxes}.values())
 
-    with journal.kept():
+    with changes.kept(), logging_writes(level) as written:
         returned, boxes, values = level.run_capturing(body)
-    for array in level.written.values():
+    for array in written.values():
         array.note_write()
     replacements = dict(zip(map(id, values), _applied(level, values, as_call), strict=True))
     for each in boxes:

@@ -13,7 +13,8 @@ import numpy as np
 
 from workbench.ad import flat
 from workbench.core.errors import TooLargeError
-from workbench.core.stage import stage
+from workbench.core.graph import peak_bytes
+from workbench.core.stage import Stage
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast, equal
 from workbench.ops.index import INDEX, index
@@ -63,20 +64,20 @@ def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
     def on(function: flat.Flat, numbers: Value, captured: Sequence[Value] = ()) -> Values:
         batched = [True] * len(likes) + [False] * len(captured)
         operands = [*unit_vectors(numbers, likes), *captured]
-        results, have = flat.map_batch(name, function, numbers.shape[0], batched, operands)
+        results, have = flat.vmap(name, function, numbers.shape[0], batched, operands)
         return flat.with_batch_axis(numbers.shape[0], results, have, [True] * len(results))
 
     if count <= FEW:
         return on(function, np.arange(count))
     # Staged, it shows what one vector costs, and all that is the same for each is done just once.
     specs = [Spec(like.shape, float_dtype(like)) for like in likes]
-    graph, captured = stage(name, lambda *units: function(units), specs, name)
+    graph, captured = Stage(name, name).trace(lambda *units: function(units), specs)
     graph = graph.pruned()
-    chunks = math.ceil(count / max(1, WORKING_MEMORY // graph.peak_bytes(len(likes))))
+    chunks = math.ceil(count / max(1, WORKING_MEMORY // peak_bytes(graph, len(likes))))
     if chunks == 1:
         return on(graph.replay, np.arange(count), captured)
     size = math.ceil(count / chunks)
-    body = flat.closed(
+    body = flat.stage(
         name, lambda xs: on(graph.replay, xs[0], xs[1:]), [Spec((size,), INDEX), *captured]
     )
     # The last chunk is filled up with the last vector: zeros might meet an inf.

@@ -1,22 +1,36 @@
-"""cond: a branch that stays one operator under every transform."""
+"""cond: a branch that stays one node under every transform.
+
+`Cond` is the call, and the function `cond` stages the user's two branches and applies it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from workbench.ad import flat
 from workbench.ad.flat import or_zeros
-from workbench.core.call import Call, Pullback, Pushforward
+from workbench.ad.graphs import (
+    Derived,
+    active_outputs,
+    batch_graph,
+    jvp_graph,
+    partial_eval,
+    unobserved,
+    vjp_graph,
+    with_batched_outputs,
+    with_zero_outputs,
+)
+from workbench.core.call import Call, Pullback, Pushforward, Target
 from workbench.core.errors import ShapeError
-from workbench.core.flags import Flags, chosen, cut, either, present, spread
-from workbench.core.graph import Graph, Node
+from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
+from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level, inside_transform, peek
-from workbench.core.op import Op
-from workbench.core.stage import Stage
+from workbench.core.node import Var
+from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree, flatten_like, paths, tree_map
 from workbench.core.values import Value, Values, describe
 from workbench.numpy._convert import is_weak, result_type, unbox_as
@@ -36,6 +50,7 @@ from workbench.transforms.flat_tree import (
 )
 from workbench.transforms.states import states_frozen
 
+T = TypeVar("T")
 #: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
 _NEVER_RAISE = (matmul, concatenate, assign, take)
 
@@ -44,7 +59,11 @@ _NEVER_RAISE = (matmul, concatenate, assign, take)
 class Cond(Call):
     """The `Call` that `wb.cond` makes.
 
-    The first operand chooses a graph, the first one for True, which gets the other operands.
+    The first operand chooses a branch, which gets the other operands.
+
+    Attributes
+    ----------
+    if_true, if_false : Graph
 
     Examples
     --------
@@ -53,67 +72,90 @@ class Cond(Call):
     [sin, cos]
     """
 
-    graphs: tuple[Graph, ...]
+    if_true: Graph
+    if_false: Graph
     name = "cond"
+    is_self_contained = True
 
     def evaluate(self, operands: Values) -> Values:
-        return self.graphs[0 if operands[0] else 1].replay(operands[1:])
+        return (self.if_true if operands[0] else self.if_false).replay(operands[1:])
 
-    def _each(self, change: Callable[[Graph], Graph]) -> Cond:
-        return Cond(tuple(map(change, self.graphs)))
+    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+        return target.branch(operands[0], self.if_true, self.if_false, operands[1:])
 
-    def _moved_outputs(self, moved: Flags) -> Flags:
-        return either(*(flat.moved_outputs("cond", graph, moved) for graph in self.graphs))
+    def _derived(
+        self, transform: Callable[[Graph], Derived], fill: Callable[[Graph, Flags, Flags], Graph]
+    ) -> tuple[Cond, Flags]:
+        """A cond of the transformed branches. `fill` gives each the outputs that it lacks."""
+        derived = [transform(graph) for graph in self.graphs]
+        flags = either(derived[0][1], derived[1][1])
+        return Cond(*(fill(graph, own, flags) for graph, own in derived)), flags
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        return self.carrying(flat.push, primals, tangents)
+        return self.push_through(flat.jvp, primals, tangents)
 
-    def carrying(
+    def push_through(
         self, push: Pushforward, primals: Values, tangents: Values
     ) -> tuple[Values, Values]:
-        moved = present(tangents[1:])
-        moved_out = either(*(flat.pushed_outputs("cond", push, g, moved) for g in self.graphs))
-        pushed = self._each(lambda graph: flat.pushed_graph("cond", push, graph, moved, moved_out))
-        results, out_tangents = cut(pushed(*primals, *chosen(tangents[1:], moved)), len(moved_out))
-        return results, spread(out_tangents, moved_out)
-
-    def opened(self, operands: Values, *_: object) -> Values | None:
-        ops = {node.op for graph in self.every_graph() for node in graph.nodes}
-        if any(isinstance(op, Op) and op.kernel is None and op not in _NEVER_RAISE for op in ops):
-            return None
-        sides = (graph.replay(operands[1:]) for graph in self.graphs)
-        return [where(operands[0], *pair) for pair in zip(*sides, strict=True)]
+        active, outputs = present(tangents[1:]), self.if_true.outputs
+        pushed, active_out = self._derived(
+            lambda graph: jvp_graph(graph, active, self.name, push),
+            lambda graph, have, want: with_zero_outputs(graph, outputs, have, want),
+        )
+        results, out_tangents = cut(pushed(*primals, *chosen(tangents[1:], active)), len(outputs))
+        return results, spread(out_tangents, active_out)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        moved = [i in wanted for i in range(1, len(primals))]
+        # The residuals are the operands. The backward cond runs the branch again.
+        active, inputs = [i in wanted for i in range(1, len(primals))], self.if_true.inputs
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
-            given = present(cotangents)
+        def pullback(residuals: Values, cotangents: Values) -> Values:
+            seeded = present(cotangents)
+            pulled, reached = self._derived(
+                lambda graph: vjp_graph(graph, active, seeded, self.name),
+                lambda graph, have, want: with_zero_outputs(graph, inputs, have, want),
+            )
+            return chosen(spread(pulled(*residuals, *chosen(cotangents, seeded)), reached), active)
 
-            def backward(graph: Graph) -> Graph:
-                def function(operands: Values) -> Values:
-                    xs, seeds = cut(operands, len(moved))
-                    terms = flat.pull("cond", graph.replay, xs, moved, spread(seeds, given))
-                    return or_zeros(terms, chosen(xs, moved))
-
-                return flat.closed("cond", function, [*graph.inputs, *chosen(graph.outputs, given)])
-
-            return self._each(backward)(*residuals, *chosen(cotangents, given))
-
-        return self(*primals), self._moved_outputs(moved), primals, pull
+        each = unobserved(lambda: [active_outputs(x, active, self.name) for x in self.graphs])
+        return self(*primals), either(*each), primals, pullback
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         choice, xs, flags = operands[0], operands[1:], batched[1:]
         if not batched[0]:
-            out = either(*(flat.batched_outputs("cond", g, size, flags) for g in self.graphs))
-            each = self._each(lambda graph: flat.batched_graph("cond", graph, size, flags, out))
-            return each(choice, *xs), out
+            mapped, batched_out = self._derived(
+                lambda graph: batch_graph(graph, size, flags, self.name),
+                lambda graph, have, want: with_batched_outputs(graph, size, have, want),
+            )
+            return mapped(choice, *xs), batched_out
         sides = [
             _on_examples(graph, size, mask, flags, xs)
             for graph, mask in zip(self.graphs, (choice, logical_not(choice)), strict=True)
         ]
         results = [_select(choice, *pair) for pair in zip(*sides, strict=True)]
         return results, [True] * len(results)
+
+    def dependents(self, flags: Flags, through: Callable[[Graph, Flags], Flags]) -> Flags | None:
+        return None if flags[0] else either(*(through(x, flags[1:]) for x in self.graphs))
+
+    def known_part(self, unknown: Flags) -> tuple[Call, Flags, Flags] | None:
+        if unknown[0]:
+            return None
+        parts = [partial_eval(graph, unknown[1:]) for graph in self.graphs]
+        gives = negated(either(parts[0][2], parts[1][2]))
+        graphs = (
+            known.pruned(chosen(spread(known.outputs, negated(found)), gives))
+            for known, _, found in parts
+        )
+        return Cond(*graphs), negated(unknown), gives
+
+    def exposing(self, wanted: object, operands: Values, apply: object) -> Values | None:
+        # Both branches run, which is safe unless one holds an operator that may raise.
+        ops = {node.op for node in self.walk() if not node.is_call}
+        if any(op.kernel is None and op not in _NEVER_RAISE for op in ops):
+            return None
+        sides = (graph.replay(operands[1:]) for graph in self.graphs)
+        return [where(operands[0], *pair) for pair in zip(*sides, strict=True)]
 
 
 def _select(mask: Value, first: Value, second: Value) -> Value:
@@ -123,26 +165,27 @@ def _select(mask: Value, first: Value, second: Value) -> Value:
 def _on_examples(graph: Graph, size: int, mask: Value, batched: Flags, operands: Values) -> Values:
     """Run a branch on a whole batch, of which only the examples in `mask` take it.
 
-    The others borrow the operands of one that does, so that the branch meets no NaN or bad index
+    The others get the operands of one that does, so that the branch meets no NaN or bad index
     that the condition was there to avoid.
     """
-    branch = flat.batched_graph("cond", graph, size, batched, [True] * len(graph.outputs))
+    branch, found = batch_graph(graph, size, batched, "cond")
+    branch = with_batched_outputs(branch, size, found, [True] * len(found))
     nothing = or_zeros([None] * len(branch.outputs), branch.outputs)
     if not size:
         return nothing
-    lender = argmax(mask, axis=0)
+    donor = argmax(mask, axis=0)
     borrowed = [
-        _select(mask, x, stop_gradient(take(x, lender))) if flag else x
+        _select(mask, x, stop_gradient(take(x, donor))) if flag else x
         for x, flag in zip(operands, batched, strict=True)
     ]
-    skip = Graph(branch.inputs, [], [Node.of(value) for value in nothing])
-    return Cond((branch, skip))(take(mask, lender), *borrowed)
+    skip = Graph(branch.inputs, [], [Var.of(value) for value in nothing])
+    return Cond(branch, skip)(take(mask, donor), *borrowed)
 
 
 def _stage_branch(
     branch: Callable[..., Any], operands: Tree
 ) -> tuple[Graph, list[Tracer], FlatTree]:
-    level = Stage("cond", branch)
+    level = BodyStage("cond", branch)
     result = level.run_capturing(
         lambda: FlatTree(call_traced(branch, *tree_map(_private, operands)), _is_value, exact=True)
     )
@@ -229,7 +272,7 @@ def cond(
         results = other.replay(xs[len(one.inputs) :])
         return [cast(results[i], dtype) for i, dtype in zip(order, dtypes, strict=True)]
 
-    call = Cond(tuple(flat.closed("cond", run, values) for run in (run_first, run_second)))
+    call = Cond(*(flat.stage("cond", run, values) for run in (run_first, run_second)))
     # A result is a Python number only if it is one in both branches.
     others = [second.leaves[second.places[i]] for i in order]
     likes = [

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import flat
+from workbench.ad.linear import Linear
 from workbench.core.call import Pullback
 from workbench.core.errors import (
     ArgumentTypeError,
@@ -38,7 +39,6 @@ from workbench.transforms.lost_writes import Copies
 from workbench.transforms.opaque import OpaqueCall, call_rule
 from workbench.transforms.rule_check import Lost, is_differentiated, levels_of, lost_derivatives
 from workbench.transforms.states import stateful_in
-from workbench.transforms.transpose import Linear
 
 Rules = tuple[Function, ...]
 
@@ -82,15 +82,15 @@ class _Use(OpaqueCall):
         self.copies = Copies(self.args)
         self._cells = [layer._cell for layer in stateful_in(args)]
         self.result: FlatTree | None = None
-        #: What the functions could reach when the call returned. Until then, nothing is late.
-        self.late: SavedScope | None = None
-        self._pinned: np.ndarray | None = None
+        #: The variables of the function and its rules, saved when the call returned.
+        self.scope: SavedScope | None = None
+        self._recorded: np.ndarray | None = None
 
-    def pin(self, results: Values) -> None:
-        self._pinned = _fingerprint(results)
+    def remember_results(self, results: Values) -> None:
+        self._recorded = _fingerprint(results)
 
     def _check_repeated(self, results: Values) -> None:
-        then = self._pinned
+        then = self._recorded
         if then is None or (now := _fingerprint(results)) is None:
             return
         if np.any(np.abs(now - then) > 1e-4 * then[:, 1:] + 1e-12):
@@ -132,7 +132,7 @@ class _Use(OpaqueCall):
     def evaluate(self, operands: Values) -> Values:
         args = self.arguments(operands)
         try:
-            returned = call_rule(self.f, args, self.late)
+            returned = call_rule(self.f, args, self.scope)
         except Exception as error:
             if not isinstance(error, WorkbenchError) and any(map(abstract_level, operands)):
                 error.add_note(
@@ -153,7 +153,7 @@ class _Use(OpaqueCall):
         """
         if not any(map(is_differentiated, primals)):
             return self.rules, False
-        rules = tuple(map(self.late.as_before, self.rules)) if self.late else self.rules
+        rules = tuple(map(self.scope.as_before, self.rules)) if self.scope else self.rules
         variables = variables_of(Captures(rules, data=False, skipped=self.custom))
         functions = [x for x in variables.values() if isinstance(x, _Custom | types.FunctionType)]
         if functions and all(isinstance(x, _Custom) for x in functions):
@@ -183,7 +183,7 @@ class _Use(OpaqueCall):
 
     def _lost(self, rules: Rules, primals: Values) -> Lost | None:
         trial = copy.copy(self)
-        trial.result = trial.late = trial._pinned = None
+        trial.result = trial.scope = trial._recorded = None
         return lost_derivatives(functools.partial(trial.slopes, rules), primals)
 
 
@@ -204,7 +204,7 @@ class _JvpUse(_Use):
             )
         (rule,) = rules
         returned = call_rule(
-            rule, (self.arguments(primals), self.args.structure.unflatten(leaves)), self.late
+            rule, (self.arguments(primals), self.args.structure.unflatten(leaves)), self.scope
         )
         value, tangent = _pair(returned, rule, "value, tangent")
         results = self.outputs(value)
@@ -213,13 +213,13 @@ class _JvpUse(_Use):
         return results, spread(chosen(directions, _are_floats(results)), _are_floats(results))
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        moved = [i in wanted for i in range(len(primals))]
+        active = [i in wanted for i in range(len(primals))]
 
         def rule(*tangents: Value) -> Values:
-            results, result_tangents = self.jvp(primals, spread(tangents, moved))
+            results, result_tangents = self.jvp(primals, spread(tangents, active))
             return [*results, *flat.or_zeros(result_tangents, results)]
 
-        linear = Linear(self.name, rule, chosen(primals, moved))
+        linear = Linear(self.name, rule, chosen(primals, active))
         count = len(linear.graph.outputs) // 2
         linear.require_linear(
             slice(count, None),
@@ -251,14 +251,16 @@ class _VjpUse(_Use):
         self, rules: Rules, primals: Values, wanted: Sequence[int]
     ) -> tuple[Values, Values, Pullback]:
         forward, backward = rules
-        returned = call_rule(forward, self.arguments(primals), self.late)
+        returned = call_rule(forward, self.arguments(primals), self.scope)
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), FlatTree(saved, _is_operand, exact=True)
 
         def pull(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
             terms = call_rule(
-                backward, (kept.released(residuals), self.result.derivatives(cotangents)), self.late
+                backward,
+                (kept.released(residuals), self.result.derivatives(cotangents)),
+                self.scope,
             )
             count = self.args.structure.num_children
             if not isinstance(terms, tuple | list) or len(terms) != count:
@@ -320,7 +322,7 @@ class _Custom(Copyable):
         # A graph runs all of them later, and a tape only the backward rule.
         levels = [*running(), *(level for x in operands for level in levels_of(x))]
         is_staged = any(level.mode == "stage" for level in levels)
-        use.late = SavedScope(*((use.f, *use.rules) if is_staged else use.rules[1:]))
+        use.scope = SavedScope(*((use.f, *use.rules) if is_staged else use.rules[1:]))
         assert use.result is not None
         return use.result.released(results)
 

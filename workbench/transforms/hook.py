@@ -20,7 +20,7 @@ class _Hook(OpaqueCall):
     name = "hook"
 
     def __init__(self, change: Function, tree: FlatTree) -> None:
-        self.change, self.tree, self.late = change, tree, SavedScope(change)
+        self.change, self.tree, self.scope = change, tree, SavedScope(change)
 
     def evaluate(self, operands: Values) -> Values:
         return operands
@@ -31,7 +31,7 @@ class _Hook(OpaqueCall):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         def pull(residuals: Values, cotangents: Values) -> Values:
             given = self.tree.derivatives(cotangents)
-            changed = call_rule(self.change, [given], self.late)
+            changed = call_rule(self.change, [given], self.scope)
             every = self.tree.matching(
                 given if changed is None else changed, "cotangent", "x", broadcast=True
             )

@@ -43,7 +43,7 @@ def by_columns(
         result, primal = push.result, push.primal
         check(result)
         chunks.check_fits(chunks.size_of(result.values), point.values)
-        columns = push.attempt(lambda: chunks.on_unit_vectors(name, push.of_units, point.values))
+        columns = push.with_retry(lambda: chunks.on_unit_vectors(name, push.of_units, point.values))
     blocks = [
         [
             move_axis(chunks.rows_in(span, block), 0, block.ndim - 1)
@@ -67,7 +67,7 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
     def every_row(last: bool) -> Values:
         return chunks.on_unit_vectors(name, lambda units: pull(units, last), result.values)
 
-    rows = level.attempt(every_row, result.values, last=True)
+    rows = level.with_retry(every_row, result.values, last=True)
     blocks = [
         [chunks.rows_in(span, block) for block in rows] for span in chunks.spans(result.values)
     ]

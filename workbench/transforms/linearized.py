@@ -41,7 +41,7 @@ class Linearized:
         known = are_known([*tangents, *self._captured])
         return for_seeds(tangents, lambda: optimistically(lambda: push(tangents), known))
 
-    def attempt(self, derive: Callable[[], Values]) -> Values:
+    def with_retry(self, derive: Callable[[], Values]) -> Values:
         """``derive()``, which calls `of_units`, and may be called again with more care."""
         return optimistically(derive, are_known(self._captured))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.ad import flat
@@ -12,18 +12,23 @@ from workbench.core.call import Call, Pullback, captured_error
 from workbench.core.errors import EscapedValueError
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
-from workbench.core.interpreter import name_of
-from workbench.core.stage import stage
+from workbench.core.interpreter import name_of, setting
+from workbench.core.source import current_origin
+from workbench.core.stage import Stage
 from workbench.core.values import Values
 from workbench.guards.pinning import SavedScope
 from workbench.ops.reduce import sum_
 from workbench.transforms.calling import Function, call
 
 
-def call_rule(rule: Function, args: Sequence[Any], late: SavedScope | None) -> Any:
-    """Call a function of the user's. With `late`, it sees what it would have seen back then."""
+def call_rule(rule: Function, args: Sequence[Any], scope: SavedScope | None) -> Any:
+    """Call a function of the user's. With `scope`, it sees its variables as they were saved."""
+
+    def run(f: Function) -> Any:  # Its operators and errors have its own lines.
+        return setting(current_origin, None, lambda: call(f, args, {}))
+
     try:
-        return late.call(rule, lambda f: call(f, args, {})) if late else call(rule, args, {})
+        return scope.call(rule, run) if scope else run(rule)
     except EscapedValueError as error:
         raise captured_error(name_of(rule)) from error
 
@@ -31,10 +36,10 @@ def call_rule(rule: Function, args: Sequence[Any], late: SavedScope | None) -> A
 class OpaqueCall(Call):
     """A subclass gives `jvp`, `vjp`, and an `evaluate` that also takes tracers."""
 
-    symmetric = False
+    is_custom = True
 
     def staged(self, operands: Values) -> tuple[Call, Values]:
-        graph, captured = stage(self.name, lambda *xs: self.evaluate(xs), operands, self.name)
+        graph, captured = Stage(self.name, self.name).trace(lambda *xs: self.evaluate(xs), operands)
         return _Staged(self, graph, len(operands)), captured
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
@@ -46,19 +51,22 @@ class OpaqueCall(Call):
 class _Staged(OpaqueCall):
     """The call, with its function as a graph. Its rules wait until a derivative is taken."""
 
-    call: Call
-    graph: Graph
+    call: Call = field(repr=False)
+    graph: Graph = field()
     #: How many operands are the call's own. The others were captured.
-    own: int
+    own: int = field(repr=False)
 
     def __post_init__(self) -> None:
-        self.name, self.graphs = self.call.name, (self.graph,)
+        self.name = self.call.name
 
     def evaluate(self, operands: Values) -> Values:
         return self.graph.replay(operands)
 
     def staged(self, operands: Values) -> tuple[Call, Values]:
         return self, ()
+
+    def inlined(self) -> Graph:
+        return self.graph
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         if any(present(tangents[self.own :])):
@@ -75,9 +83,9 @@ class _Staged(OpaqueCall):
 class _Batched(OpaqueCall):
     """The call and its rules, mapped over a batch. All its results have the batch axis."""
 
-    call: Call
-    size: int
-    batched: Flags
+    call: Call = field(repr=False)
+    size: int = field()
+    batched: Flags = field(repr=False)
 
     def __post_init__(self) -> None:
         self.name = self.call.name

@@ -92,7 +92,7 @@ def _compare(rule: Rule, primals: Values, scale: float | None) -> tuple[Lost, bo
         pairs = zip(point, direction, strict=True)
         return list(map(peek, outputs([x if v is None else _like(x + h * v, x) for x, v in pairs])))
 
-    at, tangents = (list(map(peek, x)) for x in flat.push("a rule", outputs, point, direction))
+    at, tangents = (list(map(peek, x)) for x in flat.jvp("a rule", outputs, point, direction))
     count, wrong, changes = counts[0], np.zeros(len(at), bool), False
     for step in _STEPS:
         with contextlib.suppress(Exception):  # The step may have left the function's domain.

@@ -1,4 +1,8 @@
-"""scan: a loop that stays one operator under every transform."""
+"""scan: a loop that stays one node under every transform, however many steps it makes.
+
+`Scan` is the call. Each of its rules transforms the graph of one step, and makes a new scan of it.
+The function `scan` stages the user's step, and applies the call.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +10,31 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from workbench.ad import flat
 from workbench.ad.flat import or_zeros
-from workbench.core.call import Call, Pullback, Pushforward
+from workbench.ad.graph_cache import cached
+from workbench.ad.graphs import (
+    Derived,
+    active_outputs,
+    batch_graph,
+    jvp_graph,
+    partial_eval,
+    unobserved,
+    vjp_graph,
+    with_batched_outputs,
+    with_zero_outputs,
+)
+from workbench.core.call import Call, Pullback, Pushforward, Target
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.core.flags import Flags, chosen, cut, either, present, spread
-from workbench.core.graph import Graph, Node
-from workbench.core.interpreter import calls_are_opened, name_of
-from workbench.core.stage import stage
+from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
+from workbench.core.graph import Graph
+from workbench.core.interpreter import Tracer, calls_are_opened, name_of
+from workbench.core.node import Node
+from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree, flatten_like, paths, without_caches
 from workbench.core.values import Spec, Value, Values, describe
 from workbench.guards.effects import traced_for_all_steps
@@ -31,6 +48,8 @@ from workbench.ops.shape import move_axis
 from workbench.transforms.calling import call_traced, check_function
 from workbench.transforms.flat_tree import FlatTree, is_array, is_writable, to_operand, to_result
 from workbench.transforms.states import states_frozen
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -65,166 +84,208 @@ class Scan(Call):
     length: int
     backward: bool = False
     name = "scan"
+    is_self_contained = True
 
-    def __post_init__(self) -> None:
-        self.graphs = (self.body,)
-
-    def parts(self, operands: Sequence[Any]) -> list[list[Any]]:
+    def _parts(self, operands: Sequence[Any]) -> list[list[Any]]:
         """The operands, cut into the carry, the sequences and the constants."""
         return cut(operands, self.carried, self.sequences)
 
-    def infer(self) -> list[Spec]:
-        made = [i >= self.carried for i in range(len(self.body.outputs))]
-        return flat.batch_specs(self.length, self.body.outputs, made)
+    def _fixed_point(
+        self, flags: Flags, outputs_of: Callable[[Flags], Flags]
+    ) -> tuple[Flags, Flags]:
+        """Flags for the body's inputs and outputs that agree on the carry.
 
-    def evaluate(self, operands: Values) -> Values:
-        carry, xs, constants = self.parts(operands)
-        ys = [np.empty(*spec) for spec in self.infer()[self.carried :]]
-        for step in range(self.length)[:: -1 if self.backward else 1]:
-            results = self.body.replay([*carry, *(x[step] for x in xs), *constants])
-            carry, made = cut(results, self.carried)
-            for y, value in zip(ys, made, strict=True):
-                y[step] = value
-        return [*carry, *ys]
-
-    def settle(self, flags: Flags, outputs_of: Callable[[Flags], Flags]) -> tuple[Flags, Flags]:
-        """Flags for inputs and outputs that agree on the carry, which spreads them as it loops."""
+        If a step flags a part of the carry, as when that becomes active, the next step gets it so.
+        """
         while True:
             before, rest = cut(flags, self.carried)
-            after, made = cut(outputs_of(flags), self.carried)
+            after, made = cut(unobserved(functools.partial(outputs_of, flags)), self.carried)
             carry = either(before, after)
             if carry == before:
                 return flags, carry + made
             flags = carry + rest
 
-    def _moved(self, flags: Flags) -> tuple[Flags, Flags]:
-        return self.settle(flags, lambda moved: flat.moved_outputs("scan", self.body, moved))
+    def infer(self) -> list[Spec]:
+        is_stacked = [i >= self.carried for i in range(len(self.body.outputs))]
+        return flat.batch_specs(self.length, self.body.outputs, is_stacked)
+
+    def evaluate(self, operands: Values) -> Values:
+        carry, xs, constants = self._parts(operands)
+        ys = [np.empty(*spec) for spec in self.infer()[self.carried :]]
+        if not self.length:
+            return [*carry, *ys]
+        # What depends on the constants alone is computed just once.
+        varies = [i < len(carry) + len(xs) for i in range(len(operands))]
+        once, step, varying = partial_eval(self.body, varies)
+        fixed, residuals = cut(once.replay(constants), varying.count(False))
+        outputs = spread(fixed, negated(varying))
+        places = chosen(range(len(outputs)), varying)
+        for i in range(self.length)[:: -1 if self.backward else 1]:
+            results = step.replay([*carry, *[x[i] for x in xs], *residuals])
+            for place, result in zip(places, results, strict=True):
+                outputs[place] = result
+            carry = outputs[: self.carried]
+            for y, row in zip(ys, outputs[self.carried :], strict=True):
+                y[i] = row
+        return [*carry, *ys]
+
+    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+        carry, xs, constants = self._parts(operands)
+        return target.loop(self.body, carry, xs, constants, self.length, self.backward)
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        return self.carrying(flat.push, primals, tangents)
+        return self.push_through(flat.jvp, primals, tangents)
 
-    def carrying(
+    def push_through(
         self, push: Pushforward, primals: Values, tangents: Values
     ) -> tuple[Values, Values]:
-        outputs_of = functools.partial(flat.pushed_outputs, "scan", push, self.body)
-        moved, moved_out = self.settle(present(tangents), outputs_of)
-        count, results = len(primals), len(moved_out)
-        carried, sequences, _ = map(sum, self.parts(moved))
+        # One scan computes both. A tangent is carried, scanned or constant as its primal is.
+        def pushed(active: Flags) -> Derived:
+            return jvp_graph(self.body, active, self.name, push)
 
-        # Each tangent joins the part that its primal is in.
-        def paired(total: int, extra: int, old: list[int], new: list[int]) -> list[int]:
-            pieces = zip(
-                cut(range(total), *old), cut(range(total, total + extra), *new), strict=True
-            )
-            return [place for first, second in pieces for place in first + second]
+        active, active_out = self._fixed_point(present(tangents), lambda flags: pushed(flags)[1])
+        body, found = pushed(active)
+        body = with_zero_outputs(body, self.body.outputs, found, active_out)
+        carried, sequences, _ = map(sum, self._parts(active))
+        count = len(active_out)
 
-        order = paired(count, sum(moved), [self.carried, self.sequences], [carried, sequences])
-        out_order = paired(results, sum(moved_out), [self.carried], [carried])
-        body = flat.rearranged(
-            flat.pushed_graph("scan", push, self.body, moved, moved_out), order, out_order
-        )
+        def by_part(both: Sequence[Any], count: int, old: list[int], new: list[int]) -> list[Any]:
+            pairs = zip(cut(both[:count], *old), cut(both[count:], *new), strict=True)
+            return [x for of_primals, of_tangents in pairs for x in of_primals + of_tangents]
+
+        parts = len(primals), [self.carried, self.sequences], [carried, sequences]
+        outputs = by_part(body.outputs, count, [self.carried], [carried])
         loop = replace(
-            self, body=body, carried=self.carried + carried, sequences=self.sequences + sequences
+            self,
+            body=Graph(by_part(body.inputs, *parts), body.nodes, outputs),
+            carried=self.carried + carried,
+            sequences=self.sequences + sequences,
         )
-        operands = [*primals, *chosen(or_zeros(tangents, primals), moved)]
-        outs = dict(zip(out_order, loop(*(operands[i] for i in order)), strict=True))
-        values, out_tangents = cut([outs[i] for i in range(len(outs))], results)
-        return values, spread(out_tangents, moved_out)
-
-    def opened(
-        self,
-        operands: Values,
-        wanted: Callable[[Node], bool],
-        apply: Callable[[Call, Values], Values],
-    ) -> Values | None:
-        # A first loop gives each step's carry, from which a batch gives the wanted values of all
-        # steps. A second loop reads those as sequences.
-        body, (start, xs, constants) = self.body, self.parts(operands)
-        moved = [node for node in body.nodes if wanted(node)]
-        carry_inputs, x_inputs, constant_inputs = self.parts(body.inputs)
-        keeping = Graph(body.inputs, body.nodes, body.outputs[: self.carried] + carry_inputs)
-        first = replace(self, body=keeping.pruned())
-        carries = (apply(first, operands) if self.carried else [])[self.carried :]
-        flags = [i < self.carried + self.sequences for i in range(len(operands))]
-        of_step = Graph(body.inputs, body.nodes, moved).pruned().replay
-        made, have = flat.map_batch(
-            "scan", of_step, self.length, flags, [*carries, *xs, *constants]
-        )
-        made = flat.with_batch_axis(self.length, made, have, [True] * len(made))
-        inputs = [*carry_inputs, *x_inputs, *moved, *constant_inputs]
-        rest = Graph(inputs, [node for node in body.nodes if not wanted(node)], body.outputs)
-        fresh = flat.closed("scan", rest.pruned().replay, inputs)
-        second = replace(self, body=fresh, sequences=self.sequences + len(moved))
-        return second(*start, *xs, *made, *constants)
+        results = loop(*by_part([*primals, *chosen(or_zeros(tangents, primals), active)], *parts))
+        carry, of_carry, ys, of_ys = cut(results, self.carried, carried, count - self.carried)
+        return carry + ys, spread(of_carry + of_ys, active_out)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        # Each step's carry is all that is kept: the backward loop runs the step again.
-        moved, moved_out = self._moved([i in wanted for i in range(len(primals))])
+        # The residuals are the carries that the steps got. The backward scan runs each step again.
         body = self.body
-        keeping = Graph(body.inputs, body.nodes, body.outputs + body.inputs[: self.carried])
-        results, carries = cut(replace(self, body=keeping)(*primals), len(moved_out))
+        active, active_out = self._fixed_point(
+            [i in wanted for i in range(len(primals))],
+            lambda flags: active_outputs(body, flags, self.name),
+        )
+        keeping = Graph(body.inputs, body.nodes, [*body.outputs, *body.inputs[: self.carried]])
+        results, carries = cut(replace(self, body=keeping)(*primals), len(active_out))
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
-            reached = self._reached(moved, present(cotangents))
-            every = spread(self._backward(residuals, cotangents, reached), reached)
+        def pullback(residuals: Values, cotangents: Values) -> Values:
+            every = self._backward_scan(residuals, cotangents, active)
             return [every[i] for i in wanted]
 
-        return results, moved_out, [*carries, *primals[self.carried :]], pull
+        return results, active_out, [*carries, *primals[self.carried :]], pullback
 
-    def _reached(self, moved: Flags, seeded: Flags) -> Flags:
-        """The moved operands that get a cotangent. Zeros for the others might meet an inf."""
+    def _seeded(self, active: Flags, seeded: Flags) -> Flags:
+        """Which outputs of the body have a cotangent in some step. Zeros might meet an inf."""
         while True:
-            reached = flat.reached_inputs("scan", self.body, moved, seeded)
-            carry = either(seeded[: self.carried], reached[: self.carried])
+            trial = functools.partial(vjp_graph, self.body, active, seeded, self.name)
+            carry = either(seeded[: self.carried], unobserved(trial)[1][: self.carried])
             if carry == seeded[: self.carried]:
-                return carry + reached[self.carried :]
+                return seeded
             seeded = [*carry, *seeded[self.carried :]]
 
-    def _backward(self, residuals: Values, cotangents: Values, moved: Flags) -> Values:
-        """The cotangents of the moved operands, from a scan in the other direction."""
-        moved_carry, moved_xs, moved_constants = self.parts(moved)
-        carry_likes, _, constant_likes = self.parts(self.body.inputs)
-        of_carry, of_ys = cut(cotangents, self.carried)
-        start = chosen(or_zeros(of_carry, carry_likes), moved_carry)
-        summed = chosen(constant_likes, moved_constants)
-        total_likes = [Spec(x.shape, dtype_of_total(x.dtype, self.length)) for x in summed]
-        totals = or_zeros([None] * len(summed), total_likes)
-        given = present(of_ys)
-
-        def step(operands: Values) -> Values:
-            carry, sums, y_terms, primals = cut(operands, len(start), len(totals), sum(given))
-            seeds = [*spread(carry, moved_carry), *spread(y_terms, given)]
-            terms = flat.pull("scan", self.body.replay, primals, moved, seeds)
-            carry, xs, constants = cut(
-                or_zeros(terms, chosen(primals, moved)), len(start), sum(moved_xs)
-            )
-            sums = [a + cast(b, a.dtype) for a, b in zip(sums, constants, strict=True)]
-            return [*carry, *sums, *xs]
-
-        y_likes = chosen(self.body.outputs[self.carried :], given)
-        body = flat.closed("scan", step, [*start, *totals, *y_likes, *self.body.inputs])
-        sequences = sum(given) + self.carried + self.sequences
-        loop = Scan(body, len(start) + len(totals), sequences, self.length, not self.backward)
-        carry, constants, xs = cut(
-            loop(*start, *totals, *chosen(of_ys, given), *residuals), len(start), len(totals)
+    def _backward_scan(self, residuals: Values, cotangents: Values, active: Flags) -> Values:
+        """The cotangents of all operands, from a scan in the other direction."""
+        seeded = self._seeded(active, present(cotangents))
+        pulled, reached = vjp_graph(self.body, active, seeded, self.name)
+        body, in_carry, summed = _backward_body(
+            pulled, self.carried, self.sequences, self.length, seeded, reached
         )
-        return [*carry, *xs, *map(cast, constants, [x.dtype for x in summed])]
+        of_carry, of_ys = cut(cotangents, self.carried)
+        start = [*chosen(of_carry, in_carry), *[None] * len(summed)]
+        ys = chosen(of_ys, present(of_ys))
+        sequences = len(ys) + self.carried + self.sequences
+        loop = Scan(body, len(start), sequences, self.length, not self.backward)
+        results = loop(*or_zeros(start, body.inputs[: len(start)]), *ys, *residuals)
+        carry, totals, xs = cut(results, sum(in_carry), len(summed))
+        rest = spread([*xs, *map(cast, totals, summed)], reached[self.carried :])
+        return spread(carry, in_carry) + rest
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
-        flags, out_flags = self.settle(
-            list(batched), lambda flags: flat.batched_outputs("scan", self.body, size, flags)
-        )
-        body = flat.batched_graph("scan", self.body, size, flags, out_flags)
+        def mapped(flags: Flags) -> Derived:
+            return batch_graph(self.body, size, flags, self.name)
 
-        def steps_first(values: Values, flags: Flags, places: range) -> list[Value]:
+        flags, out_flags = self._fixed_point(list(batched), lambda flags: mapped(flags)[1])
+        body, found = mapped(flags)
+
+        def swapped(values: Values, flags: Flags, places: range) -> list[Value]:
+            """A scan has the axis of steps first, and a batch that of examples."""
             return [
                 move_axis(x, 0, 1) if flags[i] and i in places else x for i, x in enumerate(values)
             ]
 
         operands = flat.with_batch_axis(size, operands, batched, flags)
-        operands = steps_first(operands, flags, range(self.carried, self.carried + self.sequences))
-        results = replace(self, body=body)(*operands)
-        return steps_first(results, out_flags, range(self.carried, len(results))), out_flags
+        operands = swapped(operands, flags, range(self.carried, self.carried + self.sequences))
+        results = replace(self, body=with_batched_outputs(body, size, found, out_flags))(*operands)
+        return swapped(results, out_flags, range(self.carried, len(results))), out_flags
+
+    def dependents(self, flags: Flags, through: Callable[[Graph, Flags], Flags]) -> Flags:
+        return self._fixed_point(flags, functools.partial(through, self.body))[1]
+
+    def known_part(self, unknown: Flags) -> tuple[Call, Flags, Flags]:
+        unknown, unknown_out = self._fixed_point(unknown, lambda x: partial_eval(self.body, x)[2])
+        known, _, found = partial_eval(self.body, unknown)
+        takes, gives = negated(unknown), negated(unknown_out)
+        body = known.pruned(chosen(spread(known.outputs, negated(found)), gives))
+        carried, sequences, _ = map(sum, self._parts(takes))
+        return replace(self, body=body, carried=carried, sequences=sequences), takes, gives
+
+    def exposing(
+        self,
+        wanted: Callable[[Node], bool],
+        operands: Values,
+        apply: Callable[[Call, Values], Values],
+    ) -> Values:
+        # A first scan gives each step's carry, from which a batch gives the wanted values of all
+        # steps. A second scan reads those as sequences.
+        body, (start, xs, constants) = self.body, self._parts(operands)
+        exposed = [var for node in body.nodes if wanted(node) for var in node.results]
+        carry_inputs, x_inputs, constant_inputs = self._parts(body.inputs)
+        first = replace(self, body=body.pruned([*body.outputs[: self.carried], *carry_inputs]))
+        carries = (apply(first, operands) if self.carried else [])[self.carried :]
+        flags = [i < self.carried + self.sequences for i in range(len(operands))]
+        of_step = body.pruned(exposed).replay
+        made, have = flat.vmap(self.name, of_step, self.length, flags, [*carries, *xs, *constants])
+        made = flat.with_batch_axis(self.length, made, have, [True] * len(made))
+        inputs = [*carry_inputs, *x_inputs, *exposed, *constant_inputs]
+        rest = Graph(inputs, [node for node in body.nodes if not wanted(node)], body.outputs)
+        second = replace(self, body=rest.pruned(), sequences=self.sequences + len(exposed))
+        return second(*start, *xs, *made, *constants)
+
+
+@cached
+def _backward_body(
+    pulled: Graph, carried: int, sequences: int, length: int, seeded: Flags, reached: Flags
+) -> tuple[Graph, Flags, list[np.dtype]]:
+    """The body of a backward scan, from the `vjp_graph` of the forward one's.
+
+    It carries the cotangents of the flagged parts of the carry, and running sums of those of the
+    constants, which have the given dtypes in the end. Its sequences start with the cotangents of
+    the stacked results.
+    """
+    primals, seeds = cut(pulled.inputs, len(reached))
+    in_carry = seeded[:carried]
+    of_carry, of_ys = cut(seeds, sum(in_carry))
+    summed = chosen(primals[carried + sequences :], reached[carried + sequences :])
+    totals = [Spec(x.shape, dtype_of_total(x.dtype, length)) for x in summed]
+
+    def step(operands: Values) -> Values:
+        given, sums, y_terms, xs = cut(operands, len(of_carry), len(totals), len(of_ys))
+        every = spread(pulled.replay([*xs, *given, *y_terms]), reached)
+        carry, x_terms, terms = cut(every, carried, sequences)
+        terms = chosen(terms, present(terms))
+        sums = [total + cast(term, total.dtype) for total, term in zip(sums, terms, strict=True)]
+        carry = or_zeros(chosen(carry, in_carry), of_carry)
+        return [*carry, *sums, *chosen(x_terms, present(x_terms))]
+
+    body = flat.stage("scan", step, [*of_carry, *totals, *of_ys, *primals])
+    return body, in_carry, [x.dtype for x in summed]
 
 
 def _length(xs: FlatTree, length: Any) -> int:
@@ -243,7 +304,7 @@ def _length(xs: FlatTree, length: Any) -> int:
     return lengths.pop()[0]
 
 
-class _Step:
+class _StepFunction:
     """The user's step as a function of operands. It learns the carry's dtypes as it is traced."""
 
     def __init__(self, f: Callable[..., Any], carry: FlatTree, xs: FlatTree) -> None:
@@ -336,14 +397,14 @@ def scan(
     )
     for numbers, name in ((carry, "init"), (rows, "xs")):
         numbers.check_leaves(name)
-    steps, step = _length(rows, length), _Step(f, carry, rows)
+    steps, step = _length(rows, length), _StepFunction(f, carry, rows)
     row_likes = [Spec(x.shape[1:], x.dtype) for x in rows.values]
     assumed = None
     casts = [cast_weak if weak else cast for weak in step.weak]
     while assumed != (step.dtypes, step.weak, step.arrays):
         assumed = (list(step.dtypes), list(step.weak), list(step.arrays))
         start = list(map(operator.call, casts, carry.values, step.dtypes))
-        trace = functools.partial(stage, "scan", step, [*start, *row_likes], f)
+        trace = functools.partial(_stage_step, step, [*start, *row_likes])
         body, captured = traced_for_all_steps("scan", f, trace)
     if calls_are_opened() and steps:
         results = _unrolled(step, start, rows.values, steps)
@@ -354,7 +415,11 @@ def scan(
     return carry.replaced(map(to_result, last)), step.ys.replaced(map(to_result, ys))
 
 
-def _unrolled(step: _Step, carry: Values, xs: Values, length: int) -> Values:
+def _stage_step(step: _StepFunction, likes: Values) -> tuple[Graph, list[Tracer]]:
+    return BodyStage("scan", step.f).trace(step, likes)
+
+
+def _unrolled(step: _StepFunction, carry: Values, xs: Values, length: int) -> Values:
     made = []
     for i in range(length):
         rows = [index(x, key=(i, *map(range, x.shape[1:]))) for x in xs]

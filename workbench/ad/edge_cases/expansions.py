@@ -16,8 +16,8 @@ import numpy as np
 from workbench.ad.differentiation import order, runs_user_code
 from workbench.ad.forward import Forward
 from workbench.core.call import Call
-from workbench.core.graph import Node
 from workbench.core.interpreter import Tracer, peek, setting
+from workbench.core.node import Node
 from workbench.core.op import Map, Op
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.ops import elementwise as ew
@@ -104,8 +104,7 @@ def _is_rough_call(call: Call, rough: Values) -> Value:
         power = exponent(node.op, [x.constant for x in node.operands])
         return node.op in _ROUGH_AT_ZERO and (power or 0) < 2
 
-    nodes = (node for graph in call.every_graph() for node in graph.nodes)
-    return runs_user_code(call) or any(map(is_rough, nodes)) or _any(rough)
+    return runs_user_code(call) or any(map(is_rough, call.walk())) or _any(rough)
 
 
 def _pushed(op: Op, params: Params, primals: Values, out: Value, tangents: Values) -> Value:

@@ -6,6 +6,8 @@ numbers that costs a check for each operator, until one of those cases comes up.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from workbench.ad.differentiation import (
@@ -32,7 +34,7 @@ from workbench.ops.shape import broadcast
 
 def forward_mode(name: str, function: object) -> Forward:
     """A new level of forward mode, with as much care as is asked for now."""
-    is_plain = care.get() is Care.LINEAR or (care.get() is Care.NONE and not order.get())
+    is_plain = care.get() is Care.UNCHECKED or (care.get() is Care.NONE and not order.get())
     return (Forward if is_plain else CarefulForward)(name, function)
 
 
@@ -57,7 +59,8 @@ class CarefulForward(Forward):
     def _linked(
         self, op: Op, primals: Values, tangents: Values, params: Params, out: Value
     ) -> ForwardTracer:
-        rule, masks = op.derivative.jvp, self.masks  # type: ignore[union-attr]
+        rules: Any = op.derivative if self.observer is None else self.observer.derivative(op)
+        rule, masks = rules.jvp, self.masks
         is_elementwise, selects = type(op.kernel) is Map, op in SELECTING
         at_infinity = is_elementwise and self.care is Care.FULL and not surely_finite(out)
         is_special = at_infinity or selects
@@ -100,9 +103,9 @@ class CarefulForward(Forward):
 
         if self.care is Care.NONE:
             pushed = push(tangents)
-        elif care.get() is Care.NONE and call.symmetric:  # An inner sweep is on its first try.
+        elif care.get() is Care.NONE and not call.is_custom:  # An inner sweep is on its first try.
             pushed = checked(push(list(map(masks.value, tangents))))
-        elif not call.symmetric:
+        elif call.is_custom:
             pushed = masks.through_user_rule(push, tangents)
         elif runs_user_code(call) or self.care is Care.MASKS or not are_known(primals):
             pushed = push_masked()

@@ -25,7 +25,7 @@ from workbench.ad.edge_cases.curvature import Curvature
 from workbench.ad.edge_cases.expansions import Store, constant
 from workbench.ad.edge_cases.masks import both
 from workbench.core.call import Call
-from workbench.core.graph import Node, pick
+from workbench.core.node import Node
 from workbench.core.op import Op
 from workbench.core.source import Source
 from workbench.core.values import Params, Value, Values
@@ -52,10 +52,9 @@ def may_have_kink(op: Op, primals: Values) -> bool:
 
 
 def _holds_kink(node: Node) -> bool:
-    """Whether a node is a kinked operator, or a result of a call that holds one."""
-    if node.op is pick:
-        graphs = node.operands[0].op.graphs
-        return any(_holds_kink(inner) for graph in graphs for inner in graph.nodes)
+    """Whether a node is an operator with a kink, or a call that holds one."""
+    if node.is_call:
+        return any(_holds_kink(inner) for graph in node.op.graphs for inner in graph.nodes)
     return may_have_kink(node.op, [x.constant for x in node.operands])
 
 
@@ -99,7 +98,7 @@ class Kinks:
         if curvature.is_busy or level.care is not Care.FULL:
             return apply(call, operands)
         if level.order > 1 and self._may_meet_kink(call, operands):
-            opened = call.opened(operands, _holds_kink, apply)
+            opened = call.exposing(_holds_kink, operands, apply)
             if opened is not None:
                 return list(opened)
         results = apply(call, operands)
@@ -114,7 +113,7 @@ class Kinks:
         # With less care, the infinite slope of a root shows in the derivative by itself.
         matters = level.care is Care.FULL if op in _ROOTS else level.order > 1
         primals = [level.primal(x) for x in operands]
-        if not matters or level.care is Care.LINEAR or not may_have_kink(op, primals):
+        if not matters or level.care is Care.UNCHECKED or not may_have_kink(op, primals):
             return None
         if op in (ew.maximum, ew.minimum):
             ties = both(ew.equal(*primals), ew.isfinite(out))

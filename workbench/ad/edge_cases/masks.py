@@ -105,8 +105,7 @@ class Masks(Interpreter):
 
     def around(self, call: Call, linear: Values) -> Values:
         """The tangents or cotangents for a call, wrapped if its rule may leave elements out."""
-        nodes = (node for graph in call.every_graph() for node in graph.nodes)
-        selects = not call.graphs or any(node.op in SELECTING for node in nodes)
+        selects = not call.graphs or any(node.op in SELECTING for node in call.walk())
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
@@ -193,7 +192,7 @@ class Masks(Interpreter):
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         values = [self.value(x) for x in operands]
-        carried = call.carrying(_carry_masks, values, list(map(self._counts, operands)))
+        carried = call.push_through(_carry_masks, values, list(map(self._counts, operands)))
         if carried is None:
             return [self.wrap(x) if x.dtype.kind == "f" else x for x in call(*values)]
         return self._with_counts(*carried)

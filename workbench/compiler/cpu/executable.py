@@ -16,7 +16,7 @@ from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.program import Step, View, every_item
 from workbench.core.errors import ArgumentValueError, IndexingError
 from workbench.core.locks import cached_property
-from workbench.core.source import on_behalf_of
+from workbench.core.source import current_origin
 
 _MAX_IDLE_FRAMES = 4
 
@@ -72,7 +72,7 @@ class Executable:
         if type(step) is not Step or step.kind == "map":
             raise _scalar_function_error(step)
         node: Any = step.node
-        on_behalf_of.set(node.source)
+        current_origin.set(node)
         if step.kind not in ("python", "check_index", "check_bounds"):
             raise IndexingError("An index is out of range.", "Keep indices inside the array.")
         # A check that failed is repeated by its operator, which raises the precise error.

@@ -29,7 +29,7 @@ from workbench.compiler.program import (
 )
 from workbench.core.errors import IndexingError, WorkbenchError, warn
 from workbench.core.graph import Graph
-from workbench.core.source import on_behalf_of
+from workbench.core.source import current_origin
 from workbench.ops.sort import argsort
 
 #: The operators of which a warning has said that they go through the host.
@@ -52,7 +52,7 @@ def _scheduled(items: Sequence[Item], failed: View) -> list[Item]:
 def _warn_of_host(step: Any) -> None:
     if (name := step.node.op.name) not in _warned:
         _warned.add(name)
-        on_behalf_of.set(step.node.source)
+        current_origin.set(step.node)
         warn(
             f"{name} has no GPU kernel, so on each call its operands are copied to the host, and "
             "its result back."
@@ -196,13 +196,13 @@ class _Run:
         out[...] = result
 
     def _on_host(self, step: Any) -> np.ndarray:
-        on_behalf_of.set(step.node.source)
+        current_origin.set(step.node)
         operands = [self._runtime.get(self._array(view))[()] for view in step.views[1:]]
         return np.asarray(step.node.op(*operands, **step.node.params))
 
     def _raise(self, step: Any) -> None:
         """Have the operator itself say what is wrong, at the user's line."""
-        on_behalf_of.set(step.node.source)
+        current_origin.set(step.node)
         if step.kind in ("check_index", "check_bounds"):
             self._on_host(step)
         raise IndexingError("An index is out of range.", "Keep indices inside the array.")

@@ -9,9 +9,9 @@ from typing import Any
 
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
-from workbench.core.graph import Node
+from workbench.core.node import Node
 from workbench.core.source import Source
-from workbench.viz._compiled.graphs import Drawer, Picture, operators
+from workbench.viz._compiled.graphs import Drawer, Picture
 from workbench.viz._listing import Line, listing
 from workbench.viz._view import counted, shortened
 
@@ -78,7 +78,7 @@ def work_of(kernel: Kernel) -> str:
 
 
 def sources_of(kernel: Kernel) -> list[Source]:
-    return sorted({step.node.source for step in kernel.steps if step.node and step.node.source})
+    return sorted({x for step in kernel.steps if step.node for x in step.node.sources})
 
 
 def new_headings(kernel: Kernel, previous: Kernel | None) -> list[str]:
@@ -96,8 +96,8 @@ def duration(seconds: float) -> str:
 
 
 def summary(report: Report, kernels: Sequence[Kernel]) -> str:
-    before = sum(operators(section.staged) for section in report.sections)
-    after = sum(operators(section.simplified) for section in report.sections)
+    before = sum(len(section.staged.nodes) for section in report.sections)
+    after = sum(len(section.simplified.nodes) for section in report.sections)
     return (
         f"{counted(before, 'operator')} as traced, {after:,} after the passes, "
         f"in {counted(len(kernels), 'kernel')}"
@@ -108,8 +108,7 @@ def passes(report: Report) -> str:
     fates = Counter(
         "merged" if fate.startswith("is ") else fate
         for section in report.sections
-        for node, fate in section.fates.items()
-        if hasattr(node.op, "name")  # Taking one result of a call is no operator.
+        for fate in section.fates.values()
     )
     return ", ".join(f"{fates[fate]:,} {fate}" for fate in sorted(fates, reverse=True))
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from workbench.compiler.emitter import COPY
 from workbench.compiler.report import Kernel, Report, Section
-from workbench.core.call import Call
-from workbench.core.graph import Graph, Node, pick
+from workbench.core.node import Node, Var
 from workbench.core.op import Restride
+from workbench.core.printing import key_text
 from workbench.core.source import Source
 from workbench.core.values import describe
-from workbench.debugging.rows import brief, key_text
+from workbench.debugging.rows import brief
 from workbench.viz._layout import BOX_HEIGHT, Point, lay_out
 from workbench.viz._tape.words import _INFIX, signed
 from workbench.viz._view import counted, shortened
@@ -56,14 +56,8 @@ def badge_width(number: int) -> float:
     return max(16, 5 + 7 * len(str(number)))
 
 
-def operators(graph: Graph) -> int:
-    return sum(node.op is not pick for node in graph.nodes)
-
-
-def _formula(node: Node, name: Callable[[Node], str]) -> str:
+def _formula(node: Node, name: Callable[[Var], str]) -> str:
     operands = [shortened(name(x), _LONGEST_NAME) for x in node.operands]
-    if node.op is pick:
-        return f"{operands[0]}[{node.params['place']}]"
     op = node.op.name
     if "key" in node.params:
         operands[0] += key_text(node.params["key"])
@@ -84,9 +78,10 @@ def _shrunk(point: Point) -> Point:
     return round(point[0] * _ACROSS, 1), round(point[1] * _DOWN, 1)
 
 
-def _drawn(caption: str, boxes: dict[Node, Box]) -> Picture | None:
-    place, shown = {node: i for i, node in enumerate(boxes)}, list(boxes.values())
-    links = sorted({(place[x], place[y]) for y in boxes for x in y.operands if x in place})
+def _drawn(caption: str, boxes: dict[Node | Var, Box]) -> Picture | None:
+    shown, nodes = list(boxes.values()), [(i, x) for i, x in enumerate(boxes) if type(x) is Node]
+    place = {x: i for i, x in enumerate(boxes)} | {y: i for i, x in nodes for y in x.results}
+    links = sorted({(place[x], i) for i, node in nodes for x in node.operands if x in place})
     layout = lay_out([box.width / _ACROSS for box in shown], links)
     width, height = _shrunk((layout.width, layout.height))
     if width > WIDEST:
@@ -97,7 +92,7 @@ def _drawn(caption: str, boxes: dict[Node, Box]) -> Picture | None:
     return Picture(caption, width, height, shown, edges)
 
 
-def _placed(caption: str, boxes: dict[Node, Box], total: int) -> Picture:
+def _placed(caption: str, boxes: dict[Node | Var, Box], total: int) -> Picture:
     """`total` counts the graph's nodes, of which `boxes` may hold just the first."""
     for box in boxes.values():
         box.width = 2 * PADDING + round(LETTER * len(box.text) + SMALL_LETTER * len(box.tag))
@@ -128,7 +123,8 @@ class Drawer:
         steps = [(number, step) for number, kernel in kernels.items() for step in kernel.steps]
         for number, step in sorted(steps, key=lambda each: each[1].scalar == COPY):
             if step.node is not None:
-                self._serving.setdefault(report.names.number(step.node), []).append(number)
+                value = report.names.number(step.node.results[0])
+                self._serving.setdefault(value, []).append(number)
         self.sections = []
         room = MOST_LISTED
         for section in report.sections:
@@ -138,7 +134,7 @@ class Drawer:
 
     def sources(self) -> list[Source]:
         graphs = ((g, room) for each, room in self.sections for g in (each.staged, each.simplified))
-        return [node.source for graph, room in graphs for node in graph.nodes[:room] if node.source]
+        return [x for graph, room in graphs for node in graph.nodes[:room] for x in node.sources]
 
     def pictures(self, is_staged: bool, line_of: Callable[[Node], int | None]) -> list[Picture]:
         return [self._picture(*each, is_staged, line_of) for each in self.sections]
@@ -148,29 +144,31 @@ class Drawer:
     ) -> Picture:
         graph, names = section.staged if is_staged else section.simplified, self._report.names
 
-        def name(node: Node) -> str:
-            if node.constant is not None and not node.shape:
-                return brief(node.constant[()])
-            return (is_staged and section.names.get(node)) or names[node]
+        def name(var: Var) -> str:
+            if var.constant is not None and not var.shape:
+                return brief(var.constant[()])
+            return (is_staged and section.names.get(var)) or names[var]
 
-        nodes, results = graph.nodes[:room], set(graph.outputs)
-        used = results.union(*(node.operands for node in nodes))
-        boxes = {
-            node: Box(shortened(name(node), _LONGEST_TEXT), describe(node), "input")
-            for node in graph.inputs
-            if node in used
+        nodes, outputs = graph.nodes[:room], set(graph.outputs)
+        used = outputs.union(*(node.operands for node in nodes))
+        boxes: dict[Node | Var, Box] = {
+            var: Box(shortened(name(var), _LONGEST_TEXT), describe(var), "input")
+            for var in graph.inputs
+            if var in used
         }
         for node in nodes:
-            text = shortened(f"{name(node)} = {_formula(node, name)}", _LONGEST_TEXT)
-            about = "several results" if isinstance(node.op, Call) else describe(node)
+            results = shortened(", ".join(map(name, node.results)), _LONGEST_NAME)
+            text = shortened(f"{results} = {_formula(node, name)}", _LONGEST_TEXT)
+            about = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
             box = boxes[node] = Box(text, about, "operator", line=line_of(node))
             if is_staged:
                 box.tag = section.fates.get(node, "")
                 box.kind = "gone" if box.tag else "operator"
             else:
-                box.kernels = list(dict.fromkeys(self._serving.get(names.number(node), ())))
-                box.tag = self._where(node, name(node), box.kernels)
-            if node in results and not box.tag:
+                serving = self._serving.get(names.number(node.results[0]), ())
+                box.kernels = list(dict.fromkeys(serving))
+                box.tag = self._where(node, results, box.kernels)
+            if not outputs.isdisjoint(node.results) and not box.tag:
                 box.tag = "result"
         return _placed(section.title, boxes, len(graph.nodes))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -17,7 +16,6 @@ from workbench.core.interpreter import inside_transform
 from workbench.transforms.calling import Function
 from workbench.viz._compiled.data import listed, scene
 from workbench.viz._compiled.figure import draw
-from workbench.viz._compiled.lines import with_backward_lines
 from workbench.viz._compiled.text import text
 from workbench.viz._view import View, static
 
@@ -114,5 +112,5 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
         args = (jitted.__self__, *args)
         jitted = jitted.__func__
     jitted = jitted if isinstance(jitted, Jitted) else jit(jitted)
-    report = with_backward_lines(partial(Report, jitted, args, kwargs))
+    report = Report(jitted, args, kwargs)
     return CompiledView(repr(jitted) + f" on {report.device}" * (report.device != "cpu"), report)

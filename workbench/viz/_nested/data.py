@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.observer import Switch
 from workbench.core.config import config
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import name_of
@@ -72,7 +73,7 @@ def _interest(followed: Followed) -> tuple[int, bool, int]:
 
 
 def _path(name: str, trace: Trace) -> Path:
-    numbers = tree.numbered(trace.floor)
+    numbers = tree.numbered(trace.numpy)
     sources = [each.source for each in trace.followed]
     sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
     lines = listing(filter(None, sources))
@@ -93,13 +94,13 @@ def _path(name: str, trace: Trace) -> Path:
     if trace.number is not None:
         summary += f", result {brief(trace.number)}"
     return Path(
-        name, summary, tree.rows(numbers, places), trace.floor.operators,
+        name, summary, tree.rows(numbers, places), trace.numpy.operators,
         journeys, start, list(lines.values()), notes,
     )  # fmt: skip
 
 
 def _is_switched(trace: Trace) -> bool:
-    return any(level.news == "taken" for level in trace.floor.walk())
+    return any(level.switch is Switch.TAKEN for level in trace.numpy.walk())
 
 
 def _without_switch(f: Function, subject: Subject, called: Trace, path: Path) -> list[Path]:
@@ -117,16 +118,16 @@ def _without_switch(f: Function, subject: Subject, called: Trace, path: Path) ->
         """The entries of the tapes that have a call that the switch takes, or would take."""
         outer = {
             next((each for each in level.below() if each.mode == "reverse"), None)
-            for level in trace.floor.walk()
-            if level.news in ("taken", "off")
+            for level in trace.numpy.walk()
+            if level.switch in (Switch.TAKEN, Switch.OFF)
         }
         return sum(level.entries for level in outer if level)
 
     path.notes.insert(
         0,
         f"With the switch, the outer tape has {taped(called):,} entries and NumPy gets "
-        f"{called.floor.operators:,} operators. Without it: {taped(written):,} and "
-        f"{written.floor.operators:,}.",
+        f"{called.numpy.operators:,} operators. Without it: {taped(written):,} and "
+        f"{written.numpy.operators:,}.",
     )
     return [_path("switch off", written)]
 
@@ -148,7 +149,7 @@ def scene(f: Function, args: Sequence[Any]) -> Scene:
         notes.append(
             "This call cannot run under a level of the view's, so compiled plans are not shown."
         )
-    plain, may_be_scalar = not called.floor.children, inner is not f or called.number is not None
+    plain, may_be_scalar = not called.numpy.children, inner is not f or called.number is not None
     if may_be_scalar and sum(each.times for each in called.followed) > pairings.MOST_OPERATORS:
         notes.append(_too_large(name))
     elif not in_place and subject.values() and (plain or may_be_scalar):
@@ -165,7 +166,7 @@ def scene(f: Function, args: Sequence[Any]) -> Scene:
         paths += _without_switch(f, subject, called, first)
     if watched and watched.number is not None:
         if (
-            watched.floor.operators > pairings.MOST_OPERATORS
+            watched.numpy.operators > pairings.MOST_OPERATORS
             or watched.work > pairings.MOST_NUMBERS
         ):
             first.notes.append(_too_large(name))

@@ -9,8 +9,9 @@ import numpy as np
 
 from workbench.ad.forward import ForwardTracer
 from workbench.core.interpreter import Tracer
+from workbench.core.printing import key_text
 from workbench.core.values import Value
-from workbench.debugging.rows import _key_text, brief
+from workbench.debugging.rows import brief
 from workbench.viz._nested.place import layers
 from workbench.viz._nested.trace import Event, Followed, Level
 from workbench.viz._view import shortened
@@ -106,7 +107,7 @@ class Names:
         if event.is_call:
             return f"{shortened(event.op, 24)}({listed(operands)})"
         if event.op == "index":
-            return f"{operands[0]}[{', '.join(map(_key_text, event.params['key']))}]"
+            return operands[0] + key_text(event.params["key"])
         if event.op == "negative" or event.op in _INFIX:
             parts = [f"({text})" if text.startswith("-") else text for text in operands]
             return f" {_INFIX[event.op]} ".join(parts) if parts[1:] else f"-{parts[0]}"

@@ -7,25 +7,28 @@ so that a long loop costs no memory.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.ad.differentiation import rerun_with_care
-from workbench.ad.reverse import CallEntry, Entry, Reverse
+from workbench.ad.identity import Identity
+from workbench.ad.observer import Observer, Run, Switch
+from workbench.ad.reverse import Reverse
+from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, next_number, observer, peek
-from workbench.core.op import OUT, Op
-from workbench.core.source import Source, on_behalf_of, user_source
+from workbench.core.interpreter import Interpreter, next_number, peek, setting
+from workbench.core.node import Node
+from workbench.core.op import OUT, Derivative, Op
+from workbench.core.source import current_origin
 from workbench.core.stage import Recording, Stage
 from workbench.core.values import Params, Value, Values
-from workbench.debugging.record import _Watch, _WatchTracer
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import to_operand
-from workbench.viz._nested.floor import WithHeardRule, heard, plain, watching_numpy
 from workbench.viz._nested.place import Place, layers
+from workbench.viz._nested.rule_arithmetic import through_operators
 from workbench.viz._nested.trace import Event, Followed, Level, Trace
 
 #: The places in the code that are followed, and the events that are kept of each and of all.
@@ -39,8 +42,8 @@ class _Work(NamedTuple):
     relation: str
     #: Levels with a higher number started inside it.
     began: int
-    #: A replay inside it shows by setting another line than this.
-    behalf: Source | None
+    #: The `current_origin` when it began. A replay inside it sets another.
+    origin: object
     #: The level whose backward sweep this is part of, and when that began.
     sweep: tuple[Level, int] | None
 
@@ -50,47 +53,47 @@ _work: ContextVar[_Work | None] = ContextVar("work", default=None)
 
 def _begin(event: Event | None, relation: str = "asked") -> _Work:
     around = _work.get()
-    return _Work(event, relation, next_number(), on_behalf_of.get(), around and around.sweep)
+    return _Work(event, relation, next_number(), current_origin.get(), around and around.sweep)
 
 
-class _Follower:
-    """An `Observer` that also hears of NumPy's operators and of the nested switch."""
-
-    opens_calls = False
+class _Follower(Observer):
+    """Counts every operator, and keeps the events that follow from the user's own."""
 
     def __init__(self, lists_numpy: bool) -> None:
-        self.floor = Level("NumPy", "", "numpy")
+        self.numpy = Level("NumPy", "", "numpy")
         self.followed: dict[Hashable, Followed] = {}
         self.unfollowed: set[Hashable] = set()
         self.work = self._events = 0
         self._lists_numpy = lists_numpy
         self._levels: dict[Interpreter, Level] = {}
         self._arguments: dict[int, tuple[str, Value]] = {}
-        # A replay runs on behalf of each node's own `Source` object, which so identifies the node.
-        self._nodes: dict[int, tuple[Event, Source]] = {}
-        self._news = ""
+        #: The event that staged each node, and that made each entry of each tape.
+        self._nodes: dict[Node, Event] = {}
+        self._taped: dict[tuple[Interpreter, int], Event] = {}
+        #: What the nested switch has said of the interpreter that starts next.
+        self._switch: Switch | None = None
 
-    def switched(self, news: str, level: Any = None, asymmetric: Sequence[str] = ()) -> None:
+    def switched(
+        self, decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()
+    ) -> None:
         if level is None:
-            self._news = news
+            self._switch = decision
         else:
-            self._levels[level].news = news
-            self._levels[level].asymmetric = list(dict.fromkeys(asymmetric))
+            self._levels[level].switch = decision
+            self._levels[level].custom_rules = list(dict.fromkeys(custom))
 
     def started(self, interpreter: Any) -> None:
-        if interpreter.mode not in ("forward", "reverse", "batch", "stage"):
-            self._levels[interpreter] = self._levels.get(interpreter.outer, self.floor)
-            return
-        if interpreter in self._levels:  # It was opened again.
+        if isinstance(interpreter, Identity):
+            self._levels[interpreter] = self.numpy
             return
         outer, work, place = interpreter.outer, _work.get(), Place()
-        parent, in_sweep = self._levels.get(outer, self.floor), False
+        parent, in_sweep = self._levels.get(outer, self.numpy), False
         if work and work.sweep and (outer is None or outer.level < work.sweep[1]):
             parent, in_sweep = work.sweep[0], True
         mode = "record" if isinstance(interpreter, Recording) else interpreter.mode
-        news, self._news = self._news, ""
+        switch, self._switch = self._switch, None
         what = (interpreter.name, interpreter.function, mode)
-        why = (work is not None, in_sweep, news)
+        why = (work is not None, in_sweep, switch)
         level = parent.children.setdefault(
             (what, place.key, why), Level(*what, place.source, parent, *why)
         )
@@ -98,29 +101,28 @@ class _Follower:
         if work and work.event and level not in work.event.started:
             work.event.started.append(level)
         self._levels[interpreter] = level
-        self._watch(interpreter, level)
 
     def named(self, tracers: Sequence[Value], names: Sequence[str]) -> None:
         if len(self.followed) < MOST_OPERATORS:
             self._arguments = self._arguments if len(self._arguments) < 1000 else {}
             self._arguments |= {id(x): (name, x) for x, name in zip(tracers, names, strict=True)}
 
-    def computed(
-        self, op: str, operands: Values, params: Params, run: Callable[[], Value]
-    ) -> Value:
-        event = self._meet(self.floor, -1, op, operands, params)
-        (result,) = self._handle(event, lambda: [run()])
-        self.work += result.size
-        return result
+    def derivative(self, op: Op) -> Derivative | None:
+        return op.derivative and through_operators(op.derivative)
+
+    def compute(self, op: Op, operands: Values, params: Params, run: Run) -> Values:
+        results = self._handle(self._meet(self.numpy, -1, op.name, operands, params), run)
+        self.work += results[0].size
+        return results
 
     def _meet(
         self, level: Level, number: int, op: str, operands: Values, params: Params
     ) -> Event | None:
         """Count an operator that the level with this number gets. Its event, if that is kept."""
         level.operators += 1
-        work, behalf = _work.get(), on_behalf_of.get()
-        if behalf is not (work.behalf if work else None):
-            node = self._nodes.get(id(behalf), (None,))[0]
+        work, origin = _work.get(), current_origin.get()
+        if isinstance(origin, Node) and origin is not (work and work.origin):
+            node = self._nodes.get(origin)
             if node is None or node.op != op:
                 return None
             if level in node.replays:
@@ -132,7 +134,7 @@ class _Follower:
         if work is not None:
             relation = "inside" if number > work.began else work.relation
             return work.event and self._add(level, op, operands, params, relation, work.event)
-        if level is self.floor and not self._lists_numpy:  # a transform's own preparations
+        if level is self.numpy and not self._lists_numpy:  # a transform's own preparations
             return None
         return self._follow(level, op, operands, params)
 
@@ -178,74 +180,39 @@ class _Follower:
             event.results = results
         return results
 
-    def _watch(self, interpreter: Any, level: Level) -> None:
-        apply, apply_call = interpreter.apply, interpreter.apply_call
-        taped: dict[int, tuple[Event | None, Source | None]] = {}
+    def apply(
+        self, interpreter: Interpreter, op: Op | Call, operands: Values, params: Params, run: Run
+    ) -> Values:
+        if isinstance(interpreter, Identity):
+            return run()
+        level = self._levels[interpreter]
+        event = self._meet(level, interpreter.level, op.name, operands, params)
+        if event:
+            event.is_call = isinstance(op, Call)
+            event.own = tuple(i for i, x in enumerate(operands) if interpreter.owns(x))
+        tape = interpreter.tape if isinstance(interpreter, Reverse) else []
+        place = len(tape)
+        results = self._handle(event, run)
+        level.entries += len(tape) > place
+        if event and len(tape) > place:
+            self._taped[interpreter, place] = event
+            event.kept = _kept(tape[place], operands, results)
+        elif event and isinstance(interpreter, Stage) and any(map(interpreter.owns, results)):
+            self._nodes[interpreter.nodes[-1]] = event
+        return results
 
-        def note(op: Any, operands: Values, params: Params, run: Callable[[], Values]) -> Values:
-            event = self._meet(level, interpreter.level, op.name, operands, params)
-            if event:
-                event.is_call = not isinstance(op, Op)
-                event.own = tuple(i for i, x in enumerate(operands) if interpreter.owns(x))
-            place = len(interpreter.tape) if isinstance(interpreter, Reverse) else 0
-            results = self._handle(event, run)
-            if isinstance(interpreter, Stage):
-                self._mark_node(interpreter, op, results, event)
-            elif isinstance(interpreter, Reverse) and len(interpreter.tape) > place:
-                level.entries += 1
-                if event or not isinstance(op, Op):  # A call's rule may start levels.
-                    taped[place] = event, user_source()
-                if event:
-                    event.kept = _kept(interpreter.tape[place], operands, results)
-            return results
+    def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
+        work = _begin(None)._replace(sweep=(self._levels[level], next_number()))
+        return setting(_work, work, run)
 
-        def watched_apply(op: Op, operands: Values, params: Params) -> Value:
-            given = WithHeardRule(op) if level.mode == "forward" else op
-            return note(op, operands, params, lambda: [apply(given, operands, params)])[0]
-
-        def watched_call(op: Call, operands: Values) -> Values:
-            operands = tuple(map(plain, operands))
-            return note(op, operands, {}, lambda: apply_call(op, operands))
-
-        interpreter.apply, interpreter.apply_call = watched_apply, watched_call
-        if isinstance(interpreter, Reverse):
-            self._watch_sweeps(interpreter, level, taped)
-
-    def _mark_node(self, stage: Stage, op: Any, results: Values, event: Event | None) -> None:
-        if result := next(filter(stage.owns, results), None):
-            node = result.node if isinstance(op, Op) else result.node.operands[0]
-            node.source = node.source and Source(*node.source)
-            if event and node.source:
-                self._nodes[id(node.source)] = event, node.source
-
-    def _watch_sweeps(
-        self, interpreter: Any, level: Level, taped: dict[int, tuple[Event | None, Source | None]]
-    ) -> None:
-        pull, pull_call, sweep = interpreter.pull, interpreter.pull_call, interpreter.sweep
-
-        def note(place: int, cotangents: Values, run: Callable[[], Values]) -> Values:
-            cause, source = taped.get(place, (None, None))
-            event = cause and self._add(level, cause.op, cotangents, {}, "rule", cause)
-            on_behalf_of.set(source and Source(*source))  # The sweep has a context of its own.
-            terms = self._handle(event, lambda: list(map(plain, run())))
-            _work.set(_begin(event, "sum"))
-            return list(map(heard, terms))
-
-        def watched_pull(place: int, entry: Entry, cotangent: Value) -> Values:
-            entry = entry._replace(operands=tuple(map(heard, entry.operands)), out=heard(entry.out))
-            return note(place, [plain(cotangent)], lambda: pull(place, entry, heard(cotangent)))
-
-        def watched_pull_call(place: int, entry: CallEntry, cotangents: Values) -> Values:
-            cotangents = list(map(plain, cotangents))
-            return note(place, cotangents, lambda: pull_call(place, entry, cotangents))
-
-        def watched_sweep(*args: Any, **kwargs: Any) -> Values:
-            context = copy_context()
-            context.run(_work.set, _begin(None)._replace(sweep=(level, next_number())))
-            return list(map(plain, context.run(sweep, *args, **kwargs)))
-
-        interpreter.sweep = watched_sweep
-        interpreter.pull, interpreter.pull_call = watched_pull, watched_pull_call
+    def pull(
+        self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
+    ) -> Values:
+        cause = self._taped.get((level, place))
+        event = cause and self._add(self._levels[level], cause.op, given, {}, "rule", cause)
+        terms = self._handle(event, run)
+        _work.set(_begin(event, "sum"))  # The sweep adds the terms next, in a context of its own.
+        return terms
 
 
 def _is_copy(kept: Value, operand: Value) -> bool:
@@ -278,15 +245,12 @@ def observe(f: Function, args: Sequence[Any], traced: Values = (), bare: bool = 
 def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Trace:
     follower = _Follower(lists_numpy=bool(traced))
     # Under a level, even an idle one, jit stages anew, where it would run a plan that it has kept.
-    idle = _Watch("nested", f)
-    given = [[_WatchTracer(idle, value) for value in traced]] if traced else []
-    context = copy_context()
-    context.run(observer.set, follower)
+    idle = Identity("nested", f)
+    given = [list(map(idle.wrap, traced))] if traced else []
 
     def body() -> Any:
         return _number(call(f, [*given, *args], {}))
 
-    with watching_numpy():
-        number = context.run(body) if bare else context.run(idle.run, body)
+    number = follower.observe(body if bare else lambda: idle.run(body))
     followed = [each for each in follower.followed.values() if each.events[0].results]
-    return Trace(follower.floor, followed, len(follower.unfollowed), follower.work, number)
+    return Trace(follower.numpy, followed, len(follower.unfollowed), follower.work, number)

@@ -103,7 +103,7 @@ def _best_seconds(run: Callable[[], Any]) -> float:
 
 
 def _measures(trace: Trace, run: Callable[[], Any]) -> list[Measure]:
-    operators, entries = trace.floor.operators, sum(x.entries for x in trace.floor.walk())
+    operators, entries = trace.numpy.operators, sum(x.entries for x in trace.numpy.walk())
     seconds, memory = _best_seconds(run), _peak_bytes(run)
     return [
         Measure("operators", operators, f"{operators:,}"),

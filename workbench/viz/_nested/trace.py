@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.ad.observer import Switch
 from workbench.core.source import Source
 from workbench.core.values import Params, Values
 
@@ -16,16 +17,16 @@ class Level:
 
     name: str
     function: str
-    #: An interpreter's mode, "record" for staging that computes along, or "numpy" for the floor.
+    #: An interpreter's mode, "record" for staging that computes along, or "numpy" under them all.
     mode: str
     source: Source | None = None
     parent: Level | None = None
     #: Whether an operator's rule started it, and whether that was in the parent's backward sweep.
     in_rule: bool = False
     in_sweep: bool = False
-    #: What the nested switch said of it, and the calls for which the switch stood aside.
-    news: str = ""
-    asymmetric: list[str] = field(default_factory=list)
+    #: What the nested switch did with it, and the custom rules that kept it from acting.
+    switch: Switch | None = None
+    custom_rules: list[str] = field(default_factory=list)
     children: dict[Hashable, Level] = field(default_factory=dict)
     runs: int = 0
     operators: int = 0
@@ -94,7 +95,7 @@ class Followed:
 @dataclass
 class Trace:
     #: NumPy, on which the outermost transforms run.
-    floor: Level
+    numpy: Level
     followed: list[Followed]
     #: How many more places in the code applied an operator.
     unfollowed: int

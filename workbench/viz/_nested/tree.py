@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from workbench.ad.observer import Switch
 from workbench.viz._nested.trace import Level
 from workbench.viz._view import counted, shortened
 
@@ -13,10 +14,10 @@ _AT_A_POINT = ("gradient", "withgradient", "jacobian")
 _TRANSFORMS = ("grad", "value_and_grad", "vjp", "jacrev")
 _SECOND = "A second derivative"
 _SWITCH_ROLES = {
-    "value": "replays the record",
-    "pullback": "the switch's pullback",
-    "gradient": "the gradient under that pullback",
-    "outputs": "the pullback of the function's value",
+    Switch.VALUE: "replays the record",
+    Switch.PULLBACK: "the switch's pullback",
+    Switch.GRADIENT: "the gradient under that pullback",
+    Switch.OUTPUTS: "the pullback of the function's value",
 }
 
 
@@ -58,8 +59,8 @@ def is_compiled(level: Level) -> bool:
 
 
 def _role(level: Level, numbers: dict[Level, int]) -> str:
-    if level.news in _SWITCH_ROLES:
-        return _SWITCH_ROLES[level.news]
+    if level.switch in _SWITCH_ROLES:
+        return _SWITCH_ROLES[level.switch]
     if level.in_sweep and level.parent in numbers:
         return f"in the backward sweep of level {numbers[level.parent]}"
     if level.mode == "record":
@@ -77,19 +78,19 @@ def _role(level: Level, numbers: dict[Level, int]) -> str:
 def _switch(level: Level, numbers: dict[Level, int]) -> tuple[str, str]:
     outer = next((each for each in level.below() if each.mode == "reverse"), None)
     through = f"level {numbers[outer]}" if outer in numbers else "reverse mode"
-    if level.news == "taken":
+    if level.switch is Switch.TAKEN:
         return "changed the path", (
             f"The call is one operator to {through}, which tapes none of its work, and pulls back "
             "through it by forward mode over the gradient."
         )
-    if level.news == "asymmetric":
+    if level.switch is Switch.CUSTOM_RULE:
         return "stood aside", (
-            f"The function meets {' and '.join(level.asymmetric)}, with a rule whose mixed "
+            f"The function meets {' and '.join(level.custom_rules)}, with a rule whose mixed "
             f"partials need not be symmetric. So {through} tapes the inner sweep."
         )
-    if level.news == "off":
+    if level.switch is Switch.OFF:
         return "stood aside", f"nested_switch is off, so {through} tapes this level's sweep."
-    if level.news or _is_internal(level) or level.mode not in ("forward", "reverse"):
+    if level.switch or _is_internal(level) or level.mode not in ("forward", "reverse"):
         return "", ""
     if outer is None:
         under_forward = any(each.mode == "forward" for each in level.below())
@@ -112,8 +113,8 @@ def _title(level: Level) -> str:
     return shortened(name if _is_internal(level) else f"{name}({level.function})", 44)
 
 
-def numbered(floor: Level) -> dict[Level, int]:
-    return {level: number for number, level in enumerate(floor.walk(), 1)}
+def numbered(numpy: Level) -> dict[Level, int]:
+    return {level: number for number, level in enumerate(numpy.walk(), 1)}
 
 
 def rows(numbers: dict[Level, int], lines: dict[tuple[str, int], int]) -> list[Row]:

@@ -84,23 +84,19 @@ class Loops:
         self._moved(frame, again=False)
         return [(loop, self._passes.get((frame, loop), 0)) for loop in loops]
 
-    def between(self, apply: Callable[..., T]) -> Callable[..., T]:
-        """`apply`, such that frames are watched from each call of it to the next.
+    def unwatched(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function of ours. The user's frames are watched from its end to the next call.
 
         All Python is much slower under a trace function. But from Python 3.12 on, setting one
         costs more than that, so there it stays set.
         """
-
-        def watching_after(*args: Any) -> T:
-            if sys.version_info < (3, 12) and sys.gettrace() is _ignore:
-                sys.settrace(None)
-            try:
-                return apply(*args)
-            finally:
-                if self._is_needed and sys.gettrace() is None and get_ident() == self._thread:
-                    sys.settrace(_ignore)
-
-        return watching_after
+        if sys.version_info < (3, 12) and sys.gettrace() is _ignore:
+            sys.settrace(None)
+        try:
+            return function(*args)
+        finally:
+            if self._is_needed and sys.gettrace() is None and get_ident() == self._thread:
+                sys.settrace(_ignore)
 
     def close(self) -> None:
         self._may_trace = self._is_needed = False

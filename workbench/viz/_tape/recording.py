@@ -7,20 +7,23 @@ sweep computed it again.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workbench.ad.observer import Run
 from workbench.ad.reverse import Reverse
 from workbench.core.call import Call
 from workbench.core.config import Settings, settings
+from workbench.core.interpreter import Interpreter
 from workbench.core.op import Op
-from workbench.core.source import Source, on_behalf_of
-from workbench.core.values import Value, Values
+from workbench.core.source import current_origin
+from workbench.core.stage import Stage
+from workbench.core.values import Params, Value, Values
 from workbench.debugging.record import Recorder
 from workbench.debugging.rows import Row, Tape, Variable
 from workbench.transforms.calling import Function
-from workbench.transforms.checkpoint import Checkpoint
+from workbench.transforms.checkpoint import Checkpointed
 from workbench.transforms.grad import is_scalar
 from workbench.viz._tape.scopes import Path, Scope, Scopes
 
@@ -72,41 +75,29 @@ class _Recorder(Recorder):
         #: By the number of its level, and by the first row of its call.
         self._replays: dict[int, _Replay] = {}
         self._replay_of: dict[Row, _Replay] = {}
-        # A staged operator is replayed on behalf of the very Source that it was staged with.
-        self._staged_in: dict[int, tuple[Path, Source]] = {}
+        #: Where each staged operator was written, for when it is replayed.
+        self._staged_in: dict[object, Path] = {}
 
-    def started(self, interpreter: Any) -> None:
-        super().started(interpreter)
-        interpreter.apply = self.scopes.loops.between(interpreter.apply)
-        interpreter.apply_call = self.scopes.loops.between(interpreter.apply_call)
-        if not self._levels[interpreter].number:
-            self._stop_watching_at_sweep(interpreter)
-        elif self.working and isinstance(interpreter, Reverse):
-            self._note_if_replay(interpreter)
+    def started(self, level: Interpreter) -> None:
+        super().started(level)
+        if self.working and isinstance(level, Reverse):
+            row, sweep = self.working[-1]
+            call = self.uses.get(row)
+            if sweep == "backward" and call is not None and isinstance(call.op, Checkpointed):
+                number = self._levels[level].number
+                self._replays[number] = self._replay_of[call.rows[0]] = _Replay(call)
 
-    def _stop_watching_at_sweep(self, interpreter: Any) -> None:
-        sweep = interpreter.sweep
+    def apply(
+        self, level: Interpreter, op: Op | Call, operands: Values, params: Params, run: Run
+    ) -> Values:
+        return self.scopes.loops.unwatched(super().apply, level, op, operands, params, run)
 
-        def unwatched(*args: Any, **options: Any) -> Values:
+    def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
+        if not (number := self._levels[level].number):  # The user's function has returned.
             self.scopes.loops.close()
-            return sweep(*args, **options)
-
-        interpreter.sweep = unwatched
-
-    def _note_if_replay(self, interpreter: Any) -> None:
-        row, sweep = self.working[-1]
-        call = self.uses.get(row)
-        if sweep != "backward" or call is None or not isinstance(call.op, Checkpoint):
-            return
-        level, watched_sweep = self._levels[interpreter].number, interpreter.sweep
-        replay = self._replays[level] = self._replay_of[call.rows[0]] = _Replay(call)
-
-        def noting_results(seeds: Iterable[tuple[Value, Value]], **options: Any) -> Values:
-            seeds = list(seeds)
-            replay.results = [self.origin(result, level) for result, _ in seeds]
-            return watched_sweep(seeds, **options)
-
-        interpreter.sweep = noting_results
+        elif replay := self._replays.get(number):
+            replay.results = [self.origin(result, number) for result, _ in seeds]
+        return super().sweep(level, seeds, run)
 
     def origin(self, value: Value, level: int) -> Variable | None:
         found = super().origin(value, level)
@@ -116,15 +107,13 @@ class _Recorder(Recorder):
         return found
 
     def noted(
-        self, rows: list[Row], op: Op | Call, operands: Values, results: Values, interpreter: Any
+        self, rows: list[Row], op: Op | Call, operands: Values, results: Values, level: Interpreter
     ) -> None:
         if not rows:
             return
-        if interpreter.mode == "stage":
-            if interpreter.owns(results[0]):
-                node = results[0].node
-                source = (node.operands[0] if isinstance(op, Call) else node).source
-                self._staged_in.setdefault(id(source), (self._path(), source))
+        if isinstance(level, Stage):
+            if level.owns(results[0]):
+                self._staged_in.setdefault(level.nodes[-1], self._path())
             return
         replay = self._replays.get(rows[0].level)
         if replay is None and rows[0].level:
@@ -134,12 +123,12 @@ class _Recorder(Recorder):
         else:  # Its operators belong where they first ran, if that is known to be inside it.
             outer, path = replay.call.path, self._staged_path() or ()
             path = path if path[: len(outer)] == outer else outer
-        traced = tuple(i for i, operand in enumerate(operands) if interpreter.owns(operand))
+        traced = tuple(i for i, operand in enumerate(operands) if level.owns(operand))
         self.uses.update(dict.fromkeys(rows, Use(op, rows, traced, settings.get(), path)))
         (self.rows if replay is None else replay.rows).extend(rows)
 
     def _staged_path(self) -> Path | None:
-        return self._staged_in.get(id(on_behalf_of.get()), (None,))[0]
+        return self._staged_in.get(current_origin.get())
 
     def _path(self) -> Path:
         if not self._sweeping:
@@ -147,7 +136,7 @@ class _Recorder(Recorder):
         inner = self._sweeping[0]
         path = (*self.scopes.here(), Scope(inner, "sweep", f"backward sweep of {inner.function}"))
         for row, sweep in self.working:
-            if row.op == Checkpoint.name and sweep == "backward":
+            if row.op == Checkpointed.name and sweep == "backward":
                 path += (Scope(row, "sweep", "checkpointed, recomputed", row.source),)
         return path
 

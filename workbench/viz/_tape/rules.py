@@ -10,14 +10,17 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
-from workbench.ad.reverse import Entry, Reverse
+from workbench.ad.reverse import Reverse
+from workbench.ad.tape import OpEntry
+from workbench.compiler.passes import producers
 from workbench.core.config import settings
 from workbench.core.errors import WorkbenchError
-from workbench.core.graph import Node
+from workbench.core.node import Node, Var
 from workbench.core.op import Op
-from workbench.core.stage import stage
+from workbench.core.printing import key_text
+from workbench.core.stage import Stage
 from workbench.core.values import Value
-from workbench.debugging.rows import Row, key_text
+from workbench.debugging.rows import Row
 from workbench.viz._tape.recording import Use
 from workbench.viz._tape.words import Maths, Piece, is_few, value_text
 
@@ -76,7 +79,7 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
     if name == "index":
         return _Text([*first.within(_ATOM), key_text(params["key"])])
     if name == "sum":
-        params = {"axes": params["axes"]} if node.shape else {}
+        params = {"axes": params["axes"]} if node.results[0].shape else {}
     options = [
         key_text(value) if key == "key" else str(value) if key == "shape" else f"{key}={value}"
         for key, value in params.items()
@@ -92,47 +95,47 @@ class _Formula:
     def __init__(
         self, function: Callable[..., Value], given: Sequence[tuple[Piece, Value]]
     ) -> None:
-        graph = stage("tape", lambda *xs: [function(*xs)], [value for _, value in given])[
-            0
-        ].pruned()
-        self.names = {node: name for node, (name, _) in zip(graph.inputs, given, strict=True)}
-        self.values = {node: value for node, (_, value) in zip(graph.inputs, given, strict=True)}
-        self.result = graph.outputs[0]
+        likes = [value for _, value in given]
+        graph = Stage("tape", function).trace(lambda *xs: [function(*xs)], likes)[0].pruned()
+        self.names = {var: name for var, (name, _) in zip(graph.inputs, given, strict=True)}
+        self.values = dict(zip(graph.inputs, likes, strict=True))
+        self.nodes, self.result = producers(graph), graph.outputs[0]
         self.is_short = len(graph.nodes) <= _MOST_WITH_GUARDS and not any(graph.calls())
-        for node in graph.nodes if self.is_short else ():
-            self.values[node] = node.op(*map(self.value, node.operands), **node.params)
+        for var, node in self.nodes.items() if self.is_short else ():
+            self.values[var] = node.op(*map(self.value, node.operands), **node.params)
         self.is_short = self.is_short and len(self._shown(self.result)) <= MOST_OPERATORS
 
-    def _shown(self, node: Node) -> set[Node]:
-        """The operators that the text of `node` has."""
-        shown, pending = set(), [node]
+    def _shown(self, var: Var) -> set[Node]:
+        """The operators that the text of `var` has."""
+        shown, pending = set(), [var]
         while pending:
-            if (node := self.chosen(pending.pop())).op is not None and node not in shown:
+            if (node := self.nodes.get(self.chosen(pending.pop()))) and node not in shown:
                 shown.add(node)
                 pending += node.operands
         return shown
 
-    def value(self, node: Node) -> Value:
-        return self.values.get(node, node.constant)
+    def value(self, var: Var) -> Value:
+        return self.values.get(var, var.constant)
 
-    def chosen(self, node: Node) -> Node:
+    def chosen(self, var: Var) -> Var:
         """Pass over a guard in the rule, as against 0 ** -1, if it has just one outcome."""
-        while getattr(node.op, "name", None) == "where":
+        while (node := self.nodes.get(var)) and node.op.name == "where":
             condition, if_true, if_false = node.operands
             flags = self.value(condition)
             taken = if_true if flags.all() else if_false
-            if condition.op is None or flags.any() != flags.all() or taken.shape != node.shape:
+            is_fixed = condition not in self.nodes
+            if is_fixed or flags.any() != flags.all() or taken.shape != var.shape:
                 break
-            node = taken
-        return node
+            var = taken
+        return var
 
-    def text(self, node: Node, named: bool, depth: int = MOST_OPERATORS) -> _Text:
-        """`node` written out, with numbers for what lies over `depth` operators down."""
-        node = self.chosen(node)
-        if named and node in self.names:
-            return _Text([self.names[node]])
-        if node.op is None or not depth:
-            return _number(self.value(node))
+    def text(self, var: Var, named: bool, depth: int = MOST_OPERATORS) -> _Text:
+        """`var` written out, with numbers for what lies over `depth` operators down."""
+        var = self.chosen(var)
+        if named and var in self.names:
+            return _Text([self.names[var]])
+        if not (node := self.nodes.get(var)) or not depth:
+            return _number(self.value(var))
         return _written(node, [self.text(x, named, depth - 1) for x in node.operands])
 
 
@@ -185,8 +188,8 @@ def backward_rule(row: Row, use: Use, position: int) -> Rule | None:
     """What `row` adds to the adjoint of one operand. None if that is too long to write."""
 
     def pull(op: Op, derivatives: list[Value], out: Value, operands: list[Value]) -> Value:
-        entry = Entry(op, row._params, tuple(operands), out, (position,), (), use.settings)
-        return Reverse("tape", op.name).pull(0, entry, derivatives[0])[0]
+        entry = OpEntry(op, row._params, tuple(operands), out, (position,), (), use.settings, ())
+        return Reverse("tape", op.name).pull(entry, derivatives, None)[0]
 
     return _rule(row, use, [(("bar", row.name), row.adjoint)], pull)
 

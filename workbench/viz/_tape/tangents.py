@@ -10,40 +10,39 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.edge_cases.forward import forward_mode
-from workbench.core.call import Call
-from workbench.core.config import settings
-from workbench.core.source import on_behalf_of
+from workbench.core.graph import Graph
+from workbench.core.node import Node, Var
 from workbench.debugging.rows import Variable
 from workbench.viz._tape.recording import Recording
+
+
+def _as_graph(recording: Recording) -> tuple[Graph, list[Variable]]:
+    """The recorded operators as a graph, and the variables that its outputs are: all of them."""
+    variables: dict[Any, Var] = {
+        each: Var(each.value.shape, each.value.dtype)
+        for each in (*recording.inputs, *recording.rows)
+    }
+    nodes = []
+    for row in recording.rows:
+        if row is (use := recording.uses[row]).rows[0]:
+            operands = tuple(
+                variables[row.parents[i]] if i in use.traced else Var.of(value)
+                for i, value in enumerate(row.inputs)
+            )
+            results = tuple(variables[each] for each in use.rows)
+            sources = (row.source,) if row.source else ()
+            nodes.append(Node(use.op, operands, row._params, results, sources, use.settings))
+    outputs = list(variables.values())
+    return Graph(outputs[: len(recording.inputs)], nodes, outputs), list(variables)
 
 
 def tangents(recording: Recording, seeded: int) -> dict[Variable, Any]:
     """The tangent of each variable that has one, from ones for one input and zeros for the rest."""
     level, inputs = forward_mode("tape", recording.name), recording.inputs
     seeds = [np.full_like(each.value, place == seeded)[()] for place, each in enumerate(inputs)]
-    known: dict[Any, Any] = dict(
-        zip(inputs, level.seeded([each.value for each in inputs], seeds, True), strict=True)
-    )
-
-    def replay() -> None:
-        for row in recording.rows:
-            use = recording.uses[row]
-            if row is not use.rows[0]:
-                continue
-            settings.set(use.settings)
-            on_behalf_of.set(row.source)
-            operands = list(row.inputs)
-            for i in use.traced:
-                operands[i] = known[row.parents[i]]
-            results = use.op(*operands, **row._params)
-            known.update(
-                zip(use.rows, results if isinstance(use.op, Call) else [results], strict=True)
-            )
-
+    tracers = level.seeded([each.value for each in inputs], seeds, True)
+    graph, variables = _as_graph(recording)
     with np.errstate(all="ignore"):
-        level.run(replay)
-    return {
-        each: np.asarray(level.tangent(value))[()]
-        for each, value in known.items()
-        if level.owns(value)
-    }
+        values = level.run(lambda: graph.replay(tracers))
+    pairs = zip(variables, values, strict=True)
+    return {each: np.asarray(level.tangent(x))[()] for each, x in pairs if level.owns(x)}
