@@ -27,10 +27,9 @@ def objective(model, ps, st, batch):
     y, st = model(batch[0], ps, st)
     return np.mean((y - batch[1]) ** 2), st, {"error": np.mean(np.abs(y - batch[1]))}
 
-class Nothing:
+class Nothing(wb.Callback):
     "A callback that keeps the progress bar away."
-    def _attach(self, run): pass
-    def __call__(self, run): pass
+    shows_run = True
 
 def by_fit(dashboard, steps):
     wb.fit(objective, ts, [batch], epochs=steps, callbacks=[dashboard or Nothing()])

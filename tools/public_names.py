@@ -73,9 +73,10 @@ AREAS = [
         "Training",
         "training.md",
         "wb",
-        "TrainState fit Run runs batches every Validation EarlyStopping compute_gradients "
+        "TrainState fit Run runs batches every Callback Validation EarlyStopping compute_gradients "
         "apply_gradients apply_gradients_ single_train_step single_train_step_ adjust adjust_ "
         "train NonFiniteLossError",
+        "training.record.RunRecord",
     ),
     Area(
         "checkpoints",
@@ -100,7 +101,7 @@ AREAS = [
 #: Classes whose instances come from a call, so that their constructors are private.
 _MADE_FOR_USERS = {"Run", "Tape", "Grads", "Key", "SweepRun", "WorkbenchError"}
 _MADE_FOR_USERS |= {"NonFiniteLossError", "Call", "Graph", "Node", "Op", "Staged"}
-_MADE_FOR_USERS |= {"Var", "Foreign", "Target"}
+_MADE_FOR_USERS |= {"Var", "Foreign", "Target", "Callback"}
 #: Members that have no underscore only because other modules of the library use them.
 _INTERNAL = {
     "Slot": {"replaced", "progress", "after", "is_frozen"},

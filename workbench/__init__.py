@@ -41,6 +41,7 @@ from workbench.derivatives.products import (
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
 from workbench.training import (
+    Callback,
     Checkpoint,
     EarlyStopping,
     NonFiniteLossError,
@@ -80,6 +81,7 @@ __all__ = [
     "AutoForward",
     "AutoReverse",
     "Backend",
+    "Callback",
     "Checkpoint",
     "Const",
     "Duplicated",

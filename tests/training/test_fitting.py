@@ -226,15 +226,17 @@ def test_the_bar_in_a_notebook_has_a_text_that_stays_true(
 def test_a_bar_shows_unless_a_view_is_attached(objective, line, point, capsys):
     events = []
 
-    class View:
-        def _attach(self, run):
-            events.append((run.status, run._total_steps, run._latest))
+    class View(wb.Callback):
+        shows_run = True
+
+        def on_start(self, run):
+            events.append((run.status, run.record.total_steps, run.record.latest))
 
         def __call__(self, run):
-            events.append(run._latest["step"])
+            events.append(run.record.latest["step"])
 
-        def _detach(self, run):
-            events.append((run.status, run._error))
+        def on_end(self, run):
+            events.append((run.status, run.record.error))
 
     wb.fit(objective, line, [point], epochs=3, backend=EAGER)
     shown = capsys.readouterr().err

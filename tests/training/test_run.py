@@ -207,8 +207,8 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step_in_place(objective, line, 
 def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
     runs, returned = [], []
 
-    class Keep:
-        _attach = runs.append
+    class Keep(wb.Callback):
+        on_start = runs.append
 
         def __call__(self, run):
             return {"seen": 1}
@@ -233,22 +233,63 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
 
 
 @pytest.mark.parametrize("compile", [False, True])
-def test_a_view_can_read_the_last_update(compile):
+def test_a_record_has_the_last_update_and_stays_at_its_step(compile):
     def objective(model, ps, st, data):
         return np.sum(ps["w"] ** 2), st, {}
 
-    class View:
-        def _attach(self, run):
-            self.seen = [run._last_update()]
+    class View(wb.Callback):
+        def on_start(self, run):
+            self.records = [run.record]
 
         def __call__(self, run):
             run.adjust(lr=0.125)
-            self.seen.append(run._last_update())
-            assert run._peek().parameters["w"] is self.seen[-1][1]["w"]
+            self.records.append(run.record)
 
     view = View()
     ts = wb.TrainState(None, {"w": np.array([8.0]), "name": "a"}, {}, wb.optim.Descent(0.25))
     backend = wb.AutoReverse(compile=compile)
-    wb.fit(objective, ts, [None], epochs=2, backend=backend, callbacks=[view])
-    assert view.seen[0] is None
-    assert [[t["w"][0] for t in trees] for trees in view.seen[1:]] == [[8, 4, 16], [4, 3, 8]]
+    wb.fit(objective, ts.replace(step=5), [None], epochs=2, backend=backend, callbacks=[view])
+    first, *later = view.records
+    assert (first.last_update, first.backend, first.objective) == (None, backend, objective)
+    assert [[t["w"][0] for t in each.last_update] for each in later] == [[8, 4, 16], [4, 3, 8]]
+    for made, each in enumerate(view.records):
+        assert each.steps_made == each.adjustments == len(each.history["loss"]) == made
+        assert each.step == each.state.step == 5 + made
+        assert each.state.parameters["w"] == [8, 4, 3][made]
+
+
+def test_a_record_copies_no_array_and_cannot_change_the_run(objective, network, cloud):
+    run = wb.fit(objective, network, cloud, backend=EAGER)
+    record = run.record
+    arrays = wb.tree_leaves((record.state, record.last_update, record.history))
+    assert not any(x.flags.writeable for x in arrays if isinstance(x, np.ndarray))
+    assert np.shares_memory(*(r.state.parameters[0]["weight"] for r in (record, run.record)))
+    with pytest.raises(TypeError):
+        record.latest["loss"] = 0
+    with pytest.raises(AttributeError):
+        record.status = "running"
+    with pytest.raises(wb.WorkbenchError, match="read-only"):
+        wb.single_train_step_(EAGER, objective, next(iter(cloud)), record.state)
+    wb.optim.freeze_(record.state.optimizer_state)
+    assert not run.state.optimizer_state[0]["weight"].frozen
+    assert wb.fit(objective, run.record.state, cloud, backend=EAGER).step == 6
+
+
+def test_a_callback_that_attaches_itself_hears_the_logs_and_the_end(objective, line, point):
+    class Listener(wb.Callback):
+        def on_log(self, run, logged):
+            heard.append(logged["note"])
+
+        def on_end(self, run):
+            heard.append(run.status)
+
+    def outer(run):
+        run.attach(listener)
+        return {"note": f"step {run.step}"}
+
+    heard, listener = [], Listener()
+    run = wb.fit(objective, line, [point], epochs=2, backend=EAGER, callbacks=[outer])
+    run.attach(listener)
+    assert heard == ["step 1", "step 2", "finished", "finished"]
+    with pytest.raises(wb.WorkbenchError, match=r"wb\.Callback"):
+        run.attach(outer)

@@ -155,3 +155,11 @@ def check_rule(rule: Any, what: str = "The optimiser") -> None:
             "Give a rule such as wb.optim.Adam(0.001), as in wb.optim.setup(rule, ps), "
             "wb.TrainState(model, ps, st, rule) or wb.optim.Chain(rule, another).",
         )
+
+
+def read_only_view(x: Any) -> Any:
+    """A view of a NumPy array that cannot be written into, and anything else as it is."""
+    if isinstance(x, np.ndarray):
+        x = x.view()
+        x.setflags(write=False)
+    return x

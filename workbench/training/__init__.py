@@ -8,8 +8,7 @@ from workbench.training.checkpoints.saving import load, load_history, save
 from workbench.training.early_stopping import EarlyStopping
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.fitting import fit
-from workbench.training.registry import runs
-from workbench.training.run import Run
+from workbench.training.run import Callback, Run, runs
 from workbench.training.steps import (
     apply_gradients,
     apply_gradients_,
@@ -21,6 +20,7 @@ from workbench.training.train_state import TrainState, adjust, adjust_
 from workbench.training.validation import Validation
 
 __all__ = [
+    "Callback",
     "Checkpoint",
     "EarlyStopping",
     "NonFiniteLossError",

@@ -1,35 +1,32 @@
-"""Callbacks for `fit`.
-
-A callback may have a method ``_attach(run)``, which is called before the first step in the
-caller's thread, and ``_detach(run)``, which is called when the run has ended. One with ``_attach``
-is taken to show the run, in place of the progress bar, unless its ``_shows_run`` is False. One
-whose ``_reads_logs`` is True is called after the others, so that it sees what they log, and
-one whose ``_saves_run`` is True comes after those too, so that it saves all that they change.
-``_catch_up(run, row)`` is called before the first step of a resumed run, with the last row of the
-history, which the callback has not seen if the run was saved before its turn.
-"""
+"""Prepares the callbacks of a run. `every` and the progress bar are here too."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import name_of
-from workbench.training.cells import current_output
+from workbench.training.cells import HiddenRunNotices, current_output
+from workbench.training.run import Callback, Run
 from workbench.training.train_state import as_count
-
-if TYPE_CHECKING:
-    from workbench.training.run import Run
-
-Callback: TypeAlias = "Callable[[Run], Any]"
 
 _SECONDS_BETWEEN_DRAWS = 0.1
 
 
-def check_callback(callback: Any) -> None:
+class _Function(Callback):
+    """A plain function as a callback."""
+
+    def __init__(self, function: Callable[[Run], Any]) -> None:
+        self._function, self.__name__ = function, name_of(function)
+
+    def __call__(self, run: Run) -> Any:
+        return self._function(run)
+
+
+def _as_callback(callback: Any) -> Callback:
     if isinstance(callback, type):
         raise ArgumentTypeError(
             f"A callback is the class {callback.__name__}.", f"Write {callback.__name__}()."
@@ -38,40 +35,40 @@ def check_callback(callback: Any) -> None:
         raise ArgumentTypeError(
             f"A callback is a {type(callback).__name__}.", "Give a function that takes the run."
         )
+    return callback if isinstance(callback, Callback) else _Function(callback)
 
 
-def _turn(callback: Callback) -> list[bool]:
-    return [getattr(callback, flag, None) is True for flag in ("_saves_run", "_reads_logs")]
-
-
-def arranged(callbacks: Iterable[Callback], progress: bool) -> list[Callback]:
+def prepared(callbacks: Iterable[Any], progress: bool) -> list[Callback]:
     """The callbacks of a run in the order of calling, with a progress bar if none shows it."""
-    ordered = sorted(callbacks, key=_turn)
-    for callback in ordered:
-        check_callback(callback)
-    is_shown = any(getattr(each, "_shows_run", hasattr(each, "_attach")) for each in ordered)
-    return [*ordered, ProgressBar()] if progress and not is_shown else ordered
+    ordered = sorted(map(_as_callback, callbacks), key=lambda callback: callback.order)
+    if progress and not any(callback.shows_run for callback in ordered):
+        ordered.append(ProgressBar())
+    if current_output() is not None:
+        ordered.append(HiddenRunNotices())
+    return ordered
 
 
-class _Every:
+class _Every(Callback):
     def __init__(self, n: int, callback: Callback) -> None:
         self._n, self._callback = n, callback
-        for hook in ("_attach", "_detach", "_shows_run", "_reads_logs", "_saves_run"):
-            if hasattr(callback, hook):
-                setattr(self, hook, getattr(callback, hook))
+        self.order, self.shows_run = callback.order, callback.shows_run
 
-    def _catch_up(self, run: Run, row: dict[str, Any]) -> None:
-        if hasattr(self._callback, "_catch_up") and not row["step"] % self._n:
-            self._callback._catch_up(run, row)
+    def on_start(self, run: Run) -> None:
+        self._callback.on_start(run)
+        run.attach(self._callback)
+
+    def on_resume(self, run: Run, row: Mapping[str, float]) -> None:
+        if not row["step"] % self._n:
+            self._callback.on_resume(run, row)
 
     def __call__(self, run: Run) -> Any:
-        return None if run._latest["step"] % self._n else self._callback(run)
+        return None if run.step % self._n else self._callback(run)
 
     def __repr__(self) -> str:
         return f"every({self._n}, {name_of(self._callback)})"
 
 
-def every(n: int, callback: Callback) -> Callback:
+def every(n: int, callback: Callable[[Run], Any]) -> Callback:
     """Make a callback that runs only when the TrainState's step is a multiple of `n`.
 
     Parameters
@@ -89,13 +86,11 @@ def every(n: int, callback: Callback) -> Callback:
     >>> wb.fit(objective, ts, [None], epochs=4, callbacks=[log]).history["p"]
     array([nan, 2. , nan, 0.5])
     """
-    n = as_count(n, "n", least=1)
-    check_callback(callback)
-    return _Every(n, callback)
+    return _Every(as_count(n, "n", least=1), _as_callback(callback))
 
 
 def _display(widget: Any, steps: int | None) -> None:
-    """A saved notebook keeps a widget's first text, and the bar's own would say 0% for good."""
+    """Display the bar with a fixed text. A saved notebook keeps the first, which would say 0%."""
     from IPython.display import display
 
     if not hasattr(widget, "_repr_mimebundle_"):  # ipywidgets 7
@@ -105,32 +100,36 @@ def _display(widget: Any, steps: int | None) -> None:
     display({**widget._repr_mimebundle_(), "text/plain": f"Progress of a run{length}"}, raw=True)
 
 
-class ProgressBar:
-    """Shows a run that nothing else shows."""
+class ProgressBar(Callback):
+    """Shows a run that no other callback shows."""
 
-    def _attach(self, run: Run) -> None:
+    def on_start(self, run: Run) -> None:
         from tqdm.auto import tqdm  # In a notebook this loads ipywidgets.
 
+        total = run.record.total_steps
         is_widget = any(base.__module__ == "tqdm.notebook" for base in tqdm.__mro__)
         options = {"display": False} if is_widget else {}
-        self._bar = tqdm(total=run._total_steps, unit="step", mininterval=0, miniters=1, **options)
+        self._bar = tqdm(total=total, unit="step", mininterval=0, miniters=1, **options)
         if is_widget and not self._bar.disable:
-            _display(self._bar.container, run._total_steps)
+            _display(self._bar.container, total)
             self._bar.displayed = True
-        if not self._bar.disable and (output := current_output()):
-            run._displays.append(output.is_on_page)
-        self._due = -math.inf
+        self._output = None if self._bar.disable else current_output()
+        self._next_draw = -math.inf
 
     def __call__(self, run: Run) -> None:
-        if (now := time.monotonic()) >= self._due:
-            self._due = now + _SECONDS_BETWEEN_DRAWS
+        if (now := time.monotonic()) >= self._next_draw:
+            self._next_draw = now + _SECONDS_BETWEEN_DRAWS
             self._draw(run)
 
     def _draw(self, run: Run) -> None:
-        if run._latest:
-            self._bar.set_postfix_str(f"loss={run._latest['loss']:.4g}", refresh=False)
-        self._bar.update(len(run.history["step"]) - self._bar.n)
+        record = run.record
+        if record.latest:
+            self._bar.set_postfix_str(f"loss={record.latest['loss']:.4g}", refresh=False)
+        self._bar.update(record.steps_made - self._bar.n)
 
-    def _detach(self, run: Run) -> None:
+    def on_end(self, run: Run) -> None:
         self._draw(run)
         self._bar.close()
+
+    def is_on_page(self, run: Run) -> bool:
+        return self._output is not None and self._output.is_on_page()

@@ -1,18 +1,19 @@
-"""A callback that ends a run which has ceased to improve, and keeps its best state."""
+"""A callback that ends a run that no longer improves, and keeps its best state."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
+from collections.abc import Mapping
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
-from workbench.training.past import StoppingState
-from workbench.training.run import Run
+from workbench.training.resuming import ResumeInfo, StoppingState
+from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState, as_count
+from workbench.training.validation import checksum_behind
 
 
-class EarlyStopping:
+class EarlyStopping(Callback):
     """A callback that stops the run when a logged number no longer improves.
 
     It looks at each step on which the number is logged, after the callbacks that log. A NaN or an
@@ -41,8 +42,7 @@ class EarlyStopping:
     ('stopped', 4, 2, 2.0)
     """
 
-    _shows_run = False
-    _reads_logs = True
+    order = 1
 
     def __init__(
         self,
@@ -67,7 +67,9 @@ class EarlyStopping:
         self._mode: str = mode
         self._min_delta: float = float(min_delta)
         self._patience: int = as_count(patience, "patience")
-        #: That of the run which came here last, and the step at which a run last ended.
+        #: Several runs may share the callback, so each has a state of its own while it lasts.
+        self._states: dict[Run, StoppingState] = {}
+        #: The state that changed last, and the step at which a run last ended.
         self._state: StoppingState = StoppingState(monitor, mode, self._min_delta, None)
         self._last_step: int | None = None
 
@@ -82,15 +84,18 @@ class EarlyStopping:
         return self._state.best_state
 
     def _set(self, run: Run, state: StoppingState) -> None:
-        # The dict is replaced, never changed, since other threads may be reading it.
-        self._state, run._stopping = state, {**run._stopping, self: state}
+        self._state = self._states[run] = state
 
-    def _start_of(self, run: Run, step: int) -> StoppingState:
-        """The state for a run that starts at `step`: one whose values compare with this run's."""
-        prefixes = [prefix for prefix in run._checksums if self._monitor.startswith(prefix)]
-        data = run._checksums[max(prefixes, key=len)]() if prefixes else None
-        known = sorted(run._past.stopping, key=lambda each: each.min_delta != self._min_delta)
-        if step == self._last_step:
+    def _resume_info(self, run: Run) -> ResumeInfo | None:
+        state = self._states.get(run)
+        return None if state is None else ResumeInfo(stopping=(state,))
+
+    def _first_state(self, run: Run) -> StoppingState:
+        """That of an earlier run whose values compare with this run's, or else a fresh one."""
+        record = run.record
+        data = checksum_behind(self._monitor, record.callbacks)
+        known = sorted(record.inherited.stopping, key=lambda x: x.min_delta != self._min_delta)
+        if record.step - record.steps_made == self._last_step:
             known.append(self._state)
         for each in known:
             if (each.monitor, each.mode, each.data) == (self._monitor, self._mode, data):
@@ -99,29 +104,32 @@ class EarlyStopping:
                 return each._replace(min_delta=self._min_delta, waited=waited)
         return StoppingState(self._monitor, self._mode, self._min_delta, data)
 
-    def _attach(self, run: Run) -> None:
-        self._set(run, self._start_of(run, run._peek().step - run._position.rows))
+    def on_start(self, run: Run) -> None:
+        self._set(run, self._first_state(run))
 
-    def _catch_up(self, run: Run, row: dict[str, Any]) -> None:
-        resumed = [each for each in run._past.stopping if each[:4] == run._stopping[self][:4]]
-        if resumed and resumed[0].step != row["step"]:
+    def on_resume(self, run: Run, row: Mapping[str, float]) -> None:
+        # The earlier run may have been saved before EarlyStopping saw its last step.
+        same = [x for x in run.record.inherited.stopping if x[:4] == self._states[run][:4]]
+        if same and same[0].step != row["step"]:
             self._observe(run, row)
 
     def __call__(self, run: Run) -> None:
-        if self not in run._stopping:  # Another callback stands between it and fit.
-            self._attach(run)
-        self._observe(run, run._latest)
+        if is_new := run not in self._states:  # Another callback calls this one.
+            self.on_start(run)
+        self._observe(run, run.record.latest)
+        if is_new:
+            run.attach(self)
 
-    def _observe(self, run: Run, row: dict[str, Any]) -> None:
+    def _observe(self, run: Run, row: Mapping[str, float]) -> None:
         if (value := row.get(self._monitor)) is None:
             return
-        state = run._stopping[self]._replace(step=row["step"])
+        state = self._states[run]._replace(step=int(row["step"]))
         sign = 1 if self._mode == "min" else -1
         score = sign * value if math.isfinite(value) else math.inf
         if score < (math.inf if state.best is None else sign * state.best):
-            ts = run._snapshot().state
-            # With its past's stopping it would hold every earlier best state.
-            ts = ts._with(_past=ts._past._replace(stopping=()))
+            ts = run.record.state
+            # Its own stopping states would keep every earlier best state alive.
+            ts = ts._with(_resume_info=ts._resume_info._replace(stopping=()))
             state = state._replace(best=value, best_state=ts._detached())
         has_improved = score < state.mark - self._min_delta
         waited = 0 if has_improved else state.waited + 1
@@ -129,9 +137,9 @@ class EarlyStopping:
         if not has_improved and waited >= self._patience:
             run.stop()
 
-    def _detach(self, run: Run) -> None:
-        self._state, self._last_step = run._stopping[self], run._peek().step
-        if run._latest and run.status == "finished" and self._state.step is None:
+    def on_end(self, run: Run) -> None:
+        self._state, self._last_step = self._states.pop(run, self._state), run.step
+        if run.record.latest and run.status == "finished" and self._state.step is None:
             warn(
                 f"EarlyStopping never saw {self._monitor!r}, so it did nothing. The run logged "
                 f"{', '.join(map(repr, run.history))}. Name one of them, or add a wb.Validation "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from workbench.numpy._traced import Array, Traced
 from workbench.optim.base import Moments
 from workbench.optim.moves import Recipe
 from workbench.optim.slots import Pairing
+from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_array, is_on_gpu
-
-if TYPE_CHECKING:
-    from workbench.training.train_state import TrainState
 
 _AT_ZERO = "Look for a sqrt, log, power or division at 0, or an exp that overflows."
 

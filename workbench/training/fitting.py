@@ -1,4 +1,4 @@
-"""The training loop's front door."""
+"""fit: checks its arguments, and starts a run."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoReverse
 from workbench.guards.pinning import Pinned
-from workbench.training.callbacks import Callback, arranged
-from workbench.training.feeding import feed
+from workbench.training.batch_order import batch_stream
+from workbench.training.callbacks import prepared
 from workbench.training.objective import check_call
 from workbench.training.run import Run
 from workbench.training.stepper import Stepper
@@ -29,7 +29,7 @@ def fit(
     epochs: int = 1,
     until: int | None = None,
     backend: Backend = AutoReverse(compile=True),  # noqa: B008
-    callbacks: Iterable[Callback] = (),
+    callbacks: Iterable[Callable[[Run], Any]] = (),
     background: bool = False,
     progress: bool = True,
 ) -> Run:
@@ -56,8 +56,8 @@ def fit(
         ``wb.AutoReverse()`` does not compile, so the objective may branch and print.
     callbacks : list of callable
         Each is called with the run after each step. It may return a dict of numbers to log, or
-        call ``run.stop()``. See `wb.Validation`, `wb.EarlyStopping`, `wb.Checkpoint` and
-        `wb.every`.
+        call ``run.stop()``. See `wb.Validation`, `wb.EarlyStopping`, `wb.Checkpoint`,
+        `wb.every` and `wb.Callback`.
     background : bool
         Whether to train in another thread and return at once.
     progress : bool
@@ -94,11 +94,12 @@ def fit(
         raise ArgumentTypeError(
             f"callbacks is a {type(callbacks).__name__}.", "Give a list, as in callbacks=[f]."
         )
-    callbacks = arranged(callbacks, progress)
-    batches = feed(data, int(ts.step), epochs, until)
+    callbacks = list(callbacks)
+    ordered = prepared(callbacks, progress)
+    batches = batch_stream(data, int(ts.step), epochs, until)
     if background:  # The notebook goes on, and may give the objective's names other values.
         objective = Pinned(objective, [ts.model], writers=filter(callable, [data, *callbacks]))
     stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
-    run = Run(stepper, batches, callbacks, bool(background))
+    run = Run(stepper, batches, ordered, bool(background))
     run._start()
     return run

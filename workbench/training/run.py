@@ -1,42 +1,85 @@
-"""A run of `fit`: its loop, its record, and the controls that act on it from any thread."""
+"""A run of `fit`: its loop, its controls, its hooks for callbacks, and the list of all runs."""
 
 from __future__ import annotations
 
+import atexit
+import collections
 import contextvars
+import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError, warn
-from workbench.core.trees import Tree
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
 from workbench.derivatives.built_in import AutoReverse
-from workbench.numpy._traced import Array
+from workbench.optim.base import Rate
 from workbench.optim.in_place import Commit
-from workbench.optim.rules import Rate
-from workbench.training import cells, mathtext, registry
-from workbench.training.callbacks import Callback
-from workbench.training.feeding import Feed, Item
+from workbench.training.batch_order import BatchStream, Item
 from workbench.training.finite import refusal
 from workbench.training.history import History, add_scalars
-from workbench.training.past import Past, StoppingState
-from workbench.training.registry import LIVE
-from workbench.training.stepper import Carry, Outcome, Stepper
+from workbench.training.record import PickledRun, Position, RunRecord
+from workbench.training.resuming import ResumeInfo
+from workbench.training.stepper import Stepper, StepResult
 from workbench.training.train_state import TrainState, with_settings
 
+LIVE = ("running", "paused")
 
-class _Position(NamedTuple):
-    """The last whole step. One assignment replaces it, so no interrupt can leave half of it."""
+#: The runs that have started and whose callbacks have not yet been told of the end, oldest first.
+_active: dict[Run, None] = {}
+#: Ended runs that the program may have no variable for. Each holds a model, so few are kept.
+_ended: collections.deque[Run] = collections.deque(maxlen=3)
 
-    stepper: Stepper
-    carry: Carry
-    #: How many rows of the history count, and the last of them.
-    rows: int
-    latest: dict[str, Any]
-    #: The trained arrays before that step and their gradients, once there has been a step.
-    update: tuple[list[Array], list[list[Array]]] | None = None
+
+class Callback:
+    """The base of callbacks that need more than a call after each step. All hooks are optional.
+
+    Attributes
+    ----------
+    order : int
+        Callbacks are called by rising order. It is 0 for a function, 1 for `EarlyStopping` and 2
+        for `Checkpoint`.
+    shows_run : bool
+        Whether it takes the place of the progress bar.
+
+    Examples
+    --------
+    >>> class Report(wb.Callback):
+    ...     def on_end(self, run):
+    ...         print(run.record.status, dict(run.record.latest))
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    >>> objective = lambda model, ps, st, data: (ps**2, st, {})
+    >>> run = wb.fit(objective, ts, [None], epochs=3, callbacks=[Report()])
+    finished {'step': 3, 'loss': 4.0}
+    """
+
+    order = 0
+    shows_run = False
+
+    def on_start(self, run: Run) -> None:
+        """Called before the first step, in the thread that called `fit`."""
+
+    def on_resume(self, run: Run, row: Mapping[str, float]) -> None:
+        """Called next if the run resumes another, with the numbers logged at its last step."""
+
+    def __call__(self, run: Run) -> Any:
+        """Called after each step. It may return a dict to log."""
+
+    def on_log(self, run: Run, logged: Mapping[str, Any]) -> None:
+        """Called with each dict that a callback returns. The history keeps only its numbers."""
+
+    def on_end(self, run: Run) -> None:
+        """Called when the run has ended, also by an error or an interrupt."""
+
+    def is_on_page(self, run: Run) -> bool:
+        """Whether an output in the notebook still shows the run through this callback."""
+        return False
+
+    def _resume_info(self, run: Run) -> ResumeInfo | None:
+        """What it adds to the run's state, for a later run that resumes from that."""
+        return None
 
 
 class Run:
@@ -55,50 +98,67 @@ class Run:
     """
 
     def __init__(
-        self, stepper: Stepper, feed: Feed, callbacks: Sequence[Callback], background: bool
+        self,
+        stepper: Stepper,
+        batches: BatchStream,
+        callbacks: Sequence[Callback],
+        background: bool,
     ) -> None:
-        self._position = _Position(stepper, stepper.start, 0, {})
-        self._items, self._total_steps = feed
-        self._callbacks, self._background = callbacks, background
+        self._position = Position(stepper, stepper.start, 0, {})
+        self._items, self._total_steps = batches
+        self._background = background
+        #: Those to call after each step, and those whose other hooks are called.
+        self._callbacks = callbacks
+        self._attached: tuple[Callback, ...] = ()
         self._history = History()
+        self._resume_info = stepper.ts._resume_info.compacted()
         self._status = "running"
-        #: Whether the loop has come to rest in a pause, with the callbacks of its last step done.
-        self._is_resting = False
         self._error: BaseException | None = None
-        self._kept: tuple[_Position, TrainState] | None = None
-        self._past = stepper.ts._past.compacted()
-        #: Each has its ``_detach`` called at the end, if it has one.
-        self._attached: list[Any] = []
-        # Runs may share a callback, so it keeps here what it knows of this one: the state of each
-        # EarlyStopping, the checksum of each Validation's data by prefix, and the writer of each
-        # Checkpoint by path.
-        self._stopping: dict[Callback, StoppingState] = {}
-        self._checksums: dict[str, Callable[[], int | None]] = {}
-        self._writers: dict[str, Any] = {}
-        #: The notebook output that last spoke of the run, and whether each display still shows it.
-        self._output: cells.Output | None = None
-        self._displays: list[Callable[[], bool]] = []
+        self._adjustments = 0
+        #: Whether the loop is waiting in a pause, with the callbacks of its last step done.
+        self._is_idle = False
+        #: Once the run has ended, the callbacks that have yet to be told.
+        self._to_notify: list[Callback] | None = None
+        self._copy: tuple[Position, TrainState] | None = None
         self._thread = threading.current_thread()
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._ended = threading.Event()
 
     @property
+    def record(self) -> RunRecord:
+        """The run as of its last whole step, for reading. No array is copied."""
+        attached = self._attached
+        # These are read before the position, so that they are never a step ahead of it.
+        added = [info for each in attached if (info := each._resume_info(self)) is not None]
+        return RunRecord(
+            self._status,
+            self._error,
+            self._total_steps,
+            self._background,
+            self._adjustments,
+            attached,
+            self._resume_info,
+            added,
+            self._position,
+            self._history,
+        )
+
+    @property
     def state(self) -> TrainState:
         """The TrainState after the last whole step. It is a copy, so it is safe to keep."""
-        stopping, position, kept = self._stopping, self._position, self._kept
-        if kept is None or kept[0] is not position:
-            kept = self._kept = position, position.stepper.state(position.carry)._detached()
+        record, copy = self.record, self._copy
+        position = record._position
+        if copy is None or copy[0] is not position:
+            copy = self._copy = position, position.stepper.state(position.carry)._detached()
         # Callbacks may have logged more at this step since the copy was made.
-        vars(kept[1])["_past"] = self._past_at(position.rows, stopping)
-        return kept[1]
+        vars(copy[1])["_resume_info"] = record._resume_info()
+        return copy[1]
 
-    def _past_at(self, rows: int, stopping: dict[Callback, StoppingState]) -> Past:
-        """The past of this run's state after so many steps."""
-        own = tuple(stopping.values())
-        watched = {each.monitor for each in own}
-        unused = (each for each in self._past.stopping if each.monitor not in watched)
-        return Past((*self._past.histories, self._history.first(rows)), (*own, *unused))
+    @property
+    def step(self) -> int:
+        """The step of `state`, without the cost of its copy."""
+        return self._position.step
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -113,44 +173,34 @@ class Run:
         """One of "running", "paused", "finished", "stopped", "interrupted" and "failed"."""
         return self._status
 
-    @property
-    def _latest(self) -> dict[str, Any]:
-        return self._position.latest
-
-    def _peek(self) -> TrainState:
-        """Like `state`, but with the run's own arrays, so it is for reading only."""
-        position = self._position
-        return position.stepper.state(position.carry)
-
-    def _snapshot(self) -> _Record:
-        """The state, for reading only, and the history of one and the same step."""
-        stopping, (stepper, carry, rows, _, _) = self._stopping, self._position
-        past = self._past_at(rows, stopping)
-        return _Record(stepper.state(carry)._with(_past=past), past.histories[-1], self._status)
-
     @classmethod
-    def _from_snapshot(cls, ts: TrainState, history: dict[str, np.ndarray], status: str) -> Run:
+    def _loaded(cls, ts: TrainState, history: dict[str, np.ndarray], status: str) -> Run:
         """A run that has ended. It makes no steps, so any function serves as its objective."""
-        run = cls(Stepper(AutoReverse(), print, ts), Feed(iter(()), None), (), False)
+        run = cls(Stepper(AutoReverse(), print, ts), BatchStream(iter(()), None), (), False)
         rows = len(history["step"])
         latest = {name: column[-1].item() for name, column in history.items()} if rows else {}
         run._position = run._position._replace(rows=rows, latest=latest)
         run._history, run._status = History(history), "stopped" if status in LIVE else status
+        run._to_notify = []
         run._ended.set()
         return run
 
-    def _last_update(self) -> tuple[Tree, Tree, Tree] | None:
-        """The parameters before and after the last whole step, and its gradients, for reading.
+    def attach(self, callback: Callback) -> None:
+        """Have a `Callback`'s `on_log` and `on_end` called, though `fit` was not given it.
 
-        A leaf that is not trained has None for a gradient, and each place of a tied array has
-        its own share. Before the first step there is nothing to give.
+        A callback that another one calls attaches itself so. If the run has ended, `on_end` is
+        called at once.
         """
-        stepper, carry, _, _, update = self._position
-        if update is None:
-            return None
-        before, gradients = update
-        parameters = stepper.pairing.parameters
-        return parameters(before), parameters(carry.values), stepper.layout.tree(gradients)
+        if not isinstance(callback, Callback):
+            raise ArgumentTypeError(
+                f"attach got a {type(callback).__name__}.", "Give an instance of wb.Callback."
+            )
+        with self._lock:
+            if self._to_notify is None:
+                if all(each is not callback for each in self._attached):
+                    self._attached += (callback,)
+                return
+        callback.on_end(self)
 
     def pause(self) -> None:
         """Hold a background run at its last whole step, until `resume` or `stop`.
@@ -173,11 +223,11 @@ class Run:
                 "A blocking run cannot be paused, since nothing could resume it.",
                 "Start it with background=True, or end it with run.stop().",
             )
-        self._become("paused")
+        self._set_status("paused")
 
     def resume(self) -> None:
         """Let a paused run go on."""
-        self._become("running")
+        self._set_status("running")
 
     def stop(self) -> None:
         """End the run at its last whole step. A callback or another thread may call it.
@@ -190,7 +240,7 @@ class Run:
         >>> wb.fit(objective, ts, [None], epochs=9, callbacks=[wb.every(2, lambda run: run.stop())])
         <Run stopped: 2 of 9 steps, loss 16>
         """
-        self._become("stopped")
+        self._set_status("stopped")
 
     def adjust(self, lr: Rate | None = None, **settings: Any) -> None:
         """Change the optimiser's settings for all further steps, as `wb.adjust` does.
@@ -212,10 +262,11 @@ class Run:
         Descent(lr=0.0625)
         """
         with self._lock:
-            old = self._position.stepper
-            ts = with_settings(self._peek(), lr, settings)
+            old, carry, *_ = self._position
+            ts = with_settings(old.state(carry), lr, settings)
             new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
             self._position = self._position._replace(stepper=new, carry=new.start)
+            self._adjustments += 1
 
     def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
@@ -231,13 +282,13 @@ class Run:
         try:
             if or_pause:
                 with self._lock:
-                    self._changed.wait_for(self._is_still, timeout)
+                    self._changed.wait_for(self._is_idle_or_over, timeout)
                     if self._status in LIVE:
                         return self
             self._ended.wait(timeout)
         except KeyboardInterrupt as interrupt:
-            if self._become("interrupted"):
-                self._attach_to(interrupt)
+            if self._set_status("interrupted"):
+                self._annotate(interrupt)
                 self._report_interrupt()
                 self._ended.wait()
             raise
@@ -255,35 +306,36 @@ class Run:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An error carries its run, and must still be able to leave a worker process.
-        return _Record, (self.state, self.history, self.status)
+        return PickledRun, (self.state, self.history, self.status)
 
-    def _become(self, status: str) -> bool:
-        """Take on a status, unless the run has ended."""
+    def _set_status(self, status: str) -> bool:
+        """Set the status unless the run has ended, and say whether it was set."""
         with self._lock:
             if is_live := self._status in LIVE:
                 self._status = status
                 self._changed.notify_all()
             return is_live
 
-    def _is_still(self) -> bool:
-        return self._is_resting if self._status == "paused" else self._status != "running"
+    def _is_idle_or_over(self) -> bool:
+        return self._is_idle if self._status == "paused" else self._status != "running"
 
-    def _may_go_on(self) -> bool:
+    def _may_continue(self) -> bool:
+        """Wait while the run is paused, and say whether it is still going."""
         if self._status == "paused":
             with self._lock:
-                self._is_resting = True
+                self._is_idle = True
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._status != "paused")
-                self._is_resting = False
+                self._is_idle = False
         return self._status in LIVE
 
     def _start(self) -> None:
         try:
             has_thread = self._launch()
         except KeyboardInterrupt as interrupt:
-            # It came as the run began or ended, perhaps hard upon another.
+            # It came as the run began or ended, perhaps right after another.
             self._end(self._error or interrupt)
-            self._attach_to(interrupt)
+            self._annotate(interrupt)
             raise
         if not has_thread and self._error is not None:
             raise self._error
@@ -291,23 +343,19 @@ class Run:
     def _launch(self) -> bool:
         """Attach the callbacks and train. Say whether another thread does the training."""
         try:
-            registry.active[self] = None
+            _active[self] = None
             for callback in self._callbacks:
-                if hasattr(callback, "_attach"):
-                    callback._attach(self)
-                self._attached.append(callback)
-            if (row := self._past.last_row()).get("step") == self._peek().step:
+                callback.on_start(self)
+                self.attach(callback)
+            if (row := self._resume_info.last_row()).get("step") == self.step:
                 for callback in self._callbacks:
-                    if hasattr(callback, "_catch_up"):
-                        callback._catch_up(self, row)
-            cells.show_earlier_runs(self)
+                    callback.on_resume(self, row)
         except BaseException as error:
             self._end(error)
             return False
         if not self._background:
             self._work()
             return False
-        mathtext.lock_parser()
         # The copy of the context holds wb.config and np.errstate.
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=(self._work, True), daemon=True
@@ -315,23 +363,20 @@ class Run:
         self._thread.start()
         return True
 
-    #: Each is called with the run and all that a callback logs; the history keeps only numbers.
-    _listeners: tuple[Any, ...] = ()
-
-    def _work(self, is_unwatched: bool = False) -> None:
+    def _work(self, in_thread: bool = False) -> None:
         try:
-            while self._may_go_on() and (item := next(self._items, None)) and self._step(item):
+            while self._may_continue() and (item := next(self._items, None)) and self._step(item):
                 for callback in self._callbacks:
                     if (logged := callback(self)) is not None and isinstance(logged, Mapping):
                         _, _, rows, latest, _ = self._position
                         add_scalars(latest, dict(logged), "A callback")
                         self._history.write(rows - 1, latest)
-                        for listener in self._listeners:
-                            listener(self, logged)
+                        for each in self._attached:
+                            each.on_log(self, logged)
         except BaseException as error:
-            self._end(error, is_unwatched)
+            self._end(error, in_thread)
         else:
-            self._end(None, is_unwatched)
+            self._end(None, in_thread)
 
     def _step(self, item: Item) -> bool:
         """Make one step, and say whether it was committed before the run ended."""
@@ -339,96 +384,138 @@ class Run:
         while True:
             position = self._position
             stepper, carry, rows, _, _ = position
-            outcome = stepper.advance(carry, batch)
+            result = stepper.advance(carry, batch)
             with self._lock:
-                if not self._may_go_on():
+                if not self._may_continue():
                     return False
                 if self._position is not position:
                     continue  # It was adjusted meanwhile, and this step had the old settings.
-                step = int(stepper.ts.step) + carry.done
-                if outcome.fault:
+                step = position.step
+                if result.fault:
                     where = f"epoch {epoch}, item {index} (step {step})"
-                    raise refusal(outcome.fault, where, self.state, batch)
-                row = {"step": step + 1, "loss": float(outcome.loss)}
-                add_scalars(row, outcome.stats, "The objective")
+                    raise refusal(result.fault, where, self.state, batch)
+                row = {"step": step + 1, "loss": float(result.loss)}
+                add_scalars(row, result.stats, "The objective")
                 self._history.write(rows, row)
-                update = carry.values, outcome.gradients
-                self._commit(_Position(stepper, outcome.carry, rows + 1, row, update), outcome)
+                update = carry.values, result.gradients
+                self._commit(Position(stepper, result.carry, rows + 1, row, update), result)
                 return True
 
-    def _commit(self, position: _Position, outcome: Outcome) -> None:
-        if not outcome.cells:
+    def _commit(self, position: Position, result: StepResult) -> None:
+        if not result.cells:
             self._position = position
             return
         commit = Commit("wb.fit")
-        commit.set_cells(outcome.cells)
+        commit.set_cells(result.cells)
         commit.set(self, _position=position)
         commit.run()
 
-    def _end(self, error: BaseException | None, is_unwatched: bool = False) -> None:
-        """`is_unwatched` says that no caller will be handed the error."""
+    def _end(self, error: BaseException | None, in_thread: bool = False) -> None:
+        """End the run. `in_thread` says that no caller of `fit` is there to get the error."""
         try:
             if error is None:
-                self._become("finished")
+                self._set_status("finished")
             else:
-                self._record(error)
-            while self._attached:
+                self._set_error(error)
+            with self._lock:
+                if self._to_notify is None:
+                    self._resume_info = self._resume_info.merged(self.record._added)
+                    self._to_notify = list(self._attached)
+            while self._to_notify:
                 try:
-                    if hasattr(callback := self._attached.pop(0), "_detach"):
-                        callback._detach(self)
+                    self._to_notify.pop(0).on_end(self)
                 except BaseException as late:
                     if self._error is None:
-                        self._record(late)
+                        self._set_error(late)
+            self._attached = ()
             if isinstance(self._error, KeyboardInterrupt):
                 self._report_interrupt()
-            elif self._error is not None and is_unwatched:
+            elif self._error is not None and in_thread:
                 self._report_failure(self._error)
         finally:
             self._items, self._callbacks = iter(()), ()
-            self._checksums, self._writers, self._displays = {}, {}, []
-            registry.active.pop(self, None)
+            _active.pop(self, None)
             self._ended.set()
 
-    def _record(self, error: BaseException) -> None:
+    def _set_error(self, error: BaseException) -> None:
         interrupted = isinstance(error, KeyboardInterrupt)
         with self._lock:
             self._error, self._status = error, "interrupted" if interrupted else "failed"
             self._changed.notify_all()
-        self._attach_to(error)
+        self._annotate(error)
 
-    def _attach_to(self, error: BaseException) -> None:
-        """A blocking fit that raises returns no run, so the error leads to it."""
+    def _annotate(self, error: BaseException) -> None:
+        """A blocking fit that raises returns no run, so the error gets .run and .state."""
         vars(error).setdefault("state", self.state)
         is_new = "run" not in vars(error)
         vars(error).setdefault("run", self)
         if isinstance(error, KeyboardInterrupt):
-            registry.remember(self)
+            remember(self)
         if is_new and self._position.rows:
             error.add_note(
-                f"Training had reached step {self._peek().step}. This error's .run has the last "
+                f"Training had reached step {self.step}. This error's .run has the last "
                 "whole state and the history; in a notebook, see sys.last_value.run."
             )
 
     def _report_interrupt(self) -> None:
         warn(
-            f"Training was interrupted at step {self._peek().step}. "
+            f"Training was interrupted at step {self.step}. "
             "wb.runs(ended=True)[-1].state holds that step, whole; pass it to wb.fit to go on."
         )
 
     def _report_failure(self, error: BaseException) -> None:
         """It is printed, as a thread's error is, since a filter may hide a warning."""
-        registry.remember(self)
+        remember(self)
         print(
-            f"A background run failed at step {self._peek().step}. Its .wait() raises this error "
+            f"A background run failed at step {self.step}. Its .wait() raises this error "
             f"with its traceback, and wb.runs(ended=True) lists the run.\n"
             f"{type(error).__name__}: {error}",
             file=sys.stderr,
         )
 
 
-class _Record(NamedTuple):
-    """What is left of a run that was pickled or copied."""
+def runs(*, ended: bool = False) -> list[Run]:
+    """List the runs that are going or paused in this process, oldest first.
 
-    state: TrainState
-    history: dict[str, np.ndarray]
-    status: str
+    Parameters
+    ----------
+    ended : bool
+        List instead the last three runs that you may have no variable for: those that were
+        interrupted, that failed in the background, or that ended after their output in a notebook
+        was cleared.
+
+    Examples
+    --------
+    >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+    >>> objective = lambda model, ps, st, data: (ps**2, st, {})
+    >>> run = wb.fit(objective, ts, [None], until=10**9, background=True)
+    >>> run in wb.runs()
+    True
+    >>> for each in wb.runs():
+    ...     each.stop()
+    >>> wb.runs()
+    []
+    """
+    return list(_ended) if ended else [run for run in list(_active) if run.status in LIVE]
+
+
+def remember(run: Run) -> None:
+    """Keep a run that has ended for ``runs(ended=True)``."""
+    if run not in _ended:
+        _ended.append(run)
+
+
+@atexit.register
+def stop_at_exit() -> None:
+    """Stop the background runs, and say so, since Python does not wait for them."""
+    for run in list(_active):
+        if run._set_status("stopped"):
+            print(
+                f"Python is exiting, so a run was stopped at step {run.step}. To let it finish, "
+                "call run.wait().",
+                file=sys.stderr,
+            )
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_active.clear)  # Their threads stay in the parent.

@@ -23,6 +23,7 @@ from workbench.numpy._traced import Array
 from workbench.optim.base import Moments
 from workbench.optim.moves import Move, Progress, Recipe, moved, same_kind
 from workbench.optim.slots import Pairing, Slot
+from workbench.training.backend_gradients import given_gradients, taken_over
 from workbench.training.finite import (
     diagnose,
     diagnose_states,
@@ -32,7 +33,6 @@ from workbench.training.finite import (
     screen,
 )
 from workbench.training.objective import Layout, call_compiled, gradient_function, plain_loss
-from workbench.training.takeover import given_gradients, taken_over
 from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function
 from workbench.transforms.states import StateCell, StateChanges
@@ -48,7 +48,7 @@ class Carry(NamedTuple):
     done: int
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """A step that has been computed, but not yet committed."""
 
     carry: Carry
@@ -209,7 +209,7 @@ class Stepper:
         ps = self.pairing.parameters(carry.values)
         return plain_loss(self.objective, self.ts.model, ps, carry.states, data)
 
-    def advance(self, carry: Carry, data: Any) -> Outcome:
+    def advance(self, carry: Carry, data: Any) -> StepResult:
         """Compute the step that follows `carry`, and change nothing."""
         if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
             return self._advance(carry, data)
@@ -222,7 +222,7 @@ class Stepper:
             fault = fault or diagnose_states(cell.tree, states, " of a StatefulLayer")
         return outcome._replace(fault=fault, cells=cells)
 
-    def _advance(self, carry: Carry, data: Any) -> Outcome:
+    def _advance(self, carry: Carry, data: Any) -> StepResult:
         values, moments, states, done = carry
         if self._taken_over:
             results = self._with_backends_gradients(carry, data)
@@ -245,7 +245,7 @@ class Stepper:
             fault = diagnose(loss, self.pairing, gradients, new, moments)
         if is_suspect or self._taken_over:
             fault = fault or diagnose_states(carry.states, states)
-        return Outcome(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
+        return StepResult(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
 
     def slots(self, carry: Carry) -> list[Slot]:
         """Each parameter's slot, as of `carry`."""

@@ -15,6 +15,7 @@ from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
 from workbench.optim.slots import Pairing, Slot
 from workbench.optim.updates import gradient_leaves, updated
+from workbench.training.backend_gradients import taken_over
 from workbench.training.finite import diagnose, refusal
 from workbench.training.objective import (
     Layout,
@@ -23,8 +24,7 @@ from workbench.training.objective import (
     gradient_function,
     plain_loss,
 )
-from workbench.training.stepper import Outcome, Stepper
-from workbench.training.takeover import taken_over
+from workbench.training.stepper import Stepper, StepResult
 from workbench.training.train_state import TrainState, check_train_state, copied
 from workbench.transforms.calling import Function
 from workbench.transforms.flat_tree import is_mutable_array
@@ -178,7 +178,7 @@ def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
 
 def _stepped(
     backend: Backend, objective: Function, data: Any, ts: TrainState
-) -> tuple[Stepper, Outcome]:
+) -> tuple[Stepper, StepResult]:
     _check("single_train_step", backend, objective, ts)
     stepper = Stepper(backend, objective, ts)
     outcome = stepper.advance(stepper.start, data)

@@ -14,11 +14,12 @@ from workbench.derivatives.shadows import Duplicated
 from workbench.optim.in_place import Commit
 from workbench.optim.rules import Descent
 from workbench.optim.slots import Pairing
-from workbench.training.callbacks import arranged
-from workbench.training.feeding import Item, feed
+from workbench.training.batch_order import Item, batch_stream
+from workbench.training.callbacks import prepared
 from workbench.training.objective import check_loss
-from workbench.training.run import Run, _Position
-from workbench.training.stepper import Outcome, Stepper
+from workbench.training.record import Position
+from workbench.training.run import Run
+from workbench.training.stepper import Stepper, StepResult
 from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function, check_function
 from workbench.transforms.states import share_cells
@@ -50,52 +51,52 @@ class _InPlace(Run):
         slots = Pairing(state, model.val).slots
         # The count of updates tells wb.batches which orders earlier calls have used.
         self._first = max((int(slot.count) for slot in slots), default=0)
-        self._blank = TrainState(None, {}, [], slots[0].rule if slots else Descent())
-        batches = feed(data, self._first, epochs, None, "train")
+        self._empty = TrainState(None, {}, [], slots[0].rule if slots else Descent())
+        batches = batch_stream(data, self._first, epochs, None, "train")
         super().__init__(
             Stepper(REVERSE, self._objective, self._now(0)),
             batches,
-            arranged((), progress),
+            prepared((), progress),
             background=False,
         )
 
     def _now(self, done: int) -> TrainState:
         """The user's own objects, after so many steps of this run."""
-        return self._blank._with(
+        return self._empty._with(
             parameters=self._model.val, optimizer_state=self._state, step=self._first + done
         )
 
-    def _go_on_from(self, ts: TrainState) -> None:
+    def _restart_from(self, ts: TrainState) -> None:
         stepper = Stepper(REVERSE, self._objective, ts)
         self._position = self._position._replace(stepper=stepper, carry=stepper.start, update=None)
 
     def _step(self, item: Item) -> bool:
         # The data's generator may have changed the model or the optimiser.
-        self._go_on_from(self._now(self._position.rows))
+        self._restart_from(self._now(self._position.rows))
         return super()._step(item)
 
-    def _commit(self, position: _Position, outcome: Outcome) -> None:
-        stepper, carry, commit = position.stepper, outcome.carry, Commit("wb.fit")
+    def _commit(self, position: Position, result: StepResult) -> None:
+        stepper, carry, commit = position.stepper, result.carry, Commit("wb.fit")
         commit.set_parameters(stepper.pairing, self._model.val, carry.values)
         commit.set_slots(stepper.pairing, stepper.slots(carry))
-        commit.set_cells(outcome.cells)
-        commit.set(self._model, dval=stepper.layout.tree(outcome.gradients))
+        commit.set_cells(result.cells)
+        commit.set(self._model, dval=stepper.layout.tree(result.gradients))
         # The stepper's slots are the user's, which now count this step.
         commit.set(stepper, ts=self._now(position.rows))
         commit.set(self, _position=position._replace(carry=carry._replace(done=0)))
         commit.run()
 
-    def _end(self, error: BaseException | None, is_unwatched: bool = False) -> None:
+    def _end(self, error: BaseException | None, in_thread: bool = False) -> None:
         try:
             # The run keeps a copy, unless the model and the optimiser have ceased to fit.
             with contextlib.suppress(WorkbenchError):
-                self._go_on_from(self._now(self._position.rows)._detached())
+                self._restart_from(self._now(self._position.rows)._detached())
         finally:
-            super()._end(error, is_unwatched)
+            super()._end(error, in_thread)
 
     def _report_interrupt(self) -> None:
         warn(
-            f"Training was interrupted at step {self._peek().step}. The model and the optimiser's "
+            f"Training was interrupted at step {self.step}. The model and the optimiser's "
             "state hold that step, whole; call wb.train again to go on."
         )
 

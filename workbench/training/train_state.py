@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,11 @@ from workbench.nn.layer import count_numbers
 from workbench.numpy._arguments import as_int
 from workbench.numpy._traced import Traced
 from workbench.optim.adjusting import checked_changes
-from workbench.optim.base import Rate, Rule, check_rule
+from workbench.optim.base import Rate, Rule, check_rule, read_only_view
 from workbench.optim.in_place import Commit
 from workbench.optim.slots import Pairing, slots_of
-from workbench.training.past import Past
-from workbench.training.plans import Plans, same_model
+from workbench.training.resuming import ResumeInfo
+from workbench.training.step_cache import Plans, same_model
 from workbench.transforms.flat_tree import is_mutable_array
 from workbench.transforms.states import stateful_in
 
@@ -81,7 +81,7 @@ class TrainState:
     #: The trained arrays, by their number, that other states may hold too. A step in place must
     #: not write into them.
     _shared: frozenset[int] = frozenset()
-    _past = Past()
+    _resume_info = ResumeInfo()
 
     def __init__(self, model: Any, ps: Tree, st: Tree, optimizer: Rule) -> None:
         _check_parameters(ps)
@@ -127,9 +127,9 @@ class TrainState:
                 ps = fields.get("parameters", self.parameters)
                 fields["optimizer_state"] = optim.setup(fields["optimizer"], ps)
         if "step" in fields:
-            fields["_past"] = Past()
+            fields["_resume_info"] = ResumeInfo()
         elif fields.keys() & {"model", "parameters", "optimizer"}:
-            fields["_past"] = self._past._replace(stopping=())
+            fields["_resume_info"] = self._resume_info._replace(stopping=())
         return self._with(**fields)._branched()
 
     def __copy__(self) -> TrainState:
@@ -226,18 +226,26 @@ def _join(fixed: _Fixed, branches: Iterable[Any]) -> TrainState:
 register_node(TrainState, _split, _join)
 
 
-def copied(tree: Tree) -> Tree:
-    """A tree with its own containers and arrays. Tied arrays stay tied."""
+def _with_arrays(tree: Tree, replace: Callable[[Any], Any]) -> Tree:
+    """A tree with its own containers, and ``replace(array)`` for each array. Ties are kept."""
     leaves, structure = flatten(tree, exact=True)
-    arrays = {id(leaf): leaf for leaf in leaves if is_mutable_array(leaf)}
-    copies: dict[int, Any] = {key: array.copy() for key, array in arrays.items()}
     # Under jit too, where a write into an argument reaches the caller's array.
-    traced: list[Any] = [x for x in leaves if type(x) is Traced and not x.is_scalar]
-    copies |= {id(x): x.copy() for x in traced}
+    arrays = (x for x in leaves if is_mutable_array(x) or (type(x) is Traced and not x.is_scalar))
+    new = {key: replace(array) for key, array in {id(x): x for x in arrays}.items()}
     for key, param in {id(leaf): leaf for leaf in leaves if isinstance(leaf, Param)}.items():
         if isinstance(array := param.value, np.ndarray):
-            copies[key] = Param(copies.setdefault(id(array), array.copy()))
-    return structure.unflatten(copies.get(id(leaf), leaf) for leaf in leaves)
+            new[key] = Param(new.setdefault(id(array), replace(array)))
+    return structure.unflatten(new.get(id(leaf), leaf) for leaf in leaves)
+
+
+def copied(tree: Tree) -> Tree:
+    """A tree with its own containers and arrays."""
+    return _with_arrays(tree, lambda array: array.copy())
+
+
+def read_only(tree: Tree) -> Tree:
+    """A tree with its own containers, and read-only views of its NumPy arrays."""
+    return _with_arrays(tree, read_only_view)
 
 
 def as_count(number: Any, name: str, least: int = 0) -> int:

@@ -18,11 +18,11 @@ from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
 from workbench.training.batch_data import with_traceable_floats
+from workbench.training.batch_order import check_data
 from workbench.training.batching import Batches
-from workbench.training.feeding import check_data
 from workbench.training.history import scalars
 from workbench.training.objective import _call_checked, call_compiled, plain_loss
-from workbench.training.run import Run
+from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState, copied
 from workbench.transforms.calling import Function, without_const
 from workbench.transforms.flat_tree import is_array, is_labelled
@@ -56,7 +56,7 @@ def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
     return call
 
 
-class Validation:
+class Validation(Callback):
     """A callback that logs the loss and the stats on held-out data, as "val_loss" and so on.
 
     The model runs in test mode, compiled if the run is, and the run's states do not move. Each
@@ -80,8 +80,6 @@ class Validation:
     >>> wb.fit(objective, ts, [np.zeros(3)], epochs=4, callbacks=[validation]).history["val_loss"]
     array([ nan, 1.  ,  nan, 0.25])
     """
-
-    _shows_run = False
 
     def __init__(
         self, data: Iterable[Any], objective: Function | None = None, *, prefix: str = "val_"
@@ -107,11 +105,8 @@ class Validation:
         self._data = data._in_order() if isinstance(data, Batches) else data
         self._objective, self._prefix = objective, prefix
 
-    def _attach(self, run: Run) -> None:
-        run._checksums[self._prefix] = self._checksum
-
     def _checksum(self) -> int | None:
-        """Of the data, unless a pass over it might have effects, as one over a loader does."""
+        """A checksum of the data, or None if a pass over it might have effects, as for a loader."""
         if not isinstance(self._data, Batches | list | tuple):
             return None
         checksum = 0
@@ -122,9 +117,10 @@ class Validation:
         return checksum
 
     def __call__(self, run: Run) -> dict[str, float]:
-        ts, stepper = run._peek(), run._position.stepper
-        objective = stepper.objective if self._objective is None else self._objective
-        measure = _measure(stepper.backend, objective, ts)
+        record = run.record
+        objective = record.objective if self._objective is None else self._objective
+        ts = record.state
+        measure = _measure(record.backend, objective, ts)
         st = nn.testmode(ts.states)
         sums: dict[str, float] = defaultdict(float)
         weights: dict[str, int] = defaultdict(int)
@@ -141,3 +137,10 @@ class Validation:
 
     def __repr__(self) -> str:
         return f"Validation(prefix={self._prefix!r})"
+
+
+def checksum_behind(name: str, callbacks: Iterable[Callback]) -> int | None:
+    """The checksum of the data of the `Validation` that logs `name`, if there is one."""
+    found = {each._prefix: each for each in callbacks if isinstance(each, Validation)}
+    prefixes = [prefix for prefix in found if name.startswith(prefix)]
+    return found[max(prefixes, key=len)]._checksum() if prefixes else None

@@ -25,8 +25,9 @@ from workbench.training.checkpoints.file import Node
 from workbench.training.checkpoints.leaves import leaf_value
 from workbench.training.checkpoints.outlines import outline
 from workbench.training.history import History, joined
-from workbench.training.past import Past
-from workbench.training.run import Run, _Record
+from workbench.training.record import PickledRun, RunRecord
+from workbench.training.resuming import ResumeInfo
+from workbench.training.run import Run
 from workbench.training.train_state import TrainState
 
 Items = dict[str, Any]
@@ -121,7 +122,7 @@ def _slot(slot: Slot) -> Branch:
 def _train_state(ts: TrainState) -> Branch:
     def build(node: Node, items: Items) -> TrainState:
         fields = {name: items[f".{name}"] for name in _TRAIN_STATE}
-        return ts._with(**fields, _shared=frozenset(), _past=Past())
+        return ts._with(**fields, _shared=frozenset(), _resume_info=ResumeInfo())
 
     return Branch(
         "TrainState",
@@ -131,17 +132,17 @@ def _train_state(ts: TrainState) -> Branch:
     )
 
 
-def whole_history(record: _Record) -> dict[str, np.ndarray]:
+def whole_history(record: RunRecord | PickledRun) -> dict[str, np.ndarray]:
     """The history of a run, after those of the runs that it resumes."""
-    return joined(*record.state._past.histories or [record.history])
+    return joined(*record.state._resume_info.histories or [record.history])
 
 
-def _run(record: _Record) -> Branch:
+def _run(record: RunRecord | PickledRun) -> Branch:
     def build(node: Node, items: Items) -> Run:
-        return Run._from_snapshot(items[".state"], items[".history"], node.facts["status"])
+        return Run._loaded(items[".state"], items[".history"], node.facts["status"])
 
     items: Items = {".state": record.state, ".history": History(whole_history(record))}
-    if stopping := record.state._past.stopping:
+    if stopping := record.state._resume_info.stopping:
         items[STOPPING] = [each._asdict() for each in stopping]
     return Branch("Run", {"status": record.status}, items, build)
 
@@ -191,8 +192,8 @@ def branch_of(value: Any, where: str) -> Branch | None:
         case TrainState():
             return _train_state(value)
         case Run():
-            return _run(value._snapshot())
-        case _Record():
+            return _run(value.record)
+        case RunRecord() | PickledRun():
             return _run(value)
         case History():
             return _history(value)

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.compiler.devices import off_gpu
 from workbench.core.trees import Tree, flatten
 from workbench.training.finite import NonFiniteLossError
-from workbench.training.run import Run, _Record
+from workbench.training.record import RunRecord
 from workbench.transforms.flat_tree import is_array, is_labelled
 
 #: Growth by this factor over the start of the run, or over 1, is divergence.
@@ -37,16 +37,15 @@ def blames_state(error: BaseException | None) -> bool:
 class Judge:
     """Judges the states of one run. The loss of the state at step n is in the row of step n + 1."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._size = max(1.0, _largest(run._peek().parameters))
-        firsts = [abs(loss) for part in run._past.histories for loss in part["loss"][:1]]
+    def __init__(self, start: RunRecord) -> None:
+        self._size = max(1.0, _largest(start.state.parameters))
+        firsts = [abs(loss) for part in start.inherited.histories for loss in part["loss"][:1]]
         self._scale = max([1.0, *firsts])
 
     def _is_huge(self, loss: float, first: float) -> bool:
         return bool(abs(loss) / _HUGE > max(self._scale, abs(first)))
 
-    def has_diverged(self, record: _Record) -> bool:
+    def has_diverged(self, record: RunRecord) -> bool:
         """Whether the last few losses are huge, or the parameters have grown hugely.
 
         Parameters may also be large because they should be. So their growth counts only if the
@@ -58,21 +57,21 @@ class Judge:
             return True
         if (size := _largest(record.state.parameters) / _HUGE) <= self._size:
             return False
-        update = self._run._last_update()
+        update = record.last_update
         return bool(losses[-1] >= losses[0] or (update and size > _largest(update[0])))
 
-    def _losses_to(self, record: _Record, step: int) -> np.ndarray | None:
+    def _losses_to(self, record: RunRecord, step: int) -> np.ndarray | None:
         """The losses up to that of the state at `step`, unless that is unknown or huge."""
         losses = record.history["loss"]
-        count = len(losses) - (int(record.state.step) - step) + 1
+        count = len(losses) - (record.step - step) + 1
         is_usable = 0 < count <= len(losses) and not self._is_huge(losses[count - 1], losses[0])
         return losses[:count] if is_usable else None
 
-    def was_usable(self, record: _Record, step: int) -> bool:
+    def was_usable(self, record: RunRecord, step: int) -> bool:
         """Whether the state at an earlier step had a loss that was not huge."""
         return self._losses_to(record, step) is not None
 
-    def was_healthy(self, record: _Record, step: int) -> bool:
+    def was_healthy(self, record: RunRecord, step: int) -> bool:
         """Whether the state at an earlier step was as good as any before it, up to noise.
 
         Its loss must not exceed the highest loss in the best window of steps so far.

@@ -8,13 +8,13 @@ import re
 from workbench.core.errors import ArgumentValueError
 from workbench.training.checkpoints.atomic import Path, as_path, check_target, check_writable
 from workbench.training.checkpoints.storing import stored
-from workbench.training.checkpoints.writer import Writer, check_replaceable
-from workbench.training.run import Run
+from workbench.training.checkpoints.writer import Writer, check_replaceable, writer_of
+from workbench.training.run import Callback, Run
 
 _STEP = re.compile(r"\{step(?::([^{}]*))?\}")
 
 
-class Checkpoint:
+class Checkpoint(Callback):
     """A callback that saves the run, with its history, at each call and when the run ends.
 
     It is called after all other callbacks, so the file holds what they log and adjust.
@@ -51,8 +51,7 @@ class Checkpoint:
     5
     """
 
-    _shows_run = False
-    _saves_run = True
+    order = 2
 
     def __init__(self, path: Path) -> None:
         name = as_path(path, "Checkpoint('run.safetensors')")
@@ -82,7 +81,7 @@ class Checkpoint:
 
     def _open(self, run: Run, is_attached: bool) -> Writer:
         """What cannot be saved is refused now, not after hours, and before a run is stopped."""
-        ts = run._peek()
+        ts = run.record.state
         start = stored(ts, "ts")
         check_writable(self._path(ts.step))
         for path in self._existing_paths(int(ts.step)):
@@ -91,22 +90,24 @@ class Checkpoint:
         writer.claim(self._key)
         if is_attached:
             writer.resume(start)
-        run._attached.append(writer)
         return writer
 
-    def _attach(self, run: Run) -> None:
+    def on_start(self, run: Run) -> None:
         self.error = None
-        if self._key not in run._writers:
-            self._open(run, is_attached=True)
+        if writer_of(run, self._key) is None:
+            run.attach(self._open(run, is_attached=True))
 
     def __call__(self, run: Run) -> None:
-        # It has not been attached if another callback stands between it and fit.
-        writer = run._writers.get(self._key) or self._open(run, is_attached=False)
-        writer.save()
-        self.error = writer.error
+        # It has no writer yet if another callback calls this one.
+        writer = writer_of(run, self._key) or self._open(run, is_attached=False)
+        try:
+            writer.save()
+            self.error = writer.error
+        finally:
+            run.attach(writer)
 
-    def _detach(self, run: Run) -> None:
-        if writer := run._writers.get(self._key):
+    def on_end(self, run: Run) -> None:
+        if writer := writer_of(run, self._key):
             writer.finish()
             self.error = writer.error
 

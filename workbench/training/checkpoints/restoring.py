@@ -18,7 +18,7 @@ from workbench.training.checkpoints.leaves import (
 )
 from workbench.training.checkpoints.outlines import departure, difference
 from workbench.training.checkpoints.storing import SHARED
-from workbench.training.past import Past, StoppingState
+from workbench.training.resuming import ResumeInfo, StoppingState
 from workbench.training.train_state import TrainState
 
 _NOT_STRICT = "If the change is meant, pass strict=False."
@@ -95,11 +95,9 @@ class _Restorer:
             new = self._leaf(node, like, where, is_constant)
         else:
             new = self._branch(node, branch, where, is_constant or branch.kind == "Const")
-        if saved.kind == "Run" and node.kind == "Run":
-            new._past = Past(stopping=self._stopping(saved, new._peek()))
-        elif saved.kind == "Run" and node.kind == "TrainState":
+        if saved.kind == "Run" and node.kind == "TrainState":
             history = history_of(saved.items[".history"])
-            new = new._with(_past=Past((history,), self._stopping(saved, new)))
+            new = new._with(_resume_info=ResumeInfo((history,), self._stopping(saved, new)))
         is_shared = node.kind in SHARED or node.kind == "array"
         return self._shared.setdefault(node, new) if is_shared else new
 
@@ -157,6 +155,9 @@ class _Restorer:
         for step in like.items:
             if step not in items:
                 raise self._misfit(where + step, "nothing", "an entry")
+        if node.kind == "Run":
+            info = ResumeInfo(stopping=self._stopping(node, items[".state"]))
+            items[".state"] = items[".state"]._with(_resume_info=info)
         self._compare_classes(node, given, where)
         if "model" in node.facts:
             self._compare(node.facts["model"], like.facts["model"], where + ".model")

@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
+import sys
 import threading
+import weakref
 from collections.abc import Callable
 
 import numpy as np
 
 from workbench.core.errors import warn
-from workbench.training import registry
 from workbench.training.checkpoints import earlier, file
 from workbench.training.checkpoints.atomic import check_target
 from workbench.training.checkpoints.branches import history_of, whole_history
 from workbench.training.checkpoints.divergence import Judge, blames_state
 from workbench.training.checkpoints.storing import are_equal, stored
-from workbench.training.run import Run, _Record
+from workbench.training.record import RunRecord
+from workbench.training.resuming import ResumeInfo
+from workbench.training.run import LIVE, Callback, Run, remember, stop_at_exit
 
+#: The writers of this process, by their run and the key of their checkpoint. Each lives as long as
+#: it is attached to its run.
+_writers: weakref.WeakValueDictionary[tuple[Run, str], Writer] = weakref.WeakValueDictionary()
 _CLAIMING = threading.Lock()
+
+
+def writer_of(run: Run, key: str) -> Writer | None:
+    return _writers.get((run, key))
+
+
+@atexit.register
+def _save_at_exit() -> None:
+    stop_at_exit()
+    with _CLAIMING:
+        writers = list(_writers.values())
+    for writer in writers:
+        writer.finish()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_writers.clear)  # Their runs stay in the parent.
 
 
 class _TakenOverError(Exception):
@@ -45,7 +69,7 @@ def check_replaceable(path: str) -> None:
             ) from None
 
 
-def _holds_start_of(path: str, record: _Record) -> bool:
+def _holds_start_of(path: str, record: RunRecord) -> bool:
     """Whether the file holds the same run at this step or an earlier one."""
     with contextlib.suppress(file.CheckpointError):
         if (saved := file.read(path)).kind == "Run":
@@ -55,7 +79,7 @@ def _holds_start_of(path: str, record: _Record) -> bool:
     return False
 
 
-class Writer:
+class Writer(Callback):
     """The saves of one run. Any thread may call it.
 
     Parameters
@@ -69,7 +93,9 @@ class Writer:
 
     def __init__(self, run: Run, path_of: Callable[[int], str], is_attached: bool) -> None:
         self._run, self._path_of, self._is_attached = run, path_of, is_attached
-        self._judge = Judge(run)
+        self._judge = Judge(run.record)
+        #: The history in the file that the run resumes from.
+        self._history: ResumeInfo | None = None
         self._lock = threading.RLock()
         self._is_open = True
         #: The files that this run wrote or continues, as they were then, and those that it wrote.
@@ -88,14 +114,15 @@ class Writer:
     def claim(self, key: str) -> None:
         """Stop the other runs of this process that save to the same checkpoint."""
         with _CLAIMING:
-            others = [run._writers.get(key) for run in list(registry.active)]
-            self._run._writers[key] = self
-        for other in filter(None, others):
-            was_live = other._run._become("stopped")
+            others = [writer for (_, its_key), writer in _writers.items() if its_key == key]
+            _writers[self._run, key] = self
+        for other in others:
+            was_live = other._run.status in LIVE
+            other._run.stop()
             other.finish()
             if was_live:
-                registry.remember(other._run)
-                step = other._run._peek().step
+                remember(other._run)
+                step = other._run.step
                 warn(
                     f"An earlier run that saves to {other._path_of(step)!r} was stopped at step "
                     f"{step}, since a new run takes over that checkpoint."
@@ -103,8 +130,7 @@ class Writer:
 
     def resume(self, start: file.Node) -> None:
         """Take the file as this run's own, if it holds `start`, the state that the run has."""
-        run = self._run
-        step = int(run._peek().step)
+        step = self._run.step
         target = os.path.realpath(self._path_of(step))
         with contextlib.suppress(OSError, file.CheckpointError):
             stamp = _stamp(target)
@@ -117,30 +143,31 @@ class Writer:
             ):
                 return
             self._stamps[target], self._newest = stamp, (target, step)
-            if saved.kind == "Run":  # A state that went through tree_map has lost its past.
-                history = history_of(saved.items[".history"])
-                if len(history["step"]) > run._past.rows():
-                    run._past = run._past._replace(histories=(history,))
+            if saved.kind == "Run":  # A state that went through tree_map has lost its history.
+                self._history = ResumeInfo((history_of(saved.items[".history"]),))
+
+    def _resume_info(self, run: Run) -> ResumeInfo | None:
+        return self._history
 
     def finish(self) -> None:
         """Save the last whole step, and write no more."""
         with self._lock:
             # A run that made no step has nothing to put in an earlier file's place.
-            if self._is_attached and self._run._latest:
+            if self._is_attached and self._run.record.latest:
                 self.save(is_last=True)
             if self._is_open and self.error is None and self._healthy is not None:
                 earlier.discard(self._healthy[0])
             self._is_open = False
 
-    def _detach(self, run: Run) -> None:
+    def on_end(self, run: Run) -> None:
         self.finish()
 
     def save(self, is_last: bool = False) -> None:
         with self._lock:
             if not self._is_open:
                 return
-            record = self._run._snapshot()
-            path = self._path_of(record.state.step)
+            record = self._run.record
+            path = self._path_of(record.step)
             had_failed = self.error is not None
             try:
                 self._save(check_target(path), record)
@@ -149,7 +176,7 @@ class Writer:
                 if is_last or not had_failed:
                     then = "Save it with wb.save(path, run)." if is_last else "Training goes on."
                     warn(
-                        f"Step {record.state.step} could not be saved to {path!r}. {then}\n"
+                        f"Step {record.step} could not be saved to {path!r}. {then}\n"
                         f"{type(error).__name__}: {error}"
                     )
             else:
@@ -159,9 +186,9 @@ class Writer:
                     self._said.add(topic)
                     warn(message)
 
-    def _save(self, target: str, record: _Record) -> None:
-        step = int(record.state.step)
-        has_diverged = blames_state(self._run._error) or self._judge.has_diverged(record)
+    def _save(self, target: str, record: RunRecord) -> None:
+        step = record.step
+        has_diverged = blames_state(record.error) or self._judge.has_diverged(record)
         held = self._step_in(target)
         is_worth_keeping = _stamp(target) is not None and (
             held is None or not self._newest_diverged
@@ -202,7 +229,7 @@ class Writer:
             return None
         return self._newest[1] if _stamp(target) == self._stamps[target] else None
 
-    def _roll_back(self, target: str, record: _Record) -> int | None:
+    def _roll_back(self, target: str, record: RunRecord) -> int | None:
         """Put the last healthy save back in place, and give the step that the file then holds."""
         held = self._step_in(target)
         if held is None or self._healthy is None or self._judge.was_healthy(record, held):
@@ -217,7 +244,7 @@ class Writer:
         self._prune(target)
         return step
 
-    def _write(self, target: str, record: _Record) -> None:
+    def _write(self, target: str, record: RunRecord) -> None:
         root, kept, stamp = stored(record, "run"), None, _stamp(target)
         if stamp is not None and stamp != self._stamps.get(target):
             check_replaceable(target)

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
     """Run the step that failed once more, eagerly and under a recorder."""
     state, data = error.state, with_traceable_floats(off_gpu(error.data))
-    if error.run._position.stepper.backend.compile:
+    if error.run.record.backend.compile:
         data, _ = for_compiling(data)
     pairing = Pairing(state.optimizer_state, state.parameters)
     layout = Layout.of(pairing)

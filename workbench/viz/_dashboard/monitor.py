@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.core.errors import ArgumentValueError
+from workbench.training.record import RunRecord
 from workbench.training.run import Run
 from workbench.viz._dashboard.failure import problem_of
 from workbench.viz._dashboard.run_log import LIVE, MOST_WAITING, RunLog
@@ -27,61 +28,62 @@ class RunMonitor:
         self._seen = 0
         self._throttle = Throttle()
         self._measured: int | None = None
-        #: The run gets a new one each time that it is adjusted.
-        self._stepper = run._position.stepper
-        series.is_background = run._background
-        series.step = int(run._peek().step)
-        series.start = series.step - run._position.rows
-        if run._total_steps is not None:
-            series.goal = series.start + run._total_steps
+        record = run.record
+        self._adjustments = record.adjustments
+        series.is_background, series.step = record.is_background, record.step
+        series.start = record.step - record.steps_made
+        if record.total_steps is not None:
+            series.goal = series.start + record.total_steps
 
     def on_step(self) -> None:
         """All that the training thread does for the dashboard, so it must be little."""
-        if not (row := self.run._latest):
+        record = self.run.record
+        if not (row := record.latest):
             return
-        step, now = row["step"], time.monotonic()
+        step, now = record.step, time.monotonic()
         self._waiting.append(row)
         self.series.speedometer.mark(step, now)
-        if (stepper := self.run._position.stepper) is not self._stepper:
-            self._stepper = stepper
+        if record.adjustments != self._adjustments:
+            self._adjustments = record.adjustments
             with self._lock:
-                self.series.diagnostics.add_adjustment(step, self.run._peek())
+                self.series.diagnostics.add_adjustment(step, record.state)
         if self._throttle.is_due(step, now):
-            self._measure(step)
+            self._measure(record)
         if len(self._waiting) > MOST_WAITING:
             with self._lock:
                 self._file_rows()
 
-    def _measure(self, step: int) -> None:
-        if step != self._measured and (trees := self.run._last_update()):
+    def _measure(self, record: RunRecord) -> None:
+        if (step := record.step) != self._measured and (trees := record.last_update):
             self._measured = step
             with self._lock, self._throttle.measuring(step, self.series.goal):
-                self.series.diagnostics.add_update(step, self.run._peek(), trees)
+                self.series.diagnostics.add_update(step, record.state, trees)
 
     def catch_up(self) -> None:
         """Bring the series up to date. The caller holds the lock."""
         self._file_rows()
-        self.series.step = max(self.series.step, self.run._latest.get("step", 0))
-        self.series.diagnostics.show_state(self.run._peek())
+        record = self.run.record
+        self.series.step = max(self.series.step, record.step)
+        self.series.diagnostics.show_state(record.state)
         # It counts as ended only when `finish` has brought in its last step and its error.
-        if (status := self.run.status) in LIVE:
+        if (status := record.status) in LIVE:
             self.series.status = status
         if status == "paused":
             self.series.speedometer = Speedometer()
 
     def finish(self) -> None:
         """Take the last step of a run that has ended, and the reason if it failed."""
-        run, failure = self.run, None
+        record, failure = self.run.record, None
         try:
-            if run._latest:
-                self._waiting.append(run._latest)
-                self._measure(run._latest["step"])
-            if run.status == "failed" and run._error is not None:
-                failure = problem_of(run._error, run._position.stepper.objective)
+            if record.latest:
+                self._waiting.append(record.latest)
+                self._measure(record)
+            if record.status == "failed" and record.error is not None:
+                failure = problem_of(record.error, record.objective)
         finally:
             with self._lock:
                 self.catch_up()
-                self.series.status, self.series.failure = run.status, failure
+                self.series.status, self.series.failure = record.status, failure
 
     def _file_rows(self) -> None:
         # A callback that comes after the dashboard adds to the newest row, so that one is looked
@@ -89,10 +91,10 @@ class RunMonitor:
         rows = [self._waiting.popleft() for _ in range(len(self._waiting))]
         self._file_the_unseen()
         for row, following in itertools.pairwise(rows):
-            if row is not self._row and row is not following:
+            if row["step"] not in (self._row.get("step"), following["step"]):
                 values = {**row}
                 self.series.add(int(values.pop("step")), values)
-        if rows and rows[-1] is not self._row:
+        if rows and rows[-1]["step"] != self._row.get("step"):
             self._row, self._seen = rows[-1], 0
             self._file_the_unseen()
 
@@ -112,7 +114,7 @@ class RunMonitor:
         if action == "rate" or (action == "resume" and "text" in command):
             rate = _parsed_rate(str(command.get("text")))
             run.adjust(lr=rate)
-            answer = f"The learning rate is {rate:g} after step {run._peek().step:,}."
+            answer = f"The learning rate is {rate:g} after step {run.step:,}."
         if action in ("pause", "resume", "stop"):
             getattr(run, action)()
         return answer

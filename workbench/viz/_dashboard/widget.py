@@ -6,7 +6,6 @@ at once, and a message that is lost or late does no harm.
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 from collections.abc import Mapping
@@ -17,9 +16,8 @@ from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError, WorkbenchError
 from workbench.core.trees import Tree
-from workbench.training.callbacks import Callback
 from workbench.training.mathtext import lock_parser
-from workbench.training.run import Run
+from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import DashboardData
 from workbench.viz._dashboard.figure import Settings, draw
@@ -27,7 +25,6 @@ from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_valu
 from workbench.viz._dashboard.log_buffer import LogBuffer
 from workbench.viz._dashboard.monitor import RunMonitor
 from workbench.viz._dashboard.outputs import Outputs
-from workbench.viz._dashboard.run_log import RunLog
 from workbench.viz._view import View, counted, static
 
 _SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
@@ -38,13 +35,16 @@ _SLOWING, _SETTLED_PAUSE = 1.1, 1.0
 _PAUSE_PER_WORK = 160
 
 
-class _Named:
+class _Named(Callback):
     """A dashboard as a callback for a run with a name."""
+
+    shows_run = True
 
     def __init__(self, dashboard: Dashboard, name: str) -> None:
         self._dashboard, self._name = dashboard, name
-        self._attach = functools.partial(dashboard._attach, name=name)
-        self._detach = dashboard._detach
+
+    def on_start(self, run: Run) -> None:
+        self._dashboard._monitor(run, self._name)
 
     def __call__(self, run: Run) -> None:
         self._dashboard._on_step(run, self._name)
@@ -53,7 +53,7 @@ class _Named:
         return f"Dashboard.named({self._name!r})"
 
 
-class Dashboard(View):
+class Dashboard(View, Callback):
     """A live view of training, for `wb.fit` or for a loop of your own.
 
     It shows the loss and each stat, the gradient norm and update size of each layer, the learning
@@ -73,6 +73,7 @@ class Dashboard(View):
     train: step 100, with loss
     """
 
+    shows_run = True
     _esm = static(
         "dom.js",
         "chart-axes.js",
@@ -195,14 +196,12 @@ class Dashboard(View):
         >>> dashboard.figure().axes[0].lines[0].get_xydata()
         array([[1. , 2.5]])
         """
-        self._detach_the_ended()
         with self._lock:
             self._catch_up()
             snapshot, pictures = self._board.snapshot(), self._board.figures.pictures()
         return draw(snapshot, pictures, Settings(self._log_scale, self._smoothing, self._picked))
 
     def __repr__(self) -> str:
-        self._detach_the_ended()
         with self._lock:
             self._catch_up()
             return str(self._board)
@@ -217,33 +216,39 @@ class Dashboard(View):
                 f"A Dashboard is called with a Run, but got a {type(run).__name__}.",
                 'Pass it to wb.fit in callbacks, or write dashboard.log(step, {"loss": loss}).',
             )
-        # It has not been attached if another callback stands between it and fit.
-        (self._fits.get(run) or self._attach(run, name)).on_step()
+        # It has no monitor yet if another callback calls this one.
+        (self._fits.get(run) or self._monitor(run, name)).on_step()
 
-    def _attach(self, run: Run, name: str = "train") -> RunMonitor:
+    def on_start(self, run: Run) -> None:
+        self._monitor(run, "train")
+
+    def _monitor(self, run: Run, name: str) -> RunMonitor:
         with self._lock:
             if run in self._fits:
                 return self._fits[run]
             self._catch_up()
             monitor = self._fits[run] = RunMonitor(run, self._board.start(name), self._lock)
-        run._listeners += (self._take_figures,)
-        run._displays.append(functools.partial(self._shows, monitor.series))
         self._picked = None
         self._publish()
-        length = "" if run._total_steps is None else f" of {counted(run._total_steps, 'step')}"
+        total = run.record.total_steps
+        length = "" if total is None else f" of {counted(total, 'step')}"
         self._outputs.show_unless_placed(f"Dashboard of a run{length}")
+        run.attach(self)
         return monitor
 
-    def _shows(self, series: RunLog) -> bool:
+    def is_on_page(self, run: Run) -> bool:
         with self._lock:
-            return series in self._board.series and self._outputs.is_on_page()
+            monitor = self._fits.get(run)
+            return bool(
+                monitor and monitor.series in self._board.series and self._outputs.is_on_page()
+            )
 
-    def _take_figures(self, run: Run, logged: Mapping[str, Any]) -> None:
+    def on_log(self, run: Run, logged: Mapping[str, Any]) -> None:
         if pictures := pictures_in(logged):
             with self._lock:
-                self._board.add_pictures(self._fits[run].series, run._latest["step"], pictures)
+                self._board.add_pictures(self._fits[run].series, run.step, pictures)
 
-    def _detach(self, run: Run) -> None:
+    def on_end(self, run: Run) -> None:
         with self._publishing:
             with self._lock:
                 monitor = self._fits.pop(run, None)
@@ -254,13 +259,6 @@ class Dashboard(View):
         # JupyterLab makes a renewed output's view anew, which would take the keys from a control.
         if not (self._outputs.renew_after_cell() or self._fits):
             self._outputs.renew()
-
-    def _detach_the_ended(self) -> None:
-        """A dashboard that stands behind another callback is not told when its run ends."""
-        with self._publishing:
-            for run in list(self._fits):
-                if run._ended.is_set():
-                    self._detach(run)
 
     def _obey(self, command: Mapping[str, Any]) -> None:
         with self._lock:
@@ -285,14 +283,10 @@ class Dashboard(View):
 
     def _publish_soon(self) -> None:
         if self._timer is None:
-            timer = threading.Timer(self._pause, self._tick)
+            timer = threading.Timer(self._pause, self._publish)
             timer.daemon = True
             timer.start()
             self._timer = timer
-
-    def _tick(self) -> None:
-        self._detach_the_ended()
-        self._publish()
 
     def _publish(self) -> None:
         with self._publishing:  # An older snapshot must not overtake a newer one.

@@ -14,7 +14,7 @@ from workbench.training.train_state import as_count
 Item: TypeAlias = tuple[int, int, Any]
 
 
-class Feed(NamedTuple):
+class BatchStream(NamedTuple):
     items: Iterator[Item]
     #: How many items there will be, if that is known.
     total: int | None
@@ -69,7 +69,7 @@ def _until(data: Any, steps: range) -> Iterator[Item]:
     return ((0, step, data(step)) for step in steps)
 
 
-def feed(data: Any, step: int, epochs: Any, until: Any, who: str = "fit") -> Feed:
+def batch_stream(data: Any, step: int, epochs: Any, until: Any, who: str = "fit") -> BatchStream:
     """The batches for a run that starts at `step`."""
     check_data(data, who)
     epochs = as_count(epochs, "epochs")
@@ -77,7 +77,7 @@ def feed(data: Any, step: int, epochs: Any, until: Any, who: str = "fit") -> Fee
         if epochs != 1:
             raise ArgumentValueError("fit got both epochs and until.", "Give just one of them.")
         steps = range(step, as_count(until, "until"))
-        return Feed(_until(data, steps), len(steps))
+        return BatchStream(_until(data, steps), len(steps))
     if not isinstance(data, Iterable):
         raise ArgumentValueError(
             "data is a function, which has no epochs.", "Say when to end, as in until=1000."
@@ -92,5 +92,7 @@ def feed(data: Any, step: int, epochs: Any, until: Any, who: str = "fit") -> Fee
         # Whole epochs, in orders that follow on from those of the steps already made.
         first = -(-step // len(data))
         steps = range(epochs * len(data))
-        return Feed(_by_step(lambda e, i: data._batch(first + e, i), len(data), steps), total)
-    return Feed(_by_passes(data, range(epochs)), total)
+        return BatchStream(
+            _by_step(lambda e, i: data._batch(first + e, i), len(data), steps), total
+        )
+    return BatchStream(_by_passes(data, range(epochs)), total)

@@ -1,16 +1,15 @@
-"""What earlier runs recorded on the way to a TrainState, for the run that resumes from it."""
+"""What a run takes over from the runs that it resumes: their history and their early stopping."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.trees import Tree
 from workbench.training.history import joined
-
-if TYPE_CHECKING:
-    from workbench.training.train_state import TrainState
 
 
 class StoppingState(NamedTuple):
@@ -24,14 +23,15 @@ class StoppingState(NamedTuple):
     #: The step of the last value, and how many values in a row have not improved.
     step: int | None = None
     waited: int = 0
-    #: The value that last renewed the patience, signed so that lower is better.
+    #: The value at the last improvement, signed so that lower is better.
     mark: float = math.inf
     best: float | None = None
-    best_state: TrainState | None = None
+    #: The TrainState that had the best value.
+    best_state: Tree = None
 
 
-class Past(NamedTuple):
-    """The histories of the runs, oldest first, and the state of their early stopping."""
+class ResumeInfo(NamedTuple):
+    """The histories of the runs that led to a TrainState, oldest first, and their stopping."""
 
     histories: tuple[dict[str, np.ndarray], ...] = ()
     stopping: tuple[StoppingState, ...] = ()
@@ -39,7 +39,16 @@ class Past(NamedTuple):
     def rows(self) -> int:
         return sum(len(history["step"]) for history in self.histories)
 
-    def compacted(self) -> Past:
+    def merged(self, others: Sequence[ResumeInfo]) -> ResumeInfo:
+        """The longest of the histories, and for each monitored name the stopping of `others`."""
+        if not others:
+            return self
+        newer = [each for other in others for each in other.stopping]
+        monitored = {each.monitor for each in newer}
+        older = (each for each in self.stopping if each.monitor not in monitored)
+        return ResumeInfo(max(self, *others, key=ResumeInfo.rows).histories, (*newer, *older))
+
+    def compacted(self) -> ResumeInfo:
         """The same in O(log n) histories, so that n short runs in a row copy O(n log n) rows."""
         parts = list(self.histories)
         while len(parts) > 1 and len(parts[-2]["step"]) <= 2 * len(parts[-1]["step"]):
