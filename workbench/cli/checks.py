@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 import workbench as wb
-from workbench.cli.errors import how_to_install
 from workbench.compiler import cache, devices
+from workbench.core.errors import install_hint
 
 _DISTRIBUTION = "ad-workbench"
 _VECTOR_FEATURES = ("sse2", "sse4.2", "avx", "avx2", "fma", "avx512f", "neon")
@@ -154,7 +154,7 @@ def cuda() -> Findings:
     """A missing GPU is not a fault. An installed extra that does not work is."""
     yield Finding("driver", _driver())
     if not find_spec("cupy"):
-        yield Finding("extra", f"not installed (no CuPy). {how_to_install('cuda')}")
+        yield Finding("extra", f"not installed (no CuPy). {install_hint('cuda')}")
         return
     import cupy
 

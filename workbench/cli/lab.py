@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from workbench.cli import course
-from workbench.cli.errors import CommandError, how_to_install
+from workbench.cli.errors import CommandError
+from workbench.core.errors import install_hint
 
 DEFAULT_FOLDER = "workbench-course"
 _NEEDED = ("jupyterlab", "ipykernel", "ipywidgets", "anywidget", "matplotlib", "sklearn")
@@ -71,7 +72,7 @@ def _put_scripts_on_path() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     if missing := [name for name in _NEEDED if not find_spec(name)]:
-        raise CommandError(f"The lab extra is missing (no {missing[0]}). {how_to_install('lab')}")
+        raise CommandError(f"{missing[0]} is missing. {install_hint('lab')}")
     from jupyter_server.serverapp import flags
     from jupyterlab.labapp import LabApp
 

@@ -53,6 +53,11 @@ def add_fix(error: WorkbenchError, fix: str) -> None:
     error.args = (error._message(),)
 
 
+def install_hint(extra: str) -> str:
+    # The package is in no registry, where its name could fetch someone else's.
+    return f'Install the {extra} extra. In a clone of Workbench: pip install ".[{extra}]"'
+
+
 def warn(message: str) -> None:
     """Give a warning that points at the user's line."""
     file, line, _ = user_source() or ("workbench", 0, "")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, install_hint
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -44,8 +44,7 @@ def object_names() -> list[str]:
 
 def _how_to_install(entry: EntryPoint, missing: str) -> str:
     if entry.name in SHIPPED:
-        extra = SHIPPED[entry.name].extra
-        return f'Install the {extra} extra. In a clone of Workbench: pip install ".[{extra}]"'
+        return install_hint(SHIPPED[entry.name].extra)
     if entry.dist is not None and entry.extras:
         return f'Run `pip install "{entry.dist.name}[{",".join(entry.extras)}]"`.'
     return f"Install the package that provides {missing}."

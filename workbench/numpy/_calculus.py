@@ -185,5 +185,5 @@ def _sliding_product(is_correlation: bool, default_mode: str) -> Callable[..., A
     return product
 
 
-convolve = implements(np.convolve)(_sliding_product(is_correlation=False, default_mode="full"))
-correlate = implements(np.correlate)(_sliding_product(is_correlation=True, default_mode="valid"))
+implements(np.convolve)(_sliding_product(is_correlation=False, default_mode="full"))
+implements(np.correlate)(_sliding_product(is_correlation=True, default_mode="valid"))

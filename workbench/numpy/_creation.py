@@ -61,8 +61,8 @@ def _filled_like(number: int) -> Any:
     return filled_like
 
 
-zeros_like = implements(np.zeros_like, np.empty_like, boxes=True)(_filled_like(0))
-ones_like = implements(np.ones_like, boxes=True)(_filled_like(1))
+implements(np.zeros_like, np.empty_like, boxes=True)(_filled_like(0))
+implements(np.ones_like, boxes=True)(_filled_like(1))
 
 
 @implements(np.array, boxes=True)

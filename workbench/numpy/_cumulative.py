@@ -66,5 +66,5 @@ def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., 
     return cumulative
 
 
-cumulative_sum = implements(np.cumulative_sum)(_cumulative(cumsum, 0))
-cumulative_prod = implements(np.cumulative_prod)(_cumulative(cumprod, 1))
+implements(np.cumulative_sum)(_cumulative(cumsum, 0))
+implements(np.cumulative_prod)(_cumulative(cumprod, 1))

@@ -39,8 +39,8 @@ def _termwise(combine: np.ufunc) -> Callable[..., Array]:
     return termwise
 
 
-polyadd = implements(np.polyadd)(_termwise(np.add))
-polysub = implements(np.polysub)(_termwise(np.subtract))
+implements(np.polyadd)(_termwise(np.add))
+implements(np.polysub)(_termwise(np.subtract))
 
 
 # Asked for order 0, these two give the array itself, as NumPy's do.

@@ -140,9 +140,9 @@ def _at_least(*axes_to_add: tuple[int, ...]) -> Any:
     return at_least
 
 
-atleast_1d = implements(np.atleast_1d, boxes=True)(_at_least((0,)))
-atleast_2d = implements(np.atleast_2d, boxes=True)(_at_least((0, 1), (0,)))
-atleast_3d = implements(np.atleast_3d, boxes=True)(_at_least((0, 1, 2), (0, 2), (2,)))
+implements(np.atleast_1d, boxes=True)(_at_least((0,)))
+implements(np.atleast_2d, boxes=True)(_at_least((0, 1), (0,)))
+implements(np.atleast_3d, boxes=True)(_at_least((0, 1, 2), (0, 2), (2,)))
 
 
 @implements(np.transpose, boxes=True)
@@ -311,9 +311,9 @@ def _split_along(axis: int, least_rank: int) -> Callable[..., list[Array]]:
     return split_along
 
 
-hsplit = implements(np.hsplit, boxes=True)(_split_along(1, least_rank=1))
-vsplit = implements(np.vsplit, boxes=True)(_split_along(0, least_rank=2))
-dsplit = implements(np.dsplit, boxes=True)(_split_along(2, least_rank=3))
+implements(np.hsplit, boxes=True)(_split_along(1, least_rank=1))
+implements(np.vsplit, boxes=True)(_split_along(0, least_rank=2))
+implements(np.dsplit, boxes=True)(_split_along(2, least_rank=3))
 
 
 @implements(np.unstack, boxes=True)

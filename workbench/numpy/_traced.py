@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.core.errors import ViewWriteError, WorkbenchError
+from workbench.core.errors import ViewWriteError
 from workbench.core.interpreter import (
     Interpreter,
     Tracer,
@@ -34,25 +34,10 @@ from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
 from workbench.numpy._ufunc_rules import UFUNCS
-from workbench.numpy._unusable import Unusable
+from workbench.numpy._unusable import Undetermined
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 _SINGLE, _DOUBLE = map(np.dtype, "fd")
-
-
-def _undetermined_error() -> WorkbenchError:
-    return ViewWriteError(
-        "This array may share memory with one that was written into: they are related by "
-        "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
-        "Call .copy() on the array before you write into it.",
-    )
-
-
-class _Undetermined(Unusable):
-    """Replaces a value that a write changed only if NumPy made a view, and not a copy."""
-
-    def __init__(self, like: Value) -> None:
-        super().__init__(like, _undetermined_error)
 
 
 @dataclass(slots=True)
@@ -203,9 +188,9 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
             if link.write is None:
                 raise ViewWriteError("This view is read-only.", "Write into a .copy() of it.")
             old = link.parent._value
-            is_determined = link.read is not None and not isinstance(values[-1], _Undetermined)
+            is_determined = link.read is not None and not isinstance(values[-1], Undetermined)
             boxes.append(link.parent)
-            values.append(link.write(old, values[-1]) if is_determined else _Undetermined(old))
+            values.append(link.write(old, values[-1]) if is_determined else Undetermined(old))
         for box, new in zip(reversed(boxes), reversed(values), strict=True):
             box._set_value(new)
         self.note_write()
@@ -254,8 +239,8 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
             source = link.parent._value
             if source is link.parent_value:
                 box._set_value(box._value)
-            elif link.read is None or isinstance(source, _Undetermined):
-                box._set_value(_Undetermined(box))
+            elif link.read is None or isinstance(source, Undetermined):
+                box._set_value(Undetermined(box))
             else:
                 box._set_value(copy_context().run(_uncaptured, link.read, source))
 

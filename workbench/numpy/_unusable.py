@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import ViewWriteError, WorkbenchError
 from workbench.core.interpreter import Interpreter, Tracer
 from workbench.core.values import Value
 
@@ -25,3 +25,18 @@ class Unusable(Tracer):
 
     def __init__(self, like: Value, refusal: Callable[[], WorkbenchError]) -> None:
         self.shape, self.dtype, self.interpreter = like.shape, like.dtype, _Closed(refusal)
+
+
+def _undetermined_error() -> WorkbenchError:
+    return ViewWriteError(
+        "This array may share memory with one that was written into: they are related by "
+        "reshape or ravel, where NumPy decides between view and copy by the memory layout.",
+        "Call .copy() on the array before you write into it.",
+    )
+
+
+class Undetermined(Unusable):
+    """Replaces a value that a write changed only if NumPy made a view, and not a copy."""
+
+    def __init__(self, like: Value) -> None:
+        super().__init__(like, _undetermined_error)

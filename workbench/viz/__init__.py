@@ -10,10 +10,7 @@ class _MissingExtraError(_errors.WorkbenchError, ImportError):
 
 
 if _missing := [name for name in ("anywidget", "ipywidgets", "matplotlib") if not _find_spec(name)]:
-    raise _MissingExtraError(
-        f"wb.viz needs {', '.join(_missing)}.",
-        'Install the lab extra. In a clone of Workbench: pip install ".[lab]"',
-    )
+    raise _MissingExtraError(f"wb.viz needs {', '.join(_missing)}.", _errors.install_hint("lab"))
 
 from workbench.viz._compiled.widget import compiled  # noqa: E402
 from workbench.viz._dashboard.widget import Dashboard  # noqa: E402

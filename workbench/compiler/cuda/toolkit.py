@@ -15,9 +15,9 @@ import numpy as np
 from workbench.compiler import cache
 from workbench.compiler.cuda.runtime import Kernel
 from workbench.compiler.cuda.scalars import LIBDEVICE
-from workbench.core.errors import UnsupportedError, WorkbenchError
+from workbench.core.errors import UnsupportedError, WorkbenchError, install_hint
 
-INSTALL = 'Install the cuda extra. In a clone of Workbench: pip install ".[cuda]"'
+INSTALL = install_hint("cuda")
 _lock = threading.Lock()
 
 
