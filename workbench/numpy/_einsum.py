@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
-from workbench.numpy._arguments import as_int, check_supported
+from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._convert import checked_dtype, traced, unbox_as
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced, box
@@ -176,14 +176,9 @@ def _path(optimize: Any, count: int) -> list[Sequence[int]]:
 
 
 def _cast(arrays: list[Traced], dtype: Any, casting: Any) -> list[Traced]:
-    check_supported("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     common = np.result_type(*(a.dtype for a in arrays)) if dtype is None else checked_dtype(dtype)
     for a in arrays:
-        if not np.can_cast(a.dtype, common, casting):
-            raise ArgumentTypeError(
-                f"einsum cannot cast {a.dtype} to {common} with casting={casting!r}.",
-                "Cast the operand with .astype first.",
-            )
+        check_casting(a.dtype, common, casting)
     return [a if a.dtype == common else Traced(unbox_as(a, common)) for a in arrays]
 
 
