@@ -8,7 +8,7 @@ from workbench.compiler.program import Step
 from workbench.core import dialect
 
 _PER_STEP = 15.0
-#: For each byte of a result, and for each byte and turn of a product's loops.
+#: For each byte of a cheap map's result, of any other map's, and of a product's terms.
 _ARITHMETIC, _FUNCTION, _MULTIPLY_ADD = 0.025, 0.25, 0.009
 _OTHER = 2.0  # for each element
 _COSTLY = {*dialect.FUNCTIONS, "floor_divide", "remainder", "power"} - {"T", "abs", "copysign"}

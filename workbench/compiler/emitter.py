@@ -15,6 +15,7 @@ from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape
+from workbench.ops import elementwise
 from workbench.ops import shape as shape_ops
 from workbench.ops.long_sums import LONG_SUM
 from workbench.ops.reduce import sum_
@@ -23,6 +24,8 @@ COPY = Map("x")
 #: A sum starts from 0.0, so even one of a single term is never -0.0.
 _PLUS_ZERO = Map("x + T(0)")
 SUM: Any = sum_.kernel
+ADD: Any = elementwise.add.kernel
+MULTIPLY: Any = elementwise.multiply.kernel
 _WIDE = np.dtype(np.float64)
 #: A float32 sum of more terms along the last axis is made in float64. From here on NumPy adds in
 #: pairs, which it does along that axis alone.
@@ -46,8 +49,14 @@ def reshaped(view: View, shape: Shape) -> View:
     return view.restrided(shape, 0, tuple(0 if size == 1 else next(steps) for size in shape))
 
 
+def transposed(view: View) -> View:
+    """`view` with its last two axes swapped."""
+    rank = len(view.shape)
+    return view.picked([*range(rank - 2), rank - 1, rank - 2])
+
+
 def laid_out(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> View:
-    """A new array with its axes in this order in memory. It repeats along those left out."""
+    """A new array with its axes in this order in memory. It is broadcast along those left out."""
     strides, size = [0] * len(shape), 1
     for axis in reversed(order):
         strides[axis] = size
@@ -75,11 +84,12 @@ class Emitter:
         return dialect.called(scalar.term(_WIDE)).isdisjoint(("erfinv", "ndtri"))
 
     def forget(self, buffer: Buffer | None = None) -> None:
-        """Be told that copies of this buffer, or of all buffers, may no longer be used."""
+        """Drop any cached copies of this buffer, or of all buffers, since they may go stale."""
 
     def map(self, scalar: Map, operands: Sequence[View], shape: Shape, dtype: np.dtype) -> View:
+        """Apply `scalar` elementwise, into a new array that is laid out like the operands."""
         operands = [broadcast(view, shape) for view in operands]
-        # Along an axis where all operands repeat, so does the result: it is computed just once.
+        # Along an axis where all operands are broadcast, so is the result: it is computed once.
         order = [i for i in memory_order(operands) if any(x.strides[i] for x in operands)]
         if len(order) > 2 and shape[order[-1]] < LANES:
             order = _with_long_axis_last(order, operands)
@@ -122,10 +132,10 @@ class Emitter:
         return out
 
     def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
-        """Fold along the axes on which `out` repeats. The loops go in this order."""
+        """Fold along the axes on which `out` is broadcast. The loops go in this order."""
         start = constant(scalar.start(x.dtype))
         self.copy(start, View(out.buffer, x.dtype, (out.distinct,), (1,)))
-        # Rows that stay rows can be summed by the kernel that makes them.
+        # A long last axis keeps a loop of its own, so that this can fuse with the map before it.
         apart = order[-1] if x.shape[order[-1]] >= 2 * LANES else None
         self.emit("fold", merged([out, x], order, apart), scalar=scalar, accumulates=True)
 

@@ -1,4 +1,8 @@
-"""A planned graph as plain data: buffers, strided views of them, and steps that fill them."""
+"""A lowered graph as plain data, which both back ends start from.
+
+A `Buffer` is a piece of memory, and a `View` an array in it, with strides. A `Step` writes one view
+from others. A `Loop` or a `Branch` holds lists of further items.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from workbench.core.values import Shape
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A piece of memory. Unless one of the fields says otherwise, it lies in the arena."""
+    """A piece of memory. Unless one of the fields says otherwise, it is in the `arena`."""
 
     nbytes: int
     #: The position, among the arguments and then the results, of the array that holds it.
@@ -57,7 +61,7 @@ class View(NamedTuple):
 
     @property
     def distinct(self) -> int:
-        """Its size without the repeats."""
+        """Its size without the axes along which it is broadcast."""
         if 0 not in self.strides:
             return math.prod(self.shape)
         return math.prod(n for n, step in zip(self.shape, self.strides, strict=True) if step)
@@ -73,6 +77,7 @@ class View(NamedTuple):
         return self.size == self.distinct == self.buffer.nbytes // self.dtype.itemsize
 
     def restrided(self, shape: Shape, offset: int, strides: Shape) -> View:
+        """Another view of its buffer, which starts `offset` elements after this one."""
         return View(self.buffer, self.dtype, shape, strides, self.offset + offset)
 
     def picked(self, axes: Iterable[int]) -> View:
@@ -92,8 +97,10 @@ NESTS = ("map", "fold", "product")
 
 
 class Step(NamedTuple):
-    """Writes the first of its views. One that is no nest names a kernel, and has `arguments`."""
+    """Writes the first of its views from the others."""
 
+    #: One of `NESTS`; "blas"; "python", for an operator without a kernel; or the name of an
+    #: operator that has a kernel of its own, which takes the integers in `arguments`.
     kind: str
     views: tuple[View, ...]
     #: The operator's `Map` or `Fold`.
@@ -108,9 +115,13 @@ class Step(NamedTuple):
     def shape(self) -> Shape:
         return self.views[0].shape
 
+    @property
+    def bodies(self) -> tuple[()]:
+        return ()
+
 
 class Cursor(NamedTuple):
-    """A buffer that stands at `start` in a loop's first turn, and moves on by `stride` elements."""
+    """A buffer that is at `start` in a loop's first iteration, and then moves by `stride`."""
 
     buffer: Buffer
     start: View
@@ -119,6 +130,8 @@ class Cursor(NamedTuple):
 
 @dataclass(eq=False)
 class Loop:
+    """A scan: runs its body a fixed number of times. Its cursors go through the sequences."""
+
     turns: int
     cursors: list[Cursor]
     #: Just one.
@@ -143,12 +156,14 @@ class Branch:
         return (self.choice,)
 
 
-#: A `Step`, a `Loop`, a `Branch`, or a group of steps that a later pass has made.
+#: A `Step`, a `Loop`, a `Branch`, or what a later pass has made of steps. Each has the `views` that
+#: it uses itself, and the `bodies`, lists of items, that it runs.
 Item: TypeAlias = Any
 
 
 @dataclass
 class Program:
+    #: How many there are.
     arguments: int
     steps: list[Item] = field(default_factory=list)
     #: Each is dense, and alone in an external buffer.
@@ -162,7 +177,7 @@ def every_item(items: Iterable[Item]) -> Iterator[Item]:
     """The items, and all that they hold."""
     for item in items:
         yield item
-        for body in getattr(item, "bodies", ()):
+        for body in item.bodies:
             yield from every_item(body)
 
 
@@ -187,11 +202,15 @@ class Hazards:
         self._written: dict[Buffer, int] = {}
 
     def latest(self, step: Step) -> int:
-        """The first group to run that must not come before `step`, or -1."""
+        """The latest group in which `step` may run, or -1 if no group so far depends on it.
+
+        A group depends on a step if it uses what that writes, or overwrites what that reads.
+        """
         overwritten = [self._written.get(view.buffer, -1) for view in step.views]
         return max(self._used.get(step.views[0].buffer, -1), *overwritten)
 
     def place(self, step: Step, group: int) -> None:
+        """Record that `step` runs in this group."""
         for view in step.views:
             self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
         out = step.views[0].buffer

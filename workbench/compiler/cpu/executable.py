@@ -13,6 +13,7 @@ from workbench.compiler.arena import ALIGNMENT
 from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.fusion import Group
 from workbench.compiler.program import Step, View, every_item
 from workbench.core.errors import ArgumentValueError, IndexingError
 from workbench.core.locks import cached_property
@@ -93,9 +94,10 @@ class Executable:
 
 
 def _scalar_function_error(item: Any) -> ArgumentValueError:
-    steps = (step for each in every_item([item]) for step in getattr(each, "steps", [each]))
-    functions = (getattr(getattr(step, "scalar", None), "function", None) for step in steps)
-    names = dict.fromkeys(function.__name__ for function in functions if function)
+    """The error for a map, a group, a loop or blocks in which a user's function has raised."""
+    steps = (step for x in every_item([item]) for step in (x.steps if type(x) is Group else [x]))
+    maps = (step.scalar for step in steps if type(step) is Step and step.kind == "map")
+    names = dict.fromkeys(scalar.function.__name__ for scalar in maps if scalar.function)
     return ArgumentValueError(
         f"The scalar function {' or '.join(names)} raised an exception.",
         "Call it without jit to see which.",

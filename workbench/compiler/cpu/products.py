@@ -8,29 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from workbench.compiler.cpu import blas
-from workbench.compiler.emitter import SUM, Emitter, laid_out, reshaped
+from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, laid_out, reshaped, transposed
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import Buffer, View
-from workbench.ops import elementwise
 
-_ADD: Any = elementwise.add.kernel
-_MULTIPLY: Any = elementwise.multiply.kernel
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 32
 #: BLAS is the faster once no side is shorter than this.
 _FOR_BLAS = 640
 #: Booleans are multiplied as counts of this dtype.
 _COUNT = np.dtype(np.float32)
-
-
-def _flipped(view: View) -> View:
-    rank = len(view.shape)
-    return view.picked([*range(rank - 2), rank - 1, rank - 2])
 
 
 def _has_contiguous_rows(view: View) -> bool:
@@ -98,24 +89,26 @@ class CpuEmitter(Emitter):
             return self._added(self.cast(counts, x.dtype), into)
         plain, as_transposes = (
             _cycles_by_tiles(x, y),
-            1.5 * _cycles_by_tiles(_flipped(y), _flipped(x)),
+            1.5 * _cycles_by_tiles(transposed(y), transposed(x)),
         )
         is_tiny = rows * columns * depth <= _TINY and x.size == rows * depth
         if is_tiny or _cycles_by_sums(x, y) < min(plain, as_transposes):
             out = self._by_sums(x, y)
         elif as_transposes < plain:
-            out = _flipped(self._by_tiles(_flipped(y), _flipped(x), into and _flipped(into)))
+            out = transposed(
+                self._by_tiles(transposed(y), transposed(x), into and transposed(into))
+            )
         else:
             out = self._by_tiles(x, y, into)
         return self._added(out, into)
 
     def _added(self, out: View, into: View | None) -> View:
-        return out if into is None or into == out else self.map_into(into, _ADD, (into, out))
+        return out if into is None or into == out else self.map_into(into, ADD, (into, out))
 
     def _by_sums(self, x: View, y: View) -> View:
         operands = _as_loops(x, y)
         shape = operands[0].shape
-        terms = self.map(_MULTIPLY, operands, shape, x.dtype)
+        terms = self.map(MULTIPLY, operands, shape, x.dtype)
         return reshaped(self.fold(SUM, terms, [len(shape) - 1]), shape[:-1])
 
     def _with_contiguous_rows(self, view: View) -> View:

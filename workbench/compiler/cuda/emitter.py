@@ -8,24 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.compiler.cuda.library import ROUTINES
-from workbench.compiler.emitter import SUM, Emitter, reshaped
+from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, reshaped, transposed
 from workbench.compiler.loops import merged
 from workbench.compiler.program import View
 from workbench.core.op import Fold, Map
 from workbench.guards.bytecode import uses_of
 from workbench.guards.introspection import cell_contents
-from workbench.ops import convolve, elementwise, sort
+from workbench.ops import convolve, sort
 from workbench.ops.index import INDEX
 
-_ADD: Any = elementwise.add.kernel
-_MULTIPLY: Any = elementwise.multiply.kernel
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 128
 _KERNELS = (convolve.convolve, sort.searchsorted)
-
-
-def _flipped(matrix: View) -> View:
-    return matrix.picked([1, 0])
 
 
 def _may_raise(function: Any, seen: set[Any]) -> bool:
@@ -67,11 +61,11 @@ class CudaEmitter(Emitter):
             out = self._by_sums(x, y)
         else:
             out = self._by_cublas(x, y)
-        return out if into is None else self.map_into(into, _ADD, (into, out))
+        return out if into is None else self.map_into(into, ADD, (into, out))
 
     def _by_sums(self, x: View, y: View) -> View:
         x, y = reshaped(x, (*x.shape, 1)), reshaped(y, (*y.shape[:-2], 1, *y.shape[-2:]))
-        terms = self.map(_MULTIPLY, (x, y), (*x.shape[:-1], y.shape[-1]), x.dtype)
+        terms = self.map(MULTIPLY, (x, y), (*x.shape[:-1], y.shape[-1]), x.dtype)
         total = self.fold(SUM, terms, [len(x.shape) - 2])
         return reshaped(total, (*x.shape[:-2], y.shape[-1]))
 
@@ -93,4 +87,4 @@ class CudaEmitter(Emitter):
 
     def _matrix(self, view: View) -> View:
         """cuBLAS reads a transposed matrix without a copy."""
-        return view if _flipped(view).is_dense else self.dense(view)
+        return view if transposed(view).is_dense else self.dense(view)

@@ -1,17 +1,19 @@
-"""Writes a group of maps and folds as one kernel.
+"""Writes a group of maps and folds as the Python source of one kernel.
 
-Without folds, a thread does all the steps for one element at a time. With them, some threads of a
-block, its lanes, share the terms of each total, and then add up their parts in shared memory.
+Without folds, a thread does all the steps for one element at a time. With them, each element of
+a result is a *total*. Some threads of a block, its *lanes*, share its terms, and then add up their
+parts in a tree in shared memory.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from workbench.compiler.cuda.launch import Launch, indented, launch, offset_of_first
-from workbench.compiler.cuda.runtime import THREADS
+from workbench.compiler.cuda.launch import Launch, offset_of_first
+from workbench.compiler.cuda.runtime import THREADS, Kernel
 from workbench.compiler.cuda.scalars import Scalars, literal, type_name
 from workbench.compiler.fusion import Group
 from workbench.compiler.loops import split
@@ -19,15 +21,19 @@ from workbench.compiler.program import Step, View, dense_strides
 from workbench.core.values import Shape
 
 _WARP = 32
-#: A total of up to so many terms is one thread's work, and no lane gets fewer than the second.
-_SERIAL, _LEAST_TERMS = 32, 4
+#: A total of up to this many terms is one thread's work, and no lane gets fewer than the second.
+_SERIAL, _MIN_TERMS = 32, 4
 #: About as many threads as a large GPU runs at once. Long totals are cut up until there are.
-_ENOUGH_THREADS, _MOST_PARTS = 2**17, 256
+_ENOUGH_THREADS, _MAX_PARTS = 2**17, 256
 
 
 def have_same_axes(totals: Sequence[View], shape: Shape) -> bool:
     """Whether folds can share a kernel: they must all run along the same axes."""
     return len({tuple(map(bool, split(total, shape).strides)) for total in totals}) <= 1
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [textwrap.indent(line, "    ") for line in lines]
 
 
 class _Counter(NamedTuple):
@@ -38,7 +44,7 @@ class _Counter(NamedTuple):
     sizes: Shape
 
     def terms(self, view: View) -> list[str]:
-        """Its share of the position of an element."""
+        """The terms that it adds to the index of an element of `view`."""
         runs: list[list[int]] = []  # Axes that the view walks as one: size, divisor and stride.
         for axis, size, divisor in zip(
             self.axes, self.sizes, dense_strides(self.sizes), strict=True
@@ -60,7 +66,7 @@ def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-class _Writer:
+class _KernelWriter:
     def __init__(self, group: Group) -> None:
         self.group, self.scalars = group, Scalars()
         self.folds = [step for step in group.steps if step.kind == "fold"]
@@ -69,6 +75,7 @@ class _Writer:
             i for i in range(len(shape)) if self.folds and not self.folds[0].views[0].strides[i]
         ]
         kept = [i for i in range(len(shape)) if i not in along]
+        # `i` counts the elements or the totals, and `j` the terms of a total.
         self.outer = _Counter("i", kept, tuple(shape[i] for i in kept))
         self.inner = _Counter("j", along, tuple(shape[i] for i in along))
         self.count, self.terms = math.prod(self.outer.sizes), math.prod(self.inner.sizes)
@@ -115,6 +122,7 @@ class _Writer:
         return lines + [f"{self.element(out)} = {name}" for out, name in stores.items()]
 
     def _folded(self, number: int, term: str) -> str:
+        """The statement that takes a term into the total of the fold with this number."""
         step, total = self.folds[number], f"total{number}"
         dtype = step.views[0].dtype
         code = self.scalars.expression(step.scalar, dtype, total=total, x=term)
@@ -133,20 +141,27 @@ class _Writer:
         return [f"parts{n}[task] = total{n}" for n in range(len(partial))]
 
     def _launch(self, body: list[str], work: int) -> Launch:
-        pointers = {name: view for view, name in self._pointers.items()}
-        return launch(self.group.steps, pointers, body, work, self.scalars)
+        parts = [f"@device_function\n{code}" for code in self.scalars.definitions.values()]
+        head = f"def kernel({', '.join(self._pointers.values())}):"
+        source = "\n\n\n".join([*parts, "\n".join([head, *_indented(body)])]) + "\n"
+        dtypes = tuple(view.dtype for view in self._pointers)
+        kernel = Kernel(source, dtypes, tuple(self.scalars.functions.items()))
+        return Launch(self.group.steps, kernel, tuple(self._pointers), work)
 
     def by_threads(self) -> Launch:
-        """A thread has each of its elements, or its totals, to itself."""
+        """The kernel in which one thread computes a whole element or total."""
         lines = self.statements()
         if self.folds:
-            loop = [f"for j in range({self.terms}):", *indented(lines)]
+            loop = [f"for j in range({self.terms}):", *_indented(lines)]
             lines = [*self._starts(), *loop, *self._stores([])]
-        loop = [f"for i in range(cuda.grid(1), {self.count}, cuda.gridsize(1)):", *indented(lines)]
+        loop = [f"for i in range(cuda.grid(1), {self.count}, cuda.gridsize(1)):", *_indented(lines)]
         return self._launch(loop, self.count)
 
     def by_lanes(self, lanes: int, parts: int, partial: Sequence[View]) -> Launch:
-        """A task is one of the `parts` of a total. With several, each goes into `partial`."""
+        """The kernel in which `lanes` threads share a task, which is one of a total's `parts`.
+
+        If there are several parts, they go into `partial`, for a second kernel to add up.
+        """
         tasks, numbers = self.count * parts, range(len(self.folds))
         if self.along_last:
             places, other = "lane, slot = thread % lanes, thread // lanes", "thread + half"
@@ -164,15 +179,15 @@ class _Writer:
             which,
             *self._starts(),
             f"if task < {tasks}:",
-            *indented([f"for j in range({terms}):", *indented(self.statements())]),
+            *_indented([f"for j in range({terms}):", *_indented(self.statements())]),
             *sharing,
             "cuda.syncthreads()",
             "half = lanes // 2",
             "while half:",
-            *indented(["if lane < half:", *indented(adding + sharing)]),
-            *indented(["cuda.syncthreads()", "half //= 2"]),
+            *_indented(["if lane < half:", *_indented(adding + sharing)]),
+            *_indented(["cuda.syncthreads()", "half //= 2"]),
             f"if lane == 0 and task < {tasks}:",
-            *indented(self._stores(partial)),
+            *_indented(self._stores(partial)),
         ]
         body = [
             *(
@@ -183,20 +198,20 @@ class _Writer:
             "width = cuda.blockDim.x // lanes",
             places,
             f"for first in range(cuda.blockIdx.x * width, {tasks}, cuda.gridDim.x * width):",
-            *indented(task),
+            *_indented(task),
         ]
         return self._launch(body, tasks * lanes)
 
 
 def launches(group: Group) -> list[Launch]:
     """The group's kernel, and a second one if long totals are made in parts."""
-    writer = _Writer(group)
+    writer = _KernelWriter(group)
     count, terms, along_last = writer.count, writer.terms, writer.along_last
     if terms <= _SERIAL or (count >= _ENOUGH_THREADS and not along_last):
         return [writer.by_threads()]
     lanes = THREADS if along_last else THREADS // min(_WARP, _power_of_two(count))
-    lanes = min(lanes, _power_of_two(terms // _LEAST_TERMS))
-    parts = min(terms // (lanes * _SERIAL), _ENOUGH_THREADS // (count * lanes), _MOST_PARTS)
+    lanes = min(lanes, _power_of_two(terms // _MIN_TERMS))
+    parts = min(terms // (lanes * _SERIAL), _ENOUGH_THREADS // (count * lanes), _MAX_PARTS)
     if parts <= 1:
         return [writer.by_lanes(lanes, 1, [])]
     shape, partial, rest = (parts, *writer.outer.sizes), [], []

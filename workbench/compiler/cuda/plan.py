@@ -13,7 +13,7 @@ import numpy as np
 from workbench.compiler import arena
 from workbench.compiler.cuda import groups, kernels, library
 from workbench.compiler.cuda.emitter import CudaEmitter
-from workbench.compiler.cuda.launch import Call, Launch, offset_of_first
+from workbench.compiler.cuda.launch import ExternalCall, Launch, offset_of_first
 from workbench.compiler.cuda.runtime import Kernel, Place, Runtime, Start
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.lower import lower
@@ -32,7 +32,7 @@ from workbench.core.graph import Graph
 from workbench.core.source import current_origin
 from workbench.ops.sort import argsort
 
-#: The operators of which a warning has said that they go through the host.
+#: The operators that have warned that they run on the host.
 _warned: set[str] = set()
 
 
@@ -43,7 +43,7 @@ def _scheduled(items: Sequence[Item], failed: View) -> list[Item]:
         if type(item) is Group:
             result += groups.launches(item)
         elif type(item) is Step:
-            result.append(kernels.launch_of(item, failed) or Call([item]))
+            result.append(kernels.launch_of(item, failed) or ExternalCall([item]))
         else:
             result.append(replace(item, bodies=[_scheduled(body, failed) for body in item.bodies]))
     return result
@@ -60,7 +60,7 @@ def _warn_of_host(step: Any) -> None:
 
 
 class Plan:
-    """It is fused from the start, and never writes into an argument."""
+    """Unlike the CPU's it has one tier, which is fused. It never writes into an argument."""
 
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
         self.graph, self.runtime = graph, runtime
@@ -73,35 +73,36 @@ class Plan:
         self.offsets, self.arena_bytes = arena.assign(self.steps)
         self._can_fail = any(self.failed in item.views for item in self.kernels())
         self.starts: dict[Kernel, Start] = {}
-        self._fixed: dict[Buffer, Place] | None = None
+        #: The constants on the device, once `optimize` has put them there.
+        self._constants: dict[Buffer, Place] | None = None
         self._externals: set[Buffer] = set()
         self._lock = threading.Lock()
         for item in self.kernels():
             if item.steps[0].kind == "host":
                 copy_context().run(_warn_of_host, item.steps[0])
 
-    def kernels(self) -> list[Launch | Call]:
+    def kernels(self) -> list[Launch | ExternalCall]:
         """All that it runs, in order. Those of a loop or a branch are listed once."""
-        return [item for item in every_item(self.steps) if type(item) in (Launch, Call)]
+        return [item for item in every_item(self.steps) if type(item) in (Launch, ExternalCall)]
 
     def optimize(self) -> None:
         """Compile the kernels, and put the constants on the device."""
         with self._lock, self.runtime.active():
-            if self._fixed is not None:
+            if self._constants is not None:
                 return
             for item in self.kernels():
                 if type(item) is Launch and item.kernel not in self.starts:
                     self.starts[item.kernel] = self.runtime.load(item.kernel)
             buffers = {view.buffer for item in every_item(self.steps) for view in item.views}
             self._externals = {buffer for buffer in buffers if buffer.external is not None}
-            self._fixed = {
+            self._constants = {
                 buffer: (self.runtime.put(buffer.constant), 0)
                 for buffer in buffers
                 if buffer.constant is not None
             }
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        """Run on arrays, here or on the host, of the shapes and dtypes that were planned for."""
+        """Run on arrays of the planned shapes and dtypes, on the device or on the host."""
         self.optimize()
         runtime = self.runtime
         with runtime.active():
@@ -113,8 +114,8 @@ class Plan:
                 if not run.has_failed():
                     raise
             if run.has_failed():
-                # To look after each kernel would stall the GPU, so only a second run does.
-                self._new_run(arguments).do(self.steps, carefully=True)
+                # Reading the flag after each kernel would stall the GPU, so only a second run does.
+                self._new_run(arguments).do(self.steps, check_each=True)
                 raise IndexingError("An index is out of range.", "Keep indices inside the array.")
             return list(map(runtime.result, run.results))
 
@@ -126,7 +127,7 @@ class Plan:
         memory = xp.empty(self.arena_bytes, np.uint8)
         places = {buffer: (memory, offset) for buffer, offset in self.offsets.items()}
         places |= {buffer: (arrays[buffer.external], 0) for buffer in self._externals}
-        return _Run(self, places | (self._fixed or {}), results, flag)
+        return _Run(self, places | (self._constants or {}), results, flag)
 
 
 class _Run:
@@ -152,30 +153,30 @@ class _Run:
             view = view._replace(strides=dense_strides(view.shape))
         return self._runtime.array(self._place(view), view)
 
-    def do(self, items: Sequence[Item], carefully: bool = False) -> None:
+    def do(self, items: Sequence[Item], check_each: bool = False) -> None:
         for item in items:
             if type(item) is Launch:
                 self._launch(item)
-                if carefully and self._plan.failed in item.views and self.has_failed():
+                if check_each and self._plan.failed in item.views and self.has_failed():
                     copy_context().run(self._raise, item.steps[0])
-            elif type(item) is Call:
+            elif type(item) is ExternalCall:
                 self._call(item.steps[0])
             elif type(item) is Branch:
                 taken = 0 if self._runtime.get(self._array(item.choice)) else 1
-                self.do(item.bodies[taken], carefully)
+                self.do(item.bodies[taken], check_each)
             else:
-                self._loop(item, carefully)
+                self._loop(item, check_each)
 
     def _launch(self, launch: Launch) -> None:
         geometry = self._runtime.geometry
         places = [self._place(view, -offset_of_first(view)) for view in launch.views]
         self._plan.starts[launch.kernel](geometry.blocks(launch.work), geometry.threads, places)
 
-    def _loop(self, loop: Loop, carefully: bool) -> None:
-        for turn in range(loop.turns):
+    def _loop(self, loop: Loop, check_each: bool) -> None:
+        for iteration in range(loop.turns):
             for cursor in loop.cursors:
-                self._places[cursor.buffer] = self._place(cursor.start, turn * cursor.stride)
-            self.do(loop.bodies[0], carefully)
+                self._places[cursor.buffer] = self._place(cursor.start, iteration * cursor.stride)
+            self.do(loop.bodies[0], check_each)
 
     def _call(self, step: Step) -> None:
         xp, node = self._runtime.xp, step.node
@@ -190,7 +191,7 @@ class _Run:
             result = library.order(xp, *operands)
         elif step.kind == "library":
             result = library.factorised(xp, node.op, operands, node.params)
-        # Where a factorisation fails, the host's has the last word on whether that is an error.
+        # A factorisation that fails is repeated on the host, which decides if that is an error.
         if result is None:
             result = self._runtime.put(copy_context().run(self._on_host, step))
         out[...] = result
@@ -201,7 +202,7 @@ class _Run:
         return np.asarray(step.node.op(*operands, **step.node.params))
 
     def _raise(self, step: Any) -> None:
-        """Have the operator itself say what is wrong, at the user's line."""
+        """Raise the error of a step whose kernel set the flag, at the user's line."""
         current_origin.set(step.node)
         if step.kind in ("check_index", "check_bounds"):
             self._on_host(step)

@@ -12,7 +12,7 @@ from workbench.compiler.program import View
 
 #: The most threads in a block, and so the length of each array in shared memory.
 THREADS = 256
-#: An array in C order on the device, and a number of bytes into it.
+#: An address on the device: an array in C order, and an offset into it in bytes.
 Place: TypeAlias = tuple[Any, int]
 #: ``start(blocks, threads, places)`` launches a kernel with a pointer to each place.
 Start: TypeAlias = Callable[[int, int, Sequence[Place]], None]

@@ -8,50 +8,24 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
 
-from workbench.compiler.cpu.abi import NEXT
-from workbench.compiler.cpu.by_numba import intrinsics, irregular, threads, walk
+from workbench.compiler.cpu.by_numba import irregular, threads, walk
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.kernel_source import specialised_source
-from workbench.core.op import Map
 
 # What the C library offers in every process. Code that needs more cannot be loaded without Numba.
 _ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
 
 
-def _map_source(expression: str, dtypes: tuple[np.dtype, ...]) -> str:
-    """The one kernel that is generated: it applies a user's function to each element."""
-    types = [f"np.{dtype.type.__name__}" for dtype in dtypes]
-    operands = dict(zip("xyz", types[1:], strict=False))
-    lines = [
-        "def kernel(views, args):",
-        f"    out, {', '.join(x + 's' for x in operands)} = pointers(views, ({', '.join(types)}))",
-        "    for i in range(words(args)[0]):",
-        *(f"        {x} = {dtype}({x}s[i])" for x, dtype in operands.items()),
-        f"        out[i] = {types[0]}({expression})",
-        "    return NEXT",
-    ]
-    return "\n".join(lines)
-
-
-def _map_function(scalar: Map, dtypes: tuple[np.dtype, ...]) -> Callable[..., int]:
-    names = {"np": np, "NEXT": NEXT, "function": scalar.function, **vars(intrinsics)}
-    exec(compile(_map_source(scalar.expression, dtypes), "<map kernel>", "exec"), names)
-    return names["kernel"]
-
-
 def _function(kernel: NumbaKernel) -> Callable[..., int]:
     if kernel.scalar:
-        return _map_function(kernel.scalar, kernel.dtypes)
+        return irregular.user_map(kernel.dtypes, kernel.scalar.function)
     function = (vars(walk) | vars(threads) | vars(irregular))[kernel.kind]
     return function(kernel.dtypes[-1].type) if kernel.dtypes else function
 
 
 def source(kernel: NumbaKernel) -> str:
     """The Python that Numba compiles, after the constants that it is specialised to."""
-    if kernel.scalar:
-        return _map_source(kernel.scalar.expression, kernel.dtypes)
     return specialised_source(_function(kernel))
 
 
@@ -67,6 +41,7 @@ def compiled(kernel: NumbaKernel) -> Any:
 def object_code(cfunc: Any, symbol: str, machine: Any) -> bytes | None:
     """Machine code that exports the function as `symbol`, or None if it needs Numba to run."""
     module = llvm.parse_assembly(cfunc.inspect_llvm())
+    # With all else internal, what the function does not call is dropped, and is not needed.
     for function in module.functions:
         if function.name == cfunc.native_name:
             function.name = symbol
@@ -78,7 +53,5 @@ def object_code(cfunc: Any, symbol: str, machine: Any) -> bytes | None:
     cleanup = llvm.create_new_module_pass_manager()
     cleanup.add_global_dead_code_eliminate_pass()
     cleanup.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    needs = [
-        each.name for each in (*module.functions, *module.global_variables) if each.is_declaration
-    ]
+    needs = [x.name for x in (*module.functions, *module.global_variables) if x.is_declaration]
     return machine.emit_object(module) if all(map(_ALWAYS_THERE.fullmatch, needs)) else None

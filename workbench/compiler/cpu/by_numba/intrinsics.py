@@ -57,6 +57,18 @@ def pointers(typing: Any, views: Any, dtypes: Any) -> Any:
     return result(_WORD, dtypes), _load_tuple
 
 
+@intrinsic
+def elements(typing: Any, arrays: Any, index: Any) -> Any:
+    """``tuple(array[index] for array in arrays)``"""
+    result = types.Tuple([array.dtype for array in arrays])
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = (builder.gep(x, [args[1]]) for x in cgutils.unpack_tuple(builder, args[0]))
+        return context.make_tuple(builder, result, list(map(builder.load, addresses)))
+
+    return result(arrays, _WORD), build
+
+
 def _caller(result: Any) -> Any:
     @intrinsic
     def call(typing: Any, address: Any, arguments: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.cpu.abi import NEXT, STOP
-from workbench.compiler.cpu.by_numba.intrinsics import call_void, integers, pointers
+from workbench.compiler.cpu.by_numba.intrinsics import call_void, elements, integers, pointers
 
 KernelFunction = Callable[[int, int], int]
 
@@ -111,6 +111,21 @@ def check_bounds(T: Any) -> KernelFunction:
             if xs[i] < low or xs[i] > high:
                 return STOP
             out[i] = xs[i]
+        return NEXT
+
+    return kernel
+
+
+def user_map(dtypes: tuple[np.dtype, ...], function: Any) -> KernelFunction:
+    """Applies a user's scalar function to the lanes that a vector kernel hands it."""
+    T, *rest = (dtype.type for dtype in dtypes)
+    operand_types = tuple(rest)
+
+    def kernel(views: int, args: int) -> int:
+        (out,), operands = pointers(views, (T,)), pointers(views + 8, operand_types)
+        (count,) = integers(args, 1)
+        for i in range(count):
+            out[i] = T(function(*elements(operands, i)))
         return NEXT
 
     return kernel
