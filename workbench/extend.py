@@ -103,7 +103,7 @@ def stage(f: Function, *args: Tree) -> Staged:
     """
     check_function("stage", f, "wb.extend.stage(f, x)")
     arguments = Arguments(f, args, {}, ())
-    (graph, captured, result, _), _ = trace(f, arguments, arguments.reach(data=False))
+    (graph, captured, result, _), _ = trace(f, arguments, arguments.captures(data=False))
     if captured or arguments.is_traced:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
     for var, name in zip(graph.inputs, arguments.names(), strict=True):

@@ -9,18 +9,17 @@ import pytest
 
 import workbench as wb
 from tests.harness import assert_same
-from tests.ops.operators import CASES
+from tests.ops.operators import CASES, operator
 from workbench.compiler.cpu import library, nests
 from workbench.compiler.program import Step, View
-from workbench.core.interpreter import OPS
 from workbench.core.op import Map
-from workbench.numpy._traced import Traced
 
+OPS = wb.extend.operators
 DTYPES = [np.float32, np.float64]
 
 
 def compiled(name):
-    return wb.jit(lambda *xs: Traced(OPS[name](*(x.value for x in xs))))
+    return wb.jit(operator(name, {}))
 
 
 def edges(dtype):

@@ -20,7 +20,7 @@ from workbench.compiler.cpu import blas, blocks, products
 
 
 def plan_of(compiled):
-    (entry,) = compiled._traces.entries.values()
+    (entry,) = compiled._plans.entries.values()
     return entry.plan
 
 

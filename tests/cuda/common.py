@@ -17,7 +17,7 @@ def plan_of(f, *args):
     """Shapes may be as large as a GPU's, since nothing is run."""
     compiled = wb.jit(f, device="cuda-sim")
     compiled.optimize(*args)
-    (entry,) = compiled._traces.entries.values()
+    (entry,) = compiled._plans.entries.values()
     return entry.plan
 
 

@@ -81,7 +81,9 @@ def test_nothing_falls_back_to_the_cpu_in_silence(device):
 
 
 def test_a_pickled_function_keeps_its_device():
-    assert pickle.loads(pickle.dumps(wb.jit(np.sin, device="cuda-sim")))._device == "cuda-sim"
+    loaded = pickle.loads(pickle.dumps(wb.jit(np.sin, device="cuda-sim")))
+    with pytest.warns(UserWarning, match="does not run on cuda-sim"):
+        wb.grad(loaded)(0.0)
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:0", None, ["cuda"]])

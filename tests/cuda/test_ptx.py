@@ -13,20 +13,19 @@ import workbench as wb
 from tests.cuda.common import launches, on
 from tests.harness import is_float
 from tests.ops.operators import CASES, operator
-from workbench.compiler import cache
 from workbench.compiler.cuda import toolkit
 from workbench.compiler.cuda.launch import SHOWN_FOR
 from workbench.core import dialect
-from workbench.core.interpreter import OPS
 from workbench.core.op import Map
 
 pytestmark = pytest.mark.ptx
-MAPS = {name for name, op in OPS.items() if isinstance(op.kernel, Map)}
+MAPS = {name for name, op in wb.extend.operators.items() if isinstance(op.kernel, Map)}
 #: libdevice reduces a huge angle in float64.
 CIRCULAR = {
     name
     for name in MAPS
-    if dialect.called(OPS[name].kernel.term(np.dtype(float))) & {"sin", "cos", "tan"}
+    if dialect.called(wb.extend.operators[name].kernel.term(np.dtype(float)))
+    & {"sin", "cos", "tan"}
 }
 ON_INTEGERS = "add subtract multiply negative square absolute sign floor_divide remainder power maximum minimum equal less".split()  # fmt: skip
 ON_BOOLEANS = "add multiply absolute maximum bitwise_and bitwise_xor logical_not equal less where".split()  # fmt: skip
@@ -167,7 +166,7 @@ def test_ptx_is_kept_on_disk_and_the_simulator_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path))
     (each,) = launches(np.exp, np.ones(3))
     first = toolkit.ptx.__wrapped__(each.kernel, SHOWN_FOR)
-    assert len(list(cache.folder().glob("*.ptx"))) == 1
+    assert len(list(tmp_path.glob("*.ptx"))) == 1
     monkeypatch.setattr(toolkit, "_compiled", None)
     assert toolkit.ptx.__wrapped__(each.kernel, SHOWN_FOR) == first
     assert on("cuda-sim", np.exp)(np.zeros(3)).tolist() == [1, 1, 1]

@@ -267,7 +267,7 @@ def test_it_does_not_change_what_the_function_later_returns():
     weights[:] = 3
     first = f(x)
     assert (first[0], x[0]) == (21, 7)
-    (entry,) = f._traces.entries.values()
+    (entry,) = f._plans.entries.values()
     executable = entry.plan.executable
     wb.viz.compiled(f, x)
     assert entry.plan.executable is executable and np.array_equal(f(x), first)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.cpu.exclusive import compiling
+from workbench.compiler.compile_lock import compiling
 from workbench.core.errors import ArgumentValueError
 from workbench.core.graph import Graph
 from workbench.core.trees import Const, Tree, flatten

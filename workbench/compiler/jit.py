@@ -12,10 +12,10 @@ import numpy as np
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan
 from workbench.compiler.devices import check_device, on_host
-from workbench.compiler.shortcut import Shortcut
+from workbench.compiler.fast_path import FastPath
+from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments
-from workbench.compiler.traces import Entry, Traces
-from workbench.compiler.write_back import StandIns, Writes
+from workbench.compiler.write_back import Writes, WriteTracker
 from workbench.core.config import settings
 from workbench.core.errors import UnsupportedError, warn
 from workbench.core.graph import Graph
@@ -72,14 +72,16 @@ class Trace(NamedTuple):
     writes: Writes | None
 
 
-def _call_with(f: Function, arguments: Arguments, values: Sequence[Value]) -> tuple[Tree, StandIns]:
-    args, kwargs = arguments.stand_ins(values)
-    # Not left to `call`, since StandIns must look at the very containers that `f` gets.
+def _call_with(
+    f: Function, arguments: Arguments, values: Sequence[Value]
+) -> tuple[Tree, WriteTracker]:
+    args, kwargs = arguments.with_operands(values)
+    # Not left to `call`, since the tracker must look at the very containers that `f` gets.
     if not is_transform(f):
         args = tuple(map(without_const, args))
         kwargs = {name: without_const(x) for name, x in kwargs.items()}
-    stand_ins = StandIns(arguments.given, (args, kwargs))
-    return call_traced(f, *args, **kwargs), stand_ins
+    tracker = WriteTracker(arguments.given, (args, kwargs))
+    return call_traced(f, *args, **kwargs), tracker
 
 
 def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, Guard | None]:
@@ -88,11 +90,11 @@ def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, G
     def function(*tracers: Tracer) -> Sequence[Value]:
         name_inputs(tracers, arguments.names)
         with states_frozen("jit"), collecting_reads() as arrays:
-            returned, stand_ins = _call_with(f, arguments, tracers)
+            returned, tracker = _call_with(f, arguments, tracers)
         arguments.roots += arrays.values()
         result = FlatTree(returned, is_array, exact=True)
         result.check_leaves("result", "leave it out")
-        writes, written = stand_ins.writes()
+        writes, written = tracker.writes()
         found.append((result, writes))
         return [*result.values, *written]
 
@@ -112,15 +114,15 @@ class Jitted(Copyable):
     def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
         self._f, self._static, self._device = f, static_argnums, device
         self._warned_of_cpu = False
-        self._traces = Traces(name_of(f))
+        self._plans = PlanCache(name_of(f))
         mark_transform(self, "jit", f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        traces, is_plain = self._traces, not (self._static or kwargs or inside_transform())
+        plans, is_plain = self._plans, not (self._static or kwargs or inside_transform())
         if is_plain:
-            for shortcut, config, known in traces.recent:
-                operands = shortcut.operands(args)
-                if operands is not None and config == settings.get() and traces.are_fresh():
+            for fast_path, config, known in plans.fast_paths:
+                operands = fast_path.operands(args)
+                if operands is not None and config == settings.get() and plans.guards_hold():
                     try:
                         return known.rebuild(known.plan(operands))
                     except AssumptionFailed:
@@ -128,18 +130,18 @@ class Jitted(Copyable):
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
             return self._replay(arguments)
-        entry = traces.find(arguments.key) or self._compile(arguments)
+        entry = plans.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
         if is_plain and not entry.writes:
-            traces.remember(arguments.key, Shortcut(args, arguments.values), entry)
+            plans.add_fast_path(arguments.key, FastPath(args, arguments.values), entry)
         try:
-            results = traces.run(entry, arguments.values)
+            results = plans.run(entry, arguments.values)
         except AssumptionFailed:
             entry = self._careful(arguments, entry)
-            results = traces.run(entry, arguments.values)
+            results = plans.run(entry, arguments.values)
         if entry.writes:
-            results = entry.writes.store(self._f, arguments.given, results, traces.reach)
+            results = entry.writes.store(self._f, arguments.given, results, plans.captures)
         return entry.rebuild(results)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -164,7 +166,7 @@ class Jitted(Copyable):
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced:
             return
-        if entry := self._traces.find(arguments.key) or self._compile(arguments):
+        if entry := self._plans.find(arguments.key) or self._compile(arguments):
             entry.plan.optimize()
 
     def explain(self) -> str:
@@ -178,7 +180,7 @@ class Jitted(Copyable):
         Trace 1: the first call.
         Trace 2: `x` changed from float64[2] to float64[3].
         """
-        return "\n".join(self._traces.reasons) or "Not traced yet."
+        return "\n".join(self._plans.reasons) or "Not traced yet."
 
     def _replay(self, arguments: Arguments) -> Tree:
         """Inside another transform, that one must see the operators."""
@@ -192,18 +194,18 @@ class Jitted(Copyable):
             snapshot(value)[()] if isinstance(value, np.ndarray) else value
             for value in map(on_host, arguments.values)
         ]
-        reach = arguments.reach(data=False)
+        captures = arguments.captures(data=False)
         if calls_are_opened():
-            returned, stand_ins = _call_with(self._f, arguments, values)
-            writes, written = stand_ins.writes()
+            returned, tracker = _call_with(self._f, arguments, values)
+            writes, written = tracker.writes()
             if writes:
-                writes.store(self._f, arguments.given, list(map(to_result, written)), reach)
+                writes.store(self._f, arguments.given, list(map(to_result, written)), captures)
             return returned
         # No earlier trace will do: f may reach a traced value by a way that has no guard.
-        (graph, captured, result, writes), _ = trace(self._f, arguments, reach)
+        (graph, captured, result, writes), _ = trace(self._f, arguments, captures)
         results = list(map(to_result, graph.replay([*values, *captured])))
         if writes:
-            results = writes.store(self._f, arguments.given, results, reach)
+            results = writes.store(self._f, arguments.given, results, captures)
         return result.replaced(results)
 
     def _compile(self, arguments: Arguments) -> Entry | None:
@@ -218,17 +220,17 @@ class Jitted(Copyable):
         entry = self._planned(arguments, (arguments.key, Care.FULL), Care.FULL)
         assert entry is not None
         if failed.plan.failures >= _FAILURES_BEFORE_SWITCH:
-            self._traces.replace(arguments.key, failed, entry)
+            self._plans.replace(arguments.key, failed, entry)
         return entry
 
     def _planned(self, arguments: Arguments, key: Hashable, degree: Care) -> Entry | None:
-        traces = self._traces
-        with traces.lock:
-            if entry := traces.entries.get(key):
+        plans = self._plans
+        with plans.lock:
+            if entry := plans.entries.get(key):
                 return entry
             # One set of guards serves all the plans.
-            roots = [root for each in traces.entries.values() for root in each.roots]
-            before = arguments.reach(others=roots)
+            roots = [root for each in plans.entries.values() for root in each.roots]
+            before = arguments.captures(others=roots)
             earlier = _planning_for.set(self._device)
             try:
                 (graph, captured, result, writes), change = setting(
@@ -250,7 +252,7 @@ class Jitted(Copyable):
             rebuild = result.structure.unflatten if is_all else result.replaced
             plan = checked_plan(graph, self._device)
             entry = Entry(plan, rebuild, arguments.describe(), arguments.roots, writes)
-            traces.add(
+            plans.add(
                 key, entry, before, after, change, _NEEDS_CARE if degree is Care.FULL else None
             )
             return entry

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.compiler.emitter import SUM, Emitter, broadcast, constant, reshaped
+from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, broadcast, constant, reshaped
 from workbench.compiler.passes import add_product, simplify, uses_in, with_checks_deferred
 from workbench.compiler.program import (
     NESTS,
@@ -29,11 +29,9 @@ from workbench.core.flags import cut
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map, Restride
-from workbench.ops import elementwise, index, linalg, reduce, shape
+from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
 
-_ADD: Any = elementwise.add.kernel
-_MULTIPLY: Any = elementwise.multiply.kernel
 #: A product of matrices is a sum that starts from 0.0, and so is never -0.0.
 _ONE_TERM = Map("x * y + T(0)")
 
@@ -144,7 +142,7 @@ class _Lowering:
         whole = (*stack, rows, columns)
         x, y = broadcast(x, (*stack, rows, depth)), broadcast(y, (*stack, depth, columns))
         if depth == 1:
-            term = _ONE_TERM if x.dtype.kind == "f" else _MULTIPLY
+            term = _ONE_TERM if x.dtype.kind == "f" else MULTIPLY
             out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
@@ -156,7 +154,7 @@ class _Lowering:
             y = y if y.strides[-1] else y._replace(shape=(*stack, depth, 1))
             out = broadcast(emitter.product(x, y, None), whole)
         out = reshaped(out, result.shape)
-        return out if total is None else emitter.map(_ADD, (total, out), result.shape, result.dtype)
+        return out if total is None else emitter.map(ADD, (total, out), result.shape, result.dtype)
 
     def _concatenate(self, node: Node, *parts: View, axis: int) -> View:
         out, start = _new_result(node), 0

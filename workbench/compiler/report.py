@@ -11,7 +11,6 @@ import functools
 import itertools
 import operator
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +31,7 @@ from workbench.compiler.jit import Jitted
 from workbench.compiler.loops import loop_order
 from workbench.compiler.passes import producers, simplify
 from workbench.compiler.program import Branch, Loop, Step
-from workbench.compiler.repeating import repeat_cheap_steps
+from workbench.compiler.recompute import recompute_cheap_steps
 from workbench.compiler.report_words import Names, Writer, sizes_text, turn_name
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
@@ -85,13 +84,7 @@ class Report:
     def __init__(self, jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         arguments = Arguments(jitted._f, args, kwargs, jitted._static, jitted._device)
         twin = copy.copy(jitted)
-        with jitted._traces.lock:
-            traces = twin._traces = copy.copy(jitted._traces)
-            traces.entries, traces.lock, traces._warned = (
-                {**traces.entries},
-                threading.RLock(),
-                True,
-            )
+        traces = twin._plans = jitted._plans.quiet_copy()
         kept = None if arguments.is_traced else traces.find(arguments.key)
         if arguments.is_traced or (entry := kept or twin._compile(arguments)) is None:
             raise UnsupportedError(
@@ -111,7 +104,7 @@ class Report:
             self.kernels = self.portable = list(self._on_gpu(plan.steps))
         else:
             externals = plan.program.arguments + len(plan.program.results)
-            steps, table = repeat_cheap_steps(plan.program.steps), plan.fused_table()
+            steps, table = recompute_cheap_steps(plan.program.steps), plan.fused_table()
             self._writer.meet(steps)
             self.portable = list(self._of_table(Table(fuse(steps), externals)))
             self._writer.meet(plan.steps)

@@ -142,7 +142,7 @@ class Writer:
                 keys: list[Any] = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
                 self._turns |= dict.fromkeys(keys, turn_name(depth))
                 self._backward.update([id(item.cursors)] * item.backward)
-            for body in getattr(item, "bodies", ()):
+            for body in item.bodies:
                 self._name_counters(body, depth + (type(item) is Loop))
 
     def meet(self, items: Sequence[Item]) -> None:

@@ -138,7 +138,7 @@ class Arguments:
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
         return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
-    def reach(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
+    def captures(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
         """What the function captures, also through its arguments and their classes' methods."""
         classes: set[type] = set()
 
@@ -155,7 +155,7 @@ class Arguments:
         self._structure.walk(self._leaves, note_fixed)
         return Captures([self._f, *self.roots, *others], data)
 
-    def stand_ins(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def with_operands(self, values: Iterable[Value]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as the function should get them, with `values` for the operands."""
         check_named_tuples(self.given)
         rest = iter(values)

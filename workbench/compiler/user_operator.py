@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.ad import flat
 from workbench.ad.differentiation import for_any_use
-from workbench.compiler.cpu.exclusive import compiling
+from workbench.compiler.compile_lock import compiling
 from workbench.core.call import captured_error
 from workbench.core.errors import ArgumentTypeError, ModeError, ShapeError, WorkbenchError
 from workbench.core.graph import Graph

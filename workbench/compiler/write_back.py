@@ -89,7 +89,7 @@ class _Edit(NamedTuple):
     kept: dict[Any, Any]
 
 
-class StandIns:
+class WriteTracker:
     """Remembers the `traced` arguments before the function runs, to find its writes afterwards."""
 
     def __init__(self, given: Tree, traced: Tree) -> None:
@@ -131,7 +131,7 @@ class Writes(NamedTuple):
     #: The tree of the arrays' new values, and of the edits' new entries.
     contents: FlatTree
 
-    def store(self, f: Any, given: Tree, results: list[Any], reach: Captures) -> list[Any]:
+    def store(self, f: Any, given: Tree, results: list[Any], captures: Captures) -> list[Any]:
         """Make the writes in the arguments of one call, and give the rest of the results."""
         nodes, count = dict(_nodes(given)), len(results) - len(self.contents.places)
         likes = (self.contents.leaves[place] for place in self.contents.places)
@@ -142,10 +142,10 @@ class Writes(NamedTuple):
         targets = [nodes[path] for path in self.arrays]
         for target, array in zip(targets, arrays, strict=True):
             _check_target(f, target, array)
-        check_unaliased("jit", f, targets, given, reach.arrays.values())
+        check_unaliased("jit", f, targets, given, captures.arrays.values())
         counts = collections.Counter(map(id, nodes.values()))
         for edit in self.edits:
-            if counts[id(nodes[edit.path])] > 1 or id(nodes[edit.path]) in reach.covered:
+            if counts[id(nodes[edit.path])] > 1 or id(nodes[edit.path]) in captures.covered:
                 raise aliased_error("jit", f, "another argument, or a variable that it names")
         for target, array in zip(targets, arrays, strict=True):
             target[...] = array if is_on_gpu(target) else on_host(array)

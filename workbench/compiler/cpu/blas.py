@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.cpu.exclusive import compiling
+from workbench.compiler.compile_lock import compiling
 from workbench.compiler.program import Step, View
 
 _ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in (np.float32, np.float64)}

@@ -14,8 +14,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from workbench.compiler import cache
+from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import ir, processor
-from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import Kernel, NumbaKernel, VectorKernel
 
 #: The modules that each kind of kernel is made from. A change in one makes new names on disk.

@@ -23,7 +23,7 @@ from workbench.compiler.cpu.table import Table
 from workbench.compiler.fusion import fuse
 from workbench.compiler.lower import lower
 from workbench.compiler.program import Item, Loop, Step
-from workbench.compiler.repeating import repeat_cheap_steps
+from workbench.compiler.recompute import recompute_cheap_steps
 from workbench.core.graph import Graph
 from workbench.core.locks import fork_safe_lock
 
@@ -50,7 +50,7 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
         self.graph, self.program = graph, lower(graph, CpuEmitter())
-        self.steps = in_blocks(repeat_cheap_steps(self.program.steps))
+        self.steps = in_blocks(recompute_cheap_steps(self.program.steps))
         self._externals = self.program.arguments + len(self.program.results)
         table = Table(self.steps, self._externals)
         self.is_fused = False

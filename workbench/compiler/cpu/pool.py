@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import abi, library
-from workbench.compiler.cpu.exclusive import compiling
 from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.processor import threads
 

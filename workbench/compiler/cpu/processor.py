@@ -10,8 +10,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu.abi import MAX_THREADS
-from workbench.compiler.cpu.exclusive import compiling
 from workbench.core.errors import ArgumentValueError
 
 #: By default a plan uses a thread for each core, up to this many.

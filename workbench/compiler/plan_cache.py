@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from workbench.compiler.shortcut import Shortcut
+from workbench.compiler.fast_path import FastPath
 from workbench.compiler.write_back import Writes
 from workbench.core.config import Settings, settings
 from workbench.core.errors import warn
@@ -17,7 +18,7 @@ from workbench.guards.captures import Captures
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
 
-_MAX_PLANS, _MAX_SHORTCUTS, _MAX_REASONS = 64, 3, 200
+_MAX_PLANS, _MAX_FAST_PATHS, _MAX_REASONS = 64, 3, 200
 #: A trace is wasted if the next one comes after fewer calls than this.
 _CALLS_THAT_PAY = 3
 #: The wasted traces in a row before a warning: for failed guards, and for new shapes and static
@@ -41,18 +42,18 @@ class Entry:
     writes: Writes | None
 
 
-class Traces:
+class PlanCache:
     """The plans of the function called `name`. All are dropped when a guard fails."""
 
     def __init__(self, name: str) -> None:
         self.lock = fork_safe_lock()
         self.entries: dict[Hashable, Entry] = {}
         #: The fast paths to the plans that were used last.
-        self.recent: list[tuple[Shortcut, Settings, Entry]] = []
+        self.fast_paths: list[tuple[FastPath, Settings, Entry]] = []
         #: Why each trace was made.
         self.reasons: list[str] = []
         #: What the function captured after its last trace.
-        self.reach = Captures(())
+        self.captures = Captures(())
         self._name = name
         #: The arguments of the last trace, in words.
         self._last: dict[str, str] = {}
@@ -67,7 +68,14 @@ class Traces:
         self._count = self._calls = self._wasted = 0
         self._warned = self._warned_of_cost = False
 
-    def are_fresh(self) -> bool:
+    def quiet_copy(self) -> PlanCache:
+        """A copy that gives no warning of wasted traces. Adding to it leaves this as it is."""
+        with self.lock:
+            twin = copy.copy(self)
+            twin.entries, twin.lock, twin._warned = dict(self.entries), fork_safe_lock(), True
+        return twin
+
+    def guards_hold(self) -> bool:
         """Whether all guards hold, for a call on a fast path. If so, the call is counted."""
         guards = self._guards
         if guards is None or guards.failed():
@@ -75,12 +83,14 @@ class Traces:
         self._calls += 1
         return True
 
-    def remember(self, key: Hashable, shortcut: Shortcut, entry: Entry) -> None:
-        if self._costly or not shortcut.is_usable:  # Only `run` times the guards.
+    def add_fast_path(self, key: Hashable, fast_path: FastPath, entry: Entry) -> None:
+        if self._costly or not fast_path.is_usable:  # Only `run` times the guards.
             return
         with self.lock:
             if self.entries.get(key) is entry:
-                self.recent = [(shortcut, settings.get(), entry), *self.recent][:_MAX_SHORTCUTS]
+                self.fast_paths = [(fast_path, settings.get(), entry), *self.fast_paths][
+                    :_MAX_FAST_PATHS
+                ]
 
     def find(self, key: Hashable) -> Entry | None:
         """Check the guards, and give the plan for this key if there is a current one."""
@@ -129,7 +139,7 @@ class Traces:
         self._record_trace(entry, reason or self._reason(entry), is_stable=change is None)
         if len(self.entries) >= _MAX_PLANS:
             del self.entries[next(iter(self.entries))]
-        self.reach, self._changed_itself = after, change is not None
+        self.captures, self._changed_itself = after, change is not None
         if change:
             self._drop(f"the function itself changes `{change.name}`")
             return
@@ -145,10 +155,10 @@ class Traces:
     def replace(self, key: Hashable, old: Entry, new: Entry) -> None:
         with self.lock:
             if self.entries.get(key) is old:
-                self.entries[key], self.recent = new, []
+                self.entries[key], self.fast_paths = new, []
 
     def _drop(self, reason: str) -> None:
-        self.entries, self.recent = {}, []
+        self.entries, self.fast_paths = {}, []
         self._guards, self._stale_because = None, reason
 
     def _record_trace(self, entry: Entry, reason: str, is_stable: bool) -> None:

@@ -59,7 +59,7 @@ def _recomputed(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterable[Step]:
     return reversed(done)
 
 
-def repeat_cheap_steps(items: Sequence[Item]) -> list[Item]:
+def recompute_cheap_steps(items: Sequence[Item]) -> list[Item]:
     """Give each reader of a cheap map of one large array its own copy, with which it can fuse."""
     uses = count_uses(items)
     if all(buffer.nbytes < _LARGE for buffer in uses):

@@ -17,7 +17,7 @@ from workbench.transforms.flat_tree import is_array
 _layout = operator.attrgetter("shape", "dtype", "strides")
 
 
-class Shortcut:
+class FastPath:
     """Remembers a call's `args`, and how `Arguments` made `operands` of them."""
 
     def __init__(self, args: tuple[Any, ...], operands: Sequence[Any]) -> None:
