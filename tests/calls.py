@@ -22,7 +22,7 @@ class Repeat(Call):
         return operands
 
     def lower(self, target, operands):
-        return target.loop(self.body, operands, [], [], self.times)
+        return target.loop(self.body, operands, [], [], self.times, backward=False)
 
     def vjp(self, primals, wanted):
         return Scan(self.body, len(primals), 0, self.times).vjp(primals, wanted)

@@ -13,11 +13,13 @@ from workbench_replay import rules
 from workbench_replay.library import Array, Function
 from workbench_replay.program import Program, whole_exponent
 
+Arrays = Sequence[Array]
+
 
 class _Runner:
     """Interprets graphs on the library's arrays, and is the `Target` of their calls."""
 
-    def __init__(self, program: Program, constants: Sequence[Array]) -> None:
+    def __init__(self, program: Program, constants: Arrays) -> None:
         self.library, self._inlined = program.library, program.inlined
         self._constants = dict(zip(program.constants, constants, strict=True))
 
@@ -88,13 +90,7 @@ class _Runner:
             ) from error
 
     def loop(
-        self,
-        body: Graph,
-        carry: Sequence[Array],
-        sequences: Sequence[Array],
-        constants: Sequence[Array],
-        length: int,
-        backward: bool = False,
+        self, body: Graph, carry: Arrays, xs: Arrays, constants: Arrays, length: int, backward: bool
     ) -> list[Array]:
         if not length:
             stacked = (Var((0, *y.shape), y.dtype) for y in body.outputs[len(carry) :])
@@ -103,15 +99,15 @@ class _Runner:
         def step(*carry_and_rows: Array) -> list[Array]:
             return self.outputs(body, *carry_and_rows, *constants)
 
-        return self.library.scan(step, list(carry), list(sequences), length, backward)
+        return self.library.scan(step, list(carry), list(xs), length, backward)
 
     def branch(
-        self, choice: Array, if_true: Graph, if_false: Graph, operands: Sequence[Array]
+        self, choice: Array, if_true: Graph, if_false: Graph, operands: Arrays
     ) -> list[Array]:
         first, second = (functools.partial(self.outputs, x) for x in (if_true, if_false))
         return self.library.cond(choice, first, second, list(operands))
 
-    def in_python(self, call: Call, operands: Sequence[Array]) -> list[Array]:
+    def in_python(self, call: Call, operands: Arrays) -> list[Array]:
         if not isinstance(call, Foreign):
             raise UnsupportedError(
                 f"The call {call.name} cannot be translated to {self.library.name}.",
@@ -120,6 +116,6 @@ class _Runner:
         return [self.function(call.graph, call.steps)(*operands)]
 
 
-def run(program: Program, constants: Sequence[Array], inputs: Sequence[Array]) -> Array:
+def run(program: Program, constants: Arrays, inputs: Arrays) -> Array:
     """The result of a program, from and as the library's own arrays."""
     return _Runner(program, constants).function(program.graph, program.steps)(*inputs)

@@ -1,4 +1,8 @@
-"""Batching: each value stands for many examples, which lie along a hidden leading axis."""
+"""Batching, as in `vmap`: each tracer stands for many examples, which lie along a leading axis.
+
+The function sees the shape of one example. Each operator's `batch` rule does the work of all the
+examples in one call.
+"""
 
 from __future__ import annotations
 
@@ -34,11 +38,11 @@ class Batch(Interpreter):
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         op.infer(*operands, **params)  # Shapes must fit for one example, not just for the batch.
         batched = [self.owns(operand) for operand in operands]
-        return BatchTracer(self, op.batch(batched, *map(self.bare, operands), **params))
+        return BatchTracer(self, op.batch(batched, *map(self.unwrap, operands), **params))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         batched = [self.owns(operand) for operand in operands]
-        results, flags = call.batch(self.size, batched, [self.bare(x) for x in operands])
+        results, flags = call.batch(self.size, batched, [self.unwrap(x) for x in operands])
         call.check_results(results, self)
         return self.wrap(results, flags)
 
@@ -47,7 +51,7 @@ class Batch(Interpreter):
             BatchTracer(self, x) if flag else x for x, flag in zip(values, batched, strict=True)
         ]
 
-    def bare(self, value: Value) -> Value:
+    def unwrap(self, value: Value) -> Value:
         """A value with its batch axis in front, if it has one."""
         return value.examples if self.owns(value) else value
 

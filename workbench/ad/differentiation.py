@@ -1,8 +1,9 @@
 """What forward and reverse mode share: their base class, and how they catch edge cases.
 
-The plain chain rule is wrong where it multiplies 0 by inf, and in higher derivatives exactly at a
-kink. Both are rare, and both are cheap to detect. So a computation that can be repeated runs with
-little care first, on the assumption that it meets neither, and runs again if it does.
+The plain chain rule fails in two ways. It gives NaN where it multiplies 0 by inf, as in the branch
+that `np.where` did not choose, and it gives wrong higher derivatives exactly at a kink. Handling
+those costs time, and they are rare. So a derivative is first computed by the plain rule, and is
+checked; only if the check fails is it computed again with `Care.FULL`.
 """
 
 from __future__ import annotations
@@ -28,33 +29,34 @@ _SMALL = 8192
 
 
 class Care(enum.IntEnum):
-    #: The plain chain rule with no checks. Those would not be linear in the tangents.
+    """Which edge cases the chain rule handles. It checks for those that it does not handle."""
+
+    #: None, and it does not even check. This is for graphs that must be linear in the tangents.
     UNCHECKED = -1
-    #: The plain chain rule.
     NONE = 0
-    #: Unused elements are tracked. A derivative inside reverse mode needs that even when it comes
-    #: out finite, since its own derivative may not.
+    #: Masked elements. A derivative inside reverse mode needs this even if it comes out finite,
+    #: since its own derivative may not.
     MASKS = 1
-    #: Infinite values and kinks are handled too, and nothing is assumed.
+    #: Masked elements, infinite values and kinks.
     FULL = 2
 
 
 care: ContextVar[Care] = ContextVar("care", default=Care.FULL)
-#: How many differentiations will go through what is computed now.
+#: How many differentiations enclose what is computed now: 0 outside all, 2 inside a Hessian.
 order: ContextVar[int] = ContextVar("order", default=0)
 #: Whether a custom rule is being staged in its tangents or cotangents, to be transposed.
 transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 
 
 class Differentiation(Interpreter):
-    """A level whose tracers are a primal with a derivative."""
+    """An interpreter whose tracers have a `primal`, which is the value, and a derivative."""
 
     def __init__(self, name: str, function: object) -> None:
         super().__init__(name, function)
         self.care = care.get()
         #: 1 for an outermost differentiation, 2 for one inside another, and so on.
         self.order = order.get() + 1
-        #: Whether some value comes from a kink, so that every operator must regard that.
+        #: Whether an operator was exactly at a kink. From then on, each gets a correction.
         self.has_met_kink = False
 
     def _run(self, body: Callable[[], T]) -> T:
@@ -62,14 +64,14 @@ class Differentiation(Interpreter):
         return super()._run(body)
 
     def on_primals(self, run: Callable[[], T]) -> T:
-        """Run a rule, whose operators only the enclosing differentiations go through."""
+        """Run a call's rule. It works on primals, so this differentiation does not enclose it."""
         return setting(order, self.order - 1, run)
 
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value
 
     def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
-        """The tracer for `out`, with the derivative that the rule of `op` gives it."""
+        """Apply the rule of `op`, whose result `out` is known already, and give its tracer."""
         raise NotImplementedError
 
     def with_derivative_of(self, tracer: Value, primal: Value) -> Value:
@@ -78,12 +80,12 @@ class Differentiation(Interpreter):
 
 
 def for_any_use(stage: Callable[[], T]) -> T:
-    """``stage()``, for a graph that is kept: it assumes nothing, and may be differentiated."""
+    """``stage()``, for a graph that may later be replayed at any point and to any order."""
     return setting(care, Care.FULL, lambda: setting(order, 3, stage))
 
 
-def for_seeds(seeds: Values, derive: Callable[..., T], *args: Any) -> T:
-    """``derive(*args)``. If it will be transposed in the `seeds`, that sweep takes the care."""
+def unchecked_if_transposed(seeds: Values, derive: Callable[..., T], *args: Any) -> T:
+    """``derive(*args)``, without checks if it is being staged to be transposed in the `seeds`."""
     if transposing.get() and not are_known(seeds):
         return setting(care, Care.UNCHECKED, lambda: derive(*args))
     return derive(*args)
@@ -98,7 +100,7 @@ def are_known(values: Iterable[Value | None]) -> bool:
 
 
 def is_constant(x: Value) -> bool:
-    """Whether no enclosing differentiation can move `x`."""
+    """Whether `x` surely has no derivative in any enclosing differentiation."""
     while isinstance(x, Tracer) and order.get():
         if x.interpreter.mode in ("forward", "reverse", "stage"):
             return False
@@ -107,9 +109,9 @@ def is_constant(x: Value) -> bool:
 
 
 class AssumptionFailed(BaseException):
-    """Tells whoever made the assumption to compute again without it.
+    """A check has found an edge case. Whoever lowered the `care` catches this, and starts again.
 
-    Users never see it, and their ``except Exception`` must not catch it.
+    It is no `Exception`, so that the user's ``except Exception`` lets it through.
     """
 
 
@@ -157,7 +159,7 @@ def assuming_finite(x: Value, evidence: Value) -> Value:
 
 
 def checked(derivatives: Values) -> Values:
-    """The derivatives, assumed to be finite unless full care is taken."""
+    """The derivatives, with a check that they are finite if the `care` calls for one."""
     if care.get() in (Care.FULL, Care.UNCHECKED):
         return derivatives
     return [x if x is None else assuming_finite(x, x) for x in derivatives]
@@ -172,10 +174,10 @@ def runs_user_code(call: Call) -> bool:
 def optimistically(
     derive: Callable[[], Values], can_repeat: bool, first: Care | None = None
 ) -> Values:
-    """``derive()`` with little care, and again with full care if an assumption fails.
+    """``derive()`` with the care `first`, and again with full care if a check fails.
 
-    It can be repeated if it has no effects and works on known numbers. An observer is shown one
-    computation, so under one it is not.
+    It `can_repeat` if it has no effects and its numbers are known. Otherwise, and under an
+    observer, which should see one computation, it runs once with the present care.
     """
     if can_repeat and care.get() is Care.FULL and observer.get() is None:
         try:
@@ -187,7 +189,8 @@ def optimistically(
 
 @np.errstate(all="ignore")  # If anything is amiss, the second try warns of it.
 def _first_try(derive: Callable[[], Values], degree: Care | None) -> Values:
-    # An enclosing forward mode shows its NaN here too. Reverse mode does so only later.
+    # The tangents of an enclosing forward mode can be checked below. The cotangents of an enclosing
+    # reverse mode come too late for that, so under one, masks are handled from the start.
     is_all_seen = not order.get() or all(x.mode in ("forward", "batch") for x in running())
     care.set(degree or (Care.NONE if is_all_seen else Care.MASKS))
     derivatives = derive()
@@ -201,9 +204,9 @@ def _first_try(derive: Callable[[], Values], degree: Care | None) -> Values:
 
 
 def rerun_with_care(run: Callable[[], T]) -> T:
-    """``run()`` with no care, and again with full care only if it turns out to need that.
+    """``run()`` with the plain chain rule, and again with full care only if a check fails.
 
-    It is for those who show a computation, in which masks that change nothing would distract.
+    Views use it, so that they do not show masks that change nothing.
     """
     try:
         return setting(care, Care.NONE, run)

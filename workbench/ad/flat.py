@@ -50,7 +50,7 @@ def vmap(
     """Batching: the results, and which of them have a leading batch axis."""
     level = Batch(name, name, size)
     results = level.run(lambda: function(level.wrap(operands, batched)))
-    return [level.bare(x) for x in results], [level.owns(x) for x in results]
+    return [level.unwrap(x) for x in results], [level.owns(x) for x in results]
 
 
 def stage(name: str, function: Flat, likes: Values) -> Graph:

@@ -1,4 +1,8 @@
-"""Forward mode: each value carries its tangent along."""
+"""Forward mode: each value, the primal, carries its tangent along.
+
+The tangent is the derivative of the value as the inputs move in a given direction. Each operator's
+`jvp` rule gives the tangent of its result from those of its operands, so nothing need be stored.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,20 @@ from workbench.ops.shape import broadcast
 
 
 class ForwardTracer(Tracer):
-    __slots__ = ("nearby", "primal", "tangent")
+    __slots__ = ("expansion", "primal", "tangent")
 
     def __init__(self, interpreter: Forward, primal: Value, tangent: Value) -> None:
         self.interpreter, self.primal, self.tangent = interpreter, primal, tangent
         self.shape, self.dtype = primal.shape, primal.dtype
-        #: How the value changes near the point, if a kink may need to know.
-        self.nearby: Any = None
+        #: Used only at kinks: see edge_cases/expansions.py.
+        self.expansion: Any = None
 
     def below(self) -> Value:
         return self.primal
 
 
-def _staging(values: Values) -> int:
-    """The highest level that stages one of the values."""
+def _staging_level(values: Values) -> int:
+    """The level of the innermost interpreter that stages one of the values, or -1."""
     levels = [-1]
     for value in values:
         while isinstance(value, Tracer):
@@ -37,7 +41,7 @@ def _staging(values: Values) -> int:
 
 
 class Forward(Differentiation):
-    """The plain chain rule. `CarefulForward` adds masks, infinities and kinks."""
+    """The plain chain rule. edge_cases/forward.py adds masks, infinities and kinks."""
 
     mode = "forward"
 
@@ -54,8 +58,9 @@ class Forward(Differentiation):
         primals, tangents = self._split(operands)
         results, result_tangents = self.on_primals(lambda: self.push_call(call, primals, tangents))
         call.check_results([*results, *result_tangents], self)
-        # One loop gives values and tangents, so staged tangents would hide known values.
-        if _staging(results) > _staging(primals):
+        # A scan computes primals and tangents together. If only the tangents are staged, that
+        # would stage the results too, so they are computed again on their own.
+        if _staging_level(results) > _staging_level(primals):
             results = self.on_primals(lambda: call(*primals))
         return self.wrap(results, result_tangents)
 
@@ -81,5 +86,5 @@ class Forward(Differentiation):
         return self.wrap(primals, tangents)
 
     def tangent(self, value: Value) -> Value | None:
-        """None stands for zero: to this level, all but its own values are constants."""
+        """The tangent of any value. That of a constant is zero, for which None stands."""
         return value.tangent if self.owns(value) else None

@@ -24,14 +24,14 @@ from workbench.ad.differentiation import (
     are_known,
     care,
     checked,
-    for_seeds,
     is_constant,
     optimistically,
     order,
     runs_user_code,
+    unchecked_if_transposed,
 )
 from workbench.ad.edge_cases import infinities
-from workbench.ad.edge_cases.expansions import StoreOnTape
+from workbench.ad.edge_cases.expansions import ReverseExpansions
 from workbench.ad.edge_cases.kinks import KINKED, Kinks, may_have_kink
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.tape import CallEntry, OpEntry
@@ -78,7 +78,7 @@ class Reverse(Differentiation):
 
     @functools.cached_property
     def kinks(self) -> Kinks:
-        return Kinks(self, StoreOnTape(self.tape, lines=min(self.order, 2)))
+        return Kinks(self, ReverseExpansions(self.tape, directions=min(self.order, 2)))
 
     # The forward pass.
 
@@ -174,7 +174,9 @@ class Reverse(Differentiation):
         seeds = list(zip(outputs, cotangents, strict=True))
         are_given = not order.get() or all(map(is_constant, cotangents))
         sweep = functools.partial(self.sweep, seeds, zeros_are_unused=are_given)
-        return for_seeds(cotangents, self.with_retry, sweep, [*outputs, *cotangents], last)
+        return unchecked_if_transposed(
+            cotangents, self.with_retry, sweep, [*outputs, *cotangents], last
+        )
 
     def with_retry(self, derive: Callable[..., Values], outputs: Values, last: bool) -> Values:
         """``derive(last=...)``, which sweeps from `outputs`, and is repeated at an edge case."""
@@ -271,7 +273,7 @@ class Reverse(Differentiation):
             cotangents = checked(cotangents)  # The user's code may hide a NaN from the last check.
             terms = masks.through_user_rule(pullback, cotangents) if masks else pullback(cotangents)
         else:
-            terms = pullback(masks.around(call, cotangents) if masks else cotangents)
+            terms = pullback(masks.wrap_for_call(call, cotangents) if masks else cotangents)
         return list(map(masks.unwrap, terms)) if masks else terms
 
 

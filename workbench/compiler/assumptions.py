@@ -124,18 +124,12 @@ class _Evidence:
         return results
 
     def loop(
-        self,
-        body: Graph,
-        carry: Sequence[Var],
-        sequences: Sequence[Var],
-        constants: Sequence[Var],
-        length: int,
-        backward: bool = False,
+        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
     ) -> Sequence[Var]:
         """The evidence is added up in the carry."""
         body = _with_evidence_first(body, Var((), FLOAT))
-        scan = Scan(body, len(carry) + 1, len(sequences), length, backward)
-        operands = [Var.of(FLOAT.type(0)), *carry, *sequences, *constants]
+        scan = Scan(body, len(carry) + 1, len(xs), length, backward)
+        operands = [Var.of(FLOAT.type(0)), *carry, *xs, *constants]
         return self._with_evidence_result(scan, operands)
 
     def branch(

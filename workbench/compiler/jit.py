@@ -1,4 +1,9 @@
-"""jit: trace a function once for each kind of call, and run its plan from then on."""
+"""jit: trace a function once for each kind of call, and run its plan from then on.
+
+A call's arguments give a key: shapes, dtypes and static values. With a new key, the function is
+staged as a graph, which a back end compiles into a plan. Guards on what the function captures say
+how long the plans stay valid. Inside another transform the graph is replayed and not compiled.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Turns a graph into steps. A view becomes strides, and costs nothing when the plan runs."""
+"""Lowering: turns a graph's nodes into steps, which read and write strided views of buffers.
+
+An operator that only rearranges, such as a transpose, becomes new strides and costs nothing when
+the plan runs. One that changes a part of an array does so in place, if nothing else needs it.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,7 @@ from workbench.core.flags import cut
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map, Restride
+from workbench.core.values import Values
 from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
 
@@ -94,15 +99,15 @@ class _Lowering:
         self.emitter.node = None
         return outputs
 
-    def _is_spare(self, view: View) -> bool:
+    def _can_overwrite(self, view: View) -> bool:
         """Whether the operator at hand is the last to need `view`, and so may write into it."""
-        spare = self._waiting[view.buffer] == 1 and view.buffer.in_arena and view.fills_buffer
-        if spare:
+        is_last_use = self._waiting[view.buffer] == 1 and view.buffer.in_arena and view.fills_buffer
+        if is_last_use:
             self.emitter.forget(view.buffer)
-        return spare
+        return is_last_use
 
     def _writable(self, view: View) -> View:
-        return view if view.is_dense and self._is_spare(view) else self.emitter.copy(view)
+        return view if view.is_dense and self._can_overwrite(view) else self.emitter.copy(view)
 
     def _op(self, node: Node, *operands: View) -> View:
         op, params, emitter, (out,) = node.op, node.params, self.emitter, node.results
@@ -146,7 +151,7 @@ class _Lowering:
             out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
-        elif total is not None and self._is_spare(total):
+        elif total is not None and self._can_overwrite(total):
             return reshaped(emitter.product(x, y, reshaped(total, whole)), result.shape)
         else:
             # Rows or columns that repeat are computed just once.
@@ -205,17 +210,11 @@ class _Lowering:
         return _Lowering(self.emitter, self._program).graph(graph, inputs, writable)
 
     def loop(
-        self,
-        body: Graph,
-        carry: Sequence[View],
-        sequences: Sequence[View],
-        constants: Sequence[View],
-        length: int,
-        backward: bool = False,
+        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
     ) -> list[View]:
         body, checks = with_checks_deferred(body)
         carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
-        results = self._loop(body, carry, [*sequences], [*constants], length, backward)
+        results = self._loop(body, carry, xs, constants, length, backward)
         faults, results = cut(results, len(checks))
         for check, count in zip(checks, faults, strict=True):
             self.emitter.node = check
@@ -223,13 +222,7 @@ class _Lowering:
         return results
 
     def _loop(
-        self,
-        graph: Graph,
-        start: list[View],
-        xs: list[View],
-        constants: list[View],
-        length: int,
-        backward: bool,
+        self, graph: Graph, start: Values, xs: Values, fixed: Values, length: int, backward: bool
     ) -> list[View]:
         copy = self.emitter.copy
         carry = [copy(view) for view in start]
@@ -237,7 +230,7 @@ class _Lowering:
         if not length:
             return carry + ys
         cursors, rows = [], []
-        for sequence in xs + ys:
+        for sequence in (*xs, *ys):
             row, stride = _row(sequence), sequence.strides[0]
             first = row._replace(offset=row.offset + (length - 1) * stride * backward)
             buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
@@ -246,7 +239,7 @@ class _Lowering:
         x_rows, y_rows = cut(rows, len(xs))
 
         def write() -> None:
-            made = self._inner(graph, carry + x_rows + constants, set(carry))
+            made = self._inner(graph, [*carry, *x_rows, *fixed], set(carry))
             new_carry, collected = cut(made, len(carry))
             for view, row in zip(collected, y_rows, strict=True):
                 copy(view, row)

@@ -38,6 +38,7 @@ from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
+from workbench.core.values import Values
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
@@ -273,16 +274,10 @@ class _Bodies:
         self.found: list[tuple[str, Graph, Sequence[str], int]] = []
 
     def loop(
-        self,
-        body: Graph,
-        carry: Sequence[str],
-        sequences: Sequence[str],
-        constants: Sequence[str],
-        length: int,
-        backward: bool = False,
+        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
     ) -> list[str]:
         results = self._named(body)
-        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{turn_name(self._depth)}]" for x in sequences]
+        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{turn_name(self._depth)}]" for x in xs]
         inputs = [*results[: len(carry)], *rows, *constants]
         self.found.append(("each turn", body, inputs, self._depth + 1))
         return results

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.flags import Flags
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Interpreter, Tracer, bind_call
 from workbench.core.node import Node
-from workbench.core.values import Params, Values
+from workbench.core.values import Params, Value, Values
 
-T = TypeVar("T")
 #: ``pullback(residuals, cotangents)`` gives the cotangents of the wanted operands. None is zero.
 Pullback: TypeAlias = Callable[[Values, Values], Values]
 #: ``push(name, function, values, extras)`` runs a function under an interpreter that carries a
@@ -35,13 +34,13 @@ def captured_error(name: str) -> UnsupportedError:
     )
 
 
-class Target(Protocol[T]):
-    """The control flow that a back end offers to calls. `T` is the back end's kind of array.
+class Target(Protocol):
+    """The control flow that a back end offers to calls. It works on that back end's arrays.
 
     Examples
     --------
     >>> class Describe:
-    ...     def loop(self, body, carry, sequences, constants, length, backward=False):
+    ...     def loop(self, body, carry, xs, constants, length, backward):
     ...         return [f"{length} steps from {carry[0]}"]
     >>> double = wb.extend.stage(lambda x: 2 * x, 0.0).graph
     >>> wb.extend.Scan(double, carried=1, sequences=0, length=3).lower(Describe(), ["x"])
@@ -49,25 +48,17 @@ class Target(Protocol[T]):
     """
 
     def loop(
-        self,
-        body: Graph,
-        carry: Sequence[T],
-        sequences: Sequence[T],
-        constants: Sequence[T],
-        length: int,
-        backward: bool = False,
-    ) -> Sequence[T]:
-        """Run `body` `length` times, on the carry, a row of each sequence, and the constants.
+        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
+    ) -> Values:
+        """Run `body` `length` times, on the carry, a row of each of `xs`, and the constants.
 
         Its first outputs are the next carry. Give the last carry, then its other outputs stacked.
         """
 
-    def branch(
-        self, choice: T, if_true: Graph, if_false: Graph, operands: Sequence[T]
-    ) -> Sequence[T]:
+    def branch(self, choice: Value, if_true: Graph, if_false: Graph, operands: Values) -> Values:
         """Run one of two graphs."""
 
-    def in_python(self, call: Call, operands: Sequence[T]) -> Sequence[T]:
+    def in_python(self, call: Call, operands: Values) -> Values:
         """Leave compiled code for `call.evaluate`."""
 
 
@@ -194,7 +185,7 @@ class Call:
         """A graph that may take its place once no derivative is left to take, if there is one."""
         return None
 
-    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+    def lower(self, target: Target, operands: Values) -> Values:
         """Express a call that is not inlined in a back end's `loop` or `branch`.
 
         By default the compiled code returns to Python, for `evaluate`.

@@ -1,4 +1,4 @@
-"""Private copies of arrays that their owner may write into later."""
+"""Private copies of arrays, which tapes and graphs take since the user may write later."""
 
 from __future__ import annotations
 

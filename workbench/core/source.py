@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -96,27 +96,6 @@ def is_our_file(file: str) -> bool:
 def is_users_file(file: str) -> bool:
     """Whether `file` is code that the user edits, as opposed to a library's."""
     return not (_is_library(file) or _is_installed(file))
-
-
-def is_users_module(module: object) -> bool:
-    """One with no file is the user's if it was not imported, as ``__main__`` in a notebook."""
-    attributes = getattr(module, "__dict__", {})
-    if file := attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None):
-        return is_users_file(file)
-    name = attributes.get("__name__", "")
-    return (
-        name == "__main__"
-        or (module is not None and sys.modules.get(name) is not module)
-        or ("." not in name and attributes.get("__spec__", True) is None)
-    )
-
-
-def is_users_class(kind: type) -> bool:
-    members = (getattr(member, "__func__", member) for member in vars(kind).values())
-    return is_users_module(sys.modules.get(kind.__module__)) or any(
-        type(member) is FunctionType and is_users_file(member.__code__.co_filename)
-        for member in members
-    )
 
 
 def user_sources() -> tuple[Source, ...]:

@@ -17,10 +17,10 @@ from workbench.core.locks import fork_safe_lock
 Tree: TypeAlias = Any
 Structure: TypeAlias = Any  # optree.PyTreeSpec
 
-# There are two ways to flatten. The usual one sorts a dict's keys, so that equal dicts give equal
+# There are two ways to flatten. The default sorts a dict's keys, so that equal dicts give equal
 # leaves, and takes a random key for a leaf. The `exact` one, for jit and vmap, keeps the order of
 # insertion, which a function can tell, looks inside random keys, and keeps cached properties.
-_USUAL, _EXACT = "workbench", "workbench.exact"
+_SORTED, _EXACT = "workbench", "workbench.exact"
 _kept_open = optree.dict_insertion_ordered(True, namespace=_EXACT)
 _kept_open.__enter__()
 
@@ -68,7 +68,7 @@ def register_node(
     another split and join, for the exact flattening.
     """
     with _registering:
-        for namespace in (_EXACT,) if exact_only else (_USUAL, _EXACT):
+        for namespace in (_EXACT,) if exact_only else (_SORTED, _EXACT):
             optree.register_pytree_node(
                 kind,
                 *(exactly if exactly and namespace == _EXACT else (split, join)),
@@ -135,7 +135,7 @@ def flatten(
     tree: Tree, is_leaf: Callable[[Any], bool] | None = None, *, exact: bool = False
 ) -> tuple[list[Any], Structure]:
     """The leaves of a tree, None among them, and the structure that puts them back."""
-    namespace = _EXACT if exact else _USUAL
+    namespace = _EXACT if exact else _SORTED
     while True:
         known = len(_seen_types)
         leaves, structure = optree.tree_flatten(

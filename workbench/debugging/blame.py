@@ -26,7 +26,7 @@ def not_finite(numbers: Any) -> Any:
 
 
 def _through(row: Row, position: int, flags: Any, backward: bool) -> Any:
-    """The elements on the other side of a row's rule that the flagged ones are tied to."""
+    """Which elements of an operand reach the flagged ones of the result, or the other way."""
     operand, op = row.inputs[position], OPS.get(row.op)
     given, shape = (row.value, operand.shape) if backward else (operand, row.value.shape)
     if op is None or op.derivative is None or any(isinstance(x, Spec) for x in row.inputs):

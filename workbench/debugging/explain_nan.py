@@ -93,8 +93,8 @@ def _has_bad_constant(row: Row) -> bool:
     )
 
 
-class _Unseen:
-    """NumPy's log of floating-point errors, for operations on constants, which no level sees."""
+class _ErrorLog:
+    """Takes NumPy's floating-point errors, to catch those on constants, which have no row."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -142,18 +142,16 @@ def explain_nan(f: Function, *args: Any) -> NanReport | None:
     ('sqrt', 'backward')
     """
     recorder = Recorder(opens_calls=True)
-    unseen = _Unseen(recorder)
-    with np.errstate(all="log", under="ignore", call=unseen):
+    log = _ErrorLog(recorder)
+    with np.errstate(all="log", under="ignore", call=log):
         result = recorder.run(f, args, "reverse", sum_outputs=True)
     tape = recorder.tape
     bad_outputs = [value for value in result.values if _bad(peek(value))]
     if bad_outputs:
         ends = [end for value in bad_outputs if (end := recorder.origin(value, 0))]
         first = _first_bad_ancestor(tape, ends) if ends else None
-        if unseen.first and (
-            first is None or (isinstance(first, Row) and _has_bad_constant(first))
-        ):
-            return unseen.first
+        if log.first and (first is None or (isinstance(first, Row) and _has_bad_constant(first))):
+            return log.first
         if isinstance(first, Row):
             return _report(first, "forward")
         fix = (

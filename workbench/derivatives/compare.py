@@ -147,7 +147,7 @@ def _timed(
     """The derivative's numbers, the time of the first call, and the best of the later ones."""
     times: list[float] = []
     while len(times) <= _REPEATS and sum(times[1:]) < _SECONDS:
-        with StateChanges().rewound():  # Each call starts from the same states.
+        with StateChanges().undone():  # Each call starts from the same states.
             start = time.perf_counter()
             result = derivative(f, *args, backend=backend)
             times.append(time.perf_counter() - start)

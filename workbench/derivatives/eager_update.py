@@ -113,7 +113,7 @@ class _Updating(Call):
         own, done, checksums = self._parameters.values, False, self._parameters.checksums()
         active = [True] * len(own) + [i in wanted for i in range(len(primals))]
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             nonlocal done
             if done or inside_transform():
                 raise UnsupportedError(
@@ -132,7 +132,7 @@ class _Updating(Call):
             return terms
 
         results, self._results = self._results, ()
-        return results, [x.dtype.kind == "f" for x in results], primals, pull
+        return results, [x.dtype.kind == "f" for x in results], primals, pullback
 
     def _check_unchanged(self, checksums: dict[int, int]) -> None:
         for place, checksum in self._parameters.checksums().items():
@@ -211,7 +211,7 @@ def eager_update(f: Tree, update: Function, state: Any, *xs: Tree) -> Tree:
             )
 
     level = Recording("eager_update", f)
-    stand_in = without_derived(parameters.stand_ins(map(level.input, parameters.values)))
+    stand_in = without_derived(parameters.as_arguments(map(level.input, parameters.values)))
     share_cells(f, stand_in)
 
     def as_call(graph: Graph, known: Values | None, captured: Values) -> Values:

@@ -47,7 +47,7 @@ class FlatFunction:
 
     def _run(self, xs: Sequence[Array]) -> Result:
         try:
-            returned = self.point.call_with(self.point.released(map(to_operand, xs)))
+            returned = self.point.call_with(self.point.as_result(map(to_operand, xs)))
         except (TypeError, IndexError) as error:
             if self._has_integers:
                 error.add_note(

@@ -60,7 +60,7 @@ class _Recorded(FlatFunction):
         else:
             outside = list(map(peek, leaving))
         primal = dict(zip(map(id, leaving), outside, strict=True))
-        point.state_changes.let_out(lambda value: primal[id(value)])
+        point.state_changes.unwrap(lambda value: primal[id(value)])
         for part in parts:
             part.values = [primal[id(value)] for value in part.values]
 

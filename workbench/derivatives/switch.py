@@ -111,7 +111,7 @@ class _Gradients(Call):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         active = [i in wanted for i in range(len(primals))]
 
-        def pull(operands: Values, cotangents: Values) -> Values:
+        def pullback(operands: Values, cotangents: Values) -> Values:
             of_outputs, of_jacobians = cut(cotangents, len(self.graph.outputs))
             totals: Values = [None] * len(wanted)
             if any(present(of_jacobians)):
@@ -126,7 +126,7 @@ class _Gradients(Call):
             return totals
 
         results = self(*primals)
-        return results, [x.dtype.kind == "f" for x in results], primals, pull
+        return results, [x.dtype.kind == "f" for x in results], primals, pullback
 
     def _forward_over_gradient(self, operands: Values, active: Flags, directions: Values) -> Values:
         def along(row: Values) -> Values:
@@ -187,7 +187,7 @@ class Recorded:
             reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
         ]
         self._replayed = dict(zip(map(id, recorded), outputs, strict=True))
-        point.state_changes.let_out(self.primal)
+        point.state_changes.unwrap(self.primal)
 
     def primal(self, value: Value) -> Value:
         """One of the result's values as the enclosing levels see it."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import pickle
 import random
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.core.source import is_users_class
+from workbench.core.source import is_users_file
 from workbench.guards.kinds import UNBOUND, contents
 
 #: Identifies a piece of state: the id of its owner, then which part, as in (id, "item", "x").
@@ -95,3 +96,24 @@ def buffer_of(thing: Any) -> Any:
         return np.from_dlpack(thing) if hasattr(type(thing), "__dlpack__") else memoryview(thing)
     except (TypeError, BufferError, RuntimeError, ValueError):
         return None
+
+
+def is_users_module(module: object) -> bool:
+    """One with no file is the user's if it was not imported, as ``__main__`` in a notebook."""
+    attributes = getattr(module, "__dict__", {})
+    if file := attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None):
+        return is_users_file(file)
+    name = attributes.get("__name__", "")
+    return (
+        name == "__main__"
+        or (module is not None and sys.modules.get(name) is not module)
+        or ("." not in name and attributes.get("__spec__", True) is None)
+    )
+
+
+def is_users_class(kind: type) -> bool:
+    members = (getattr(member, "__func__", member) for member in vars(kind).values())
+    return is_users_module(sys.modules.get(kind.__module__)) or any(
+        type(member) is types.FunctionType and is_users_file(member.__code__.co_filename)
+        for member in members
+    )

@@ -214,7 +214,7 @@ class Stepper:
         if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
             return self._advance(carry, data)
         journal = StateChanges()
-        with StateChanges().rewound(), journal.kept():
+        with StateChanges().undone(), journal.logged():
             outcome = self._advance(carry, data)
             cells = [(cell, cell.tree) for cell in journal.before]
         fault = outcome.fault

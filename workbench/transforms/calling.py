@@ -196,7 +196,7 @@ class Point(FlatTree):
         if written := written_arguments(leaves, boxes, tracers):
             check_private_writes("a derivative", self.f, (self.args, self.kwargs), written)
         if StateCell.in_use and (primal := getattr(next(running()), "primal", None)):
-            self.state_changes.let_out(primal)
+            self.state_changes.unwrap(primal)
         return returned
 
     def call_with(self, trees: Sequence[Tree]) -> Any:
@@ -207,7 +207,7 @@ class Point(FlatTree):
             return call(self.f, args, self.kwargs)
         share_cells([self.args[i] for i in self.positions], list(trees))
         called, self._called = self._called, True
-        with self.state_changes.rewound() if called else self.state_changes.kept():
+        with self.state_changes.undone() if called else self.state_changes.logged():
             return call(self.f, args, self.kwargs)
 
 

@@ -117,7 +117,7 @@ def record_as_call(level: Recording, f: Function, xs: Sequence[Tree], as_call: A
         # Reading a view may cut it again, which needs the level to be open.
         return returned, boxes, list({id(each.value): each.value for each in boxes}.values())
 
-    with changes.kept(), logging_writes(level) as written:
+    with changes.logged(), logging_writes(level) as written:
         returned, boxes, values = level.run_capturing(body)
     for array in written.values():
         array.note_write()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +50,6 @@ from workbench.transforms.flat_tree import (
 )
 from workbench.transforms.states import states_frozen
 
-T = TypeVar("T")
 #: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
 _NEVER_RAISE = (matmul, concatenate, assign, take)
 
@@ -80,7 +79,7 @@ class Cond(Call):
     def evaluate(self, operands: Values) -> Values:
         return (self.if_true if operands[0] else self.if_false).replay(operands[1:])
 
-    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+    def lower(self, target: Target, operands: Values) -> Values:
         return target.branch(operands[0], self.if_true, self.if_false, operands[1:])
 
     def _derived(

@@ -1,4 +1,8 @@
-"""Derivative rules of the user's own: custom_jvp and custom_vjp."""
+"""Derivative rules of the user's own: custom_jvp and custom_vjp.
+
+Each call of such a function on traced values is a `Call`. Its `jvp` or `vjp` runs the user's rule,
+and the other of the two is the transpose of that rule.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,12 @@ from workbench.transforms.calling import Function, call, without_const
 from workbench.transforms.flat_tree import FlatTree, float_dtype, is_array, to_operand, to_result
 from workbench.transforms.lost_writes import Copies
 from workbench.transforms.opaque import OpaqueCall, call_rule
-from workbench.transforms.rule_check import Lost, is_differentiated, levels_of, lost_derivatives
+from workbench.transforms.rule_check import (
+    LostDerivatives,
+    is_differentiated,
+    levels_of,
+    lost_derivatives,
+)
 from workbench.transforms.states import stateful_in
 
 Rules = tuple[Function, ...]
@@ -50,7 +59,7 @@ def _is_operand(leaf: Any) -> bool:
     return getattr(leaf, "dtype", FLOAT) in DTYPES or has_traced(leaf)
 
 
-def _fingerprint(values: Values) -> np.ndarray | None:
+def _checksums(values: Values) -> np.ndarray | None:
     """A few numbers that change when any of the values does, or None if those are not known."""
     if any(map(abstract_level, values)):
         return None
@@ -72,10 +81,10 @@ def _are_floats(values: Values) -> list[bool]:
     return [value.dtype.kind == "f" for value in values]
 
 
-class _Use(OpaqueCall):
+class _CustomCall(OpaqueCall):
     """One call of a function with rules."""
 
-    def __init__(self, custom: _Custom, args: tuple[Any, ...]) -> None:
+    def __init__(self, custom: _CustomFunction, args: tuple[Any, ...]) -> None:
         self.custom, self.f, self.rules = custom, custom._f, custom._rules
         self.name = name_of(self.f)
         self.args = FlatTree(args, _is_operand)
@@ -87,11 +96,11 @@ class _Use(OpaqueCall):
         self._recorded: np.ndarray | None = None
 
     def remember_results(self, results: Values) -> None:
-        self._recorded = _fingerprint(results)
+        self._recorded = _checksums(results)
 
     def _check_repeated(self, results: Values) -> None:
         then = self._recorded
-        if then is None or (now := _fingerprint(results)) is None:
+        if then is None or (now := _checksums(results)) is None:
             return
         if np.any(np.abs(now - then) > 1e-4 * then[:, 1:] + 1e-12):
             raise ArgumentValueError(
@@ -122,8 +131,8 @@ class _Use(OpaqueCall):
         ]
 
     def arguments(self, operands: Values) -> Tree:
-        """The arguments with these values. Their states are those of the caller's."""
-        args = self.args.released(operands)
+        """The arguments, with these values in them. Stateful layers share the caller's states."""
+        args = self.args.as_result(operands)
         self.copies.note(args, operands)
         for layer, cell in zip(stateful_in(args), self._cells, strict=True):
             layer._cell = cell
@@ -155,8 +164,10 @@ class _Use(OpaqueCall):
             return self.rules, False
         rules = tuple(map(self.scope.as_before, self.rules)) if self.scope else self.rules
         variables = variables_of(Captures(rules, data=False, skipped=self.custom))
-        functions = [x for x in variables.values() if isinstance(x, _Custom | types.FunctionType)]
-        if functions and all(isinstance(x, _Custom) for x in functions):
+        functions = [
+            x for x in variables.values() if isinstance(x, _CustomFunction | types.FunctionType)
+        ]
+        if functions and all(isinstance(x, _CustomFunction) for x in functions):
             return self.rules, False  # The usual case: they call the custom function, not a solver.
         lost = self._lost(rules, primals)
         # A slope that has nothing in common with the function may be stopped on purpose.
@@ -179,15 +190,15 @@ class _Use(OpaqueCall):
     def _is_built_on(self, functions: list[Any]) -> bool:
         """Whether the raw function is one of these, or calls one."""
         own = Captures([self.f], data=False).covered
-        return any(id(x) in own for x in functions if not isinstance(x, _Custom))
+        return any(id(x) in own for x in functions if not isinstance(x, _CustomFunction))
 
-    def _lost(self, rules: Rules, primals: Values) -> Lost | None:
+    def _lost(self, rules: Rules, primals: Values) -> LostDerivatives | None:
         trial = copy.copy(self)
         trial.result = trial.scope = trial._recorded = None
         return lost_derivatives(functools.partial(trial.slopes, rules), primals)
 
 
-class _JvpUse(_Use):
+class _CustomJvpCall(_CustomCall):
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         rules, is_value_lost = self.differentiable_rules(primals)
         results, result_tangents = self._pushed(rules, primals, tangents)
@@ -228,24 +239,29 @@ class _JvpUse(_Use):
         )
         results = linear.at_zero(count)
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             return linear.transposed(residuals, [*[None] * count, *cotangents])
 
-        return results, _are_floats(results), linear.captured, pull
+        return results, _are_floats(results), linear.captured, pullback
 
 
-class _VjpUse(_Use):
+class _CustomVjpCall(_CustomCall):
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         rules, is_value_lost = self.differentiable_rules(primals)
-        results, residuals, pull = self._forward(rules, primals, wanted)
-        return self(*primals) if is_value_lost else results, _are_floats(results), residuals, pull
+        results, residuals, pullback = self._forward(rules, primals, wanted)
+        return (
+            self(*primals) if is_value_lost else results,
+            _are_floats(results),
+            residuals,
+            pullback,
+        )
 
     def slopes(self, rules: Rules, primals: Values, direction: Values) -> tuple[Values, Values]:
         wanted = [i for i, primal in enumerate(primals) if primal.dtype.kind == "f"]
-        results, residuals, pull = self._forward(rules, primals, wanted)
+        results, residuals, pullback = self._forward(rules, primals, wanted)
         rng = np.random.default_rng(0)
         cotangents = [np.asarray(rng.uniform(0.5, 1, x.shape), float_dtype(x))[()] for x in results]
-        return results, pull(residuals, cotangents)
+        return results, pullback(residuals, cotangents)
 
     def _forward(
         self, rules: Rules, primals: Values, wanted: Sequence[int]
@@ -255,11 +271,11 @@ class _VjpUse(_Use):
         value, saved = _pair(returned, forward, "value, residuals")
         results, kept = self.outputs(value), FlatTree(saved, _is_operand, exact=True)
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
             terms = call_rule(
                 backward,
-                (kept.released(residuals), self.result.derivatives(cotangents)),
+                (kept.as_result(residuals), self.result.derivatives(cotangents)),
                 self.scope,
             )
             count = self.args.structure.num_children
@@ -271,18 +287,18 @@ class _VjpUse(_Use):
             every = self.args.matching(tuple(terms), "cotangent", "argument", none_is_zero=True)
             return [every[i] for i in wanted]
 
-        return results, kept.values, pull
+        return results, kept.values, pullback
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         wanted = [i for i, tangent in enumerate(tangents) if tangent is not None]
-        results, active, residuals, pull = self.vjp(primals, wanted)
+        results, active, residuals, pullback = self.vjp(primals, wanted)
         what = f"Forward mode needs the backward rule of {self.name} to be linear in the cotangents"
         fix = "Use reverse mode, or give the function a custom_jvp."
         try:
             linear = Linear(
                 self.name,
                 lambda *cotangents: flat.or_zeros(
-                    pull(residuals, spread(cotangents, active)), [primals[i] for i in wanted]
+                    pullback(residuals, spread(cotangents, active)), [primals[i] for i in wanted]
                 ),
                 chosen(results, active),
             )
@@ -294,9 +310,9 @@ class _VjpUse(_Use):
         )
 
 
-class _Custom(Copyable):
+class _CustomFunction(Copyable):
     _guarded = ("_f", "_rules")
-    _use: type[_Use]
+    _call_class: type[_CustomCall]
     _definer: str
 
     def __init__(self, f: Function) -> None:
@@ -315,16 +331,18 @@ class _Custom(Copyable):
             raise ArgumentTypeError(
                 f"{name_of(self._f)} has no rule yet.", f"Call its .{self._definer} first."
             )
-        use = self._use(self, without_const(args))
-        operands = use.args.values
-        use.args.without_values()  # The use may be kept for a replay, but they must not be.
-        results = use.copies.call(use.name, use, operands)
-        # A graph runs all of them later, and a tape only the backward rule.
+        custom_call = self._call_class(self, without_const(args))
+        operands = custom_call.args.values
+        custom_call.args.without_values()  # A graph may keep the call, but not the arrays.
+        results = custom_call.copies.call(custom_call.name, custom_call, operands)
+        # A graph may run the function and all its rules later, and a tape only the backward rule.
         levels = [*running(), *(level for x in operands for level in levels_of(x))]
         is_staged = any(level.mode == "stage" for level in levels)
-        use.scope = SavedScope(*((use.f, *use.rules) if is_staged else use.rules[1:]))
-        assert use.result is not None
-        return use.result.released(results)
+        custom_call.scope = SavedScope(
+            *((custom_call.f, *custom_call.rules) if is_staged else custom_call.rules[1:])
+        )
+        assert custom_call.result is not None
+        return custom_call.result.as_result(results)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -343,7 +361,7 @@ class _Custom(Copyable):
         return args
 
 
-class custom_jvp(_Custom):
+class custom_jvp(_CustomFunction):
     """Give a function a forward rule of its own, from which reverse mode follows.
 
     The rule takes a tuple of the arguments and one of their tangents, and returns the value and
@@ -363,7 +381,7 @@ class custom_jvp(_Custom):
     np.float64(0.5)
     """
 
-    _use, _definer = _JvpUse, "defjvp"
+    _call_class, _definer = _CustomJvpCall, "defjvp"
 
     def defjvp(self, rule: Function) -> Function:
         """Set the rule. It can serve as a decorator.
@@ -385,7 +403,7 @@ class custom_jvp(_Custom):
         return rule
 
 
-class custom_vjp(_Custom):
+class custom_vjp(_CustomFunction):
     """Give a function a reverse rule of its own. Forward mode follows if the rule is linear.
 
     Examples
@@ -398,7 +416,7 @@ class custom_vjp(_Custom):
     np.float64(1.0)
     """
 
-    _use, _definer = _VjpUse, "defvjp"
+    _call_class, _definer = _CustomVjpCall, "defvjp"
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """Set the rule.

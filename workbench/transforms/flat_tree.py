@@ -17,7 +17,6 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import Tracer, check_alive
 from workbench.core.snapshots import snapshot
-from workbench.core.source import is_users_class
 from workbench.core.trees import (
     Const,
     Opaque,
@@ -28,6 +27,7 @@ from workbench.core.trees import (
     paths,
 )
 from workbench.core.values import FLOAT, Spec, Value, Values
+from workbench.guards.introspection import is_users_class
 from workbench.numpy._convert import NUMPY_TYPES, check_fits, is_weak, unbox
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._pandas import Labelled, Labels, aligned
@@ -92,7 +92,7 @@ def is_writable(leaf: Any) -> bool:
 
 
 def spec_of(leaf: Any) -> Value:
-    """What has the shape and dtype of an array or a number, wherever that lies."""
+    """Something with the shape and dtype of a leaf, which may be on a GPU."""
     return leaf if is_on_gpu(leaf) else unbox(leaf)
 
 
@@ -110,7 +110,7 @@ def is_differentiable(leaf: Any) -> bool:
 
 
 def _is_function(leaf: Any) -> bool:
-    """An object of the user's that can be called, but holds arrays and can change, is a model."""
+    """Whether it can be called and is no model, which is an object of the user's with arrays."""
     if (
         not callable(leaf)
         or type(leaf).__hash__ is not object.__hash__
@@ -198,7 +198,7 @@ def or_zero_derivatives(derivatives: Values, of: Values) -> list[Value]:
 
 
 class FlatTree:
-    """A tree, and the values of those of its leaves that a transform works on."""
+    """A tree as a list: `values` has an operand for each chosen leaf, and `places` its index."""
 
     def __init__(self, tree: Tree, chosen: Callable[[Any], bool], exact: bool = False) -> None:
         self.leaves, self.structure, kinds = flatten_with_types(tree, exact)
@@ -220,7 +220,7 @@ class FlatTree:
             check_leaf(leaf, lambda: paths(self.structure, name)[place], fix)  # noqa: B023
 
     def without_values(self) -> FlatTree:
-        """Let go of the chosen leaves, where only the tree's shape is to be kept."""
+        """Drop the chosen leaves and keep their shapes, so that this holds no large array."""
         for place in self.places:
             leaf = self.leaves[place]
             self.leaves[place] = 0.0 if is_weak(leaf) else _AN_ARRAY if is_writable(leaf) else None
@@ -238,12 +238,12 @@ class FlatTree:
         fits = labels is not None and getattr(leaf, "shape", None) == labels.shape
         return labels.put_on(leaf) if labels and fits else leaf
 
-    def mirrored(self, new: Iterable[Any]) -> Tree:
+    def with_only(self, new: Iterable[Any]) -> Tree:
         """The tree with `new` for the chosen leaves, and None for the others."""
         return self._filled([None] * len(self.leaves), new)
 
     def _filled(self, leaves: list[Any], new: Iterable[Any]) -> Tree:
-        if len(self.places) == len(leaves) and not self._named_tuples:  # None needs placing.
+        if len(self.places) == len(leaves) and not self._named_tuples:
             return self.structure.unflatten(new)
         for place, leaf in zip(self.places, new, strict=True):
             leaves[place] = leaf
@@ -251,13 +251,13 @@ class FlatTree:
             return rebuilt(self.structure, leaves, self._named_tuples)
         return self.structure.unflatten(leaves)
 
-    def released(self, values: Iterable[Value]) -> Tree:
+    def as_result(self, values: Iterable[Value]) -> Tree:
         """The tree with `values` in it, as plain NumPy where they are known."""
         return self.replaced(
             map(to_result_like, values, (self.leaves[place] for place in self.places))
         )
 
-    def stand_ins(self, values: Iterable[Value]) -> Tree:
+    def as_arguments(self, values: Iterable[Value]) -> Tree:
         """The tree as a function should get it, with `values` boxed."""
         return self.replaced(
             map(to_argument, values, (self.leaves[place] for place in self.places))
@@ -265,7 +265,7 @@ class FlatTree:
 
     def derivatives(self, values: Iterable[Value | None]) -> Tree:
         """A tangent or cotangent of the tree, for the caller. None stands for zero."""
-        return self.mirrored(
+        return self.with_only(
             to_result(zeros(like.shape, float_dtype(like)) if value is None else value)
             for value, like in zip(values, self.values, strict=True)
         )

@@ -1,11 +1,15 @@
-"""The differentiating transforms: grad, value_and_grad, jvp and vjp."""
+"""The differentiating transforms: grad, value_and_grad, jvp and vjp.
+
+Each flattens its arguments into a `Point`, starts a `Forward` or `Reverse` interpreter, and calls
+the function on that one's tracers. `grad` then sweeps the tape backward, from a cotangent of 1.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ad.differentiation import checked, for_seeds, is_constant
+from workbench.ad.differentiation import checked, is_constant, unchecked_if_transposed
 from workbench.ad.edge_cases.forward import forward_mode
 from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
@@ -165,7 +169,7 @@ def jvp(
         tangent = result.derivatives(checked([level.tangent(value) for value in result.values]))
         return result.value(level.primal), tangent, *result.extras(level.primal)
 
-    return for_seeds(directions, push)
+    return unchecked_if_transposed(directions, push)
 
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ class _Hook(OpaqueCall):
         return self(*primals), tangents
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             given = self.tree.derivatives(cotangents)
             changed = call_rule(self.change, [given], self.scope)
             every = self.tree.matching(
@@ -37,7 +37,7 @@ class _Hook(OpaqueCall):
             )
             return [every[i] for i in wanted]
 
-        return primals, [i in wanted for i in range(len(primals))], (), pull
+        return primals, [i in wanted for i in range(len(primals))], (), pullback
 
 
 def hook(change_cotangent: Function, x: Tree) -> Tree:
@@ -62,5 +62,5 @@ def hook(change_cotangent: Function, x: Tree) -> Tree:
         return x
     tree = FlatTree(x, is_differentiable)
     hooked = _Hook(change_cotangent, FlatTree(x, is_differentiable).without_values())
-    share_cells(x, result := tree.stand_ins(hooked(*tree.values)))
+    share_cells(x, result := tree.as_arguments(hooked(*tree.values)))
     return result

@@ -87,8 +87,8 @@ def as_tree(blocks: list[list[Value]], point: Point, result: Result, argnums: Ar
             else to_result(block)
         )
 
-    return result.mirrored(
-        select(point.mirrored(map(shaped, row, itertools.repeat(y), point.values)), argnums)
+    return result.with_only(
+        select(point.with_only(map(shaped, row, itertools.repeat(y), point.values)), argnums)
         for row, y in zip(blocks, result.values, strict=True)
     )
 

@@ -8,9 +8,9 @@ from workbench.ad.differentiation import (
     Care,
     are_known,
     care,
-    for_seeds,
     is_constant,
     optimistically,
+    unchecked_if_transposed,
 )
 from workbench.ad.edge_cases.masks import with_seeds_masked
 from workbench.core.stage import Stage
@@ -39,7 +39,9 @@ class Linearized:
     def __call__(self, tangents: Values) -> Values:
         push = self.of_units if all(map(is_constant, tangents)) else self._replay
         known = are_known([*tangents, *self._captured])
-        return for_seeds(tangents, lambda: optimistically(lambda: push(tangents), known))
+        return unchecked_if_transposed(
+            tangents, lambda: optimistically(lambda: push(tangents), known)
+        )
 
     def with_retry(self, derive: Callable[[], Values]) -> Values:
         """``derive()``, which calls `of_units`, and may be called again with more care."""

@@ -1,6 +1,6 @@
 """Refuses the later use of an array that a function with a custom rule has written into.
 
-The function and its rules work on copies, and a rule says nothing of the derivative of a write.
+The function and its rules work on copies, so the caller's array would miss the write.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Calls whose work is a Python function of the user's, and how they are staged and batched."""
+"""Calls whose work is a Python function of the user's: custom rules and hooks.
+
+Their rules must wait until a derivative is taken. So staging or batching such a call wraps it in
+another, which runs the inner one's rules when it is asked for its own.
+"""
 
 from __future__ import annotations
 
@@ -96,7 +100,7 @@ class _Batched(OpaqueCall):
         level = level or Batch(self.name, self.name, self.size)
         flags = [flag and x is not None for flag, x in zip(batched, operands, strict=True)]
         results = level.run_again(lambda: function(level.wrap(operands, flags)))
-        return [level.bare(x) for x in results], [level.owns(x) for x in results]
+        return [level.unwrap(x) for x in results], [level.owns(x) for x in results]
 
     def _all(self, values: Values, batched: Flags) -> Values:
         return flat.with_batch_axis(self.size, values, batched, [True] * len(values))
@@ -116,19 +120,19 @@ class _Batched(OpaqueCall):
         rule: list[Any] = []
 
         def forward(operands: Values) -> Values:
-            results, active, residuals, pull = self.call.vjp(operands, wanted)
-            rule.extend((active, pull))
+            results, active, residuals, pullback = self.call.vjp(operands, wanted)
+            rule.extend((active, pullback))
             return [*results, *residuals]
 
-        # One level serves both passes, since a residual may be a closure that holds its values.
+        # One interpreter serves both passes, since a residual may be a closure over its tracers.
         level = Batch(self.name, self.name, self.size)
         values, flags = self._map(forward, self.batched, primals, level)
-        active, pull_one = rule
+        active, pullback_of_one = rule
         count = len(active)
 
-        def pull(residuals: Values, cotangents: Values) -> Values:
+        def pullback(residuals: Values, cotangents: Values) -> Values:
             terms = self._map(
-                lambda operands: pull_one(*cut(operands, len(residuals))),
+                lambda operands: pullback_of_one(*cut(operands, len(residuals))),
                 flags[count:] + [True] * count,
                 [*residuals, *cotangents],
                 level,
@@ -139,4 +143,4 @@ class _Batched(OpaqueCall):
                 for i, term in zip(wanted, self._all(*terms), strict=True)
             ]
 
-        return self._all(values[:count], flags[:count]), active, values[count:], pull
+        return self._all(values[:count], flags[:count]), active, values[count:], pullback

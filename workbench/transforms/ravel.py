@@ -53,23 +53,23 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
     """
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise ArgumentTypeError(f"ravel cannot give {np.dtype(dtype)}.", "Use float32 or float64.")
-    numbers = FlatTree(tree, is_differentiable)
-    numbers.check_leaves("tree")
-    # Numbers are never tied: Python and NumPy share equal ones as they please.
-    names = [
-        id(numbers.leaves[place])
-        if value.shape or type(numbers.leaves[place]) is np.ndarray
+    flat = FlatTree(tree, is_differentiable)
+    flat.check_leaves("tree")
+    # Only arrays are tied by identity, since Python and NumPy may share equal numbers.
+    keys = [
+        id(flat.leaves[place])
+        if value.shape or type(flat.leaves[place]) is np.ndarray
         else -1 - place
-        for place, value in zip(numbers.places, numbers.values, strict=True)
+        for place, value in zip(flat.places, flat.values, strict=True)
     ]
-    distinct = dict(zip(names, numbers.values, strict=True))
-    likes = {name: Spec(x.shape, np.dtype(dtype or float_dtype(x))) for name, x in distinct.items()}
+    distinct = dict(zip(keys, flat.values, strict=True))
+    likes = {key: Spec(x.shape, np.dtype(dtype or float_dtype(x))) for key, x in distinct.items()}
     specs = list(likes.values())
     common = np.result_type(*(like.dtype for like in specs)) if specs else np.dtype(dtype)
     parts = [reshaped(cast(x, common), (size_of([x]),)) for x in distinct.values()]
     vector = to_result(concatenate(*parts, axis=0) if parts else np.zeros(0, common))
-    derived = derived_leaves(numbers)
-    numbers.without_values()
+    derived = derived_leaves(flat)
+    flat.without_values()
 
     def unravel(vector: Array) -> Tree:
         value = to_operand(vector)
@@ -78,11 +78,11 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
                 f"unravel got shape {value.shape}.", f"Give a vector of {size_of(specs)} numbers."
             )
         leaves = {
-            name: to_result(cast(reshaped(rows_in(span, value), like.shape), like.dtype))
-            for (name, like), span in zip(likes.items(), spans(specs), strict=True)
+            key: to_result(cast(reshaped(rows_in(span, value), like.shape), like.dtype))
+            for (key, like), span in zip(likes.items(), spans(specs), strict=True)
         }
-        new: Iterable[Any] = (leaves[name] for name in names)
+        new: Iterable[Any] = (leaves[key] for key in keys)
         is_traced = isinstance(value, Tracer) and derived
-        return numbers.replaced(map(derived.get, numbers.places, new) if is_traced else new)
+        return flat.replaced(map(derived.get, flat.places, new) if is_traced else new)
 
     return vector, unravel

@@ -29,7 +29,7 @@ _OFFSETS = (-1, -0.5, 0.5, 1)
 _SCALES = (10.0, 0.1, 100.0, -1.0)
 
 
-class Lost(NamedTuple):
+class LostDerivatives(NamedTuple):
     """Whether derivatives are lost on the way to the rule's value, and on that to its slope."""
 
     in_value: bool
@@ -70,7 +70,7 @@ def _disagree(tangent: Value | None, at: Value, moved: Values, step: float) -> b
     return bool(np.any(error > 2 * spread + 1e-2 * np.abs(mean) + rounding))
 
 
-def _compare(rule: Rule, primals: Values, scale: float | None) -> tuple[Lost, bool]:
+def _compare(rule: Rule, primals: Values, scale: float | None) -> tuple[LostDerivatives, bool]:
     """What is lost at one point, and whether the values change there, so that it can show."""
     rng = np.random.default_rng(0)
     point = [_point(x, scale, rng) for x in primals]
@@ -100,13 +100,13 @@ def _compare(rule: Rule, primals: Values, scale: float | None) -> tuple[Lost, bo
             wrong |= [_disagree(*parts, step) for parts in zip(tangents, at, around, strict=True)]
             changes |= any(np.any(np.abs(xs[0] - xs[-1]) > 0) for xs in around[:count])
     is_cut = all(tangent is None for tangent in tangents[:count])
-    return Lost(is_cut or bool(wrong[:count].any()), bool(wrong[count:].any())), changes
+    return LostDerivatives(is_cut or bool(wrong[:count].any()), bool(wrong[count:].any())), changes
 
 
-def lost_derivatives(rule: Rule, primals: Values) -> Lost | None:
+def lost_derivatives(rule: Rule, primals: Values) -> LostDerivatives | None:
     """Try the rule near `primals`, outside all running transforms. None if it raises there."""
 
-    def quietly(scale: float | None) -> tuple[Lost, bool]:
+    def quietly(scale: float | None) -> tuple[LostDerivatives, bool]:
         with np.errstate(all="ignore"):
             return _compare(rule, primals, scale)
 

@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +48,6 @@ from workbench.ops.shape import move_axis
 from workbench.transforms.calling import call_traced, check_function
 from workbench.transforms.flat_tree import FlatTree, is_array, is_writable, to_operand, to_result
 from workbench.transforms.states import states_frozen
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -129,7 +127,7 @@ class Scan(Call):
                 y[i] = row
         return [*carry, *ys]
 
-    def lower(self, target: Target[T], operands: Sequence[T]) -> Sequence[T]:
+    def lower(self, target: Target, operands: Values) -> Values:
         carry, xs, constants = self._parts(operands)
         return target.loop(self.body, carry, xs, constants, self.length, self.backward)
 

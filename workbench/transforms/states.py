@@ -1,7 +1,7 @@
-"""State that a function changes as it runs, and how that leaves a transform.
+"""The state of a `StatefulLayer`, such as running means, which a function changes as it runs.
 
-A differentiation lets it out as it does aux: once, and without its own level. `jit`, `vmap`,
-`scan` and `cond` do not run a function once for each use, so they refuse such a change.
+Under a differentiation a change takes effect once, and the new state holds primals, not tracers.
+`jit`, `vmap`, `scan` and `cond` do not run the function once for each use, so they refuse it.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Traced
 from workbench.transforms.flat_tree import to_result_like
 
-_journals: ContextVar[tuple[StateChanges, ...]] = ContextVar("journals", default=())
-#: The innermost call that refuses changes, and its number.
-_seal: ContextVar[tuple[str, int]] = ContextVar("seal", default=("", -1))
+_logs: ContextVar[tuple[StateChanges, ...]] = ContextVar("logs", default=())
+#: The innermost transform that refuses changes, and when it started.
+_frozen_by: ContextVar[tuple[str, int]] = ContextVar("frozen_by", default=("", -1))
 
 
 class StateCell:
@@ -39,7 +39,7 @@ class StateCell:
     def write(self, tree: Tree) -> None:
         if _same(self.tree, tree):
             return
-        name, number = _seal.get()
+        name, number = _frozen_by.get()
         if self.born < number:
             raise UnsupportedError(
                 f"This changes the state of a StatefulLayer that was made outside {name}, and the "
@@ -47,8 +47,8 @@ class StateCell:
                 "Write y, st = model(x, ps, st), and return st. Or make the StatefulLayer inside "
                 "and return its .st, or use wb.nn.testmode.",
             )
-        for journal in _journals.get():
-            journal.before.setdefault(self, self.tree)
+        for log in _logs.get():
+            log.before.setdefault(self, self.tree)
         self.tree = tree
 
 
@@ -76,11 +76,11 @@ def _same_leaf(old: Any, new: Any) -> bool:
 @contextlib.contextmanager
 def states_frozen(name: str) -> Iterator[None]:
     """Refuse changes to the cells that exist already."""
-    token = _seal.set((name, next_number()))
+    token = _frozen_by.set((name, next_number()))
     try:
         yield
     finally:
-        _seal.reset(token)
+        _frozen_by.reset(token)
 
 
 def stateful_in(tree: Tree) -> list[Any]:
@@ -109,24 +109,24 @@ class StateChanges:
         self.before: dict[StateCell, Tree] = {}
 
     @contextlib.contextmanager
-    def kept(self) -> Iterator[None]:
+    def logged(self) -> Iterator[None]:
         """Note each change, and undo them all if there is an error."""
-        token = _journals.set((*_journals.get(), self))
+        token = _logs.set((*_logs.get(), self))
         try:
             yield
         except BaseException:
             _put(self.before.items())
             raise
         finally:
-            _journals.reset(token)
+            _logs.reset(token)
 
     @contextlib.contextmanager
-    def rewound(self) -> Iterator[None]:
-        """For a further call, which starts as the first did, and leaves no mark."""
+    def undone(self) -> Iterator[None]:
+        """For a further call of the function: it starts from the old states, and changes none."""
         now, again = [(cell, cell.tree) for cell in self.before], StateChanges()
         try:
             _put(self.before.items())
-            with again.kept():
+            with again.logged():
                 yield
         finally:
             _put([*again.before.items(), *now])
@@ -136,8 +136,8 @@ class StateChanges:
         leaves = flatten([cell.tree for cell in self.before], exact=True)[0]
         return [leaf for leaf in leaves if type(leaf) is Traced]
 
-    def let_out(self, primal: Callable[[Value], Value]) -> None:
-        """Take a level off the changed cells, with the function that does so for one value."""
+    def unwrap(self, primal: Callable[[Value], Value]) -> None:
+        """Replace the tracers in the changed cells by their primals."""
         for cell in self.before:
             leaves, structure = flatten(cell.tree, exact=True)
             cell.tree = structure.unflatten(

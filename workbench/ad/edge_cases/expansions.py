@@ -1,7 +1,11 @@
-"""How values change along lines through the point, which is what a kink must know of its operand.
+"""Taylor expansions of values near the point, which tell how an operand passes through a kink.
 
-Forward mode uses its own tangent as the line, and keeps this on its tracers. Reverse mode has no
-line of its own, so when it is asked, it pushes random ones forward over its tape.
+Move the inputs from x to x + t v, for a small t > 0. A value then changes by about
+``slope * t + quadratic * t**2``, and those two coefficients are its `Jet` in the direction v. For
+example, the operand of ``sqrt(sum(x**2))`` has no slope at 0, which shows that the root is a norm.
+
+Forward mode takes its own tangent as the direction. Reverse mode has none, so when a kink asks, it
+pushes one or two random directions forward along its tape.
 """
 
 from __future__ import annotations
@@ -29,27 +33,29 @@ from workbench.ops.shape import broadcast
 
 _PRODUCTS = frozenset([ew.square, ew.multiply, matmul])
 _ROUGH_AT_ZERO = frozenset([ew.absolute, maths.hypot, maths.root, maths.sqrt, maths.power])
-#: How many elements may wait for their bends, and what an operator counts for beside its own.
+#: Forward mode puts off the quadratic terms of so many elements. An operator counts for some more.
 _MOST_WAITING, _OVERHEAD = 2**19, 2**7
 
 
-class Line(NamedTuple):
-    """A value at the point x + t v, for a small t > 0: it has changed by slope t + bend t²."""
+class Jet(NamedTuple):
+    """The Taylor coefficients of a value in one direction."""
 
     slope: Value
-    #: None if it is not known, as after a call. A product of such values gets the bend that is
-    #: right where its factors vanish.
-    bend: Value = None
-    #: For a value that comes from a kink: the two tangents of `curvature`.
+    #: None if it is not known, as after a call. A product of such values gets the product of their
+    #: slopes, which is right where both factors are 0.
+    quadratic: Value = None
+    #: For a value that comes from a kink: the two tangents that curvature.py explains.
     rate: Value = None
     change: Value = None
 
 
-class Nearby(NamedTuple):
-    #: Whether it may have no slope at 0 and yet grow faster than a square, as x ** 1.5 does.
-    #: True or False, or a staged boolean if that depends on numbers that are not known yet.
+class Expansion(NamedTuple):
+    """A value's jets, one for each direction."""
+
+    #: A value is rough if it may have no slope where it is 0, and yet grow faster than t², as
+    #: ``abs(x) ** 1.5`` does. Its root is then no norm. A bool, or a staged one.
     rough: Value
-    lines: tuple[Line, ...]
+    jets: tuple[Jet, ...]
 
 
 def constant(x: Value) -> Value:
@@ -113,156 +119,162 @@ def _pushed(op: Op, params: Params, primals: Values, out: Value, tangents: Value
     return broadcast(tangent, out.shape)
 
 
-def _bend(op: Op, params: Params, primals: Values, out: Value, lines: Sequence[Any]) -> Value:
+def _quadratic(op: Op, params: Params, primals: Values, out: Value, jets: Sequence[Any]) -> Value:
     assert op.derivative is not None
-    moving = tuple(i for i, line in enumerate(lines) if line is not None)
-    if _is_product(op, primals, lines):
-        first, second = (constant(lines[i].slope) for i in (moving[0], moving[-1]))
+    moving = tuple(i for i, jet in enumerate(jets) if jet is not None)
+    if _is_product(op, primals, jets):
+        first, second = (constant(jets[i].slope) for i in (moving[0], moving[-1]))
         return (matmul if op is matmul else ew.multiply)(first, second)
-    bends = [line and line.bend for line in lines]
+    quadratics = [jet and jet.quadratic for jet in jets]
     is_linear = set(moving).isdisjoint(op.derivative.keeps(moving)) and op not in _ROUGH_AT_ZERO
     is_linear |= op in (ew.maximum, ew.minimum)
-    is_known = is_linear and all(bends[i] is not None for i in moving)
-    return _pushed(op, params, primals, out, bends) if is_known else None
+    is_known = is_linear and all(quadratics[i] is not None for i in moving)
+    return _pushed(op, params, primals, out, quadratics) if is_known else None
 
 
-def _line(op: Op, params: Params, primals: Values, out: Value, lines: Sequence[Any]) -> Line:
-    """The result's line. If the operands' bends are known, its own is f′ bend + ½ f″ slope²."""
+def _jet(op: Op, params: Params, primals: Values, out: Value, jets: Sequence[Any]) -> Jet:
+    """The result's jet. Its quadratic term is f′ quadratic + ½ f″ slope², if the first is known."""
     assert op.derivative is not None
-    slopes = [line and line.slope for line in lines]
+    slopes = [jet and jet.slope for jet in jets]
     slope = _pushed(op, params, primals, out, slopes)
     is_exact = type(op.kernel) is Map or op is matmul
-    if not is_exact or any(line and line.bend is None for line in lines):
-        return Line(slope, _bend(op, params, primals, out, lines))
+    if not is_exact or any(jet and jet.quadratic is None for jet in jets):
+        return Jet(slope, _quadratic(op, params, primals, out, jets))
     level = Forward("kink", op)
     moved = [
         x if isinstance(x, Spec) else level.wrap([constant(x)], [t])[0]
         for x, t in zip((out, *primals), (slope, *slopes), strict=True)
     ]
     second = level.tangent(op.derivative.jvp(slopes, *moved, **params))
-    bend = _pushed(op, params, primals, out, [line and line.bend for line in lines])
-    return Line(slope, bend if second is None else bend + second / 2)
+    quadratic = _pushed(op, params, primals, out, [jet and jet.quadratic for jet in jets])
+    return Jet(slope, quadratic if second is None else quadratic + second / 2)
 
 
-def _by_line(given: Sequence[Nearby | None]) -> list[list[Line | None]]:
-    count = len(next(filter(None, given)).lines)
-    return [[x and x.lines[n] for x in given] for n in range(count)]
+def _by_direction(given: Sequence[Expansion | None]) -> list[list[Jet | None]]:
+    count = len(next(filter(None, given)).jets)
+    return [[x and x.jets[n] for x in given] for n in range(count)]
 
 
 @np.errstate(all="ignore")
-def advanced(
-    op: Op, params: Params, primals: Values, out: Value, given: Sequence[Nearby | None]
-) -> Nearby:
-    """The `Nearby` of a result, from those of the operands, with no regard for kinks."""
-    lines = (_line(op, params, primals, out, lines) for lines in _by_line(given))
+def expand(
+    op: Op, params: Params, primals: Values, out: Value, given: Sequence[Expansion | None]
+) -> Expansion:
+    """The `Expansion` of a result, from those of the operands, with no regard for kinks."""
+    jets = (_jet(op, params, primals, out, jets) for jets in _by_direction(given))
     rough = _is_rough(op, primals, out, [x and x.rough for x in given])
-    return Nearby(rough, tuple(lines))
+    return Expansion(rough, tuple(jets))
 
 
 @np.errstate(all="ignore")
-def advanced_call(call: Call, primals: Values, given: Sequence[Nearby | None]) -> list[Nearby]:
+def expand_call(call: Call, primals: Values, given: Sequence[Expansion | None]) -> list[Expansion]:
     """The same for the results of a call."""
 
-    def push(lines: Sequence[Line | None]) -> list[Line]:
-        results, slopes = call.jvp(list(map(constant, primals)), [x and x.slope for x in lines])
+    def push(jets: Sequence[Jet | None]) -> list[Jet]:
+        results, slopes = call.jvp(list(map(constant, primals)), [x and x.slope for x in jets])
         pairs = zip(results, slopes, strict=True)
-        return [Line(zeros(x.shape, x.dtype) if t is None else t) for x, t in pairs]
+        return [Jet(zeros(x.shape, x.dtype) if t is None else t) for x, t in pairs]
 
-    by_line = [setting(order, 0, functools.partial(push, lines)) for lines in _by_line(given)]
+    by_direction = [
+        setting(order, 0, functools.partial(push, jets)) for jets in _by_direction(given)
+    ]
     rough = _is_rough_call(call, [x and x.rough for x in given])
-    return [Nearby(rough, lines) for lines in zip(*by_line, strict=True)]
+    return [Expansion(rough, jets) for jets in zip(*by_direction, strict=True)]
 
 
-class Store:
-    """The `Nearby` of each tracer of one level."""
+class Expansions:
+    """Keeps the `Expansion` of each tracer of one interpreter."""
 
-    def get(self, tracer: Value) -> Nearby:
+    def get(self, tracer: Value) -> Expansion:
         raise NotImplementedError
 
-    def put(self, tracer: Value, nearby: Nearby) -> None:
+    def put(self, tracer: Value, expansion: Expansion) -> None:
         raise NotImplementedError
 
     def is_from_kink(self, tracer: Value) -> bool:
         raise NotImplementedError
 
     def note(self, op: Op, operands: Values, params: Params, result: Value) -> None:
-        """Be told of an operator, if there is no tape to look it up on later."""
+        """Note an operator. Reverse mode need not, since it can look it up on the tape."""
 
     def note_call(self, level: Any, call: Call, operands: Values, results: Values) -> None:
         """The same for a call."""
 
 
-class StoreOnTracers(Store):
-    """Bends are seldom asked for, so they are worked out only then, or when too many wait."""
+class ForwardExpansions(Expansions):
+    """Keeps them on the tracers. Quadratic terms are seldom needed, so they are computed late."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[Op, Values, Params, Value]] = []
         self._elements = 0
 
-    def get(self, tracer: Value) -> Nearby:
-        self._work_out_bends()
-        known, level = tracer.nearby, tracer.interpreter
-        if known is not None and known.lines:
+    def get(self, tracer: Value) -> Expansion:
+        self._compute_quadratics()
+        known, level = tracer.expansion, tracer.interpreter
+        if known is not None and known.jets:
             return known
-        straight = zeros(tracer.shape, tracer.dtype) if level.order > 1 else None
-        line = Line(constant(level.tangent(tracer)), straight)
-        return Nearby(known is not None and known.rough, (line,))
+        flat = zeros(tracer.shape, tracer.dtype) if level.order > 1 else None
+        jet = Jet(constant(level.tangent(tracer)), flat)
+        return Expansion(known is not None and known.rough, (jet,))
 
-    def _work_out_bends(self) -> None:
+    def _compute_quadratics(self) -> None:
         waiting, self._waiting, self._elements = self._waiting, [], 0
         for op, operands, params, result in waiting:
             level, known = result.interpreter, self.get(result)
             primals = [level.primal(x) for x in operands]
-            given = [self.get(x).lines[0] if level.owns(x) else None for x in operands]
+            given = [self.get(x).jets[0] if level.owns(x) else None for x in operands]
             with np.errstate(all="ignore"):
-                bend = _line(op, params, primals, result.primal, given).bend
-            result.nearby = known._replace(lines=(known.lines[0]._replace(bend=bend),))
+                quadratic = _jet(op, params, primals, result.primal, given).quadratic
+            result.expansion = known._replace(jets=(known.jets[0]._replace(quadratic=quadratic),))
 
-    def put(self, tracer: Value, nearby: Nearby) -> None:
-        may_be_rough = nearby.rough is not False
-        tracer.nearby = nearby if may_be_rough or nearby.lines else None
+    def put(self, tracer: Value, expansion: Expansion) -> None:
+        may_be_rough = expansion.rough is not False
+        tracer.expansion = expansion if may_be_rough or expansion.jets else None
         tracer.interpreter.has_met_kink |= may_be_rough
 
     def is_from_kink(self, tracer: Value) -> bool:
-        known = tracer.nearby
-        return known is not None and bool(known.lines) and known.lines[0].rate is not None
+        known = tracer.expansion
+        return known is not None and bool(known.jets) and known.jets[0].rate is not None
 
     def note(self, op: Op, operands: Values, params: Params, result: Value) -> None:
         level = result.interpreter
         rough = _roughness(level, operands)
         if op in _ROUGH_AT_ZERO or _any(rough) is not False:
             primals = [level.primal(x) for x in operands]
-            self.put(result, Nearby(_is_rough(op, primals, result.primal, rough), ()))
-        if level.order > 1:  # Only `curvature` asks for the bend.
+            self.put(result, Expansion(_is_rough(op, primals, result.primal, rough), ()))
+        if level.order > 1:  # Only `curvature` asks for the quadratic term.
             self._waiting.append((op, operands, params, result))
             self._elements += _OVERHEAD + math.prod(result.shape)
             if self._elements > _MOST_WAITING:
-                self._work_out_bends()
+                self._compute_quadratics()
 
     def note_call(self, level: Any, call: Call, operands: Values, results: Values) -> None:
         rough = _is_rough_call(call, _roughness(level, operands))
         for result in filter(level.owns, results):
-            unknown_bend = (Line(constant(level.tangent(result))),) * (level.order > 1)
-            self.put(result, Nearby(rough, unknown_bend))
+            first_order = (Jet(constant(level.tangent(result))),) * (level.order > 1)
+            self.put(result, Expansion(rough, first_order))
 
 
 def _roughness(level: Any, operands: Values) -> Values:
-    return [x.nearby is not None and x.nearby.rough if level.owns(x) else None for x in operands]
+    return [
+        x.expansion is not None and x.expansion.rough if level.owns(x) else None for x in operands
+    ]
 
 
-class StoreOnTape(Store):
-    def __init__(self, tape: list[Any], lines: int) -> None:
-        self._tape, self._count = tape, lines
-        self._known: dict[int, Nearby] = {}
+class ReverseExpansions(Expansions):
+    """Computes them on demand, from the tape."""
 
-    def put(self, tracer: Value, nearby: Nearby) -> None:
-        self._known[tracer.place] = nearby
+    def __init__(self, tape: list[Any], directions: int) -> None:
+        self._tape, self._count = tape, directions
+        self._known: dict[int, Expansion] = {}
+
+    def put(self, tracer: Value, expansion: Expansion) -> None:
+        self._known[tracer.place] = expansion
 
     def is_from_kink(self, tracer: Value) -> bool:
         known = self._known.get(tracer.place)
-        return known is not None and known.lines[0].rate is not None
+        return known is not None and known.jets[0].rate is not None
 
-    def get(self, tracer: Value) -> Nearby:
+    def get(self, tracer: Value) -> Expansion:
         needed: dict[int, Value] = {}
         pending = [(tracer.place, tracer)]
         while pending:
@@ -290,14 +302,14 @@ class StoreOnTape(Store):
         if entry is None or (start != place and runs_user_code(entry.call)):
             rng, shape = np.random.default_rng(place), (self._count, *like.shape)
             draws = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
-            straight = zeros(like.shape, like.dtype) if entry is None and self._count > 1 else None
-            lines = tuple(Line(slope, straight) for slope in draws.astype(like.dtype))
-            self._known[place] = Nearby(False, lines)
+            flat = zeros(like.shape, like.dtype) if entry is None and self._count > 1 else None
+            jets = tuple(Jet(slope, flat) for slope in draws.astype(like.dtype))
+            self._known[place] = Expansion(False, jets)
             return
         parents = dict(zip(entry.wanted, map(self._known.get, entry.parents), strict=True))
         given = [parents.get(i) for i in range(len(entry.operands))]
         if start == place:
-            self._known[place] = advanced(entry.op, entry.params, entry.operands, entry.out, given)
+            self._known[place] = expand(entry.op, entry.params, entry.operands, entry.out, given)
         else:
-            results = advanced_call(entry.call, entry.operands, given)
+            results = expand_call(entry.call, entry.operands, given)
             self._known.update(enumerate(results, start + 1))

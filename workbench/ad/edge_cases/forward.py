@@ -21,7 +21,7 @@ from workbench.ad.differentiation import (
 )
 from workbench.ad.edge_cases import infinities
 from workbench.ad.edge_cases.checks import care_needed, surely_finite
-from workbench.ad.edge_cases.expansions import StoreOnTracers
+from workbench.ad.edge_cases.expansions import ForwardExpansions
 from workbench.ad.edge_cases.kinks import KINKED, Kinks
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.forward import Forward, ForwardTracer
@@ -42,7 +42,7 @@ class CarefulForward(Forward):
     def __init__(self, name: str, function: object) -> None:
         self.masks = Masks()  # Tangents belong to lower levels, so it must start first.
         super().__init__(name, function)
-        self.kinks = Kinks(self, StoreOnTracers())
+        self.kinks = Kinks(self, ForwardExpansions())
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
@@ -81,7 +81,7 @@ class CarefulForward(Forward):
         tangents = [masks.wrap(infinities.before_rule(masks, op, t, x, out)) for t, x in pairs]
         tangent = broadcast(rule(tangents, out, *primals, **params), out.shape)
         if at_infinity:
-            tangent = infinities.held_still(masks, tangent, out, primals, tangents)
+            tangent = infinities.unused_if_infinite(masks, tangent, out, primals, tangents)
         return ForwardTracer(self, out, masks.unwrap(tangent))
 
     def with_derivative_of(self, tracer: Value, primal: Value) -> Value:
@@ -99,7 +99,7 @@ class CarefulForward(Forward):
             return pushed
 
         def push_masked() -> Values:
-            return [*push(masks.around(call, tangents)), *made]
+            return [*push(masks.wrap_for_call(call, tangents)), *made]
 
         if self.care is Care.NONE:
             pushed = push(tangents)
@@ -121,7 +121,7 @@ class CarefulForward(Forward):
                 return tangent
             if zeros_are_unused:
                 tangent = self.masks.seed(tangent)
-            return infinities.still_where_infinite(self.masks, tangent, primal)
+            return infinities.unused_where_infinite(self.masks, tangent, primal)
 
         return self.wrap(primals, list(map(seed, primals, tangents)))
 

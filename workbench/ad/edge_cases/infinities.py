@@ -2,8 +2,10 @@
 
 A mask of -inf, divided by a temperature, stays -inf whatever the temperature. So it has no
 derivative to pass on, though the quotient rule gives inf, and the exponential then gives 0 * inf.
-An infinity that comes from a pole is another matter: ``exp(log(x))`` has the slope 1 at 0, and
-its 0 * inf must stay NaN.
+Such an infinity is *constant*, and its tangent is marked as unused.
+
+An infinity that comes from a pole is another matter: ``exp(log(x))`` has the slope 1 at 0, so its
+0 * inf must stay NaN, and must not become 0.
 """
 
 from __future__ import annotations
@@ -27,8 +29,8 @@ def is_infinite(x: Value) -> Value:
     return ew.equal(ew.absolute(ew.stop_gradient(x)), x.dtype.type(np.inf))
 
 
-def still_where_infinite(masks: Masks, tangent: Value, primal: Value) -> Value:
-    """Forward mode: an argument does not move where it is infinite."""
+def unused_where_infinite(masks: Masks, tangent: Value, primal: Value) -> Value:
+    """Forward mode: an argument is constant where it is infinite."""
     if surely_finite(primal):
         return tangent
     moves = both(masks.used(tangent), ew.logical_not(is_infinite(primal)))
@@ -36,7 +38,7 @@ def still_where_infinite(masks: Masks, tangent: Value, primal: Value) -> Value:
 
 
 def before_rule(masks: Masks, op: Op, tangent: Value, primal: Value, out: Value) -> Value:
-    """Forward mode: a still infinity hands no tangent to a finite result."""
+    """Forward mode: a constant infinity passes no tangent to a finite result."""
     used = masks.used(tangent)
     if used is None or type(op.kernel) is not Map or surely_finite(primal):
         return tangent
@@ -44,17 +46,17 @@ def before_rule(masks: Masks, op: Op, tangent: Value, primal: Value, out: Value)
     return ew.where(ends, tangent.dtype.type(0), tangent)
 
 
-def held_still(
+def unused_if_infinite(
     masks: Masks, tangent: Value, out: Value, primals: Values, tangents: Values
 ) -> Value:
-    """Forward mode: a result does not move if it is infinite because a still operand is."""
+    """Forward mode: a result is constant if it is infinite because a constant operand is."""
     infinite = [(is_infinite(x), t) for x, t in zip(primals, tangents, strict=True) if _is_float(x)]
-    still = both(is_infinite(out), functools.reduce(ew.bitwise_or, [x for x, _ in infinite]))
+    constant = both(is_infinite(out), functools.reduce(ew.bitwise_or, [x for x, _ in infinite]))
     for where, t in infinite:
         if t is not None:
-            still = both(still, ew.logical_not(both(masks.used(t), where)))
+            constant = both(constant, ew.logical_not(both(masks.used(t), where)))
     return MaskedTracer(
-        masks, masks.value(tangent), both(masks.used(tangent), ew.logical_not(still))
+        masks, masks.value(tangent), both(masks.used(tangent), ew.logical_not(constant))
     )
 
 

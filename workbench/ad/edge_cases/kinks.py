@@ -1,8 +1,8 @@
-"""Finds the operators that are exactly at a kink, and gives them the right rule.
+"""Finds the operators that are exactly at a kink, as ``abs(x)`` is at 0, and picks their rule.
 
 Two things need more than the chain rule. A square root whose operand is 0 and has no slope is a
-norm, and gets a norm's slope of 0. And under an enclosing differentiation, every kink needs the
-term that `curvature` adds.
+norm, and gets a norm's slope of 0. And inside another differentiation, every kink needs the term
+that curvature.py adds. With less than full care, a kink is only detected, by a check that fails.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from workbench.ad.differentiation import (
 from workbench.ad.edge_cases import expansions
 from workbench.ad.edge_cases.checks import care_needed, may_hold
 from workbench.ad.edge_cases.curvature import Curvature
-from workbench.ad.edge_cases.expansions import Store, constant
+from workbench.ad.edge_cases.expansions import Expansions, constant
 from workbench.ad.edge_cases.masks import both
 from workbench.core.call import Call
 from workbench.core.node import Node
@@ -59,9 +59,9 @@ def _holds_kink(node: Node) -> bool:
 
 
 class Kinks:
-    """Gives one level's results their derivatives, with regard for kinks."""
+    """Applies the derivative rules of one interpreter, and corrects them at kinks."""
 
-    def __init__(self, level: Differentiation, store: Store) -> None:
+    def __init__(self, level: Differentiation, store: Expansions) -> None:
         self._level, self._store = weakref.proxy(level), store
         self._curvature = Curvature(self._level, store)
 
@@ -125,13 +125,13 @@ class Kinks:
                 return None
             if operand.rough is not False:
                 ties = both(ties, ew.logical_not(operand.rough))
-            ties = both(ties, ew.is_zero(constant(operand.lines[0].slope)))
+            ties = both(ties, ew.is_zero(constant(operand.jets[0].slope)))
         return ties if may_hold(ties) else None
 
     def _assuming_none(
         self, ties: Value, op: Op, operands: tuple[Value, ...], out: Value
     ) -> tuple[tuple[Value, ...], Value]:
-        """Tie a check to what the rule reads, so that both are kept or dropped together."""
+        """Check that there is no kink, on a value that the rule reads, to be pruned with it."""
         level, evidence = self._level, ew.where(ties, out.dtype.type(np.nan), out.dtype.type(0))
         if op is maths.root:
             return operands, assuming_finite(out, evidence)

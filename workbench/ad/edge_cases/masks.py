@@ -65,11 +65,13 @@ def both(first: Value | None, second: Value) -> Value:
 
 
 class Masks(Interpreter):
+    """An interpreter for tangents and cotangents alone. Each carries a mask of used elements."""
+
     mode = "masks"
 
     def __init__(self) -> None:
         super().__init__("masks", "masks")
-        #: Without that, a NaN is left to the check at the end, which asks for more care.
+        #: If not, a NaN from an infinity is left to fail the final check, which brings full care.
         self.sees_infinities = care.get() is Care.FULL
 
     def value(self, x: Value) -> Value:
@@ -103,7 +105,7 @@ class Masks(Interpreter):
             return x
         return self.unwrap(MaskedTracer(self, x, nonzero(x)))
 
-    def around(self, call: Call, linear: Values) -> Values:
+    def wrap_for_call(self, call: Call, linear: Values) -> Values:
         """The tangents or cotangents for a call, wrapped if its rule may leave elements out."""
         selects = not call.graphs or any(node.op in SELECTING for node in call.walk())
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
@@ -210,7 +212,7 @@ class Masks(Interpreter):
         return repeated(x.dtype.type(1), x.shape) if x.used is None else ew.cast(x.used, x.dtype)
 
     def through_user_rule(self, rule: Callable[[Values], Values], linear: Values) -> Values:
-        """Apply a rule of the user's, which expects plain arrays where it would get them anyway."""
+        """Apply a custom rule, to plain arrays if possible, since it may call other libraries."""
         values = [self.value(x) for x in linear]
         given = [x for x in linear if x is not None]
         if any(isinstance(x, Tracer) for x in values):

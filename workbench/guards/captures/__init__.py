@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from workbench.core.interpreter import Tracer, name_of
-from workbench.core.source import is_users_module
 from workbench.guards import kinds
 from workbench.guards.bytecode import LENGTH
 from workbench.guards.captures.attributes import (
@@ -30,7 +29,13 @@ from workbench.guards.captures.attributes import (
 from workbench.guards.captures.containers import MUTABLE_CONTAINERS, follow_contents, guard_traced
 from workbench.guards.captures.functions import follow_function, follow_partial
 from workbench.guards.captures.search import Namespace, Route, Search
-from workbench.guards.introspection import class_info, generator_state, package_of, pandas_contents
+from workbench.guards.introspection import (
+    class_info,
+    generator_state,
+    is_users_module,
+    package_of,
+    pandas_contents,
+)
 from workbench.guards.kinds import ATOMS, UNBOUND, BindingGuard
 from workbench.numpy._traced import Traced
 

@@ -14,12 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.source import is_users_class, is_users_module
 from workbench.core.trees import is_node
 from workbench.guards.bytecode import WHOLE
 from workbench.guards.captures.containers import follow_contents
 from workbench.guards.captures.search import Namespace, Route, Search
-from workbench.guards.introspection import class_info, package_of, slot_contents
+from workbench.guards.introspection import (
+    class_info,
+    is_users_class,
+    is_users_module,
+    package_of,
+    slot_contents,
+)
 from workbench.guards.kinds import UNBOUND, BindingGuard
 from workbench.guards.wrappers import Guarded
 

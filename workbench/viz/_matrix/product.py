@@ -101,11 +101,11 @@ def _sweep(derivative: Derivative, backward: bool, seed: np.ndarray) -> tuple[Ta
     def run() -> None:
         f, args = derivative.function, derivative.arguments()
         if not backward:
-            found.extend(jvp(f, args, derivative.point.mirrored(derivative.columns.split(seed))))
+            found.extend(jvp(f, args, derivative.point.with_only(derivative.columns.split(seed))))
             return
         value, pullback = vjp(f, *args)
         fits = _numbers(value).size == seed.size
-        cotangent = derivative.result.mirrored(derivative.rows.split(seed))
+        cotangent = derivative.result.with_only(derivative.rows.split(seed))
         found.extend((value, pullback(cotangent) if fits else None))
 
     with derivative.as_before():
