@@ -162,6 +162,12 @@ def test_scalar_functions_of_the_users(assemble, monkeypatch):
         kernel.ptx()
 
 
+def test_a_numpy_that_numba_cuda_cannot_use_is_named(monkeypatch):
+    monkeypatch.setattr(np, "__version__", "2.5.1")
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)NumPy 2\.5\.1.*numpy<2\.5"):
+        toolkit.check.__wrapped__()
+
+
 def test_ptx_is_kept_on_disk_and_the_simulator_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE_DIR", str(tmp_path))
     (each,) = launches(np.exp, np.ones(3))

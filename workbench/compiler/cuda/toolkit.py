@@ -37,8 +37,11 @@ def check() -> str:
     """Raise unless kernels can be compiled. Give the versions that their PTX depends on."""
     if _version("numba-cuda") is None:
         raise DeviceError("CUDA kernels are compiled by numba-cuda, which is missing.", INSTALL)
-    if not hasattr(np, "row_stack"):  # numba-cuda looks for it, and NumPy 2.5 has dropped it.
-        np.row_stack = np.vstack  # type: ignore[attr-defined]  # noqa: NPY201
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+        raise DeviceError(
+            f"numba-cuda, which compiles CUDA kernels, cannot load with NumPy {np.__version__}.",
+            'Run `pip install "numpy<2.5"`.',
+        )
     from numba import config
 
     if config.ENABLE_CUDASIM:
