@@ -1,4 +1,4 @@
-"""Training, Jacobians and sweeps on a Dask cluster. It is reached as ``wb.dask``."""
+"""Training, Jacobians and sweeps on a Dask cluster. Users import it as ``wb.dask``."""
 
 from workbench_dask._errors import NotInstalledError as _NotInstalledError
 

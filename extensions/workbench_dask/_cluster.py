@@ -1,4 +1,4 @@
-"""A cluster on this machine that no other can reach."""
+"""Starts a cluster on this machine that accepts no connection from any other."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Compares what the shards give together with what the whole batch gives."""
+"""Compares two trees of numbers, with a tolerance for rounding."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import workbench as wb
-from workbench_dask._shards import Tree, kind_of
+from workbench_dask._shards import Tree, dtype_kind
 
 
 def _numbers(tree: Tree) -> list[np.ndarray]:
-    return [np.asarray(leaf) for leaf in wb.tree_leaves(tree) if kind_of(leaf) in "fiub"]
+    return [np.asarray(leaf) for leaf in wb.tree_leaves(tree) if dtype_kind(leaf) in "fiub"]
 
 
 def _largest(arrays: list[np.ndarray]) -> float:
@@ -19,9 +19,9 @@ def _largest(arrays: list[np.ndarray]) -> float:
     return max((float(np.max(np.abs(x), initial=0)) for x in finite), default=0)
 
 
-def in_float64(tree: Tree) -> Tree:
+def to_float64(tree: Tree) -> Tree:
     def widened(leaf: Any) -> Any:
-        is_single = kind_of(leaf) == "f" and np.result_type(leaf) == np.float32
+        is_single = dtype_kind(leaf) == "f" and np.result_type(leaf) == np.float32
         return leaf.astype(np.float64) if is_single else leaf
 
     return wb.tree_map(widened, tree)
@@ -31,25 +31,26 @@ def same_shapes(a: Tree, b: Tree) -> bool:
     return [x.shape for x in _numbers(a)] == [x.shape for x in _numbers(b)]
 
 
-def close(
-    whole: Tree, joined: Tree, parts: Tree = None, least: float = 0, digits: float = 0.5
+def all_close(
+    expected: Tree, actual: Tree, terms: Tree = None, min_scale: float = 0, digits: float = 0.5
 ) -> bool:
-    """Whether two trees agree to that share of their `digits`, where `whole` is finite.
+    """Whether two trees agree in that fraction of their `digits`, where `expected` is finite.
 
-    Rounding goes by the size of the `parts` that were added up, since these may cancel. It is
-    at `least` as given: near a minimum, a gradient is all rounding.
+    The tolerance is relative to the largest number in `expected` and in the `terms` that were
+    summed to give `actual`, since these may cancel. That scale is at min_scale `min_scale`, because
+    near a minimum a gradient is nothing but rounding error.
     """
-    if not same_shapes(whole, joined):
+    if not same_shapes(expected, actual):
         return False
-    arrays = _numbers(whole)
+    arrays = _numbers(expected)
     eps = max((float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind == "f"), default=0)
-    allowed = eps**digits * max(_largest(arrays + _numbers(parts)), least)
+    allowed = eps**digits * max(_largest(arrays + _numbers(terms)), min_scale)
     with np.errstate(all="ignore"):
         return all(
             np.all((np.abs(a * 1.0 - b) <= allowed) | ~np.isfinite(a))
-            for a, b in zip(arrays, _numbers(joined), strict=True)
+            for a, b in zip(arrays, _numbers(actual), strict=True)
         )
 
 
-def size_of(tree: Tree) -> float:
+def largest_magnitude(tree: Tree) -> float:
     return _largest(_numbers(tree))

@@ -1,4 +1,4 @@
-"""The extension's errors, and the checks of arguments that its calls share."""
+"""The extension's errors, and the argument checks that its functions share."""
 
 from __future__ import annotations
 

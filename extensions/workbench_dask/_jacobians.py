@@ -1,4 +1,4 @@
-"""A Jacobian whose rows or columns are shared out among the workers."""
+"""Computes a Jacobian with some of its rows or columns on each worker."""
 
 from __future__ import annotations
 
@@ -11,29 +11,31 @@ import numpy as np
 from distributed import Client
 
 import workbench as wb
-from workbench_dask._comparison import close
+from workbench_dask._comparison import all_close
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
-from workbench_dask._shards import Tree, span
+from workbench_dask._shards import Tree, share_of
 from workbench_dask._workers import WorkerPool
 
 Function = Callable[..., Any]
 
 
-def _with_no_rows(args: tuple[Tree, ...]) -> Tree:
-    """A result of `wb.jacobian` that shows which leaves have a matrix, and how wide each is."""
+def _empty_jacobian(args: tuple[Tree, ...]) -> Tree:
+    """A Jacobian with no rows. It shows which leaves of `args` have columns, and how many."""
     return wb.jacobian(lambda *args: np.zeros(0), *args)
 
 
 def _value(f: Function, args: tuple[Tree, ...], backend: wb.Backend) -> Any:
-    """``f(*args)``, called as a differentiation calls it."""
+    """``f(*args)``, called as under a transform: with `wb.Const` unwrapped, for example."""
     return wb.value_and_pushforward_function(f, *args, backend=backend)[0]
 
 
-def _piece(f: Function, args: tuple[Tree, ...], backend: wb.Backend, *place: int) -> Any:
+def _jacobian_piece(
+    f: Function, args: tuple[Tree, ...], backend: wb.Backend, *position: int
+) -> Any:
     before = _value(f, args, backend)
     some = _some_rows if isinstance(backend, wb.AutoReverse) else _some_columns
-    blocks = some(f, args, backend, *place)
-    if not close(before, _value(f, args, backend), digits=0.75):
+    blocks = some(f, args, backend, *position)
+    if not all_close(before, _value(f, args, backend), digits=0.75):
         raise ArgumentValueError(
             "The function gives another result at each call, so the workers would each "
             "differentiate another function.",
@@ -49,8 +51,8 @@ def _some_rows(
     def rows(*args: Tree) -> Any:
         y = f(*args)
         if not isinstance(y, int | float) and not hasattr(y, "dtype"):
-            return y  # for wb.jacobian to refuse
-        return np.ravel(y)[span(np.size(y), piece, pieces)]
+            return y  # wb.jacobian raises the error for this.
+        return np.ravel(y)[share_of(np.size(y), piece, pieces)]
 
     rows.__name__ = rows.__qualname__ = getattr(f, "__name__", type(f).__name__)
     return wb.tree_leaves(wb.jacobian(rows, *args, backend=backend))
@@ -59,17 +61,20 @@ def _some_rows(
 def _some_columns(
     f: Function, args: tuple[Tree, ...], backend: wb.Backend, piece: int, pieces: int
 ) -> list[np.ndarray]:
-    """Of each array it takes a share. A number has one column, which goes to one of the pieces."""
-    blank = _with_no_rows(args)
-    leaves = wb.tree_leaves(wb.tree_map(lambda x, j: None if j is None else x, args, blank))
-    is_number = [matrix.ndim == 1 for matrix in wb.tree_leaves(blank)]
-    spans = [span(np.size(x), (piece + i) % pieces, pieces) for i, x in enumerate(leaves)]
+    """This piece's columns for each leaf.
+
+    The shares rotate from leaf to leaf, so that leaves with a single column go to different pieces.
+    """
+    empty = _empty_jacobian(args)
+    leaves = wb.tree_leaves(wb.tree_map(lambda x, j: None if j is None else x, args, empty))
+    is_number = [matrix.ndim == 1 for matrix in wb.tree_leaves(empty)]
+    spans = [share_of(np.size(x), (piece + i) % pieces, pieces) for i, x in enumerate(leaves)]
     shares = [
         x if number and own.stop > own.start else np.ravel(x)[own]
         for x, own, number in zip(leaves, spans, is_number, strict=True)
     ]
 
-    def put_back(i: int, share: Any) -> Any:
+    def with_share(i: int, share: Any) -> Any:
         if is_number[i] or not np.size(share):
             return share if np.size(share) else leaves[i]
         flat, own = np.ravel(leaves[i]), spans[i]
@@ -77,23 +82,23 @@ def _some_columns(
         return np.reshape(whole, np.shape(leaves[i]))
 
     def columns(shares: list[Any]) -> Any:
-        whole = itertools.starmap(put_back, enumerate(shares))
-        given = wb.tree_map(lambda x, matrix: x if matrix is None else next(whole), args, blank)
-        return f(*wb.tree_map(_bare, given))
+        whole = itertools.starmap(with_share, enumerate(shares))
+        given = wb.tree_map(lambda x, matrix: x if matrix is None else next(whole), args, empty)
+        return f(*wb.tree_map(_without_const, given))
 
     columns.__name__ = columns.__qualname__ = getattr(f, "__name__", type(f).__name__)
     return wb.jacobian(columns, shares, backend=backend)[0]
 
 
-def _bare(leaf: Any) -> Any:
-    return wb.tree_map(_bare, leaf.value) if isinstance(leaf, wb.Const) else leaf
+def _without_const(leaf: Any) -> Any:
+    return wb.tree_map(_without_const, leaf.value) if isinstance(leaf, wb.Const) else leaf
 
 
-def _side_by_side(i: int, blank: np.ndarray, blocks: tuple[np.ndarray, ...]) -> np.ndarray:
+def _join_columns(i: int, empty: np.ndarray, blocks: tuple[np.ndarray, ...]) -> np.ndarray:
     """Join the columns of leaf `i`, whose first share went to piece ``-i``."""
     first = -i % len(blocks)
     matrix = np.column_stack([*blocks[first:], *blocks[:first]])
-    return matrix[:, 0] if blank.ndim == 1 else matrix
+    return matrix[:, 0] if empty.ndim == 1 else matrix
 
 
 def jacobian(
@@ -109,7 +114,7 @@ def jacobian(
     ----------
     client : distributed.Client
     f : callable
-        It returns an array or a number. Every piece calls it, so one that varies is refused.
+        It returns an array or a number. Every worker calls it, so it must be deterministic.
     *args : tree
     backend : Backend
         With `wb.AutoReverse`, each piece has some of the rows. With any other it has some of the
@@ -132,14 +137,14 @@ def jacobian(
             "wb.dask.jacobian needs a function and then its arguments, and takes no Params.",
             "Write wb.dask.jacobian(client, f, x).",
         )
-    blank, by_rows = _with_no_rows(args), isinstance(backend, wb.AutoReverse)
-    sent = pool.send(functools.partial(_piece, f, args, backend))
+    empty, by_rows = _empty_jacobian(args), isinstance(backend, wb.AutoReverse)
+    sent = pool.send(functools.partial(_jacobian_piece, f, args, backend))
     results = pool.run(sent, [(piece, pool.pieces) for piece in range(pool.pieces)])
-    _value(f, args, backend)  # For what it changes here, such as the states of a StatefulLayer.
+    _value(f, args, backend)  # For its side effects, such as a StatefulLayer's new states.
     of_leaves = enumerate(zip(*results, strict=True))
 
     def whole(matrix: np.ndarray) -> np.ndarray:
         i, blocks = next(of_leaves)
-        return np.concatenate(blocks) if by_rows else _side_by_side(i, matrix, blocks)
+        return np.concatenate(blocks) if by_rows else _join_columns(i, matrix, blocks)
 
-    return wb.tree_map(whole, blank)
+    return wb.tree_map(whole, empty)

@@ -1,8 +1,9 @@
-"""Packs functions, classes and values for the way to a worker and back.
+"""Pickles functions, classes and values for the trip to a worker and back.
 
-What a notebook defines travels by value. If such a class came back by value too, unpickling would
-replace the methods of the user's own class with copies that no longer see the notebook's variables.
-So both sides keep one list of the definitions sent, and later messages name them by position.
+cloudpickle sends what a notebook defines by value. If such a class came back by value too,
+unpickling would replace the methods of the user's own class with copies that no longer see the
+notebook's variables. So both sides keep the same list of the definitions that were sent, and later
+messages refer to them by index.
 """
 
 from __future__ import annotations
@@ -23,13 +24,14 @@ from workbench_dask._errors import ArgumentTypeError
 
 @functools.cache
 def _traced_type() -> type:
+    """The class of the values that a transform passes to a function. It has no public name."""
     seen: list[type] = []
 
-    def look(x: Any) -> Any:
+    def note_type(x: Any) -> Any:
         seen.append(type(x))
         return x
 
-    wb.grad(look)(0.0)
+    wb.grad(note_type)(0.0)
     return seen[0]
 
 
@@ -44,93 +46,98 @@ def has_strong_zero() -> bool:
     return bool(slope == 0)
 
 
-class _Packer(cloudpickle.Pickler):
-    def __init__(self, known: list[Any]) -> None:
+class _Pickler(cloudpickle.Pickler):
+    """Writes each of the `definitions`, which the other side already has, as its index."""
+
+    def __init__(self, definitions: list[Any]) -> None:
         self.file = io.BytesIO()
         super().__init__(self.file)
-        self._positions = {id(definition): i for i, definition in enumerate(known)}
-        #: The classes and functions that it has written.
-        self.met: list[Any] = []
+        self._indices = {id(definition): i for i, definition in enumerate(definitions)}
+        #: The classes and functions that were written in full.
+        self.definitions_written: list[Any] = []
 
-    def persistent_id(self, thing: Any) -> int | None:
-        return self._positions.get(id(thing))
+    def persistent_id(self, obj: Any) -> int | None:
+        return self._indices.get(id(obj))
 
-    def reducer_override(self, thing: Any) -> Any:
-        if type(thing) is _traced_type():
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is _traced_type():
             raise ArgumentTypeError(
                 "A traced value cannot go to a worker, which would drop its derivative.",
                 "Call wb.dask outside all transforms. The function that you give it may use them.",
             )
-        if isinstance(thing, type | types.FunctionType):
-            self.met.append(thing)
-        return super().reducer_override(thing)
+        if isinstance(obj, type | types.FunctionType):
+            self.definitions_written.append(obj)
+        return super().reducer_override(obj)
 
-    def write(self, thing: Any) -> None:
+    def write(self, obj: Any) -> None:
         try:
-            self.dump(thing)
+            self.dump(obj)
         except wb.WorkbenchError:
             raise
         except (TypeError, pickle.PicklingError) as error:
             raise ArgumentTypeError(
-                f"Something cannot travel between processes: {error}.",
-                "A function takes along every variable that it names. Keep clients, widgets, "
+                f"A value cannot be pickled for a worker: {error}.",
+                "A function is pickled with every variable that it uses. Keep clients, widgets, "
                 "locks, open files and generators out of it, and out of the data.",
             ) from error
 
 
-class _Finder(_Packer):
-    """Goes through a value as if to pack it, but passes over its arrays."""
+class _InstanceFinder(_Pickler):
+    """Visits all that pickling a value would, except its arrays, and collects one type."""
 
     def __init__(self, kind: type) -> None:
         super().__init__([])
         self._kind = kind
         self.found: dict[int, Any] = {}
 
-    def persistent_id(self, thing: Any) -> int | None:
-        if isinstance(thing, self._kind):
-            self.found[id(thing)] = thing
-        return 0 if type(thing) is np.ndarray else None
+    def persistent_id(self, obj: Any) -> int | None:
+        if isinstance(obj, self._kind):
+            self.found[id(obj)] = obj
+        return 0 if type(obj) is np.ndarray else None
 
 
-def instances_in(thing: Any, kind: type) -> list[Any]:
-    """The objects of a `kind` that would travel with `thing`."""
-    finder = _Finder(kind)
-    finder.write(thing)
+def instances_in(obj: Any, kind: type) -> list[Any]:
+    """The instances of `kind` that would be pickled with `obj`."""
+    finder = _InstanceFinder(kind)
+    finder.write(obj)
     return list(finder.found.values())
 
 
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, message: bytes, known: list[Any]) -> None:
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, message: bytes, definitions: list[Any]) -> None:
         super().__init__(io.BytesIO(message))
-        self._known = known
+        self._known = definitions
 
-    def persistent_load(self, position: int) -> Any:
-        return self._known[position]
+    def persistent_load(self, index: int) -> Any:
+        return self._known[index]
 
 
 class Payload:
-    """Some contents, their bytes, and the definitions in them, which messages need not repeat."""
+    """An object and its pickle. `encode` and `decode` are for later messages, which refer to it.
 
-    def __init__(self, contents: Any, packed: bytes, definitions: list[Any]) -> None:
-        self.contents, self.packed, self._definitions = contents, packed, definitions
+    They write the classes and functions that came with the object as indices.
+    """
 
-    @classmethod
-    def of(cls, contents: Any) -> Payload:
-        packer = _Packer([])
-        packer.write(contents)
-        definitions = list(packer.met)
-        packer.write(definitions)
-        return cls(contents, packer.file.getvalue(), definitions)
+    def __init__(self, contents: Any, pickled: bytes, definitions: list[Any]) -> None:
+        self.contents, self.pickled, self._definitions = contents, pickled, definitions
 
     @classmethod
-    def opened(cls, packed: bytes) -> Payload:
-        load: Callable[[], Any] = _Unpacker(packed, []).load
-        return cls(load(), packed, load())
+    def dump(cls, contents: Any) -> Payload:
+        pickler = _Pickler([])
+        pickler.write(contents)
+        definitions = list(pickler.definitions_written)
+        pickler.write(definitions)
+        return cls(contents, pickler.file.getvalue(), definitions)
 
-    def encode(self, thing: Any) -> bytes:
-        packer = _Packer(self._definitions)
-        packer.write(thing)
-        return packer.file.getvalue()
+    @classmethod
+    def load(cls, pickled: bytes) -> Payload:
+        load: Callable[[], Any] = _Unpickler(pickled, []).load
+        return cls(load(), pickled, load())
+
+    def encode(self, obj: Any) -> bytes:
+        pickler = _Pickler(self._definitions)
+        pickler.write(obj)
+        return pickler.file.getvalue()
 
     def decode(self, message: bytes) -> Any:
-        return _Unpacker(message, self._definitions).load()
+        return _Unpickler(message, self._definitions).load()

@@ -1,4 +1,4 @@
-"""Several runs of `wb.fit` at once, each on a worker, which report to one dashboard."""
+"""Hyperparameter sweeps: several runs of `wb.fit` at once, each on a worker."""
 
 from __future__ import annotations
 
@@ -61,28 +61,28 @@ def _columns(history: Mapping[str, np.ndarray], start: int = 0) -> Columns:
 
 
 class _Reporter:
-    """A callback that sends the new rows of the history, and stops the run if the sweep has."""
+    """A worker's callback: it sends new rows of the history, and stops the run on an interrupt."""
 
-    def __init__(self, name: str, topic: str, is_watched: bool) -> None:
-        self._name, self._topic, self._is_watched = name, topic, is_watched
-        self._sent, self._due = 0, -math.inf
+    def __init__(self, name: str, topic: str, has_dashboard: bool) -> None:
+        self._name, self._topic, self._has_dashboard = name, topic, has_dashboard
+        self._sent, self._next_report = 0, -math.inf
         self.stop = Event(topic)
 
     def __call__(self, run: wb.Run) -> None:
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._next_report:
             return
-        if self._is_watched:
+        if self._has_dashboard:
             history = run.history
             report = self._name, self._sent, _columns(history, self._sent)
             get_worker().log_event(self._topic, report)
             self._sent = len(history["step"])
         if self.stop.is_set():
             run.stop()
-        self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
 
-def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
-    payload, reporter = Payload.opened(packed), _Reporter(name, topic, is_watched)
+def _fit(pickled: bytes, name: str, topic: str, has_dashboard: bool) -> bytes:
+    payload, reporter = Payload.load(pickled), _Reporter(name, topic, has_dashboard)
     objective, ts, data, callbacks, options, strong_zero = payload.contents
     if reporter.stop.is_set():
         return payload.encode(_unstarted(ts, "stopped"))
@@ -98,8 +98,8 @@ def _fit(packed: bytes, name: str, topic: str, is_watched: bool) -> bytes:
     return payload.encode(SweepRun(run.state, run.history, run.status))
 
 
-class _Curves:
-    """Logs each step of each run once and in order, though a run may start again elsewhere."""
+class _DashboardFeed:
+    """Logs each step of each run once and in order, even if a run restarts on another worker."""
 
     def __init__(self, dashboard: Any) -> None:
         self._dashboard = dashboard
@@ -107,7 +107,7 @@ class _Curves:
 
     def add(self, name: str, start: int, columns: Columns) -> None:
         shown = self._shown.get(name, 0)
-        if self._dashboard is None or start > shown:  # After a gap, the whole history will serve.
+        if self._dashboard is None or start > shown:  # The final history fills any gap.
             return
         for i in range(shown - start, len(columns["step"])):
             row = {key: column[i] for key, column in columns.items() if not math.isnan(column[i])}
@@ -126,7 +126,7 @@ def _for_run(setting: Any, name: str, what: str) -> Any:
     return setting[name]
 
 
-def _check(states: Any, dashboard: Any) -> None:
+def _check_arguments(states: Any, dashboard: Any) -> None:
     if not isinstance(states, Mapping) or not all(
         isinstance(name, str) and isinstance(ts, wb.TrainState) for name, ts in states.items()
     ):
@@ -147,7 +147,7 @@ def _callbacks(callbacks: Any) -> list[Any]:
 
 
 def _check_checkpoints(callbacks: Mapping[str, list[Any]]) -> None:
-    """Runs in different processes would save over each other."""
+    """Raise if two runs have the same checkpoint, since they would overwrite each other."""
     owners: dict[str, str] = {}
     for name, own in callbacks.items():
         for checkpoint in map(repr, instances_in(own, wb.Checkpoint)):
@@ -174,7 +174,7 @@ def sweep(
     """Run `wb.fit` for each of several TrainStates, side by side on the workers, and wait for all.
 
     A run that fails gives a warning and leaves the others going; if all fail, the first error is
-    raised. An interrupt stops each run at a whole step, and is raised with them in its ``.runs``.
+    raised. An interrupt stops each run at the end of a step, and has the runs in its ``.runs``.
 
     Parameters
     ----------
@@ -186,7 +186,7 @@ def sweep(
     epochs, until, backend
         As for `wb.fit`.
     dashboard : wb.viz.Dashboard, optional
-        It gets the history of every run as that goes. Display it first.
+        It draws every run while it trains. Display it first.
 
     Returns
     -------
@@ -205,12 +205,12 @@ def sweep(
      'lr 0.5': <SweepRun finished: 3 steps, loss 0>}
     """
     check_client(client)
-    _check(states, dashboard)
+    _check_arguments(states, dashboard)
     callbacks = {name: _callbacks(_for_run(callbacks, name, "callbacks")) for name in states}
     _check_checkpoints(callbacks)
     options = {"epochs": epochs, "until": until, "backend": backend}
     payloads = {
-        name: Payload.of(
+        name: Payload.dump(
             (
                 _for_run(objective, name, "objective"),
                 ts,
@@ -222,7 +222,7 @@ def sweep(
         )
         for name, ts in states.items()
     }
-    runs = _follow(client, payloads, states, dashboard)
+    runs = _run_all(client, payloads, states, dashboard)
     errors = {name: run.error for name, run in runs.items() if run.error is not None}
     if errors and len(errors) == len(runs):
         first = next(iter(errors.values()))
@@ -235,40 +235,40 @@ def sweep(
     return runs
 
 
-def _outcome(future: Future, payload: Payload, ts: wb.TrainState) -> SweepRun:
+def _result_or_failure(future: Future, payload: Payload, ts: wb.TrainState) -> SweepRun:
     try:
         return payload.decode(future.result())
     except Exception as error:  # Such as a run that killed one worker after another.
         return _unstarted(ts, "failed", error)
 
 
-def _follow(
+def _run_all(
     client: Client,
     payloads: dict[str, Payload],
     states: Mapping[str, wb.TrainState],
     dashboard: Any,
 ) -> dict[str, SweepRun]:
-    """Start the runs, and pass their reports on until all have ended."""
+    """Start the runs, and pass their reports to the dashboard until all have ended."""
     topic = f"workbench-sweep-{uuid.uuid4().hex}"
     reports: queue.SimpleQueue[tuple[str, int, Columns]] = queue.SimpleQueue()
-    stop, curves, interrupted = Event(topic, client), _Curves(dashboard), None
+    stop, feed, interrupted = Event(topic, client), _DashboardFeed(dashboard), None
     runs: dict[str, SweepRun] = {}
     client.subscribe_topic(topic, lambda event: reports.put(event[1]))
     try:
         futures = {
             name: client.submit(
-                _fit, payload.packed, name, topic, dashboard is not None, key=f"{topic}-{i}"
+                _fit, payload.pickled, name, topic, dashboard is not None, key=f"{topic}-{i}"
             )
             for i, (name, payload) in enumerate(payloads.items())
         }
         while len(runs) < len(futures):
             try:
                 with contextlib.suppress(queue.Empty):
-                    curves.add(*reports.get(timeout=_SECONDS_BETWEEN_REPORTS / 2))
+                    feed.add(*reports.get(timeout=_SECONDS_BETWEEN_REPORTS / 2))
                 for name, future in futures.items():
                     if name not in runs and future.done():
-                        run = _outcome(future, payloads[name], states[name])
-                        curves.add(name, 0, _columns(run.history))
+                        run = _result_or_failure(future, payloads[name], states[name])
+                        feed.add(name, 0, _columns(run.history))
                         runs[name] = run
             except KeyboardInterrupt as interrupt:
                 if interrupted:
@@ -285,7 +285,7 @@ def _follow(
     if interrupted:
         vars(interrupted)["runs"] = runs
         warnings.warn(
-            "The sweep was interrupted. The interrupt's .runs has each run at its last whole step; "
+            "The sweep was interrupted. The interrupt's .runs has each run at its last full step; "
             "in a notebook, see sys.last_value.runs.",
             stacklevel=3,
         )

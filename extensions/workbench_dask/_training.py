@@ -11,41 +11,44 @@ from typing import Any
 from distributed import Client
 
 import workbench as wb
-from workbench_dask._checking import Checker
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, check_backend
 from workbench_dask._serialization import instances_in
+from workbench_dask._shard_check import ShardChecker
 from workbench_dask._shards import (
     Combiner,
     Objective,
-    Result,
     Shard,
+    ShardResult,
     Tree,
+    compute_result,
     has_batch_statistics,
-    result_of,
     split_batch,
 )
 from workbench_dask._workers import WorkerPool
 
 
-class _OnShard:
-    """What a worker runs. The TrainState that it keeps holds the compiled plans."""
+class _ShardGradient:
+    """The function that a worker calls for a shard. Its TrainState caches the compiled plans."""
 
-    def __init__(self, backend: wb.Backend, objective: Objective, model: Any, kinds: Any) -> None:
+    def __init__(self, backend: wb.Backend, objective: Objective, model: Any, classes: Any) -> None:
         self._backend, self._objective, self._model = backend, objective, model
-        #: The classes in the arguments. One that came with each would redefine its methods.
-        self._kinds = kinds
+        #: The classes in the arguments are sent once, with this object. Sent with every call, they
+        #: would be redefined on the worker each time.
+        self._classes = classes
 
     @functools.cached_property
-    def _blank(self) -> wb.TrainState:
+    def _empty_state(self) -> wb.TrainState:
         return wb.TrainState(self._model, {}, {}, wb.optim.Descent())
 
-    def __call__(self, ps: Tree, st: Tree, data: Tree) -> Result:
-        ts = self._blank.replace(parameters=ps, states=st, optimizer=self._blank.optimizer)
-        return result_of(self._backend, self._objective, data, ts)
+    def __call__(self, ps: Tree, st: Tree, data: Tree) -> ShardResult:
+        ts = self._empty_state.replace(
+            parameters=ps, states=st, optimizer=self._empty_state.optimizer
+        )
+        return compute_result(self._backend, self._objective, data, ts)
 
 
 class DataParallel(wb.Backend):
-    """A backend for training that cuts each batch into shards, one for each worker.
+    """A backend for training that splits each batch into shards, one for each worker.
 
     The workers compute the gradients of their shards, and this process weights them and makes the
     update. So a step is applied exactly once, even if a worker dies. It equals the step of one
@@ -111,13 +114,13 @@ class DataParallel(wb.Backend):
             )
         self._pool = WorkerPool(client, shards, "shards")
         self._backend, self._reduction, self._weight = backend, reduction, weight
-        self._rules, self._checks = dict(stats), check
+        self._reducers, self._checks = dict(stats), check
         self.compile, self.device = backend.compile, backend.device
-        # The check starts afresh for each version of the objective.
+        # Whenever the objective changes and is sent again, it gets a new checker.
         self._version: object = None
-        self._checker: Checker
-        #: The numbers of rows for which the shards were found not to add up in training mode.
-        self._uncuttable: set[int] = set()
+        self._checker: ShardChecker
+        #: The batch sizes for which the shards did not add up in training mode.
+        self._unsplittable_sizes: set[int] = set()
         self._warned = False
 
     def __repr__(self) -> str:
@@ -127,22 +130,22 @@ class DataParallel(wb.Backend):
     def compute_gradients(
         self, objective: Objective, data: Tree, ts: wb.TrainState
     ) -> tuple[Tree, Any, Tree, wb.TrainState]:
-        """Do the work of `wb.compute_gradients`, which calls this, as do steps and `wb.fit`."""
-        kinds = instances_in((ts.parameters, ts.states, data), type)
-        sent = self._pool.send(_OnShard(self._backend, objective, ts.model, kinds))
+        """The hook behind `wb.compute_gradients`, the training steps and `wb.fit`."""
+        classes = instances_in((ts.parameters, ts.states, data), type)
+        sent = self._pool.send(_ShardGradient(self._backend, objective, ts.model, classes))
         if sent is not self._version:
-            self._version, self._uncuttable = sent, set()
-            self._checker = Checker(self._backend, objective, ts.model, self._reduction)
-        result = self._from_shards(sent, data, ts)
+            self._version, self._unsplittable_sizes = sent, set()
+            self._checker = ShardChecker(self._backend, objective, ts.model, self._reduction)
+        result = self._sharded_result(sent, data, ts)
         if result is None:
             (result,) = self._pool.run(sent, [(ts.parameters, ts.states, data)])
         return result.grads, result.loss, result.stats, ts.replace(states=result.states)
 
-    def _from_shards(self, sent: Any, data: Tree, ts: wb.TrainState) -> Result | None:
-        """The result for the batch, or None if that must go whole to one worker."""
+    def _sharded_result(self, sent: Any, data: Tree, ts: wb.TrainState) -> ShardResult | None:
+        """The combined result of the shards, or None if the whole batch must go to one worker."""
         shards = split_batch(data, ts.states, self._pool.pieces)
         weights, rows = self._weights(shards), sum(shard.rows for shard in shards)
-        if len(shards) == 1 or not any(weights) or rows in self._uncuttable:
+        if len(shards) == 1 or not any(weights) or rows in self._unsplittable_sizes:
             return None
         if has_batch_statistics(ts.states):
             self._warn_of_one_worker("BatchNorm needs the statistics of the whole batch")
@@ -153,20 +156,22 @@ class DataParallel(wb.Backend):
             whole = self._checker.evaluate(data, ts) if self._checks else None
             parts = gather()
         if whole is not None and not self._checker.accepts(whole, parts, combiner, data, ts):
-            self._uncuttable.add(rows)
+            self._unsplittable_sizes.add(rows)
             self._warn_of_one_worker(
                 "In training mode the model couples the rows of a batch, or draws random numbers "
-                "that cannot be cut by rows"
+                "that cannot be split by rows"
             )
             return None
         grads, losses, stats, states = zip(*parts, strict=True)
         gradient = combiner.mean_or_sum(grads)
         if whole is not None:
             return whole._replace(
-                grads=gradient, stats=combiner.stats(stats, self._rules, whole.stats)
+                grads=gradient, stats=combiner.stats(stats, self._reducers, whole.stats)
             )
         loss = combiner.mean_or_sum(losses)
-        return Result(gradient, loss, combiner.stats(stats, self._rules), combiner.states(states))
+        return ShardResult(
+            gradient, loss, combiner.stats(stats, self._reducers), combiner.states(states)
+        )
 
     def _warn_of_one_worker(self, reason: str) -> None:
         if not self._warned:

@@ -1,7 +1,7 @@
-"""Runs the pieces of one computation, each on a worker of its own.
+"""Sends a function to the workers, and runs one call of it on each.
 
-A piece is a pure function of bytes that the scheduler holds. So when a worker dies, Dask runs the
-piece again elsewhere, and the caller gets each result exactly once.
+Each call is a pure function of bytes that the scheduler holds. So when a worker dies, Dask runs the
+call again elsewhere, and the caller gets each result exactly once.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ import workbench as wb
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, as_count
 from workbench_dask._serialization import Payload, has_strong_zero
 
-_MOST_KEPT = 8
-_opening = threading.Lock()
-#: A worker keeps what it has opened, and with it the plans that were compiled from it.
-_opened = functools.lru_cache(maxsize=_MOST_KEPT)(Payload.opened)
+_CACHE_SIZE = 8
+_cache_lock = threading.Lock()
+#: A worker caches each function that it has unpickled, and with it the compiled plans.
+_load_cached = functools.lru_cache(maxsize=_CACHE_SIZE)(Payload.load)
 
 
-def _work(packed: bytes, message: bytes) -> tuple[str, bytes]:
-    with _opening:
-        payload = _opened(packed)
+def _call_on_worker(pickled: bytes, message: bytes) -> tuple[str, bytes]:
+    with _cache_lock:
+        payload = _load_cached(pickled)
     strong_zero, args = payload.decode(message)
     with wb.config(strong_zero=strong_zero):
         return get_worker().address, payload.encode(payload.contents(*args))
@@ -45,9 +45,10 @@ def check_client(client: Any) -> None:
 
 
 class WorkerPool:
-    """The workers of a client, and the function that they were last sent."""
+    """A client's workers, and the function that was last sent to them."""
 
     def __init__(self, client: Client, pieces: int | None, name: str) -> None:
+        """`pieces` is the number of calls to share the work among, and `name` its keyword."""
         check_client(client)
         self._client, self._workers = client, sorted(client.nthreads())
         if pieces is None and not self._workers:
@@ -59,13 +60,16 @@ class WorkerPool:
         self._sent: tuple[Payload, Future] | None = None
 
     def send(self, function: Callable[..., Any]) -> tuple[Payload, Future]:
-        """Send `function`, unless it and all that it names are as they were the last time."""
+        """Send `function`, unless it pickles to the same bytes as the one that was sent last."""
         check_client(self._client)
-        payload, sent = Payload.of(function), self._sent
-        if sent is None or sent[0].packed != payload.packed:
-            # Pickling an object for the first time leaves a note in its class, and so in the bytes.
-            payload = Payload.of(function)
-            future = self._client.submit(bytes, payload.packed, key=f"workbench-{uuid.uuid4().hex}")
+        payload, sent = Payload.dump(function), self._sent
+        if sent is None or sent[0].pickled != payload.pickled:
+            # The first pickling of an object caches `__slotnames__` in its class. That changes the
+            # bytes, so pickle again to get those that later steps will compare with.
+            payload = Payload.dump(function)
+            future = self._client.submit(
+                bytes, payload.pickled, key=f"workbench-{uuid.uuid4().hex}"
+            )
             sent = self._sent = payload, future
         elif sent[1].status == "cancelled":  # as by client.restart()
             self._sent = None
@@ -73,7 +77,7 @@ class WorkerPool:
         return sent
 
     def run(self, sent: tuple[Payload, Future], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """The results of the function that was sent, for each tuple of arguments."""
+        """Call the function that was sent with each tuple of arguments, and return the results."""
         with self.running(sent, calls) as gather:
             return gather()
 
@@ -81,17 +85,17 @@ class WorkerPool:
     def running(
         self, sent: tuple[Payload, Future], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[Callable[[], list[Any]]]:
-        """Start the calls, and give the function that waits for their results."""
-        (payload, packed), strong_zero = sent, has_strong_zero()
+        """Start the calls, and yield a function that waits for their results."""
+        (payload, pickled), strong_zero = sent, has_strong_zero()
         if len(self._workers) < len(calls):
             self._workers = sorted(self._client.nthreads())
-        # A piece goes to the same worker each time, which has the plan for its shape.
+        # Call i always goes to the same worker, which has the compiled plan for its shapes.
         workers = self._workers
         wanted = [workers[i % len(workers)] if workers else None for i in range(len(calls))]
         futures = [
             self._client.submit(
-                _work,
-                packed,
+                _call_on_worker,
+                pickled,
                 payload.encode((strong_zero, args)),
                 key=f"workbench-piece-{uuid.uuid4().hex}",
                 workers=worker,
@@ -103,7 +107,7 @@ class WorkerPool:
         def gather() -> list[Any]:
             replies = self._client.gather(futures)
             if [address for address, _ in replies] != wanted:
-                self._workers = []  # One may have died.
+                self._workers = []  # A worker may have died, so list them again next time.
             return [payload.decode(reply) for _, reply in replies]
 
         try:

@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.harness import assert_same, normal
+from tests.viz.page import send, synced
 
 CPU = wb.AutoReverse(compile=True)
 MODEL = wb.nn.Chain(wb.nn.Dense(3, 4, np.tanh), wb.nn.Dropout(0.25), wb.nn.Dense(4, 2))
@@ -183,12 +184,14 @@ def test_fit_with_callbacks_checkpoints_and_a_dashboard(cupy, tmp_path):
         assert_same_state(state, want.state)
     assert_same_state(best, want_best)
     assert repr(dashboard) == repr(want_dashboard)
-    assert gauges(dashboard).gradient_norms.keys() == gauges(want_dashboard).update_sizes.keys() != set()  # fmt: skip
+    assert layer_names(dashboard)[0] == layer_names(want_dashboard)[1] != []
 
 
-def gauges(dashboard):
-    (series,) = dashboard._board.series
-    return series.gauges
+def layer_names(dashboard):
+    """Those in the charts of gradient norms and of update sizes."""
+    send(dashboard)
+    (run,) = synced(dashboard)["runs"]
+    return [[line["label"] for line in chart["lines"]] for chart in run["diagnostics"][:2]]
 
 
 def test_a_dashboard_takes_what_a_plan_gives(cupy):
@@ -196,7 +199,7 @@ def test_a_dashboard_takes_what_a_plan_gives(cupy):
     for step in range(2):
         grads, loss, _, ts = wb.single_train_step(gpu(), objective, (X, LABELS), ts)
         dashboard.log(step, {"loss": cupy.asarray(loss)}, state=ts, grads=grads)
-    assert len(gauges(dashboard).gradient_norms) == len(gauges(dashboard).update_sizes) == 2
+    assert list(map(len, layer_names(dashboard))) == [2, 2]
 
 
 def test_a_model_is_loaded_in_place(cupy, tmp_path):

@@ -165,7 +165,7 @@ def test_parts_with_no_rows_go_whole_to_each_shard(client):
         wb.compute_gradients(backend, objective, data | {"shared": np.arange(3.0)}, ts)
 
 
-def test_a_frame_is_cut_by_position(client):
+def test_a_frame_is_split_by_position(client):
     import pandas as pd
 
     def objective(model, ps, st, frame):
@@ -324,7 +324,7 @@ def test_the_loss_the_stats_and_the_states_are_those_of_the_whole_batch(client):
 
 def test_states_with_a_row_for_each_example_raise(client):
     ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent())
-    with pytest.raises(wb.WorkbenchError, match="states are not cut"):
+    with pytest.raises(wb.WorkbenchError, match="states are not split"):
         backend = wb.dask.DataParallel(client, EAGER)
         wb.compute_gradients(backend, lambda m, ps, st, x: (ps, {"h": x}, {}), np.arange(4.0), ts)
 
@@ -422,7 +422,7 @@ def test_bad_arguments(client):
     with pytest.raises(wb.WorkbenchError, match=r"Give a distributed\.Client"):
         wb.dask.DataParallel(None)
     lock = threading.Lock()
-    with pytest.raises(wb.WorkbenchError, match="cannot travel"):
+    with pytest.raises(wb.WorkbenchError, match="cannot be pickled"):
         wb.dask.jacobian(client, lambda x: lock and x, 1.0)
     with pytest.raises(wb.WorkbenchError, match="each run's name"):
         wb.dask.sweep(client, squared_error, [network()], [rows(4)])

@@ -59,7 +59,7 @@ def test_the_tour(lab, expect):
 
     tape, nested = page.locator(".wb-tape").all()
     x, u = (tape.locator(f'[data-name="{name}"]') for name in ("x", "v1"))
-    position, line = tape.locator(".wb-tape-position"), tape.locator(".wb-tape-line.wb-current")
+    position, line = tape.locator(".wb-tape-position"), tape.locator(".wb-source-line.wb-current")
     expect(u.locator(".wb-value")).to_be_empty()
     tape.get_by_label("Next step").click()
     expect(u.locator(".wb-value")).to_have_text("↓ 0.75")
@@ -180,7 +180,8 @@ def markup_stays_text(view, page, expect):
     view.get_by_label("Last step").click()
     view.locator(".wb-node").first.click()
     view.locator('.wb-tape-slider [type="range"]').first.fill("-1")
-    for part in ("heading", "source", "story", "details", "sliders", "mode", "problem"):
+    for part in ("heading", "story", "details", "sliders", "mode", "problem"):
         expect(view.locator(f".wb-tape-{part}")).to_contain_text(MARKUP)
+    expect(view.locator(".wb-source")).to_contain_text(MARKUP)
     expect(page.locator(".wb-view script, .wb-view img")).to_have_count(0)
     assert page.evaluate("window.hacked") is None

@@ -44,7 +44,7 @@ FAULTS = """view => {
         const isCovered = boxes.some((other) => other !== box && meet(frame, rect(other)));
         return isCovered || crowded(labels) || labels.some((text) => rect(text).right > frame.right);
     });
-    const cut = all(view, '.wb-compiled-kernel, .wb-compiled-line').filter((x) => x.scrollWidth > x.clientWidth);
+    const cut = all(view, '.wb-compiled-kernel, .wb-source-line').filter((x) => x.scrollWidth > x.clientWidth);
     return [...faulty, ...cut].map((element) => element.textContent);
 }"""
 
@@ -70,7 +70,7 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     expect(kernels.nth(1)).to_have_attribute("aria-selected", "true")
     expect(code).to_contain_text("for i in range(512):")
     expect(view.locator(".wb-compiled-box.wb-current")).to_have_count(6)
-    expect(view.locator(".wb-compiled-line.wb-current")).to_contain_text(["np.sin", "np.mean"])
+    expect(view.locator(".wb-source-line.wb-current")).to_contain_text(["np.sin", "np.mean"])
     expect(view.locator(".wb-compiled-facts")).to_contain_text("never stored: t2, t3")
 
     # The keys, and assembly from the kernel.
@@ -79,7 +79,7 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     page.keyboard.press("ArrowLeft")
     page.keyboard.press("ArrowUp")
     expect(code).to_contain_text("x[16*i + k] * w[8*k + j]")
-    view.locator(".wb-compiled-line", has_text="np.mean").click()
+    view.locator(".wb-source-line", has_text="np.mean").click()
     expect(view.locator(".wb-compiled-which")).to_contain_text("Kernel 2")
     page.keyboard.press("End")
     expect(view.locator(".wb-compiled-which")).to_contain_text("Kernel 5")
@@ -92,7 +92,7 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     expect(simulated.locator(".wb-compiled-share")).to_have_count(0)
 
     def colours():
-        badges = view.locator(".wb-compiled-kernel .wb-compiled-badge")
+        badges = view.locator(".wb-compiled-kernel .wb-badge")
         return set(badges.evaluate_all("all => all.map(x => getComputedStyle(x).backgroundColor)"))
 
     lab.use_theme("JupyterLab Light")
@@ -103,8 +103,8 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     lab.use_theme("JupyterLab Light")
 
     hostile.get_by_role("option").first.click()
-    for part in ("top", "code", "source"):
-        expect(hostile.locator(f".wb-compiled-{part}")).to_contain_text(MARKUP)
+    for part in ("header", "compiled-code", "source"):
+        expect(hostile.locator(f".wb-{part}")).to_contain_text(MARKUP)
     expect(page.locator(".jp-RenderedHTML table")).to_contain_text(MARKUP)
     markup = page.locator(":is(.wb-compiled, .jp-RenderedHTML) :is(script, img)")
     expect(markup).to_have_count(0)

@@ -16,14 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import workbench as wb
+from tests.viz.page import send, synced
 from workbench.viz._dashboard import outputs, timing
-from workbench.viz._dashboard.chart import smoothed
-from workbench.viz._dashboard.curve import MOST_BUCKETS, Curve, unpacked
-from workbench.viz._dashboard.data import MOST_RUNS
-from workbench.viz._dashboard.layers import MOST_LAYERS
-from workbench.viz._dashboard.logged_figures import MOST_FIGURES, MOST_FRAMES, LoggedFigures
-from workbench.viz._dashboard.run_log import MOST_CHARTS
-from workbench.viz._dashboard.timing import Throttle
+
+#: The limits that the manual states.
+MOST_POINTS, MOST_RUNS, MOST_CHARTS, MOST_LAYERS, MOST_FIGURES, MOST_FRAMES = 400, 6, 12, 10, 6, 12
 
 
 @pytest.fixture
@@ -33,24 +30,37 @@ def free_measurements(monkeypatch):
 
 
 def sent(dashboard):
-    """What the page gets next."""
-    dashboard._publish()
-    json.dumps(_remove_buffers(dashboard._data)[0], allow_nan=False)
-    return dashboard._data
+    """What the page gets next. Any message from the page makes the dashboard send it at once."""
+    send(dashboard)
+    json.dumps(_remove_buffers(synced(dashboard))[0], allow_nan=False)
+    return synced(dashboard)
+
+
+def unpacked(line):
+    """A line with its bytes decoded, as static/chart.js does it."""
+    names = "step mean low high low_step high_step".split()[: 6 if line["merged"] else 2]
+    columns = np.frombuffer(line["points"]).reshape(len(names), -1).tolist()
+    return line | dict(zip(names, columns, strict=True))
 
 
 def columns_of(charts, name):
-    chart = next(chart for chart in charts if chart["name"] == name)
-    return [line | {k: list(v) for k, v in unpacked(line).items()} for line in chart["lines"]]
+    return list(map(unpacked, next(chart for chart in charts if chart["name"] == name)["lines"]))
+
+
+def logged(values):
+    dashboard = wb.viz.Dashboard()
+    for step, value in enumerate(values):
+        dashboard.log(step, {"loss": float(value)})
+    return dashboard
 
 
 def lines(dashboard, name):
     return columns_of(sent(dashboard)["charts"], name)
 
 
-def inside(dashboard, name):
+def diagnostic(dashboard, name):
     """The values of a chart of the newest run's diagnostics, by label and step."""
-    found = columns_of(sent(dashboard)["runs"][-1]["insides"], name)
+    found = columns_of(sent(dashboard)["runs"][-1]["diagnostics"], name)
     return {line["label"]: dict(zip(line["step"], line["mean"], strict=True)) for line in found}
 
 
@@ -63,8 +73,8 @@ def until(condition):
 
 def command(dashboard, action, run=0, **more):
     """Do what a control in the page does, and return the answer."""
-    dashboard._handle_custom_msg({"action": action, "run": run, "ticket": "t", **more}, [])
-    return dashboard._reply
+    send(dashboard, action=action, run=run, ticket="t", **more)
+    return synced(dashboard, "_reply")
 
 
 def painted(color):
@@ -86,24 +96,19 @@ def fit(callbacks, data=(1.0,) * 6, lr=0.25, **options):
 
 
 def test_a_long_curve_stays_small_and_keeps_its_spikes():
-    curve, spikes = Curve(0), {31_415: 50.0, 77_777: -3.0}
-    for step in range(100_000):
-        curve.add(step, spikes.get(step, 1.0))
-    columns = unpacked(curve.packed())
-    assert MOST_BUCKETS // 2 <= len(columns["step"]) <= MOST_BUCKETS
+    spikes = {31_415: 50.0, 77_777: -3.0}
+    (line,) = lines(logged(spikes.get(step, 1.0) for step in range(100_000)), "loss")
+    assert MOST_POINTS // 2 <= len(line["step"]) <= MOST_POINTS
     for step, name, find in (31_415, "high", np.argmax), (77_777, "low", np.argmin):
-        place = find(columns[name])
-        assert columns[name][place] == spikes[step]
-        assert columns[f"{name}_step"][place] == step
-        assert abs(columns["step"][place] - step) <= curve.points_per_bucket / 2
+        index = find(line[name])
+        assert (line[name][index], line[f"{name}_step"][index]) == (spikes[step], step)
+        assert abs(line["step"][index] - step) <= (line["step"][1] - line["step"][0]) / 2
 
 
-def test_a_bucket_holds_the_mean_of_its_points():
-    curve = Curve(0)
-    for step in range(4 * MOST_BUCKETS):
-        curve.add(step, step**2)
-    expected = (np.arange(4 * MOST_BUCKETS) ** 2).reshape(-1, 4).mean(axis=1)
-    np.testing.assert_allclose(unpacked(curve.packed())["mean"], expected, rtol=1e-6)
+def test_a_merged_point_is_the_mean_of_its_steps():
+    squares = np.arange(4 * MOST_POINTS) ** 2
+    (line,) = lines(logged(squares), "loss")
+    np.testing.assert_allclose(line["mean"], squares.reshape(-1, 4).mean(axis=1), rtol=1e-6)
 
 
 def test_steps_share_messages_and_the_last_one_arrives_by_itself(monkeypatch):
@@ -113,9 +118,9 @@ def test_steps_share_messages_and_the_last_one_arrives_by_itself(monkeypatch):
     for step in range(1000):
         dashboard.log(step, {"loss": float(step)})
     (timer,) = timers
-    assert dashboard._data["runs"] == []
+    assert synced(dashboard)["runs"] == []
     timer.run()
-    assert dashboard._data["runs"][0]["progress"] == "step 999"
+    assert synced(dashboard)["runs"][0]["progress"] == "step 999"
     dashboard.log(1000, {"loss": 0.0})
     assert len(timers) == 2
 
@@ -123,17 +128,15 @@ def test_steps_share_messages_and_the_last_one_arrives_by_itself(monkeypatch):
 def test_threads_lose_no_point():
     dashboard = wb.viz.Dashboard()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda step: dashboard.log(step, {"loss": 1.0 * step}), range(MOST_BUCKETS)))
+        list(pool.map(lambda step: dashboard.log(step, {"loss": 1.0 * step}), range(MOST_POINTS)))
     (line,) = lines(dashboard, "loss")
-    assert line["step"] == line["mean"] == list(range(MOST_BUCKETS))
+    assert line["step"] == line["mean"] == list(range(MOST_POINTS))
 
 
 def test_a_value_that_is_not_finite_is_reported_and_not_drawn():
-    dashboard = wb.viz.Dashboard()
-    for step, loss in enumerate([2.0, 1.0, np.nan, np.inf]):
-        dashboard.log(step, {"loss": loss})
+    dashboard = logged([2.0, 1.0, np.nan, np.inf])
     (line,) = lines(dashboard, "loss")
-    assert (line["mean"], line["broken_at"]) == ([2, 1], 2)
+    assert (line["mean"], line["nonfinite_step"]) == ([2, 1], 2)
     assert [problem["what"] for problem in sent(dashboard)["problems"]] == [
         "train: loss first became nan at step 2."
     ]
@@ -188,7 +191,7 @@ def test_any_loss_and_any_curve_over_many_decades_has_a_log_scale_unless_its_box
 @pytest.mark.parametrize(
     ("step", "values", "message"),
     [
-        (1.5, {"loss": 1}, "whole-numbered step"),
+        (1.5, {"loss": 1}, "integer step"),
         (1, 0.25, "a dict"),
         (1, {"fine": 1, "loss": np.ones(3)}, r"'loss', but got float64\[3\]"),
         (1, {"loss": "1"}, "got a str"),
@@ -208,11 +211,11 @@ def test_it_shows_the_history_of_fit_whatever_the_order_of_callbacks(background,
     dashboard = wb.viz.Dashboard()
     callbacks = [lambda run: {"before": 1}, dashboard, wb.every(3, lambda run: {"after": 2})]
     run = fit(callbacks, background=background).wait()
-    assert dashboard._data["runs"][0]["status"] == "finished"
+    assert synced(dashboard)["runs"][0]["status"] == "finished"
     for name in ("loss", "size", "before", "after"):
-        (line,), logged = lines(dashboard, name), ~np.isnan(run.history[name])
-        assert line["step"] == list(run.history["step"][logged])
-        assert line["mean"] == list(run.history[name][logged])
+        (line,), present = lines(dashboard, name), ~np.isnan(run.history[name])
+        assert line["step"] == list(run.history["step"][present])
+        assert line["mean"] == list(run.history[name][present])
     assert "train: finished at step 6 of 6, with loss, size, before, after" in repr(dashboard)
     assert capsys.readouterr() == ("", "")
 
@@ -229,18 +232,15 @@ def test_a_failed_run_says_where_its_loss_broke():
     dashboard = wb.viz.Dashboard()
     with pytest.raises(wb.NonFiniteLossError):
         fit([dashboard], data=[1.0, 1.0, np.nan])
-    data = dashboard._data
+    data = synced(dashboard)
     assert data["runs"][0]["status"] == "failed"
     assert "epoch 0, item 2" in data["problems"][0]["what"]
-    assert data["charts"][0]["lines"][0]["broken_at"] == data["steps"][1] == 2
+    assert data["charts"][0]["lines"][0]["nonfinite_step"] == data["steps"][1] == 2
 
 
 @pytest.mark.parametrize("values", [(1.0, 1.7e308), (-1.7e308, 1.7e308), (5e-324, 1.0), (np.nan,)])
 def test_a_loss_at_the_ends_of_the_floats_can_be_drawn(values):
-    dashboard = wb.viz.Dashboard()
-    for step, loss in enumerate(values):
-        dashboard.log(step, {"loss": loss})
-    assert dashboard._repr_mimebundle_()[0]["image/png"]
+    assert logged(values)._repr_mimebundle_()[0]["image/png"]
 
 
 def test_it_shows_itself_once_in_each_cell_unless_the_user_displayed_it(monkeypatch):
@@ -281,17 +281,16 @@ def test_the_picture_of_a_loop_is_renewed_once_when_its_cell_ends(monkeypatch):
 
 
 def test_an_adjusted_rate_jumps_at_its_step_though_few_steps_are_measured(monkeypatch):
-    monkeypatch.setattr(Throttle, "is_due", lambda self, step, now: step == 1)
+    monkeypatch.setattr(timing.Throttle, "is_due", lambda self, step, now: step == 1)
     dashboard = wb.viz.Dashboard()
     ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent(0.25))
     callbacks = [dashboard, wb.every(20, lambda run: run.adjust(lr=0.125))]
     wb.fit(lambda _, ps, st, data: (ps**2, st, {}), ts, [None], epochs=30, callbacks=callbacks)
-    curve = unpacked(dashboard._board.series[0].diagnostics.rate_curve.packed())
-    assert list(curve["step"]) == [1, 20, 21, 30]
-    assert list(curve["mean"]) == [0.25, 0.25, 0.125, 0.125]
+    rates = diagnostic(dashboard, "learning rate")["train"]
+    assert rates == {1: 0.25, 20: 0.25, 21: 0.125, 30: 0.125}
 
 
-def test_steps_that_are_put_aside_count_like_any_other():
+def test_buffered_steps_count_like_any_other():
     dashboard, values = wb.viz.Dashboard(), {}
     ts = wb.TrainState(None, 1.0, {}, wb.optim.Descent(1))
     for step in [*range(300), *range(300)]:
@@ -331,9 +330,9 @@ def test_runs_take_names_and_a_name_used_again_gets_a_number():
 
 def test_a_message_does_not_grow_with_the_run():
     dashboard, sizes = wb.viz.Dashboard(), []
-    for step in range(1, 256 * MOST_BUCKETS + 1):
+    for step in range(1, 256 * MOST_POINTS + 1):
         dashboard.log(step, {"loss": 1 / step})
-        if step in (2 * MOST_BUCKETS, 256 * MOST_BUCKETS):
+        if step in (2 * MOST_POINTS, 256 * MOST_POINTS):
             state, _, buffers = _remove_buffers(sent(dashboard))
             sizes.append(len(json.dumps(state)) + sum(map(len, buffers)))
     assert sizes[1] < sizes[0] + 100 < 21_000
@@ -341,7 +340,7 @@ def test_a_message_does_not_grow_with_the_run():
 
 def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", lambda timer: None)
-    monkeypatch.setattr("workbench.viz._dashboard.monitor.MOST_WAITING", 4)
+    monkeypatch.setattr("workbench.viz._dashboard.monitor.MOST_BUFFERED", 4)
     dashboard, waiting = wb.viz.Dashboard(), []
     fit([dashboard, lambda run: waiting.append(len(dashboard._fits[run]._waiting))], [1.0] * 30)
     assert max(waiting) == 4
@@ -350,18 +349,20 @@ def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
 
 @pytest.mark.parametrize("count", [100, 5000])
 def test_smoothing_hides_no_spike_in_the_figure(count):
-    dashboard = wb.viz.Dashboard()
-    for step in range(count):
-        dashboard.log(step, {"loss": 1000.0 if step == 70 else 1.0})
-    dashboard._smoothing = 0.9
+    dashboard = logged(1000 if step == 70 else 1 for step in range(count))
+    dashboard.set_state({"_smoothing": 0.9})
     axes = dashboard.figure().axes[0]
-    smooth, *logged = (max(line.get_ydata()) for line in axes.lines)
-    assert smooth < 3 and max(logged) == 1000 < axes.get_ylim()[1]
+    smooth, *raw = (max(line.get_ydata()) for line in axes.lines)
+    assert smooth < 3 and max(raw) == 1000 < axes.get_ylim()[1]
 
 
-def test_smoothing_is_a_running_mean_of_what_is_drawn():
-    np.testing.assert_allclose(smoothed(np.array([3.0, 6.0]), 0.5, log_scale=False), [3, 5])
-    np.testing.assert_allclose(smoothed(np.array([1e3, 1e6]), 0.5, log_scale=True), [1e3, 1e5])
+@pytest.mark.parametrize(
+    ("values", "log_scale", "expected"), [([3, 6], False, [3, 5]), ([1e3, 1e6], True, [1e3, 1e5])]
+)
+def test_smoothing_is_a_moving_average_of_what_is_drawn(values, log_scale, expected):
+    dashboard = logged(values)
+    dashboard.set_state({"_smoothing": 0.5, "_log_scale": {"logged loss": log_scale}})
+    np.testing.assert_allclose(dashboard.figure().axes[0].lines[0].get_ydata(), expected)
 
 
 class TestLayers:
@@ -394,13 +395,13 @@ class TestLayers:
                 dashboard.log(step, {"loss": loss}, state=ts, grads=grads)
 
         gradients, updates = (
-            inside(dashboard, f"{what} per layer") for what in ("gradient norm", "update size")
+            diagnostic(dashboard, f"{what} per layer") for what in ("gradient norm", "update size")
         )
         assert list(gradients) == list(updates) == list(norms)
         for name, by_step in norms.items():
             assert gradients[name] == pytest.approx(by_step)
             assert updates[name] == pytest.approx({k: 0.1 / k * n for k, n in by_step.items()})
-        rates = inside(dashboard, "learning rate")["train"]
+        rates = diagnostic(dashboard, "learning rate")["train"]
         assert [rates[step] for step in range(1, 5)] == [0.1 / step for step in range(1, 5)]
         (run,) = sent(dashboard)["runs"]
         assert run["rate"] == "0.02"
@@ -413,7 +414,7 @@ class TestLayers:
         )
         dashboard.log(0, {}, state=ts)
         dashboard.log(1, {}, state=ts.replace(parameters=np.array([6.0]), step=3))
-        assert inside(dashboard, "update size per layer") == {"parameters": {1: 2}}
+        assert diagnostic(dashboard, "update size per layer") == {"parameters": {1: 2}}
 
     @pytest.mark.parametrize(
         ("grads", "expected"),
@@ -432,7 +433,7 @@ class TestLayers:
     def test_any_tree_is_sorted_into_a_few_layers(self, grads, expected):
         dashboard = wb.viz.Dashboard()
         dashboard.log(1, {}, grads=grads)
-        found = {k: v[1] for k, v in inside(dashboard, "gradient norm per layer").items()}
+        found = {k: v[1] for k, v in diagnostic(dashboard, "gradient norm per layer").items()}
         assert found == pytest.approx(expected, rel=1e-6, abs=0)
         assert dashboard._repr_mimebundle_()[0]["image/png"]
 
@@ -442,7 +443,7 @@ class TestLayers:
         for grads in shadow, wb.gradient(lambda: p**2, wb.Params([p])):
             dashboard = wb.viz.Dashboard()
             dashboard.log(1, {}, grads=grads)
-            assert list(inside(dashboard, "gradient norm per layer").values()) == [{1: 3}]
+            assert list(diagnostic(dashboard, "gradient norm per layer").values()) == [{1: 3}]
 
     @pytest.mark.parametrize(
         ("more", "message"),
@@ -460,7 +461,7 @@ class TestLayers:
     def test_a_schedule_need_not_go_past_the_last_step(self):
         dashboard = wb.viz.Dashboard()
         assert fit([dashboard], [1.0] * 2, lr=[0.1, 0.2].__getitem__).status == "finished"
-        assert inside(dashboard, "learning rate") == {"train": {1: 0.1, 2: 0.2}}
+        assert diagnostic(dashboard, "learning rate") == {"train": {1: 0.1, 2: 0.2}}
 
 
 class TestTiming:
@@ -483,16 +484,17 @@ class TestTiming:
         assert len(measured) * cost < 0.008 * 20
         assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(202, cost * 2.1e5)
 
-    def test_speed_and_time_left_follow_the_last_few_seconds(self):
-        series = wb.viz.Dashboard()._board.start("train")
-        series.status, series.goal = "running", 1000
-        for step in range(1, 401):
-            series.add(step, {})
-            series.speedometer.mark(step, min(step, 100) + max(step - 100, 0) / 50)
-        facts = series.facts()
-        assert [facts[name] for name in ("speed", "seconds_left", "done")] == pytest.approx(
-            [50, 12, 0.4]
-        )
+    def test_speed_and_time_left_follow_the_last_few_seconds(self, clock, monkeypatch):
+        monkeypatch.setattr("workbench.viz._dashboard.monitor.time", clock)
+        dashboard, rows = wb.viz.Dashboard(), []
+
+        def tick(run):
+            clock.now += 1 if run.state.step <= 100 else 1 / 50
+
+        look = wb.every(400, lambda run: rows.extend(sent(dashboard)["runs"]))
+        fit([tick, dashboard, look], [1.0] * 1000)
+        found = [rows[0][name] for name in ("speed", "seconds_left", "done")]
+        assert found == pytest.approx([50, 12, 0.4])
 
 
 class TestFigures:
@@ -501,9 +503,9 @@ class TestFigures:
         dashboard.log(1, {"loss": 1, "u": figure})
         figure.set_facecolor("blue")
         dashboard.log(2, {"u": figure})
-        (reel,) = sent(dashboard)["reels"]
+        (figure_card,) = sent(dashboard)["figures"]
         pictures = dashboard.get_state()["_pictures"]
-        found = {frame["step"]: color_of(pictures[frame["key"]]) for frame in reel["frames"]}
+        found = {frame["step"]: color_of(pictures[frame["key"]]) for frame in figure_card["frames"]}
         assert found == {1: (1, 0, 0), 2: (0, 0, 1)}
         assert repr(dashboard).endswith("step 2, with loss, figure u")
         still = imread(io.BytesIO(base64.b64decode(dashboard._repr_mimebundle_()[0]["image/png"])))
@@ -515,8 +517,11 @@ class TestFigures:
         callbacks = [wb.every(3, lambda run: {"val": {"u": painted("red"), "error": 0.5}})]
         callbacks.insert(place, dashboard)
         assert fit(callbacks).history["val.error"][2] == 0.5
-        (reel,) = sent(dashboard)["reels"]
-        assert (reel["name"], [frame["step"] for frame in reel["frames"]]) == ("val.u", [3, 6])
+        (figure_card,) = sent(dashboard)["figures"]
+        assert (figure_card["name"], [frame["step"] for frame in figure_card["frames"]]) == (
+            "val.u",
+            [3, 6],
+        )
 
     def test_runs_may_lay_out_formulas_at_the_same_time(self):
         together = threading.Barrier(2)
@@ -542,17 +547,17 @@ class TestFigures:
         assert messages == [["0"], ["1"]]
 
     def test_a_few_frames_are_kept_from_all_over_the_run(self):
-        figures = LoggedFigures()
+        dashboard, figure = wb.viz.Dashboard(), painted("red")
+        figure.savefig = lambda file, **options: file.write(b"PNG")  # Drawing would take seconds.
         for step in range(1000):
-            figures.add(0, "u", step, b"")
-            steps = [frame.step for frame in figures.reels[0, "u"].frames]
+            dashboard.log(step, {"u": figure})
+            steps = [frame["step"] for frame in sent(dashboard)["figures"][0]["frames"]]
             assert len(steps) <= MOST_FRAMES and (steps[0], steps[-1]) == (0, step)
         assert steps == [*range(0, 1000, 128), 999]
-        for name in range(MOST_FIGURES):
-            figures.add(0, str(name), 0, b"")
-        assert (
-            figures.has_dropped and len(figures.pictures()) == len(figures.news()) == MOST_FIGURES
-        )
+        dashboard.log(1000, dict.fromkeys(map(str, range(MOST_FIGURES)), figure))
+        assert sent(dashboard)["notes"] == ["Only the newest 6 figures are shown."]
+        for trait in ("_pictures", "_new_pictures"):
+            assert len(synced(dashboard, trait)) == MOST_FIGURES
 
     def test_axes_are_refused_with_the_way_to_their_figure(self):
         with pytest.raises(wb.WorkbenchError, match=r"Give its \.figure"):
@@ -574,10 +579,10 @@ class TestControls:
     def test_they_act_on_a_background_run(self, endless):
         dashboard, run = endless
         command(dashboard, "pause")
-        (row,), held = dashboard._data["runs"], run.state.step
+        (row,), held = synced(dashboard)["runs"], run.state.step
         assert (run.status, row["status"], row["why_no_control"]) == ("paused", "paused", "")
         assert f"0.25 after step {held:,}" in command(dashboard, "rate", text=" 2.5e-1")["text"]
-        assert dashboard._data["runs"][0]["rate"] == "0.25"
+        assert synced(dashboard)["runs"][0]["rate"] == "0.25"
         command(dashboard, "resume")
         until(lambda: run.state.step > held + 2)
         command(dashboard, "stop")
@@ -596,9 +601,9 @@ class TestControls:
     def test_what_python_does_to_a_paused_run_reaches_the_page(self, endless):
         dashboard, run = endless
         run.pause()
-        until(lambda: dashboard._data["runs"][0]["status"] == "paused")
+        until(lambda: synced(dashboard)["runs"][0]["status"] == "paused")
         run.adjust(lr=0.5)
-        until(lambda: dashboard._data["runs"][0]["rate"] == "0.5")
+        until(lambda: synced(dashboard)["runs"][0]["rate"] == "0.5")
 
     def test_on_a_blocking_run_they_say_why_they_are_off(self):
         dashboard, reasons = wb.viz.Dashboard(), []
@@ -618,7 +623,7 @@ class TestFailures:
                 backend=wb.AutoReverse(compile=compile),
                 callbacks=[dashboard],
             )
-        return dashboard, dashboard._data["problems"][0]
+        return dashboard, synced(dashboard)["problems"][0]
 
     @pytest.mark.parametrize("compile", [False, True])
     def test_it_names_the_operator_and_the_line(self, compile):

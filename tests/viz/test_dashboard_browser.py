@@ -108,13 +108,17 @@ def test_a_blocking_run_is_drawn_live_and_its_controls_say_why_they_are_off(lab,
     page = lab.page
     lab.open_cells(GATED_FIT, "dashboard = wb.viz.Dashboard()\ndashboard", "fit(dashboard)")
     lab.start("notebook:run-all-cells")
-    loss, status, reel = card(page, "loss"), page.locator(".wb-status"), card(page, "solution")
+    loss, status, solution = (
+        card(page, "loss"),
+        page.locator(".wb-status"),
+        card(page, "solution"),
+    )
     curve = loss.locator(".wb-curve")
     for step in (10, 20):
         expect(curve).to_have_attribute("points", points(step))
         expect(page.locator(".wb-progress")).to_have_text(f"step {step} of 30")
-        expect(reel.locator("img")).to_have_attribute("alt", f"solution at step {step}")
-        expect(reel.locator("img")).not_to_have_js_property("naturalWidth", 0)
+        expect(solution.locator("img")).to_have_attribute("alt", f"solution at step {step}")
+        expect(solution.locator("img")).not_to_have_js_property("naturalWidth", 0)
         expect(status).to_have_text("running")
         expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[*]:")
         if step == 10:
@@ -141,10 +145,10 @@ def test_a_blocking_run_is_drawn_live_and_its_controls_say_why_they_are_off(lab,
     expect(reading(card(page, "gradient norm per layer"))).to_contain_text(
         f"parameters {16 * 0.8**29:.4g}"
     )
-    expect(reel.locator(".wb-when")).to_have_text("step 30")
-    reel.get_by_role("slider").press("Home")
-    expect(reel.locator(".wb-when")).to_have_text("step 10")
-    expect(reel.locator("img")).not_to_have_js_property("naturalWidth", 0)
+    expect(solution.locator(".wb-when")).to_have_text("step 30")
+    solution.get_by_role("slider").press("Home")
+    expect(solution.locator(".wb-when")).to_have_text("step 10")
+    expect(solution.locator("img")).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_the_controls_act_on_a_background_run(lab, expect):

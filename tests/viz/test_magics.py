@@ -92,7 +92,7 @@ def test_local_variables_of_a_function(run):
 
 def test_the_view_shows_the_line_of_the_magic(run):
     (line,) = run("x = np.ones(9)\n\nview = %compiled (lambda x: -x)(x)")._scene.lines
-    assert (line.place, line.number, line.text) == ("Cell In[2]", 3, "(lambda x: -x)(x)")
+    assert (line.location, line.number, line.text) == ("Cell In[2]", 3, "(lambda x: -x)(x)")
 
 
 @pytest.mark.parametrize(

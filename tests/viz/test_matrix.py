@@ -10,8 +10,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
-from workbench.viz._matrix import spectrum
-from workbench.viz._matrix.numbers import steady
+from tests.viz.page import send, synced
 
 #: Not valid as mathematics, so Matplotlib raises if it takes this for some.
 AWKWARD = r"$\nonsense{$ 损失"
@@ -38,11 +37,11 @@ def network(layers=3):
 
 
 def names(view, side):
-    return [label["text"] for label in view._data["map"]["frame"][side]["labels"]]
+    return [label["text"] for label in synced(view)["map"]["layout"][side]["labels"]]
 
 
 def facts(view):
-    return dict(view._data["spectrum"]["facts"])
+    return dict(synced(view)["spectrum"]["facts"])
 
 
 def test_trees_on_both_sides_are_laid_end_to_end():
@@ -126,7 +125,7 @@ def test_a_tall_jacobian_is_computed_forwards_if_it_can_be():
     for f, mode in ((lambda s: 2 * s * grid, "forward"), (lambda s: double(s) * grid, "reverse")):
         view = wb.viz.jacobian(f, 1.0)
         assert view.matrix[:, 0].tolist() == (2 * grid).tolist()
-        assert f"{mode} mode" in view._data["captions"]["values"]
+        assert f"{mode} mode" in synced(view)["captions"]["values"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -197,7 +196,7 @@ def test_singular_values_and_the_condition_number():
         ((1.0, 4.0), "positive definite", "4"),
         ((-1.0, -4.0), "negative definite", "4"),
         ((2.0, 0.0), "positive semidefinite", "∞, to rounding"),
-        ((2.0, 0.5, -8.0), "indefinite: 2 up, 1 down", "16"),
+        ((2.0, 0.5, -8.0), "indefinite: 2 positive, 1 negative", "16"),
     ],
 )
 def test_eigenvalues_keep_their_signs(diagonal, curvature, condition):
@@ -208,25 +207,28 @@ def test_eigenvalues_keep_their_signs(diagonal, curvature, condition):
 
 def test_a_chart_puts_values_at_their_ticks():
     for diagonal, labels in (((1e3, 1.0), ("1000", "1")), ((4.0, -2.0), ("4", "-2"))):
-        chart = quadratic(*diagonal)._data["spectrum"]["chart"]
+        chart = synced(quadratic(*diagonal))["spectrum"]["chart"]
         heights = {text: y for y, text in chart["y_ticks"]}
         assert [y for _, y, _, _ in chart["points"]] == pytest.approx([heights[t] for t in labels])
 
 
-def test_a_lopsided_hessian_is_called_so():
+def test_an_asymmetric_hessian_is_called_so():
     view = wb.viz.hessian(lambda x: x[0] * wb.hook(lambda g: 3 * g, x[1]), np.ones(2))
     assert "not symmetric, in 1 pair" in repr(view)
 
 
-def test_a_large_spectrum_waits_to_be_asked_for(monkeypatch):
-    monkeypatch.setattr(spectrum, "AT_ONCE", 3)
-    monkeypatch.setattr(spectrum, "ON_REQUEST", 4)
-    view = linear(np.diag([2.0, 8.0]))
+def test_a_large_spectrum_waits_to_be_asked_for():
+    def spectrum(view):
+        ((reply, _),) = send(view, id="a", ask="spectrum")
+        return reply["answer"]
+
+    view = linear(np.diag(np.linspace(2.0, 8.0, 501)))
     before = repr(view)
     assert "on request" in before and not facts(view)
-    assert dict(view._answer({"ask": "spectrum"})["facts"])["condition number"] == "4"
+    assert dict(spectrum(view)["facts"])["condition number"] == "4"
     assert repr(view) == before
-    assert "left out beyond 4 entries" in linear(np.eye(3))._answer({"ask": "spectrum"})["note"]
+    huge = wb.viz.jacobian(lambda x: np.tile(x, 62_501), np.ones(20, np.float32))
+    assert "not computed beyond 25,000,000 entries" in spectrum(huge)["note"]
 
 
 @pytest.mark.parametrize(
@@ -241,7 +243,7 @@ def test_a_large_spectrum_waits_to_be_asked_for(monkeypatch):
     ],
 )
 def test_sparsity(matrix, words):
-    assert linear(matrix)._data["captions"]["sparsity"].endswith(words)
+    assert synced(linear(matrix))["captions"]["sparsity"].endswith(words)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -264,9 +266,10 @@ def test_a_large_condition_number_has_only_the_digits_that_hold():
     assert repr(linear(np.float32([[254, 0], [0, 1]]))).endswith("condition number: about 300")
 
 
-def test_steady_digits():
-    values = (1234.5678, -0.5, 1.234e-5, 1e-12, np.inf)
-    assert [steady(v, 2000, False) for v in values] == ["1235", "-0.5", "1.2e-5", "·", "inf"]
+def test_the_text_has_only_digits_that_are_the_same_on_any_cpu():
+    row = repr(linear([[2000, 1234.5678, -0.5, 1.234e-5, 1e-12]])).splitlines()[2]
+    assert row.split()[1:] == ["2000", "1235", "-0.5", "1.2e-5", "·"]
+    assert repr(wb.viz.jacobian(lambda x: np.inf * x, 1.0)).splitlines()[2].split() == ["f", "inf"]
 
 
 def test_a_large_text_outlines_the_matrix():
@@ -274,7 +277,7 @@ def test_a_large_text_outlines_the_matrix():
         "Hessian of <lambda>: 20 × 20",
         "rows: x (20,)",
         "columns: x (20,)",
-        "entries: from 0 to 20, with sizes that sum to 210",
+        "entries: from 0 to 20, with magnitudes that sum to 210",
         "eigenvalues: 20, 19, 18, 17, …, 2, 1",
         "condition number: 20",
     ]

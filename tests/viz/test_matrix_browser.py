@@ -114,16 +114,20 @@ def test_hover_pick_and_compare(lab, expect):
     view.get_by_role("button", name="Finite differences").click()
     expect(caption).to_contain_text("Finite differences agree")
 
-    expect(hessian.locator(".wb-matrix-panel")).to_contain_text("indefinite: 1 up, 1 down")
+    expect(hessian.locator(".wb-matrix-panel")).to_contain_text(
+        "indefinite: 1 positive, 1 negative"
+    )
     hessian.locator(".wb-cells").hover(position=spot(hessian, 1, 1, (2, 2)))
     expect(hessian.locator(".wb-matrix-tip")).to_have_text("∂²g/∂x[1] ∂x[1] = -0.2")
     hessian.get_by_role("button", name="Finite differences").click()
-    expect(hessian.locator(".wb-matrix-caption")).to_contain_text("gives 2, and they give 4")
+    expect(hessian.locator(".wb-matrix-caption")).to_contain_text(
+        "gives 2, and finite differences give 4"
+    )
 
     marked.locator(".wb-cells").click()
     expect(marked.locator(".wb-matrix-result text")).to_have_text(["6"])
-    for part in ("controls", "tip", "panel"):
-        expect(marked.locator(f".wb-matrix-{part}")).to_contain_text(MARKUP)
+    for part in ("header", "matrix-tip", "matrix-panel"):
+        expect(marked.locator(f".wb-{part}")).to_contain_text(MARKUP)
     expect(page.locator(".wb-view script, .wb-view img")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
 
@@ -163,7 +167,7 @@ def test_a_large_matrix_down_to_one_entry(lab, expect):
     page.keyboard.press("+")
     expect(caption).to_contain_text("rows 1000 to 1999 and columns 0 to 999")
     page.keyboard.press("0")
-    expect(caption).not_to_contain_text("This is rows")
+    expect(caption).not_to_contain_text("Showing rows")
 
     corners = (spot(view, 3, 3, (125, 125)), spot(view, 5, 5, (125, 125)))
     cells.drag_to(cells, source_position=corners[0], target_position=corners[1])

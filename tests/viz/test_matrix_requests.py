@@ -6,19 +6,23 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.viz._matrix import differences
-from workbench.viz._matrix.cells import BROKEN, pooled
+from tests.viz.page import send, synced
+
+
+def ask(view, **request):
+    """The kernel's answer to a request, and its buffers."""
+    ((reply, buffers),) = send(view, id="a", **request)
+    assert reply["id"] == "a"
+    return reply["answer"], buffers
 
 
 def window(view, rows=None, columns=None, differences=False):
     """The kernel's answer, with the arrays of its map."""
     rows, columns = rows or (0, view.matrix.shape[0]), columns or (0, view.matrix.shape[1])
-    answer = view._answer(
-        {"ask": "map", "rows": rows, "columns": columns, "differences": differences}
-    )
+    answer, buffers = ask(view, ask="map", rows=rows, columns=columns, differences=differences)
     if found := answer["map"]:
-        shape = [len(found["frame"][side]["edges"]) - 1 for side in ("rows", "columns")]
-        arrays = np.frombuffer(found["bytes"]).reshape(-1, *shape)
+        shape = [len(found["layout"][side]["edges"]) - 1 for side in ("rows", "columns")]
+        arrays = np.frombuffer(*buffers).reshape(-1, *shape)
         answer |= found | dict(zip(found["arrays"], arrays, strict=True))
     return answer
 
@@ -28,11 +32,11 @@ def check(view):
 
 
 def row(view, position):
-    return view._answer({"ask": "product", "backward": True, "position": position})
+    return ask(view, ask="product", backward=True, position=position)[0]
 
 
 def column(view, position):
-    return view._answer({"ask": "product", "backward": False, "position": position})
+    return ask(view, ask="product", backward=False, position=position)[0]
 
 
 def with_slope(slope):
@@ -42,18 +46,24 @@ def with_slope(slope):
     return f
 
 
-def test_pooling_keeps_the_most_striking_entry_of_each_cell():
+def test_each_cell_shows_its_largest_entry():
     rng = np.random.default_rng(0)
-    matrix = rng.normal(size=(30, 40))
-    matrix.flat[rng.choice(matrix.size, 12)] = [np.nan, np.inf, -np.inf] * 4
-    row_edges, column_edges = np.array([2, 3, 10, 21, 30]), np.array([5, 9, 10, 25, 38])
-    cells = pooled(matrix, row_edges, column_edges)
-    np.testing.assert_array_equal(cells.values, matrix[cells.rows, cells.columns])
-    for i, j in np.ndindex(4, 4):
-        part = matrix[slice(*row_edges[i : i + 2]), slice(*column_edges[j : j + 2])]
-        np.testing.assert_equal(abs(cells.values[i, j]), np.abs(part).max())
-        assert row_edges[i] <= cells.rows[i, j] < row_edges[i + 1]
-        assert column_edges[j] <= cells.columns[i, j] < column_edges[j + 1]
+    matrix = rng.normal(size=(300, 400))
+    matrix.flat[rng.choice(matrix.size, 120)] = [np.nan, np.inf, -np.inf] * 40
+    with wb.config(strong_zero=True), np.errstate(all="ignore"):
+        view = wb.viz.jacobian(lambda x: np.sum(matrix * x, axis=1), np.ones(400))
+    np.testing.assert_array_equal(view.matrix, matrix)
+    cells = window(view, (2, 300), (5, 388))
+    rows, columns = (cells[side].astype(int) for side in ("rows", "columns"))
+    row_edges, column_edges = (cells["layout"][side]["edges"] for side in ("rows", "columns"))
+    np.testing.assert_array_equal(cells["values"], matrix[rows, columns])
+    for i, j in np.ndindex(rows.shape):
+        largest = np.abs(
+            matrix[slice(*row_edges[i : i + 2]), slice(*column_edges[j : j + 2])]
+        ).max()
+        assert np.array_equal(abs(cells["values"][i, j]), largest, equal_nan=True)
+        assert row_edges[i] <= rows[i, j] < row_edges[i + 1]
+        assert column_edges[j] <= columns[i, j] < column_edges[j + 1]
 
 
 def test_a_large_matrix_hides_neither_a_tiny_entry_nor_a_nan():
@@ -66,12 +76,12 @@ def test_a_large_matrix_hides_neither_a_tiny_entry_nor_a_nan():
     with wb.config(strong_zero=True):  # Or else the NaN fills its column.
         view = wb.viz.jacobian(f, np.ones(2000))
     whole = window(view)
-    assert len(view._data["map"]["bytes"]) <= 500_000 and "16 × 16" in whole["note"]
+    assert len(synced(view)["map"]["bytes"]) <= 500_000 and "16 × 16" in whole["note"]
     tiny, broken = (1500 // 16, 301 // 16), (0, 124)
     assert sorted(whole["rings"]) == [(*broken, 8), (*tiny, 8)]
     found = [whole[name][tiny] for name in ("values", "rows", "columns", "shades")]
     assert found == [1e-300, 1500, 301, 1]
-    assert whole["shades"][broken] == BROKEN
+    assert whole["shades"][broken] == synced(view)["style"]["nonfinite"]
     assert repr(view).endswith("NaN: ∂f[7]/∂x[1999].")
     near = window(view, (1490, 1510), (290, 320))
     np.testing.assert_array_equal(near["values"], view.matrix[1490:1510, 290:320])
@@ -86,7 +96,7 @@ def test_of_many_lone_entries_the_faint_ones_get_rings():
 
 def test_a_small_block_has_cells_of_its_own():
     view = wb.viz.jacobian(lambda x, s, y: np.sum(x) + s + np.sum(y), np.ones(999), 1, np.ones(500))
-    edges = window(view)["frame"]["columns"]["edges"]
+    edges = window(view)["layout"]["columns"]["edges"]
     assert {999, 1000} < set(edges) and len(edges) <= 126
 
 
@@ -97,12 +107,12 @@ def test_a_row_is_a_pullback_and_a_column_a_pushforward():
     view = wb.viz.jacobian(f, np.array([0.0, 3.0]), 2, wb.Const(2))
     back, forth = row(view, 2), column(view, 0)
     assert back["code"] == "wb.vjp(f, x, s, n)[1](seed)"
-    assert back["seed"]["readings"] == ["f['a']: 0", "f['b'][0]: 0", "f['b'][1]: 1"]
-    assert back["result"]["readings"] == ["x[0]: 0", "x[1]: 2", "s: 3"]
-    assert [carried for _, carried in back["steps"]] == ["[0, 1]"]
+    assert back["seed"]["tooltips"] == ["f['a']: 0", "f['b'][0]: 0", "f['b'][1]: 1"]
+    assert back["result"]["tooltips"] == ["x[0]: 0", "x[1]: 2", "s: 3"]
+    assert [carried for _, carried in back["operators"]] == ["[0, 1]"]
     assert forth["seed_text"] == "1 at x[0], and 0 elsewhere"
     assert forth["result"]["texts"] == ["2", "2", "0"]
-    assert [carried for _, carried in forth["steps"]] == ["1", "1", "2", "[2, 0]"]
+    assert [carried for _, carried in forth["operators"]] == ["1", "1", "2", "[2, 0]"]
     assert all(pick(view, i)["matches"] for pick, i in itertools.product((row, column), range(3)))
 
 
@@ -144,7 +154,7 @@ def test_a_long_sweep_shows_its_ends():
             x = 2 * x
         return x
 
-    steps = row(wb.viz.jacobian(f, 1.0), 0)["steps"]
+    steps = row(wb.viz.jacobian(f, 1.0), 0)["operators"]
     assert [carried for _, carried in steps[:2]] == ["1", "2"]
     assert len(steps) == 9 and steps[4][0] == "… 22 more operators"
 
@@ -167,13 +177,11 @@ def test_a_function_that_has_changed_is_not_taken_for_a_wrong_derivative(later):
         assert "no longer gives" in answer["verdict"]
 
 
-def test_an_error_reaches_the_page(monkeypatch):
-    table, sent = {"k": 2.0}, []
+def test_an_error_reaches_the_page():
+    table = {"k": 2.0}
     view = wb.viz.jacobian(lambda x: table["k"] * x, 1.0)
     table.clear()
-    monkeypatch.setattr(view, "send", lambda *message: sent.append(message))
-    view._reply(view, {"id": "a", "ask": "product", "backward": True, "position": 0}, [])
-    assert sent == [({"id": "a", "answer": {"error": "KeyError: 'k'"}}, [])]
+    assert row(view, 0) == {"error": "KeyError: 'k'"}
 
 
 def in_place(x):
@@ -230,7 +238,6 @@ def test_what_cannot_be_compared_is_not_called_right():
     assert index["estimate"][0, 1] == pytest.approx(6)
 
 
-def test_finite_differences_have_a_limit(monkeypatch):
-    monkeypatch.setattr(differences, "MOST_COLUMNS", 2)
-    answer = check(wb.viz.jacobian(np.sin, np.ones(3)))
-    assert answer["map"] is None and "left out beyond 2 columns" in answer["verdict"]
+def test_finite_differences_have_a_limit():
+    answer = check(wb.viz.jacobian(np.sum, np.ones(5001)))
+    assert answer["map"] is None and "skipped beyond 5,000 columns" in answer["verdict"]

@@ -39,7 +39,7 @@ wb.viz.nested(wb.grad(g), {{{MARKUP!r}: 1.0}})"""
 #: What is cut off, sticks out of its box, or lies on another card.
 FAULTS = """view => {
     const all = (selector) => [...view.querySelectorAll(selector)];
-    const boxes = all('.wb-nested-card, .wb-nested-facts, .wb-nested-line, button, th, td');
+    const boxes = all('.wb-nested-card, .wb-nested-facts, .wb-source-line, button, th, td');
     const cut = boxes.filter((box) => box.scrollWidth > box.clientWidth + 1);
     const cards = all('.wb-nested-card').map((card) => [card, card.getBoundingClientRect()]);
     const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
@@ -96,19 +96,19 @@ def test_following_operators_down_the_levels(lab, expect):
 
     # Five levels have five colours in each theme, and a click on a line finds its operators.
     def colours():
-        badges = pinn.locator(".wb-nested-level .wb-nested-badge")
+        badges = pinn.locator(".wb-nested-level .wb-badge")
         return set(badges.evaluate_all("all => all.map(x => getComputedStyle(x).backgroundColor)"))
 
     lab.use_theme("JupyterLab Light")
     light = colours()
     assert [view.evaluate(FAULTS) for view in views] == [[]] * 4
-    pinn.locator(".wb-nested-line", has_text="np.mean").click()
-    expect(pinn.locator(".wb-nested-line.wb-current")).to_contain_text("np.mean")
+    pinn.locator(".wb-source-line", has_text="np.mean").click()
+    expect(pinn.locator(".wb-source-line.wb-current")).to_contain_text("np.mean")
     lab.use_theme("JupyterLab Dark")
     assert len(light) == len(colours()) == 5 and not light & colours()
     lab.use_theme("JupyterLab Light")
 
-    expect(hostile.locator(".wb-nested-source")).to_contain_text(MARKUP)
+    expect(hostile.locator(".wb-source")).to_contain_text(MARKUP)
     expect(hostile.locator(".wb-nested-name")).to_contain_text("grad(<script>window.hacked")
     expect(hostile.locator(".wb-nested-card").first).to_contain_text("d['<script>")
     expect(page.locator(".wb-nested script, .wb-nested img")).to_have_count(0)

@@ -132,7 +132,7 @@ def test_the_whole_function_is_listed_and_each_operator_has_its_line():
         "    # A comment between the lines that run.",
     ]
     assert [node.line for node in shown.nodes] == [None, None, 1, 3, 3]
-    assert {line.place for line in shown.lines} == {"tapes.py"}
+    assert {line.location for line in shown.lines} == {"tapes.py"}
 
 
 def test_a_function_with_no_source_still_has_a_graph():

@@ -1,4 +1,4 @@
-"""Views for JupyterLab: widgets that also give a picture and a text, for where no kernel runs."""
+"""Views for JupyterLab. Each is a widget, with a picture and a text for where no kernel runs."""
 
 from importlib.util import find_spec as _find_spec
 

@@ -1,7 +1,8 @@
-"""Lays a directed acyclic graph out in layers, from the top down, for the page and the figure.
+"""Lays out a directed acyclic graph in layers from the top down, by Sugiyama's method.
 
-An edge that skips layers runs in a lane of its own, so that it never crosses a box. All edges from
-one node share a lane, which keeps a weight that is used twenty times down to one line.
+It assigns layers, orders each layer to reduce crossings, and then sets the x positions. An edge
+that skips layers runs through dummy slots, its lane, so that it never crosses a box. All edges from
+one node share a lane, so a weight that is used twenty times has one line.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from workbench.viz._drawing import Point
+
 BOX_HEIGHT = 42
-_LAYER_GAP, _BOX_GAP, _MARGIN, _NEARLY = 22, 16, 12, 15
+_LAYER_GAP, _BOX_GAP, _MARGIN, _SNAP_DISTANCE = 22, 16, 12, 15
 _ORDER_PASSES, _PLACE_PASSES, _SLOTS_TO_SHUFFLE = 3, 24, 800
 #: A graph spreads to this width, or to that of its widest layer, and no further.
-_ROOM = 560
-
-Point = tuple[float, float]
+_PREFERRED_WIDTH = 560
 
 
 class Layout(NamedTuple):
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
 @dataclass(eq=False)
 class _Slot:
-    """A place in a layer: a box, or with no width one stretch of a lane."""
+    """A position in a layer: a box, or with width 0 a dummy that an edge passes through."""
 
     layer: int
     width: float
@@ -45,13 +46,16 @@ class _Slot:
     above: list[_Slot] = field(default_factory=list)
     below: list[_Slot] = field(default_factory=list)
 
-    def lead_to(self, lower: _Slot) -> None:
+    def connect_to(self, lower: _Slot) -> None:
         self.below.append(lower)
         lower.above.append(self)
 
 
 def layers_of(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
-    """Each node as high as its parents allow; then those with one parent or none sink."""
+    """The layer of each node: just below its lowest parent.
+
+    A node with at most one parent then moves down, to just above its highest child.
+    """
     parents: list[list[int]] = [[] for _ in range(count)]
     children: list[list[int]] = [[] for _ in range(count)]
     for source, target in edges:
@@ -74,12 +78,12 @@ def _crossings(rows: list[list[_Slot]]) -> int:
     return total
 
 
-def _number(row: list[_Slot]) -> None:
+def _spread_evenly(row: list[_Slot]) -> None:
     for position, slot in enumerate(row):
         slot.x = position - len(row) / 2
 
 
-def _pull(slot: _Slot, others: list[_Slot]) -> float:
+def _barycenter(slot: _Slot, others: list[_Slot]) -> float:
     return sum(other.x for other in others) / len(others) if others else slot.x
 
 
@@ -93,20 +97,21 @@ def _swap_neighbours(row: list[_Slot]) -> None:
             left.x, right.x = right.x, left.x
 
 
-def _untangle(rows: list[list[_Slot]]) -> list[list[_Slot]]:
-    """Sort each layer by where its neighbours are, down and up by turns, and keep the best.
+def _reduce_crossings(rows: list[list[_Slot]]) -> list[list[_Slot]]:
+    """Sort each layer by the mean x of its slots' neighbours, down and up by turns.
 
-    That can get stuck, so a small graph gets further tries, from seeded shuffles.
+    That can stop at a local minimum, so a small graph gets further tries from seeded shuffles. The
+    order with the fewest crossings is returned.
     """
     shuffler = random.Random(0)
     best, fewest = rows, math.inf
     for _ in range(1 + _SLOTS_TO_SHUFFLE // sum(map(len, rows))):
         for row in rows:
-            _number(row)
+            _spread_evenly(row)
         for down in (True, False) * _ORDER_PASSES:
             for row in rows if down else reversed(rows):
-                row.sort(key=lambda slot: _pull(slot, slot.above if down else slot.below))
-                _number(row)
+                row.sort(key=lambda slot: _barycenter(slot, slot.above if down else slot.below))
+                _spread_evenly(row)
             for row in rows:
                 _swap_neighbours(row)
             if (crossings := _crossings(rows)) < fewest:
@@ -117,26 +122,26 @@ def _untangle(rows: list[list[_Slot]]) -> list[list[_Slot]]:
     return best
 
 
-def _span(row: list[_Slot]) -> float:
+def _row_width(row: list[_Slot]) -> float:
     return sum(slot.width + _BOX_GAP for slot in row) - _BOX_GAP
 
 
-def _settle(row: list[_Slot], room: float) -> None:
+def _position(row: list[_Slot], room: float) -> None:
     """Move a layer's slots as near to their neighbours as their order and widths allow."""
     gaps = [(left.width + right.width) / 2 + _BOX_GAP for left, right in pairwise(row)]
     offsets = np.cumsum([0.0, *gaps])
-    wishes, weights = [], []
+    targets, weights = [], []
     for slot in row:
-        # Lanes pull hardest on themselves, so that they run straight.
+        # An edge between two dummies has a high weight, so that lanes run straight.
         pulls = [
             (other.x, 1.0 if slot.width or other.width else 20.0)
             for other in slot.above + slot.below
         ] or [(slot.x, 0.01)]
         weights.append(sum(weight for _, weight in pulls))
-        wishes.append(sum(x * weight for x, weight in pulls) / weights[-1])
-    places = isotonic_regression(np.array(wishes) - offsets, weights=weights).x
+        targets.append(sum(x * weight for x, weight in pulls) / weights[-1])
+    places = isotonic_regression(np.array(targets) - offsets, weights=weights).x
     leftmost = (row[0].width - room) / 2
-    places = offsets + places.clip(leftmost, leftmost + room - _span(row))
+    places = offsets + places.clip(leftmost, leftmost + room - _row_width(row))
     for slot, x in zip(row, places.tolist(), strict=True):
         slot.x = x
 
@@ -144,7 +149,7 @@ def _settle(row: list[_Slot], room: float) -> None:
 def _straighten(row: list[_Slot]) -> None:
     """Put each slot that is nearly under the one slot above it right under it, if there is room."""
     for position, slot in enumerate(row):
-        if len(slot.above) != 1 or abs((x := slot.above[0].x) - slot.x) > _NEARLY:
+        if len(slot.above) != 1 or abs((x := slot.above[0].x) - slot.x) > _SNAP_DISTANCE:
             continue
         beside = (*row[max(position - 1, 0) : position], *row[position + 1 : position + 2])
         if all(abs(x - other.x) >= (slot.width + other.width + _BOX_GAP) / 2 for other in beside):
@@ -177,18 +182,18 @@ def lay_out(
         lane, span = lanes[source], boxes[target].layer - boxes[source].layer
         while len(lane) < span:
             lane.append(_Slot(lane[-1].layer + 1, 0))
-            lane[-2].lead_to(lane[-1])
-        lane[span - 1].lead_to(boxes[target])
+            lane[-2].connect_to(lane[-1])
+        lane[span - 1].connect_to(boxes[target])
 
     slots = [slot for lane in lanes for slot in lane]
     rows: list[list[_Slot]] = [[] for _ in range(max(box.layer for box in boxes) + 1)]
     for slot in slots:
         rows[slot.layer].append(slot)
-    rows = _untangle([row for row in rows if row])
-    room = max(_ROOM, *map(_span, rows))
+    rows = _reduce_crossings([row for row in rows if row])
+    room = max(_PREFERRED_WIDTH, *map(_row_width, rows))
     for turn in range(_PLACE_PASSES):
         for row in rows if turn % 2 == 0 else reversed(rows):
-            _settle(row, room)
+            _position(row, room)
     for row in rows:
         _straighten(row)
     shift = _MARGIN - min(slot.x - slot.width / 2 for slot in slots)

@@ -1,4 +1,4 @@
-"""The user's source as a view shows it: the whole functions around some lines."""
+"""The listing of source that a view shows: the functions that contain some given lines."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ _LONGEST_FUNCTION = 30
 
 @dataclass
 class Line:
+    """One line of the listing."""
+
     #: The file's name or the notebook cell.
-    place: str
+    location: str
     number: int
     text: str
-    #: Whether the line above it in the listing is not the line above it in the file.
+    #: Whether it starts a block, as the first line does, and one after lines that are left out.
     after_gap: bool
 
 
@@ -37,7 +39,7 @@ def _functions(lines: list[str]) -> list[range]:
     ]
 
 
-def _runs(numbers: set[int]) -> list[range]:
+def _consecutive(numbers: set[int]) -> list[range]:
     starts = sorted(number for number in numbers if number - 1 not in numbers)
     stops = sorted(number + 1 for number in numbers if number + 1 not in numbers)
     return list(map(range, starts, stops))
@@ -57,9 +59,9 @@ def listing(sources: Iterable[Source]) -> dict[tuple[str, int], Line]:
             alone = range(source.line, source.line + 1)
             around = min((f for f in functions if source.line in f), key=len, default=alone)
             numbers.update(around if len(around) <= _LONGEST_FUNCTION else (around[0], source.line))
-        place = used[0].place if used[0].place.startswith("Cell") else os.path.basename(file)
-        for run in _runs({number for number in numbers if 0 < number <= len(lines)}):
+        location = used[0].place if used[0].place.startswith("Cell") else os.path.basename(file)
+        for run in _consecutive({number for number in numbers if 0 < number <= len(lines)}):
             block = textwrap.dedent("".join(lines[number - 1] for number in run)).split("\n")
             for number, text in zip(run, block, strict=False):
-                shown[file, number] = Line(place, number, text.expandtabs(4), number == run[0])
+                shown[file, number] = Line(location, number, text.expandtabs(4), number == run[0])
     return shown

@@ -22,7 +22,7 @@ To keep the view, write ``view = %{name} f(x)``.
 """
 
 
-def _misuse(what: str, fix: str) -> UsageError:
+def _usage_error(what: str, fix: str) -> UsageError:
     """IPython shows this kind of error as its message alone."""
     return UsageError(f"{what}\n{fix}")
 
@@ -33,19 +33,19 @@ def _parse(name: str, line: str) -> ast.Call:
         statements = ast.parse(line).body
     except (SyntaxError, ValueError) as error:
         why = getattr(error, "msg", error)
-        raise _misuse(f"%{name} cannot read `{line}` as Python: {why}.", fix) from None
+        raise _usage_error(f"%{name} cannot read `{line}` as Python: {why}.", fix) from None
     match statements:
         case [ast.Expr(value=ast.Call() as call)]:
             return call
         case []:
-            raise _misuse(f"%{name} needs a call to show.", fix)
+            raise _usage_error(f"%{name} needs a call to show.", fix)
         case [ast.Expr(value=ast.BinOp() | ast.UnaryOp() | ast.Subscript())]:
             fix = f"Make it a function of its inputs, as in %{name} (lambda x: f(x) + 1)(x)."
-    raise _misuse(f"%{name} needs one call, but got `{line}`.", fix)
+    raise _usage_error(f"%{name} needs one call, but got `{line}`.", fix)
 
 
 def _line_number(names: dict[str, Any]) -> int:
-    """That of the running line in the cell whose globals these are."""
+    """The number of the running line in the cell that has these globals."""
     cells = (
         number
         for frame, number in traceback.walk_stack(None)
@@ -54,22 +54,27 @@ def _line_number(names: dict[str, Any]) -> int:
     return next(cells, 1)
 
 
-def _evaluate(tree: ast.expr, place: ast.expr, file: str, names: dict[str, Any]) -> Any:
-    whole = ast.fix_missing_locations(ast.Expression(ast.copy_location(tree, place)))
+def _evaluate(tree: ast.expr, location: ast.expr, file: str, names: dict[str, Any]) -> Any:
+    whole = ast.fix_missing_locations(ast.Expression(ast.copy_location(tree, location)))
     return eval(compile(whole, file, "eval"), names)
 
 
-def _parts(call: ast.Call, file: str, names: dict[str, Any]) -> tuple[Any, tuple[Any, Any]]:
+def _function_and_arguments(
+    call: ast.Call, file: str, names: dict[str, Any]
+) -> tuple[Any, tuple[Any, Any]]:
     """The function, and its arguments and keywords as Python itself would gather them."""
     gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
     parts = ast.Tuple([call.func, ast.Call(gather, call.args, call.keywords)], ast.Load())
     return _evaluate(parts, call, file, names)
 
 
-def _inputs(
+def _split_inputs(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], most: int | None
 ) -> tuple[Function, tuple[Any, ...]]:
-    """A parameter with no default is an input even if it is given by keyword. Options are fixed."""
+    """Sort the arguments into inputs, which are returned, and options, which are bound to `f`.
+
+    A keyword is an input if it is for the next parameter, and that is the first or has no default.
+    """
     try:
         parameters = list(inspect.signature(f).parameters.values())
     except (TypeError, ValueError):
@@ -85,7 +90,7 @@ def _inputs(
 def _with_keywords(f: Any, kwargs: dict[str, Any]) -> Function:
     if not is_transform(f):
         return functools.partial(f, **without_const(kwargs))
-    # It stays a transform, which understands Const, of a function that has the keywords too.
+    # The result must still count as a transform, so that the view finds the function inside it.
     bound: Any = functools.partial(f, **kwargs)
     bound._transform_id, bound.__wrapped__ = id(bound), _with_keywords(f.__wrapped__, kwargs)
     return bound
@@ -95,28 +100,28 @@ def _magic(name: str) -> Callable[..., Any]:
     def magic(self: Magics, line: str, local_ns: dict[str, Any] | None = None) -> Any:
         shell: Any = self.shell
         names, call = shell.user_global_ns, _parse(name, line := line.strip())
-        # As a cell of its own, the line can be shown by the view and in a traceback.
+        # Register the line as a cell's source, so that the view and tracebacks can show it.
         above = _line_number(names) - 1
         file = shell.compile.cache("\n" * above + line, shell.displayhook.prompt_count)
         ast.increment_lineno(call, above)
         if local_ns is not None and local_ns is not names:
             names = {**names, **local_ns}  # A lambda in the line would not see eval's locals.
-        f, (args, kwargs) = _parts(call, file, names)
+        f, (args, kwargs) = _function_and_arguments(call, file, names)
         if not callable(f):
-            raise _misuse(
+            raise _usage_error(
                 f"%{name} needs a function, but `{ast.unparse(call.func)}` is of type "
                 f"{type(f).__name__}.",
                 f"Write the function with its arguments, as in %{name} f(x).",
             )
         if name != "compiled":
-            (f, args), kwargs = _inputs(f, args, kwargs, 1 if name == "hessian" else None), {}
+            (f, args), kwargs = _split_inputs(f, args, kwargs, 1 if name == "hessian" else None), {}
         if name == "hessian" and len(args) != 1:
-            raise _misuse(
+            raise _usage_error(
                 f"%hessian needs a call with one input, but this has {len(args)}.",
                 "Give those that are to stay fixed by keyword, as in %hessian loss(w, data=data).",
             )
         show = functools.partial(getattr(viz, name), f, *args, **kwargs)
-        # Called from that line, the view finds it as the user's, and not a line of IPython.
+        # Call it from that source, so that the view reports the user's line and not IPython's.
         return _evaluate(ast.Call(ast.Name("show", ast.Load()), [], []), call, file, {"show": show})
 
     magic.__name__, magic.__doc__ = name, _HELP.format(name=name)

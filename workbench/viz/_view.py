@@ -1,4 +1,4 @@
-"""What every view shares: its files for the page, its colours, and its still picture."""
+"""The base class of the views: a widget that can also be a picture or a text."""
 
 from __future__ import annotations
 
@@ -11,18 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import traitlets
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
+from workbench.viz._drawing import PIXELS_PER_INCH
+from workbench.viz._text import counted, shortened  # noqa: F401
 
-# The light theme of static/view.css. Series differ in hue as Okabe and Ito's colours do.
-INK, MUTED, RULE, PANEL, ALARM = "#1f2328", "#656d76", "#c9ced4", "#f6f8fa", "#b3206e"
-SERIES = ("#0072b2", "#c75000", "#008a64", "#b8609a", "#a87800", "#555555")
-FORWARD, BACKWARD = SERIES[:2]
-
-#: Figures are laid out in CSS pixels, like the page.
-PIXELS_PER_INCH = 96
+#: The longest side of the PNG in a cell's output, in pixels.
 _LONGEST_SIDE = 4000
 
 
@@ -32,34 +29,15 @@ def static(*names: str) -> str:
     return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def blank_figure(width: float, height: float) -> Figure:
-    """A white figure of a size in pixels, which pyplot knows nothing of."""
-    size = (width / PIXELS_PER_INCH, height / PIXELS_PER_INCH)
-    figure = Figure(figsize=size, dpi=PIXELS_PER_INCH, facecolor="white")
-    figure.set_layout_engine("none")
-    return figure
-
-
-def lettering(pixels: float, color: str = INK, **more: Any) -> dict[str, Any]:
-    """Options for Matplotlib text that is shown as written, dollar signs included."""
-    size = pixels * 72 / PIXELS_PER_INCH
-    return {"fontsize": size, "color": color, "parse_math": False, "usetex": False, **more}
-
-
-def _sharp_dpi(figure: Figure) -> float:
+def _output_dpi(figure: Figure) -> float:
     return min(1.5 * PIXELS_PER_INCH, _LONGEST_SIDE / max(figure.get_size_inches()))
 
 
 class View(anywidget.AnyWidget):
     """A widget with a figure. A subclass defines `figure`, and a deterministic `__repr__`."""
+
+    #: All that the page draws, as plain data.
+    _data = traitlets.Dict().tag(sync=True)
 
     def figure(self) -> Figure:
         """The view as a new Matplotlib figure."""
@@ -103,9 +81,9 @@ class View(anywidget.AnyWidget):
         data, metadata = (self.comm and super()._repr_mimebundle_(**kwargs)) or ({}, {})
         figure, png = self.figure(), io.BytesIO()
         with warnings.catch_warnings():
-            # The page has the browser's fonts; a letter missing from the stand-in is no news.
+            # The PNG only stands in for the page, which has the browser's fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(png, format="png", dpi=_sharp_dpi(figure), metadata={"Software": None})
+            figure.savefig(png, format="png", dpi=_output_dpi(figure), metadata={"Software": None})
         picture = base64.b64encode(png.getvalue()).decode()
         size = {"width": round(figure.get_figwidth() * PIXELS_PER_INCH)}
         return (

@@ -25,9 +25,8 @@ _MOST_LINES_SENT = 3000
 class CompiledView(View):
     """What `wb.viz.compiled` gives."""
 
-    _esm = static("dom.js", "compiled_graph.js", "compiled.js")
+    _esm = static("common.js", "compiled-graph.js", "compiled.js")
     _css = static("view.css", "compiled.css")
-    _data = traitlets.Dict().tag(sync=True)
     #: The position in the list of the kernel that the page shows.
     _chosen = traitlets.Int().tag(sync=True)
 

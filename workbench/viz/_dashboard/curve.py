@@ -1,4 +1,4 @@
-"""A curve of any length in bounded memory."""
+"""A curve of any length in bounded memory, as buckets of consecutive points."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 MOST_BUCKETS = 400
-#: What is kept of a bucket: points that were logged one after the other. Its extremes are among
-#: them, so no spike is lost. static/chart.js reads them in this order.
+#: What is kept of a bucket. Its extremes are included, so no spike is lost. static/chart.js reads
+#: the columns in this order.
 COLUMNS = ("step", "mean", "low", "high", "low_step", "high_step")
 
 
@@ -22,18 +22,18 @@ def _merged_in_pairs(table: np.ndarray) -> np.ndarray:
 
 
 class Curve:
-    """Every point while they are few. When the buckets run out, neighbours merge in pairs."""
+    """At first each point has its own bucket. When the table is full, neighbours merge in pairs."""
 
     def __init__(self, first_step: int, most_buckets: int = MOST_BUCKETS) -> None:
         self.first_step = self.last_step = first_step
         self.latest = math.nan
         #: The step and value of the first point that was NaN or infinite. Those are not drawn.
-        self.broken: tuple[int, float] | None = None
+        self.first_nonfinite: tuple[int, float] | None = None
         self.points_per_bucket = 1
         self._table = np.empty((most_buckets, len(COLUMNS)))
         self._rows = 0
         # The bucket that is filling is a list, which is much quicker to change than an array.
-        self._open: list[float] = []
+        self._current: list[float] = []
         self._count = 0
         self._packed: dict[str, Any] | None = None
 
@@ -42,9 +42,9 @@ class Curve:
         if step >= self.last_step:
             self.last_step, self.latest = step, value
         if not math.isfinite(value):
-            self.broken = self.broken or (step, value)
+            self.first_nonfinite = self.first_nonfinite or (step, value)
         elif 0 < self._count < self.points_per_bucket:
-            bucket = self._open
+            bucket = self._current
             self._count = count = self._count + 1
             bucket[0] += (step - bucket[0]) / count
             bucket[1] += value / count - bucket[1] / count
@@ -53,12 +53,12 @@ class Curve:
             elif value > bucket[3]:
                 bucket[3], bucket[5] = value, step
         else:
-            self._close()
-            self._open, self._count = [step, value, value, value, step, step], 1
+            self._store_current()
+            self._current, self._count = [step, value, value, value, step, step], 1
 
-    def _close(self) -> None:
+    def _store_current(self) -> None:
         if self._count:
-            self._table[self._rows] = self._open
+            self._table[self._rows] = self._current
             self._rows += 1
         if self._rows == len(self._table):
             self._rows //= 2
@@ -66,10 +66,10 @@ class Curve:
             self.points_per_bucket *= 2
 
     def packed(self) -> dict[str, Any]:
-        """The curve for a message. As bytes, its buckets cost next to nothing to send."""
+        """The curve as it is sent to the page, with its buckets as bytes, which is cheap."""
         if self._packed is None:
             if self._count:
-                self._table[self._rows] = self._open
+                self._table[self._rows] = self._current
             table = self._table[: self._rows + bool(self._count)]
             table = table[table[:, 0].argsort(kind="stable")]
             merged = self.points_per_bucket > 1

@@ -1,4 +1,4 @@
-"""A dashboard's runs together, and the plain data from which page and figure draw them."""
+"""All the runs of a dashboard, and the snapshot of them that the page and the figure draw."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from workbench.viz._dashboard.curve import Curve
 from workbench.viz._dashboard.diagnostics import Diagnostics
 from workbench.viz._dashboard.logged_figures import MOST_FIGURES, LoggedFigures
 from workbench.viz._dashboard.run_log import LIVE, MOST_CHARTS, RunLog
-from workbench.viz._view import SERIES, counted
+from workbench.viz._drawing import SERIES
+from workbench.viz._text import counted, elided
 
 MOST_RUNS = len(SERIES)
-#: Keys of charts. Those of a user's curves have a prefix, so any name is free for them.
+#: Keys of charts. The keys of a user's curves have a prefix, so they cannot collide with these.
 GRADIENTS, UPDATES, RATES = "gradient norm", "update size", "learning rate"
-#: On a linear axis, most of a curve that spans more than this factor would lie on the floor.
+#: A curve that spans more than this factor gets a log scale: on a linear one, most would be flat.
 _WIDE_SPAN = 1000
 
 
-def _line(series: RunLog, curve: Curve, broken_at: int | None = None) -> dict[str, Any]:
-    return {"label": series.name, "color": series.color, "broken_at": broken_at, **curve.packed()}
+def _line(run: RunLog, curve: Curve, nonfinite_step: int | None = None) -> dict[str, Any]:
+    style = {"label": run.name, "color": run.color}
+    return {**style, "nonfinite_step": nonfinite_step, **curve.packed()}
 
 
 def _chart(key: str, name: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
@@ -39,54 +41,53 @@ def _chart(key: str, name: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _by_layer(key: str, curves: Mapping[str, Curve]) -> dict[str, Any]:
+def _layer_chart(key: str, curves: Mapping[str, Curve]) -> dict[str, Any]:
     """A chart with a line for each layer. `depth` runs from 0 at the first to 1 at the last."""
     lines = [
         {
             "label": name,
-            # Names often differ only at their ends.
-            "tag": name if len(name) <= 16 else f"{name[:8]}…{name[-7:]}",
-            "depth": place / max(len(curves) - 1, 1),
-            "broken_at": None,
+            "tag": elided(name, 16),
+            "depth": index / max(len(curves) - 1, 1),
+            "nonfinite_step": None,
             **curve.packed(),
         }
-        for place, (name, curve) in enumerate(curves.items())
+        for index, (name, curve) in enumerate(curves.items())
     ]
     return _chart(key, f"{key} per layer", lines)
 
 
-def _claim_to_focus(series: RunLog) -> tuple[bool, bool, int]:
-    """Unless the user picks a run, the focus is on the newest of those with most to show."""
-    has_diagnostics = bool(series.diagnostics.summary or series.diagnostics.gradient_norms)
-    return series.status in LIVE, has_diagnostics, series.number
+def _focus_priority(run: RunLog) -> tuple[bool, bool, int]:
+    """Which run is selected by default: a live one, then one with diagnostics, then the newest."""
+    has_diagnostics = bool(run.diagnostics.summary or run.diagnostics.gradient_norms)
+    return run.status in LIVE, has_diagnostics, run.number
 
 
 class DashboardData:
-    """The newest runs. It takes no lock of its own."""
+    """The newest runs and their figures. The caller holds the dashboard's lock."""
 
     def __init__(self) -> None:
-        self.series: list[RunLog] = []
+        self.runs: list[RunLog] = []
         self.figures = LoggedFigures()
         self._started = 0
-        self._newest: dict[str, tuple[int, RunLog]] = {}
+        #: For each name, how many runs have had it, and the newest of them.
+        self._by_name: dict[str, tuple[int, RunLog]] = {}
 
     def start(self, name: str) -> RunLog:
-        """Begin a run. A name that was used before gets a number, and stands for the new run."""
-        uses = self._newest[name][0] + 1 if name in self._newest else 1
-        title = f"{name} {uses}" if uses > 1 else name
-        color = len(self.series)
-        if len(self.series) == MOST_RUNS:
-            # The oldest goes, but a run that is still going keeps its row and its controls.
-            dropped = min(self.series, key=lambda each: each.status in LIVE)
-            self.series.remove(dropped)
-            self.figures.forget(dropped.number)
+        """Begin a run. If its name has been used before, it gets a number, as in "train 2"."""
+        uses = self._by_name[name][0] + 1 if name in self._by_name else 1
+        color = len(self.runs)
+        if len(self.runs) == MOST_RUNS:
+            # Drop the oldest that has ended. A live run keeps its row and its controls.
+            dropped = min(self.runs, key=lambda run: run.status in LIVE)
+            self.runs.remove(dropped)
+            self.figures.drop_run(dropped.number)
             dropped.diagnostics = Diagnostics()  # They may hold a copy of the parameters.
             color = dropped.color
-        series = RunLog(title, self._started, color)
+        run = RunLog(f"{name} {uses}" if uses > 1 else name, self._started, color)
         self._started += 1
-        self._newest[name] = uses, series
-        self.series.append(series)
-        return series
+        self._by_name[name] = uses, run
+        self.runs.append(run)
+        return run
 
     def log(
         self,
@@ -96,106 +97,103 @@ class DashboardData:
         state: TrainState | None,
         grads: Tree,
     ) -> RunLog:
-        """Add a step of a loop written by hand, and return the run that it belongs to."""
-        series, now = self._newest[name][1] if name in self._newest else None, time.monotonic()
-        if series is not None and series.starts_over(step, values):
-            series = None
+        """Add a step from `Dashboard.log`, and return the run that it belongs to."""
+        run, now = self._by_name[name][1] if name in self._by_name else None, time.monotonic()
+        if run is not None and run.starts_over(step, values):
+            run = None
         # Bad gradients raise here, before anything has changed.
-        diagnostics = series.diagnostics if series else Diagnostics()
+        diagnostics = run.diagnostics if run else Diagnostics()
         gradients = (
             None if grads is None else diagnostics.wanted_gradients(step, grads, values, now)
         )
-        series = series or self.start(name)
-        series.add(step, values)
-        if not series.status:
-            series.speedometer.mark(series.step, now)
+        run = run or self.start(name)
+        run.add(step, values)
+        if not run.status:
+            run.speedometer.mark(run.step, now)
         if state is not None:
-            series.diagnostics.add_state(step, state, now)
+            run.diagnostics.add_state(step, state, now)
         if gradients is not None:
-            series.diagnostics.add_gradients(step, gradients)
-        return series
+            run.diagnostics.add_gradients(step, gradients)
+        return run
 
-    def add_pictures(self, series: RunLog, step: int, pictures: Mapping[str, bytes]) -> None:
-        if series in self.series:
+    def add_pictures(self, run: RunLog, step: int, pictures: Mapping[str, bytes]) -> None:
+        if run in self.runs:
             for name, png in pictures.items():
-                self.figures.add(series.number, name, step, png)
+                self.figures.add(run.number, name, step, png)
 
-    def _names(self) -> list[str]:
-        names = dict.fromkeys(name for series in self.series for name in series.curves)
+    def _curve_names(self) -> list[str]:
+        names = dict.fromkeys(name for run in self.runs for name in run.curves)
         return sorted(names, key=lambda name: name != "loss")
 
     def _notes(self) -> list[str]:
         notes = []
         if self._started > MOST_RUNS:
             notes.append(f"Only the newest {MOST_RUNS} of {self._started:,} runs are shown.")
-        if len(self._names()) > MOST_CHARTS or any(s.has_more_curves for s in self.series):
+        if len(self._curve_names()) > MOST_CHARTS or any(r.has_more_curves for r in self.runs):
             notes.append(f"Only the first {MOST_CHARTS} curves are shown.")
         if self.figures.has_dropped:
             notes.append(f"Only the newest {MOST_FIGURES} figures are shown.")
         return notes
 
-    def _overlaid(self, name: str) -> dict[str, Any]:
-        having = (series for series in self.series if name in series.curves)
-        lines = [_line(s, s.curves[name], s.broken_at(name)) for s in having]
+    def _logged_chart(self, name: str) -> dict[str, Any]:
+        runs = (run for run in self.runs if name in run.curves)
+        lines = [_line(run, run.curves[name], run.nonfinite_step(name)) for run in runs]
         return _chart(f"logged {name}", name, lines)
 
-    def _insides(self, series: RunLog) -> list[dict[str, Any]]:
-        """The charts of a run's diagnostics. Those of `fit` are there from the start."""
-        diagnostics = series.diagnostics
-        rates = [
-            _line(s, s.diagnostics.rate_curve) for s in self.series if s.diagnostics.rate_curve
-        ]
+    def _diagnostic_charts(self, run: RunLog) -> list[dict[str, Any]]:
+        """A run of `fit` has all three while they are empty, so that the layout does not shift."""
+        rates = [_line(r, r.diagnostics.rate_curve) for r in self.runs if r.diagnostics.rate_curve]
         charts = [
-            _by_layer(GRADIENTS, diagnostics.gradient_norms),
-            _by_layer(UPDATES, diagnostics.update_sizes),
+            _layer_chart(GRADIENTS, run.diagnostics.gradient_norms),
+            _layer_chart(UPDATES, run.diagnostics.update_sizes),
             _chart(RATES, RATES, rates),
         ]
-        return [chart for chart in charts if chart["lines"] or series.status]
+        return [chart for chart in charts if chart["lines"] or run.status]
 
-    def _reels(self) -> list[dict[str, Any]]:
-        by_number = {series.number: series for series in self.series}
+    def _figure_cards(self) -> list[dict[str, Any]]:
+        by_number = {run.number: run for run in self.runs}
         return [
             {
                 "key": f"{number} {name}",
                 "name": name,
-                "run": by_number[number].name if len(self.series) > 1 else "",
-                "frames": [{"step": frame.step, "key": frame.key} for frame in reel.frames],
+                "run": by_number[number].name if len(self.runs) > 1 else "",
+                "frames": [{"step": frame.step, "key": frame.key} for frame in series.frames],
             }
-            for (number, name), reel in self.figures.reels.items()
+            for (number, name), series in self.figures.series.items()
         ]
 
-    def _steps(self) -> list[int]:
-        """The range of every chart. It reaches to a run's goal, so the axis holds still."""
-        firsts = [curve.first_step for s in self.series for curve in s.all_curves()]
-        ends = [max(s.step, (s.status in LIVE and s.goal) or 0) for s in self.series]
+    def _step_range(self) -> list[int]:
+        """The x range of every chart. It reaches to a run's last step, so the axis holds still."""
+        firsts = [curve.first_step for run in self.runs for curve in run.all_curves()]
+        ends = [max(run.step, (run.status in LIVE and run.goal) or 0) for run in self.runs]
         first = min(firsts, default=0)
         return [0 if first == 1 else first, max([first + 1, *ends])]
 
     def snapshot(self) -> dict[str, Any]:
-        """All that is drawn but the pictures, in a size that does not grow with the steps."""
-        for series in list(self.series):
-            series.diagnostics.read_state()
-        names = self._names()[:MOST_CHARTS]
-        if not names and any(series.status for series in self.series):
+        """Everything to draw except the PNGs. Its size does not grow with the number of steps."""
+        for run in list(self.runs):
+            run.diagnostics.read_state()
+        names = self._curve_names()[:MOST_CHARTS]
+        if not names and any(run.status for run in self.runs):
             names = ["loss"]
-        focus = max(self.series, key=_claim_to_focus, default=None)
+        focus = max(self.runs, key=_focus_priority, default=None)
         return {
-            "runs": [{**s.facts(), "insides": self._insides(s)} for s in self.series],
+            "runs": [{**r.row(), "diagnostics": self._diagnostic_charts(r)} for r in self.runs],
             "focus": focus and focus.number,
-            "steps": self._steps(),
-            "charts": list(map(self._overlaid, names)),
-            "reels": self._reels(),
-            "problems": [problem._asdict() for s in self.series for problem in s.problems()],
+            "steps": self._step_range(),
+            "charts": list(map(self._logged_chart, names)),
+            "figures": self._figure_cards(),
+            "problems": [problem._asdict() for run in self.runs for problem in run.problems()],
             "notes": self._notes(),
         }
 
     def __str__(self) -> str:
         """A summary with no time in it, nor any number that rounding could change."""
-        lines = [f"Dashboard: {counted(len(self.series), 'run')}"]
-        for series in self.series:
-            status = f"{series.status} at " if series.status else ""
-            figures = [f"figure {name}" for run, name in self.figures.reels if run == series.number]
-            logged = f", with {', '.join(parts)}" if (parts := [*series.curves, *figures]) else ""
-            lines.append(f"{series.name}: {status}{series.progress()}{logged}")
-            lines += [line for problem in series.problems() for line in problem.lines()]
+        lines = [f"Dashboard: {counted(len(self.runs), 'run')}"]
+        for run in self.runs:
+            status = f"{run.status} at " if run.status else ""
+            figures = [f"figure {name}" for at, name in self.figures.series if at == run.number]
+            logged = f", with {', '.join(parts)}" if (parts := [*run.curves, *figures]) else ""
+            lines.append(f"{run.name}: {status}{run.progress()}{logged}")
+            lines += [line for problem in run.problems() for line in problem.lines()]
         return "\n".join(lines + self._notes())

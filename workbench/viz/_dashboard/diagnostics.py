@@ -82,7 +82,7 @@ class Diagnostics:
         self.rates: list[float] = []
         self.summary = ""
         #: The first step with a value that was not finite, and the layers whose gradients were not.
-        self.broken: tuple[int, list[str]] | None = None
+        self.nonfinite_gradients: tuple[int, list[str]] | None = None
         self._has_blamed = False
         self._for_gradients, self._for_states = Throttle(), Throttle()
         self._model: Any = None
@@ -147,7 +147,7 @@ class Diagnostics:
         if is_suspect:
             self._has_blamed = True
             names = [name for name, norm in norms.items() if not math.isfinite(norm)]
-            self.broken = (step, names) if names else None
+            self.nonfinite_gradients = (step, names) if names else None
 
     def add_state(self, step: int, state: TrainState, now: float) -> None:
         """Take the state of a loop written by hand. An update's size takes two of them."""

@@ -1,4 +1,4 @@
-"""The dashboard as a still picture. It leaves out the controls, and all that depends on time."""
+"""The dashboard as a Matplotlib figure. It leaves out the controls, the speed and the time left."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from workbench.viz._dashboard.chart import draw_chart, pen
+from workbench.viz._dashboard.chart import draw_chart, line_style
 from workbench.viz._dashboard.failure import Problem
-from workbench.viz._view import ALARM, INK, MUTED, blank_figure, lettering, shortened
+from workbench.viz._drawing import ALARM, INK, MUTED, blank_figure, text_style
+from workbench.viz._text import shortened
 
 _WIDTH, _MARGIN, _LINE = 820, 12, 20
-_CHART_HEIGHT, _INSIDE_HEIGHT, _PICTURE_HEIGHT = 250, 200, 300
+_CHART_HEIGHT, _DIAGNOSTIC_HEIGHT, _PICTURE_HEIGHT = 250, 200, 300
 _SUMMARY_LINES = 13
 
 
-class Settings(NamedTuple):
+class PageSettings(NamedTuple):
     """What the user has set in the page."""
 
     log_scale: Mapping[str, bool]
@@ -31,7 +32,7 @@ class Settings(NamedTuple):
 
 
 class _Card(NamedTuple):
-    """A cell of the grid. Its axes stand `margins` from its left, top, right and bottom."""
+    """A cell of the grid. `margins` are those of its axes: left, top, right and bottom."""
 
     title: str
     height: int
@@ -39,24 +40,24 @@ class _Card(NamedTuple):
     draw: Callable[[Axes], None]
 
 
-def _chart_card(chart: dict[str, Any], height: int, steps: list[int], how: Settings) -> _Card:
-    log_scale = chart["allows_log"] and how.log_scale.get(chart["key"], chart["prefers_log"])
+def _chart_card(chart: dict[str, Any], height: int, steps: list[int], page: PageSettings) -> _Card:
+    log_scale = chart["allows_log"] and page.log_scale.get(chart["key"], chart["prefers_log"])
     longest = max(len(line.get("tag", "")) for line in chart["lines"])
     margins = 52, 30, max(32, 16 + 7 * longest), 42
     draw = functools.partial(
-        draw_chart, chart=chart, steps=steps, log_scale=log_scale, smoothing=how.smoothing
+        draw_chart, chart=chart, steps=steps, log_scale=log_scale, smoothing=page.smoothing
     )
     return _Card(chart["name"], height, margins, draw)
 
 
-def _picture_card(reel: dict[str, Any], pictures: Mapping[str, bytes]) -> _Card:
-    newest = reel["frames"][-1]
+def _picture_card(figure: dict[str, Any], pictures: Mapping[str, bytes]) -> _Card:
+    newest = figure["frames"][-1]
 
     def draw(axes: Axes) -> None:
         axes.imshow(imread(io.BytesIO(pictures[newest["key"]])), interpolation="antialiased")
         axes.set_axis_off()
 
-    title = "  ·  ".join(filter(None, (reel["name"], reel["run"], f"step {newest['step']:,}")))
+    title = "  ·  ".join(filter(None, (figure["name"], figure["run"], f"step {newest['step']:,}")))
     return _Card(title, _PICTURE_HEIGHT, (0, 28, _MARGIN, 6), draw)
 
 
@@ -67,19 +68,19 @@ def _summary_card(summary: str) -> _Card:
     text = "\n".join(shortened(line[2:], 62) for line in lines)
 
     def draw(axes: Axes) -> None:
-        axes.text(0, 1, text, **lettering(10, va="top", family="monospace", linespacing=1.25))
+        axes.text(0, 1, text, **text_style(10, va="top", family="monospace", linespacing=1.25))
         axes.set_axis_off()
 
-    return _Card(title, _INSIDE_HEIGHT, (0, 30, 0, 0), draw)
+    return _Card(title, _DIAGNOSTIC_HEIGHT, (0, 30, 0, 0), draw)
 
 
-def _remarks(snapshot: dict[str, Any]) -> list[tuple[str, str]]:
+def _messages(snapshot: dict[str, Any]) -> list[tuple[str, str]]:
     problems = [line for each in snapshot["problems"] for line in Problem(**each).lines()]
     notes = list(snapshot["notes"])
     lines = [line for chart in snapshot["charts"] for line in chart["lines"]]
     if any(line["merged"] for line in lines):
         notes.append("A line is the mean of neighbouring steps, and its band is their range.")
-    if not (lines or snapshot["reels"] or any(run["summary"] for run in snapshot["runs"])):
+    if not (lines or snapshot["figures"] or any(run["summary"] for run in snapshot["runs"])):
         notes.append("No step has been logged yet.")
     return [
         (part, color)
@@ -89,45 +90,45 @@ def _remarks(snapshot: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _draw_heading(axes: Axes, runs: list[dict[str, Any]], remarks: list[tuple[str, str]]) -> None:
-    axes.set(xlim=(0, 1), ylim=(max(len(runs) + len(remarks), 1) - 0.5, -0.5))
+def _draw_heading(axes: Axes, runs: list[dict[str, Any]], messages: list[tuple[str, str]]) -> None:
+    axes.set(xlim=(0, 1), ylim=(max(len(runs) + len(messages), 1) - 0.5, -0.5))
     axes.set_axis_off()
     for row, run in enumerate(runs):
         rate = run["rate"] and f"learning rate {run['rate']}"
         facts = filter(None, (shortened(run["name"], 36), run["status"], run["progress"], rate))
-        axes.plot([0, 0.035], [row, row], **pen(run))
-        axes.text(0.045, row, "  ·  ".join(facts), **lettering(12, va="center"))
-    for row, (text, color) in enumerate(remarks, len(runs)):
-        axes.text(0, row, text, **lettering(12, color, va="center"))
+        axes.plot([0, 0.035], [row, row], **line_style(run))
+        axes.text(0.045, row, "  ·  ".join(facts), **text_style(12, va="center"))
+    for row, (text, color) in enumerate(messages, len(runs)):
+        axes.text(0, row, text, **text_style(12, color, va="center"))
 
 
 def _rows(
-    snapshot: dict[str, Any], pictures: Mapping[str, bytes], how: Settings
+    snapshot: dict[str, Any], pictures: Mapping[str, bytes], page: PageSettings
 ) -> list[list[_Card]]:
     steps, runs = snapshot["steps"], {run["number"]: run for run in snapshot["runs"]}
-    logged = [_chart_card(c, _CHART_HEIGHT, steps, how) for c in snapshot["charts"] if c["lines"]]
-    logged += [_picture_card(reel, pictures) for reel in snapshot["reels"]]
-    insides = []
-    if run := runs.get(how.picked) or runs.get(snapshot["focus"]):
-        whose = f"  ·  {run['name']}" if len(runs) > 1 else ""
-        for chart in filter(lambda chart: chart["lines"], run["insides"]):
-            card = _chart_card(chart, _INSIDE_HEIGHT, steps, how)
-            insides.append(card._replace(title=card.title + whose * chart["by_layer"]))
+    logged = [_chart_card(c, _CHART_HEIGHT, steps, page) for c in snapshot["charts"] if c["lines"]]
+    logged += [_picture_card(figure, pictures) for figure in snapshot["figures"]]
+    diagnostics = []
+    if run := runs.get(page.picked) or runs.get(snapshot["focus"]):
+        run_name = f"  ·  {run['name']}" if len(runs) > 1 else ""
+        for chart in filter(lambda chart: chart["lines"], run["diagnostics"]):
+            card = _chart_card(chart, _DIAGNOSTIC_HEIGHT, steps, page)
+            diagnostics.append(card._replace(title=card.title + run_name * chart["by_layer"]))
         if run["summary"]:
             card = _summary_card(run["summary"])
-            insides.append(card._replace(title=card.title + whose))
+            diagnostics.append(card._replace(title=card.title + run_name))
     return [
         cards[2 * row : 2 * row + 2]
-        for cards in (logged, insides)
+        for cards in (logged, diagnostics)
         for row in range(math.ceil(len(cards) / 2))
     ]
 
 
-def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: Settings) -> Figure:
-    """The figure of a `DashboardData.snapshot`, whose reels' frames are among `pictures`."""
-    rows, remarks = _rows(snapshot, pictures, settings), _remarks(snapshot)
+def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: PageSettings) -> Figure:
+    """Draw a `DashboardData.snapshot`. `pictures` has the PNGs of its logged figures."""
+    rows, messages = _rows(snapshot, pictures, settings), _messages(snapshot)
     heights = [max(card.height for card in row) for row in rows]
-    heading = max(len(snapshot["runs"]) + len(remarks), 1) * _LINE
+    heading = max(len(snapshot["runs"]) + len(messages), 1) * _LINE
     whole = heading + sum(heights) + _MARGIN
     figure = blank_figure(_WIDTH, whole)
 
@@ -145,9 +146,9 @@ def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: Sett
             card.draw(axes_at(x + left, y + top, width - left - right, height - top - bottom))
             title = shortened(card.title, int(width / 8.5))
             figure.text(
-                x / _WIDTH, 1 - (y + 20) / whole, title, **lettering(13, INK, weight="bold")
+                x / _WIDTH, 1 - (y + 20) / whole, title, **text_style(13, INK, weight="bold")
             )
         y += height
     top_axes = axes_at(_MARGIN, _MARGIN / 2, _WIDTH - 2 * _MARGIN, heading)
-    _draw_heading(top_axes, snapshot["runs"], remarks)
+    _draw_heading(top_axes, snapshot["runs"], messages)
     return figure

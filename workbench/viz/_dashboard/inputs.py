@@ -1,4 +1,4 @@
-"""Checks what is given to `Dashboard.log`, and sorts it into numbers and pictures."""
+"""Checks the arguments of `Dashboard.log`, and splits the values into numbers and PNGs."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from workbench.transforms.flat_tree import is_on_gpu
 from workbench.viz._dashboard.logged_figures import to_png
 
 
-def check_call(step: Any, values: Any, run: Any, state: Any) -> None:
-    # The plain classes come first, since asking an abstract one is slow.
+def check_log_arguments(step: Any, values: Any, run: Any, state: Any) -> None:
+    # The concrete classes come first, since isinstance is slow for an abstract one.
     is_whole = isinstance(step, (int, numbers.Integral))
     is_mapping = isinstance(values, (dict, Mapping))
     if not (is_whole and is_mapping and isinstance(run, str)):
         kinds = ", ".join(type(each).__name__ for each in (step, values, run))
         raise ArgumentTypeError(
-            f"log needs a whole-numbered step, a dict and the name of a run, but got {kinds}.",
+            f"log needs an integer step, a dict and the name of a run, but got {kinds}.",
             'Write dashboard.log(step, {"loss": loss}, run="train").',
         )
     if state is not None and not isinstance(state, TrainState):
@@ -49,7 +49,7 @@ def _number(name: str, value: Any) -> float:
     )
 
 
-def sorted_values(values: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, bytes]]:
+def split_values(values: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str, bytes]]:
     """The numbers, and a PNG for each figure."""
     floats, figures = {}, {}
     for name, value in values.items():
@@ -67,7 +67,7 @@ def sorted_values(values: Mapping[Any, Any]) -> tuple[dict[str, float], dict[str
 
 
 def pictures_in(logged: Mapping[Any, Any], prefix: str = "") -> dict[str, bytes]:
-    """A PNG for each figure in a dict. One in an inner dict is named as the history would."""
+    """A PNG for each figure in a dict. Inner dicts give dotted names, as in a run's history."""
     pictures = {}
     for name, value in logged.items():
         if isinstance(value, Figure):

@@ -1,4 +1,4 @@
-"""Sorts the arrays of a tree into layers, and takes each layer's norm."""
+"""Groups the arrays of a tree into layers, and takes each layer's norm."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ def _norm(array: Any) -> float:
     flat = np.ravel(array)
     if 1e-30 < (squares := float(np.vdot(flat, flat))) < math.inf:
         return math.sqrt(squares)
-    # This is slower, but it scales, so a gradient that explodes or vanishes keeps its size.
+    # The sum of squares has overflowed or underflowed. SciPy's slower norm rescales.
     return float(scipy.linalg.norm(flat, check_finite=False))
 
 
-def _kind(model: Any, path: _Path) -> str:
+def _layer_type(model: Any, path: _Path) -> str:
     """The class of the model's layer at `path`, or "" if that cannot be told."""
     for key in path:
         if isinstance(model, Chain | list | tuple):
@@ -43,8 +43,8 @@ def _kind(model: Any, path: _Path) -> str:
     return type(model).__name__ if isinstance(model, Layer) else ""
 
 
-def _owners(paths: list[_Path]) -> list[_Path]:
-    """For each array, the container that holds it, or one further out if those are too many."""
+def _group_paths(paths: list[_Path]) -> list[_Path]:
+    """For each array, the path of its container, or of an outer one if those are too many."""
     levels = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(itertools.takewhile(lambda keys: len(set(keys)) == 1, levels)))
     owners = [path[:-1] if len(path) > shared + 1 else path for path in paths]
@@ -55,38 +55,40 @@ def _owners(paths: list[_Path]) -> list[_Path]:
 
 
 class Layers(NamedTuple):
-    """For each layer's name, the places of its arrays among the leaves of a tree."""
+    """For each layer's name, the indices of its arrays among the leaves of a tree."""
 
     structure: Structure
-    places: dict[str, list[int]]
+    indices: dict[str, list[int]]
 
     @classmethod
     def of(cls, leaves: Sequence[Any], structure: Structure, model: Any) -> Layers:
-        floating = [place for place, leaf in enumerate(leaves) if is_floating(leaf)]
+        floating = [index for index, leaf in enumerate(leaves) if is_floating(leaf)]
         paths = structure.paths()
         groups: dict[_Path, list[int]] = {}
-        owners = _owners([paths[place] for place in floating]) if floating else []
-        for place, owner in zip(floating, owners, strict=True):
-            groups.setdefault(owner, []).append(place)
+        owners = _group_paths([paths[index] for index in floating]) if floating else []
+        for index, owner in zip(floating, owners, strict=True):
+            groups.setdefault(owner, []).append(index)
 
         ordered, size = list(groups), math.ceil(len(groups) / MOST_LAYERS) or 1
-        places: dict[str, list[int]] = {}
+        indices: dict[str, list[int]] = {}
         for start in range(0, len(ordered), size):
             members = ordered[start : start + size]
             first, last = (".".join(map(str, path)) for path in (members[0], members[-1]))
-            name = f"{first}–{last}" if members[1:] else f"{first} {_kind(model, members[0])}"
-            together = places.setdefault(name.strip() or "parameters", [])
-            together += [place for member in members for place in groups[member]]
-        return cls(structure, places)
+            name = f"{first}–{last}" if members[1:] else f"{first} {_layer_type(model, members[0])}"
+            together = indices.setdefault(name.strip() or "parameters", [])
+            together += [index for member in members for index in groups[member]]
+        return cls(structure, indices)
 
-    def norms(self, leaves: Sequence[Any], less: Sequence[Any] | None = None) -> dict[str, float]:
-        """The Euclidean norm of each layer of `leaves`, or of its difference from `less`."""
+    def norms(
+        self, leaves: Sequence[Any], baseline: Sequence[Any] | None = None
+    ) -> dict[str, float]:
+        """The Euclidean norm of each layer of `leaves`, or of its difference from `baseline`."""
 
-        def norm(place: int) -> float:
-            if not is_floating(leaves[place]):
+        def norm(index: int) -> float:
+            if not is_floating(leaves[index]):
                 return 0.0
-            array = off_gpu(leaves[place])
-            return _norm(array if less is None else array - off_gpu(less[place]))
+            array = off_gpu(leaves[index])
+            return _norm(array if baseline is None else array - off_gpu(baseline[index]))
 
         with np.errstate(all="ignore"):
-            return {name: math.hypot(*map(norm, places)) for name, places in self.places.items()}
+            return {name: math.hypot(*map(norm, indices)) for name, indices in self.indices.items()}

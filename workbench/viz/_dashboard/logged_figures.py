@@ -1,4 +1,4 @@
-"""The Matplotlib figures that a user logs, as pictures in bounded memory."""
+"""The Matplotlib figures that a user logs, kept as PNGs in bounded memory."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+#: The limits on figures that have different names or runs, and on the frames kept of each.
 MOST_FIGURES, MOST_FRAMES = 6, 12
-#: The longest side of a picture, in pixels.
+#: The longest side of a PNG, in pixels.
 _SIDE = 800
 
 
@@ -26,15 +27,17 @@ def to_png(figure: Figure) -> bytes:
 
 
 class Frame(NamedTuple):
+    """A figure as it was logged at one step."""
+
     step: int
-    #: Names the picture in messages.
+    #: Identifies the PNG in messages to the page.
     key: str
     png: bytes
 
 
 @dataclass
 class FigureSeries:
-    """The newest picture of one name in one run, and some evenly spread earlier ones."""
+    """The frames of one figure of one run: the newest, and earlier ones at even intervals."""
 
     frames: list[Frame] = field(default_factory=list)
     _count: int = 0
@@ -50,33 +53,36 @@ class FigureSeries:
 
 
 class LoggedFigures:
-    """The reels of all runs, by the run's number and the figure's name."""
+    """The figures of all runs."""
 
     def __init__(self) -> None:
-        self.reels: dict[tuple[int, str], FigureSeries] = {}
+        #: By the run's number and the figure's name.
+        self.series: dict[tuple[int, str], FigureSeries] = {}
         self.has_dropped = False
         self._keys = map(str, itertools.count())
         self._unsent: set[str] = set()
 
     def add(self, run: int, name: str, step: int, png: bytes) -> None:
         frame = Frame(step, next(self._keys), png)
-        self.reels[run, name] = reel = self.reels.get((run, name)) or FigureSeries()
-        reel.add(frame)
+        self.series.setdefault((run, name), FigureSeries()).add(frame)
         self._unsent.add(frame.key)
-        if len(self.reels) > MOST_FIGURES:
-            del self.reels[next(iter(self.reels))]
+        if len(self.series) > MOST_FIGURES:
+            del self.series[next(iter(self.series))]
             self.has_dropped = True
 
-    def forget(self, run: int) -> None:
-        self.reels = {key: reel for key, reel in self.reels.items() if key[0] != run}
+    def drop_run(self, run: int) -> None:
+        self.series = {key: each for key, each in self.series.items() if key[0] != run}
 
     def pictures(self) -> dict[str, bytes]:
-        return {frame.key: frame.png for reel in self.reels.values() for frame in reel.frames}
+        return {frame.key: frame.png for each in self.series.values() for frame in each.frames}
 
-    def news(self) -> dict[str, bytes]:
-        """The pictures not sent yet, if any, with each reel's newest for a page that missed it."""
+    def take_unsent(self) -> dict[str, bytes]:
+        """The PNGs not sent yet. If there are any, each figure's newest is sent again with them.
+
+        That is for a page that missed the earlier message.
+        """
         unsent, self._unsent = self._unsent, set()
         if not unsent:
             return {}
-        wanted = unsent | {reel.frames[-1].key for reel in self.reels.values()}
+        wanted = unsent | {each.frames[-1].key for each in self.series.values()}
         return {key: png for key, png in self.pictures().items() if key in wanted}

@@ -14,7 +14,7 @@ from workbench.core.errors import ArgumentValueError
 from workbench.training.record import RunRecord
 from workbench.training.run import Run
 from workbench.viz._dashboard.failure import problem_of
-from workbench.viz._dashboard.run_log import LIVE, MOST_WAITING, RunLog
+from workbench.viz._dashboard.run_log import LIVE, MOST_BUFFERED, RunLog
 from workbench.viz._dashboard.timing import Speedometer, Throttle
 
 
@@ -49,7 +49,7 @@ class RunMonitor:
                 self.series.diagnostics.add_adjustment(step, record.state)
         if self._throttle.is_due(step, now):
             self._measure(record)
-        if len(self._waiting) > MOST_WAITING:
+        if len(self._waiting) > MOST_BUFFERED:
             with self._lock:
                 self._file_rows()
 

@@ -1,4 +1,4 @@
-"""All that a dashboard knows of one run."""
+"""What a dashboard keeps of one run: its curves, its progress and what went wrong."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from workbench.viz._dashboard.failure import Problem
 from workbench.viz._dashboard.timing import Speedometer
 
 MOST_CHARTS = 12
-#: So many steps may wait for the next message before the run has to stop and file them itself.
-MOST_WAITING = 2048
+#: If more steps than this wait for the next message, the training thread adds them itself.
+MOST_BUFFERED = 2048
 LIVE = ("running", "paused")
 
 
 @dataclass(eq=False)
 class RunLog:
-    """One run. `status` is that of `fit`, or "" for a loop that the user wrote."""
+    """One run. `status` is that of a `Run`, or "" for a loop that calls `Dashboard.log`."""
 
     name: str
-    #: How many runs came before it, and which colour that gives it.
+    #: How many runs came before it, and the index of its colour.
     number: int
     color: int
     status: str = ""
@@ -65,12 +65,12 @@ class RunLog:
 
     def problems(self) -> list[Problem]:
         found = [
-            Problem(f"{name} first became {curve.broken[1]} at step {curve.broken[0]:,}.")
+            Problem(f"{name} first became {first[1]} at step {first[0]:,}.")
             for name, curve in self.curves.items()
-            if curve.broken
+            if (first := curve.first_nonfinite)
         ]
-        if self.diagnostics.broken:
-            step, layers = self.diagnostics.broken
+        if self.diagnostics.nonfinite_gradients:
+            step, layers = self.diagnostics.nonfinite_gradients
             what = f"at step {step:,} the gradient is not finite in {', '.join(layers)}."
             advice = "To find the operator, call wb.explain_nan with that step's loss function."
             found.append(Problem(what, advice=advice))
@@ -78,22 +78,22 @@ class RunLog:
             found.append(self.failure)
         return [problem._replace(what=f"{self.name}: {problem.what}") for problem in found]
 
-    def broken_at(self, name: str) -> int | None:
-        """The step to mark on a chart."""
-        if broken := self.curves[name].broken:
+    def nonfinite_step(self, name: str) -> int | None:
+        """The step at which a curve became NaN or inf, or its run failed, to mark on its chart."""
+        if broken := self.curves[name].first_nonfinite:
             return broken[0]
         return self.step if self.failure and name == "loss" else None
 
     def _why_no_control(self) -> str:
         if not self.status:
-            return "Your own loop drives this run. Controls need wb.fit(..., background=True)."
+            return "This run is your own loop. The controls need wb.fit(..., background=True)."
         if self.status not in LIVE:
             return "This run has ended."
         if not self.is_background:
-            return "This run blocks the kernel, so no click can reach it. Use background=True."
+            return "The kernel is busy with this run, so the controls are off. Use background=True."
         return ""
 
-    def facts(self) -> dict[str, Any]:
+    def row(self) -> dict[str, Any]:
         """What the run's row and its controls show."""
         speed = None if self.status == "paused" else self.speedometer.speed()
         left = self.goal - self.step if self.goal and self.status == "running" else None

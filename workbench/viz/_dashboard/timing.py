@@ -1,4 +1,4 @@
-"""How fast a run goes, and how often it can afford to be measured."""
+"""Measures the speed of a run, and limits the time that the dashboard's diagnostics take."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 _SECONDS_PER_MARK, _MARKS = 0.25, 12
 
-#: Measurements may take this share of a run's time, and this many seconds more.
+#: Diagnostics may take this share of a run's time, plus this many seconds.
 _SHARE, _ALLOWANCE = 0.005, 0.02
-#: They aim at this many over a run's length, closer together at its start, and at one in each
-#: such stretch of seconds.
+#: Within that budget, aim for `_SAMPLES` samples in a run, denser at its start (the gap is at most
+#: 1 / `_GROWTH` of the steps so far), and for one every `_SECONDS_PER_SAMPLE`.
 _SAMPLES, _GROWTH, _SECONDS_PER_SAMPLE = 60, 8, 0.2
 
 
@@ -37,11 +37,12 @@ class Speedometer:
 
 
 class Throttle:
-    """Picks the steps at which to make a measurement that is too dear for all of them."""
+    """Picks the steps at which to make a measurement that costs too much to make at all of them."""
 
     def __init__(self) -> None:
         self._first_step: int | None = None
         self._next_step = -math.inf
+        #: When the next sample is due at the latest, and when the time spent so far is paid off.
         self._overdue = self._paid_off = -math.inf
 
     def is_due(self, step: int, now: float) -> bool:
@@ -50,7 +51,7 @@ class Throttle:
 
     @contextlib.contextmanager
     def measuring(self, step: int, goal: int | None = None) -> Iterator[None]:
-        """Charge the work inside to the budget."""
+        """Charge the time spent in this block to the budget, and schedule the next measurement."""
         started = time.thread_time()
         yield
         cost, now = time.thread_time() - started, time.monotonic()

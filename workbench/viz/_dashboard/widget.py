@@ -20,12 +20,13 @@ from workbench.training.mathtext import lock_parser
 from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import DashboardData
-from workbench.viz._dashboard.figure import Settings, draw
-from workbench.viz._dashboard.inputs import check_call, pictures_in, sorted_values
+from workbench.viz._dashboard.figure import PageSettings, draw
+from workbench.viz._dashboard.inputs import check_log_arguments, pictures_in, split_values
 from workbench.viz._dashboard.log_buffer import LogBuffer
 from workbench.viz._dashboard.monitor import RunMonitor
 from workbench.viz._dashboard.outputs import Outputs
-from workbench.viz._view import View, counted, static
+from workbench.viz._text import counted
+from workbench.viz._view import View, static
 
 _SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
 #: Once curves are long, a message changes little, and drawing it may take a core from the run. So
@@ -75,15 +76,14 @@ class Dashboard(View, Callback):
 
     shows_run = True
     _esm = static(
-        "dom.js",
+        "common.js",
         "chart-axes.js",
         "chart.js",
-        "dashboard-panels.js",
+        "dashboard-cards.js",
         "dashboard-runs.js",
         "dashboard.js",
     )
     _css = static("view.css", "dashboard.css")
-    _data = traitlets.Dict().tag(sync=True)
     # Pictures are large, so a page gets them all when it opens, and then just the new ones.
     _pictures = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._all_pictures())
     _new_pictures = traitlets.Dict().tag(sync=True)
@@ -97,7 +97,7 @@ class Dashboard(View, Callback):
 
     def __init__(self) -> None:
         lock_parser()  # Any thread may log figures.
-        self._board = DashboardData()
+        self._contents = DashboardData()
         self._fits: dict[Run, RunMonitor] = {}
         #: By the name of the run. Each lasts until the next message, so a timer is always set.
         self._buffers: dict[str, LogBuffer] = {}
@@ -108,7 +108,7 @@ class Dashboard(View, Callback):
         self._least = _SHORTEST_PAUSE
         self._outputs = Outputs(self)
         # A count of 0 asks the page to count views, which finds one inside another widget.
-        super().__init__(_data=self._board.snapshot(), _view_count=0)
+        super().__init__(_data=self._contents.snapshot(), _view_count=0)
         self.on_msg(lambda _, command, buffers: self._obey(command))
 
     def log(
@@ -149,18 +149,18 @@ class Dashboard(View, Callback):
         """
         with self._lock:
             buffer = self._buffers.get(run) if type(run) is str else None
-            if buffer is not None and buffer.takes(step, values, state, grads):
+            if buffer is not None and buffer.try_append(step, values, state, grads):
                 return
-        check_call(step, values, run, state)
-        (floats, pictures), step = sorted_values(values), int(step)
+        check_log_arguments(step, values, run, state)
+        (floats, pictures), step = split_values(values), int(step)
         with self._lock:
             if run in self._buffers:
-                self._buffers.pop(run).file()
-            series = self._board.log(run, step, floats, state, grads)
-            self._board.add_pictures(series, step, pictures)
+                self._buffers.pop(run).flush()
+            series = self._contents.log(run, step, floats, state, grads)
+            self._contents.add_pictures(series, step, pictures)
             self._buffers[run] = LogBuffer(series)
             self._publish_soon()
-        self._outputs.renew_after_cell()
+        self._outputs.refresh_after_cell()
 
     def named(self, name: str) -> Callback:
         """This dashboard as a callback for `wb.fit`, with a name for the run in place of "train".
@@ -198,13 +198,15 @@ class Dashboard(View, Callback):
         """
         with self._lock:
             self._catch_up()
-            snapshot, pictures = self._board.snapshot(), self._board.figures.pictures()
-        return draw(snapshot, pictures, Settings(self._log_scale, self._smoothing, self._picked))
+            snapshot, pictures = self._contents.snapshot(), self._contents.figures.pictures()
+        return draw(
+            snapshot, pictures, PageSettings(self._log_scale, self._smoothing, self._picked)
+        )
 
     def __repr__(self) -> str:
         with self._lock:
             self._catch_up()
-            return str(self._board)
+            return str(self._contents)
 
     def __call__(self, run: Run) -> None:
         """Log the newest step of a `Run`. `wb.fit` calls this."""
@@ -227,12 +229,12 @@ class Dashboard(View, Callback):
             if run in self._fits:
                 return self._fits[run]
             self._catch_up()
-            monitor = self._fits[run] = RunMonitor(run, self._board.start(name), self._lock)
+            monitor = self._fits[run] = RunMonitor(run, self._contents.start(name), self._lock)
         self._picked = None
         self._publish()
         total = run.record.total_steps
         length = "" if total is None else f" of {counted(total, 'step')}"
-        self._outputs.show_unless_placed(f"Dashboard of a run{length}")
+        self._outputs.show_unless_displayed(f"Dashboard of a run{length}")
         run.attach(self)
         return monitor
 
@@ -240,13 +242,13 @@ class Dashboard(View, Callback):
         with self._lock:
             monitor = self._fits.get(run)
             return bool(
-                monitor and monitor.series in self._board.series and self._outputs.is_on_page()
+                monitor and monitor.series in self._contents.runs and self._outputs.is_on_page()
             )
 
     def on_log(self, run: Run, logged: Mapping[str, Any]) -> None:
         if pictures := pictures_in(logged):
             with self._lock:
-                self._board.add_pictures(self._fits[run].series, run.step, pictures)
+                self._contents.add_pictures(self._fits[run].series, run.step, pictures)
 
     def on_end(self, run: Run) -> None:
         with self._publishing:
@@ -257,8 +259,8 @@ class Dashboard(View, Callback):
             monitor.finish()
             self._publish()
         # JupyterLab makes a renewed output's view anew, which would take the keys from a control.
-        if not (self._outputs.renew_after_cell() or self._fits):
-            self._outputs.renew()
+        if not (self._outputs.refresh_after_cell() or self._fits):
+            self._outputs.refresh()
 
     def _obey(self, command: Mapping[str, Any]) -> None:
         with self._lock:
@@ -273,13 +275,13 @@ class Dashboard(View, Callback):
 
     def _catch_up(self) -> None:
         while self._buffers:
-            self._buffers.popitem()[1].file()
+            self._buffers.popitem()[1].flush()
         for monitor in self._fits.values():
             monitor.catch_up()
 
     def _all_pictures(self) -> dict[str, bytes]:
         with self._lock:
-            return self._board.figures.pictures()
+            return self._contents.figures.pictures()
 
     def _publish_soon(self) -> None:
         if self._timer is None:
@@ -296,7 +298,7 @@ class Dashboard(View, Callback):
                     self._timer = None
                 self._catch_up()
                 started = time.thread_time()
-                snapshot, pictures = self._board.snapshot(), self._board.figures.news()
+                snapshot, pictures = self._contents.snapshot(), self._contents.figures.take_unsent()
             if pictures:
                 self._new_pictures = pictures
             self._least = min(_SLOWING * self._least, _SETTLED_PAUSE)

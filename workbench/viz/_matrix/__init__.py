@@ -1,1 +1,1 @@
-"""The Jacobian and Hessian views: a matrix of derivatives as a heat map that can be questioned."""
+"""The Jacobian and Hessian views: a matrix of derivatives as an interactive heat map."""

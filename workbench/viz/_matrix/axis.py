@@ -1,4 +1,4 @@
-"""One side of a matrix: the leaves of a tree laid end to end, and a name for every position."""
+"""The rows or the columns of a matrix: the leaves of a tree end to end, and each element's name."""
 
 from __future__ import annotations
 
@@ -29,8 +29,10 @@ class Block:
 
 
 class Axis:
+    """Maps positions along one side of a matrix to the elements of a tree's leaves."""
+
     def __init__(self, names: Sequence[str], values: Values) -> None:
-        #: One for each leaf, and then those that have positions.
+        #: A block for each leaf. `blocks` has those that are not empty.
         self.leaves = [
             Block(name, value.shape, str(float_dtype(value)), span.start, span.stop)
             for name, value, span in zip(names, values, spans(values), strict=True)
@@ -54,7 +56,10 @@ class Axis:
         return [vector[leaf.start : leaf.stop].reshape(leaf.shape) for leaf in self.leaves]
 
     def edges(self, window: range, most: int) -> np.ndarray:
-        """Cut a window into at most `most` cells. Unless blocks are many, no cell spans two."""
+        """Edges that split a window into at most `most` cells.
+
+        Unless the blocks are too many, no cell spans two of them.
+        """
         starts = [max(block.start, window.start) for block in self.blocks_in(window)]
         if len(starts) > most // 2:
             starts = [window.start]
@@ -65,6 +70,6 @@ class Axis:
         return np.concatenate([*(np.arange(*part, step) for part in parts), [window.stop]])
 
 
-def joined(leaves: Sequence[np.ndarray]) -> np.ndarray:
+def concatenated(leaves: Sequence[np.ndarray]) -> np.ndarray:
     """Arrays end to end, as one float64 vector."""
     return np.concatenate([np.zeros(0), *map(np.ravel, leaves)])

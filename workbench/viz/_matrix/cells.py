@@ -1,4 +1,4 @@
-"""A matrix as a grid of coloured cells. A pooled cell stands for its most striking entry."""
+"""A matrix as a grid of coloured cells. A cell that covers several entries shows the largest."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-#: A cell's shade is 0 for exactly zero, ±1 to ±SHADES by its size, or BROKEN if it is not finite.
-SHADES, BROKEN = 40, 127
-#: How much colour shade 1 has. The jump from zero keeps the smallest entry in sight.
+#: A cell's shade is 0 for exactly zero, ±1 to ±SHADES by its magnitude, or NONFINITE.
+SHADES, NONFINITE = 40, 127
+#: The share of full colour in shade 1. It is well above 0, so that a tiny entry stays visible.
 FAINTEST = 0.14
 _MOST_RINGS = 24
 
@@ -23,32 +23,32 @@ class Cells:
     columns: np.ndarray
 
 
-def pooled(matrix: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray) -> Cells:
-    """Choose for each cell a NaN if it has one, or else the entry that is furthest from zero."""
+def max_pool(matrix: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray) -> Cells:
+    """For each cell, a NaN if it covers one, or else its entry of the largest magnitude."""
     left, right = column_edges[0], column_edges[-1]
-    # argmax takes a NaN for the greatest.
+    # argmax counts a NaN as the greatest value.
     best_rows = np.stack(
         [a + np.abs(matrix[a:b, left:right]).argmax(axis=0) for a, b in pairwise(row_edges)]
     )
     sizes = np.abs(matrix[best_rows, np.arange(left, right)])
-    places = np.stack(
+    best_columns = np.stack(
         [a + sizes[:, a:b].argmax(axis=1) for a, b in pairwise(column_edges - left)], axis=1
     )
-    rows, columns = np.take_along_axis(best_rows, places, axis=1), left + places
+    rows, columns = np.take_along_axis(best_rows, best_columns, axis=1), left + best_columns
     return Cells(matrix[rows, columns].astype(float), rows, columns)
 
 
-def largest(values: np.ndarray) -> float:
-    """The greatest size among the finite values."""
+def max_abs(values: np.ndarray) -> float:
+    """The largest magnitude among the finite values."""
     return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
 
 
 def shades(values: np.ndarray, limit: float) -> np.ndarray:
-    """Each value's place on a scale from -limit to limit."""
+    """Each value's shade on a scale from -limit to limit."""
     finite = np.isfinite(values)
     numbers = np.where(finite, values, 0)
     steps = np.clip(np.ceil(np.abs(numbers) / (limit or 1) * SHADES), 1, SHADES)
-    return np.where(finite, np.sign(numbers) * steps, BROKEN).astype(np.int8)
+    return np.where(finite, np.sign(numbers) * steps, NONFINITE).astype(np.int8)
 
 
 def strength(shade: np.ndarray) -> np.ndarray:
@@ -56,19 +56,19 @@ def strength(shade: np.ndarray) -> np.ndarray:
     return np.where(shade, FAINTEST + (1 - FAINTEST) * (np.abs(shade) - 1) / (SHADES - 1), 0)
 
 
-def _alone(marked: np.ndarray) -> np.ndarray:
+def _isolated(marked: np.ndarray) -> np.ndarray:
     """The marked cells that have no marked neighbour."""
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(marked, 1), (3, 3))
     return marked & (windows.sum(axis=(2, 3)) == 1)
 
 
 def rings(shade: np.ndarray) -> list[tuple[int, int, int]]:
-    """The row, column and radius of a ring for each lone non-zero, and each lone NaN or inf."""
+    """The row, column and radius of a ring for each isolated non-zero, NaN or inf."""
     found = []
-    broken = _alone(shade == BROKEN)
-    for lone in (_alone(shade != 0) & ~broken, broken):
-        many = lone.sum() > _MOST_RINGS
-        if many:  # Those that have some colour can speak for themselves.
-            lone = lone & (np.abs(shade) <= SHADES // 5)
-        found += [(row, column, 4 if many else 8) for row, column in np.argwhere(lone).tolist()]
+    nonfinite = _isolated(shade == NONFINITE)
+    for isolated in (_isolated(shade != 0) & ~nonfinite, nonfinite):
+        many = isolated.sum() > _MOST_RINGS
+        if many:  # Ring only the faint ones. The others are easy to see.
+            isolated = isolated & (np.abs(shade) <= SHADES // 5)
+        found += [(row, column, 4 if many else 8) for row, column in np.argwhere(isolated).tolist()]
     return found

@@ -1,4 +1,4 @@
-"""A Jacobian or Hessian as the engine computed it, with what is needed to question it later."""
+"""Computes a Jacobian or Hessian, and keeps the function and the point for later requests."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from workbench.transforms.calling import Function, Point, Result, call
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import run_reverse, sweep_scalar
 from workbench.transforms.jacobians import by_columns, by_rows
-from workbench.viz._matrix.axis import Axis, joined
-from workbench.viz._matrix.cells import largest
+from workbench.viz._matrix.axis import Axis, concatenated
+from workbench.viz._matrix.cells import max_abs
 
-#: Reverse mode takes a pass for each row. From so many on, forward mode serves a tall Jacobian.
+#: Reverse mode takes a pass for each row. A tall Jacobian with more rows than this uses forward
+#: mode.
 MANY_ROWS = 1000
 
 _METHODS = {
@@ -32,7 +33,7 @@ _METHODS = {
 
 
 class _TallError(Exception):
-    """Ends reverse mode before its passes begin, where forward mode needs far fewer."""
+    """Aborts reverse mode after its forward pass, if forward mode would need far fewer passes."""
 
 
 class Derivative:
@@ -47,32 +48,32 @@ class Derivative:
             self.point.leaves[place] = copy.copy(self.point.leaves[place])
         self.columns = Axis(self.point.names(), self.point.values)
 
-        self._by = by_columns if kind == "Hessian" else by_rows
+        self._method = by_columns if kind == "Hessian" else by_rows
         try:
             self.result, self.value, self.matrix = self.compute(unless_tall=kind == "Jacobian")
         except (_TallError, ModeError):
             self._compute_in_other_mode()
         self.matrix.flags.writeable = False
-        self.largest = largest(self.matrix)
-        self.method = _METHODS[kind, self._by]
+        self.max_abs = max_abs(self.matrix)
+        self.method = _METHODS[kind, self._method]
 
-        #: What stands for the function's result in formulas.
+        #: The name of the function's result in formulas.
         self.symbol = self._symbol()
         self.rows = self.columns if kind == "Hessian" else self._outputs()
         dtypes = {block.dtype for block in (*self.rows.blocks, *self.columns.blocks)}
         #: Whether any of the work was done in float32.
-        self.single = "float32" in dtypes
-        self.eps = float(np.finfo(np.float32 if self.single else np.float64).eps)
+        self.is_float32 = "float32" in dtypes
+        self.eps = float(np.finfo(np.float32 if self.is_float32 else np.float64).eps)
 
     def _compute_in_other_mode(self) -> None:
-        usual, self._by = self._by, by_columns if self._by is by_rows else by_rows
+        usual, self._method = self._method, by_columns if self._method is by_rows else by_rows
         try:
             self.result, self.value, self.matrix = self.compute()
-        except ModeError:  # A custom rule may serve one mode alone, whatever the shape.
-            self._by = usual
+        except ModeError:  # A custom rule may support only one mode, whatever the shape.
+            self._method = usual
             self.result, self.value, self.matrix = self.compute()
 
-    def _refuse_tall(self, *args: Tree) -> Tree:
+    def _call_unless_tall(self, *args: Tree) -> Tree:
         returned = call(self.function, args, {})
         rows = sum(np.size(leaf) for leaf in tree_leaves(returned) if is_differentiable(leaf))
         if rows > max(MANY_ROWS, self.columns.size):
@@ -89,11 +90,11 @@ class Derivative:
         return Axis([names[place] for place in self.result.places], self.result.values)
 
     def compute(self, unless_tall: bool = False) -> tuple[Result, np.ndarray, np.ndarray]:
-        """The shape of the function's result, its numbers as a vector, and the matrix."""
+        """The structure of the function's result, its value as a vector, and the matrix."""
         f = self.function
         if unless_tall:
-            f = named_like(f, lambda *args: self._refuse_tall(*args))
-        result, primal, blocks = self._by(
+            f = named_like(f, lambda *args: self._call_unless_tall(*args))
+        result, primal, blocks = self._method(
             self.kind.lower(), Point.whole(f, self.arguments()), False
         )
         rows = Axis([""] * len(result.values), result.values)
@@ -103,7 +104,7 @@ class Derivative:
             for x, block in zip(self.columns.leaves, row, strict=True):
                 part = matrix[y.start : y.stop, x.start : x.stop]
                 part[...] = np.reshape(block, part.shape)
-        value = joined(list(map(primal, result.values)))
+        value = concatenated(list(map(primal, result.values)))
         result.without_values()  # They would keep the tape alive.
         return result, value, matrix
 
@@ -112,15 +113,15 @@ class Derivative:
         return self.point.replaced(self.point.leaves[place] for place in self.point.places)
 
     @contextlib.contextmanager
-    def as_before(self) -> Iterator[None]:
-        """For running the function again: the same settings, and no second round of warnings."""
+    def original_settings(self) -> Iterator[None]:
+        """For running the function again: the `wb.config` of its first run, and no warnings."""
         with config(**self._settings._asdict()), np.errstate(all="ignore"):
             yield
 
     @np.errstate(all="ignore")
-    def same(self, new: np.ndarray, old: np.ndarray, scale: float = 0) -> np.ndarray:
-        """Which entries are equal but for rounding, among numbers as large as `old` or `scale`."""
-        slack = 100 * self.eps * max(scale, largest(old))
+    def is_close(self, new: np.ndarray, old: np.ndarray, scale: float = 0) -> np.ndarray:
+        """Which entries are equal to rounding, relative to the largest of `old` or to `scale`."""
+        slack = 100 * self.eps * max(scale, max_abs(old))
         return np.isclose(new, old, rtol=self.eps**0.5, atol=slack, equal_nan=True)
 
     def entry_name(self, row: int, column: int) -> str:
@@ -129,10 +130,10 @@ class Derivative:
             return f"∂²{self.symbol}/∂{top} ∂{bottom}"
         return f"∂{top}/∂{bottom}"
 
-    def changed(self) -> str:
+    def changed_message(self) -> str:
         return (
-            f"{self.name} no longer gives what it gave when this view was made: it draws random "
-            "numbers, or reads a variable that has changed since."
+            f"{self.name} no longer gives the same result as when this view was made: it draws "
+            "random numbers, or reads a variable that has changed since."
         )
 
 

@@ -1,4 +1,4 @@
-"""Holds a matrix against central finite differences, a column at a time and in float64."""
+"""Checks a matrix against central finite differences, a column at a time and in float64."""
 
 from __future__ import annotations
 
@@ -6,41 +6,42 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.derivatives.check import _differences as careful_slopes
+from workbench.derivatives.check import _differences as extrapolated_slopes
 from workbench.transforms.calling import Result
-from workbench.viz._matrix.axis import joined
-from workbench.viz._matrix.cells import largest
+from workbench.viz._matrix.axis import concatenated
+from workbench.viz._matrix.cells import max_abs
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.numbers import short
+from workbench.viz._matrix.formatting import short
+from workbench.viz._text import counted
 
 MOST_COLUMNS, MOST_ENTRIES = 5_000, 25_000_000
-#: An entry may be off by the first share of itself plus the second of the largest. By `single`.
+#: The tolerances relative to the entry and to the largest entry, by whether it is float32.
 _TOLERANCES = {False: (1e-6, 1e-10), True: (1e-3, 1e-5)}
 _STEP = 2.0**-17  # Near the cube root of float64's eps, which balances truncation and rounding.
 
 
 @dataclass
-class Comparison:
+class DifferenceCheck:
     verdict: str
     agrees: bool = False
-    #: The finite differences, and the matrix less them. Both are empty if they were left out.
+    #: The finite differences, and the matrix minus them. Both are empty if the check was skipped.
     estimate: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
-    gap: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    error: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     #: The end of the colour scale. It is no less than the tolerance, so that agreement is pale.
     limit: float = 0
 
 
-class _Nearby:
-    """The function from one float64 vector to another, called with plain arrays."""
+class _VectorFunction:
+    """The function as one from a float64 vector to another, called with plain arrays."""
 
     def __init__(self, derivative: Derivative) -> None:
         self.derivative, self.point = derivative, derivative.point
-        self.x = joined(self.point.values)
+        self.x = concatenated(self.point.values)
         self.failure = ""
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         originals = (self.point.leaves[place] for place in self.point.places)
-        # An integer stays one while others move, since it may serve as an index or a count.
+        # An integer that is not perturbed stays an integer, since it may be an index or a count.
         leaves = [
             np.copy(leaf)[()]
             if np.asarray(leaf).dtype.kind in "iu" and np.array_equal(leaf, part)
@@ -49,10 +50,10 @@ class _Nearby:
         ]
         try:
             returned = self.point.call_with(self.point.replaced(leaves))
-            y = joined(Result(returned, False, self.point.f).values)
+            y = concatenated(Result(returned, False, self.point.f).values)
             return y.reshape(self.derivative.rows.size)
-        except Exception as error:  # A step may leave the domain. The other columns still count.
-            self.failure = self.failure or type(error).__name__
+        except Exception as raised:  # A step may leave the domain. The other columns still count.
+            self.failure = self.failure or type(raised).__name__
             return np.full(self.derivative.rows.size, np.nan)
 
     def direction(self, column: int) -> np.ndarray:
@@ -65,70 +66,73 @@ class _Nearby:
 
 
 def _entries(marked: np.ndarray) -> str:
-    count = np.count_nonzero(marked)
-    return f"{count:,} {'entry' if count == 1 else 'entries'}"
+    return counted(np.count_nonzero(marked), "entry", "entries")
 
 
-def _obstacle(derivative: Derivative) -> str:
+def _reason_to_skip(derivative: Derivative) -> str:
     matrix = derivative.matrix
     if not matrix.size:
         return "The matrix is empty, so there is nothing to compare."
     if matrix.shape[1] > MOST_COLUMNS or matrix.size > MOST_ENTRIES:
         return (
-            f"Finite differences are left out beyond {MOST_COLUMNS:,} columns or "
+            f"Finite differences are skipped beyond {MOST_COLUMNS:,} columns or "
             f"{MOST_ENTRIES:,} entries. wb.check_grads tries random directions at any size."
         )
     _, value, again = derivative.compute()
     pairs = ((value, derivative.value), (again, matrix))
-    if not all(new.shape == old.shape and derivative.same(new, old).all() for new, old in pairs):
-        return derivative.changed()
+    if not all(
+        new.shape == old.shape and derivative.is_close(new, old).all() for new, old in pairs
+    ):
+        return derivative.changed_message()
     return ""
 
 
 def _verdict(
-    derivative: Derivative, estimate: np.ndarray, gap: np.ndarray, wrong: np.ndarray
+    derivative: Derivative, estimate: np.ndarray, error: np.ndarray, wrong: np.ndarray
 ) -> str:
-    sizes, source = np.abs(gap), " of the gradient" * (derivative.kind == "Hessian")
+    sizes, source = np.abs(error), " of the gradient" * (derivative.kind == "Hessian")
     if wrong.any():
-        row, column = map(int, np.unravel_index(np.where(wrong, sizes, -1).argmax(), gap.shape))
+        row, column = map(int, np.unravel_index(np.where(wrong, sizes, -1).argmax(), error.shape))
         return (
             f"Finite differences{source} disagree in {_entries(wrong)}. "
-            f"The worst is {derivative.entry_name(row, column)}: the engine gives "
-            f"{short(derivative.matrix[row, column], 6)}, and they give "
+            f"The worst is {derivative.entry_name(row, column)}: AD gives "
+            f"{short(derivative.matrix[row, column], 6)}, and finite differences give "
             f"{short(estimate[row, column], 6)}. Look for a custom rule, stop_gradient or a kink."
         )
-    if np.isnan(gap).all():
+    if np.isnan(error).all():
         return ""
-    return f"Finite differences{source} agree: the largest gap is {short(largest(gap), 2)}."
+    return f"Finite differences{source} agree to within {short(max_abs(error), 2)}."
 
 
-def compare(derivative: Derivative) -> Comparison:
-    with derivative.as_before():
-        if obstacle := _obstacle(derivative):
-            return Comparison(obstacle)
-        matrix, function = derivative.matrix, _Nearby(derivative)
-        relative, share = _TOLERANCES[derivative.single]
-        scale = derivative.largest
+def compare(derivative: Derivative) -> DifferenceCheck:
+    with derivative.original_settings():
+        if reason := _reason_to_skip(derivative):
+            return DifferenceCheck(reason)
+        matrix, function = derivative.matrix, _VectorFunction(derivative)
+        relative, share = _TOLERANCES[derivative.is_float32]
+        scale = derivative.max_abs
         estimate, wrong = np.empty(matrix.shape), np.zeros(matrix.shape, bool)
-        for column, engine in enumerate(matrix.T):
-            allowed = relative * np.abs(engine) + share * scale + 1e-14 * (not scale)
+        for column, ad_column in enumerate(matrix.T):
+            allowed = relative * np.abs(ad_column) + share * scale + 1e-14 * (not scale)
             slopes = function.slopes(column)
-            if np.any(np.isfinite(engine) & ~(np.abs(engine - slopes) <= allowed)):
-                # The step may be at fault, so try many before blaming the derivative.
-                slopes, doubt = careful_slopes(function, function.x, function.direction(column))
-                # On a jump no two steps tell the same story.
-                slopes[~(doubt <= 1e-2 * largest(slopes) + 1e-5)] = np.nan
-                wrong[:, column] = np.abs(engine - slopes) > allowed + 10 * doubt
+            if np.any(np.isfinite(ad_column) & ~(np.abs(ad_column - slopes) <= allowed)):
+                # The step size may be at fault, so try many before blaming the derivative.
+                slopes, uncertainty = extrapolated_slopes(
+                    function, function.x, function.direction(column)
+                )
+                # At a discontinuity, the estimates for different steps do not converge.
+                slopes[~(uncertainty <= 1e-2 * max_abs(slopes) + 1e-5)] = np.nan
+                wrong[:, column] = np.abs(ad_column - slopes) > allowed + 10 * uncertainty
             estimate[:, column] = slopes
-        gap = matrix - estimate
-    unknown = ~np.isfinite(gap)
-    gap[unknown], wrong[unknown] = np.nan, False
-    verdict = _verdict(derivative, estimate, gap, wrong)
+        error = matrix - estimate
+    unknown = ~np.isfinite(error)
+    error[unknown], wrong[unknown] = np.nan, False
+    verdict = _verdict(derivative, estimate, error, wrong)
     if unknown.any():
         raised = f", or {derivative.name} raised {function.failure}" * bool(function.failure)
         verdict += (
             f" {_entries(unknown)} could not be compared: a number is not finite, "
-            f"or the point is on a jump{raised}."
+            f"or the function is discontinuous here{raised}."
         )
-    limit = largest(gap) if wrong.any() else max(largest(gap), relative * scale)
-    return Comparison(verdict.strip(), not (wrong | unknown).any(), estimate, gap, limit)
+    limit = max_abs(error) if wrong.any() else max(max_abs(error), relative * scale)
+    return DifferenceCheck(verdict.strip(), not (wrong | unknown).any(), estimate, error, limit)

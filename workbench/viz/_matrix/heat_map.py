@@ -1,4 +1,4 @@
-"""One window on a matrix as plain data: its frame, its cells and its scale."""
+"""A rectangular region of a matrix, ready to draw: its layout, its cells and its colour scale."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.viz._matrix.cells import Cells, pooled, rings, shades
+from workbench.viz._drawing import CHAR_WIDTH
+from workbench.viz._matrix.cells import Cells, max_pool, rings, shades
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.frame import LETTER, Frame, frame
-from workbench.viz._matrix.numbers import short
+from workbench.viz._matrix.formatting import short
+from workbench.viz._matrix.layout import MatrixLayout, lay_out_matrix
 
 #: Cells narrower or lower than this are small enough to be overlooked.
 _SMALL_CELL = 10
@@ -18,7 +19,7 @@ _SMALL_CELL = 10
 
 @dataclass
 class HeatMap:
-    frame: Frame
+    layout: MatrixLayout
     cells: Cells
     shades: np.ndarray
     #: The scale runs from minus this to this.
@@ -27,7 +28,7 @@ class HeatMap:
     texts: list[str]
     #: The row, column and radius of rings round cells that are easily missed.
     rings: list[tuple[int, int, int]]
-    #: The most rows and columns that one cell stands for.
+    #: The most rows and columns that one cell covers.
     pool: tuple[int, int]
 
     def scale_labels(self) -> list[str]:
@@ -35,14 +36,14 @@ class HeatMap:
 
     def note(self) -> str:
         pooling = (
-            f"A cell stands for up to {self.pool[0]:,} × {self.pool[1]:,} entries, and shows a NaN "
-            "if it has one, or else the entry furthest from zero. "
+            f"A cell covers up to {self.pool[0]:,} × {self.pool[1]:,} entries, and shows a NaN "
+            "if it has one, or else the entry of the largest magnitude. "
         )
-        ringing = "A ring marks a lone entry."
+        ringing = "A ring marks an isolated entry."
         return (pooling * (self.pool != (1, 1)) + ringing * bool(self.rings)).strip()
 
-    def message(self, **beside: np.ndarray) -> dict[str, Any]:
-        """For the page. Of the matrices `beside`, it gets the entries that the cells show."""
+    def message(self, **extra: np.ndarray) -> dict[str, Any]:
+        """The heat map for the page, with the same entries of each `extra` matrix."""
         rows, columns = self.cells.rows, self.cells.columns
         arrays = {
             "values": self.cells.values,
@@ -50,9 +51,9 @@ class HeatMap:
             "rows": rows,
             "columns": columns,
         }
-        arrays |= {name: matrix[rows, columns] for name, matrix in beside.items()}
+        arrays |= {name: matrix[rows, columns] for name, matrix in extra.items()}
         return {
-            "frame": asdict(self.frame),
+            "layout": asdict(self.layout),
             "arrays": list(arrays),
             # JSON has no NaN or inf, so the arrays travel as bytes, one after the other.
             "bytes": np.array(list(arrays.values()), "<f8").tobytes(),
@@ -64,15 +65,15 @@ class HeatMap:
 
 
 def cell_texts(values: np.ndarray, width: float, height: float) -> list[str]:
-    """Each value with as many digits as fit in a cell. If some do not fit, just signs."""
+    """Each value with as many digits as fit in a cell. If any does not fit, only NaN and inf."""
     for digits in (4, 3, 2, 1) if min(width, height) >= 18 else ():
         texts = [short(value, digits) for value in values.ravel().tolist()]
-        if max(map(len, texts)) * LETTER + 4.5 <= width:
+        if max(map(len, texts)) * CHAR_WIDTH + 4.5 <= width:
             return texts
-    broken = ~np.isfinite(values.ravel())
-    if min(width, height) < _SMALL_CELL or not broken.any():
+    nonfinite = ~np.isfinite(values.ravel())
+    if min(width, height) < _SMALL_CELL or not nonfinite.any():
         return []
-    return np.where(broken, np.where(np.isnan(values.ravel()), "×", "∞"), "").tolist()
+    return np.where(nonfinite, np.where(np.isnan(values.ravel()), "×", "∞"), "").tolist()
 
 
 def heat_map(
@@ -81,15 +82,15 @@ def heat_map(
     limit: float,
     window: tuple[range, range] | None = None,
 ) -> HeatMap:
-    """A picture of `matrix`, which is the derivative's or has its shape."""
+    """A heat map of `matrix`, which is the derivative's or has its shape."""
     rows, columns = window or map(range, matrix.shape)
-    layout = frame(derivative.rows, derivative.columns, rows, columns)
+    layout = lay_out_matrix(derivative.rows, derivative.columns, rows, columns)
     row_edges, column_edges = np.array(layout.rows.edges), np.array(layout.columns.edges)
-    cells = pooled(matrix, row_edges, column_edges)
+    cells = max_pool(matrix, row_edges, column_edges)
     shade = shades(cells.values, limit)
     width, height = layout.columns.cell, layout.rows.cell
     return HeatMap(
-        frame=layout,
+        layout=layout,
         cells=cells,
         shades=shade,
         limit=limit,

@@ -1,4 +1,4 @@
-"""Runs the one pullback that makes a row, or the one pushforward that makes a column."""
+"""Recomputes one row of a matrix by a pullback (VJP), or one column by a pushforward (JVP)."""
 
 from __future__ import annotations
 
@@ -14,26 +14,26 @@ from workbench.debugging.rows import Row, Tape, brief
 from workbench.transforms.calling import argument_names
 from workbench.transforms.flat_tree import FlatTree, is_differentiable
 from workbench.transforms.grad import jvp, vjp
-from workbench.viz._matrix.axis import Axis, joined
-from workbench.viz._matrix.cells import pooled, shades
+from workbench.viz._matrix.axis import Axis, concatenated
+from workbench.viz._matrix.cells import max_pool, shades
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.frame import branches
+from workbench.viz._matrix.formatting import exact
 from workbench.viz._matrix.heat_map import cell_texts
-from workbench.viz._matrix.numbers import exact
-from workbench.viz._view import counted, shortened
+from workbench.viz._matrix.layout import named_groups
+from workbench.viz._text import counted, shortened
 
 #: A vector is drawn this many pixels long, in at most so many cells.
-_STRIP, _MOST_CELLS = 330, 82
-_MOST_STEPS = 10
+_VECTOR_LENGTH, _MOST_CELLS = 330, 82
+_MOST_OPERATORS = 10
 
 
 @dataclass
-class Strip:
-    """A vector as a row of cells. Each has a reading: the name and exact value of its entry."""
+class VectorCells:
+    """A vector as a row of cells. A cell's tooltip has the name and exact value of its entry."""
 
     shades: list[int]
     texts: list[str]
-    readings: list[str]
+    tooltips: list[str]
     #: The cells at which a new block begins.
     dividers: list[int]
     width: int
@@ -42,60 +42,62 @@ class Strip:
 @dataclass
 class Product:
     title: str
-    #: The call that the user could make, and what its seed is.
+    #: The equivalent call, and a description of its seed.
     code: str
     seed_text: str
     verdict: str = ""
     matches: bool = False
-    seed: Strip | None = None
-    result: Strip | None = None
-    #: The operators that the seed passed through, in order: a formula and what it carried.
-    steps: list[tuple[str, str]] = field(default_factory=list)
+    seed: VectorCells | None = None
+    result: VectorCells | None = None
+    #: The operators that the seed passed through, in order, each with its adjoint or tangent.
+    operators: list[tuple[str, str]] = field(default_factory=list)
 
 
-def _strip(vector: np.ndarray, axis: Axis, limit: float) -> Strip:
+def _vector_cells(vector: np.ndarray, axis: Axis, limit: float) -> VectorCells:
     edges = axis.edges(range(axis.size), _MOST_CELLS)
-    cells = pooled(vector[None], np.arange(2), edges)
-    (values,), (places,) = cells.values, cells.columns
-    width = min(64, _STRIP // values.size)
-    readings = [
-        f"{axis.name_at(place)}: {exact(value, axis.block_at(place).dtype)}"
-        for place, value in zip(places.tolist(), values.tolist(), strict=True)
+    cells = max_pool(vector[None], np.arange(2), edges)
+    (values,), (positions,) = cells.values, cells.columns
+    width = min(64, _VECTOR_LENGTH // values.size)
+    tooltips = [
+        f"{axis.name_at(position)}: {exact(value, axis.block_at(position).dtype)}"
+        for position, value in zip(positions.tolist(), values.tolist(), strict=True)
     ]
-    starts = [run[0].start for _, run in branches(axis.blocks)[1:]]
+    starts = [run[0].start for _, run in named_groups(axis.blocks)[1:]]
     dividers = np.flatnonzero(np.isin(edges, starts)).tolist()
     texts = cell_texts(values, width, width)
-    return Strip(shades(values, limit).tolist(), texts, readings, dividers, width)
+    return VectorCells(shades(values, limit).tolist(), texts, tooltips, dividers, width)
 
 
-def _carried(array: Any) -> str:
+def _derivative_text(array: Any) -> str:
     if array.size <= 3 and array.ndim <= 1:
         return brief(array)
     return f"{np.count_nonzero(array):,} of {array.size:,} ≠ 0"
 
 
-def _steps(tape: Tape, backward: bool) -> list[tuple[str, str]]:
-    """The operators of the sweep's own level whose adjoint or tangent is not zero."""
+def _operators(tape: Tape, backward: bool) -> list[tuple[str, str]]:
+    """The outermost level's operators whose adjoint or tangent is not zero."""
     rows = [row for row in tape.rows if row.level == tape.levels[0].number]
     for number, row in enumerate(rows, 1):  # Rows of inner levels would leave gaps.
         row.name = f"v{number}"
-    carried: list[tuple[Row, Any]] = [(r, r.adjoint if backward else r.tangent) for r in rows]
-    reached = [(row, array) for row, array in carried if array is not None and np.any(array)]
+    derivatives: list[tuple[Row, Any]] = [(r, r.adjoint if backward else r.tangent) for r in rows]
+    reached = [(row, array) for row, array in derivatives if array is not None and np.any(array)]
     if backward:
         reached.reverse()
 
-    def told(part: list[tuple[Row, Any]]) -> list[tuple[str, str]]:
-        return [(shortened(repr(row), 80), _carried(array)) for row, array in part]
+    def described(part: list[tuple[Row, Any]]) -> list[tuple[str, str]]:
+        return [(shortened(repr(row), 80), _derivative_text(array)) for row, array in part]
 
-    if len(reached) <= _MOST_STEPS:
-        return told(reached)
-    ends = _MOST_STEPS // 2 - 1
+    if len(reached) <= _MOST_OPERATORS:
+        return described(reached)
+    ends = _MOST_OPERATORS // 2 - 1
     middle = (f"… {counted(len(reached) - 2 * ends, 'more operator')}", "")
-    return [*told(reached[:ends]), middle, *told(reached[-ends:])]
+    return [*described(reached[:ends]), middle, *described(reached[-ends:])]
 
 
-def _sweep(derivative: Derivative, backward: bool, seed: np.ndarray) -> tuple[Tape, Any, Any]:
-    """The recorded call, the function's value and the product, both as vectors."""
+def _record_product(
+    derivative: Derivative, backward: bool, seed: np.ndarray
+) -> tuple[Tape, Any, Any]:
+    """The tape of the product, and as vectors the function's value and the product."""
     found: list[Tree] = []
 
     def run() -> None:
@@ -104,17 +106,17 @@ def _sweep(derivative: Derivative, backward: bool, seed: np.ndarray) -> tuple[Ta
             found.extend(jvp(f, args, derivative.point.with_only(derivative.columns.split(seed))))
             return
         value, pullback = vjp(f, *args)
-        fits = _numbers(value).size == seed.size
+        fits = _as_vector(value).size == seed.size
         cotangent = derivative.result.with_only(derivative.rows.split(seed))
         found.extend((value, pullback(cotangent) if fits else None))
 
-    with derivative.as_before():
+    with derivative.original_settings():
         tape = record(run, mode=None)
-    return tape, _numbers(found[0]), _numbers(found[1])
+    return tape, _as_vector(found[0]), _as_vector(found[1])
 
 
-def _numbers(tree: Tree) -> np.ndarray:
-    return joined(FlatTree(tree, is_differentiable).values)
+def _as_vector(tree: Tree) -> np.ndarray:
+    return concatenated(FlatTree(tree, is_differentiable).values)
 
 
 def _code(derivative: Derivative, backward: bool) -> str:
@@ -143,34 +145,37 @@ def product(derivative: Derivative, backward: bool, position: int) -> Product:
     else:
         line, kind, seeded, reached = "column", "pushforward", derivative.columns, derivative.rows
     shown = Product(
-        title=f"{line.capitalize()} {position:,} is one {kind}",
+        title=f"{line.capitalize()} {position:,} is one {kind} ({'VJP' if backward else 'JVP'})",
         code=_code(derivative, backward),
         seed_text=f"1 at {seeded.name_at(position)}" + ", and 0 elsewhere" * (seeded.size > 1),
     )
     seed = (np.arange(seeded.size) == position).astype(float)
-    shown.seed = _strip(seed, seeded, 1.0)
+    shown.seed = _vector_cells(seed, seeded, 1.0)
     try:
-        tape, value, result = _sweep(derivative, backward, seed)
+        tape, value, result = _record_product(derivative, backward, seed)
     except ModeError as error:
         shown.verdict = str(error).splitlines()[0]
         return shown
-    if value.shape != derivative.value.shape or not derivative.same(value, derivative.value).all():
-        shown.verdict = derivative.changed()
+    if (
+        value.shape != derivative.value.shape
+        or not derivative.is_close(value, derivative.value).all()
+    ):
+        shown.verdict = derivative.changed_message()
         return shown
 
-    due = derivative.matrix[position] if backward else derivative.matrix[:, position]
-    shown.steps, shown.result = _steps(tape, backward), _strip(result, reached, derivative.largest)
-    unequal = ~derivative.same(result, due, derivative.largest)
+    expected = derivative.matrix[position] if backward else derivative.matrix[:, position]
+    shown.operators = _operators(tape, backward)
+    shown.result = _vector_cells(result, reached, derivative.max_abs)
+    unequal = ~derivative.is_close(result, expected, derivative.max_abs)
     shown.matches = not unequal.any()
     if shown.matches:
         shown.verdict = f"It equals that {line} of the matrix."
     else:
-        finite = np.isfinite(result[unequal]) & np.isfinite(due[unequal])
-        shown.verdict = (
-            f"It differs from that {line} in {np.count_nonzero(unequal):,} of {due.size:,} places. "
-        ) + (
-            "A hook or custom rule acts in one mode alone, or a variable has changed."
+        finite = np.isfinite(result[unequal]) & np.isfinite(expected[unequal])
+        count = f"{np.count_nonzero(unequal):,} of {expected.size:,}"
+        shown.verdict = f"It differs from that {line} in {count} entries. " + (
+            "A hook or custom rule acts in only one mode, or a variable has changed."
             if finite.any()
-            else "Zero times inf is NaN, and each mode meets that in other places."
+            else "0 × inf is NaN, and the two modes meet that product in different positions."
         )
     return shown

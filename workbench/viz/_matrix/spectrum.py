@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.viz._matrix.cells import largest
+from workbench.viz._matrix.cells import max_abs
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.numbers import short
-from workbench.viz._view import counted
+from workbench.viz._matrix.formatting import short
+from workbench.viz._text import counted
 
-#: In entries of the matrix: up to the first it is computed at once, up to the second on request.
-AT_ONCE, ON_REQUEST = 250_000, 25_000_000
+#: Beyond the first size, the spectrum is computed only on request; beyond the second, not at all.
+MOST_ENTRIES_AT_ONCE, MOST_ENTRIES = 250_000, 25_000_000
 _MOST_POINTS, _MOST_LISTED = 150, 6
 
 
@@ -21,7 +21,7 @@ _MOST_POINTS, _MOST_LISTED = 150, 6
 class Chart:
     """Positions run from 0 to 1, rightwards and upwards."""
 
-    #: Each has its position, its sign (0 if it is lost in rounding) and its exact value.
+    #: Each has x, y, its sign (0 if it is zero to rounding) and its tooltip.
     points: list[tuple[float, float, int, str]]
     y_ticks: list[tuple[float, str]]
     x_ticks: list[tuple[float, str]]
@@ -37,7 +37,7 @@ class Spectrum:
     #: Values no larger than this are zero but for rounding.
     noise: float = 0
     note: str = ""
-    #: Whether it can be had for the asking.
+    #: Whether it has not been computed yet, but can be on request.
     deferred: bool = False
 
     def signs(self) -> np.ndarray:
@@ -53,9 +53,9 @@ class Spectrum:
         signs, condition = self.signs(), self.condition()
         numbers = [short(value, 4) for value in self.values.tolist()]
         ratio = "∞, to rounding"
-        if signs.all():  # The least value has only those digits that stand above the noise.
-            sure = float(np.abs(self.values).min()) / self.noise if self.noise else 1e4
-            ratio = short(condition, min(4, 1 + int(math.log10(sure))))
+        if signs.all():  # The smallest value has only the digits that are above the noise.
+            signal_to_noise = float(np.abs(self.values).min()) / self.noise if self.noise else 1e4
+            ratio = short(condition, min(4, 1 + int(math.log10(signal_to_noise))))
         facts = [
             ("condition number", ratio),
             ("rank", f"{np.count_nonzero(signs):,} of {signs.size:,}"),
@@ -64,7 +64,7 @@ class Spectrum:
             facts.append(("curvature", _curvature(signs)))
         if len(numbers) <= _MOST_LISTED:
             return [*facts, ("values", ", ".join(numbers))]
-        return [*facts, ("greatest", numbers[0]), ("least", numbers[-1])]
+        return [*facts, ("largest", numbers[0]), ("smallest", numbers[-1])]
 
     def chart(self) -> Chart | None:
         count, signs = self.values.size, self.signs()
@@ -100,7 +100,7 @@ def _logarithmic(values: np.ndarray, signs: np.ndarray) -> Scale:
 
 
 def _linear(values: np.ndarray) -> Scale:
-    unit = 10.0 ** max(-323, math.floor(math.log10(largest(values))))
+    unit = 10.0 ** max(-323, math.floor(math.log10(max_abs(values))))
     scaled = values / unit
     span = max(scaled[0], 0) - min(scaled[-1], 0)
     step = next(step for step in (0.25, 0.5, 1, 2, 5) if span / step <= 5)
@@ -112,7 +112,7 @@ def _linear(values: np.ndarray) -> Scale:
 def _curvature(signs: np.ndarray) -> str:
     up, down = np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)
     if up and down:
-        return f"indefinite: {up:,} up, {down:,} down"
+        return f"indefinite: {up:,} positive, {down:,} negative"
     if not (up or down):
         return "none"
     return f"{'positive' if up else 'negative'} {'' if signs.all() else 'semi'}definite"
@@ -125,24 +125,24 @@ def spectrum(derivative: Derivative, asked: bool = False) -> Spectrum:
         return Spectrum(title, note="There are none, since the matrix is empty.")
     if not np.isfinite(matrix).all():
         return Spectrum(title, note="There are none, since not all entries are finite.")
-    if matrix.size > ON_REQUEST:
-        return Spectrum(title, note=f"They are left out beyond {ON_REQUEST:,} entries.")
-    if matrix.size > AT_ONCE and not asked:
-        note = f"Beyond {AT_ONCE:,} entries they are computed on request."
+    if matrix.size > MOST_ENTRIES:
+        return Spectrum(title, note=f"They are not computed beyond {MOST_ENTRIES:,} entries.")
+    if matrix.size > MOST_ENTRIES_AT_ONCE and not asked:
+        note = f"Beyond {MOST_ENTRIES_AT_ONCE:,} entries they are computed on request."
         return Spectrum(title, note=note, deferred=True)
-    scale, note = derivative.largest or 1.0, ""
+    scale, note = derivative.max_abs or 1.0, ""
     scaled = matrix.astype(float) / scale
     if hessian:
-        if lopsided := int(np.count_nonzero(~derivative.same(scaled, scaled.T))) // 2:
+        if asymmetric_pairs := int(np.count_nonzero(~derivative.is_close(scaled, scaled.T))) // 2:
             note = (
-                f"The matrix is not symmetric, in {counted(lopsided, 'pair')} of entries. "
+                f"The matrix is not symmetric, in {counted(asymmetric_pairs, 'pair')} of entries. "
                 "These are the eigenvalues of its symmetric part."
             )
         values = np.linalg.eigvalsh((scaled + scaled.T) / 2)[::-1]
     else:
         values = np.linalg.svd(scaled, compute_uv=False)
-    if largest(values) * scale == math.inf:
+    if max_abs(values) * scale == math.inf:
         return Spectrum(title, note="They are too large for float64.")
     # The entries were rounded in their own dtype, and then the factorisation rounded in float64.
     rounding = max(derivative.eps * max(matrix.shape) ** 0.5, 2.0**-52 * max(matrix.shape))
-    return Spectrum(title, values * scale, largest(values) * scale * rounding, note)
+    return Spectrum(title, values * scale, max_abs(values) * scale * rounding, note)

@@ -1,4 +1,4 @@
-"""What a view says in words. The text summary holds no digit that depends on the CPU."""
+"""The captions of a matrix view, and its text, which has no digit that depends on the CPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.viz._matrix.axis import Axis
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.numbers import STEADY_SHARE, short, steady
+from workbench.viz._matrix.formatting import STABLE_PRECISION, short, stable
 from workbench.viz._matrix.spectrum import Spectrum
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 12, 8, 8
@@ -20,7 +20,7 @@ def title(derivative: Derivative) -> str:
 
 def size(derivative: Derivative) -> str:
     rows, columns = derivative.matrix.shape
-    return f"{rows:,} × {columns:,}" + ", float32" * derivative.single
+    return f"{rows:,} × {columns:,}" + ", float32" * derivative.is_float32
 
 
 def sparsity(derivative: Derivative) -> str:
@@ -61,20 +61,20 @@ def problems(derivative: Derivative) -> list[str]:
     return found
 
 
-def _some(items: list[str]) -> str:
+def _first_and_last(items: list[str]) -> str:
     half = _MOST_LISTED // 2
     return ", ".join(items if len(items) <= _MOST_LISTED else [*items[:half], "…", *items[-2:]])
 
 
 def _blocks(axis: Axis) -> str:
-    return _some([f"{b.name} {b.shape}" if b.shape else b.name for b in axis.blocks])
+    return _first_and_last([f"{b.name} {b.shape}" if b.shape else b.name for b in axis.blocks])
 
 
 def _table(derivative: Derivative) -> list[str]:
     rows, columns = derivative.rows, derivative.columns
     table = [["", *map(columns.name_at, range(columns.size))]]
     for position, values in enumerate(derivative.matrix.tolist()):
-        numbers = (steady(value, derivative.largest, derivative.single) for value in values)
+        numbers = (stable(value, derivative.max_abs, derivative.is_float32) for value in values)
         table.append([rows.name_at(position), *numbers])
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in table]
@@ -82,36 +82,39 @@ def _table(derivative: Derivative) -> list[str]:
 
 @np.errstate(over="ignore")
 def _outline(derivative: Derivative) -> list[str]:
-    matrix, scale = derivative.matrix, derivative.largest
+    matrix, scale = derivative.matrix, derivative.max_abs
     lines = [f"rows: {_blocks(derivative.rows)}", f"columns: {_blocks(derivative.columns)}"]
     if (finite := np.isfinite(matrix)).any():
         ends = matrix.min(where=finite, initial=np.inf), matrix.max(where=finite, initial=-np.inf)
-        low, high = (steady(float(end), scale, derivative.single) for end in ends)
+        low, high = (stable(float(end), scale, derivative.is_float32) for end in ends)
         total = float(np.sum(np.abs(matrix), where=finite, dtype=float))
-        sizes = steady(total, total, derivative.single)
+        sizes = stable(total, total, derivative.is_float32)
         lines.append(
-            f"entries: from {low} to {high}, with sizes that sum to {sizes}".replace("·", "0")
+            f"entries: from {low} to {high}, with magnitudes that sum to {sizes}".replace("·", "0")
         )
     return lines
 
 
-def _condition(ratio: float, single: bool) -> str:
-    """The least value has an error in proportion to the greatest, so a large ratio loses digits."""
-    most = 1e4 if single else 1e12
+def _condition(ratio: float, is_float32: bool) -> str:
+    """The condition number, with fewer digits the larger it is.
+
+    The error of the smallest singular value is proportional to the largest.
+    """
+    most = 1e4 if is_float32 else 1e12
     if ratio > 1.0137 * most:
         return f"above 1e{math.log10(most):.0f}"
-    if ratio > 0.10137 / STEADY_SHARE[single]:
+    if ratio > 0.10137 / STABLE_PRECISION[is_float32]:
         return f"about {short(float(f'{1.000137 * ratio:.0e}'))}"
-    return steady(ratio, ratio**2, single)
+    return stable(ratio, ratio**2, is_float32)
 
 
-def _spectrum(spectrum: Spectrum, single: bool) -> list[str]:
+def _spectrum(spectrum: Spectrum, is_float32: bool) -> list[str]:
     if not spectrum.values.size:
         return [f"{spectrum.title}: {spectrum.note[0].lower()}{spectrum.note[1:]}"]
     sizes = np.abs(spectrum.values)
-    numbers = [steady(value, float(sizes.max()), single) for value in spectrum.values.tolist()]
-    ratio = _condition(spectrum.condition(), single)
-    lines = [f"{spectrum.title.lower()}: {_some(numbers)}", f"condition number: {ratio}"]
+    numbers = [stable(value, float(sizes.max()), is_float32) for value in spectrum.values.tolist()]
+    ratio = _condition(spectrum.condition(), is_float32)
+    lines = [f"{spectrum.title.lower()}: {_first_and_last(numbers)}", f"condition number: {ratio}"]
     return lines + [spectrum.note] * bool(spectrum.note)
 
 
@@ -121,5 +124,5 @@ def text(derivative: Derivative, spectrum: Spectrum) -> str:
     if derivative.matrix.size:
         small = rows <= _MOST_ROWS and columns <= _MOST_COLUMNS
         lines += _table(derivative) if small else _outline(derivative)
-        lines += _spectrum(spectrum, derivative.single)
+        lines += _spectrum(spectrum, derivative.is_float32)
     return "\n".join([*lines, *problems(derivative)])

@@ -10,21 +10,20 @@ import numpy as np
 import traitlets
 from matplotlib.figure import Figure
 
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from workbench.core.interpreter import inside_transform
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.derivatives.arguments import MISSING
 from workbench.transforms.calling import Function
+from workbench.viz._arguments import check_function, explicit_call
 from workbench.viz._matrix import summary
-from workbench.viz._matrix.cells import BROKEN, FAINTEST, SHADES
+from workbench.viz._matrix.cells import FAINTEST, NONFINITE, SHADES
 from workbench.viz._matrix.derivative import Derivative
-from workbench.viz._matrix.differences import Comparison, compare
+from workbench.viz._matrix.differences import DifferenceCheck, compare
 from workbench.viz._matrix.figure import draw
-from workbench.viz._matrix.frame import LEADER, SLANT
 from workbench.viz._matrix.heat_map import HeatMap, heat_map
+from workbench.viz._matrix.layout import LEADER, SLANT
 from workbench.viz._matrix.product import product
 from workbench.viz._matrix.spectrum import Spectrum, spectrum
-from workbench.viz._point import plain_call
 from workbench.viz._view import View, static
 
 _PICTURES = ("values", "sparsity", "differences")
@@ -42,7 +41,7 @@ def _spectrum_message(found: Spectrum) -> dict[str, Any]:
 
 
 class MatrixView(View):
-    """What `wb.viz.jacobian` and `wb.viz.hessian` give.
+    """The widget that `wb.viz.jacobian` and `wb.viz.hessian` return.
 
     Attributes
     ----------
@@ -50,10 +49,10 @@ class MatrixView(View):
         The picture in the page and in the figure. You can set it.
     """
 
-    _esm = static("dom.js", "matrix-controls.js", "matrix-map.js", "matrix-side.js", "matrix.js")
+    _esm = static(
+        "common.js", "matrix-controls.js", "matrix-heatmap.js", "matrix-panel.js", "matrix.js"
+    )
     _css = static("view.css", "matrix.css")
-    _data = traitlets.Dict().tag(sync=True)
-    #: Which picture the page and the figure show: "values", "sparsity" or "differences".
     showing = traitlets.Any("values").tag(sync=True)
 
     def __init__(self, derivative: Derivative) -> None:
@@ -78,7 +77,7 @@ class MatrixView(View):
             "captions": self._captions,
             "problems": self._problems,
             "style": {
-                "shades": SHADES, "broken": BROKEN, "faintest": FAINTEST,
+                "shades": SHADES, "nonfinite": NONFINITE, "faintest": FAINTEST,
                 "leader": LEADER, "slant": SLANT,
             },
         }  # fmt: skip
@@ -106,15 +105,15 @@ class MatrixView(View):
         return proposal.value
 
     @cached_property
-    def _comparison(self) -> Comparison:
+    def _comparison(self) -> DifferenceCheck:
         return compare(self._derivative)
 
     def _values(self, window: tuple[range, range] | None = None) -> HeatMap:
-        return heat_map(self._derivative, self.matrix, self._derivative.largest, window)
+        return heat_map(self._derivative, self.matrix, self._derivative.max_abs, window)
 
     def _differences(self, window: tuple[range, range] | None = None) -> HeatMap | None:
-        gap, limit = self._comparison.gap, self._comparison.limit
-        return heat_map(self._derivative, gap, limit, window) if gap.size else None
+        error, limit = self._comparison.error, self._comparison.limit
+        return heat_map(self._derivative, error, limit, window) if error.size else None
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if request["ask"] == "spectrum":
@@ -128,7 +127,8 @@ class MatrixView(View):
             return {"map": self._values(window).message()}
         comparison, picture = self._comparison, self._differences(window)
         return {
-            "map": picture and picture.message(engine=self.matrix, estimate=comparison.estimate),
+            "map": picture
+            and picture.message(derivative=self.matrix, estimate=comparison.estimate),
             "verdict": comparison.verdict,
             "agrees": comparison.agrees,
         }
@@ -137,7 +137,7 @@ class MatrixView(View):
         answer: dict[str, Any]
         try:
             answer = self._answer(request)
-        except (Exception, KeyboardInterrupt) as error:  # No cell is there to show a traceback.
+        except (Exception, KeyboardInterrupt) as error:  # There is no cell to show a traceback in.
             answer = {"error": f"{type(error).__name__}: {error}".removesuffix(": ")}
         buffers = [answer["map"].pop("bytes")] if answer.get("map") else []
         self.send({"id": request["id"], "answer": answer}, buffers)
@@ -171,22 +171,13 @@ class MatrixView(View):
 
 def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
     name = kind.lower()
-    if not callable(f):
-        raise ArgumentTypeError(
-            f"{name} needs a function, but got a {type(f).__name__}.",
-            f"Pass the function and then the point, as in wb.viz.{name}(f, x).",
-        )
+    check_function(name, f, f"Call it outside, or use wb.{name} for the matrix alone.")
     if not args or args[0] is MISSING:
         raise ArgumentTypeError(
             f"{name} shows a derivative at a point, but got no point.",
             f"Pass it after the function, as in wb.viz.{name}(f, x).",
         )
-    if inside_transform():
-        raise UnsupportedError(
-            f"The view {name} was called inside a transform.",
-            f"Call it outside, or use wb.{name} for the matrix alone.",
-        )
-    return MatrixView(Derivative(kind, *plain_call(f, args)))
+    return MatrixView(Derivative(kind, *explicit_call(f, args)))
 
 
 def jacobian(f: Function, *args: Tree) -> MatrixView:
@@ -194,7 +185,7 @@ def jacobian(f: Function, *args: Tree) -> MatrixView:
 
     Hover for exact values, and pick a row or a column to run the pullback or pushforward that
     makes it. Other pictures show its sparsity and its difference from finite differences. Beyond
-    125 rows or columns, a cell shows the most striking of several entries until you zoom in.
+    125 rows or columns, a cell shows the largest of several entries until you zoom in.
 
     Parameters
     ----------
@@ -207,7 +198,7 @@ def jacobian(f: Function, *args: Tree) -> MatrixView:
     -------
     widget
         An ipywidgets widget with ``.figure()``, ``.save(path)``, ``.matrix`` and ``.showing``.
-        It prints as a table, with a dot where an entry is zero or lost in rounding.
+        It prints as a table, with a dot where an entry is zero or negligible.
 
     Examples
     --------

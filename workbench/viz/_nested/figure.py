@@ -3,137 +3,87 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable
-from typing import Any
 
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import FancyBboxPatch, Polygon
 
+from workbench.viz._drawing import ALARM, CHAR_WIDTH, INK, MUTED, PANEL, RULE, SERIES, Canvas, tint
 from workbench.viz._nested.data import Path, Scene
 from workbench.viz._nested.journey import Card, Journey
 from workbench.viz._nested.pairings import Comparison
-from workbench.viz._view import (
-    ALARM,
-    INK,
-    MUTED,
-    PANEL,
-    RULE,
-    SERIES,
-    blank_figure,
-    lettering,
-    shortened,
-)
+from workbench.viz._text import shortened
 
 #: As in static/nested.css.
-_LEVELS = (*SERIES[:5], "#5b45c7", "#00788a", "#7a4b2a")
-#: Of a 12-pixel monospace font, and at most of an 11-pixel proportional one.
-_LETTER, _SMALL_LETTER = 7.25, 6.3
+_LEVEL_COLORS = (*SERIES[:5], "#5b45c7", "#00788a", "#7a4b2a")
+#: An upper bound on the mean width of a character in the 11-pixel proportional font.
+_PROSE_WIDTH = 6.3
 _MARGIN, _LINE, _GAP = 16, 19, 26
 _NARROWEST, _MOST_ROWS, _LONGEST_TEXT = 940, 24, 44
 
 
-def _colour(level: int) -> str:
-    return _LEVELS[(level - 1) % len(_LEVELS)] if level else MUTED
+def _color(level: int) -> str:
+    return _LEVEL_COLORS[(level - 1) % len(_LEVEL_COLORS)] if level else MUTED
 
 
-def _tint(colour: str) -> tuple[float, ...]:
-    return tuple(1 - 0.09 * (1 - part) for part in to_rgb(colour))
-
-
-class _Sheet:
-    """Collects marks from the top down, since the figure's height is known only at the end."""
+class _Page(Canvas):
+    """A canvas that is filled from the top down. `y` is where the next part goes."""
 
     def __init__(self, width: float) -> None:
+        super().__init__()
         self.width, self.y = width, float(_MARGIN)
-        self._marks: list[Callable[[Axes], object]] = []
 
-    def add(self, artist: Artist) -> None:
-        self._marks.append(lambda axes: axes.add_artist(artist))
+    def level_badge(self, x: float, y: float, level: int) -> None:
+        self.badge(x, y, level, _color(level))
 
-    def words(
-        self, x: float, y: float, text: str, colour: str = INK, size: int = 12, **more: Any
-    ) -> None:
-        self._marks.append(
-            lambda axes: axes.text(x, y, text, **lettering(size, colour, va="center", **more))
-        )
-
-    def code(self, x: float, y: float, text: str, colour: str = INK, **more: Any) -> None:
-        self.words(x, y, text, colour, family="DejaVu Sans Mono", **more)
-
-    def box(self, x: float, y: float, width: float, height: float, fill: Any, edge: str) -> None:
-        style = f"round,pad=0,rounding_size={min(5, width / 2, height / 4)}"
-        self.add(FancyBboxPatch((x, y), width, height, style, fc=fill, ec=edge, linewidth=0.9))
-
-    def line(self, xs: list[float], ys: list[float], colour: str = RULE, **more: Any) -> None:
-        self.add(Line2D(xs, ys, color=colour, linewidth=0.9, **more))
-
-    def badge(self, x: float, y: float, level: int) -> None:
-        self.box(x, y - 8, 17, 16, _colour(level), "none")
-        self.words(x + 8.5, y + 0.5, str(level), "white", 10, ha="center", weight="bold")
-
-    def paragraph(self, x: float, text: str, colour: str = MUTED) -> None:
-        for part in textwrap.wrap(text, int((self.width - _MARGIN - x) / _SMALL_LETTER)):
-            self.words(x, self.y + 8, part, colour, 11)
+    def paragraph(self, x: float, text: str, color: str = MUTED) -> None:
+        for part in textwrap.wrap(text, int((self.width - _MARGIN - x) / _PROSE_WIDTH)):
+            self.text(x, self.y + 8, part, color, 11)
             self.y += 16
 
-    def heading(self, text: str, aside: str) -> None:
+    def heading(self, text: str, subtitle: str) -> None:
         if self.y > _MARGIN:
-            self.line([_MARGIN, self.width - _MARGIN], [self.y + 10] * 2)
+            self.lines([[(_MARGIN, self.y + 10), (self.width - _MARGIN, self.y + 10)]])
             self.y += 20
         for part in textwrap.wrap(text, int((self.width - 2 * _MARGIN) / 8.6)):
-            self.words(_MARGIN, self.y + 9, part, size=13, weight="bold")
+            self.text(_MARGIN, self.y + 9, part, size=13, weight="bold")
             self.y += _LINE
-        self.paragraph(_MARGIN, aside)
+        self.paragraph(_MARGIN, subtitle)
         self.y += 8
-
-    def figure(self) -> Figure:
-        height = self.y + _MARGIN
-        figure = blank_figure(self.width, height)
-        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, self.width), ylim=(height, 0))
-        axes.set_axis_off()
-        for mark in self._marks:
-            mark(axes)
-        return figure
 
 
 def _title_width(path: Path) -> float:
-    return max([90, *(20 * row.depth + 40 + len(row.label) * _LETTER for row in path.levels)])
+    return max([90, *(20 * row.depth + 40 + len(row.label) * CHAR_WIDTH for row in path.levels)])
 
 
-def _draw_tree(sheet: _Sheet, path: Path) -> None:
+def _draw_tree(page: _Page, path: Path) -> None:
     left = _MARGIN + _title_width(path)
 
-    def columns(mode: str, line: str, count: str, role: str, colour: str, ink: str = INK) -> None:
-        y = sheet.y + 10
-        sheet.words(left, y, mode, colour)
-        sheet.words(left + 105, y, line, MUTED, ha="right")
-        sheet.words(left + 185, y, count, ink, ha="right")
-        sheet.words(left + 210, y, role, MUTED, 11)
-        sheet.y += 22
+    def columns(mode: str, line: str, count: str, role: str, color: str, ink: str = INK) -> None:
+        y = page.y + 10
+        page.text(left, y, mode, color)
+        page.text(left + 105, y, line, MUTED, ha="right")
+        page.text(left + 185, y, count, ink, ha="right")
+        page.text(left + 210, y, role, MUTED, 11)
+        page.y += 22
 
     columns("mode", "line", "operators", "", MUTED, MUTED)
     latest: dict[int, float] = {}
     for row in path.levels:
-        x, y = _MARGIN + 20 * row.depth, sheet.y + 10
+        x, y = _MARGIN + 20 * row.depth, page.y + 10
         latest[row.depth] = y
         if row.depth:
-            sheet.line([x - 11.5, x - 11.5, x - 2], [latest[row.depth - 1] + 9, y, y])
-        sheet.badge(x, y, row.number)
-        sheet.code(x + 24, y, row.label)
+            page.lines([[(x - 11.5, latest[row.depth - 1] + 9), (x - 11.5, y), (x - 2, y)]])
+        page.level_badge(x, y, row.number)
+        page.code(x + 24, y, row.label)
         line = str(row.line_number or "")
-        columns(row.mode, line, f"{row.operators:,}", row.role, _colour(row.number))
+        columns(row.mode, line, f"{row.operators:,}", row.role, _color(row.number))
         if row.switch:
-            colour = INK if row.switch == "changed the path" else MUTED
-            sheet.paragraph(x + 24, f"The switch {row.switch}. {row.reason}", colour)
-            sheet.y += 3
-    sheet.code(_MARGIN, sheet.y + 10, "NumPy", MUTED)
+            color = INK if row.switch == "changed the path" else MUTED
+            page.paragraph(x + 24, f"The switch {row.switch}. {row.reason}", color)
+            page.y += 3
+    page.code(_MARGIN, page.y + 10, "NumPy", MUTED)
     columns("", "", f"{path.operators:,}", "", MUTED)
     for note in path.notes:
-        sheet.paragraph(_MARGIN, note)
+        page.paragraph(_MARGIN, note)
 
 
 def _card_texts(card: Card) -> tuple[str, str]:
@@ -147,106 +97,106 @@ def _lane_widths(journey: Journey, one_line: bool = False) -> list[float]:
     for card in journey.cards:
         if card.row < _MOST_ROWS:
             formula, note = _card_texts(card)
-            parts = (len(formula) * _LETTER + 23 * bool(card.level), len(note) * _SMALL_LETTER)
+            parts = (len(formula) * CHAR_WIDTH + 23 * bool(card.level), len(note) * _PROSE_WIDTH)
             needed = sum(parts) + 8 if one_line else max(parts)
             widths[card.lane] = max(widths[card.lane], needed + 18)
     return widths
 
 
-def _draw_journey(sheet: _Sheet, journey: Journey) -> None:
-    one_line = _journey_width(journey, one_line=True) <= sheet.width
+def _draw_journey(page: _Page, journey: Journey) -> None:
+    one_line = _journey_width(journey, one_line=True) <= page.width
     widths = _lane_widths(journey, one_line)
-    spare = min(120, (sheet.width - _journey_width(journey, one_line)) / len(widths))
+    spare = min(120, (page.width - _journey_width(journey, one_line)) / len(widths))
     widths = [width + spare for width in widths]
     lefts = [_MARGIN + sum(widths[:lane]) + _GAP * lane for lane in range(len(widths))]
     for x, levels in zip(lefts, journey.lanes, strict=True):
         for number, _ in filter(lambda level: level[0], levels):
-            sheet.badge(x, sheet.y + 9, number)
+            page.level_badge(x, page.y + 9, number)
             x += 21
         modes = {mode for _, mode in levels}
         if len(modes) == 1:
-            sheet.words(x + 2, sheet.y + 9, modes.pop().replace("numpy", "NumPy"), MUTED)
+            page.text(x + 2, page.y + 9, modes.pop().replace("numpy", "NumPy"), MUTED)
 
     headings = {heading.row: heading for heading in journey.headings}
     shown = min(journey.rows, _MOST_ROWS)
     shown -= shown - 1 in headings
-    tops = [sheet.y + 20]
+    tops = [page.y + 20]
     for row in range(shown):
         if row in headings:
-            colour = _colour(headings[row].level)
-            sheet.words(_MARGIN, tops[-1] + 14, headings[row].text, colour, 11, weight="bold")
+            color = _color(headings[row].level)
+            page.text(_MARGIN, tops[-1] + 14, headings[row].text, color, 11, weight="bold")
         tops.append(tops[-1] + (26 if row in headings else 30 if one_line else 43))
     for card in journey.cards:
         if card.row >= shown:
             continue
-        x, y, colour = lefts[card.lane], tops[card.row], _colour(card.level)
+        x, y, color = lefts[card.lane], tops[card.row], _color(card.level)
         height = tops[min(card.row + card.rows, shown)] - y - 5
-        fill, edge = (_tint(colour), colour) if card.level else (PANEL, RULE)
-        sheet.box(x, y, widths[card.lane], height, fill, edge)
+        fill, edge = (tint(color, 0.09), color) if card.level else (PANEL, RULE)
+        page.box(x, y, widths[card.lane], height, fc=fill, ec=edge)
         formula, note = _card_texts(card)
         if card.level:
-            sheet.badge(x + 6, y + 12.5, card.level)
-        sheet.code(x + (29 if card.level else 8), y + 12.5, formula)
+            page.level_badge(x + 6, y + 12.5, card.level)
+        page.code(x + (29 if card.level else 8), y + 12.5, formula)
         if one_line:
-            sheet.words(x + widths[card.lane] - 8, y + 12.5, note, MUTED, 11, ha="right")
+            page.text(x + widths[card.lane] - 8, y + 12.5, note, MUTED, 11, ha="right")
         else:
-            sheet.words(x + 8, y + 29, note, MUTED, 11)
+            page.text(x + 8, y + 29, note, MUTED, 11)
         if card.parent is not None:
             lane, y = journey.cards[card.parent].lane, y + 13
             style = "--" if card.replayed else "-"
-            sheet.line([lefts[lane] + widths[lane] + 1, x - 6], [y, y], MUTED, linestyle=style)
-            sheet.add(Polygon([(x, y), (x - 7, y - 3.5), (x - 7, y + 3.5)], color=MUTED, lw=0))
-    sheet.y = tops[-1]
-    sheet.paragraph(_MARGIN, journey.legend)
+            page.lines([[(lefts[lane] + widths[lane] + 1, y), (x - 6, y)]], MUTED, linestyle=style)
+            page.polygon((x, y), (x - 7, y - 3.5), (x - 7, y + 3.5))
+    page.y = tops[-1]
+    page.paragraph(_MARGIN, journey.legend)
     if shown < journey.rows or journey.cut_short:
-        sheet.paragraph(_MARGIN, "More steps follow, which are not drawn here.")
+        page.paragraph(_MARGIN, "More steps follow, which are not drawn here.")
 
 
 def _journey_width(journey: Journey, one_line: bool = False) -> float:
     return sum(_lane_widths(journey, one_line)) + _GAP * (len(journey.lanes) - 1) + 2 * _MARGIN
 
 
-def _draw_pairings(sheet: _Sheet, comparison: Comparison) -> None:
-    left, top = _MARGIN + 140, sheet.y + 9
-    width = (sheet.width - _MARGIN - left) / len(comparison.pairings)
-    letters = int((width - 12) / _LETTER)
+def _draw_pairings(page: _Page, comparison: Comparison) -> None:
+    left, top = _MARGIN + 140, page.y + 9
+    width = (page.width - _MARGIN - left) / len(comparison.pairings)
+    letters = int((width - 12) / CHAR_WIDTH)
     results = [
         [shortened(line, letters) for line in each.result]
         or textwrap.wrap(each.error, letters, max_lines=7, placeholder=" …")
         for each in comparison.pairings
     ]
     tallest = max(1, *(len(each.result) for each in comparison.pairings))
-    sheet.words(_MARGIN, top + 42, "result", MUTED)
+    page.text(_MARGIN, top + 42, "result", MUTED)
     for place, (pairing, lines) in enumerate(zip(comparison.pairings, results, strict=True)):
         x = left + place * width
-        sheet.words(x, top, pairing.name, weight="bold")
-        sheet.code(x, top + _LINE, shortened(pairing.code, letters * 6 // 5), MUTED, size=10)
+        page.text(x, top, pairing.name, weight="bold")
+        page.code(x, top + _LINE, shortened(pairing.code, letters * 6 // 5), MUTED, size=10)
         for row, line in enumerate(lines):
-            sheet.code(x, top + 42 + 16 * row, line, ALARM if pairing.error else INK)
-            sheet.y = max(sheet.y, top + 50 + 16 * row)
+            page.code(x, top + 42 + 16 * row, line, ALARM if pairing.error else INK)
+            page.y = max(page.y, top + 50 + 16 * row)
         for row, measure in enumerate(pairing.measures):
             y = top + 48 + 16 * tallest + _LINE * row
             if pairing is next(each for each in comparison.pairings if each.measures):
-                sheet.words(_MARGIN, y, measure.name, MUTED)
-            sheet.words(x, y, measure.text)
-            sheet.box(x + 76, y - 4, (width - 96) * measure.share, 8, MUTED, "none")
-            sheet.y = max(sheet.y, y + 8)
+                page.text(_MARGIN, y, measure.name, MUTED)
+            page.text(x, y, measure.text)
+            page.box(x + 76, y - 4, (width - 96) * measure.share, 8, 0, fc=MUTED, ec="none")
+            page.y = max(page.y, y + 8)
 
 
 def draw(scene: Scene, which_path: int, which_operator: int) -> Figure:
     path = scene.paths[which_path]
     journey = path.journeys[which_operator] if path.journeys else None
     widths = (_NARROWEST, _title_width(path) + 530, _journey_width(journey) if journey else 0)
-    sheet = _Sheet(max(widths))
-    sheet.heading(f"{scene.title}{f', {path.name}' * (which_path > 0)}: {path.summary}", "")
-    sheet.y -= 8
-    _draw_tree(sheet, path)
+    page = _Page(max(widths))
+    page.heading(f"{scene.title}{f', {path.name}' * (which_path > 0)}: {path.summary}", "")
+    page.y -= 8
+    _draw_tree(page, path)
     if journey:
         line = None if journey.line is None else path.lines[journey.line]
         place = f"line {line.number}: {shortened(line.text.strip(), 200)}" if line else ""
-        sheet.heading(f"Following {journey.label}", place)
-        _draw_journey(sheet, journey)
+        page.heading(f"Following {journey.label}", place)
+        _draw_journey(page, journey)
     if scene.comparison:
-        sheet.heading(scene.comparison.title, scene.comparison.verdict)
-        _draw_pairings(sheet, scene.comparison)
-    return sheet.figure()
+        page.heading(scene.comparison.title, scene.comparison.verdict)
+        _draw_pairings(page, scene.comparison)
+    return page.finish(page.width, page.y + _MARGIN)

@@ -20,9 +20,8 @@ from workbench.viz._view import View, static
 class NestedView(View):
     """What `wb.viz.nested` gives."""
 
-    _esm = static("dom.js", "nested_parts.js", "nested.js")
+    _esm = static("common.js", "nested-parts.js", "nested.js")
     _css = static("view.css", "nested.css")
-    _data = traitlets.Dict().tag(sync=True)
     #: The positions of the path and of the operator that the page shows.
     _shown = traitlets.List(traitlets.Int()).tag(sync=True)
 

@@ -9,14 +9,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import traitlets
 from matplotlib.figure import Figure
 
 from workbench.core.config import settings
-from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from workbench.core.interpreter import inside_transform
+from workbench.core.errors import ArgumentValueError
 from workbench.transforms.calling import Function
-from workbench.viz._point import plain_call
+from workbench.viz._arguments import check_function, explicit_call
 from workbench.viz._tape import summary
 from workbench.viz._tape.data import scene
 from workbench.viz._tape.figure import draw
@@ -30,11 +28,10 @@ class TapeView(View):
     """What `wb.viz.tape` gives."""
 
     _esm = static(
-        "dom.js", "tape_graph.js", "tape_viewport.js", "tape_side.js", "tape_player.js",
-        "tape_inputs.js", "tape.js",
+        "common.js", "tape-graph.js", "tape-viewport.js", "tape-panel.js", "tape-player.js",
+        "tape-inputs.js", "tape.js",
     )  # fmt: skip
-    _css = static("view.css", "tape.css", "tape_graph.css")
-    _data = traitlets.Dict().tag(sync=True)
+    _css = static("view.css", "tape.css", "tape-graph.css")
 
     def __init__(self, f: Function, args: tuple[Any, ...], mode: str) -> None:
         self._f, self._arguments, self._settings = f, Arguments(f, args), settings.get()
@@ -133,16 +130,7 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
     v2 = sin(x)   0.9093  1
     v3 = v1 + v2  6.909   1
     """
-    if not callable(f):
-        raise ArgumentTypeError(
-            f"tape needs a function, but got a {type(f).__name__}.",
-            "Pass the function and then its arguments, as in wb.viz.tape(f, x).",
-        )
+    check_function("tape", f)
     if mode not in ("reverse", "forward"):
         raise ArgumentValueError(f"tape has no mode {mode!r}.", 'Use "reverse" or "forward".')
-    if inside_transform():
-        raise UnsupportedError(
-            "tape was called inside a transform.",
-            "Put the transform inside it instead, as in wb.viz.tape(wb.grad(f), x).",
-        )
-    return TapeView(*plain_call(f, args), mode)
+    return TapeView(*explicit_call(f, args), mode)

@@ -1,8 +1,5 @@
 // The axes of a chart: round numbers to mark, their texts, and where a value falls.
 
-// toLocaleString would make one of these for each number, and that is slow.
-const grouped = new Intl.NumberFormat("en", { maximumFractionDigits: 12 }).format;
-
 function tickText(value) {
   const size = Math.abs(value);
   const rounded = Number(value.toPrecision(10));
@@ -44,17 +41,17 @@ function valueAxis(lines, log) {
     }
   }
   if (smallest > largest) return { ticks: [], height: () => 0 };
-  const [forth, back] = log ? [Math.log10, (power) => 10 ** power] : [Number, Number];
-  const [least, most] = [forth(smallest), forth(largest)];
+  const [toScale, fromScale] = log ? [Math.log10, (power) => 10 ** power] : [Number, Number];
+  const [least, most] = [toScale(smallest), toScale(largest)];
   const isFlat = most / 2 - least / 2 <= Math.abs(most) * 1e-9;
   const margin = isFlat ? (log ? 0.5 : Math.abs(most) / 4 || 0.5) : most / 20 - least / 20;
-  const finite = (value) => Math.max(-Number.MAX_VALUE, Math.min(Number.MAX_VALUE, value));
+  const finite = (value) => clamp(value, -Number.MAX_VALUE, Number.MAX_VALUE);
   const [low, high] = [finite(least - margin), finite(most + margin)];
   return {
     ticks: log
-      ? logTicks(back(low) || Number.MIN_VALUE, finite(back(high)))
+      ? logTicks(fromScale(low) || Number.MIN_VALUE, finite(fromScale(high)))
       : linearTicks(low, high, 6),
-    // On a log scale 0 lies on the floor.
-    height: (value) => Math.max(0, (forth(value) / 2 - low / 2) / (high / 2 - low / 2)) || 0,
+    // On a log scale, 0 is drawn at the bottom.
+    height: (value) => Math.max(0, (toScale(value) / 2 - low / 2) / (high / 2 - low / 2)) || 0,
   };
 }

@@ -15,33 +15,32 @@ function colorOf({ color, depth }) {
   return `color-mix(in oklab, var(--wb-layer-${end}) ${share}%, var(--wb-layer-middle))`;
 }
 
-const pen = (line) => ({
+const lineStyle = (line) => ({
   style: `color: ${colorOf(line)}`,
   "stroke-dasharray": DASHES[line.color ?? 0],
 });
 
 function swatch(line, width) {
-  const stroke = svg("line", { class: "wb-swatch", x1: 0, x2: width, y1: 5, y2: 5, ...pen(line) });
+  const stroke = svg("line", { class: "wb-swatch", x1: 0, x2: width, y1: 5, y2: 5, ...lineStyle(line) });
   return svg("svg", { width, height: 10 }, stroke);
 }
 
-/** A line with its bytes as columns. Where no steps were merged, each point is its own extremes. */
+/** A line with its bytes decoded into columns. If no steps were merged, low and high equal the mean. */
 function unpacked(line) {
-  const { buffer, byteOffset, byteLength } = line.points;
-  const numbers = new Float64Array(buffer.slice(byteOffset, byteOffset + byteLength));
+  const numbers = toFloat64(line.points);
   const count = numbers.length / (line.merged ? COLUMNS.length : 2);
-  const places = line.merged ? [0, 1, 2, 3, 4, 5] : [0, 1, 1, 1, 0, 0];
-  const column = (place) => Array.from(numbers.subarray(place * count, (place + 1) * count));
-  return { ...line, ...Object.fromEntries(COLUMNS.map((name, i) => [name, column(places[i])])) };
+  const sources = line.merged ? [0, 1, 2, 3, 4, 5] : [0, 1, 1, 1, 0, 0];
+  const column = (index) => Array.from(numbers.subarray(index * count, (index + 1) * count));
+  return { ...line, ...Object.fromEntries(COLUMNS.map((name, i) => [name, column(sources[i])])) };
 }
 
-/** A running mean that keeps `weight` of itself at each point. */
+/** An exponential moving average with decay `weight`. */
 function smoothed(heights, weight) {
   let [total, mass] = [0, 0];
   return heights.map((height) => (total = weight * total + height) / (mass = weight * mass + 1));
 }
 
-/** The places of the few `heights` that stand far above all those near them. */
+/** The indices of the few `heights` that stand far above all those near them. */
 function spikesIn(heights) {
   const spikes = [];
   for (let i = SPIKE_REACH; i < heights.length; i++) {
@@ -58,19 +57,18 @@ function spikesIn(heights) {
 }
 
 const rule = (kind, x1, x2, y1, y2) => svg("line", { class: kind, x1, x2, y1, y2 });
-const caption = (text, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, text);
 
 function drawAxes(frame, axis, [firstStep, lastStep]) {
   const { left, right, top, bottom, x, y } = frame;
-  const parts = [caption("step", (left + right) / 2, bottom + 29, "middle")];
+  const parts = [svgText("", (left + right) / 2, bottom + 29, "middle", "step")];
   for (const tick of axis.ticks) {
     parts.push(rule("wb-grid", left, right, y(tick), y(tick)));
-    parts.push(caption(tickText(tick), left - 6, y(tick) + 4, "end"));
+    parts.push(svgText("", left - 6, y(tick) + 4, "end", tickText(tick)));
   }
   const room = Math.max(60, 16 + LETTER_WIDTH * tickText(lastStep).length);
   for (const tick of linearTicks(firstStep, lastStep, Math.max(2, (right - left) / room), 1)) {
     parts.push(rule("wb-grid", x(tick), x(tick), top, bottom));
-    parts.push(caption(tickText(tick), x(tick), bottom + 15, "middle"));
+    parts.push(svgText("", x(tick), bottom + 15, "middle", tickText(tick)));
   }
   return parts;
 }
@@ -85,7 +83,7 @@ function drawSpikes({ x, y }, line, shown) {
     spikesIn(values.map((value) => sign * y(value))).map((i) =>
       svg(
         "g",
-        { class: "wb-spike", style: pen(line).style, "data-step": steps[i] },
+        { class: "wb-spike", style: lineStyle(line).style, "data-step": steps[i] },
         rule("", x(line.step[i]), x(line.step[i]), shown[i], y(values[i])),
         svg("circle", { cx: x(line.step[i]), cy: y(values[i]), r: 3 }),
       ),
@@ -93,13 +91,13 @@ function drawSpikes({ x, y }, line, shown) {
   );
 }
 
-/** What was logged stays in view under the smoothed line, so a spike is never hidden. */
+/** The raw values stay visible under the smoothed line, so a spike is never hidden. */
 function drawLine(frame, line, smoothing) {
   const { x, y, top, bottom } = frame;
   const pixels = (position) => Math.round(10 * position) / 10;
   const across = line.step.map((step) => `${pixels(x(step))},`);
   const through = (heights) => heights.map((height, i) => across[i] + pixels(height));
-  const [{ style }, shown] = [pen(line), smoothed(line.mean.map(y), smoothing)];
+  const [{ style }, shown] = [lineStyle(line), smoothed(line.mean.map(y), smoothing)];
   const [under, over] = [[], []];
   if (line.merged) {
     const points = [...through(line.high.map(y)), ...through(line.low.map(y)).reverse()];
@@ -108,14 +106,14 @@ function drawLine(frame, line, smoothing) {
     const points = through(line.mean.map(y)).join(" ");
     under.push(svg("polyline", { class: "wb-unsmoothed", points, style }));
   }
-  over.push(svg("polyline", { class: "wb-curve", points: through(shown).join(" "), ...pen(line) }));
+  over.push(svg("polyline", { class: "wb-curve", points: through(shown).join(" "), ...lineStyle(line) }));
   if (under.length && line.depth === undefined) over.push(...drawSpikes(frame, line, shown));
   if (shown.length) {
     const tip = { cx: x(line.step.at(-1)), cy: shown.at(-1), r: 2.8 };
     over.push(svg("circle", { ...tip, fill: "currentColor", style }));
   }
-  if (line.broken_at !== null) {
-    over.push(rule("wb-break", x(line.broken_at), x(line.broken_at), top, bottom));
+  if (line.nonfinite_step !== null) {
+    over.push(rule("wb-break", x(line.nonfinite_step), x(line.nonfinite_step), top, bottom));
   }
   return { line, under, over, end: shown.at(-1) };
 }
@@ -128,7 +126,7 @@ function drawLayerNames({ x, top, bottom }, drawn) {
   return ended.map(({ line, end }, i) => {
     const last = bottom - 3 - (ended.length - 1 - i) * LABEL_HEIGHT;
     lowest = Math.min(Math.max(end, lowest + LABEL_HEIGHT), last);
-    const attributes = { class: "wb-layer", x: edge, y: lowest + 4, style: pen(line).style };
+    const attributes = { class: "wb-layer", x: edge, y: lowest + 4, style: lineStyle(line).style };
     return svg("text", attributes, line.tag);
   });
 }

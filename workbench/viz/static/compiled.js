@@ -3,19 +3,10 @@
 const [MOST_BADGES, WIDEST_HALF] = [6, 660];
 const KEYWORDS = /\b(?:for|in|if|else|def|return|while|not|and|or)\b/;
 
-const div = (name, ...children) => html("div", { class: `wb-compiled-${name}` }, ...children);
-const badge = (number) => html("span", { class: "wb-compiled-badge", style: colourOf(number) }, String(number));
+const part = (name, ...children) => div(`wb-compiled-${name}`, ...children);
+const badge = (number) => html("span", { class: "wb-badge", style: kernelColor(number) }, String(number));
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
-const heading = (title, ...rest) => div("heading", span("wb-title", title), ...rest);
-
-/** Scroll one panel to an element. scrollIntoView would move the notebook too. */
-function bringIntoView(panel, element) {
-  if (!element) return;
-  const [outer, inner] = [panel.getBoundingClientRect(), element.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    panel.scrollTop += (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
-  }
-}
+const heading = (title, ...rest) => part("heading", span("wb-title", title), ...rest);
 
 /** Python with its keywords and the names in registers marked. */
 function marked(code, inRegisters) {
@@ -39,16 +30,15 @@ function kernelRows(kernel, onclick) {
     const bar = html("span", { style: `width: ${100 * kernel.share}%` });
     cells.push(span("wb-compiled-bar", bar), span("wb-compiled-share", percent(kernel.share)));
   }
-  const style = `${colourOf(kernel.number)}; ${indent(kernel.depth)}`;
+  const style = `${kernelColor(kernel.number)}; ${indent(kernel.depth)}`;
   return [...around, html("div", { class: "wb-compiled-kernel", role: "option", style, onclick }, ...cells)];
 }
 
-function sourceRows(line, users, onclick) {
+/** A line's text, and the badges of the kernels that it ended up in. */
+function sourceCells(line, users) {
   const more = users.length > MOST_BADGES ? [span("wb-muted", `+${users.length - MOST_BADGES + 1}`)] : [];
   const badges = users.slice(0, MOST_BADGES - more.length).map((kernel) => badge(kernel.number));
-  const cells = [span("wb-compiled-number", String(line.number)), span("wb-compiled-text", line.text), ...badges, ...more];
-  const row = html("div", { class: `wb-compiled-line${users.length ? " wb-used" : ""}`, onclick }, ...cells);
-  return line.after_gap ? [div("caption", line.place), row] : [row];
+  return [span("wb-source-text", line.text), ...badges, ...more];
 }
 
 function render({ model, el }) {
@@ -62,38 +52,39 @@ function render({ model, el }) {
     const next = numbers[(numbers.indexOf(kernels[chosen]?.number) + 1) % numbers.length];
     if (next) choose(kernels.findIndex((kernel) => kernel.number === next));
   }
-  const usersOf = (place) => kernels.filter((kernel) => kernel.lines.includes(place));
-  const chooseLine = (place) => chooseAmong(usersOf(place).map((kernel) => kernel.number));
+  const usersOf = (index) => kernels.filter((kernel) => kernel.lines.includes(index));
+  const chooseLine = (index) => chooseAmong(usersOf(index).map((kernel) => kernel.number));
   const describe = (box) => (box.line === null ? box.about : `${box.about}, line ${lines[box.line].number}`);
   const before = drawPictures(data.before, describe, (box) => chooseLine(box.line));
   const after = drawPictures(data.after, describe, (box) => chooseAmong(box.kernels));
 
   const kernelParts = kernels.map((kernel, i) => kernelRows(kernel, () => choose(i)));
   const list = html("div", { class: "wb-compiled-list", role: "listbox", "aria-label": "Kernels" }, ...kernelParts.flat());
-  const lineParts = lines.map((line, place) => sourceRows(line, usersOf(place), () => chooseLine(place)));
-  const source = div("source", ...lineParts.flat());
-  const [tabs, title, facts] = [div("tabs"), span("wb-compiled-which"), div("facts")];
+  const source = div("wb-source");
+  const lineRows = drawListing(source, lines, (line, index) => sourceCells(line, usersOf(index)));
+  lineRows.forEach((row, index) => {
+    row.classList.toggle("wb-used", usersOf(index).length > 0);
+    row.addEventListener("click", () => chooseLine(index));
+  });
+  const [tabs, title, facts] = [div("wb-tabs"), span("wb-compiled-which"), part("facts")];
   const code = html("pre", { class: "wb-compiled-code" });
-  const detail = div("detail", div("heading", title, tabs), code, facts);
+  const detail = part("detail", part("heading", title, tabs), code, facts);
   detail.hidden = !kernels.length;
-  source.hidden = !lines.length;
 
   const isWide = [...data.before, ...data.after].some(({ width }) => width > WIDEST_HALF);
-  const root = html(
-    "div",
-    { class: "wb-view wb-compiled", tabindex: 0, "data-lm-suppress-shortcuts": true, onkeydown },
-    div("top", span("wb-title", data.title), span("wb-muted", data.summary)),
-    div(
+  const root = viewRoot(
+    "wb-compiled",
+    div("wb-header", span("wb-title", data.title), span("wb-muted", data.summary)),
+    part(
       isWide ? "halves wb-stacked" : "halves",
-      div("before", heading("As traced", span("wb-muted", data.passes)), before.pane),
-      div("after", heading("After the passes", span("wb-muted", "numbered by kernel")), after.pane),
+      part("before", heading("As traced", span("wb-muted", data.passes)), before.pane),
+      part("after", heading("After the passes", span("wb-muted", "numbered by kernel")), after.pane),
     ),
-    div("halves", div("kernels", heading("Kernels", span("wb-muted", data.timing)), list, source), detail),
-    ...data.notes.map((note) => html("div", { class: "wb-note" }, note)),
-    html(
-      "div",
-      { class: "wb-note wb-compiled-foot" },
-      div("traces", ...data.traces.map((trace) => html("div", {}, trace))),
+    part("halves", part("kernels", heading("Kernels", span("wb-muted", data.timing)), list, source), detail),
+    ...data.notes.map((note) => div("wb-note", note)),
+    div(
+      "wb-note wb-compiled-foot",
+      part("traces", ...data.traces.map((trace) => html("div", {}, trace))),
       span("wb-compiled-keys", kernels.length ? "↓ ↑ choose a kernel, ← → its language" : ""),
     ),
   );
@@ -104,69 +95,64 @@ function render({ model, el }) {
     const key = `${kernel.number} ${shown}`;
     if (shown === kernel.languages[0]) answers.set(key, { code: kernel.code });
     if (!answers.has(key)) model.send({ number: kernel.number, language: shown });
-    const answer = answers.get(key) ?? { code: "Waiting for Python…", failed: true };
+    const answer = answers.get(key) ?? { code: "Waiting for the notebook's kernel…", failed: true };
     const isPython = !answer.failed && !["LLVM", "PTX"].includes(shown);
     code.replaceChildren(...(isPython ? marked(answer.code, kernel.in_registers) : [answer.code]));
     code.classList.toggle("wb-failed", Boolean(answer.failed));
     code.scrollTo(0, 0);
     const button = (name) =>
-      html("button", { tabindex: -1, "aria-pressed": name === shown, onclick: () => speak(name) }, name);
+      html("button", { tabindex: -1, "aria-pressed": name === shown, onclick: () => setLanguage(name) }, name);
     tabs.replaceChildren(...kernel.languages.map(button));
   }
 
-  function speak(name) {
+  function setLanguage(name) {
     language = name;
     showCode();
     root.focus({ preventScroll: true });
   }
 
-  function reveal() {
-    bringIntoView(list, list.querySelector(".wb-current"));
-    for (const panel of [source, after.pane]) bringIntoView(panel, panel.querySelector(".wb-current"));
+  function revealChosen() {
+    reveal(list, list.querySelector(".wb-current"));
+    for (const panel of [source, after.pane]) reveal(panel, panel.querySelector(".wb-current"));
   }
 
   function show() {
     const kernel = kernels[chosen];
-    root.style.cssText = colourOf(kernel.number);
+    root.style.cssText = kernelColor(kernel.number);
     kernelParts.forEach((parts, i) => {
       parts.at(-1).classList.toggle("wb-current", i === chosen);
       parts.at(-1).setAttribute("aria-selected", i === chosen);
     });
-    lineParts.forEach((parts, place) => parts.at(-1).classList.toggle("wb-current", kernel.lines.includes(place)));
+    lineRows.forEach((row, index) => row.classList.toggle("wb-current", kernel.lines.includes(index)));
     for (const [box, element] of after.drawn) element.classList.toggle("wb-current", box.kernels.includes(kernel.number));
     title.replaceChildren(badge(kernel.number), span("wb-title", `Kernel ${kernel.number}`), span("wb-muted", kernel.time));
     const kept = kernel.in_registers.flatMap((name, i) => [i ? ", " : "", span("wb-compiled-register", name)]);
     facts.replaceChildren(html("div", {}, kernel.how), ...(kept.length ? [html("div", {}, "In registers, never stored: ", ...kept)] : []));
     showCode();
-    reveal();
+    revealChosen();
   }
 
   function choose(position) {
-    chosen = Math.max(0, Math.min(kernels.length - 1, position));
+    chosen = clamp(position, 0, kernels.length - 1);
     show();
     model.set("_chosen", chosen);
     model.save_changes();
   }
 
-  function onkeydown(event) {
-    const turn = (by) => {
-      const { languages } = kernels[chosen];
-      speak(languages.at((Math.max(0, languages.indexOf(language)) + by) % languages.length));
-    };
-    const actions = {
-      ArrowDown: () => choose(chosen + 1),
-      ArrowUp: () => choose(chosen - 1),
-      Home: () => choose(0),
-      End: () => choose(kernels.length - 1),
-      ArrowRight: () => turn(1),
-      ArrowLeft: () => turn(-1),
-    };
-    const action = event.key === "Escape" ? () => root.blur() : kernels.length && actions[event.key];
-    if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
-    action();
-    event.preventDefault();
-    event.stopPropagation();
+  function cycleLanguage(by) {
+    const { languages } = kernels[chosen];
+    setLanguage(languages.at((Math.max(0, languages.indexOf(language)) + by) % languages.length));
   }
+
+  const keys = {
+    ArrowDown: () => choose(chosen + 1),
+    ArrowUp: () => choose(chosen - 1),
+    Home: () => choose(0),
+    End: () => choose(kernels.length - 1),
+    ArrowRight: () => cycleLanguage(1),
+    ArrowLeft: () => cycleLanguage(-1),
+  };
+  onKeys(root, () => (kernels.length ? keys : {}));
 
   function onanswer(answer) {
     answers.set(`${answer.number} ${answer.language}`, answer);
@@ -177,7 +163,7 @@ function render({ model, el }) {
   if (kernels.length) show();
   model.on("msg:custom", onanswer);
   // Nothing can be scrolled to until the page has given the view a size.
-  const sizing = new ResizeObserver(reveal);
+  const sizing = new ResizeObserver(revealChosen);
   sizing.observe(list);
   return () => {
     sizing.disconnect();

@@ -1,7 +1,7 @@
-// A row for each run, and the controls that act on the one in focus.
+// A row for each run, and the controls that act on the selected one.
 
-/** After this many milliseconds with no answer, a command is said to be waiting. */
-const PATIENCE = 1500;
+/** After this many milliseconds with no reply, the page says that it is waiting for the kernel. */
+const REPLY_TIMEOUT = 1500;
 
 const speedText = (speed) => (speed ? `${grouped(Number(speed.toPrecision(3)))} steps/s` : "");
 
@@ -23,7 +23,7 @@ function makeRunRow(run, model, group) {
   const name = html("span", { class: "wb-title", title: run.name }, run.name);
   const [status, progress] = [span("wb-status"), span("wb-progress")];
   const [rate, speed, left] = ["rate", "speed", "left"].map((kind) => span(`wb-${kind} wb-muted`));
-  const filled = html("span", { style: pen(run).style });
+  const filled = html("span", { style: lineStyle(run).style });
   const bar = span("wb-bar", filled);
   const element = html(
     "label",
@@ -47,13 +47,13 @@ function makeRunRow(run, model, group) {
   return { element, update };
 }
 
-/** `memory` outlasts the view, which JupyterLab makes anew when its output is updated. */
+/** `memory` outlives the view, which JupyterLab recreates when its output is updated. */
 function makeControls(model, memory) {
   const button = (text, action) => html("button", { type: "button", onclick: action }, text);
   const [pause, stop] = ["Pause", "Stop"].map((text) =>
     button(text, () => send({ action: text.toLowerCase() })),
   );
-  // A rate that was typed and not yet set goes along.
+  // Resume also sets a rate that was typed but not yet set.
   const typed = () => (memory.draft?.run === run.number ? { text: memory.draft.text } : {});
   const resume = button("Resume", () => send({ action: "resume", ...typed() }));
   const field = html("input", { type: "text", inputmode: "decimal", spellcheck: false });
@@ -71,7 +71,7 @@ function makeControls(model, memory) {
     timer = setTimeout(() => {
       sent = { ...sent, isLate: true };
       update(run);
-    }, PATIENCE);
+    }, REPLY_TIMEOUT);
   }
 
   field.addEventListener("input", () => (memory.draft = { run: run.number, text: field.value }));
@@ -87,10 +87,10 @@ function makeControls(model, memory) {
     if (run.why_no_control) return run.why_no_control;
     if (reply?.text) return reply.text;
     if (sent?.run === run.number && !reply && sent.isLate) {
-      return "Waiting for the kernel. A click reaches it only while no cell is running.";
+      return "Waiting for the kernel. It handles clicks only while no cell is running.";
     }
     return run.status === "paused"
-      ? "The run is holding at its last whole step."
+      ? "The run is paused between two steps."
       : "The run goes on in the background, so you can run other cells.";
   }
 
@@ -107,12 +107,12 @@ function makeControls(model, memory) {
     resume.disabled = isOff || run.status !== "paused";
     stop.disabled = isOff;
     field.disabled = apply.disabled = isOff || !run.rate;
-    // A button that goes off hands the keyboard's focus to its opposite.
+    // When Pause or Resume is disabled, the other one takes the focus.
     if ([pause, resume].includes(focused) && focused.disabled) {
       (focused === pause ? resume : pause).focus();
     }
 
-    // What the user is typing, or is about to, is never written over.
+    // Never overwrite the field while it has the focus or a draft.
     const draft = !isOff && memory.draft?.run === run.number ? memory.draft.text : null;
     const text = draft ?? (focused === field ? field.value : run.rate);
     if (field.value !== text) field.value = text;

@@ -2,27 +2,27 @@
 // to the next, so a click, a half-typed number or the keyboard's focus is never lost.
 
 const LOGGED_CHART = { height: 230, showsLatest: true };
-const INSIDE_CHART = { height: 180, showsLatest: false };
-const DRAWN = ["_data", "_new_pictures", "_reply", "_log_scale", "_smoothing", "_picked"];
+const DIAGNOSTIC_CHART = { height: 180, showsLatest: false };
+const DRAWN_TRAITS = ["_data", "_new_pictures", "_reply", "_log_scale", "_smoothing", "_picked"];
 
-/** Keeps an address for each picture that the reels list, or are about to, and for no other. */
+/** Creates an object URL for each PNG that has arrived, and revokes those that no figure uses any more. */
 function collectPictures(model, pictures, arrived = model.get("_new_pictures")) {
   for (const [key, png] of Object.entries(arrived)) {
     if (pictures.has(key)) continue;
     pictures.set(key, URL.createObjectURL(new Blob([png], { type: "image/png" })));
   }
-  const frames = model.get("_data").reels.flatMap((reel) => reel.frames);
-  for (const [key, address] of pictures) {
+  const frames = model.get("_data").figures.flatMap((series) => series.frames);
+  for (const [key, url] of pictures) {
     if (key in model.get("_new_pictures") || frames.some((frame) => frame.key === key)) continue;
-    URL.revokeObjectURL(address);
+    URL.revokeObjectURL(url);
     pictures.delete(key);
   }
 }
 
-function insideCards(run) {
+function diagnosticCards(run) {
   const hasSummary = run && (run.summary || run.status);
   const summary = hasSummary ? [{ key: "summary", summary: run.summary }] : [];
-  return [...(run?.insides ?? []), ...summary];
+  return [...(run?.diagnostics ?? []), ...summary];
 }
 
 function notesOf(data) {
@@ -34,27 +34,26 @@ function notesOf(data) {
 }
 
 function renderDashboard({ model, el }, memory) {
-  const box = (className, ...children) => html("div", { class: className }, ...children);
   const [controls, smoothing] = [makeControls(model, memory), makeSmoothing(model)];
-  const [runs, problems, notes] = [box("wb-runs"), box("wb-problems"), box("wb-notes")];
-  const [logged, insides] = [box("wb-cards"), box("wb-cards wb-insides")];
-  const toolbar = box("wb-toolbar", ...controls.groups, smoothing.element, controls.message);
-  const insideTitle = box("wb-section wb-muted");
-  const parts = [runs, toolbar, problems, logged, insideTitle, insides, notes];
-  const root = box("wb-view wb-dashboard", ...parts);
-  root.dataset.lmSuppressShortcuts = true;
+  const [runs, problems, notes] = [div("wb-runs"), div("wb-problems"), div("wb-notes")];
+  const [logged, diagnostics] = [div("wb-cards"), div("wb-cards wb-diagnostics")];
+  const toolbar = div("wb-toolbar", ...controls.groups, smoothing.element, controls.message);
+  const diagnosticsTitle = div("wb-section wb-muted");
+  const parts = [runs, toolbar, problems, logged, diagnosticsTitle, diagnostics, notes];
+  const root = viewRoot("wb-dashboard", ...parts);
+  root.removeAttribute("tabindex");
   root.addEventListener("keydown", (event) => event.key === "Escape" && event.target.blur());
 
   const group = `wb-runs-${Math.random()}`;
   const updateRuns = keyed(runs, (run) => makeRunRow(run, model, group));
   const updateProblems = keyed(problems, makeProblem);
   const updateLogged = keyed(logged, (card) =>
-    card.frames ? makeReel(card, memory.pictures) : makeChart(card, model, LOGGED_CHART),
+    card.frames ? makeFigureCard(card, memory.pictures) : makeChart(card, model, LOGGED_CHART),
   );
-  const updateInsides = keyed(insides, (card) =>
-    card.lines ? makeChart(card, model, INSIDE_CHART) : makeSummary(),
+  const updateDiagnostics = keyed(diagnostics, (card) =>
+    card.lines ? makeChart(card, model, DIAGNOSTIC_CHART) : makeStateSummary(),
   );
-  const updateNotes = keyed(notes, ({ key }) => ({ element: box("wb-note", key), update() {} }));
+  const updateNotes = keyed(notes, ({ key }) => ({ element: div("wb-note", key), update() {} }));
   let [frame, resizes] = [null, 0];
 
   function paint() {
@@ -72,32 +71,32 @@ function renderDashboard({ model, el }, memory) {
     smoothing.update();
 
     updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
-    const [userCards, cards] = [[...data.charts, ...data.reels], insideCards(focus)];
+    const [userCards, cards] = [[...data.charts, ...data.figures], diagnosticCards(focus)];
     const layout = `${resizes} ${userCards.length} ${cards.length}`;
     updateLogged(userCards, data.steps, layout);
-    insideTitle.hidden = !cards.length;
-    setText(insideTitle, focus ? `Inside “${focus.name}”, at a sample of its steps` : "");
-    updateInsides(cards, data.steps, layout);
+    diagnosticsTitle.hidden = !cards.length;
+    setText(diagnosticsTitle, focus ? `Diagnostics of “${focus.name}”, at a sample of its steps` : "");
+    updateDiagnostics(cards, data.steps, layout);
     updateNotes(notesOf(data).map((key) => ({ key })));
   }
 
-  // A view that is off the page rests. Coming back changes its size, and that paints it.
+  // A view that is off the page is not painted. Coming back resizes it, which paints it.
   const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(paint));
-  // The ruler has no height, so that what a painting changes cannot set off another.
+  // Only the width is observed, on an element of no height, so that painting cannot trigger itself.
   const ruler = html("div");
   const resizing = new ResizeObserver(() => {
     resizes++;
     paint();
   });
   root.prepend(ruler);
-  for (const name of DRAWN) model.on(`change:${name}`, paintSoon);
+  for (const name of DRAWN_TRAITS) model.on(`change:${name}`, paintSoon);
   el.append(root);
   paint();
   resizing.observe(ruler);
   return () => {
     resizing.disconnect();
     cancelAnimationFrame(frame);
-    for (const name of DRAWN) model.off(`change:${name}`, paintSoon);
+    for (const name of DRAWN_TRAITS) model.off(`change:${name}`, paintSoon);
   };
 }
 

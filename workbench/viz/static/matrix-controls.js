@@ -1,7 +1,6 @@
-// What the controls of a matrix view are made of: buttons, zoom windows, and the line to the kernel.
+// The parts of a matrix view's controls: requests to the kernel, zoom windows and tabs.
 
 const SMALLEST_WINDOW = 4;
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 /** Gives `ask(request, then)`. Only the newest request of each kind gets its answer. */
 function connect(model) {
@@ -14,7 +13,7 @@ function connect(model) {
   };
   model.on("msg:custom", receive);
   const ask = (request, then) => {
-    // One widget may be shown in several places, which all hear every answer.
+    // One widget may be shown in several places, and each gets every answer.
     const id = Math.random().toString(36).slice(2);
     pending.set(request.ask, { id, then });
     model.send({ ...request, id });
@@ -23,7 +22,7 @@ function connect(model) {
 }
 
 /** `length` positions about `centre`, moved or cut so as to lie in 0 to `size`. */
-function stretchAbout(centre, length, size) {
+function windowAround(centre, length, size) {
   const kept = clamp(Math.round(length), Math.min(SMALLEST_WINDOW, size), size);
   const start = clamp(Math.round(centre - kept / 2), 0, size - kept);
   return [start, start + kept];
@@ -34,5 +33,5 @@ function tabs(label, choices, choose) {
     html("button", { "data-key": key, onclick: () => choose(key) }, words),
   );
   const mark = (chosen) => buttons.forEach((each) => (each.ariaPressed = each.dataset.key === chosen));
-  return { mark, element: html("div", { class: "wb-matrix-tabs", role: "group", "aria-label": label }, ...buttons) };
+  return { mark, element: html("div", { class: "wb-tabs", role: "group", "aria-label": label }, ...buttons) };
 }

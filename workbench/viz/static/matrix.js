@@ -1,15 +1,15 @@
-// The Jacobian and Hessian views. Hovering needs nothing of the kernel. Zooming, picking and the
-// costly extras ask it, since it holds the matrix and the function.
+// The Jacobian and Hessian views. Hovering is handled in the page. Zooming, products, finite
+// differences and a large spectrum need the kernel, which holds the matrix and the function.
 
 const WAITING = "Waiting for the kernel…";
 
 function render({ model, el }) {
   const data = model.get("_data");
   const heading = [span("wb-title", data.title), span("wb-muted wb-matrix-size", data.size)];
-  const problems = data.problems.map((text) => html("div", { class: "wb-note wb-alarming" }, text));
+  const problems = data.problems.map((text) => div("wb-note wb-alarming", text));
   if (!data.map) {
-    const bar = html("div", { class: "wb-matrix-controls" }, ...heading);
-    el.append(html("div", { class: "wb-view wb-matrix" }, bar, ...problems));
+    const bar = div("wb-header", ...heading);
+    el.append(div("wb-view wb-matrix", bar, ...problems));
     return;
   }
 
@@ -18,7 +18,7 @@ function render({ model, el }) {
   const sizes = [data.rows.at(-1).stop, data.columns.at(-1).stop];
   const everything = sizes.map((size) => [0, size]);
   let [map, picture, spectrum] = [whole, null, data.spectrum];
-  // The stretches of rows and columns on show, and the entry that was picked.
+  // The ranges of rows and columns that are shown, and the entry that was picked.
   let [region, picked, panel, dragged] = [everything, null, "spectrum", null];
 
   const pictures = tabs(
@@ -34,13 +34,13 @@ function render({ model, el }) {
   const zoomButtons = [
     zoomButton("+", "Zoom in", () => zoom(0.5)),
     zoomButton("−", "Zoom out", () => zoom(2)),
-    zoomButton("All", "Show the whole matrix", () => look(everything)),
+    zoomButton("All", "Show the whole matrix", () => showRegion(everything)),
   ];
   const marks = Object.fromEntries(
     ["line", "picked", "hovered", "dragged"].map((name) => [name, svg("rect", { class: `wb-mark wb-${name}-mark` })]),
   );
   const tip = html("div", { class: "wb-matrix-tip", role: "status", hidden: true });
-  const stage = html("div", {
+  const mapPane = html("div", {
     class: "wb-matrix-map",
     tabindex: 0,
     role: "application",
@@ -53,24 +53,17 @@ function render({ model, el }) {
   });
   const side = html("div", { class: "wb-matrix-panel", "aria-live": "polite" });
   const caption = html("div", { class: "wb-note wb-matrix-caption", "aria-live": "polite" });
-  const root = html(
-    "div",
-    // Without the last attribute JupyterLab takes the arrow keys and letters for itself.
-    { class: "wb-view wb-matrix", onkeydown, "data-lm-suppress-shortcuts": true },
-    html(
-      "div",
-      { class: "wb-matrix-controls" },
-      ...heading,
-      pictures.element,
-      html("div", { class: "wb-matrix-tabs" }, ...zoomButtons),
-    ),
-    html("div", { class: "wb-matrix-body" }, stage, html("div", { class: "wb-matrix-side" }, panels.element, side)),
+  const root = viewRoot(
+    "wb-matrix",
+    div("wb-header", ...heading, pictures.element, div("wb-tabs", ...zoomButtons)),
+    div("wb-matrix-body", mapPane, div("wb-matrix-side", panels.element, side)),
     caption,
     ...problems,
     tip,
   );
+  root.removeAttribute("tabindex"); // The heat map takes the focus.
 
-  const sides = () => [map.frame.rows, map.frame.columns];
+  const sides = () => [map.layout.rows, map.layout.columns];
   const counts = () => sides().map(({ edges }) => edges.length - 1);
   const cellAt = (entry) => sides().map((each, axis) => cellOf(each, entry[axis]));
   const isWhole = () => String(region) === String(everything);
@@ -104,7 +97,7 @@ function render({ model, el }) {
     outline(marks.hovered, cell);
     tip.hidden = !cell;
     if (!cell) return;
-    tip.replaceChildren(...readCell(data, map, ...cell));
+    tip.replaceChildren(...cellTooltip(data, map, ...cell));
     tip.style.left = tip.style.top = 0;
     const [box, spot] = [root.getBoundingClientRect(), marks.hovered.getBoundingClientRect()];
     const below = spot.bottom - box.top + 10;
@@ -113,7 +106,7 @@ function render({ model, el }) {
     tip.style.top = `${fits ? below : spot.top - box.top - tip.offsetHeight - 10}px`;
   }
 
-  function say(text, alarming = false) {
+  function setCaption(text, alarming = false) {
     caption.textContent = text;
     caption.classList.toggle("wb-alarming", alarming);
   }
@@ -121,13 +114,13 @@ function render({ model, el }) {
   function show(next, showing, words, alarming) {
     map = next;
     region = sides().map(({ edges }) => [edges[0], edges.at(-1)]);
-    picture = drawMap(map, showing, data.style);
+    picture = drawHeatMap(map, showing, data.style);
     picture.append(...Object.values(marks));
-    stage.replaceChildren(picture);
+    mapPane.replaceChildren(picture);
     root.dataset.showing = showing;
     const [rows, columns] = region.map(([start, stop]) => `${start} to ${stop - 1}`);
-    const place = isWhole() ? "" : `This is rows ${rows} and columns ${columns}.`;
-    say([words, place, map.note].filter(Boolean).join(" "), alarming);
+    const place = isWhole() ? "" : `Showing rows ${rows} and columns ${columns}.`;
+    setCaption([words, place, map.note].filter(Boolean).join(" "), alarming);
     zoomButtons[0].ariaDisabled = region.every(([start, stop]) => stop - start <= SMALLEST_WINDOW);
     zoomButtons[1].ariaDisabled = zoomButtons[2].ariaDisabled = isWhole();
     outline(marks.dragged, null);
@@ -136,7 +129,7 @@ function render({ model, el }) {
   }
 
   /** Show a region in the chosen picture. */
-  function look(wanted, then = () => {}) {
+  function showRegion(wanted, then = () => {}) {
     const showing = model.get("showing");
     const differences = showing === "differences";
     pictures.mark(showing);
@@ -146,10 +139,10 @@ function render({ model, el }) {
       show(known, showing, data.captions[showing]);
       return then();
     }
-    say(WAITING);
+    setCaption(WAITING);
     kernel.ask({ ask: "map", rows: wanted[0], columns: wanted[1], differences }, (answer, bytes) => {
       if (!answer.map) return show(whole, "values", answer.error ?? answer.verdict, true);
-      const words = differences ? `${answer.verdict} Cells show the gaps.` : data.captions[showing];
+      const words = differences ? `${answer.verdict} Cells show the differences.` : data.captions[showing];
       show(unpack(answer.map, bytes), showing, words, differences && !answer.agrees);
       then();
     });
@@ -157,9 +150,9 @@ function render({ model, el }) {
 
   function zoom(factor) {
     const visible = picked && Math.min(...cellAt(picked)) >= 0;
-    look(
+    showRegion(
       region.map(([start, stop], axis) =>
-        stretchAbout(visible ? picked[axis] + 0.5 : (start + stop) / 2, (stop - start) * factor, sizes[axis]),
+        windowAround(visible ? picked[axis] + 0.5 : (start + stop) / 2, (stop - start) * factor, sizes[axis]),
       ),
     );
   }
@@ -169,25 +162,25 @@ function render({ model, el }) {
     panels.mark(panel);
     kernel.forget("product");
     side.ariaBusy = false;
-    if (panel === "spectrum") side.replaceChildren(...tellSpectrum(spectrum, computeSpectrum));
-    else pull(panel === "row");
+    if (panel === "spectrum") side.replaceChildren(...drawSpectrum(spectrum, computeSpectrum));
+    else showProduct(panel === "row");
     markPicked();
   }
 
-  function pull(backward) {
+  function showProduct(backward) {
     picked ??= entryIn([0, 0]);
     // The last product stays, dimmed, so that nothing jumps while the arrow keys are held down.
     if (!side.querySelector(".wb-matrix-call")) side.replaceChildren(paragraph("wb-muted", WAITING));
     side.ariaBusy = true;
     kernel.ask({ ask: "product", backward, position: picked[backward ? 0 : 1] }, (answer) => {
       side.ariaBusy = false;
-      const parts = answer.error ? [paragraph("wb-alarming", answer.error)] : tellProduct(answer, backward, data.style);
+      const parts = answer.error ? [paragraph("wb-alarming", answer.error)] : drawProduct(answer, backward, data.style);
       side.replaceChildren(...parts);
     });
   }
 
   function computeSpectrum() {
-    stage.focus({ preventScroll: true }); // The button is about to go.
+    mapPane.focus({ preventScroll: true }); // The button is about to go.
     side.replaceChildren(paragraph("wb-muted", WAITING));
     kernel.ask({ ask: "spectrum" }, (answer) => {
       spectrum = answer.error ? { ...spectrum, note: answer.error } : answer;
@@ -228,7 +221,7 @@ function render({ model, el }) {
     dragged = null;
     if (far && String(from) !== String(to)) {
       const ends = (edges, a, b) => [edges[Math.min(a, b)], edges[Math.max(a, b) + 1]];
-      return look(sides().map(({ edges }, axis) => ends(edges, from[axis], to[axis])));
+      return showRegion(sides().map(({ edges }, axis) => ends(edges, from[axis], to[axis])));
     }
     outline(marks.dragged, null);
     picked = entryIn(from);
@@ -250,35 +243,26 @@ function render({ model, el }) {
     };
     if (String(cell) === String(inside) || Math.min(...cellAt(beyond)) >= 0) return arrive(entryIn(inside));
     const moved = region.map(([first, stop], axis) =>
-      by[axis] ? stretchAbout(beyond[axis], stop - first, sizes[axis]) : [first, stop],
+      by[axis] ? windowAround(beyond[axis], stop - first, sizes[axis]) : [first, stop],
     );
-    look(moved, () => arrive(beyond));
+    showRegion(moved, () => arrive(beyond));
   }
 
-  function onkeydown(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const far = event.shiftKey ? 10 : 1;
-    const action = {
-      arrowup: () => move([-far, 0]),
-      arrowdown: () => move([far, 0]),
-      arrowleft: () => move([0, -far]),
-      arrowright: () => move([0, far]),
-      r: () => open("row"),
-      c: () => open("column"),
-      s: () => open("spectrum"),
-      "+": () => zoom(0.5),
-      "=": () => zoom(0.5),
-      "-": () => zoom(2),
-      0: () => look(everything),
-      escape: () => event.target.blur(),
-    }[event.key.toLowerCase()];
-    if (!action) return;
-    action();
-    event.preventDefault();
-    event.stopPropagation();
-  }
+  onKeys(root, (stride) => ({
+    ArrowUp: () => move([-stride, 0]),
+    ArrowDown: () => move([stride, 0]),
+    ArrowLeft: () => move([0, -stride]),
+    ArrowRight: () => move([0, stride]),
+    r: () => open("row"),
+    c: () => open("column"),
+    s: () => open("spectrum"),
+    "+": () => zoom(0.5),
+    "=": () => zoom(0.5),
+    "-": () => zoom(2),
+    0: () => showRegion(everything),
+  }));
 
-  const follow = () => look(region);
+  const follow = () => showRegion(region);
   model.on("change:showing", follow);
   show(whole, "values", data.captions.values);
   follow();

@@ -2,19 +2,6 @@
 
 const hint = (count) => `↓ ↑ step through ${count === 1 ? "the card" : `all ${count} cards`}. ← → choose another operator.`;
 
-/** Scroll one panel to the top left of an element. scrollIntoView would move the notebook too. */
-function bringIntoView(panel, element, room) {
-  if (!element) return;
-  const [outer, inner] = [panel.getBoundingClientRect(), element.getBoundingClientRect()];
-  const bottom = Math.min(inner.bottom, inner.top + 44);
-  if (inner.top < outer.top + room || bottom > outer.bottom - room / 2) {
-    panel.scrollTop += (inner.top + bottom - outer.top - outer.bottom) / 2;
-  }
-  if (inner.left < outer.left || inner.right > outer.right) {
-    panel.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
-  }
-}
-
 function render({ model, el }) {
   const { title, paths, comparison } = model.get("_data");
   let [path, operator, card] = [null, 0, -1];
@@ -26,7 +13,7 @@ function render({ model, el }) {
   tabs[firstPairing]?.before(span("wb-muted", "second derivative:"));
   const summary = span("wb-muted");
   const tree = div("wb-nested-tree");
-  const source = div("wb-nested-source");
+  const source = div("wb-source");
   const notes = div("wb-nested-notes");
   const operators = div("wb-nested-operators");
   const way = div("wb-nested-way");
@@ -41,11 +28,9 @@ function render({ model, el }) {
     div("wb-nested-steps", back, next, story),
   );
   const pairings = comparison ? [drawPairings(comparison)] : [];
-  const root = html(
-    "div",
-    // Without the last attribute JupyterLab takes the arrow keys for itself.
-    { class: "wb-view wb-nested", tabindex: 0, onkeydown, "data-lm-suppress-shortcuts": true },
-    div("wb-nested-top", span("wb-title", title), summary, tabRow),
+  const root = viewRoot(
+    "wb-nested",
+    div("wb-header", span("wb-title", title), summary, tabRow),
     div("wb-nested-overview", tree, source),
     notes,
     following,
@@ -72,17 +57,16 @@ function render({ model, el }) {
       ...chips.map((chip, at) => (startsLevel(at) ? span("", badge(journeys[at].level), chip) : chip)),
     );
     following.hidden = journeys.length === 0;
-    source.hidden = path.lines.length === 0;
     // Stay with the same operator, so that two paths can be compared on it.
     const same = journeys.findIndex((each) => each.label === label && each.line_number === line);
     showOperator(start ?? (same < 0 ? path.start : same));
   }
 
   function showOperator(index) {
-    operator = Math.max(0, Math.min(path.journeys.length - 1, index));
+    operator = clamp(index, 0, path.journeys.length - 1);
     const journey = path.journeys[operator];
     chips.forEach((chip, at) => (chip.ariaPressed = at === operator));
-    source.replaceChildren(...drawSource(path, journey, (line) => cycle((each) => each.line === line)));
+    drawSource(source, path, journey, (line) => cycle((each) => each.line === line));
     boxes = [];
     if (journey) {
       const drawn = drawJourney(journey, (at) => showCard(at === card ? -1 : at));
@@ -98,12 +82,12 @@ function render({ model, el }) {
   }
 
   function revealOperator() {
-    bringIntoView(operators, chips[operator], 0);
-    bringIntoView(source, source.querySelector(".wb-current"), 0);
+    reveal(operators, chips[operator]);
+    reveal(source, source.querySelector(".wb-current"));
   }
 
   function showCard(index) {
-    card = Math.max(-1, Math.min(boxes.length - 1, index));
+    card = clamp(index, -1, boxes.length - 1);
     const shown = path.journeys[operator]?.cards[card];
     boxes.forEach((box, at) => {
       box.classList.toggle("wb-current", at === card);
@@ -119,7 +103,7 @@ function render({ model, el }) {
     );
     back.ariaDisabled = card < 0;
     next.ariaDisabled = card === boxes.length - 1;
-    bringIntoView(way, boxes[card], 30);
+    reveal(way, boxes[card], 30);
   }
 
   /** Follow the next operator that passes a test, going round. */
@@ -128,21 +112,14 @@ function render({ model, el }) {
     if (found.length) showOperator(found.find((at) => at > operator) ?? found[0]);
   }
 
-  function onkeydown(event) {
-    const actions = {
-      ArrowLeft: () => showOperator(operator - 1),
-      ArrowRight: () => showOperator(operator + 1),
-      ArrowUp: () => showCard(card - 1),
-      ArrowDown: () => showCard(card + 1),
-      Home: () => showCard(-1),
-      End: () => showCard(boxes.length - 1),
-      Escape: () => event.target.blur(),
-    };
-    if (!(event.key in actions) || event.altKey || event.ctrlKey || event.metaKey) return;
-    actions[event.key]();
-    event.preventDefault();
-    event.stopPropagation();
-  }
+  onKeys(root, () => ({
+    ArrowLeft: () => showOperator(operator - 1),
+    ArrowRight: () => showOperator(operator + 1),
+    ArrowUp: () => showCard(card - 1),
+    ArrowDown: () => showCard(card + 1),
+    Home: () => showCard(-1),
+    End: () => showCard(boxes.length - 1),
+  }));
 
   showPath(...model.get("_shown"));
   el.append(root);

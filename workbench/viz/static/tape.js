@@ -14,24 +14,15 @@ function render({ model, el }) {
   const sliders = scene.sliders.map((slider) => makeSlider(slider, runAgain));
   const [summary, legend, notes] = [span("wb-muted"), span("wb-tape-legend"), html("div")];
 
-  const body = html("div", { class: "wb-tape-body" }, side.element, viewport.pane);
-  const footer = html(
-    "div",
-    { class: "wb-tape-footer" },
-    html("div", { class: "wb-tape-sliders" }, ...sliders.map(({ element }) => element)),
-    html("div", { class: "wb-tape-key" }, legend, ...viewport.buttons),
+  const body = div("wb-tape-body", side.element, viewport.pane);
+  const footer = div(
+    "wb-header wb-tape-footer",
+    div("wb-tape-sliders", ...sliders.map(({ element }) => element)),
+    div("wb-tape-key", legend, ...viewport.buttons),
   );
-  const heading = html("div", { class: "wb-tape-heading" }, span("wb-title", scene.title), summary);
-  const root = html(
-    "div",
-    // Without the last attribute JupyterLab takes the arrow keys and Enter for itself.
-    { class: "wb-view wb-tape", tabindex: 0, onkeydown, "data-lm-suppress-shortcuts": true },
-    html("div", { class: "wb-tape-controls" }, heading, mode.element, player.element),
-    body,
-    footer,
-    problem,
-    notes,
-  );
+  const heading = div("wb-tape-heading", span("wb-title", scene.title), summary);
+  const root = viewRoot("wb-tape", div("wb-header", heading, mode.element, player.element), body, footer, problem, notes);
+  root.addEventListener("keydown", onkeydown);
 
   function say(text) {
     problem.textContent = text;
@@ -52,7 +43,7 @@ function render({ model, el }) {
   function followStep() {
     paint();
     const index = scene.steps[player.position].node ?? 0;
-    reveal(viewport.pane, graph.boxes[index]);
+    reveal(viewport.pane, graph.boxes[index], 80);
     side.turnTo(index, false);
   }
 
@@ -63,9 +54,9 @@ function render({ model, el }) {
   }
 
   function drawNote({ text, time }) {
-    if (time === null) return html("div", { class: "wb-note" }, text);
+    if (time === null) return div("wb-note", text);
     const button = html("button", { onclick: () => player.go(player.stepAt(time)) }, "Go to that step");
-    return html("div", { class: "wb-note wb-tape-alarm" }, text, button);
+    return div("wb-note wb-tape-alarm", text, button);
   }
 
   /** Not while a request is out, or a slider would jump back under the user's hand. */

@@ -1,4 +1,4 @@
-// A graph of the compiled view as SVG. Python has settled every place.
+// A graph of the compiled view as SVG. Python has settled every index.
 
 // These agree with _compiled/graphs.py.
 const [BOX_HEIGHT, BOX_PADDING] = [24, 8];
@@ -6,16 +6,11 @@ const badgeWidth = (number) => Math.max(16, 5 + 7 * String(number).length);
 const LEGIBLE_SCALE = 0.75;
 
 /** The style that gives an element its kernel's colour. The number always stands beside it. */
-const colourOf = (number) => `--wb-kernel: var(--wb-series-${(number - 1) % 6})`;
+const kernelColor = (number) => `--wb-accent: var(--wb-series-${(number - 1) % 6})`;
 
 function drawEdge(points) {
   const [endX, endY] = points.at(-1);
-  let [x, y] = points[0];
-  let d = `M${x} ${y}`;
-  for (const [nextX, nextY] of [...points.slice(1, -1), [endX, endY - 4]]) {
-    d += `C${x} ${(y + nextY) / 2} ${nextX} ${(y + nextY) / 2} ${nextX} ${nextY}`;
-    [x, y] = [nextX, nextY];
-  }
+  const d = curveThrough([...points.slice(0, -1), [endX, endY - 4]]);
   const head = svg("polygon", { points: `${endX},${endY} ${endX - 3},${endY - 5} ${endX + 3},${endY - 5}` });
   return svg("g", { class: "wb-compiled-edge" }, svg("path", { d }), head);
 }
@@ -35,7 +30,7 @@ function drawBox(box, about, onclick) {
   const attributes = {
     class: `wb-compiled-box wb-${number ? "served" : box.kind}`,
     "data-tag": box.tag,
-    style: number ? colourOf(number) : "",
+    style: number ? kernelColor(number) : "",
     transform: `translate(${box.x} ${box.y})`,
     onclick,
   };
@@ -51,7 +46,7 @@ function drawPictures(pictures, describe, choose) {
     const style = `max-width: ${width}px; min-width: ${width * LEGIBLE_SCALE}px`;
     const attributes = { class: edges.length ? "" : "wb-listed", viewBox: `0 0 ${width} ${height}`, style };
     const picture = svg("svg", attributes, ...edges.map(drawEdge), ...own.map(([, element]) => element));
-    return [...(caption ? [html("div", { class: "wb-compiled-caption" }, caption)] : []), ...(own.length ? [picture] : [])];
+    return [...(caption ? [div("wb-compiled-caption", caption)] : []), ...(own.length ? [picture] : [])];
   });
-  return { pane: html("div", { class: "wb-compiled-graph" }, ...parts), drawn };
+  return { pane: div("wb-compiled-graph", ...parts), drawn };
 }

@@ -1,18 +1,19 @@
-// Draws one window on a matrix. Python chose the cells, their shades and the places of the labels.
+// Draws a region of a matrix. Python has chosen the cells, their shades and the positions of the
+// labels.
 
 const LEGEND_HEIGHT = 56;
 const BAR_LENGTH = 180;
 
 /** A map as Python sent it, with its bytes as numbers. */
-function unpack(map, { buffer, byteOffset, byteLength }) {
-  const numbers = new Float64Array(buffer.slice(byteOffset, byteOffset + byteLength));
+function unpack(map, bytes) {
+  const numbers = toFloat64(bytes);
   const count = numbers.length / map.arrays.length;
   const arrays = map.arrays.map((name, i) => [name, numbers.subarray(i * count, (i + 1) * count)]);
   return { ...map, ...Object.fromEntries(arrays) };
 }
 
-function colourOf(shade, style, sparsity) {
-  if (shade === style.broken) return "var(--wb-ink)";
+function shadeColor(shade, style, sparsity) {
+  if (shade === style.nonfinite) return "var(--wb-ink)";
   if (shade === 0) return "var(--wb-paper)";
   if (sparsity) return "var(--wb-non-zero)";
   const share = style.faintest + ((1 - style.faintest) * (Math.abs(shade) - 1)) / (style.shades - 1);
@@ -29,7 +30,7 @@ function drawCells({ shades, texts }, across, width, height, style, sparsity = f
     if (shade) outlines.set(shade, (outlines.get(shade) ?? "") + box);
   });
   const paths = [...outlines].map(([shade, d]) =>
-    svg("path", { d, "data-shade": shade, style: `fill: ${colourOf(shade, style, sparsity)}` }),
+    svg("path", { d, "data-shade": shade, style: `fill: ${shadeColor(shade, style, sparsity)}` }),
   );
   const [right, bottom] = [across * width, (shades.length / across) * height];
   let grid = "";
@@ -41,7 +42,7 @@ function drawCells({ shades, texts }, across, width, height, style, sparsity = f
     if (!text) return [];
     const [[x, y], shade] = [corner(index), shades[index]];
     const strong = Math.abs(shade) > 0.65 * style.shades || (sparsity && shade);
-    const tone = strong ? "wb-on-colour" : shade ? "" : "wb-index";
+    const tone = strong ? "wb-on-color" : shade ? "" : "wb-index";
     return svg("text", { class: `wb-number ${tone}`, x: x + width / 2, y: y + height / 2 }, text);
   });
   return svg(
@@ -65,45 +66,42 @@ function drawLabels({ rows, columns }, { leader, slant }) {
       ];
       return svg("path", { class: "wb-line", d: lines.map((line) => `M${line.map(point).join("L")}`).join("") });
     });
-  const text = (kind, x, y, anchor, words, more = {}) =>
-    svg("text", { class: kind, x, y, "text-anchor": anchor, ...more }, words);
   const columnName = ({ at, text: name }) => {
     const y = -columns.bracket - leader - (columns.slanted ? 4 : 8);
-    if (!columns.slanted) return text("wb-column-name", at, y, "middle", name);
-    return text("wb-column-name", at, y, "start", name, { transform: `rotate(${-slant} ${at} ${y})` });
+    if (!columns.slanted) return svgText("wb-column-name", at, y, "middle", name);
+    return svgText("wb-column-name", at, y, "start", name, { transform: `rotate(${-slant} ${at} ${y})` });
   };
   return svg(
     "g",
     {},
     ...marks(rows, columns, ([x, y]) => `${x} ${y}`),
     ...marks(columns, rows, ([y, x]) => `${x} ${y}`),
-    ...rows.ticks.map(([at, index]) => text("wb-index wb-small", -5, at, "end", index)),
-    ...columns.ticks.map(([at, index]) => text("wb-index wb-small", at, -10, "middle", index)),
-    ...rows.labels.map((label) => text("wb-row-name", -rows.bracket - leader - 3, label.at, "end", label.text)),
+    ...rows.ticks.map(([at, index]) => svgText("wb-index wb-small", -5, at, "end", index)),
+    ...columns.ticks.map(([at, index]) => svgText("wb-index wb-small", at, -10, "middle", index)),
+    ...rows.labels.map((label) => svgText("wb-row-name", -rows.bracket - leader - 3, label.at, "end", label.text)),
     ...columns.labels.map(columnName),
   );
 }
 
 function drawLegend(map, showing, style) {
   const legend = svg("g", { class: "wb-matrix-legend" });
-  const swatches = showing === "sparsity" ? [[1, "not zero"], [0, "exactly zero"]] : [];
+  const swatches = showing === "sparsity" ? [[1, "not zero"], [0, "exactText zero"]] : [];
   let x = 0;
   if (showing !== "sparsity") {
     const shades = Array.from({ length: 2 * style.shades + 1 }, (_, index) => index - style.shades);
     legend.append(drawCells({ shades, texts: [] }, shades.length, BAR_LENGTH / shades.length, 10, style));
     ["start", "middle", "end"].forEach((anchor, place) => {
-      const spot = { x: (place * BAR_LENGTH) / 2, y: 21, "text-anchor": anchor };
-      legend.append(svg("text", { class: "wb-index wb-small", ...spot }, map.scale[place]));
+      legend.append(svgText("wb-index wb-small", (place * BAR_LENGTH) / 2, 21, anchor, map.scale[place]));
     });
     x = BAR_LENGTH + 16;
   }
-  if (map.shades.includes(style.broken)) {
+  if (map.shades.includes(style.nonfinite)) {
     const words = map.texts.includes("×") ? "NaN (×) or inf" : "NaN or inf";
-    swatches.push([style.broken, showing === "differences" ? "not compared" : words]);
+    swatches.push([style.nonfinite, showing === "differences" ? "not compared" : words]);
   }
   for (const [shade, words] of swatches) {
     legend.append(
-      svg("rect", { class: "wb-line", x, width: 10, height: 10, style: `fill: ${colourOf(shade, style, true)}` }),
+      svg("rect", { class: "wb-line", x, width: 10, height: 10, style: `fill: ${shadeColor(shade, style, true)}` }),
       svg("text", { class: "wb-index wb-words", x: x + 15, y: 5 }, words),
     );
     x += 26 + 7 * words.length;
@@ -112,8 +110,8 @@ function drawLegend(map, showing, style) {
 }
 
 /** The whole picture. Its origin is the corner of the cells. */
-function drawMap(map, showing, style) {
-  const { rows, columns, left, top, right } = map.frame;
+function drawHeatMap(map, showing, style) {
+  const { rows, columns, left, top, right } = map.layout;
   const across = columns.edges.length - 1;
   const rowsEnd = Math.max(rows.length, rows.labels.at(-1).at + 8);
   const width = left + Math.max(columns.length + right, BAR_LENGTH + 140);
@@ -121,7 +119,7 @@ function drawMap(map, showing, style) {
   legend.setAttribute("transform", `translate(0 ${rowsEnd + 16})`);
   const rings = map.rings.map(([row, column, r]) =>
     svg("circle", {
-      class: map.shades[row * across + column] === style.broken ? "wb-ring wb-broken" : "wb-ring",
+      class: map.shades[row * across + column] === style.nonfinite ? "wb-ring wb-nonfinite" : "wb-ring",
       cx: (column + 0.5) * columns.cell,
       cy: (row + 0.5) * rows.cell,
       r,
@@ -132,7 +130,7 @@ function drawMap(map, showing, style) {
     "svg",
     { viewBox: `${-left} ${-top} ${width} ${top + rowsEnd + LEGEND_HEIGHT}`, style: `width: ${width}px` },
     drawCells(map, across, columns.cell, rows.cell, style, showing === "sparsity"),
-    drawLabels(map.frame, style),
+    drawLabels(map.layout, style),
     ...rings,
     legend,
     zone("cells", 0, 0, columns.length, rows.length),
@@ -157,8 +155,8 @@ function nameAt(blocks, position) {
   return shape.length ? `${name}[${index.join(", ")}]` : name;
 }
 
-/** The fewest digits that tell a number from every other of its dtype. */
-function exactly(value, dtype) {
+/** The fewest digits that identify a number in its dtype. */
+function exactText(value, dtype) {
   if (!Number.isFinite(value)) return String(value).replace("Infinity", "inf");
   for (let digits = 1; dtype === "float32" && digits <= 9; digits++) {
     const rounded = Number(value.toPrecision(digits));
@@ -167,27 +165,26 @@ function exactly(value, dtype) {
   return String(value);
 }
 
-/** What hovering over a cell tells. */
-function readCell(data, map, row, column) {
-  const { rows, columns } = map.frame;
+/** The lines of a cell's tooltip. */
+function cellTooltip(data, map, row, column) {
+  const { rows, columns } = map.layout;
   const index = row * (columns.edges.length - 1) + column;
   const [top, bottom] = [nameAt(data.rows, map.rows[index]), nameAt(data.columns, map.columns[index])];
   const name = data.hessian ? `∂²${data.symbol}/∂${top} ∂${bottom}` : `∂${top}/∂${bottom}`;
   const { dtype } = data.columns.findLast((block) => block.start <= map.columns[index]);
-  const line = (kind, ...parts) => html("div", { class: kind }, ...parts);
-  const number = (value, type) => span("wb-exact", exactly(value, type));
+  const number = (value, type) => span("wb-exact", exactText(value, type));
   const lines = map.estimate
     ? [
-        line("wb-code", name, " = ", number(map.engine[index], dtype)),
-        line("wb-code", "finite differences: ", number(map.estimate[index])),
-        line("wb-code", "gap: ", number(map.values[index])),
+        div("wb-code", name, " = ", number(map.derivative[index], dtype)),
+        div("wb-code", "finite differences: ", number(map.estimate[index])),
+        div("wb-code", "difference: ", number(map.values[index])),
       ]
-    : [line("wb-code", name, " = ", number(map.values[index], dtype))];
+    : [div("wb-code", name, " = ", number(map.values[index], dtype))];
   const [height, width] = [rows.edges[row + 1] - rows.edges[row], columns.edges[column + 1] - columns.edges[column]];
   if (height * width > 1) {
     const value = map.values[index];
     const which = value === 0 ? "as are all" : Number.isNaN(value) ? "among" : "the largest of";
-    lines.push(line("wb-muted", `${which} ${height} × ${width} entries here; drag to zoom in`));
+    lines.push(div("wb-muted", `${which} ${height} × ${width} entries here; drag to zoom in`));
   }
   return lines;
 }

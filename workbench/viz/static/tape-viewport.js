@@ -9,19 +9,6 @@ function iconButton(path, label, onclick) {
   return html("button", { class: "wb-icon", title: label, "aria-label": label, onclick }, icon);
 }
 
-/** Scroll one panel to an element. scrollIntoView would move the notebook too. */
-function reveal(panel, element) {
-  if (!element) return;
-  const [outer, inner] = [panel.getBoundingClientRect(), element.getBoundingClientRect()];
-  const room = Math.min(80, outer.height / 4);
-  if (inner.top < outer.top + room || inner.bottom > outer.bottom - room) {
-    panel.scrollTop += (inner.top + inner.bottom - outer.top - outer.bottom) / 2;
-  }
-  if (inner.left < outer.left || inner.right > outer.right) {
-    panel.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
-  }
-}
-
 function panByDragging(pane) {
   let [grip, dragged] = [null, false];
   pane.addEventListener("pointerdown", (event) => {
@@ -41,7 +28,7 @@ function panByDragging(pane) {
 }
 
 function makeViewport() {
-  const pane = html("div", { class: "wb-tape-graph" });
+  const pane = div("wb-tape-graph");
   let [picture, width, height] = [null, 1, 1];
   const room = { width: 600, height: LEAST_HEIGHT }; // Kept, for a hidden pane has no size.
   let chosen = null; // The user's scale. Until there is one, it follows the pane's size.
@@ -49,7 +36,7 @@ function makeViewport() {
   const fitting = () => Math.min(1.15, (room.width - 2) / width, (room.height - 2) / height);
   /** The whole graph if that is legible, and else its whole width as far as that is. */
   const natural = () =>
-    fitting() >= LEGIBLE_SCALE ? fitting() : Math.max(LEGIBLE_SCALE, Math.min(0.9, (room.width - 18) / width));
+    fitting() >= LEGIBLE_SCALE ? fitting() : clamp((room.width - 18) / width, LEGIBLE_SCALE, 0.9);
   const scale = () => chosen ?? natural();
 
   function resize() {
@@ -62,7 +49,7 @@ function makeViewport() {
   function zoom(factor, point) {
     const [outer, before] = [pane.getBoundingClientRect(), picture.getBoundingClientRect()];
     const [x, y] = point ?? [outer.left + outer.width / 2, outer.top + outer.height / 2];
-    chosen = Math.max(LEAST_SCALE, Math.min(MOST_SCALE, scale() * factor));
+    chosen = clamp(scale() * factor, LEAST_SCALE, MOST_SCALE);
     resize();
     const after = picture.getBoundingClientRect();
     pane.scrollBy(
@@ -79,7 +66,7 @@ function makeViewport() {
   function show(next, scene) {
     const { scrollLeft, scrollTop } = pane;
     [picture, width, height] = [next, scene.width || 1, scene.height || 1];
-    room.height = Math.max(LEAST_HEIGHT, Math.min(MOST_HEIGHT, height + 2));
+    room.height = clamp(height + 2, LEAST_HEIGHT, MOST_HEIGHT);
     pane.style.height = `${room.height}px`;
     pane.replaceChildren(picture);
     resize();
@@ -89,7 +76,7 @@ function makeViewport() {
   function onwheel(event) {
     if (!event.ctrlKey && !event.metaKey) return; // A pinch comes with ctrlKey.
     event.preventDefault();
-    zoom(Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 150), [event.clientX, event.clientY]);
+    zoom(Math.exp(-clamp(event.deltaY, -30, 30) / 150), [event.clientX, event.clientY]);
   }
 
   pane.addEventListener("wheel", onwheel, { passive: false });

@@ -9,38 +9,32 @@ function drawMaths(pieces) {
     const words = text.replace(/^\n/, "");
     lines.at(-1).append(style ? span(`wb-${style}`, words) : words);
   }
-  return html("div", { class: "wb-tape-maths" }, ...lines);
+  return div("wb-tape-maths", ...lines);
 }
 
 function drawDetails(node, line) {
-  const facts = [node.facts, line && `${line.place}, line ${line.number}`].filter(Boolean);
+  const facts = [node.facts, line && `${line.location}, line ${line.number}`].filter(Boolean);
   return [
-    html("div", { class: "wb-title" }, node.title),
-    html("div", { class: "wb-muted" }, facts.join(" · ")),
+    div("wb-title", node.title),
+    div("wb-muted", facts.join(" · ")),
     ...node.arrays.flatMap(([style, heading, numbers]) => [
       span(`wb-${style}`, heading),
-      html("div", { class: "wb-tape-array" }, numbers),
+      div("wb-tape-array", numbers),
     ]),
   ];
 }
 
 function makeSide() {
-  const source = html("div", { class: "wb-tape-source" });
+  const source = div("wb-source");
   const story = html("div", { class: "wb-tape-story", "aria-live": "polite" });
-  const details = html("div", { class: "wb-tape-details" });
-  const words = html("div", { class: "wb-tape-words" }, story, details);
+  const details = div("wb-tape-details");
+  const words = div("wb-tape-words", story, details);
   let [scene, rows] = [null, []];
 
   function show(next) {
     const { scrollTop } = source;
     scene = next;
-    source.replaceChildren();
-    rows = scene.lines.map((line, index) => {
-      const isNew = line.place !== scene.lines[index - 1]?.place;
-      if (line.after_gap) source.append(html("div", { class: "wb-tape-place" }, isNew ? line.place : ""));
-      const parts = [span("wb-muted", String(line.number)), span("", line.text)];
-      return source.appendChild(html("div", { class: "wb-tape-line" }, ...parts));
-    });
+    rows = drawListing(source, scene.lines);
     source.scrollTop = scrollTop;
   }
 
@@ -57,9 +51,9 @@ function makeSide() {
 
   /** Bring a node's line into view, with its details or else the story. */
   function turnTo(index, toDetails) {
-    reveal(source, rows[scene.nodes[index]?.line]);
+    reveal(source, rows[scene.nodes[index]?.line], 80);
     words.scrollTop = toDetails ? story.offsetHeight : 0;
   }
 
-  return { element: html("div", { class: "wb-tape-side" }, source, words), show, paint, turnTo };
+  return { element: div("wb-tape-side", source, words), show, paint, turnTo };
 }

@@ -7,7 +7,7 @@ function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-/** Keeps one part for each item in `parent`. A part that stays is never taken off the page. */
+/** Returns a function that keeps one child of `parent` for each item, by its key. A child that stays is not recreated. */
 function keyed(parent, make) {
   const parts = new Map();
   return (items, ...more) => {
@@ -16,9 +16,9 @@ function keyed(parent, make) {
       part.element.remove();
       parts.delete(key);
     }
-    items.forEach((item, place) => {
+    items.forEach((item, index) => {
       if (!parts.has(item.key)) parts.set(item.key, make(item));
-      const [{ element }, there] = [parts.get(item.key), parent.children[place] ?? null];
+      const [{ element }, there] = [parts.get(item.key), parent.children[index] ?? null];
       if (element !== there) parent.insertBefore(element, there);
     });
     for (const item of items) parts.get(item.key).update(item, ...more);
@@ -34,8 +34,8 @@ function nearest(steps, step) {
 function reading(line, step) {
   const i = nearest(line.step, step);
   const extreme = (word, values, steps) =>
-    html("div", { class: "wb-muted" }, `${word} ${valueText(values[i])} at ${stepText(steps[i])}`);
-  const name = html("span", { style: pen(line).style }, line.label);
+    div("wb-muted", `${word} ${valueText(values[i])} at ${stepText(steps[i])}`);
+  const name = html("span", { style: lineStyle(line).style }, line.label);
   return {
     main: html("div", {}, name, ` ${line.merged ? "mean " : ""}${valueText(line.mean[i])}`),
     extremes: [extreme("highest", line.high, line.highStep), extreme("lowest", line.low, line.lowStep)],
@@ -44,7 +44,7 @@ function reading(line, step) {
 
 /** A cursor that reads values off a chart. The pointer moves it, and so do the arrow keys. */
 function makeCursor(plot) {
-  const hair = html("div", { class: "wb-hair", hidden: "" });
+  const cursorLine = html("div", { class: "wb-cursor", hidden: "" });
   const tip = html("div", { class: "wb-tip", role: "status", hidden: "" });
   let [lines, frame, step] = [[], null, null];
   const steps = () => [...new Set(lines.flatMap((line) => line.step))].sort((a, b) => a - b);
@@ -52,7 +52,7 @@ function makeCursor(plot) {
   function moveTo(wanted) {
     const all = wanted === null ? [] : steps();
     step = all.length ? all[nearest(all, wanted)] : null;
-    hair.hidden = tip.hidden = step === null;
+    cursorLine.hidden = tip.hidden = step === null;
     if (step === null) return;
     const x = frame.x(step);
     const reaches = (line) => frame.x(line.step[0]) - 4 <= x && x <= frame.x(line.step.at(-1)) + 4;
@@ -62,10 +62,10 @@ function makeCursor(plot) {
       return line.merged && near.length <= 2 ? [main, ...extremes] : [main];
     });
     const title = `${near.some((line) => line.merged) ? "around " : ""}step ${stepText(step)}`;
-    tip.replaceChildren(html("div", { class: "wb-title" }, title), ...rows);
-    hair.style.left = `${x}px`;
+    tip.replaceChildren(div("wb-title", title), ...rows);
+    cursorLine.style.left = `${x}px`;
     const left = x < frame.width / 2 ? x + 10 : x - 10 - tip.offsetWidth;
-    tip.style.left = `${Math.max(0, Math.min(left, frame.width - tip.offsetWidth))}px`;
+    tip.style.left = `${clamp(left, 0, frame.width - tip.offsetWidth)}px`;
   }
 
   plot.addEventListener("pointermove", (event) => {
@@ -73,17 +73,18 @@ function makeCursor(plot) {
     moveTo(pixels / (frame.x(1) - frame.x(0)));
   });
   for (const kind of ["pointerleave", "blur"]) plot.addEventListener(kind, () => moveTo(null));
-  plot.addEventListener("keydown", (event) => {
+  function moveBy(points) {
     const all = steps();
-    const [here, last] = [step === null ? all.length : nearest(all, step), all.length - 1];
-    const stride = event.shiftKey ? 10 : 1;
-    const place = { ArrowLeft: here - stride, ArrowRight: here + stride, Home: 0, End: last };
-    if (!(event.key in place)) return;
-    moveTo(all[Math.max(0, Math.min(last, place[event.key]))] ?? null);
-    event.preventDefault();
-    event.stopPropagation();
-  });
-  plot.append(hair, tip);
+    const here = step === null ? all.length : nearest(all, step);
+    moveTo(all[clamp(here + points, 0, all.length - 1)] ?? null);
+  }
+  onKeys(plot, (stride) => ({
+    ArrowLeft: () => moveBy(-stride),
+    ArrowRight: () => moveBy(stride),
+    Home: () => moveBy(-Infinity),
+    End: () => moveBy(Infinity),
+  }));
+  plot.append(cursorLine, tip);
   return (newLines, newFrame) => {
     [lines, frame] = [newLines, newFrame];
     moveTo(step);
@@ -97,7 +98,7 @@ function focusable(className, label, ...children) {
 
 function makeCard(kind, name, extras, body) {
   const title = html("span", { class: "wb-title", title: name }, name);
-  const heading = html("div", { class: "wb-card-heading" }, title, ...extras);
+  const heading = div("wb-card-heading", title, ...extras);
   return html("div", { class: `wb-card ${kind}`, "data-name": name }, heading, body);
 }
 
@@ -126,7 +127,7 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
     toggle.checked = !toggle.disabled && (model.get("_log_scale")[key] ?? chart.prefers_log);
     label.title = toggle.disabled ? "A log scale needs positive values." : "";
     const value = (line) =>
-      html("span", { style: pen(line).style, title: line.label }, swatch(line, 16), line.latest);
+      html("span", { style: lineStyle(line).style, title: line.label }, swatch(line, 16), line.latest);
     latest.replaceChildren(...(showsLatest ? lines.map(value) : []));
     const smoothing = chart.is_noisy ? model.get("_smoothing") : 0;
     const options = { steps, log: toggle.checked, smoothing, leastLeft, width };
@@ -138,17 +139,17 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
 }
 
 /** A logged figure, with a slider back through its earlier frames. */
-function makeReel({ name }, pictures) {
+function makeFigureCard({ name }, pictures) {
   const whose = span("wb-whose wb-muted");
   const when = span("wb-when wb-muted");
   const slider = html("input", { type: "range", min: 0, "aria-label": `Earlier ${name}` });
-  const holder = html("div", { class: "wb-picture" });
+  const holder = div("wb-picture");
   let [frames, heldStep, wanted] = [[], null, null];
 
   async function show() {
-    const place = heldStep === null ? frames.length - 1 : nearest(frames.map((f) => f.step), heldStep);
-    Object.assign(slider, { max: frames.length - 1, value: place, disabled: frames.length < 2 });
-    const frame = frames[place];
+    const index = heldStep === null ? frames.length - 1 : nearest(frames.map((f) => f.step), heldStep);
+    Object.assign(slider, { max: frames.length - 1, value: index, disabled: frames.length < 2 });
+    const frame = frames[index];
     if (!frame || frame.key === wanted) return;
     wanted = frame.key;
     const alt = `${name} at step ${stepText(frame.step)}`;
@@ -164,17 +165,17 @@ function makeReel({ name }, pictures) {
     heldStep = slider.value === slider.max ? null : frames[slider.value].step;
     show();
   });
-  function update(reel) {
-    frames = reel.frames.filter((frame) => pictures.has(frame.key));
-    setText(whose, reel.run);
+  function update(series) {
+    frames = series.frames.filter((frame) => pictures.has(frame.key));
+    setText(whose, series.run);
     show();
   }
-  return { element: makeCard("wb-reel", name, [whose, when, slider], holder), update };
+  return { element: makeCard("wb-figure", name, [whose, when, slider], holder), update };
 }
 
-function makeSummary() {
+function makeStateSummary() {
   const text = focusable("wb-lines", "TrainState");
-  // Lines are changed one by one, so the box keeps its place when it is scrolled.
+  // Lines are changed one by one, so the box keeps its index when it is scrolled.
   const updateLines = keyed(text, () => {
     const element = html("div");
     return { element, update: ({ line }) => setText(element, line.slice(2)) };
@@ -198,7 +199,7 @@ function makeProblem({ what, origin, place, code, operands, advice }) {
     { class: "wb-problem", role: "alert" },
     ...line("wb-title", what),
     ...line("wb-origin", origin),
-    ...(source.length ? [html("div", { class: "wb-problem-source" }, ...source)] : []),
+    ...(source.length ? [div("wb-problem-source", ...source)] : []),
     ...line("wb-advice", advice),
   );
   return { element, update() {} };

@@ -11,18 +11,20 @@ from itertools import groupby
 
 import numpy as np
 
+from workbench.viz._drawing import CHAR_WIDTH
 from workbench.viz._matrix.axis import Axis, Block
+from workbench.viz._text import elided
 
-#: Cells along one side. More entries than this are pooled.
+#: The most cells along one side. If there are more entries, a cell covers several.
 MOST_CELLS = 125
-#: Of a 12-pixel monospace font, for names, and a 10-pixel one, for indices.
-LETTER, SMALL_LETTER = 7.25, 6.05
+#: The width of one character in the 10-pixel font of indices.
+_SMALL_CHAR_WIDTH = 6.05
 #: The angle in degrees of column names that do not fit side by side.
 SLANT = 40
-#: A name stands this far from its bracket. A line joins them if it had to move.
+#: The distance from a name to its bracket. A leader line joins them.
 LEADER = 10
 
-_SIDE, _WIDEST_CELL, _TALLEST_CELL, _LINE, _PAD = 500, 76, 52, 16, 12
+_SIDE, _WIDEST_CELL, _TALLEST_CELL, _LINE_HEIGHT, _PAD = 500, 76, 52, 16, 12
 _LONGEST_NAME, _MOST_NAMES = 26, 20
 #: One step of a path: a name, an attribute, or a key, which may hold brackets inside quotes.
 _PATH_STEP = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]'"])*\]|.[^.\[]*""")
@@ -39,8 +41,8 @@ class Label:
 
 
 @dataclass
-class Side:
-    """The rows or the columns. Lengths along it count from the corner of the cells."""
+class AxisLayout:
+    """The layout of the rows or the columns. Positions are measured from the matrix's corner."""
 
     #: The first entry of each cell, and then the end of the last.
     edges: list[int]
@@ -54,27 +56,21 @@ class Side:
 
 
 @dataclass
-class Frame:
-    rows: Side
-    columns: Side
+class MatrixLayout:
+    rows: AxisLayout
+    columns: AxisLayout
     #: The corner of the cells, and the room that the labels need to the right of them.
     left: int
     top: int
     right: int
 
 
-def text_width(text: str, letter: float = LETTER) -> float:
-    return letter * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
-def elided(name: str, most: int = _LONGEST_NAME) -> str:
-    """A path without its middle, since paths tend to differ at the end."""
-    head = most // 3
-    return name if len(name) <= most else f"{name[:head]}…{name[head + 1 - most :]}"
+def text_width(text: str, char_width: float = CHAR_WIDTH) -> float:
+    return char_width * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def _spread(wanted: list[float], sizes: list[float], end: float) -> list[float]:
-    """Centres near `wanted` for things that must not overlap, nor pass 0 or, if they fit, `end`."""
+    """Centres near `wanted` for labels that must not overlap, nor pass 0 or, if they fit, `end`."""
     offsets = np.cumsum(sizes) - np.divide(sizes, 2)
     slack = np.subtract(wanted, offsets)
     # Halfway between pushing all that collide onwards and pushing them back.
@@ -90,15 +86,15 @@ def _tick_steps(block: Block) -> Iterator[int]:
         yield from (stride * lead * 10**power for lead in (1, 2, 5))
 
 
-def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, across: bool) -> list:
-    """Indices to write beside the cells. `across` is for columns, where their width counts."""
+def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, is_columns: bool) -> list:
+    """The positions and texts of the indices to write beside the cells."""
     ticks: list[tuple[float, str]] = []
     free, cells = -math.inf, np.arange(len(edges)) * cell
     per_entry = cells[-1] / (edges[-1] - edges[0])
     for block in (block for block in blocks if block.shape):
         first, stop = max(block.start, edges[0]), min(block.stop, edges[-1])
         longest = ",".join(str(length - 1) for length in block.shape)
-        room = text_width(longest, SMALL_LETTER) + 6 if across else 12
+        room = text_width(longest, _SMALL_CHAR_WIDTH) + 6 if is_columns else 12
         if per_entry < room and per_entry * (stop - first) < cells[-1] / 2:
             continue  # A few stray indices on a small block would only be clutter.
         # Where not every entry can have its index, sparse ones are easier on the eye.
@@ -112,8 +108,8 @@ def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, across: bool) -> l
     return ticks
 
 
-def branches(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
-    """The blocks by name or, if those are too many, by the branch of the tree that they are on."""
+def named_groups(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
+    """Group the blocks under names: their own or, if those are too many, their subtrees'."""
     steps = {block: _PATH_STEP.findall(block.name) for block in blocks}
     for depth in range(max(map(len, steps.values())), 0, -1):
         runs = groupby(blocks, lambda block: "".join(steps[block][:depth]))  # noqa: B023
@@ -122,38 +118,45 @@ def branches(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     return [("arguments", blocks)]
 
 
-def _side(axis: Axis, edges: np.ndarray, cell: int, across: bool) -> Side:
-    named = branches(axis.blocks_in(range(edges[0], edges[-1])))
+def _axis_layout(axis: Axis, edges: np.ndarray, cell: int, is_columns: bool) -> AxisLayout:
+    named = named_groups(axis.blocks_in(range(edges[0], edges[-1])))
     cells = np.arange(len(edges)) * cell
     labels = [
-        Label(elided(name), *np.interp([run[0].start, run[-1].stop], edges, cells).tolist())
+        Label(
+            elided(name, _LONGEST_NAME),
+            *np.interp([run[0].start, run[-1].stop], edges, cells).tolist(),
+        )
         for name, run in named
     ]
     whole = [run[0] for name, run in named if name == run[0].name]
-    return Side(edges.tolist(), cell, int(cells[-1]), labels, _ticks(whole, edges, cell, across))
+    return AxisLayout(
+        edges.tolist(), cell, int(cells[-1]), labels, _ticks(whole, edges, cell, is_columns)
+    )
 
 
-def _place(side: Side, sizes: list[float]) -> None:
+def _place_labels(side: AxisLayout, sizes: list[float]) -> None:
     middles = [(label.start + label.stop) / 2 for label in side.labels]
     for label, at in zip(side.labels, _spread(middles, sizes, side.length), strict=True):
         label.at = at
 
 
-def frame(rows: Axis, columns: Axis, row_window: range, column_window: range) -> Frame:
+def lay_out_matrix(
+    rows: Axis, columns: Axis, row_window: range, column_window: range
+) -> MatrixLayout:
     row_edges = rows.edges(row_window, MOST_CELLS)
     column_edges = columns.edges(column_window, MOST_CELLS)
     height = min(_TALLEST_CELL, _SIDE // (len(row_edges) - 1))
     width = min(_WIDEST_CELL, _SIDE // (len(column_edges) - 1))
-    down, across = _side(rows, row_edges, height, False), _side(columns, column_edges, width, True)
+    down = _axis_layout(rows, row_edges, height, is_columns=False)
+    across = _axis_layout(columns, column_edges, width, is_columns=True)
 
-    _place(down, [_LINE] * len(down.labels))
-    down.bracket = 8 + max(
-        (text_width(text, SMALL_LETTER) + 4 for _, text in down.ticks), default=0
-    )
+    _place_labels(down, [_LINE_HEIGHT] * len(down.labels))
+    tick_widths = (text_width(text, _SMALL_CHAR_WIDTH) + 4 for _, text in down.ticks)
+    down.bracket = 8 + max(tick_widths, default=0)
     left = down.bracket + LEADER + 4 + max(text_width(label.text) for label in down.labels)
 
     widths = [text_width(label.text) for label in across.labels]
-    _place(across, [width + 12 for width in widths])
+    _place_labels(across, [width + 12 for width in widths])
     across.bracket = 22 if across.ticks else 8
     across.slanted = len(widths) > 1 and any(
         not label.start <= label.at <= label.stop for label in across.labels
@@ -161,10 +164,10 @@ def frame(rows: Axis, columns: Axis, row_window: range, column_window: range) ->
     rise, reach = 14.0, [width / 2 for width in widths]
     if across.slanted:
         sine, cosine = math.sin(math.radians(SLANT)), math.cos(math.radians(SLANT))
-        _place(across, [(_LINE - 1) / sine] * len(widths))
+        _place_labels(across, [(_LINE_HEIGHT - 1) / sine] * len(widths))
         rise, reach = max(widths) * sine + 10, [width * cosine + 4 for width in widths]
     ends = [label.at + more for label, more in zip(across.labels, reach, strict=True)]
-    ends += [at + text_width(text, SMALL_LETTER) / 2 for at, text in across.ticks]
+    ends += [at + text_width(text, _SMALL_CHAR_WIDTH) / 2 for at, text in across.ticks]
     right = max(0, max(ends) - across.length)
     top = across.bracket + LEADER + rise
-    return Frame(down, across, *(math.ceil(room) + _PAD for room in (left, top, right)))
+    return MatrixLayout(down, across, *(math.ceil(room) + _PAD for room in (left, top, right)))

@@ -31,7 +31,7 @@ function makePlayer(moved) {
   const slider = html("input", { type: "range", min: 0, "aria-label": "Step" });
   slider.addEventListener("input", () => go(Number(slider.value)));
   const counter = span("wb-tape-position");
-  const element = html("div", { class: "wb-tape-player" }, ...Object.values(buttons), slider, counter);
+  const element = div("wb-tape-player", ...Object.values(buttons), slider, counter);
 
   function place(position) {
     player.position = slider.value = Math.max(0, Math.min(last(), position));

@@ -2,16 +2,14 @@
 
 const COLOURS = 8;
 
-/** Give an element the colour of a level, as --wb-level. Level 0 is NumPy. */
+/** Give an element the colour of a level, as --wb-accent. Level 0 is NumPy. */
 function tinted(level, element) {
   const name = level ? `--wb-level-${(level - 1) % COLOURS}` : "--wb-muted";
-  element.style.setProperty("--wb-level", `var(${name})`);
+  element.style.setProperty("--wb-accent", `var(${name})`);
   return element;
 }
 
-const div = (className, ...children) => html("div", { class: className }, ...children);
-const badge = (level) => tinted(level, span("wb-nested-badge", String(level)));
-const grouped = (count) => count.toLocaleString("en-US");
+const badge = (level) => tinted(level, span("wb-badge", String(level)));
 const repeats = (count) => (count > 1 ? [span("wb-nested-times", `×${grouped(count)}`)] : []);
 
 /** The lines that tie a row to its parent: one cell for each depth above it. */
@@ -55,25 +53,17 @@ function drawTree({ levels, operators }, chooseLevel) {
 }
 
 /** The listing, with the followed expression marked and each level beside the line that calls it. */
-function drawSource({ lines, levels }, journey, chooseLine) {
-  return lines.flatMap((line, index) => {
-    const current = index === journey?.line;
+function drawSource(panel, { lines, levels }, journey, chooseLine) {
+  const rows = drawListing(panel, lines, (line, index) => {
     const letters = [...line.text]; // Python counts code points.
-    const [start, stop] = (current && journey.columns) || [0, 0];
+    const [start, stop] = (index === journey?.line && journey.columns) || [0, 0];
     const part = (from, to) => letters.slice(from, to).join("");
     const marked = stop ? [part(0, start), html("mark", {}, part(start, stop)), part(stop)] : [line.text];
     const called = levels.filter((row) => row.line === index).slice(0, 6);
-    const row = html(
-      "div",
-      { class: `wb-nested-line${current ? " wb-current" : ""}`, onclick: () => chooseLine(index) },
-      span("wb-muted", String(line.number)),
-      span("wb-nested-text", ...marked),
-      ...called.map((level) => badge(level.number)),
-    );
-    const newPlace = line.place !== lines[index - 1]?.place;
-    row.classList.toggle("wb-after-gap", line.after_gap && !newPlace);
-    return newPlace ? [div("wb-nested-place", line.place), row] : [row];
+    return [span("wb-source-text", ...marked), ...called.map((level) => badge(level.number))];
   });
+  rows.forEach((row, index) => row.addEventListener("click", () => chooseLine(index)));
+  rows[journey?.line]?.classList.add("wb-current");
 }
 
 function placed(element, row, rows, from, to) {

@@ -40,12 +40,7 @@ function drawBand(band, fold) {
 
 function drawEdge({ points }) {
   const [[startX, startY], [endX, endY]] = [points[0], points.at(-1)];
-  let [x, y] = [startX, startY + 3];
-  let d = `M${startX} ${startY}V${y}`;
-  for (const [nextX, nextY] of [...points.slice(1, -1), [endX, endY - 6]]) {
-    d += `C${x} ${(y + nextY) / 2} ${nextX} ${(y + nextY) / 2} ${nextX} ${nextY}`;
-    [x, y] = [nextX, nextY];
-  }
+  const d = curveThrough([...points.slice(0, -1), [endX, endY - 6]]);
   const head = (name, x, y, back) =>
     svg("polygon", { class: name, points: `${x},${y} ${x - 4},${y + back} ${x + 4},${y + back}` });
   return svg(

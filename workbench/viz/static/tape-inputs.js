@@ -49,7 +49,7 @@ function makeSlider({ input, name, low, high, step }, ask) {
   }
   range.addEventListener("input", () => set(range.valueAsNumber));
   field.addEventListener("change", () => set(field.valueAsNumber));
-  return { element: html("div", { class: "wb-tape-slider" }, span("", name), range, field), show };
+  return { element: div("wb-tape-slider", span("", name), range, field), show };
 }
 
 function makeModeSwitch(inputs, ask) {
@@ -66,7 +66,7 @@ function makeModeSwitch(inputs, ask) {
     choice.hidden = scene.mode !== "forward" || inputs.length < 2;
     seeded.selectedIndex = scene.seeded ?? seeded.selectedIndex;
   }
-  const element = html("div", { class: "wb-tape-mode" }, span("wb-tape-switch", ...buttons), choice);
+  const element = div("wb-tape-mode", span("wb-tabs", ...buttons), choice);
   element.hidden = inputs.length === 0;
   return { element, show };
 }

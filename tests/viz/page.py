@@ -1,0 +1,28 @@
+"""Stands in for a view's page: reads the widget's synced state, and sends it messages."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+
+def synced(view, trait="_data"):
+    """A trait as the page gets it."""
+    return view.get_state(trait)[trait]
+
+
+def _with_attributes(data):
+    if isinstance(data, dict):
+        return SimpleNamespace(**{key: _with_attributes(value) for key, value in data.items()})
+    return list(map(_with_attributes, data)) if isinstance(data, list) else data
+
+
+def drawn(view):
+    """What the page draws, with attributes in place of keys."""
+    return _with_attributes(synced(view))
+
+
+def send(view, **content):
+    """Send a message as the page does, and return the arguments of each reply."""
+    with mock.patch.object(view, "send") as reply:
+        message = {"content": {"data": {"method": "custom", "content": content}}, "buffers": []}
+        view.comm.handle_msg(message)
+    return [call.args for call in reply.call_args_list]
