@@ -3,6 +3,7 @@
 import numpy as np
 
 import workbench as wb
+from tests.viz.page import drawn, send
 
 
 def f(x, y):
@@ -60,15 +61,12 @@ CASES = {
 
 
 def scene(*call, **options):
-    return wb.viz.tape(*call, **options)._scene
+    return drawn(wb.viz.tape(*call, **options))
 
 
 def ask(view, **request):
     """Send a request as the page does, and give the problem in the reply."""
-    replies = []
-    view.send = replies.append
-    view._handle_custom_msg(request, [])
-    (reply,) = replies
+    ((reply,),) = send(view, **request)
     return reply["problem"]
 
 

@@ -9,13 +9,13 @@ pytestmark = pytest.mark.browser
 
 MARKUP = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
 
-#: The texts of a tape's graph that reach outside their box or band, or overlap another.
+#: The texts of a tape's graph that reach outside their box or frame, or overlap another.
 MISPLACED = """view => {
     const texts = [...view.querySelectorAll('.wb-tape-graph text')].filter(x => x.textContent);
     const place = element => element.getBoundingClientRect();
     const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
     return texts.filter(text => {
-        const inner = place(text), outer = place(text.closest('.wb-node, .wb-band').querySelector('rect'));
+        const inner = place(text), outer = place(text.closest('.wb-node, .wb-frame').querySelector('rect'));
         return inner.left < outer.left - 3 || inner.right > outer.right
             || texts.some(other => other !== text && meet(inner, place(other)));
     }).map(text => text.textContent);
@@ -76,7 +76,7 @@ def test_the_tour(lab, expect):
     tape.get_by_label("Play").click()
     both_paths = first_path + 0.5 * (np.sin(1.5) - np.exp(-0.75))
     expect(x.locator(".wb-derivative")).to_have_text(f"↑ {both_paths:.4g}")
-    expect(tape.locator(".wb-tape-story")).to_contain_text(f"paths meet: {first_path:.4g} + ")
+    expect(tape.locator(".wb-tape-step")).to_contain_text(f"sum over paths: {first_path:.4g} + ")
     expect(position).to_have_text("Backward 7 of 7")
     u.click()
     expect(tape.locator(".wb-tape-details")).to_contain_text(re.compile("float64 · Cell.*line 2"))
@@ -90,7 +90,7 @@ def test_the_tour(lab, expect):
     expect(u.locator(".wb-value")).not_to_have_css("fill", light)
 
 
-def test_sliders_forward_mode_folds_and_zoom(lab, expect):
+def test_sliders_forward_mode_groups_and_zoom(lab, expect):
     page = lab.page
     lab.open_cells(
         FUNCTIONS + "wb.viz.tape(f, 2.0, 3.0)",
@@ -102,7 +102,7 @@ def test_sliders_forward_mode_folds_and_zoom(lab, expect):
     )
     lab.start("notebook:run-all-cells")
     expect(page.locator(".wb-tape")).to_have_count(4)
-    checks = (sliders_and_forward_mode, folds_and_zoom, checkpoint, markup_stays_text)
+    checks = (sliders_and_forward_mode, groups_and_zoom, checkpoint, markup_stays_text)
     for check, view in zip(checks, page.locator(".wb-tape").all(), strict=True):
         check(view, page, expect)
         assert view.evaluate(MISPLACED) == []
@@ -133,18 +133,18 @@ def sliders_and_forward_mode(view, page, expect):
     expect(node(view, "v2").locator(".wb-tag")).to_have_text("first NaN")
     expect(view.get_by_role("status")).to_be_hidden()
     view.get_by_role("button", name="Go to that step").click()
-    expect(view.locator(".wb-tape-story")).to_contain_text("log(-1) = nan")
+    expect(view.locator(".wb-tape-step")).to_contain_text("log(-1) = nan")
 
 
-def folds_and_zoom(view, page, expect):
+def groups_and_zoom(view, page, expect):
     expect(view.locator(".wb-tape-heading")).to_contain_text("10,000 operators")
-    expect(view.locator(".wb-note").last).to_contain_text("9,996 operators folded into 2 nodes")
+    expect(view.locator(".wb-note").last).to_contain_text("9,996 operators collapsed into 2 nodes")
     view.get_by_label("Last step").click()
     adjoint = node(view, "a").locator(".wb-derivative")
     whole = adjoint.text_content()
-    view.get_by_label("Open passes 2 to 2,499").last.press("Enter")
-    expect(view.get_by_label("Fold passes 2 to 2,499")).to_be_focused()
-    expect(view.locator(".wb-fold")).to_have_count(4)
+    view.get_by_label("Expand iterations 2 to 2,499").last.press("Enter")
+    expect(view.get_by_label("Collapse iterations 2 to 2,499")).to_be_focused()
+    expect(view.locator(".wb-group")).to_have_count(4)
     expect(adjoint).to_have_text(whole)
 
     pane, picture = view.locator(".wb-tape-graph"), view.locator(".wb-tape-graph > svg")
@@ -162,25 +162,27 @@ def folds_and_zoom(view, page, expect):
     view.get_by_label("Fit the graph").click()
     assert picture.bounding_box()["height"] <= pane.bounding_box()["height"]
 
-    view.get_by_label("Fold for loop, 2,500 passes").click()
-    expect(view.locator(".wb-label")).to_have_text(["a", "x", "for loop, 2,500 passes → v10000"])
+    view.get_by_label("Collapse for loop, 2,500 iterations").click()
+    expect(view.locator(".wb-label")).to_have_text(
+        ["a", "x", "for loop, 2,500 iterations → v10000"]
+    )
     expect(adjoint).to_have_text(whole)
 
 
 def checkpoint(view, page, expect):
     inside, slider = node(view, "v1").locator(".wb-value"), view.get_by_label("Step", exact=True)
-    expect(view.locator(".wb-band")).to_have_text("checkpointed lambda, recomputed")
-    for step, text in ((2, "↓ 0.4794"), (3, "not kept"), (6, "not kept"), (7, "↓ 0.4794")):
+    expect(view.locator(".wb-frame")).to_have_text("checkpointed lambda, recomputed")
+    for step, text in ((2, "↓ 0.4794"), (3, "discarded"), (6, "discarded"), (7, "↓ 0.4794")):
         slider.fill(str(step))
         expect(inside).to_have_text(text)
-    expect(view.locator(".wb-tape-story")).to_contain_text("so it runs again")
+    expect(view.locator(".wb-tape-step")).to_contain_text("recomputes the discarded values")
 
 
 def markup_stays_text(view, page, expect):
     view.get_by_label("Last step").click()
     view.locator(".wb-node").first.click()
     view.locator('.wb-tape-slider [type="range"]').first.fill("-1")
-    for part in ("heading", "story", "details", "sliders", "mode", "problem"):
+    for part in ("heading", "step", "details", "sliders", "mode", "problem"):
         expect(view.locator(f".wb-tape-{part}")).to_contain_text(MARKUP)
     expect(view.locator(".wb-source")).to_contain_text(MARKUP)
     expect(page.locator(".wb-view script, .wb-view img")).to_have_count(0)

@@ -8,8 +8,8 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import workbench as wb
+from tests.viz.page import drawn, synced
 from tests.viz.tapes import CASES, NETWORK, ask, f, last_shown, loop, network, scene, told
-from workbench.viz._tape.graph import INPUTS_DRAWN
 
 
 def numbers(derivative):
@@ -31,30 +31,30 @@ def differentiated(function, *args):
 @pytest.mark.parametrize("call", CASES.values(), ids=CASES)
 def test_running_sums_end_at_the_gradient(call):
     view = wb.viz.tape(*call)
-    nodes, sums = view._scene.nodes, last_shown(view._scene)
+    nodes, sums = drawn(view).nodes, last_shown(drawn(view))
     function, point = differentiated(*call)
     gradient = list(map(numbers, wb.tree_leaves(wb.grad(function)(point))))
     assert [sums[i] for i in range(len(gradient))] == gradient
     assert all(nodes[node].derivative == total for node, total in sums.items())
-    (seed,) = (step for step in view._scene.steps if step.sweep == "seed")
+    (seed,) = (step for step in drawn(view).steps if step.sweep == "seed")
     assert nodes[seed.node].derivative == "1"
-    assert json.loads(json.dumps(view._data, allow_nan=False))["title"] == view._scene.title
+    assert json.loads(json.dumps(synced(view), allow_nan=False))["title"] == drawn(view).title
 
 
 @pytest.mark.parametrize("call", CASES.values(), ids=CASES)
 def test_forward_mode_ends_at_the_jvp_for_each_input(call):
     view = wb.viz.tape(*call)
-    result = next(step.node for step in view._scene.steps if step.sweep == "seed")
+    result = next(step.node for step in drawn(view).steps if step.sweep == "seed")
     function, point = differentiated(*call)
     sizes = [np.size(leaf) for leaf in wb.tree_leaves(point)]
     _, unravel = wb.ravel(wb.tree_map(np.array, point))
-    for seeded in range(len(sizes)):
-        assert ask(view, seeded=seeded) == ""
-        direction = unravel(np.repeat(np.eye(len(sizes))[seeded], sizes))
-        assert last_shown(view._scene)[result] == numbers(
+    for wrt in range(len(sizes)):
+        assert ask(view, wrt=wrt) == ""
+        direction = unravel(np.repeat(np.eye(len(sizes))[wrt], sizes))
+        assert last_shown(drawn(view))[result] == numbers(
             wb.jvp(function, (point,), (direction,))[1]
         )
-        assert {step.sweep for step in view._scene.steps} == {"start", "forward"}
+        assert {step.sweep for step in drawn(view).steps} == {"start", "forward"}
 
 
 def test_steps_go_forward_and_then_back_and_sum_where_paths_meet():
@@ -70,20 +70,24 @@ def test_steps_go_forward_and_then_back_and_sum_where_paths_meet():
         ["bar(x) += bar(v2) · cos(x)", "+= 1 · cos(2)", "+= 1 · (-0.4161) = -0.4161"]
     ]
     assert told(shown, "backward", "v1") == [
-        ["bar(x) += bar(v1) · y", "+= 1 · 3 = 3", "paths meet: -0.4161 + 3 = 2.584"],
+        ["bar(x) += bar(v1) · y", "+= 1 · 3 = 3", "sum over paths: -0.4161 + 3 = 2.584"],
         ["bar(y) += bar(v1) · x", "+= 1 · 2 = 2"],
     ]
 
 
 def test_forward_mode_shows_its_rule_and_prints_tangents():
     view = wb.viz.tape(f, 2.0, 3.0, mode="forward")
-    assert told(view._scene, "forward", "v1")[1] == [
+    assert told(drawn(view), "forward", "v1")[1] == [
         "dot(v1) = dot(x) · y + dot(y) · x",
         "= 1 · 3 + 0 · 2",
         "= 3 + 0 = 3",
     ]
     lines = repr(view).split("\n")
-    assert lines[1] == "Forward mode, in x." and lines[2].split() == ["step", "value", "tangent"]
+    assert lines[1] == "Forward mode, with respect to x." and lines[2].split() == [
+        "step",
+        "value",
+        "tangent",
+    ]
     assert lines[-1].split()[-1] == "2.584"
 
 
@@ -102,17 +106,17 @@ def test_the_function_runs_once_for_both_modes():
         return draws[-1] * x
 
     view = wb.viz.tape(noisy, 1.0)
-    assert ask(view, seeded=0) == ""
-    assert draws == [2.0] and view._scene.nodes[-1].derivative == "2"
+    assert ask(view, wrt=0) == ""
+    assert draws == [2.0] and drawn(view).nodes[-1].derivative == "2"
 
 
 def test_where_forward_mode_cannot_pass_the_view_stays_as_it_was():
     double = wb.custom_vjp(lambda x: 2 * x)
     double.defvjp(lambda x: (2 * x, None), lambda _, g: (np.clip(5 * g, -3, 3),))
     view = wb.viz.tape(double, 1.0)
-    assert told(view._scene, "backward", "v1")[0][-1] == "+= 3"
-    assert "linear" in ask(view, seeded=0)
-    assert view._data["mode"] == "reverse" and view._scene.nodes[0].derivative == "3"
+    assert told(drawn(view), "backward", "v1")[0][-1] == "+= 3"
+    assert "linear" in ask(view, wrt=0)
+    assert synced(view)["mode"] == "reverse" and drawn(view).nodes[0].derivative == "3"
 
 
 @pytest.mark.parametrize("name", ["scalars", "arrays", "nested", "long", "checkpoints"])
@@ -156,7 +160,7 @@ def test_the_tape_of_a_gradient_holds_the_inner_sweep_and_gives_the_second_deriv
     assert shown.nodes[0].derivative == f"{-np.sin(0.5):.4g}"
     assert shown.nodes[2].line == shown.nodes[1].line is not None
     assert "inner grad" in shown.notes[0].text
-    assert [band.label for band in shown.bands] == ["backward sweep of <lambda>"]
+    assert [frame.label for frame in shown.frames] == ["backward sweep of <lambda>"]
 
 
 @pytest.mark.parametrize(
@@ -164,7 +168,7 @@ def test_the_tape_of_a_gradient_holds_the_inner_sweep_and_gives_the_second_deriv
 )
 def test_a_result_that_is_not_one_number_has_only_a_forward_sweep(function, found):
     view = wb.viz.tape(function, np.ones(3))
-    assert [step.sweep for step in view._scene.steps] == ["start", "forward"]
+    assert [step.sweep for step in drawn(view).steps] == ["start", "forward"]
     assert f"The result is {found}, not one number" in repr(view)
 
 
@@ -176,11 +180,11 @@ def test_tapes_with_no_operator_say_so(mode):
     assert wb.viz.tape(lambda: 1.0, mode=mode)._repr_mimebundle_()[0]["image/png"]
 
 
-def test_many_inputs_are_folded():
+def test_many_inputs_share_a_node():
     view = wb.viz.tape(lambda xs: sum(xs), [1.0] * 40)
-    assert view._scene.nodes[INPUTS_DRAWN].label == f"{40 - INPUTS_DRAWN} more inputs"
-    assert len(view._scene.nodes) == INPUTS_DRAWN + 1 + 40
-    assert "one node stands for all but 5" in repr(view)
+    assert drawn(view).nodes[5].label == "35 more inputs"
+    assert len(drawn(view).nodes) == 5 + 1 + 40
+    assert "all but 5 share one node" in repr(view)
 
 
 def tags(shown):
@@ -199,21 +203,21 @@ def test_the_first_nan_is_marked():
 
 def test_a_nan_in_a_derivative_is_marked_with_the_inf_before_it():
     view = wb.viz.tape(lambda x: np.cbrt(x * x), 0.0)
-    assert tags(view._scene) == {"v2": "first inf", "v1": "first NaN"}
+    assert tags(drawn(view)) == {"v2": "first inf", "v1": "first NaN"}
     assert "The first NaN arises in the backward sweep, in the rule of v1 = x * x" in repr(view)
-    ask(view, seeded=0)
+    ask(view, wrt=0)
     assert "The first NaN is the tangent of v2 = cbrt(v1)" in repr(view)
     ask(view, input=0, value=1)
-    assert tags(view._scene) == {}
+    assert tags(drawn(view)) == {}
 
 
 def test_a_nan_that_is_left_out_is_not_marked():
     x = np.array([-1.0, 0.5])
-    assert tags(wb.viz.tape(lambda x: np.log(x)[1], x)._scene) == {}
-    assert tags(wb.viz.tape(lambda x: np.sqrt(np.log(x))[1], x)._scene) == {"v2": "first NaN"}
+    assert tags(scene(lambda x: np.log(x)[1], x)) == {}
+    assert tags(scene(lambda x: np.sqrt(np.log(x))[1], x)) == {"v2": "first NaN"}
 
 
-def test_the_folds_around_the_first_nan_start_open():
+def test_the_groups_around_the_first_nan_start_open():
     def falling(x):
         for _ in range(500):
             x = np.sqrt(x - 1) ** 2
@@ -230,17 +234,17 @@ def test_a_slider_runs_the_function_again_with_the_same_sorts_of_argument():
         return loop(p["rate"], p["start"], count) * data.sum()
 
     view = wb.viz.tape(g, {"rate": np.float32(0.5), "start": 1.0}, data, 2)
-    sliders = {each["name"]: each for each in view._data["sliders"]}
+    sliders = {each["name"]: each for each in synced(view)["sliders"]}
     assert list(sliders) == ["p['rate']", "p['start']", "count"] and sliders["count"]["step"] == 1
     assert all(each["low"] < each["value"] < each["high"] for each in sliders.values())
     data[:] = 7
     assert ask(view, input=sliders["count"]["input"], value=3) == ""
     assert ask(view, input=0, value=0.25) == ""
     assert seen == [np.float32] * 3
-    assert view._scene.bands[0].label == "loop: for loop, 3 passes"
+    assert drawn(view).frames[0].label == "loop: for loop, 3 iterations"
     gradient = wb.grad(g)({"rate": np.float32(0.25), "start": 1.0}, np.ones(2), 3)
-    assert view._scene.nodes[0].derivative == numbers(gradient["rate"])
-    assert [each["value"] for each in view._data["sliders"]] == [0.25, 1, 3]
+    assert drawn(view).nodes[0].derivative == numbers(gradient["rate"])
+    assert [each["value"] for each in synced(view)["sliders"]] == [0.25, 1, 3]
 
 
 def test_a_run_that_fails_leaves_the_tape_as_it_was():
@@ -249,17 +253,17 @@ def test_a_run_that_fails_leaves_the_tape_as_it_was():
         return x * x
 
     view = wb.viz.tape(fussy, 1.0)
-    before = repr(view), view._data
+    before = repr(view), synced(view)
     assert ask(view, input=0, value=-1).startswith("AssertionError: too low")
     assert "finite number" in ask(view, input=0, value="nan")
-    assert (repr(view), view._data) == before
+    assert (repr(view), synced(view)) == before
 
 
 def test_a_slider_keeps_the_config_that_the_view_was_made_under():
     with wb.config(strong_zero=True):
         view = wb.viz.tape(lambda x: np.where(x > 0, np.sqrt(x), 0), 1.0)
     ask(view, input=0, value=-1)
-    assert view._scene.nodes[0].derivative == "0"
+    assert drawn(view).nodes[0].derivative == "0"
 
 
 def test_bad_calls():

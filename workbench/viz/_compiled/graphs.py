@@ -14,8 +14,7 @@ from workbench.core.source import Source
 from workbench.core.values import describe
 from workbench.debugging.rows import brief
 from workbench.viz._layout import BOX_HEIGHT, Point, lay_out
-from workbench.viz._tape.words import _INFIX, signed
-from workbench.viz._view import counted, shortened
+from workbench.viz._text import counted, infix, shortened
 
 #: A graph with more operators, or a wider one, is listed. A list stops at the last of these.
 MOST_DRAWN, WIDEST, MOST_LISTED = 60, 1300, 400
@@ -65,10 +64,8 @@ def _formula(node: Node, name: Callable[[Var], str]) -> str:
         return operands[0]
     if op == "add_product":
         return "{2} + {0} @ {1}".format(*operands)
-    if op == "negative":
-        return f"-{signed(operands[0])}"
-    if op in _INFIX:
-        return f" {_INFIX[op]} ".join(map(signed, operands))
+    if formula := infix(op, operands):
+        return formula
     if len(operands) > _MOST_OPERANDS:
         operands[_MOST_OPERANDS - 1 :] = ["…"]
     return f"{op}({', '.join(operands)})"

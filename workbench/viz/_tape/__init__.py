@@ -1,1 +1,1 @@
-"""The tape view: a function's graph beside its source, one sweep after the other."""
+"""The tape view: a function's graph beside its source, stepped through forward and backward."""

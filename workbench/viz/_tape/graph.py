@@ -1,4 +1,4 @@
-"""The graph that is drawn, given which folds are open: what each node stands for, and its edges."""
+"""The graph that is visible, given which groups are open: what each node holds, and the edges."""
 
 from __future__ import annotations
 
@@ -6,74 +6,74 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from workbench.debugging.rows import Variable
-from workbench.viz._tape.folds import Fold, drawn
+from workbench.viz._tape.groups import Group, visible_parts
 from workbench.viz._tape.recording import Recording
 
-#: Of more inputs than this, only the first few are drawn, and one node stands for the rest.
+#: Of more inputs than this, only the first few get nodes, and one node holds the rest.
 MOST_INPUTS, INPUTS_DRAWN = 24, 5
 
 
-class Item(NamedTuple):
-    """What one node stands for."""
+class NodeContents(NamedTuple):
+    """The variables of one node: an input, an operator, a closed group, or many inputs."""
 
     variables: Sequence[Any]
     #: The position of its first row, or None for inputs.
     start: int | None
-    fold: Fold | None = None
+    group: Group | None = None
 
 
-class Graph:
-    def __init__(self, recording: Recording, root: Fold, opened: Sequence[str]) -> None:
+class VisibleGraph:
+    def __init__(self, recording: Recording, root: Group, opened: Sequence[str]) -> None:
         self.recording, self.root, self.opened = recording, root, set(opened)
         inputs, rows = recording.inputs, recording.rows
-        self.items = [Item([each], None) for each in inputs[:MOST_INPUTS]]
+        self.items = [NodeContents([each], None) for each in inputs[:MOST_INPUTS]]
         if len(inputs) > MOST_INPUTS:
-            self.items[INPUTS_DRAWN:] = [Item(inputs[INPUTS_DRAWN:], None)]
-        for part in drawn(root, self.opened):
+            self.items[INPUTS_DRAWN:] = [NodeContents(inputs[INPUTS_DRAWN:], None)]
+        for part in visible_parts(root, self.opened):
             self.items.append(
-                Item(rows[part.start : part.stop], part.start, part)
-                if isinstance(part, Fold)
-                else Item([rows[part]], part)
+                NodeContents(rows[part.start : part.stop], part.start, part)
+                if isinstance(part, Group)
+                else NodeContents([rows[part]], part)
             )
-        #: The node that stands for each variable.
+        #: The node that holds each variable.
         self.node = {each: i for i, item in enumerate(self.items) for each in item.variables}
         #: The position of the last row that uses each variable; for a result, the end of the tape.
         self._last_use = {parent: i for i, row in enumerate(rows) for parent in row.parents}
         self._last_use.update(dict.fromkeys(recording.results, len(rows)))
-        links = {(self.node[x], self.node[row]) for row in rows for x in row.parents if x}
-        self.links = sorted(link for link in links if link[0] != link[1])
+        edges = {(self.node[x], self.node[row]) for row in rows for x in row.parents if x}
+        self.edges = sorted(edge for edge in edges if edge[0] != edge[1])
         #: The variable whose numbers each node shows, if it has just one result.
         self.shown = list(map(self._shown, self.items))
 
-    def _shown(self, item: Item) -> Variable | None:
-        results = self.results(item.fold) if item.fold else item.variables
+    def _shown(self, item: NodeContents) -> Variable | None:
+        results = self.results(item.group) if item.group else item.variables
         return results[0] if len(results) == 1 else None
 
-    def results(self, fold: Fold) -> Sequence[Variable]:
-        """The rows of a fold that are used after it."""
-        rows = self.recording.rows[fold.start : fold.stop]
-        return [row for row in rows if self._last_use.get(row, -1) >= fold.stop] or rows[-1:]
+    def results(self, group: Group) -> Sequence[Variable]:
+        """The rows of a group that are used after it."""
+        rows = self.recording.rows[group.start : group.stop]
+        return [row for row in rows if self._last_use.get(row, -1) >= group.stop] or rows[-1:]
 
-    def nodes_in(self, fold: Fold) -> range:
+    def nodes_in(self, group: Group) -> range:
         rows = self.recording.rows
-        return range(self.node[rows[fold.start]], self.node[rows[fold.stop - 1]] + 1)
+        return range(self.node[rows[group.start]], self.node[rows[group.stop - 1]] + 1)
 
-    def open_folds(self, fold: Fold | None = None) -> Iterator[Fold]:
-        """Those that are drawn as bands, each before those in it."""
-        for inner in (fold or self.root).folds:
+    def open_groups(self, group: Group | None = None) -> Iterator[Group]:
+        """The open groups, each before those inside it."""
+        for inner in (group or self.root).groups:
             if inner.key in self.opened:
                 yield inner
-                yield from self.open_folds(inner)
+                yield from self.open_groups(inner)
 
-    def is_recomputed(self, fold: Fold) -> bool:
+    def is_recomputed(self, group: Group) -> bool:
         """Whether it is a checkpointed part that the backward sweep ran again."""
-        return fold.kind == "checkpoint" and self.recording.rows[fold.start].level > 0
+        return group.kind == "checkpoint" and self.recording.rows[group.start].level > 0
 
-    def dropped(self) -> dict[Fold, list[int]]:
-        """The nodes whose values each open checkpointed part lets go, and later computes again."""
-        dropper: dict[int, Fold] = {}
-        parts = list(filter(self.is_recomputed, self.open_folds()))
-        for fold in parts:
-            kept = {self.node[row] for row in self.results(fold)}
-            dropper.update({node: fold for node in self.nodes_in(fold) if node not in kept})
-        return {fold: [node for node in dropper if dropper[node] is fold] for fold in parts}
+    def dropped(self) -> dict[Group, list[int]]:
+        """For each open checkpoint, the nodes whose values it discards and later recomputes."""
+        owner: dict[int, Group] = {}
+        parts = list(filter(self.is_recomputed, self.open_groups()))
+        for group in parts:
+            kept = {self.node[row] for row in self.results(group)}
+            owner.update({node: group for node in self.nodes_in(group) if node not in kept})
+        return {group: [node for node in owner if owner[node] is group] for group in parts}

@@ -21,8 +21,8 @@ from workbench.core.printing import key_text
 from workbench.core.stage import Stage
 from workbench.core.values import Value
 from workbench.debugging.rows import Row
+from workbench.viz._tape.formatting import Maths, Piece, is_few, value_text
 from workbench.viz._tape.recording import Use
-from workbench.viz._tape.words import Maths, Piece, is_few, value_text
 
 #: A rule of more operators or letters than these is not written out.
 MOST_OPERATORS, MOST_LETTERS = 24, 150

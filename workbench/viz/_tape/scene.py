@@ -1,40 +1,43 @@
-"""What the page and the figure are given to draw: plain data, with every text and place settled."""
+"""What the page and the figure of a tape draw: plain data, with all text and positions set."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from workbench.viz._layout import BOX_HEIGHT, Point
+from workbench.viz._drawing import Point
+from workbench.viz._layout import BOX_HEIGHT
 from workbench.viz._listing import Line
-from workbench.viz._tape.words import Maths
+from workbench.viz._tape.formatting import Maths
 
-#: Of the 12-pixel monospace font in boxes, and of the 11-pixel one in tags and on bands.
-LETTER_WIDTH, SMALL_LETTER_WIDTH = 7.25, 6.65
+#: The width of one character in the 11-pixel monospace font of tags and group headings.
+SMALL_CHAR_WIDTH = 6.65
 BOX_PADDING = 9
-#: The room for the sign that opens or closes a fold, and for the heading of an open one.
+#: The width of the + or − that opens or closes a group, and the height of an open one's heading.
 SIGN_WIDTH, HEADING_HEIGHT = 18, 24
 
 
 @dataclass
-class Node:
-    """`kind` is "input", "operator", "fold", or "inputs" for those beyond the limit."""
+class NodeBox:
+    """A node's box. `kind` is "input", "operator", "group", or "inputs" for many in one box."""
 
     kind: str
-    #: The variable's name, or the fold's key.
+    #: The variable's name, or the group's key.
     name: str
-    #: What the box shows. `derivative` is the adjoint or the tangent, or "" where there is none.
-    label: str
-    value: str
-    derivative: str
-    #: What selecting it shows. `line` is a position in `Scene.lines`.
+    #: The full text of `label`.
     title: str
-    facts: str
-    arrays: list[tuple[str, str, str]]  # a colour, a heading, the numbers
+    #: `derivative` is the adjoint or the tangent, or "" where there is none.
+    value: str
+    derivative: str = ""
+    #: What selecting it shows: its dtype and shape, and for each array a style, a heading and text.
+    facts: str = ""
+    arrays: list[tuple[str, str, str]] = field(default_factory=list)
+    label: str = ""
+    #: A position in `TapeScene.lines`.
     line: int | None = None
     #: "first NaN", "first inf", "recomputed" or "".
     tag: str = ""
     finite: bool = True
-    #: Whether its value is dropped after the forward sweep, and computed again.
+    #: Whether it is inside a checkpoint, so that its value is discarded and later recomputed.
     dropped: bool = False
     x: float = 0
     y: float = 0
@@ -43,7 +46,7 @@ class Node:
 
     @property
     def tag_width(self) -> float:
-        return round(len(self.tag) * SMALL_LETTER_WIDTH + 10) if self.tag else 0
+        return round(len(self.tag) * SMALL_CHAR_WIDTH + 10) if self.tag else 0
 
 
 @dataclass
@@ -54,8 +57,8 @@ class Edge:
 
 
 @dataclass
-class Band:
-    """An open fold, as a frame around the layers of its nodes."""
+class GroupBox:
+    """The frame around the nodes of an open group."""
 
     key: str
     label: str
@@ -67,22 +70,25 @@ class Band:
 
 
 @dataclass
-class Step:
-    """One moment. `sweep` is "start", "forward", "drop", "seed", "recompute" or "backward"."""
+class SweepStep:
+    """One step of the player.
+
+    `sweep` is "start", "forward", "drop", "seed", "recompute" or "backward".
+    """
 
     sweep: str
-    #: Orders the steps whichever folds are open, so that the page can keep its place.
+    #: Orders the steps whichever groups are open, so that the page can keep its position.
     time: float
-    words: str
+    description: str
     node: int | None = None
     maths: list[Maths] = field(default_factory=list)
-    #: The nodes whose values appear, and those whose values go.
-    fills: list[int] = field(default_factory=list)
-    drops: list[int] = field(default_factory=list)
+    #: The nodes whose values are computed in this step, and those whose values are discarded.
+    computed: list[int] = field(default_factory=list)
+    discarded: list[int] = field(default_factory=list)
     #: The nodes whose derivatives change, each with what it then is.
     derivatives: list[tuple[int, str]] = field(default_factory=list)
-    #: The nodes at the other ends of the edges that carry something.
-    along: list[int] = field(default_factory=list)
+    #: The operands that this step reads values from, or adds adjoints to.
+    neighbours: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -93,17 +99,17 @@ class Note:
 
 
 @dataclass
-class Scene:
+class TapeScene:
     title: str
     summary: str
     #: "reverse" or "forward", and what the derivative in each box then is.
     mode: str
     legend: str
     notes: list[Note]
-    nodes: list[Node]
+    nodes: list[NodeBox]
     edges: list[Edge]
-    bands: list[Band]
+    frames: list[GroupBox]
     lines: list[Line]
-    steps: list[Step]
+    steps: list[SweepStep]
     width: float
     height: float

@@ -1,4 +1,4 @@
-"""Where an operator ran: in which function calls, loops and checkpointed parts."""
+"""Finds the function calls, loops and checkpoints that an operator runs in, from the stack."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _SCOPE_KINDS = {"user": "call", "layer": "call"}
 
 
 class Scope(NamedTuple):
-    """`kind` is "call", "library", "loop", "pass", "checkpoint" or "sweep"."""
+    """`kind` is "call", "library", "loop", "iteration", "checkpoint" or "sweep"."""
 
-    #: Tells it from other runs of the same code.
+    #: Distinguishes it from other executions of the same code.
     identity: Hashable
     kind: str
     title: str
@@ -36,7 +36,7 @@ Path = tuple[Scope, ...]
 
 
 def _kind_of(code: CodeType) -> str | None:
-    """What a frame counts as. Most of the library's are plumbing, and count as nothing."""
+    """The kind of a stack frame, or None for one to skip, such as most of the library's own."""
     if code is checkpointed.__code__:
         return "checkpoint"
     if is_users_file(code.co_filename):
@@ -59,18 +59,18 @@ def _heading(loop: ast.AST) -> str:
 
 
 class Scopes:
-    """Reads the stack, from below the frame that made it."""
+    """Finds the scopes of the running operator, in the stack frames inside `base`."""
 
     def __init__(self, base: FrameType) -> None:
         self._base = base
         self.loops = Loops()
-        # By id, for hashing code is slow. The code is kept so that its id is not used again.
+        # Keyed by id, since hashing code is slow. The code is kept so that its id is not reused.
         self._kinds: dict[int, tuple[str | None, CodeType]] = {}
-        #: The frame that was last asked about, the path to it, its loops, and the whole path.
+        #: A cache: the last frame, the path to its call, its loops, and the whole path.
         self._last: tuple[FrameType | None, Path, Any, Path] = (None, (), None, ())
 
     def _next(self, frame: FrameType | None) -> tuple[FrameType, str] | None:
-        """The innermost frame that counts, from `frame` on, and its kind."""
+        """The first frame from `frame` outwards that is not skipped, and its kind."""
         kinds = self._kinds
         while frame is not None and frame is not self._base:
             if id(code := frame.f_code) not in kinds:
@@ -85,11 +85,11 @@ class Scopes:
         for loop, count in loops:
             source = Source(frame.f_code.co_filename, loop.lineno, frame.f_code.co_name)
             path += (Scope((frame, loop), "loop", _heading(loop), source),)
-            path += (Scope(count, "pass", "pass", source),)
+            path += (Scope(count, "iteration", "iteration", source),)
         return path
 
     def _into(self, innermost: FrameType) -> Path:
-        """The path as far as the call that a frame runs."""
+        """The scopes from the outermost to the call that `innermost` runs."""
         frames, found = [], self._next(innermost)
         while found:
             frames.append(found)
@@ -110,7 +110,7 @@ class Scopes:
             return ()
         frame, kind = found
         last, into, last_loops, path = self._last
-        # While a frame runs, those around it stand still, unless it yields to them.
+        # The callers of a frame cannot move on while it runs, unless it is a generator.
         if frame is not last or frame.f_code.co_flags & inspect.CO_GENERATOR:
             into, last_loops = self._into(frame), None
         loops = self.loops.of(frame) if kind == "user" else []

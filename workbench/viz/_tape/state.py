@@ -1,4 +1,4 @@
-"""What a tape view is showing. Each change gives a new state, so one that fails loses nothing."""
+"""What a tape view shows. A change makes a new state, so a change that fails loses nothing."""
 
 from __future__ import annotations
 
@@ -10,44 +10,44 @@ import numpy as np
 
 from workbench.debugging.rows import Row
 from workbench.transforms.calling import Function
-from workbench.viz._tape import folds
+from workbench.viz._tape import groups
 from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.sweep import Sweep
 
 
 @dataclass(frozen=True)
-class State:
+class TapeState:
     sweep: Sweep
-    root: folds.Fold
-    #: Where the sliders have moved inputs to, by position.
+    root: groups.Group
+    #: The values that the sliders have given to inputs, by the input's position.
     changes: dict[int, float] = field(default_factory=dict)
-    #: The folds that the user opened or closed, by key, the latest last.
+    #: The groups that the user opened or closed, by key, the latest last.
     choices: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
-    @np.errstate(all="ignore")  # The view marks a NaN at the user's line; NumPy would name ours.
-    def first(cls, f: Function, args: Sequence[Any], seeded: int | None) -> State:
+    @np.errstate(all="ignore")  # The view reports a NaN itself, at the user's line.
+    def initial(cls, f: Function, args: Sequence[Any], wrt: int | None) -> TapeState:
         recording = recorded(f, args)
-        return cls(Sweep(recording, seeded), folds.tree(recording))
+        return cls(Sweep(recording, wrt), groups.group_tree(recording))
 
-    def run_again(self, f: Function, args: Sequence[Any], changes: dict[int, float]) -> State:
+    def run_again(self, f: Function, args: Sequence[Any], changes: dict[int, float]) -> TapeState:
         return replace(
-            State.first(f, args, self.sweep.seeded), changes=changes, choices=self.choices
+            TapeState.initial(f, args, self.sweep.wrt), changes=changes, choices=self.choices
         )
 
-    def in_mode(self, seeded: int | None) -> State:
-        return replace(self, sweep=Sweep(self.sweep.recording, seeded))
+    def in_mode(self, wrt: int | None) -> TapeState:
+        return replace(self, sweep=Sweep(self.sweep.recording, wrt))
 
-    def folded(self, key: str, opened: bool) -> State:
+    def with_group(self, key: str, opened: bool) -> TapeState:
         earlier = {other: choice for other, choice in self.choices.items() if other != key}
         return replace(self, choices={**earlier, key: opened})
 
     @property
     def opened(self) -> list[str]:
-        """The open folds: at first the outer ones, and those that hold the first NaN."""
-        keys = folds.open_at_first(self.root)
-        for mark in self.sweep.marks:
-            if isinstance(mark.variable, Row):
-                keys += folds.around(self.root, self.sweep.recording.rows.index(mark.variable))
+        """The open groups' keys: the default ones, those around the first NaN, and the user's."""
+        keys = groups.initially_open(self.root)
+        for variable in (each.variable for each in self.sweep.nonfinite):
+            if isinstance(variable, Row):
+                keys += groups.keys_around(self.root, self.sweep.recording.rows.index(variable))
         keys = [key for key in dict.fromkeys(keys) if key not in self.choices]
-        return folds.within_limit(self.root, keys + [k for k, v in self.choices.items() if v])
+        return groups.within_limit(self.root, keys + [k for k, v in self.choices.items() if v])

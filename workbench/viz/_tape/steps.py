@@ -1,4 +1,4 @@
-"""The steps of the sweeps, each told in words, and by its rule and that rule's numbers."""
+"""The steps of the player. Each has a sentence, and its rule in symbols and in numbers."""
 
 from __future__ import annotations
 
@@ -7,25 +7,24 @@ from typing import Any
 import numpy as np
 
 from workbench.debugging.rows import Row, Variable
-from workbench.viz._tape.folds import Fold
-from workbench.viz._tape.graph import Graph, Item
-from workbench.viz._tape.rules import Rule, backward_rule, forward_rule
-from workbench.viz._tape.scene import Step
-from workbench.viz._tape.sweep import Sweep
-from workbench.viz._tape.words import (
+from workbench.viz._tape.formatting import (
     Maths,
     derivative_text,
     formula,
     is_few,
-    signed,
     value_text,
     with_numbers,
 )
-from workbench.viz._view import counted
+from workbench.viz._tape.graph import NodeContents, VisibleGraph
+from workbench.viz._tape.groups import Group
+from workbench.viz._tape.rules import Rule, backward_rule, forward_rule
+from workbench.viz._tape.scene import SweepStep
+from workbench.viz._tape.sweep import Sweep
+from workbench.viz._text import counted, parenthesized
 
 #: One step writes out at most this many results or terms.
 MOST_LINES = 6
-_LEFT_OUT = "But an unused element, or a norm at 0, adds 0:"
+_MASKED = "But an unused element, or a norm at 0, adds 0:"
 
 
 def _amount(derivative: Any) -> Maths:
@@ -33,18 +32,18 @@ def _amount(derivative: Any) -> Maths:
     return [("derivative", text)] if is_few(derivative) else ["an array of ", ("derivative", text)]
 
 
-def _worked(
-    name: str, style: str, sign: str, rule: Rule | None, other: Maths, amount: Any
+def _rule_line(
+    name: str, style: str, sign: str, rule: Rule | None, fallback: Maths, result: Any
 ) -> Maths:
-    """``name sign rule``, then the same in numbers. `other` stands in for a long rule."""
+    """The line ``name sign rule``, then the same in numbers. `fallback` replaces a long rule."""
     below = f"\n{' ' * min(len(name), 6)} {sign} "
-    line: Maths = [(style, name), f" {sign} ", *(rule.symbols if rule else other)]
-    numbers = [text for text in rule.numbers if text != value_text(amount)] if rule else []
+    line: Maths = [(style, name), f" {sign} ", *(rule.symbols if rule else fallback)]
+    numbers = [text for text in rule.numbers if text != value_text(result)] if rule else []
     for text in numbers:
         line += [below, text]
-    if rule and np.any(np.isfinite(amount) & ~np.isfinite(rule.value)):
-        return [*line, ("muted", f"\n{_LEFT_OUT}"), below, *_amount(amount)]
-    return [*line, " = " if numbers and is_few(amount) else below, *_amount(amount)]
+    if rule and np.any(np.isfinite(result) & ~np.isfinite(rule.value)):
+        return [*line, ("muted", f"\n{_MASKED}"), below, *_amount(result)]
+    return [*line, " = " if numbers and is_few(result) else below, *_amount(result)]
 
 
 def _at_most(lines: list[Maths]) -> list[Maths]:
@@ -53,64 +52,66 @@ def _at_most(lines: list[Maths]) -> list[Maths]:
     return [*lines[: MOST_LINES - 1], [("muted", f"and {len(lines) - MOST_LINES + 1:,} more")]]
 
 
-def _start(graph: Graph, sweep: Sweep) -> Step:
+def _start(graph: VisibleGraph, sweep: Sweep) -> SweepStep:
     inputs = [node for node, item in enumerate(graph.items) if item.start is None]
-    words = "Press play, or step with the arrow keys. Select a node to look inside it."
-    step = Step("start", -1, words if graph.recording.rows else "No operator ran.", fills=inputs)
-    if sweep.seeded is not None and inputs:
-        seeded = graph.recording.inputs[sweep.seeded]
-        ones = "tangent 1 in each element" if seeded.value.ndim else "tangent 1"
+    description = "Press play, or step with the arrow keys. Select a node to see its arrays."
+    step = SweepStep(
+        "start", -1, description if graph.recording.rows else "No operator ran.", computed=inputs
+    )
+    if sweep.wrt is not None and inputs:
+        wrt = graph.recording.inputs[sweep.wrt]
+        ones = "tangent 1 in each element" if wrt.value.ndim else "tangent 1"
         others = ", and the other inputs with 0" * (len(inputs) > 1)
-        step.words = f"Forward mode has one sweep. {seeded.name} starts with {ones}{others}."
+        step.description = f"Forward mode has one sweep. {wrt.name} starts with {ones}{others}."
         step.derivatives = _tangents(graph, sweep, inputs)
     return step
 
 
-def _tangents(graph: Graph, sweep: Sweep, nodes: list[int]) -> list[tuple[int, str]]:
+def _tangents(graph: VisibleGraph, sweep: Sweep, nodes: list[int]) -> list[tuple[int, str]]:
     shown = ((node, graph.shown[node]) for node in nodes)
     return [(node, derivative_text(sweep.tangents[x])) for node, x in shown if x in sweep.tangents]
 
 
-def _operator(row: Row, graph: Graph, sweep: Sweep) -> tuple[str, list[Maths]]:
+def _operator_step(row: Row, graph: VisibleGraph, sweep: Sweep) -> tuple[str, list[Maths]]:
     below = f"\n{' ' * len(row.name)} = "
     numbers, value = with_numbers(row), value_text(row.value)
     worked = [] if numbers in ("", value) else [numbers, " = "]
     maths: list[Maths] = [[formula(row, value_text), below, *worked, ("value", value)]]
     if not sweep.forward:
-        return "An operator runs, and goes on the tape.", maths
+        return "An operator runs, and is recorded on the tape.", maths
     if row not in sweep.tangents:
         return "An operator runs. Its result counts as a constant, and has no tangent.", maths
     rule = forward_rule(row, graph.recording.uses[row], sweep.tangents)
-    other: Maths = [f"the forward rule of {row.op}"]
-    maths.append(_worked(row.name, "dot", "=", rule, other, sweep.tangents[row]))
+    fallback: Maths = [f"the forward rule of {row.op}"]
+    maths.append(_rule_line(row.name, "dot", "=", rule, fallback, sweep.tangents[row]))
     return "An operator runs, and its rule gives the tangent along with the value.", maths
 
 
-def _folded(fold: Fold, graph: Graph, sweep: Sweep) -> tuple[str, list[Maths]]:
+def _collapsed_step(group: Group, graph: VisibleGraph, sweep: Sweep) -> tuple[str, list[Maths]]:
     lines: list[Maths] = []
-    for result in graph.results(fold):
+    for result in graph.results(group):
         lines.append([f"{result.name} = ", ("value", value_text(result.value))])
         if result in sweep.tangents:
             lines[-1] += ["\n", ("dot", result.name), " = ", *_amount(sweep.tangents[result])]
-    words = f"{fold.title}: {counted(fold.stop - fold.start, 'operator')} in one step."
-    if graph.is_recomputed(fold) and not sweep.forward:
-        words += " Only the result is kept."
-    return words, _at_most(lines)
+    description = f"{group.title}: {counted(group.stop - group.start, 'operator')} in one step."
+    if graph.is_recomputed(group) and not sweep.forward:
+        description += " Only the result is kept."
+    return description, _at_most(lines)
 
 
-def _forward(graph: Graph, sweep: Sweep) -> list[Step]:
+def _forward(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
     steps = []
     for node, item in enumerate(graph.items):
         if item.start is None:
             continue
-        words, maths = (
-            _folded(item.fold, graph, sweep)
-            if item.fold
-            else _operator(item.variables[0], graph, sweep)
+        description, maths = (
+            _collapsed_step(item.group, graph, sweep)
+            if item.group
+            else _operator_step(item.variables[0], graph, sweep)
         )
-        step = Step("forward", item.start, words, node, maths, fills=[node])
+        step = SweepStep("forward", item.start, description, node, maths, computed=[node])
         step.derivatives = _tangents(graph, sweep, [node])
-        step.along = [source for source, target in graph.links if target == node]
+        step.neighbours = [source for source, target in graph.edges if target == node]
         steps.append(step)
     return steps
 
@@ -118,93 +119,98 @@ def _forward(graph: Graph, sweep: Sweep) -> list[Step]:
 class _Backward:
     """The backward sweep as the engine ran it, with the running sum of each adjoint."""
 
-    def __init__(self, graph: Graph, sweep: Sweep) -> None:
+    def __init__(self, graph: VisibleGraph, sweep: Sweep) -> None:
         self.graph, self.sweep = graph, sweep
         self.sums: dict[Variable, Any] = {}
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[SweepStep]:
         recording, graph = self.graph.recording, self.graph
         if not (recording.swept and recording.results):
             return []
         (result,) = recording.results
-        words = "The backward sweep starts at the result, whose derivative in itself is 1."
-        seed = Step("seed", len(recording.rows), words, graph.node[result])
+        description = "The backward sweep starts at the result. Its adjoint, ∂result/∂result, is 1."
+        seed = SweepStep("seed", len(recording.rows), description, graph.node[result])
         seed.maths = [[("bar", result.name), " = ", ("derivative", "1")]]
         seed.derivatives = [(graph.node[result], "1")] * (graph.shown[graph.node[result]] is result)
-        pulls = (self._pull(node, item) for node, item in reversed(list(enumerate(graph.items))))
-        return [seed, *filter(None, pulls)]
+        steps = (
+            self._backward_step(node, item) for node, item in reversed(list(enumerate(graph.items)))
+        )
+        return [seed, *filter(None, steps)]
 
-    def _pull(self, node: int, item: Item) -> Step | None:
+    def _backward_step(self, node: int, item: NodeContents) -> SweepStep | None:
         if item.start is None or not any(row._terms for row in item.variables):
             return None
-        step = Step(
-            "backward", self.sweep.pulled_at(item.start + len(item.variables) - 1), "", node
+        step = SweepStep(
+            "backward", self.sweep.backward_time(item.start + len(item.variables) - 1), "", node
         )
-        if item.fold:
-            self._pull_fold(step, item.fold)
+        if item.group:
+            self._through_group(step, item.group)
         else:
-            self._pull_operator(step, item.variables[0])
+            self._through_operator(step, item.variables[0])
         step.maths = _at_most(step.maths)
         return step
 
-    def _pull_operator(self, step: Step, row: Row) -> None:
+    def _through_operator(self, step: SweepStep, row: Row) -> None:
         use = self.graph.recording.uses[row]
-        step.words = f"{formula(row, value_text)} passes its adjoint back."
+        step.description = f"{formula(row, value_text)} passes its adjoint to its operands."
         if len(use.rows) > 1:
-            step.words = f"{row.op} passes back the adjoints of all its {len(use.rows)} results."
+            step.description = (
+                f"{row.op} passes back the adjoints of all its {len(use.rows)} results."
+            )
         for position, term in row._terms.items():
             if (parent := row.parents[position]) is not None:
                 rule = backward_rule(row, use, position) if len(step.maths) < MOST_LINES else None
-                line = _worked(
+                line = _rule_line(
                     parent.name, "bar", "+=", rule, [f"the reverse rule of {row.op}"], term
                 )
                 self._add(step, parent, term, line)
 
-    def _pull_fold(self, step: Step, fold: Fold) -> None:
+    def _through_group(self, step: SweepStep, group: Group) -> None:
         totals: dict[Variable, Any] = {}
-        for row in reversed(self.graph.recording.rows[fold.start : fold.stop]):
+        for row in reversed(self.graph.recording.rows[group.start : group.stop]):
             for position, term in row._terms.items():
                 parent = row.parents[position]
                 if parent is not None and self.graph.node[parent] != step.node:
                     totals[parent] = totals[parent] + term if parent in totals else term
-        again = "computes again and " * self.graph.is_recomputed(fold)
-        size = counted(fold.stop - fold.start, "operator")
-        step.words = f"The sweep {again}goes back through {fold.title}: {size} in one step."
+        again = "recomputes and " * self.graph.is_recomputed(group)
+        size = counted(group.stop - group.start, "operator")
+        step.description = f"The sweep {again}goes back through {group.title}: {size} in one step."
         for parent, total in totals.items():
             self._add(step, parent, total, [("bar", parent.name), " += ", *_amount(total)])
 
-    def _add(self, step: Step, parent: Variable, term: Any, line: Maths) -> None:
+    def _add(self, step: SweepStep, parent: Variable, term: Any, line: Maths) -> None:
         before = self.sums.get(parent)
         after = self.sums[parent] = term if before is None else before + term
         if before is not None:
-            both = f"{derivative_text(before)} + {signed(derivative_text(term))} = "
-            line += [("muted", "\npaths meet: "), both if is_few(term) else "the sum has "]
+            both = f"{derivative_text(before)} + {parenthesized(derivative_text(term))} = "
+            line += [("muted", "\nsum over paths: "), both if is_few(term) else "the sum has "]
             line.append(("derivative", derivative_text(after)))
         step.maths.append(line)
         node = self.graph.node[parent]
-        if node not in step.along:
-            step.along.append(node)
+        if node not in step.neighbours:
+            step.neighbours.append(node)
         if self.graph.shown[node] is parent:
             step.derivatives.append((node, derivative_text(after)))
 
 
-def _checkpoints(graph: Graph, sweep: Sweep) -> list[Step]:
+def _checkpoints(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
     steps = []
-    for depth, (fold, nodes) in enumerate(graph.dropped().items(), 1):
+    for depth, (group, nodes) in enumerate(graph.dropped().items(), 1):
         if not nodes:
             continue
-        # Both come at the part's last row: inner parts drop first, and are computed again last.
-        nudge, last = 1 / (1 + depth), graph.nodes_in(fold)[-1]
-        gone = "A checkpointed part ends. It keeps its result, and lets the values inside it go."
-        again = "The sweep reaches a checkpointed part. Its rules need values, so it runs again."
+        # Both steps are at the checkpoint's last row. Inner ones discard first and recompute last.
+        nudge, last = 1 / (1 + depth), graph.nodes_in(group)[-1]
+        gone = "A checkpoint ends. Its result is kept, and its intermediate values are discarded."
+        again = "The backward sweep reaches a checkpoint, and recomputes the discarded values."
+        end = group.stop - 1
         steps += [
-            Step("drop", fold.stop - 1 + nudge, gone, last, drops=nodes),
-            Step("recompute", sweep.pulled_at(fold.stop - 1) - nudge, again, last, fills=nodes),
+            SweepStep("drop", end + nudge, gone, last, discarded=nodes),
+            SweepStep("recompute", sweep.backward_time(end) - nudge, again, last, computed=nodes),
         ]
     return steps
 
 
-def steps_of(graph: Graph, sweep: Sweep) -> list[Step]:
+def sweep_steps(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
     steps = [_start(graph, sweep), *_forward(graph, sweep)]
     if not sweep.forward:
         steps += _Backward(graph, sweep).steps() + _checkpoints(graph, sweep)

@@ -1,4 +1,4 @@
-"""What the view says about a whole tape: its title, its notes, and its text."""
+"""The title, the notes and the text of a tape view."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 from workbench.core.values import describe
 from workbench.debugging.rows import Row, Variable, brief
 from workbench.transforms.flat_tree import is_array
-from workbench.viz._tape.folds import MOST_OPERATORS
+from workbench.viz._tape.formatting import derivative_text, formula
 from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
+from workbench.viz._tape.groups import MOST_OPERATORS
 from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.scene import Note
-from workbench.viz._tape.sweep import Mark, Sweep
-from workbench.viz._tape.words import derivative_text, formula
-from workbench.viz._view import counted, shortened
+from workbench.viz._tape.sweep import NonFinite, Sweep
+from workbench.viz._text import counted, shortened, table
 
 #: Of more than `MOST_OPERATORS`, the text lists only those at the two ends.
 LISTED_AT_EACH_END = 20
@@ -32,30 +32,30 @@ def title(recording: Recording) -> tuple[str, str]:
     return f"Tape of {recording.name}", ", ".join(counts)
 
 
-def _written(variable: Variable) -> str:
+def _label(variable: Variable) -> str:
     return formula(variable) if isinstance(variable, Row) else variable.name
 
 
-def _found(mark: Mark) -> Note:
-    source = getattr(mark.variable, "source", None)
-    where = _WHERE[mark.part].format(_written(mark.variable))
+def _nonfinite_note(first: NonFinite) -> Note:
+    source = getattr(first.variable, "source", None)
+    where = _WHERE[first.part].format(_label(first.variable))
     line = f", at “{shortened(source.text, 60)}”" if source and source.text else ""
-    return Note(f"The first {mark.found} {where}{line}.", mark.time)
+    return Note(f"The first {first.found} {where}{line}.", first.time)
 
 
 def notes(sweep: Sweep) -> list[Note]:
     recording, texts = sweep.recording, []
     inputs, result = recording.inputs, recording.tape.result
-    served = {row._cause[0].level for row in recording.rows if row._cause and not row.level}
+    caused = {row._cause[0].level for row in recording.rows if row._cause and not row.level}
     inner = [
         level.name
         for level in recording.tape.levels[0].children
-        if any(each.number in served for _, each in level.walk())
+        if any(each.number in caused for _, each in level.walk())
     ]
     if inner:
         texts.append(
-            f"The work of the inner {' and '.join(dict.fromkeys(inner))} is on this tape too, "
-            "each operator at the line that it serves."
+            f"This tape also has the operators of the inner {' and '.join(dict.fromkeys(inner))}. "
+            "Each is shown at the source line that gave rise to it."
         )
     if not inputs:
         texts.append("No argument holds numbers to differentiate, so the tape is empty.")
@@ -68,37 +68,35 @@ def notes(sweep: Sweep) -> list[Note]:
             "backward sweep. Reduce it, as with np.sum, to see one."
         )
     if len(inputs) > MOST_INPUTS:
-        texts.append(f"Beyond {MOST_INPUTS} inputs, one node stands for all but {INPUTS_DRAWN}.")
-    return [*map(_found, sweep.marks), *map(Note, texts)]
+        texts.append(f"Beyond {MOST_INPUTS} inputs, all but {INPUTS_DRAWN} share one node.")
+    return [*map(_nonfinite_note, sweep.nonfinite), *map(Note, texts)]
 
 
 def text(sweep: Sweep) -> str:
-    """A table of the tape, whichever folds are open."""
+    """A table of the tape, whichever groups are open."""
     recording, end = sweep.recording, LISTED_AT_EACH_END
 
     def cells(variables: Sequence[Variable]) -> list[tuple[str, str, str]]:
         return [
-            (_written(x), brief(x.value), derivative_text(sweep.derivative(x))) for x in variables
+            (_label(x), brief(x.value), derivative_text(sweep.derivative(x))) for x in variables
         ]
 
     inputs, rows = recording.inputs, recording.rows
-    said = [note.text for note in notes(sweep)]
-    if sweep.seeded is not None and inputs:
-        said.insert(0, f"Forward mode, in {inputs[sweep.seeded].name}.")
-    table = cells(inputs if len(inputs) <= MOST_INPUTS else inputs[: MOST_INPUTS - 1])
-    if len(table) < len(inputs):
-        table.append((counted(len(inputs) - len(table), "more input"), "", ""))
+    remarks = [note.text for note in notes(sweep)]
+    if sweep.wrt is not None and inputs:
+        remarks.insert(0, f"Forward mode, with respect to {inputs[sweep.wrt].name}.")
+    lines = cells(inputs if len(inputs) <= MOST_INPUTS else inputs[: MOST_INPUTS - 1])
+    if len(lines) < len(inputs):
+        lines.append((counted(len(inputs) - len(lines), "more input"), "", ""))
     if len(rows) > MOST_OPERATORS:
         middle = counted(len(rows) - 2 * end, "operator"), f"v{end + 1} to v{len(rows) - end}", ""
-        table += [*cells(rows[:end]), middle, *cells(rows[-end:])]
-        said.append(
+        lines += [*cells(rows[:end]), middle, *cells(rows[-end:])]
+        remarks.append(
             f"Beyond {MOST_OPERATORS} operators only the first and last {end} are listed. "
             "wb.record has them all."
         )
     else:
-        table += cells(rows)
-    if table:
-        table.insert(0, ("step", "value", sweep.noun * any(row[2] for row in table)))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return "\n".join([": ".join(title(recording)), *said, *lines])
+        lines += cells(rows)
+    if lines:
+        lines.insert(0, ("step", "value", sweep.noun * any(row[2] for row in lines)))
+    return "\n".join([": ".join(title(recording)), *remarks, *table(lines)])

@@ -1,4 +1,4 @@
-"""A recording seen in one mode: each variable's derivative, and where a NaN or inf came from."""
+"""The derivatives of a recording in one mode, and where a NaN or inf first arose."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.viz._tape.recording import Recording
 from workbench.viz._tape.tangents import tangents
 
 
-class Mark(NamedTuple):
+class NonFinite(NamedTuple):
     """Where a NaN or an inf first arose."""
 
     found: str
@@ -29,51 +29,53 @@ def is_finite(value: Any) -> bool:
 
 
 class Sweep:
-    """Reverse mode, or with `seeded` forward mode in the input at that position.
+    """Reverse mode, or forward mode with respect to the input at position `wrt`.
 
-    Time runs over the rows and then back: row `i` is computed at `i`, and pulled at `pulled_at(i)`.
+    Time counts through the rows and then back: row `i` is computed at time `i`, and its reverse
+    rule runs at `backward_time(i)`.
     """
 
-    def __init__(self, recording: Recording, seeded: int | None) -> None:
-        self.recording, self.seeded = recording, seeded
-        self.forward = seeded is not None
-        self.tangents = {} if seeded is None else tangents(recording, seeded)
+    def __init__(self, recording: Recording, wrt: int | None) -> None:
+        self.recording, self.wrt = recording, wrt
+        self.forward = wrt is not None
+        self.tangents = {} if wrt is None else tangents(recording, wrt)
         self.noun = "tangent" if self.forward else "adjoint"
-        self.marks = self._marks()
+        self.nonfinite = self._first_nonfinite()
 
     def derivative(self, variable: Variable) -> Any:
         return self.tangents.get(variable) if self.forward else variable.adjoint
 
-    def pulled_at(self, place: int) -> int:
-        return 2 * len(self.recording.rows) - place
+    def backward_time(self, index: int) -> int:
+        return 2 * len(self.recording.rows) - index
 
-    def _in_time(self) -> Iterator[tuple[Any, Variable, str, int]]:
-        """The numbers that are to blame for a result or derivative that is not finite."""
+    def _suspects(self) -> Iterator[tuple[Any, Variable, str, int]]:
+        """In order of time, the numbers that make a result or a derivative not finite."""
         inputs, rows = self.recording.inputs, self.recording.rows
-        ends = dict.fromkeys(self.recording.results, np.True_)
-        moved = blame.sources(rows, ends, self.tangents.get)
+        results = dict.fromkeys(self.recording.results, np.True_)
+        bad_tangents = blame.sources(rows, results, self.tangents.get)
         adjoints, terms = ({}, {}) if self.forward else blame.bad_terms(rows, inputs)
-        values = blame.sources(rows, moved | terms | ends, lambda each: each.value)
-        for place, each in [*((-1, each) for each in inputs), *enumerate(rows)]:
+        values = blame.sources(rows, bad_tangents | terms | results, lambda each: each.value)
+        for index, each in [*((-1, each) for each in inputs), *enumerate(rows)]:
             if each in values:
-                yield np.where(values[each], each.value, 0), each, "value", place
-            if each in moved:
-                yield np.where(moved[each], self.tangents[each], 0), each, "tangent", place
-        for place, row in reversed(list(enumerate(rows))):
+                yield np.where(values[each], each.value, 0), each, "value", index
+            if each in bad_tangents:
+                yield np.where(bad_tangents[each], self.tangents[each], 0), each, "tangent", index
+        for index, row in reversed(list(enumerate(rows))):
+            time = self.backward_time(index)
             if row in adjoints:
-                yield np.where(adjoints[row], row.adjoint, 0), row, "adjoint", self.pulled_at(place)
+                yield np.where(adjoints[row], row.adjoint, 0), row, "adjoint", time
             for term in row._terms.values() if row in terms else ():
-                yield term, row, "term", self.pulled_at(place)
+                yield term, row, "term", time
         for each in filter(adjoints.__contains__, inputs):
-            yield each.adjoint, each, "adjoint", self.pulled_at(0)
+            yield each.adjoint, each, "adjoint", self.backward_time(0)
 
-    def _marks(self) -> list[Mark]:
+    def _first_nonfinite(self) -> list[NonFinite]:
         """The first NaN, and the first inf if that came earlier, for it is often the cause."""
-        marks: list[Mark] = []
-        for value, *where in self._in_time():
+        nonfinite: list[NonFinite] = []
+        for value, *where in self._suspects():
             if is_finite(value):
                 continue
             if np.isnan(value).any():
-                return [*marks, Mark("NaN", *where)]  # type: ignore[arg-type]
-            marks = marks or [Mark("inf", *where)]  # type: ignore[arg-type]
-        return marks
+                return [*nonfinite, NonFinite("NaN", *where)]  # type: ignore[arg-type]
+            nonfinite = nonfinite or [NonFinite("inf", *where)]  # type: ignore[arg-type]
+        return nonfinite

@@ -1,6 +1,6 @@
 """The tape view as a widget.
 
-Stepping happens in the page. Sliders, folds and the mode ask the kernel for a new scene.
+Stepping happens in the page. Sliders, groups and the mode ask the kernel for a new scene.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ from workbench.core.errors import ArgumentValueError
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function, explicit_call
 from workbench.viz._tape import summary
-from workbench.viz._tape.data import scene
+from workbench.viz._tape.arguments import SavedArguments
+from workbench.viz._tape.data import build_scene
 from workbench.viz._tape.figure import draw
 from workbench.viz._tape.graph import MOST_INPUTS
-from workbench.viz._tape.sliders import Arguments
-from workbench.viz._tape.state import State
+from workbench.viz._tape.state import TapeState
 from workbench.viz._view import View, static
 
 
 class TapeView(View):
-    """What `wb.viz.tape` gives."""
+    """The widget that `wb.viz.tape` returns."""
 
     _esm = static(
         "common.js", "tape-graph.js", "tape-viewport.js", "tape-panel.js", "tape-player.js",
@@ -34,9 +34,9 @@ class TapeView(View):
     _css = static("view.css", "tape.css", "tape-graph.css")
 
     def __init__(self, f: Function, args: tuple[Any, ...], mode: str) -> None:
-        self._f, self._arguments, self._settings = f, Arguments(f, args), settings.get()
-        self._state = State.first(f, args, seeded=0 if mode == "forward" else None)
-        self._scene = scene(self._state.sweep, self._state.root, self._state.opened, {})
+        self._f, self._arguments, self._settings = f, SavedArguments(f, args), settings.get()
+        self._state = TapeState.initial(f, args, wrt=0 if mode == "forward" else None)
+        self._scene = build_scene(self._state.sweep, self._state.root, self._state.opened, {})
         super().__init__(_data=self._for_page())
         self.on_msg(self._on_request)
 
@@ -51,29 +51,29 @@ class TapeView(View):
             **asdict(self._scene),
             "sliders": sliders,
             "inputs": names,
-            "seeded": state.sweep.seeded,
+            "wrt": state.sweep.wrt,
         }
 
-    def _after(self, request: dict[str, Any]) -> State:
-        if "fold" in request:
-            return self._state.folded(request["fold"], request["open"])
-        if "seeded" in request:
-            return self._state.in_mode(request["seeded"])
+    def _state_after(self, request: dict[str, Any]) -> TapeState:
+        if "group" in request:
+            return self._state.with_group(request["group"], request["open"])
+        if "wrt" in request:
+            return self._state.in_mode(request["wrt"])
         changes = {**self._state.changes, request["input"]: float(request["value"])}
         return self._state.run_again(self._f, self._arguments.trees(changes), changes)
 
     def _on_request(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
-        """Do what the page asks, or keep the scene and say why not. The page waits for a reply."""
+        """Carry out a request. If it fails, keep the scene. Always reply, since the page waits."""
         problem, token = "Interrupted.", settings.set(self._settings)
         try:
             with np.errstate(all="ignore"):  # The view itself marks a NaN.
-                state = self._after(request)
+                state = self._state_after(request)
             # Boxes only grow, so that the graph holds still under a slider.
-            widths = {node.name: node.width for node in self._scene.nodes if node.kind != "fold"}
-            self._scene = scene(state.sweep, state.root, state.opened, widths)
+            widths = {node.name: node.width for node in self._scene.nodes if node.kind != "group"}
+            self._scene = build_scene(state.sweep, state.root, state.opened, widths)
             self._state, problem = state, ""
             self._data = self._for_page()
-        except Exception as error:  # It may be any of the user's.
+        except Exception as error:  # The user's function may raise anything.
             problem = f"{type(error).__name__}: {error}"
         finally:
             settings.reset(token)
@@ -82,7 +82,7 @@ class TapeView(View):
     def figure(self) -> Figure:
         """The source and the graph, with every value and derivative, as a new Matplotlib figure.
 
-        It has the mode, the inputs and the open folds that the page now shows.
+        It has the mode, the inputs and the open groups that the page now shows.
 
         Examples
         --------
@@ -102,7 +102,7 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
 
     It runs `f` once, as `wb.record` does, and again whenever a slider moves. There is a backward
     sweep if the result is one number. If `f` takes derivatives itself, the operators that compute
-    them are on the tape. Function calls and loops fold, so that a long tape stays small.
+    them are on the tape. Function calls and loops are collapsible groups.
 
     Parameters
     ----------
@@ -110,7 +110,7 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
     *args : trees
         Every number and array in them is an input. Wrap data in `wb.Const` to leave it out.
     mode : {"reverse", "forward"}
-        How the page's switch starts. Forward mode gives the first input a tangent of ones.
+        The mode to start in. Forward mode gives the first input a tangent of ones.
 
     Returns
     -------

@@ -1,7 +1,7 @@
-// The tape's graph as SVG. Python has settled every place; this draws it, and paints one step.
+// The tape's graph as SVG. Python has set every position; this draws it, and highlights one step.
 
 // These agree with _tape/scene.py.
-const [BOX_PADDING, SIGN_WIDTH, HEADING_HEIGHT, SMALL_LETTER_WIDTH] = [9, 18, 24, 6.65];
+const [BOX_PADDING, SIGN_WIDTH, HEADING_HEIGHT, SMALL_CHAR_WIDTH] = [9, 18, 24, 6.65];
 const DERIVATIVE_SIGNS = { reverse: "↑", forward: "⇣" };
 
 /** Attributes that make a piece of SVG a button, for the mouse and the keyboard. */
@@ -23,19 +23,19 @@ function drawSign(x, y, opens) {
   );
 }
 
-function drawBand(band, fold) {
-  const { width, height, label, key } = band;
+function drawFrame(frame, setOpen) {
+  const { width, height, label, key } = frame;
   const middle = HEADING_HEIGHT / 2;
   const heading = svg(
     "g",
-    { class: "wb-heading", "data-fold": key, ...pressable(`Fold ${label}`, () => fold(key, false)) },
-    svg("rect", { class: "wb-target", width: SIGN_WIDTH + 12 + label.length * SMALL_LETTER_WIDTH, height: HEADING_HEIGHT }),
+    { class: "wb-heading", "data-group": key, ...pressable(`Collapse ${label}`, () => setOpen(key, false)) },
+    svg("rect", { class: "wb-target", width: SIGN_WIDTH + 12 + label.length * SMALL_CHAR_WIDTH, height: HEADING_HEIGHT }),
     drawSign(13, middle, false),
     svg("text", { x: SIGN_WIDTH + 7, y: middle }, label),
   );
-  const kind = band.recomputed ? "wb-band wb-recomputed" : "wb-band";
-  const frame = svg("rect", { width, height, rx: 7 });
-  return svg("g", { class: kind, transform: `translate(${band.x} ${band.y})` }, frame, heading);
+  const kind = frame.recomputed ? "wb-frame wb-recomputed" : "wb-frame";
+  const outline = svg("rect", { width, height, rx: 7 });
+  return svg("g", { class: kind, transform: `translate(${frame.x} ${frame.y})` }, outline, heading);
 }
 
 function drawEdge({ points }) {
@@ -61,11 +61,11 @@ function drawTag(text, right, width) {
   );
 }
 
-function drawNode(node, select, fold) {
+function drawNode(node, select, setOpen) {
   const { width, height, name } = node;
-  const [isFold, right] = [node.kind === "fold", width - BOX_PADDING];
-  const tagWidth = node.tag ? Math.round(node.tag.length * SMALL_LETTER_WIDTH + 10) : 0;
-  const middle = (width + SIGN_WIDTH * isFold - tagWidth) / 2;
+  const [isGroup, right] = [node.kind === "group", width - BOX_PADDING];
+  const tagWidth = node.tag ? Math.round(node.tag.length * SMALL_CHAR_WIDTH + 10) : 0;
+  const middle = (width + SIGN_WIDTH * isGroup - tagWidth) / 2;
   const card = { class: "wb-card", width, height, rx: node.kind.startsWith("input") ? 13 : 5 };
   const value = svg("text", { class: "wb-value", x: BOX_PADDING, y: 30 });
   const derivative = svg("text", { class: "wb-derivative", x: right, y: 30, "text-anchor": "end" });
@@ -78,16 +78,16 @@ function drawNode(node, select, fold) {
       ...pressable(node.title, select),
     },
     svg("title", {}, node.title),
-    ...(isFold ? [svg("rect", { ...card, x: 3, y: 3 })] : []),
+    ...(isGroup ? [svg("rect", { ...card, x: 3, y: 3 })] : []),
     svg("rect", card),
     svg("text", { class: "wb-label", x: middle, y: 13, "text-anchor": "middle" }, node.label),
     value,
     derivative,
   );
   if (node.tag) box.append(drawTag(node.tag, right + 4, tagWidth));
-  if (isFold) {
-    const open = () => fold(name, true);
-    const attributes = { class: "wb-opener", "data-fold": name, ...pressable(`Open ${node.title}`, open) };
+  if (isGroup) {
+    const open = () => setOpen(name, true);
+    const attributes = { class: "wb-opener", "data-group": name, ...pressable(`Expand ${node.title}`, open) };
     box.append(svg("g", attributes, drawSign(14, 13, true)));
     box.addEventListener("dblclick", open);
   }
@@ -100,48 +100,48 @@ function stateAt({ nodes, steps }, position) {
   const values = nodes.map(() => "waiting");
   const derivatives = nodes.map(() => "");
   for (const step of past) {
-    for (const node of step.fills) values[node] = "known";
-    for (const node of step.drops) values[node] = "dropped";
+    for (const node of step.computed) values[node] = "known";
+    for (const node of step.discarded) values[node] = "dropped";
     for (const [node, text] of step.derivatives) derivatives[node] = text;
   }
   const growing = new Set(future.flatMap((step) => step.derivatives.map(([node]) => node)));
   return { values, growing, derivatives: future.length ? derivatives : nodes.map((n) => n.derivative) };
 }
 
-/** `select(index)` and `fold(key, open)` are called on the user's behalf. */
-function drawGraph(scene, select, fold) {
+/** `select(index)` and `setOpen(key, open)` are called when the user clicks. */
+function drawGraph(scene, select, setOpen) {
   const { nodes, edges, steps } = scene;
-  const boxes = nodes.map((node, index) => drawNode(node, () => select(index), fold));
-  const wires = edges.map(drawEdge);
-  const wiring = svg("g", {}, ...wires);
+  const boxes = nodes.map((node, index) => drawNode(node, () => select(index), setOpen));
+  const edgeElements = edges.map(drawEdge);
+  const edgeLayer = svg("g", {}, ...edgeElements);
   const picture = svg(
     "svg",
     { viewBox: `0 0 ${scene.width} ${scene.height}` },
-    ...scene.bands.map((band) => drawBand(band, fold)),
-    wiring,
+    ...scene.frames.map((frame) => drawFrame(frame, setOpen)),
+    edgeLayer,
     ...boxes.map(({ box }) => box),
   );
 
   function paint(position, selected) {
     const step = steps[position];
     const { values, growing, derivatives } = stateAt(scene, position);
-    const remade = step.sweep === "drop" || step.sweep === "recompute";
-    const current = remade ? [...step.drops, ...step.fills] : [step.node];
+    const isCheckpointStep = step.sweep === "drop" || step.sweep === "recompute";
+    const current = isCheckpointStep ? [...step.discarded, ...step.computed] : [step.node];
     boxes.forEach(({ box, value, derivative }, index) => {
-      const texts = { known: `↓ ${nodes[index].value}`, dropped: "not kept", waiting: "" };
+      const texts = { known: `↓ ${nodes[index].value}`, dropped: "discarded", waiting: "" };
       value.textContent = texts[values[index]];
       derivative.textContent = derivatives[index] && `${DERIVATIVE_SIGNS[scene.mode]} ${derivatives[index]}`;
       derivative.classList.toggle("wb-partial", growing.has(index));
       box.classList.toggle("wb-waiting", values[index] !== "known");
-      box.classList.toggle("wb-broken", !nodes[index].finite && values[index] === "known");
-      box.classList.toggle("wb-receiving", step.sweep === "backward" && step.along.includes(index));
+      box.classList.toggle("wb-nonfinite", !nodes[index].finite && values[index] === "known");
+      box.classList.toggle("wb-receiving", step.sweep === "backward" && step.neighbours.includes(index));
       box.classList.toggle("wb-current", current.includes(index));
       box.classList.toggle("wb-selected", index === selected);
     });
     edges.forEach((edge, index) => {
-      const carries = edge.target === step.node && step.along.includes(edge.source);
-      wires[index].classList.toggle("wb-current", carries);
-      if (carries) wiring.append(wires[index]); // On top of those that share its lane.
+      const carries = edge.target === step.node && step.neighbours.includes(edge.source);
+      edgeElements[index].classList.toggle("wb-current", carries);
+      if (carries) edgeLayer.append(edgeElements[index]); // On top of those that share its lane.
     });
   }
 

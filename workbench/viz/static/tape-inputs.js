@@ -1,32 +1,32 @@
-// The controls that need the kernel: the sliders on inputs and the switch of mode, and their requests.
+// The controls that need the kernel: the inputs' sliders and the mode buttons, and their requests.
 
-const PATIENCE_MILLISECONDS = 1500;
+const REPLY_TIMEOUT = 1500;
 
-/** Sends one request at a time. Of those that wait, only the latest on each subject is kept. */
-function makeRequests(model, say, settled) {
+/** Sends one request at a time. Of those that wait, only the latest from each control is kept. */
+function makeRequests(model, showProblem, settled) {
   const waiting = new Map();
   let timer = null;
 
   function sendNext() {
-    const [subject, request] = waiting.entries().next().value;
-    waiting.delete(subject);
+    const [control, request] = waiting.entries().next().value;
+    waiting.delete(control);
     const slow = "Waiting for the kernel. If it has been restarted, run this cell again.";
-    timer = setTimeout(() => say(slow), PATIENCE_MILLISECONDS);
+    timer = setTimeout(() => showProblem(slow), REPLY_TIMEOUT);
     model.send(request);
   }
 
   function onReply({ problem }) {
     clearTimeout(timer);
     timer = null;
-    say(problem && `That could not be done, and the tape is as it was. ${problem}`);
+    showProblem(problem && `That failed, so the tape is unchanged. ${problem}`);
     if (waiting.size) sendNext();
     else settled();
   }
 
   model.on("msg:custom", onReply);
   return {
-    ask(subject, request) {
-      waiting.set(subject, request);
+    ask(control, request) {
+      waiting.set(control, request);
       if (timer === null) sendNext();
     },
     isBusy: () => timer !== null,
@@ -54,17 +54,17 @@ function makeSlider({ input, name, low, high, step }, ask) {
 
 function makeModeSwitch(inputs, ask) {
   const options = inputs.map((name, index) => html("option", { value: index }, name));
-  const seeded = html("select", { "aria-label": "The input with tangent 1" }, ...options);
-  const choose = (mode) => ask("mode", { seeded: mode === "forward" ? seeded.selectedIndex : null });
+  const wrt = html("select", { "aria-label": "The input with tangent 1" }, ...options);
+  const choose = (mode) => ask("mode", { wrt: mode === "forward" ? wrt.selectedIndex : null });
   const buttons = Object.entries({ reverse: "Reverse mode", forward: "Forward mode" }).map(([mode, label]) =>
     html("button", { "data-mode": mode, onclick: () => choose(mode) }, label),
   );
-  seeded.addEventListener("change", () => choose("forward"));
-  const choice = html("label", {}, "in ", seeded);
+  wrt.addEventListener("change", () => choose("forward"));
+  const choice = html("label", {}, "with respect to ", wrt);
   function show(scene) {
     for (const button of buttons) button.ariaPressed = button.dataset.mode === scene.mode;
     choice.hidden = scene.mode !== "forward" || inputs.length < 2;
-    seeded.selectedIndex = scene.seeded ?? seeded.selectedIndex;
+    wrt.selectedIndex = scene.wrt ?? wrt.selectedIndex;
   }
   const element = div("wb-tape-mode", span("wb-tabs", ...buttons), choice);
   element.hidden = inputs.length === 0;

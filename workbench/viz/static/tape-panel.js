@@ -24,11 +24,11 @@ function drawDetails(node, line) {
   ];
 }
 
-function makeSide() {
+function makePanel() {
   const source = div("wb-source");
-  const story = html("div", { class: "wb-tape-story", "aria-live": "polite" });
+  const stepText = html("div", { class: "wb-tape-step", "aria-live": "polite" });
   const details = div("wb-tape-details");
-  const words = div("wb-tape-words", story, details);
+  const words = div("wb-tape-words", stepText, details);
   let [scene, rows] = [null, []];
 
   function show(next) {
@@ -44,16 +44,16 @@ function makeSide() {
       row.classList.toggle("wb-current", index === scene.nodes[step.node]?.line);
       row.classList.toggle("wb-selected", index === node?.line);
     });
-    story.replaceChildren(step.words, ...step.maths.map(drawMaths));
+    stepText.replaceChildren(step.description, ...step.maths.map(drawMaths));
     details.hidden = !node;
     details.replaceChildren(...(node ? drawDetails(node, scene.lines[node.line]) : []));
   }
 
-  /** Bring a node's line into view, with its details or else the story. */
-  function turnTo(index, toDetails) {
+  /** Bring a node's line into view, with its details or else the stepText. */
+  function showNode(index, toDetails) {
     reveal(source, rows[scene.nodes[index]?.line], 80);
-    words.scrollTop = toDetails ? story.offsetHeight : 0;
+    words.scrollTop = toDetails ? stepText.offsetHeight : 0;
   }
 
-  return { element: div("wb-tape-side", source, words), show, paint, turnTo };
+  return { element: div("wb-tape-side", source, words), show, paint, showNode };
 }

@@ -1,4 +1,4 @@
-// The buttons and the slider that step through a tape, and its play.
+// The buttons and the slider that step through a tape, or play it.
 
 const PLAY_MILLISECONDS = 900;
 const PLAYER_ICONS = {
@@ -33,8 +33,8 @@ function makePlayer(moved) {
   const counter = span("wb-tape-position");
   const element = div("wb-tape-player", ...Object.values(buttons), slider, counter);
 
-  function place(position) {
-    player.position = slider.value = Math.max(0, Math.min(last(), position));
+  function setPosition(position) {
+    player.position = slider.value = clamp(position, 0, last());
     counter.textContent = positionText(steps, player.position);
     for (const name of ["first", "back"]) buttons[name].ariaDisabled = player.position === 0;
     for (const name of ["next", "last"]) buttons[name].ariaDisabled = player.position === last();
@@ -48,7 +48,7 @@ function makePlayer(moved) {
   }
 
   function advance(position) {
-    place(position);
+    setPosition(position);
     moved();
     if (player.position === last()) setPlaying(false);
   }
@@ -65,14 +65,14 @@ function makePlayer(moved) {
 
   const stepAt = (time) => steps.findLastIndex((step) => step.time <= time);
 
-  /** Take other steps, and stay at the same moment of the computation. */
+  /** Take a new list of steps, and stay at the same point of the computation. */
   function show(next) {
     const atEnd = player.position > 0 && player.position === last();
     const time = atEnd ? Infinity : (steps[player.position]?.time ?? -1);
     steps = next;
     slider.max = last();
     element.hidden = last() === 0;
-    place(stepAt(time));
+    setPosition(stepAt(time));
   }
 
   const player = { element, position: 0, show, go, toggle, stepAt, close: () => setPlaying(false) };

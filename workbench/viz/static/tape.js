@@ -1,20 +1,20 @@
-// The tape view: joins the graph, the side panel and the controls, and gives them the keyboard.
+// The tape view: joins the graph, the panel panel and the controls, and gives them the keyboard.
 
 const PAN_PIXELS = 80;
 
 function render({ model, el }) {
   let [scene, graph] = [model.get("_data"), null];
-  let selectedName = null; // A name outlasts a new scene, and an index would not.
+  let selectedName = null; // A name stays valid in a new scene, and an index would not.
   const selected = () => scene.nodes.findIndex((node) => node.name === selectedName);
 
   const problem = html("div", { class: "wb-note wb-tape-problem", role: "status", hidden: true });
-  const requests = makeRequests(model, say, showControls);
-  const [viewport, side, player] = [makeViewport(), makeSide(), makePlayer(followStep)];
+  const requests = makeRequests(model, showProblem, showControls);
+  const [viewport, panel, player] = [makeViewport(), makePanel(), makePlayer(followStep)];
   const mode = makeModeSwitch(scene.inputs, requests.ask);
-  const sliders = scene.sliders.map((slider) => makeSlider(slider, runAgain));
+  const sliders = scene.sliders.map((slider) => makeSlider(slider, setInput));
   const [summary, legend, notes] = [span("wb-muted"), span("wb-tape-legend"), html("div")];
 
-  const body = div("wb-tape-body", side.element, viewport.pane);
+  const body = div("wb-tape-body", panel.element, viewport.pane);
   const footer = div(
     "wb-header wb-tape-footer",
     div("wb-tape-sliders", ...sliders.map(({ element }) => element)),
@@ -24,33 +24,33 @@ function render({ model, el }) {
   const root = viewRoot("wb-tape", div("wb-header", heading, mode.element, player.element), body, footer, problem, notes);
   root.addEventListener("keydown", onkeydown);
 
-  function say(text) {
+  function showProblem(text) {
     problem.textContent = text;
     problem.hidden = !text;
   }
 
-  function runAgain(subject, request) {
+  function setInput(control, request) {
     if (player.position === 0) player.go(Infinity); // At the start there is nothing to see change.
-    requests.ask(subject, request);
+    requests.ask(control, request);
   }
 
   function paint() {
     root.dataset.sweep = scene.steps[player.position].sweep;
     graph.paint(player.position, selected());
-    side.paint(player.position, selected());
+    panel.paint(player.position, selected());
   }
 
   function followStep() {
     paint();
     const index = scene.steps[player.position].node ?? 0;
     reveal(viewport.pane, graph.boxes[index], 80);
-    side.turnTo(index, false);
+    panel.showNode(index, false);
   }
 
   function select(index) {
     selectedName = index === selected() ? null : scene.nodes[index].name;
     paint();
-    side.turnTo(index, selectedName !== null);
+    panel.showNode(index, selectedName !== null);
   }
 
   function drawNote({ text, time }) {
@@ -59,7 +59,7 @@ function render({ model, el }) {
     return div("wb-note wb-tape-alarm", text, button);
   }
 
-  /** Not while a request is out, or a slider would jump back under the user's hand. */
+  /** Show the kernel's values. Not called during a request, or a slider would jump back while it is dragged. */
   function showControls() {
     mode.show(scene);
     sliders.forEach((slider, index) => slider.show(scene.sliders[index].value));
@@ -68,19 +68,19 @@ function render({ model, el }) {
   function showScene() {
     const focused = root.contains(document.activeElement) ? document.activeElement : null;
     scene = model.get("_data");
-    graph = drawGraph(scene, select, (fold, open) => requests.ask(fold, { fold, open }));
+    graph = drawGraph(scene, select, (group, open) => requests.ask(group, { group, open }));
     body.hidden = footer.hidden = scene.nodes.length === 0;
     summary.textContent = scene.summary;
     const derivative = `${DERIVATIVE_SIGNS[scene.mode]} ${scene.legend}`;
     legend.replaceChildren(span("wb-value", "↓ value"), span("wb-derivative", derivative));
     notes.replaceChildren(...scene.notes.map(drawNote));
     viewport.show(graph.picture, scene);
-    side.show(scene);
+    panel.show(scene);
     player.show(scene.steps);
     if (!requests.isBusy()) showControls();
     paint();
-    if (focused && !focused.isConnected) { // The keyboard stays with the fold that it worked.
-      const again = root.querySelector(`[data-fold="${focused.dataset.fold}"]`);
+    if (focused && !focused.isConnected) { // Keep the focus on the group that was just opened or closed.
+      const again = root.querySelector(`[data-group="${focused.dataset.group}"]`);
       (again ?? root).focus({ preventScroll: true });
     }
   }

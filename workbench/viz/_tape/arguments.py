@@ -25,22 +25,22 @@ class Slider:
     step: float
 
 
-def _slider(place: int, name: str, value: float, whole: bool) -> Slider:
-    """It reaches 1, 2 or 5 times a power of ten to each side of 0, and well past the value."""
+def _slider(index: int, name: str, value: float, is_integer: bool) -> Slider:
+    """A slider from -r to r. r is 1, 2 or 5 times a power of ten, and at least twice the value."""
     size = min(max(abs(value), 1e-300), 1e300) if value else 1.0
     unit = 10.0 ** math.floor(math.log10(2 * size))
     reach = next(k * unit for k in (1, 2, 5, 10) if k * unit >= 2 * size)
-    if whole:
-        return Slider(place, name, value, -max(reach, 10), max(reach, 10), 1)
-    return Slider(place, name, value, -reach, reach, float(f"{reach / 100:.1g}"))
+    if is_integer:
+        return Slider(index, name, value, -max(reach, 10), max(reach, 10), 1)
+    return Slider(index, name, value, -reach, reach, float(f"{reach / 100:.1g}"))
 
 
-class Arguments:
-    """They are kept as they were at the call, whatever is written into their arrays later."""
+class SavedArguments:
+    """A copy of the arguments, so that later writes into their arrays do not reach the view."""
 
     def __init__(self, f: Function, args: Sequence[Any]) -> None:
         self._point = point = Point.whole(f, args)
-        self._leaves = [point.leaves[place] for place in point.places]
+        self._leaves = [point.leaves[index] for index in point.places]
         for i, leaf in enumerate(self._leaves):
             self._leaves[i] = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
         self.sliders = [
@@ -52,12 +52,13 @@ class Arguments:
     def trees(self, changes: dict[int, float]) -> tuple[Any, ...]:
         """The arguments, with other numbers for the inputs at some positions."""
         leaves = list(self._leaves)
-        for place, number in changes.items():
-            leaves[place] = _like(leaves[place], number)
+        for index, number in changes.items():
+            leaves[index] = _like(leaves[index], number)
         return self._point.replaced(leaves)
 
 
 def _like(leaf: Any, number: float) -> Any:
+    """`number` with the type of `leaf`, or as a float if `leaf` is an integer and it is not."""
     if not math.isfinite(number):
         raise ArgumentValueError(f"An input cannot be set to {number}.", "Give a finite number.")
     if np.asarray(leaf).dtype.kind != "f" and number != int(number):

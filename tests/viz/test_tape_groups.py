@@ -1,4 +1,4 @@
-"""The tape view's folds: function calls, loops, long stretches and checkpointed parts."""
+"""The tape view's groups: function calls, loops, long stretches and checkpointed parts."""
 
 import sys
 from itertools import combinations, pairwise, product
@@ -7,34 +7,45 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.viz.page import drawn, synced
 from tests.viz.tapes import CASES, ask, block, last_shown, loop, scene
-from workbench.viz._tape.folds import MOST_NODES, MOST_OPERATORS, OPERATORS_AT_EACH_END, Fold, tree
-from workbench.viz._tape.recording import recorded
-from workbench.viz._tape.scene import HEADING_HEIGHT, SMALL_LETTER_WIDTH
+
+#: The limits that the manual states.
+MOST_NODES, MOST_OPERATORS, OPERATORS_AT_EACH_END = 150, 100, 7
+#: The size of a group's heading in the page: its height, and the width of a character.
+HEADING_HEIGHT, SMALL_CHAR_WIDTH = 24, 6.65
 
 needs_tracing = pytest.mark.skipif(sys.gettrace() is not None, reason="Another tracer is set.")
 
 
 def outline(function, *args):
-    """The folds as nested lists that start with their titles. A dot is an operator."""
-
-    def of(part):
-        return [part.title, *map(of, part.parts)] if isinstance(part, Fold) else "."
-
-    return of(tree(recorded(function, args or [1.0])))[1:]
+    """The groups, all opened, as nested lists that start with their titles. A dot is an operator."""
+    view = wb.viz.tape(function, *args or [1.0])
+    while nodes := closed(view):
+        ask(view, group=nodes[0].name, open=True)
+    shown = drawn(view)
+    operators = [node for node in shown.nodes if node.kind == "operator"]
+    stack = [(np.inf, root := [])]
+    for part in sorted(shown.frames + operators, key=lambda part: part.y):
+        while part.y > stack[-1][0]:
+            stack.pop()
+        stack[-1][1].append(contents := "." if part in operators else [part.label])
+        if contents != ".":
+            stack.append((part.y + part.height, contents))
+    return root
 
 
 def closed(view):
-    return [node for node in view._scene.nodes if node.kind == "fold"]
+    return [node for node in drawn(view).nodes if node.kind == "group"]
 
 
-def test_each_call_is_a_fold_of_its_own():
+def test_each_call_is_a_group_of_its_own():
     assert outline(lambda x: block(x) + block(x)) == [["block", *"..."], ["block", *"..."], "."]
     assert outline(wb.jit(lambda x: 2 * block(x))) == [["block", *"..."], "."]
 
 
 @needs_tracing
-def test_passes_are_counted_whatever_they_hold():
+def test_iterations_are_counted_whatever_they_hold():
     def one_operator(x):
         for _ in range(3):
             x = np.sin(x)
@@ -59,16 +70,22 @@ def test_passes_are_counted_whatever_they_hold():
             x = x + 1
         return x
 
-    inner = "for loop, 3 passes"
+    inner = "for loop, 3 iterations"
     assert outline(one_operator) == [[inner, *"..."]]
     assert outline(other_branch_each_time) == [
-        ["for loop, 2 passes", ["pass 1", *".."], ["pass 2", *".."]]
+        ["for loop, 2 iterations", ["iteration 1", *".."], ["iteration 2", *".."]]
     ]
     assert outline(nothing_between_inner_loops) == [
-        ["for loop, 2 passes", [f"pass 1: {inner}", *"..."], [f"pass 2: {inner}", *"..."]]
+        [
+            "for loop, 2 iterations",
+            [f"iteration 1: {inner}", *"..."],
+            [f"iteration 2: {inner}", *"..."],
+        ]
     ]
     assert outline(until)[0][0].startswith("while loop")
-    assert outline(lambda x: [x * i for i in range(3)][-1]) == [["comprehension, 3 passes", *"..."]]
+    assert outline(lambda x: [x * i for i in range(3)][-1]) == [
+        ["comprehension, 3 iterations", *"..."]
+    ]
 
 
 @needs_tracing
@@ -92,7 +109,7 @@ def test_the_trace_function_is_left_as_it_was():
     assert sys.gettrace() is before
     sys.settrace(debugger)
     try:
-        assert outline(loop, 0.1, 1.0, wb.Const(2))[0][0] == "for loop, 2 passes"
+        assert outline(loop, 0.1, 1.0, wb.Const(2))[0][0] == "for loop, 2 iterations"
         assert sys.gettrace() is debugger
     finally:
         sys.settrace(before)
@@ -105,11 +122,11 @@ def test_deep_recursion_is_drawn():
     assert scene(down, 1.0, wb.Const(300)).summary == "1 input, 300 operators"
 
 
-def test_layers_fold_and_the_librarys_functions_start_closed():
+def test_layers_are_groups_and_the_librarys_functions_start_closed():
     model = wb.nn.Chain(wb.nn.Dense(2, 3, wb.nn.relu), wb.nn.Dense(3, 1))
     ps, st = wb.nn.setup(0, model)
     view = wb.viz.tape(lambda ps: model(np.ones((4, 2)), ps, st)[0].sum(), ps)
-    assert [band.label for band in view._scene.bands] == ["Chain", "Dense", "Dense"]
+    assert [frame.label for frame in drawn(view).frames] == ["Chain", "Dense", "Dense"]
     assert [node.label for node in closed(view)] == ["relu → v4"]
 
 
@@ -117,22 +134,27 @@ def test_a_long_loop_opens_in_stretches_and_its_numbers_stay_right():
     view = wb.viz.tape(loop, 0.001, 1.0, wb.Const(1000))
     slope = f"{wb.grad(loop)(0.001, 1.0, 1000):.4g}"
     assert [node.label for node in closed(view)] == [
-        "passes 2 to 999 → v2997",
-        "pass 1,000 → v3000",
+        "iterations 2 to 999 → v2997",
+        "iteration 1,000 → v3000",
     ]
-    assert view._scene.notes[0].text.startswith("2,997 operators folded into 2 nodes")
+    assert drawn(view).notes[0].text.startswith("2,997 operators collapsed into 2 nodes")
     text = repr(view)
     assert "2,960 operators" in text and "only the first and last 20 are listed" in text
-    for expected in ("passes 2 to 101", "passes 2 to 11", "pass 2", "passes 12 to 21"):
-        ask(view, fold=closed(view)[0].name, open=True)
+    for expected in (
+        "iterations 2 to 101",
+        "iterations 2 to 11",
+        "iteration 2",
+        "iterations 12 to 21",
+    ):
+        ask(view, group=closed(view)[0].name, open=True)
         assert any(node.label.startswith(f"{expected} →") for node in closed(view))
-        assert last_shown(view._scene)[0] == slope
-    ask(view, fold=view._scene.bands[0].key, open=False)
-    assert [node.label for node in closed(view)] == ["for loop, 1,000 passes → v3000"]
+        assert last_shown(drawn(view))[0] == slope
+    ask(view, group=drawn(view).frames[0].key, open=False)
+    assert [node.label for node in closed(view)] == ["for loop, 1,000 iterations → v3000"]
     assert repr(view) == text
 
 
-def test_a_long_stretch_with_no_loop_in_sight_folds_too():
+def test_a_long_stretch_with_no_loop_in_sight_is_grouped_too():
     def chain(count):
         return scene(eval(f"lambda x: x{' * 1.0' * count}"), 1.0)
 
@@ -145,20 +167,20 @@ def test_opening_beyond_the_limit_closes_the_earliest():
     view = wb.viz.tape(lambda x: part(part(part(x))), 1.0)
     keys = [node.name for node in closed(view)]
     for key in keys:
-        ask(view, fold=key, open=True)
-    assert [band.key for band in view._scene.bands] == keys[1:]
-    assert len(view._scene.nodes) <= MOST_NODES
+        ask(view, group=key, open=True)
+    assert [frame.key for frame in drawn(view).frames] == keys[1:]
+    assert len(drawn(view).nodes) <= MOST_NODES
 
 
 def test_a_checkpointed_part_is_dropped_and_recomputed():
     view = wb.viz.tape(*CASES["checkpoints"])
-    shown = view._scene
+    shown = drawn(view)
 
     def names(nodes):
         return " ".join(shown.nodes[node].name for node in nodes)
 
     events = [
-        f"{step.sweep} {names(step.drops or step.fills or [step.node])}"
+        f"{step.sweep} {names(step.discarded or step.computed or [step.node])}"
         for step in shown.steps[1:]
         if step.sweep != "forward"
     ]
@@ -168,21 +190,21 @@ def test_a_checkpointed_part_is_dropped_and_recomputed():
         *("recompute v4 v5", "backward v6", "backward v5", "backward v4"),
         *("recompute v1 v2", "backward v3", "backward v2", "backward v1"),
     ]
-    assert all(band.recomputed and band.label.endswith(", recomputed") for band in shown.bands)
-    ask(view, fold=shown.bands[0].key, open=False)
+    assert all(frame.recomputed and frame.label.endswith(", recomputed") for frame in shown.frames)
+    ask(view, group=shown.frames[0].key, open=False)
     assert [(n.label, n.tag) for n in closed(view)] == [("checkpointed block → v3", "recomputed")]
-    ask(view, seeded=0)  # Forward mode computes nothing twice.
-    assert "recomputed" not in str(view._data).replace("'recomputed': False", "")
+    ask(view, wrt=0)  # Forward mode computes nothing twice.
+    assert "recomputed" not in str(synced(view)).replace("'recomputed': False", "")
 
 
 def test_a_checkpointed_part_that_no_sweep_reaches_is_not_called_recomputed():
     shown = scene(lambda x: wb.checkpointed(block, x), np.ones(2))
     assert [node.label for node in shown.nodes] == ["x", "v1 = checkpointed(x)"]
-    assert not any(band.recomputed for band in shown.bands)
+    assert not any(frame.recomputed for frame in shown.frames)
 
 
 @pytest.mark.parametrize("call", CASES.values(), ids=CASES)
-def test_bands_nest_and_nothing_runs_through_a_frame_or_a_heading(call):
+def test_frames_nest_and_nothing_runs_through_a_frame_or_a_heading(call):
     shown = scene(*call)
 
     def sides(each):
@@ -194,18 +216,18 @@ def test_bands_nest_and_nothing_runs_through_a_frame_or_a_heading(call):
     def inside(a, b):
         return b[0] < a[0] and b[1] + HEADING_HEIGHT <= a[1] and a[2] < b[2] and a[3] < b[3]
 
-    bands, boxes = list(map(sides, shown.bands)), list(map(sides, shown.nodes))
-    for outer, inner in (*combinations(bands, 2), *product(bands, boxes)):
+    frames, boxes = list(map(sides, shown.frames)), list(map(sides, shown.nodes))
+    for outer, inner in (*combinations(frames, 2), *product(frames, boxes)):
         assert apart(outer, inner) or inside(inner, outer)
     assert all(
-        0 <= x0 < x1 <= shown.width and y1 <= shown.height for x0, _, x1, y1 in bands + boxes
+        0 <= x0 < x1 <= shown.width and y1 <= shown.height for x0, _, x1, y1 in frames + boxes
     )
-    for band, edge in product(shown.bands, shown.edges):
+    for frame, edge in product(shown.frames, shown.edges):
         heading = (
             0,
-            band.y,
-            band.x + 25 + len(band.label) * SMALL_LETTER_WIDTH,
-            band.y + HEADING_HEIGHT,
+            frame.y,
+            frame.x + 25 + len(frame.label) * SMALL_CHAR_WIDTH,
+            frame.y + HEADING_HEIGHT,
         )
         for (x0, y0), (x1, y1) in pairwise(edge.points):
             assert y0 < y1 and apart(heading, (min(x0, x1), y0, max(x0, x1), y1))

@@ -1,4 +1,4 @@
-"""Values and operators as a few characters, and lines of mathematics as the page takes them."""
+"""Short texts for values and operators, and the form in which equations go to the page."""
 
 from __future__ import annotations
 
@@ -9,19 +9,15 @@ from typing import Any
 import numpy as np
 
 from workbench.debugging.rows import Row, brief
-from workbench.viz._view import shortened
+from workbench.viz._text import infix, shortened
 
 #: A piece of a line: plain text, or a style and a text. The styles "bar" and "dot" make a name
 #: that of an adjoint or a tangent; "value", "derivative" and "muted" are colours.
 Piece = str | tuple[str, str]
 Maths = list[Piece]
 
-#: A larger array shows just its corners. Many short axes need the limit on letters too.
-_MOST_NUMBERS, _MOST_LETTERS = 36, 1500
-_INFIX = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
-    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
-}  # fmt: skip
+#: A larger array shows just its corners. Many short axes need the limit on characters too.
+_MOST_NUMBERS, _MOST_CHARACTERS = 36, 1500
 
 
 def is_few(value: Any) -> bool:
@@ -36,7 +32,7 @@ def value_text(value: Any) -> str:
     return f"[{'×'.join(map(str, value.shape))}]" if value.ndim > 1 else f"[{value.size} long]"
 
 
-def norm_text(value: Any) -> str:
+def _norm_text(value: Any) -> str:
     sizes = np.abs(value, dtype=np.float64)
     largest = sizes.max(initial=0.0)  # Scaled by it, the squares cannot overflow.
     norm = largest * np.linalg.norm(sizes / largest) if 0 < largest < math.inf else largest
@@ -44,8 +40,8 @@ def norm_text(value: Any) -> str:
 
 
 def derivative_text(value: Any) -> str:
-    """The numbers if they are few. Else their norm, for the shape is that of the value."""
-    return brief(value) if value is None or is_few(value) else f"norm {norm_text(value)}"
+    """The numbers if they are few, and else their norm. The shape is shown with the value."""
+    return brief(value) if value is None or is_few(value) else f"norm {_norm_text(value)}"
 
 
 def _ends(size: int) -> list[int]:
@@ -53,12 +49,11 @@ def _ends(size: int) -> list[int]:
 
 
 def array_text(value: Any) -> str:
-    if value is None:
-        return ""
+    """The array's numbers, or only those at its corners if it is large."""
     if not value.ndim:
         return str(value)
     shown = value[np.ix_(*map(_ends, value.shape))] if value.size > _MOST_NUMBERS else value
-    width = max((len(brief(x)) for x in shown.ravel()[:_MOST_LETTERS]), default=0)
+    width = max((len(brief(x)) for x in shown.ravel()[:_MOST_CHARACTERS]), default=0)
     text = np.array2string(
         value,
         max_line_width=54,
@@ -66,20 +61,11 @@ def array_text(value: Any) -> str:
         edgeitems=2,
         formatter={"all": lambda x: brief(x).rjust(width)},
     )
-    return shortened(text, _MOST_LETTERS)
-
-
-def signed(text: str) -> str:
-    return f"({text})" if text.startswith("-") else text
+    return shortened(text, _MOST_CHARACTERS)
 
 
 def _infix(row: Row, operands: list[str]) -> str | None:
-    parts = list(map(signed, operands))
-    if row.op == "negative":
-        return f"-{parts[0]}"
-    if row.op not in _INFIX or any(row._params.values()):
-        return None
-    return f" {_INFIX[row.op]} ".join(parts)
+    return None if any(row._params.values()) else infix(row.op, operands)
 
 
 def formula(row: Row, constant: Callable[[Any], str] = brief) -> str:
@@ -90,8 +76,8 @@ def formula(row: Row, constant: Callable[[Any], str] = brief) -> str:
 
 
 def with_numbers(row: Row) -> str:
-    """The right side of `formula` with its operands' numbers, or "" if that would say little."""
-    if (row._params and row.op not in _INFIX) or len(row.inputs) > 4:
+    """The right side of `formula` with numbers for its operands, or "" if that would not help."""
+    if len(row.inputs) > 4:
         return ""
     numbers = list(map(value_text, row.inputs))
-    return _infix(row, numbers) or f"{row.op}({', '.join(numbers)})"
+    return _infix(row, numbers) or ("" if row._params else f"{row.op}({', '.join(numbers)})")

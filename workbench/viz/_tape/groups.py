@@ -1,0 +1,186 @@
+"""Sorts the rows of a tape into a tree of collapsible groups: calls, loops and iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from workbench.core.source import Source
+from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.scopes import Path
+from workbench.viz._text import counted
+
+#: Of more operators than this in a row, only those at the two ends are drawn at first.
+MOST_OPERATORS, OPERATORS_AT_EACH_END = 100, 7
+#: The same for the iterations of a loop.
+MOST_ITERATIONS, ITERATIONS_AT_EACH_END = 6, 1
+#: Groups start open while this many nodes allow. Beyond `MOST_NODES`, opening one closes others.
+NODES_AT_FIRST, MOST_NODES = 16, 150
+_MOST_PARTS = 20
+
+
+@dataclass(eq=False)
+class Group:
+    """Consecutive rows. `kind` is that of a `Scope`, or "range" for part of a long sequence."""
+
+    kind: str
+    title: str
+    source: Source | None
+    start: int
+    stop: int
+    #: Groups, and the positions of single rows.
+    parts: list[Group | int] = field(default_factory=list)
+    #: Its position in the tree, which identifies it when the function is run again.
+    key: str = ""
+
+    @property
+    def groups(self) -> list[Group]:
+        return [part for part in self.parts if isinstance(part, Group)]
+
+    def walk(self) -> Iterator[Group]:
+        yield self
+        for group in self.groups:
+            yield from group.walk()
+
+
+def _start(part: Group | int) -> int:
+    return part.start if isinstance(part, Group) else part
+
+
+def _stop(part: Group | int) -> int:
+    return part.stop if isinstance(part, Group) else part + 1
+
+
+def _range(parts: list[Group | int], first_iteration: int | None) -> Group | int:
+    """One group for many parts. It opens into ranges of 10, 100 and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    start, stop = _start(parts[0]), _stop(parts[-1])
+    title = f"v{start + 1} to v{stop}"
+    if first_iteration is not None:
+        title = f"iterations {first_iteration:,} to {first_iteration + len(parts) - 1:,}"
+    size = 1
+    while len(parts) > size * _MOST_PARTS:
+        size *= 10
+    ranges = [
+        _range(parts[i : i + size], first_iteration and first_iteration + i)
+        for i in range(0, len(parts), size)
+    ]
+    source = getattr(parts[0], "source", None) if first_iteration else None
+    return Group("range", title, source, start, stop, ranges)
+
+
+def _with_middle_grouped(parts: list[Group | int], iterations: bool) -> list[Group | int]:
+    most, end = (
+        (MOST_ITERATIONS, ITERATIONS_AT_EACH_END)
+        if iterations
+        else (MOST_OPERATORS, OPERATORS_AT_EACH_END)
+    )
+    if len(parts) <= most:
+        return parts
+    return [*parts[:end], _range(parts[end:-end], end + 1 if iterations else None), *parts[-end:]]
+
+
+def _parts(paths: list[Path], start: int, stop: int, depth: int) -> list[Group | int]:
+    """The rows from `start` to `stop`, whose paths agree before `depth`, grouped by that scope."""
+    parts: list[Group | int] = []
+    for scopes, run in groupby(range(start, stop), lambda i: paths[i][depth : depth + 1]):
+        indices = list(run)
+        if not scopes or (
+            len(indices) == 1 and all(s.kind != "checkpoint" for s in paths[indices[0]][depth:])
+        ):
+            parts += indices
+            continue
+        (scope,) = scopes
+        title = f"iteration {len(parts) + 1:,}" if scope.kind == "iteration" else scope.title
+        group = Group(scope.kind, title, scope.source, indices[0], indices[-1] + 1)
+        group.parts = _parts(paths, group.start, group.stop, depth + 1)
+        parts.append(_simplified(group))
+    return parts
+
+
+def _simplified(group: Group) -> Group:
+    """Put a loop's count in its title, and merge a group that holds only one other group."""
+    if group.kind == "loop":
+        group.title += f", {counted(len(group.parts), 'iteration')}"
+    group.parts = _with_middle_grouped(group.parts, group.kind == "loop")
+    only = group.parts[0]
+    if len(group.parts) > 1 or isinstance(only, int):
+        return group
+    if group.kind == "checkpoint" and only.kind == "call":
+        group.title, group.parts = f"checkpointed {only.title}", only.parts
+    elif only.kind == "iteration":
+        group.parts = only.parts
+    elif group.kind in ("iteration", "call") and only.kind not in ("range", "sweep"):
+        only.title = f"{group.title}: {only.title}"
+        return only
+    return group
+
+
+def _assign_keys(group: Group, key: str) -> None:
+    group.key = key
+    for index, inner in enumerate(group.groups):
+        _assign_keys(inner, f"{key}{index}.")
+
+
+def group_tree(recording: Recording) -> Group:
+    """The group of the whole tape, which is always open."""
+    paths = [recording.uses[row].path for row in recording.rows]
+    depth = 0  # The function itself needs no group.
+    if paths and paths[0] and paths[0][0].kind == "call":
+        depth = int(all(path[:1] == paths[0][:1] for path in paths))
+    parts = _with_middle_grouped(_parts(paths, 0, len(paths), depth), iterations=False)
+    root = Group("tape", recording.name, None, 0, len(paths), parts)
+    _assign_keys(root, "")
+    return root
+
+
+def visible_parts(group: Group, opened: Iterable[str]) -> list[Group | int]:
+    """The single rows and closed groups in an open group, in order."""
+    opened = set(opened)
+    found: list[Group | int] = []
+    for part in group.parts:
+        is_open = isinstance(part, Group) and part.key in opened
+        found += visible_parts(part, opened) if is_open else [part]  # type: ignore[arg-type]
+    return found
+
+
+def keys_around(root: Group, index: int) -> list[str]:
+    """The keys of the groups that hold a row."""
+    inner = next((group for group in root.groups if group.start <= index < group.stop), None)
+    return [] if inner is None else [inner.key, *keys_around(inner, index)]
+
+
+def initially_open(root: Group) -> list[str]:
+    """The keys of the groups that start open. In a short tape, all do.
+
+    Otherwise groups open from the outside in while there is room, but only the first of several
+    alike. The library's own functions, such as relu, stay closed, since they are not the user's
+    code.
+    """
+    if root.stop <= NODES_AT_FIRST:
+        return [group.key for group in root.walk() if group.kind != "library"]
+    opened, count, queue = [], len(root.parts), [root]
+    for outer in queue:
+        seen = set()
+        for group in outer.groups:
+            likeness = (group.source, "" if outer.kind == "loop" else group.title)
+            fits = count + len(group.parts) - 1 <= NODES_AT_FIRST
+            if fits and group.kind not in ("range", "library") and likeness not in seen:
+                opened.append(group.key)
+                queue.append(group)
+                count += len(group.parts) - 1
+            seen.add(likeness)
+    return opened
+
+
+def within_limit(root: Group, opened: list[str]) -> list[str]:
+    """Close the earliest of `opened` until the rest fit, but none that holds the latest."""
+    kept = list(opened)
+    for key in opened:
+        if len(visible_parts(root, kept)) <= MOST_NODES:
+            break
+        if not opened[-1].startswith(key):
+            kept.remove(key)
+    return kept
