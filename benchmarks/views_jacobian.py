@@ -17,7 +17,7 @@ SETUP = """
 import json, time
 import numpy as np
 from IPython.display import display
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.widget import MatrixView
 
 rng = np.random.default_rng(0)
@@ -27,7 +27,7 @@ jobs = {"dense": lambda x: np.tanh(weights @ x), "banded": lambda x: np.sin(x) *
 def show(name):
     # The two halves of wb.viz.jacobian(jobs[name], x), with the clock read between them.
     start = time.time()
-    derivative = Derivative("Jacobian", jobs[name], (x,))
+    derivative = DerivativeMatrix("Jacobian", jobs[name], (x,))
     computed = time.time()
     display(MatrixView(derivative))
     print(json.dumps([start, computed, time.time()]))

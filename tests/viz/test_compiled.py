@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.viz.page import drawn, send, synced
 from workbench.compiler import report
 from workbench.compiler.cpu import processor
 from workbench.core.errors import UnsupportedError
-from workbench.viz._compiled import data, graphs
+from workbench.viz._compiled import data
 
 RNG = np.random.default_rng(0)
 X = np.linspace(0.1, 1, 100)
@@ -45,14 +46,11 @@ def boxes(pictures):
 
 
 def lines_of(view, kernel):
-    return [view._scene.lines[place].text.strip() for place in kernel.lines]
+    return [drawn(view).lines[place].text.strip() for place in kernel.lines]
 
 
 def ask(view, number, language):
-    answers = []
-    view.send = answers.append
-    view._handle_custom_msg({"number": number, "language": language}, [])
-    (answer,) = answers
+    ((answer,),) = send(view, number=number, language=language)
     return answer
 
 
@@ -61,7 +59,7 @@ def test_what_the_passes_did_to_each_operator():
         np.cos(x)
         return np.exp(x) * 1.0 + np.exp(x) * x**2
 
-    scene = wb.viz.compiled(wb.jit(f), X)._scene
+    scene = drawn(wb.viz.compiled(wb.jit(f), X))
     assert {text: box.tag for text, box in boxes(scene.before).items()} == {
         "x": "",
         "t1 = cos(x)": "unused",
@@ -88,7 +86,7 @@ def test_a_checkpoint_is_inlined_and_a_sum_of_products_merged():
     def f(a, b):
         return wb.checkpointed(lambda a, b: a @ b + b @ a, a, b)
 
-    scene = wb.viz.compiled(f, *RNG.normal(size=(2, 16, 16)))._scene
+    scene = drawn(wb.viz.compiled(f, *RNG.normal(size=(2, 16, 16))))
     assert "inlined" in [box.tag for box in scene.before[0].boxes]
     (merged,) = (box for box in scene.after[0].boxes if box.tag == "result")
     assert re.fullmatch(r"t\d = t\d \+ [ab] @ [ab]", merged.text) and merged.kernels
@@ -103,7 +101,7 @@ class Flat(dict):
 
 def run_shown_code(view, arguments, result):
     """Run the view's loops as Python, and give the array called `result`."""
-    code = "\n".join(kernel.code for kernel in view._scene.kernels)
+    code = "\n".join(kernel.code for kernel in drawn(view).kernels)
     names = {name: Flat() for name in re.findall(r"\b([tu]\d+[a-z]?)\[", code)}
     names |= {name: x.ravel() if np.ndim(x) else x for name, x in arguments.items()}
     names |= {"np": np, "exp": np.exp, "maximum": max, "float32": np.float32, "inf": math.inf}
@@ -126,7 +124,7 @@ def run_shown_code(view, arguments, result):
 )
 def test_the_loops_that_it_shows_compute_the_function(f, arguments):
     view = wb.viz.compiled(f, *arguments.values())
-    texts = (box.text for box in view._scene.after[0].boxes)
+    texts = (box.text for box in drawn(view).after[0].boxes)
     result = list(itertools.takewhile(lambda text: "sum_to_check" not in text, texts))[-1].split()[
         0
     ]
@@ -136,9 +134,9 @@ def test_the_loops_that_it_shows_compute_the_function(f, arguments):
 
 def test_a_tiny_scan_is_one_kernel_with_its_loop():
     view = wb.viz.compiled(pendulum, 1.0, X)
-    (scan,) = (kernel for kernel in view._scene.kernels if kernel.shape == "100 turns")
+    (scan,) = (kernel for kernel in drawn(view).kernels if kernel.shape == "100 turns")
     assert scan.code.startswith("for turn in range(100):") and "pushes[turn]" in scan.code
-    assert [picture.caption for picture in view._scene.after] == ["", "t1, each turn"]
+    assert [picture.caption for picture in drawn(view).after] == ["", "t1, each turn"]
     shown = run_shown_code(view, {"angle": 1.0, "pushes": X}, "t3")
     np.testing.assert_allclose(shown, pendulum(1.0, X))
 
@@ -152,14 +150,14 @@ def test_a_scan_in_a_scan_counts_its_own_turns():
 
     view = wb.viz.compiled(f, X, X[:4], X[:3])
     assert "for turn in range(4):" in repr(view) and "  for turn2 in range(3):" in repr(view)
-    for shown in (repr(view), " ".join(boxes(view._scene.after))):
+    for shown in (repr(view), " ".join(boxes(drawn(view).after))):
         assert "* vs[turn2]" in shown and "+ us[turn]" in shown
 
 
 def test_the_scan_of_a_backward_sweep_counts_down():
     view = wb.viz.compiled(wb.grad(lambda a, pushes: pendulum(a, pushes).sum()), 1.0, X)
     assert re.findall(r"for turn in (.*):", repr(view)) == ["range(100)", "reversed(range(100))"]
-    assert not any("1.0[turn]" in text for text in boxes(view._scene.after))
+    assert not any("1.0[turn]" in text for text in boxes(drawn(view).after))
 
 
 def test_loops_and_branches_head_their_kernels():
@@ -169,7 +167,7 @@ def test_loops_and_branches_head_their_kernels():
 
         return -wb.scan(turn, x, us)[0]
 
-    kernels = wb.viz.compiled(f, X, X[:5])._scene.kernels
+    kernels = drawn(wb.viz.compiled(f, X, X[:5])).kernels
     assert [heading for kernel in kernels for heading in kernel.headings] == [
         "for turn in range(5)", "if t3", "else",
     ]  # fmt: skip
@@ -180,7 +178,7 @@ def test_loops_and_branches_head_their_kernels():
 
 def test_backward_operators_have_the_lines_of_their_rules():
     view = wb.viz.compiled(wb.grad(loss), *batch(64))
-    assert [lines_of(view, kernel) for kernel in view._scene.kernels] == [
+    assert [lines_of(view, kernel) for kernel in drawn(view).kernels] == [
         ["h = np.sin(x @ w)"],
         ["h = np.sin(x @ w)", "return np.mean((h - y) ** 2)"],
         ["h = np.sin(x @ w)"],
@@ -190,7 +188,7 @@ def test_backward_operators_have_the_lines_of_their_rules():
 
 
 def test_blocks_and_their_shares():
-    kernels = wb.viz.compiled(wb.grad(loss), *batch(20_011))._scene.kernels
+    kernels = drawn(wb.viz.compiled(wb.grad(loss), *batch(20_011))).kernels
     headings = [heading for kernel in kernels for heading in kernel.headings]
     assert re.fullmatch(r"\d+ blocks, on \d+ threads?", headings[0])
     inside = [kernel for kernel in kernels if kernel.depth]
@@ -204,17 +202,17 @@ def test_a_step_in_python_is_timed_too(monkeypatch):
     monkeypatch.setattr(report, "perf_counter", lambda: next(clock))
     monkeypatch.setattr(report, "_now", lambda: ((now := next(clock)) * 10**15, now))
     view = wb.viz.compiled(lambda x: np.argsort(x * x), X)
-    square, sort = view._scene.kernels
+    square, sort = drawn(view).kernels
     assert (sort.shape, sort.time, sort.languages) == ("Python", "1 s", ["call"])
     assert square.share > 0 and "argsort, in Python" in repr(view)
 
 
 def test_machine_source_comes_on_demand():
     view = wb.viz.compiled(lambda x: np.cumsum(x * x + 1), X)
-    assert [kernel.languages for kernel in view._scene.kernels] == [
+    assert [kernel.languages for kernel in drawn(view).kernels] == [
         ["loops", "LLVM"], ["call", "Numba"],
     ]  # fmt: skip
-    assert "fmul" in ask(view, 1, "LLVM")["code"] and "fmul" not in str(view._data)
+    assert "fmul" in ask(view, 1, "LLVM")["code"] and "fmul" not in str(synced(view))
     assert "def kernel(views: int, args: int)" in ask(view, 2, "Numba")["code"]
 
 
@@ -226,10 +224,10 @@ def test_the_simulator_has_source_and_no_times(monkeypatch):
 
     monkeypatch.setattr(Launch, "ptx", missing)
     view = wb.viz.compiled(wb.jit(loss, device="cuda-sim"), *batch(64))
-    product, fused, _ = view._scene.kernels
+    product, fused, _ = drawn(view).kernels
     assert (product.shape, product.languages) == ("library", ["call"])
     assert "cuda.syncthreads()" in fused.code and fused.in_registers == ["t2", "t3", "t4"]
-    assert {kernel.share for kernel in view._scene.kernels} == {None}
+    assert {kernel.share for kernel in drawn(view).kernels} == {None}
     assert repr(view).startswith("jit(loss) on cuda-sim: 6 operators")
     answer = ask(view, 2, "PTX")
     assert answer["failed"] and "cuda extra" in answer["code"]
@@ -245,10 +243,10 @@ def test_it_says_why_each_trace_was_made_and_keeps_none():
         return rate * x
 
     f(X), f(X[:5])
-    assert wb.viz.compiled(f, X)._scene.traces == f.explain().splitlines()
+    assert drawn(wb.viz.compiled(f, X)).traces == f.explain().splitlines()
     assert len(traced) == 2
     rate, before = 2.0, f.explain()
-    last = wb.viz.compiled(f, X)._scene.traces[-1]
+    last = drawn(wb.viz.compiled(f, X)).traces[-1]
     assert last == "Trace 3: `rate` was rebound. It was made for this view, and is not kept."
     assert f.explain() == before
     np.testing.assert_array_equal(f(X), 2 * X)
@@ -296,7 +294,9 @@ def test_plans_with_little_or_nothing_in_them(f, args):
 
 
 def test_errors():
-    with pytest.raises(TypeError, match=r"(?s)needs a function, but got a ndarray.*wb\.jit\(f\)"):
+    with pytest.raises(
+        TypeError, match=r"(?s)needs a function, but got a ndarray.*wb\.viz\.compiled\(f, x\)"
+    ):
         wb.viz.compiled(wb.jit(np.sin)(X))
     with pytest.raises(wb.WorkbenchError, match="inside a transform"):
         wb.grad(lambda x: wb.viz.compiled(np.sin, x))(1.0)
@@ -312,15 +312,15 @@ def test_beyond_its_limits_it_says_so(monkeypatch):
             x = np.cumsum(x) * 0.01
         return x
 
-    scene = wb.viz.compiled(long, X)._scene
-    assert scene.after[0].caption == f"the first {graphs.MOST_LISTED} of 600 values"
-    assert len(scene.kernels) == data.MOST_KERNELS
+    scene = drawn(wb.viz.compiled(long, X))
+    assert scene.after[0].caption == "the first 400 of 600 values"
+    assert len(scene.kernels) == 200
     assert scene.notes == ["Of 600 kernels, the slowest 200 are listed."]
     for module in (report, data):
         monkeypatch.setattr(module, "MOST_TIMED", 500)
     view = wb.viz.compiled(long, X)
-    assert view._scene.timing == "A plan of over 500 kernels is not timed."
-    assert view._scene.notes == ["Of 600 kernels, the first 200 are listed."]
+    assert drawn(view).timing == "A plan of over 500 kernels is not timed."
+    assert drawn(view).notes == ["Of 600 kernels, the first 200 are listed."]
     assert "… and 580 more kernels" in repr(view)
     assert "The page shows more." in [text.get_text() for text in view.figure().axes[0].texts]
 
@@ -343,7 +343,7 @@ print(on_this_machine(), end="")
 
 def on_this_machine():
     view = wb.viz.compiled(wb.grad(loss), *batch(3001))
-    return f"{[(kernel.headings, kernel.how) for kernel in view._scene.kernels]}\n{view}"
+    return f"{[(kernel.headings, kernel.how) for kernel in drawn(view).kernels]}\n{view}"
 
 
 def test_the_text_is_the_same_for_any_threads_and_processor():

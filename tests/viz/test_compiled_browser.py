@@ -30,7 +30,7 @@ display(wb.record(g, {{{MARKUP!r}: np.ones(2)}}))
 wb.viz.compiled(g, {{{MARKUP!r}: np.ones(50)}})"""
 
 SIMULATED = 'wb.viz.compiled(wb.jit(loss, device="cuda-sim"), w, x, y)'
-CHOSEN = "print('chosen', view._chosen)"
+CHOSEN = "print('chosen', view.get_state()['_chosen'])"
 
 #: The labels that stick out of their boxes or lie on one another, and the boxes that meet.
 FAULTS = """view => {

@@ -11,6 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import workbench as wb
+from tests.viz.page import drawn
 
 START = """import numpy as np
 import workbench as wb
@@ -91,7 +92,7 @@ def test_local_variables_of_a_function(run):
 
 
 def test_the_view_shows_the_line_of_the_magic(run):
-    (line,) = run("x = np.ones(9)\n\nview = %compiled (lambda x: -x)(x)")._scene.lines
+    (line,) = drawn(run("x = np.ones(9)\n\nview = %compiled (lambda x: -x)(x)")).lines
     assert (line.location, line.number, line.text) == ("Cell In[2]", 3, "(lambda x: -x)(x)")
 
 

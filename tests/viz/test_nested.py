@@ -14,12 +14,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 import workbench as wb
 from tests import harness
 from tests.ops.operators import CASES as OPERATORS
+from tests.viz.page import drawn, synced
 from workbench.core.interpreter import OPS
 from workbench.core.op import Op
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
-from workbench.viz._nested import observe, pairings, tree
-from workbench.viz._nested.data import _path
+from workbench.viz._nested import pairings
 
 X = np.array([[0.3, -0.2, 0.5], [0.1, 0.4, -0.6]])
 W = np.array([0.7, -0.4, 0.2])
@@ -75,20 +75,24 @@ def clip_plain(_, g):
 clipped.defvjp(lambda x: (x, None), clip_plain)
 
 
+def scene(f, *args):
+    return drawn(wb.viz.nested(f, *args))
+
+
 def called(f, *args):
-    return wb.viz.nested(f, *args)._scene.paths[0]
+    return scene(f, *args).variants[0]
 
 
-def outline(path):
-    return [(row.depth, row.title, row.mode) for row in path.levels]
+def outline(variant):
+    return [(row.depth, row.title, row.mode) for row in variant.levels]
 
 
-def follow(path, label):
-    return next(journey for journey in path.journeys if journey.label == label)
+def follow(variant, label):
+    return next(path for path in variant.operator_paths if path.label == label)
 
 
-def steps(journey):
-    return [(card.level, card.formula, card.note) for card in journey.cards]
+def steps(path):
+    return [(card.level, card.formula, card.note) for card in path.cards]
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +136,7 @@ CASES = [
 @pytest.mark.parametrize(("f", "args"), CASES)
 def test_looking_changes_no_result_and_counts_what_record_counts(f, args):
     results = []
-    trace = observe.observe(lambda: results.append(f(*args)), ())
+    levels = called(lambda: results.append(f(*args))).levels
     tape = wb.record(lambda: f(*args), mode=None)
     assert type(results[0]) is type(tape.result)
     np.testing.assert_array_equal(results[0], tape.result)
@@ -140,8 +144,8 @@ def test_looking_changes_no_result_and_counts_what_record_counts(f, args):
     modes = {each.number: each.mode for root in tape.levels for _, each in root.walk()}
     recorded = Counter(modes[level] for level, _ in {(r.level, id(r.inputs)) for r in tape.rows})
     counted = Counter()
-    for level in trace.numpy.walk():
-        counted[tree.mode_of(level)] += level.operators
+    for level in levels:
+        counted[level.mode] += level.operators
     assert +counted == recorded
 
 
@@ -152,10 +156,10 @@ def test_numpy_is_counted_as_a_level_under_all_would_count(second):
     def f(x):
         return np.sin(x) * np.exp(x) / x
 
-    eager = observe.observe(lambda x, seed: wb.vjp(second(f), x)[1](seed), (2.0, 1.0))
-    staged = observe.observe(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), (2.0, 1.0))
+    eager = called(lambda x, seed: wb.vjp(second(f), x)[1](seed), 2.0, 1.0)
+    staged = called(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), 2.0, 1.0)
     checks = 3  # Under jit, the check that a derivative is finite is an operator too.
-    assert eager.numpy.operators == staged.numpy.operators - checks > 30
+    assert eager.operators == staged.operators - checks > 30
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -172,25 +176,24 @@ def test_looking_changes_no_operator_s_derivatives(name):
 
     results = []
     both_modes()
-    trace = observe.observe(both_modes, ())
+    assert {"forward", "reverse"} <= {level.mode for level in called(both_modes).levels}
     for unseen, seen in zip(*map(wb.tree_leaves, results), strict=True):
         assert type(seen) is type(unseen)
         np.testing.assert_array_equal(seen, unseen, strict=True)
-    assert len(_path(name, trace).journeys) == len(trace.followed)
 
 
 def test_an_operator_is_followed_through_both_tapes():
-    path = called(wb.grad(wb.grad(np.sin)), 2.0)
+    variant = called(wb.grad(wb.grad(np.sin)), 2.0)
     sin, cos = f"{np.sin(2):.4g}", f"{np.cos(2):.4g}"
-    (journey,) = path.journeys
-    assert steps(journey) == [
-        (2, "y = sin(x)", "tape entry, keeps x"),
-        (1, "y = sin(x)", "tape entry, keeps x"),
+    (path,) = variant.operator_paths
+    assert steps(path) == [
+        (2, "y = sin(x)", "tape entry, saves x"),
+        (1, "y = sin(x)", "tape entry, saves x"),
         (0, "y = sin(x)", sin),
         (2, "rule of sin(x)", "∂₂x += t2"),
-        (1, "t1 = cos(x)", "tape entry, keeps x"),
+        (1, "t1 = cos(x)", "tape entry, saves x"),
         (0, "t1 = cos(x)", cos),
-        (1, "t2 = ∂₂y * t1", "tape entry, keeps ∂₂y"),
+        (1, "t2 = ∂₂y * t1", "tape entry, saves ∂₂y"),
         (0, "t2 = ∂₂y * t1", cos),
         (1, "rule of ∂₂y * t1", "∂₁t1 += t3"),
         (0, "t3 = ∂₁t2 * ∂₂y", "1"),
@@ -199,14 +202,14 @@ def test_an_operator_is_followed_through_both_tapes():
         (0, "t5 = -t4", f"-{sin}"),
         (0, "t6 = t3 * t5", f"-{sin}"),
     ]
-    assert "No adjoint ever reaches it" in journey.cards[1].story
-    assert [(row.operators, row.entries) for row in path.levels] == [(3, 3), (1, 1)]
-    assert path.operators == 7
+    assert "never reaches this entry" in path.cards[1].explanation
+    assert [(row.operators, row.entries) for row in variant.levels] == [(3, 3), (1, 1)]
+    assert variant.operators == 7
 
 
 def test_tangents_batches_and_nodes():
-    path = called(wb.jit(wb.vmap(lambda x: wb.jvp(np.exp, (x,), (x,)))), np.zeros(2))
-    assert steps(path.journeys[0]) == [
+    variant = called(wb.jit(wb.vmap(lambda x: wb.jvp(np.exp, (x,), (x,)))), np.zeros(2))
+    assert steps(variant.operator_paths[0]) == [
         (3, "y = exp(x)", "tangent d₃y"),
         (2, "y = exp(x)", "batch of 2"),
         (1, "y = exp(x)", "node, float64[2]"),
@@ -215,92 +218,92 @@ def test_tangents_batches_and_nodes():
         (1, "d₃y = x * y", "node, float64[2]"),
         (0, "d₃y = x * y", "[0, 0]"),
     ]
-    assert [card.replayed for card in path.journeys[0].cards].count(True) == 2
+    assert [card.replayed for card in variant.operator_paths[0].cards].count(True) == 2
 
 
 def test_an_outer_value_is_a_constant_to_the_inner_level():
-    path = called(wb.grad(confusion), 1.0)
-    assert path.summary == "2 levels, result 1"
-    journey = follow(path, "x + y")
-    assert steps(journey)[:2] == [
+    variant = called(wb.grad(confusion), 1.0)
+    assert variant.summary == "2 levels, result 1"
+    path = follow(variant, "x + y")
+    assert steps(path)[:2] == [
         (2, "z = x + y", "tape entry; x constant"),
         (1, "z = x + y", "tape entry"),
     ]
-    assert path.lines[journey.line].text[slice(*journey.columns)] == "x + y"
+    assert variant.lines[path.line].text[slice(*path.columns)] == "x + y"
 
 
 def test_a_jit_that_has_run_before_still_shows_its_levels():
     jitted = wb.jit(wb.grad(wave))
     jitted(2.0)
-    path = called(jitted, 2.0)
-    assert [row.mode for row in path.levels] == ["stage", "reverse"]
-    assert "jit would compile" in path.notes[0]
+    variant = called(jitted, 2.0)
+    assert [row.mode for row in variant.levels] == ["stage", "reverse"]
+    assert "jit would compile" in variant.notes[0]
     assert jitted.explain() == "Trace 1: the first call."
 
 
 def test_a_step_of_scan_is_followed_into_both_loops():
-    journey = follow(called(wb.grad(loop), 0.5), "sin(c)")
-    in_numpy = [(card.formula, card.times) for card in journey.cards if not card.level]
+    path = follow(called(wb.grad(loop), 0.5), "sin(c)")
+    in_numpy = [(card.formula, card.times) for card in path.cards if not card.level]
     assert in_numpy == [(x, 10) for x in ("y = sin(c)", "t1 = cos(c)", "t2 = ∂₄y * t1")]
-    assert journey.cards[1].note == f"{np.sin(0.5):.4g}"
+    assert path.cards[1].note == f"{np.sin(0.5):.4g}"
 
 
 def test_a_checkpoint_is_computed_again_and_its_loop_is_folded():
-    path = called(wb.grad(stack), 0.5)
-    assert [(row.runs, row.operators) for row in path.levels] == [(1, 3), (3, 3), (3, 3)]
-    assert path.levels[2].role == "in the backward sweep of level 1"
-    journey = follow(path, "sin(x)")
-    assert journey.times == 3
-    assert [heading.text for heading in journey.headings] == [
-        "When the line runs",
+    variant = called(wb.grad(stack), 0.5)
+    assert [(row.runs, row.operators) for row in variant.levels] == [(1, 3), (3, 3), (3, 3)]
+    assert variant.levels[2].role == "in the backward sweep of level 1"
+    path = follow(variant, "sin(x)")
+    assert path.times == 3
+    assert [heading.text for heading in path.headings] == [
+        "The forward pass",
         "Level 2's graph is replayed under level 3",
         "The backward sweep of level 3",
     ]
 
 
 def test_a_custom_rule_is_followed_and_gets_plain_arrays():
-    journey = follow(called(wb.grad(softplus), 0.0), "softplus(x)")
-    assert "Inside level 1's rule for softplus" in [heading.text for heading in journey.headings]
-    assert steps(journey)[-1][2] == "0.5"
+    path = follow(called(wb.grad(softplus), 0.0), "softplus(x)")
+    assert "Inside level 1's rule for softplus" in [heading.text for heading in path.headings]
+    assert steps(path)[-1][2] == "0.5"
 
     seen = []
     f = wb.grad(lambda x: np.sum(wb.hook(lambda g: seen.append(type(g)), x) ** 2))
-    observe.observe(f, (W,))
+    wb.viz.nested(lambda: f(W))
     assert seen == [np.ndarray]
 
 
 def test_a_level_that_is_opened_again_counts_each_operator_once():
-    path = called(wb.grad(lambda x: np.sum(wb.vmap(clipped)(x) ** 2)), W)
-    assert (path.levels[2].title, path.levels[2].operators) == ("clipped", 2)  # np.clip's two
+    variant = called(wb.grad(lambda x: np.sum(wb.vmap(clipped)(x) ** 2)), W)
+    assert (variant.levels[2].title, variant.levels[2].operators) == ("clipped", 2)  # np.clip's two
 
 
 def test_two_calls_in_one_line_are_two_levels():
-    path = called(lambda x: [wb.grad(wave)(x), wb.grad(wave)(x)], 1.0)
-    assert [row.runs for row in path.levels] == [1, 1]
+    variant = called(lambda x: [wb.grad(wave)(x), wb.grad(wave)(x)], 1.0)
+    assert [row.runs for row in variant.levels] == [1, 1]
 
 
 def test_a_function_with_no_transform():
-    path = called(wave, 2.0)
-    assert path.summary == f"no transform, result {wave(2.0):.4g}"
-    assert [journey.label for journey in path.journeys] == ["sin(x)", f"x * {np.sin(2):.4g}"]
-    assert path.operators == 2
+    variant = called(wave, 2.0)
+    assert variant.summary == f"no transform, result {wave(2.0):.4g}"
+    assert [path.label for path in variant.operator_paths] == ["sin(x)", f"x * {np.sin(2):.4g}"]
+    assert variant.operators == 2
 
 
 def test_the_switch_is_shown_beside_the_path_without_it():
-    on, off = wb.viz.nested(wb.grad(penalty), W)._scene.paths[:2]
+    on, off = scene(wb.grad(penalty), W).variants[:2]
     assert [(row.mode, row.switch, row.role) for row in on.levels] == [
         ("reverse", "", ""),
-        ("stage", "changed the path", "records, to replay later"),
-        ("reverse", "", "replays the record"),
-        ("forward", "", "the switch's pullback"),
-        ("reverse", "", "the gradient under that pullback"),
+        ("stage", "Switched to forward over reverse.", "traces the function to a graph"),
+        ("reverse", "", "differentiates that graph"),
+        ("forward", "", "its pullback, as a JVP"),
+        ("reverse", "", "the gradient inside that JVP"),
     ]
-    assert off.name == "switch off"
+    assert off.name == "nested_switch=False"
     assert [row.mode for row in off.levels] == ["reverse", "reverse"]
     assert on.levels[0].entries == 3 < off.levels[0].entries
     assert "has 3 entries" in on.notes[0]
-    assert f"Without it: {off.levels[0].entries} and {off.operators}." in on.notes[0]
-    assert steps(follow(on, "gradient(a, w)"))[0][2] == "tape entry, keeps a, w; starts level 3"
+    assert f"With nested_switch=False: {off.levels[0].entries} and {off.operators}." in on.notes[0]
+    assert steps(follow(on, "gradient(a, w)"))[0][2] == "tape entry, saves a, w; starts level 3"
 
 
 def switched_off(x):
@@ -312,33 +315,33 @@ def switched_off(x):
     ("f", "why"),
     [
         (wb.grad(switched_off), "nested_switch is off"),
-        (wb.grad(wb.grad(wave)), "grad runs as written"),
-        (wb.grad(lambda x: wb.gradient(lambda y: clipped(y) ** 2, x)[0]), "meets clipped"),
-        (wb.grad(lambda x: wb.gradient(lambda y: wb.hook(np.negative, y) ** 2, x)[0]), "meets hook"),
+        (wb.grad(wb.grad(wave)), "only wb.gradient and wb.jacobian switch, and not grad"),
+        (wb.grad(lambda x: wb.gradient(lambda y: clipped(y) ** 2, x)[0]), "uses clipped"),
+        (wb.grad(lambda x: wb.gradient(lambda y: wb.hook(np.negative, y) ** 2, x)[0]), "uses hook"),
         (wb.grad(lambda x: wb.gradient(wave, x, backend=wb.AutoForward())[0]), "another backend"),
-        (lambda x: wb.hessian_reverse(wave, x), "modes that its backend names"),
+        (lambda x: wb.hessian_reverse(wave, x), "modes that its backend specifies"),
         (wb.jacfwd(lambda x: wb.gradient(wave, x)[0]), "No reverse mode"),
     ],
 )  # fmt: skip
-def test_why_the_switch_stood_aside(f, why):
-    scene = wb.viz.nested(f, 0.3)._scene
-    (row,) = [row for row in scene.paths[0].levels if row.switch]
-    assert row.switch == "stood aside"
+def test_why_a_call_is_not_switched(f, why):
+    shown = scene(f, 0.3)
+    (row,) = [row for row in shown.variants[0].levels if row.switch]
+    assert not row.is_switched and not row.switch.startswith("Switched")
     assert why in row.reason
-    assert "switch off" not in [path.name for path in scene.paths]
+    assert "nested_switch=False" not in [variant.name for variant in shown.variants]
 
 
 def test_the_four_pairings():
-    scene = wb.viz.nested(wb.grad(wave), 2.0)._scene
-    comparison = scene.comparison
-    assert comparison.title == "The second derivative of wave in x"
+    shown = scene(wb.grad(wave), 2.0)
+    comparison = shown.comparison
+    assert comparison.title == "The second derivative of wave with respect to x"
     assert comparison.verdict == "All four agree to rounding."
     assert len({pairing.name for pairing in comparison.pairings}) == 4
-    for pairing, path in zip(comparison.pairings, scene.paths[1:], strict=True):
+    for pairing, variant in zip(comparison.pairings, shown.variants[1:], strict=True):
         assert pairing.result == [f"{2 * np.cos(2) - 2 * np.sin(2):.4g}"]
-        assert " over ".join(row.mode for row in path.levels) == pairing.name
+        assert " over ".join(row.mode for row in variant.levels) == pairing.name
         operators, _, entries, memory, time = (measure.amount for measure in pairing.measures)
-        assert operators == path.operators
+        assert operators == variant.operators
         assert (entries == 0) == (pairing.name == "forward over forward")
         assert memory > 0 and time > 0
 
@@ -347,13 +350,13 @@ def test_pairings_differentiate_in_all_floats_but_constants():
     def f(p, n, data):
         return p["a"] ** n * p["b"] * data
 
-    comparison = wb.viz.nested(f, {"a": 2.0, "b": 5.0}, 3, wb.Const(1.0))._scene.comparison
-    assert comparison.title.endswith("in p['a'], p['b']")
+    comparison = scene(f, {"a": 2.0, "b": 5.0}, 3, wb.Const(1.0)).comparison
+    assert comparison.title.endswith("with respect to p['a'], p['b']")
     assert [pairing.result for pairing in comparison.pairings] == [["60  12", "12   0"]] * 4
 
 
 def test_forward_over_forward_does_most_work_on_many_variables():
-    comparison = wb.viz.nested(lambda x: np.sum(np.sin(x)), np.ones(150))._scene.comparison
+    comparison = scene(lambda x: np.sum(np.sin(x)), np.ones(150)).comparison
     assert "the first 100 of 150 numbers" in comparison.title
     assert comparison.pairings[0].result == [f"100 × 100, norm {10 * np.sin(1):.4g}"]
     by_name = {pairing.name: pairing.measures for pairing in comparison.pairings}
@@ -363,22 +366,22 @@ def test_forward_over_forward_does_most_work_on_many_variables():
 
 
 def test_pairings_that_fail_or_differ_say_so():
-    comparison = wb.viz.nested(lambda x: clipped(x) ** 3, 0.5)._scene.comparison
+    comparison = scene(lambda x: clipped(x) ** 3, 0.5).comparison
     assert [bool(pairing.error) for pairing in comparison.pairings] == [False, False, True, True]
     assert "ModeError" in comparison.pairings[2].error
-    hooked = wb.viz.nested(lambda x: wb.hook(np.negative, x) ** 3, 0.5)._scene.comparison
+    hooked = scene(lambda x: wb.hook(np.negative, x) ** 3, 0.5).comparison
     assert hooked.verdict.startswith("They differ by up to 6")
 
 
 @pytest.mark.parametrize("f", [wave, wb.vmap(wave), lambda x: None, lambda x: (x[0], x[1])])
 def test_only_a_scalar_function_has_pairings(f):
-    assert wb.viz.nested(f, W)._scene.comparison is None
+    assert scene(f, W).comparison is None
 
 
 def test_code_that_cannot_be_traced_as_a_whole_is_still_shown():
-    path = called(lambda x: math.cos(wb.grad(wave)(x)), 2.0)
-    assert outline(path) == [(0, "grad(wave)", "reverse")]
-    assert "cannot be traced as a whole" in path.notes[0]
+    variant = called(lambda x: math.cos(wb.grad(wave)(x)), 2.0)
+    assert outline(variant) == [(0, "grad(wave)", "reverse")]
+    assert "cannot be traced as a whole" in variant.notes[0]
 
 
 def test_a_call_that_updates_in_place_does_so_once():
@@ -388,8 +391,8 @@ def test_a_call_that_updates_in_place_does_so_once():
     def loss(x):
         return np.sum(wb.eager_update(m, wb.optim.update_, state, x))
 
-    path = called(wb.grad(loss), np.array([2.0]))
-    assert path.levels[1].title.startswith("eager_update(")
+    variant = called(wb.grad(loss), np.array([2.0]))
+    assert variant.levels[1].title.startswith("eager_update(")
     assert m.ps["weight"] == 0.5
 
 
@@ -399,7 +402,7 @@ def test_every_run_gets_the_arguments_as_they_were_given():
         return np.sum(x**3)
 
     x = np.ones(1)
-    assert wb.viz.nested(f, x)._scene.comparison.pairings[0].result == ["12"]
+    assert scene(f, x).comparison.pairings[0].result == ["12"]
     assert x == 1
 
 
@@ -410,11 +413,12 @@ def test_a_long_loop_is_folded_and_makes_a_small_message():
         return x
 
     view = wb.viz.nested(wb.grad(descend), 1.0)
-    path = view._scene.paths[0]
-    assert [(row.label, row.operators) for row in path.levels][1] == ("grad(wave) ×300", 600)
-    assert [journey.times for journey in path.journeys] == [300] * 4
-    assert view._scene.comparison is None and "descend does more" in path.notes[0]
-    assert len(json.dumps(view._data)) < 30_000
+    variant = drawn(view).variants[0]
+    assert [(row.runs, row.operators) for row in variant.levels][1] == (300, 600)
+    assert "2 grad(wave) ×300" in repr(view)
+    assert [path.times for path in variant.operator_paths] == [300] * 4
+    assert drawn(view).comparison is None and "descend does more" in variant.notes[0]
+    assert len(json.dumps(synced(view))) < 30_000
 
 
 def test_limits_are_stated():
@@ -425,15 +429,15 @@ def test_limits_are_stated():
         f.__name__ = f"f{number}"
         return wb.grad(f)(x)
 
-    path = called(lambda x: [slope(number, x) for number in range(62)], 1.0)
-    assert len(path.levels) == tree.MOST_LEVELS and "leaves out 22 more levels" in path.notes[0]
-    assert len(path.journeys) == observe.MOST_OPERATORS and "only counted" in path.notes[1]
+    variant = called(lambda x: [slope(number, x) for number in range(62)], 1.0)
+    assert len(variant.levels) == 40 and "leaves out 22 more levels" in variant.notes[0]
+    assert len(variant.operator_paths) == 60 and "only counted" in variant.notes[1]
 
     f = wave
     for _ in range(7):
         f = wb.grad(f)
-    journey = follow(called(f, 1.0), "sin(x)")
-    assert journey.cut_short and len(journey.cards) == observe.MOST_EVENTS
+    path = follow(called(f, 1.0), "sin(x)")
+    assert path.is_truncated and len(path.cards) == 300
 
 
 def test_the_engine_is_left_as_it_was_even_by_an_error():
@@ -457,7 +461,7 @@ def test_another_thread_is_not_counted():
         thread.join()
         return wb.grad(np.sin)(x)
 
-    assert observe.observe(f, (1.0,)).numpy.operators == 3
+    assert called(lambda: f(1.0)).operators == 3
     assert slopes == [1.0]
 
 
@@ -472,7 +476,7 @@ def test_the_text_repeats_and_has_no_measurements():
     first, second = (wb.viz.nested(wb.grad(penalty), W) for _ in range(2))
     data, _ = first._repr_mimebundle_()
     assert data["text/plain"] == repr(second)
-    assert "the switch changed the path" in repr(first)
+    assert "Level 2: Switched to forward over reverse." in repr(first)
     assert not any(word in repr(first) for word in ("time", "memory", " ms", "µs", "kB"))
     assert data["image/png"].startswith("iVBOR")
 
@@ -493,7 +497,7 @@ def test_the_figure_shows_what_the_page_shows(tmp_path):
 
     f.__name__ = "$cost_{$"
     view = wb.viz.nested(f, 2.0)
-    view._shown = [3, 1]
+    view.set_state({"_shown": [3, 1]})
     texts = [text.get_text() for text in view.figure().axes[0].texts]
     assert texts[0].startswith("Levels of $cost_{$, forward over forward")
     assert "Following x * a" in texts

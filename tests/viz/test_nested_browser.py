@@ -59,13 +59,16 @@ def test_following_operators_down_the_levels(lab, expect):
     expect(twice.locator(".wb-nested-name")).to_have_text(["grad(grad(f))", "grad(f)"])
     expect(twice.locator(".wb-nested-count")).to_have_text(["7", "2"])
     expect(twice.locator("mark")).to_have_text("np.sin(x)")
-    card, story = twice.locator(".wb-nested-card.wb-current"), twice.locator(".wb-nested-story")
+    card, explanation = (
+        twice.locator(".wb-nested-card.wb-current"),
+        twice.locator(".wb-nested-explanation"),
+    )
     twice.get_by_label("Next step").click()
-    expect(card).to_contain_text("tape entry, keeps x")
+    expect(card).to_contain_text("tape entry, saves x")
     expect(twice.locator(".wb-nested-level.wb-current")).to_have_attribute("data-level", "2")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("ArrowDown")
-    expect(story).to_contain_text(f"NumPy computes it: {np.sin(2):.4g}")
+    expect(explanation).to_contain_text(f"NumPy computes it: {np.sin(2):.4g}")
     page.keyboard.press("End")
     second = f"{2 * np.cos(2) - 2 * np.sin(2):.4g}"
     expect(card).to_contain_text(second)
@@ -87,11 +90,13 @@ def test_following_operators_down_the_levels(lab, expect):
     # The switch, and the same call without it.
     modes = penalty.locator(".wb-nested-mode")
     expect(modes).to_have_text(["reverse", "stage", "reverse", "forward", "reverse"])
-    expect(penalty.locator(".wb-nested-switch")).to_contain_text("The switch changed the path.")
-    penalty.get_by_role("button", name="switch off").click()
+    expect(penalty.locator(".wb-nested-switch")).to_contain_text(
+        "Switched to forward over reverse."
+    )
+    penalty.get_by_role("button", name="nested_switch=False").click()
     expect(modes).to_have_text(["reverse", "reverse"])
     expect(penalty.locator(".wb-nested-switch")).to_contain_text(
-        "stood aside. nested_switch is off"
+        "backward sweep, because nested_switch is off"
     )
 
     # Five levels have five colours in each theme, and a click on a line finds its operators.

@@ -26,7 +26,7 @@ _ORDER_PASSES, _PLACE_PASSES, _SLOTS_TO_SHUFFLE = 3, 24, 800
 _PREFERRED_WIDTH = 560
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     width: float
     height: float
     #: The top left corner of each node's box.
@@ -168,14 +168,14 @@ def lay_out(
     edges: Sequence[tuple[int, int]],
     layers: Sequence[int] | None = None,
     headroom: Mapping[int, float] | None = None,
-) -> Layout:
+) -> GraphLayout:
     """Place boxes of the given widths. Each edge is distinct and leads to a later node.
 
     `layers` gives each node's layer, in which every edge must lead down, and `headroom` some
     further pixels to leave above a layer.
     """
     if not widths:
-        return Layout(0, 0, [], {})
+        return GraphLayout(0, 0, [], {})
     boxes = list(map(_Slot, layers or layers_of(len(widths), edges), widths))
     lanes = [[box] for box in boxes]
     for source, target in edges:
@@ -214,7 +214,7 @@ def lay_out(
             *((slot.x, slot.top + down) for slot in lane for down in (0, BOX_HEIGHT)),
             (_port(boxes[target], (box, *lane)[-1]), boxes[target].top),
         ]
-    return Layout(
+    return GraphLayout(
         width=max(slot.x + slot.width / 2 for slot in slots) + _MARGIN,
         height=max(box.top for box in boxes) + BOX_HEIGHT + _MARGIN,
         corners=[(box.x - box.width / 2, box.top) for box in boxes],

@@ -15,7 +15,7 @@ _LONGEST_FUNCTION = 30
 
 
 @dataclass
-class Line:
+class SourceLine:
     """One line of the listing."""
 
     #: The file's name or the notebook cell.
@@ -45,7 +45,7 @@ def _consecutive(numbers: set[int]) -> list[range]:
     return list(map(range, starts, stops))
 
 
-def listing(sources: Iterable[Source]) -> dict[tuple[str, int], Line]:
+def listing(sources: Iterable[Source]) -> dict[tuple[str, int], SourceLine]:
     """The lines to show, in order, by file and number. A long function gives only those in use."""
     by_file: dict[str, list[Source]] = {}
     for source in dict.fromkeys(sources):
@@ -63,5 +63,7 @@ def listing(sources: Iterable[Source]) -> dict[tuple[str, int], Line]:
         for run in _consecutive({number for number in numbers if 0 < number <= len(lines)}):
             block = textwrap.dedent("".join(lines[number - 1] for number in run)).split("\n")
             for number, text in zip(run, block, strict=False):
-                shown[file, number] = Line(location, number, text.expandtabs(4), number == run[0])
+                shown[file, number] = SourceLine(
+                    location, number, text.expandtabs(4), number == run[0]
+                )
     return shown

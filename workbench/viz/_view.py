@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.viz._drawing import PIXELS_PER_INCH
-from workbench.viz._text import counted, shortened  # noqa: F401
 
 #: The longest side of the PNG in a cell's output, in pixels.
 _LONGEST_SIDE = 4000

@@ -1,1 +1,1 @@
-"""The view of what `jit` made of a function."""
+"""The compiled view: the graphs and kernels that `jit` makes of a function."""

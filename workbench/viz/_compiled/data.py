@@ -1,4 +1,4 @@
-"""All that the page and the figure show, as plain data."""
+"""Builds the `CompiledScene` that the page and the figure draw, from the compiler's report."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
 from workbench.core.node import Node
 from workbench.core.source import Source
-from workbench.viz._compiled.graphs import Drawer, Picture
-from workbench.viz._listing import Line, listing
-from workbench.viz._view import counted, shortened
+from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture
+from workbench.viz._listing import SourceLine, listing
+from workbench.viz._text import counted, duration, shortened
 
 MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
-#: A small or thin matrix product is planned as these.
+#: The steps into which a small or thin matrix product is lowered, and their names.
 _PARTS_OF_PRODUCTS = {"x * y": "multiply", "x + y": "add", "total + x": "sum"}
 
 
 @dataclass
-class Entry:
+class KernelRow:
     """One kernel in the list."""
 
     number: int
@@ -34,6 +34,7 @@ class Entry:
     in_registers: list[str]
     #: Positions in the listing.
     lines: list[int]
+    #: Its fraction of the plan's time, if that was measured.
     share: float | None
     time: str
     languages: list[str]
@@ -42,22 +43,22 @@ class Entry:
 
 
 @dataclass
-class Scene:
+class CompiledScene:
     title: str
     summary: str
-    before: list[Picture]
-    after: list[Picture]
+    before: list[GraphPicture]
+    after: list[GraphPicture]
     #: What the passes did, in a few words.
     passes: str
-    kernels: list[Entry]
+    kernels: list[KernelRow]
     #: What the shares are of, or why there are none.
     timing: str
-    lines: list[Line]
+    lines: list[SourceLine]
     traces: list[str]
     notes: list[str]
 
 
-def _work(step: Step) -> str:
+def _operator_name(step: Step) -> str:
     if step.kind == "map" and step.scalar.expression == "x":
         out, x = step.views
         is_number = x.buffer.constant is not None and x.distinct == 1
@@ -68,9 +69,11 @@ def _work(step: Step) -> str:
     return "matmul" if step.kind in ("product", "blas") else getattr(op, "name", step.kind)
 
 
-def work_of(kernel: Kernel) -> str:
+def operator_names(kernel: Kernel) -> str:
     """Its operators by name. One that takes several steps counts once."""
-    done = dict.fromkeys((_work(step), step.node or i) for i, step in enumerate(kernel.steps))
+    done = dict.fromkeys(
+        (_operator_name(step), step.node or i) for i, step in enumerate(kernel.steps)
+    )
     counts = Counter(name for name, _ in done)
     return ", ".join(
         name if n == 1 else f"{name}\N{NO-BREAK SPACE}×{n}" for name, n in counts.items()
@@ -82,17 +85,12 @@ def sources_of(kernel: Kernel) -> list[Source]:
 
 
 def new_headings(kernel: Kernel, previous: Kernel | None) -> list[str]:
+    """The headings of the loops, branches and blocks that start at this kernel."""
     around = previous.within if previous else ()
     same = 0
     while same < min(len(around), len(kernel.within)) and around[same] == kernel.within[same]:
         same += 1
     return [heading for _, heading in kernel.within[same:]]
-
-
-def duration(seconds: float) -> str:
-    units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
-    size, unit = next((each for each in units if seconds >= 0.9995 * each[0]), (1e-9, "ns"))
-    return f"{seconds / size:.3g} {unit}"
 
 
 def summary(report: Report, kernels: Sequence[Kernel]) -> str:
@@ -120,7 +118,7 @@ def traces(report: Report) -> list[str]:
     return ["The earlier traces are in .explain()."] * (len(report.reasons) > len(shown)) + shown
 
 
-def listed(report: Report) -> dict[int, Kernel]:
+def listed_kernels(report: Report) -> dict[int, Kernel]:
     """The kernels to show, by number: all, or else the slowest, or else the first."""
     numbered = sorted(enumerate(report.kernels, 1), key=lambda each: -(each[1].seconds or 0))
     return dict(sorted(numbered[:MOST_KERNELS], key=lambda each: each[0]))
@@ -134,55 +132,55 @@ def _timing(report: Report, total: float) -> str:
     return (
         f"{duration(total)} in all, timed on one thread"
         if report.kernels
-        else "Nothing is left to run."
+        else "The plan has no kernels."
     )
 
 
-def scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Scene:
-    drawer = Drawer(report, kernels)
-    used = [*drawer.sources(), *(x for kernel in kernels.values() for x in sources_of(kernel))]
+def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> CompiledScene:
+    graphs = GraphBuilder(report, kernels)
+    used = [*graphs.sources(), *(x for kernel in kernels.values() for x in sources_of(kernel))]
     every_line = listing(used)
     lines = dict(list(every_line.items())[:MOST_LINES])
-    places = {key: place for place, key in enumerate(lines)}
+    indices = {key: index for index, key in enumerate(lines)}
 
     def line_of(node: Node) -> int | None:
-        return places.get(node.source[:2]) if node.source else None
+        return indices.get(node.source[:2]) if node.source else None
 
     total = sum(kernel.seconds or 0 for kernel in report.kernels)
-    entries: list[Entry] = []
+    rows: list[KernelRow] = []
     previous: Any = None
     for number, kernel in kernels.items():
-        entry = Entry(
+        row = KernelRow(
             number,
             len(kernel.within),
             new_headings(kernel, previous),
-            work_of(kernel),
+            operator_names(kernel),
             kernel.shape,
             kernel.how,
             kernel.in_registers,
-            sorted({places[x[:2]] for x in sources_of(kernel) if x[:2] in places}),
+            sorted({indices[x[:2]] for x in sources_of(kernel) if x[:2] in indices}),
             None if kernel.seconds is None else kernel.seconds / (total or 1),
             "" if kernel.seconds is None else duration(kernel.seconds),
             list(kernel.code),
             kernel.readable(),
         )
-        entries.append(entry)
+        rows.append(row)
         previous = kernel
     notes = []
     if len(kernels) < len(report.kernels):
         which = "slowest" if total else "first"
         notes.append(f"Of {len(report.kernels):,} kernels, the {which} {len(kernels)} are listed.")
-    if left_out := len(report.sections) - len(drawer.sections):
+    if left_out := len(report.sections) - len(graphs.sections):
         notes.append(f"The graphs leave out {counted(left_out, 'part')} of scans and conds.")
     if len(lines) < len(every_line):
         notes.append(f"Of {len(every_line):,} lines of source, the first {len(lines)} are shown.")
-    return Scene(
+    return CompiledScene(
         shortened(title, 80),
         summary(report, report.kernels),
-        drawer.pictures(True, line_of),
-        drawer.pictures(False, line_of),
+        graphs.pictures(True, line_of),
+        graphs.pictures(False, line_of),
         passes(report),
-        entries,
+        rows,
         _timing(report, total),
         list(lines.values()),
         traces(report),

@@ -10,8 +10,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from workbench.viz._compiled.data import Entry, Scene
-from workbench.viz._compiled.graphs import HEIGHT, PADDING, Box, Picture
+from workbench.viz._compiled.data import CompiledScene, KernelRow
+from workbench.viz._compiled.graphs import HEIGHT, PADDING, GraphPicture, OperatorBox
 from workbench.viz._drawing import CHAR_WIDTH, INK, MUTED, PANEL, RULE, SERIES, Canvas, tint
 from workbench.viz._text import counted, first_lines, shortened
 
@@ -25,24 +25,24 @@ def _color(kernel: int) -> str:
     return SERIES[(kernel - 1) % len(SERIES)]
 
 
-def _draw_box(canvas: Canvas, box: Box, x: float, y: float) -> None:
-    edge = {"input": INK, "gone": MUTED}.get(box.kind, RULE)
+def _draw_box(canvas: Canvas, box: OperatorBox, x: float, y: float) -> None:
+    edge = {"input": INK, "removed": MUTED}.get(box.kind, RULE)
     fill: Any = PANEL if box.kind == "operator" else "white"
     if box.kernels:
         edge = _color(box.kernels[0])
         fill = "white" if box.tag == "register" else tint(edge, 0.14)
-    dashes, radius = "--" if box.kind == "gone" else "-", 12 if box.kind == "input" else 5
+    dashes, radius = "--" if box.kind == "removed" else "-", 12 if box.kind == "input" else 5
     canvas.box(x, y, box.width, HEIGHT, radius, ec=edge, fc=fill, linestyle=dashes)
     middle, left = y + HEIGHT / 2, x + PADDING
     if box.kernels:
         left += canvas.badge(x + 4, middle, box.kernels[0], edge) + 2
-    canvas.code(left, middle, box.text, MUTED if box.kind == "gone" else INK)
+    canvas.code(left, middle, box.text, MUTED if box.kind == "removed" else INK)
     if box.tag:
         canvas.code(x + box.width - PADDING, middle, box.tag, MUTED, 10, ha="right")
 
 
 def _draw_graphs(
-    canvas: Canvas, left: float, top: float, width: float, pictures: list[Picture]
+    canvas: Canvas, left: float, top: float, width: float, pictures: list[GraphPicture]
 ) -> float:
     end = top + _TALLEST
     for picture in pictures:
@@ -63,7 +63,7 @@ def _draw_graphs(
 
 
 def _draw_kernels(
-    canvas: Canvas, y: float, width: float, kernels: list[Entry], chosen: Entry
+    canvas: Canvas, y: float, width: float, kernels: list[KernelRow], chosen: KernelRow
 ) -> float:
     left, right = _MARGIN, _MARGIN + width
     slowest = sorted(kernels, key=lambda x: (x is not chosen, -(x.share or 0)))[:_MOST_KERNELS]
@@ -88,7 +88,7 @@ def _draw_kernels(
 
 
 def _draw_code(
-    canvas: Canvas, left: float, y: float, width: float, kernel: Entry, scene: Scene
+    canvas: Canvas, left: float, y: float, width: float, kernel: KernelRow, scene: CompiledScene
 ) -> float:
     columns = int(width / CHAR_WIDTH)
     x = left + canvas.badge(left, y, kernel.number, _color(kernel.number)) + 6
@@ -109,7 +109,7 @@ def _draw_code(
     return y
 
 
-def draw(scene: Scene, chosen: int) -> Figure:
+def draw(scene: CompiledScene, chosen: int) -> Figure:
     widest = max(picture.width for picture in scene.before + scene.after)
     is_stacked = widest > _WIDEST_COLUMN
     column = max(_LEAST_COLUMN, widest / 2 if is_stacked else widest)

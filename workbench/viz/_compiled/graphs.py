@@ -1,4 +1,4 @@
-"""The graph before and after the passes, as boxes with their places."""
+"""Lays out the graphs before and after the passes, as boxes and edges."""
 
 from __future__ import annotations
 
@@ -13,28 +13,31 @@ from workbench.core.printing import key_text
 from workbench.core.source import Source
 from workbench.core.values import describe
 from workbench.debugging.rows import brief
-from workbench.viz._layout import BOX_HEIGHT, Point, lay_out
+from workbench.viz._drawing import CHAR_WIDTH, Point, badge_width
+from workbench.viz._layout import BOX_HEIGHT, lay_out
 from workbench.viz._text import counted, infix, shortened
 
-#: A graph with more operators, or a wider one, is listed. A list stops at the last of these.
+#: A graph with more operators or pixels than the first two is a list, of at most `MOST_LISTED`.
 MOST_DRAWN, WIDEST, MOST_LISTED = 60, 1300, 400
 MOST_INPUTS = 6
-#: These agree with static/compiled_graph.js.
-HEIGHT, PADDING, LETTER, SMALL_LETTER = 24, 8, 7.25, 6.1
+#: These agree with static/compiled-graph.js.
+HEIGHT, PADDING = 24, 8
+#: The width of one character in the 10-pixel font of tags.
+_TAG_CHAR_WIDTH = 6.1
 _LONGEST_TEXT, _LONGEST_NAME, _MOST_OPERANDS, _MARGIN = 46, 22, 4, 8
 #: The layout is made for the tape's larger boxes, and shrunk by these.
 _ACROSS, _DOWN = 0.8, HEIGHT / BOX_HEIGHT
 
 
 @dataclass
-class Box:
+class OperatorBox:
     text: str
     #: Its dtype and shape.
-    about: str
-    #: "input", "operator", or "gone" for one that the passes took out.
+    type_text: str
+    #: "input", "operator", or "removed" for one that the passes took out.
     kind: str
     tag: str = ""
-    #: The numbers of the kernels that serve it, the chief one first.
+    #: The numbers of the kernels that compute it, and then of those that fill or copy for it.
     kernels: list[int] = field(default_factory=list)
     line: int | None = None
     x: float = 0
@@ -43,16 +46,12 @@ class Box:
 
 
 @dataclass
-class Picture:
+class GraphPicture:
     caption: str
     width: float
     height: float
-    boxes: list[Box]
+    boxes: list[OperatorBox]
     edges: list[list[Point]]
-
-
-def badge_width(number: int) -> float:
-    return max(16, 5 + 7 * len(str(number)))
 
 
 def _formula(node: Node, name: Callable[[Var], str]) -> str:
@@ -75,32 +74,34 @@ def _shrunk(point: Point) -> Point:
     return round(point[0] * _ACROSS, 1), round(point[1] * _DOWN, 1)
 
 
-def _drawn(caption: str, boxes: dict[Node | Var, Box]) -> Picture | None:
+def _as_graph(caption: str, boxes: dict[Node | Var, OperatorBox]) -> GraphPicture | None:
     shown, nodes = list(boxes.values()), [(i, x) for i, x in enumerate(boxes) if type(x) is Node]
-    place = {x: i for i, x in enumerate(boxes)} | {y: i for i, x in nodes for y in x.results}
-    links = sorted({(place[x], i) for i, node in nodes for x in node.operands if x in place})
-    layout = lay_out([box.width / _ACROSS for box in shown], links)
+    index = {x: i for i, x in enumerate(boxes)} | {y: i for i, x in nodes for y in x.results}
+    pairs = sorted({(index[x], i) for i, node in nodes for x in node.operands if x in index})
+    layout = lay_out([box.width / _ACROSS for box in shown], pairs)
     width, height = _shrunk((layout.width, layout.height))
     if width > WIDEST:
         return None
     for box, corner in zip(shown, layout.corners, strict=True):
         box.x, box.y = _shrunk(corner)
     edges = [list(map(_shrunk, route)) for route in layout.routes.values()]
-    return Picture(caption, width, height, shown, edges)
+    return GraphPicture(caption, width, height, shown, edges)
 
 
-def _placed(caption: str, boxes: dict[Node | Var, Box], total: int) -> Picture:
+def _as_graph_or_list(
+    caption: str, boxes: dict[Node | Var, OperatorBox], total: int
+) -> GraphPicture:
     """`total` counts the graph's nodes, of which `boxes` may hold just the first."""
     for box in boxes.values():
-        box.width = 2 * PADDING + round(LETTER * len(box.text) + SMALL_LETTER * len(box.tag))
+        box.width = 2 * PADDING + round(CHAR_WIDTH * len(box.text) + _TAG_CHAR_WIDTH * len(box.tag))
         box.width += 7 * bool(box.tag) + (badge_width(box.kernels[0]) + 2 if box.kernels else 0)
-    made = {node: box for node, box in boxes.items() if box.kind != "input"}
-    if len(made) == total <= MOST_DRAWN:
+    operators = {node: box for node, box in boxes.items() if box.kind != "input"}
+    if len(operators) == total <= MOST_DRAWN:
         # The formulas name the inputs anyway, and a model's many weights would crowd the rest.
-        picture = _drawn(caption, boxes if len(boxes) - total <= MOST_INPUTS else made)
+        picture = _as_graph(caption, boxes if len(boxes) - total <= MOST_INPUTS else operators)
         if picture:
             return picture
-    shown = list(made.values())
+    shown = list(operators.values())
     for row, box in enumerate(shown):
         box.x, box.y = _MARGIN, _MARGIN + row * (HEIGHT + 3)
     why = "too large to draw, so listed"
@@ -108,37 +109,45 @@ def _placed(caption: str, boxes: dict[Node | Var, Box], total: int) -> Picture:
         why = f"the first {len(shown):,} of {counted(total, 'value')}"
     width = max((box.width for box in shown), default=0) + 2 * _MARGIN
     height = 2 * _MARGIN + len(shown) * (HEIGHT + 3)
-    return Picture(f"{caption}: {why}" if caption else why, width, height, shown, [])
+    return GraphPicture(f"{caption}: {why}" if caption else why, width, height, shown, [])
 
 
-class Drawer:
+class GraphBuilder:
+    """Makes a picture of each section of a report, until `MOST_LISTED` operators are shown."""
+
     def __init__(self, report: Report, kernels: Mapping[int, Kernel]) -> None:
         """`kernels` are those that the view lists, by number."""
         self._report, self._kernels = report, kernels
         #: For each value, the kernels that compute it, and then those that fill or copy for it.
-        self._serving: dict[int, list[int]] = {}
+        self._kernels_of: dict[int, list[int]] = {}
         steps = [(number, step) for number, kernel in kernels.items() for step in kernel.steps]
         for number, step in sorted(steps, key=lambda each: each[1].scalar == COPY):
             if step.node is not None:
                 value = report.names.number(step.node.results[0])
-                self._serving.setdefault(value, []).append(number)
+                self._kernels_of.setdefault(value, []).append(number)
         self.sections = []
-        room = MOST_LISTED
+        budget = MOST_LISTED
         for section in report.sections:
-            if room > 0:
-                self.sections.append((section, room))
-            room -= max(1, len(section.staged.nodes), len(section.simplified.nodes))
+            if budget > 0:
+                self.sections.append((section, budget))
+            budget -= max(1, len(section.staged.nodes), len(section.simplified.nodes))
 
     def sources(self) -> list[Source]:
-        graphs = ((g, room) for each, room in self.sections for g in (each.staged, each.simplified))
-        return [x for graph, room in graphs for node in graph.nodes[:room] for x in node.sources]
+        graphs = (
+            (g, budget) for each, budget in self.sections for g in (each.staged, each.simplified)
+        )
+        return [
+            x for graph, budget in graphs for node in graph.nodes[:budget] for x in node.sources
+        ]
 
-    def pictures(self, is_staged: bool, line_of: Callable[[Node], int | None]) -> list[Picture]:
+    def pictures(
+        self, is_staged: bool, line_of: Callable[[Node], int | None]
+    ) -> list[GraphPicture]:
         return [self._picture(*each, is_staged, line_of) for each in self.sections]
 
     def _picture(
-        self, section: Section, room: int, is_staged: bool, line_of: Callable[[Node], int | None]
-    ) -> Picture:
+        self, section: Section, budget: int, is_staged: bool, line_of: Callable[[Node], int | None]
+    ) -> GraphPicture:
         graph, names = section.staged if is_staged else section.simplified, self._report.names
 
         def name(var: Var) -> str:
@@ -146,30 +155,30 @@ class Drawer:
                 return brief(var.constant[()])
             return (is_staged and section.names.get(var)) or names[var]
 
-        nodes, outputs = graph.nodes[:room], set(graph.outputs)
+        nodes, outputs = graph.nodes[:budget], set(graph.outputs)
         used = outputs.union(*(node.operands for node in nodes))
-        boxes: dict[Node | Var, Box] = {
-            var: Box(shortened(name(var), _LONGEST_TEXT), describe(var), "input")
+        boxes: dict[Node | Var, OperatorBox] = {
+            var: OperatorBox(shortened(name(var), _LONGEST_TEXT), describe(var), "input")
             for var in graph.inputs
             if var in used
         }
         for node in nodes:
             results = shortened(", ".join(map(name, node.results)), _LONGEST_NAME)
             text = shortened(f"{results} = {_formula(node, name)}", _LONGEST_TEXT)
-            about = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
-            box = boxes[node] = Box(text, about, "operator", line=line_of(node))
+            type_text = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
+            box = boxes[node] = OperatorBox(text, type_text, "operator", line=line_of(node))
             if is_staged:
                 box.tag = section.fates.get(node, "")
-                box.kind = "gone" if box.tag else "operator"
+                box.kind = "removed" if box.tag else "operator"
             else:
-                serving = self._serving.get(names.number(node.results[0]), ())
-                box.kernels = list(dict.fromkeys(serving))
-                box.tag = self._where(node, results, box.kernels)
+                numbers = self._kernels_of.get(names.number(node.results[0]), ())
+                box.kernels = list(dict.fromkeys(numbers))
+                box.tag = self._storage_tag(node, results, box.kernels)
             if not outputs.isdisjoint(node.results) and not box.tag:
                 box.tag = "result"
-        return _placed(section.title, boxes, len(graph.nodes))
+        return _as_graph_or_list(section.title, boxes, len(graph.nodes))
 
-    def _where(self, node: Node, name: str, kernels: Sequence[int]) -> str:
+    def _storage_tag(self, node: Node, name: str, kernels: Sequence[int]) -> str:
         if kernels:
             return "register" if name in self._kernels[kernels[0]].in_registers else ""
         return "view" if isinstance(getattr(node.op, "kernel", None), Restride) else ""

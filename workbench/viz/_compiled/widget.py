@@ -1,4 +1,4 @@
-"""The compiled view as a widget. The page asks the kernel for assembly when it is to show it."""
+"""The compiled view as a widget. The page requests a kernel's assembly only when it shows it."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from matplotlib.figure import Figure
 
 from workbench.compiler.jit import Jitted, jit
 from workbench.compiler.report import Report
-from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError
-from workbench.core.interpreter import inside_transform
+from workbench.core.errors import WorkbenchError
 from workbench.transforms.calling import Function
-from workbench.viz._compiled.data import listed, scene
+from workbench.viz._arguments import check_function
+from workbench.viz._compiled.data import build_scene, listed_kernels
 from workbench.viz._compiled.figure import draw
 from workbench.viz._compiled.text import text
+from workbench.viz._text import first_lines
 from workbench.viz._view import View, static
 
 _MOST_LINES_SENT = 3000
 
 
 class CompiledView(View):
-    """What `wb.viz.compiled` gives."""
+    """The widget that `wb.viz.compiled` returns."""
 
     _esm = static("common.js", "compiled-graph.js", "compiled.js")
     _css = static("view.css", "compiled.css")
@@ -31,8 +32,8 @@ class CompiledView(View):
     _chosen = traitlets.Int().tag(sync=True)
 
     def __init__(self, title: str, report: Report) -> None:
-        self._text, self._kernels = text(title, report), listed(report)
-        self._scene = scene(title, report, self._kernels)
+        self._text, self._kernels = text(title, report), listed_kernels(report)
+        self._scene = build_scene(title, report, self._kernels)
         weights = [(kernel.seconds or 0, len(kernel.steps)) for kernel in self._kernels.values()]
         super().__init__(
             _data=asdict(self._scene), _chosen=weights.index(max(weights)) if weights else 0
@@ -41,13 +42,11 @@ class CompiledView(View):
 
     def _reply(self, _: Any, request: dict[str, Any], buffers: Any) -> None:
         try:
-            lines = self._kernels[request["number"]].code[request["language"]]().strip().split("\n")
+            code = self._kernels[request["number"]].code[request["language"]]().strip()
         except WorkbenchError as error:
             self.send({**request, "code": str(error), "failed": True})
-            return
-        if len(lines) > _MOST_LINES_SENT:
-            lines[_MOST_LINES_SENT:] = [f"… {len(lines) - _MOST_LINES_SENT:,} more lines"]
-        self.send({**request, "code": "\n".join(lines)})
+        else:
+            self.send({**request, "code": "\n".join(first_lines(code, _MOST_LINES_SENT))})
 
     def figure(self) -> Figure:
         """Both graphs, the kernels, and the one that the page shows, as a Matplotlib figure.
@@ -97,16 +96,7 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
           t3[i] = exp(t2)
     Trace 1: the first call.
     """
-    if not callable(jitted):
-        raise ArgumentTypeError(
-            f"compiled needs a function, but got a {type(jitted).__name__}.",
-            "Pass the function and then its arguments, as in wb.viz.compiled(wb.jit(f), x).",
-        )
-    if inside_transform():
-        raise UnsupportedError(
-            "compiled was called inside a transform.",
-            "Put the transform inside it instead, as in wb.viz.compiled(wb.jit(wb.grad(f)), x).",
-        )
+    check_function("compiled", jitted)
     if isinstance(jitted, MethodType) and isinstance(jitted.__func__, Jitted):
         args = (jitted.__self__, *args)
         jitted = jitted.__func__

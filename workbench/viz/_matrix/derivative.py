@@ -36,7 +36,7 @@ class _TallError(Exception):
     """Aborts reverse mode after its forward pass, if forward mode would need far fewer passes."""
 
 
-class Derivative:
+class DerivativeMatrix:
     """The Jacobian of `f` at `args`, or for `kind` "Hessian" that of its gradient."""
 
     def __init__(self, kind: str, f: Function, args: Sequence[Tree]) -> None:

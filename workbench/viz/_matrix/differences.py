@@ -10,7 +10,7 @@ from workbench.derivatives.check import _differences as extrapolated_slopes
 from workbench.transforms.calling import Result
 from workbench.viz._matrix.axis import concatenated
 from workbench.viz._matrix.cells import max_abs
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import short
 from workbench.viz._text import counted
 
@@ -34,7 +34,7 @@ class DifferenceCheck:
 class _VectorFunction:
     """The function as one from a float64 vector to another, called with plain arrays."""
 
-    def __init__(self, derivative: Derivative) -> None:
+    def __init__(self, derivative: DerivativeMatrix) -> None:
         self.derivative, self.point = derivative, derivative.point
         self.x = concatenated(self.point.values)
         self.failure = ""
@@ -69,7 +69,7 @@ def _entries(marked: np.ndarray) -> str:
     return counted(np.count_nonzero(marked), "entry", "entries")
 
 
-def _reason_to_skip(derivative: Derivative) -> str:
+def _reason_to_skip(derivative: DerivativeMatrix) -> str:
     matrix = derivative.matrix
     if not matrix.size:
         return "The matrix is empty, so there is nothing to compare."
@@ -88,7 +88,7 @@ def _reason_to_skip(derivative: Derivative) -> str:
 
 
 def _verdict(
-    derivative: Derivative, estimate: np.ndarray, error: np.ndarray, wrong: np.ndarray
+    derivative: DerivativeMatrix, estimate: np.ndarray, error: np.ndarray, wrong: np.ndarray
 ) -> str:
     sizes, source = np.abs(error), " of the gradient" * (derivative.kind == "Hessian")
     if wrong.any():
@@ -104,7 +104,7 @@ def _verdict(
     return f"Finite differences{source} agree to within {short(max_abs(error), 2)}."
 
 
-def compare(derivative: Derivative) -> DifferenceCheck:
+def compare(derivative: DerivativeMatrix) -> DifferenceCheck:
     with derivative.original_settings():
         if reason := _reason_to_skip(derivative):
             return DifferenceCheck(reason)

@@ -13,7 +13,7 @@ from matplotlib.patches import Circle
 from workbench.viz._drawing import ALARM, INK, MUTED, RULE, SERIES, Canvas
 from workbench.viz._matrix import summary
 from workbench.viz._matrix.cells import NONFINITE, SHADES, strength
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.heat_map import HeatMap
 from workbench.viz._matrix.layout import LEADER, SLANT, MatrixLayout
 from workbench.viz._matrix.spectrum import Chart, Spectrum
@@ -143,7 +143,7 @@ def _draw_spectrum(canvas: Canvas, spectrum: Spectrum, left: float, top: float) 
 
 
 def draw(
-    derivative: Derivative,
+    derivative: DerivativeMatrix,
     picture: HeatMap | None,
     showing: str,
     spectrum: Spectrum,

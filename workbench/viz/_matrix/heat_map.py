@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.viz._drawing import CHAR_WIDTH
 from workbench.viz._matrix.cells import Cells, max_pool, rings, shades
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import short
 from workbench.viz._matrix.layout import MatrixLayout, lay_out_matrix
 
@@ -77,7 +77,7 @@ def cell_texts(values: np.ndarray, width: float, height: float) -> list[str]:
 
 
 def heat_map(
-    derivative: Derivative,
+    derivative: DerivativeMatrix,
     matrix: np.ndarray,
     limit: float,
     window: tuple[range, range] | None = None,

@@ -16,7 +16,7 @@ from workbench.transforms.flat_tree import FlatTree, is_differentiable
 from workbench.transforms.grad import jvp, vjp
 from workbench.viz._matrix.axis import Axis, concatenated
 from workbench.viz._matrix.cells import max_pool, shades
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import exact
 from workbench.viz._matrix.heat_map import cell_texts
 from workbench.viz._matrix.layout import named_groups
@@ -95,7 +95,7 @@ def _operators(tape: Tape, backward: bool) -> list[tuple[str, str]]:
 
 
 def _record_product(
-    derivative: Derivative, backward: bool, seed: np.ndarray
+    derivative: DerivativeMatrix, backward: bool, seed: np.ndarray
 ) -> tuple[Tape, Any, Any]:
     """The tape of the product, and as vectors the function's value and the product."""
     found: list[Tree] = []
@@ -119,7 +119,7 @@ def _as_vector(tree: Tree) -> np.ndarray:
     return concatenated(FlatTree(tree, is_differentiable).values)
 
 
-def _code(derivative: Derivative, backward: bool) -> str:
+def _code(derivative: DerivativeMatrix, backward: bool) -> str:
     f = derivative.name if derivative.name.isidentifier() else "f"
     args = argument_names(derivative.function, len(derivative.point.args))
     listed = ", ".join(args)
@@ -138,7 +138,7 @@ def _code(derivative: Derivative, backward: bool) -> str:
     )
 
 
-def product(derivative: Derivative, backward: bool, position: int) -> Product:
+def product(derivative: DerivativeMatrix, backward: bool, position: int) -> Product:
     """Row `position` by a pullback if `backward`, or else that column by a pushforward."""
     if backward:
         line, kind, seeded, reached = "row", "pullback", derivative.rows, derivative.columns

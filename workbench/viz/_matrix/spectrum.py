@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workbench.viz._matrix.cells import max_abs
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import short
 from workbench.viz._text import counted
 
@@ -118,7 +118,7 @@ def _curvature(signs: np.ndarray) -> str:
     return f"{'positive' if up else 'negative'} {'' if signs.all() else 'semi'}definite"
 
 
-def spectrum(derivative: Derivative, asked: bool = False) -> Spectrum:
+def spectrum(derivative: DerivativeMatrix, asked: bool = False) -> Spectrum:
     matrix, hessian = derivative.matrix, derivative.kind == "Hessian"
     title = "Eigenvalues" if hessian else "Singular values"
     if not matrix.size:

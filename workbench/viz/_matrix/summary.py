@@ -7,23 +7,23 @@ import math
 import numpy as np
 
 from workbench.viz._matrix.axis import Axis
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import STABLE_PRECISION, short, stable
 from workbench.viz._matrix.spectrum import Spectrum
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 12, 8, 8
 
 
-def title(derivative: Derivative) -> str:
+def title(derivative: DerivativeMatrix) -> str:
     return f"{derivative.kind} of {derivative.name}"
 
 
-def size(derivative: Derivative) -> str:
+def size(derivative: DerivativeMatrix) -> str:
     rows, columns = derivative.matrix.shape
     return f"{rows:,} × {columns:,}" + ", float32" * derivative.is_float32
 
 
-def sparsity(derivative: Derivative) -> str:
+def sparsity(derivative: DerivativeMatrix) -> str:
     matrix = derivative.matrix
     marked = matrix != 0
     count = np.count_nonzero(marked)
@@ -46,7 +46,7 @@ def sparsity(derivative: Derivative) -> str:
     return text
 
 
-def problems(derivative: Derivative) -> list[str]:
+def problems(derivative: DerivativeMatrix) -> list[str]:
     """Why there is nothing to draw, or what is not finite."""
     if not derivative.columns.size:
         return ["No argument holds numbers to differentiate, so the matrix is empty."]
@@ -70,7 +70,7 @@ def _blocks(axis: Axis) -> str:
     return _first_and_last([f"{b.name} {b.shape}" if b.shape else b.name for b in axis.blocks])
 
 
-def _table(derivative: Derivative) -> list[str]:
+def _table(derivative: DerivativeMatrix) -> list[str]:
     rows, columns = derivative.rows, derivative.columns
     table = [["", *map(columns.name_at, range(columns.size))]]
     for position, values in enumerate(derivative.matrix.tolist()):
@@ -81,7 +81,7 @@ def _table(derivative: Derivative) -> list[str]:
 
 
 @np.errstate(over="ignore")
-def _outline(derivative: Derivative) -> list[str]:
+def _outline(derivative: DerivativeMatrix) -> list[str]:
     matrix, scale = derivative.matrix, derivative.max_abs
     lines = [f"rows: {_blocks(derivative.rows)}", f"columns: {_blocks(derivative.columns)}"]
     if (finite := np.isfinite(matrix)).any():
@@ -118,7 +118,7 @@ def _spectrum(spectrum: Spectrum, is_float32: bool) -> list[str]:
     return lines + [spectrum.note] * bool(spectrum.note)
 
 
-def text(derivative: Derivative, spectrum: Spectrum) -> str:
+def text(derivative: DerivativeMatrix, spectrum: Spectrum) -> str:
     rows, columns = derivative.matrix.shape
     lines = [f"{title(derivative)}: {size(derivative)}"]
     if derivative.matrix.size:

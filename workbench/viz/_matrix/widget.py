@@ -17,7 +17,7 @@ from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function, explicit_call
 from workbench.viz._matrix import summary
 from workbench.viz._matrix.cells import FAINTEST, NONFINITE, SHADES
-from workbench.viz._matrix.derivative import Derivative
+from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.differences import DifferenceCheck, compare
 from workbench.viz._matrix.figure import draw
 from workbench.viz._matrix.heat_map import HeatMap, heat_map
@@ -55,7 +55,7 @@ class MatrixView(View):
     _css = static("view.css", "matrix.css")
     showing = traitlets.Any("values").tag(sync=True)
 
-    def __init__(self, derivative: Derivative) -> None:
+    def __init__(self, derivative: DerivativeMatrix) -> None:
         self._derivative = derivative
         self._spectrum = spectrum(derivative)
         self._text = summary.text(derivative, self._spectrum)
@@ -177,7 +177,7 @@ def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
             f"{name} shows a derivative at a point, but got no point.",
             f"Pass it after the function, as in wb.viz.{name}(f, x).",
         )
-    return MatrixView(Derivative(kind, *explicit_call(f, args)))
+    return MatrixView(DerivativeMatrix(kind, *explicit_call(f, args)))
 
 
 def jacobian(f: Function, *args: Tree) -> MatrixView:

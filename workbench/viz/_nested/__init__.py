@@ -1,1 +1,1 @@
-"""The nested view: which transforms ran, and what each did with an operator."""
+"""The nested view: which transforms ran, and what each of them did with an operator."""

@@ -1,4 +1,4 @@
-"""All that the nested view shows, as plain data."""
+"""Runs a call and its variants under the observer, and builds the `NestedScene` that is drawn."""
 
 from __future__ import annotations
 
@@ -15,42 +15,42 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import name_of
 from workbench.debugging.rows import brief
 from workbench.transforms.calling import Function
-from workbench.viz._listing import Line, listing
+from workbench.viz._listing import SourceLine, listing
 from workbench.viz._nested import pairings, tree
-from workbench.viz._nested.journey import Journey, journey
+from workbench.viz._nested.events import FollowedOperator, Observation
 from workbench.viz._nested.observe import MOST_OPERATORS, observe
-from workbench.viz._nested.subject import Subject, under_transforms
-from workbench.viz._nested.trace import Followed, Trace
-from workbench.viz._view import counted, shortened
+from workbench.viz._nested.operator_path import OperatorPath, operator_path
+from workbench.viz._nested.variables import Variables, unwrap_transforms
+from workbench.viz._text import counted, shortened
 
-#: An operator with more cards than this is a poor one to start with.
+#: The view does not start with an operator that has more cards than this.
 _EASY_TO_READ = 32
 
 
 @dataclass
-class Path:
-    """One way through the engine: the call as it was made, or another to compare it with."""
+class Variant:
+    """One run to show: the call as it was made, the call without the switch, or a pairing."""
 
     name: str
     summary: str
-    levels: list[tree.Row]
+    levels: list[tree.LevelRow]
     #: How many operators reached NumPy.
     operators: int
-    journeys: list[Journey]
-    #: The position of the journey to show first.
+    operator_paths: list[OperatorPath]
+    #: The position of the operator to show first.
     start: int
-    lines: list[Line]
+    lines: list[SourceLine]
     notes: list[str]
 
 
 @dataclass
-class Scene:
+class NestedScene:
     title: str
-    paths: list[Path]
-    comparison: pairings.Comparison | None
+    variants: list[Variant]
+    comparison: pairings.PairingComparison | None
 
 
-def _columns(followed: Followed, line: Line) -> tuple[int, int] | None:
+def _columns(followed: FollowedOperator, line: SourceLine) -> tuple[int, int] | None:
     """Where the operator's expression is in a line of the listing, which has lost its indent."""
     if not followed.source or not followed.columns:
         return None
@@ -64,72 +64,78 @@ def _columns(followed: Followed, line: Line) -> tuple[int, int] | None:
     return (start, stop) if 0 <= start < stop else None
 
 
-def _interest(followed: Followed) -> tuple[int, bool, int]:
-    """Highest for an operator that meets many levels, is like sin, and stays easy to read."""
+def _priority(followed: FollowedOperator) -> tuple[int, bool, int]:
+    """Ranks operators to start with: by levels met, by being unary like sin, then by cards."""
     events, first = followed.events, followed.events[0]
-    curved = len(first.operands) == 1 and not first.params and not first.is_call
+    is_unary = len(first.operands) == 1 and not first.params and not first.is_call
     size = len(events) if len(events) <= _EASY_TO_READ else -len(events)
-    return len({event.level for event in events}), curved, size
+    return len({event.level for event in events}), is_unary, size
 
 
-def _path(name: str, trace: Trace) -> Path:
-    numbers = tree.numbered(trace.numpy)
-    sources = [each.source for each in trace.followed]
+def _variant(name: str, observed: Observation) -> Variant:
+    numbers = tree.numbered(observed.numpy)
+    sources = [each.source for each in observed.followed]
     sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
     lines = listing(filter(None, sources))
-    places = {key: place for place, key in enumerate(lines)}
-    journeys = [journey(each, numbers) for each in trace.followed]
-    for each, followed in zip(journeys, trace.followed, strict=True):
+    indices = {key: index for index, key in enumerate(lines)}
+    operator_paths = [operator_path(each, numbers) for each in observed.followed]
+    for each, followed in zip(operator_paths, observed.followed, strict=True):
         if followed.source and (key := followed.source[:2]) in lines:
-            each.line, each.columns = places[key], _columns(followed, lines[key])
+            each.line, each.columns = indices[key], _columns(followed, lines[key])
 
     notes = tree.notes(numbers)
     if not numbers:
         notes.append("With no transform, each operator goes straight to NumPy.")
-    if trace.unfollowed:
-        more = f"{trace.unfollowed:,} more are only counted"
+    if observed.unfollowed:
+        more = f"{observed.unfollowed:,} more are only counted"
         notes.append(f"The first {MOST_OPERATORS} operators in the code can be followed; {more}.")
-    start = max(range(len(journeys)), key=lambda i: _interest(trace.followed[i]), default=0)
+    start = max(
+        range(len(operator_paths)), key=lambda i: _priority(observed.followed[i]), default=0
+    )
     summary = counted(len(numbers), "level") if numbers else "no transform"
-    if trace.number is not None:
-        summary += f", result {brief(trace.number)}"
-    return Path(
-        name, summary, tree.rows(numbers, places), trace.numpy.operators,
-        journeys, start, list(lines.values()), notes,
+    if observed.number is not None:
+        summary += f", result {brief(observed.number)}"
+    return Variant(
+        name, summary, tree.rows(numbers, indices), observed.numpy.operators,
+        operator_paths, start, list(lines.values()), notes,
     )  # fmt: skip
 
 
-def _is_switched(trace: Trace) -> bool:
-    return any(level.switch is Switch.TAKEN for level in trace.numpy.walk())
+def _is_switched(observed: Observation) -> bool:
+    return any(level.switch is Switch.TAKEN for level in observed.numpy.walk())
 
 
-def _without_switch(f: Function, subject: Subject, called: Trace, path: Path) -> list[Path]:
-    """The same call with the switch off. `path` gets a note on the difference."""
+def _without_switch(
+    f: Function, variables: Variables, called: Observation, variant: Variant
+) -> list[Variant]:
+    """The same call with the nested switch off. `variant` gets a note that compares the two."""
     try:
         with config(nested_switch=False), np.errstate(all="ignore"):
-            written = observe(f, subject.arguments())
+            unswitched = observe(f, variables.arguments())
     except Exception as error:
-        path.notes.append(f"With the switch off the call fails. {pairings.first_line(error)}")
+        variant.notes.append(
+            f"With nested_switch=False the call fails. {pairings.error_summary(error)}"
+        )
         return []
-    if _is_switched(written):  # The function turns it on itself.
+    if _is_switched(unswitched):  # The function turns it on itself.
         return []
 
-    def taped(trace: Trace) -> int:
-        """The entries of the tapes that have a call that the switch takes, or would take."""
+    def taped(observed: Observation) -> int:
+        """The number of entries on the outer tapes of the calls that switch, or could."""
         outer = {
             next((each for each in level.below() if each.mode == "reverse"), None)
-            for level in trace.numpy.walk()
+            for level in observed.numpy.walk()
             if level.switch in (Switch.TAKEN, Switch.OFF)
         }
         return sum(level.entries for level in outer if level)
 
-    path.notes.insert(
+    variant.notes.insert(
         0,
-        f"With the switch, the outer tape has {taped(called):,} entries and NumPy gets "
-        f"{called.numpy.operators:,} operators. Without it: {taped(written):,} and "
-        f"{written.numpy.operators:,}.",
+        f"The outer tape has {taped(called):,} entries, and NumPy runs "
+        f"{called.numpy.operators:,} operators. With nested_switch=False: "
+        f"{taped(unswitched):,} and {unswitched.numpy.operators:,}.",
     )
-    return [_path("switch off", written)]
+    return [_variant("nested_switch=False", unswitched)]
 
 
 def _too_large(name: str) -> str:
@@ -139,39 +145,36 @@ def _too_large(name: str) -> str:
     )
 
 
-def scene(f: Function, args: Sequence[Any]) -> Scene:
-    subject, inner = Subject(args), under_transforms(f)
-    watched, notes, name = None, [], shortened(name_of(inner), 60)
+def build_scene(f: Function, args: Sequence[Any]) -> NestedScene:
+    variables, inner = Variables(args), unwrap_transforms(f)
+    traced, notes, name = None, [], shortened(name_of(inner), 60)
     try:
-        called, in_place = observe(f, subject.arguments()), False
-    except UnsupportedError:  # What updates in place, as eager_update does, must be outermost.
-        called, in_place = observe(f, subject.arguments(), bare=True), True
-        notes.append(
-            "This call cannot run under a level of the view's, so compiled plans are not shown."
-        )
+        called, in_place = observe(f, variables.arguments()), False
+    except UnsupportedError:  # An in-place update, such as eager_update, must be outermost.
+        called, in_place = observe(f, variables.arguments(), bare=True), True
+        notes.append("This call cannot run inside a transform, so compiled plans are not shown.")
     plain, may_be_scalar = not called.numpy.children, inner is not f or called.number is not None
     if may_be_scalar and sum(each.times for each in called.followed) > pairings.MOST_OPERATORS:
         notes.append(_too_large(name))
-    elif not in_place and subject.values() and (plain or may_be_scalar):
+    elif not in_place and variables.values() and (plain or may_be_scalar):
         try:
             with np.errstate(all="ignore"):
-                watched = subject.watched(inner)
-        except Exception as error:  # Code that no transform could trace is still worth a view.
-            notes.append(f"{name} cannot be traced as a whole. {pairings.first_line(error)}")
+                traced = variables.observe_traced(inner)
+        except Exception as error:  # Code that cannot be traced as a whole still gets a view.
+            notes.append(f"{name} cannot be traced as a whole. {pairings.error_summary(error)}")
 
-    first = _path("as called", watched if plain and watched else called)
+    first = _variant("as called", traced if plain and traced else called)
     first.notes += notes
-    paths, comparison = [first], None
+    variants, comparison = [first], None
     if _is_switched(called) and not in_place:
-        paths += _without_switch(f, subject, called, first)
-    if watched and watched.number is not None:
-        if (
-            watched.numpy.operators > pairings.MOST_OPERATORS
-            or watched.work > pairings.MOST_NUMBERS
-        ):
+        variants += _without_switch(f, variables, called, first)
+    if traced and traced.number is not None:
+        if traced.numpy.operators > pairings.MOST_OPERATORS or traced.work > pairings.MOST_NUMBERS:
             first.notes.append(_too_large(name))
         else:
-            comparison, traces = pairings.compare(inner, subject, watched.work)
-            pairs = zip(comparison.pairings, traces, strict=True)
-            paths += [_path(pairing.name, trace) for pairing, trace in pairs if trace]
-    return Scene(f"Levels of {shortened(name_of(f), 60)}", paths, comparison)
+            comparison, observations = pairings.compare(inner, variables, traced.work)
+            pairs = zip(comparison.pairings, observations, strict=True)
+            variants += [
+                _variant(pairing.name, observed) for pairing, observed in pairs if observed
+            ]
+    return NestedScene(f"Levels of {shortened(name_of(f), 60)}", variants, comparison)

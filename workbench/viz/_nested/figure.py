@@ -1,4 +1,4 @@
-"""The nested view as a still picture: the tree, one operator's way down, and the pairings."""
+"""The nested view as a Matplotlib figure: the levels, one operator's path, and the pairings."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import textwrap
 from matplotlib.figure import Figure
 
 from workbench.viz._drawing import ALARM, CHAR_WIDTH, INK, MUTED, PANEL, RULE, SERIES, Canvas, tint
-from workbench.viz._nested.data import Path, Scene
-from workbench.viz._nested.journey import Card, Journey
-from workbench.viz._nested.pairings import Comparison
+from workbench.viz._nested.data import NestedScene, Variant
+from workbench.viz._nested.operator_path import Card, OperatorPath
+from workbench.viz._nested.pairings import PairingComparison
 from workbench.viz._text import shortened
 
 #: As in static/nested.css.
@@ -50,12 +50,12 @@ class _Page(Canvas):
         self.y += 8
 
 
-def _title_width(path: Path) -> float:
-    return max([90, *(20 * row.depth + 40 + len(row.label) * CHAR_WIDTH for row in path.levels)])
+def _title_width(variant: Variant) -> float:
+    return max([90, *(20 * row.depth + 40 + len(row.label) * CHAR_WIDTH for row in variant.levels)])
 
 
-def _draw_tree(page: _Page, path: Path) -> None:
-    left = _MARGIN + _title_width(path)
+def _draw_tree(page: _Page, variant: Variant) -> None:
+    left = _MARGIN + _title_width(variant)
 
     def columns(mode: str, line: str, count: str, role: str, color: str, ink: str = INK) -> None:
         y = page.y + 10
@@ -67,7 +67,7 @@ def _draw_tree(page: _Page, path: Path) -> None:
 
     columns("mode", "line", "operators", "", MUTED, MUTED)
     latest: dict[int, float] = {}
-    for row in path.levels:
+    for row in variant.levels:
         x, y = _MARGIN + 20 * row.depth, page.y + 10
         latest[row.depth] = y
         if row.depth:
@@ -77,12 +77,12 @@ def _draw_tree(page: _Page, path: Path) -> None:
         line = str(row.line_number or "")
         columns(row.mode, line, f"{row.operators:,}", row.role, _color(row.number))
         if row.switch:
-            color = INK if row.switch == "changed the path" else MUTED
-            page.paragraph(x + 24, f"The switch {row.switch}. {row.reason}", color)
+            color = INK if row.is_switched else MUTED
+            page.paragraph(x + 24, f"{row.switch} {row.reason}", color)
             page.y += 3
     page.code(_MARGIN, page.y + 10, "NumPy", MUTED)
-    columns("", "", f"{path.operators:,}", "", MUTED)
-    for note in path.notes:
+    columns("", "", f"{variant.operators:,}", "", MUTED)
+    for note in variant.notes:
         page.paragraph(_MARGIN, note)
 
 
@@ -91,10 +91,10 @@ def _card_texts(card: Card) -> tuple[str, str]:
     return shortened(card.formula, _LONGEST_TEXT), shortened(note, _LONGEST_TEXT)
 
 
-def _lane_widths(journey: Journey, one_line: bool = False) -> list[float]:
+def _lane_widths(path: OperatorPath, one_line: bool = False) -> list[float]:
     """The room that each lane needs, with notes beside their formulas or else under them."""
-    widths = [max(110.0, 24 * len(levels) + 60) for levels in journey.lanes]
-    for card in journey.cards:
+    widths = [max(110.0, 24 * len(levels) + 60) for levels in path.lanes]
+    for card in path.cards:
         if card.row < _MOST_ROWS:
             formula, note = _card_texts(card)
             parts = (len(formula) * CHAR_WIDTH + 23 * bool(card.level), len(note) * _PROSE_WIDTH)
@@ -103,13 +103,13 @@ def _lane_widths(journey: Journey, one_line: bool = False) -> list[float]:
     return widths
 
 
-def _draw_journey(page: _Page, journey: Journey) -> None:
-    one_line = _journey_width(journey, one_line=True) <= page.width
-    widths = _lane_widths(journey, one_line)
-    spare = min(120, (page.width - _journey_width(journey, one_line)) / len(widths))
+def _draw_operator_path(page: _Page, path: OperatorPath) -> None:
+    one_line = _path_width(path, one_line=True) <= page.width
+    widths = _lane_widths(path, one_line)
+    spare = min(120, (page.width - _path_width(path, one_line)) / len(widths))
     widths = [width + spare for width in widths]
     lefts = [_MARGIN + sum(widths[:lane]) + _GAP * lane for lane in range(len(widths))]
-    for x, levels in zip(lefts, journey.lanes, strict=True):
+    for x, levels in zip(lefts, path.lanes, strict=True):
         for number, _ in filter(lambda level: level[0], levels):
             page.level_badge(x, page.y + 9, number)
             x += 21
@@ -117,8 +117,8 @@ def _draw_journey(page: _Page, journey: Journey) -> None:
         if len(modes) == 1:
             page.text(x + 2, page.y + 9, modes.pop().replace("numpy", "NumPy"), MUTED)
 
-    headings = {heading.row: heading for heading in journey.headings}
-    shown = min(journey.rows, _MOST_ROWS)
+    headings = {heading.row: heading for heading in path.headings}
+    shown = min(path.rows, _MOST_ROWS)
     shown -= shown - 1 in headings
     tops = [page.y + 20]
     for row in range(shown):
@@ -126,7 +126,7 @@ def _draw_journey(page: _Page, journey: Journey) -> None:
             color = _color(headings[row].level)
             page.text(_MARGIN, tops[-1] + 14, headings[row].text, color, 11, weight="bold")
         tops.append(tops[-1] + (26 if row in headings else 30 if one_line else 43))
-    for card in journey.cards:
+    for card in path.cards:
         if card.row >= shown:
             continue
         x, y, color = lefts[card.lane], tops[card.row], _color(card.level)
@@ -142,21 +142,21 @@ def _draw_journey(page: _Page, journey: Journey) -> None:
         else:
             page.text(x + 8, y + 29, note, MUTED, 11)
         if card.parent is not None:
-            lane, y = journey.cards[card.parent].lane, y + 13
+            lane, y = path.cards[card.parent].lane, y + 13
             style = "--" if card.replayed else "-"
             page.lines([[(lefts[lane] + widths[lane] + 1, y), (x - 6, y)]], MUTED, linestyle=style)
             page.polygon((x, y), (x - 7, y - 3.5), (x - 7, y + 3.5))
     page.y = tops[-1]
-    page.paragraph(_MARGIN, journey.legend)
-    if shown < journey.rows or journey.cut_short:
+    page.paragraph(_MARGIN, path.legend)
+    if shown < path.rows or path.is_truncated:
         page.paragraph(_MARGIN, "More steps follow, which are not drawn here.")
 
 
-def _journey_width(journey: Journey, one_line: bool = False) -> float:
-    return sum(_lane_widths(journey, one_line)) + _GAP * (len(journey.lanes) - 1) + 2 * _MARGIN
+def _path_width(path: OperatorPath, one_line: bool = False) -> float:
+    return sum(_lane_widths(path, one_line)) + _GAP * (len(path.lanes) - 1) + 2 * _MARGIN
 
 
-def _draw_pairings(page: _Page, comparison: Comparison) -> None:
+def _draw_pairings(page: _Page, comparison: PairingComparison) -> None:
     left, top = _MARGIN + 140, page.y + 9
     width = (page.width - _MARGIN - left) / len(comparison.pairings)
     letters = int((width - 12) / CHAR_WIDTH)
@@ -167,8 +167,8 @@ def _draw_pairings(page: _Page, comparison: Comparison) -> None:
     ]
     tallest = max(1, *(len(each.result) for each in comparison.pairings))
     page.text(_MARGIN, top + 42, "result", MUTED)
-    for place, (pairing, lines) in enumerate(zip(comparison.pairings, results, strict=True)):
-        x = left + place * width
+    for index, (pairing, lines) in enumerate(zip(comparison.pairings, results, strict=True)):
+        x = left + index * width
         page.text(x, top, pairing.name, weight="bold")
         page.code(x, top + _LINE, shortened(pairing.code, letters * 6 // 5), MUTED, size=10)
         for row, line in enumerate(lines):
@@ -183,19 +183,19 @@ def _draw_pairings(page: _Page, comparison: Comparison) -> None:
             page.y = max(page.y, y + 8)
 
 
-def draw(scene: Scene, which_path: int, which_operator: int) -> Figure:
-    path = scene.paths[which_path]
-    journey = path.journeys[which_operator] if path.journeys else None
-    widths = (_NARROWEST, _title_width(path) + 530, _journey_width(journey) if journey else 0)
+def draw(scene: NestedScene, which_variant: int, which_operator: int) -> Figure:
+    variant = scene.variants[which_variant]
+    path = variant.operator_paths[which_operator] if variant.operator_paths else None
+    widths = (_NARROWEST, _title_width(variant) + 530, _path_width(path) if path else 0)
     page = _Page(max(widths))
-    page.heading(f"{scene.title}{f', {path.name}' * (which_path > 0)}: {path.summary}", "")
+    page.heading(f"{scene.title}{f', {variant.name}' * (which_variant > 0)}: {variant.summary}", "")
     page.y -= 8
-    _draw_tree(page, path)
-    if journey:
-        line = None if journey.line is None else path.lines[journey.line]
-        place = f"line {line.number}: {shortened(line.text.strip(), 200)}" if line else ""
-        page.heading(f"Following {journey.label}", place)
-        _draw_journey(page, journey)
+    _draw_tree(page, variant)
+    if path:
+        line = None if path.line is None else variant.lines[path.line]
+        subtitle = f"line {line.number}: {shortened(line.text.strip(), 200)}" if line else ""
+        page.heading(f"Following {path.label}", subtitle)
+        _draw_operator_path(page, path)
     if scene.comparison:
         page.heading(scene.comparison.title, scene.comparison.verdict)
         _draw_pairings(page, scene.comparison)

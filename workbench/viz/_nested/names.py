@@ -1,4 +1,4 @@
-"""Short names for the values around one operator, the same at every level."""
+"""Short names for the values on one operator's path, the same at every level."""
 
 from __future__ import annotations
 
@@ -12,30 +12,21 @@ from workbench.core.interpreter import Tracer
 from workbench.core.printing import key_text
 from workbench.core.values import Value
 from workbench.debugging.rows import brief
-from workbench.viz._nested.place import layers
-from workbench.viz._nested.trace import Event, Followed, Level
-from workbench.viz._view import shortened
+from workbench.viz._nested.call_site import at_each_level
+from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord
+from workbench.viz._text import comma_list, infix, shortened
 
-_INFIX = dict(zip(
-    ("add", "subtract", "multiply", "divide", "power", "matmul", "less", "greater"),
-    ("+", "-", "*", "/", "**", "@", "<", ">"),
-    strict=True,
-))  # fmt: skip
-_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_LONGEST_NAME, _MOST_LISTED = 16, 3
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_LONGEST_NAME = 16
 
 
-def listed(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= _MOST_LISTED + 1 else [*names[:_MOST_LISTED], "…"])
-
-
-class Names:
+class ValueNames:
     """The result is y, the tangent of x at level 1 is d₁x, and its adjoint at level 2 is ∂₂x."""
 
-    def __init__(self, followed: Followed, numbers: dict[Level, int]) -> None:
+    def __init__(self, followed: FollowedOperator, numbers: dict[LevelRecord, int]) -> None:
         self._numbers = numbers
         self._names: dict[int, str] = {}
-        self._signs: dict[str, str] = {}
+        self._legend_entries: dict[str, str] = {}
         taken = set(followed.names)
         self._temporaries = (f"t{i}" for i in itertools.count(1) if f"t{i}" not in taken)
         letters: Iterator[str] = (x for x in "abcefghkmnpqrs" if x not in taken)
@@ -43,10 +34,10 @@ class Names:
         for value, name in zip(first.operands, followed.names, strict=True):
             if (name or isinstance(value, Tracer) or value.shape) and id(value) not in self._names:
                 name = name or next(letters, "") or next(self._temporaries)
-                self._give(value, shortened(name, _LONGEST_NAME))
+                self._assign(value, shortened(name, _LONGEST_NAME))
         y = next((x for x in ("y", "z", "out") if x not in taken), "result")
         for i, value in enumerate(first.results, 1):
-            self._give(value, y if len(first.results) == 1 else f"{y}{i}")
+            self._assign(value, y if len(first.results) == 1 else f"{y}{i}")
         for event in followed.events:
             self._name_all(event)
 
@@ -55,25 +46,25 @@ class Names:
             return name
         if not isinstance(value, Tracer) and not value.shape:
             return brief(value[()])
-        return self._give(value, next(self._temporaries))
+        return self._assign(value, next(self._temporaries))
 
     def _known(self, value: Value) -> str:
         return self._names.get(id(value), "")
 
-    def _give(self, value: Value, name: str) -> str:
-        for layer in layers(value):
-            if not isinstance(layer, np.bool_):  # There are just two of those.
+    def _assign(self, value: Value, name: str) -> str:
+        for layer in at_each_level(value):
+            if not isinstance(layer, np.bool_):  # np.True_ and np.False_ are singletons.
                 self._names.setdefault(id(layer), name)
         return name
 
     def legend(self) -> str:
-        """What the signs of derivatives in the names so far mean."""
-        return " · ".join(self._signs.values())
+        """Explains the d and ∂ prefixes of the names given so far."""
+        return " · ".join(self._legend_entries.values())
 
-    def derivative(self, sign: str, level: Level, value: Value) -> str:
+    def derivative(self, sign: str, level: LevelRecord, value: Value) -> str:
         number = str(self._numbers[level])
-        prefix, what = sign + number.translate(_LOWERED), "tangent" if sign == "d" else "adjoint"
-        self._signs.setdefault(sign, f"{prefix}x is the {what} of x at level {number}")
+        prefix, what = sign + number.translate(_SUBSCRIPTS), "tangent" if sign == "d" else "adjoint"
+        self._legend_entries.setdefault(sign, f"{prefix}x is the {what} of x at level {number}")
         return prefix + self[value]
 
     def _name_all(self, event: Event) -> None:
@@ -81,38 +72,35 @@ class Names:
         if cause and event.relation == "rule":
             for cotangent, y in zip(event.operands, cause.results, strict=False):
                 if cotangent is not None:
-                    self._give(cotangent, self.derivative("∂", event.level, y))
+                    self._assign(cotangent, self.derivative("∂", event.level, y))
             return
         if cause and cause.cause and event.relation == "sum" and len(event.operands) == 2:
             for i, term in zip(cause.cause.own, cause.results, strict=False):
                 if term is event.operands[1]:
                     total = self.derivative("∂", cause.level, cause.cause.operands[i])
-                    self._give(event.results[0], total)
+                    self._assign(event.results[0], total)
         if cause and event.relation == "replay":
             for now, then in ((event.operands, cause.operands), (event.results, cause.results)):
                 for value, original in zip(now, then, strict=False):
                     if name := self._known(original):
-                        self._give(value, name)
+                        self._assign(value, name)
         for value in event.operands:
             self[value]
         for value in event.results:
             if not self._known(value):
-                self._give(value, next(self._temporaries))
+                self._assign(value, next(self._temporaries))
         for value in (*(event.operands[i] for i in event.own), *event.results):
             if isinstance(value, ForwardTracer) and event.level.mode == "forward":
-                self._give(value.tangent, self.derivative("d", event.level, value))
+                self._assign(value.tangent, self.derivative("d", event.level, value))
 
     def expression(self, event: Event) -> str:
         operands = [self[value] for value in event.operands]
         if event.is_call:
-            return f"{shortened(event.op, 24)}({listed(operands)})"
+            return f"{shortened(event.op, 24)}({comma_list(operands)})"
         if event.op == "index":
             return operands[0] + key_text(event.params["key"])
-        if event.op == "negative" or event.op in _INFIX:
-            parts = [f"({text})" if text.startswith("-") else text for text in operands]
-            return f" {_INFIX[event.op]} ".join(parts) if parts[1:] else f"-{parts[0]}"
-        return f"{event.op}({listed(operands)})"
+        return infix(event.op, operands) or f"{event.op}({comma_list(operands)})"
 
     def formula(self, event: Event) -> str:
-        results = listed([self[value] for value in event.results])
+        results = comma_list([self[value] for value in event.results])
         return f"{results} = {self.expression(event)}" if results else self.expression(event)

@@ -1,6 +1,6 @@
-"""Runs a function under the observer of `record`, and follows operators from level to level.
+"""Runs a function under an observer that follows each operator from level to level.
 
-Unlike `record` it counts all operators but keeps only the first use of each in the user's code,
+It counts all operators, but keeps events only for the first execution of each in the user's code,
 so that a long loop costs no memory.
 """
 
@@ -27,16 +27,19 @@ from workbench.core.values import Params, Value, Values
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import to_operand
-from workbench.viz._nested.place import Place, layers
+from workbench.viz._nested.call_site import CallSite, at_each_level
+from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord, Observation
 from workbench.viz._nested.rule_arithmetic import through_operators
-from workbench.viz._nested.trace import Event, Followed, Level, Trace
 
-#: The places in the code that are followed, and the events that are kept of each and of all.
+#: The most operators that are followed, and the most events that are kept of each and in all.
 MOST_OPERATORS, MOST_EVENTS, MOST_EVENTS_IN_ALL = 60, 300, 4000
 
 
-class _Work(NamedTuple):
-    """The rule that is running. `event` is None if it is only counted."""
+class _Handling(NamedTuple):
+    """The operator that is being handled, and so causes any that come now.
+
+    `event` is None if it is only counted.
+    """
 
     event: Event | None
     relation: str
@@ -45,27 +48,27 @@ class _Work(NamedTuple):
     #: The `current_origin` when it began. A replay inside it sets another.
     origin: object
     #: The level whose backward sweep this is part of, and when that began.
-    sweep: tuple[Level, int] | None
+    sweep: tuple[LevelRecord, int] | None
 
 
-_work: ContextVar[_Work | None] = ContextVar("work", default=None)
+_handling: ContextVar[_Handling | None] = ContextVar("work", default=None)
 
 
-def _begin(event: Event | None, relation: str = "asked") -> _Work:
-    around = _work.get()
-    return _Work(event, relation, next_number(), current_origin.get(), around and around.sweep)
+def _begin(event: Event | None, relation: str = "applied") -> _Handling:
+    around = _handling.get()
+    return _Handling(event, relation, next_number(), current_origin.get(), around and around.sweep)
 
 
-class _Follower(Observer):
+class _EventRecorder(Observer):
     """Counts every operator, and keeps the events that follow from the user's own."""
 
     def __init__(self, lists_numpy: bool) -> None:
-        self.numpy = Level("NumPy", "", "numpy")
-        self.followed: dict[Hashable, Followed] = {}
+        self.numpy = LevelRecord("NumPy", "", "numpy")
+        self.followed: dict[Hashable, FollowedOperator] = {}
         self.unfollowed: set[Hashable] = set()
         self.work = self._events = 0
         self._lists_numpy = lists_numpy
-        self._levels: dict[Interpreter, Level] = {}
+        self._levels: dict[Interpreter, LevelRecord] = {}
         self._arguments: dict[int, tuple[str, Value]] = {}
         #: The event that staged each node, and that made each entry of each tape.
         self._nodes: dict[Node, Event] = {}
@@ -86,7 +89,7 @@ class _Follower(Observer):
         if isinstance(interpreter, Identity):
             self._levels[interpreter] = self.numpy
             return
-        outer, work, place = interpreter.outer, _work.get(), Place()
+        outer, work, site = interpreter.outer, _handling.get(), CallSite()
         parent, in_sweep = self._levels.get(outer, self.numpy), False
         if work and work.sweep and (outer is None or outer.level < work.sweep[1]):
             parent, in_sweep = work.sweep[0], True
@@ -95,7 +98,7 @@ class _Follower(Observer):
         what = (interpreter.name, interpreter.function, mode)
         why = (work is not None, in_sweep, switch)
         level = parent.children.setdefault(
-            (what, place.key, why), Level(*what, place.source, parent, *why)
+            (what, site.key, why), LevelRecord(*what, site.source, parent, *why)
         )
         level.runs += 1
         if work and work.event and level not in work.event.started:
@@ -111,16 +114,16 @@ class _Follower(Observer):
         return op.derivative and through_operators(op.derivative)
 
     def compute(self, op: Op, operands: Values, params: Params, run: Run) -> Values:
-        results = self._handle(self._meet(self.numpy, -1, op.name, operands, params), run)
+        results = self._handle(self._record(self.numpy, -1, op.name, operands, params), run)
         self.work += results[0].size
         return results
 
-    def _meet(
-        self, level: Level, number: int, op: str, operands: Values, params: Params
+    def _record(
+        self, level: LevelRecord, number: int, op: str, operands: Values, params: Params
     ) -> Event | None:
-        """Count an operator that the level with this number gets. Its event, if that is kept."""
+        """Count an operator that reaches a level, and return its event if that is to be kept."""
         level.operators += 1
-        work, origin = _work.get(), current_origin.get()
+        work, origin = _handling.get(), current_origin.get()
         if isinstance(origin, Node) and origin is not (work and work.origin):
             node = self._nodes.get(origin)
             if node is None or node.op != op:
@@ -134,35 +137,45 @@ class _Follower(Observer):
         if work is not None:
             relation = "inside" if number > work.began else work.relation
             return work.event and self._add(level, op, operands, params, relation, work.event)
-        if level is self.numpy and not self._lists_numpy:  # a transform's own preparations
+        if level is self.numpy and not self._lists_numpy:  # It is a transform's own set-up.
             return None
         return self._follow(level, op, operands, params)
 
-    def _follow(self, level: Level, op: str, operands: Values, params: Params) -> Event | None:
-        place = Place()
-        key = (place.key, level, op)
+    def _follow(
+        self, level: LevelRecord, op: str, operands: Values, params: Params
+    ) -> Event | None:
+        site = CallSite()
+        key = (site.key, level, op)
         if earlier := self.followed.get(key):
             earlier.times += 1
-            # A graph that is staged anew before any replay, as scan's can be, was thrown away.
+            # If a graph is traced again before any replay, as in scan, follow the new one.
             if level.mode != "stage" or earlier.run == level.runs or len(earlier.events) > 1:
                 return None
         elif len(self.followed) >= MOST_OPERATORS:
             self.unfollowed.add(key)
             return None
-        known = {at: name for at, (name, _) in self._arguments.items()} | place.variables()
-        names = [next(filter(None, map(known.get, map(id, layers(x)))), "") for x in operands]
+        known = {at: name for at, (name, _) in self._arguments.items()} | site.variables()
+        names = [
+            next(filter(None, map(known.get, map(id, at_each_level(x)))), "") for x in operands
+        ]
         times = earlier.times if earlier else 1
-        followed = Followed(place.source, place.columns(), names, level.runs, times)
+        followed = FollowedOperator(site.source, site.columns(), names, level.runs, times)
         self.followed[key] = followed
-        followed.events.append(Event(level, op, operands, params, "asked", None, followed))
+        followed.events.append(Event(level, op, operands, params, "applied", None, followed))
         return followed.events[0]
 
     def _add(
-        self, level: Level, op: str, operands: Values, params: Params, relation: str, cause: Event
+        self,
+        level: LevelRecord,
+        op: str,
+        operands: Values,
+        params: Params,
+        relation: str,
+        cause: Event,
     ) -> Event | None:
         followed = cause.followed
         if len(followed.events) >= MOST_EVENTS or self._events >= MOST_EVENTS_IN_ALL:
-            followed.cut_short = True
+            followed.is_truncated = True
             return None
         self._events += 1
         followed.events.append(
@@ -171,11 +184,11 @@ class _Follower(Observer):
         return event
 
     def _handle(self, event: Event | None, run: Callable[[], Values]) -> Values:
-        token = _work.set(_begin(event))
+        token = _handling.set(_begin(event))
         try:
             results = run()
         finally:
-            _work.reset(token)
+            _handling.reset(token)
         if event:
             event.results = results
         return results
@@ -186,7 +199,7 @@ class _Follower(Observer):
         if isinstance(interpreter, Identity):
             return run()
         level = self._levels[interpreter]
-        event = self._meet(level, interpreter.level, op.name, operands, params)
+        event = self._record(level, interpreter.level, op.name, operands, params)
         if event:
             event.is_call = isinstance(op, Call)
             event.own = tuple(i for i, x in enumerate(operands) if interpreter.owns(x))
@@ -196,14 +209,14 @@ class _Follower(Observer):
         level.entries += len(tape) > place
         if event and len(tape) > place:
             self._taped[interpreter, place] = event
-            event.kept = _kept(tape[place], operands, results)
+            event.kept = _saved_values(tape[place], operands, results)
         elif event and isinstance(interpreter, Stage) and any(map(interpreter.owns, results)):
             self._nodes[interpreter.nodes[-1]] = event
         return results
 
     def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
         work = _begin(None)._replace(sweep=(self._levels[level], next_number()))
-        return setting(_work, work, run)
+        return setting(_handling, work, run)
 
     def pull(
         self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
@@ -211,7 +224,9 @@ class _Follower(Observer):
         cause = self._taped.get((level, place))
         event = cause and self._add(self._levels[level], cause.op, given, {}, "rule", cause)
         terms = self._handle(event, run)
-        _work.set(_begin(event, "sum"))  # The sweep adds the terms next, in a context of its own.
+        _handling.set(
+            _begin(event, "sum")
+        )  # The sweep adds the terms next, in a context of its own.
         return terms
 
 
@@ -219,7 +234,7 @@ def _is_copy(kept: Value, operand: Value) -> bool:
     return type(kept) is type(operand) is np.ndarray and np.array_equal(kept, operand)
 
 
-def _kept(entry: Any, operands: Values, results: Values) -> Values:
+def _saved_values(entry: Any, operands: Values, results: Values) -> Values:
     if isinstance(entry, CallEntry):
         return [next((x for x in operands if _is_copy(kept, x)), kept) for kept in entry.residuals]
     keeps = entry.op.derivative.keeps(entry.wanted)
@@ -233,24 +248,26 @@ def _number(result: Any) -> Any:
     return peek(to_operand(result))[()]
 
 
-def observe(f: Function, args: Sequence[Any], traced: Values = (), bare: bool = False) -> Trace:
-    """What the engine does in ``f(*args)``.
+def observe(
+    f: Function, args: Sequence[Any], traced: Values = (), bare: bool = False
+) -> Observation:
+    """Observe ``f(*args)``.
 
-    With `traced`, `f` gets these values first, in a form that shows its plain NumPy calls too.
-    With `bare`, it runs under no level of ours, and a plan that jit has kept runs unseen.
+    With `traced`, `f` first gets those values as tracers, so that its plain NumPy calls show too.
+    With `bare`, it runs outside all levels, so jit may run a compiled plan, which is not seen.
     """
     return rerun_with_care(lambda: _observe(f, args, traced, bare))
 
 
-def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Trace:
-    follower = _Follower(lists_numpy=bool(traced))
-    # Under a level, even an idle one, jit stages anew, where it would run a plan that it has kept.
+def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Observation:
+    recorder = _EventRecorder(lists_numpy=bool(traced))
+    # Under any level, even one that does nothing, jit traces again and does not run its plan.
     idle = Identity("nested", f)
     given = [list(map(idle.wrap, traced))] if traced else []
 
     def body() -> Any:
         return _number(call(f, [*given, *args], {}))
 
-    number = follower.observe(body if bare else lambda: idle.run(body))
-    followed = [each for each in follower.followed.values() if each.events[0].results]
-    return Trace(follower.numpy, followed, len(follower.unfollowed), follower.work, number)
+    number = recorder.observe(body if bare else lambda: idle.run(body))
+    followed = [each for each in recorder.followed.values() if each.events[0].results]
+    return Observation(recorder.numpy, followed, len(recorder.unfollowed), recorder.work, number)

@@ -1,34 +1,36 @@
-"""The tree of levels as rows, with what each is for and what the nested switch did there."""
+"""The tree of levels as table rows: what each is for, and whether the nested switch applied."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from workbench.ad.observer import Switch
-from workbench.viz._nested.trace import Level
-from workbench.viz._view import counted, shortened
+from workbench.viz._nested.events import LevelRecord
+from workbench.viz._text import counted, shortened
 
 MOST_LEVELS = 40
 
-_AT_A_POINT = ("gradient", "withgradient", "jacobian")
+_GRADIENT_CALLS = ("gradient", "withgradient", "jacobian")
 _TRANSFORMS = ("grad", "value_and_grad", "vjp", "jacrev")
 _SECOND = "A second derivative"
+_SWITCHED = "Switched to forward over reverse."
+_NOT_SWITCHED = "Not switched to forward over reverse."
 _SWITCH_ROLES = {
-    Switch.VALUE: "replays the record",
-    Switch.PULLBACK: "the switch's pullback",
-    Switch.GRADIENT: "the gradient under that pullback",
+    Switch.VALUE: "differentiates that graph",
+    Switch.PULLBACK: "its pullback, as a JVP",
+    Switch.GRADIENT: "the gradient inside that JVP",
     Switch.OUTPUTS: "the pullback of the function's value",
 }
 
 
 @dataclass
-class Row:
+class LevelRow:
     number: int
     depth: int
     title: str
     #: "forward", "reverse", "batch" or "stage".
     mode: str
-    #: Why the engine started it, where that is not plain from its title.
+    #: What the level is for, if its title does not say.
     role: str
     #: Where it was called. `line` is a position in the scene's listing.
     line_number: int | None
@@ -36,116 +38,111 @@ class Row:
     runs: int
     operators: int
     entries: int
-    #: "changed the path", "stood aside" or "", and why.
+    #: For a nested derivative: a sentence on whether the nested switch applied, and one on why.
     switch: str
     reason: str
+    is_switched: bool
 
     @property
     def label(self) -> str:
         return self.title + f" ×{self.runs:,}" * (self.runs > 1)
 
 
-def mode_of(level: Level) -> str:
+def mode_of(level: LevelRecord) -> str:
     return "stage" if level.mode == "record" else level.mode
 
 
-def _is_internal(level: Level) -> bool:
-    """Whether it runs a program of the engine's own, as opposed to a function of the user's."""
+def _is_internal(level: LevelRecord) -> bool:
+    """Whether it runs one of the library's own functions, and not one of the user's."""
     return level.name == level.function
 
 
-def is_compiled(level: Level) -> bool:
+def _is_compiled(level: LevelRecord) -> bool:
     return level.name == "jit" and not any(level.below())
 
 
-def _role(level: Level, numbers: dict[Level, int]) -> str:
+def _role(level: LevelRecord, numbers: dict[LevelRecord, int]) -> str:
     if level.switch in _SWITCH_ROLES:
         return _SWITCH_ROLES[level.switch]
     if level.in_sweep and level.parent in numbers:
         return f"in the backward sweep of level {numbers[level.parent]}"
     if level.mode == "record":
-        return "records, to replay later"
+        return "traces the function to a graph"
     if level.in_rule and _is_internal(level):
-        return "for one of its rules"
-    if level.name in ("jacfwd", "jacrev", "diaghessian", "pushforward", _SECOND, *_AT_A_POINT):
+        return "inside an operator's rule"
+    if level.name in ("jacfwd", "jacrev", "diaghessian", "pushforward", _SECOND, *_GRADIENT_CALLS):
         if level.mode == "batch":
-            return "over unit vectors"
+            return "over basis vectors"
         if level.mode == "stage":
-            return "for many vectors"
+            return "traced once, for many vectors"
     return ""
 
 
-def _switch(level: Level, numbers: dict[Level, int]) -> tuple[str, str]:
+def _switch(level: LevelRecord, numbers: dict[LevelRecord, int]) -> tuple[str, str]:
     outer = next((each for each in level.below() if each.mode == "reverse"), None)
-    through = f"level {numbers[outer]}" if outer in numbers else "reverse mode"
+    outer_name = f"Level {numbers[outer]}" if outer in numbers else "Reverse mode"
+    tapes_sweep = f"{outer_name} tapes this level's backward sweep, because"
     if level.switch is Switch.TAKEN:
-        return "changed the path", (
-            f"The call is one operator to {through}, which tapes none of its work, and pulls back "
-            "through it by forward mode over the gradient."
+        return _SWITCHED, (
+            f"{outer_name} tapes this call as one operator, and not its backward sweep. The "
+            "call's pullback is a forward-mode derivative (JVP) of the gradient."
         )
     if level.switch is Switch.CUSTOM_RULE:
-        return "stood aside", (
-            f"The function meets {' and '.join(level.custom_rules)}, with a rule whose mixed "
-            f"partials need not be symmetric. So {through} tapes the inner sweep."
+        return _NOT_SWITCHED, (
+            f"{tapes_sweep} the function uses {' and '.join(level.custom_rules)}, whose rule "
+            "need not have symmetric mixed partials."
         )
     if level.switch is Switch.OFF:
-        return "stood aside", f"nested_switch is off, so {through} tapes this level's sweep."
+        return _NOT_SWITCHED, f"{tapes_sweep} nested_switch is off."
     if level.switch or _is_internal(level) or level.mode not in ("forward", "reverse"):
         return "", ""
     if outer is None:
         under_forward = any(each.mode == "forward" for each in level.below())
-        if level.name in _AT_A_POINT and level.mode == "reverse" and under_forward:
-            return "stood aside", "No reverse mode differentiates through this call."
+        if level.name in _GRADIENT_CALLS and level.mode == "reverse" and under_forward:
+            return "Already forward over reverse.", "No reverse mode differentiates this call."
     elif level.name in _TRANSFORMS:
-        return "stood aside", (
-            f"{level.name} runs as written, so {through} tapes its sweep. "
-            "Only wb.gradient and wb.jacobian switch."
+        return _NOT_SWITCHED, (
+            f"{tapes_sweep} only wb.gradient and wb.jacobian switch, and not {level.name}."
         )
     elif level.name == _SECOND:
-        return "stood aside", "A second derivative runs in the modes that its backend names."
-    elif level.name in _AT_A_POINT and not any(x.name == _SECOND for x in level.children.values()):
-        return "stood aside", "The call has another backend than AutoReverse."
+        return _NOT_SWITCHED, "A second derivative uses the modes that its backend specifies."
+    elif level.name in _GRADIENT_CALLS and not any(
+        x.name == _SECOND for x in level.children.values()
+    ):
+        return _NOT_SWITCHED, "Only AutoReverse switches, and this call has another backend."
     return "", ""
 
 
-def _title(level: Level) -> str:
+def _title(level: LevelRecord) -> str:
     name = "gradient" if level.name == _SECOND else level.name.removeprefix("A ")
     return shortened(name if _is_internal(level) else f"{name}({level.function})", 44)
 
 
-def numbered(numpy: Level) -> dict[Level, int]:
+def numbered(numpy: LevelRecord) -> dict[LevelRecord, int]:
     return {level: number for number, level in enumerate(numpy.walk(), 1)}
 
 
-def rows(numbers: dict[Level, int], lines: dict[tuple[str, int], int]) -> list[Row]:
-    depths: dict[Level | None, int] = {}
-    made = []
+def rows(numbers: dict[LevelRecord, int], lines: dict[tuple[str, int], int]) -> list[LevelRow]:
+    depths: dict[LevelRecord | None, int] = {}
+    table_rows = []
     for level, number in list(numbers.items())[:MOST_LEVELS]:
         depths[level] = depths.get(level.parent, -1) + 1
-        source = level.source
-        made.append(
-            Row(
-                number,
-                depths[level],
-                _title(level),
-                mode_of(level),
-                _role(level, numbers),
-                source.line if source else None,
-                lines.get((source.file, source.line)) if source else None,
-                level.runs,
-                level.operators,
-                level.entries,
-                *_switch(level, numbers),
-            )
-        )
-    return made
+        line = level.source[:2] if level.source else None
+        switch, reason = _switch(level, numbers)
+        row = LevelRow(
+            number, depths[level], _title(level), mode_of(level), _role(level, numbers),
+            line and line[1], lines.get(line) if line else None,
+            level.runs, level.operators, level.entries, switch, reason, switch == _SWITCHED,
+        )  # fmt: skip
+        table_rows.append(row)
+    return table_rows
 
 
-def notes(numbers: dict[Level, int]) -> list[str]:
-    said = []
-    if any(map(is_compiled, numbers)):
-        said.append("jit would compile its graph. Here NumPy replays it, so that it can be seen.")
+def notes(numbers: dict[LevelRecord, int]) -> list[str]:
+    texts = []
+    if any(map(_is_compiled, numbers)):
+        texts.append("jit would compile its graph. Here NumPy runs it, to show each operator.")
     if len(numbers) > MOST_LEVELS:
         more = counted(len(numbers) - MOST_LEVELS, "more level")
-        said.append(f"The tree stops at {MOST_LEVELS} levels, and leaves out {more}.")
-    return said
+        texts.append(f"The tree stops at {MOST_LEVELS} levels, and leaves out {more}.")
+    return texts

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from workbench.debugging.rows import Variable
 from workbench.viz._tape.groups import Group, visible_parts
-from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.recording import TapeRecording
 
 #: Of more inputs than this, only the first few get nodes, and one node holds the rest.
 MOST_INPUTS, INPUTS_DRAWN = 24, 5
@@ -23,7 +23,7 @@ class NodeContents(NamedTuple):
 
 
 class VisibleGraph:
-    def __init__(self, recording: Recording, root: Group, opened: Sequence[str]) -> None:
+    def __init__(self, recording: TapeRecording, root: Group, opened: Sequence[str]) -> None:
         self.recording, self.root, self.opened = recording, root, set(opened)
         inputs, rows = recording.inputs, recording.rows
         self.items = [NodeContents([each], None) for each in inputs[:MOST_INPUTS]]

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from workbench.viz._layout import BOX_HEIGHT, Layout, lay_out, layers_of
+from workbench.viz._layout import BOX_HEIGHT, GraphLayout, lay_out, layers_of
 from workbench.viz._tape.graph import VisibleGraph
 from workbench.viz._tape.groups import Group
 from workbench.viz._tape.scene import HEADING_HEIGHT, SIGN_WIDTH, SMALL_CHAR_WIDTH, GroupBox
@@ -79,20 +79,20 @@ class _Layers:
         self._next += max(layers) + 1
 
 
-def _leftmost_edge(layout: Layout, top: float, bottom: float) -> float:
+def _leftmost_edge(layout: GraphLayout, top: float, bottom: float) -> float:
     segments = (pair for points in layout.routes.values() for pair in pairwise(points))
     crossing = (min(a[0], b[0]) for a, b in segments if a[1] < bottom and b[1] > top)
     return min(crossing, default=layout.width)
 
 
-def _moved(layout: Layout, right: float, width: float, height: float) -> Layout:
+def _moved(layout: GraphLayout, right: float, width: float, height: float) -> GraphLayout:
     routes = {edge: [(x + right, y) for x, y in points] for edge, points in layout.routes.items()}
-    return Layout(width, height, [(x + right, y) for x, y in layout.corners], routes)
+    return GraphLayout(width, height, [(x + right, y) for x, y in layout.corners], routes)
 
 
 def lay_out_with_groups(
     graph: VisibleGraph, widths: list[float], labels: dict[Group, str]
-) -> tuple[Layout, list[GroupBox]]:
+) -> tuple[GraphLayout, list[GroupBox]]:
     """The layout of boxes of the given widths, and the groups' frames from the outermost in."""
     layers = _Layers(graph)
     spans = sorted(layers.spans, key=lambda span: span.depth)

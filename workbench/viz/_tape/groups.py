@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from workbench.core.source import Source
-from workbench.viz._tape.recording import Recording
-from workbench.viz._tape.scopes import Path
+from workbench.viz._tape.recording import TapeRecording
+from workbench.viz._tape.scopes import ScopePath
 from workbench.viz._text import counted
 
 #: Of more operators than this in a row, only those at the two ends are drawn at first.
@@ -82,7 +82,7 @@ def _with_middle_grouped(parts: list[Group | int], iterations: bool) -> list[Gro
     return [*parts[:end], _range(parts[end:-end], end + 1 if iterations else None), *parts[-end:]]
 
 
-def _parts(paths: list[Path], start: int, stop: int, depth: int) -> list[Group | int]:
+def _parts(paths: list[ScopePath], start: int, stop: int, depth: int) -> list[Group | int]:
     """The rows from `start` to `stop`, whose paths agree before `depth`, grouped by that scope."""
     parts: list[Group | int] = []
     for scopes, run in groupby(range(start, stop), lambda i: paths[i][depth : depth + 1]):
@@ -124,7 +124,7 @@ def _assign_keys(group: Group, key: str) -> None:
         _assign_keys(inner, f"{key}{index}.")
 
 
-def group_tree(recording: Recording) -> Group:
+def group_tree(recording: TapeRecording) -> Group:
     """The group of the whole tape, which is always open."""
     paths = [recording.uses[row].path for row in recording.rows]
     depth = 0  # The function itself needs no group.

@@ -1,4 +1,4 @@
-"""Which Python loops a running frame is in, and which pass each of them is on."""
+"""Which Python loops a running frame is in, and which iteration each of them is on."""
 
 from __future__ import annotations
 
@@ -61,10 +61,10 @@ def _ignore(*event: Any) -> None:
 
 
 class Loops:
-    """Counts passes by watching frames jump back.
+    """Counts iterations by watching frames jump back.
 
     Python reports each line of a frame only while a trace function is set. If a debugger has set
-    its own, jumps are seen only from one operator to the next, and some passes may merge.
+    its own, jumps are seen only from one operator to the next, and some iterations may merge.
     """
 
     def __init__(self) -> None:
@@ -72,17 +72,17 @@ class Loops:
         self._trees: dict[str, ast.AST] = {}
         self._found: dict[tuple[int, int], tuple[tuple[Any, ...], CodeType]] = {}
         self._offsets: dict[FrameType, int] = {}
-        self._passes: dict[tuple[FrameType, Any], int] = {}
+        self._iterations: dict[tuple[FrameType, Any], int] = {}
 
     def of(self, frame: FrameType) -> list[tuple[Any, int]]:
-        """The loops that `frame` is in, from the outermost, each with a count of its passes."""
+        """The loops that `frame` is in, from the outermost, each with a count of iterations."""
         loops = self._at(frame.f_code, frame.f_lasti)
         if not loops:
             return []
         if frame not in self._offsets and self._may_trace and get_ident() == self._thread:
             frame.f_trace, self._is_needed = self._on_line, True
         self._moved(frame, again=False)
-        return [(loop, self._passes.get((frame, loop), 0)) for loop in loops]
+        return [(loop, self._iterations.get((frame, loop), 0)) for loop in loops]
 
     def unwatched(self, function: Callable[..., T], *args: Any) -> T:
         """Call a function of ours. The user's frames are watched from its end to the next call.
@@ -103,7 +103,7 @@ class Loops:
         if sys.gettrace() is _ignore:
             sys.settrace(None)
         self._offsets.clear()
-        self._passes.clear()
+        self._iterations.clear()
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         if event == "line":
@@ -111,13 +111,13 @@ class Loops:
         return self._on_line
 
     def _moved(self, frame: FrameType, again: bool) -> None:
-        """Note where `frame` is. `again` says that the same place means one more pass."""
+        """Note where `frame` is. With `again`, the same offset means a new iteration."""
         before, now = self._offsets.get(frame, -1), frame.f_lasti
         self._offsets[frame] = now
         if now < before + again:
             left = self._at(frame.f_code, before)
             if both := [loop for loop in self._at(frame.f_code, now) if loop in left]:
-                self._passes[frame, both[-1]] = self._passes.get((frame, both[-1]), 0) + 1
+                self._iterations[frame, both[-1]] = self._iterations.get((frame, both[-1]), 0) + 1
 
     def _at(self, code: CodeType, offset: int) -> tuple[Any, ...]:
         key = id(code), offset  # Hashing code is slow. It is kept, so its id is not used again.

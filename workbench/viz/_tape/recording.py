@@ -1,7 +1,7 @@
-"""One run of the user's function: the outermost level's rows, and what `record` leaves out.
+"""Records one call for the tape view: the outermost level's rows, as `record` gives them.
 
-That is each row's operator and scopes, and the inside of each checkpointed part, as the backward
-sweep computed it again.
+It adds each row's operator and scopes, and replaces each checkpoint by the operators that the
+backward sweep recomputed for it.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ from workbench.debugging.rows import Row, Tape, Variable
 from workbench.transforms.calling import Function
 from workbench.transforms.checkpoint import Checkpointed
 from workbench.transforms.grad import is_scalar
-from workbench.viz._tape.scopes import Path, Scope, Scopes
+from workbench.viz._tape.scopes import Scope, ScopePath, Scopes
 
 
-class Use(NamedTuple):
+class Application(NamedTuple):
     """One application of an operator."""
 
     op: Op | Call
@@ -37,15 +37,15 @@ class Use(NamedTuple):
     #: The positions of the operands that depend on the inputs.
     traced: tuple[int, ...]
     settings: Settings
-    path: Path
+    path: ScopePath
 
 
 @dataclass
-class Recording:
+class TapeRecording:
     tape: Tape
     inputs: list[Variable]
     rows: list[Row]
-    uses: dict[Row, Use]
+    uses: dict[Row, Application]
     #: Those of the function's results that depend on the inputs.
     results: list[Variable]
     #: Whether the result is one number, so that there was a backward sweep.
@@ -57,10 +57,10 @@ class Recording:
 
 
 @dataclass
-class _Replay:
-    """A checkpointed part, run again on a tape of its own."""
+class _Recomputation:
+    """The recomputation of a checkpoint, which has a tape of its own."""
 
-    call: Use
+    call: Application
     rows: list[Row] = field(default_factory=list)
     #: What each of the call's results is on that tape, or None if it is not there.
     results: list[Any] = field(default_factory=list)
@@ -71,12 +71,12 @@ class _Recorder(Recorder):
         super().__init__()
         self.scopes = scopes
         self.rows: list[Row] = []
-        self.uses: dict[Row, Use] = {}
+        self.uses: dict[Row, Application] = {}
         #: By the number of its level, and by the first row of its call.
-        self._replays: dict[int, _Replay] = {}
-        self._replay_of: dict[Row, _Replay] = {}
+        self._replays: dict[int, _Recomputation] = {}
+        self._replay_of: dict[Row, _Recomputation] = {}
         #: Where each staged operator was written, for when it is replayed.
-        self._staged_in: dict[object, Path] = {}
+        self._staged_in: dict[object, ScopePath] = {}
 
     def started(self, level: Interpreter) -> None:
         super().started(level)
@@ -85,7 +85,7 @@ class _Recorder(Recorder):
             call = self.uses.get(row)
             if sweep == "backward" and call is not None and isinstance(call.op, Checkpointed):
                 number = self._levels[level].number
-                self._replays[number] = self._replay_of[call.rows[0]] = _Replay(call)
+                self._replays[number] = self._replay_of[call.rows[0]] = _Recomputation(call)
 
     def apply(
         self, level: Interpreter, op: Op | Call, operands: Values, params: Params, run: Run
@@ -120,17 +120,17 @@ class _Recorder(Recorder):
             return
         if replay is None:
             path = self._path()
-        else:  # Its operators belong where they first ran, if that is known to be inside it.
+        else:  # A recomputed operator has the scopes of its first run, if those are in the checkpoint.
             outer, path = replay.call.path, self._staged_path() or ()
             path = path if path[: len(outer)] == outer else outer
         traced = tuple(i for i, operand in enumerate(operands) if level.owns(operand))
-        self.uses.update(dict.fromkeys(rows, Use(op, rows, traced, settings.get(), path)))
+        self.uses.update(dict.fromkeys(rows, Application(op, rows, traced, settings.get(), path)))
         (self.rows if replay is None else replay.rows).extend(rows)
 
-    def _staged_path(self) -> Path | None:
+    def _staged_path(self) -> ScopePath | None:
         return self._staged_in.get(current_origin.get())
 
-    def _path(self) -> Path:
+    def _path(self) -> ScopePath:
         if not self._sweeping:
             return self._staged_path() or self.scopes.here()
         inner = self._sweeping[0]
@@ -140,8 +140,13 @@ class _Recorder(Recorder):
                 path += (Scope(row, "sweep", "checkpointed, recomputed", row.source),)
         return path
 
-    def opened(self, rows: list[Row], inside: dict[Any, Variable]) -> Iterator[Row]:
-        """`rows`, with each checkpointed call's own in its place. `inside` gains its results."""
+    def with_checkpoints_expanded(
+        self, rows: list[Row], inside: dict[Any, Variable]
+    ) -> Iterator[Row]:
+        """`rows`, with each checkpoint replaced by the rows of its recomputation.
+
+        `inside` is filled with a map from each checkpoint's results to those rows.
+        """
         for row in rows:
             made = self.uses[row].rows
             replay = self._replay_of.get(made[0])
@@ -149,12 +154,12 @@ class _Recorder(Recorder):
                 row.parents = tuple(inside.get(parent, parent) for parent in row.parents)
                 yield row
             elif row is made[0]:
-                yield from self.opened(replay.rows, inside)
+                yield from self.with_checkpoints_expanded(replay.rows, inside)
                 for outer, inner in zip(made, replay.results, strict=True):
                     inside[outer] = inside.get(inner, inner)
 
 
-def recorded(f: Function, args: Sequence[Any]) -> Recording:
+def recorded(f: Function, args: Sequence[Any]) -> TapeRecording:
     """Run ``f(*args)`` as `wb.record` does."""
     recorder = _Recorder(Scopes(sys._getframe()))
     try:
@@ -162,11 +167,11 @@ def recorded(f: Function, args: Sequence[Any]) -> Recording:
     finally:
         recorder.scopes.loops.close()
     inside: dict[Any, Variable] = {}
-    rows = list(recorder.opened(recorder.rows, inside))
+    rows = list(recorder.with_checkpoints_expanded(recorder.rows, inside))
     for number, row in enumerate(rows, 1):  # Rows of inner levels would leave gaps.
         row.name = f"v{number}"
     origins = [recorder.origin(value, 0) for value in result.values]
-    return Recording(
+    return TapeRecording(
         tape=recorder.tape,
         inputs=[each for each in recorder.tape.inputs if each.level == 0],
         rows=rows,

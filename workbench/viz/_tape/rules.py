@@ -22,7 +22,7 @@ from workbench.core.stage import Stage
 from workbench.core.values import Value
 from workbench.debugging.rows import Row
 from workbench.viz._tape.formatting import Maths, Piece, is_few, value_text
-from workbench.viz._tape.recording import Use
+from workbench.viz._tape.recording import Application
 
 #: A rule of more operators or letters than these is not written out.
 MOST_OPERATORS, MOST_LETTERS = 24, 150
@@ -145,7 +145,7 @@ def _plain(pieces: Maths) -> str:
 
 def _rule(
     row: Row,
-    use: Use,
+    use: Application,
     derivatives: Sequence[tuple[Piece, Value]],
     apply: Callable[[Op, list[Value], Value, list[Value]], Value],
 ) -> Rule | None:
@@ -184,7 +184,7 @@ def _rule(
     return Rule(symbols, list(dict.fromkeys(numbers)), value)
 
 
-def backward_rule(row: Row, use: Use, position: int) -> Rule | None:
+def backward_rule(row: Row, use: Application, position: int) -> Rule | None:
     """What `row` adds to the adjoint of one operand. None if that is too long to write."""
 
     def pull(op: Op, derivatives: list[Value], out: Value, operands: list[Value]) -> Value:
@@ -194,7 +194,7 @@ def backward_rule(row: Row, use: Use, position: int) -> Rule | None:
     return _rule(row, use, [(("bar", row.name), row.adjoint)], pull)
 
 
-def forward_rule(row: Row, use: Use, tangents: dict[Any, Value]) -> Rule | None:
+def forward_rule(row: Row, use: Application, tangents: dict[Any, Value]) -> Rule | None:
     """The tangent of `row`, from those of its operands. None if that is too long to write."""
     moved: dict[int, Any] = {i: row.parents[i] for i in use.traced if row.parents[i] in tangents}
 

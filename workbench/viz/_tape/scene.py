@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from workbench.viz._drawing import Point
 from workbench.viz._layout import BOX_HEIGHT
-from workbench.viz._listing import Line
+from workbench.viz._listing import SourceLine
 from workbench.viz._tape.formatting import Maths
 
 #: The width of one character in the 11-pixel monospace font of tags and group headings.
@@ -109,7 +109,7 @@ class TapeScene:
     nodes: list[NodeBox]
     edges: list[Edge]
     frames: list[GroupBox]
-    lines: list[Line]
+    lines: list[SourceLine]
     steps: list[SweepStep]
     width: float
     height: float

@@ -32,7 +32,7 @@ class Scope(NamedTuple):
 
 
 #: Scopes, from the outermost in.
-Path = tuple[Scope, ...]
+ScopePath = tuple[Scope, ...]
 
 
 def _kind_of(code: CodeType) -> str | None:
@@ -67,7 +67,7 @@ class Scopes:
         # Keyed by id, since hashing code is slow. The code is kept so that its id is not reused.
         self._kinds: dict[int, tuple[str | None, CodeType]] = {}
         #: A cache: the last frame, the path to its call, its loops, and the whole path.
-        self._last: tuple[FrameType | None, Path, Any, Path] = (None, (), None, ())
+        self._last: tuple[FrameType | None, ScopePath, Any, ScopePath] = (None, (), None, ())
 
     def _next(self, frame: FrameType | None) -> tuple[FrameType, str] | None:
         """The first frame from `frame` outwards that is not skipped, and its kind."""
@@ -80,21 +80,21 @@ class Scopes:
             frame = frame.f_back
         return None
 
-    def _in_loops(self, frame: FrameType, loops: list[tuple[Any, int]]) -> Path:
-        path: Path = ()
+    def _in_loops(self, frame: FrameType, loops: list[tuple[Any, int]]) -> ScopePath:
+        path: ScopePath = ()
         for loop, count in loops:
             source = Source(frame.f_code.co_filename, loop.lineno, frame.f_code.co_name)
             path += (Scope((frame, loop), "loop", _heading(loop), source),)
             path += (Scope(count, "iteration", "iteration", source),)
         return path
 
-    def _into(self, innermost: FrameType) -> Path:
+    def _into(self, innermost: FrameType) -> ScopePath:
         """The scopes from the outermost to the call that `innermost` runs."""
         frames, found = [], self._next(innermost)
         while found:
             frames.append(found)
             found = self._next(found[0].f_back)
-        path: Path = ()
+        path: ScopePath = ()
         caller = None
         for frame, kind in frames[::-1][:DEEPEST]:
             code = frame.f_code
@@ -105,7 +105,7 @@ class Scopes:
                 path += self._in_loops(frame, self.loops.of(frame))
         return path
 
-    def here(self) -> Path:
+    def here(self) -> ScopePath:
         if (found := self._next(sys._getframe())) is None:
             return ()
         frame, kind = found

@@ -12,7 +12,7 @@ from workbench.transforms.flat_tree import is_array
 from workbench.viz._tape.formatting import derivative_text, formula
 from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
 from workbench.viz._tape.groups import MOST_OPERATORS
-from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.recording import TapeRecording
 from workbench.viz._tape.scene import Note
 from workbench.viz._tape.sweep import NonFinite, Sweep
 from workbench.viz._text import counted, shortened, table
@@ -27,7 +27,7 @@ _WHERE = {
 }
 
 
-def title(recording: Recording) -> tuple[str, str]:
+def title(recording: TapeRecording) -> tuple[str, str]:
     counts = counted(len(recording.inputs), "input"), counted(len(recording.rows), "operator")
     return f"Tape of {recording.name}", ", ".join(counts)
 

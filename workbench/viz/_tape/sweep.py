@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.debugging import blame
 from workbench.debugging.rows import Variable
-from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.recording import TapeRecording
 from workbench.viz._tape.tangents import tangents
 
 
@@ -35,7 +35,7 @@ class Sweep:
     rule runs at `backward_time(i)`.
     """
 
-    def __init__(self, recording: Recording, wrt: int | None) -> None:
+    def __init__(self, recording: TapeRecording, wrt: int | None) -> None:
         self.recording, self.wrt = recording, wrt
         self.forward = wrt is not None
         self.tangents = {} if wrt is None else tangents(recording, wrt)

@@ -1,6 +1,6 @@
-"""Forward mode over a recording: its operators again, under the engine's forward interpreter.
+"""Computes the tangents of a recording, by replaying its operators in forward mode.
 
-The user's function is not called a second time, where a random draw or a closure might differ.
+The user's function is not called again, since a random draw or a closure might then differ.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from workbench.ad.edge_cases.forward import forward_mode
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.debugging.rows import Variable
-from workbench.viz._tape.recording import Recording
+from workbench.viz._tape.recording import TapeRecording
 
 
-def _as_graph(recording: Recording) -> tuple[Graph, list[Variable]]:
-    """The recorded operators as a graph, and the variables that its outputs are: all of them."""
+def _as_graph(recording: TapeRecording) -> tuple[Graph, list[Variable]]:
+    """The recorded operators as a graph that outputs every variable, and those variables."""
     variables: dict[Any, Var] = {
         each: Var(each.value.shape, each.value.dtype)
         for each in (*recording.inputs, *recording.rows)
@@ -36,10 +36,10 @@ def _as_graph(recording: Recording) -> tuple[Graph, list[Variable]]:
     return Graph(outputs[: len(recording.inputs)], nodes, outputs), list(variables)
 
 
-def tangents(recording: Recording, seeded: int) -> dict[Variable, Any]:
+def tangents(recording: TapeRecording, wrt: int) -> dict[Variable, Any]:
     """The tangent of each variable that has one, from ones for one input and zeros for the rest."""
     level, inputs = forward_mode("tape", recording.name), recording.inputs
-    seeds = [np.full_like(each.value, place == seeded)[()] for place, each in enumerate(inputs)]
+    seeds = [np.full_like(each.value, i == wrt)[()] for i, each in enumerate(inputs)]
     tracers = level.seeded([each.value for each in inputs], seeds, True)
     graph, variables = _as_graph(recording)
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-// A graph of the compiled view as SVG. Python has settled every index.
+// A graph of the compiled view as SVG. Python has set every position.
 
 // These agree with _compiled/graphs.py.
 const [BOX_HEIGHT, BOX_PADDING] = [24, 8];
@@ -28,7 +28,7 @@ function drawBox(box, about, onclick) {
   parts.push(svg("text", { class: "wb-compiled-formula", x, y }, box.text));
   if (box.tag) parts.push(svg("text", { class: "wb-compiled-tag", x: box.width - BOX_PADDING, y }, box.tag));
   const attributes = {
-    class: `wb-compiled-box wb-${number ? "served" : box.kind}`,
+    class: `wb-compiled-box wb-${number ? "in-kernel" : box.kind}`,
     "data-tag": box.tag,
     style: number ? kernelColor(number) : "",
     transform: `translate(${box.x} ${box.y})`,

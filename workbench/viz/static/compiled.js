@@ -54,7 +54,7 @@ function render({ model, el }) {
   }
   const usersOf = (index) => kernels.filter((kernel) => kernel.lines.includes(index));
   const chooseLine = (index) => chooseAmong(usersOf(index).map((kernel) => kernel.number));
-  const describe = (box) => (box.line === null ? box.about : `${box.about}, line ${lines[box.line].number}`);
+  const describe = (box) => (box.line === null ? box.type_text : `${box.type_text}, line ${lines[box.line].number}`);
   const before = drawPictures(data.before, describe, (box) => chooseLine(box.line));
   const after = drawPictures(data.after, describe, (box) => chooseAmong(box.kernels));
 

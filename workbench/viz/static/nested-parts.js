@@ -1,15 +1,15 @@
 // The parts of the nested view: the tree, the source, one operator's cards, and the pairings.
 
-const COLOURS = 8;
+const LEVEL_COLORS = 8;
 
 /** Give an element the colour of a level, as --wb-accent. Level 0 is NumPy. */
-function tinted(level, element) {
-  const name = level ? `--wb-level-${(level - 1) % COLOURS}` : "--wb-muted";
+function withLevelColor(level, element) {
+  const name = level ? `--wb-level-${(level - 1) % LEVEL_COLORS}` : "--wb-muted";
   element.style.setProperty("--wb-accent", `var(${name})`);
   return element;
 }
 
-const badge = (level) => tinted(level, span("wb-badge", String(level)));
+const badge = (level) => withLevelColor(level, span("wb-badge", String(level)));
 const repeats = (count) => (count > 1 ? [span("wb-nested-times", `×${grouped(count)}`)] : []);
 
 /** The lines that tie a row to its parent: one cell for each depth above it. */
@@ -34,39 +34,39 @@ function drawLevel(levels, index, choose) {
     span("wb-nested-count", grouped(row.operators)),
   );
   if (row.switch) {
-    const kind = row.switch === "stood aside" ? "wb-aside" : "wb-taken";
-    facts.append(div(`wb-nested-switch ${kind}`, html("b", {}, `The switch ${row.switch}.`), ` ${row.reason}`));
+    const kind = row.is_switched ? "wb-switched" : "";
+    facts.append(div(`wb-nested-switch ${kind}`, html("b", {}, row.switch), ` ${row.reason}`));
   }
   const attributes = { class: "wb-nested-level", "data-level": row.number, onclick: choose };
-  return tinted(row.number, html("div", attributes, ...guides(levels, index), stem, facts));
+  return withLevelColor(row.number, html("div", attributes, ...guides(levels, index), stem, facts));
 }
 
 function drawTree({ levels, operators }, chooseLevel) {
   const plain = (className, ...cells) => div(className, div("wb-nested-facts", ...cells.map((x) => span("", x))));
-  const floor = plain("wb-nested-floor", "NumPy", "", "", grouped(operators));
-  floor.dataset.level = 0;
+  const numpyRow = plain("wb-nested-numpy", "NumPy", "", "", grouped(operators));
+  numpyRow.dataset.level = 0;
   return [
     plain("wb-nested-columns", "level", "mode", "line", "operators"),
     ...levels.map((row, index) => drawLevel(levels, index, () => chooseLevel(row.number))),
-    floor,
+    numpyRow,
   ];
 }
 
 /** The listing, with the followed expression marked and each level beside the line that calls it. */
-function drawSource(panel, { lines, levels }, journey, chooseLine) {
+function drawSource(panel, { lines, levels }, path, chooseLine) {
   const rows = drawListing(panel, lines, (line, index) => {
     const letters = [...line.text]; // Python counts code points.
-    const [start, stop] = (index === journey?.line && journey.columns) || [0, 0];
+    const [start, stop] = (index === path?.line && path.columns) || [0, 0];
     const part = (from, to) => letters.slice(from, to).join("");
     const marked = stop ? [part(0, start), html("mark", {}, part(start, stop)), part(stop)] : [line.text];
     const called = levels.filter((row) => row.line === index).slice(0, 6);
     return [span("wb-source-text", ...marked), ...called.map((level) => badge(level.number))];
   });
   rows.forEach((row, index) => row.addEventListener("click", () => chooseLine(index)));
-  rows[journey?.line]?.classList.add("wb-current");
+  rows[path?.line]?.classList.add("wb-current");
 }
 
-function placed(element, row, rows, from, to) {
+function inGrid(element, row, rows, from, to) {
   element.style.gridArea = `${row + 2} / ${from} / span ${rows} / ${to}`;
   return element;
 }
@@ -78,21 +78,21 @@ function drawFormula(text) {
 }
 
 /** Lane n is grid column 2n + 1. The columns between lanes hold the arrows. */
-function drawJourney({ lanes, headings, cards, rows, cut_short }, chooseCard) {
+function drawOperatorPath({ lanes, headings, cards, rows, is_truncated }, chooseCard) {
   const grid = div("wb-nested-grid");
   // With many lanes there is no room to repeat what the lane's head or the card before says.
   const crowded = lanes.length > 4;
   grid.style.gridTemplateColumns = lanes.map(() => "auto").join(crowded ? " 18px " : " 26px ");
   grid.style.maxWidth = `${Math.max(2, lanes.length) * 340}px`;
-  grid.append(placed(div("wb-nested-lanes"), -1, 1, 1, -1));
+  grid.append(inGrid(div("wb-nested-lanes"), -1, 1, 1, -1));
   lanes.forEach((levels, lane) => {
     const names = levels.map(([number, mode]) =>
-      number ? tinted(number, span("", badge(number), levels.length > (crowded ? 1 : 3) ? "" : mode)) : span("", "NumPy"),
+      number ? withLevelColor(number, span("", badge(number), levels.length > (crowded ? 1 : 3) ? "" : mode)) : span("", "NumPy"),
     );
-    grid.append(placed(div("wb-nested-lane", ...names), -1, 1, 2 * lane + 1, "span 1"));
+    grid.append(inGrid(div("wb-nested-lane", ...names), -1, 1, 2 * lane + 1, "span 1"));
   });
   for (const { text, level, row } of headings) {
-    grid.append(placed(tinted(level, div("wb-nested-heading", text)), row, 1, 1, -1));
+    grid.append(inGrid(withLevelColor(level, div("wb-nested-heading", text)), row, 1, 1, -1));
   }
   const boxes = cards.map((card, index) => {
     const before = cards[card.parent];
@@ -106,12 +106,12 @@ function drawJourney({ lanes, headings, cards, rows, cut_short }, chooseCard) {
     );
     if (card.parent !== null) {
       const arrow = div(`wb-nested-arrow${card.replayed ? " wb-replayed" : ""}`);
-      grid.append(placed(arrow, card.row, 1, 2 * before.lane + 2, 2 * card.lane + 1));
+      grid.append(inGrid(arrow, card.row, 1, 2 * before.lane + 2, 2 * card.lane + 1));
     }
-    return grid.appendChild(placed(tinted(card.level, box), card.row, card.rows, 2 * card.lane + 1, "span 1"));
+    return grid.appendChild(inGrid(withLevelColor(card.level, box), card.row, card.rows, 2 * card.lane + 1, "span 1"));
   });
-  if (cut_short) {
-    grid.append(placed(div("wb-muted", "More steps follow, which are only counted."), rows, 1, 1, -1));
+  if (is_truncated) {
+    grid.append(inGrid(div("wb-muted", "More steps follow, which were not recorded."), rows, 1, 1, -1));
   }
   return { grid, boxes };
 }

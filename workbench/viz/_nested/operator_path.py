@@ -1,7 +1,7 @@
-"""One operator's way through the levels, as cards on a grid with a lane for each level.
+"""Lays out one operator's path through the levels, as cards on a grid with a lane for each level.
 
-A card spans the rows of the operators that its rule asked for, which lie to its right. So all
-arrows are level, and none cross.
+A card spans the rows of the operators that its rule applied, which lie to its right. So all arrows
+are horizontal, and none cross.
 """
 
 from __future__ import annotations
@@ -10,21 +10,23 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from workbench.viz._nested.names import Names
-from workbench.viz._nested.trace import Event, Followed, Level
+from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord
+from workbench.viz._nested.explanations import card_texts
+from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
-from workbench.viz._nested.words import words
 
 
 @dataclass
 class Card:
+    """One level's handling of one operator."""
+
     #: The level's number, which is 0 for NumPy.
     level: int
     formula: str
-    #: What the level adds, or for NumPy the value. `story` says it in full.
+    #: What the level adds, or for NumPy the value. `explanation` says it in full.
     note: str
-    story: str
-    #: The position of the card that asked for it, and whether that was a node, replayed later.
+    explanation: str
+    #: The position of the card that caused it, and whether that is a graph node that it replays.
     parent: int | None
     replayed: bool
     times: int
@@ -35,13 +37,17 @@ class Card:
 
 @dataclass
 class Heading:
+    """A row of the grid that starts a section, such as one level's backward sweep."""
+
     text: str
     level: int
     row: int
 
 
 @dataclass
-class Journey:
+class OperatorPath:
+    """An operator in the user's code, and the cards of all the work that it caused."""
+
     label: str
     level: int
     times: int
@@ -54,15 +60,17 @@ class Journey:
     headings: list[Heading]
     cards: list[Card]
     rows: int
-    cut_short: bool
+    is_truncated: bool
     legend: str
 
 
-def _section(event: Event, numbers: dict[Level, int]) -> tuple[Hashable, str, Level] | None:
+def _section(
+    event: Event, numbers: dict[LevelRecord, int]
+) -> tuple[Hashable, str, LevelRecord] | None:
     """The key, heading and level of the section in which an event starts a row, if it does."""
     cause, level = event.cause, event.level
     if cause is None:
-        return None, "When the line runs", level
+        return None, "The forward pass", level
     if event.relation == "rule":
         return ("rule", level), f"The backward sweep of level {numbers[level]}", level
     if event.relation == "replay" and level.mode != "numpy":
@@ -74,10 +82,12 @@ def _section(event: Event, numbers: dict[Level, int]) -> tuple[Hashable, str, Le
     return None
 
 
-def _lanes(first: Level, links: set[tuple[Level, Level]], levels: list[Level]) -> dict[Level, int]:
-    """Each level's lane, which is left of those that it hands operators to or runs under."""
+def _lanes(
+    first: LevelRecord, links: set[tuple[LevelRecord, LevelRecord]], levels: list[LevelRecord]
+) -> dict[LevelRecord, int]:
+    """Each level's lane: left of the levels that it passes operators to or runs under."""
     if len(every := list(dict.fromkeys([*levels, *first.below()]))) <= 4:
-        levels = every  # Those that the operator passes by have something to tell too.
+        levels = every  # If there is room, also show the levels that the operator skips.
     links = links | {(a, b) for a in levels for b in a.below() if b in levels}
     heights = {level: int(level.mode != "numpy") for level in levels}
     for _ in levels:
@@ -87,30 +97,30 @@ def _lanes(first: Level, links: set[tuple[Level, Level]], levels: list[Level]) -
     return {level: steps.index(height) for level, height in heights.items()}
 
 
-def journey(followed: Followed, numbers: dict[Level, int]) -> Journey:
-    """Lay out what an operator set off. Its place in the listing is left for the caller."""
-    names, first = Names(followed, numbers), followed.events[0]
-    sections: dict[Hashable, tuple[str, Level, list[Event]]] = {}
-    asked: dict[Event | None, list[Event]] = defaultdict(list)
+def operator_path(followed: FollowedOperator, numbers: dict[LevelRecord, int]) -> OperatorPath:
+    """Lay out the events of an operator. The caller sets `line` and `columns`."""
+    names, first = ValueNames(followed, numbers), followed.events[0]
+    sections: dict[Hashable, tuple[str, LevelRecord, list[Event]]] = {}
+    children: dict[Event | None, list[Event]] = defaultdict(list)
     for event in followed.events:
         if section := _section(event, numbers):
             sections.setdefault(section[0], (*section[1:], []))[2].append(event)
         else:
-            asked[event.cause].append(event)
-    links = {(cause.level, x.level) for cause, events in asked.items() if cause for x in events}
+            children[event.cause].append(event)
+    links = {(cause.level, x.level) for cause, events in children.items() if cause for x in events}
     lane_of = _lanes(first.level, links, [*dict.fromkeys(x.level for x in followed.events)])
     cards: list[Card] = []
 
-    def place(event: Event, parent: int | None, row: int) -> int:
-        """Add the cards of an event and of all that it asked for, and give the next free row."""
+    def add_cards(event: Event, parent: int | None, row: int) -> int:
+        """Add the cards of an event and of all that it caused, and return the next free row."""
         number = numbers.get(event.level, 0)
         lane = max(lane_of[event.level], 0 if parent is None else cards[parent].lane + 1)
         replayed = event.relation == "replay" and parent is not None
-        texts = words(event, names, numbers)
+        texts = card_texts(event, names, numbers)
         cards.append(card := Card(number, *texts, parent, replayed, event.times, lane, row))
         position, end = len(cards) - 1, row
-        for child in asked.get(event, ()):
-            end = place(child, position, end)
+        for child in children.get(event, ()):
+            end = add_cards(child, position, end)
         card.rows = max(1, end - row)
         return row + card.rows
 
@@ -119,14 +129,14 @@ def journey(followed: Followed, numbers: dict[Level, int]) -> Journey:
         headings.append(Heading(text, numbers.get(level, 0), row))
         row += 1
         for event in events:
-            row = place(event, None, row)
+            row = add_cards(event, None, row)
     count = 1 + max(*lane_of.values(), *(card.lane for card in cards))
     lanes = [
         sorted((numbers.get(x, 0), mode_of(x)) for x, lane in lane_of.items() if lane == i)
         for i in range(count)
     ]
     line = followed.source.line if followed.source else None
-    return Journey(
+    return OperatorPath(
         names.expression(first), cards[0].level, followed.times, line, None, None,
-        lanes, headings, cards, row, followed.cut_short, names.legend(),
+        lanes, headings, cards, row, followed.is_truncated, names.legend(),
     )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The very expression of the user's that is running, and what their code calls its operands."""
+"""Finds the expression in the user's code that is running, and the names of its operands."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from workbench.core.values import Value
 from workbench.numpy._traced import Traced
 
 
-def layers(value: Value) -> Iterator[Value]:
+def at_each_level(value: Value) -> Iterator[Value]:
     """A value, and the same value as each level below sees it."""
     while value is not None:
         yield value
         value = value.below() if isinstance(value, Tracer) else None
 
 
-class Place:
-    """Where the user's code is now. It holds a frame, so it is not to be kept."""
+class CallSite:
+    """The user's running expression. It holds a stack frame, so do not keep it."""
 
     def __init__(self) -> None:
         self.source = user_source()
@@ -29,7 +29,7 @@ class Place:
         while frame is not None and not _is_at(frame, self.source):
             frame = frame.f_back
         self._frame = frame
-        #: Equal each time that a loop comes by, and different for two expressions in one line.
+        #: The same in each iteration of a loop, and different for two expressions on one line.
         self.key: Hashable = (self.source, frame and _position(frame))
 
     def columns(self) -> tuple[int, int] | None:
@@ -44,7 +44,7 @@ class Place:
             id(layer): name
             for name, value in reversed(list(self._frame.f_locals.items()))
             if not name.startswith("_")
-            for layer in layers(value._value if type(value) is Traced else value)
+            for layer in at_each_level(value._value if type(value) is Traced else value)
         }
 
 
@@ -55,7 +55,7 @@ def _is_at(frame: FrameType, source: Source | None) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _positions(code: CodeType, identity: int) -> list[tuple[int | None, ...]]:
-    """`identity` keeps apart code that is equal but for its columns."""
+    """`identity` is part of the cache's key, since code objects can be equal with other columns."""
     return list(code.co_positions())
 
 

@@ -1,4 +1,4 @@
-"""What the observer finds: the levels that ran, and all that became of each operator."""
+"""What the observer records: the levels that ran, and the events that each operator caused."""
 
 from __future__ import annotations
 
@@ -12,36 +12,36 @@ from workbench.core.values import Params, Values
 
 
 @dataclass(eq=False)
-class Level:
-    """A transform. One that a loop starts again and again from the same place is one level."""
+class LevelRecord:
+    """A transform that ran. All the runs of one call site, as in a loop, share a record."""
 
     name: str
     function: str
-    #: An interpreter's mode, "record" for staging that computes along, or "numpy" under them all.
+    #: The interpreter's mode, "record" for staging that also computes, or "numpy" for the root.
     mode: str
     source: Source | None = None
-    parent: Level | None = None
+    parent: LevelRecord | None = None
     #: Whether an operator's rule started it, and whether that was in the parent's backward sweep.
     in_rule: bool = False
     in_sweep: bool = False
     #: What the nested switch did with it, and the custom rules that kept it from acting.
     switch: Switch | None = None
     custom_rules: list[str] = field(default_factory=list)
-    children: dict[Hashable, Level] = field(default_factory=dict)
+    children: dict[Hashable, LevelRecord] = field(default_factory=dict)
     runs: int = 0
     operators: int = 0
     #: How many of the operators went on its tape.
     entries: int = 0
 
-    def below(self) -> Iterator[Level]:
+    def below(self) -> Iterator[LevelRecord]:
         """The transforms that it runs under, from the nearest out."""
         level = self
         while level.parent is not None and level.parent.mode != "numpy":
-            if not level.in_sweep:  # A level has closed by the time of its sweep.
+            if not level.in_sweep:  # A level is no longer running during its own backward sweep.
                 yield level.parent
             level = level.parent
 
-    def walk(self) -> Iterator[Level]:
+    def walk(self) -> Iterator[LevelRecord]:
         """The levels inside it, each before its own children."""
         for child in self.children.values():
             yield child
@@ -52,16 +52,20 @@ class Level:
 class Event:
     """One level handles one operator, or a backward sweep applies the rule of one."""
 
-    level: Level
+    level: LevelRecord
     op: str
     operands: Values
     params: Params
-    #: How it follows from `cause`: "asked" by its rule, "inside" its program, a "sum" of
-    #: cotangents after its rule, its backward "rule", or a "replay" of its staged node.
+    #: How `cause` led to it:
+    #: - "applied": the cause's level applied it, to handle the cause;
+    #: - "inside": it is in a function that the cause's rule runs under new levels;
+    #: - "rule": it is the reverse rule of the cause's tape entry;
+    #: - "sum": it adds the terms that the cause, a reverse rule, gave to the adjoints;
+    #: - "replay": it replays the graph node that the cause made.
     relation: str
     cause: Event | None
-    followed: Followed
-    #: For a rule, the cotangents are the operands, and its terms are the results.
+    followed: FollowedOperator
+    #: For a reverse rule, the operands are the cotangents and the results are its terms.
     results: Values = ()
     is_call: bool = False
     #: The positions of the operands that belong to the level.
@@ -69,15 +73,15 @@ class Event:
     #: The values that a tape entry keeps, or None if there is no entry.
     kept: Values | None = None
     #: The levels that the rule of a call started.
-    started: list[Level] = field(default_factory=list)
+    started: list[LevelRecord] = field(default_factory=list)
     #: How often it happened, for a replay.
     times: int = 1
-    replays: dict[Level, Event] = field(default_factory=dict)
+    replays: dict[LevelRecord, Event] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class Followed:
-    """An operator in the user's code, and all that its first use set off, in order."""
+class FollowedOperator:
+    """An operator in the user's code, and the events that its first execution caused, in order."""
 
     source: Source | None
     #: The columns of its expression, in bytes, where that lies on one line.
@@ -89,17 +93,19 @@ class Followed:
     times: int
     events: list[Event] = field(default_factory=list)
     #: Whether there were more events than are kept.
-    cut_short: bool = False
+    is_truncated: bool = False
 
 
 @dataclass
-class Trace:
-    #: NumPy, on which the outermost transforms run.
-    numpy: Level
-    followed: list[Followed]
+class Observation:
+    """The outcome of one observed call."""
+
+    #: The root of the tree of levels.
+    numpy: LevelRecord
+    followed: list[FollowedOperator]
     #: How many more places in the code applied an operator.
     unfollowed: int
-    #: The size of all that NumPy computed, in numbers.
+    #: The total size of the arrays that NumPy computed.
     work: int
     #: The result if it is one float, or else None.
     number: Any
