@@ -342,7 +342,7 @@ def test_rows_do_not_pile_up_when_no_message_is_sent(monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", lambda timer: None)
     monkeypatch.setattr("workbench.viz._dashboard.monitor.MOST_BUFFERED", 4)
     dashboard, waiting = wb.viz.Dashboard(), []
-    fit([dashboard, lambda run: waiting.append(len(dashboard._fits[run]._waiting))], [1.0] * 30)
+    fit([dashboard, lambda run: waiting.append(len(dashboard._monitors[run]._waiting))], [1.0] * 30)
     assert max(waiting) == 4
     assert lines(dashboard, "loss")[0]["step"] == list(range(1, 31))
 
@@ -632,7 +632,7 @@ class TestFailures:
             return ps + 0 * probe, st, {}
 
         dashboard, problem = self.failed(objective, [0, 0, 0], compile)
-        assert f"line {objective.__code__.co_firstlineno + 1}, in objective" in problem["place"]
+        assert f"line {objective.__code__.co_firstlineno + 1}, in objective" in problem["location"]
         assert problem["operands"] == "log(-0.5)"
         assert repr(dashboard).splitlines()[2:] == [
             "train: NonFiniteLossError: The loss is nan at epoch 1, item 1 (step 4).",

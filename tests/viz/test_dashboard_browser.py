@@ -180,7 +180,7 @@ def test_the_controls_act_on_a_background_run(lab, expect):
     expect(field).to_be_focused()
     expect(field).to_have_value("2.5e")
     page.keyboard.press("Enter")
-    expect(page.locator(".wb-message")).to_contain_text("“2.5e” is no learning rate")
+    expect(page.locator(".wb-message")).to_contain_text("“2.5e” is not a learning rate")
 
     view.get_by_role("button", name="Pause").click()
     expect(status).to_have_text("paused")
@@ -205,7 +205,7 @@ def test_the_controls_act_on_a_background_run(lab, expect):
     again = step()
     field.fill("0.5e")
     view.get_by_role("button", name="Resume").click()
-    expect(page.locator(".wb-message")).to_contain_text("“0.5e” is no learning rate")
+    expect(page.locator(".wb-message")).to_contain_text("“0.5e” is not a learning rate")
     expect(status).to_have_text("paused")
     field.fill("0.5")
     view.get_by_role("button", name="Resume").click()

@@ -70,7 +70,7 @@ def _draw_kernels(
     for kernel in sorted(slowest, key=lambda x: x.number):
         for depth, heading in enumerate(kernel.headings, kernel.depth - len(kernel.headings)):
             canvas.code(left + 12 * depth, y := y + _LINE, shortened(heading, 50), MUTED, 11)
-        x, y, color = left + 12 * kernel.depth, y + _LINE + 2, _color(kernel.number)
+        x, y, color = left + 12.0 * kernel.depth, y + _LINE + 2, _color(kernel.number)
         if kernel is chosen:
             canvas.box(left - 4, y - 10, width + 8, 20, 3, color=tint(color, 0.12))
         x += canvas.badge(x, y, kernel.number, color) + 6

@@ -172,7 +172,7 @@ class DashboardData:
     def snapshot(self) -> dict[str, Any]:
         """Everything to draw except the PNGs. Its size does not grow with the number of steps."""
         for run in list(self.runs):
-            run.diagnostics.read_state()
+            run.diagnostics.update_summary()
         names = self._curve_names()[:MOST_CHARTS]
         if not names and any(run.status for run in self.runs):
             names = ["loss"]

@@ -1,4 +1,4 @@
-"""Says why a run failed, and for a NaN or an inf, which operator made it."""
+"""Explains why a run failed, and for a NaN or an inf, which operator produced it."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ class Problem(NamedTuple):
     what: str
     origin: str = ""
     #: The user's line: where it is, what it says, and what its operator was given.
-    place: str = ""
+    location: str = ""
     code: str = ""
     operands: str = ""
     advice: str = ""
 
     def lines(self) -> list[str]:
-        """What a text or a still picture says of it."""
+        """Its lines in the view's text and figure."""
         return [line for line in (self.what, self.origin, self.code and f"  {self.code}") if line]
 
 
-def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
-    """Run the step that failed once more, eagerly and under a recorder."""
+def _find_nan(error: NonFiniteLossError, objective: Any) -> NanReport | None:
+    """Run the failed step again, eagerly, under `explain_nan`."""
     state, data = error.state, with_traceable_floats(off_gpu(error.data))
     if error.run.record.backend.compile:
         data, _ = for_compiling(data)
@@ -48,20 +48,20 @@ def _traced_back(error: NonFiniteLossError, objective: Any) -> NanReport | None:
     return explain_nan(loss, pairing.values)
 
 
-def problem_of(error: BaseException, objective: Any) -> Problem:
+def explain_failure(error: BaseException, objective: Any) -> Problem:
     first, _, rest = str(error)[:_LONGEST].partition("\n")
     plain = Problem(f"{type(error).__name__}: {first}", advice=rest)
     if not isinstance(error, NonFiniteLossError):
         return plain
     try:
-        found = _traced_back(error, objective)
+        found = _find_nan(error, objective)
     except Exception:  # Such as an objective that only its own backend can differentiate.
         return plain
     if found is None:
         return plain
     if found.op == "input":
         return plain._replace(
-            origin="No operator made it: it was in the batch, the states or the parameters."
+            origin="No operator produced it: it was in the batch, the states or the parameters."
         )
     return Problem(
         plain.what,

@@ -54,14 +54,14 @@ def _group_paths(paths: list[_Path]) -> list[_Path]:
     return owners
 
 
-class Layers(NamedTuple):
+class LayerGroups(NamedTuple):
     """For each layer's name, the indices of its arrays among the leaves of a tree."""
 
     structure: Structure
     indices: dict[str, list[int]]
 
     @classmethod
-    def of(cls, leaves: Sequence[Any], structure: Structure, model: Any) -> Layers:
+    def of(cls, leaves: Sequence[Any], structure: Structure, model: Any) -> LayerGroups:
         floating = [index for index, leaf in enumerate(leaves) if is_floating(leaf)]
         paths = structure.paths()
         groups: dict[_Path, list[int]] = {}

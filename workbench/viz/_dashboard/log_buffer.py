@@ -58,4 +58,4 @@ class LogBuffer:
         if self._rows and not run.status:
             run.speedometer.mark(run.step, self._time)
         if self._state is not None:
-            run.diagnostics.show_state(self._state)
+            run.diagnostics.set_state(self._state)

@@ -19,7 +19,7 @@ def _running_cell() -> int | None:
     return shell.execution_count if shell and hasattr(shell, "kernel") else None
 
 
-class Outputs:
+class CellOutputs:
     """The cell outputs that show one view.
 
     The text of an output is never updated, because nbval compares it with the saved one.

@@ -1,7 +1,7 @@
-"""The dashboard as a widget: it takes numbers from any thread, and sends them a few times a second.
+"""The dashboard as a widget. It takes numbers from any thread, and sends them in batches.
 
-All curves are one synced trait of bounded size. So a second display or a reloaded page is right
-at once, and a message that is lost or late does no harm.
+All curves are in one synced trait of bounded size. So a second display or a reloaded page is
+complete at once, and a lost or late message does no harm.
 """
 
 from __future__ import annotations
@@ -24,19 +24,20 @@ from workbench.viz._dashboard.figure import PageSettings, draw
 from workbench.viz._dashboard.inputs import check_log_arguments, pictures_in, split_values
 from workbench.viz._dashboard.log_buffer import LogBuffer
 from workbench.viz._dashboard.monitor import RunMonitor
-from workbench.viz._dashboard.outputs import Outputs
+from workbench.viz._dashboard.outputs import CellOutputs
 from workbench.viz._text import counted
 from workbench.viz._view import View, static
 
-_SHORTEST_PAUSE, _IDLE_PAUSE = 0.2, 0.5
+#: Seconds between messages: at first, and while nothing changes.
+_SHORTEST_DELAY, _IDLE_DELAY = 0.2, 0.5
 #: Once curves are long, a message changes little, and drawing it may take a core from the run. So
-#: the least pause grows with each message, by this factor, up to so many seconds.
-_SLOWING, _SETTLED_PAUSE = 1.1, 1.0
-#: The pause after a message is at least this many times the work of making it.
-_PAUSE_PER_WORK = 160
+#: the least delay grows by this factor with each message, up to this many seconds.
+_DELAY_GROWTH, _SETTLED_DELAY = 1.1, 1.0
+#: The delay after a message is at least this many times the CPU time of making it.
+_DELAY_PER_WORK = 160
 
 
-class _Named(Callback):
+class _NamedCallback(Callback):
     """A dashboard as a callback for a run with a name."""
 
     shows_run = True
@@ -98,18 +99,18 @@ class Dashboard(View, Callback):
     def __init__(self) -> None:
         lock_parser()  # Any thread may log figures.
         self._contents = DashboardData()
-        self._fits: dict[Run, RunMonitor] = {}
-        #: By the name of the run. Each lasts until the next message, so a timer is always set.
+        self._monitors: dict[Run, RunMonitor] = {}
+        #: By the name of the run. Each is flushed by the next message, for which a timer is set.
         self._buffers: dict[str, LogBuffer] = {}
-        # The first guards the board. Under it run schedules, which are free to call `log`.
+        # `_lock` guards the contents. It is reentrant, since a schedule may call `log` under it.
         self._lock, self._publishing = threading.RLock(), threading.RLock()
         self._timer: threading.Timer | None = None
-        self._pause, self._work = _SHORTEST_PAUSE, 0.0
-        self._least = _SHORTEST_PAUSE
-        self._outputs = Outputs(self)
-        # A count of 0 asks the page to count views, which finds one inside another widget.
+        self._delay, self._work = _SHORTEST_DELAY, 0.0
+        self._least_delay = _SHORTEST_DELAY
+        self._outputs = CellOutputs(self)
+        # A count of 0 makes the page count displays, which finds one inside another widget.
         super().__init__(_data=self._contents.snapshot(), _view_count=0)
-        self.on_msg(lambda _, command, buffers: self._obey(command))
+        self.on_msg(lambda _, command, buffers: self._on_command(command))
 
     def log(
         self,
@@ -156,9 +157,9 @@ class Dashboard(View, Callback):
         with self._lock:
             if run in self._buffers:
                 self._buffers.pop(run).flush()
-            series = self._contents.log(run, step, floats, state, grads)
-            self._contents.add_pictures(series, step, pictures)
-            self._buffers[run] = LogBuffer(series)
+            log = self._contents.log(run, step, floats, state, grads)
+            self._contents.add_pictures(log, step, pictures)
+            self._buffers[run] = LogBuffer(log)
             self._publish_soon()
         self._outputs.refresh_after_cell()
 
@@ -184,7 +185,7 @@ class Dashboard(View, Callback):
                 f"A run's name must be a string, but named got a {type(name).__name__}.",
                 'Write dashboard.named(f"lr {rate}").',
             )
-        return _Named(self, name)
+        return _NamedCallback(self, name)
 
     def figure(self) -> Figure:
         """The dashboard as it is now, as a new Matplotlib figure.
@@ -219,17 +220,17 @@ class Dashboard(View, Callback):
                 'Pass it to wb.fit in callbacks, or write dashboard.log(step, {"loss": loss}).',
             )
         # It has no monitor yet if another callback calls this one.
-        (self._fits.get(run) or self._monitor(run, name)).on_step()
+        (self._monitors.get(run) or self._monitor(run, name)).on_step()
 
     def on_start(self, run: Run) -> None:
         self._monitor(run, "train")
 
     def _monitor(self, run: Run, name: str) -> RunMonitor:
         with self._lock:
-            if run in self._fits:
-                return self._fits[run]
+            if run in self._monitors:
+                return self._monitors[run]
             self._catch_up()
-            monitor = self._fits[run] = RunMonitor(run, self._contents.start(name), self._lock)
+            monitor = self._monitors[run] = RunMonitor(run, self._contents.start(name), self._lock)
         self._picked = None
         self._publish()
         total = run.record.total_steps
@@ -240,33 +241,33 @@ class Dashboard(View, Callback):
 
     def is_on_page(self, run: Run) -> bool:
         with self._lock:
-            monitor = self._fits.get(run)
+            monitor = self._monitors.get(run)
             return bool(
-                monitor and monitor.series in self._contents.runs and self._outputs.is_on_page()
+                monitor and monitor.log in self._contents.runs and self._outputs.is_on_page()
             )
 
     def on_log(self, run: Run, logged: Mapping[str, Any]) -> None:
         if pictures := pictures_in(logged):
             with self._lock:
-                self._contents.add_pictures(self._fits[run].series, run.step, pictures)
+                self._contents.add_pictures(self._monitors[run].log, run.step, pictures)
 
     def on_end(self, run: Run) -> None:
         with self._publishing:
             with self._lock:
-                monitor = self._fits.pop(run, None)
+                monitor = self._monitors.pop(run, None)
             if monitor is None:
                 return
             monitor.finish()
             self._publish()
-        # JupyterLab makes a renewed output's view anew, which would take the keys from a control.
-        if not (self._outputs.refresh_after_cell() or self._fits):
+        # JupyterLab recreates the view of a refreshed output, which would take a control's focus.
+        if not (self._outputs.refresh_after_cell() or self._monitors):
             self._outputs.refresh()
 
-    def _obey(self, command: Mapping[str, Any]) -> None:
+    def _on_command(self, command: Mapping[str, Any]) -> None:
         with self._lock:
-            monitors = [f for f in self._fits.values() if f.series.number == command.get("run")]
+            monitors = [f for f in self._monitors.values() if f.log.number == command.get("run")]
         try:
-            text = monitors[0].obey(command) if monitors else "This run has ended."
+            text = monitors[0].run_command(command) if monitors else "This run has ended."
             reply = {"text": text, "refused": not monitors}
         except WorkbenchError as error:
             reply = {"text": f"{error._what} {error._fix}", "refused": True}
@@ -276,7 +277,7 @@ class Dashboard(View, Callback):
     def _catch_up(self) -> None:
         while self._buffers:
             self._buffers.popitem()[1].flush()
-        for monitor in self._fits.values():
+        for monitor in self._monitors.values():
             monitor.catch_up()
 
     def _all_pictures(self) -> dict[str, bytes]:
@@ -285,7 +286,7 @@ class Dashboard(View, Callback):
 
     def _publish_soon(self) -> None:
         if self._timer is None:
-            timer = threading.Timer(self._pause, self._publish)
+            timer = threading.Timer(self._delay, self._publish)
             timer.daemon = True
             timer.start()
             self._timer = timer
@@ -301,14 +302,14 @@ class Dashboard(View, Callback):
                 snapshot, pictures = self._contents.snapshot(), self._contents.figures.take_unsent()
             if pictures:
                 self._new_pictures = pictures
-            self._least = min(_SLOWING * self._least, _SETTLED_PAUSE)
-            least = _IDLE_PAUSE if self._fits and snapshot == self._data else self._least
+            self._least_delay = min(_DELAY_GROWTH * self._least_delay, _SETTLED_DELAY)
+            least = _IDLE_DELAY if self._monitors and snapshot == self._data else self._least_delay
             self._data = snapshot
-            # One dear message, such as the first, is no reason for a long pause.
+            # One slow message, such as the first, is no reason for a long delay.
             earlier, self._work = self._work, time.thread_time() - started
-            self._pause = max(least, _PAUSE_PER_WORK * min(earlier, self._work))
+            self._delay = max(least, _DELAY_PER_WORK * min(earlier, self._work))
             with self._lock:
-                if self._fits:  # A run that is paused makes no calls, so it is watched.
+                if self._monitors:  # A paused run makes no calls, so poll it.
                     self._publish_soon()
 
     def _ipython_display_(self) -> None:

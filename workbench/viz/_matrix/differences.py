@@ -66,7 +66,7 @@ class _VectorFunction:
 
 
 def _entries(marked: np.ndarray) -> str:
-    return counted(np.count_nonzero(marked), "entry", "entries")
+    return counted(int(marked.sum()), "entry", "entries")
 
 
 def _reason_to_skip(derivative: DerivativeMatrix) -> str:

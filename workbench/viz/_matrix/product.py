@@ -176,6 +176,6 @@ def product(derivative: DerivativeMatrix, backward: bool, position: int) -> Prod
         shown.verdict = f"It differs from that {line} in {count} entries. " + (
             "A hook or custom rule acts in only one mode, or a variable has changed."
             if finite.any()
-            else "0 × inf is NaN, and the two modes meet that product in different positions."
+            else "0 × inf is NaN, and the two modes meet that product in different places."
         )
     return shown

@@ -120,7 +120,7 @@ class _Recorder(Recorder):
             return
         if replay is None:
             path = self._path()
-        else:  # A recomputed operator has the scopes of its first run, if those are in the checkpoint.
+        else:  # A recomputed operator keeps its first scopes, if those are in the checkpoint.
             outer, path = replay.call.path, self._staged_path() or ()
             path = path if path[: len(outer)] == outer else outer
         traced = tuple(i for i, operand in enumerate(operands) if level.owns(operand))
@@ -140,9 +140,7 @@ class _Recorder(Recorder):
                 path += (Scope(row, "sweep", "checkpointed, recomputed", row.source),)
         return path
 
-    def with_checkpoints_expanded(
-        self, rows: list[Row], inside: dict[Any, Variable]
-    ) -> Iterator[Row]:
+    def expanded(self, rows: list[Row], inside: dict[Any, Variable]) -> Iterator[Row]:
         """`rows`, with each checkpoint replaced by the rows of its recomputation.
 
         `inside` is filled with a map from each checkpoint's results to those rows.
@@ -154,7 +152,7 @@ class _Recorder(Recorder):
                 row.parents = tuple(inside.get(parent, parent) for parent in row.parents)
                 yield row
             elif row is made[0]:
-                yield from self.with_checkpoints_expanded(replay.rows, inside)
+                yield from self.expanded(replay.rows, inside)
                 for outer, inner in zip(made, replay.results, strict=True):
                     inside[outer] = inside.get(inner, inner)
 
@@ -167,7 +165,7 @@ def recorded(f: Function, args: Sequence[Any]) -> TapeRecording:
     finally:
         recorder.scopes.loops.close()
     inside: dict[Any, Variable] = {}
-    rows = list(recorder.with_checkpoints_expanded(recorder.rows, inside))
+    rows = list(recorder.expanded(recorder.rows, inside))
     for number, row in enumerate(rows, 1):  # Rows of inner levels would leave gaps.
         row.name = f"v{number}"
     origins = [recorder.origin(value, 0) for value in result.values]

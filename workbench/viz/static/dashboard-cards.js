@@ -175,7 +175,7 @@ function makeFigureCard({ name }, pictures) {
 
 function makeStateSummary() {
   const text = focusable("wb-lines", "TrainState");
-  // Lines are changed one by one, so the box keeps its index when it is scrolled.
+  // Lines are changed one by one, so the box keeps its position when it is scrolled.
   const updateLines = keyed(text, () => {
     const element = html("div");
     return { element, update: ({ line }) => setText(element, line.slice(2)) };
@@ -187,10 +187,10 @@ function makeStateSummary() {
   return { element: makeCard("wb-summary", "TrainState", [], text), update };
 }
 
-function makeProblem({ what, origin, place, code, operands, advice }) {
+function makeProblem({ what, origin, location, code, operands, advice }) {
   const line = (kind, text) => (text ? [html("div", { class: kind }, text)] : []);
   const source = [
-    ...line("wb-muted", place),
+    ...line("wb-muted", location),
     ...line("wb-culprit", code),
     ...line("wb-muted", operands),
   ];

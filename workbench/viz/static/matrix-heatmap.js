@@ -85,7 +85,7 @@ function drawLabels({ rows, columns }, { leader, slant }) {
 
 function drawLegend(map, showing, style) {
   const legend = svg("g", { class: "wb-matrix-legend" });
-  const swatches = showing === "sparsity" ? [[1, "not zero"], [0, "exactText zero"]] : [];
+  const swatches = showing === "sparsity" ? [[1, "not zero"], [0, "exactly zero"]] : [];
   let x = 0;
   if (showing !== "sparsity") {
     const shades = Array.from({ length: 2 * style.shades + 1 }, (_, index) => index - style.shades);

@@ -49,7 +49,7 @@ function makePanel() {
     details.replaceChildren(...(node ? drawDetails(node, scene.lines[node.line]) : []));
   }
 
-  /** Bring a node's line into view, with its details or else the stepText. */
+  /** Bring a node's line into view, with its details or else the step's text. */
   function showNode(index, toDetails) {
     reveal(source, rows[scene.nodes[index]?.line], 80);
     words.scrollTop = toDetails ? stepText.offsetHeight : 0;

@@ -1,4 +1,4 @@
-// The tape view: joins the graph, the panel panel and the controls, and gives them the keyboard.
+// The tape view: joins the graph, the side panel and the controls, and gives them the keyboard.
 
 const PAN_PIXELS = 80;
 
