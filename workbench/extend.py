@@ -14,6 +14,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from workbench.ad.decompose import decompose
 from workbench.ad.differentiation import Care, care
 from workbench.ad.graphs import batch_graph, jvp_graph, partial_eval, transpose_graph, vjp_graph
 from workbench.compiler.jit import trace
@@ -32,6 +33,7 @@ from workbench.transforms.calling import Function, check_function
 from workbench.transforms.cond import Cond
 from workbench.transforms.flat_tree import to_operand, to_result
 from workbench.transforms.scan import Scan
+from workbench.transforms.user_ops import elementwise_op, linear_op
 
 __all__ = [
     "Call",
@@ -49,8 +51,11 @@ __all__ = [
     "Var",
     "apply_call",
     "batch_graph",
+    "decompose",
+    "elementwise_op",
     "jvp_graph",
     "key_for_rows",
+    "linear_op",
     "operators",
     "partial_eval",
     "plain_chain_rule",

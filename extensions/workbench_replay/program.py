@@ -11,7 +11,7 @@ from workbench import extend
 from workbench.extend import Graph, Node, Transformation, UnsupportedError, Var
 from workbench_replay.library import Library
 from workbench_replay.matrices import free_columns_start
-from workbench_replay.rules import translates
+from workbench_replay.rules import has_rule
 
 _OUR_BACKEND = "use one of Workbench's own backends, such as wb.AutoReverse()"
 
@@ -32,7 +32,7 @@ class Program:
         self.library, self.graph, self.steps = library, graph.pruned(), steps
         #: Those of all its graphs.
         self.constants: list[Var] = []
-        #: The graphs that take the place of calls such as `checkpointed`.
+        #: The graphs that take the place of decomposed operators, and of calls like `checkpointed`.
         self.inlined: dict[Node, Graph] = {}
         self._key: list[Hashable] = [steps]
         self._visit(self.graph)
@@ -54,7 +54,7 @@ class Program:
             if node.is_call:
                 self._visit_call(node)
             else:
-                self._check_op(node, graph)
+                self._visit_op(node, graph)
                 self._key.append(whole_exponent(node))
 
     def _refusal(self, node: Node, what: str, fix: str) -> UnsupportedError:
@@ -72,13 +72,16 @@ class Program:
         for graph in [inlined] if inlined else call.graphs:
             self._visit(graph)
 
-    def _check_op(self, node: Node, graph: Graph) -> None:
+    def _visit_op(self, node: Node, graph: Graph) -> None:
         op = node.op
-        # A user's operator may have the name of one of ours.
-        is_ours = extend.operators.get(op.name) is op
-        if not is_ours or not translates(self.library, op.name):
-            raise self._refusal(node, f"The operator {op.name}", "Write it with NumPy's functions")
-        if op.name in ("svd", "qr"):
+        if not has_rule(self.library, op):
+            if op.decomposition:
+                self.inlined[node] = extend.decompose(node)
+                self._visit(self.inlined[node])
+            elif op.derivative:  # Without one, NumPy computes it.
+                fix = "Write it with NumPy's functions, or give it a decomposition"
+                raise self._refusal(node, f"The operator {op.name}", fix)
+        elif op.name in ("svd", "qr"):
             self._check_free_columns(node, graph)
 
     def _check_free_columns(self, node: Node, graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""Finds how a library computes each of Workbench's operators."""
+"""Finds how a library computes an operator: by its own rule, by a shared one, or in NumPy."""
 
 from __future__ import annotations
 
@@ -11,26 +11,21 @@ from workbench_replay import arrays, elementwise, matrices
 from workbench_replay.library import Array, Library
 
 _SHARED = {**elementwise.RULES, **arrays.RULES, **matrices.RULES}
-#: NumPy computes these. They have no derivative, and the libraries lack them or break ties
-#: otherwise.
-ON_HOST = frozenset(
-    {"argpartition", "bitwise_count", "exponent", "partition_order", "searchsorted", "spacing"}
-)
 
 
-def translates(library: Library, name: str) -> bool:
-    return name in library.own or name in _SHARED or name in ON_HOST
+def has_rule(library: Library, op: extend.Op) -> bool:
+    is_ours = extend.operators.get(op.name) is op  # A user's may have the name of one of ours.
+    return is_ours and (op.name in library.own or op.name in _SHARED)
 
 
 def apply(library: Library, node: extend.Node, operands: Sequence[Array], params: Any) -> Array:
-    """Compute a node that holds one of Workbench's operators, with these params."""
+    """Compute a node with these params. Its operator has a rule, or else no derivative."""
     op, (like,) = node.op, node.results
     if op.derivative is None:
         operands = [library.own["stop_gradient"](x) for x in operands]
-    if op.name in ON_HOST:
-        result = library.on_host(
-            functools.partial(op.impl, **params), operands, like.shape, like.dtype
-        )
+    if not has_rule(library, op):
+        impl = functools.partial(op.impl, **params)
+        result = library.on_host(impl, operands, like.shape, like.dtype)
     elif op.name in library.own:
         result = library.own[op.name](*operands, **params)
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,11 +56,12 @@ class _Runner:
 
     def _may_branch(self, graph: Graph) -> bool:
         """Whether it has a call, at any depth, that is not known to run straight through."""
-        for node in filter(operator.attrgetter("is_call"), graph.nodes):
+        for node in graph.nodes:
             inlined = self._inlined.get(node)
-            if not inlined and not isinstance(node.op, Scan | Foreign):
+            if node.is_call and not inlined and not isinstance(node.op, Scan | Foreign):
                 return True
-            if any(map(self._may_branch, [inlined] if inlined else node.op.graphs)):
+            inner = [inlined] if inlined else node.op.graphs if node.is_call else ()
+            if any(map(self._may_branch, inner)):
                 return True
         return False
 

@@ -128,7 +128,7 @@ def test_integer_edges_are_as_in_numpy(dtype):
     values = np.array([info.min, info.max, 0, 1, 7, *([-1, -7] if info.min else [])], dtype)
 
     def f(x, y):
-        return x // y, x % y, x * y, x - y, -x, abs(x), x >> y, x < y
+        return x // y, x % y, x * y, x - y, -x, abs(x), x >> y, x << y, x < y, x ** (y & info.max)
 
     with np.errstate(all="ignore"):
         assert_same(wb.jit(f)(values[:, None], values), f(values[:, None], values))

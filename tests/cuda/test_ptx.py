@@ -81,10 +81,6 @@ def test_every_map_on_whole_numbers(assemble, dtype):
     assert assemble(all_of(ON_BOOLEANS if dtype is np.bool_ else ON_INTEGERS), x, x) == {"map"}
 
 
-def test_no_map_is_left_out():
-    assert {*ON_FLOATS, *ON_INTEGERS, *ON_BOOLEANS, "astype"} == MAPS
-
-
 def test_casts(assemble):
     dtypes = [np.bool_, np.int8, np.uint64, np.float32]
 

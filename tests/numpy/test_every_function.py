@@ -13,6 +13,7 @@ import pytest
 import workbench as wb
 from tests import harness
 from tests.numpy.common import batched, compiled, eagerly
+from tests.ops.operators import CASES as OPERATOR_CASES
 from workbench.core.errors import ConcreteValueError
 from workbench.numpy._dispatch import FUNCTIONS
 from workbench.numpy._ufunc_rules import UFUNCS
@@ -25,6 +26,14 @@ CASES, EAGER_CASES = (
     [case for module in MODULES for case in getattr(module, name, [])]
     for name in ("CASES", "EAGER_CASES")
 )
+
+# A ufunc that is an operator needs no case but the operator's.
+_TESTED = {function for function, _, _ in CASES}
+CASES += [
+    (ufunc, ufunc, OPERATOR_CASES[op.name][0].operands)
+    for ufunc, op in UFUNCS.items()
+    if isinstance(op, wb.extend.Op) and ufunc not in _TESTED
+]
 
 
 def each(cases):

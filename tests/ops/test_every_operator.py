@@ -14,3 +14,13 @@ def test_every_operator_has_a_case():
 @pytest.mark.parametrize(("name", "case"), EVERY_CASE.values(), ids=EVERY_CASE)
 def test_operator(name, case):
     harness.check(operator(name, case.params), *case.operands, reference=case.reference)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if wb.extend.operators[name].decomposition]
+)
+def test_decomposition(name):
+    for case in CASES[name]:
+        graph, arrays, _ = wb.extend.stage(operator(name, case.params), *case.operands)
+        decomposed = wb.extend.decompose(*graph.nodes)
+        harness.assert_same(decomposed.replay(arrays), case.reference(*case.operands))

@@ -12,7 +12,6 @@ from tests.viz.tapes import scene, told, written
 from workbench.core.interpreter import OPS
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
-from workbench.ops.declare import elementwise_op
 from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.rules import backward_rule, forward_rule
 from workbench.viz._tape.tangents import tangents
@@ -91,8 +90,8 @@ def test_a_rule_that_gives_nan_where_the_sweep_adds_zero_says_so(f):
 
 
 def test_an_operator_that_the_view_never_heard_of_shows_its_declared_rule():
-    wrong = elementwise_op("wrong", np.sin, None, lambda x: 7 / x, source=OPS["sin"].source)
-    shown = scene(lambda x: box(wrong(unbox(x))), 2.0)
+    wrong = wb.extend.elementwise_op("wrong", np.sin, None, lambda x: 7 / x)
+    shown = scene(lambda x: wrong(x), 2.0)
     assert written(shown.steps[-1].maths[0]) == [
         "bar(x) += bar(v1) · (7 / x)",
         "+= 1 · (7 / 2)",

@@ -146,6 +146,7 @@ assume: Op = Op(
     ),
     _batch,
     Restride(lambda shape, strides: (0, strides)),
+    decomposition=lambda x, evidence: x,
 )
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ad.decompose import decompose
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
-from workbench.core.op import Map, Op
+from workbench.core.op import Op
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
 from workbench.core.values import Value
@@ -35,21 +36,8 @@ add_product = replace(
 )
 
 
-def _part(name: str, expression: str) -> Op:
-    """A step in the working of an operator. It has a kernel, and nothing else."""
-    nothing: Any = None
-    return replace(ew.add, name=name, impl=nothing, derivative=None, kernel=Map(expression))
-
-
-# tanh and its slope both follow, with no cancellation, from one exponential.
-_GROWTH = _part("tanh_growth", "expm1(T(2) * abs(x))")
-_TANH = _part("tanh", "copysign(T(1) if y > T(1e30) else y / (y + T(2)), x)")
-_SHARE = _part("tanh_share", "T(1) / (x + T(2))")
-_SLOPE = _part("sech_squared", "T(4) * x * (T(1) - x)")
-
-
 def simplify(graph: Graph) -> Graph:
-    """Inline calls, merge common subexpressions, drop identities, and remove dead code.
+    """Inline calls and decompositions, merge common subexpressions, drop identities and dead code.
 
     A node that replaces several others has the source lines of all of them. This is the last step
     before a graph is compiled, and the result cannot be differentiated: it has lost its custom
@@ -133,11 +121,15 @@ def _with_exponentials_shared(graph: Graph) -> Graph:
         is_either = node.op in (maths.tanh, maths.sech_squared)
         if is_either and (x := node.operands[0]) in values and x in slopes:
             if x not in growths:
-                growths[x] = add(_GROWTH, x, _sources_of(values[x], slopes[x]))
+                growths[x] = add(maths.tanh_growth, x, _sources_of(values[x], slopes[x]))
             if node.op is maths.tanh:
-                node = replace(node, op=_TANH, operands=(x, growths[x]))
+                node = replace(node, op=maths.tanh_from_growth, operands=(x, growths[x]))
             else:
-                node = replace(node, op=_SLOPE, operands=(add(_SHARE, growths[x], node.sources),))
+                node = replace(
+                    node,
+                    op=maths.sech_squared_from_share,
+                    operands=(add(maths.tanh_share, growths[x], node.sources),),
+                )
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
@@ -192,6 +184,8 @@ class _Builder:
     def _copy(self, node: Node, operands: list[Var]) -> Sequence[Var]:
         if node.is_call and (inner := node.op.inlined()):
             return self.inline(inner, operands)
+        if not node.is_call and node.op.kernel is None and node.op.decomposition:
+            return self.inline(decompose(node), operands)
         self._sources = node.sources
         results = tuple([Var(x.shape, x.dtype) for x in node.results])
         copy = Node(node.op, tuple(operands), node.params, results, node.sources)

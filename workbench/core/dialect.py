@@ -54,6 +54,7 @@ OPERANDS = ("x", "y", "z")
 _CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 _COMPARISONS = {name for sign, name in SYNTAX.items() if issubclass(sign, ast.cmpop)}
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
+_ON_BITS = {*_BITWISE, "left_shift", "right_shift"}
 
 
 def core(on_floats: bool) -> frozenset[str]:
@@ -147,6 +148,17 @@ def is_test(term: Term) -> bool:
         joins_tests = name in _BITWISE and all(map(is_test, arguments))
         return joins_tests or name in _COMPARISONS or name == "logical_not"
     return is_test(parse(_definition(name).expression))
+
+
+def check_on_floats(expression: str, operands: tuple[str, ...]) -> None:
+    """Raise unless the expression makes a float from floats of these names."""
+    whole = inlined(parse(expression, operands), on_floats=True)
+    if is_test(whole):
+        raise _error(expression, "gives True or False", "Give a number, as in 1 if x > 0 else 0.")
+    for term in walk(whole):
+        if type(term) is tuple and term[0] in _ON_BITS and not is_test(term):
+            fix = "Use & and | on comparisons, each in parentheses."
+            raise _error(expression, f"applies {term[0]} to a float", fix)
 
 
 def inlined(term: Term, on_floats: bool, operands: dict[str, Term] | None = None) -> Term:

@@ -11,12 +11,12 @@ import numpy as np
 
 from workbench.core import dialect
 from workbench.core.config import settings
-from workbench.core.errors import ShapeError
+from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import OPS
 from workbench.core.op import OUT, CallImpl, Derivative, Fold, Map, Op, Restride
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
-from workbench.ops.decompose import apply_expression
+from workbench.ops.expressions import apply_expression
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
 #: Multiplies a tangent or a cotangent by a partial derivative, given the operands and the result.
@@ -67,9 +67,15 @@ def chain(t: Value, factor: Value) -> Value:
     return OPS["strong_multiply"](t, factor) if settings.get().strong_zero else t * factor
 
 
-def _partial(formula: Callable[..., Value]) -> tuple[_Linear, list[int]]:
+def _partial(formula: Callable[..., Value], arity: int) -> tuple[_Linear, list[int]]:
     """One operand's partial derivative as a linear map, and the positions that it reads."""
     names = list(inspect.signature(formula).parameters)
+    known = [*dialect.OPERANDS[:arity], "out"]
+    if not names or not set(names[names[0] == "t" :]) <= set(known):
+        raise ArgumentTypeError(
+            f"A partial derivative has the parameters ({', '.join(names)}).",
+            f"Name them after what it reads, of {', '.join(known)}.",
+        )
     reads = [_POSITIONS[name] for name in names if name != "t"]
     match names[0], *reads:  # The two commonest forms need no list of arguments.
         case ["t"]:
@@ -87,7 +93,7 @@ def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Der
     reads: dict[int, list[int]] = {}
     for i, formula in enumerate(formulas):
         if formula is not None:
-            maps[i], reads[i] = _partial(formula)
+            maps[i], reads[i] = _partial(formula, len(formulas))
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **_: Any) -> Value:
         values, total = (*operands, out), None

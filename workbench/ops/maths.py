@@ -6,6 +6,7 @@ the textbook.
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -29,6 +30,7 @@ from workbench.ops.elementwise import (
     strong_multiply,
     where,
 )
+from workbench.ops.expressions import apply_expression
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -217,6 +219,21 @@ sech_squared: Op = elementwise_op(
     lambda x, out: -2 * tanh(x) * out,
     decomposition="4 * expit(2 * x) * expit(-2 * x)",
 )
+
+
+def _tanh_part(name: str, expression: str) -> Op:
+    """An operator that only the compiler uses. With a source given, it stays out of the table."""
+    impl = functools.partial(apply_expression, expression)
+    return elementwise_op(name, impl, expression, source=tanh.source)
+
+
+# Where a plan needs both tanh(x) and its slope, they follow from one exponential, with no
+# cancellation: for g = exp(2|x|) - 1 and s = 1 / (g + 2), |tanh| = g s and sech² = 4 s (1 - s).
+tanh_growth = _tanh_part("tanh_growth", "expm1(2 * abs(x))")
+tanh_from_growth = _tanh_part("tanh", "copysign(1 if y > 1e30 else y / (y + 2), x)")
+tanh_share = _tanh_part("tanh_share", "1 / (x + 2)")
+sech_squared_from_share = _tanh_part("sech_squared", "4 * x * (1 - x)")
+
 arcsinh = elementwise_op("arcsinh", np.arcsinh, "arcsinh(x)", _inverse_hypot)
 arccosh = elementwise_op(
     "arccosh", np.arccosh, "arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(x + 1)

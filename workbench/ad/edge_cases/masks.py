@@ -111,6 +111,8 @@ class Masks(Interpreter):
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        if op.kernel is None and op.decomposition:  # That shows which elements it mixes.
+            return op.decomposition(*operands, **params)
         values: list[Value] = [self.value(x) for x in operands]
         if op in (ew.multiply, ew.strong_multiply, ew.masked_multiply):
             return self._product(op, operands, values)

@@ -1,7 +1,7 @@
-"""An operator's local rule as mathematics, read off the engine's own declaration.
+"""Writes an operator's derivative rule as a formula, for the tape view.
 
-The rule is run on staged values, and the operators that it applies are written out. So there is no
-second table of derivatives: all that this module knows is how to write a product or a power.
+The rule is staged, and its graph is printed in mathematical notation. So the view has no table of
+derivatives, and shows a new operator's rule by itself.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from workbench.viz._tape.recording import Application
 
 #: A rule of more operators or letters than these is not written out.
 MOST_OPERATORS, MOST_LETTERS = 24, 150
-#: The operators of a rule, counting those of the guards that are passed over.
-_MOST_WITH_GUARDS = 48
+#: The most operators in a rule's graph, counting the special cases that are not shown.
+_MOST_STAGED = 48
 
 # How tightly a piece of notation binds.
 _TEST, _SUM, _SIGN, _PRODUCT, _POWER, _ATOM = range(6)
@@ -44,7 +44,7 @@ class Rule(NamedTuple):
     symbols: Maths
     #: The same with numbers for names, and then with the operands of its last operator worked out.
     numbers: list[str]
-    #: What it comes to, which the engine's own result must equal.
+    #: Its value, which must equal what the transform computed.
     value: Value
 
 
@@ -100,7 +100,7 @@ class _Formula:
         self.names = {var: name for var, (name, _) in zip(graph.inputs, given, strict=True)}
         self.values = dict(zip(graph.inputs, likes, strict=True))
         self.nodes, self.result = producers(graph), graph.outputs[0]
-        self.is_short = len(graph.nodes) <= _MOST_WITH_GUARDS and not any(graph.calls())
+        self.is_short = len(graph.nodes) <= _MOST_STAGED and not any(graph.calls())
         for var, node in self.nodes.items() if self.is_short else ():
             self.values[var] = node.op(*map(self.value, node.operands), **node.params)
         self.is_short = self.is_short and len(self._shown(self.result)) <= MOST_OPERATORS
@@ -118,7 +118,7 @@ class _Formula:
         return self.values.get(var, var.constant)
 
     def chosen(self, var: Var) -> Var:
-        """Pass over a guard in the rule, as against 0 ** -1, if it has just one outcome."""
+        """Skip each `where` that chooses one side throughout, such as one that avoids 0 ** -1."""
         while (node := self.nodes.get(var)) and node.op.name == "where":
             condition, if_true, if_false = node.operands
             flags = self.value(condition)
@@ -149,7 +149,7 @@ def _rule(
     derivatives: Sequence[tuple[Piece, Value]],
     apply: Callable[[Op, list[Value], Value, list[Value]], Value],
 ) -> Rule | None:
-    """Spell ``apply(op, derivatives, out, operands)``. Constant numbers stay as they are."""
+    """Write out ``apply(op, derivatives, out, operands)``. Constant numbers stay as they are."""
     op = use.op
     if not isinstance(op, Op) or op.derivative is None or len(row.inputs) > MOST_OPERATORS:
         return None

@@ -1,4 +1,4 @@
-"""Decompositions: an operator computed with other operators, for a back end that lacks it."""
+"""Computes an expression of the dialect with operators, which makes it a decomposition."""
 
 from __future__ import annotations
 
