@@ -56,17 +56,18 @@ def assign(items: Sequence[Item]) -> tuple[dict[Buffer, int], int]:
     lifetimes.visit(items)
     starting, ending = defaultdict(list), defaultdict(list)
     for buffer, (first, last) in lifetimes.spans.items():
-        starting[first].append(buffer)
-        ending[last].append(buffer)
+        sized = buffer, _size_class(buffer)
+        starting[first].append(sized)
+        ending[last].append(sized)
     offsets, size = {}, 0
     free: dict[int, list[int]] = defaultdict(list)
     for moment in range(lifetimes.now + 1):
-        for buffer in starting[moment]:
+        for buffer, nbytes in starting[moment]:
             # The last place to be freed is the likeliest to be in cache.
-            if places := free[_size_class(buffer)]:
+            if places := free[nbytes]:
                 offsets[buffer] = places.pop()
             else:
-                offsets[buffer], size = size, size + _size_class(buffer)
-        for buffer in ending[moment]:
-            free[_size_class(buffer)].append(offsets[buffer])
+                offsets[buffer], size = size, size + nbytes
+        for buffer, nbytes in ending[moment]:
+            free[nbytes].append(offsets[buffer])
     return offsets, size

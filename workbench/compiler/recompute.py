@@ -15,9 +15,8 @@ _MAX_READERS, _MAX_CHAIN = 3, 3
 
 
 def _with_buffer(step: Step, old: Buffer, new: Buffer) -> Step:
-    return step._replace(
-        views=tuple(v._replace(buffer=new) if v.buffer is old else v for v in step.views)
-    )
+    views = tuple(v._replace(buffer=new) if v.buffer is old else v for v in step.views)
+    return step._replace(views=views)
 
 
 def _recomputed(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterable[Step]:

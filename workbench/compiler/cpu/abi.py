@@ -48,7 +48,7 @@ class RowHeader(NamedTuple):
     #: The estimated nanoseconds.
     cost: int
     #: The ticks of the processor's clock that it has taken so far, in a timed table.
-    ticks: int = 0
+    ticks: int
 
 
 class ForkHeader(NamedTuple):
@@ -77,7 +77,7 @@ class ForkHeader(NamedTuple):
 
 
 FIRST_ROW, ROW_HEADER, FORK_HEADER = (len(x._fields) for x in (TableHeader, RowHeader, ForkHeader))
-LENGTH, TICKS = map(RowHeader._fields.index, ("length", "ticks"))
+LENGTH, TARGET, TICKS = map(RowHeader._fields.index, ("length", "target", "ticks"))
 
 #: The first slots hold the frame's own address and zero. The arguments and results follow.
 FRAME_SLOT, ZERO_SLOT, FIRST_EXTERNAL_SLOT = range(3)

@@ -238,12 +238,8 @@ def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) ->
         """Penalises missing the target, a shorter last block, part of a vector, idle threads."""
         count = -(-rows // size)
         idle = -count % workers / count
-        return (
-            abs(math.log(size / target))
-            + 0.6 * bool(rows % size)
-            + 0.2 * bool(size % unit)
-            + 2 * idle
-        )
+        miss = abs(math.log(size / target))
+        return miss + 0.6 * bool(rows % size) + 0.2 * bool(size % unit) + 2 * idle
 
     counts = range(max(1, int(rows / target / 1.6)), int(rows / target * 1.6) + 2)
     if len(counts) > 256:  # Any size then leaves little over.
@@ -255,11 +251,8 @@ class _BlocksBuilder:
     """Makes the `Blocks` of a region, with the steps that start and finish its totals."""
 
     def __init__(self, region: _Region, uses: Counter[Buffer]) -> None:
-        self.steps, self.rows, self.initialised = (
-            region.steps[::-1],
-            region.rows,
-            region.initialised,
-        )
+        self.steps, self.rows = region.steps[::-1], region.rows
+        self.initialised = region.initialised
         private = private_buffers((step for step, _ in self.steps), uses)
         #: The buffers that need memory for just one block, since nothing else reads them.
         self.local = {buffer for buffer in private if region.accesses[buffer] == {"rows"}}
@@ -272,11 +265,10 @@ class _BlocksBuilder:
         threaded = threads() > 1 and work >= WORTH_THREADS
         touched = {v.buffer for step, axis in self.steps for v in step.views if v.strides[axis]}
         is_cached = sum(buffer.nbytes for buffer in touched) <= _IN_CACHE or len(self.steps) == 1
-        size = (
-            self.rows
-            if is_cached and not threaded
-            else _block_rows(self.steps, self.rows, threaded)
-        )
+        if is_cached and not threaded:
+            size = self.rows
+        else:
+            size = _block_rows(self.steps, self.rows, threaded)
         if size >= self.rows:
             return [step for step, _ in self.steps]
         count = -(-self.rows // size)
@@ -303,17 +295,11 @@ class _BlocksBuilder:
             return Step(kind, merged(views, order), scalar, kind == "fold", node=step.node)
 
         def fill(view: View) -> Step:
-            return nest(
-                "map", COPY, view, constant(scalar.start(dtype)).restrided(view.shape, 0, (0,))
-            )
+            start = constant(scalar.start(dtype))
+            return nest("map", COPY, view, start.restrided(view.shape, 0, (0,)))
 
-        shape = (tasks, size)
-        add = nest(
-            "fold",
-            scalar,
-            whole.restrided(shape, 0, (0, 1)),
-            parts.restrided(shape, 0, (spacing, 1)),
-        )
+        out = whole.restrided((tasks, size), 0, (0, 1))
+        add = nest("fold", scalar, out, parts.restrided((tasks, size), 0, (spacing, 1)))
         return [fill(parts)], [fill(whole), add] if buffer in self.initialised else [add]
 
     def _body(self, size: int, rows: int) -> Iterable[Step]:

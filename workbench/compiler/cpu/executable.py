@@ -8,6 +8,7 @@ from contextvars import copy_context
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from workbench.compiler.arena import ALIGNMENT
 from workbench.compiler.cpu import abi, library
@@ -88,9 +89,7 @@ class Executable:
         slot, offset = self.table.locate(view)
         first: Any = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
         strides = [step * view.dtype.itemsize for step in view.strides]
-        return np.lib.stride_tricks.as_strided(
-            np.frombuffer(first, view.dtype), view.shape, strides
-        )
+        return as_strided(np.frombuffer(first, view.dtype), view.shape, strides)
 
 
 def _scalar_function_error(item: Any) -> ArgumentValueError:

@@ -227,9 +227,9 @@ class Pointer:
         moved = self.code.builder.gep(self.value, [offset], source_etype=element)
         return Pointer(self.code, moved, self.dtype)
 
-    def unless(self, condition: Lanes, other: Pointer) -> Pointer:
-        """`other` if the condition holds, and else this."""
-        chosen = self.code.builder.select(condition.value, other.value, self.value)
+    def select(self, condition: Lanes, otherwise: Pointer) -> Pointer:
+        """This address if the condition holds, and else the other."""
+        chosen = self.code.builder.select(condition.value, self.value, otherwise.value)
         return Pointer(self.code, chosen, self.dtype)
 
     def load(self, width: int = 1, stride: int | Lanes = 1) -> Lanes:

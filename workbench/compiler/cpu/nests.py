@@ -63,27 +63,25 @@ def for_group(group: Group) -> tuple[Nest, list[View]]:
         for step in group.steps
     )
     arrays = tuple(
-        Array(
-            view.dtype, None if view.buffer in group.private else view.picked(order).strides or (0,)
-        )
-        for view in numbers
+        Array(v.dtype, None if v.buffer in group.private else v.picked(order).strides or (0,))
+        for v in numbers
     )
     sizes = tuple(group.shape[axis] for axis in order) or (1,)
     return Nest(sizes, arrays, statements), [v for v in numbers if v.buffer not in group.private]
 
 
-def for_step(step: Step) -> tuple[Nest, list[int], list[tuple[int, Shape]]]:
+def for_step(step: Step) -> tuple[Nest, Sequence[int], Sequence[tuple[int, Shape]]]:
     """The kernel of the two inner loops, its arguments, and the sizes and strides of outer ones."""
     layouts = tuple([(view.dtype, view.strides) for view in step.views])
     arrays, arguments, outer = _inner_loops(step.kind, step.shape, layouts)
     statement = Statement(Formula.of(step), tuple(range(len(arrays))))
-    return Nest((None, None), arrays, (statement,)), list(arguments), list(outer)
+    return Nest((None, None), arrays, (statement,)), arguments, outer
 
 
 @functools.lru_cache(maxsize=4096)
 def _inner_loops(
     kind: str, shape: Shape, layouts: tuple[tuple[np.dtype, Shape], ...]
-) -> tuple[tuple[Array, ...], list[int], list[tuple[int, Shape]]]:
+) -> tuple[tuple[Array, ...], Sequence[int], Sequence[tuple[int, Shape]]]:
     axes = [(shape[i], tuple([strides[i] for _, strides in layouts])) for i in loop_order(shape)]
     if not axes:
         axes = [(1, (int(kind == "map"),) + (1,) * (len(layouts) - 1))]

@@ -200,22 +200,22 @@ class Table:
             # Threads would race on the counts of ticks, so a timed table uses none.
             return (0 if timed else pool.address()) if argument is pool else argument
 
-        tails: list[list[int]] = []  # All of each row but its header.
+        encoded: list[list[int]] = []
         for row in self.rows:
             for body in row.bodies:
                 body.link(own, timed)
-            words = [word for view in row.views for word in self.locate(view)]
+            kernel = (own if row.is_fused else library).address(row.kernel)
+            # The words of an `abi.RowHeader`, whose length and target are not known yet.
+            words = [kernel, 0, 0, len(row.views), len(row.outer), int(row.cost), 0]
+            for view in row.views:
+                words += self.locate(view)
             for length, strides in row.outer:
                 pairs = zip(strides, row.views, strict=True)
                 words += [length, *(stride * view.dtype.itemsize for stride, view in pairs)]
-            tails.append(words + [x if type(x) is int else address(x) for x in row.arguments])
+            encoded.append(words + [x if type(x) is int else address(x) for x in row.arguments])
 
-        lengths = [abi.ROW_HEADER + len(tail) for tail in tails]
-        starts = list(itertools.accumulate(lengths, initial=abi.FIRST_ROW))
-        words = list(abi.TableHeader(starts[-1], self._slots, self._max_views, timed))
-        for row, length, tail in zip(self.rows, lengths, tails, strict=True):
-            kernel, row.start = (own if row.is_fused else library).address(row.kernel), len(words)
-            counts = len(row.views), len(row.outer)
-            words += abi.RowHeader(kernel, length, starts[row.target], *counts, int(row.cost))
-            words += tail
-        self.words = np.array(words, WORD)
+        starts = list(itertools.accumulate(map(len, encoded), initial=abi.FIRST_ROW))
+        for row, words, start in zip(self.rows, encoded, starts, strict=False):
+            row.start, words[abi.LENGTH], words[abi.TARGET] = start, len(words), starts[row.target]
+        header = abi.TableHeader(starts[-1], self._slots, self._max_views, timed)
+        self.words = np.array([*header, *itertools.chain.from_iterable(encoded)], WORD)

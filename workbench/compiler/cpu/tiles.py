@@ -7,7 +7,7 @@ sum of its terms in order, so how the result is cut into tiles or blocks changes
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,10 +48,9 @@ class Tiles(NamedTuple):
                 panel = y + (first * y_row + column)
                 with code.when(packs != 0), code.loop(terms) as k:
                     for offset, size in self._vectors():
-                        (packed + (k * self.width + offset)).store(
-                            (panel + (k * y_row + offset)).load(size)
-                        )
-                right = panel.unless(packs != 0, packed), where(packs != 0, self.width, y_row)
+                        vector = (panel + (k * y_row + offset)).load(size)
+                        (packed + (k * self.width + offset)).store(vector)
+                right = packed.select(packs != 0, panel), where(packs != 0, self.width, y_row)
                 for height, start, stop in ((self.height, 0, tall), (self.height - 1, tall, rows)):
                     if height:
                         with code.loop(stop, start, step=height) as row:
@@ -107,7 +106,7 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
     (rows, columns, depth), dtype = out.shape[-3:], out.dtype
     count, nbytes = registers()
     lanes = nbytes // dtype.itemsize
-    calls: list[Any] = []
+    calls = []
     # A tile of few rows is wide, so that it still has sums enough to keep the processor busy.
     widths = (
         [8 * lanes] * (rows == 1) + [4 * lanes] * (rows <= 3) + [2 * lanes, columns % (2 * lanes)]

@@ -115,7 +115,7 @@ class _KernelWriter:
             if out.dtype.kind != "f" or out.dtype != step.views[-1].dtype or step.scalar.function:
                 code = f"{type_name(out.dtype)}({code})"
             values[out] = f"v{len(lines)}"
-            name = getattr(step.node and step.node.op, "name", "")
+            name = step.node.op.name if step.node else ""
             lines.append(f"{values[out]} = {code}" + (f"  # {name}" if name.isidentifier() else ""))
             if out.buffer not in self.group.private:
                 stores[out] = values[out]
