@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,14 @@ class TestNewCalls:
         assert "= repeat(x, times=4)\n        body(" in str(wb.extend.stage(repeated, self.X).graph)
         assert "for turn in range(4)" in repr(wb.viz.compiled(repeated, self.X))
         assert "repeat(x)" in repr(wb.viz.tape(lambda x: np.sum(repeated(x)), self.X))
+
+    def test_graphs_in_a_tuple_are_found(self):
+        @dataclasses.dataclass(eq=False)
+        class Switch(wb.extend.Call):
+            branches: tuple
+
+        graphs = tuple(wb.extend.stage(f, 1.0).graph for f in (np.sin, np.cos))
+        assert (Switch(graphs).graphs, Switch(graphs).params) == (graphs, {})
 
     def test_a_missing_rule_is_named(self):
         with pytest.raises(wb.WorkbenchError, match=r"(?s)no rule for vmap.*Repeat\.batch"):

@@ -1,9 +1,12 @@
 """What forward and reverse mode share: their base class, and how they catch edge cases.
 
-The plain chain rule fails in two ways. It gives NaN where it multiplies 0 by inf, as in the branch
-that `np.where` did not choose, and it gives wrong higher derivatives exactly at a kink. Handling
-those costs time, and they are rare. So a derivative is first computed by the plain rule, and is
-checked; only if the check fails is it computed again with `Care.FULL`.
+The plain chain rule fails in two ways. In ``np.where(x > 0, np.sqrt(x), 0)`` at x = 0, the root is
+*masked*: it is not chosen, and its cotangent is 0. But its slope is inf, so the product is NaN. And
+exactly at a kink, as in ``np.cos(np.abs(x))`` at 0, higher derivatives come out wrong.
+
+Handling those cases costs time, and they are rare. So a derivative is first computed by the plain
+rule, with checks that values are finite: the derivative itself, and for each kinked operator an
+array that is NaN where that is at its kink. If one fails, it is computed again with `Care.FULL`.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, Tracer, observer, peek, running, setting
+from workbench.core.interpreter import Interpreter, Tracer, observer, peek, run_with, running
 from workbench.core.op import Derivative, Op, Restride
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.ops.elementwise import stop_gradient
@@ -44,7 +47,7 @@ class Care(enum.IntEnum):
 care: ContextVar[Care] = ContextVar("care", default=Care.FULL)
 #: How many differentiations enclose what is computed now: 0 outside all, 2 inside a Hessian.
 order: ContextVar[int] = ContextVar("order", default=0)
-#: Whether a custom rule is being staged in its tangents or cotangents, to be transposed.
+#: Whether a custom rule for one mode is being staged, to be transposed for the other mode.
 transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 
 
@@ -56,7 +59,7 @@ class Differentiation(Interpreter):
         self.care = care.get()
         #: 1 for an outermost differentiation, 2 for one inside another, and so on.
         self.order = order.get() + 1
-        #: Whether an operator was exactly at a kink. From then on, each gets a correction.
+        #: Whether an operator was exactly at a kink. Later ones then need edge_cases/kinks.py.
         self.has_met_kink = False
 
     def _run(self, body: Callable[[], T]) -> T:
@@ -65,7 +68,7 @@ class Differentiation(Interpreter):
 
     def on_primals(self, run: Callable[[], T]) -> T:
         """Run a call's rule. It works on primals, so this differentiation does not enclose it."""
-        return setting(order, self.order - 1, run)
+        return run_with(order, self.order - 1, run)
 
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value
@@ -80,14 +83,17 @@ class Differentiation(Interpreter):
 
 
 def for_any_use(stage: Callable[[], T]) -> T:
-    """``stage()``, for a graph that may later be replayed at any point and to any order."""
-    return setting(care, Care.FULL, lambda: setting(order, 3, stage))
+    """``stage()``, for a graph that may later be replayed at any point, and differentiated.
+
+    It is staged as if inside three differentiations, the most that kinks have exact rules for.
+    """
+    return run_with(care, Care.FULL, lambda: run_with(order, 3, stage))
 
 
 def unchecked_if_transposed(seeds: Values, derive: Callable[..., T], *args: Any) -> T:
     """``derive(*args)``, without checks if it is being staged to be transposed in the `seeds`."""
     if transposing.get() and not are_known(seeds):
-        return setting(care, Care.UNCHECKED, lambda: derive(*args))
+        return run_with(care, Care.UNCHECKED, lambda: derive(*args))
     return derive(*args)
 
 
@@ -145,7 +151,7 @@ assume: Op = Op(
         keeps=lambda wanted: (),
     ),
     _batch,
-    Restride(lambda shape, strides: (0, strides)),
+    Restride(lambda shape, strides: (0, strides)),  # In a plan it is `x` as it lies.
     decomposition=lambda x, evidence: x,
 )
 
@@ -173,27 +179,27 @@ def runs_user_code(call: Call) -> bool:
 
 
 def optimistically(
-    derive: Callable[[], Values], can_repeat: bool, first: Care | None = None
+    derive: Callable[[], Values], can_repeat: bool, needs_masks: bool = False
 ) -> Values:
-    """``derive()`` with the care `first`, and again with full care if a check fails.
+    """``derive()`` with little care, and again with full care if a check fails.
 
     It `can_repeat` if it has no effects and its numbers are known. Otherwise, and under an
     observer, which should see one computation, it runs once with the present care.
     """
     if can_repeat and care.get() is Care.FULL and observer.get() is None:
         try:
-            return copy_context().run(_first_try, derive, first)
+            return copy_context().run(_first_try, derive, needs_masks)
         except AssumptionFailed:
             pass
     return checked(derive())
 
 
 @np.errstate(all="ignore")  # If anything is amiss, the second try warns of it.
-def _first_try(derive: Callable[[], Values], degree: Care | None) -> Values:
+def _first_try(derive: Callable[[], Values], needs_masks: bool) -> Values:
     # The tangents of an enclosing forward mode can be checked below. The cotangents of an enclosing
     # reverse mode come too late for that, so under one, masks are handled from the start.
     is_all_seen = not order.get() or all(x.mode in ("forward", "batch") for x in running())
-    care.set(degree or (Care.NONE if is_all_seen else Care.MASKS))
+    care.set(Care.NONE if is_all_seen and not needs_masks else Care.MASKS)
     derivatives = derive()
     pending = list(derivatives)
     while pending:
@@ -205,11 +211,11 @@ def _first_try(derive: Callable[[], Values], degree: Care | None) -> Values:
 
 
 def rerun_with_care(run: Callable[[], T]) -> T:
-    """``run()`` with the plain chain rule, and again with full care only if a check fails.
+    """``run()`` with the plain chain rule, and again as usual only if a check fails.
 
-    Views use it, so that they do not show masks that change nothing.
+    `record` and the widgets use it, so as not to show masks that change nothing.
     """
     try:
-        return setting(care, Care.NONE, run)
+        return run_with(care, Care.NONE, run)
     except AssumptionFailed:
         return run()

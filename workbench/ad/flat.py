@@ -41,7 +41,7 @@ def run_on_tape(
 def vjp(name: str, function: Flat, primals: Values, active: Flags, cotangents: Values) -> Values:
     """Reverse mode: the cotangents of the active operands."""
     level, results = run_on_tape(name, function, primals, active)
-    return level.sweep(zip(results, cotangents, strict=True), last=True)
+    return level.sweep(zip(results, cotangents, strict=True), release_tape=True)
 
 
 def vmap(

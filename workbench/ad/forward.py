@@ -35,7 +35,7 @@ def _staging_level(values: Values) -> int:
     for value in values:
         while isinstance(value, Tracer):
             if value.interpreter.mode == "stage":
-                levels.append(value.interpreter.level)
+                levels.append(value.interpreter.number)
             value = value.below()
     return max(levels)
 

@@ -1,8 +1,10 @@
-"""The transforms as functions from graph to graph: forward, reverse, batch, transpose, and more.
+"""The transforms as functions from graph to graph. Results are cached by `Graph.key`.
 
-Each needs no rules of its own. It replays the graph under the interpreter that it is named for,
-and stages the operators which that interpreter calls. Results are cached by `Graph.key`. In all of
-them, `name` is what errors and views call the transform.
+Forward, reverse and batch need no rules of their own: each replays the graph under its interpreter,
+and stages the operators which that one calls. Partial evaluation only sorts the nodes in two.
+
+*Flags* are a boolean for each input or output. `chosen` picks the flagged items, `spread` puts them
+back with None between, and `present` flags what is not None. A *like* gives a shape and a dtype.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from workbench.core.call import Pushforward
 from workbench.core.errors import ModeError, ShapeError
 from workbench.core.flags import Flags, chosen, cut, negated, present, spread
 from workbench.core.graph import Graph
-from workbench.core.interpreter import observer, setting
+from workbench.core.interpreter import observer, run_with
 from workbench.core.node import Node, Var
 from workbench.core.op import OUT
 from workbench.core.values import Values
@@ -32,7 +34,7 @@ Derived = tuple[Graph, tuple[bool, ...]]
 
 def unobserved(run: Callable[[], T]) -> T:
     """``run()``, hidden from any observer. It is for trials whose graphs are thrown away."""
-    return setting(observer, None, run)
+    return run_with(observer, None, run)
 
 
 def _check_flags(flags: Flags, variables: Sequence[Var], what: str) -> None:
@@ -219,7 +221,8 @@ def transpose_graph(graph: Graph, linear: Flags, name: str = "transpose") -> Gra
     """Give the transpose of a graph that is linear in some of its inputs.
 
     The new graph takes the other inputs, then a cotangent for each output. It gives the cotangents
-    of the linear inputs. A graph that applies a nonlinear operator to those is refused.
+    of the linear inputs. A graph that applies a nonlinear operator to those is refused, and an
+    added term that does not depend on them is ignored.
 
     Parameters
     ----------
@@ -291,7 +294,7 @@ def active_outputs(graph: Graph, active: Flags, name: str) -> tuple[bool, ...]:
 
 
 def with_zero_outputs(graph: Graph, likes: Values, have: Flags, want: Flags) -> Graph:
-    """`graph` ends in derivatives of the `likes` that it `have`s. Add zeros for what is wanted."""
+    """The last outputs are derivatives, for the `likes` flagged in `have`. Pad them to `want`."""
     first, last = cut(graph.outputs, len(graph.outputs) - sum(have))
     every = zip(spread(last, have), likes, strict=True)
     filled = [x or Var.of(zeros(like.shape, like.dtype)) for x, like in chosen(every, want)]
@@ -299,7 +302,7 @@ def with_zero_outputs(graph: Graph, likes: Values, have: Flags, want: Flags) -> 
 
 
 def with_batched_outputs(graph: Graph, size: int, have: Flags, want: Flags) -> Graph:
-    """Broadcast the outputs that do not `have` a batch axis, but `want` one."""
+    """Give a batch axis to the outputs that are flagged in `want` and not in `have`."""
     nodes, outputs = list(graph.nodes), list(graph.outputs)
     for i, x in enumerate(graph.outputs):
         if want[i] and not have[i]:

@@ -10,7 +10,7 @@ from workbench.ad import flat
 from workbench.ad.differentiation import transposing
 from workbench.ad.graphs import check_linear
 from workbench.core.errors import ModeError
-from workbench.core.interpreter import abstract_level, peek, setting
+from workbench.core.interpreter import abstract_level, peek, run_with
 from workbench.core.stage import Stage
 from workbench.core.values import Values
 
@@ -24,7 +24,7 @@ class Linear:
 
     def __init__(self, name: str, function: Callable[..., Values], likes: Values) -> None:
         self.name = name
-        self.graph, self.captured = setting(
+        self.graph, self.captured = run_with(
             transposing, True, lambda: Stage(name, name).trace(function, likes)
         )
         self._zeros = flat.or_zeros([None] * len(likes), likes)
@@ -47,4 +47,4 @@ class Linear:
         point = [*self._zeros, *captured]
         with np.errstate(invalid="ignore"):  # A zero may meet an inf, in a value that is not used.
             level, results = flat.run_on_tape(self.name, self.graph.replay, point, self._linear)
-        return level.sweep(zip(results, cotangents, strict=True), last=True)
+        return level.sweep(zip(results, cotangents, strict=True), release_tape=True)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, Tracer, observer, setting
+from workbench.core.interpreter import Interpreter, Tracer, observer, run_with
 from workbench.core.op import Derivative, Op
 from workbench.core.values import Params, Value, Values
 
@@ -47,7 +47,7 @@ class Observer:
 
     def observe(self, run: Callable[[], T]) -> T:
         """``run()``, with this as the observer."""
-        return setting(observer, self, run)
+        return run_with(observer, self, run)
 
     def started(self, level: Interpreter) -> None:
         """An interpreter starts to run."""

@@ -78,6 +78,7 @@ class Reverse(Differentiation):
 
     @functools.cached_property
     def kinks(self) -> Kinks:
+        # A second derivative at a kink looks along two random directions, a first along one.
         return Kinks(self, ReverseExpansions(self.tape, directions=min(self.order, 2)))
 
     # The forward pass.
@@ -135,7 +136,7 @@ class Reverse(Differentiation):
         primals, wanted, parents = self._split(copies)
         results, active, residuals, pullback = self.on_primals(lambda: call.vjp(primals, wanted))
         call.check_results([*results, *residuals], self)
-        if runs_user_code(call):
+        if runs_user_code(call):  # Such a call is never run again, so its operands can go.
             self._runs_user_code, primals = True, [_spec(x.shape, x.dtype) for x in primals]
         lines = user_sources() if self._keeps_lines else ()
         entry = CallEntry(
@@ -169,41 +170,49 @@ class Reverse(Differentiation):
 
     # The backward pass. Throughout, None stands for a zero cotangent.
 
-    def pull_back(self, outputs: Values, cotangents: Values, *, last: bool) -> Values:
+    def pull_back(self, outputs: Values, cotangents: Values, *, release_tape: bool) -> Values:
         """The cotangents of the inputs. It sweeps a second time if the first meets an edge case."""
         seeds = list(zip(outputs, cotangents, strict=True))
-        are_given = not order.get() or all(map(is_constant, cotangents))
-        sweep = functools.partial(self.sweep, seeds, zeros_are_unused=are_given)
+        are_constant = not order.get() or all(map(is_constant, cotangents))
+        sweep = functools.partial(self.sweep, seeds, zeros_are_unused=are_constant)
         return unchecked_if_transposed(
-            cotangents, self.with_retry, sweep, [*outputs, *cotangents], last
+            cotangents, self.with_retry, sweep, [*outputs, *cotangents], release_tape
         )
 
-    def with_retry(self, derive: Callable[..., Values], outputs: Values, last: bool) -> Values:
-        """``derive(last=...)``, which sweeps from `outputs`, and is repeated at an edge case."""
+    def with_retry(
+        self, derive: Callable[..., Values], outputs: Values, release_tape: bool
+    ) -> Values:
+        """Call `derive`, which sweeps from `outputs`, and call it again at an edge case."""
         can_repeat = not self._runs_user_code and are_known(outputs)
-        frees = last and not can_repeat
-        derivatives = optimistically(functools.partial(derive, last=frees), can_repeat)
-        if last:
+        frees = release_tape and not can_repeat
+        derivatives = optimistically(functools.partial(derive, release_tape=frees), can_repeat)
+        if release_tape:
             self.tape[:] = [None] * len(self.tape)
             self._snapshots.clear()
         return derivatives
 
     def sweep(
-        self, seeds: Iterable[tuple[Value, Value]], *, last: bool, zeros_are_unused: bool = False
+        self,
+        seeds: Iterable[tuple[Value, Value]],
+        *,
+        release_tape: bool,
+        zeros_are_unused: bool = False,
     ) -> Values:
         """One backward pass, from pairs of an output and its cotangent, to those of the inputs.
 
-        The `last` sweep frees the tape as it goes.
+        With `release_tape` it frees each entry once that is used, so no sweep can follow. With
+        `zeros_are_unused`, a 0 in a seed means that this output element is not asked for, so that
+        a NaN on its way does no harm.
         """
         seeds = list(seeds)
 
         def run() -> Values:
-            return copy_context().run(self._sweep, seeds, last, zeros_are_unused)
+            return copy_context().run(self._sweep, seeds, release_tape, zeros_are_unused)
 
         return run() if self.observer is None else self.observer.sweep(self, seeds, run)
 
     def _sweep(
-        self, seeds: Sequence[tuple[Value, Value]], last: bool, zeros_are_unused: bool
+        self, seeds: Sequence[tuple[Value, Value]], release_tape: bool, zeros_are_unused: bool
     ) -> Values:
         tape, looking, current = self.tape, self.observer, settings.get()
         masks = Masks() if care.get() > Care.NONE else None
@@ -213,13 +222,13 @@ class Reverse(Differentiation):
             if self.owns(output):
                 seed = masks.seed(cotangent) if masks and zeros_are_unused else cotangent
                 _accumulate(cotangents, [output.place], [seed], plus)
-        if last:
+        if release_tape:
             self._snapshots.clear()
 
         for place in reversed(range(self.inputs, len(tape))):
             if (entry := tape[place]) is None:
                 continue
-            if last:
+            if release_tape:
                 tape[place] = None
             # Take the cotangents of the entry's results, which no later step will need.
             pull: Any
@@ -255,7 +264,7 @@ class Reverse(Differentiation):
         if masks and op in SELECTING:
             cotangent = masks.wrap(cotangent)
         terms = rules.vjp(cotangent, wanted, out, *operands, **params)  # type: ignore[union-attr]
-        if masks and masks.sees_infinities:
+        if masks and masks.sees_infinities:  # 0 * inf is 0 where an operand is infinite.
             terms = [infinities.absorbed(x, cotangent, op, operands, out) for x in terms]
         # An operand that was broadcast gets the sum over its copies.
         fitted = []

@@ -29,7 +29,7 @@ from workbench.core.interpreter import (
     calls_are_opened,
     inside_transform,
     name_of,
-    setting,
+    run_with,
 )
 from workbench.core.snapshots import snapshot
 from workbench.core.stage import Stage
@@ -238,7 +238,7 @@ class Jitted(Copyable):
             before = arguments.captures(others=roots)
             earlier = _planning_for.set(self._device)
             try:
-                (graph, captured, result, writes), change = setting(
+                (graph, captured, result, writes), change = run_with(
                     care, degree, lambda: trace(self._f, arguments, before)
                 )
             finally:

@@ -66,8 +66,10 @@ class Call:
     """The base of operators that hold graphs and have several results, such as a scan.
 
     Make a subclass a dataclass with ``eq=False``. Its fields that are graphs become `graphs`, and
-    the others `params`; both are printed and compared. It defines `evaluate`, and a rule for each
-    interpreter that it is to work under. Calling it with operands applies it.
+    the others `params`; both are printed and compared. Calling it with operands applies it.
+
+    It needs a `name` and `evaluate`, and then works under `jit`. For forward mode it needs `jvp`,
+    for reverse mode `vjp`, and for `vmap` `batch`. To be compiled it needs `inlined` or `lower`.
 
     Attributes
     ----------
@@ -97,7 +99,14 @@ class Call:
 
     def _fields(self) -> dict[str, Any]:
         fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name) for field in fields if field.repr}
+        values: dict[str, Any] = {}
+        for name in (field.name for field in fields if field.repr):
+            value = getattr(self, name)
+            if isinstance(value, tuple | list) and Graph in map(type, value):
+                values |= {f"{name}[{i}]": graph for i, graph in enumerate(value)}
+            else:
+                values[name] = value
+        return values
 
     @property
     def named_graphs(self) -> dict[str, Graph]:
@@ -116,13 +125,13 @@ class Call:
 
     @property
     def structure(self) -> Hashable:
-        """Its part of `Graph.structure`."""
+        """Its part of `Graph.structure`: its class, params and graphs, without their constants."""
         kind: Any = type(self)
         return kind, *self.params.items(), *(graph.structure for graph in self.graphs)
 
     @property
     def key(self) -> Hashable:
-        """What it adds to its structure in `Graph.key`."""
+        """Its part of `Graph.key`, which does tell constants apart."""
         return tuple(graph.key for graph in self.graphs) if self.is_self_contained else self
 
     def walk(self) -> Iterator[Node]:
@@ -148,12 +157,12 @@ class Call:
         return self, ()
 
     def remember_results(self, results: Values) -> None:
-        """Note the results, for a recording that is replayed only at the same inputs."""
+        """Note the results that a `Recording` found. Its replay must give the same ones."""
 
     def check_results(self, results: Values, level: Interpreter) -> None:
         """Refuse results that depend on tracers of `level` other than through the operands."""
         for result in results:
-            if isinstance(result, Tracer) and result.interpreter.level >= level.level:
+            if isinstance(result, Tracer) and result.interpreter.number >= level.number:
                 raise captured_error(self.name)
 
     # Its rules for the interpreters.
@@ -209,17 +218,22 @@ class Call:
     def push_through(
         self, push: Pushforward, values: Values, extras: Values
     ) -> tuple[Values, Values] | None:
-        """Like `jvp`, with `push` in the place of forward mode. Masks enter a call in this way."""
+        """Like `jvp`, with `push` in the place of forward mode.
+
+        It carries into the graphs which elements of a derivative are unused, as those are that
+        `np.where` left out. Without it such an element may turn a derivative into NaN.
+        """
         return None
 
     def exposing(
         self,
-        wanted: Callable[[Node], bool],
+        is_kink: Callable[[Node], bool],
         operands: Values,
         apply: Callable[[Call, Values], Values],
     ) -> Values | None:
-        """The results, computed so that the wanted nodes of its graphs run outside any call.
+        """The results, computed so that the nodes with a kink, such as `abs`, run outside any call.
 
-        Second derivatives need that at a kink. `apply` applies a call that is to stay closed.
+        Only then does a second derivative get its correction, if it is taken exactly at the kink.
+        A call that just runs a graph can replay that. `apply` applies a call without opening it.
         """
         return None

@@ -26,7 +26,7 @@ Operator: TypeAlias = Any
 
 #: The library's operators, by name.
 OPS: dict[str, Operator] = {}
-#: One counter numbers interpreters and the user's arrays, so any two can be told apart by age.
+#: One counter numbers interpreters and the user's arrays, which tells if an array is from outside.
 next_number = itertools.count().__next__
 _innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=None)
 #: An interpreter that also gets the operators whose tracers all belong to enclosing ones. A branch
@@ -46,9 +46,10 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], V
 
 
 class Tracer:
-    """An immutable value that belongs to one interpreter. Users hold it only inside a `Traced`.
+    """An immutable value that belongs to one interpreter.
 
-    It has just enough arithmetic for derivative rules to read as formulas.
+    The user's code gets it inside a mutable array, `Traced`. The arithmetic here is for derivative
+    rules, on floats, so that they read as formulas.
     """
 
     __slots__ = ("dtype", "interpreter", "shape")
@@ -92,8 +93,8 @@ class Interpreter:
     def __init__(self, name: str, function: object) -> None:
         #: The transform and the function that it was given, for messages.
         self.name, self.function = name, name_of(function)
-        #: An inner interpreter has a higher level than those around it. No level is used twice.
-        self.level = next_number()
+        #: An inner interpreter has a higher number than those around it. None is used twice.
+        self.number = next_number()
         self.closed = False
         self.outer: Interpreter | None = None
         self.observer: Any = None
@@ -101,7 +102,7 @@ class Interpreter:
         self.last_refusal: WorkbenchError | None = None
 
     def apply(self, op: Operator, operands: tuple[Value, ...], params: Params) -> Value:
-        """Interpret an `Op`. At least one operand is a tracer of this interpreter."""
+        """Interpret an `Op`. Some operand is its own tracer, unless it is `capturing`."""
         raise NotImplementedError
 
     def apply_call(self, call: Operator, operands: Values) -> list[Value]:
@@ -120,8 +121,8 @@ class Interpreter:
             self.closed = True
 
     def run_again(self, body: Callable[[], T]) -> T:
-        """Open this interpreter once more, inside all that have started since."""
-        self.level, self.closed = next_number(), False
+        """Reopen it as the innermost one, for a pullback that still holds its tracers."""
+        self.number, self.closed = next_number(), False
         return self.run(body)
 
     def _run(self, body: Callable[[], T]) -> T:
@@ -151,12 +152,12 @@ def bind(op: Operator, *operands: Value, **params: Any) -> Value:
     for operand in operands:
         if isinstance(operand, Tracer):
             interpreter = operand.interpreter
-            if top is None or interpreter.level > top.level:
+            if top is None or interpreter.number > top.number:
                 top = interpreter
     if top is not None:
         if top.closed:
             raise top.escaped()
-        if (inner := capturing.get()) is not None and inner.level > top.level:
+        if (inner := capturing.get()) is not None and inner.number > top.number:
             top = inner
         if top.observer is None:
             return top.apply(op, operands, params)
@@ -182,10 +183,10 @@ def bind_call(call: Operator, *operands: Value) -> list[Value]:
     levels = [x.interpreter for x in operands if isinstance(x, Tracer)]
     if not levels:
         return list(call.evaluate(operands))
-    top = max(levels, key=lambda interpreter: interpreter.level)
+    top = max(levels, key=lambda interpreter: interpreter.number)
     if top.closed:
         raise top.escaped()
-    if (inner := capturing.get()) is not None and inner.level > top.level:
+    if (inner := capturing.get()) is not None and inner.number > top.number:
         top = inner
     return send_call(top, call, operands)
 
@@ -209,7 +210,7 @@ def inside_transform() -> bool:
     return level is not None and not level.closed
 
 
-def setting(variable: ContextVar[Any], value: Any, run: Callable[[], T]) -> T:
+def run_with(variable: ContextVar[Any], value: Any, run: Callable[[], T]) -> T:
     """``run()``, with a context variable set meanwhile."""
     context = copy_context()
     context.run(variable.set, value)
@@ -217,6 +218,7 @@ def setting(variable: ContextVar[Any], value: Any, run: Callable[[], T]) -> T:
 
 
 def calls_are_opened() -> bool:
+    """Whether an observer wants `jit` and `scan` to run as plain Python, to see their numbers."""
     looking = observer.get()
     return looking is not None and looking.opens_calls
 

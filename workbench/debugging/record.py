@@ -16,7 +16,7 @@ from workbench.ad.reverse import ReverseTracer
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
 from workbench.core.errors import ArgumentValueError
-from workbench.core.interpreter import Interpreter, Tracer, peek, setting
+from workbench.core.interpreter import Interpreter, Tracer, peek, run_with
 from workbench.core.op import Op
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import user_source
@@ -47,7 +47,7 @@ class Recorder(Observer):
         if not number:  # This runs in the context of the outermost level's function.
             care.set(self._inner_care)
         noted = Level(level.name, level.function, level.mode, number, user_source())
-        if self._sweeping and (outer is None or outer.level < self._sweeping[-1].level):
+        if self._sweeping and (outer is None or outer.number < self._sweeping[-1].number):
             outer = self._sweeping[-1]
         if not isinstance(level, Identity):
             parent = self._levels.get(outer) if outer and not isinstance(outer, Identity) else None
@@ -175,7 +175,7 @@ def _run(point: Point, mode: str | None, sum_outputs: bool) -> tuple[Any, Result
         level, result = run_reverse("record", point, has_aux=False)
         if sum_outputs or is_scalar(result):
             ones = [np.ones(y.shape, y.dtype)[()] for y in result.values]
-            level.pull_back(result.values, ones, last=True)
+            level.pull_back(result.values, ones, release_tape=True)
     elif mode == "forward":
         ones = [np.ones(value.shape, value.dtype)[()] for value in point.values]
         level, result = run_forward("record", point, ones, has_aux=False)
@@ -217,7 +217,7 @@ def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
     def recorded() -> Tape:
         # Its own level takes full care. So only a transform inside `f` can make `f` run again.
         recorder = Recorder(inner_care=care.get())
-        setting(care, Care.FULL, lambda: recorder.run(f, args, mode))
+        run_with(care, Care.FULL, lambda: recorder.run(f, args, mode))
         return recorder.tape
 
     return rerun_with_care(recorded)

@@ -148,7 +148,7 @@ class Shadows:
                 "Wrap the argument in wb.Duplicated.",
             )
         for level in running() if self._places else ():
-            if any(self._leaves[place]._created < level.level for place in self._places):
+            if any(self._leaves[place]._created < level.number for place in self._places):
                 raise UnsupportedError(
                     f"A gradient found inside {level.name} cannot be stored in a Duplicated that "
                     "was made outside.",

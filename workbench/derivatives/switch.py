@@ -76,18 +76,20 @@ class _Gradients(Call):
         _notify(Switch.VALUE)
         level, outputs = flat.run_on_tape(self.name, self.graph.replay, operands, wanted)
 
-        def pull(units: Values, last: bool) -> Values:
+        def pull(units: Values, release_tape: bool) -> Values:
             seeds = zip(outputs, self._seeds(*units), strict=True)
-            terms = level.sweep(seeds, last=last, zeros_are_unused=True)
+            terms = level.sweep(seeds, release_tape=release_tape, zeros_are_unused=True)
             return flat.or_zeros(terms, operands[: self.count])
 
-        def every_row(last: bool) -> Values:
+        def every_row(release_tape: bool) -> Values:
             if not self._rows:
-                return pull([self._y.dtype.type(1)], last)
+                return pull([self._y.dtype.type(1)], release_tape)
             chunks.check_fits(self._rows[0], operands[: self.count])
-            return chunks.on_unit_vectors(self.name, lambda units: pull(units, last), [self._y])
+            return chunks.on_unit_vectors(
+                self.name, lambda units: pull(units, release_tape), [self._y]
+            )
 
-        jacobians = level.with_retry(every_row, outputs, last=True)
+        jacobians = level.with_retry(every_row, outputs, release_tape=True)
         return [*map(level.primal, outputs), *jacobians]
 
     @property
@@ -135,7 +137,7 @@ class _Gradients(Call):
             def gradient(xs: Values) -> Values:
                 _notify(Switch.GRADIENT)
                 level, outputs = flat.run_on_tape(self.name, self.graph.replay, xs, active)
-                return level.pull_back(outputs, self._seeds(unit), last=True)
+                return level.pull_back(outputs, self._seeds(unit), release_tape=True)
 
             _notify(Switch.PULLBACK)
             return flat.jvp(

@@ -279,7 +279,7 @@ def _check_write(root: Traced) -> None:
             "Take a copy there, with np.array, or use `import workbench.numpy as np`.",
         )
     for level in running():
-        if level.level < root._born:
+        if level.number < root._born:
             break
         if level.is_control_flow:
             raise ViewWriteError(
@@ -291,7 +291,7 @@ def _check_write(root: Traced) -> None:
 
 def _is_local(root: Traced, outer: Interpreter) -> bool:
     """Whether the array was made by a transform inside `outer`, and so ends with that one."""
-    return any(outer.level < level.level < root._born for level in running())
+    return any(outer.number < level.number < root._born for level in running())
 
 
 def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:

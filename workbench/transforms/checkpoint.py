@@ -59,7 +59,7 @@ class Checkpointed(Call):
         body = known.pruned(known.outputs[: unknown_out.count(False)])
         return Checkpointed(body), negated(unknown), negated(unknown_out)
 
-    def exposing(self, wanted: object, operands: Values, apply: object) -> Values:
+    def exposing(self, is_kink: object, operands: Values, apply: object) -> Values:
         return self.body.replay(operands)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:

@@ -148,7 +148,7 @@ class Cond(Call):
         )
         return Cond(*graphs), negated(unknown), gives
 
-    def exposing(self, wanted: object, operands: Values, apply: object) -> Values | None:
+    def exposing(self, is_kink: object, operands: Values, apply: object) -> Values | None:
         # Both branches run, which is safe unless one holds an operator that may raise.
         ops = {node.op for node in self.walk() if not node.is_call}
         if any(op.kernel is None and op not in _NEVER_RAISE for op in ops):

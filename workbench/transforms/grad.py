@@ -49,7 +49,7 @@ def sweep_scalar(level: Reverse, result: Result) -> Sequence[Value | None]:
     """The gradient of a result that must be one number."""
     require_scalar(level.name, level.function, result)
     (loss,) = result.values
-    return level.pull_back([loss], [float_dtype(loss).type(1)], last=True)
+    return level.pull_back([loss], [float_dtype(loss).type(1)], release_tape=True)
 
 
 def require_scalar(name: str, f: object, result: Result) -> None:
@@ -200,7 +200,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
         seeds = result.matching(cotangent, "cotangent", "value")
-        return point.derivatives(level.pull_back(result.values, seeds, last=False))
+        return point.derivatives(level.pull_back(result.values, seeds, release_tape=False))
 
     return result.value(level.primal), pullback, *result.extras(level.primal)
 

@@ -59,15 +59,15 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
     level, result = run_reverse(name, point, has_aux)
     chunks.check_fits(chunks.size_of(result.values), point.values)
 
-    def pull(units: Values, last: bool) -> Values:
+    def pull(units: Values, release_tape: bool) -> Values:
         seeds = zip(result.values, units, strict=True)
-        terms = level.sweep(seeds, last=last, zeros_are_unused=True)
+        terms = level.sweep(seeds, release_tape=release_tape, zeros_are_unused=True)
         return or_zero_derivatives(terms, point.values)
 
-    def every_row(last: bool) -> Values:
-        return chunks.on_unit_vectors(name, lambda units: pull(units, last), result.values)
+    def every_row(release_tape: bool) -> Values:
+        return chunks.on_unit_vectors(name, lambda units: pull(units, release_tape), result.values)
 
-    rows = level.with_retry(every_row, result.values, last=True)
+    rows = level.with_retry(every_row, result.values, release_tape=True)
     blocks = [
         [chunks.rows_in(span, block) for block in rows] for span in chunks.spans(result.values)
     ]

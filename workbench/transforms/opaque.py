@@ -16,7 +16,7 @@ from workbench.core.call import Call, Pullback, captured_error
 from workbench.core.errors import EscapedValueError
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
-from workbench.core.interpreter import name_of, setting
+from workbench.core.interpreter import name_of, run_with
 from workbench.core.source import current_origin
 from workbench.core.stage import Stage
 from workbench.core.values import Values
@@ -29,7 +29,7 @@ def call_rule(rule: Function, args: Sequence[Any], scope: SavedScope | None) -> 
     """Call a function of the user's. With `scope`, it sees its variables as they were saved."""
 
     def run(f: Function) -> Any:  # Its operators and errors have its own lines.
-        return setting(current_origin, None, lambda: call(f, args, {}))
+        return run_with(current_origin, None, lambda: call(f, args, {}))
 
     try:
         return scope.call(rule, run) if scope else run(rule)

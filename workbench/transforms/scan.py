@@ -236,14 +236,14 @@ class Scan(Call):
 
     def exposing(
         self,
-        wanted: Callable[[Node], bool],
+        is_kink: Callable[[Node], bool],
         operands: Values,
         apply: Callable[[Call, Values], Values],
     ) -> Values:
-        # A first scan gives each step's carry, from which a batch gives the wanted values of all
+        # A first scan gives each step's carry, from which a batch gives the kinks' results in all
         # steps. A second scan reads those as sequences.
         body, (start, xs, constants) = self.body, self._parts(operands)
-        exposed = [var for node in body.nodes if wanted(node) for var in node.results]
+        exposed = [var for node in body.nodes if is_kink(node) for var in node.results]
         carry_inputs, x_inputs, constant_inputs = self._parts(body.inputs)
         first = replace(self, body=body.pruned([*body.outputs[: self.carried], *carry_inputs]))
         carries = (apply(first, operands) if self.carried else [])[self.carried :]
@@ -252,7 +252,7 @@ class Scan(Call):
         made, have = flat.vmap(self.name, of_step, self.length, flags, [*carries, *xs, *constants])
         made = flat.with_batch_axis(self.length, made, have, [True] * len(made))
         inputs = [*carry_inputs, *x_inputs, *exposed, *constant_inputs]
-        rest = Graph(inputs, [node for node in body.nodes if not wanted(node)], body.outputs)
+        rest = Graph(inputs, [node for node in body.nodes if not is_kink(node)], body.outputs)
         second = replace(self, body=rest.pruned(), sequences=self.sequences + len(exposed))
         return second(*start, *xs, *made, *constants)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, Care, all_finite, care, checked
 from workbench.core.call import Call
-from workbench.core.interpreter import Tracer, observer, peek, setting
+from workbench.core.interpreter import Tracer, observer, peek, run_with
 from workbench.core.values import Value, Values
 from workbench.ops.declare import repeated
 from workbench.ops.elementwise import stop_gradient
@@ -35,7 +35,7 @@ def care_needed(call: Call, primals: Values, tangents: Values) -> Care:
         checked([*results, *pushed])
 
     try:
-        setting(care, Care.NONE, trial)
+        run_with(care, Care.NONE, trial)
     except AssumptionFailed:
         return Care.FULL
     return Care.MASKS

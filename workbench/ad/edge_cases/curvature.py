@@ -36,7 +36,7 @@ from workbench.ad.edge_cases.expansions import Expansion, Expansions, Jet, const
 from workbench.ad.edge_cases.masks import MaskedTracer, Masks, both, nonzero
 from workbench.ad.forward import Forward
 from workbench.core.call import Call, Pullback
-from workbench.core.interpreter import setting
+from workbench.core.interpreter import run_with
 from workbench.core.op import Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops import elementwise as ew
@@ -209,7 +209,7 @@ def _mixed_derivatives(run: Flat, primals: Values, first: Values, second: Values
     moved = inner.wrap(outer.wrap(primals, second), first)
     return [
         [outer.primal(t := inner.tangent(y)), outer.tangent(inner.primal(y)), outer.tangent(t)]
-        for y in setting(order, 0, lambda: run(moved))
+        for y in run_with(order, 0, lambda: run(moved))
     ]
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from workbench.ad.differentiation import order, runs_user_code
 from workbench.ad.forward import Forward
 from workbench.core.call import Call
-from workbench.core.interpreter import Tracer, peek, setting
+from workbench.core.interpreter import Tracer, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import Map, Op
 from workbench.core.values import Params, Spec, Value, Values
@@ -175,7 +175,7 @@ def expand_call(call: Call, primals: Values, given: Sequence[Expansion | None]) 
         return [Jet(zeros(x.shape, x.dtype) if t is None else t) for x, t in pairs]
 
     by_direction = [
-        setting(order, 0, functools.partial(push, jets)) for jets in _by_direction(given)
+        run_with(order, 0, functools.partial(push, jets)) for jets in _by_direction(given)
     ]
     rough = _is_rough_call(call, [x and x.rough for x in given])
     return [Expansion(rough, jets) for jets in zip(*by_direction, strict=True)]

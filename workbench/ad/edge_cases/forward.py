@@ -26,7 +26,7 @@ from workbench.ad.edge_cases.kinks import KINKED, Kinks
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.forward import Forward, ForwardTracer
 from workbench.core.call import Call
-from workbench.core.interpreter import setting
+from workbench.core.interpreter import run_with
 from workbench.core.op import Map, Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
@@ -110,9 +110,9 @@ class CarefulForward(Forward):
         elif runs_user_code(call) or self.care is Care.MASKS or not are_known(primals):
             pushed = push_masked()
         elif are_known(tangents):  # The values are checked too: an infinite one may need a mask.
-            pushed = optimistically(push_masked, True, Care.MASKS)
+            pushed = optimistically(push_masked, True, needs_masks=True)
         else:
-            pushed = setting(care, care_needed(call, primals, tangents), push_masked)
+            pushed = run_with(care, care_needed(call, primals, tangents), push_masked)
         return made, [masks.unwrap(t) for t in pushed[: len(made)]]
 
     def seeded(self, primals: Values, tangents: Values, zeros_are_unused: bool) -> list[Value]:

@@ -18,7 +18,7 @@ from workbench.ad.observer import Observer, Run, Switch
 from workbench.ad.reverse import Reverse
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, next_number, peek, setting
+from workbench.core.interpreter import Interpreter, next_number, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import OUT, Derivative, Op
 from workbench.core.source import current_origin
@@ -91,7 +91,7 @@ class _EventRecorder(Observer):
             return
         outer, work, site = interpreter.outer, _handling.get(), CallSite()
         parent, in_sweep = self._levels.get(outer, self.numpy), False
-        if work and work.sweep and (outer is None or outer.level < work.sweep[1]):
+        if work and work.sweep and (outer is None or outer.number < work.sweep[1]):
             parent, in_sweep = work.sweep[0], True
         mode = "record" if isinstance(interpreter, Recording) else interpreter.mode
         switch, self._switch = self._switch, None
@@ -199,7 +199,7 @@ class _EventRecorder(Observer):
         if isinstance(interpreter, Identity):
             return run()
         level = self._levels[interpreter]
-        event = self._record(level, interpreter.level, op.name, operands, params)
+        event = self._record(level, interpreter.number, op.name, operands, params)
         if event:
             event.is_call = isinstance(op, Call)
             event.own = tuple(i for i, x in enumerate(operands) if interpreter.owns(x))
@@ -216,7 +216,7 @@ class _EventRecorder(Observer):
 
     def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
         work = _begin(None)._replace(sweep=(self._levels[level], next_number()))
-        return setting(_handling, work, run)
+        return run_with(_handling, work, run)
 
     def pull(
         self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
