@@ -195,7 +195,7 @@ class TestCheckGrads:
             wb.check_grads(root, np.zeros(2))
 
     def test_it_says_when_it_cannot_judge(self):
-        with pytest.warns(UserWarning, match="jump"):
+        with pytest.warns(UserWarning, match="discontinuity"):
             wb.check_grads(lambda x: np.where(x > 1, x, 0), 1.0, order=1)
 
     def test_it_says_what_it_left_out(self):
@@ -245,3 +245,13 @@ def test_a_level_that_is_opened_again_is_recorded_once():
     assert len(numbers) == len(set(numbers))
     batched = {level.number for level in every(tape.levels) if level.mode == "batch"}
     assert [row.op for row in tape.rows if row.level in batched].count("cos") == 1
+
+
+def test_a_function_with_an_operators_name_is_not_taken_for_that():
+    @wb.custom_jvp
+    def where(x):
+        return np.log(x)
+
+    where.defjvp(lambda xs, ts: (where(*xs), ts[0] / xs[0]))
+    with np.errstate(invalid="ignore"):
+        assert wb.explain_nan(lambda x: np.sum(where(np.sqrt(x))), -np.ones(2)).op == "sqrt"

@@ -27,7 +27,7 @@ def not_finite(numbers: Any) -> Any:
 
 def _through(row: Row, position: int, flags: Any, backward: bool) -> Any:
     """Which elements of an operand reach the flagged ones of the result, or the other way."""
-    operand, op = row.inputs[position], OPS.get(row.op)
+    operand, op = row.inputs[position], OPS[row.op] if row._is_builtin else None
     given, shape = (row.value, operand.shape) if backward else (operand, row.value.shape)
     if op is None or op.derivative is None or any(isinstance(x, Spec) for x in row.inputs):
         return flags if flags.shape == shape else np.True_

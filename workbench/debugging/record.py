@@ -16,7 +16,7 @@ from workbench.ad.reverse import ReverseTracer
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
 from workbench.core.errors import ArgumentValueError
-from workbench.core.interpreter import Interpreter, Tracer, peek, run_with
+from workbench.core.interpreter import OPS, Interpreter, Tracer, peek, run_with
 from workbench.core.op import Op
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import user_source
@@ -109,7 +109,8 @@ class Recorder(Observer):
         place = len(rows)
         row = Row(
             name=f"v{place + 1}", level=number, op=op.name, inputs=inputs, parents=parents,
-            source=user_source(), _params=params, _cause=next(reversed(self.working), None),
+            source=user_source(), _params=params, _is_builtin=OPS.get(op.name) is op,
+            _cause=next(reversed(self.working), None),
         )  # fmt: skip
         rows.append(row)
         try:

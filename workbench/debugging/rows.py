@@ -100,6 +100,8 @@ class Row(Variable):
     parents: tuple[Variable | None, ...]
     source: Source | None
     _params: Params
+    #: Whether `op` names the library's operator, and not a call or a namesake of the user's.
+    _is_builtin: bool
     #: What the backward sweep added to the adjoint of each operand, by the operand's position.
     _terms: dict[int, Any] = field(default_factory=dict)
     #: The row of a higher level whose rule this operator is part of, and "forward" or "backward".
