@@ -101,10 +101,10 @@ AREAS = [
 #: Classes whose instances come from a call, so that their constructors are private.
 _MADE_FOR_USERS = {"Run", "Tape", "Grads", "Key", "SweepRun", "WorkbenchError"}
 _MADE_FOR_USERS |= {"NonFiniteLossError", "Call", "Graph", "Node", "Op", "Staged"}
-_MADE_FOR_USERS |= {"Var", "Foreign", "Target", "Callback"}
+_MADE_FOR_USERS |= {"Var", "Foreign", "Target", "Callback", "Rule"}
 #: Members that have no underscore only because other modules of the library use them.
 _INTERNAL = {
-    "Slot": {"replaced", "progress", "after", "is_frozen"},
+    "Slot": {"replaced", "progress", "after", "is_frozen", "tie"},
     "SecondOrder": {"compile", "device"},
     "Call": {"check_results", "remember_results"},
     "Foreign": {"push", "pull"},
@@ -219,7 +219,8 @@ def _entry(name, thing, module, public):
         members, bases = _members(thing, public)
         for member in members:
             member.name = f"{name}.{member.name}"
-        constructor = thing.__init__ if inspect.isfunction(thing.__init__) else thing
+        is_own = inspect.isfunction(thing.__init__) and not hasattr(thing, "__signature__")
+        constructor = thing.__init__ if is_own else thing
         parameters = _parameters(constructor) if is_called else None
         kind = "class" if "." in name else "result"
         return Entry(name, kind, _doc(thing), parameters, members, bases)

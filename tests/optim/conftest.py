@@ -1,5 +1,6 @@
 import pytest
 
+from tests.optim.own_rules import Anchored
 from workbench import optim
 
 #: Each rule once, with settings at which each of them has an effect.
@@ -16,6 +17,7 @@ RULES = [
     optim.Chain(optim.ClipNorm(0.7), optim.Momentum(0.1)),
     optim.Chain(optim.Adam(0.1, eps=0.3), optim.WeightDecay(0.2)),
     optim.Chain(optim.AccumGrad(2), optim.ClipNorm(0.7), optim.AdamW(0.1, eps=0.3)),
+    optim.Chain(Anchored(), optim.Momentum(0.5, 0.5)),
 ]
 
 

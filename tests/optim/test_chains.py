@@ -48,10 +48,10 @@ def test_adjust_reaches_each_rule_that_has_the_setting():
 
 def test_the_rate_in_force():
     halving = Descent(optim.exponential_decay(1, 0.5))
-    assert Chain(ClipNorm(), halving, Descent(3))._current_rate(2) == 0.25
-    assert Chain(AccumGrad(2), halving)._current_rate(3) == 0.5
-    assert Chain(halving, AccumGrad(2))._current_rate(3) == 0.125
-    assert Chain(ClipNorm())._current_rate(0) is ClipNorm()._current_rate(0) is None
+    assert Chain(ClipNorm(), halving, Descent(3))._learning_rate(2) == 0.25
+    assert Chain(AccumGrad(2), halving)._learning_rate(3) == 0.5
+    assert Chain(halving, AccumGrad(2))._learning_rate(3) == 0.125
+    assert Chain(ClipNorm())._learning_rate(0) is ClipNorm()._learning_rate(0) is None
 
 
 @eager_and_compiled

@@ -79,6 +79,6 @@ def test_twenty_steps_in_float32(case, way):
     assert_allclose(points[KEPT], DATA[case], rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in optim.__all__ if name[0].isupper()])
+@pytest.mark.parametrize("name", [x for x in optim.__all__ if x[0].isupper() and x != "Rule"])
 def test_no_rule_is_left_out(name):
     assert any(f"{name}(" in case for case in CASES)

@@ -208,7 +208,7 @@ def test_an_interrupt_at_any_line_leaves_a_whole_run(objective, line, point):
     runs, returned = [], []
 
     class Keep(wb.Callback):
-        on_start = runs.append
+        shows_run, on_start = True, runs.append
 
         def __call__(self, run):
             return {"seen": 1}

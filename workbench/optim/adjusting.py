@@ -6,8 +6,9 @@ from typing import Any
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
-from workbench.optim.base import Rate, Rule
 from workbench.optim.in_place import Commit
+from workbench.optim.rule import Rule
+from workbench.optim.settings import Rate
 from workbench.optim.slots import Slot, check_whole_ties, slots_of
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
+from workbench.core.trees import Tree
 from workbench.numpy._traced import Array
-from workbench.optim.base import Moments, Rule, check_rule, with_settings
+from workbench.optim.rule import Rule, check_rule
+from workbench.optim.settings import setting
 from workbench.transforms.grad import stop_gradient
 
 
-@dataclass(frozen=True, repr=False, init=False)
 class Chain(Rule):
     """Rules in a row. The first gets the gradient, and each other one the step before it.
 
@@ -37,6 +37,8 @@ class Chain(Rule):
 
     rules: tuple[Rule, ...]
 
+    _is_special = True
+
     def __init__(self, *rules: Rule) -> None:
         if not rules:
             raise ArgumentTypeError(
@@ -45,7 +47,7 @@ class Chain(Rule):
             )
         for place, rule in enumerate(rules):
             check_rule(rule, f"Argument {place} of wb.optim.Chain")
-        object.__setattr__(self, "rules", tuple(link for rule in rules for link in rule._links()))
+        vars(self)["rules"] = tuple(link for rule in rules for link in rule._links())
 
     def __repr__(self) -> str:
         return f"Chain({', '.join(map(repr, self.rules))})"
@@ -59,16 +61,15 @@ class Chain(Rule):
     def _links(self) -> tuple[Rule, ...]:
         return self.rules
 
-    def _current_rate(self, count: int) -> float | None:
+    def _learning_rate(self, count: int) -> float | None:
         for rule in self.rules:
             if isinstance(rule, AccumGrad):
                 count //= rule.n
-            elif (rate := rule._current_rate(count)) is not None:
+            elif (rate := rule._learning_rate(count)) is not None:
                 return rate
         return None
 
 
-@with_settings
 class ClipGrad(Rule):
     """Bounds each entry of the gradient to ``[-max_value, max_value]``.
 
@@ -80,22 +81,12 @@ class ClipGrad(Rule):
     array([ 2., -1., -2.])
     """
 
-    max_value: float = 10.0
+    max_value: float = setting(10.0, within="(0, inf)")
 
-    _n_coefficients, _hides_faults = 2, True
-
-    def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        return -self.max_value, self.max_value
-
-    @staticmethod
-    def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
-    ) -> tuple[Array, Moments]:
-        low, high = coefficients
-        return np.minimum(np.maximum(step, low), high), ()
+    def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
+        return np.minimum(np.maximum(g, -self.max_value), self.max_value), None
 
 
-@with_settings
 class ClipNorm(Rule):
     """Scales all gradients by one factor, so that their joint length is at most `max_norm`.
 
@@ -110,16 +101,15 @@ class ClipNorm(Rule):
     array([-0.6, -0.8])
     """
 
-    max_norm: float = 10.0
+    max_norm: float = setting(10.0, within="(0, inf)")
 
-    def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        return (self.max_norm**0.5,)
+    _is_special = True
 
     @staticmethod
     def _root_of_norm(steps: Sequence[Array]) -> Array:
         """The square root of the joint length, which is in range even where the length is not.
 
-        It is made in float64, which holds the square of any float32.
+        It is computed in float64, which holds the square of any float32.
         """
         unit: Array = None
         if any(step.dtype == np.float64 for step in steps):
@@ -133,17 +123,12 @@ class ClipNorm(Rule):
         root = np.sqrt(np.sqrt(np.maximum(squares, 1e-100)))
         return root if unit is None else root * np.sqrt(unit)
 
-    @staticmethod
-    def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
-    ) -> tuple[Array, Moments]:
-        root_of_limit, root_of_norm = coefficients
-        # The factor limit / norm could underflow, so its root is applied twice.
-        root = np.minimum(root_of_limit / root_of_norm, 1).astype(step.dtype)
-        return root * (root * step), ()
+    def _clipped(self, step: Array, root_of_norm: Array) -> Array:
+        # The factor max_norm / norm could underflow, so its root is applied twice.
+        root = np.minimum(self.max_norm**0.5 / root_of_norm, 1).astype(step.dtype)
+        return root * (root * step)
 
 
-@with_settings
 class WeightDecay(Rule):
     """Adds ``weight_decay * p`` to the step.
 
@@ -158,21 +143,14 @@ class WeightDecay(Rule):
     7.0
     """
 
-    weight_decay: float = 0.0005
+    weight_decay: float = setting(0.0005, within="[0, inf)")
 
-    def _coefficients(self, count: Any) -> tuple[Any, ...]:
-        return (self.weight_decay,)
-
-    @staticmethod
-    def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
-    ) -> tuple[Array, Moments]:
-        (decay,) = coefficients
-        return step + decay * value, ()
+    def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
+        return g + self.weight_decay * p, None
 
 
 class Tally(NamedTuple):
-    """How far one `AccumGrad` has come with one parameter."""
+    """The two counts that one `AccumGrad` keeps for one parameter."""
 
     #: How many gradients are in its sum.
     held: Any
@@ -180,12 +158,11 @@ class Tally(NamedTuple):
     released: Any
 
 
-@with_settings
 class AccumGrad(Rule):
     """Holds gradients back, and passes their mean on at every `n`-th update.
 
-    In between the parameters stay as they are, and the rules after it in the chain rest: their
-    moments, counts and schedules move only with a release.
+    In between the parameters stay as they are, and the rules after it in the chain are not run:
+    their moments, counts and schedules advance only when a mean is passed on.
 
     Examples
     --------
@@ -195,9 +172,12 @@ class AccumGrad(Rule):
     (0.0, -3.0)
     """
 
-    n: int
+    n: int = setting(within="[1, inf)")
 
-    _n_coefficients, _n_moments, _hides_faults = 2, 1, True
+    _is_special = True
+
+    def init(self, p: Array) -> Tree:
+        return np.zeros_like(p)
 
     def _tally_after(self, tally: Tally, updates: Any) -> Tally:
         # After `adjust` to a smaller n, more may be held than a release needs. They go out with
@@ -205,11 +185,3 @@ class AccumGrad(Rule):
         surplus = (tally.held >= self.n) * (tally.held - self.n + 1)
         total = tally.held - surplus + updates
         return Tally(total % self.n + (updates == 0) * surplus, tally.released + total // self.n)
-
-    @staticmethod
-    def _apply(
-        coefficients: Sequence[Array], moments: Moments, value: Array, step: Array
-    ) -> tuple[Array, Moments]:
-        due, share = coefficients
-        total = moments[0] + step
-        return share * total, ((1 - due) * total,)

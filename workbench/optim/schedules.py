@@ -9,9 +9,9 @@ import numpy as np
 
 from workbench.core.interpreter import name_of
 from workbench.numpy._traced import Traced
-from workbench.optim.base import COUNT, NOT_NEGATIVE, Range, Rate
+from workbench.optim.settings import COUNT, NOT_NEGATIVE, Range, Rate
 
-_FACTOR = Range(lambda x: 0 < x <= 1, "a number in (0, 1]")
+_FACTOR = Range("(0, 1]")
 
 
 class Schedule:

@@ -55,7 +55,7 @@ def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
     )
 
 
-def over_root(
+def divide_by_root(
     numerator: Array, moment: Array, gradient: Array, eps: Array, keep: Array, take: Array
 ) -> tuple[Array, Array]:
     """``numerator / (sqrt(v) + eps)`` and the new moment, for ``v = keep * v + take * g**2``."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,26 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeEr
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
 from workbench.core.values import describe
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.base import Moments, Rule, check_rule
+from workbench.optim.applying import Progress, at_start
+from workbench.optim.calling import Moments, call_init
 from workbench.optim.chains import AccumGrad, Tally
-from workbench.optim.moves import Progress
-from workbench.optim.shadowed import Shadowed, held, is_trainable
+from workbench.optim.duplicated import Shadowed, held, is_trainable
+from workbench.optim.rule import Rule, check_rule
 from workbench.transforms.flat_tree import check_leaf, is_array, is_mutable_array, spec_of
 from workbench.transforms.states import StateCell, stateful_in
 
 _SET_UP_AGAIN = "Make the state from these parameters, with wb.optim.setup(rule, ps)."
+
+
+class SlotForm(NamedTuple):
+    """The part of a slot that no update changes."""
+
+    #: The paths of all places of a tied parameter. Unlike `is`, they survive a transform.
+    tie: tuple[str, ...]
+    #: For each rule in turn, the structure of its state, or None.
+    structures: tuple[Structure | None, ...]
+    #: Whether the first moment has the parameter's shape, so that it can be checked against it.
+    has_shape: bool
 
 
 class Slot:
@@ -33,37 +45,44 @@ class Slot:
     count : int
         The number of updates so far.
     moments : tuple
-        The arrays that the rule keeps; in a chain, those of each rule in turn.
+        The arrays in the rule's state; in a chain, those of each rule in turn.
     tallies : tuple
         For each `AccumGrad`, how many gradients are ``.held`` and how many means ``.released``.
     frozen : bool
         Whether `freeze_` holds the parameter still.
     """
 
-    #: One for each AccumGrad in the rule.
-    tallies: tuple[Tally, ...] = ()
-    frozen: Any = False
+    rule: Rule
+    count: Any
+    moments: Moments
+    tallies: tuple[Tally, ...]
+    frozen: Any
+    form: SlotForm
     #: Whether it was rebuilt from leaves, which gives each place of a tie a slot of its own.
     is_rebuilt = False
     #: An error that outlines a structure does not look inside.
     _outlined_by_name = True
 
-    def __init__(self, rule: Rule, count: Any, moments: Moments, tie: tuple[str, ...]) -> None:
-        self.rule = rule
-        #: How many updates the parameter has had.
-        self.count = count
-        #: The arrays that the rule keeps. Those of a chain's rules follow one another.
-        self.moments = moments
-        #: The paths of all its places, if it has several. Unlike `is`, they outlast a transform.
-        self.tie = tie
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    @property
+    def tie(self) -> tuple[str, ...]:
+        return self.form.tie
 
     def replaced(self, **fields: Any) -> Slot:
         slot = object.__new__(Slot)
         slot.__dict__.update(self.__dict__, **fields)
         return slot
 
+    def learning_rate(self, back: int = 0) -> float | None:
+        """The rate of the next update, or of one `back` before it. None if the rule has no `lr`."""
+        return self.rule._learning_rate(max(self.count - back, 0))
+
     def progress(self) -> Progress:
-        return Progress(self.rule._links(), self.count, self.tallies, self.frozen)
+        return Progress(
+            self.rule._links(), self.form.structures, self.count, self.tallies, self.frozen
+        )
 
     def after(self, updates: int, moments: Moments) -> Slot:
         """The slot after so many updates, which gave these moments."""
@@ -92,12 +111,12 @@ _BRANCHES = ("rule", "count", "moments", "tallies", "frozen")
 
 
 def _split_slot(slot: Slot) -> tuple[Any, ...]:
-    return (slot.rule, slot.count, slot.moments, slot.tallies, slot.frozen), slot.tie, _BRANCHES
+    return (slot.rule, slot.count, slot.moments, slot.tallies, slot.frozen), slot.form, _BRANCHES
 
 
-def _join_slot(tie: tuple[str, ...], parts: Iterable[Any]) -> Slot:
+def _join_slot(form: SlotForm, parts: Iterable[Any]) -> Slot:
     slot = object.__new__(Slot)
-    slot.__dict__.update(zip(_BRANCHES, parts, strict=True), tie=tie, is_rebuilt=True)
+    slot.__dict__.update(zip(_BRANCHES, parts, strict=True), form=form, is_rebuilt=True)
     return slot
 
 
@@ -134,13 +153,12 @@ def _can_be_tied(leaf: Any) -> bool:
 
 
 def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
-    links = rule._links()
-    n_moments = sum(link._n_moments for link in links)
-    slot = Slot(
-        rule, 0, tuple(np.zeros(value.shape, value.dtype)[()] for _ in range(n_moments)), tie
-    )
-    slot.tallies = tuple(Tally(0, 0) for link in links if isinstance(link, AccumGrad))
-    return slot
+    states = [call_init(at_start(link), value) for link in rule._links()]
+    moments = tuple(moment for moments, _ in states for moment in moments)
+    has_shape = bool(moments) and np.shape(moments[0]) == np.shape(value)
+    tallies = tuple(Tally(0, 0) for link in rule._links() if isinstance(link, AccumGrad))
+    form = SlotForm(tie, tuple(structure for _, structure in states), has_shape)
+    return Slot(rule=rule, count=0, moments=moments, tallies=tallies, frozen=False, form=form)
 
 
 def _without_states(state: Tree, ps: Tree) -> Tree:
@@ -193,9 +211,8 @@ def setup(rule: Rule, ps: Tree) -> Tree:
             )
     slots: list[Slot | None] = [None] * len(leaves)
     for places in parameters.values():
-        value = spec_of(leaves[places[0]])
         tie = tuple(names[place] for place in places) if len(places) > 1 else ()
-        slot = _first_slot(rule, value, tie)
+        slot = _first_slot(rule, leaves[places[0]], tie)
         for place in places:
             slots[place] = slot
     return _without_states(structure.unflatten(slots), ps)
@@ -220,14 +237,14 @@ class Pairing:
             if slot is None and not is_trainable(leaf):
                 continue
             self._check(place, leaf, slot)
-            places = unfinished.pop(slot.tie, [])
+            places = unfinished.pop(tie := slot.form.tie, [])
             if places:
                 self._check_tie(places[0], place)
             else:
                 self.places.append(places)
             places.append(place)
-            if len(places) < len(slot.tie):
-                unfinished[slot.tie] = places
+            if len(places) < len(tie):
+                unfinished[tie] = places
         for tie in unfinished:
             raise ArgumentValueError(
                 f"{' and '.join(tie)} are one array, but only a part of them is to be updated.",
@@ -267,7 +284,7 @@ class Pairing:
                 f"{self.name(place)} is {found}, which the optimiser's state was not made for.",
                 _SET_UP_AGAIN,
             )
-        if slot.moments and np.shape(slot.moments[0]) != np.shape(leaf):
+        if slot.form.has_shape and np.shape(slot.moments[0]) != np.shape(leaf):
             raise ShapeError(
                 f"{self.name(place)} has shape {np.shape(leaf)}, but the optimiser's state was "
                 f"made for shape {np.shape(slot.moments[0])}.",

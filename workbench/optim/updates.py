@@ -10,10 +10,10 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._traced import Array
+from workbench.optim.applying import ParameterUpdate, run_updates
+from workbench.optim.duplicated import FROM_SHADOW, Shadowed
 from workbench.optim.in_place import Commit
-from workbench.optim.moves import Move, moved
-from workbench.optim.on_gpu import moved_on_gpu
-from workbench.optim.shadowed import FROM_SHADOW, Shadowed
+from workbench.optim.on_gpu import run_updates_on_gpu
 from workbench.optim.slots import Pairing, Slot
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
@@ -53,16 +53,19 @@ def _blank(tree: Tree) -> Tree:
 
 def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
     """Each parameter's new slot and value, given the gradient at each leaf."""
-    slots, values, moves = [slot.replaced() for slot in pairing.slots], list(pairing.values), {}
+    slots, values = [slot.replaced() for slot in pairing.slots], list(pairing.values)
     is_for_gpu = any(map(is_on_gpu, (*values, *gradients, *(m for s in slots for m in s.moments))))
+    pending: dict[int, tuple[Any, ...]] = {}
     for i, (places, slot) in enumerate(zip(pairing.places, slots, strict=True)):
         parts = [gradients[place] for place in places if gradients[place] is not None]
         progress = slot.progress()
         if parts and (recipe := progress.recipe()):
-            moves[i] = recipe, progress.coefficients(), slot.moments, values[i], parts
-    each = list(moves.values())
-    results = moved_on_gpu(each) if is_for_gpu and each else moved([Move(*move) for move in each])
-    for i, (value, moments) in zip(moves, results, strict=True):
+            pending[i] = recipe, progress.numbers(), slot.moments, values[i], parts
+    if is_for_gpu and pending:
+        results = run_updates_on_gpu(list(pending.values()))
+    else:
+        results = run_updates([ParameterUpdate(*each) for each in pending.values()])
+    for i, (value, moments) in zip(pending, results, strict=True):
         slots[i], values[i] = slots[i].after(1, moments), value
     return slots, values
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from workbench import optim
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Tree, flatten, paths
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.base import Moments
-from workbench.optim.moves import Recipe
-from workbench.optim.slots import Pairing
+from workbench.optim.applying import Recipe
+from workbench.optim.calling import Moments
+from workbench.optim.slots import Pairing, Slot
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
@@ -59,13 +60,27 @@ def screen(arrays: Iterable[Array]) -> Array:
     return sum(map(np.sum, arrays))
 
 
-def hidden_moments(recipe: Recipe) -> list[int]:
-    """The moments in which a NaN or an inf need not show in the new value of the parameter."""
-    hidden, count = [], 0
-    for link in recipe:
-        hidden += [count + i for i in link._divisors]
-        count += link._n_moments
-    return list(range(count)) if any(link._hides_faults for link in recipe) else hidden
+#: With these rules, a NaN or an inf in the gradient always reaches the parameter. So does one in a
+#: moment, but for the listed ones, which the step is divided by. That spares passes over arrays.
+_TRANSPARENT: dict[type, tuple[int, ...]] = {
+    **dict.fromkeys((optim.Descent, optim.Momentum, optim.Nesterov), ()),
+    **dict.fromkeys((optim.ClipNorm, optim.WeightDecay), ()),
+    **dict.fromkeys((optim.RMSProp, optim.AdaGrad), (0,)),
+    **dict.fromkeys((optim.Adam, optim.AdamW), (1,)),
+}
+
+
+def arrays_to_check(
+    recipe: Recipe, gradients: Sequence[Array], value: Array, moments: Moments
+) -> list[Array]:
+    """Arrays that are all finite only if one parameter's gradients and its new arrays are."""
+    if not all(link.kind in _TRANSPARENT for link in recipe):
+        return [*gradients, value, *filter(_is_floating, moments)]
+    start = 0
+    for link in recipe:  # Added to its parameter, a moment needs no sum of its own.
+        value = sum((moments[start + i] for i in _TRANSPARENT[link.kind]), value)
+        start += link.n_moments
+    return [value]
 
 
 def _is_floating(leaf: Any) -> bool:
@@ -127,6 +142,14 @@ def _first_bad(leaf: Any) -> Any:
     return np.ravel(known)[np.argmin(good)]
 
 
+def _or_the_rule(fix: str, slot: Slot) -> str:
+    """The usual fix, unless a rule of the user's may be at fault."""
+    for kind in map(type, slot.rule._links()):
+        if not kind.__module__.startswith(optim.__name__):
+            return f"{_AT_ZERO[:-1]}, in {kind.__name__}.update. Or lower the learning rate."
+    return fix
+
+
 def diagnose(
     loss: Array,
     pairing: Pairing,
@@ -152,16 +175,18 @@ def diagnose(
     for i in moving:
         if (found := _first_bad(values[i])) is not None:
             name = pairing.name(pairing.places[i][0])
-            return f"The update would put {found} into {name}", "Lower the learning rate."
+            fix = "Lower the learning rate."
+            return f"The update would put {found} into {name}", _or_the_rule(fix, pairing.slots[i])
     for i in moving:
         for k, moment in enumerate(moments[i]):
             if (found := _first_bad(moment)) is not None:
                 name = pairing.name(pairing.places[i][0], "optimizer_state")
-                return (
-                    f"The update would put {found} into {name}.moments[{k}]",
+                fix = (
                     "The gradient is too large for its dtype. Scale the data, or clip it, as with "
-                    "wb.optim.Chain(wb.optim.ClipNorm(1.0), rule).",
+                    "wb.optim.Chain(wb.optim.ClipNorm(1.0), rule)."
                 )
+                what = f"The update would put {found} into {name}.moments[{k}]"
+                return what, _or_the_rule(fix, pairing.slots[i])
     return None
 
 

@@ -10,6 +10,8 @@ from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
 from workbench.derivatives.built_in import AutoReverse
 from workbench.guards.pinning import Pinned
+from workbench.optim.applying import users_code
+from workbench.optim.slots import slots_of
 from workbench.training.batch_order import batch_stream
 from workbench.training.callbacks import prepared
 from workbench.training.objective import check_call
@@ -98,7 +100,11 @@ def fit(
     ordered = prepared(callbacks, progress)
     batches = batch_stream(data, int(ts.step), epochs, until)
     if background:  # The notebook goes on, and may give the objective's names other values.
-        objective = Pinned(objective, [ts.model], writers=filter(callable, [data, *callbacks]))
+        slots = slots_of(ts.optimizer_state, "")[0]
+        rules = users_code(slot.progress().recipe() for slot in slots if slot is not None)
+        objective = Pinned(
+            objective, [ts.model, *rules], writers=filter(callable, [data, *callbacks])
+        )
     stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
     run = Run(stepper, batches, ordered, bool(background))
     run._start()

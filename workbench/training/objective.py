@@ -19,12 +19,12 @@ from workbench.core.errors import (
     warn,
 )
 from workbench.core.interpreter import name_of
-from workbench.core.source import Source
 from workbench.core.trees import Structure, Tree, flatten
 from workbench.core.values import describe
 from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
+from workbench.optim.calling import definition_of
 from workbench.optim.slots import Pairing
 from workbench.training.batch_data import check_frames, for_compiling, with_traceable_floats
 from workbench.training.train_state import copied
@@ -74,11 +74,6 @@ def check_call(backend: Any, objective: Any, call: str) -> None:
         )
 
 
-def _definition(objective: Function) -> Source | None:
-    code = getattr(getattr(objective, "func", objective), "__code__", None)
-    return Source(code.co_filename, code.co_firstlineno, code.co_name) if code else None
-
-
 def _call_checked(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
     name = name_of(objective)
     try:
@@ -91,7 +86,7 @@ def _call_checked(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
         raise ArgumentTypeError(
             f"The objective {name} returned {found}, but must return three.",
             f"An {_CONTRACT}",
-            _definition(objective),
+            definition_of(objective),
         )
     loss, states, stats = result
     check_loss(loss, objective, "objective", f"An {_CONTRACT}")
@@ -106,7 +101,7 @@ def check_loss(loss: Any, function: Function, role: str, contract: str) -> None:
             f"The loss must be a scalar, but the {role} {name_of(function)} returned {found} "
             "for it.",
             f"Reduce it with np.mean or np.sum. {contract}",
-            _definition(function),
+            definition_of(function),
         )
 
 
@@ -131,7 +126,7 @@ def _check_signature(objective: Function, args: Sequence[Any]) -> None:
         raise ArgumentTypeError(
             f"The objective {name_of(objective)}{signature} does not take four arguments.",
             f"An {_CONTRACT}",
-            _definition(objective),
+            definition_of(objective),
         ) from None
 
 

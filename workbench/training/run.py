@@ -15,8 +15,8 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
 from workbench.derivatives.built_in import AutoReverse
-from workbench.optim.base import Rate
 from workbench.optim.in_place import Commit
+from workbench.optim.settings import Rate
 from workbench.training.batch_order import BatchStream, Item
 from workbench.training.finite import refusal
 from workbench.training.history import History, add_scalars

@@ -18,17 +18,22 @@ from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
-from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
-from workbench.optim.base import Moments
-from workbench.optim.moves import Move, Progress, Recipe, moved, same_kind
+from workbench.optim.applying import (
+    ParameterUpdate,
+    Progress,
+    Recipe,
+    guarded,
+    same_kind,
+)
+from workbench.optim.calling import Moments
 from workbench.optim.slots import Pairing, Slot
 from workbench.training.backend_gradients import given_gradients, taken_over
 from workbench.training.finite import (
+    arrays_to_check,
     diagnose,
     diagnose_states,
     floats_in,
-    hidden_moments,
     once_finite,
     screen,
 )
@@ -61,38 +66,36 @@ class StepResult(NamedTuple):
     cells: Sequence[tuple[StateCell, Tree]] = ()
 
 
-def _step_function(gradient: Function, recipes: dict[int, Recipe]) -> Function:
-    """`recipes` has the parameters that are not frozen. Only they come back, with their moments."""
-    # Elsewhere a gradient that is not finite shows in the new value, which spares a pass.
-    hiding = [i for i, recipe in recipes.items() if any(link._hides_faults for link in recipe)]
-    hidden = list(map(hidden_moments, recipes.values()))
+def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[int]) -> Function:
+    """The step for the parameters in `recipes`, which are not frozen. It returns only those.
+
+    `rows` has the row of each in the table of numbers.
+    """
+    run = guarded(recipes.values())
 
     def step(
         values: list[Array],
         moments: list[Moments],
         fixed: list[Any],
         st: Tree,
-        coefficients: Array,
+        numbers: Array,
         data: Any,
     ) -> tuple[Any, ...]:
         before = floats_in(st)
         gradients, loss, st, stats = gradient(values, fixed, st, data)
-        dtypes = {i: unbox(values[i]).dtype for i in recipes}
         with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
-            tables = {dtype: coefficients.astype(dtype) for dtype in dict.fromkeys(dtypes.values())}
-            results = moved(
+            results = run(
                 [
-                    Move(recipe, tables[dtypes[i]][row], moments[i], values[i], gradients[i])
-                    for row, (i, recipe) in enumerate(recipes.items())
+                    ParameterUpdate(recipe, numbers[row], moments[i], values[i], gradients[i])
+                    for row, (i, recipe) in zip(rows, recipes.items(), strict=True)
                 ]
             )
-            values = [value for value, _ in results]
-            # Added to its parameter, a moment needs no sum of its own.
-            pairs = zip(results, hidden, strict=True)
-            moving = [sum((after[k] for k in among), value) for (value, after), among in pairs]
-            unseen = [part for i in hiding for part in gradients[i]]
-            states = once_finite(before, floats_in(st)).values() if before else ()
-            total = screen([loss, *unseen, *moving, *states])
+            checked = [loss]
+            for (i, recipe), result in zip(recipes.items(), results, strict=True):
+                checked += arrays_to_check(recipe, gradients[i], *result)
+            checked += once_finite(before, floats_in(st)).values() if before else ()
+            total = screen(checked)
+        values = [value for value, _ in results]
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
     step.__name__ = step.__qualname__ = f"train_step({gradient.__name__})"
@@ -148,21 +151,27 @@ class Stepper:
             # What a step does not give back, as a frozen array, would else go up on every call.
             self.start, self._fixed = to_device((self.start, self._fixed), backend.device)
         self._plain_states = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
-        self._numbers = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
+        self._scalars = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
 
         self._moving = [i for i, slot in enumerate(pairing.slots) if not slot.is_frozen]
-        # Most parameters share their rule and count, and so their coefficients.
+        # Most parameters share their rule and count, and so their numbers.
         self._groups, rows = _grouped([pairing.slots[i] for i in self._moving])
-        self._rows = np.array(rows, np.intp)
         of_groups = [group.recipe() for group in self._groups]
         recipes = {i: of_groups[row] for i, row in zip(self._moving, rows, strict=True)}
+        if backend.device == "cpu":
+            # With a row for each parameter, one plan serves however the settings of parts differ.
+            self._group_of_row, rows = np.array(rows, np.intp), list(range(len(rows)))
+        else:
+            # On a GPU the arithmetic on each row costs kernel launches, so a group shares one.
+            self._group_of_row = np.arange(len(self._groups))
 
         self._taken_over = backend._takes_over_training
 
         def plain() -> Function:
             if self._taken_over:
-                return _step_function(given_gradients, recipes)
-            return _step_function(gradient_function(backend, objective, ts.model, layout), recipes)
+                return _step_function(given_gradients, recipes, rows)
+            gradient = gradient_function(backend, objective, ts.model, layout)
+            return _step_function(gradient, recipes, rows)
 
         self._traced = inside_transform()
         self._compiled = backend.compile
@@ -171,21 +180,21 @@ class Stepper:
                 "step",
                 objective,
                 ts.model,
-                (backend, layout, recipes),
+                (backend, layout, recipes, rows),
                 lambda: jit(plain(), device=backend.device),
                 for_a_loop,
             )
         else:
             self._step = plain()
 
-    def _coefficients(self, done: int) -> Array:
-        """A row for each moving parameter. Schedules run here, in Python, so they may branch."""
-        rows = [group.coefficients(done) for group in self._groups]
+    def _numbers(self, done: int) -> Array:
+        """The table of settings and counts. Schedules run here, in Python, so they may branch."""
+        rows = [group.numbers(done) for group in self._groups]
         if len(rows) != 1:
             width = max(map(len, rows), default=0)
             rows = [row + [0.0] * (width - len(row)) for row in rows] or [[0.0]]
         table = np.stack([np.stack(row) for row in rows]) if self._traced else np.array(rows)
-        return table.take(self._rows, 0)
+        return table.take(self._group_of_row, 0)
 
     def _among(self, every: list[Any], of_moving: list[Any]) -> list[Any]:
         """`every` has an entry for each parameter. Give it with new ones for those that move."""
@@ -200,7 +209,7 @@ class Stepper:
             self.backend, self.objective, data, self.state(carry), self.pairing
         )
         results = self._step(
-            carry.values, carry.moments, [], None, self._coefficients(carry.done), (gradients, loss)
+            carry.values, carry.moments, [], None, self._numbers(carry.done), (gradients, loss)
         )
         new, moments, *_, total = numbers_off_gpu(results)
         return new, moments, states, gradients, loss, stats, total
@@ -227,7 +236,7 @@ class Stepper:
         if self._taken_over:
             results = self._with_backends_gradients(carry, data)
         else:
-            args = values, moments, self._fixed, states, self._coefficients(done), data
+            args = values, moments, self._fixed, states, self._numbers(done), data
             if self._compiled:
                 loss_of = functools.partial(self._plain_loss, carry)
                 results = call_compiled(self._step, *args, loss_of=loss_of)
@@ -236,7 +245,7 @@ class Stepper:
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
             new, moments = self._among(values, new), self._among(carry.moments, moments)
-        for i in self._numbers:
+        for i in self._scalars:
             new[i] = same_kind(new[i], values[i])
         if self._plain_states and self._compiled:
             states = _python_numbers_kept(states, carry.states)

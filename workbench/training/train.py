@@ -11,8 +11,8 @@ from workbench.core.interpreter import inside_transform, name_of
 from workbench.core.trees import Tree
 from workbench.derivatives.built_in import REVERSE
 from workbench.derivatives.shadows import Duplicated
+from workbench.optim.built_in import Descent
 from workbench.optim.in_place import Commit
-from workbench.optim.rules import Descent
 from workbench.optim.slots import Pairing
 from workbench.training.batch_order import Item, batch_stream
 from workbench.training.callbacks import prepared

@@ -25,8 +25,10 @@ from workbench.nn.layer import count_numbers
 from workbench.numpy._arguments import as_int
 from workbench.numpy._traced import Traced
 from workbench.optim.adjusting import checked_changes
-from workbench.optim.base import Rate, Rule, check_rule, read_only_view
+from workbench.optim.calling import read_only_view
 from workbench.optim.in_place import Commit
+from workbench.optim.rule import Rule, check_rule
+from workbench.optim.settings import Rate
 from workbench.optim.slots import Pairing, slots_of
 from workbench.training.resuming import ResumeInfo
 from workbench.training.step_cache import Plans, same_model

@@ -17,8 +17,8 @@ from workbench.core.trees import Const, flatten
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import Duplicated
 from workbench.nn.stateful import StatefulLayer
-from workbench.optim.base import Rule
 from workbench.optim.chains import Tally
+from workbench.optim.rule import Rule
 from workbench.optim.slots import Slot
 from workbench.random import Key
 from workbench.training.checkpoints.file import Node
@@ -102,10 +102,14 @@ def _registered(value: Any) -> Branch | None:
 
 def _slot(slot: Slot) -> Branch:
     def build(node: Node, items: Items) -> Slot:
-        new = Slot(items[".rule"], items[".count"], items[".moments"], tuple(node.facts["tied"]))
-        tallies = tuple(Tally(held, released) for held, released in items[".tallies"])
-        return new.replaced(
-            tallies=tallies, frozen=items[".frozen"], is_rebuilt=node.facts.get("apart", False)
+        return Slot(
+            rule=items[".rule"],
+            count=items[".count"],
+            moments=items[".moments"],
+            tallies=tuple(Tally(held, released) for held, released in items[".tallies"]),
+            frozen=items[".frozen"],
+            form=slot.form._replace(tie=tuple(node.facts["tied"])),
+            is_rebuilt=node.facts.get("apart", False),
         )
 
     items = {

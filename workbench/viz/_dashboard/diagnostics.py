@@ -50,7 +50,7 @@ def _learning_rates(state: TrainState, back: int = 0) -> list[float]:
     trainable = (slot for slot in leaves if slot is not None and not slot.is_frozen)
     slots = {(id(slot.rule), int(slot.count)): slot for slot in trainable}
     try:
-        rates = {slot.rule._current_rate(max(slot.count - back, 0)) for slot in slots.values()}
+        rates = {slot.learning_rate(back) for slot in slots.values()}
     except Exception:  # A schedule may end at the last step, and the run must not fail for that.
         return []
     return sorted(float(rate) for rate in rates if rate is not None)
