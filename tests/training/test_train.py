@@ -86,7 +86,7 @@ def test_an_interrupt_on_any_line_leaves_a_whole_step(lines):
     left = [lines]
 
     def tracer(frame, event, arg):
-        if frame.f_code.co_name not in ("_go_on_from", "_commit", "_step", "advance", "run"):
+        if frame.f_code.co_name not in ("_restart_from", "_commit", "_step", "advance", "run"):
             return None
         left[0] -= 1
         if left[0] == 0:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.core.source import is_users_class
 from workbench.core.trees import Const, Structure, Tree
+from workbench.guards.introspection import is_users_class
 from workbench.numpy._convert import unbox, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.calling import Moments, as_dtype, call_update

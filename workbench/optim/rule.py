@@ -30,6 +30,7 @@ class Rule:
     --------
     >>> class SignDescent(wb.optim.Rule):
     ...     lr: float = 0.01
+    ...
     ...     def update(self, g, state, p, count):
     ...         return self.lr * np.sign(g), state
     >>> p = np.zeros(2)

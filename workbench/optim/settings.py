@@ -75,6 +75,7 @@ def setting(default: Any = dataclasses.MISSING, *, within: str) -> Any:
     --------
     >>> class Shrink(wb.optim.Rule):
     ...     share: float = wb.optim.setting(0.1, within="[0, 1]")
+    ...
     ...     def update(self, g, state, p, count):
     ...         return g + self.share * p, state
     >>> try:

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import name_of
+from workbench.guards.introspection import is_users_class
 from workbench.training.cells import HiddenRunNotices, current_output
-from workbench.training.run import Callback, Run
+from workbench.training.mathtext import formulas_locked, lays_out_text
+from workbench.training.run import Callback, Run, runs
 from workbench.training.train_state import as_count
 
 _SECONDS_BETWEEN_DRAWS = 0.1
 
 
-class _Function(Callback):
-    """A plain function as a callback."""
-
-    def __init__(self, function: Callable[[Run], Any]) -> None:
-        self._function, self.__name__ = function, name_of(function)
-
-    def __call__(self, run: Run) -> Any:
-        return self._function(run)
-
-
-def _as_callback(callback: Any) -> Callback:
+def _check(callback: Any) -> None:
     if isinstance(callback, type):
         raise ArgumentTypeError(
             f"A callback is the class {callback.__name__}.", f"Write {callback.__name__}()."
@@ -35,12 +28,16 @@ def _as_callback(callback: Any) -> Callback:
         raise ArgumentTypeError(
             f"A callback is a {type(callback).__name__}.", "Give a function that takes the run."
         )
-    return callback if isinstance(callback, Callback) else _Function(callback)
+
+
+def _is_ours(callback: Any) -> bool:
+    return isinstance(callback, Callback) and not is_users_class(type(callback))
 
 
 def prepared(callbacks: Iterable[Any], progress: bool) -> list[Callback]:
     """The callbacks of a run in the order of calling, with a progress bar if none shows it."""
-    ordered = sorted(map(_as_callback, callbacks), key=lambda callback: callback.order)
+    ordered = [each if _is_ours(each) else _Every(1, each) for each in callbacks]
+    ordered.sort(key=lambda callback: callback.order)
     if progress and not any(callback.shows_run for callback in ordered):
         ordered.append(ProgressBar())
     if current_output() is not None:
@@ -49,20 +46,33 @@ def prepared(callbacks: Iterable[Any], progress: bool) -> list[Callback]:
 
 
 class _Every(Callback):
-    def __init__(self, n: int, callback: Callback) -> None:
+    """Calls a function or a Callback at every `n`-th step. It also wraps each of the user's."""
+
+    def __init__(self, n: int, callback: Callable[[Run], Any]) -> None:
+        _check(callback)
         self._n, self._callback = n, callback
-        self.order, self.shows_run = callback.order, callback.shows_run
+        self._hooks = callback if isinstance(callback, Callback) else Callback()
+        self.order, self.shows_run = self._hooks.order, self._hooks.shows_run
+        self._needs_lock = False
 
     def on_start(self, run: Run) -> None:
-        self._callback.on_start(run)
-        run.attach(self._callback)
+        is_alone = threading.current_thread() is threading.main_thread() and len(runs()) <= 1
+        if (run.record.is_background or not is_alone) and not _is_ours(self._callback):
+            self._needs_lock = lays_out_text(self._callback)
+        self._hooks.on_start(run)
+        run.attach(self._hooks)
 
     def on_resume(self, run: Run, row: Mapping[str, float]) -> None:
         if not row["step"] % self._n:
-            self._callback.on_resume(run, row)
+            self._hooks.on_resume(run, row)
 
     def __call__(self, run: Run) -> Any:
-        return None if run.step % self._n else self._callback(run)
+        if self._n > 1 and run.step % self._n:
+            return None
+        if not self._needs_lock:
+            return self._callback(run)
+        with formulas_locked():
+            return self._callback(run)
 
     def __repr__(self) -> str:
         return f"every({self._n}, {name_of(self._callback)})"
@@ -86,7 +96,7 @@ def every(n: int, callback: Callable[[Run], Any]) -> Callback:
     >>> wb.fit(objective, ts, [None], epochs=4, callbacks=[log]).history["p"]
     array([nan, 2. , nan, 0.5])
     """
-    return _Every(as_count(n, "n", least=1), _as_callback(callback))
+    return _Every(as_count(n, "n", least=1), callback)
 
 
 def _display(widget: Any, steps: int | None) -> None:

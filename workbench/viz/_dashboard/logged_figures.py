@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from workbench.training.mathtext import drawing_lock
+
 #: The limits on figures that have different names or runs, and on the frames kept of each.
 MOST_FIGURES, MOST_FRAMES = 6, 12
 #: The longest side of a PNG, in pixels.
@@ -20,7 +22,8 @@ def to_png(figure: Figure) -> bytes:
     """A PNG of the figure as it is now, so that its owner may go on to change it."""
     png = io.BytesIO()
     dpi = _SIDE / max(figure.get_size_inches())
-    figure.savefig(png, format="png", dpi=dpi, bbox_inches="tight", metadata={"Software": None})
+    with drawing_lock():  # A tight box lays out formulas outside the lock that drawing takes.
+        figure.savefig(png, format="png", dpi=dpi, bbox_inches="tight", metadata={"Software": None})
     if figure.canvas.manager is not None and (pyplot := sys.modules.get("matplotlib.pyplot")):
         pyplot.close(figure)  # Or pyplot would keep them all, and show them when the cell ends.
     return png.getvalue()

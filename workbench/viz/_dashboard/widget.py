@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError, WorkbenchError
 from workbench.core.trees import Tree
-from workbench.training.mathtext import lock_parser
 from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import DashboardData
@@ -97,7 +96,6 @@ class Dashboard(View, Callback):
     _picked = traitlets.Int(None, allow_none=True).tag(sync=True)
 
     def __init__(self) -> None:
-        lock_parser()  # Any thread may log figures.
         self._contents = DashboardData()
         self._monitors: dict[Run, RunMonitor] = {}
         #: By the name of the run. Each is flushed by the next message, for which a timer is set.
