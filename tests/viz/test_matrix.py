@@ -196,7 +196,7 @@ def test_singular_values_and_the_condition_number():
         ((1.0, 4.0), "positive definite", "4"),
         ((-1.0, -4.0), "negative definite", "4"),
         ((2.0, 0.0), "positive semidefinite", "∞, to rounding"),
-        ((2.0, 0.5, -8.0), "indefinite: 2 positive, 1 negative", "16"),
+        ((2.0, 0.5, -8.0), "indefinite: 2 > 0, 1 < 0", "16"),
     ],
 )
 def test_eigenvalues_keep_their_signs(diagonal, curvature, condition):

@@ -115,7 +115,7 @@ def test_hover_pick_and_compare(lab, expect):
     expect(caption).to_contain_text("Finite differences agree")
 
     expect(hessian.locator(".wb-matrix-panel")).to_contain_text(
-        "indefinite: 1 positive, 1 negative"
+        "indefinite: 1 > 0, 1 < 0"
     )
     hessian.locator(".wb-cells").hover(position=spot(hessian, 1, 1, (2, 2)))
     expect(hessian.locator(".wb-matrix-tip")).to_have_text("∂²g/∂x[1] ∂x[1] = -0.2")

@@ -255,7 +255,7 @@ def test_a_checkpoint_is_computed_again_and_its_loop_is_folded():
     path = follow(variant, "sin(x)")
     assert path.times == 3
     assert [heading.text for heading in path.headings] == [
-        "The forward pass",
+        "The forward sweep",
         "Level 2's graph is replayed under level 3",
         "The backward sweep of level 3",
     ]

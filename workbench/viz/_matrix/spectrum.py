@@ -112,7 +112,7 @@ def _linear(values: np.ndarray) -> Scale:
 def _curvature(signs: np.ndarray) -> str:
     up, down = np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)
     if up and down:
-        return f"indefinite: {up:,} positive, {down:,} negative"
+        return f"indefinite: {up:,} > 0, {down:,} < 0"
     if not (up or down):
         return "none"
     return f"{'positive' if up else 'negative'} {'' if signs.all() else 'semi'}definite"

@@ -70,7 +70,7 @@ def _section(
     """The key, heading and level of the section in which an event starts a row, if it does."""
     cause, level = event.cause, event.level
     if cause is None:
-        return None, "The forward pass", level
+        return None, "The forward sweep", level
     if event.relation == "rule":
         return ("rule", level), f"The backward sweep of level {numbers[level]}", level
     if event.relation == "replay" and level.mode != "numpy":

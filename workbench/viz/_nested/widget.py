@@ -72,7 +72,7 @@ def nested(f: Function, *args: Any) -> NestedView:
       2 grad(sin)      reverse  1     1
     NumPy                             3
     Following sin(x), line 1
-      The forward pass
+      The forward sweep
         2 > 1 > NumPy  y = sin(x)
       The backward sweep of level 2
         2 > 1 > NumPy  t1 = cos(x)
