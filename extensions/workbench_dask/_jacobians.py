@@ -17,37 +17,34 @@ from workbench_dask._shards import Tree, share_of
 from workbench_dask._workers import WorkerPool
 
 Function = Callable[..., Any]
+Args = tuple[Tree, ...]
 
 
-def _empty_jacobian(args: tuple[Tree, ...]) -> Tree:
+def _empty_jacobian(args: Args) -> Tree:
     """A Jacobian with no rows. It shows which leaves of `args` have columns, and how many."""
     return wb.jacobian(lambda *args: np.zeros(0), *args)
 
 
-def _value(f: Function, args: tuple[Tree, ...], backend: wb.Backend) -> Any:
+def _value(f: Function, args: Args, backend: wb.Backend) -> Any:
     """``f(*args)``, called as under a transform: with `wb.Const` unwrapped, for example."""
     return wb.value_and_pushforward_function(f, *args, backend=backend)[0]
 
 
-def _jacobian_piece(
-    f: Function, args: tuple[Tree, ...], backend: wb.Backend, *position: int
-) -> Any:
+def _piece(f: Function, args: Args, backend: wb.Backend, piece: int, pieces: int) -> Any:
+    """What one worker computes: its share of the rows or of the columns, for each leaf."""
     before = _value(f, args, backend)
     some = _some_rows if isinstance(backend, wb.AutoReverse) else _some_columns
-    blocks = some(f, args, backend, *position)
+    blocks = some(f, args, backend, piece, pieces)
     if not all_close(before, _value(f, args, backend), digits=0.75):
         raise ArgumentValueError(
-            "The function gives another result at each call, so the workers would each "
-            "differentiate another function.",
+            "The function gives a different result at each call, so the workers would disagree.",
             "Draw random numbers before the call, or from a fixed wb.random.key, and put a "
             "StatefulLayer in test mode.",
         )
     return blocks
 
 
-def _some_rows(
-    f: Function, args: tuple[Tree, ...], backend: wb.Backend, piece: int, pieces: int
-) -> list[np.ndarray]:
+def _some_rows(f: Function, args: Args, backend: wb.Backend, piece: int, pieces: int) -> Any:
     def rows(*args: Tree) -> Any:
         y = f(*args)
         if not isinstance(y, int | float) and not hasattr(y, "dtype"):
@@ -58,9 +55,7 @@ def _some_rows(
     return wb.tree_leaves(wb.jacobian(rows, *args, backend=backend))
 
 
-def _some_columns(
-    f: Function, args: tuple[Tree, ...], backend: wb.Backend, piece: int, pieces: int
-) -> list[np.ndarray]:
+def _some_columns(f: Function, args: Args, backend: wb.Backend, piece: int, pieces: int) -> Any:
     """This piece's columns for each leaf.
 
     The shares rotate from leaf to leaf, so that leaves with a single column go to different pieces.
@@ -138,7 +133,7 @@ def jacobian(
             "Write wb.dask.jacobian(client, f, x).",
         )
     empty, by_rows = _empty_jacobian(args), isinstance(backend, wb.AutoReverse)
-    sent = pool.send(functools.partial(_jacobian_piece, f, args, backend))
+    sent = pool.send(functools.partial(_piece, f, args, backend))
     results = pool.run(sent, [(piece, pool.pieces) for piece in range(pool.pieces)])
     _value(f, args, backend)  # For its side effects, such as a StatefulLayer's new states.
     of_leaves = enumerate(zip(*results, strict=True))

@@ -106,10 +106,10 @@ def instances_in(obj: Any, kind: type) -> list[Any]:
 class _Unpickler(pickle.Unpickler):
     def __init__(self, message: bytes, definitions: list[Any]) -> None:
         super().__init__(io.BytesIO(message))
-        self._known = definitions
+        self._definitions = definitions
 
     def persistent_load(self, index: int) -> Any:
-        return self._known[index]
+        return self._definitions[index]
 
 
 class Payload:

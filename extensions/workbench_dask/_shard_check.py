@@ -19,9 +19,9 @@ from workbench_dask._errors import ArgumentValueError
 from workbench_dask._shards import (
     Combiner,
     Objective,
+    ShardGradient,
     ShardResult,
     Tree,
-    compute_result,
     split_batch,
 )
 
@@ -44,18 +44,15 @@ class ShardChecker:
     def __init__(
         self, backend: wb.Backend, objective: Objective, model: Any, reduction: str
     ) -> None:
-        self._backend, self._objective, self._reduction = backend, objective, reduction
-        self._loss_only = functools.partial(_without_gradient, objective)
-        self._empty_state = wb.TrainState(model, {}, {}, wb.optim.Descent())
+        self._reduction, self._gradient = reduction, ShardGradient(backend, objective, model)
+        loss_only = functools.partial(_without_gradient, objective)
+        self._loss = ShardGradient(wb.AutoReverse(compile=backend.compile), loss_only, model)
         self._steps, self._gradient_scale = 0, 0.0
 
     def evaluate(self, data: Tree, ts: wb.TrainState) -> ShardResult:
         """The objective's results for the whole batch, with no gradient."""
         given = wb.tree_map(_copied, (ts.parameters, data))  # The objective may write into them.
-        backend = wb.AutoReverse(compile=self._backend.compile)
-        return compute_result(
-            backend, self._loss_only, given, self._empty_state.replace(states=ts.states)
-        )
+        return self._loss({}, ts.states, given)
 
     def accepts(
         self,
@@ -78,7 +75,7 @@ class ShardChecker:
             )
         loss_differs = not all_close(whole.loss, combiner.mean_or_sum(losses), losses, digits=0.75)
         if loss_differs or (self._steps + 1).bit_count() == 1:
-            exact = compute_result(self._backend, self._objective, data, ts).grads
+            exact = self._gradient(ts.parameters, ts.states, data).grads
             if all_close(exact, combiner.mean_or_sum(grads), grads, self._gradient_scale):
                 self._gradient_scale = max(self._gradient_scale, largest_magnitude(exact))
             elif not self._is_only_rounding(data, ts, combiner.weights):
@@ -91,19 +88,13 @@ class ShardChecker:
 
         If the form of the loss is the cause, it raises.
         """
-        # In float32, rounding can put a row on the other side of a kink. In float64 it hardly ever
-        # does.
+        # Rounding can put a row on the other side of a kink. In float64 that is very rare.
         ps, st, data = to_float64((ts.parameters, ts.states, data))
-        ts = ts.replace(parameters=ps, states=st, optimizer=wb.optim.Descent())
 
         def matching_reductions(states: Tree) -> list[str]:
             shards = split_batch(data, states, len(weights))
-            whole, *parts = (
-                compute_result(
-                    self._backend, self._objective, shard.data, ts.replace(states=shard.states)
-                )
-                for shard in (*split_batch(data, states, 1), *shards)
-            )
+            whole = self._gradient(ps, states, data)
+            parts = [self._gradient(ps, shard.states, shard.data) for shard in shards]
             grads, losses, *_ = zip(*parts, strict=True)
             combiners = {name: Combiner(shards, weights, name) for name in _OTHER_REDUCTION}
             return [

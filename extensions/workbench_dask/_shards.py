@@ -32,11 +32,22 @@ class ShardResult(NamedTuple):
     states: Tree
 
 
-def compute_result(
-    backend: wb.Backend, objective: Objective, data: Tree, ts: wb.TrainState
-) -> ShardResult:
-    grads, loss, stats, ts = wb.compute_gradients(backend, objective, data, ts)
-    return ShardResult(grads, loss, stats, ts.states)
+class ShardGradient:
+    """Computes the objective's results and gradient for one shard, or for a whole batch."""
+
+    def __init__(self, backend: wb.Backend, objective: Objective, model: Any) -> None:
+        self._backend, self._objective, self._model = backend, objective, model
+
+    @functools.cached_property
+    def _empty_state(self) -> wb.TrainState:
+        """Every state is made from this one, so that they share its compiled plans."""
+        return wb.TrainState(self._model, {}, {}, wb.optim.Descent())
+
+    def __call__(self, ps: Tree, st: Tree, data: Tree) -> ShardResult:
+        empty = self._empty_state
+        ts = empty.replace(parameters=ps, states=st, optimizer=empty.optimizer)
+        grads, loss, stats, ts = wb.compute_gradients(self._backend, self._objective, data, ts)
+        return ShardResult(grads, loss, stats, ts.states)
 
 
 def share_of(total: int, piece: int, pieces: int) -> slice:
@@ -93,11 +104,7 @@ def split_batch(data: Tree, states: Tree, most: int) -> list[Shard]:
         def part(leaf: Any) -> Any:
             return getattr(leaf, "iloc", leaf)[own] if _row_count(leaf) else own_key(leaf)
 
-        return Shard(
-            wb.tree_map(part, data),
-            wb.tree_map(own_key, states),
-            own.stop - own.start,
-        )
+        return Shard(wb.tree_map(part, data), wb.tree_map(own_key, states), own.stop - own.start)
 
     return [shard(i) for i in range(count)]
 

@@ -209,20 +209,12 @@ def sweep(
     callbacks = {name: _callbacks(_for_run(callbacks, name, "callbacks")) for name in states}
     _check_checkpoints(callbacks)
     options = {"epochs": epochs, "until": until, "backend": backend}
-    payloads = {
-        name: Payload.dump(
-            (
-                _for_run(objective, name, "objective"),
-                ts,
-                _for_run(data, name, "data"),
-                callbacks[name],
-                options,
-                has_strong_zero(),
-            )
-        )
-        for name, ts in states.items()
-    }
-    runs = _run_all(client, payloads, states, dashboard)
+
+    def payload(name: str) -> Payload:
+        problem = _for_run(objective, name, "objective"), states[name], _for_run(data, name, "data")
+        return Payload.dump((*problem, callbacks[name], options, has_strong_zero()))
+
+    runs = _run_all(client, {name: payload(name) for name in states}, states, dashboard)
     errors = {name: run.error for name, run in runs.items() if run.error is not None}
     if errors and len(errors) == len(runs):
         first = next(iter(errors.values()))
@@ -243,10 +235,7 @@ def _result_or_failure(future: Future, payload: Payload, ts: wb.TrainState) -> S
 
 
 def _run_all(
-    client: Client,
-    payloads: dict[str, Payload],
-    states: Mapping[str, wb.TrainState],
-    dashboard: Any,
+    client: Client, payloads: dict[str, Payload], states: Mapping[str, Any], dashboard: Any
 ) -> dict[str, SweepRun]:
     """Start the runs, and pass their reports to the dashboard until all have ended."""
     topic = f"workbench-sweep-{uuid.uuid4().hex}"

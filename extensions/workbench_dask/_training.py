@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -18,33 +17,13 @@ from workbench_dask._shards import (
     Combiner,
     Objective,
     Shard,
+    ShardGradient,
     ShardResult,
     Tree,
-    compute_result,
     has_batch_statistics,
     split_batch,
 )
 from workbench_dask._workers import WorkerPool
-
-
-class _ShardGradient:
-    """The function that a worker calls for a shard. Its TrainState caches the compiled plans."""
-
-    def __init__(self, backend: wb.Backend, objective: Objective, model: Any, classes: Any) -> None:
-        self._backend, self._objective, self._model = backend, objective, model
-        #: The classes in the arguments are sent once, with this object. Sent with every call, they
-        #: would be redefined on the worker each time.
-        self._classes = classes
-
-    @functools.cached_property
-    def _empty_state(self) -> wb.TrainState:
-        return wb.TrainState(self._model, {}, {}, wb.optim.Descent())
-
-    def __call__(self, ps: Tree, st: Tree, data: Tree) -> ShardResult:
-        ts = self._empty_state.replace(
-            parameters=ps, states=st, optimizer=self._empty_state.optimizer
-        )
-        return compute_result(self._backend, self._objective, data, ts)
 
 
 class DataParallel(wb.Backend):
@@ -131,8 +110,10 @@ class DataParallel(wb.Backend):
         self, objective: Objective, data: Tree, ts: wb.TrainState
     ) -> tuple[Tree, Any, Tree, wb.TrainState]:
         """The hook behind `wb.compute_gradients`, the training steps and `wb.fit`."""
+        # The classes in the arguments are sent once, with the function. Sent with every call,
+        # they would be redefined on the worker each time.
         classes = instances_in((ts.parameters, ts.states, data), type)
-        sent = self._pool.send(_ShardGradient(self._backend, objective, ts.model, classes))
+        sent = self._pool.send(ShardGradient(self._backend, objective, ts.model), classes)
         if sent is not self._version:
             self._version, self._unsplittable_sizes = sent, set()
             self._checker = ShardChecker(self._backend, objective, ts.model, self._reduction)
@@ -164,14 +145,11 @@ class DataParallel(wb.Backend):
             return None
         grads, losses, stats, states = zip(*parts, strict=True)
         gradient = combiner.mean_or_sum(grads)
+        all_stats = combiner.stats(stats, self._reducers, whole and whole.stats)
         if whole is not None:
-            return whole._replace(
-                grads=gradient, stats=combiner.stats(stats, self._reducers, whole.stats)
-            )
+            return whole._replace(grads=gradient, stats=all_stats)
         loss = combiner.mean_or_sum(losses)
-        return ShardResult(
-            gradient, loss, combiner.stats(stats, self._reducers), combiner.states(states)
-        )
+        return ShardResult(gradient, loss, all_stats, combiner.states(states))
 
     def _warn_of_one_worker(self, reason: str) -> None:
         if not self._warned:

@@ -19,6 +19,8 @@ import workbench as wb
 from workbench_dask._errors import ArgumentTypeError, ArgumentValueError, as_count
 from workbench_dask._serialization import Payload, has_strong_zero
 
+#: A function that has been sent, and the future that holds its bytes on the cluster.
+Sent = tuple[Payload, Future]
 _CACHE_SIZE = 8
 _cache_lock = threading.Lock()
 #: A worker caches each function that it has unpickled, and with it the compiled plans.
@@ -28,9 +30,9 @@ _load_cached = functools.lru_cache(maxsize=_CACHE_SIZE)(Payload.load)
 def _call_on_worker(pickled: bytes, message: bytes) -> tuple[str, bytes]:
     with _cache_lock:
         payload = _load_cached(pickled)
-    strong_zero, args = payload.decode(message)
+    (function, _), (strong_zero, args) = payload.contents, payload.decode(message)
     with wb.config(strong_zero=strong_zero):
-        return get_worker().address, payload.encode(payload.contents(*args))
+        return get_worker().address, payload.encode(function(*args))
 
 
 def check_client(client: Any) -> None:
@@ -57,34 +59,30 @@ class WorkerPool:
                 f"Call client.wait_for_workers(n) first, or give {name}=n.",
             )
         self.pieces = len(self._workers) if pieces is None else as_count(pieces, name)
-        self._sent: tuple[Payload, Future] | None = None
+        self._sent: Sent | None = None
 
-    def send(self, function: Callable[..., Any]) -> tuple[Payload, Future]:
-        """Send `function`, unless it pickles to the same bytes as the one that was sent last."""
+    def send(self, function: Callable[..., Any], classes: Sequence[type] = ()) -> Sent:
+        """Send `function` and some `classes`, unless they pickle to the bytes sent last time."""
         check_client(self._client)
-        payload, sent = Payload.dump(function), self._sent
+        payload, sent = Payload.dump((function, classes)), self._sent
         if sent is None or sent[0].pickled != payload.pickled:
             # The first pickling of an object caches `__slotnames__` in its class. That changes the
             # bytes, so pickle again to get those that later steps will compare with.
-            payload = Payload.dump(function)
-            future = self._client.submit(
-                bytes, payload.pickled, key=f"workbench-{uuid.uuid4().hex}"
-            )
+            payload, key = Payload.dump((function, classes)), f"workbench-{uuid.uuid4().hex}"
+            future = self._client.submit(bytes, payload.pickled, key=key)
             sent = self._sent = payload, future
         elif sent[1].status == "cancelled":  # as by client.restart()
             self._sent = None
-            return self.send(function)
+            return self.send(function, classes)
         return sent
 
-    def run(self, sent: tuple[Payload, Future], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def run(self, sent: Sent, calls: Sequence[tuple]) -> list[Any]:
         """Call the function that was sent with each tuple of arguments, and return the results."""
         with self.running(sent, calls) as gather:
             return gather()
 
     @contextlib.contextmanager
-    def running(
-        self, sent: tuple[Payload, Future], calls: Sequence[tuple[Any, ...]]
-    ) -> Iterator[Callable[[], list[Any]]]:
+    def running(self, sent: Sent, calls: Sequence[tuple]) -> Iterator[Callable[[], list[Any]]]:
         """Start the calls, and yield a function that waits for their results."""
         (payload, pickled), strong_zero = sent, has_strong_zero()
         if len(self._workers) < len(calls):

@@ -456,7 +456,7 @@ def test_each_worker_has_a_part_of_a_jacobian(client):
 
 
 def test_a_jacobian_refuses_a_random_function_and_moves_states_once(client):
-    with pytest.raises(wb.WorkbenchError, match="another result at each call"):
+    with pytest.raises(wb.WorkbenchError, match="different result at each call"):
         wb.dask.jacobian(client, lambda x: np.random.default_rng().random() * x, np.ones(2))
     layer, x = wb.nn.BatchNorm(3), rows(4)[0]
     here, there = (wb.nn.StatefulLayer(layer, *wb.nn.setup(0, layer, np.float64)) for _ in "ab")

@@ -114,9 +114,7 @@ def test_hover_pick_and_compare(lab, expect):
     view.get_by_role("button", name="Finite differences").click()
     expect(caption).to_contain_text("Finite differences agree")
 
-    expect(hessian.locator(".wb-matrix-panel")).to_contain_text(
-        "indefinite: 1 > 0, 1 < 0"
-    )
+    expect(hessian.locator(".wb-matrix-panel")).to_contain_text("indefinite: 1 > 0, 1 < 0")
     hessian.locator(".wb-cells").hover(position=spot(hessian, 1, 1, (2, 2)))
     expect(hessian.locator(".wb-matrix-tip")).to_have_text("∂²g/∂x[1] ∂x[1] = -0.2")
     hessian.get_by_role("button", name="Finite differences").click()

@@ -45,8 +45,20 @@ def _consecutive(numbers: set[int]) -> list[range]:
     return list(map(range, starts, stops))
 
 
-def listing(sources: Iterable[Source]) -> dict[tuple[str, int], SourceLine]:
-    """The lines to show, in order, by file and number. A long function gives only those in use."""
+class Listing:
+    """The lines to show, in order. Of a long function, it has only those in `sources`."""
+
+    def __init__(self, sources: Iterable[Source | None], most: int | None = None) -> None:
+        by_key = _lines(filter(None, sources))
+        self.total, self.lines = len(by_key), list(by_key.values())[:most]
+        self._indices = dict(zip(by_key, range(len(self.lines)), strict=False))
+
+    def index(self, source: Source | None) -> int | None:
+        """The position of a line in `lines`, or None if it is not there."""
+        return self._indices.get((source.file, source.line)) if source else None
+
+
+def _lines(sources: Iterable[Source]) -> dict[tuple[str, int], SourceLine]:
     by_file: dict[str, list[Source]] = {}
     for source in dict.fromkeys(sources):
         by_file.setdefault(source.file, []).append(source)
@@ -63,7 +75,6 @@ def listing(sources: Iterable[Source]) -> dict[tuple[str, int], SourceLine]:
         for run in _consecutive({number for number in numbers if 0 < number <= len(lines)}):
             block = textwrap.dedent("".join(lines[number - 1] for number in run)).split("\n")
             for number, text in zip(run, block, strict=False):
-                shown[file, number] = SourceLine(
-                    location, number, text.expandtabs(4), number == run[0]
-                )
+                line = SourceLine(location, number, text.expandtabs(4), after_gap=number == run[0])
+                shown[file, number] = line
     return shown

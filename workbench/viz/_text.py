@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
@@ -32,6 +33,11 @@ def first_lines(text: str, most: int) -> list[str]:
     if len(lines) > most:
         lines[most - 1 :] = [f"… {len(lines) - most + 1:,} more lines"]
     return lines
+
+
+def wrapped(texts: Iterable[str], width: int, color: str) -> list[tuple[str, str]]:
+    """The lines of some paragraphs, each with the colour."""
+    return [(line, color) for text in texts for line in textwrap.wrap(text, width)]
 
 
 def comma_list(names: Sequence[str]) -> str:

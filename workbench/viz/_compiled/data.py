@@ -9,10 +9,9 @@ from typing import Any
 
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
-from workbench.core.node import Node
 from workbench.core.source import Source
 from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture
-from workbench.viz._listing import SourceLine, listing
+from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._text import counted, duration, shortened
 
 MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
@@ -129,23 +128,15 @@ def _timing(report: Report, total: float) -> str:
         return "Only the CPU's kernels are timed."
     if len(report.kernels) > MOST_TIMED:
         return f"A plan of over {MOST_TIMED:,} kernels is not timed."
-    return (
-        f"{duration(total)} in all, timed on one thread"
-        if report.kernels
-        else "The plan has no kernels."
-    )
+    if not report.kernels:
+        return "The plan has no kernels."
+    return f"{duration(total)} in all, timed on one thread"
 
 
 def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> CompiledScene:
     graphs = GraphBuilder(report, kernels)
     used = [*graphs.sources(), *(x for kernel in kernels.values() for x in sources_of(kernel))]
-    every_line = listing(used)
-    lines = dict(list(every_line.items())[:MOST_LINES])
-    indices = {key: index for index, key in enumerate(lines)}
-
-    def line_of(node: Node) -> int | None:
-        return indices.get(node.source[:2]) if node.source else None
-
+    listing = Listing(used, MOST_LINES)
     total = sum(kernel.seconds or 0 for kernel in report.kernels)
     rows: list[KernelRow] = []
     previous: Any = None
@@ -158,7 +149,7 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
             kernel.shape,
             kernel.how,
             kernel.in_registers,
-            sorted({indices[x[:2]] for x in sources_of(kernel) if x[:2] in indices}),
+            sorted({i for i in map(listing.index, sources_of(kernel)) if i is not None}),
             None if kernel.seconds is None else kernel.seconds / (total or 1),
             "" if kernel.seconds is None else duration(kernel.seconds),
             list(kernel.code),
@@ -172,17 +163,17 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
         notes.append(f"Of {len(report.kernels):,} kernels, the {which} {len(kernels)} are listed.")
     if left_out := len(report.sections) - len(graphs.sections):
         notes.append(f"The graphs leave out {counted(left_out, 'part')} of scans and conds.")
-    if len(lines) < len(every_line):
-        notes.append(f"Of {len(every_line):,} lines of source, the first {len(lines)} are shown.")
+    if listing.total > MOST_LINES:
+        notes.append(f"Of {listing.total:,} lines of source, the first {MOST_LINES} are shown.")
     return CompiledScene(
         shortened(title, 80),
         summary(report, report.kernels),
-        graphs.pictures(True, line_of),
-        graphs.pictures(False, line_of),
+        graphs.pictures(True, listing),
+        graphs.pictures(False, listing),
         passes(report),
         rows,
         _timing(report, total),
-        list(lines.values()),
+        listing.lines,
         traces(report),
         notes,
     )

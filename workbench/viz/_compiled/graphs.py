@@ -15,6 +15,7 @@ from workbench.core.values import describe
 from workbench.debugging.rows import brief
 from workbench.viz._drawing import CHAR_WIDTH, Point, badge_width
 from workbench.viz._layout import BOX_HEIGHT, lay_out
+from workbench.viz._listing import Listing
 from workbench.viz._text import counted, infix, shortened
 
 #: A graph with more operators or pixels than the first two is a list, of at most `MOST_LISTED`.
@@ -133,20 +134,14 @@ class GraphBuilder:
             budget -= max(1, len(section.staged.nodes), len(section.simplified.nodes))
 
     def sources(self) -> list[Source]:
-        graphs = (
-            (g, budget) for each, budget in self.sections for g in (each.staged, each.simplified)
-        )
-        return [
-            x for graph, budget in graphs for node in graph.nodes[:budget] for x in node.sources
-        ]
+        graphs = ((g, n) for each, n in self.sections for g in (each.staged, each.simplified))
+        return [x for graph, n in graphs for node in graph.nodes[:n] for x in node.sources]
 
-    def pictures(
-        self, is_staged: bool, line_of: Callable[[Node], int | None]
-    ) -> list[GraphPicture]:
-        return [self._picture(*each, is_staged, line_of) for each in self.sections]
+    def pictures(self, is_staged: bool, listing: Listing) -> list[GraphPicture]:
+        return [self._picture(*each, is_staged, listing) for each in self.sections]
 
     def _picture(
-        self, section: Section, budget: int, is_staged: bool, line_of: Callable[[Node], int | None]
+        self, section: Section, budget: int, is_staged: bool, listing: Listing
     ) -> GraphPicture:
         graph, names = section.staged if is_staged else section.simplified, self._report.names
 
@@ -166,7 +161,9 @@ class GraphBuilder:
             results = shortened(", ".join(map(name, node.results)), _LONGEST_NAME)
             text = shortened(f"{results} = {_formula(node, name)}", _LONGEST_TEXT)
             type_text = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
-            box = boxes[node] = OperatorBox(text, type_text, "operator", line=line_of(node))
+            box = boxes[node] = OperatorBox(
+                text, type_text, "operator", line=listing.index(node.source)
+            )
             if is_staged:
                 box.tag = section.fates.get(node, "")
                 box.kind = "removed" if box.tag else "operator"

@@ -160,19 +160,12 @@ class Diagnostics:
             shapes = list(map(np.shape, leaves))
             if copy and (structure, shapes) == (copy.structure, list(map(np.shape, copy.leaves))):
                 updates = max(int(state.step) - copy.updates, 0) or step - copy.step
-                distances = self._layers_of(leaves, structure).norms(leaves, copy.leaves)
-                _extend(
-                    self.update_sizes,
-                    step,
-                    {k: distance / updates for k, distance in distances.items()},
-                )
+                norms = self._layers_of(leaves, structure).norms(leaves, copy.leaves)
+                _extend(self.update_sizes, step, {name: norms[name] / updates for name in norms})
             self._add_rate(step, state)
             self._copy = None
             if is_due:  # The next step may write into these very arrays.
-                kept = [
-                    leaf.copy() if isinstance(leaf, np.ndarray) else off_gpu(leaf)
-                    for leaf in leaves
-                ]
+                kept = [x.copy() if isinstance(x, np.ndarray) else off_gpu(x) for x in leaves]
                 self._copy = _ParameterCopy(step, int(state.step), kept, structure)
 
     def _layers_of(self, leaves: list[Any], structure: Structure) -> LayerGroups:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import math
-import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,8 +13,8 @@ from matplotlib.image import imread
 
 from workbench.viz._dashboard.chart import draw_chart, line_style
 from workbench.viz._dashboard.failure import Problem
-from workbench.viz._drawing import ALARM, INK, MUTED, blank_figure, text_style
-from workbench.viz._text import shortened
+from workbench.viz._drawing import ALARM, MUTED, blank_figure, text_style
+from workbench.viz._text import shortened, wrapped
 
 _WIDTH, _MARGIN, _LINE = 820, 12, 20
 _CHART_HEIGHT, _DIAGNOSTIC_HEIGHT, _PICTURE_HEIGHT = 250, 200, 300
@@ -82,12 +80,7 @@ def _messages(snapshot: dict[str, Any]) -> list[tuple[str, str]]:
         notes.append("A line is the mean of neighbouring steps, and its band is their range.")
     if not (lines or snapshot["figures"] or any(run["summary"] for run in snapshot["runs"])):
         notes.append("No step has been logged yet.")
-    return [
-        (part, color)
-        for texts, color in ((problems, ALARM), (notes, MUTED))
-        for text in texts
-        for part in textwrap.wrap(text, 110)
-    ]
+    return wrapped(problems, 110, ALARM) + wrapped(notes, 110, MUTED)
 
 
 def _draw_heading(axes: Axes, runs: list[dict[str, Any]], messages: list[tuple[str, str]]) -> None:
@@ -117,11 +110,7 @@ def _rows(
         if run["summary"]:
             card = _summary_card(run["summary"])
             diagnostics.append(card._replace(title=card.title + run_name))
-    return [
-        cards[2 * row : 2 * row + 2]
-        for cards in (logged, diagnostics)
-        for row in range(math.ceil(len(cards) / 2))
-    ]
+    return [cards[i : i + 2] for cards in (logged, diagnostics) for i in range(0, len(cards), 2)]
 
 
 def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: PageSettings) -> Figure:
@@ -145,9 +134,7 @@ def draw(snapshot: dict[str, Any], pictures: Mapping[str, bytes], settings: Page
             x, (left, top, right, bottom) = _MARGIN + column * width, card.margins
             card.draw(axes_at(x + left, y + top, width - left - right, height - top - bottom))
             title = shortened(card.title, int(width / 8.5))
-            figure.text(
-                x / _WIDTH, 1 - (y + 20) / whole, title, **text_style(13, INK, weight="bold")
-            )
+            figure.text(x / _WIDTH, 1 - (y + 20) / whole, title, **text_style(13, weight="bold"))
         y += height
     top_axes = axes_at(_MARGIN, _MARGIN / 2, _WIDTH - 2 * _MARGIN, heading)
     _draw_heading(top_axes, snapshot["runs"], messages)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import threading
 import time
@@ -25,7 +24,7 @@ class RunMonitor:
         self.run, self.log, self._lock = run, log, lock
         self._waiting: deque[Mapping[str, float]] = deque()
         self._newest_row: Mapping[str, float] = {}
-        self._values_added = 0
+        self._added: set[str] = set()
         self._throttle = Throttle()
         self._measured: int | None = None
         record = run.record
@@ -88,25 +87,17 @@ class RunMonitor:
     def _add_rows(self) -> None:
         # A later callback may still add values to the newest row, so that row is kept, and read
         # again next time. All earlier rows are complete.
-        rows = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        self._add_new_values()
-        for row, following in itertools.pairwise(rows):
-            if row["step"] not in (self._newest_row.get("step"), following["step"]):
-                values = {**row}
-                self.log.add(int(values.pop("step")), values)
-        if rows and rows[-1]["step"] != self._newest_row.get("step"):
-            self._newest_row, self._values_added = rows[-1], 0
-            self._add_new_values()
-
-    def _add_new_values(self) -> None:
-        if len(self._newest_row) > self._values_added:
-            values = dict(self._newest_row)
-            seen, self._values_added = self._values_added, len(values)
-            step = int(values["step"])
-            if seen:
-                values = dict(list(values.items())[seen:])
-            values.pop("step", None)
-            self.log.add(step, values)
+        rows = [self._newest_row, *(self._waiting.popleft() for _ in range(len(self._waiting)))]
+        for row in filter(None, rows):
+            values = dict(row)
+            step = values.pop("step")
+            if step == self._newest_row.get("step"):
+                values = {name: values[name] for name in values if name not in self._added}
+                self._added.update(values)
+            else:
+                self._added = set(values)
+            self._newest_row = row
+            self.log.add(int(step), values)
 
     def run_command(self, command: Mapping[str, Any]) -> str:
         """Carry out a control's command, and return what to tell the user."""

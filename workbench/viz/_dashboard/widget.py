@@ -198,9 +198,8 @@ class Dashboard(View, Callback):
         with self._lock:
             self._catch_up()
             snapshot, pictures = self._contents.snapshot(), self._contents.figures.pictures()
-        return draw(
-            snapshot, pictures, PageSettings(self._log_scale, self._smoothing, self._picked)
-        )
+        settings = PageSettings(self._log_scale, self._smoothing, self._picked)
+        return draw(snapshot, pictures, settings)
 
     def __repr__(self) -> str:
         with self._lock:

@@ -124,6 +124,9 @@ class DerivativeMatrix:
         slack = 100 * self.eps * max(scale, max_abs(old))
         return np.isclose(new, old, rtol=self.eps**0.5, atol=slack, equal_nan=True)
 
+    def is_unchanged(self, new: np.ndarray, old: np.ndarray) -> bool:
+        return new.shape == old.shape and bool(self.is_close(new, old).all())
+
     def entry_name(self, row: int, column: int) -> str:
         top, bottom = self.rows.name_at(row), self.columns.name_at(column)
         if self.kind == "Hessian":

@@ -79,10 +79,7 @@ def _reason_to_skip(derivative: DerivativeMatrix) -> str:
             f"{MOST_ENTRIES:,} entries. wb.check_grads tries random directions at any size."
         )
     _, value, again = derivative.compute()
-    pairs = ((value, derivative.value), (again, matrix))
-    if not all(
-        new.shape == old.shape and derivative.is_close(new, old).all() for new, old in pairs
-    ):
+    if not all(map(derivative.is_unchanged, (value, again), (derivative.value, matrix))):
         return derivative.changed_message()
     return ""
 

@@ -17,7 +17,7 @@ from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.heat_map import HeatMap
 from workbench.viz._matrix.layout import LEADER, SLANT, MatrixLayout
 from workbench.viz._matrix.spectrum import Chart, Spectrum
-from workbench.viz._text import elided
+from workbench.viz._text import elided, wrapped
 
 _NEGATIVE, _POSITIVE, _NON_ZERO = SERIES[:3]
 _MARGIN, _LINE, _HEADING, _LEGEND, _BAR = 14, 19, 34, 58, 180
@@ -160,12 +160,8 @@ def draw(
         rows_end = max(layout.rows.length, layout.rows.labels[-1].at + 8)
         panel = (len(_panel_lines(spectrum)) + 2) * _LINE
         body = max(top + rows_end + _LEGEND, panel + (_CHART_HEIGHT + 38) * bool(spectrum.chart()))
-    footer = [
-        (part, color)
-        for texts, color in ((notes, MUTED), (problems, ALARM))
-        for text in texts
-        for part in textwrap.wrap(text, int((width - 2 * _MARGIN) / _PROSE_WIDTH))
-    ]
+    columns = int((width - 2 * _MARGIN) / _PROSE_WIDTH)
+    footer = wrapped(notes, columns, MUTED) + wrapped(problems, columns, ALARM)
     height = _HEADING + body + len(footer) * _LINE + _MARGIN
     canvas = Canvas()
     heading = f"{elided(summary.title(derivative), 40)}: {summary.size(derivative)}"

@@ -121,17 +121,10 @@ def named_groups(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
 def _axis_layout(axis: Axis, edges: np.ndarray, cell: int, is_columns: bool) -> AxisLayout:
     named = named_groups(axis.blocks_in(range(edges[0], edges[-1])))
     cells = np.arange(len(edges)) * cell
-    labels = [
-        Label(
-            elided(name, _LONGEST_NAME),
-            *np.interp([run[0].start, run[-1].stop], edges, cells).tolist(),
-        )
-        for name, run in named
-    ]
-    whole = [run[0] for name, run in named if name == run[0].name]
-    return AxisLayout(
-        edges.tolist(), cell, int(cells[-1]), labels, _ticks(whole, edges, cell, is_columns)
-    )
+    spans = (np.interp([run[0].start, run[-1].stop], edges, cells).tolist() for _, run in named)
+    labels = [Label(elided(name, _LONGEST_NAME), *next(spans)) for name, _ in named]
+    ticks = _ticks([run[0] for name, run in named if name == run[0].name], edges, cell, is_columns)
+    return AxisLayout(edges.tolist(), cell, int(cells[-1]), labels, ticks)
 
 
 def _place_labels(side: AxisLayout, sizes: list[float]) -> None:

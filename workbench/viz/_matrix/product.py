@@ -123,19 +123,14 @@ def _code(derivative: DerivativeMatrix, backward: bool) -> str:
     f = derivative.name if derivative.name.isidentifier() else "f"
     args = argument_names(derivative.function, len(derivative.point.args))
     listed = ", ".join(args)
-    if derivative.kind == "Hessian":
-        return (
-            f"wb.vjp(wb.grad({f}), {listed})[1](seed)"
-            if backward
-            else f"wb.hvp({f}, {listed}, seed)"
-        )
+    is_hessian = derivative.kind == "Hessian"
     if backward:
-        return f"wb.vjp({f}, {listed})[1](seed)"
-    return (
-        f"wb.jvp({f}, ({listed},), (seed,))[1]"
-        if len(args) == 1
-        else f"wb.jvp({f}, ({listed}), seed)[1]"
-    )
+        return f"wb.vjp({f'wb.grad({f})' if is_hessian else f}, {listed})[1](seed)"
+    if is_hessian:
+        return f"wb.hvp({f}, {listed}, seed)"
+    if len(args) == 1:
+        return f"wb.jvp({f}, ({listed},), (seed,))[1]"
+    return f"wb.jvp({f}, ({listed}), seed)[1]"
 
 
 def product(derivative: DerivativeMatrix, backward: bool, position: int) -> Product:
@@ -156,10 +151,7 @@ def product(derivative: DerivativeMatrix, backward: bool, position: int) -> Prod
     except ModeError as error:
         shown.verdict = str(error).splitlines()[0]
         return shown
-    if (
-        value.shape != derivative.value.shape
-        or not derivative.is_close(value, derivative.value).all()
-    ):
+    if not derivative.is_unchanged(value, derivative.value):
         shown.verdict = derivative.changed_message()
         return shown
 

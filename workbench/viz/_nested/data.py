@@ -15,7 +15,7 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import name_of
 from workbench.debugging.rows import brief
 from workbench.transforms.calling import Function
-from workbench.viz._listing import SourceLine, listing
+from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._nested import pairings, tree
 from workbench.viz._nested.events import FollowedOperator, Observation
 from workbench.viz._nested.observe import MOST_OPERATORS, observe
@@ -76,12 +76,11 @@ def _variant(name: str, observed: Observation) -> Variant:
     numbers = tree.numbered(observed.numpy)
     sources = [each.source for each in observed.followed]
     sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
-    lines = listing(filter(None, sources))
-    indices = {key: index for index, key in enumerate(lines)}
+    listing = Listing(sources)
     operator_paths = [operator_path(each, numbers) for each in observed.followed]
     for each, followed in zip(operator_paths, observed.followed, strict=True):
-        if followed.source and (key := followed.source[:2]) in lines:
-            each.line, each.columns = indices[key], _columns(followed, lines[key])
+        if (line := listing.index(followed.source)) is not None:
+            each.line, each.columns = line, _columns(followed, listing.lines[line])
 
     notes = tree.notes(numbers)
     if not numbers:
@@ -96,8 +95,8 @@ def _variant(name: str, observed: Observation) -> Variant:
     if observed.number is not None:
         summary += f", result {brief(observed.number)}"
     return Variant(
-        name, summary, tree.rows(numbers, indices), observed.numpy.operators,
-        operator_paths, start, list(lines.values()), notes,
+        name, summary, tree.rows(numbers, listing), observed.numpy.operators,
+        operator_paths, start, listing.lines, notes,
     )  # fmt: skip
 
 

@@ -14,18 +14,11 @@ _WIDTH, _MOST_ROWS = 96, 24
 
 
 def _levels(variant: Variant) -> Iterator[str]:
-    rows = [
-        (
-            f"{'  ' * row.depth}{row.number} {row.label}",
-            row.mode,
-            str(row.line_number or ""),
-            f"{row.operators:,}",
-            row.role,
-        )
-        for row in variant.levels
-    ]
-    heading = ("level", "mode", "line", "operators", "")
-    yield from table([heading, *rows, ("NumPy", "", "", f"{variant.operators:,}", "")])
+    rows = [("level", "mode", "line", "operators", "")]
+    for row in variant.levels:
+        name = f"{'  ' * row.depth}{row.number} {row.label}"
+        rows.append((name, row.mode, str(row.line_number or ""), f"{row.operators:,}", row.role))
+    yield from table([*rows, ("NumPy", "", "", f"{variant.operators:,}", "")])
     switches = [f"Level {x.number}: {x.switch} {x.reason}" for x in variant.levels if x.switch]
     for note in (*switches, *variant.notes):
         yield from textwrap.wrap(note, _WIDTH, subsequent_indent="  ")
@@ -55,11 +48,9 @@ def _pairings(comparison: PairingComparison) -> Iterator[str]:
         ("pairing", "operators", "numbers computed", "tape entries", "result")
     ]
     for each in comparison.pairings:
-        counts = [measure.text for measure in each.measures[:DETERMINISTIC_MEASURES]] or [
-            ""
-        ] * DETERMINISTIC_MEASURES
+        counts = [measure.text for measure in each.measures] or [""] * DETERMINISTIC_MEASURES
         result = "; ".join(map(str.strip, each.result)) or each.error.split(":")[0]
-        rows.append((each.name, *counts, result))
+        rows.append((each.name, *counts[:DETERMINISTIC_MEASURES], result))
     yield from table(rows)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from workbench.ad.observer import Switch
+from workbench.viz._listing import Listing
 from workbench.viz._nested.events import LevelRecord
 from workbench.viz._text import counted, shortened
 
@@ -106,9 +107,7 @@ def _switch(level: LevelRecord, numbers: dict[LevelRecord, int]) -> tuple[str, s
         )
     elif level.name == _SECOND:
         return _NOT_SWITCHED, "A second derivative uses the modes that its backend specifies."
-    elif level.name in _GRADIENT_CALLS and not any(
-        x.name == _SECOND for x in level.children.values()
-    ):
+    elif level.name in _GRADIENT_CALLS and all(x.name != _SECOND for x in level.children.values()):
         return _NOT_SWITCHED, "Only AutoReverse switches, and this call has another backend."
     return "", ""
 
@@ -122,16 +121,15 @@ def numbered(numpy: LevelRecord) -> dict[LevelRecord, int]:
     return {level: number for number, level in enumerate(numpy.walk(), 1)}
 
 
-def rows(numbers: dict[LevelRecord, int], lines: dict[tuple[str, int], int]) -> list[LevelRow]:
+def rows(numbers: dict[LevelRecord, int], listing: Listing) -> list[LevelRow]:
     depths: dict[LevelRecord | None, int] = {}
     table_rows = []
     for level, number in list(numbers.items())[:MOST_LEVELS]:
         depths[level] = depths.get(level.parent, -1) + 1
-        line = level.source[:2] if level.source else None
         switch, reason = _switch(level, numbers)
         row = LevelRow(
             number, depths[level], _title(level), mode_of(level), _role(level, numbers),
-            line and line[1], lines.get(line) if line else None,
+            level.source and level.source.line, listing.index(level.source),
             level.runs, level.operators, level.entries, switch, reason, switch == _SWITCHED,
         )  # fmt: skip
         table_rows.append(row)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-
-import numpy as np
 
 from workbench.core.values import describe
 from workbench.debugging.rows import Row, Variable
 from workbench.viz._drawing import CHAR_WIDTH
-from workbench.viz._listing import listing
+from workbench.viz._listing import Listing
 from workbench.viz._tape import summary
 from workbench.viz._tape.formatting import array_text, derivative_text, formula, value_text
 from workbench.viz._tape.graph import NodeContents, VisibleGraph
@@ -18,6 +15,7 @@ from workbench.viz._tape.group_layout import lay_out_with_groups
 from workbench.viz._tape.groups import MOST_NODES, Group
 from workbench.viz._tape.scene import (
     BOX_PADDING,
+    LONGEST_LABEL,
     SIGN_WIDTH,
     Edge,
     NodeBox,
@@ -28,8 +26,6 @@ from workbench.viz._tape.scene import (
 from workbench.viz._tape.steps import sweep_steps
 from workbench.viz._tape.sweep import Sweep, is_finite
 from workbench.viz._text import counted, shortened
-
-_LONGEST_LABEL = 44
 
 
 def _box(kind: str, name: str, title: str, shown: Variable, sweep: Sweep) -> NodeBox:
@@ -43,35 +39,35 @@ def _box(kind: str, name: str, title: str, shown: Variable, sweep: Sweep) -> Nod
     return node
 
 
-def _group_node(group: Group, shown: Variable | None, graph: VisibleGraph, sweep: Sweep) -> NodeBox:
+def _group_node(group: Group, shown: Variable | None, graph: VisibleGraph) -> NodeBox:
     if shown is None:
         value = counted(len(graph.results(group)), "result")
         node = NodeBox("group", group.key, group.title, value)
     else:
         result = "" if group.title.endswith(f" {shown.name}") else f" → {shown.name}"
-        node = _box("group", group.key, group.title + result, shown, sweep)
+        node = _box("group", group.key, group.title + result, shown, graph.sweep)
     uses = Counter(row.op for row in graph.recording.rows[group.start : group.stop])
     counts = "\n".join(f"{count:,} × {op}" for op, count in uses.most_common())
     node.arrays.append(("muted", f"holds {counted(uses.total(), 'operator')}", counts))
-    node.tag = "recomputed" * (graph.is_recomputed(group) and not sweep.forward)
+    node.tag = "recomputed" * graph.is_recomputed(group)
     return node
 
 
-def _node(item: NodeContents, shown: Variable | None, graph: VisibleGraph, sweep: Sweep) -> NodeBox:
+def _node(item: NodeContents, shown: Variable | None, graph: VisibleGraph) -> NodeBox:
     first = item.variables[0]
     if item.group:
-        node = _group_node(item.group, shown, graph, sweep)
+        node = _group_node(item.group, shown, graph)
     elif isinstance(first, Row):
-        node = _box("operator", first.name, formula(first, value_text), first, sweep)
+        node = _box("operator", first.name, formula(first, value_text), first, graph.sweep)
     elif shown:
-        node = _box("input", first.name, first.name, first, sweep)
+        node = _box("input", first.name, first.name, first, graph.sweep)
     else:
         title = counted(len(item.variables), "more input")
-        node = NodeBox("inputs", title, title, shortened(f"from {first.name} on", _LONGEST_LABEL))
+        node = NodeBox("inputs", title, title, shortened(f"from {first.name} on", LONGEST_LABEL))
         names = "\n".join(each.name for each in item.variables)
         node.arrays = [("muted", "holds", shortened(names, 1500))]
-    node.label = shortened(node.title, _LONGEST_LABEL)
-    node.finite = not sweep.nonfinite or all(is_finite(each.value) for each in item.variables)
+    node.label = shortened(node.title, LONGEST_LABEL)
+    node.finite = not graph.sweep.nonfinite or all(is_finite(x.value) for x in item.variables)
     return node
 
 
@@ -108,39 +104,24 @@ def _collapsed_note(graph: VisibleGraph) -> list[Note]:
     return [Note(text)]
 
 
-@np.errstate(all="ignore")  # The view itself marks a NaN.
-def build_scene(
-    sweep: Sweep, root: Group, opened: Sequence[str], min_widths: dict[str, float]
-) -> TapeScene:
-    """The scene with the groups in `opened` open. `min_widths` has boxes' least widths, by name."""
-    graph = VisibleGraph(sweep.recording, root, opened)
-    nodes = [_node(*pair, graph, sweep) for pair in zip(graph.items, graph.shown, strict=True)]
+def build_scene(graph: VisibleGraph, min_widths: dict[str, float]) -> TapeScene:
+    """The scene of a graph. `min_widths` has the least widths of its boxes, by name."""
+    sweep = graph.sweep
+    nodes = [_node(*pair, graph) for pair in zip(graph.items, graph.shown, strict=True)]
     for first in sweep.nonfinite:
         nodes[graph.node[first.variable]].tag = f"first {first.found}"
-    steps = sweep_steps(graph, sweep)
+    steps = sweep_steps(graph)
     for step in steps:
         for node in step.discarded:
             nodes[node].dropped = True
 
     sources = [getattr(item.group or item.variables[0], "source", None) for item in graph.items]
-    lines = listing(filter(None, [*(row.source for row in sweep.recording.rows), *sources]))
-    indices = {key: index for index, key in enumerate(lines)}
+    listing = Listing([*(row.source for row in sweep.recording.rows), *sources])
     for box, source in zip(nodes, sources, strict=True):
-        box.line = indices.get(source[:2]) if source else None
+        box.line = listing.index(source)
 
     _set_widths(nodes, steps, min_widths)
-    recomputed = {
-        group.key
-        for group in graph.open_groups()
-        if graph.is_recomputed(group) and not sweep.forward
-    }
-    labels = {
-        group: shortened(group.title, _LONGEST_LABEL) + ", recomputed" * (group.key in recomputed)
-        for group in graph.open_groups()
-    }
-    layout, frames = lay_out_with_groups(graph, [box.width for box in nodes], labels)
-    for frame in frames:
-        frame.recomputed = frame.key in recomputed
+    layout, frames = lay_out_with_groups(graph, [box.width for box in nodes])
     for box, corner in zip(nodes, layout.corners, strict=True):
         box.x, box.y = corner
     return TapeScene(
@@ -151,7 +132,7 @@ def build_scene(
         nodes=nodes,
         edges=[Edge(*edge, points) for edge, points in layout.routes.items()],
         frames=frames,
-        lines=list(lines.values()),
+        lines=listing.lines,
         steps=steps,
         width=layout.width,
         height=layout.height,

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from workbench.debugging.rows import Variable
-from workbench.viz._tape.groups import Group, visible_parts
-from workbench.viz._tape.recording import TapeRecording
+from workbench.debugging.rows import Row, Variable
+from workbench.viz._tape.groups import (
+    Group,
+    initially_open,
+    keys_around,
+    visible_parts,
+    within_limit,
+)
+from workbench.viz._tape.sweep import Sweep
 
 #: Of more inputs than this, only the first few get nodes, and one node holds the rest.
 MOST_INPUTS, INPUTS_DRAWN = 24, 5
@@ -22,9 +28,21 @@ class NodeContents(NamedTuple):
     group: Group | None = None
 
 
+def _open_keys(sweep: Sweep, is_open: Mapping[str, bool]) -> list[str]:
+    """The keys of the open groups: the default ones, those around the first NaN, and the user's."""
+    keys = initially_open(sweep.root)
+    for first in sweep.nonfinite:
+        if isinstance(first.variable, Row):
+            keys += keys_around(sweep.root, sweep.recording.rows.index(first.variable))
+    keys = [key for key in dict.fromkeys(keys) if key not in is_open]
+    return within_limit(sweep.root, keys + [key for key in is_open if is_open[key]])
+
+
 class VisibleGraph:
-    def __init__(self, recording: TapeRecording, root: Group, opened: Sequence[str]) -> None:
-        self.recording, self.root, self.opened = recording, root, set(opened)
+    def __init__(self, sweep: Sweep, is_open: Mapping[str, bool]) -> None:
+        recording, root = sweep.recording, sweep.root
+        self.sweep, self.recording, self.root = sweep, recording, root
+        self.opened = set(_open_keys(sweep, is_open))
         inputs, rows = recording.inputs, recording.rows
         self.items = [NodeContents([each], None) for each in inputs[:MOST_INPUTS]]
         if len(inputs) > MOST_INPUTS:
@@ -66,8 +84,9 @@ class VisibleGraph:
                 yield from self.open_groups(inner)
 
     def is_recomputed(self, group: Group) -> bool:
-        """Whether it is a checkpointed part that the backward sweep ran again."""
-        return group.kind == "checkpoint" and self.recording.rows[group.start].level > 0
+        """Whether it is a checkpoint that the backward sweep ran again."""
+        is_checkpoint = group.kind == "checkpoint" and not self.sweep.forward
+        return is_checkpoint and self.recording.rows[group.start].level > 0
 
     def dropped(self) -> dict[Group, list[int]]:
         """For each open checkpoint, the nodes whose values it discards and later recomputes."""

@@ -12,7 +12,14 @@ from typing import NamedTuple
 from workbench.viz._layout import BOX_HEIGHT, GraphLayout, lay_out, layers_of
 from workbench.viz._tape.graph import VisibleGraph
 from workbench.viz._tape.groups import Group
-from workbench.viz._tape.scene import HEADING_HEIGHT, SIGN_WIDTH, SMALL_CHAR_WIDTH, GroupBox
+from workbench.viz._tape.scene import (
+    HEADING_HEIGHT,
+    LONGEST_LABEL,
+    SIGN_WIDTH,
+    SMALL_CHAR_WIDTH,
+    GroupBox,
+)
+from workbench.viz._text import shortened
 
 #: The gap between a frame and one inside it.
 _INSET = 7
@@ -67,10 +74,8 @@ class _Layers:
         """Give some nodes the next free layers."""
         if not nodes:
             return
-        indices = {node: index for index, node in enumerate(nodes)}
-        edges = [
-            (indices[a], indices[b]) for a, b in self.graph.edges if a in indices and b in indices
-        ]
+        index = {node: i for i, node in enumerate(nodes)}
+        edges = [(index[a], index[b]) for a, b in self.graph.edges if a in index and b in index]
         layers = layers_of(len(nodes), edges)
         for node, layer in zip(nodes, layers, strict=True):
             is_input = self.graph.items[node].start is None
@@ -91,7 +96,7 @@ def _moved(layout: GraphLayout, right: float, width: float, height: float) -> Gr
 
 
 def lay_out_with_groups(
-    graph: VisibleGraph, widths: list[float], labels: dict[Group, str]
+    graph: VisibleGraph, widths: list[float]
 ) -> tuple[GraphLayout, list[GroupBox]]:
     """The layout of boxes of the given widths, and the groups' frames from the outermost in."""
     layers = _Layers(graph)
@@ -111,8 +116,9 @@ def lay_out_with_groups(
         inside = [other for other in spans if other.depth >= span.depth]
         top = tops[span.first] - HEADING_HEIGHT * sum(x.first == span.first for x in inside)
         bottom = tops[span.last] + BOX_HEIGHT + _INSET * sum(x.last == span.last for x in inside)
-        x, label = _INSET * (span.depth + 1), labels[span.group]
-        frames.append(GroupBox(span.group.key, label, False, x, top, 0, bottom - top))
+        x, recomputed = _INSET * (span.depth + 1), graph.is_recomputed(span.group)
+        label = shortened(span.group.title, LONGEST_LABEL) + ", recomputed" * recomputed
+        frames.append(GroupBox(span.group.key, label, recomputed, x, top, 0, bottom - top))
         # The graph moves right until no edge runs through a heading.
         heading_end = x + SIGN_WIDTH + len(label) * SMALL_CHAR_WIDTH + 14
         left = max(left, heading_end - _leftmost_edge(layout, top, top + HEADING_HEIGHT))

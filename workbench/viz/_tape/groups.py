@@ -72,11 +72,8 @@ def _range(parts: list[Group | int], first_iteration: int | None) -> Group | int
 
 
 def _with_middle_grouped(parts: list[Group | int], iterations: bool) -> list[Group | int]:
-    most, end = (
-        (MOST_ITERATIONS, ITERATIONS_AT_EACH_END)
-        if iterations
-        else (MOST_OPERATORS, OPERATORS_AT_EACH_END)
-    )
+    most = MOST_ITERATIONS if iterations else MOST_OPERATORS
+    end = ITERATIONS_AT_EACH_END if iterations else OPERATORS_AT_EACH_END
     if len(parts) <= most:
         return parts
     return [*parts[:end], _range(parts[end:-end], end + 1 if iterations else None), *parts[-end:]]

@@ -11,7 +11,7 @@ from workbench.viz._tape.formatting import Maths
 
 #: The width of one character in the 11-pixel monospace font of tags and group headings.
 SMALL_CHAR_WIDTH = 6.65
-BOX_PADDING = 9
+BOX_PADDING, LONGEST_LABEL = 9, 44
 #: The width of the + or − that opens or closes a group, and the height of an open one's heading.
 SIGN_WIDTH, HEADING_HEIGHT = 18, 24
 

@@ -15,11 +15,10 @@ from workbench.viz._tape.formatting import (
     value_text,
     with_numbers,
 )
-from workbench.viz._tape.graph import NodeContents, VisibleGraph
+from workbench.viz._tape.graph import VisibleGraph
 from workbench.viz._tape.groups import Group
 from workbench.viz._tape.rules import Rule, backward_rule, forward_rule
 from workbench.viz._tape.scene import SweepStep
-from workbench.viz._tape.sweep import Sweep
 from workbench.viz._text import counted, parenthesized
 
 #: One step writes out at most this many results or terms.
@@ -52,65 +51,64 @@ def _at_most(lines: list[Maths]) -> list[Maths]:
     return [*lines[: MOST_LINES - 1], [("muted", f"and {len(lines) - MOST_LINES + 1:,} more")]]
 
 
-def _start(graph: VisibleGraph, sweep: Sweep) -> SweepStep:
+def _start(graph: VisibleGraph) -> SweepStep:
     inputs = [node for node, item in enumerate(graph.items) if item.start is None]
-    description = "Press play, or step with the arrow keys. Select a node to see its arrays."
-    step = SweepStep(
-        "start", -1, description if graph.recording.rows else "No operator ran.", computed=inputs
-    )
-    if sweep.wrt is not None and inputs:
-        wrt = graph.recording.inputs[sweep.wrt]
+    hint = "Press play, or step with the arrow keys. Select a node to see its arrays."
+    step = SweepStep("start", -1, hint if graph.recording.rows else "No operator ran.")
+    step.computed = inputs
+    if graph.sweep.wrt is not None and inputs:
+        wrt = graph.recording.inputs[graph.sweep.wrt]
         ones = "tangent 1 in each element" if wrt.value.ndim else "tangent 1"
         others = ", and the other inputs with 0" * (len(inputs) > 1)
         step.description = f"Forward mode has one sweep. {wrt.name} starts with {ones}{others}."
-        step.derivatives = _tangents(graph, sweep, inputs)
+        step.derivatives = _tangents(graph, inputs)
     return step
 
 
-def _tangents(graph: VisibleGraph, sweep: Sweep, nodes: list[int]) -> list[tuple[int, str]]:
-    shown = ((node, graph.shown[node]) for node in nodes)
-    return [(node, derivative_text(sweep.tangents[x])) for node, x in shown if x in sweep.tangents]
+def _tangents(graph: VisibleGraph, nodes: list[int]) -> list[tuple[int, str]]:
+    shown, tangents = ((node, graph.shown[node]) for node in nodes), graph.sweep.tangents
+    return [(node, derivative_text(tangents[x])) for node, x in shown if x in tangents]
 
 
-def _operator_step(row: Row, graph: VisibleGraph, sweep: Sweep) -> tuple[str, list[Maths]]:
+def _operator_step(row: Row, graph: VisibleGraph) -> tuple[str, list[Maths]]:
     below = f"\n{' ' * len(row.name)} = "
     numbers, value = with_numbers(row), value_text(row.value)
     worked = [] if numbers in ("", value) else [numbers, " = "]
     maths: list[Maths] = [[formula(row, value_text), below, *worked, ("value", value)]]
-    if not sweep.forward:
+    if not graph.sweep.forward:
         return "An operator runs, and is recorded on the tape.", maths
-    if row not in sweep.tangents:
+    if row not in graph.sweep.tangents:
         return "An operator runs. Its result counts as a constant, and has no tangent.", maths
-    rule = forward_rule(row, graph.recording.uses[row], sweep.tangents)
+    rule = forward_rule(row, graph.recording.uses[row], graph.sweep.tangents)
     fallback: Maths = [f"the forward rule of {row.op}"]
-    maths.append(_rule_line(row.name, "dot", "=", rule, fallback, sweep.tangents[row]))
+    maths.append(_rule_line(row.name, "dot", "=", rule, fallback, graph.sweep.tangents[row]))
     return "An operator runs, and its rule gives the tangent along with the value.", maths
 
 
-def _collapsed_step(group: Group, graph: VisibleGraph, sweep: Sweep) -> tuple[str, list[Maths]]:
+def _collapsed_step(group: Group, graph: VisibleGraph) -> tuple[str, list[Maths]]:
     lines: list[Maths] = []
     for result in graph.results(group):
         lines.append([f"{result.name} = ", ("value", value_text(result.value))])
-        if result in sweep.tangents:
-            lines[-1] += ["\n", ("dot", result.name), " = ", *_amount(sweep.tangents[result])]
+        if result in graph.sweep.tangents:
+            lines[-1] += ["\n", ("dot", result.name), " = ", *_amount(graph.sweep.tangents[result])]
     description = f"{group.title}: {counted(group.stop - group.start, 'operator')} in one step."
-    if graph.is_recomputed(group) and not sweep.forward:
+    if graph.is_recomputed(group):
         description += " Only the result is kept."
     return description, _at_most(lines)
 
 
-def _forward(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
+def _forward(graph: VisibleGraph) -> list[SweepStep]:
     steps = []
     for node, item in enumerate(graph.items):
         if item.start is None:
             continue
         description, maths = (
-            _collapsed_step(item.group, graph, sweep)
+            _collapsed_step(item.group, graph)
             if item.group
-            else _operator_step(item.variables[0], graph, sweep)
+            else _operator_step(item.variables[0], graph)
         )
         step = SweepStep("forward", item.start, description, node, maths, computed=[node])
-        step.derivatives = _tangents(graph, sweep, [node])
+        step.derivatives = _tangents(graph, [node])
         step.neighbours = [source for source, target in graph.edges if target == node]
         steps.append(step)
     return steps
@@ -119,8 +117,8 @@ def _forward(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
 class _Backward:
     """The backward sweep as the engine ran it, with the running sum of each adjoint."""
 
-    def __init__(self, graph: VisibleGraph, sweep: Sweep) -> None:
-        self.graph, self.sweep = graph, sweep
+    def __init__(self, graph: VisibleGraph) -> None:
+        self.graph = graph
         self.sums: dict[Variable, Any] = {}
 
     def steps(self) -> list[SweepStep]:
@@ -132,17 +130,15 @@ class _Backward:
         seed = SweepStep("seed", len(recording.rows), description, graph.node[result])
         seed.maths = [[("bar", result.name), " = ", ("derivative", "1")]]
         seed.derivatives = [(graph.node[result], "1")] * (graph.shown[graph.node[result]] is result)
-        steps = (
-            self._backward_step(node, item) for node, item in reversed(list(enumerate(graph.items)))
-        )
+        steps = map(self._backward_step, reversed(range(len(graph.items))))
         return [seed, *filter(None, steps)]
 
-    def _backward_step(self, node: int, item: NodeContents) -> SweepStep | None:
+    def _backward_step(self, node: int) -> SweepStep | None:
+        item = self.graph.items[node]
         if item.start is None or not any(row._terms for row in item.variables):
             return None
-        step = SweepStep(
-            "backward", self.sweep.backward_time(item.start + len(item.variables) - 1), "", node
-        )
+        time = self.graph.sweep.backward_time(item.start + len(item.variables) - 1)
+        step = SweepStep("backward", time, "", node)
         if item.group:
             self._through_group(step, item.group)
         else:
@@ -154,15 +150,12 @@ class _Backward:
         use = self.graph.recording.uses[row]
         step.description = f"{formula(row, value_text)} passes its adjoint to its operands."
         if len(use.rows) > 1:
-            step.description = (
-                f"{row.op} passes back the adjoints of all its {len(use.rows)} results."
-            )
+            step.description = f"{row.op} passes back the adjoints of its {len(use.rows)} results."
         for position, term in row._terms.items():
             if (parent := row.parents[position]) is not None:
                 rule = backward_rule(row, use, position) if len(step.maths) < MOST_LINES else None
-                line = _rule_line(
-                    parent.name, "bar", "+=", rule, [f"the reverse rule of {row.op}"], term
-                )
+                fallback: Maths = [f"the reverse rule of {row.op}"]
+                line = _rule_line(parent.name, "bar", "+=", rule, fallback, term)
                 self._add(step, parent, term, line)
 
     def _through_group(self, step: SweepStep, group: Group) -> None:
@@ -193,7 +186,7 @@ class _Backward:
             step.derivatives.append((node, derivative_text(after)))
 
 
-def _checkpoints(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
+def _checkpoints(graph: VisibleGraph) -> list[SweepStep]:
     steps = []
     for depth, (group, nodes) in enumerate(graph.dropped().items(), 1):
         if not nodes:
@@ -202,16 +195,14 @@ def _checkpoints(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
         nudge, last = 1 / (1 + depth), graph.nodes_in(group)[-1]
         gone = "A checkpoint ends. Its result is kept, and its intermediate values are discarded."
         again = "The backward sweep reaches a checkpoint, and recomputes the discarded values."
-        end = group.stop - 1
-        steps += [
-            SweepStep("drop", end + nudge, gone, last, discarded=nodes),
-            SweepStep("recompute", sweep.backward_time(end) - nudge, again, last, computed=nodes),
-        ]
+        forward, backward = group.stop - 1, graph.sweep.backward_time(group.stop - 1)
+        steps.append(SweepStep("drop", forward + nudge, gone, last, discarded=nodes))
+        steps.append(SweepStep("recompute", backward - nudge, again, last, computed=nodes))
     return steps
 
 
-def sweep_steps(graph: VisibleGraph, sweep: Sweep) -> list[SweepStep]:
-    steps = [_start(graph, sweep), *_forward(graph, sweep)]
-    if not sweep.forward:
-        steps += _Backward(graph, sweep).steps() + _checkpoints(graph, sweep)
+def sweep_steps(graph: VisibleGraph) -> list[SweepStep]:
+    steps = [_start(graph), *_forward(graph)]
+    if not graph.sweep.forward:
+        steps += _Backward(graph).steps() + _checkpoints(graph)
     return sorted(steps, key=lambda step: step.time)

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.debugging import blame
 from workbench.debugging.rows import Variable
+from workbench.viz._tape.groups import group_tree
 from workbench.viz._tape.recording import TapeRecording
 from workbench.viz._tape.tangents import tangents
 
@@ -41,6 +42,7 @@ class Sweep:
         self.tangents = {} if wrt is None else tangents(recording, wrt)
         self.noun = "tangent" if self.forward else "adjoint"
         self.nonfinite = self._first_nonfinite()
+        self.root = group_tree(recording)
 
     def derivative(self, variable: Variable) -> Any:
         return self.tangents.get(variable) if self.forward else variable.adjoint

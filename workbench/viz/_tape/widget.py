@@ -19,8 +19,9 @@ from workbench.viz._tape import summary
 from workbench.viz._tape.arguments import SavedArguments
 from workbench.viz._tape.data import build_scene
 from workbench.viz._tape.figure import draw
-from workbench.viz._tape.graph import MOST_INPUTS
-from workbench.viz._tape.state import TapeState
+from workbench.viz._tape.graph import MOST_INPUTS, VisibleGraph
+from workbench.viz._tape.recording import recorded
+from workbench.viz._tape.sweep import Sweep
 from workbench.viz._view import View, static
 
 
@@ -35,44 +36,49 @@ class TapeView(View):
 
     def __init__(self, f: Function, args: tuple[Any, ...], mode: str) -> None:
         self._f, self._arguments, self._settings = f, SavedArguments(f, args), settings.get()
-        self._state = TapeState.initial(f, args, wrt=0 if mode == "forward" else None)
-        self._scene = build_scene(self._state.sweep, self._state.root, self._state.opened, {})
-        super().__init__(_data=self._for_page())
+        self._widths: dict[str, float] = {}
+        with np.errstate(all="ignore"):  # The view reports a NaN itself, at the user's line.
+            self._show(Sweep(recorded(f, args), wrt=0 if mode == "forward" else None), {}, {})
+        super().__init__()
         self.on_msg(self._on_request)
 
-    def _for_page(self) -> dict[str, Any]:
-        state = self._state
-        sliders = [
-            asdict(replace(slider, value=state.changes.get(slider.input, slider.value)))
-            for slider in self._arguments.sliders
-        ]
-        names = [each.name for each in state.sweep.recording.inputs[:MOST_INPUTS]]
-        return {
-            **asdict(self._scene),
-            "sliders": sliders,
-            "inputs": names,
-            "wrt": state.sweep.wrt,
+    def _show(self, sweep: Sweep, inputs: dict[int, float], is_open: dict[str, bool]) -> None:
+        """Show a sweep. If building its scene fails, the view stays as it was.
+
+        `inputs` are the values that sliders have set, by position. `is_open` has the groups that
+        the user opened or closed, by key, with the latest last.
+        """
+        self._scene = scene = build_scene(VisibleGraph(sweep, is_open), self._widths)
+        self._sweep, self._inputs, self._is_open = sweep, inputs, is_open
+        # Boxes only grow, so that the graph holds still under a slider.
+        self._widths = {node.name: node.width for node in scene.nodes if node.kind != "group"}
+        sliders = [replace(x, value=inputs.get(x.input, x.value)) for x in self._arguments.sliders]
+        self._data = {
+            **asdict(scene),
+            "sliders": list(map(asdict, sliders)),
+            "inputs": [each.name for each in sweep.recording.inputs[:MOST_INPUTS]],
+            "wrt": sweep.wrt,
         }
 
-    def _state_after(self, request: dict[str, Any]) -> TapeState:
+    @np.errstate(all="ignore")
+    def _carry_out(self, request: dict[str, Any]) -> None:
+        sweep, inputs, is_open = self._sweep, self._inputs, dict(self._is_open)
         if "group" in request:
-            return self._state.with_group(request["group"], request["open"])
-        if "wrt" in request:
-            return self._state.in_mode(request["wrt"])
-        changes = {**self._state.changes, request["input"]: float(request["value"])}
-        return self._state.run_again(self._f, self._arguments.trees(changes), changes)
+            is_open.pop(request["group"], None)
+            is_open[request["group"]] = request["open"]
+        elif "wrt" in request:
+            sweep = Sweep(sweep.recording, request["wrt"])
+        else:
+            inputs = {**inputs, request["input"]: float(request["value"])}
+            sweep = Sweep(recorded(self._f, self._arguments.trees(inputs)), sweep.wrt)
+        self._show(sweep, inputs, is_open)
 
     def _on_request(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
-        """Carry out a request. If it fails, keep the scene. Always reply, since the page waits."""
+        """The page waits for a reply, so it gets one whatever happens."""
         problem, token = "Interrupted.", settings.set(self._settings)
         try:
-            with np.errstate(all="ignore"):  # The view itself marks a NaN.
-                state = self._state_after(request)
-            # Boxes only grow, so that the graph holds still under a slider.
-            widths = {node.name: node.width for node in self._scene.nodes if node.kind != "group"}
-            self._scene = build_scene(state.sweep, state.root, state.opened, widths)
-            self._state, problem = state, ""
-            self._data = self._for_page()
+            self._carry_out(request)
+            problem = ""
         except Exception as error:  # The user's function may raise anything.
             problem = f"{type(error).__name__}: {error}"
         finally:
@@ -94,7 +100,7 @@ class TapeView(View):
 
     def __repr__(self) -> str:
         with np.errstate(all="ignore"):
-            return summary.text(self._state.sweep)
+            return summary.text(self._sweep)
 
 
 def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:

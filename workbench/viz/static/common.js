@@ -37,6 +37,14 @@ function viewRoot(className, ...children) {
   return html("div", { class: `wb-view ${className}`, tabindex: 0, "data-lm-suppress-shortcuts": true }, ...children);
 }
 
+/** A row of buttons, of which one is pressed. `choices` maps keys to labels. */
+function tabs(label, choices, choose) {
+  const keys = Object.keys(choices);
+  const buttons = keys.map((key) => html("button", { onclick: () => choose(key) }, choices[key]));
+  const mark = (chosen) => buttons.forEach((button, i) => (button.ariaPressed = keys[i] === chosen));
+  return { mark, element: html("div", { class: "wb-tabs", role: "group", "aria-label": label }, ...buttons) };
+}
+
 /** Handle keys in an element. `actions(stride)` maps keys to functions; with Shift the stride is 10. */
 function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {

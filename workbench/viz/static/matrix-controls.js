@@ -1,4 +1,4 @@
-// The parts of a matrix view's controls: requests to the kernel, zoom windows and tabs.
+// The parts of a matrix view's controls: requests to the kernel, and zoom windows.
 
 const SMALLEST_WINDOW = 4;
 
@@ -26,12 +26,4 @@ function windowAround(centre, length, size) {
   const kept = clamp(Math.round(length), Math.min(SMALLEST_WINDOW, size), size);
   const start = clamp(Math.round(centre - kept / 2), 0, size - kept);
   return [start, start + kept];
-}
-
-function tabs(label, choices, choose) {
-  const buttons = Object.entries(choices).map(([key, words]) =>
-    html("button", { "data-key": key, onclick: () => choose(key) }, words),
-  );
-  const mark = (chosen) => buttons.forEach((each) => (each.ariaPressed = each.dataset.key === chosen));
-  return { mark, element: html("div", { class: "wb-tabs", role: "group", "aria-label": label }, ...buttons) };
 }

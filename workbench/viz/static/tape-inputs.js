@@ -56,17 +56,15 @@ function makeModeSwitch(inputs, ask) {
   const options = inputs.map((name, index) => html("option", { value: index }, name));
   const wrt = html("select", { "aria-label": "The input with tangent 1" }, ...options);
   const choose = (mode) => ask("mode", { wrt: mode === "forward" ? wrt.selectedIndex : null });
-  const buttons = Object.entries({ reverse: "Reverse mode", forward: "Forward mode" }).map(([mode, label]) =>
-    html("button", { "data-mode": mode, onclick: () => choose(mode) }, label),
-  );
+  const modes = tabs("Mode", { reverse: "Reverse mode", forward: "Forward mode" }, choose);
   wrt.addEventListener("change", () => choose("forward"));
   const choice = html("label", {}, "with respect to ", wrt);
   function show(scene) {
-    for (const button of buttons) button.ariaPressed = button.dataset.mode === scene.mode;
+    modes.mark(scene.mode);
     choice.hidden = scene.mode !== "forward" || inputs.length < 2;
     wrt.selectedIndex = scene.wrt ?? wrt.selectedIndex;
   }
-  const element = div("wb-tape-mode", span("wb-tabs", ...buttons), choice);
+  const element = div("wb-tape-mode", modes.element, choice);
   element.hidden = inputs.length === 0;
   return { element, show };
 }
