@@ -40,32 +40,25 @@ from workbench.derivatives.products import (
 )
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
-from workbench.training import (
-    Callback,
-    Checkpoint,
-    EarlyStopping,
-    NonFiniteLossError,
-    Run,
-    TrainState,
-    Validation,
-    adjust,
-    adjust_,
+from workbench.training.batching import batches
+from workbench.training.callbacks import every
+from workbench.training.checkpoints.callback import Checkpoint
+from workbench.training.checkpoints.model_state import load_state_, state
+from workbench.training.checkpoints.saving import load, load_history, save
+from workbench.training.early_stopping import EarlyStopping
+from workbench.training.finite import NonFiniteLossError
+from workbench.training.fitting import fit
+from workbench.training.run import Callback, Run, runs
+from workbench.training.steps import (
     apply_gradients,
     apply_gradients_,
-    batches,
     compute_gradients,
-    every,
-    fit,
-    load,
-    load_history,
-    load_state_,
-    runs,
-    save,
     single_train_step,
     single_train_step_,
-    state,
 )
 from workbench.training.train import train
+from workbench.training.train_state import TrainState, adjust, adjust_
+from workbench.training.validation import Validation
 from workbench.transforms.checkpoint import checkpointed
 from workbench.transforms.cond import cond
 from workbench.transforms.custom import custom_jvp, custom_vjp

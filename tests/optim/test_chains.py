@@ -46,12 +46,23 @@ def test_adjust_reaches_each_rule_that_has_the_setting():
     assert new.rule == Chain(WeightDecay(0.25), ClipNorm(2), optim.AdamW(0.5, weight_decay=0.25))
 
 
-def test_the_rate_in_force():
-    halving = Descent(optim.exponential_decay(1, 0.5))
-    assert Chain(ClipNorm(), halving, Descent(3))._learning_rate(2) == 0.25
-    assert Chain(AccumGrad(2), halving)._learning_rate(3) == 0.5
-    assert Chain(halving, AccumGrad(2))._learning_rate(3) == 0.125
-    assert Chain(ClipNorm())._learning_rate(0) is ClipNorm()._learning_rate(0) is None
+HALVING = Descent(optim.exponential_decay(1, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("links", "updates", "rate"),
+    [
+        ([ClipNorm(), HALVING, Descent(3)], 2, 0.25),
+        ([AccumGrad(2), HALVING], 3, 0.5),
+        ([HALVING, AccumGrad(2)], 3, 0.125),
+        ([ClipNorm()], 0, None),
+    ],
+)
+def test_the_rate_in_force(links, updates, rate):
+    state = optim.setup(Chain(*links), 1.0)
+    for _ in range(updates):
+        state, _ = optim.update(state, 1.0, 1.0)
+    assert state.learning_rate() == rate
 
 
 @eager_and_compiled

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose as close
 from numpy.testing import assert_array_equal
 
 import workbench as wb
-from workbench.training.train import train
+from workbench import train
 
 NET = wb.nn.Chain(wb.nn.Dense(2, 4), wb.nn.BatchNorm(4), wb.nn.Dropout(0.3), wb.nn.Dense(4, 1))
 X = np.random.default_rng(0).normal(size=(12, 2))
@@ -73,7 +73,7 @@ def test_the_data_may_change_the_model_and_the_optimiser():
 
 def test_a_bad_step_is_not_written():
     model, state = made()
-    first = DATA._batch(0, 0)
+    first = next(iter(wb.batches(X, X[:, :1], size=4)))
     with pytest.raises(wb.NonFiniteLossError, match="epoch 0, item 1") as caught:
         train(loss, model, [first, (first[0] * np.nan, first[1])], state)
     assert_same(model, state, fitted(1))

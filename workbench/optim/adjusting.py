@@ -51,7 +51,7 @@ def adjust(state: Tree, lr: Rate | None = None, **settings: Any) -> Tree:
     >>> wb.optim.adjust(wb.optim.setup(wb.optim.Descent(0.1), [np.ones(2)]), lr=0.01)
     [Slot(Descent(lr=0.01), count=0)]
     """
-    slots, structure = slots_of(state, "use wb.adjust")
+    slots, structure = slots_of(state)
     new = {slot: slot.replaced(rule=rule) for slot, rule in _new_rules(slots, lr, settings).items()}
     return structure.unflatten(map(new.get, slots))
 

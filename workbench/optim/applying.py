@@ -79,7 +79,7 @@ def _as_python_number(x: Any, kind: type) -> Any:
 
 
 class _Gate(Rule):
-    """Leads a recipe where the flag `frozen` is traced, so that Python cannot branch on it."""
+    """Comes first in a recipe if `frozen` is traced, since Python cannot branch on it."""
 
     #: 1 if the rules that follow are to run, and else 0.
     due: float
@@ -149,7 +149,7 @@ class Progress(NamedTuple):
 
 
 def same_kind(new: Array, old: Array) -> Array:
-    """`new` as a Python float or a 0-d array if `old` is one, which arithmetic forgets."""
+    """`new` as a Python float or a 0-d array if `old` is one, which arithmetic does not keep."""
     if type(new) is Traced:
         is_weak = type(old) is float or (type(old) is Traced and old.weak)
         return Traced(new.value, weak=True) if is_weak else new

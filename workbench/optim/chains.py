@@ -18,7 +18,7 @@ from workbench.transforms.grad import stop_gradient
 
 
 class Chain(Rule):
-    """Rules in a row. The first gets the gradient, and each other one the step before it.
+    """Rules in a row. The first gets the gradient, and each later one the previous step.
 
     The last step is subtracted from the parameter. So `ClipGrad` before `Adam` bounds the
     gradient, and after it how far the parameter moves.
@@ -90,7 +90,7 @@ class ClipGrad(Rule):
 class ClipNorm(Rule):
     """Scales all gradients by one factor, so that their joint length is at most `max_norm`.
 
-    The length is the 2-norm over all parameters that one update moves with a ClipNorm. A tied
+    The length is the 2-norm over all updated parameters whose rule has a ClipNorm. A tied
     array counts once, with the sum of its gradients.
 
     Examples
@@ -180,8 +180,8 @@ class AccumGrad(Rule):
         return np.zeros_like(p)
 
     def _tally_after(self, tally: Tally, updates: Any) -> Tally:
-        # After `adjust` to a smaller n, more may be held than a release needs. They go out with
-        # the next. There is no branch here, since the counts may be traced.
+        # After `adjust` to a smaller n, more than n gradients may be held. They all go into the
+        # next mean. There is no branch here, since the counts may be traced.
         surplus = (tally.held >= self.n) * (tally.held - self.n + 1)
         total = tally.held - surplus + updates
         return Tally(total % self.n + (updates == 0) * surplus, tally.released + total // self.n)

@@ -1,4 +1,4 @@
-"""Lets a `Duplicated` stand for its value as parameters, and for its shadow as their gradient."""
+"""Lets `update` take a `Duplicated`: its value is the parameters, and its shadow the gradient."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def is_trainable(leaf: Any) -> bool:
     return is_array(leaf) and spec_of(leaf).dtype.kind == "f"
 
 
-def held(leaf: Any) -> Any:
+def without_param(leaf: Any) -> Any:
     """The array of a Param, and any other leaf as it is."""
     return leaf.value if isinstance(leaf, Param) else leaf
 
@@ -39,7 +39,7 @@ def _is_known_zero(tree: Tree) -> bool:
     return all(x is not None and not np.any(x) for x in known)
 
 
-class Shadowed:
+class DuplicatedTree:
     """Parameters that may be a Duplicated, or hold some."""
 
     def __init__(self, ps: Tree) -> None:
@@ -54,7 +54,8 @@ class Shadowed:
             leaves[place] = getattr(self._leaves[place], part)
         return self._structure.unflatten(leaves)
 
-    def _unshadowed(self) -> dict[str, Any]:
+    def _outside(self) -> dict[str, Any]:
+        """The trained leaves that are in no Duplicated, by their paths."""
         names = paths(self._structure, "ps")
         return {name: x for name, x in zip(names, self._leaves, strict=True) if is_trainable(x)}
 
@@ -66,7 +67,7 @@ class Shadowed:
             return structure.unflatten(
                 self._gradient_in(part) if isinstance(part, Duplicated) else part for part in parts
             )
-        for name in self._unshadowed():
+        for name in self._outside():
             raise ArgumentTypeError(
                 f"The update got no gradients, and {name} has no shadow to take one from.",
                 "Write update(state, ps, grads), or give a wb.Duplicated as ps.",
@@ -78,8 +79,10 @@ class Shadowed:
         own = {id(leaf) for leaf in flatten(self.bare)[0]}
         if all(id(leaf) in own for leaf in flatten(pair.val)[0] if is_trainable(leaf)):
             return pair.dval
-        is_mirror = any(self._leaves[place]._created == pair._created for place in self._places)
-        if is_mirror and _is_known_zero(pair.dval):
+        is_its_gradient = any(
+            self._leaves[place]._created == pair._created for place in self._places
+        )
+        if is_its_gradient and _is_known_zero(pair.dval):
             return pair.val
         raise ArgumentTypeError(
             "The gradients hold a Duplicated, and either half of it could be meant.",
@@ -87,16 +90,16 @@ class Shadowed:
         )
 
     def check_writable(self) -> None:
-        """The containers around a Duplicated are copies in `bare`, so a number there is too."""
-        for name, leaf in self._unshadowed().items() if self._places else ():
-            if not is_mutable_array(held(leaf)):
+        """Refuse a number outside a Duplicated. It would be written into a copied container."""
+        for name, leaf in self._outside().items() if self._places else ():
+            if not is_mutable_array(without_param(leaf)):
                 raise ArgumentTypeError(
                     f"{name} is a number beside a Duplicated, and cannot be written into.",
                     "Make it an array, as with np.array(1.0), or put it inside the Duplicated.",
                 )
 
-    def around(self, new: Tree) -> Tree:
-        """New bare parameters, with the shadows that the old ones had."""
+    def with_shadows(self, new: Tree) -> Tree:
+        """New parameters, put in a Duplicated with the old shadow wherever the old ones were."""
         if not self._places:
             return new
         parts = self._structure.flatten_up_to(new)

@@ -1,4 +1,4 @@
-"""Holds a part of the parameters still, and lets it go on."""
+"""Freezes a part of the parameters, so that updates leave it as it is, and thaws it again."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from workbench.optim.slots import check_whole_ties, slots_of
 
 def _set_frozen(state: Tree, frozen: bool) -> Tree:
     slots = [slot for slot in slots_of(state, "pass its .optimizer_state")[0] if slot is not None]
-    if not frozen:  # One frozen place is enough to hold a tied array.
+    if not frozen:  # One frozen place is enough to freeze a tied array.
         check_whole_ties(slots, "thaw_")
     commit = Commit("setup")
     for slot in slots:
@@ -19,7 +19,7 @@ def _set_frozen(state: Tree, frozen: bool) -> Tree:
 
 
 def freeze_(state: Tree) -> Tree:
-    """Stop all updates of the parameters that `state` serves, and return it.
+    """Stop all updates of the parameters that `state` belongs to, and return it.
 
     Their values, moments and counts stay as they are, and `ClipNorm` leaves them out. A tied
     array is frozen in all of its places.
@@ -41,7 +41,7 @@ def freeze_(state: Tree) -> Tree:
 
 
 def thaw_(state: Tree) -> Tree:
-    """Undo `freeze_` for the parameters that `state` serves, and return it.
+    """Undo `freeze_` for the parameters that `state` belongs to, and return it.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Writes that happen all together or not at all."""
+"""Updates in place, as transactions: either all of their writes happen, or none does."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.slots import Pairing, Slot
+from workbench.optim.slots import FlatParameters, Slot
 from workbench.transforms.flat_tree import is_mutable_array
 from workbench.transforms.states import StateCell
 
 
-def _refuse_overlaps(pairing: Pairing, written: Iterable[int]) -> None:
-    """Of two updates that are written into the same memory, one would be lost."""
-    arrays = {i: leaf for i in written if isinstance(leaf := pairing.leaves[i], np.ndarray)}
+def _refuse_overlaps(flat: FlatParameters, written: Iterable[int]) -> None:
+    """Refuse parameters that share memory, since one update would overwrite the other."""
+    arrays = {i: leaf for i in written if isinstance(leaf := flat.leaves[i], np.ndarray)}
     if all(array.base is None for array in arrays.values()):
         return
-    first_place = {place: places[0] for places in pairing.places for place in places}
+    first_place = {place: places[0] for places in flat.places for place in places}
     earlier: list[tuple[int, int]] = []
     for (start, end), place in sorted((byte_bounds(array), i) for i, array in arrays.items()):
         earlier = [(reach, other) for reach, other in earlier if reach > start]
@@ -32,7 +32,7 @@ def _refuse_overlaps(pairing: Pairing, written: Iterable[int]) -> None:
             is_tied = first_place[other] == first_place[place]
             if not is_tied and np.shares_memory(arrays[other], arrays[place]):
                 raise ArgumentValueError(
-                    f"{' and '.join(map(pairing.name, sorted((other, place))))} share memory, so "
+                    f"{' and '.join(map(flat.name, sorted((other, place))))} share memory, so "
                     "one update would overwrite the other.",
                     "To tie them, keep one array and take the view, such as w.T, in the model. "
                     "Or copy one of them.",
@@ -44,6 +44,7 @@ class Commit:
     """Gathers writes and checks them, so that none can fail once the first has been made."""
 
     def __init__(self, pure: str) -> None:
+        """`pure` names the function that errors recommend instead."""
         self._instead = f"use {pure}, which gives new values and writes nothing"
         self._writes: list[tuple[Callable[[Any, Any, Any], None], Any, Any, Any]] = []
 
@@ -52,58 +53,58 @@ class Commit:
         for name, value in attributes.items():
             self._writes.append((object.__setattr__, target, name, value))
 
-    def set_parameters(self, pairing: Pairing, ps: Tree, values: Sequence[Array]) -> None:
-        """Plan to write `values` into `ps`, from which `pairing` was made."""
+    def set_parameters(self, flat: FlatParameters, ps: Tree, values: Sequence[Array]) -> None:
+        """Plan to write `values` into `ps`, from which `flat` was made."""
         written: dict[int, int] = {}
-        for places, old, new in zip(pairing.places, pairing.values, values, strict=True):
+        for places, old, new in zip(flat.places, flat.values, values, strict=True):
             if new is old:
                 continue
-            self._refuse_traced(pairing, places[0], [new])
+            self._refuse_traced(flat, places[0], [new])
             for place in places:
-                leaf = pairing.leaves[place]
+                leaf = flat.leaves[place]
                 if not is_mutable_array(leaf):
-                    self._set_number(pairing, ps, place, new)
+                    self._set_number(flat, ps, place, new)
                 elif isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
                     raise ArgumentValueError(
-                        f"{pairing.name(place)} is read-only.", f"Copy it, or {self._instead}."
+                        f"{flat.name(place)} is read-only.", f"Copy it, or {self._instead}."
                     )
                 elif (first := written.setdefault(id(leaf), place)) not in places:
                     raise ArgumentValueError(
-                        f"{pairing.name(first)} and {pairing.name(place)} are one array, but "
+                        f"{flat.name(first)} and {flat.name(place)} are one array, but "
                         "were two when the optimiser was set up.",
                         "To tie them, set the optimiser up again. Or copy one of them.",
                     )
                 elif first == place:
                     self._writes.append((operator.setitem, leaf, ..., written_like(new, leaf)))
-        _refuse_overlaps(pairing, written.values())
+        _refuse_overlaps(flat, written.values())
 
     def set_cells(self, changes: Iterable[tuple[StateCell, Tree]]) -> None:
         """Plan to give StatefulLayers their new states."""
         for cell, states in changes:
             self.set(cell, tree=states)
 
-    def set_slots(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
-        """Plan to write what an update changes into the state from which `pairing` was made."""
-        for places, slot in zip(pairing.places, slots, strict=True):
+    def set_slots(self, flat: FlatParameters, slots: Sequence[Slot]) -> None:
+        """Plan to write what an update changes into the state from which `flat` was made."""
+        for places, slot in zip(flat.places, slots, strict=True):
             for place in places:
-                entry = pairing.entries[place]
+                entry = flat.entries[place]
                 self.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
 
-    def check_moments(self, pairing: Pairing, slots: Sequence[Slot]) -> None:
-        """An AccumGrad may take in a traced gradient and leave its parameter as it is."""
-        for places, slot in zip(pairing.places, slots, strict=True):
-            self._refuse_traced(pairing, places[0], slot.moments)
+    def check_moments(self, flat: FlatParameters, slots: Sequence[Slot]) -> None:
+        """Refuse traced moments, which an AccumGrad can have while its parameter is unchanged."""
+        for places, slot in zip(flat.places, slots, strict=True):
+            self._refuse_traced(flat, places[0], slot.moments)
 
-    def _refuse_traced(self, pairing: Pairing, place: int, arrays: Sequence[Array]) -> None:
+    def _refuse_traced(self, flat: FlatParameters, place: int, arrays: Sequence[Array]) -> None:
         if Traced in map(type, arrays):
             raise ArgumentTypeError(
-                f"{pairing.name(place)} cannot be updated in place under a transform.",
+                f"{flat.name(place)} cannot be updated in place under a transform.",
                 f"There, {self._instead}.",
             )
 
-    def _set_number(self, pairing: Pairing, ps: Tree, place: int, new: Array) -> None:
+    def _set_number(self, flat: FlatParameters, ps: Tree, place: int, new: Array) -> None:
         """A number cannot change, but the list, dict or dataclass that holds it can."""
-        path = pairing.structure.accessors()[place]
+        path = flat.structure.accessors()[place]
         holder: Any = path[:-1](ps) if path else None
         if isinstance(holder, list | dict):
             self._writes.append((operator.setitem, holder, path[-1].entry, new))
@@ -111,7 +112,7 @@ class Commit:
             self._writes.append((object.__setattr__, holder, path[-1].entry, new))
         else:
             raise ArgumentTypeError(
-                f"{pairing.name(place)} is a {type(pairing.leaves[place]).__name__} in a place "
+                f"{flat.name(place)} is a {type(flat.leaves[place]).__name__} in a place "
                 "that cannot be written into.",
                 f"Make it an array, as with np.array(1.0), or {self._instead}.",
             )

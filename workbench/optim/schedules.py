@@ -53,11 +53,11 @@ def _exponential(count: Any, lr: Any, factor: Any, every: Any) -> Any:
     return lr * factor ** (count / every)
 
 
-def _stairs(count: Any, lr: Any, factor: Any, every: Any) -> Any:
+def _stepwise(count: Any, lr: Any, factor: Any, every: Any) -> Any:
     return lr * factor ** (count // every)
 
 
-def _ramp(count: Any, lr: Rate, steps: Any) -> Any:
+def _warmup(count: Any, lr: Rate, steps: Any) -> Any:
     rate = lr((count > steps) * (count - steps)) if callable(lr) else lr
     return np.minimum(count / steps, 1) * rate
 
@@ -103,7 +103,7 @@ def step_decay(lr: float, factor: float, every: int) -> Callable[[int], float]:
     >>> [schedule(count) for count in (0, 9, 10)]
     [1.0, 1.0, 0.25]
     """
-    return _by_factor("step_decay", _stairs, lr, factor, every)
+    return _by_factor("step_decay", _stepwise, lr, factor, every)
 
 
 def warmup(lr: Rate, steps: int) -> Callable[[int], float]:
@@ -122,4 +122,4 @@ def warmup(lr: Rate, steps: int) -> Callable[[int], float]:
     [0.0, 0.5, 1.0, 0.5]
     """
     lr = lr if callable(lr) else NOT_NEGATIVE.checked("lr", lr)
-    return Schedule("warmup", _ramp, lr=lr, steps=COUNT.checked("steps", steps))
+    return Schedule("warmup", _warmup, lr=lr, steps=COUNT.checked("steps", steps))

@@ -17,7 +17,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
 
 
-class _Range(NamedTuple):
+class _Scales(NamedTuple):
     """Powers of two for one dtype. Scaling by them is exact."""
 
     #: Numbers between these are squared as they are.
@@ -29,10 +29,10 @@ class _Range(NamedTuple):
 
 
 @functools.cache
-def _range(dtype: np.dtype) -> _Range:
+def _scales(dtype: np.dtype) -> _Scales:
     top = np.finfo(dtype).maxexp
     exponents = 16 - top // 2, top // 2 - 16, 3 * top // 4, -top // 2 - 8
-    return _Range(*(dtype.type(2.0**exponent) for exponent in exponents))
+    return _Scales(*(dtype.type(2.0**exponent) for exponent in exponents))
 
 
 def _root(squares: Array) -> Array:
@@ -41,7 +41,7 @@ def _root(squares: Array) -> Array:
 
 
 def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
-    """Whether that is known, as it is not under jit."""
+    """Whether all squares are known to be in range. Under jit the numbers are not known."""
     moment, gradient, eps = (
         concrete_or_none(moment),
         concrete_or_none(gradient),
@@ -49,7 +49,7 @@ def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
     )
     if moment is None or gradient is None or eps is None:
         return False
-    small, large, *_ = _range(gradient.dtype)
+    small, large, *_ = _scales(gradient.dtype)
     return not gradient.size or bool(
         eps >= small and moment.min() >= 0 and -large <= gradient.min() and gradient.max() <= large
     )
@@ -63,7 +63,7 @@ def divide_by_root(
     if _needs_no_scaling(moment, gradient, eps):
         squares = kept + take * gradient * gradient
         return numerator / (_root(squares) + eps), squares
-    small, large, up, down = _range(gradient.dtype)
+    small, large, up, down = _scales(gradient.dtype)
     one, size = gradient.dtype.type(1), np.maximum(abs(gradient), -kept)
     # Beside an eps of the usual size, a square that underflows does no harm.
     is_small = (size < small) & (kept < np.where(eps < small, small * small, -np.inf * one))

@@ -16,7 +16,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.optim.applying import Progress, at_start
 from workbench.optim.calling import Moments, call_init
 from workbench.optim.chains import AccumGrad, Tally
-from workbench.optim.duplicated import Shadowed, held, is_trainable
+from workbench.optim.duplicated import DuplicatedTree, is_trainable, without_param
 from workbench.optim.rule import Rule, check_rule
 from workbench.transforms.flat_tree import check_leaf, is_array, is_mutable_array, spec_of
 from workbench.transforms.states import StateCell, stateful_in
@@ -49,7 +49,7 @@ class Slot:
     tallies : tuple
         For each `AccumGrad`, how many gradients are ``.held`` and how many means ``.released``.
     frozen : bool
-        Whether `freeze_` holds the parameter still.
+        Whether `freeze_` has stopped its updates.
     """
 
     rule: Rule
@@ -60,7 +60,7 @@ class Slot:
     form: SlotForm
     #: Whether it was rebuilt from leaves, which gives each place of a tie a slot of its own.
     is_rebuilt = False
-    #: An error that outlines a structure does not look inside.
+    #: Errors that print a tree's structure show just its name.
     _outlined_by_name = True
 
     def __init__(self, **fields: Any) -> None:
@@ -91,7 +91,7 @@ class Slot:
 
     @property
     def is_frozen(self) -> bool:
-        """Whether it is known to be, as it is not while the flag is traced."""
+        """Whether the parameter is known to be frozen. A traced flag is not known."""
         flag = self.frozen
         return flag is not False and type(flag) is not Traced and bool(np.all(flag))
 
@@ -123,14 +123,13 @@ def _join_slot(form: SlotForm, parts: Iterable[Any]) -> Slot:
 register_node(Slot, _split_slot, _join_slot)
 
 
-def slots_of(state: Tree, for_a_train_state: str) -> tuple[list[Any], Structure]:
-    """The slots of a state, with None where nothing is trained, and what puts them back."""
+def slots_of(state: Tree, advice: str = "use wb.adjust") -> tuple[list[Any], Structure]:
+    """The slots of a state, with None where nothing is trained, and the state's structure."""
     leaves, structure = flatten(state, lambda node: type(node) is Slot)
     if any(leaf is not None and type(leaf) is not Slot for leaf in leaves):
         raise ArgumentTypeError(
             f"This {type(state).__name__} is not an optimiser's state.",
-            "Give what wb.optim.setup returned, or a part of it. "
-            f"For a TrainState {for_a_train_state}.",
+            f"Give what wb.optim.setup returned, or a part of it. For a TrainState {advice}.",
         )
     return leaves, structure
 
@@ -162,9 +161,9 @@ def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
 
 
 def _without_states(state: Tree, ps: Tree) -> Tree:
-    """The mirror of a StatefulLayer would else hold the layer's states as well, and go stale."""
-    for mirror in stateful_in(state) if stateful_in(ps) else ():
-        mirror._cell = StateCell(None)
+    """Drop the layer states that `state` took over from each StatefulLayer. They would go stale."""
+    for layer in stateful_in(state) if stateful_in(ps) else ():
+        layer._cell = StateCell(None)
     return state
 
 
@@ -183,22 +182,22 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     Returns
     -------
     tree
-        It mirrors `ps`, so ``state[i]`` serves ``ps[i]``. It has a `Slot` for each parameter, and
-        None where nothing is trained.
+        It mirrors `ps`, so ``state[i]`` belongs to ``ps[i]``. It has a `Slot` for each parameter,
+        and None where nothing is trained.
 
     Examples
     --------
     >>> w = np.ones(2)
-    >>> state = wb.optim.setup(wb.optim.Descent(0.1), {"a": w, "b": w, "name": "twins"})
+    >>> state = wb.optim.setup(wb.optim.Descent(0.1), {"a": w, "b": w, "name": "tied"})
     >>> state["b"]
     Slot(Descent(lr=0.1), count=0, tied: ps['a'] is ps['b'])
     >>> print(state["name"])
     None
     """
     check_rule(rule)
-    ps = Shadowed(ps).bare
+    ps = DuplicatedTree(ps).bare
     leaves, structure = flatten(ps)
-    leaves, names = list(map(held, leaves)), paths(structure, "ps")
+    leaves, names = list(map(without_param, leaves)), paths(structure, "ps")
     parameters: dict[Any, list[int]] = {}
     for place, leaf in enumerate(leaves):
         check_leaf(leaf, lambda: names[place])  # noqa: B023
@@ -218,14 +217,17 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     return _without_states(structure.unflatten(slots), ps)
 
 
-class Pairing:
-    """Parameters matched with their slots, and listed with a tied array just once."""
+class FlatParameters:
+    """The trained arrays of a tree and their slots, as two flat lists.
+
+    A tied array is listed once. A *place* is an index among the leaves of the tree.
+    """
 
     def __init__(self, state: Tree, ps: Tree) -> None:
         self._ps = ps
         self._given, self.structure = flatten(ps)
         #: The leaves, with its array in the place of each Param.
-        self.leaves = list(map(held, self._given))
+        self.leaves = list(map(without_param, self._given))
         if isinstance(state, Rule):
             raise ArgumentTypeError(f"The state is the bare rule {state}.", _SET_UP_AGAIN)
         #: What the state has at each leaf of the parameters.
@@ -264,6 +266,10 @@ class Pairing:
                     "the optimiser was set up, so they are updated apart. To tie them, set the "
                     "optimiser up again, or give ts.replace an optimizer too."
                 )
+
+    def fixed(self) -> list[Any]:
+        """The leaves that are not trained."""
+        return [leaf for leaf, slot in zip(self.leaves, self.entries, strict=True) if slot is None]
 
     def name(self, place: int, root: str = "ps") -> str:
         return paths(self.structure, root)[place]
@@ -310,12 +316,12 @@ class Pairing:
     def state(self, slots: Sequence[Slot]) -> Tree:
         """The optimiser's state, with new slots."""
         for slot in slots:
-            slot.is_rebuilt = False  # It stands in all the places of its tie.
+            slot.is_rebuilt = False  # This one slot goes into all the places of its tie.
         entries = self._filled([None] * len(self.leaves), slots)
         return _without_states(self.structure.unflatten(entries), self._ps)
 
-    def own_state(self) -> Tree:
-        """An equal state, which no call in place can change along with the first."""
+    def copy_of_state(self) -> Tree:
+        """An equal state with new slots, so that an update in place of one leaves the other."""
         return self.state([slot.replaced() for slot in self.slots])
 
     def _filled(self, leaves: list[Any], new: Sequence[Any]) -> list[Any]:

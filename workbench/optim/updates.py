@@ -11,52 +11,52 @@ from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like
 from workbench.numpy._traced import Array
 from workbench.optim.applying import ParameterUpdate, run_updates
-from workbench.optim.duplicated import FROM_SHADOW, Shadowed
+from workbench.optim.duplicated import FROM_SHADOW, DuplicatedTree
 from workbench.optim.in_place import Commit
 from workbench.optim.on_gpu import run_updates_on_gpu
-from workbench.optim.slots import Pairing, Slot
+from workbench.optim.slots import FlatParameters, Slot
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
 
-def gradient_leaves(pairing: Pairing, grads: Tree) -> list[Any]:
+def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
     """The gradient at each leaf of the parameters. None may stand for a whole subtree."""
     parts, structure = flatten(grads)
-    if structure != pairing.structure and structure.is_prefix(pairing.structure):
-        subtrees = structure.flatten_up_to(pairing.parameters(pairing.values))
+    if structure != flat.structure and structure.is_prefix(flat.structure):
+        subtrees = structure.flatten_up_to(flat.parameters(flat.values))
         grads = structure.unflatten(
-            _blank(subtree) if part is None else part
+            _nones_like(subtree) if part is None else part
             for part, subtree in zip(parts, subtrees, strict=True)
         )
-    leaves = flatten_like(pairing.structure, grads, "the gradients", "ps")
-    for places, value in zip(pairing.places, pairing.values, strict=True):
+    leaves = flatten_like(flat.structure, grads, "the gradients", "ps")
+    for places, value in zip(flat.places, flat.values, strict=True):
         for place in places:
             if (leaf := leaves[place]) is None:
                 continue
             if not is_array(leaf):
                 raise ArgumentTypeError(
-                    f"{pairing.name(place, 'grads')} is a {type(leaf).__name__}.",
+                    f"{flat.name(place, 'grads')} is a {type(leaf).__name__}.",
                     "Give an array, or None to leave that parameter as it is.",
                 )
             if np.shape(leaf) != np.shape(value):
                 raise ShapeError(
-                    f"{pairing.name(place, 'grads')} has shape {np.shape(leaf)}, but "
-                    f"{pairing.name(place)} has shape {np.shape(value)}.",
+                    f"{flat.name(place, 'grads')} has shape {np.shape(leaf)}, but "
+                    f"{flat.name(place)} has shape {np.shape(value)}.",
                     "Give each parameter a gradient of its own shape.",
                 )
     return leaves
 
 
-def _blank(tree: Tree) -> Tree:
+def _nones_like(tree: Tree) -> Tree:
     leaves, structure = flatten(tree)
     return structure.unflatten([None] * len(leaves))
 
 
-def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
+def updated(flat: FlatParameters, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
     """Each parameter's new slot and value, given the gradient at each leaf."""
-    slots, values = [slot.replaced() for slot in pairing.slots], list(pairing.values)
+    slots, values = [slot.replaced() for slot in flat.slots], list(flat.values)
     is_for_gpu = any(map(is_on_gpu, (*values, *gradients, *(m for s in slots for m in s.moments))))
     pending: dict[int, tuple[Any, ...]] = {}
-    for i, (places, slot) in enumerate(zip(pairing.places, slots, strict=True)):
+    for i, (places, slot) in enumerate(zip(flat.places, slots, strict=True)):
         parts = [gradients[place] for place in places if gradients[place] is not None]
         progress = slot.progress()
         if parts and (recipe := progress.recipe()):
@@ -71,7 +71,7 @@ def updated(pairing: Pairing, gradients: Sequence[Any]) -> tuple[list[Slot], lis
 
 
 def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
-    """Move the parameters by their gradients, and leave all arguments as they are.
+    """Update the parameters from their gradients, and leave all arguments as they are.
 
     It can be differentiated, batched and compiled, also in the rule's settings.
 
@@ -97,10 +97,10 @@ def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree
     >>> ps
     {'w': array([0.5, 1.5])}
     """
-    shadowed = Shadowed(ps)
-    pairing = Pairing(state, shadowed.bare)
-    slots, values = updated(pairing, gradient_leaves(pairing, shadowed.gradients(grads)))
-    return pairing.state(slots), shadowed.around(pairing.parameters(values))
+    tree = DuplicatedTree(ps)
+    flat = FlatParameters(state, tree.bare)
+    slots, values = updated(flat, gradient_leaves(flat, tree.gradients(grads)))
+    return flat.state(slots), tree.with_shadows(flat.parameters(values))
 
 
 def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
@@ -115,13 +115,13 @@ def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tre
     >>> w
     array([0.5, 1.5])
     """
-    shadowed = Shadowed(ps)
-    shadowed.check_writable()
-    pairing = Pairing(state, shadowed.bare)
-    slots, values = updated(pairing, gradient_leaves(pairing, shadowed.gradients(grads)))
+    tree = DuplicatedTree(ps)
+    tree.check_writable()
+    flat = FlatParameters(state, tree.bare)
+    slots, values = updated(flat, gradient_leaves(flat, tree.gradients(grads)))
     commit = Commit("update")
-    commit.check_moments(pairing, slots)
-    commit.set_parameters(pairing, shadowed.bare, values)
-    commit.set_slots(pairing, slots)
+    commit.check_moments(flat, slots)
+    commit.set_parameters(flat, tree.bare, values)
+    commit.set_slots(flat, slots)
     commit.run()
     return state, ps

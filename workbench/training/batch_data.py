@@ -1,4 +1,4 @@
-"""Prepares a batch for an objective, and holds a compiled step to what data frames mean."""
+"""Converts a batch for an objective, and checks that making arrays of data frames is harmless."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ _ROUNDING = {"float16": 1e-2, "float32": 1e-4}
 _calls: weakref.WeakKeyDictionary[Function, tuple[int, float]] = weakref.WeakKeyDictionary()
 
 
-def _is_other_float(leaf: Any) -> bool:
+def _is_unsupported_float(leaf: Any) -> bool:
     is_plain = is_mutable_array(leaf) or isinstance(leaf, np.generic)
     return is_plain and leaf.dtype.kind == "f" and leaf.dtype.itemsize not in (4, 8)
 
 
 def _traceable(leaf: Any) -> Any:
-    if not _is_other_float(leaf):
+    if not _is_unsupported_float(leaf):
         return leaf
     return leaf.astype(np.float32 if leaf.dtype.itemsize < 4 else np.float64)
 
@@ -35,7 +35,7 @@ def _traceable(leaf: Any) -> Any:
 def with_traceable_floats(data: Tree) -> Tree:
     """The batch with float32 for float16 and float64 for long doubles, which no operator takes."""
     leaves, structure = flatten(data)
-    if not any(map(_is_other_float, leaves)):
+    if not any(map(_is_unsupported_float, leaves)):
         return data
     return structure.unflatten(map(_traceable, leaves))
 
@@ -44,7 +44,7 @@ def for_compiling(data: Tree) -> tuple[Tree, bool]:
     """The batch as a compiled step takes it, and whether that made arrays of pandas objects."""
     leaves, structure = flatten(data)
     has_frames = any(map(is_labelled, leaves))
-    if has_frames or any(map(_is_other_float, leaves)):
+    if has_frames or any(map(_is_unsupported_float, leaves)):
         data = structure.unflatten(as_array(x) if is_labelled(x) else _traceable(x) for x in leaves)
     return data, has_frames
 
@@ -55,12 +55,12 @@ def _loss_or_nan(loss_of: Callable[[Tree], Any], data: Tree) -> np.ndarray:
     try:
         with np.errstate(all="ignore"):
             return np.asarray(loss_of(structure.unflatten(copies)))
-    except Exception:  # It was written for arrays, and so has just one meaning.
+    except Exception:  # It fails on one of the two forms, so there is nothing to compare.
         return np.asarray(np.nan)
 
 
 def check_frames(compiled: Function, loss_of: Callable[[Tree], Any], data: Tree) -> None:
-    """Refuse an objective that means one thing for data frames and another for their arrays.
+    """Refuse an objective whose loss differs between data frames and their arrays.
 
     It is run without a transform on both, at calls 1, 2, 4 and so on, since the first parameters
     may be zeros that hide a difference.
@@ -72,7 +72,7 @@ def check_frames(compiled: Function, loss_of: Callable[[Tree], Any], data: Tree)
         without = _loss_or_nan(loss_of, for_compiling(data)[0])
         dtypes = [without.dtype, *(dtype for x in frames for dtype in np.atleast_1d(x.dtypes))]
         tolerance = max(_ROUNDING.get(str(dtype).lower(), 1e-9) for dtype in dtypes)
-        # Near a minimum the loss may be all rounding.
+        # Near a minimum the loss may be mere rounding error, so compare with the largest so far.
         scale = max(scale, abs(float(with_labels)), tolerance)
         if abs(with_labels - without) > tolerance * scale:
             raise ArgumentValueError(

@@ -89,7 +89,7 @@ def batch_stream(data: Any, step: int, epochs: Any, until: Any, who: str = "fit"
         )
     total = epochs * len(data) if isinstance(data, Sized) else None
     if isinstance(data, Batches):
-        # Whole epochs, in orders that follow on from those of the steps already made.
+        # Whole epochs, starting with the first that the earlier steps have not begun.
         first = -(-step // len(data))
         steps = range(epochs * len(data))
         return BatchStream(

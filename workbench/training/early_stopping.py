@@ -29,7 +29,7 @@ class EarlyStopping(Callback):
     mode : {"min", "max"}
         Whether lower or higher is better.
     min_delta : float
-        A gain of no more than this does not renew the patience.
+        A gain of no more than this does not count as an improvement.
 
     Examples
     --------
@@ -80,7 +80,7 @@ class EarlyStopping(Callback):
 
     @property
     def best_state(self) -> TrainState | None:
-        """A copy of the state in whose row of the history the best value stands."""
+        """A copy of the state at whose step the best value was logged."""
         return self._state.best_state
 
     def _set(self, run: Run, state: StoppingState) -> None:
@@ -99,7 +99,7 @@ class EarlyStopping(Callback):
             known.append(self._state)
         for each in known:
             if (each.monitor, each.mode, each.data) == (self._monitor, self._mode, data):
-                # To resume a run that was stopped is to ask for more patience.
+                # If that run was stopped early, the count starts again.
                 waited = each.waited if each.waited < self._patience else 0
                 return each._replace(min_delta=self._min_delta, waited=waited)
         return StoppingState(self._monitor, self._mode, self._min_delta, data)
@@ -130,7 +130,7 @@ class EarlyStopping(Callback):
             ts = run.record.state
             # Its own stopping states would keep every earlier best state alive.
             ts = ts._with(_resume_info=ts._resume_info._replace(stopping=()))
-            state = state._replace(best=value, best_state=ts._detached())
+            state = state._replace(best=value, best_state=ts._deep_copy())
         has_improved = score < state.mark - self._min_delta
         waited = 0 if has_improved else state.waited + 1
         self._set(run, state._replace(mark=score if has_improved else state.mark, waited=waited))

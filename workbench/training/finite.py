@@ -16,7 +16,7 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.applying import Recipe
 from workbench.optim.calling import Moments
-from workbench.optim.slots import Pairing, Slot
+from workbench.optim.slots import FlatParameters, Slot
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
@@ -52,17 +52,17 @@ class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
     run: Any = None
 
 
-def screen(arrays: Iterable[Array]) -> Array:
+def sum_of_all(arrays: Iterable[Array]) -> Array:
     """One number that is finite only if all the arrays are. It costs one pass over them.
 
-    A sum can also overflow, so `diagnose` has the last word.
+    A sum can also overflow, so `diagnose` checks each array if it is not finite.
     """
     return sum(map(np.sum, arrays))
 
 
 #: With these rules, a NaN or an inf in the gradient always reaches the parameter. So does one in a
 #: moment, but for the listed ones, which the step is divided by. That spares passes over arrays.
-_TRANSPARENT: dict[type, tuple[int, ...]] = {
+_MOMENTS_TO_CHECK: dict[type, tuple[int, ...]] = {
     **dict.fromkeys((optim.Descent, optim.Momentum, optim.Nesterov), ()),
     **dict.fromkeys((optim.ClipNorm, optim.WeightDecay), ()),
     **dict.fromkeys((optim.RMSProp, optim.AdaGrad), (0,)),
@@ -74,11 +74,11 @@ def arrays_to_check(
     recipe: Recipe, gradients: Sequence[Array], value: Array, moments: Moments
 ) -> list[Array]:
     """Arrays that are all finite only if one parameter's gradients and its new arrays are."""
-    if not all(link.kind in _TRANSPARENT for link in recipe):
+    if not all(link.kind in _MOMENTS_TO_CHECK for link in recipe):
         return [*gradients, value, *filter(_is_floating, moments)]
     start = 0
     for link in recipe:  # Added to its parameter, a moment needs no sum of its own.
-        value = sum((moments[start + i] for i in _TRANSPARENT[link.kind]), value)
+        value = sum((moments[start + i] for i in _MOMENTS_TO_CHECK[link.kind]), value)
         start += link.n_moments
     return [value]
 
@@ -89,7 +89,7 @@ def _is_floating(leaf: Any) -> bool:
 
 
 def floats_in(states: Tree) -> dict[str, Array]:
-    """The floating states by their paths, as they are now: a traced array can be written into."""
+    """The floating states by their paths. A later write into a traced one does not show here."""
     leaves, structure = flatten(states, exact=True)
     if not any(map(_is_floating, leaves)):
         return {}
@@ -100,10 +100,10 @@ def floats_in(states: Tree) -> dict[str, Array]:
     }
 
 
-def once_finite(before: dict[str, Array], after: dict[str, Array]) -> dict[str, Array]:
+def changed_states(before: dict[str, Array], after: dict[str, Array]) -> dict[str, Array]:
     """The states that a step changed, with 0 for each entry that was not finite before it.
 
-    Such an entry is taken to be meant, like the -inf in a mask or a best loss that starts at inf.
+    Such an entry is intended, like the -inf in a mask or a best loss that starts at inf.
     """
     changed = {}
     for path, new in after.items():
@@ -120,11 +120,11 @@ def once_finite(before: dict[str, Array], after: dict[str, Array]) -> dict[str, 
 def diagnose_states(before: Tree, after: Tree, whose: str = "") -> tuple[str, str] | None:
     """Like `diagnose`, for a state that was finite before the step."""
     new = off_gpu(floats_in(after))
-    suspects = {path: leaf for path, leaf in new.items() if _first_bad(leaf) is not None}
+    suspects = {path: leaf for path, leaf in new.items() if _first_non_finite(leaf) is not None}
     if not suspects:
         return None
-    for path, leaf in once_finite(off_gpu(floats_in(before)), suspects).items():
-        if (found := _first_bad(leaf)) is not None:
+    for path, leaf in changed_states(off_gpu(floats_in(before)), suspects).items():
+        if (found := _first_non_finite(leaf)) is not None:
             return (
                 f"The step would put {found} into {path}{whose}",
                 "Look for NaN, inf or very large numbers in the batch.",
@@ -132,7 +132,7 @@ def diagnose_states(before: Tree, after: Tree, whose: str = "") -> tuple[str, st
     return None
 
 
-def _first_bad(leaf: Any) -> Any:
+def _first_non_finite(leaf: Any) -> Any:
     """The first entry that is not finite, or None. Staged values have no numbers to check."""
     known = off_gpu(leaf) if is_array(leaf) else None
     if known is not None and not isinstance(known, np.ndarray | np.generic):
@@ -152,7 +152,7 @@ def _or_the_rule(fix: str, slot: Slot) -> str:
 
 def diagnose(
     loss: Array,
-    pairing: Pairing,
+    flat: FlatParameters,
     gradients: Sequence[Sequence[Array]],
     values: Sequence[Array],
     moments: Sequence[Moments],
@@ -160,38 +160,40 @@ def diagnose(
     """What is not finite in a step, and the likely fix.
 
     For each parameter, `gradients` has those at its places, and `values` and `moments` its new
-    ones. A frozen parameter is passed over, since its gradient is not used.
+    ones. A frozen parameter is skipped, since its gradient is not used.
     """
-    if (found := _first_bad(loss)) is not None:
+    if (found := _first_non_finite(loss)) is not None:
         return (
             f"The loss is {found}",
             "Look for NaN or inf in the batch, or lower the learning rate.",
         )
-    moving = [i for i, slot in enumerate(pairing.slots) if not slot.is_frozen]
-    for i in moving:
-        for place, gradient in zip(pairing.places[i], gradients[i], strict=True):
-            if (found := _first_bad(gradient)) is not None:
-                return f"The gradient of {pairing.name(place)} holds {found}", _AT_ZERO
-    for i in moving:
-        if (found := _first_bad(values[i])) is not None:
-            name = pairing.name(pairing.places[i][0])
+    unfrozen = [i for i, slot in enumerate(flat.slots) if not slot.is_frozen]
+    for i in unfrozen:
+        for place, gradient in zip(flat.places[i], gradients[i], strict=True):
+            if (found := _first_non_finite(gradient)) is not None:
+                return f"The gradient of {flat.name(place)} holds {found}", _AT_ZERO
+    for i in unfrozen:
+        if (found := _first_non_finite(values[i])) is not None:
+            name = flat.name(flat.places[i][0])
             fix = "Lower the learning rate."
-            return f"The update would put {found} into {name}", _or_the_rule(fix, pairing.slots[i])
-    for i in moving:
+            return f"The update would put {found} into {name}", _or_the_rule(fix, flat.slots[i])
+    for i in unfrozen:
         for k, moment in enumerate(moments[i]):
-            if (found := _first_bad(moment)) is not None:
-                name = pairing.name(pairing.places[i][0], "optimizer_state")
+            if (found := _first_non_finite(moment)) is not None:
+                name = flat.name(flat.places[i][0], "optimizer_state")
                 fix = (
                     "The gradient is too large for its dtype. Scale the data, or clip it, as with "
                     "wb.optim.Chain(wb.optim.ClipNorm(1.0), rule)."
                 )
                 what = f"The update would put {found} into {name}.moments[{k}]"
-                return what, _or_the_rule(fix, pairing.slots[i])
+                return what, _or_the_rule(fix, flat.slots[i])
     return None
 
 
-def refusal(fault: tuple[str, str], where: str, state: TrainState, data: Any) -> NonFiniteLossError:
-    what, fix = fault
+def non_finite_error(
+    problem: tuple[str, str], where: str, state: TrainState, data: Any
+) -> NonFiniteLossError:
+    what, fix = problem
     error = NonFiniteLossError(
         f"{what} at {where}.",
         f"{fix}\nThe step was not taken: this error's .state is the last good TrainState, and "

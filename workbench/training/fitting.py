@@ -100,12 +100,12 @@ def fit(
     ordered = prepared(callbacks, progress)
     batches = batch_stream(data, int(ts.step), epochs, until)
     if background:  # The notebook goes on, and may give the objective's names other values.
-        slots = slots_of(ts.optimizer_state, "")[0]
+        slots = slots_of(ts.optimizer_state)[0]
         rules = users_code(slot.progress().recipe() for slot in slots if slot is not None)
         objective = Pinned(
             objective, [ts.model, *rules], writers=filter(callable, [data, *callbacks])
         )
-    stepper = Stepper(backend, objective, ts._detached(), for_a_loop=True)
+    stepper = Stepper(backend, objective, ts._deep_copy(), is_reused=True)
     run = Run(stepper, batches, ordered, bool(background))
     run._start()
     return run

@@ -53,7 +53,7 @@ def joined(*histories: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 class History:
-    """Columns with room to spare. The run says how many rows count, so it commits a row at once."""
+    """Preallocated columns. The run keeps the number of valid rows, so a row appears at once."""
 
     def __init__(self, columns: dict[str, np.ndarray] | None = None) -> None:
         self._columns = columns or {

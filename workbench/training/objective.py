@@ -1,4 +1,4 @@
-"""Differentiates an objective, and holds it to its contract."""
+"""Differentiates an objective, and checks what it returns."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.optim.calling import definition_of
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import FlatParameters
 from workbench.training.batch_data import check_frames, for_compiling, with_traceable_floats
 from workbench.training.train_state import copied
 from workbench.transforms.calling import Function, call
@@ -36,7 +36,7 @@ _CONTRACT = "objective(model, ps, st, data) returns (loss, st, stats); stats may
 
 
 class Layout(NamedTuple):
-    """Where the trained arrays stand in the tree of parameters."""
+    """Where the trained arrays are in the tree of parameters."""
 
     structure: Structure
     #: For each trained array, its places among the leaves; a tied one has several.
@@ -45,9 +45,9 @@ class Layout(NamedTuple):
     fixed: tuple[int, ...]
 
     @classmethod
-    def of(cls, pairing: Pairing) -> Layout:
-        fixed = (place for place, slot in enumerate(pairing.entries) if slot is None)
-        return cls(pairing.structure, tuple(map(tuple, pairing.places)), tuple(fixed))
+    def of(cls, flat: FlatParameters) -> Layout:
+        fixed = (place for place, slot in enumerate(flat.entries) if slot is None)
+        return cls(flat.structure, tuple(map(tuple, flat.places)), tuple(fixed))
 
     def tree(self, trained: Sequence[Sequence[Array]], fixed: Sequence[Any] | None = None) -> Tree:
         """The tree with these at the places of each trained array, and else `fixed` or None."""
@@ -74,7 +74,7 @@ def check_call(backend: Any, objective: Any, call: str) -> None:
         )
 
 
-def _call_checked(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
+def call_objective(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
     name = name_of(objective)
     try:
         result = call(objective, args, {})
@@ -106,7 +106,7 @@ def check_loss(loss: Any, function: Function, role: str, contract: str) -> None:
 
 
 def _warn_if_swapped(objective: Function, given: Tree, states: Tree, stats: Tree) -> None:
-    """States may change their structure, so this is no error."""
+    """Warn if the states and the stats seem swapped. It is no error, as states may change."""
     structure = flatten(given)[1]
     if structure.num_children and flatten(states)[1] != structure == flatten(stats)[1]:
         warn(
@@ -139,8 +139,8 @@ def gradient_function(
     its places.
     """
 
-    # As the arguments of a partial, jit watches both, even a model that cannot be called.
-    checked = functools.partial(_call_checked, objective, model)
+    # As the arguments of a partial, jit's guards cover both, even a model that cannot be called.
+    checked = functools.partial(call_objective, objective, model)
 
     def loss_of(trained: list[list[Array]], fixed: list[Any], st: Tree, data: Any) -> Any:
         # An objective that writes into its states must not change the last whole step.
@@ -166,7 +166,7 @@ def gradient_function(
 
 def plain_loss(objective: Function, model: Any, ps: Tree, st: Tree, data: Any) -> Array:
     """The objective's loss with no transform, on copies of the parameters and states."""
-    return _call_checked(objective, model, *copied(off_gpu((ps, st))), data)[0]
+    return call_objective(objective, model, *copied(off_gpu((ps, st))), data)[0]
 
 
 def call_compiled(compiled: Function, *args: Any, loss_of: Callable[[Any], Array]) -> Any:

@@ -112,7 +112,7 @@ class RunRecord:
         if update is None:
             return None
         before, gradients = update
-        as_tree = stepper.pairing.parameters
+        as_tree = stepper.flat.parameters
         return read_only((as_tree(before), as_tree(carry.values), stepper.layout.tree(gradients)))
 
     def _resume_info(self) -> ResumeInfo:

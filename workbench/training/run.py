@@ -18,7 +18,7 @@ from workbench.derivatives.built_in import AutoReverse
 from workbench.optim.in_place import Commit
 from workbench.optim.settings import Rate
 from workbench.training.batch_order import BatchStream, Item
-from workbench.training.finite import refusal
+from workbench.training.finite import non_finite_error
 from workbench.training.history import History, add_scalars
 from workbench.training.record import PickledRun, Position, RunRecord
 from workbench.training.resuming import ResumeInfo
@@ -150,7 +150,7 @@ class Run:
         record, copy = self.record, self._copy
         position = record._position
         if copy is None or copy[0] is not position:
-            copy = self._copy = position, position.stepper.state(position.carry)._detached()
+            copy = self._copy = position, position.stepper.state(position.carry)._deep_copy()
         # Callbacks may have logged more at this step since the copy was made.
         vars(copy[1])["_resume_info"] = record._resume_info()
         return copy[1]
@@ -264,7 +264,7 @@ class Run:
         with self._lock:
             old, carry, *_ = self._position
             ts = with_settings(old.state(carry), lr, settings)
-            new = Stepper(old.backend, old.objective, ts, for_a_loop=True)
+            new = Stepper(old.backend, old.objective, ts, is_reused=True)
             self._position = self._position._replace(stepper=new, carry=new.start)
             self._adjustments += 1
 
@@ -391,9 +391,9 @@ class Run:
                 if self._position is not position:
                     continue  # It was adjusted meanwhile, and this step had the old settings.
                 step = position.step
-                if result.fault:
+                if result.problem:
                     where = f"epoch {epoch}, item {index} (step {step})"
-                    raise refusal(result.fault, where, self.state, batch)
+                    raise non_finite_error(result.problem, where, self.state, batch)
                 row = {"step": step + 1, "loss": float(result.loss)}
                 add_scalars(row, result.stats, "The objective")
                 self._history.write(rows, row)

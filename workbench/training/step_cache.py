@@ -1,4 +1,4 @@
-"""The compiled steps that a TrainState, and all that follow from it, keep."""
+"""The cache of compiled steps, which a TrainState shares with all that are derived from it."""
 
 from __future__ import annotations
 
@@ -14,23 +14,23 @@ from workbench.guards.pinning import Pinned
 from workbench.guards.wrappers import Guarded
 from workbench.transforms.calling import Function
 
-_MOST_PLANS = 8
-#: So many versions of one objective, each used just once, are taken for a mistake.
-_SUSPECT = 3
+_MOST_ENTRIES = 8
+#: Warn when so many functions from one definition have each been compiled and used just once.
+_WARN_AT = 3
 
 
 def same_model(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a).__hash__ is not None and (a == b) is True)
 
 
-def _origin(objective: Function) -> Any:
+def _definition(objective: Function) -> Any:
     """What the objectives that one line of code makes have in common."""
     function = getattr(objective, "func", objective)
     return getattr(function, "__code__", type(function))
 
 
 @dataclass(eq=False, slots=True)
-class _Plan:
+class _Entry:
     kind: str
     objective: Function
     model: Any
@@ -40,16 +40,16 @@ class _Plan:
     reused: bool
 
     def has_objective(self, objective: Function) -> bool:
-        # Each look at `obj.method` makes a new object, and so does each background run.
+        # `obj.method` is a new object each time, and so is the objective of a background run.
         is_new = type(objective) in (MethodType, Pinned)
         return self.objective is objective or (is_new and objective == self.objective)
 
 
-class Plans(Guarded):
-    """The plans that were used last. A copy or a pickle of it starts empty."""
+class StepCache(Guarded):
+    """The compiled functions that were used last. A copy or a pickle of it starts empty."""
 
     def __init__(self) -> None:
-        self._plans: list[_Plan] = []
+        self._entries: list[_Entry] = []
         self._lock = fork_safe_lock()
         self._warned = False
 
@@ -60,30 +60,30 @@ class Plans(Guarded):
         model: Any,
         key: tuple[Any, ...],
         build: Callable[[], Function],
-        for_a_loop: bool = False,
+        is_reused: bool = False,
     ) -> Function:
-        """The compiled function for all these, from `build` if there is none yet."""
+        """The cached function, or else the result of `build`. `is_reused` says that a loop asks."""
         with self._lock:
-            for plan in reversed(self._plans):
-                fits = plan.kind == kind and plan.has_objective(objective) and plan.key == key
-                if fits and same_model(plan.model, model):
-                    plan.reused = True
+            for entry in reversed(self._entries):
+                fits = entry.kind == kind and entry.has_objective(objective) and entry.key == key
+                if fits and same_model(entry.model, model):
+                    entry.reused = True
                     break
             else:
-                plan = _Plan(kind, objective, model, key, build(), reused=for_a_loop)
-            self._plans = [*(other for other in self._plans if other is not plan), plan]
-            del self._plans[:-_MOST_PLANS]
-            if not plan.reused:
+                entry = _Entry(kind, objective, model, key, build(), reused=is_reused)
+            self._entries = [*(other for other in self._entries if other is not entry), entry]
+            del self._entries[:-_MOST_ENTRIES]
+            if not entry.reused:
                 self._warn_if_always_new(objective)
-            return plan.compiled
+            return entry.compiled
 
     def _warn_if_always_new(self, objective: Function) -> None:
         versions = {
-            id(plan.objective)
-            for plan in self._plans
-            if not plan.reused and _origin(plan.objective) is _origin(objective)
+            id(entry.objective)
+            for entry in self._entries
+            if not entry.reused and _definition(entry.objective) is _definition(objective)
         }
-        if len(versions) >= _SUSPECT and not self._warned:
+        if len(versions) >= _WARN_AT and not self._warned:
             self._warned = True
             warn(
                 f"The objective {name_of(objective)} is a new function on each call, so each "
@@ -92,8 +92,8 @@ class Plans(Guarded):
             )
 
     def __str__(self) -> str:
-        names = {f"compiled {plan.kind} of {name_of(plan.objective)}" for plan in self._plans}
+        names = {f"compiled {entry.kind} of {name_of(entry.objective)}" for entry in self._entries}
         return ", ".join(sorted(names)) or "nothing"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plans, ()
+        return StepCache, ()

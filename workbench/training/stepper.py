@@ -1,7 +1,7 @@
 """The train step: gradient, update and check as one function of flat lists.
 
-A `Stepper` takes a TrainState apart once. Between steps only a `Carry` changes hands, so a loop
-does not pay for taking trees apart and building them again.
+A `Stepper` flattens a TrainState once. Each step maps a `Carry` of flat lists to the next, so a
+loop does not pay for flattening trees and building them again.
 """
 
 from __future__ import annotations
@@ -27,15 +27,15 @@ from workbench.optim.applying import (
     same_kind,
 )
 from workbench.optim.calling import Moments
-from workbench.optim.slots import Pairing, Slot
-from workbench.training.backend_gradients import given_gradients, taken_over
+from workbench.optim.slots import FlatParameters, Slot
+from workbench.training.backend_gradients import backend_gradients, given_gradients
 from workbench.training.finite import (
     arrays_to_check,
+    changed_states,
     diagnose,
     diagnose_states,
     floats_in,
-    once_finite,
-    screen,
+    sum_of_all,
 )
 from workbench.training.objective import Layout, call_compiled, gradient_function, plain_loss
 from workbench.training.train_state import TrainState
@@ -61,7 +61,7 @@ class StepResult(NamedTuple):
     loss: Array
     stats: Tree
     #: What is not finite and the likely fix, or None if the step is good.
-    fault: tuple[str, str] | None
+    problem: tuple[str, str] | None
     #: The new states of the StatefulLayers that the objective called. They still have the old.
     cells: Sequence[tuple[StateCell, Tree]] = ()
 
@@ -93,8 +93,8 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[in
             checked = [loss]
             for (i, recipe), result in zip(recipes.items(), results, strict=True):
                 checked += arrays_to_check(recipe, gradients[i], *result)
-            checked += once_finite(before, floats_in(st)).values() if before else ()
-            total = screen(checked)
+            checked += changed_states(before, floats_in(st)).values() if before else ()
+            total = sum_of_all(checked)
         values = [value for value, _ in results]
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
@@ -103,7 +103,7 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[in
 
 
 def _python_numbers_kept(new: Tree, old: Tree) -> Tree:
-    """A plan gives NumPy's numbers for Python's, and the next call would be traced anew."""
+    """Turn NumPy scalars back into the Python numbers that they were, to avoid a new trace."""
     (after, structure), (before, earlier) = flatten(new), flatten(old)
     if structure != earlier:
         return new
@@ -137,27 +137,27 @@ def _identity(leaf: Any) -> Any:
 
 
 class Stepper:
-    """Makes steps from one TrainState on, with one objective and one backend."""
+    """Computes the steps that follow one TrainState, with one objective and one backend."""
 
     def __init__(
-        self, backend: Backend, objective: Function, ts: TrainState, for_a_loop: bool = False
+        self, backend: Backend, objective: Function, ts: TrainState, is_reused: bool = False
     ) -> None:
         self.backend, self.objective, self.ts = backend, objective, ts
-        self.pairing = pairing = Pairing(ts.optimizer_state, ts.parameters)
-        self.layout = layout = Layout.of(pairing)
-        self.start = Carry(pairing.values, [slot.moments for slot in pairing.slots], ts.states, 0)
-        self._fixed = [pairing.leaves[place] for place in layout.fixed]
+        self.flat = flat = FlatParameters(ts.optimizer_state, ts.parameters)
+        self.layout = layout = Layout.of(flat)
+        self.start = Carry(flat.values, [slot.moments for slot in flat.slots], ts.states, 0)
+        self._fixed = flat.fixed()
         if backend.device == "cuda" and not inside_transform():
-            # What a step does not give back, as a frozen array, would else go up on every call.
+            # What a step does not return, such as a frozen array, would be copied on each call.
             self.start, self._fixed = to_device((self.start, self._fixed), backend.device)
-        self._plain_states = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
-        self._scalars = [i for i, value in enumerate(pairing.values) if not np.ndim(value)]
+        self._has_python_numbers = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
+        self._scalars = [i for i, value in enumerate(flat.values) if not np.ndim(value)]
 
-        self._moving = [i for i, slot in enumerate(pairing.slots) if not slot.is_frozen]
+        self._unfrozen = [i for i, slot in enumerate(flat.slots) if not slot.is_frozen]
         # Most parameters share their rule and count, and so their numbers.
-        self._groups, rows = _grouped([pairing.slots[i] for i in self._moving])
+        self._groups, rows = _grouped([flat.slots[i] for i in self._unfrozen])
         of_groups = [group.recipe() for group in self._groups]
-        recipes = {i: of_groups[row] for i, row in zip(self._moving, rows, strict=True)}
+        recipes = {i: of_groups[row] for i, row in zip(self._unfrozen, rows, strict=True)}
         if backend.device == "cpu":
             # With a row for each parameter, one plan serves however the settings of parts differ.
             self._group_of_row, rows = np.array(rows, np.intp), list(range(len(rows)))
@@ -165,10 +165,10 @@ class Stepper:
             # On a GPU the arithmetic on each row costs kernel launches, so a group shares one.
             self._group_of_row = np.arange(len(self._groups))
 
-        self._taken_over = backend._takes_over_training
+        self._uses_backend = backend._takes_over_training
 
         def plain() -> Function:
-            if self._taken_over:
+            if self._uses_backend:
                 return _step_function(given_gradients, recipes, rows)
             gradient = gradient_function(backend, objective, ts.model, layout)
             return _step_function(gradient, recipes, rows)
@@ -176,13 +176,13 @@ class Stepper:
         self._traced = inside_transform()
         self._compiled = backend.compile
         if self._compiled:
-            self._step = ts._plans.get(
+            self._step = ts._cache.get(
                 "step",
                 objective,
                 ts.model,
                 (backend, layout, recipes, rows),
                 lambda: jit(plain(), device=backend.device),
-                for_a_loop,
+                is_reused,
             )
         else:
             self._step = plain()
@@ -196,17 +196,17 @@ class Stepper:
         table = np.stack([np.stack(row) for row in rows]) if self._traced else np.array(rows)
         return table.take(self._group_of_row, 0)
 
-    def _among(self, every: list[Any], of_moving: list[Any]) -> list[Any]:
-        """`every` has an entry for each parameter. Give it with new ones for those that move."""
+    def _merged(self, every: list[Any], of_unfrozen: list[Any]) -> list[Any]:
+        """`every` has an entry for each parameter. Give it with new ones for the unfrozen."""
         every = list(every)
-        for i, entry in zip(self._moving, of_moving, strict=True):
+        for i, entry in zip(self._unfrozen, of_unfrozen, strict=True):
             every[i] = entry
         return every
 
     def _with_backends_gradients(self, carry: Carry, data: Any) -> tuple[Any, ...]:
         """The results of a step whose gradients the backend computes. Only the update is ours."""
-        gradients, loss, states, stats = taken_over(
-            self.backend, self.objective, data, self.state(carry), self.pairing
+        gradients, loss, states, stats = backend_gradients(
+            self.backend, self.objective, data, self.state(carry), self.flat
         )
         results = self._step(
             carry.values, carry.moments, [], None, self._numbers(carry.done), (gradients, loss)
@@ -215,25 +215,25 @@ class Stepper:
         return new, moments, states, gradients, loss, stats, total
 
     def _plain_loss(self, carry: Carry, data: Any) -> Array:
-        ps = self.pairing.parameters(carry.values)
+        ps = self.flat.parameters(carry.values)
         return plain_loss(self.objective, self.ts.model, ps, carry.states, data)
 
     def advance(self, carry: Carry, data: Any) -> StepResult:
         """Compute the step that follows `carry`, and change nothing."""
-        if self._compiled and not self._taken_over:  # jit refuses to change a captured layer.
+        if self._compiled and not self._uses_backend:  # jit refuses to change a captured layer.
             return self._advance(carry, data)
-        journal = StateChanges()
-        with StateChanges().undone(), journal.logged():
-            outcome = self._advance(carry, data)
-            cells = [(cell, cell.tree) for cell in journal.before]
-        fault = outcome.fault
+        changes = StateChanges()
+        with StateChanges().undone(), changes.logged():
+            result = self._advance(carry, data)
+            cells = [(cell, cell.tree) for cell in changes.before]
+        problem = result.problem
         for cell, states in cells:
-            fault = fault or diagnose_states(cell.tree, states, " of a StatefulLayer")
-        return outcome._replace(fault=fault, cells=cells)
+            problem = problem or diagnose_states(cell.tree, states, " of a StatefulLayer")
+        return result._replace(problem=problem, cells=cells)
 
     def _advance(self, carry: Carry, data: Any) -> StepResult:
         values, moments, states, done = carry
-        if self._taken_over:
+        if self._uses_backend:
             results = self._with_backends_gradients(carry, data)
         else:
             args = values, moments, self._fixed, states, self._numbers(done), data
@@ -244,28 +244,28 @@ class Stepper:
                 results = self._step(*args)
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
-            new, moments = self._among(values, new), self._among(carry.moments, moments)
+            new, moments = self._merged(values, new), self._merged(carry.moments, moments)
         for i in self._scalars:
             new[i] = same_kind(new[i], values[i])
-        if self._plain_states and self._compiled:
+        if self._has_python_numbers and self._compiled:
             states = _python_numbers_kept(states, carry.states)
-        fault, is_suspect = None, self._traced or not math.isfinite(total)
-        if is_suspect:
-            fault = diagnose(loss, self.pairing, gradients, new, moments)
-        if is_suspect or self._taken_over:
-            fault = fault or diagnose_states(carry.states, states)
-        return StepResult(Carry(new, moments, states, done + 1), gradients, loss, stats, fault)
+        problem, needs_check = None, self._traced or not math.isfinite(total)
+        if needs_check:
+            problem = diagnose(loss, self.flat, gradients, new, moments)
+        if needs_check or self._uses_backend:
+            problem = problem or diagnose_states(carry.states, states)
+        return StepResult(Carry(new, moments, states, done + 1), gradients, loss, stats, problem)
 
     def slots(self, carry: Carry) -> list[Slot]:
         """Each parameter's slot, as of `carry`."""
-        pairs = zip(self.pairing.slots, carry.moments, strict=True)
+        pairs = zip(self.flat.slots, carry.moments, strict=True)
         return [slot.after(carry.done, moments) for slot, moments in pairs]
 
     def state(self, carry: Carry) -> TrainState:
         """The TrainState that `carry` stands for. It shares the carry's arrays."""
         return self.ts._with(
-            parameters=self.pairing.parameters(carry.values),
+            parameters=self.flat.parameters(carry.values),
             states=carry.states,
-            optimizer_state=self.pairing.state(self.slots(carry)),
+            optimizer_state=self.flat.state(self.slots(carry)),
             step=self.ts.step + carry.done,
         )

@@ -1,4 +1,4 @@
-"""One train step, whole or in its two halves, for loops written by hand."""
+"""One train step, or its gradient and its update apart, for loops written by hand."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
-from workbench.optim.slots import Pairing, Slot
+from workbench.optim.slots import FlatParameters, Slot
 from workbench.optim.updates import gradient_leaves, updated
-from workbench.training.backend_gradients import taken_over
-from workbench.training.finite import diagnose, refusal
+from workbench.training.backend_gradients import backend_gradients
+from workbench.training.finite import diagnose, non_finite_error
 from workbench.training.objective import (
     Layout,
     call_compiled,
@@ -36,33 +36,33 @@ def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
     check_train_state(ts, call)
 
 
-def _with_values(ts: TrainState, pairing: Pairing, values: Sequence[Array]) -> TrainState:
-    """`ts` with new trained arrays, such that no step in place can change both it and its source.
+def _with_values(ts: TrainState, flat: FlatParameters, values: Sequence[Array]) -> TrainState:
+    """`ts` with new trained arrays, such that a step in place on the result leaves `ts`.
 
     An array that a step left as it was is copied. A frozen one may cost far more to copy than the
     step does, so that copy is shared by all the states that follow.
     """
     values, shared = list(values), set()
-    for i, (old, slot) in enumerate(zip(pairing.values, pairing.slots, strict=True)):
+    for i, (old, slot) in enumerate(zip(flat.values, flat.slots, strict=True)):
         if values[i] is old and is_mutable_array(old):
             if i not in ts._shared:
                 values[i] = old.copy("K")
             if i in ts._shared or slot.is_frozen:
                 shared.add(i)
-    return ts._with(parameters=pairing.parameters(values), _shared=frozenset(shared))
+    return ts._with(parameters=flat.parameters(values), _shared=frozenset(shared))
 
 
-def _overwriting(
-    ts: TrainState, pairing: Pairing, slots: Sequence[Slot], values: Sequence[Array], pure: str
+def _writes_into(
+    ts: TrainState, flat: FlatParameters, slots: Sequence[Slot], values: Sequence[Array], pure: str
 ) -> Commit:
-    """The writes of one update into `ts`, from which `pairing` was made."""
+    """The writes of one update into `ts`, from which `flat` was made."""
     commit = Commit(pure)
-    commit.check_moments(pairing, slots)
-    if any(values[i] is not pairing.values[i] for i in ts._shared):
-        commit.set(ts, parameters=copied(pairing.parameters(values)), _shared=frozenset())
+    commit.check_moments(flat, slots)
+    if any(values[i] is not flat.values[i] for i in ts._shared):
+        commit.set(ts, parameters=copied(flat.parameters(values)), _shared=frozenset())
     else:
-        commit.set_parameters(pairing, ts.parameters, values)
-    commit.set_slots(pairing, slots)
+        commit.set_parameters(flat, ts.parameters, values)
+    commit.set_slots(flat, slots)
     commit.set(ts, step=ts.step + 1)
     return commit
 
@@ -98,17 +98,17 @@ def compute_gradients(
     (array([4.]), np.float64(4.0))
     """
     _check("compute_gradients", backend, objective, ts)
-    pairing = Pairing(ts.optimizer_state, ts.parameters)
-    layout = Layout.of(pairing)
-    args = pairing.values, [pairing.leaves[place] for place in layout.fixed], ts.states, data
+    flat = FlatParameters(ts.optimizer_state, ts.parameters)
+    layout = Layout.of(flat)
+    args = flat.values, flat.fixed(), ts.states, data
 
     def plain() -> Function:
         return gradient_function(backend, objective, ts.model, layout)
 
     if backend._takes_over_training:
-        gradients, loss, states, stats = taken_over(backend, objective, data, ts, pairing)
+        gradients, loss, states, stats = backend_gradients(backend, objective, data, ts, flat)
     elif backend.compile:
-        compiled = ts._plans.get(
+        compiled = ts._cache.get(
             "gradient",
             objective,
             ts.model,
@@ -119,20 +119,20 @@ def compute_gradients(
         gradients, loss, states, stats = call_compiled(compiled, *args, loss_of=loss_of)
     else:
         gradients, loss, states, stats = plain()(*args)
-    new = ts._with(states=states, optimizer_state=pairing.own_state())
-    return layout.tree(gradients), loss, stats, _with_values(new, pairing, pairing.values)
+    new = ts._with(states=states, optimizer_state=flat.copy_of_state())
+    return layout.tree(gradients), loss, stats, _with_values(new, flat, flat.values)
 
 
-def _applied(ts: TrainState, grads: Tree) -> tuple[Pairing, list[Slot], list[Array]]:
+def _checked_update(ts: TrainState, grads: Tree) -> tuple[FlatParameters, list[Slot], list[Array]]:
     check_train_state(ts, "apply_gradients(ts, grads)")
-    pairing = Pairing(ts.optimizer_state, ts.parameters)
-    gradients = gradient_leaves(pairing, grads)
+    flat = FlatParameters(ts.optimizer_state, ts.parameters)
+    gradients = gradient_leaves(flat, grads)
     with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
-        slots, values = updated(pairing, gradients)
-    at_places = [[gradients[place] for place in places] for places in pairing.places]
-    if fault := diagnose(None, pairing, at_places, values, [slot.moments for slot in slots]):
-        raise refusal(fault, f"step {ts.step}", ts, None)
-    return pairing, slots, values
+        slots, values = updated(flat, gradients)
+    at_places = [[gradients[place] for place in places] for places in flat.places]
+    if problem := diagnose(None, flat, at_places, values, [slot.moments for slot in slots]):
+        raise non_finite_error(problem, f"step {ts.step}", ts, None)
+    return flat, slots, values
 
 
 def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
@@ -157,9 +157,9 @@ def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     >>> ts.parameters, ts.step
     (array([2.]), 1)
     """
-    pairing, slots, values = _applied(ts, grads)
-    new = ts._with(optimizer_state=pairing.state(slots), step=ts.step + 1)
-    return _with_values(new, pairing, values)
+    flat, slots, values = _checked_update(ts, grads)
+    new = ts._with(optimizer_state=flat.state(slots), step=ts.step + 1)
+    return _with_values(new, flat, values)
 
 
 def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
@@ -172,19 +172,19 @@ def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
     >>> w
     array([2.75])
     """
-    _overwriting(ts, *_applied(ts, grads), "apply_gradients").run()
+    _writes_into(ts, *_checked_update(ts, grads), "apply_gradients").run()
     return ts
 
 
-def _stepped(
+def _checked_step(
     backend: Backend, objective: Function, data: Any, ts: TrainState
 ) -> tuple[Stepper, StepResult]:
     _check("single_train_step", backend, objective, ts)
     stepper = Stepper(backend, objective, ts)
-    outcome = stepper.advance(stepper.start, data)
-    if outcome.fault:
-        raise refusal(outcome.fault, f"step {ts.step}", ts, data)
-    return stepper, outcome
+    result = stepper.advance(stepper.start, data)
+    if result.problem:
+        raise non_finite_error(result.problem, f"step {ts.step}", ts, data)
+    return stepper, result
 
 
 def single_train_step(
@@ -218,8 +218,8 @@ def single_train_step(
     >>> ts.parameters, ts.step
     (array([2.]), 1)
     """
-    stepper, (carry, gradients, loss, stats, _, cells) = _stepped(backend, objective, data, ts)
-    new = _with_values(stepper.state(carry), stepper.pairing, carry.values)
+    stepper, (carry, gradients, loss, stats, _, cells) = _checked_step(backend, objective, data, ts)
+    new = _with_values(stepper.state(carry), stepper.flat, carry.values)
     commit = Commit("single_train_step")
     commit.set_cells(cells)
     commit.run()
@@ -243,9 +243,9 @@ def single_train_step_(
     >>> w, ts.step
     (array([2.]), 1)
     """
-    stepper, (carry, gradients, loss, stats, _, cells) = _stepped(backend, objective, data, ts)
+    stepper, (carry, gradients, loss, stats, _, cells) = _checked_step(backend, objective, data, ts)
     slots = stepper.slots(carry)
-    commit = _overwriting(ts, stepper.pairing, slots, carry.values, "single_train_step")
+    commit = _writes_into(ts, stepper.flat, slots, carry.values, "single_train_step")
     commit.set(ts, states=carry.states)
     commit.set_cells(cells)
     commit.run()

@@ -1,4 +1,4 @@
-"""train: the loop of `fit`, in place, for a model with a shadow."""
+"""train: the loop of `fit` for a `Duplicated` model, which it updates in place."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workbench.derivatives.built_in import REVERSE
 from workbench.derivatives.shadows import Duplicated
 from workbench.optim.built_in import Descent
 from workbench.optim.in_place import Commit
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import FlatParameters
 from workbench.training.batch_order import Item, batch_stream
 from workbench.training.callbacks import prepared
 from workbench.training.objective import check_loss
@@ -41,26 +41,26 @@ def _as_objective(loss: Function, duplicated: Duplicated) -> Function:
     return objective
 
 
-class _InPlace(Run):
+class _InPlaceRun(Run):
     """A run whose every step starts from the user's own objects, and is written back into them."""
 
     def __init__(
         self, loss: Function, model: Duplicated, state: Tree, data: Any, epochs: int, progress: bool
     ) -> None:
         self._objective, self._model, self._state = _as_objective(loss, model), model, state
-        slots = Pairing(state, model.val).slots
+        slots = FlatParameters(state, model.val).slots
         # The count of updates tells wb.batches which orders earlier calls have used.
         self._first = max((int(slot.count) for slot in slots), default=0)
         self._empty = TrainState(None, {}, [], slots[0].rule if slots else Descent())
         batches = batch_stream(data, self._first, epochs, None, "train")
         super().__init__(
-            Stepper(REVERSE, self._objective, self._now(0)),
+            Stepper(REVERSE, self._objective, self._current_state(0)),
             batches,
             prepared((), progress),
             background=False,
         )
 
-    def _now(self, done: int) -> TrainState:
+    def _current_state(self, done: int) -> TrainState:
         """The user's own objects, after so many steps of this run."""
         return self._empty._with(
             parameters=self._model.val, optimizer_state=self._state, step=self._first + done
@@ -72,25 +72,25 @@ class _InPlace(Run):
 
     def _step(self, item: Item) -> bool:
         # The data's generator may have changed the model or the optimiser.
-        self._restart_from(self._now(self._position.rows))
+        self._restart_from(self._current_state(self._position.rows))
         return super()._step(item)
 
     def _commit(self, position: Position, result: StepResult) -> None:
         stepper, carry, commit = position.stepper, result.carry, Commit("wb.fit")
-        commit.set_parameters(stepper.pairing, self._model.val, carry.values)
-        commit.set_slots(stepper.pairing, stepper.slots(carry))
+        commit.set_parameters(stepper.flat, self._model.val, carry.values)
+        commit.set_slots(stepper.flat, stepper.slots(carry))
         commit.set_cells(result.cells)
         commit.set(self._model, dval=stepper.layout.tree(result.gradients))
         # The stepper's slots are the user's, which now count this step.
-        commit.set(stepper, ts=self._now(position.rows))
+        commit.set(stepper, ts=self._current_state(position.rows))
         commit.set(self, _position=position._replace(carry=carry._replace(done=0)))
         commit.run()
 
     def _end(self, error: BaseException | None, in_thread: bool = False) -> None:
         try:
-            # The run keeps a copy, unless the model and the optimiser have ceased to fit.
+            # The run keeps a copy, unless the model and the optimiser no longer match.
             with contextlib.suppress(WorkbenchError):
-                self._restart_from(self._now(self._position.rows)._detached())
+                self._restart_from(self._current_state(self._position.rows)._deep_copy())
         finally:
             super()._end(error, in_thread)
 
@@ -159,6 +159,6 @@ def train(
         raise UnsupportedError(
             "train cannot run under a transform.", "Write the loop with wb.optim.update."
         )
-    run = _InPlace(loss, duplicated, opt_state, data, epochs, progress)
+    run = _InPlaceRun(loss, duplicated, opt_state, data, epochs, progress)
     run._start()
     return run

@@ -1,4 +1,4 @@
-"""All that training needs to go on: the model, its arrays, the optimiser and the step."""
+"""TrainState: the model, its arrays, the optimiser and the step, as one tree."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ from workbench.optim.calling import read_only_view
 from workbench.optim.in_place import Commit
 from workbench.optim.rule import Rule, check_rule
 from workbench.optim.settings import Rate
-from workbench.optim.slots import Pairing, slots_of
+from workbench.optim.slots import FlatParameters, slots_of
 from workbench.training.resuming import ResumeInfo
-from workbench.training.step_cache import Plans, same_model
+from workbench.training.step_cache import StepCache, same_model
 from workbench.transforms.flat_tree import is_mutable_array
 from workbench.transforms.states import stateful_in
 
@@ -79,8 +79,8 @@ class TrainState:
     optimizer: Rule
     optimizer_state: Tree
     step: int
-    _plans: Plans
-    #: The trained arrays, by their number, that other states may hold too. A step in place must
+    _cache: StepCache
+    #: The indices of the trained arrays that other states may hold too. A step in place must
     #: not write into them.
     _shared: frozenset[int] = frozenset()
     _resume_info = ResumeInfo()
@@ -94,7 +94,7 @@ class TrainState:
             optimizer=optimizer,
             optimizer_state=optim.setup(optimizer, ps),
             step=0,
-            _plans=Plans(),
+            _cache=StepCache(),
         )
 
     def replace(self, **fields: Any) -> TrainState:
@@ -132,7 +132,7 @@ class TrainState:
             fields["_resume_info"] = ResumeInfo()
         elif fields.keys() & {"model", "parameters", "optimizer"}:
             fields["_resume_info"] = self._resume_info._replace(stopping=())
-        return self._with(**fields)._branched()
+        return self._with(**fields)._independent()
 
     def __copy__(self) -> TrainState:
         return self.replace()
@@ -142,18 +142,20 @@ class TrainState:
         new.__dict__.update(self.__dict__, **fields)
         return new
 
-    def _branched(self) -> TrainState:
-        """An equal TrainState that no step in place can change along with this one."""
-        pairing = Pairing(self.optimizer_state, self.parameters)  # Raises if the two do not fit.
+    def _independent(self) -> TrainState:
+        """An equal TrainState, such that a step in place on one of the two leaves the other."""
+        flat = FlatParameters(
+            self.optimizer_state, self.parameters
+        )  # Raises if the two do not fit.
         ps, st = copied((self.parameters, self.states))
-        slots = pairing.own_state()  # Moments are replaced by a step, never written into.
+        slots = flat.copy_of_state()  # Moments are replaced by a step, never written into.
         return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
 
-    def _detached(self) -> TrainState:
+    def _deep_copy(self) -> TrainState:
         """A copy with moments of its own too, on the host, in case a GPU has no memory left."""
-        pairing = Pairing(self.optimizer_state, self.parameters)
-        slots = pairing.state(
-            [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in pairing.slots]
+        flat = FlatParameters(self.optimizer_state, self.parameters)
+        slots = flat.state(
+            [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in flat.slots]
         )
         ps, st = copied(off_gpu((self.parameters, self.states)))
         return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
@@ -165,10 +167,10 @@ class TrainState:
 
     def _frozen_in_words(self) -> str:
         try:
-            pairing = Pairing(self.optimizer_state, self.parameters)
+            flat = FlatParameters(self.optimizer_state, self.parameters)
         except WorkbenchError:  # A tree of this shape may hold other things, such as gradients.
             return ""
-        pairs = zip(pairing.values, pairing.slots, strict=True)
+        pairs = zip(flat.values, flat.slots, strict=True)
         frozen = sum(np.size(value) for value, slot in pairs if slot.is_frozen)
         return f", of which {frozen:,} frozen" if frozen else ""
 
@@ -179,14 +181,14 @@ class TrainState:
             "states": f"{count_numbers(self.states):,}",
             "optimizer": self.optimizer,
             "step": self.step,
-            "cached": self._plans,
+            "cached": self._cache,
         }
         lines = "\n".join(f"{name}: {value}" for name, value in rows.items())
         return "TrainState\n" + textwrap.indent(lines, "  ")
 
 
 def _check_parameters(ps: Tree) -> None:
-    """A step would lose what these two keep beside their parameters."""
+    """Refuse a Duplicated or a StatefulLayer, whose shadow or states a step would lose."""
     if shadowed_in(ps):
         raise ArgumentTypeError(
             "The parameters of a TrainState hold a Duplicated.",
@@ -199,14 +201,14 @@ def _check_parameters(ps: Tree) -> None:
         )
 
 
-class _Fixed:
-    """The part of a TrainState that is no branch of the tree. The cache is no part of its value."""
+class _StaticPart:
+    """What a TrainState has besides its children as a tree. Equality ignores the cache."""
 
-    def __init__(self, model: Any, plans: Plans) -> None:
-        self.model, self.plans = model, plans
+    def __init__(self, model: Any, cache: StepCache) -> None:
+        self.model, self.cache = model, cache
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Fixed) and same_model(self.model, other.model)
+        return isinstance(other, _StaticPart) and same_model(self.model, other.model)
 
     def __hash__(self) -> int:
         return hash(type(self.model))
@@ -215,13 +217,13 @@ class _Fixed:
         return name_of(self.model)
 
 
-def _split(ts: TrainState) -> tuple[list[Any], _Fixed, tuple[str, ...]]:
-    return [getattr(ts, name) for name in _BRANCHES], _Fixed(ts.model, ts._plans), _BRANCHES
+def _split(ts: TrainState) -> tuple[list[Any], _StaticPart, tuple[str, ...]]:
+    return [getattr(ts, name) for name in _BRANCHES], _StaticPart(ts.model, ts._cache), _BRANCHES
 
 
-def _join(fixed: _Fixed, branches: Iterable[Any]) -> TrainState:
+def _join(fixed: _StaticPart, branches: Iterable[Any]) -> TrainState:
     ts = object.__new__(TrainState)
-    ts.__dict__.update(zip(_BRANCHES, branches, strict=True), model=fixed.model, _plans=fixed.plans)
+    ts.__dict__.update(zip(_BRANCHES, branches, strict=True), model=fixed.model, _cache=fixed.cache)
     return ts
 
 
@@ -286,7 +288,7 @@ def adjust(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainStat
     >>> wb.adjust(ts, 0.01).optimizer
     Descent(lr=0.01)
     """
-    return with_settings(ts, lr, settings)._branched()
+    return with_settings(ts, lr, settings)._independent()
 
 
 def with_settings(ts: TrainState, lr: Rate | None, settings: dict[str, Any]) -> TrainState:
@@ -312,7 +314,7 @@ def adjust_(ts: TrainState, lr: Rate | None = None, **settings: Any) -> TrainSta
     new = with_settings(ts, lr, settings)
     commit = Commit("adjust")
     commit.set(ts, optimizer=new.optimizer)
-    before, after = (slots_of(each.optimizer_state, "use wb.adjust_")[0] for each in (ts, new))
+    before, after = (slots_of(each.optimizer_state)[0] for each in (ts, new))
     for slot, adjusted in zip(before, after, strict=True):
         if slot is not None:
             commit.set(slot, rule=adjusted.rule)

@@ -21,7 +21,7 @@ from workbench.training.batch_data import with_traceable_floats
 from workbench.training.batch_order import check_data
 from workbench.training.batching import Batches
 from workbench.training.history import scalars
-from workbench.training.objective import _call_checked, call_compiled, plain_loss
+from workbench.training.objective import call_compiled, call_objective, plain_loss
 from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState, copied
 from workbench.transforms.calling import Function, without_const
@@ -36,7 +36,7 @@ def _rows(batch: Any) -> int:
 
 def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
     """Make ``(ps, st, batch) -> (loss, stats)``, compiled if the backend compiles."""
-    checked = functools.partial(_call_checked, objective, ts.model)
+    checked = functools.partial(call_objective, objective, ts.model)
 
     def measure(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
         # An objective that writes into its parameters or states must not change those of the run.
@@ -47,7 +47,7 @@ def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
     if not backend.compile:
         return lambda ps, st, batch: measure(ps, st, with_traceable_floats(batch))
     build = functools.partial(jit, measure, device=backend.device)
-    compiled = ts._plans.get("validation", objective, ts.model, (backend,), build, for_a_loop=True)
+    compiled = ts._cache.get("validation", objective, ts.model, (backend,), build, is_reused=True)
 
     def call(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
         loss_of = functools.partial(plain_loss, objective, ts.model, ps, st)
@@ -67,7 +67,7 @@ class Validation(Callback):
     data : iterable
         Batches, as from `wb.batches`. Each call passes over all of them.
     objective : callable, optional
-        Another than the run's own, such as one without a penalty.
+        One to use in place of the run's own, such as one without a penalty.
     prefix : str
         Goes before each name. Give each of several validations its own.
 

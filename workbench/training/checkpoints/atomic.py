@@ -42,29 +42,29 @@ def check_target(path: str) -> str:
     return target
 
 
-def _draft(target: str) -> str:
+def _temporary_path(target: str) -> str:
     folder, name = os.path.split(target)
     return os.path.join(folder, f".{name[:48]}.{secrets.token_hex(6)}.tmp")
 
 
 def check_writable(path: str) -> None:
     """Try a write in the folder, since its permissions tell nothing of a read-only or full disk."""
-    draft = _draft(check_target(path))
+    temporary = _temporary_path(check_target(path))
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             file.write(b"\0")
     except OSError as error:
         raise UnwritableError(
-            f"The folder {os.path.dirname(draft)!r} cannot be written: {error.strerror}.",
+            f"The folder {os.path.dirname(temporary)!r} cannot be written: {error.strerror}.",
             "Choose another folder.",
         ) from error
     finally:
         with contextlib.suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)
 
 
 def _sync_folder(folder: str) -> None:
-    """Make a rename outlast a loss of power, on the systems that can."""
+    """Make a rename survive a loss of power, on the systems that can."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -75,18 +75,18 @@ def _sync_folder(folder: str) -> None:
 
 def replace_file(path: str, content: bytes) -> None:
     target = check_target(path)
-    draft = _draft(target)
+    temporary = _temporary_path(target)
     try:
-        with open(draft, "xb") as file:
+        with open(temporary, "xb") as file:
             with contextlib.suppress(OSError):  # A private file stays private.
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        os.replace(temporary, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)
         if isinstance(error, OSError):
             error.add_note(f"Nothing was saved, and {path!r} is as it was.")
         raise

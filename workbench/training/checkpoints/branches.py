@@ -1,6 +1,6 @@
-"""The branches that a checkpoint holds: the names of their parts, and how each is put together.
+"""The containers that a checkpoint holds: the labels of their parts, and how each is rebuilt.
 
-The names belong to the file format. They stay as they are when a class changes.
+The labels belong to the file format. They stay as they are when a class changes.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from workbench.optim.chains import Tally
 from workbench.optim.rule import Rule
 from workbench.optim.slots import Slot
 from workbench.random import Key
-from workbench.training.checkpoints.file import Node
+from workbench.training.checkpoints.descriptions import describe_object
+from workbench.training.checkpoints.file import SavedNode
 from workbench.training.checkpoints.leaves import leaf_value
-from workbench.training.checkpoints.outlines import outline
 from workbench.training.history import History, joined
 from workbench.training.record import PickledRun, RunRecord
 from workbench.training.resuming import ResumeInfo
@@ -39,10 +39,10 @@ _TRAIN_STATE = ("parameters", "states", "optimizer", "optimizer_state", "step")
 
 class Branch(NamedTuple):
     kind: str
-    facts: dict[str, Any]
+    fields: dict[str, Any]
     items: Items
     #: Makes one like this from a saved node and its restored items.
-    build: Callable[[Node, Items], Any]
+    build: Callable[[SavedNode, Items], Any]
 
 
 def _key_text(key: Any, where: str) -> str:
@@ -69,17 +69,17 @@ def _dict(value: dict[Any, Any], where: str) -> Branch:
     if len(keys) < len(value):
         raise ArgumentTypeError(f"{where} has two keys that are written alike.", "Rename one.")
 
-    def build(node: Node, items: Items) -> Any:
+    def build(node: SavedNode, items: Items) -> Any:
         new = value.copy()  # It keeps the class, and a defaultdict's factory.
         new.clear()
-        new.update({keys[step]: part for step, part in items.items()})
+        new.update({keys[label]: part for label, part in items.items()})
         return new
 
-    return Branch("dict", {}, {step: value[key] for step, key in keys.items()}, build)
+    return Branch("dict", {}, {label: value[key] for label, key in keys.items()}, build)
 
 
 def _sequence(value: Any) -> Branch:
-    def build(node: Node, items: Items) -> Any:
+    def build(node: SavedNode, items: Items) -> Any:
         return (tuple if node.kind == "tuple" else list)(items.values())
 
     return Branch(type(value).__name__, {}, {f"[{i}]": x for i, x in enumerate(value)}, build)
@@ -91,25 +91,25 @@ def _registered(value: Any) -> Branch | None:
     if structure.is_leaf():
         return None
     names = [getattr(entry, "field", entry.entry) for (entry,) in structure.accessors()]
-    steps = [f".{name}" if isinstance(name, str) else f"[{name}]" for name in names]
+    labels = [f".{name}" if isinstance(name, str) else f"[{name}]" for name in names]
     return Branch(
         "rule" if isinstance(value, Rule) else "record",
         {"class": type(value).__name__},
-        dict(zip(steps, parts, strict=True)),
-        lambda node, items: structure.unflatten(items[step] for step in steps),
+        dict(zip(labels, parts, strict=True)),
+        lambda node, items: structure.unflatten(items[label] for label in labels),
     )
 
 
 def _slot(slot: Slot) -> Branch:
-    def build(node: Node, items: Items) -> Slot:
+    def build(node: SavedNode, items: Items) -> Slot:
         return Slot(
             rule=items[".rule"],
             count=items[".count"],
             moments=items[".moments"],
             tallies=tuple(Tally(held, released) for held, released in items[".tallies"]),
             frozen=items[".frozen"],
-            form=slot.form._replace(tie=tuple(node.facts["tied"])),
-            is_rebuilt=node.facts.get("apart", False),
+            form=slot.form._replace(tie=tuple(node.fields["tied"])),
+            is_rebuilt=node.fields.get("apart", False),
         )
 
     items = {
@@ -124,13 +124,13 @@ def _slot(slot: Slot) -> Branch:
 
 
 def _train_state(ts: TrainState) -> Branch:
-    def build(node: Node, items: Items) -> TrainState:
+    def build(node: SavedNode, items: Items) -> TrainState:
         fields = {name: items[f".{name}"] for name in _TRAIN_STATE}
         return ts._with(**fields, _shared=frozenset(), _resume_info=ResumeInfo())
 
     return Branch(
         "TrainState",
-        {"model": outline(ts.model)},
+        {"model": describe_object(ts.model)},
         {f".{name}": getattr(ts, name) for name in _TRAIN_STATE},
         build,
     )
@@ -142,8 +142,8 @@ def whole_history(record: RunRecord | PickledRun) -> dict[str, np.ndarray]:
 
 
 def _run(record: RunRecord | PickledRun) -> Branch:
-    def build(node: Node, items: Items) -> Run:
-        return Run._loaded(items[".state"], items[".history"], node.facts["status"])
+    def build(node: SavedNode, items: Items) -> Run:
+        return Run._loaded(items[".state"], items[".history"], node.fields["status"])
 
     items: Items = {".state": record.state, ".history": History(whole_history(record))}
     if stopping := record.state._resume_info.stopping:
@@ -152,20 +152,20 @@ def _run(record: RunRecord | PickledRun) -> Branch:
 
 
 def _history(history: History) -> Branch:
-    """It is built from its node alone, since `like` need not have the same rows and columns."""
+    """A history is built from its node alone, since `like` may have other rows and columns."""
     columns = history.first(None)
     items = {f"[{_key_text(name, 'The history')}]": column for name, column in columns.items()}
     return Branch("history", {"names": list(columns)}, items, lambda node, _: history_of(node))
 
 
-def history_of(node: Node) -> dict[str, np.ndarray]:
-    return dict(zip(node.facts["names"], map(leaf_value, node.items.values()), strict=True))
+def history_of(node: SavedNode) -> dict[str, np.ndarray]:
+    return dict(zip(node.fields["names"], map(leaf_value, node.items.values()), strict=True))
 
 
 def _stateful(layer: StatefulLayer) -> Branch:
     return Branch(
         "StatefulLayer",
-        {"model": outline(layer.model)},
+        {"model": describe_object(layer.model)},
         {".ps": layer.ps, ".st": layer.st},
         lambda node, items: StatefulLayer(layer.model, items[".ps"], items[".st"]),
     )
@@ -179,7 +179,7 @@ def _duplicated(val: Any, dval: Any) -> Duplicated:
 
 def _wrapper(kind: str, make: Callable[..., Any], **parts: Any) -> Branch:
     items = {f".{name}": part for name, part in parts.items()}
-    return Branch(kind, {}, items, lambda node, new: make(*(new[step] for step in items)))
+    return Branch(kind, {}, items, lambda node, new: make(*(new[label] for label in items)))
 
 
 def branch_of(value: Any, where: str) -> Branch | None:

@@ -27,15 +27,15 @@ def _largest(tree: Tree) -> float:
     return max((float(max(a.max(), -a.min())) for a in _float_arrays(tree)), default=0.0)
 
 
-def blames_state(error: BaseException | None) -> bool:
+def is_fault_of_state(error: BaseException | None) -> bool:
     """Whether a step was not finite although its batch was, so that resuming would fail again."""
     return isinstance(error, NonFiniteLossError) and all(
         np.isfinite(array).all() for array in _float_arrays(error.data)
     )
 
 
-class Judge:
-    """Judges the states of one run. The loss of the state at step n is in the row of step n + 1."""
+class DivergenceCheck:
+    """Finds divergence in one run. The loss of the state at step n is in the row of step n + 1."""
 
     def __init__(self, start: RunRecord) -> None:
         self._size = max(1.0, _largest(start.state.parameters))
@@ -72,7 +72,7 @@ class Judge:
         return self._losses_to(record, step) is not None
 
     def was_healthy(self, record: RunRecord, step: int) -> bool:
-        """Whether the state at an earlier step was as good as any before it, up to noise.
+        """Whether the state at an earlier step was as good as any before it, allowing for noise.
 
         Its loss must not exceed the highest loss in the best window of steps so far.
         """

@@ -23,22 +23,22 @@ _VERSION, _TREE, _CHECKSUM = "workbench.version", "workbench.tree", "workbench.c
 #: The bytes that open the file, and hold the length of its header.
 _PREFIX = 8
 _LONGEST_HEADER = 100_000_000  # safetensors reads no more
-_EARLIER = "Copy it again from where it came, or load an earlier checkpoint."
+_RECOVERY = "Copy it again from where it came, or load an earlier checkpoint."
 
 
 class CheckpointError(WorkbenchError, ValueError):
-    """A file is no whole checkpoint, or does not fit what it is to be loaded into."""
+    """A file is not a complete checkpoint, or does not fit what it is to be loaded into."""
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    """One part of a stored tree. What stands in several places of the tree is one node."""
+class SavedNode:
+    """One part of a stored tree. An object in several places of the tree is one node."""
 
     kind: str
     #: Plain JSON, such as a number's value or a class's name.
-    facts: dict[str, Any] = field(default_factory=dict)
-    #: The parts of a branch, by the step that leads to each, such as ``[0]`` or ``.step``.
-    items: dict[str, Node] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict)
+    #: The parts of a branch, by the label that each adds to a path, such as ``[0]`` or ``.step``.
+    items: dict[str, SavedNode] = field(default_factory=dict)
     array: np.ndarray | None = None
 
 
@@ -50,24 +50,26 @@ def _layout(array: np.ndarray) -> dict[str, Any]:
     return {"dtype": array.dtype.name, "shape": list(array.shape), "crc32": zlib.crc32(array.data)}
 
 
-def _entry(node: Node, path: str, seen: dict[Node, str], tensors: dict[str, np.ndarray]) -> Any:
+def _entry(
+    node: SavedNode, path: str, seen: dict[SavedNode, str], tensors: dict[str, np.ndarray]
+) -> Any:
     if node in seen:
         return {"kind": "same", "as": seen[node]}
     seen[node] = path
-    entry = {"kind": node.kind, **node.facts}
+    entry = {"kind": node.kind, **node.fields}
     if node.array is not None:
-        # safetensors takes an array's memory as it lies, whatever its strides.
+        # safetensors takes an array's memory as it is, and ignores its strides.
         plain = np.asarray(node.array, node.array.dtype.newbyteorder("<"), order="C")
         tensors[_tensor_name(path)] = plain
         entry["tensor"] = _layout(plain)
     if node.items:
         entry["items"] = {
-            step: _entry(part, path + step, seen, tensors) for step, part in node.items.items()
+            label: _entry(part, path + label, seen, tensors) for label, part in node.items.items()
         }
     return entry
 
 
-def write(path: str, root: Node) -> None:
+def write(path: str, root: SavedNode) -> None:
     tensors: dict[str, np.ndarray] = {}
     tree = json.dumps(_entry(root, "", {}, tensors), separators=(",", ":"), allow_nan=False)
     metadata = {_VERSION: str(VERSION), _TREE: tree, _CHECKSUM: str(zlib.crc32(tree.encode()))}
@@ -95,22 +97,22 @@ def _foreign(path: str, what: str) -> CheckpointError:
 
 
 def _damaged(path: str, what: str) -> CheckpointError:
-    return CheckpointError(f"{path!r} is damaged: {what}.", _EARLIER)
+    return CheckpointError(f"{path!r} is damaged: {what}.", _RECOVERY)
 
 
-def _cut(path: str, where: str) -> CheckpointError:
-    return CheckpointError(f"{path!r} is cut short: it ends {where}.", _EARLIER)
+def _truncated(path: str, where: str) -> CheckpointError:
+    return CheckpointError(f"{path!r} is cut short: it ends {where}.", _RECOVERY)
 
 
 def _checked_start(path: str, start: bytes) -> None:
     if len(start) <= _PREFIX:
-        raise _cut(path, f"after {len(start)} bytes")
+        raise _truncated(path, f"after {len(start)} bytes")
     if start[_PREFIX:] != b"{" or _header_length(start) > _LONGEST_HEADER:
         raise _foreign(path, "it is not in the safetensors format")
 
 
 def _content(path: str, header_only: bool = False) -> bytes:
-    """The file's bytes, from one opening, so that a save meanwhile cannot mix two versions."""
+    """The file's bytes, from one handle, so that a concurrent save cannot mix two versions."""
     try:
         with open(path, "rb") as file:
             _checked_start(path, start := file.read(_PREFIX + 1))
@@ -138,11 +140,11 @@ def _checked_tree(path: str, metadata: Any) -> Any:
 
 
 def _header(path: str, content: bytes) -> tuple[Any, dict[str, Any]]:
-    """The tree as JSON, and where each tensor lies."""
+    """The tree as JSON, and the offsets of each tensor."""
     # safetensors gives no metadata for bytes, and would not say where a file is cut.
     end = _PREFIX + _header_length(content)
     if len(content) < end:
-        raise _cut(path, "inside its header")
+        raise _truncated(path, "inside its header")
     header = json.loads(content[_PREFIX:end])
     return _checked_tree(path, header.pop("__metadata__", None)), header
 
@@ -152,16 +154,16 @@ def _parsed(path: str, content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
     start = _PREFIX + _header_length(content)
     for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
         if start + end > len(content):
-            raise _cut(path, f"before the end of {name}")
+            raise _truncated(path, f"before the end of {name}")
     return tree, safetensors.numpy.load(content)
 
 
-def _node(file: str, entry: Any, path: str, seen: dict[str, Node], tensors: Any) -> Node:
-    facts = dict(entry)
-    kind, items, layout = facts.pop("kind"), facts.pop("items", {}), facts.pop("tensor", None)
+def _node(file: str, entry: Any, path: str, seen: dict[str, SavedNode], tensors: Any) -> SavedNode:
+    fields = dict(entry)
+    kind, items, layout = fields.pop("kind"), fields.pop("items", {}), fields.pop("tensor", None)
     if kind == "same":
-        return seen[facts["as"]]
-    node = Node(kind, facts)
+        return seen[fields["as"]]
+    node = SavedNode(kind, fields)
     if layout is not None:
         node.array = tensors.get(name := _tensor_name(path))
         if node.array is None:
@@ -169,7 +171,7 @@ def _node(file: str, entry: Any, path: str, seen: dict[str, Node], tensors: Any)
         if _layout(node.array) != layout:
             raise _damaged(file, f"{name} fails its checksum")
     node.items = {
-        step: _node(file, part, path + step, seen, tensors) for step, part in items.items()
+        label: _node(file, part, path + label, seen, tensors) for label, part in items.items()
     }
     seen[path] = node
     return node
@@ -185,7 +187,7 @@ def _parsing(path: str) -> Iterator[None]:
         raise _damaged(path, "its header cannot be read") from why
 
 
-def read(path: str) -> Node:
+def read(path: str) -> SavedNode:
     """The tree in a file, once every part of it has been checked."""
     content = _content(path)
     with _parsing(path):

@@ -19,9 +19,9 @@ from workbench.optim.in_place import Commit
 from workbench.training.checkpoints import file
 from workbench.training.checkpoints.atomic import Path, as_path
 from workbench.training.checkpoints.branches import Branch, branch_of
-from workbench.training.checkpoints.restoring import restored
+from workbench.training.checkpoints.restoring import from_nodes
 from workbench.training.checkpoints.saving import check_not_a_layer
-from workbench.training.checkpoints.storing import are_equal, stored
+from workbench.training.checkpoints.storing import are_equal, to_nodes
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_mutable_array, is_on_gpu
@@ -65,10 +65,10 @@ def state(model: StatefulLayer | Duplicated) -> Tree:
     {'ps': {'weight': array([[1.]]), 'bias': array([0.])}, 'st': {}}
     """
     plain = _plain(_value_of(model))
-    return restored(stored(plain, "model"), plain, "The model", "model")
+    return from_nodes(to_nodes(plain, "model"), plain, "The model", "model")
 
 
-class _Overwriting(Commit):
+class _InPlaceLoad(Commit):
     """Plans the writes that give one tree the values of another with the same structure."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class _Overwriting(Commit):
         self._arrays: dict[int, tuple[str, np.ndarray]] = {}
 
     def merged(self, old: Any, new: Any, where: str) -> Any:
-        """What must stand in the place of `old`. That is `old` itself if it can be written into."""
+        """The value for the place of `old`. That is `old` itself if it can be written into."""
         if isinstance(old, StatefulLayer):
             self.set(old, ps=self.merged(old.ps, new.ps, where + ".ps"))
             self.set(old._cell, tree=new.st)
@@ -86,7 +86,7 @@ class _Overwriting(Commit):
             return old
         if (branch := branch_of(old, where)) is not None:
             return self._merged_branch(old, branch, new, where)
-        return old if old is new or are_equal(stored(old, where), stored(new, where)) else new
+        return old if old is new or are_equal(to_nodes(old, where), to_nodes(new, where)) else new
 
     def _plan_array(self, old: np.ndarray, new: np.ndarray, where: str) -> None:
         if id(old) in self._arrays:
@@ -115,16 +115,16 @@ class _Overwriting(Commit):
             for key, part in zip(keys, items.values(), strict=True):
                 self._writes.append((operator.setitem, old, key, part))
         elif dataclasses.is_dataclass(old) and not old.__dataclass_params__.frozen:  # type: ignore[union-attr]
-            self.set(old, **{step[1:]: part for step, part in items.items()})
+            self.set(old, **{label[1:]: part for label, part in items.items()})
         else:
-            return branch.build(file.Node(branch.kind, branch.facts), items)
+            return branch.build(file.SavedNode(branch.kind, branch.fields), items)
         return old
 
 
 def load_state_(model: Any, source: Tree | Path, *, strict: bool = True) -> Any:
     """Write saved parameters and states into a model, and return the model.
 
-    Its arrays of parameters stay the same objects, so an optimiser's state still serves them. A
+    Its arrays of parameters stay the same objects, so an optimiser's state stays valid. A
     shadow is left as it is. After an error, nothing has been written.
 
     Parameters
@@ -152,9 +152,10 @@ def load_state_(model: Any, source: Tree | Path, *, strict: bool = True) -> Any:
         node, name = file.read(path), repr(path)
     else:
         check_not_a_layer(source, "The source")
-        node, name = stored(source, "source"), "The source"
-    writes = _Overwriting()
-    if writes.merged(target, restored(node, target, name, "model", strict), "model") is not target:
+        node, name = to_nodes(source, "source"), "The source"
+    writes = _InPlaceLoad()
+    loaded = from_nodes(node, target, name, "model", strict)
+    if writes.merged(target, loaded, "model") is not target:
         raise ArgumentTypeError(
             f"The model is a {type(target).__name__}, whose numbers cannot be written into.",
             "Make them arrays, as with np.array(1.0), or hold them in a dict or a list.",

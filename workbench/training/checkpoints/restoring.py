@@ -1,4 +1,4 @@
-"""Builds a tree from the nodes of a checkpoint, beside a `like` that must fit them."""
+"""Builds a tree from the nodes of a checkpoint, guided by a `like` that must match them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree
 from workbench.derivatives.params import Param
 from workbench.training.checkpoints.branches import STOPPING, Branch, branch_of, history_of
-from workbench.training.checkpoints.file import CheckpointError, Node
+from workbench.training.checkpoints.descriptions import difference, first_other_rate
+from workbench.training.checkpoints.file import CheckpointError, SavedNode
 from workbench.training.checkpoints.leaves import (
     PLAIN,
     can_replace,
@@ -16,7 +17,6 @@ from workbench.training.checkpoints.leaves import (
     leaf_node,
     leaf_value,
 )
-from workbench.training.checkpoints.outlines import departure, difference
 from workbench.training.checkpoints.storing import SHARED
 from workbench.training.resuming import ResumeInfo, StoppingState
 from workbench.training.train_state import TrainState
@@ -31,20 +31,20 @@ _FIXES = {
 }
 
 
-def _is_from_train(ts: Node) -> bool:
-    """`train` keeps the whole model as the parameters, with the states inside it."""
+def _is_from_train(ts: SavedNode) -> bool:
+    """Whether `train` made this state. It has the whole model, with its states, as parameters."""
     states = ts.items[".states"]
-    return ts.facts["model"] is None and states.kind == "list" and not states.items
+    return ts.fields["model"] is None and states.kind == "list" and not states.items
 
 
-def _part_for(node: Node, like: Branch | None) -> Node:
+def _part_for(node: SavedNode, like: Branch | None) -> SavedNode:
     """The part of what was saved that `like` asks for: a Run has a state, which has ps and st."""
-    kind, steps = (like.kind, like.items.keys()) if like else ("", {}.keys())
+    kind, labels = (like.kind, like.items.keys()) if like else ("", {}.keys())
     if node.kind == "Run" and kind != "Run":
         node = node.items[".state"]
     if node.kind == "Duplicated" and kind != "Duplicated":
         node = node.items[".val"]
-    wants_dict = kind == "dict" and steps and steps <= _PS_AND_ST.keys()
+    wants_dict = kind == "dict" and labels and labels <= _PS_AND_ST.keys()
     wants_layer = wants_dict or kind == "StatefulLayer"
     if node.kind == "TrainState" and kind != "TrainState" and _is_from_train(node):
         model = node.items[".parameters"]
@@ -53,35 +53,35 @@ def _part_for(node: Node, like: Branch | None) -> Node:
         node = node.items[".value"]
     if node.kind == "TrainState" and wants_layer:
         items = {".ps": node.items[".parameters"], ".st": node.items[".states"]}
-        node = Node("StatefulLayer", node.facts, items)
+        node = SavedNode("StatefulLayer", node.fields, items)
     if node.kind == "StatefulLayer" and wants_dict:
-        return Node("dict", {}, {step: node.items[_PS_AND_ST[step]] for step in steps})
+        return SavedNode("dict", {}, {label: node.items[_PS_AND_ST[label]] for label in labels})
     if node.kind == "dict" and kind == "StatefulLayer" and node.items.keys() == _PS_AND_ST.keys():
-        return Node(kind, {}, {_PS_AND_ST[step]: part for step, part in node.items.items()})
+        return SavedNode(kind, {}, {_PS_AND_ST[label]: part for label, part in node.items.items()})
     return node
 
 
-def _sort(node: Node) -> Any:
+def _family(node: SavedNode) -> Any:
     """What two branches must have in common. A step may turn a tuple of states into a list."""
     kind = "list" if node.kind == "tuple" else node.kind
-    return kind, node.facts["class"] if kind == "rule" else None
+    return kind, node.fields["class"] if kind == "rule" else None
 
 
-class _Restorer:
+class _TreeBuilder:
     def __init__(self, source: str, target: str, strict: bool) -> None:
         self._source, self._target, self._strict = source, target, strict
-        self._shared: dict[Node, Any] = {}
+        self._shared: dict[SavedNode, Any] = {}
         self._params: dict[int, Param] = {}
-        self._schedules_checked: set[tuple[Node, int]] = set()
+        self._schedules_checked: set[tuple[SavedNode, int]] = set()
 
-    def _misfit(self, where: str, saved: str, given: str, fix: str | None = None) -> Exception:
+    def _mismatch(self, where: str, saved: str, given: str, fix: str | None = None) -> Exception:
         return CheckpointError(
             f"{self._source} does not fit {where}: it has {saved} there, but {self._target} has "
             f"{given}.",
             fix or f"Build {self._target} in the same way as what was saved.",
         )
 
-    def value(self, node: Node, like: Any, where: str, is_constant: bool = False) -> Any:
+    def value(self, node: SavedNode, like: Any, where: str, is_constant: bool = False) -> Any:
         if isinstance(like, Const) and node.kind != "Const":
             # An objective gets the bare value of a Const among its states, and returns it so.
             return self.value(node, like.value, where, True)
@@ -101,7 +101,7 @@ class _Restorer:
         is_shared = node.kind in SHARED or node.kind == "array"
         return self._shared.setdefault(node, new) if is_shared else new
 
-    def _stopping(self, run: Node, ts: TrainState) -> tuple[StoppingState, ...]:
+    def _stopping(self, run: SavedNode, ts: TrainState) -> tuple[StoppingState, ...]:
         """The states of a saved run's early stopping. `ts` is the run's own, as restored."""
         states = []
         for entry in run.items[STOPPING].items.values() if STOPPING in run.items else ():
@@ -113,57 +113,57 @@ class _Restorer:
             states.append(state)
         return tuple(states)
 
-    def _best_state(self, node: Node, ts: TrainState) -> TrainState:
+    def _best_state(self, node: SavedNode, ts: TrainState) -> TrainState:
         try:
-            return restored(node, ts, self._source, self._target, strict=False)
+            return from_nodes(node, ts, self._source, self._target, strict=False)
         except CheckpointError:  # The optimiser was replaced since, and `like` has the new one.
             like = {"ps": ts.parameters, "st": ts.states}
-            ps, st = restored(node, like, self._source, self._target, strict=False).values()
+            ps, st = from_nodes(node, like, self._source, self._target, strict=False).values()
             step = leaf_value(node.items[".step"])
             return ts.replace(parameters=ps, states=st, optimizer=ts.optimizer, step=step)
 
-    def _leaf(self, node: Node, like: Any, where: str, is_constant: bool) -> Any:
+    def _leaf(self, node: SavedNode, like: Any, where: str, is_constant: bool) -> Any:
         given = leaf_node(like, where, is_constant)
         if not can_replace(node, given):
-            raise self._misfit(where, described(node), described(given), _FIXES.get(node.kind))
+            raise self._mismatch(where, described(node), described(given), _FIXES.get(node.kind))
         if node.kind == "outline":
-            self._compare(node.facts["value"], given.facts["value"], where)
+            self._compare(node.fields["value"], given.fields["value"], where)
             return like
         if node.kind == "enum":
             self._compare_classes(node, given, where)
-            if (member := type(like).__members__.get(node.facts["value"])) is None:
-                raise self._misfit(where, f"the member {node.facts['value']}", "no such member")
+            if (member := type(like).__members__.get(node.fields["value"])) is None:
+                raise self._mismatch(where, f"the member {node.fields['value']}", "no such member")
             return member
         return self._shared[node] if node in self._shared else leaf_value(node)
 
-    def _branch(self, node: Node, like: Branch, where: str, is_constant: bool) -> Any:
-        given = Node(like.kind, like.facts)
-        if _sort(node) != _sort(given):
-            raise self._misfit(where, described(node), described(given), _FIXES.get(node.kind))
+    def _branch(self, node: SavedNode, like: Branch, where: str, is_constant: bool) -> Any:
+        given = SavedNode(like.kind, like.fields)
+        if _family(node) != _family(given):
+            raise self._mismatch(where, described(node), described(given), _FIXES.get(node.kind))
         if node.kind == "history":
             return like.build(node, {})
         items: dict[str, Any] = {STOPPING: None} if node.kind == "Run" else {}
-        for step, part in node.items.items():
-            if step in items:
+        for label, part in node.items.items():
+            if label in items:
                 continue
-            if step not in like.items:
-                raise self._misfit(where + step, described(part), "nothing")
+            if label not in like.items:
+                raise self._mismatch(where + label, described(part), "nothing")
             if node.kind == "rule":
-                items[step] = self._setting(part, like.items[step], where + step)
+                items[label] = self._setting(part, like.items[label], where + label)
             else:
-                items[step] = self.value(part, like.items[step], where + step, is_constant)
-        for step in like.items:
-            if step not in items:
-                raise self._misfit(where + step, "nothing", "an entry")
+                items[label] = self.value(part, like.items[label], where + label, is_constant)
+        for label in like.items:
+            if label not in items:
+                raise self._mismatch(where + label, "nothing", "an entry")
         if node.kind == "Run":
             info = ResumeInfo(stopping=self._stopping(node, items[".state"]))
             items[".state"] = items[".state"]._with(_resume_info=info)
         self._compare_classes(node, given, where)
-        if "model" in node.facts:
-            self._compare(node.facts["model"], like.facts["model"], where + ".model")
+        if "model" in node.fields:
+            self._compare(node.fields["model"], like.fields["model"], where + ".model")
         return like.build(node, items)
 
-    def _setting(self, node: Node, like: Any, where: str) -> Any:
+    def _setting(self, node: SavedNode, like: Any, where: str) -> Any:
         """A saved setting of an optimiser wins over that of `like`, even over a schedule."""
         if node.kind in PLAIN:
             return leaf_value(node)
@@ -174,28 +174,30 @@ class _Restorer:
             self._schedules_checked.add((node, id(like)))
         return like
 
-    def _check_schedule(self, node: Node, like: Any, where: str) -> None:
+    def _check_schedule(self, node: SavedNode, like: Any, where: str) -> None:
         fix = (
             "A file cannot hold a function, so give like the schedule that was in force, as with "
             f"wb.adjust(like, schedule). {_NOT_STRICT}"
         )
-        saved = f"the schedule {node.facts['name']}"
+        saved = f"the schedule {node.fields['name']}"
         if not callable(like):
-            raise self._misfit(where, saved, repr(like), fix)
-        if found := departure(node.facts["rates"], like):
+            raise self._mismatch(where, saved, repr(like), fix)
+        if found := first_other_rate(node.fields["rates"], like):
             count, rate, other = found
             given = f"{name_of(like)}, which gives {other}"
-            raise self._misfit(where, f"{saved}, which gives {rate} at step {count},", given, fix)
+            raise self._mismatch(where, f"{saved}, which gives {rate} at step {count},", given, fix)
 
     def _compare(self, saved: Any, given: Any, where: str) -> None:
         if self._strict and (found := difference(saved, given, where)):
             fix = f"Use the same models and functions as in what was saved. {_NOT_STRICT}"
-            raise self._misfit(*found, fix)
+            raise self._mismatch(*found, fix)
 
-    def _compare_classes(self, node: Node, given: Node, where: str) -> None:
-        self._compare({"name": node.facts.get("class")}, {"name": given.facts.get("class")}, where)
+    def _compare_classes(self, node: SavedNode, given: SavedNode, where: str) -> None:
+        self._compare(
+            {"name": node.fields.get("class")}, {"name": given.fields.get("class")}, where
+        )
 
 
-def restored(node: Node, like: Tree, source: str, target: str, strict: bool = True) -> Tree:
+def from_nodes(node: SavedNode, like: Tree, source: str, target: str, strict: bool = True) -> Tree:
     """A new tree with the saved values. Errors call the nodes `source`, and `like` `target`."""
-    return _Restorer(source, target, strict).value(node, like, target)
+    return _TreeBuilder(source, target, strict).value(node, like, target)

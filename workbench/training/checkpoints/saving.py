@@ -13,8 +13,8 @@ from workbench.training.checkpoints import file
 from workbench.training.checkpoints.atomic import Path, as_path
 from workbench.training.checkpoints.branches import history_of
 from workbench.training.checkpoints.leaves import described
-from workbench.training.checkpoints.restoring import restored
-from workbench.training.checkpoints.storing import stored
+from workbench.training.checkpoints.restoring import from_nodes
+from workbench.training.checkpoints.storing import to_nodes
 from workbench.training.checkpoints.writer import check_replaceable
 
 
@@ -53,7 +53,7 @@ def save(path: Path, ts_or_tree: Tree) -> None:
     name = as_path(path, "save(path, ts)")
     check_not_a_layer(ts_or_tree, "What is to be saved")
     check_replaceable(name)
-    file.write(name, stored(ts_or_tree, "tree"))
+    file.write(name, to_nodes(ts_or_tree, "tree"))
 
 
 def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
@@ -94,7 +94,7 @@ def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
     """
     name = as_path(path, "load(path, like)")
     check_not_a_layer(like, "like")
-    return restored(file.read(name), like, repr(name), "like", strict)
+    return from_nodes(file.read(name), like, repr(name), "like", strict)
 
 
 def load_history(path: Path) -> dict[str, np.ndarray]:

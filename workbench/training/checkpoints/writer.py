@@ -13,11 +13,11 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.core.errors import warn
-from workbench.training.checkpoints import earlier, file
+from workbench.training.checkpoints import backups, file
 from workbench.training.checkpoints.atomic import check_target
 from workbench.training.checkpoints.branches import history_of, whole_history
-from workbench.training.checkpoints.divergence import Judge, blames_state
-from workbench.training.checkpoints.storing import are_equal, stored
+from workbench.training.checkpoints.divergence import DivergenceCheck, is_fault_of_state
+from workbench.training.checkpoints.storing import are_equal, to_nodes
 from workbench.training.record import RunRecord
 from workbench.training.resuming import ResumeInfo
 from workbench.training.run import LIVE, Callback, Run, remember, stop_at_exit
@@ -45,11 +45,11 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_writers.clear)  # Their runs stay in the parent.
 
 
-class _TakenOverError(Exception):
+class _ReplacedError(Exception):
     """A run in another process, or `wb.save`, has put another run in this one's file."""
 
 
-def _stamp(path: str) -> tuple[int, ...] | None:
+def _file_version(path: str) -> tuple[int, ...] | None:
     """What changes when a file is replaced or written. None if there is nothing in it to lose."""
     try:
         status = os.stat(path)
@@ -60,7 +60,7 @@ def _stamp(path: str) -> tuple[int, ...] | None:
 
 def check_replaceable(path: str) -> None:
     """Refuse a file that is not a checkpoint which this release can read."""
-    if _stamp(check_target(path)) is not None:
+    if _file_version(check_target(path)) is not None:
         try:
             file.summary(path)
         except file.CheckpointError as error:
@@ -91,24 +91,24 @@ class Writer(Callback):
         False if another callback calls the Checkpoint, and so chooses every step that is saved.
     """
 
-    def __init__(self, run: Run, path_of: Callable[[int], str], is_attached: bool) -> None:
-        self._run, self._path_of, self._is_attached = run, path_of, is_attached
-        self._judge = Judge(run.record)
+    def __init__(self, run: Run, path_of: Callable[[int], str], is_direct: bool) -> None:
+        self._run, self._path_of, self._is_direct = run, path_of, is_direct
+        self._divergence = DivergenceCheck(run.record)
         #: The history in the file that the run resumes from.
         self._history: ResumeInfo | None = None
         self._lock = threading.RLock()
         self._is_open = True
-        #: The files that this run wrote or continues, as they were then, and those that it wrote.
-        self._stamps: dict[str, tuple[int, ...] | None] = {}
+        #: The versions of the files that this run wrote or resumes from, and those that it wrote.
+        self._versions: dict[str, tuple[int, ...] | None] = {}
         self._written: set[str] = set()
         #: The path and step of the newest of them, and whether its state had diverged.
         self._newest: tuple[str, int] | None = None
         self._newest_diverged = False
-        #: A second name for the last save that proved healthy, and its step.
+        #: The backup of the last save that proved healthy, and its step.
         self._healthy: tuple[str, int] | None = None
-        #: What to tell the user after a save, by topic. Each topic is said once in a run.
-        self._news: dict[str, str] = {}
-        self._said: set[str] = set()
+        #: What to tell the user after a save, by topic. Each topic comes once in a run.
+        self._warnings: dict[str, str] = {}
+        self._warned: set[str] = set()
         self.error: Exception | None = None
 
     def claim(self, key: str) -> None:
@@ -128,12 +128,12 @@ class Writer(Callback):
                     f"{step}, since a new run takes over that checkpoint."
                 )
 
-    def resume(self, start: file.Node) -> None:
+    def resume(self, start: file.SavedNode) -> None:
         """Take the file as this run's own, if it holds `start`, the state that the run has."""
         step = self._run.step
         target = os.path.realpath(self._path_of(step))
         with contextlib.suppress(OSError, file.CheckpointError):
-            stamp = _stamp(target)
+            version = _file_version(target)
             if file.summary(target).step not in (step, None):
                 return
             saved = file.read(target)
@@ -142,7 +142,7 @@ class Writer(Callback):
                 are_equal(state.items[part], start.items[part]) for part in (".step", ".parameters")
             ):
                 return
-            self._stamps[target], self._newest = stamp, (target, step)
+            self._versions[target], self._newest = version, (target, step)
             if saved.kind == "Run":  # A state that went through tree_map has lost its history.
                 self._history = ResumeInfo((history_of(saved.items[".history"]),))
 
@@ -153,10 +153,10 @@ class Writer(Callback):
         """Save the last whole step, and write no more."""
         with self._lock:
             # A run that made no step has nothing to put in an earlier file's place.
-            if self._is_attached and self._run.record.latest:
+            if self._is_direct and self._run.record.latest:
                 self.save(is_last=True)
             if self._is_open and self.error is None and self._healthy is not None:
-                earlier.discard(self._healthy[0])
+                backups.discard(self._healthy[0])
             self._is_open = False
 
     def on_end(self, run: Run) -> None:
@@ -181,16 +181,16 @@ class Writer(Callback):
                     )
             else:
                 self.error = None
-            for topic, message in self._news.items():
-                if topic not in self._said:
-                    self._said.add(topic)
+            for topic, message in self._warnings.items():
+                if topic not in self._warned:
+                    self._warned.add(topic)
                     warn(message)
 
     def _save(self, target: str, record: RunRecord) -> None:
         step = record.step
-        has_diverged = blames_state(record.error) or self._judge.has_diverged(record)
+        has_diverged = is_fault_of_state(record.error) or self._divergence.has_diverged(record)
         held = self._step_in(target)
-        is_worth_keeping = _stamp(target) is not None and (
+        is_worth_keeping = _file_version(target) is not None and (
             held is None or not self._newest_diverged
         )
         aside = f"{target}.diverged"
@@ -199,86 +199,87 @@ class Writer(Callback):
                 self._write(aside, record)
                 held = self._roll_back(target, record)
                 keeps = "is left as it was" if held is None else f"holds step {held}"
-                self._news["diverged"] = (
+                self._warnings["diverged"] = (
                     f"The run has diverged, so step {step} was saved to {aside!r}. "
                     f"{target!r} {keeps}."
                 )
                 return
-            if held is not None and self._judge.was_healthy(record, held):
+            if held is not None and self._divergence.was_healthy(record, held):
                 if self._healthy is None:  # Each run that was killed has left one.
                     self._prune(target)
-                old, self._healthy = self._healthy, (earlier.keep(target), held)
-                earlier.discard(old and old[0])
+                old, self._healthy = self._healthy, (backups.keep(target), held)
+                backups.discard(old and old[0])
             self._write(target, record)
-        except _TakenOverError:
+        except _ReplacedError:
             self._run.stop()
-            file.write(path := earlier.next_path(target), stored(record, "run"))
+            file.write(path := backups.next_path(target), to_nodes(record, "run"))
             self._is_open = False
-            self._news["taken"] = (
+            self._warnings["taken"] = (
                 f"Another run has saved to {target!r}, so this one was stopped at step {step}, "
                 f"which is saved in {path!r}."
             )
             return
         self._newest, self._newest_diverged = (target, step), has_diverged
-        if aside in self._written and _stamp(aside) == self._stamps[aside]:
-            earlier.discard(aside)  # The run has recovered.
+        if aside in self._written and _file_version(aside) == self._versions[aside]:
+            backups.discard(aside)  # The run has recovered.
 
     def _step_in(self, target: str) -> int | None:
         """The step of this run that the file holds, or None if it holds something else."""
         if self._newest is None or self._newest[0] != target:
             return None
-        return self._newest[1] if _stamp(target) == self._stamps[target] else None
+        return self._newest[1] if _file_version(target) == self._versions[target] else None
 
     def _roll_back(self, target: str, record: RunRecord) -> int | None:
         """Put the last healthy save back in place, and give the step that the file then holds."""
         held = self._step_in(target)
-        if held is None or self._healthy is None or self._judge.was_healthy(record, held):
+        if held is None or self._healthy is None or self._divergence.was_healthy(record, held):
             return held
         path, step = self._healthy
-        if self._judge.was_usable(record, held):
-            self._news["later"] = (
-                f"Step {held}, with a higher loss, is kept in {earlier.keep(target)!r}."
+        if self._divergence.was_usable(record, held):
+            self._warnings["later"] = (
+                f"Step {held}, with a higher loss, is kept in {backups.keep(target)!r}."
             )
         os.replace(path, target)
-        self._stamps[target], self._newest, self._healthy = _stamp(target), (target, step), None
+        self._versions[target] = _file_version(target)
+        self._newest, self._healthy = (target, step), None
         self._prune(target)
         return step
 
     def _write(self, target: str, record: RunRecord) -> None:
-        root, kept, stamp = stored(record, "run"), None, _stamp(target)
-        if stamp is not None and stamp != self._stamps.get(target):
+        root, kept, version = to_nodes(record, "run"), None, _file_version(target)
+        if version is not None and version != self._versions.get(target):
             check_replaceable(target)
-            # A run that starts again can repeat the losses of the one before, and is still another.
-            may_be_own = target in self._written or not self._is_attached
+            # Equal losses prove nothing by themselves: a restarted run repeats those of the last.
+            may_be_own = target in self._written or not self._is_direct
             if not (may_be_own and _holds_start_of(target, record)):
                 if target in self._written and file.summary(target).kind == "Run":
-                    raise _TakenOverError
-                kept = earlier.keep(target)
+                    raise _ReplacedError
+                kept = backups.keep(target)
         is_written = False
         try:
             file.write(target, root)
             is_written = True
         finally:
             # An interrupt may come after the file was replaced.
-            if is_written or _stamp(target) != stamp:
+            if is_written or _file_version(target) != version:
                 self._note_write(target, kept)
             else:
-                earlier.discard(kept)
+                backups.discard(kept)
 
     def _note_write(self, target: str, kept: str | None) -> None:
-        self._stamps[target] = _stamp(target)
+        self._versions[target] = _file_version(target)
         self._written.add(target)
         if kept is not None:
             at = "" if (step := file.summary(kept).step) is None else f" at step {step}"
-            self._news["kept"] = (
+            self._warnings["kept"] = (
                 f"{target!r} held a checkpoint{at} that this run does not continue. It is kept "
                 f"in {kept!r}."
             )
             self._prune(target)
 
     def _prune(self, target: str) -> None:
-        if deleted := earlier.prune(target):
-            self._news["deleted"] = (
-                f"At most {earlier.MOST_KEPT} earlier checkpoints are kept, so "
+        if deleted := backups.prune(target):
+            self._warnings["deleted"] = (
+                f"At most {backups.MOST_KEPT} earlier checkpoints are kept, so "
                 f"{', '.join(map(repr, deleted))} was deleted."
             )

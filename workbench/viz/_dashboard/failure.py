@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from workbench.compiler.devices import off_gpu
 from workbench.debugging.explain_nan import NanReport, explain_nan
 from workbench.debugging.rows import brief
-from workbench.optim.slots import Pairing
+from workbench.optim.slots import FlatParameters
 from workbench.training.batch_data import for_compiling, with_traceable_floats
 from workbench.training.finite import NonFiniteLossError
 from workbench.training.objective import Layout
@@ -37,15 +37,15 @@ def _find_nan(error: NonFiniteLossError, objective: Any) -> NanReport | None:
     state, data = error.state, with_traceable_floats(off_gpu(error.data))
     if error.run.record.backend.compile:
         data, _ = for_compiling(data)
-    pairing = Pairing(state.optimizer_state, state.parameters)
-    layout = Layout.of(pairing)
-    fixed = [pairing.leaves[place] for place in layout.fixed]
+    flat = FlatParameters(state.optimizer_state, state.parameters)
+    layout = Layout.of(flat)
+    fixed = flat.fixed()
 
     def loss(ps: list[Any]) -> Any:
         trained = [[value] * len(places) for value, places in zip(ps, layout.places, strict=True)]
         return objective(state.model, layout.tree(trained, fixed), copied(state.states), data)[0]
 
-    return explain_nan(loss, pairing.values)
+    return explain_nan(loss, flat.values)
 
 
 def explain_failure(error: BaseException, objective: Any) -> Problem:

@@ -1,6 +1,7 @@
-"""Outlines of what a file cannot hold: models, functions and schedules.
+"""Descriptions, as JSON, of what a file cannot hold: models, functions and schedules.
 
-They come from `like`. Their outlines are stored so that `load` can tell when they are others.
+`load` takes those from `like`, and compares the descriptions to find out whether they have changed.
+In the file format, a description is called an outline.
 """
 
 from __future__ import annotations
@@ -22,14 +23,14 @@ from workbench.core.source import is_users_file
 from workbench.guards.introspection import cell_contents
 from workbench.nn.layer import Layer
 
-#: Beyond this depth only the names of classes count, so an object that holds itself has an end.
+#: Beyond this depth only the names of classes count, which ends the recursion on a cyclic object.
 _DEEPEST = 64
 _READS = ("LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _TOLERANCE = 1e-9  # Another machine's cos or exp may round in another way.
 
 
-def _gist(function: FunctionType) -> str:
-    """The names, numbers and operators in a lambda, which has no name of its own to go by."""
+def _lambda_summary(function: FunctionType) -> str:
+    """The names, numbers and operators in a lambda, which has no name to compare."""
     cells = map(cell_contents, function.__closure__ or ())
     captured = dict(zip(function.__code__.co_freevars, cells, strict=True))
     words = []
@@ -48,8 +49,8 @@ def _settings(thing: Any) -> dict[str, Any]:
     if isinstance(thing, FunctionType):
         if thing.__name__ != "<lambda>" or not is_users_file(thing.__code__.co_filename):
             return {}
-        # Another version compiles it in another way. It has another key, so this is passed over.
-        return {f" (in Python 3.{sys.version_info.minor})": _gist(thing)}
+        # Bytecode differs between versions of Python. So does this key, so those are not compared.
+        return {f" (in Python 3.{sys.version_info.minor})": _lambda_summary(thing)}
     if isinstance(thing, functools.partial):
         return {".args": thing.args, **{f".keywords[{k!r}]": v for k, v in thing.keywords.items()}}
     if isinstance(thing, Mapping):
@@ -60,12 +61,12 @@ def _settings(thing: Any) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(thing)]
     else:
         names = []
-    # An initialiser has no say once the parameters have been loaded.
+    # An initialiser has no effect once the parameters have been loaded.
     counted = (name for name in names if not name.startswith(("_", "init_")))
     return {f".{name}": getattr(thing, name, None) for name in counted}
 
 
-def outline(thing: Any, depth: int = 0) -> Any:
+def describe_object(thing: Any, depth: int = 0) -> Any:
     """A plain value as it is, a list for a sequence, and else a name with any settings."""
     if isinstance(thing, enum.Enum):
         return {"name": f"{type(thing).__name__}.{thing.name}"}
@@ -78,38 +79,38 @@ def outline(thing: Any, depth: int = 0) -> Any:
     if isinstance(thing, np.dtype | slice | range):
         return {"name": str(thing)}
     if depth < _DEEPEST and isinstance(thing, list | tuple):
-        return [outline(part, depth + 1) for part in thing]
+        return [describe_object(part, depth + 1) for part in thing]
     settings = _settings(thing) if depth < _DEEPEST else {}
     name = type(thing).__name__ if isinstance(thing, Layer) else str(name_of(thing))
     if not settings:
         return {"name": name}
-    return {"name": name, "with": {k: outline(v, depth + 1) for k, v in settings.items()}}
+    return {"name": name, "with": {k: describe_object(v, depth + 1) for k, v in settings.items()}}
 
 
-def shown(outlined: Any) -> str:
-    if isinstance(outlined, list):
-        return f"a sequence of {len(outlined)}"
-    return outlined["name"] if isinstance(outlined, dict) else repr(outlined)
+def short_text(description: Any) -> str:
+    if isinstance(description, list):
+        return f"a sequence of {len(description)}"
+    return description["name"] if isinstance(description, dict) else repr(description)
 
 
 def difference(saved: Any, given: Any, path: str) -> tuple[str, str, str] | None:
-    """The first place where two outlines differ, and what each has there.
+    """The first place where two descriptions differ, and what each has there.
 
-    A setting that only one of them has is passed over, so that a class may gain settings.
+    A setting that only one of them has is ignored, so that a class may gain settings.
     """
     if isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
         parts = {f"[{i}]": pair for i, pair in enumerate(zip(saved, given, strict=True))}
     elif isinstance(saved, dict) and isinstance(given, dict) and saved["name"] == given["name"]:
         own, other = saved.get("with", {}), given.get("with", {})
-        parts = {step: (own[step], other[step]) for step in own if step in other}
+        parts = {label: (own[label], other[label]) for label in own if label in other}
     else:
-        return None if saved == given else (path, shown(saved), shown(given))
-    found = (difference(*pair, path + step) for step, pair in parts.items())
+        return None if saved == given else (path, short_text(saved), short_text(given))
+    found = (difference(*pair, path + label) for label, pair in parts.items())
     return next(filter(None, found), None)
 
 
 def _rate(schedule: Callable[[int], Any], count: int) -> float | None:
-    """A schedule may well be undefined beyond the end of its run."""
+    """The rate, or None where the schedule is undefined, as it may be after the end of its run."""
     try:
         with np.errstate(all="ignore"):
             rate = float(schedule(count))
@@ -118,13 +119,13 @@ def _rate(schedule: Callable[[int], Any], count: int) -> float | None:
     return rate if math.isfinite(rate) else None
 
 
-def samples(schedule: Callable[[int], Any], count: int) -> list[list[Any]]:
+def sample_rates(schedule: Callable[[int], Any], count: int) -> list[list[Any]]:
     """A schedule's rates at the start, now and further on. They say more than its name would."""
     counts = {0, count // 2, max(count - 1, 0), count, *(count + 4**i for i in range(11))}
     return [[at, _rate(schedule, at)] for at in sorted(counts)]
 
 
-def departure(
+def first_other_rate(
     saved: Sequence[Sequence[Any]], schedule: Callable[[int], Any]
 ) -> tuple[int, float | None, float | None] | None:
     """The first sampled count at which a schedule gives another rate, and the two rates."""

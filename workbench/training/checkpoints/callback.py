@@ -7,7 +7,7 @@ import re
 
 from workbench.core.errors import ArgumentValueError
 from workbench.training.checkpoints.atomic import Path, as_path, check_target, check_writable
-from workbench.training.checkpoints.storing import stored
+from workbench.training.checkpoints.storing import to_nodes
 from workbench.training.checkpoints.writer import Writer, check_replaceable, writer_of
 from workbench.training.run import Callback, Run
 
@@ -18,7 +18,7 @@ class Checkpoint(Callback):
     """A callback that saves the run, with its history, at each call and when the run ends.
 
     It is called after all other callbacks, so the file holds what they log and adjust.
-    Thin it out with `wb.every`. The last whole step is saved after an error or an interrupt too.
+    `wb.every` thins it out. The last whole step is saved after an error or an interrupt too.
     A save that fails gives a warning, and the run goes on.
 
     It replaces only the file that the run resumes from, and its own saves. Another checkpoint at
@@ -79,27 +79,27 @@ class Checkpoint(Callback):
         steps = {int(digits[0]) for name in names if (digits := re.search("[0-9]+", name))}
         return [self._path(step) for step in sorted(steps) if step > start]
 
-    def _open(self, run: Run, is_attached: bool) -> Writer:
-        """What cannot be saved is refused now, not after hours, and before a run is stopped."""
+    def _open(self, run: Run, is_direct: bool) -> Writer:
+        """Start a writer. What cannot be saved is refused before any other run is stopped."""
         ts = run.record.state
-        start = stored(ts, "ts")
+        start = to_nodes(ts, "ts")
         check_writable(self._path(ts.step))
         for path in self._existing_paths(int(ts.step)):
             check_replaceable(path)
-        writer = Writer(run, self._path, is_attached)
+        writer = Writer(run, self._path, is_direct)
         writer.claim(self._key)
-        if is_attached:
+        if is_direct:
             writer.resume(start)
         return writer
 
     def on_start(self, run: Run) -> None:
         self.error = None
         if writer_of(run, self._key) is None:
-            run.attach(self._open(run, is_attached=True))
+            run.attach(self._open(run, is_direct=True))
 
     def __call__(self, run: Run) -> None:
         # It has no writer yet if another callback calls this one.
-        writer = writer_of(run, self._key) or self._open(run, is_attached=False)
+        writer = writer_of(run, self._key) or self._open(run, is_direct=False)
         try:
             writer.save()
             self.error = writer.error

@@ -25,7 +25,7 @@ def next_path(target: str) -> str:
 
 
 def keep(target: str) -> str:
-    """Give the file a second name, under which it outlasts the next save, and return that."""
+    """Give the file a second name, so that the next save does not destroy it, and return that."""
     path = next_path(target)
     try:
         os.link(target, path)
