@@ -205,14 +205,14 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         copy.flags.writeable = False
         if not self.is_scalar:
             key = id(copy)
-            alive = weakref.ref(copy, lambda _: _lent.pop(key, None))
-            _lent[key] = self.root, alive
+            alive = weakref.ref(copy, lambda _: _exported.pop(key, None))
+            _exported[key] = self.root, alive
         return copy
 
     def has_exported(self, plain: Any) -> bool:
         """Whether `plain` is such a copy of this array, or a view of one."""
         owner = plain if getattr(plain, "base", None) is None else plain.base
-        return _lent.get(id(owner), (None,))[0] is self.root
+        return _exported.get(id(owner), (None,))[0] is self.root
 
     def lineage(self) -> Iterator[Traced]:
         """This array, its parent, and so on up to the root."""
@@ -255,7 +255,7 @@ PLAIN_TYPES = frozenset(
     [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
 )
 #: For each living copy from `Traced.export`, by id: the root array, and a weak reference to it.
-_lent: dict[int, tuple[Traced, Any]] = {}
+_exported: dict[int, tuple[Traced, Any]] = {}
 _write_log: ContextVar[tuple[Interpreter, dict[int, Traced]] | None]
 _write_log = ContextVar("write_log", default=None)
 
@@ -272,10 +272,10 @@ def logging_writes(level: Interpreter) -> Iterator[dict[int, Traced]]:
 
 
 def _check_write(root: Traced) -> None:
-    if _lent and any(array is root for array, _ in list(_lent.values())):
+    if _exported and any(array is root for array, _ in list(_exported.values())):
         raise ViewWriteError(
             "Plain NumPy holds a view of this array, as from np.asarray, "
-            "that could not follow a write.",
+            "which would not see this write.",
             "Take a copy there, with np.array, or use `import workbench.numpy as np`.",
         )
     for level in running():
@@ -283,8 +283,8 @@ def _check_write(root: Traced) -> None:
             break
         if level.is_control_flow:
             raise ViewWriteError(
-                f"This array comes from outside {level.name}, whose function is traced and not run "
-                "in turn, so a write to it would happen at the wrong time.",
+                f"This array comes from outside {level.name}, whose function is traced once "
+                "instead of being run, so a write to it would happen at the wrong time.",
                 "Pass it in the carry or as an operand, and return the changed array.",
             )
 
