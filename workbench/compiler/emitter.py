@@ -52,7 +52,7 @@ def reshaped(view: View, shape: Shape) -> View:
 def transposed(view: View) -> View:
     """`view` with its last two axes swapped."""
     rank = len(view.shape)
-    return view.picked([*range(rank - 2), rank - 1, rank - 2])
+    return view.with_axes([*range(rank - 2), rank - 1, rank - 2])
 
 
 def laid_out(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> View:
@@ -134,7 +134,7 @@ class Emitter:
     def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
         """Fold along the axes on which `out` is broadcast. The loops go in this order."""
         start = constant(scalar.start(x.dtype))
-        self.copy(start, View(out.buffer, x.dtype, (out.distinct,), (1,)))
+        self.copy(start, View(out.buffer, x.dtype, (out.distinct_size,), (1,)))
         # A long last axis keeps a loop of its own, so that this can fuse with the map before it.
         apart = order[-1] if x.shape[order[-1]] >= 2 * LANES else None
         self.emit("fold", merged([out, x], order, apart), scalar=scalar, accumulates=True)

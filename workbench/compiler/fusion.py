@@ -97,7 +97,7 @@ class _GroupBuilder:
             self._folds.append(step.views[0])
 
     def shares_an_array(self, step: Step) -> bool:
-        return any(x.buffer in self._views and x.distinct > 1 for x in step.views)
+        return any(x.buffer in self._views and x.distinct_size > 1 for x in step.views)
 
     def can_take(self, step: Step) -> bool:
         if not self.fusable or step.kind not in ("map", "fold"):

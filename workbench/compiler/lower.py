@@ -62,7 +62,7 @@ def _part(view: View, key: index.Key) -> View:
 
 
 def _row(x: View) -> View:
-    return x.picked(range(1, len(x.shape)))
+    return x.with_axes(range(1, len(x.shape)))
 
 
 class _Lowering:

@@ -60,7 +60,7 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def distinct(self) -> int:
+    def distinct_size(self) -> int:
         """Its size without the axes along which it is broadcast."""
         if 0 not in self.strides:
             return math.prod(self.shape)
@@ -74,13 +74,13 @@ class View(NamedTuple):
     @property
     def fills_buffer(self) -> bool:
         """Whether it holds each element of its buffer just once, in whatever order."""
-        return self.size == self.distinct == self.buffer.nbytes // self.dtype.itemsize
+        return self.size == self.distinct_size == self.buffer.nbytes // self.dtype.itemsize
 
     def restrided(self, shape: Shape, offset: int, strides: Shape) -> View:
         """Another view of its buffer, which starts `offset` elements after this one."""
         return View(self.buffer, self.dtype, shape, strides, self.offset + offset)
 
-    def picked(self, axes: Iterable[int]) -> View:
+    def with_axes(self, axes: Iterable[int]) -> View:
         """The view with just these axes, in this order."""
         axes = list(axes)
         shape, strides = (tuple(each[i] for i in axes) for each in (self.shape, self.strides))
@@ -132,7 +132,7 @@ class Cursor(NamedTuple):
 class Loop:
     """A scan: runs its body a fixed number of times. Its cursors go through the sequences."""
 
-    turns: int
+    length: int
     cursors: list[Cursor]
     #: Just one.
     bodies: list[list[Item]]

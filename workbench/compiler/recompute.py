@@ -40,7 +40,7 @@ def _recomputed(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterable[Step]:
             and length <= _MAX_CHAIN
             and is_cheap(step)
             # A copy must read no more memory than it saves, and its operands must not change.
-            and sum(view.distinct == view.size for view in step.views[1:]) <= 1
+            and sum(view.distinct_size == view.size for view in step.views[1:]) <= 1
             and written.isdisjoint(operands)
             and all(done[index].kind in ("map", "fold") for index in indices)
         ):

@@ -168,7 +168,7 @@ class Report:
             shape = sizes_text(tuple(item.shape[axis] for axis in loop_order(item.shape)))
             how = how if item.shape else "Scalar code."
         if turns:
-            shape, how = f"{turns.turns:,} turns", "The whole scan is one kernel, of scalar code."
+            shape, how = f"{turns.length:,} turns", "The whole scan is one kernel, of scalar code."
             how += " Its carry stays in registers from turn to turn." * bool(turns.cursors)
 
         def loops() -> str:

@@ -181,7 +181,7 @@ class Writer:
 
     def heading(self, item: Loop | Branch) -> str:
         if isinstance(item, Loop):
-            key, turns = id(item.cursors), f"range({item.turns})"
+            key, turns = id(item.cursors), f"range({item.length})"
             turns = f"reversed({turns})" if key in self._backward else turns
             return f"for {self._turns[key]} in {turns}"
         return f"if {self.name(item.choice.buffer)}"

@@ -58,7 +58,7 @@ def arguments(step: Step) -> list[int]:
     """
     out, x, y = step.views
     (rows, columns, depth), numbers = out.shape[-3:], _ZERO_AND_ONE[out.dtype]
-    layouts: Any = layout(x.picked([-3, -1])), layout(y.picked([-1, -2]))
+    layouts: Any = layout(x.with_axes([-3, -1])), layout(y.with_axes([-1, -2]))
     (x_flag, x_lead), (y_flag, y_lead) = layouts
     factors = numbers[1:].ctypes.data, numbers[int(step.accumulates) :].ctypes.data
     sizes = columns, rows, depth, y_lead, x_lead, out.strides[-3]

@@ -100,8 +100,8 @@ def _axis(step: Step) -> int | None:
     if step.kind not in NESTS or not step.shape:
         return None
     out, shape = step.views[0], step.shape
-    is_whole = out.distinct * out.dtype.itemsize == out.buffer.nbytes
-    can_total = is_whole and out.distinct <= _MAX_TOTAL_SIZE
+    is_whole = out.distinct_size * out.dtype.itemsize == out.buffer.nbytes
+    can_total = is_whole and out.distinct_size <= _MAX_TOTAL_SIZE
     if step.kind == "product" and len(shape) == 3:
         # A long depth is cut, as in a weight's gradient, which sums over the examples.
         rows, columns, depth = shape
@@ -224,9 +224,13 @@ def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) ->
     for step, axis in steps:
         per_row = step.shape[axis] // rows
         moving = [view for view in step.views if view.strides[axis]]
-        widest = max(widest, *(view.distinct * view.dtype.itemsize / rows for view in moving), 1)
+        widest = max(
+            widest, *(view.distinct_size * view.dtype.itemsize / rows for view in moving), 1
+        )
         if step.kind == "product" and axis >= len(step.shape) - 3:
-            shared = sum(v.distinct * v.dtype.itemsize for v in step.views if not v.strides[axis])
+            shared = sum(
+                v.distinct_size * v.dtype.itemsize for v in step.views if not v.strides[axis]
+            )
             wanted = _PRODUCT_ROWS_UNCACHED if shared > _IN_CACHE // 2 else _PRODUCT_ROWS
             least = max(least, wanted / per_row)
         elif all(size < LANES for size in step.shape[axis + 1 :]):
@@ -314,7 +318,9 @@ class _BlocksBuilder:
                 buffer = own.get(view.buffer) or self._slice(view, moves)
                 views.append(View(buffer, view.dtype, tuple(shape), view.strides, view.offset))
             if shape[axis] == 1 and (step.kind != "product" or len(shape) > 3):
-                views = [view.picked(i for i in range(len(shape)) if i != axis) for view in views]
+                views = [
+                    view.with_axes(i for i in range(len(shape)) if i != axis) for view in views
+                ]
             is_total = not step.views[0].strides[axis]
             yield step._replace(views=tuple(views), accumulates=step.accumulates or is_total)
 

@@ -63,7 +63,7 @@ def for_group(group: Group) -> tuple[Nest, list[View]]:
         for step in group.steps
     )
     arrays = tuple(
-        Array(v.dtype, None if v.buffer in group.private else v.picked(order).strides or (0,))
+        Array(v.dtype, None if v.buffer in group.private else v.with_axes(order).strides or (0,))
         for v in numbers
     )
     sizes = tuple(group.shape[axis] for axis in order) or (1,)

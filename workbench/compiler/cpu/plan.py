@@ -41,7 +41,7 @@ def _least_nanoseconds(item: Item) -> float:
     if type(item) is Blocks:
         return item.cost / threads()
     cheapest = min(sum(map(_least_nanoseconds, body)) for body in item.bodies)
-    return item.turns * cheapest if type(item) is Loop else cheapest
+    return item.length * cheapest if type(item) is Loop else cheapest
 
 
 class Plan:

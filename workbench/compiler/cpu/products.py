@@ -45,7 +45,7 @@ def _cycles_by_tiles(x: View, y: View) -> float:
         stack, rows = 1, stack * rows
     # A multiply-add takes four cycles, so it takes eight sums at once to keep the processor busy.
     each = max(rows * vectors / 2, 4 * math.ceil(vectors / 2))
-    return stack * (50 + depth * each) + (0 if _has_contiguous_rows(y) else y.distinct)
+    return stack * (50 + depth * each) + (0 if _has_contiguous_rows(y) else y.distinct_size)
 
 
 def _cycles_by_sums(x: View, y: View) -> float:
@@ -66,7 +66,7 @@ def _stacked(views: Sequence[View], keeps_rows: bool) -> list[View]:
     # Single rows leave no axis. The stack's last takes its place if it has just one right operand.
     has_rows = views[0].shape[rows] > 1 or outer[2].strides[-1:] == (0,)
     inner = range(rows + has_rows, rows + 3)
-    pairs = zip(outer, (view.picked(inner) for view in views), strict=True)
+    pairs = zip(outer, (view.with_axes(inner) for view in views), strict=True)
     return [a.restrided(a.shape + b.shape, 0, a.strides + b.strides) for a, b in pairs]
 
 
@@ -120,7 +120,7 @@ class CpuEmitter(Emitter):
             rank = len(view.shape)
             axes = [i for i in range(rank) if view.strides[i] or i == rank - 1]
             copies[view] = laid_out(view.shape, view.dtype, axes)
-            self.copy(view.picked(axes), copies[view].picked(axes))
+            self.copy(view.with_axes(axes), copies[view].with_axes(axes))
         return copies[view]
 
     def _by_tiles(self, x: View, y: View, into: View | None) -> View:

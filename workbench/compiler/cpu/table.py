@@ -129,16 +129,16 @@ class Table:
     def _add_loop(self, loop: Loop) -> None:
         (body,) = loop.bodies
         is_unrolled = len(body) == 1 and type(body[0]) is Group and body[0].shape is None
-        if is_unrolled and loop.turns * _group_cost(body[0]) < _LONGEST_SCAN:
+        if is_unrolled and loop.length * _group_cost(body[0]) < _LONGEST_SCAN:
             kernel, views = unrolled.for_group(body[0], loop)
-            self.rows.append(_fused_row(loop, body[0], kernel, views, loop.turns))
+            self.rows.append(_fused_row(loop, body[0], kernel, views, loop.length))
             return
         # The loop gets a slot for its counter, and one for each cursor.
         slots, count = View(self._slots_buffer, WORD, (), (), self._slots), len(loop.cursors)
         self._cursor_slots |= {c.buffer: self._slots + 1 + i for i, c in enumerate(loop.cursors)}
         self._slots += 1 + count
         enter, repeat = NumbaKernel("enter_loop"), NumbaKernel("repeat_loop")
-        self.rows.append(Row(loop, enter, [slots, *loop.views], [loop.turns, count]))
+        self.rows.append(Row(loop, enter, [slots, *loop.views], [loop.length, count]))
         top = len(self.rows)
         self._add(body)
         strides = [cursor.stride * cursor.start.dtype.itemsize for cursor in loop.cursors]

@@ -79,7 +79,7 @@ class CudaEmitter(Emitter):
             tall = (
                 v.restrided((rows, v.shape[-1]), 0, (v.shape[-1], 1)) for v in (out, self.dense(x))
             )
-            views = *tall, self._matrix(y.picked([rank - 2, rank - 1]))  # type: ignore[assignment]
+            views = *tall, self._matrix(y.with_axes([rank - 2, rank - 1]))  # type: ignore[assignment]
         else:
             views = out, self.dense(x), self.dense(y)
         self.emit("blas", views)

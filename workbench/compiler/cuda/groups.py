@@ -95,7 +95,7 @@ class _KernelWriter:
         values: dict[View, str] = {}
 
         def value(view: View) -> str:
-            if (fixed := view.buffer.constant) is not None and view.distinct == 1:
+            if (fixed := view.buffer.constant) is not None and view.distinct_size == 1:
                 return literal(fixed.flat[view.offset])
             if view not in values:
                 values[view] = f"v{len(lines)}"
@@ -216,7 +216,7 @@ def launches(group: Group) -> list[Launch]:
         return [writer.by_lanes(lanes, 1, [])]
     shape, partial, rest = (parts, *writer.outer.sizes), [], []
     for step in writer.folds:
-        out = step.views[0].picked(writer.outer.axes)
+        out = step.views[0].with_axes(writer.outer.axes)
         partial.append(View.new(shape, out.dtype))
         views = (out.restrided(shape, 0, (0, *out.strides)), partial[-1])
         rest.append(Step("fold", views, step.scalar, node=step.node))

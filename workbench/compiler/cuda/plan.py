@@ -173,7 +173,7 @@ class _Run:
         self._plan.starts[launch.kernel](geometry.blocks(launch.work), geometry.threads, places)
 
     def _loop(self, loop: Loop, check_each: bool) -> None:
-        for iteration in range(loop.turns):
+        for iteration in range(loop.length):
             for cursor in loop.cursors:
                 self._places[cursor.buffer] = self._place(cursor.start, iteration * cursor.stride)
             self.do(loop.bodies[0], check_each)

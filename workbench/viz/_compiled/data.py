@@ -60,7 +60,7 @@ class CompiledScene:
 def _operator_name(step: Step) -> str:
     if step.kind == "map" and step.scalar.expression == "x":
         out, x = step.views
-        is_number = x.buffer.constant is not None and x.distinct == 1
+        is_number = x.buffer.constant is not None and x.distinct_size == 1
         return "fill" if is_number else "copy" if out.dtype == x.dtype else "cast"
     op = step.node.op if step.node else None
     if step.scalar is not None and step.scalar is not getattr(op, "kernel", None):
