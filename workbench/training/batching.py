@@ -102,11 +102,12 @@ def batches(*arrays: Any, size: int, shuffle: bool = True, seed: int = 0) -> Bat
     Parameters
     ----------
     *arrays : array, data frame or series
-        All of one length. Their dtypes are kept.
+        All of one length, with no text and no masked entries. Their dtypes are kept. Read-only and
+        strided ones serve too, since only the rows of a batch are copied.
     size : int
         The rows in a batch. The last batch of an epoch may have fewer.
     shuffle : bool
-        Whether the rows come in a new order in each epoch.
+        Whether the rows are shuffled, once in each epoch.
     seed : int
         The order depends only on this and on the number of the epoch.
 

@@ -481,8 +481,8 @@ def runs(*, ended: bool = False) -> list[Run]:
     ----------
     ended : bool
         List instead the last three runs that you may have no variable for: those that were
-        interrupted, that failed in the background, or that ended after their output in a notebook
-        was cleared.
+        interrupted, that failed in the background, that a new run stopped to take over their
+        checkpoint, or that ended after their output in a notebook was cleared.
 
     Examples
     --------
