@@ -52,7 +52,7 @@ def main() -> None:
         call, _ = seconds(f, x)
         making, view = seconds(wb.viz.nested, f, x)
         picture, _ = seconds(view._repr_mimebundle_)
-        sent = len(json.dumps(view._data)) / 1000
+        sent = len(json.dumps(view.get_state("_data"))) / 1000
         print(f"{name:34}{call:9.2f}{making:9.2f}{picture:9.2f}{sent:10.0f}")
 
 

@@ -250,7 +250,7 @@ def test_spikes_failures_and_markup_in_both_themes(lab, expect):
     lab.wait_for_kernel()
     expect(reading(card(first, "gradient norm per layer"))).to_contain_text(MARKUP)
     first.get_by_role("radio", name=MARKUP).check()
-    expect(second.locator(".wb-message")).to_contain_text("Your own loop")
+    expect(second.locator(".wb-message")).to_contain_text("your own loop")
     expect(page.locator(".wb-view :is(script, b, img:not([src^='blob:']))")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
 
