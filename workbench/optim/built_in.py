@@ -179,9 +179,10 @@ class Adam(Rule):
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
         (m, v), beta1, beta2 = state, self.beta1, self.beta2
+        t = count + 1.0  # A traced integer would be checked for overflow.
         # Both corrections are folded into the rate and eps, which spares two passes over arrays.
-        correction = (1 - beta2 ** (count + 1)) ** 0.5
-        rate = self.lr * correction / (1 - beta1 ** (count + 1))
+        correction = (1 - beta2**t) ** 0.5
+        rate = self.lr * correction / (1 - beta1**t)
         m = beta1 * m + (1 - beta1) * g
         direction, v = divide_by_root(m, v, g, self.eps * correction, beta2, 1 - beta2)
         return rate * direction, (m, v)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
+from collections import ChainMap
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from workbench.core.errors import ArgumentTypeError, UnsupportedAttributeError
@@ -71,7 +72,7 @@ class Rule:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _check_class(cls)
-        inherited = {name: x for base in cls.__mro__[::-1] for name, x in _declared(base).items()}
+        inherited = ChainMap(*(vars(base).get("_declared", {}) for base in cls.__mro__))
         dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         del cls.__setattr__, cls.__delattr__  # Those of Rule say what to do instead.
@@ -164,10 +165,6 @@ class Rule:
         return float(self._declared["lr"].at(lr, count) if callable(lr) else lr)
 
 
-def _declared(kind: type) -> dict[str, Setting]:
-    return vars(kind).get("_declared", {})
-
-
 def _signature(kind: type, fields: tuple[dataclasses.Field[Any], ...]) -> inspect.Signature:
     parameters = []
     for field in fields:
@@ -206,12 +203,8 @@ def _check_class(kind: type[Rule]) -> None:
                 f"{_DECLARE} Name a constant in capitals.",
             )
     for name, arguments in _SIGNATURES.items():
-        method = inspect.getattr_static(kind, name)
         try:
-            is_plain = not isinstance(method, staticmethod | classmethod)
-            inspect.signature(method if is_plain else getattr(kind, name)).bind(
-                *arguments[not is_plain :]
-            )
+            inspect.signature(getattr(kind, name)).bind(*arguments)
         except TypeError:
             raise ArgumentTypeError(
                 f"{rule}.{name} does not take the arguments that it will get.",

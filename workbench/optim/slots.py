@@ -115,9 +115,7 @@ def _split_slot(slot: Slot) -> tuple[Any, ...]:
 
 
 def _join_slot(form: SlotForm, parts: Iterable[Any]) -> Slot:
-    slot = object.__new__(Slot)
-    slot.__dict__.update(zip(_BRANCHES, parts, strict=True), form=form, is_rebuilt=True)
-    return slot
+    return Slot(**dict(zip(_BRANCHES, parts, strict=True)), form=form, is_rebuilt=True)
 
 
 register_node(Slot, _split_slot, _join_slot)
