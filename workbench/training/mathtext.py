@@ -18,8 +18,10 @@ from typing import Any
 
 from workbench.guards.captures import Captures
 
-#: The methods that measure text outside Matplotlib's lock. seaborn calls them in many functions.
-_LAYOUT_METHODS = {"tight_layout", "savefig", "get_tightbbox", "get_window_extent", "clabel"}
+#: Methods that measure text outside Matplotlib's lock, and those by which a callback makes or
+#: updates a figure, which a notebook measures when it is shown.
+_PLOTTING = {"tight_layout", "savefig", "get_tightbbox", "get_window_extent", "clabel", "show"}
+_PLOTTING |= {"figure", "subplots", "add_subplot", "plot", "canvas", "set_data", "set_ydata"}
 
 
 def drawing_lock() -> threading.RLock:
@@ -30,11 +32,11 @@ def drawing_lock() -> threading.RLock:
 
 
 def lays_out_text(callback: Any) -> bool:
-    """Whether a callback, or any code of the user's that it can reach, names a way to do that."""
+    """Whether a callback, or any code of the user's that it can reach, may plot."""
     reach = Captures([callback], data=False)
     functions = (x for x in reach.covered.values() if type(x) is FunctionType)
     uses_seaborn = any(str(x.__module__).startswith("seaborn.") for x in functions)
-    return uses_seaborn or not _LAYOUT_METHODS.isdisjoint(reach.attribute_uses)
+    return uses_seaborn or not _PLOTTING.isdisjoint(reach.attribute_uses)
 
 
 @contextlib.contextmanager
