@@ -115,6 +115,7 @@ class TestKey:
             lambda x: x - x[1],
             lambda x: x * 0.0,
             lambda x: x * -0.0,
+            lambda x: x[0] * np.zeros(0),
             lambda x: (x, -x),
             lambda x: (-x, x),
             lambda x: x[0] * large,

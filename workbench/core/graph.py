@@ -79,6 +79,7 @@ class Graph:
         inputs: Sequence[T],
         apply: Callable[[Node, list[T]], Sequence[T]],
         constant: Callable[[Var], T] = operator.attrgetter("constant"),
+        frees: bool = False,
     ) -> list[T]:
         """Run the graph on values of any kind, and give those of its outputs.
 
@@ -90,6 +91,8 @@ class Graph:
             ``apply(node, operands)`` gives a value for each of the node's results.
         constant : callable
             ``constant(var)`` gives the value of a constant. By default that is its array.
+        frees : bool
+            Whether to let go of each value after its last use, as large arrays need.
 
         Examples
         --------
@@ -101,10 +104,13 @@ class Graph:
         for var in self.constants:
             values[var] = constant(var)
         value_of = values.__getitem__
-        for node, dead in zip(self.nodes, self._dead_after, strict=True):
+        dead_after: Any = self._dead_after if frees else itertools.repeat(())
+        for node, dead in zip(self.nodes, dead_after, strict=False):
             results = apply(node, [*map(value_of, node.operands)])
-            for position, var in enumerate(node.results):
-                values[var] = results[position]
+            if len(results) == 1:  # Nearly all nodes, and much quicker.
+                values[node.results[0]] = results[0]
+            else:
+                values.update(zip(node.results, results, strict=True))
             del results
             for var in dead:
                 del values[var]
@@ -118,7 +124,7 @@ class Graph:
         >>> wb.extend.stage(wb.grad(np.sin), 1.0).graph.replay([np.float64(0.0)])
         [np.float64(1.0)]
         """
-        return copy_context().run(self.interpret, values, _call_operator)
+        return copy_context().run(self.interpret, values, _call_operator, frees=True)
 
     def pruned(self, outputs: Sequence[Var] | None = None) -> Graph:
         """The graph with just the nodes that `outputs` need, by default its own outputs.
@@ -167,8 +173,8 @@ class Graph:
     @cached_property
     def constants(self) -> list[Var]:
         """The constants that it uses, in order, without those inside its calls."""
-        used = (*(x for node in self.nodes for x in node.operands), *self.outputs)
-        return list(dict.fromkeys(var for var in used if var.constant is not None))
+        used = [x for node in self.nodes for x in node.operands] + list(self.outputs)
+        return list({var: None for var in used if var.constant is not None})
 
     @cached_property
     def structure(self) -> Hashable:
