@@ -70,7 +70,7 @@ class TestNewCalls:
 
     def test_it_is_printed_and_shown(self):
         assert "= repeat(x, times=4)\n        body(" in str(wb.extend.stage(repeated, self.X).graph)
-        assert "for turn in range(4)" in repr(wb.viz.compiled(repeated, self.X))
+        assert "for step in range(4)" in repr(wb.viz.compiled(repeated, self.X))
         assert "repeat(x)" in repr(wb.viz.tape(lambda x: np.sum(repeated(x)), self.X))
 
     def test_graphs_in_a_tuple_are_found(self):

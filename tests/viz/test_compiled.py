@@ -1,5 +1,6 @@
 """The compiled view, without a browser."""
 
+import collections
 import itertools
 import math
 import os
@@ -33,12 +34,12 @@ def batch(rows):
 
 
 def pendulum(angle, pushes):
-    def turn(state, push):
+    def step(state, push):
         angle, speed = state
         speed = speed + 0.01 * (push - np.sin(angle))
         return (angle + 0.01 * speed, speed), angle
 
-    return wb.scan(turn, (angle, 0.0), pushes)[1]
+    return wb.scan(step, (angle, 0.0), pushes)[1]
 
 
 def boxes(pictures):
@@ -134,14 +135,14 @@ def test_the_loops_that_it_shows_compute_the_function(f, arguments):
 
 def test_a_tiny_scan_is_one_kernel_with_its_loop():
     view = wb.viz.compiled(pendulum, 1.0, X)
-    (scan,) = (kernel for kernel in drawn(view).kernels if kernel.shape == "100 turns")
-    assert scan.code.startswith("for turn in range(100):") and "pushes[turn]" in scan.code
-    assert [picture.caption for picture in drawn(view).after] == ["", "t1, each turn"]
+    (scan,) = (kernel for kernel in drawn(view).kernels if kernel.shape == "100 iterations")
+    assert scan.code.startswith("for step in range(100):") and "pushes[step]" in scan.code
+    assert [picture.caption for picture in drawn(view).after] == ["", "t1, each iteration"]
     shown = run_shown_code(view, {"angle": 1.0, "pushes": X}, "t3")
     np.testing.assert_allclose(shown, pendulum(1.0, X))
 
 
-def test_a_scan_in_a_scan_counts_its_own_turns():
+def test_a_scan_in_a_scan_counts_its_own_iterations():
     def f(x, us, vs):
         def outer(c, u):
             return wb.scan(lambda d, v: (d * v + u, None), c, vs)
@@ -149,27 +150,43 @@ def test_a_scan_in_a_scan_counts_its_own_turns():
         return wb.scan(outer, x, us)[0]
 
     view = wb.viz.compiled(f, X, X[:4], X[:3])
-    assert "for turn in range(4):" in repr(view) and "  for turn2 in range(3):" in repr(view)
+    assert "for step in range(4):" in repr(view) and "  for step2 in range(3):" in repr(view)
     for shown in (repr(view), " ".join(boxes(drawn(view).after))):
-        assert "* vs[turn2]" in shown and "+ us[turn]" in shown
+        assert "* vs[step2]" in shown and "+ us[step]" in shown
+
+
+def test_a_scans_variable_is_not_named_like_an_argument():
+    def f(step, us):
+        return wb.scan(lambda c, u: (c + step * u, c), 0.0, us)[1]
+
+    view = wb.viz.compiled(f, 0.5, X)
+    for shown in (repr(view), " ".join(boxes(drawn(view).after))):
+        assert "step * us[step2]" in shown
+    np.testing.assert_allclose(run_shown_code(view, {"step": 0.5, "us": X}, "t2"), f(0.5, X))
+
+
+def test_no_loop_variable_is_named_like_an_argument_with_fields():
+    pair = collections.namedtuple("Pair", "a b")(X, X)
+    view = wb.viz.compiled(lambda i: i.a * i.b, pair)
+    assert "t1[j] = i.a[j] * i.b[j]" in repr(view)
 
 
 def test_the_scan_of_a_backward_sweep_counts_down():
     view = wb.viz.compiled(wb.grad(lambda a, pushes: pendulum(a, pushes).sum()), 1.0, X)
-    assert re.findall(r"for turn in (.*):", repr(view)) == ["range(100)", "reversed(range(100))"]
-    assert not any("1.0[turn]" in text for text in boxes(drawn(view).after))
+    assert re.findall(r"for step in (.*):", repr(view)) == ["range(100)", "reversed(range(100))"]
+    assert not any("1.0[step]" in text for text in boxes(drawn(view).after))
 
 
 def test_loops_and_branches_head_their_kernels():
     def f(x, us):
-        def turn(c, u):
+        def step(c, u):
             return wb.cond(u > 0, lambda c: c * u, np.exp, c), None
 
-        return -wb.scan(turn, x, us)[0]
+        return -wb.scan(step, x, us)[0]
 
     kernels = drawn(wb.viz.compiled(f, X, X[:5])).kernels
     assert [heading for kernel in kernels for heading in kernel.headings] == [
-        "for turn in range(5)", "if t3", "else",
+        "for step in range(5)", "if t3", "else",
     ]  # fmt: skip
     depths = {kernel.operators.split(",")[0]: kernel for kernel in kernels}
     assert [depths[x].depth for x in ("greater", "multiply", "exp", "negative")] == [1, 2, 2, 0]

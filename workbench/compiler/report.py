@@ -9,7 +9,6 @@ import copy
 import ctypes
 import functools
 import itertools
-import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,7 +31,7 @@ from workbench.compiler.loops import loop_order
 from workbench.compiler.passes import producers, simplify
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.recompute import recompute_cheap_steps
-from workbench.compiler.report_words import Names, Writer, sizes_text, turn_name
+from workbench.compiler.report_words import Names, Writer, sizes_text
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
@@ -49,6 +48,8 @@ _CALLED = {
     "host": ("on the host", "It has no GPU kernel: its operands are copied to the host."),
     "library": ("library", "A library's routine does it."),
 }
+#: The loops, branches and blocks around a kernel, outermost first: an identity and a heading.
+_Within = tuple[tuple[Any, str], ...]
 
 
 class Section(NamedTuple):
@@ -65,8 +66,7 @@ class Section(NamedTuple):
 @dataclass(eq=False)
 class Kernel:
     steps: Sequence[Step]
-    #: The loops, branches and blocks that it is in, outermost first: an identity and a heading.
-    within: tuple[tuple[Any, str], ...]
+    within: _Within
     #: Its loops, or who does the work, in a few words.
     shape: str
     how: str
@@ -114,7 +114,7 @@ class Report:
                 results = [np.empty(view.shape, view.dtype) for view in plan.program.results]
                 _time(table, self.kernels, (*arguments.values, *results))
 
-    def _of_table(self, table: Table, within: tuple[Any, ...] = ()) -> Iterator[Kernel]:
+    def _of_table(self, table: Table, within: _Within = ()) -> Iterator[Kernel]:
         #: The open loops and branches, each with the row at which it ends, if that is known.
         opened: list[tuple[Any, str, int | None]] = []
         for _, alike in itertools.groupby(enumerate(table.rows), lambda each: id(each[1].item)):
@@ -126,8 +126,7 @@ class Report:
                 yield from self._of_blocks(item, rows[0].bodies, around)
             elif type(item) is Branch or (type(item) is Loop and not rows[0].is_fused):
                 for row in rows:
-                    was_open = bool(opened) and opened[-1][0] is item
-                    if not was_open:
+                    if not opened or opened[-1][0] is not item:
                         opened.append((item, self._writer.heading(item), None))
                     elif type(item) is Loop:
                         opened.pop()
@@ -136,9 +135,7 @@ class Report:
             else:
                 yield self._kernel(item, table, rows, around)
 
-    def _of_blocks(
-        self, blocks: Blocks, bodies: list[Table], within: tuple[Any, ...]
-    ) -> Iterator[Kernel]:
+    def _of_blocks(self, blocks: Blocks, bodies: list[Table], within: _Within) -> Iterator[Kernel]:
         used = min(threads(), blocks.tasks) if blocks.threaded else 1
         heading = f"{blocks.count:,} blocks, on {used} thread{'s' * (used > 1)}"
         kernels = list(self._of_table(bodies[0], (*within, (blocks, heading))))
@@ -151,28 +148,18 @@ class Report:
             for kernel, shorter in zip(kernels, last, strict=True):
                 kernel.rows += shorter.rows
 
-    def _kernel(self, item: Any, table: Table, rows: Sequence[Row], within: Any) -> Kernel:
-        writer, first, turns = self._writer, rows[0].kernel, None
+    def _kernel(self, item: Any, table: Table, rows: Sequence[Row], within: _Within) -> Kernel:
+        writer, first, scan = self._writer, rows[0].kernel, None
         if type(item) is Loop:
-            turns, item = item, item.bodies[0][0]
+            scan, item = item, item.bodies[0][0]
         elif type(item) is Step and item.kind in ("map", "fold"):
             item = Group(item.shape, [item])
-        write: Callable[[Any], list[str]]
+        write: Callable[[Any], list[str]] = writer.group
         if type(item) is not Group:
             write = writer.product if item.kind in ("product", "blas") else writer.call
-            shape, how = _single(item, first)
-        elif item.shape is None:
-            write, shape, how = writer.group, "unrolled", "Scalar code, with its loops written out."
-        else:
-            write, how = writer.group, "The innermost loop runs on vectors."
-            shape = sizes_text(tuple(item.shape[axis] for axis in loop_order(item.shape)))
-            how = how if item.shape else "Scalar code."
-        if turns:
-            shape, how = f"{turns.length:,} turns", "The whole scan is one kernel, of scalar code."
-            how += " Its carry stays in registers from turn to turn." * bool(turns.cursors)
 
         def loops() -> str:
-            head = [f"{self._writer.heading(turns)}:"] if turns else []
+            head = [f"{writer.heading(scan)}:"] if scan else []
             return "\n".join(head + ["    " * len(head) + line for line in write(item)])
 
         code = {"call" if write == writer.call else "loops": loops}
@@ -183,18 +170,18 @@ class Report:
             code["Numba"] = lambda: library.python_source(first)
         steps = getattr(item, "steps", [item])
         private = self._named(steps, getattr(item, "private", ()))
+        shape, how = _description(scan or item, first)
         return Kernel(steps, within, shape, how, private, code, [(table, row) for row in rows])
 
     def _named(self, steps: Sequence[Step], private: Any) -> list[str]:
         buffers = (step.views[0].buffer for step in steps)
         return list(dict.fromkeys(self._writer.name(x) for x in buffers if x in private))
 
-    def _on_gpu(self, items: Sequence[Any], within: tuple[Any, ...] = ()) -> Iterator[Kernel]:
+    def _on_gpu(self, items: Sequence[Any], within: _Within = ()) -> Iterator[Kernel]:
         for item in items:
             if isinstance(item, Loop | Branch):
-                for heading, body in zip(
-                    (self._writer.heading(item), "else"), item.bodies, strict=False
-                ):
+                headings = self._writer.heading(item), "else"
+                for heading, body in zip(headings, item.bodies, strict=False):
                     yield from self._on_gpu(body, (*within, (item, heading)))
             elif item.source is None:
                 code = {"call": functools.partial("\n".join, self._writer.call(item.steps[0]))}
@@ -205,26 +192,33 @@ class Report:
                 made = {step.views[0].buffer for step in item.steps if step.kind == "map"}
                 how = f"One launch, with work for {item.work:,} thread{'s' * (item.work != 1)}."
                 code = {"CUDA": functools.partial(str.strip, item.source), "PTX": item.ptx}
-                shape, kept = (
-                    sizes_text(item.steps[0].shape),
-                    self._named(item.steps, made - stored),
-                )
-                yield Kernel(item.steps, within, shape, how, kept, code)
+                kept = self._named(item.steps, made - stored)
+                yield Kernel(item.steps, within, sizes_text(item.steps[0].shape), how, kept, code)
 
 
 def _work(kernel: Kernel) -> list[Any]:
     return [(step.node, step.kind) for step in kernel.steps]
 
 
-def _single(step: Step, kernel: Any) -> tuple[str, str]:
-    if step.kind == "python":
+def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
+    """The `shape` and the `how` of a CPU's kernel."""
+    if isinstance(item, Loop):
+        how = "The whole scan is one kernel, of scalar code."
+        how += " Its carry stays in registers between iterations." * bool(item.cursors)
+        return f"{item.length:,} iteration{'s' * (item.length != 1)}", how
+    if isinstance(item, Group):
+        if item.shape is None:
+            return "unrolled", "Scalar code, with its loops written out."
+        shape = sizes_text(tuple(item.shape[axis] for axis in loop_order(item.shape)))
+        return shape, "The innermost loop runs on vectors." if item.shape else "Scalar code."
+    if item.kind == "python":
         return _CALLED["python"]
-    if step.kind == "blas":
-        return sizes_text(step.shape), "BLAS does this product."
-    if step.kind == "product":
+    if item.kind == "blas":
+        return sizes_text(item.shape), "BLAS does this product."
+    if item.kind == "product":
         tile = f"{kernel.height} × {kernel.width}"
-        return sizes_text(step.shape), f"A product, summed in tiles of {tile} in registers."
-    return sizes_text(step.shape), "A kernel that Numba compiles once, for all shapes."
+        return sizes_text(item.shape), f"A product, summed in tiles of {tile} in registers."
+    return sizes_text(item.shape), "A kernel that Numba compiles once, for all shapes."
 
 
 def _sections(
@@ -256,40 +250,38 @@ def _sections(
     for var in producers(simplified):
         names[var]  # Those that the passes made are named in order too.
     yield Section(title, graph, simplified, own, fates)
-    for node in filter(operator.attrgetter("is_call"), simplified.nodes):
-        bodies = _Bodies([names[x] for x in node.results], depth)
+    for node in (node for node in simplified.nodes if node.is_call):
+        bodies = _Bodies([names[x] for x in node.results], names.scan_variable(depth))
         node.op.lower(bodies, [names[x] for x in node.operands])
-        for part, inner, given, deeper in bodies.found:
+        for part, inner, given, is_loop in bodies.found:
             if inner not in seen:
                 title = f"{names[node.results[0]]}, {part}"
-                yield from _sections(title, inner, given, names, seen, deeper)
+                yield from _sections(title, inner, given, names, seen, depth + is_loop)
 
 
 class _Bodies:
     """A `Target` on names. It finds the graphs that a call runs, and what to call their inputs."""
 
-    def __init__(self, results: list[str], depth: int) -> None:
-        self._results, self._depth = results, depth
-        #: A title, a graph, the names of its inputs, and how many loops it is in.
-        self.found: list[tuple[str, Graph, Sequence[str], int]] = []
+    def __init__(self, results: list[str], loop_variable: str) -> None:
+        self._results, self._loop_variable = results, loop_variable
+        #: A title, a graph, the names of its inputs, and whether it is the body of a loop.
+        self.found: list[tuple[str, Graph, Sequence[str], bool]] = []
 
     def loop(
         self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
     ) -> list[str]:
         results = self._named(body)
-        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{turn_name(self._depth)}]" for x in xs]
+        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{self._loop_variable}]" for x in xs]
         inputs = [*results[: len(carry)], *rows, *constants]
-        self.found.append(("each turn", body, inputs, self._depth + 1))
+        self.found.append(("each iteration", body, inputs, True))
         return results
 
-    def branch(
-        self, choice: str, if_true: Graph, if_false: Graph, operands: Sequence[str]
-    ) -> list[str]:
-        self.found.append(("first branch", if_true, operands, self._depth))
-        self.found.append(("second branch", if_false, operands, self._depth))
+    def branch(self, choice: str, if_true: Graph, if_false: Graph, operands: Values) -> list[str]:
+        self.found.append(("first branch", if_true, operands, False))
+        self.found.append(("second branch", if_false, operands, False))
         return self._named(if_true)
 
-    def in_python(self, call: Call, operands: Sequence[str]) -> list[str]:
+    def in_python(self, call: Call, operands: Values) -> list[str]:
         return [self._results[0]] * len(call.infer())
 
     def _named(self, graph: Graph) -> list[str]:
@@ -333,14 +325,12 @@ def _now() -> tuple[int, float]:
 def _time(table: Table, kernels: list[Kernel], arrays: tuple[np.ndarray, ...]) -> None:
     """Give each kernel the median of its times in some runs."""
     executable, ticks, in_python = _Timed(table), [], []
+    starts = [kernel.rows[0][1].start if kernel.rows[0][0] is table else 0 for kernel in kernels]
     first_tick, began = _now()
     for _ in range(_MOST_RUNS):
         with np.errstate(all="ignore"):
             executable.run(arrays)
         ticks.append([sum(_take_ticks(*each) for each in kernel.rows) for kernel in kernels])
-        starts = (
-            kernel.rows[0][1].start if kernel.rows[0][0] is table else 0 for kernel in kernels
-        )
         in_python.append([executable.in_python.pop(start, 0.0) for start in starts])
         if perf_counter() > began + _SECONDS:
             break

@@ -45,14 +45,19 @@ class Names:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.arguments = arguments
-        self._taken = {name.partition("[")[0] for name in arguments}
+        self._taken = {re.split(r"[\[.]", name)[0] for name in arguments}
         self._keys: dict[Hashable, int] = {}
         self._numbers: dict[Var, int] = {}
         self._names: dict[Hashable, str] = {}
         self._counts: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-        #: What the loops count with.
-        self.letters = [x for x in "ijklmnpqrsuvw" if x not in self._taken]
-        self.letters += [f"i{n}" for n in range(1, 65)]
+        #: The variables of a kernel's loops.
+        letters = [*"ijklmnpqrsuvw", *(f"i{n}" for n in range(1, 65))]
+        self.letters = [x for x in letters if x not in self._taken]
+
+    def scan_variable(self, depth: int) -> str:
+        """The loop variable of a scan that is inside `depth` others: step, step2 and so on."""
+        names = (f"step{n}" if n > 1 else "step" for n in itertools.count(1))
+        return next(itertools.islice((x for x in names if x not in self._taken), depth, None))
 
     def fresh(self, prefix: str = "t") -> str:
         return next(x for n in self._counts[prefix] if (x := f"{prefix}{n}") not in self._taken)
@@ -62,10 +67,8 @@ class Names:
         for node in graph.nodes:
             op, operands = node.op, [self.number(x) for x in node.operands]
             if op is add_product:
-                op, operands = (
-                    elementwise.add,
-                    [self._of(linalg.matmul, operands[:2], 0), operands[2]],
-                )
+                product = self._of(linalg.matmul, operands[:2], 0)
+                op, operands = elementwise.add, [product, operands[2]]
             for place, var in enumerate(node.results):
                 self._numbers[var] = self._of(op, operands, place, *node.params.items())
 
@@ -107,10 +110,10 @@ class Writer:
         self._like: dict[Hashable, str] = {}
         #: The buffers that stand for one block of rows.
         self._in_blocks: set[Buffer] = set()
-        #: What counts the turns, for each cursor, and for each loop by the id of its cursors,
-        #: which it keeps through the later passes.
-        self._turns: dict[Buffer | int, str] = {}
-        self._backward: set[int] = set()
+        #: The loop variable of each cursor.
+        self._variables: dict[Buffer, str] = {}
+        #: The heading of each loop, by the id of its cursors, which the later passes keep.
+        self._headings: dict[int, str] = {}
         for graph in program.graphs:
             names.learn(graph)
         self._name_buffers(program)
@@ -120,30 +123,29 @@ class Writer:
         filled: dict[Node, list[Buffer]] = defaultdict(list)
         steps = [step for step in every_item(program.steps) if type(step) is Step]
         for buffer, step in {s.views[0].buffer: s for s in reversed(steps)}.items():
-            if step.node is not None and buffer.inside is None:
+            if step.node is not None and not step.node.is_call and buffer.inside is None:
                 filled[step.node].append(buffer)
         place = {step.views[0].buffer: i for i, step in enumerate(steps)}
         for node, buffers in filled.items():
-            if node.is_call:
-                continue
             *earlier, last = sorted(buffers, key=place.__getitem__)
             self._buffers[last] = name = self.names[node.results[0]]
             for i, buffer in enumerate(earlier):
                 self._buffers[buffer] = name + chr(ord("a") + i % 26) * (1 + i // 26)
         self._buffers |= {buffer: self.names[var] for buffer, var in program.call_results.items()}
-        self._name_counters(program.steps)
+        self._name_loops(program.steps)
         for view in (view for step in steps for view in step.views):
             self.name(view.buffer)  # Now, so that no name depends on the blocks of this machine.
         self._like = {_filling(step): self.name(step.views[0].buffer) for step in steps}
 
-    def _name_counters(self, items: Sequence[Item], depth: int = 0) -> None:
+    def _name_loops(self, items: Sequence[Item], depth: int = 0) -> None:
         for item in items:
             if type(item) is Loop:
-                keys: list[Any] = [id(item.cursors), *(cursor.buffer for cursor in item.cursors)]
-                self._turns |= dict.fromkeys(keys, turn_name(depth))
-                self._backward.update([id(item.cursors)] * item.backward)
+                variable, values = self.names.scan_variable(depth), f"range({item.length})"
+                values = f"reversed({values})" if item.backward else values
+                self._headings[id(item.cursors)] = f"for {variable} in {values}"
+                self._variables |= {cursor.buffer: variable for cursor in item.cursors}
             for body in item.bodies:
-                self._name_counters(body, depth + (type(item) is Loop))
+                self._name_loops(body, depth + (type(item) is Loop))
 
     def meet(self, items: Sequence[Item]) -> None:
         """Name the buffers that repeating steps and cutting them into blocks have added."""
@@ -173,7 +175,7 @@ class Writer:
             return self.names.constant(buffer.constant)
         if (whole := buffer.inside) is not None:
             is_number = whole.constant is not None and whole.constant.size == 1
-            return self.name(whole) + ("" if is_number else f"[{self._turns[buffer]}]")
+            return self.name(whole) + ("" if is_number else f"[{self._variables[buffer]}]")
         if buffer.external is not None and buffer.external < len(self.names.arguments):
             return self.names.arguments[buffer.external]
         self._buffers[buffer] = self.names.fresh("u")
@@ -181,9 +183,7 @@ class Writer:
 
     def heading(self, item: Loop | Branch) -> str:
         if isinstance(item, Loop):
-            key, turns = id(item.cursors), f"range({item.length})"
-            turns = f"reversed({turns})" if key in self._backward else turns
-            return f"for {self._turns[key]} in {turns}"
+            return self._headings[id(item.cursors)]
         return f"if {self.name(item.choice.buffer)}"
 
     def _element(self, view: View, strides: Sequence[int | None] | None) -> str:
@@ -200,9 +200,9 @@ class Writer:
 
     def _statement(self, step: Step, elements: Sequence[str]) -> str:
         out, *operands = elements
-        if step.scalar.expression != "x":
-            operands = [f"({x})" if x.startswith("-") else x for x in operands]
         expression, dtypes = step.scalar.expression, [view.dtype for view in step.views]
+        if expression != "x":
+            operands = [f"({x})" if x.startswith("-") else x for x in operands]
         op: Any = step.node and step.node.op
         if getattr(op, "kernel", None) is step.scalar and _BY_NAME.search(expression):
             return f"{out} = {op.name}({', '.join(elements[step.kind == 'map' :])})"
@@ -226,8 +226,8 @@ class Writer:
         return indented + ["    " * len(heads) + line for line in lines]
 
     def group(self, group: Group) -> list[str]:
-        if group.shape is None:
-            return [line for step in group.steps for line in self._written_out(step)]
+        if group.shape is None:  # The machine code is unrolled, but loops are easier to read.
+            return [line for step in group.steps for line in self._as_loops(step)]
         nest, _ = nests.for_group(group)
         lines = []
         for step, statement in zip(group.steps, nest.statements, strict=True):
@@ -235,8 +235,7 @@ class Writer:
             lines.append(self._statement(step, list(map(self._element, step.views, strides))))
         return self._loops(nest.sizes if group.shape else (), lines)
 
-    def _written_out(self, step: Step) -> list[str]:
-        """The machine code repeats the statement for each element. A loop is easier to read."""
+    def _as_loops(self, step: Step) -> list[str]:
         elements = [self._element(view, view.strides) for view in step.views]
         return self._loops(step.shape, [self._statement(step, elements)])
 
@@ -258,11 +257,6 @@ class Writer:
 
 def _filling(step: Step) -> Hashable:
     return step.node, step.kind, step.scalar, step.views[0].dtype, step.views[-1].dtype
-
-
-def turn_name(depth: int) -> str:
-    """What counts the turns of a scan that is inside so many others."""
-    return f"turn{depth + 1}" if depth else "turn"
 
 
 def sizes_text(shape: Shape) -> str:
