@@ -14,7 +14,7 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.rules import backward_rule, forward_rule
-from workbench.viz._tape.tangents import tangents
+from workbench.viz._tape.sweep import tangents
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if OPS[name].derivative])

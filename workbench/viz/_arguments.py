@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
+
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.params import Explicit, Params
 from workbench.derivatives.shadows import Duplicated
-from workbench.transforms.calling import Function
+from workbench.transforms.calling import Function, Point
 
 
 def check_function(view: str, f: object, fix: str = "") -> None:
@@ -38,3 +41,11 @@ def explicit_call(f: Function, args: tuple[Tree, ...]) -> tuple[Function, tuple[
         f.__name__, args = explicit.__name__, ([p.value for p in params],)
     leaves, structure = flatten(args, lambda node: isinstance(node, Duplicated))
     return f, structure.unflatten(x.val if isinstance(x, Duplicated) else x for x in leaves)
+
+
+def saved_point(f: Function, args: Sequence[Tree]) -> Point:
+    """The point of a call, with copies of its arrays, since the caller may write into them."""
+    point = Point.whole(f, args)
+    for place in point.places:
+        point.leaves[place] = copy.copy(point.leaves[place])
+    return point

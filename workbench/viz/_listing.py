@@ -26,17 +26,18 @@ class SourceLine:
     after_gap: bool
 
 
-def _functions(lines: list[str]) -> list[range]:
-    """The line numbers of each function in a file."""
+def syntax_tree(file: str) -> ast.AST:
+    """The syntax of a file or a notebook cell. It is empty if the text is not Python."""
     try:
-        tree = ast.parse("".join(lines))
+        return ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
-        return []
-    return [
-        range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef | ast.Lambda)
-    ]
+        return ast.Module([], [])
+
+
+def _functions(file: str) -> list[range]:
+    """The line numbers of each function in a file."""
+    nodes = (x for x in ast.walk(syntax_tree(file)) if isinstance(x, ast.FunctionDef | ast.Lambda))
+    return [range(node.lineno, (node.end_lineno or node.lineno) + 1) for node in nodes]
 
 
 def _consecutive(numbers: set[int]) -> list[range]:
@@ -66,7 +67,7 @@ def _lines(sources: Iterable[Source]) -> dict[tuple[str, int], SourceLine]:
     shown = {}
     for file, used in by_file.items():
         lines = linecache.getlines(file)
-        functions, numbers = _functions(lines), set[int]()
+        functions, numbers = _functions(file), set[int]()
         for source in used:
             alone = range(source.line, source.line + 1)
             around = min((f for f in functions if source.line in f), key=len, default=alone)

@@ -59,15 +59,6 @@ def _evaluate(tree: ast.expr, location: ast.expr, file: str, names: dict[str, An
     return eval(compile(whole, file, "eval"), names)
 
 
-def _function_and_arguments(
-    call: ast.Call, file: str, names: dict[str, Any]
-) -> tuple[Any, tuple[Any, Any]]:
-    """The function, and its arguments and keywords as Python itself would gather them."""
-    gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
-    parts = ast.Tuple([call.func, ast.Call(gather, call.args, call.keywords)], ast.Load())
-    return _evaluate(parts, call, file, names)
-
-
 def _split_inputs(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], most: int | None
 ) -> tuple[Function, tuple[Any, ...]]:
@@ -106,7 +97,10 @@ def _magic(name: str) -> Callable[..., Any]:
         ast.increment_lineno(call, above)
         if local_ns is not None and local_ns is not names:
             names = {**names, **local_ns}  # A lambda in the line would not see eval's locals.
-        f, (args, kwargs) = _function_and_arguments(call, file, names)
+        # Python itself gathers the arguments and keywords, with any * and ** among them.
+        gather = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
+        parts = ast.Tuple([call.func, ast.Call(gather, call.args, call.keywords)], ast.Load())
+        f, (args, kwargs) = _evaluate(parts, call, file, names)
         if not callable(f):
             raise _usage_error(
                 f"%{name} needs a function, but `{ast.unparse(call.func)}` is of type "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
@@ -49,6 +50,11 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table with left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def is_few(value: Any) -> bool:
+    """Whether all the numbers of an array fit on a line."""
+    return value.size <= 3 and value.ndim <= 1
 
 
 def in_units(amount: float, *units: str) -> str:

@@ -22,14 +22,19 @@ from workbench.viz._drawing import PIXELS_PER_INCH
 _LONGEST_SIDE = 4000
 
 
-def static(*names: str) -> str:
-    """Files from static/, joined. A widget's script is one module, so it cannot import others."""
+def _static(*names: str) -> str:
     folder = files("workbench.viz") / "static"
     return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
-def _output_dpi(figure: Figure) -> float:
-    return min(1.5 * PIXELS_PER_INCH, _LONGEST_SIDE / max(figure.get_size_inches()))
+def script(*names: str) -> str:
+    """static/common.js and the named scripts, joined, since a widget's module cannot import."""
+    return _static("common.js", *(f"{name}.js" for name in names))
+
+
+def styles(*names: str) -> str:
+    """static/view.css and the named style sheets, joined."""
+    return _static("view.css", *(f"{name}.css" for name in names))
 
 
 class View(anywidget.AnyWidget):
@@ -79,10 +84,11 @@ class View(anywidget.AnyWidget):
     def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         data, metadata = (self.comm and super()._repr_mimebundle_(**kwargs)) or ({}, {})
         figure, png = self.figure(), io.BytesIO()
+        dpi = min(1.5 * PIXELS_PER_INCH, _LONGEST_SIDE / max(figure.get_size_inches()))
         with warnings.catch_warnings():
             # The PNG only stands in for the page, which has the browser's fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(png, format="png", dpi=_output_dpi(figure), metadata={"Software": None})
+            figure.savefig(png, format="png", dpi=dpi, metadata={"Software": None})
         picture = base64.b64encode(png.getvalue()).decode()
         size = {"width": round(figure.get_figwidth() * PIXELS_PER_INCH)}
         return (

@@ -1,20 +1,22 @@
-"""Builds the `CompiledScene` that the page and the figure draw, from the compiler's report."""
+"""Turns the compiler's report into the view's text, and the `CompiledScene` that is drawn."""
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import dropwhile
 
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
 from workbench.core.source import Source
 from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture
 from workbench.viz._listing import Listing, SourceLine
-from workbench.viz._text import counted, duration, shortened
+from workbench.viz._text import counted, duration, first_lines, shortened
 
 MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
+_KERNELS_IN_TEXT, _LINES_IN_TEXT, _LONGEST_LIST = 20, 16, 70
 #: The steps into which a small or thin matrix product is lowered, and their names.
 _PARTS_OF_PRODUCTS = {"x * y": "multiply", "x + y": "add", "total + x": "sum"}
 
@@ -68,7 +70,7 @@ def _operator_name(step: Step) -> str:
     return "matmul" if step.kind in ("product", "blas") else getattr(op, "name", step.kind)
 
 
-def operator_names(kernel: Kernel) -> str:
+def _operator_names(kernel: Kernel) -> str:
     """Its operators by name. One that takes several steps counts once."""
     done = dict.fromkeys(
         (_operator_name(step), step.node or i) for i, step in enumerate(kernel.steps)
@@ -79,20 +81,19 @@ def operator_names(kernel: Kernel) -> str:
     )
 
 
-def sources_of(kernel: Kernel) -> list[Source]:
+def _sources_of(kernel: Kernel) -> list[Source]:
     return sorted({x for step in kernel.steps if step.node for x in step.node.sources})
 
 
-def new_headings(kernel: Kernel, previous: Kernel | None) -> list[str]:
-    """The headings of the loops, branches and blocks that start at this kernel."""
-    around = previous.within if previous else ()
-    same = 0
-    while same < min(len(around), len(kernel.within)) and around[same] == kernel.within[same]:
-        same += 1
-    return [heading for _, heading in kernel.within[same:]]
+def _with_headings(kernels: Iterable[Kernel]) -> Iterator[tuple[Kernel, list[str]]]:
+    """Each kernel, with the headings of the loops, branches and blocks that start at it."""
+    around: Sequence[object] = ()  # Those that the previous kernel is in.
+    for kernel in kernels:
+        yield kernel, [heading for _, heading in dropwhile(around.__contains__, kernel.within)]
+        around = kernel.within
 
 
-def summary(report: Report, kernels: Sequence[Kernel]) -> str:
+def _summary(report: Report, kernels: Sequence[Kernel]) -> str:
     before = sum(len(section.staged.nodes) for section in report.sections)
     after = sum(len(section.simplified.nodes) for section in report.sections)
     return (
@@ -101,7 +102,7 @@ def summary(report: Report, kernels: Sequence[Kernel]) -> str:
     )
 
 
-def passes(report: Report) -> str:
+def _passes(report: Report) -> str:
     fates = Counter(
         "merged" if fate.startswith("is ") else fate
         for section in report.sections
@@ -110,7 +111,7 @@ def passes(report: Report) -> str:
     return ", ".join(f"{fates[fate]:,} {fate}" for fate in sorted(fates, reverse=True))
 
 
-def traces(report: Report) -> list[str]:
+def _traces(report: Report) -> list[str]:
     shown = report.reasons[-MOST_TRACES:]
     if report.is_new:
         shown[-1] += " It was made for this view, and is not kept."
@@ -135,28 +136,26 @@ def _timing(report: Report, total: float) -> str:
 
 def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> CompiledScene:
     graphs = GraphBuilder(report, kernels)
-    used = [*graphs.sources(), *(x for kernel in kernels.values() for x in sources_of(kernel))]
+    used = [*graphs.sources(), *(x for kernel in kernels.values() for x in _sources_of(kernel))]
     listing = Listing(used, MOST_LINES)
     total = sum(kernel.seconds or 0 for kernel in report.kernels)
     rows: list[KernelRow] = []
-    previous: Any = None
-    for number, kernel in kernels.items():
+    for number, (kernel, headings) in zip(kernels, _with_headings(kernels.values()), strict=True):
         row = KernelRow(
             number,
             len(kernel.within),
-            new_headings(kernel, previous),
-            operator_names(kernel),
+            headings,
+            _operator_names(kernel),
             kernel.shape,
             kernel.how,
             kernel.in_registers,
-            sorted({i for i in map(listing.index, sources_of(kernel)) if i is not None}),
+            sorted({i for i in map(listing.index, _sources_of(kernel)) if i is not None}),
             None if kernel.seconds is None else kernel.seconds / (total or 1),
             "" if kernel.seconds is None else duration(kernel.seconds),
             list(kernel.code),
             kernel.readable(),
         )
         rows.append(row)
-        previous = kernel
     notes = []
     if len(kernels) < len(report.kernels):
         which = "slowest" if total else "first"
@@ -167,13 +166,38 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
         notes.append(f"Of {listing.total:,} lines of source, the first {MOST_LINES} are shown.")
     return CompiledScene(
         shortened(title, 80),
-        summary(report, report.kernels),
+        _summary(report, report.kernels),
         graphs.pictures(True, listing),
         graphs.pictures(False, listing),
-        passes(report),
+        _passes(report),
         rows,
         _timing(report, total),
         listing.lines,
-        traces(report),
+        _traces(report),
         notes,
     )
+
+
+def text(title: str, report: Report) -> str:
+    """The view as text. It has no times and no blocks, so it is the same on every machine."""
+    kernels = report.portable
+    lines = [f"{title}: {_summary(report, kernels)}"]
+    if done := _passes(report):
+        lines.append(f"Passes: {done}")
+    for number, (kernel, headings) in enumerate(_with_headings(kernels[:_KERNELS_IN_TEXT]), 1):
+        depth = len(kernel.within)
+        lines += ["  " * i + f"{x}:" for i, x in enumerate(headings, depth - len(headings))]
+        numbers = list(dict.fromkeys(str(source.line) for source in _sources_of(kernel)))
+        where = f", line{'s' * (len(numbers) > 1)} {' '.join(numbers[:8])}" if numbers else ""
+        operators = shortened(" ".join(_operator_names(kernel).split()), _LONGEST_LIST)
+        part = [f"Kernel {number}{where}: {operators}"]
+        if kernel.shape == "Python":
+            part[0] += ", in Python"
+        if kernel.in_registers:
+            names = shortened(", ".join(kernel.in_registers), _LONGEST_LIST)
+            part.append(f"  in registers: {names}")
+        code = first_lines(kernel.readable(), _LINES_IN_TEXT)
+        lines.append(textwrap.indent("\n".join(part + [f"  {x}" for x in code]), "  " * depth))
+    if len(kernels) > _KERNELS_IN_TEXT:
+        lines.append(f"… and {counted(len(kernels) - _KERNELS_IN_TEXT, 'more kernel')}")
+    return "\n".join(lines + _traces(report))

@@ -14,11 +14,10 @@ from workbench.compiler.report import Report
 from workbench.core.errors import WorkbenchError
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function
-from workbench.viz._compiled.data import build_scene, listed_kernels
+from workbench.viz._compiled.data import build_scene, listed_kernels, text
 from workbench.viz._compiled.figure import draw
-from workbench.viz._compiled.text import text
 from workbench.viz._text import first_lines
-from workbench.viz._view import View, static
+from workbench.viz._view import View, script, styles
 
 _MOST_LINES_SENT = 3000
 
@@ -26,8 +25,8 @@ _MOST_LINES_SENT = 3000
 class CompiledView(View):
     """The widget that `wb.viz.compiled` returns."""
 
-    _esm = static("common.js", "compiled-graph.js", "compiled.js")
-    _css = static("view.css", "compiled.css")
+    _esm = script("compiled-graph", "compiled")
+    _css = styles("compiled")
     #: The position in the list of the kernel that the page shows.
     _chosen = traitlets.Int().tag(sync=True)
 

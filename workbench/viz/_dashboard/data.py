@@ -9,7 +9,7 @@ from typing import Any
 from workbench.core.trees import Tree
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.curve import Curve
-from workbench.viz._dashboard.diagnostics import Diagnostics
+from workbench.viz._dashboard.diagnostics import Diagnostics, gradient_leaves
 from workbench.viz._dashboard.logged_figures import MOST_FIGURES, LoggedFigures
 from workbench.viz._dashboard.run_log import LIVE, MOST_CHARTS, RunLog
 from workbench.viz._drawing import SERIES
@@ -101,11 +101,9 @@ class DashboardData:
         run, now = self._by_name[name][1] if name in self._by_name else None, time.monotonic()
         if run is not None and run.starts_over(step, values):
             run = None
-        # Bad gradients raise here, before anything has changed.
-        diagnostics = run.diagnostics if run else Diagnostics()
-        gradients = (
-            None if grads is None else diagnostics.wanted_gradients(step, grads, values, now)
-        )
+        diagnostics, gradients = run.diagnostics if run else Diagnostics(), None
+        if grads is not None and diagnostics.wants_gradients(step, values, now):
+            gradients = gradient_leaves(grads)  # Bad ones raise here, before anything has changed.
         run = run or self.start(name)
         run.add(step, values)
         if not run.status:
@@ -113,7 +111,7 @@ class DashboardData:
         if state is not None:
             run.diagnostics.add_state(step, state, now)
         if gradients is not None:
-            run.diagnostics.add_gradients(step, gradients)
+            run.diagnostics.add_gradients(step, values, *gradients)
         return run
 
     def add_pictures(self, run: RunLog, step: int, pictures: Mapping[str, bytes]) -> None:

@@ -37,13 +37,6 @@ class _ParameterCopy(NamedTuple):
     structure: Structure
 
 
-class _Gradients(NamedTuple):
-    leaves: list[Any]
-    structure: Structure
-    #: Whether they come with the run's first value that is not finite.
-    is_nonfinite: bool
-
-
 def _learning_rates(state: TrainState, back: int = 0) -> list[float]:
     """The learning rates of the next update, or of one `back` before it, in rising order."""
     leaves, _ = flatten(state.optimizer_state, lambda node: type(node) is Slot)
@@ -56,7 +49,7 @@ def _learning_rates(state: TrainState, back: int = 0) -> list[float]:
     return sorted(float(rate) for rate in rates if rate is not None)
 
 
-def _gradient_leaves(grads: Tree) -> tuple[list[Any], Structure]:
+def gradient_leaves(grads: Tree) -> tuple[list[Any], Structure]:
     """Flatten the `grads` of `Dashboard.log`."""
     grads = getattr(grads, "dval", grads)
     if isinstance(grads, Mapping) and not isinstance(grads, dict):  # wb.Grads
@@ -103,9 +96,8 @@ class Diagnostics:
             self._model_repr = self._model_repr or _CachedRepr(repr(state.model))
             lines = repr(state._with(model=self._model_repr)).splitlines()
             if len(lines) > _MOST_LINES:
-                lines[_MOST_LINES - 10 : -9] = [
-                    f"      … {len(lines) - _MOST_LINES + 1} more lines"
-                ]
+                left_out = len(lines) - _MOST_LINES + 1
+                lines[_MOST_LINES - 10 : -9] = [f"      … {left_out} more lines"]
             self.summary = "\n".join(line[:200] for line in lines)
             self.rates = _learning_rates(state) or self.rates
 
@@ -130,21 +122,20 @@ class Diagnostics:
             return False
         return not (has_grads and self._gradient_throttle.is_due(step, now))
 
-    def wanted_gradients(
-        self, step: int, grads: Tree, values: Mapping[str, float], now: float
-    ) -> _Gradients | None:
-        """The flattened gradients from `Dashboard.log`, if this step is to be measured."""
-        is_nonfinite = not (self._has_seen_nonfinite or all(map(math.isfinite, values.values())))
-        if is_nonfinite or self._gradient_throttle.is_due(step, now):
-            return _Gradients(*_gradient_leaves(grads), is_nonfinite)
-        return None
+    def _is_first_nonfinite(self, values: Mapping[str, float]) -> bool:
+        return not (self._has_seen_nonfinite or all(map(math.isfinite, values.values())))
 
-    def add_gradients(self, step: int, gradients: _Gradients) -> None:
-        leaves, structure, is_nonfinite = gradients
+    def wants_gradients(self, step: int, values: Mapping[str, float], now: float) -> bool:
+        """Whether to measure the gradients that come with these values in `Dashboard.log`."""
+        return self._is_first_nonfinite(values) or self._gradient_throttle.is_due(step, now)
+
+    def add_gradients(
+        self, step: int, values: Mapping[str, float], leaves: list[Any], structure: Structure
+    ) -> None:
         with self._gradient_throttle.measuring(step):
             norms = self._layers_of(leaves, structure).norms(leaves)
             _extend(self.gradient_norms, step, norms)
-        if is_nonfinite:
+        if self._is_first_nonfinite(values):
             self._has_seen_nonfinite = True
             names = [name for name, norm in norms.items() if not math.isfinite(norm)]
             self.nonfinite_gradients = (step, names) if names else None
@@ -170,7 +161,7 @@ class Diagnostics:
 
     def _layers_of(self, leaves: list[Any], structure: Structure) -> LayerGroups:
         if self._layers is None or self._layers.structure != structure:
-            self._layers = LayerGroups.of(leaves, structure, self._model)
+            self._layers = LayerGroups(leaves, structure, self._model)
         return self._layers
 
     def _add_rate(self, step: int, state: TrainState) -> None:

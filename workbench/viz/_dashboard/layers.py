@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -54,14 +54,11 @@ def _group_paths(paths: list[_Path]) -> list[_Path]:
     return owners
 
 
-class LayerGroups(NamedTuple):
+class LayerGroups:
     """For each layer's name, the indices of its arrays among the leaves of a tree."""
 
-    structure: Structure
-    indices: dict[str, list[int]]
-
-    @classmethod
-    def of(cls, leaves: Sequence[Any], structure: Structure, model: Any) -> LayerGroups:
+    def __init__(self, leaves: Sequence[Any], structure: Structure, model: Any) -> None:
+        self.structure = structure
         floating = [index for index, leaf in enumerate(leaves) if is_floating(leaf)]
         paths = structure.paths()
         groups: dict[_Path, list[int]] = {}
@@ -70,14 +67,13 @@ class LayerGroups(NamedTuple):
             groups.setdefault(owner, []).append(index)
 
         ordered, size = list(groups), math.ceil(len(groups) / MOST_LAYERS) or 1
-        indices: dict[str, list[int]] = {}
+        self.indices: dict[str, list[int]] = {}
         for start in range(0, len(ordered), size):
             members = ordered[start : start + size]
             first, last = (".".join(map(str, path)) for path in (members[0], members[-1]))
             name = f"{first}–{last}" if members[1:] else f"{first} {_layer_type(model, members[0])}"
-            together = indices.setdefault(name.strip() or "parameters", [])
+            together = self.indices.setdefault(name.strip() or "parameters", [])
             together += [index for member in members for index in groups[member]]
-        return cls(structure, indices)
 
     def norms(
         self, leaves: Sequence[Any], baseline: Sequence[Any] | None = None

@@ -21,11 +21,11 @@ from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.data import DashboardData
 from workbench.viz._dashboard.figure import PageSettings, draw
 from workbench.viz._dashboard.inputs import check_log_arguments, pictures_in, split_values
-from workbench.viz._dashboard.log_buffer import LogBuffer
 from workbench.viz._dashboard.monitor import RunMonitor
 from workbench.viz._dashboard.outputs import CellOutputs
+from workbench.viz._dashboard.run_log import LogBuffer
 from workbench.viz._text import counted
-from workbench.viz._view import View, static
+from workbench.viz._view import View, script, styles
 
 #: Seconds between messages: at first, and while nothing changes.
 _SHORTEST_DELAY, _IDLE_DELAY = 0.2, 0.5
@@ -75,15 +75,8 @@ class Dashboard(View, Callback):
     """
 
     shows_run = True
-    _esm = static(
-        "common.js",
-        "chart-axes.js",
-        "chart.js",
-        "dashboard-cards.js",
-        "dashboard-runs.js",
-        "dashboard.js",
-    )
-    _css = static("view.css", "dashboard.css")
+    _esm = script("chart-axes", "chart", "dashboard-cards", "dashboard-runs", "dashboard")
+    _css = styles("dashboard")
     # Pictures are large, so a page gets them all when it opens, and then just the new ones.
     _pictures = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._all_pictures())
     _new_pictures = traitlets.Dict().tag(sync=True)

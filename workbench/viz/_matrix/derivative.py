@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,11 +16,10 @@ from workbench.transforms.calling import Function, Point, Result, call
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import run_reverse, sweep_scalar
 from workbench.transforms.jacobians import by_columns, by_rows
+from workbench.viz._arguments import saved_point
 from workbench.viz._matrix.axis import Axis, concatenated
-from workbench.viz._matrix.cells import max_abs
 
-#: Reverse mode takes a pass for each row. A tall Jacobian with more rows than this uses forward
-#: mode.
+#: Reverse mode takes a pass for each row, so a tall Jacobian with more rows uses forward mode.
 MANY_ROWS = 1000
 
 _METHODS = {
@@ -30,6 +28,11 @@ _METHODS = {
     ("Hessian", by_rows): "reverse over reverse: a pullback of the gradient for each row",
     ("Hessian", by_columns): "forward over reverse: a pushforward of the gradient for each column",
 }
+
+
+def max_abs(values: np.ndarray) -> float:
+    """The largest magnitude among the finite values."""
+    return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
 
 
 class _TallError(Exception):
@@ -43,9 +46,7 @@ class DerivativeMatrix:
         self.kind, self.name = kind, name_of(f)
         self._settings = settings.get()
         self.function = _gradient_of(f) if kind == "Hessian" else f
-        self.point = Point.whole(self.function, args)
-        for place in self.point.places:  # The caller may go on to write into these.
-            self.point.leaves[place] = copy.copy(self.point.leaves[place])
+        self.point = saved_point(self.function, args)
         self.columns = Axis(self.point.names(), self.point.values)
 
         self._method = by_columns if kind == "Hessian" else by_rows
@@ -57,9 +58,14 @@ class DerivativeMatrix:
         self.max_abs = max_abs(self.matrix)
         self.method = _METHODS[kind, self._method]
 
+        taken = {name.partition("[")[0].partition(".")[0] for name in self.point.leaf_names()}
+        free = (x for x in (self.name, "f", "result") if x.isidentifier() and x not in taken)
         #: The name of the function's result in formulas.
-        self.symbol = self._symbol()
-        self.rows = self.columns if kind == "Hessian" else self._outputs()
+        self.symbol = next(free, "output")
+        self.rows = self.columns
+        if kind == "Jacobian":
+            names = paths(self.result.structure, self.symbol)
+            self.rows = Axis([names[place] for place in self.result.places], self.result.values)
         dtypes = {block.dtype for block in (*self.rows.blocks, *self.columns.blocks)}
         #: Whether any of the work was done in float32.
         self.is_float32 = "float32" in dtypes
@@ -80,23 +86,13 @@ class DerivativeMatrix:
             raise _TallError
         return returned
 
-    def _symbol(self) -> str:
-        taken = {name.partition("[")[0].partition(".")[0] for name in self.point.leaf_names()}
-        choices = (self.name, "f", "result")
-        return next((s for s in choices if s.isidentifier() and s not in taken), "output")
-
-    def _outputs(self) -> Axis:
-        names = paths(self.result.structure, self.symbol)
-        return Axis([names[place] for place in self.result.places], self.result.values)
-
     def compute(self, unless_tall: bool = False) -> tuple[Result, np.ndarray, np.ndarray]:
         """The structure of the function's result, its value as a vector, and the matrix."""
         f = self.function
         if unless_tall:
             f = named_like(f, lambda *args: self._call_unless_tall(*args))
-        result, primal, blocks = self._method(
-            self.kind.lower(), Point.whole(f, self.arguments()), False
-        )
+        point = Point.whole(f, self.arguments())
+        result, primal, blocks = self._method(self.kind.lower(), point, False)
         rows = Axis([""] * len(result.values), result.values)
         dtype = np.result_type(np.float32, *(leaf.dtype for leaf in self.columns.leaves))
         matrix = np.empty((rows.size, self.columns.size), dtype)

@@ -9,8 +9,7 @@ import numpy as np
 from workbench.derivatives.check import _differences as extrapolated_slopes
 from workbench.transforms.calling import Result
 from workbench.viz._matrix.axis import concatenated
-from workbench.viz._matrix.cells import max_abs
-from workbench.viz._matrix.derivative import DerivativeMatrix
+from workbench.viz._matrix.derivative import DerivativeMatrix, max_abs
 from workbench.viz._matrix.formatting import short
 from workbench.viz._text import counted
 
@@ -114,9 +113,8 @@ def compare(derivative: DerivativeMatrix) -> DifferenceCheck:
             slopes = function.slopes(column)
             if np.any(np.isfinite(ad_column) & ~(np.abs(ad_column - slopes) <= allowed)):
                 # The step size may be at fault, so try many before blaming the derivative.
-                slopes, uncertainty = extrapolated_slopes(
-                    function, function.x, function.direction(column)
-                )
+                direction = function.direction(column)
+                slopes, uncertainty = extrapolated_slopes(function, function.x, direction)
                 # At a discontinuity, the estimates for different steps do not converge.
                 slopes[~(uncertainty <= 1e-2 * max_abs(slopes) + 1e-5)] = np.nan
                 wrong[:, column] = np.abs(ad_column - slopes) > allowed + 10 * uncertainty

@@ -12,9 +12,8 @@ from matplotlib.patches import Circle
 
 from workbench.viz._drawing import ALARM, INK, MUTED, RULE, SERIES, Canvas
 from workbench.viz._matrix import summary
-from workbench.viz._matrix.cells import NONFINITE, SHADES, strength
 from workbench.viz._matrix.derivative import DerivativeMatrix
-from workbench.viz._matrix.heat_map import HeatMap
+from workbench.viz._matrix.heat_map import NONFINITE, SHADES, HeatMap, strength
 from workbench.viz._matrix.layout import LEADER, SLANT, MatrixLayout
 from workbench.viz._matrix.spectrum import Chart, Spectrum
 from workbench.viz._text import elided, wrapped

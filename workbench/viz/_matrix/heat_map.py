@@ -1,26 +1,80 @@
-"""A rectangular region of a matrix, ready to draw: its layout, its cells and its colour scale."""
+"""A region of a matrix as coloured cells. A cell that covers several entries shows the largest."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from workbench.viz._drawing import CHAR_WIDTH
-from workbench.viz._matrix.cells import Cells, max_pool, rings, shades
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import short
 from workbench.viz._matrix.layout import MatrixLayout, lay_out_matrix
 
+#: A cell's shade is 0 for exactly zero, ±1 to ±SHADES by its magnitude, or NONFINITE.
+SHADES, NONFINITE = 40, 127
+#: The share of full colour in shade 1. It is well above 0, so that a tiny entry stays visible.
+FAINTEST = 0.14
+_MOST_RINGS = 24
 #: Cells narrower or lower than this are small enough to be overlooked.
 _SMALL_CELL = 10
+
+#: For each cell, the row and the column of the entry that it shows.
+Entries = tuple[np.ndarray, np.ndarray]
+
+
+def max_pool(matrix: np.ndarray, row_edges: np.ndarray, column_edges: np.ndarray) -> Entries:
+    """The entry for each cell: a NaN if it covers one, or else that of the largest magnitude."""
+    left, right = column_edges[0], column_edges[-1]
+    # argmax counts a NaN as the greatest value.
+    best_rows = np.stack(
+        [a + np.abs(matrix[a:b, left:right]).argmax(axis=0) for a, b in pairwise(row_edges)]
+    )
+    sizes = np.abs(matrix[best_rows, np.arange(left, right)])
+    best_columns = np.stack(
+        [a + sizes[:, a:b].argmax(axis=1) for a, b in pairwise(column_edges - left)], axis=1
+    )
+    return np.take_along_axis(best_rows, best_columns, axis=1), left + best_columns
+
+
+def shades(values: np.ndarray, limit: float) -> np.ndarray:
+    """Each value's shade on a scale from -limit to limit."""
+    finite = np.isfinite(values)
+    numbers = np.where(finite, values, 0)
+    steps = np.clip(np.ceil(np.abs(numbers) / (limit or 1) * SHADES), 1, SHADES)
+    return np.where(finite, np.sign(numbers) * steps, NONFINITE).astype(np.int8)
+
+
+def strength(shade: np.ndarray) -> np.ndarray:
+    """The share of full colour in a shade."""
+    return np.where(shade, FAINTEST + (1 - FAINTEST) * (np.abs(shade) - 1) / (SHADES - 1), 0)
+
+
+def _isolated(marked: np.ndarray) -> np.ndarray:
+    """The marked cells that have no marked neighbour."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(marked, 1), (3, 3))
+    return marked & (windows.sum(axis=(2, 3)) == 1)
+
+
+def _rings(shade: np.ndarray) -> list[tuple[int, int, int]]:
+    """The row, column and radius of a ring for each isolated non-zero, NaN or inf."""
+    found = []
+    nonfinite = _isolated(shade == NONFINITE)
+    for isolated in (_isolated(shade != 0) & ~nonfinite, nonfinite):
+        many = isolated.sum() > _MOST_RINGS
+        if many:  # Ring only the faint ones. The others are easy to see.
+            isolated = isolated & (np.abs(shade) <= SHADES // 5)
+        found += [(row, column, 4 if many else 8) for row, column in np.argwhere(isolated).tolist()]
+    return found
 
 
 @dataclass
 class HeatMap:
     layout: MatrixLayout
-    cells: Cells
+    entries: Entries
+    values: np.ndarray
     shades: np.ndarray
     #: The scale runs from minus this to this.
     limit: float
@@ -44,13 +98,8 @@ class HeatMap:
 
     def message(self, **extra: np.ndarray) -> dict[str, Any]:
         """The heat map for the page, with the same entries of each `extra` matrix."""
-        rows, columns = self.cells.rows, self.cells.columns
-        arrays = {
-            "values": self.cells.values,
-            "shades": self.shades,
-            "rows": rows,
-            "columns": columns,
-        }
+        rows, columns = self.entries
+        arrays = {"values": self.values, "shades": self.shades, "rows": rows, "columns": columns}
         arrays |= {name: matrix[rows, columns] for name, matrix in extra.items()}
         return {
             "layout": asdict(self.layout),
@@ -86,15 +135,17 @@ def heat_map(
     rows, columns = window or map(range, matrix.shape)
     layout = lay_out_matrix(derivative.rows, derivative.columns, rows, columns)
     row_edges, column_edges = np.array(layout.rows.edges), np.array(layout.columns.edges)
-    cells = max_pool(matrix, row_edges, column_edges)
-    shade = shades(cells.values, limit)
+    entries = max_pool(matrix, row_edges, column_edges)
+    values = matrix[entries].astype(float)
+    shade = shades(values, limit)
     width, height = layout.columns.cell, layout.rows.cell
     return HeatMap(
         layout=layout,
-        cells=cells,
+        entries=entries,
+        values=values,
         shades=shade,
         limit=limit,
-        texts=cell_texts(cells.values, width, height),
-        rings=rings(shade) if min(width, height) < _SMALL_CELL else [],
+        texts=cell_texts(values, width, height),
+        rings=_rings(shade) if min(width, height) < _SMALL_CELL else [],
         pool=(int(np.diff(row_edges).max()), int(np.diff(column_edges).max())),
     )

@@ -15,12 +15,11 @@ from workbench.transforms.calling import argument_names
 from workbench.transforms.flat_tree import FlatTree, is_differentiable
 from workbench.transforms.grad import jvp, vjp
 from workbench.viz._matrix.axis import Axis, concatenated
-from workbench.viz._matrix.cells import max_pool, shades
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import exact
-from workbench.viz._matrix.heat_map import cell_texts
+from workbench.viz._matrix.heat_map import cell_texts, max_pool, shades
 from workbench.viz._matrix.layout import named_groups
-from workbench.viz._text import counted, shortened
+from workbench.viz._text import counted, is_few, shortened
 
 #: A vector is drawn this many pixels long, in at most so many cells.
 _VECTOR_LENGTH, _MOST_CELLS = 330, 82
@@ -55,8 +54,8 @@ class Product:
 
 def _vector_cells(vector: np.ndarray, axis: Axis, limit: float) -> VectorCells:
     edges = axis.edges(range(axis.size), _MOST_CELLS)
-    cells = max_pool(vector[None], np.arange(2), edges)
-    (values,), (positions,) = cells.values, cells.columns
+    _, (positions,) = max_pool(vector[None], np.arange(2), edges)
+    values = vector[positions]
     width = min(64, _VECTOR_LENGTH // values.size)
     tooltips = [
         f"{axis.name_at(position)}: {exact(value, axis.block_at(position).dtype)}"
@@ -69,9 +68,7 @@ def _vector_cells(vector: np.ndarray, axis: Axis, limit: float) -> VectorCells:
 
 
 def _derivative_text(array: Any) -> str:
-    if array.size <= 3 and array.ndim <= 1:
-        return brief(array)
-    return f"{np.count_nonzero(array):,} of {array.size:,} ≠ 0"
+    return brief(array) if is_few(array) else f"{np.count_nonzero(array):,} of {array.size:,} ≠ 0"
 
 
 def _operators(tape: Tape, backward: bool) -> list[tuple[str, str]]:

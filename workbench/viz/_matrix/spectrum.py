@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.viz._matrix.cells import max_abs
-from workbench.viz._matrix.derivative import DerivativeMatrix
+from workbench.viz._matrix.derivative import DerivativeMatrix, max_abs
 from workbench.viz._matrix.formatting import short
 from workbench.viz._text import counted
 

@@ -16,15 +16,14 @@ from workbench.derivatives.arguments import MISSING
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function, explicit_call
 from workbench.viz._matrix import summary
-from workbench.viz._matrix.cells import FAINTEST, NONFINITE, SHADES
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.differences import DifferenceCheck, compare
 from workbench.viz._matrix.figure import draw
-from workbench.viz._matrix.heat_map import HeatMap, heat_map
+from workbench.viz._matrix.heat_map import FAINTEST, NONFINITE, SHADES, HeatMap, heat_map
 from workbench.viz._matrix.layout import LEADER, SLANT
 from workbench.viz._matrix.product import product
 from workbench.viz._matrix.spectrum import Spectrum, spectrum
-from workbench.viz._view import View, static
+from workbench.viz._view import View, script, styles
 
 _PICTURES = ("values", "sparsity", "differences")
 
@@ -49,10 +48,8 @@ class MatrixView(View):
         The picture in the page and in the figure. You can set it.
     """
 
-    _esm = static(
-        "common.js", "matrix-controls.js", "matrix-heatmap.js", "matrix-panel.js", "matrix.js"
-    )
-    _css = static("view.css", "matrix.css")
+    _esm = script("matrix-controls", "matrix-heatmap", "matrix-panel", "matrix")
+    _css = styles("matrix")
     showing = traitlets.Any("values").tag(sync=True)
 
     def __init__(self, derivative: DerivativeMatrix) -> None:
@@ -134,7 +131,6 @@ class MatrixView(View):
         }
 
     def _reply(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
-        answer: dict[str, Any]
         try:
             answer = self._answer(request)
         except (Exception, KeyboardInterrupt) as error:  # There is no cell to show a traceback in.

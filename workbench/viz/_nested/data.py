@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,20 +49,6 @@ class NestedScene:
     comparison: pairings.PairingComparison | None
 
 
-def _columns(followed: FollowedOperator, line: SourceLine) -> tuple[int, int] | None:
-    """Where the operator's expression is in a line of the listing, which has lost its indent."""
-    if not followed.source or not followed.columns:
-        return None
-    whole = linecache.getline(followed.source.file, followed.source.line).rstrip("\n").encode()
-
-    def from_end(column: int) -> int:
-        tail = whole[column:].decode(errors="ignore")
-        return len(line.text) - len(tail) if line.text.endswith(tail) else -1
-
-    start, stop = map(from_end, followed.columns)
-    return (start, stop) if 0 <= start < stop else None
-
-
 def _priority(followed: FollowedOperator) -> tuple[int, bool, int]:
     """Ranks operators to start with: by levels met, by being unary like sin, then by cards."""
     events, first = followed.events, followed.events[0]
@@ -73,24 +58,25 @@ def _priority(followed: FollowedOperator) -> tuple[int, bool, int]:
 
 
 def _variant(name: str, observed: Observation) -> Variant:
-    numbers = tree.numbered(observed.numpy)
+    numbers = {level: number for number, level in enumerate(observed.numpy.walk(), 1)}
     sources = [each.source for each in observed.followed]
     sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
     listing = Listing(sources)
-    operator_paths = [operator_path(each, numbers) for each in observed.followed]
-    for each, followed in zip(operator_paths, observed.followed, strict=True):
-        if (line := listing.index(followed.source)) is not None:
-            each.line, each.columns = line, _columns(followed, listing.lines[line])
+    operator_paths = [operator_path(each, numbers, listing) for each in observed.followed]
 
-    notes = tree.notes(numbers)
+    notes = []
+    if any(level.name == "jit" and not any(level.below()) for level in numbers):
+        notes.append("jit would compile its graph. Here NumPy runs it, to show each operator.")
+    if len(numbers) > tree.MOST_LEVELS:
+        more = counted(len(numbers) - tree.MOST_LEVELS, "more level")
+        notes.append(f"The tree stops at {tree.MOST_LEVELS} levels, and leaves out {more}.")
     if not numbers:
         notes.append("With no transform, each operator goes straight to NumPy.")
     if observed.unfollowed:
         more = f"{observed.unfollowed:,} more are only counted"
         notes.append(f"The first {MOST_OPERATORS} operators in the code can be followed; {more}.")
-    start = max(
-        range(len(operator_paths)), key=lambda i: _priority(observed.followed[i]), default=0
-    )
+    priorities = list(map(_priority, observed.followed))
+    start = priorities.index(max(priorities)) if priorities else 0
     summary = counted(len(numbers), "level") if numbers else "no transform"
     if observed.number is not None:
         summary += f", result {brief(observed.number)}"
@@ -112,9 +98,8 @@ def _without_switch(
         with config(nested_switch=False), np.errstate(all="ignore"):
             unswitched = observe(f, variables.arguments())
     except Exception as error:
-        variant.notes.append(
-            f"With nested_switch=False the call fails. {pairings.error_summary(error)}"
-        )
+        why = pairings.error_summary(error)
+        variant.notes.append(f"With nested_switch=False the call fails. {why}")
         return []
     if _is_switched(unswitched):  # The function turns it on itself.
         return []
@@ -172,8 +157,5 @@ def build_scene(f: Function, args: Sequence[Any]) -> NestedScene:
             first.notes.append(_too_large(name))
         else:
             comparison, observations = pairings.compare(inner, variables, traced.work)
-            pairs = zip(comparison.pairings, observations, strict=True)
-            variants += [
-                _variant(pairing.name, observed) for pairing, observed in pairs if observed
-            ]
+            variants += [_variant(*each) for each in observations.items()]
     return NestedScene(f"Levels of {shortened(name_of(f), 60)}", variants, comparison)

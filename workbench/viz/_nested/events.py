@@ -48,6 +48,10 @@ class LevelRecord:
             yield from child.walk()
 
 
+#: The number under which each level is shown. NumPy has none.
+LevelNumbers = dict[LevelRecord, int]
+
+
 @dataclass(eq=False)
 class Event:
     """One level handles one operator, or a backward sweep applies the rule of one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.core.interpreter import Tracer
 from workbench.core.values import describe
 from workbench.debugging.rows import brief
-from workbench.viz._nested.events import Event, LevelRecord
+from workbench.viz._nested.events import Event, LevelNumbers
 from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
 from workbench.viz._text import comma_list, counted
@@ -76,9 +76,7 @@ def _is_own(event: Event, value: object) -> bool:
     return isinstance(value, Tracer) and (not owners or value.interpreter is owners[0])
 
 
-def card_texts(
-    event: Event, names: ValueNames, numbers: dict[LevelRecord, int]
-) -> tuple[str, str, str]:
+def card_texts(event: Event, names: ValueNames, numbers: LevelNumbers) -> tuple[str, str, str]:
     """A card's formula, note and explanation."""
     formula, note, explanation = _explain_event(event, names, numbers.get(event.level, 0))
     if event.started:

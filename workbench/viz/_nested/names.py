@@ -13,7 +13,7 @@ from workbench.core.printing import key_text
 from workbench.core.values import Value
 from workbench.debugging.rows import brief
 from workbench.viz._nested.call_site import at_each_level
-from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord
+from workbench.viz._nested.events import Event, FollowedOperator, LevelNumbers, LevelRecord
 from workbench.viz._text import comma_list, infix, shortened
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -23,7 +23,7 @@ _LONGEST_NAME = 16
 class ValueNames:
     """The result is y, the tangent of x at level 1 is d₁x, and its adjoint at level 2 is ∂₂x."""
 
-    def __init__(self, followed: FollowedOperator, numbers: dict[LevelRecord, int]) -> None:
+    def __init__(self, followed: FollowedOperator, numbers: LevelNumbers) -> None:
         self._numbers = numbers
         self._names: dict[int, str] = {}
         self._legend_entries: dict[str, str] = {}

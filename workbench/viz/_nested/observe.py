@@ -6,7 +6,7 @@ so that a long loop costs no memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -18,18 +18,17 @@ from workbench.ad.observer import Observer, Run, Switch
 from workbench.ad.reverse import Reverse
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, next_number, peek, run_with
+from workbench.core.interpreter import Interpreter, Tracer, next_number, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import OUT, Derivative, Op
 from workbench.core.source import current_origin
 from workbench.core.stage import Recording, Stage
-from workbench.core.values import Params, Value, Values
+from workbench.core.values import Params, Spec, Value, Values
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import to_operand
 from workbench.viz._nested.call_site import CallSite, at_each_level
 from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord, Observation
-from workbench.viz._nested.rule_arithmetic import through_operators
 
 #: The most operators that are followed, and the most events that are kept of each and in all.
 MOST_OPERATORS, MOST_EVENTS, MOST_EVENTS_IN_ALL = 60, 300, 4000
@@ -57,6 +56,38 @@ _handling: ContextVar[_Handling | None] = ContextVar("work", default=None)
 def _begin(event: Event | None, relation: str = "applied") -> _Handling:
     around = _handling.get()
     return _Handling(event, relation, next_number(), current_origin.get(), around and around.sweep)
+
+
+def _wrapped(level: Identity, values: Values) -> list[Value]:
+    return [x if x is None or isinstance(x, Tracer | Spec) else level.wrap(x) for x in values]
+
+
+def _operands(level: Identity, operands: Values, active: Collection[int]) -> list[Value]:
+    """A constant number stays plain, since a rule may choose its formula by it, as x ** 2 does."""
+    pairs = enumerate(zip(operands, _wrapped(level, operands), strict=True))
+    return [wrapped if x.shape or i in active else x for i, (x, wrapped) in pairs]
+
+
+def _through_operators(rules: Derivative) -> Derivative:
+    """The same rules, with all their arithmetic done by operators, so that an observer sees it.
+
+    On plain arrays NumPy does a rule's ``t * partial`` without calling any operator. So the rule
+    gets its arrays as tracers of an `Identity` interpreter, which turns ``*`` into `multiply`.
+    """
+
+    def jvp(tangents: Values, out: Value, *operands: Value, **params: Any) -> Value:
+        level = Identity("rule", "rule")
+        active = [i for i, tangent in enumerate(tangents) if tangent is not None]
+        values = [*_wrapped(level, [out]), *_operands(level, operands, active)]
+        return level.primal(rules.jvp(_wrapped(level, tangents), *values, **params))
+
+    def vjp(seed: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any) -> Any:
+        level = Identity("rule", "rule")
+        seed, out = _wrapped(level, [seed, out])
+        terms = rules.vjp(seed, wanted, out, *_operands(level, operands, wanted), **params)
+        return list(map(level.primal, terms))
+
+    return rules._replace(jvp=jvp, vjp=vjp)
 
 
 class _EventRecorder(Observer):
@@ -111,7 +142,7 @@ class _EventRecorder(Observer):
             self._arguments |= {id(x): (name, x) for x, name in zip(tracers, names, strict=True)}
 
     def derivative(self, op: Op) -> Derivative | None:
-        return op.derivative and through_operators(op.derivative)
+        return op.derivative and _through_operators(op.derivative)
 
     def compute(self, op: Op, operands: Values, params: Params, run: Run) -> Values:
         results = self._handle(self._record(self.numpy, -1, op.name, operands, params), run)
@@ -165,23 +196,15 @@ class _EventRecorder(Observer):
         return followed.events[0]
 
     def _add(
-        self,
-        level: LevelRecord,
-        op: str,
-        operands: Values,
-        params: Params,
-        relation: str,
-        cause: Event,
+        self, level: LevelRecord, op: str, operands: Values, params: Params, how: str, cause: Event
     ) -> Event | None:
         followed = cause.followed
         if len(followed.events) >= MOST_EVENTS or self._events >= MOST_EVENTS_IN_ALL:
             followed.is_truncated = True
             return None
         self._events += 1
-        followed.events.append(
-            event := Event(level, op, operands, params, relation, cause, followed)
-        )
-        return event
+        followed.events.append(Event(level, op, operands, params, how, cause, followed))
+        return followed.events[-1]
 
     def _handle(self, event: Event | None, run: Callable[[], Values]) -> Values:
         token = _handling.set(_begin(event))
@@ -224,9 +247,8 @@ class _EventRecorder(Observer):
         cause = self._taped.get((level, place))
         event = cause and self._add(self._levels[level], cause.op, given, {}, "rule", cause)
         terms = self._handle(event, run)
-        _handling.set(
-            _begin(event, "sum")
-        )  # The sweep adds the terms next, in a context of its own.
+        # The sweep adds the terms next, in a context of its own.
+        _handling.set(_begin(event, "sum"))
         return terms
 
 

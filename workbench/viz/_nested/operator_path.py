@@ -6,11 +6,13 @@ are horizontal, and none cross.
 
 from __future__ import annotations
 
+import linecache
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord
+from workbench.viz._listing import Listing, SourceLine
+from workbench.viz._nested.events import Event, FollowedOperator, LevelNumbers, LevelRecord
 from workbench.viz._nested.explanations import card_texts
 from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
@@ -64,9 +66,7 @@ class OperatorPath:
     legend: str
 
 
-def _section(
-    event: Event, numbers: dict[LevelRecord, int]
-) -> tuple[Hashable, str, LevelRecord] | None:
+def _section(event: Event, numbers: LevelNumbers) -> tuple[Hashable, str, LevelRecord] | None:
     """The key, heading and level of the section in which an event starts a row, if it does."""
     cause, level = event.cause, event.level
     if cause is None:
@@ -97,8 +97,24 @@ def _lanes(
     return {level: steps.index(height) for level, height in heights.items()}
 
 
-def operator_path(followed: FollowedOperator, numbers: dict[LevelRecord, int]) -> OperatorPath:
-    """Lay out the events of an operator. The caller sets `line` and `columns`."""
+def _columns(followed: FollowedOperator, line: SourceLine) -> tuple[int, int] | None:
+    """Where the operator's expression is in a line of the listing, which has lost its indent."""
+    if not followed.source or not followed.columns:
+        return None
+    whole = linecache.getline(followed.source.file, followed.source.line).rstrip("\n").encode()
+
+    def from_end(column: int) -> int:
+        tail = whole[column:].decode(errors="ignore")
+        return len(line.text) - len(tail) if line.text.endswith(tail) else -1
+
+    start, stop = map(from_end, followed.columns)
+    return (start, stop) if 0 <= start < stop else None
+
+
+def operator_path(
+    followed: FollowedOperator, numbers: LevelNumbers, listing: Listing
+) -> OperatorPath:
+    """Lay out the events of an operator."""
     names, first = ValueNames(followed, numbers), followed.events[0]
     sections: dict[Hashable, tuple[str, LevelRecord, list[Event]]] = {}
     children: dict[Event | None, list[Event]] = defaultdict(list)
@@ -135,8 +151,9 @@ def operator_path(followed: FollowedOperator, numbers: dict[LevelRecord, int]) -
         sorted((numbers.get(x, 0), mode_of(x)) for x, lane in lane_of.items() if lane == i)
         for i in range(count)
     ]
-    line = followed.source.line if followed.source else None
+    line_number, line = followed.source and followed.source.line, listing.index(followed.source)
+    columns = None if line is None else _columns(followed, listing.lines[line])
     return OperatorPath(
-        names.expression(first), cards[0].level, followed.times, line, None, None,
+        names.expression(first), cards[0].level, followed.times, line_number, line, columns,
         lanes, headings, cards, row, followed.is_truncated, names.legend(),
     )  # fmt: skip

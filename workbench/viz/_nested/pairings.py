@@ -20,7 +20,7 @@ from workbench.transforms.flat_tree import to_result
 from workbench.transforms.grad import grad, jvp
 from workbench.transforms.jacobians import jacfwd, jacrev
 from workbench.transforms.ravel import ravel
-from workbench.viz._matrix.cells import max_abs
+from workbench.viz._matrix.derivative import max_abs
 from workbench.viz._nested.events import Observation
 from workbench.viz._nested.observe import observe
 from workbench.viz._nested.variables import Variables
@@ -148,14 +148,14 @@ def _restricted(count: int, f: Function, variables: Variables) -> tuple[Function
 @np.errstate(all="ignore")  # The first run has already given the function's warnings.
 def compare(
     f: Function, variables: Variables, work: int
-) -> tuple[PairingComparison, list[Observation | None]]:
-    """The pairings for `f`, which computes `work` numbers, and the observation of each."""
+) -> tuple[PairingComparison, dict[str, Observation]]:
+    """The pairings for `f`, which computes `work` numbers, and by name the observation of each."""
     total = sum(x.size for x in variables.values())
     count = max(1, min(total, MOST_VARIABLES, math.isqrt(_MOST_WORK // max(1, work))))
     g, x, names = _restricted(count, f, variables)
     g.__name__ = name = shortened(name_of(f), 24)
     modes = {"forward": jacfwd if x.shape else _forward_derivative, "reverse": grad}
-    pairings, observations, results = [], list[Observation | None](), []
+    pairings, observations, results = [], {}, []
     for inner, outer in itertools.product(("reverse", "forward"), ("forward", "reverse")):
         second = (jacrev if x.shape and outer == "reverse" else modes[outer])(modes[inner](g))
         pairings.append(pairing := ModePairing(f"{outer} over {inner}", name_of(second)))
@@ -164,9 +164,8 @@ def compare(
             results.append(np.reshape(second(x), (count, count)))
         except Exception as error:  # A custom rule may support only one mode.
             pairing.error = error_summary(error)
-            observations.append(None)
             continue
-        observations.append(observed)
+        observations[pairing.name] = observed
         pairing.result = _result_lines(results[-1])
         pairing.measures = _measures(observed, functools.partial(second, x))
     for alike in zip(*(each.measures for each in pairings if each.measures), strict=True):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from workbench.ad.observer import Switch
 from workbench.viz._listing import Listing
-from workbench.viz._nested.events import LevelRecord
-from workbench.viz._text import counted, shortened
+from workbench.viz._nested.events import LevelNumbers, LevelRecord
+from workbench.viz._text import shortened
 
 MOST_LEVELS = 40
 
@@ -58,11 +58,7 @@ def _is_internal(level: LevelRecord) -> bool:
     return level.name == level.function
 
 
-def _is_compiled(level: LevelRecord) -> bool:
-    return level.name == "jit" and not any(level.below())
-
-
-def _role(level: LevelRecord, numbers: dict[LevelRecord, int]) -> str:
+def _role(level: LevelRecord, numbers: LevelNumbers) -> str:
     if level.switch in _SWITCH_ROLES:
         return _SWITCH_ROLES[level.switch]
     if level.in_sweep and level.parent in numbers:
@@ -79,7 +75,7 @@ def _role(level: LevelRecord, numbers: dict[LevelRecord, int]) -> str:
     return ""
 
 
-def _switch(level: LevelRecord, numbers: dict[LevelRecord, int]) -> tuple[str, str]:
+def _switch(level: LevelRecord, numbers: LevelNumbers) -> tuple[str, str]:
     outer = next((each for each in level.below() if each.mode == "reverse"), None)
     outer_name = f"Level {numbers[outer]}" if outer in numbers else "Reverse mode"
     tapes_sweep = f"{outer_name} tapes this level's backward sweep, because"
@@ -117,11 +113,7 @@ def _title(level: LevelRecord) -> str:
     return shortened(name if _is_internal(level) else f"{name}({level.function})", 44)
 
 
-def numbered(numpy: LevelRecord) -> dict[LevelRecord, int]:
-    return {level: number for number, level in enumerate(numpy.walk(), 1)}
-
-
-def rows(numbers: dict[LevelRecord, int], listing: Listing) -> list[LevelRow]:
+def rows(numbers: LevelNumbers, listing: Listing) -> list[LevelRow]:
     depths: dict[LevelRecord | None, int] = {}
     table_rows = []
     for level, number in list(numbers.items())[:MOST_LEVELS]:
@@ -134,13 +126,3 @@ def rows(numbers: dict[LevelRecord, int], listing: Listing) -> list[LevelRow]:
         )  # fmt: skip
         table_rows.append(row)
     return table_rows
-
-
-def notes(numbers: dict[LevelRecord, int]) -> list[str]:
-    texts = []
-    if any(map(_is_compiled, numbers)):
-        texts.append("jit would compile its graph. Here NumPy runs it, to show each operator.")
-    if len(numbers) > MOST_LEVELS:
-        more = counted(len(numbers) - MOST_LEVELS, "more level")
-        texts.append(f"The tree stops at {MOST_LEVELS} levels, and leaves out {more}.")
-    return texts

@@ -13,14 +13,14 @@ from workbench.viz._arguments import check_function
 from workbench.viz._nested.data import NestedScene, build_scene
 from workbench.viz._nested.figure import draw
 from workbench.viz._nested.text import text
-from workbench.viz._view import View, static
+from workbench.viz._view import View, script, styles
 
 
 class NestedView(View):
     """The widget that `wb.viz.nested` returns."""
 
-    _esm = static("common.js", "nested-parts.js", "nested.js")
-    _css = static("view.css", "nested.css")
+    _esm = script("nested-parts", "nested")
+    _css = styles("nested")
     #: The positions of the variant and of the operator that the page shows.
     _shown = traitlets.List(traitlets.Int()).tag(sync=True)
 

@@ -1,31 +1,82 @@
-"""Builds a `TapeScene`: a box for each node, the source listing, the steps and the layout."""
+"""Builds the `TapeScene` that the page and the figure draw: plain data, with all positions set."""
 
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 from workbench.core.values import describe
 from workbench.debugging.rows import Row, Variable
-from workbench.viz._drawing import CHAR_WIDTH
-from workbench.viz._listing import Listing
-from workbench.viz._tape import summary
+from workbench.viz._drawing import CHAR_WIDTH, Point
+from workbench.viz._layout import BOX_HEIGHT
+from workbench.viz._listing import Listing, SourceLine
+from workbench.viz._tape import group_layout, summary
 from workbench.viz._tape.formatting import array_text, derivative_text, formula, value_text
-from workbench.viz._tape.graph import NodeContents, VisibleGraph
-from workbench.viz._tape.group_layout import lay_out_with_groups
-from workbench.viz._tape.groups import MOST_NODES, Group
-from workbench.viz._tape.scene import (
-    BOX_PADDING,
-    LONGEST_LABEL,
-    SIGN_WIDTH,
-    Edge,
-    NodeBox,
-    Note,
-    SweepStep,
-    TapeScene,
-)
-from workbench.viz._tape.steps import sweep_steps
+from workbench.viz._tape.graph import MOST_NODES, NodeContents, VisibleGraph
+from workbench.viz._tape.group_layout import LONGEST_LABEL, SIGN_WIDTH, SMALL_CHAR_WIDTH, GroupBox
+from workbench.viz._tape.groups import Group
+from workbench.viz._tape.steps import SweepStep, sweep_steps
 from workbench.viz._tape.sweep import Sweep, is_finite
 from workbench.viz._text import counted, shortened
+
+BOX_PADDING = 9
+
+
+@dataclass
+class NodeBox:
+    """A node's box. `kind` is "input", "operator", "group", or "inputs" for many in one box."""
+
+    kind: str
+    #: The variable's name, or the group's key.
+    name: str
+    #: The full text of `label`.
+    title: str
+    #: `derivative` is the adjoint or the tangent, or "" where there is none.
+    value: str
+    derivative: str = ""
+    #: What selecting it shows: its dtype and shape, and for each array a style, a heading and text.
+    facts: str = ""
+    arrays: list[tuple[str, str, str]] = field(default_factory=list)
+    label: str = ""
+    #: A position in `TapeScene.lines`.
+    line: int | None = None
+    #: "first NaN", "first inf", "recomputed" or "".
+    tag: str = ""
+    finite: bool = True
+    #: Whether it is inside a checkpoint, so that its value is discarded and later recomputed.
+    dropped: bool = False
+    x: float = 0
+    y: float = 0
+    width: float = 0
+    height: float = BOX_HEIGHT
+
+    @property
+    def tag_width(self) -> float:
+        return round(len(self.tag) * SMALL_CHAR_WIDTH + 10) if self.tag else 0
+
+
+@dataclass
+class Edge:
+    source: int
+    target: int
+    points: list[Point]
+
+
+@dataclass
+class TapeScene:
+    title: str
+    summary: str
+    #: "reverse" or "forward", and what the derivative in each box then is.
+    mode: str
+    legend: str
+    notes: list[summary.Note]
+    nodes: list[NodeBox]
+    edges: list[Edge]
+    frames: list[GroupBox]
+    lines: list[SourceLine]
+    steps: list[SweepStep]
+    width: float
+    height: float
 
 
 def _box(kind: str, name: str, title: str, shown: Variable, sweep: Sweep) -> NodeBox:
@@ -93,7 +144,7 @@ def _legend(sweep: Sweep) -> str:
     return f"tangent = ∂node/∂{shortened(wrt.name, 24)}"
 
 
-def _collapsed_note(graph: VisibleGraph) -> list[Note]:
+def _collapsed_note(graph: VisibleGraph) -> list[summary.Note]:
     closed = [item for item in graph.items if item.group]
     if not closed:
         return []
@@ -101,7 +152,7 @@ def _collapsed_note(graph: VisibleGraph) -> list[Note]:
     text = f"{counted(hidden, 'operator')} collapsed into {counted(len(closed), 'node')}, marked +."
     if len(graph.recording.rows) > MOST_NODES:
         text += f" Beyond {MOST_NODES} nodes, opening one group closes others."
-    return [Note(text)]
+    return [summary.Note(text)]
 
 
 def build_scene(graph: VisibleGraph, min_widths: dict[str, float]) -> TapeScene:
@@ -121,7 +172,7 @@ def build_scene(graph: VisibleGraph, min_widths: dict[str, float]) -> TapeScene:
         box.line = listing.index(source)
 
     _set_widths(nodes, steps, min_widths)
-    layout, frames = lay_out_with_groups(graph, [box.width for box in nodes])
+    layout, frames = group_layout.lay_out_with_groups(graph, [box.width for box in nodes])
     for box, corner in zip(nodes, layout.corners, strict=True):
         box.x, box.y = corner
     return TapeScene(

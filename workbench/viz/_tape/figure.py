@@ -8,14 +8,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from workbench.viz._drawing import ALARM, CHAR_WIDTH, INK, MUTED, PANEL, RULE, SERIES, Canvas
-from workbench.viz._tape.scene import (
-    BOX_PADDING,
-    HEADING_HEIGHT,
-    SIGN_WIDTH,
-    GroupBox,
-    NodeBox,
-    TapeScene,
-)
+from workbench.viz._tape.data import BOX_PADDING, NodeBox, TapeScene
+from workbench.viz._tape.group_layout import HEADING_HEIGHT, SIGN_WIDTH, GroupBox
 
 _MARGIN, _LINE_HEIGHT, _COLUMNS = 14, 19, 52
 _MOST_SOURCE_LINES = 60

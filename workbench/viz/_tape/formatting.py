@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.debugging.rows import Row, brief
-from workbench.viz._text import infix, shortened
+from workbench.viz._text import infix, is_few, shortened
 
 #: A piece of a line: plain text, or a style and a text. The styles "bar" and "dot" make a name
 #: that of an adjoint or a tangent; "value", "derivative" and "muted" are colours.
@@ -18,11 +18,6 @@ Maths = list[Piece]
 
 #: A larger array shows just its corners. Many short axes need the limit on characters too.
 _MOST_NUMBERS, _MOST_CHARACTERS = 36, 1500
-
-
-def is_few(value: Any) -> bool:
-    """Whether all its numbers fit on a line."""
-    return value.size <= 3 and value.ndim <= 1
 
 
 def value_text(value: Any) -> str:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workbench.debugging.rows import Row, Variable
-from workbench.viz._tape.groups import (
-    Group,
-    initially_open,
-    keys_around,
-    visible_parts,
-    within_limit,
-)
+from workbench.viz._tape.groups import Group
 from workbench.viz._tape.sweep import Sweep
 
 #: Of more inputs than this, only the first few get nodes, and one node holds the rest.
 MOST_INPUTS, INPUTS_DRAWN = 24, 5
+#: Groups start open while this many nodes allow. Beyond `MOST_NODES`, opening one closes others.
+NODES_AT_FIRST, MOST_NODES = 16, 150
 
 
 class NodeContents(NamedTuple):
@@ -28,26 +24,66 @@ class NodeContents(NamedTuple):
     group: Group | None = None
 
 
-def _open_keys(sweep: Sweep, is_open: Mapping[str, bool]) -> list[str]:
+def _visible_parts(group: Group, opened: Collection[str]) -> Iterator[Group | int]:
+    """The single rows and closed groups in an open group, in order."""
+    for part in group.parts:
+        if isinstance(part, Group) and part.key in opened:
+            yield from _visible_parts(part, opened)
+        else:
+            yield part
+
+
+def _initially_open(root: Group) -> list[str]:
+    """The keys of the groups that start open. In a short tape, all do.
+
+    Otherwise groups open from the outside in while there is room, but only the first of several
+    alike. The library's own functions, such as relu, stay closed: they are not the user's code.
+    """
+    if root.stop <= NODES_AT_FIRST:
+        return [group.key for group in root.walk() if group.kind != "library"]
+    opened, count, queue = [], len(root.parts), [root]
+    for outer in queue:
+        seen = set()
+        for group in outer.groups:
+            likeness = (group.source, "" if outer.kind == "loop" else group.title)
+            fits = count + len(group.parts) - 1 <= NODES_AT_FIRST
+            if fits and group.kind not in ("range", "library") and likeness not in seen:
+                opened.append(group.key)
+                queue.append(group)
+                count += len(group.parts) - 1
+            seen.add(likeness)
+    return opened
+
+
+def _open_keys(sweep: Sweep, is_open: Mapping[str, bool]) -> set[str]:
     """The keys of the open groups: the default ones, those around the first NaN, and the user's."""
-    keys = initially_open(sweep.root)
+    keys = _initially_open(sweep.root)
     for first in sweep.nonfinite:
         if isinstance(first.variable, Row):
-            keys += keys_around(sweep.root, sweep.recording.rows.index(first.variable))
+            index = sweep.recording.rows.index(first.variable)
+            keys += [x.key for x in sweep.root.walk() if x.key and x.start <= index < x.stop]
     keys = [key for key in dict.fromkeys(keys) if key not in is_open]
-    return within_limit(sweep.root, keys + [key for key in is_open if is_open[key]])
+    keys += [key for key in is_open if is_open[key]]
+    # Close the earliest until the rest fit, but none that holds the latest.
+    kept = set(keys)
+    for key in keys:
+        if len(list(_visible_parts(sweep.root, kept))) <= MOST_NODES:
+            break
+        if not keys[-1].startswith(key):
+            kept.remove(key)
+    return kept
 
 
 class VisibleGraph:
     def __init__(self, sweep: Sweep, is_open: Mapping[str, bool]) -> None:
         recording, root = sweep.recording, sweep.root
         self.sweep, self.recording, self.root = sweep, recording, root
-        self.opened = set(_open_keys(sweep, is_open))
+        self.opened = _open_keys(sweep, is_open)
         inputs, rows = recording.inputs, recording.rows
         self.items = [NodeContents([each], None) for each in inputs[:MOST_INPUTS]]
         if len(inputs) > MOST_INPUTS:
             self.items[INPUTS_DRAWN:] = [NodeContents(inputs[INPUTS_DRAWN:], None)]
-        for part in visible_parts(root, self.opened):
+        for part in _visible_parts(root, self.opened):
             self.items.append(
                 NodeContents(rows[part.start : part.stop], part.start, part)
                 if isinstance(part, Group)

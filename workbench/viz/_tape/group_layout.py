@@ -6,23 +6,35 @@ A group's rows are consecutive on the tape, so all edges still point down.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 from workbench.viz._layout import BOX_HEIGHT, GraphLayout, lay_out, layers_of
 from workbench.viz._tape.graph import VisibleGraph
 from workbench.viz._tape.groups import Group
-from workbench.viz._tape.scene import (
-    HEADING_HEIGHT,
-    LONGEST_LABEL,
-    SIGN_WIDTH,
-    SMALL_CHAR_WIDTH,
-    GroupBox,
-)
 from workbench.viz._text import shortened
 
+#: The width of one character in the 11-pixel monospace font of tags and group headings.
+SMALL_CHAR_WIDTH = 6.65
+LONGEST_LABEL = 44
+#: The width of the + or − that opens or closes a group, and the height of an open one's heading.
+SIGN_WIDTH, HEADING_HEIGHT = 18, 24
 #: The gap between a frame and one inside it.
 _INSET = 7
+
+
+@dataclass
+class GroupBox:
+    """The frame around the nodes of an open group."""
+
+    key: str
+    label: str
+    recomputed: bool
+    x: float
+    y: float
+    width: float
+    height: float
 
 
 class _Span(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -15,8 +15,6 @@ from workbench.viz._text import counted
 MOST_OPERATORS, OPERATORS_AT_EACH_END = 100, 7
 #: The same for the iterations of a loop.
 MOST_ITERATIONS, ITERATIONS_AT_EACH_END = 6, 1
-#: Groups start open while this many nodes allow. Beyond `MOST_NODES`, opening one closes others.
-NODES_AT_FIRST, MOST_NODES = 16, 150
 _MOST_PARTS = 20
 
 
@@ -44,19 +42,13 @@ class Group:
             yield from group.walk()
 
 
-def _start(part: Group | int) -> int:
-    return part.start if isinstance(part, Group) else part
-
-
-def _stop(part: Group | int) -> int:
-    return part.stop if isinstance(part, Group) else part + 1
-
-
 def _range(parts: list[Group | int], first_iteration: int | None) -> Group | int:
     """One group for many parts. It opens into ranges of 10, 100 and so on."""
     if len(parts) == 1:
         return parts[0]
-    start, stop = _start(parts[0]), _stop(parts[-1])
+    first, last = parts[0], parts[-1]
+    start = first.start if isinstance(first, Group) else first
+    stop = last.stop if isinstance(last, Group) else last + 1
     title = f"v{start + 1} to v{stop}"
     if first_iteration is not None:
         title = f"iterations {first_iteration:,} to {first_iteration + len(parts) - 1:,}"
@@ -67,7 +59,7 @@ def _range(parts: list[Group | int], first_iteration: int | None) -> Group | int
         _range(parts[i : i + size], first_iteration and first_iteration + i)
         for i in range(0, len(parts), size)
     ]
-    source = getattr(parts[0], "source", None) if first_iteration else None
+    source = getattr(first, "source", None) if first_iteration else None
     return Group("range", title, source, start, stop, ranges)
 
 
@@ -131,53 +123,3 @@ def group_tree(recording: TapeRecording) -> Group:
     root = Group("tape", recording.name, None, 0, len(paths), parts)
     _assign_keys(root, "")
     return root
-
-
-def visible_parts(group: Group, opened: Iterable[str]) -> list[Group | int]:
-    """The single rows and closed groups in an open group, in order."""
-    opened = set(opened)
-    found: list[Group | int] = []
-    for part in group.parts:
-        is_open = isinstance(part, Group) and part.key in opened
-        found += visible_parts(part, opened) if is_open else [part]  # type: ignore[arg-type]
-    return found
-
-
-def keys_around(root: Group, index: int) -> list[str]:
-    """The keys of the groups that hold a row."""
-    inner = next((group for group in root.groups if group.start <= index < group.stop), None)
-    return [] if inner is None else [inner.key, *keys_around(inner, index)]
-
-
-def initially_open(root: Group) -> list[str]:
-    """The keys of the groups that start open. In a short tape, all do.
-
-    Otherwise groups open from the outside in while there is room, but only the first of several
-    alike. The library's own functions, such as relu, stay closed, since they are not the user's
-    code.
-    """
-    if root.stop <= NODES_AT_FIRST:
-        return [group.key for group in root.walk() if group.kind != "library"]
-    opened, count, queue = [], len(root.parts), [root]
-    for outer in queue:
-        seen = set()
-        for group in outer.groups:
-            likeness = (group.source, "" if outer.kind == "loop" else group.title)
-            fits = count + len(group.parts) - 1 <= NODES_AT_FIRST
-            if fits and group.kind not in ("range", "library") and likeness not in seen:
-                opened.append(group.key)
-                queue.append(group)
-                count += len(group.parts) - 1
-            seen.add(likeness)
-    return opened
-
-
-def within_limit(root: Group, opened: list[str]) -> list[str]:
-    """Close the earliest of `opened` until the rest fit, but none that holds the latest."""
-    kept = list(opened)
-    for key in opened:
-        if len(visible_parts(root, kept)) <= MOST_NODES:
-            break
-        if not opened[-1].startswith(key):
-            kept.remove(key)
-    return kept

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import dis
-import linecache
+import functools
 import sys
 from collections.abc import Callable
 from itertools import islice, pairwise
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, TypeVar
+
+from workbench.viz._listing import syntax_tree
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
 #: Before Python 3.12 a comprehension runs in a frame of its own.
@@ -69,7 +71,7 @@ class Loops:
 
     def __init__(self) -> None:
         self._thread, self._may_trace, self._is_needed = get_ident(), sys.gettrace() is None, False
-        self._trees: dict[str, ast.AST] = {}
+        self._tree = functools.cache(syntax_tree)
         self._found: dict[tuple[int, int], tuple[tuple[Any, ...], CodeType]] = {}
         self._offsets: dict[FrameType, int] = {}
         self._iterations: dict[tuple[FrameType, Any], int] = {}
@@ -124,11 +126,3 @@ class Loops:
         if key not in self._found:
             self._found[key] = _loops_at(self._tree(code.co_filename), code, offset), code
         return self._found[key][0]
-
-    def _tree(self, file: str) -> ast.AST:
-        if file not in self._trees:
-            try:
-                self._trees[file] = ast.parse("".join(linecache.getlines(file)))
-            except (SyntaxError, ValueError):
-                self._trees[file] = ast.Module([], [])
-        return self._trees[file]

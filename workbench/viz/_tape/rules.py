@@ -7,7 +7,6 @@ derivatives, and shows a new operator's rule by itself.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from workbench.ad.reverse import Reverse
@@ -15,14 +14,16 @@ from workbench.ad.tape import OpEntry
 from workbench.compiler.passes import producers
 from workbench.core.config import settings
 from workbench.core.errors import WorkbenchError
+from workbench.core.interpreter import run_with
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
 from workbench.core.printing import key_text
 from workbench.core.stage import Stage
 from workbench.core.values import Value
 from workbench.debugging.rows import Row
-from workbench.viz._tape.formatting import Maths, Piece, is_few, value_text
+from workbench.viz._tape.formatting import Maths, Piece, value_text
 from workbench.viz._tape.recording import Application
+from workbench.viz._text import is_few
 
 #: A rule of more operators or letters than these is not written out.
 MOST_OPERATORS, MOST_LETTERS = 24, 150
@@ -165,12 +166,9 @@ def _rule(
             operands[i] = value
         return apply(op, list(staged[len(named) :]), out, operands)
 
-    context = copy_context()
-    context.run(settings.set, use.settings)
+    given = [(row.name, row.value), *named.values(), *derivatives]
     try:
-        formula = context.run(
-            _Formula, function, [(row.name, row.value), *named.values(), *derivatives]
-        )
+        formula = run_with(settings, use.settings, lambda: _Formula(function, given))
     except WorkbenchError:  # A rule of the user's may need numbers, and so cannot be staged.
         return None
     if not formula.is_short:

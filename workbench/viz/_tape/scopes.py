@@ -19,6 +19,7 @@ from workbench.viz._tape.loops import COMPREHENSION_FRAMES, Loops
 DEEPEST = 24
 _NN = os.path.dirname(nn.__file__) + os.sep
 _SCOPE_KINDS = {"user": "call", "layer": "call"}
+_LOOP_TITLES = {ast.For: "for loop", ast.While: "while loop"}
 
 
 class Scope(NamedTuple):
@@ -52,12 +53,6 @@ def _name_of(code: CodeType) -> str:
     return code.co_qualname.removesuffix(".__call__").rpartition(".")[2].strip("<>")
 
 
-def _heading(loop: ast.AST) -> str:
-    if isinstance(loop, ast.While):
-        return "while loop"
-    return "for loop" if isinstance(loop, ast.For) else "comprehension"
-
-
 class Scopes:
     """Finds the scopes of the running operator, in the stack frames inside `base`."""
 
@@ -84,7 +79,8 @@ class Scopes:
         path: ScopePath = ()
         for loop, count in loops:
             source = Source(frame.f_code.co_filename, loop.lineno, frame.f_code.co_name)
-            path += (Scope((frame, loop), "loop", _heading(loop), source),)
+            title = _LOOP_TITLES.get(type(loop), "comprehension")
+            path += (Scope((frame, loop), "loop", title, source),)
             path += (Scope(count, "iteration", "iteration", source),)
         return path
 

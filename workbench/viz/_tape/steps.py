@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from workbench.debugging.rows import Row, Variable
-from workbench.viz._tape.formatting import (
-    Maths,
-    derivative_text,
-    formula,
-    is_few,
-    value_text,
-    with_numbers,
-)
+from workbench.viz._tape.formatting import Maths, derivative_text, formula, value_text, with_numbers
 from workbench.viz._tape.graph import VisibleGraph
 from workbench.viz._tape.groups import Group
 from workbench.viz._tape.rules import Rule, backward_rule, forward_rule
-from workbench.viz._tape.scene import SweepStep
-from workbench.viz._text import counted, parenthesized
+from workbench.viz._text import counted, is_few, parenthesized
 
 #: One step writes out at most this many results or terms.
 MOST_LINES = 6
 _MASKED = "But an unused element, or a norm at 0, adds 0:"
+
+
+@dataclass
+class SweepStep:
+    """One step of the player.
+
+    `sweep` is "start", "forward", "drop", "seed", "recompute" or "backward".
+    """
+
+    sweep: str
+    #: Orders the steps whichever groups are open, so that the page can keep its position.
+    time: float
+    description: str
+    node: int | None = None
+    maths: list[Maths] = field(default_factory=list)
+    #: The nodes whose values are computed in this step, and those whose values are discarded.
+    computed: list[int] = field(default_factory=list)
+    discarded: list[int] = field(default_factory=list)
+    #: The nodes whose derivatives change, each with what it then is.
+    derivatives: list[tuple[int, str]] = field(default_factory=list)
+    #: The operands that this step reads values from, or adds adjoints to.
+    neighbours: list[int] = field(default_factory=list)
 
 
 def _amount(derivative: Any) -> Maths:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from workbench.viz._tape.formatting import derivative_text, formula
 from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
 from workbench.viz._tape.groups import MOST_OPERATORS
 from workbench.viz._tape.recording import TapeRecording
-from workbench.viz._tape.scene import Note
 from workbench.viz._tape.sweep import NonFinite, Sweep
 from workbench.viz._text import counted, shortened, table
 
@@ -25,6 +25,13 @@ _WHERE = {
     "adjoint": "is the adjoint of {}",
     "term": "arises in the backward sweep, in the rule of {}",
 }
+
+
+@dataclass
+class Note:
+    text: str
+    #: For a NaN or inf: the `time` of the step in which it arises.
+    time: float | None = None
 
 
 def title(recording: TapeRecording) -> tuple[str, str]:

@@ -14,28 +14,26 @@ from matplotlib.figure import Figure
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentValueError
 from workbench.transforms.calling import Function
-from workbench.viz._arguments import check_function, explicit_call
+from workbench.viz._arguments import check_function, explicit_call, saved_point
 from workbench.viz._tape import summary
-from workbench.viz._tape.arguments import SavedArguments
 from workbench.viz._tape.data import build_scene
 from workbench.viz._tape.figure import draw
 from workbench.viz._tape.graph import MOST_INPUTS, VisibleGraph
 from workbench.viz._tape.recording import recorded
+from workbench.viz._tape.sliders import moved_arguments, sliders_for
 from workbench.viz._tape.sweep import Sweep
-from workbench.viz._view import View, static
+from workbench.viz._view import View, script, styles
 
 
 class TapeView(View):
     """The widget that `wb.viz.tape` returns."""
 
-    _esm = static(
-        "common.js", "tape-graph.js", "tape-viewport.js", "tape-panel.js", "tape-player.js",
-        "tape-inputs.js", "tape.js",
-    )  # fmt: skip
-    _css = static("view.css", "tape.css", "tape-graph.css")
+    _esm = script("tape-graph", "tape-viewport", "tape-panel", "tape-player", "tape-inputs", "tape")
+    _css = styles("tape", "tape-graph")
 
     def __init__(self, f: Function, args: tuple[Any, ...], mode: str) -> None:
-        self._f, self._arguments, self._settings = f, SavedArguments(f, args), settings.get()
+        self._point, self._settings = saved_point(f, args), settings.get()
+        self._sliders = sliders_for(self._point)
         self._widths: dict[str, float] = {}
         with np.errstate(all="ignore"):  # The view reports a NaN itself, at the user's line.
             self._show(Sweep(recorded(f, args), wrt=0 if mode == "forward" else None), {}, {})
@@ -52,7 +50,7 @@ class TapeView(View):
         self._sweep, self._inputs, self._is_open = sweep, inputs, is_open
         # Boxes only grow, so that the graph holds still under a slider.
         self._widths = {node.name: node.width for node in scene.nodes if node.kind != "group"}
-        sliders = [replace(x, value=inputs.get(x.input, x.value)) for x in self._arguments.sliders]
+        sliders = [replace(x, value=inputs.get(x.input, x.value)) for x in self._sliders]
         self._data = {
             **asdict(scene),
             "sliders": list(map(asdict, sliders)),
@@ -70,7 +68,7 @@ class TapeView(View):
             sweep = Sweep(sweep.recording, request["wrt"])
         else:
             inputs = {**inputs, request["input"]: float(request["value"])}
-            sweep = Sweep(recorded(self._f, self._arguments.trees(inputs)), sweep.wrt)
+            sweep = Sweep(recorded(self._point.f, moved_arguments(self._point, inputs)), sweep.wrt)
         self._show(sweep, inputs, is_open)
 
     def _on_request(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:

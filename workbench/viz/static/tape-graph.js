@@ -1,6 +1,6 @@
 // The tape's graph as SVG. Python has set every position; this draws it, and highlights one step.
 
-// These agree with _tape/scene.py.
+// These agree with _tape/data.py and _tape/group_layout.py.
 const [BOX_PADDING, SIGN_WIDTH, HEADING_HEIGHT, SMALL_CHAR_WIDTH] = [9, 18, 24, 6.65];
 const DERIVATIVE_SIGNS = { reverse: "↑", forward: "⇣" };
 

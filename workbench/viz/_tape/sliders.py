@@ -1,16 +1,15 @@
-"""The function's arguments, and the sliders that change those that are single numbers."""
+"""The sliders that change those of the function's arguments that are single numbers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError
-from workbench.transforms.calling import Function, Point
+from workbench.transforms.calling import Point
 from workbench.viz._tape.graph import MOST_INPUTS
 
 
@@ -35,26 +34,21 @@ def _slider(index: int, name: str, value: float, is_integer: bool) -> Slider:
     return Slider(index, name, value, -reach, reach, float(f"{reach / 100:.1g}"))
 
 
-class SavedArguments:
-    """A copy of the arguments, so that later writes into their arrays do not reach the view."""
+def sliders_for(point: Point) -> list[Slider]:
+    inputs = enumerate(zip(point.names(), point.values, point.places, strict=True))
+    return [
+        _slider(i, name, float(value), np.asarray(point.leaves[place]).dtype.kind != "f")
+        for i, (name, value, place) in inputs
+        if not value.ndim and math.isfinite(value)
+    ][:MOST_INPUTS]
 
-    def __init__(self, f: Function, args: Sequence[Any]) -> None:
-        self._point = point = Point.whole(f, args)
-        self._leaves = [point.leaves[index] for index in point.places]
-        for i, leaf in enumerate(self._leaves):
-            self._leaves[i] = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-        self.sliders = [
-            _slider(i, name, float(value), np.asarray(self._leaves[i]).dtype.kind != "f")
-            for i, (name, value) in enumerate(zip(point.names(), point.values, strict=True))
-            if not value.ndim and math.isfinite(value)
-        ][:MOST_INPUTS]
 
-    def trees(self, changes: dict[int, float]) -> tuple[Any, ...]:
-        """The arguments, with other numbers for the inputs at some positions."""
-        leaves = list(self._leaves)
-        for index, number in changes.items():
-            leaves[index] = _like(leaves[index], number)
-        return self._point.replaced(leaves)
+def moved_arguments(point: Point, changes: dict[int, float]) -> tuple[Any, ...]:
+    """The arguments, with other numbers for the inputs at some positions."""
+    leaves = [point.leaves[place] for place in point.places]
+    for index, number in changes.items():
+        leaves[index] = _like(leaves[index], number)
+    return point.replaced(leaves)
 
 
 def _like(leaf: Any, number: float) -> Any:
