@@ -42,7 +42,8 @@ def _family(function, name):
         return "Ufuncs"
     if function.__name__.startswith("nan"):
         return FAMILIES["_nan_functions"]
-    return FAMILIES.get(FUNCTIONS[function].function.__module__.rpartition(".")[2], "Products")
+    rule = FUNCTIONS[function].function
+    return FAMILIES.get(getattr(rule, "func", rule).__module__.rpartition(".")[2], "Products")
 
 
 def table():

@@ -12,7 +12,7 @@ from workbench.core.snapshots import snapshot
 from workbench.numpy import _convert
 from workbench.numpy._arguments import as_shape, check_casting, check_choice
 from workbench.numpy._convert import DTYPES, checked_dtype, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements, is_plain_float, writable
+from workbench.numpy._dispatch import implements, implements_family, is_plain_float, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
 
@@ -160,21 +160,11 @@ def imag(val: Array) -> Array:
     return np.broadcast_to(val.dtype.type(0), val.shape)[()]
 
 
-@implements(np.iscomplexobj, boxes=True)
-def iscomplexobj(x: Array) -> bool:
-    return False
+@implements_family(np.isrealobj, np.iscomplexobj, boxes=True)
+def isrealobj(function: Any, x: Array) -> bool:
+    return function is np.isrealobj  # A traced array is never complex.
 
 
-@implements(np.isrealobj, boxes=True)
-def isrealobj(x: Array) -> bool:
-    return True
-
-
-@implements(np.iscomplex)
-def iscomplex(x: Array) -> Array:
-    return np.zeros(traced(x).shape, bool)
-
-
-@implements(np.isreal)
-def isreal(x: Array) -> Array:
-    return np.ones(traced(x).shape, bool)
+@implements_family(np.isreal, np.iscomplex)
+def isreal(function: Any, x: Array) -> Array:
+    return np.full(traced(x).shape, function is np.isreal)

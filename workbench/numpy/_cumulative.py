@@ -11,7 +11,7 @@ from workbench.core.errors import AxisError
 from workbench.numpy._arguments import as_axis
 from workbench.numpy._convert import flat_or_axis, traced
 from workbench.numpy._dispatch import implements
-from workbench.numpy._product_scaling import rescale_factors, restore_scale
+from workbench.numpy._product_scaling import without_overflow
 from workbench.numpy._reductions import in_sum_dtype
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops
@@ -43,10 +43,9 @@ def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
 def cumprod(a: Array, axis: Any = None, dtype: Any = None) -> Array:
     # Plain products have the right derivatives at zeros, unlike a rule that divides by x.
     a, axis = flat_or_axis(in_sum_dtype(a, dtype), axis)
-    factors, exponents = rescale_factors(np.moveaxis(a, axis, 0))
-    return np.moveaxis(
-        restore_scale(associative_scan(np.multiply, factors, 0), exponents, ...), 0, axis
-    )
+    factors = np.moveaxis(a, axis, 0)
+    products = without_overflow(lambda x: associative_scan(np.multiply, x, 0), factors, ...)
+    return np.moveaxis(products, 0, axis)
 
 
 def _cumulative(function: Callable[..., Array], identity: int) -> Callable[..., Array]:

@@ -59,6 +59,17 @@ def implements(*numpy_functions: Callable[..., Any], boxes: bool = False) -> Cal
     return register
 
 
+def implements_family(*numpy_functions: Any, boxes: bool = False) -> Callable[[F], F]:
+    """Like `implements`, for a rule that also gets, first, the NumPy function that was called."""
+
+    def register(rule: F) -> F:
+        for function in numpy_functions:
+            FUNCTIONS[function] = Rule(functools.partial(rule, function), boxes)
+        return rule
+
+    return register
+
+
 @functools.lru_cache(maxsize=1024)
 def numpy_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"

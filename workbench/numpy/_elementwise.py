@@ -9,7 +9,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.numpy._arguments import as_int
 from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._indexing import in_range, take_along_axis
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import elementwise as ops
@@ -74,14 +74,9 @@ def sinc(x: Array) -> Array:
     return Traced(special.sinc(as_float(x).value))
 
 
-@implements(np.isposinf)
-def isposinf(x: Array) -> Array:
-    return traced(x) == np.inf
-
-
-@implements(np.isneginf)
-def isneginf(x: Array) -> Array:
-    return traced(x) == -np.inf
+@implements_family(np.isposinf, np.isneginf)
+def is_infinity(function: Any, x: Array) -> Array:
+    return traced(x) == (np.inf if function is np.isposinf else -np.inf)
 
 
 @implements(np.round, np.around)

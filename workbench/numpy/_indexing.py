@@ -15,7 +15,7 @@ from workbench.core.op import Op
 from workbench.core.values import Shape, Value
 from workbench.numpy._arguments import as_axis, as_shape, check_choice
 from workbench.numpy._convert import flat_or_axis, require_concrete, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops import index as ops
@@ -332,12 +332,9 @@ def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     return arr[along_index(arr, indices, axis)]
 
 
-def _on_concrete_numbers(function: Any) -> Any:
-    return lambda a: function(require_concrete(a, f"The shape of np.{function.__name__}'s result"))
-
-
-for _function in (np.nonzero, np.flatnonzero, np.argwhere):
-    implements(_function)(_on_concrete_numbers(_function))
+@implements_family(np.nonzero, np.flatnonzero, np.argwhere)
+def nonzero(function: Any, a: Array) -> Any:
+    return function(require_concrete(a, f"The shape of np.{function.__name__}'s result"))
 
 
 @implements(np.ix_)

@@ -11,8 +11,8 @@ import numpy as np
 from workbench.numpy import _cumulative, _reductions, _statistics
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import traced
-from workbench.numpy._dispatch import implements
-from workbench.numpy._reductions import mask_for
+from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._reductions import arg_extreme, extreme, mask_for
 from workbench.numpy._traced import Array
 
 
@@ -38,36 +38,6 @@ def _masking(function: Callable[..., Array]) -> Callable[..., Array]:
     return masking
 
 
-def _extreme(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
-    def extreme(
-        a: Array,
-        axis: Any = None,
-        *,
-        keepdims: bool = False,
-        initial: Array = None,
-        where: Array = True,
-    ) -> Array:
-        a = traced(a)
-        result = function(
-            _filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where
-        )
-        if initial is not None or a.dtype.kind != "f":
-            return result
-        return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
-
-    return extreme
-
-
-def _arg_extreme(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
-    def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        a = traced(a)
-        place = function(_filled(a, neutral), axis, keepdims=keepdims)
-        what = "A slice holds only NaN, so it has no extreme."
-        return raise_if_any(np.all(np.isnan(a), axis), place, what, "Leave such slices out first.")
-
-    return position
-
-
 implements(np.nansum)(_filling(_reductions.sum_, 0))
 implements(np.nanprod)(_filling(_reductions.prod, 1))
 implements(np.nancumsum)(_filling(_cumulative.cumsum, 0))
@@ -75,10 +45,34 @@ implements(np.nancumprod)(_filling(_cumulative.cumprod, 1))
 implements(np.nanmean)(_masking(_statistics.mean))
 implements(np.nanvar)(_masking(_statistics.var))
 implements(np.nanstd)(_masking(_statistics.std))
-implements(np.nanmax)(_extreme(_reductions.max_, -np.inf))
-implements(np.nanmin)(_extreme(_reductions.min_, np.inf))
-implements(np.nanargmax)(_arg_extreme(_reductions.argmax, -np.inf))
-implements(np.nanargmin)(_arg_extreme(_reductions.argmin, np.inf))
+
+
+@implements_family(np.nanmax, np.nanmin)
+def nan_extreme(
+    function: Any,
+    a: Array,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    a = traced(a)
+    plain, neutral = (np.max, -np.inf) if function is np.nanmax else (np.min, np.inf)
+    filled = _filled(a, neutral)
+    result = extreme(plain, filled, axis, keepdims=keepdims, initial=initial, where=where)
+    if initial is not None or a.dtype.kind != "f":
+        return result
+    return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
+
+
+@implements_family(np.nanargmax, np.nanargmin)
+def nan_arg_extreme(function: Any, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    a = traced(a)
+    plain, neutral = (np.argmax, -np.inf) if function is np.nanargmax else (np.argmin, np.inf)
+    place = arg_extreme(plain, _filled(a, neutral), axis, keepdims=keepdims)
+    what = "A slice holds only NaN, so it has no extreme."
+    return raise_if_any(np.all(np.isnan(a), axis), place, what, "Leave such slices out first.")
 
 
 @implements(np.nan_to_num, boxes=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.numpy._arguments import as_shape
 from workbench.numpy._convert import strong, traced
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._traced import Array
 
 
@@ -30,17 +29,12 @@ def polyval(p: Array, x: Array) -> Array:
     return total
 
 
-def _termwise(combine: np.ufunc) -> Callable[..., Array]:
-    def termwise(a1: Array, a2: Array) -> Array:
-        terms = _vector(a1), _vector(a2)
-        length = max(map(len, terms))
-        return combine(*(np.pad(p, (length - len(p), 0)) for p in terms))
-
-    return termwise
-
-
-implements(np.polyadd)(_termwise(np.add))
-implements(np.polysub)(_termwise(np.subtract))
+@implements_family(np.polyadd, np.polysub)
+def termwise(function: Any, a1: Array, a2: Array) -> Array:
+    terms = _vector(a1), _vector(a2)
+    length = max(map(len, terms))
+    first, second = (np.pad(p, (length - len(p), 0)) for p in terms)
+    return np.add(first, second) if function is np.polyadd else np.subtract(first, second)
 
 
 # Asked for order 0, these two give the array itself, as NumPy's do.

@@ -7,6 +7,7 @@ the scale is restored at the end.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,10 @@ def _times_exp(x: Array, exponent: Array) -> Array:
     return x * half * half
 
 
-def rescale_factors(factors: Array) -> tuple[Array, Array | None]:
-    """The factors along the first axis, scaled, and the log of each cumulative product's scale."""
+def without_overflow(product: Callable[[Array], Array], factors: Array, place: Any) -> Array:
+    """``product(factors)``, which gives the first axis's cumulative products at index `place`."""
     if factors.dtype.kind != "f" or len(factors) <= _IN_ORDER:
-        return factors, None
+        return product(factors)
     numbers, limits = concrete_or_none(factors), np.finfo(factors.dtype)
     sizes = np.abs(constant(factors) if numbers is None else numbers)
     is_ordinary = (sizes > 0) & (sizes < np.inf)
@@ -36,13 +37,8 @@ def rescale_factors(factors: Array) -> tuple[Array, Array | None]:
     is_inside = ((low > log_min) & (high < log_max)) | (np.min(sizes, 0) == 0)
     needed = is_inside & (high - low > log_max - 3)
     if numbers is not None and not np.any(needed):
-        return factors, None
+        return product(factors)
     exponents = np.where(needed, np.rint(totals), 0)
     steps = np.diff(exponents, axis=0, prepend=0)
     removed = np.minimum(exponents, 2 * (log_max - 1))
-    return traced(_times_exp(factors, -steps)), removed
-
-
-def restore_scale(products: Array, exponents: Array | None, place: Any) -> Array:
-    """Undo `rescale_factors` in the cumulative products at the index `place`."""
-    return products if exponents is None else _times_exp(products, exponents[place])
+    return _times_exp(product(traced(_times_exp(factors, -steps))), removed[place])

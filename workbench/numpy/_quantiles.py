@@ -19,7 +19,7 @@ from workbench.numpy._convert import (
     strong,
     traced,
 )
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements_family
 from workbench.numpy._reductions import axes_first
 from workbench.numpy._traced import Array
 from workbench.ops.reduce import kept_shape
@@ -90,59 +90,53 @@ class _Samples:
         return (np.where(upper, above, below) + step).astype(dtype)
 
 
-def _quantile(q_max: int, skips_nan: bool) -> Callable[..., Array]:
-    def quantile(
-        a: Array,
-        q: Array,
-        axis: Any = None,
-        *,
-        overwrite_input: bool = False,  # This only allows an optimisation.
-        method: str = "linear",
-        keepdims: bool = False,
-    ) -> Array:
-        check_choice("method", method, *_INTERPOLATING, *_PICKING)
-        samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / q_max
-        if q_max == 1 and method == "linear" and traced(q).dtype.kind in "iub":
-            method = "lower"  # These are the extremes, which keep the array's dtype.
-        if levels.ndim > 2:
-            raise ShapeError(f"q has shape {levels.shape}.", "Give it at most two axes.")
-        what = (
-            "q is out of range." if concrete_or_none(q) is None else f"q is {concrete_or_none(q)}."
-        )
-        invalid = ~((levels >= 0) & (levels <= 1))
-        levels = raise_if_any(invalid, levels, what, f"Give numbers from 0 to {q_max}.")
+@implements_family(np.quantile, np.nanquantile, np.percentile, np.nanpercentile)
+def quantile(
+    function: Any,
+    a: Array,
+    q: Array,
+    axis: Any = None,
+    *,
+    overwrite_input: bool = False,  # This only allows an optimisation.
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Array:
+    check_choice("method", method, *_INTERPOLATING, *_PICKING)
+    q_max = 100 if function in (np.percentile, np.nanpercentile) else 1
+    skips_nan = function in (np.nanquantile, np.nanpercentile)
+    samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / q_max
+    if q_max == 1 and method == "linear" and traced(q).dtype.kind in "iub":
+        method = "lower"  # These are the extremes, which keep the array's dtype.
+    if levels.ndim > 2:
+        raise ShapeError(f"q has shape {levels.shape}.", "Give it at most two axes.")
+    what = "q is out of range." if concrete_or_none(q) is None else f"q is {concrete_or_none(q)}."
+    invalid = ~((levels >= 0) & (levels <= 1))
+    levels = raise_if_any(invalid, levels, what, f"Give numbers from 0 to {q_max}.")
 
-        q_shape = levels.shape + (1,) * len(samples.shape)
-        count = traced(samples.count).astype(levels.dtype)
-        if method in _PICKING:
-            result = samples.at(_PICKING[method](count, constant(levels).reshape(q_shape)))
-        else:
-            floats = as_float(samples.sorted).dtype
-            dtype = floats if is_weak(q) else np.result_type(samples.sorted, levels)
-            result = samples.between(_INTERPOLATING[method](count, levels.reshape(q_shape)), dtype)
-        return result.reshape(levels.shape + samples.kept_shape) if keepdims else result
-
-    return quantile
-
-
-def _median(skips_nan: bool) -> Callable[..., Array]:
-    def median(
-        a: Array, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
-    ) -> Array:
-        samples = _Samples(as_float(a), axis, skips_nan)
-        count = samples.count
-        result = samples.at(count // 2)
-        if skips_nan or count % 2 == 0:
-            result = samples.at((count - 1) // 2) / 2 + result / 2
-        result = result + 0  # NumPy takes a mean, which is never -0.0.
-        return result.reshape(samples.kept_shape) if keepdims else result
-
-    return median
+    q_shape = levels.shape + (1,) * len(samples.shape)
+    count = traced(samples.count).astype(levels.dtype)
+    if method in _PICKING:
+        result = samples.at(_PICKING[method](count, constant(levels).reshape(q_shape)))
+    else:
+        floats = as_float(samples.sorted).dtype
+        dtype = floats if is_weak(q) else np.result_type(samples.sorted, levels)
+        result = samples.between(_INTERPOLATING[method](count, levels.reshape(q_shape)), dtype)
+    return result.reshape(levels.shape + samples.kept_shape) if keepdims else result
 
 
-implements(np.median)(_median(skips_nan=False))
-implements(np.nanmedian)(_median(skips_nan=True))
-implements(np.quantile)(_quantile(1, skips_nan=False))
-implements(np.nanquantile)(_quantile(1, skips_nan=True))
-implements(np.percentile)(_quantile(100, skips_nan=False))
-implements(np.nanpercentile)(_quantile(100, skips_nan=True))
+@implements_family(np.median, np.nanmedian)
+def median(
+    function: Any,
+    a: Array,
+    axis: Any = None,
+    *,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    samples = _Samples(as_float(a), axis, skips_nan=function is np.nanmedian)
+    count = samples.count
+    result = samples.at(count // 2)
+    if samples.skips_nan or count % 2 == 0:
+        result = samples.at((count - 1) // 2) / 2 + result / 2
+    result = result + 0  # NumPy takes a mean, which is never -0.0.
+    return result.reshape(samples.kept_shape) if keepdims else result

@@ -12,8 +12,8 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeEr
 from workbench.core.op import Op
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._convert import checked_dtype, flat_or_axis, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements
-from workbench.numpy._product_scaling import rescale_factors, restore_scale
+from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._product_scaling import without_overflow
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import reduce as ops
 from workbench.ops.elementwise import cast
@@ -111,54 +111,41 @@ def prod(
     axes = as_axes(axis, a.ndim)
     factors = axes_first(masked(a, where, 1), axes)
     if len(factors):
-        factors, exponents = rescale_factors(factors)
-        total = restore_scale(pairwise_reduce(np.multiply, factors), exponents, -1)
+        total = without_overflow(lambda x: pairwise_reduce(np.multiply, x), factors, -1)
     else:
         total = np.ones(factors.shape[1:], a.dtype)
     total = total if initial is None else total * start_value(initial, a)
     return with_kept_axes(total, a, axes) if keepdims else total
 
 
-def bounds(dtype: np.dtype) -> tuple[Any, Any]:
-    """The lowest and the highest value of a dtype."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
-
-
-def _extreme(op: Op, pick: np.ufunc, neutral_bound: int) -> Callable[..., Array]:
-    def extreme(
-        a: Array,
-        axis: Any = None,
-        *,
-        keepdims: bool = False,
-        initial: Array = None,
-        where: Array = True,
-    ) -> Array:
-        a = traced(a)
-        if initial is None:
-            if where is not True:
-                raise ArgumentValueError(
-                    f"{op.name} has no value where the mask leaves nothing.", "Give initial= too."
-                )
-            return _reduce(op, a, axis, keepdims)
-        start = start_value(initial, a)
-        if not a.size:
-            return np.broadcast_to(start, _reduce(ops.sum_, a, axis, keepdims).shape)
-        return pick(
-            _reduce(op, masked(a, where, bounds(a.dtype)[neutral_bound]), axis, keepdims), start
-        )
-
-    return extreme
-
-
-max_ = implements(np.max, np.amax)(_extreme(ops.max_, np.maximum, neutral_bound=0))
-min_ = implements(np.min, np.amin)(_extreme(ops.min_, np.minimum, neutral_bound=1))
+@implements_family(np.max, np.amax, np.min, np.amin)
+def extreme(
+    function: Any,
+    a: Array,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    a, is_max = traced(a), function in (np.max, np.amax)
+    op = ops.max_ if is_max else ops.min_
+    if initial is None:
+        if where is not True:
+            raise ArgumentValueError(
+                f"{op.name} has no value where the mask leaves nothing.", "Give initial= too."
+            )
+        return _reduce(op, a, axis, keepdims)
+    start, (lowest, highest) = start_value(initial, a), ops.limits(a.dtype)
+    if not a.size:
+        return np.broadcast_to(start, _reduce(ops.sum_, a, axis, keepdims).shape)
+    result = _reduce(op, masked(a, where, lowest if is_max else highest), axis, keepdims)
+    return np.maximum(result, start) if is_max else np.minimum(result, start)
 
 
 @implements(np.ptp)
 def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
+    return extreme(np.max, a, axis, keepdims=keepdims) - extreme(np.min, a, axis, keepdims=keepdims)
 
 
 def _truth(a: Array) -> Array:
@@ -180,20 +167,12 @@ def all_(a: Array, axis: Any = None, *, keepdims: bool = False, where: Array = T
     return sum_(~_truth(a), axis, keepdims=keepdims, where=where) == 0
 
 
-def _arg_extreme(op: Op) -> Callable[..., Array]:
-    def position(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        a = traced(a)
-        searched, along = flat_or_axis(a, axis)
-        place = Traced(op(searched.value, axis=along))
-        if not keepdims:
-            return place
-        return with_kept_axes(place, a, as_axes(axis, a.ndim))
-
-    return position
-
-
-argmax = implements(np.argmax)(_arg_extreme(ops.argmax))
-argmin = implements(np.argmin)(_arg_extreme(ops.argmin))
+@implements_family(np.argmax, np.argmin)
+def arg_extreme(function: Any, a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    a, op = traced(a), ops.argmax if function is np.argmax else ops.argmin
+    searched, along = flat_or_axis(a, axis)
+    place = Traced(op(searched.value, axis=along))
+    return with_kept_axes(place, a, as_axes(axis, a.ndim)) if keepdims else place
 
 
 @implements(np.trace)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from workbench.numpy._arguments import (
     numpy_errors,
 )
 from workbench.numpy._convert import has_traced, traced
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes
 from workbench.ops.index import take
@@ -241,14 +241,9 @@ def flip(m: Array, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
 
 
-@implements(np.flipud, boxes=True)
-def flipud(m: Array) -> Array:
-    return flip(m, 0)
-
-
-@implements(np.fliplr, boxes=True)
-def fliplr(m: Array) -> Array:
-    return flip(m, 1)
+@implements_family(np.flipud, np.fliplr, boxes=True)
+def flip_matrix(function: Any, m: Array) -> Array:
+    return flip(m, 0 if function is np.flipud else 1)
 
 
 @implements(np.rot90, boxes=True)
@@ -299,21 +294,15 @@ def split(ary: Array, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     return parts
 
 
-def _split_along(axis: int, least_rank: int) -> Callable[..., list[Array]]:
-    def split_along(ary: Array, indices_or_sections: Any) -> list[Array]:
-        ary = traced(ary)
-        if ary.ndim < least_rank:
-            raise ShapeError(
-                f"Shape {ary.shape} has too few axes for this split.", "Use np.split, with an axis."
-            )
-        return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
-
-    return split_along
-
-
-implements(np.hsplit, boxes=True)(_split_along(1, least_rank=1))
-implements(np.vsplit, boxes=True)(_split_along(0, least_rank=2))
-implements(np.dsplit, boxes=True)(_split_along(2, least_rank=3))
+@implements_family(np.hsplit, np.vsplit, np.dsplit, boxes=True)
+def split_along(function: Any, ary: Array, indices_or_sections: Any) -> list[Array]:
+    axis, least_rank = {np.hsplit: (1, 1), np.vsplit: (0, 2), np.dsplit: (2, 3)}[function]
+    ary = traced(ary)
+    if ary.ndim < least_rank:
+        raise ShapeError(
+            f"Shape {ary.shape} has too few axes for this split.", "Use np.split, with an axis."
+        )
+    return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
 
 
 @implements(np.unstack, boxes=True)

@@ -11,7 +11,7 @@ from workbench.core.op import Op
 from workbench.numpy._arguments import as_axis, as_ints, check_choice
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import flat_or_axis, promote, require_concrete, strong, traced
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._indexing import take, take_along_axis
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import sort as ops
@@ -44,26 +44,19 @@ def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = No
     return take_along_axis(a, _order(ops.argsort, a, axis, stable=True), axis)
 
 
-def _pivots(kth: Any, kind: str, a: Array, axis: int) -> tuple[int, ...]:
+@implements_family(np.partition, np.argpartition)
+def partition(
+    function: Any, a: Array, kth: Any, axis: Any = -1, kind: str = "introselect"
+) -> Array:
+    a, axis = flat_or_axis(a, axis)
     check_choice("kind", kind, "introselect")
     pivots, size = as_ints(kth, "kth"), a.shape[axis]
     for pivot in pivots:
         if not -size <= pivot < size:
             raise bad_index(pivot, size, axis)
-    return pivots
-
-
-@implements(np.argpartition)
-def argpartition(a: Array, kth: Any, axis: Any = -1, kind: str = "introselect") -> Array:
-    a, axis = flat_or_axis(a, axis)
-    return _order(ops.argpartition, a, axis, kth=_pivots(kth, kind, a, axis))
-
-
-@implements(np.partition)
-def partition(a: Array, kth: Any, axis: Any = -1, kind: str = "introselect") -> Array:
-    a, axis = flat_or_axis(a, axis)
-    order = _order(ops.partition_order, a, axis, kth=_pivots(kth, kind, a, axis))
-    return take_along_axis(a, order, axis)
+    if function is np.argpartition:
+        return _order(ops.argpartition, a, axis, kth=pivots)
+    return take_along_axis(a, _order(ops.partition_order, a, axis, kth=pivots), axis)
 
 
 @implements(np.lexsort)

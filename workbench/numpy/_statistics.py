@@ -20,7 +20,7 @@ from workbench.numpy._convert import (
     unbox_as,
 )
 from workbench.numpy._dispatch import implements
-from workbench.numpy._reductions import in_sum_dtype, mask_for, masked, max_, sum_
+from workbench.numpy._reductions import extreme, in_sum_dtype, mask_for, masked, sum_
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import index, maths
@@ -90,7 +90,7 @@ def std(
     if a.size and mean is None:
         # Equal numbers can differ from their rounded mean. The derivative of that noise would be of
         # order 1, so shift them to exactly 0 first.
-        a = a - max_(masked(constant(a), where, -np.inf), axis, keepdims=True)
+        a = a - extreme(np.max, masked(constant(a), where, -np.inf), axis, keepdims=True)
     options = {"ddof": ddof, "keepdims": keepdims, "where": where, "correction": correction}
     variance = traced(var(a, axis, dtype, mean=mean, **options))
     size = Traced(maths.root(variance.value))
@@ -101,12 +101,12 @@ def std(
 
 def _with_scaled_derivative(size: Array, a: Array, axis: Any, mean: Array, options: Any) -> Array:
     """Keep the value of `size`, but take its derivative from scaled data if squares overflow."""
-    largest = max_(masked(abs(constant(a)), options["where"], 0), axis, keepdims=True)
+    largest = extreme(np.max, masked(abs(constant(a)), options["where"], 0), axis, keepdims=True)
     limit = float(np.finfo(a.dtype).max) ** 0.25
-    extreme = np.isfinite(largest) & ((largest > limit) | ((largest < 1 / limit) & (largest > 0)))
-    if type(extreme) is not Traced and not extreme.any():
+    unsafe = np.isfinite(largest) & ((largest > limit) | ((largest < 1 / limit) & (largest > 0)))
+    if type(unsafe) is not Traced and not unsafe.any():
         return size
-    scale = np.where(extreme, largest, 1)
+    scale = np.where(unsafe, largest, 1)
     scaled = traced(var(a / scale, axis, mean=None if mean is None else 0, **options))
     scaled = (Traced(maths.root(scaled.value)) * scale.reshape(size.shape)).astype(size.dtype)
     change = np.where(np.isfinite(scaled), scaled - constant(scaled), scaled)

@@ -9,28 +9,20 @@ import numpy as np
 from workbench.core.errors import ShapeError
 from workbench.numpy._arguments import as_int
 from workbench.numpy._convert import traced
-from workbench.numpy._dispatch import implements
+from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._traced import Array, new_array
 from workbench.ops.declare import repeated
 
 
-def _on_or_below(m: Array, k: int) -> np.ndarray:
+@implements_family(np.tril, np.triu)
+def triangle(function: Any, m: Array, k: Any = 0) -> Array:
+    m, k = traced(m), as_int(k, "k")
     if not m.ndim:
         raise ShapeError("A number has no triangle.", "Give a matrix.")
     rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
-    return np.tri(rows, columns, k, dtype=bool)
-
-
-@implements(np.tril)
-def tril(m: Array, k: Any = 0) -> Array:
-    m = traced(m)
-    return np.where(_on_or_below(m, as_int(k, "k")), m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def triu(m: Array, k: Any = 0) -> Array:
-    m = traced(m)
-    return np.where(_on_or_below(m, as_int(k, "k") - 1), m.dtype.type(0), m)
+    if function is np.tril:
+        return np.where(np.tri(rows, columns, k, dtype=bool), m, m.dtype.type(0))
+    return np.where(np.tri(rows, columns, k - 1, dtype=bool), m.dtype.type(0), m)
 
 
 @implements(np.diagflat, boxes=True)
@@ -50,12 +42,6 @@ def diag(v: Array, k: Any = 0) -> Array:
     return np.diagonal(v, k) if v.ndim == 2 else diagflat(v, k)
 
 
-def _indices_from(function: Any) -> Any:
-    def indices_from(arr: Array, *args: Any, **options: Any) -> Any:
-        return function(np.broadcast_to(0, arr.shape), *args, **options)
-
-    return indices_from
-
-
-for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
-    implements(_function, boxes=True)(_indices_from(_function))
+@implements_family(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, boxes=True)
+def indices_from(function: Any, arr: Array, *args: Any, **options: Any) -> Any:
+    return function(np.broadcast_to(0, arr.shape), *args, **options)

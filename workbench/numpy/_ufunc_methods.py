@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,12 @@ from workbench.numpy._convert import (
     unbox_as,
 )
 from workbench.numpy._cumulative import associative_scan
-from workbench.numpy._dispatch import box_result, check_in_place, numpy_name, writable
+from workbench.numpy._dispatch import check_in_place, numpy_name, writable
 from workbench.numpy._indexing import locate, positions
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufuncs import METHODS
 from workbench.ops import index
 
-_REDUCTIONS: dict[Any, Any] = {np.maximum: _reductions.max_, np.minimum: _reductions.min_}
 _ASSOCIATIVE = (
     np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.hypot, np.logaddexp,
     np.logaddexp2, np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or,
@@ -55,8 +53,9 @@ def reduce(
     if ufunc in (np.add, np.multiply):
         whole = _reductions.sum_ if ufunc is np.add else _reductions.prod
         return whole(a, axis, a.dtype, keepdims=keepdims, initial=initial, where=where)
-    if ufunc in _REDUCTIONS:
-        return _REDUCTIONS[ufunc](a, axis, keepdims=keepdims, initial=initial, where=where)
+    if ufunc in (np.maximum, np.minimum):
+        which = np.max if ufunc is np.maximum else np.min
+        return _reductions.extreme(which, a, axis, keepdims=keepdims, initial=initial, where=where)
     axes = as_axes(axis, a.ndim)
     if len(axes) > 1 and ufunc not in _ASSOCIATIVE:
         raise ArgumentValueError(
@@ -143,10 +142,4 @@ def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> None:
     a[...] = flat.reshape(a.shape)
 
 
-def _boxing(method: Any) -> Any:
-    return functools.wraps(method)(lambda *args, **options: box_result(method(*args, **options)))
-
-
-METHODS.update(
-    {method.__name__: _boxing(method) for method in (reduce, accumulate, reduceat, outer, at)}
-)
+METHODS.update(reduce=reduce, accumulate=accumulate, reduceat=reduceat, outer=outer, at=at)

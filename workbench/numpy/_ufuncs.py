@@ -25,7 +25,7 @@ from workbench.numpy._convert import (
     unbox,
     unbox_as,
 )
-from workbench.numpy._dispatch import call_numpy, call_rule, numpy_name, write_out
+from workbench.numpy._dispatch import box_result, call_numpy, call_rule, numpy_name, write_out
 from workbench.numpy._integers import check_exact, check_exact_in_floats
 from workbench.numpy._methods import NO_RULE
 from workbench.numpy._operators import handler
@@ -149,11 +149,11 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[s
     if method == "__call__":
         return call_rule(name, functools.partial(_call_with_options, ufunc, args), (), kwargs)
     if method == "outer":
-        return METHODS[method](ufunc, *args, **kwargs)
+        return box_result(METHODS[method](ufunc, *args, **kwargs))
     (out,) = kwargs.pop("out", (None,))
     if out is not None and kwargs.get("dtype") is None:
         kwargs["dtype"] = np.result_type(out, unbox(args[0]).dtype)
-    result = call_rule(name, functools.partial(METHODS[method], ufunc), args, kwargs)
+    result = box_result(call_rule(name, functools.partial(METHODS[method], ufunc), args, kwargs))
     return result if out is None else write_out(out, result)
 
 

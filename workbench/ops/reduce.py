@@ -87,7 +87,7 @@ def _check_not_empty(name: str, x: Value, axes: Axes) -> None:
         )
 
 
-def _limits(dtype: np.dtype) -> np.ndarray:
+def limits(dtype: np.dtype) -> np.ndarray:
     """The lowest and the highest number of a dtype."""
     if dtype.kind in "iu":
         return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
@@ -124,10 +124,10 @@ def _extreme(name: str, ufunc: np.ufunc, kernel: Fold) -> Op:
 
 
 max_ = _extreme(
-    "max", np.maximum, Fold("x if (x >= total) | (x != x) else total", lambda t: _limits(t)[0])
+    "max", np.maximum, Fold("x if (x >= total) | (x != x) else total", lambda t: limits(t)[0])
 )
 min_ = _extreme(
-    "min", np.minimum, Fold("x if (x <= total) | (x != x) else total", lambda t: _limits(t)[1])
+    "min", np.minimum, Fold("x if (x <= total) | (x != x) else total", lambda t: limits(t)[1])
 )
 
 
