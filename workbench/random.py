@@ -236,13 +236,9 @@ def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
     """
     shape = as_shape(shape)
     counters, used = _single(key)._counters(shape)
-    unit, count = (
-        _unit_uniform(key, np.concatenate([counters, counters + used]), dtype),
-        len(counters),
-    )
-    return _shaped(
-        np.sqrt(-2 * np.log(1 - unit[:count])) * np.cos(2 * math.pi * unit[count:]), shape
-    )
+    unit = _unit_uniform(key, np.concatenate([counters, counters + used]), dtype)
+    radius = np.sqrt(-2 * np.log(1 - unit[: len(counters)]))
+    return _shaped(radius * np.cos(2 * math.pi * unit[len(counters) :]), shape)
 
 
 def bernoulli(key: Key, p: Array = 0.5, shape: Any = None) -> Array:

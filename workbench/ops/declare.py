@@ -209,3 +209,9 @@ def linear_op(
     derivative = Derivative(jvp, vjp, lambda wanted: kept)
     op = Op(name, impl, infer, derivative, batch, kernel, decomposition=decomposition)
     return op
+
+
+def constant_op(name: str, impl: Callable[..., Value], infer: Callable[..., Spec]) -> Op:
+    """Declare an operator of one operand that has no derivative, and takes any leading axes."""
+    op: Op = Op(name, impl, infer, None, lambda batched, x, **params: op(x, **params))
+    return op

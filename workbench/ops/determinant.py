@@ -17,15 +17,7 @@ from workbench.core.op import Op
 from workbench.core.values import Spec, Value
 from workbench.ops.declare import chain, zeros
 from workbench.ops.linalg import flipped
-from workbench.ops.matrices import (
-    matrix_op,
-    over_matrix,
-    pack,
-    square_size,
-    stack_shape,
-    total,
-    unpack,
-)
+from workbench.ops.matrices import matrix_op, over_matrix, pack, stack_shape, total, unpack
 from workbench.ops.shape import reshaped
 from workbench.ops.solve import inv
 
@@ -140,24 +132,15 @@ cofactors: Op = matrix_op(
 )
 
 
-def _det_spec(a: Value) -> Spec:
-    square_size("det", a)
-    return Spec(a.shape[:-2], a.dtype)
-
-
 det: Op = matrix_op(
     "det",
     np.linalg.det,
-    _det_spec,
+    lambda a: Spec(a.shape[:-2], a.dtype),
     lambda da, out, a: reshaped(over_matrix(chain(da, cofactors(a))), out.shape),
     lambda g, _, out, a: [chain(reshaped(g, (*g.shape, 1, 1)), cofactors(a))],
+    square=True,
     keeps=(0,),
 )
-
-
-def _slogdet_spec(a: Value) -> Spec:
-    square_size("slogdet", a)
-    return Spec((*a.shape[:-2], 2), a.dtype)
 
 
 def _slogdet_jvp(da: Value, out: Value, a: Value) -> Value:
@@ -173,8 +156,9 @@ def _slogdet_vjp(g: Value, _: Any, out: Value, a: Value) -> list[Value]:
 slogdet: Op = matrix_op(
     "slogdet",
     lambda a: np.stack(np.linalg.slogdet(a), -1),
-    _slogdet_spec,
+    lambda a: Spec((*a.shape[:-2], 2), a.dtype),
     _slogdet_jvp,
     _slogdet_vjp,
+    square=True,
     keeps=(0,),
 )

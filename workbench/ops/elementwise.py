@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from workbench.core.op import Map, Op, Restride
 from workbench.core.values import Spec, Value
 from workbench.ops.declare import broadcast_shapes, chain, elementwise_op, linear_op
-
-
-def _predicate(name: str, impl: Callable[..., Any], kernel: str) -> Op:
-    return elementwise_op(name, impl, kernel, dtype=bool)
 
 
 def _arithmetic(ufunc: np.ufunc, symbol: Callable[..., Value]) -> Callable[..., Value]:
@@ -26,14 +21,14 @@ _add = _arithmetic(np.add, operator.add)
 _subtract = _arithmetic(np.subtract, operator.sub)
 _multiply = _arithmetic(np.multiply, operator.mul)
 
-equal = _predicate("equal", np.equal, "x == y")
-not_equal = _predicate("not_equal", np.not_equal, "x != y")
-less = _predicate("less", operator.lt, "x < y")
-less_equal = _predicate("less_equal", operator.le, "x <= y")
-greater = _predicate("greater", operator.gt, "x > y")
-greater_equal = _predicate("greater_equal", operator.ge, "x >= y")
-isfinite = _predicate("isfinite", np.isfinite, "x - x == 0")
-logical_not = _predicate("logical_not", np.logical_not, "not x")
+equal = elementwise_op("equal", np.equal, "x == y", dtype=bool)
+not_equal = elementwise_op("not_equal", np.not_equal, "x != y", dtype=bool)
+less = elementwise_op("less", operator.lt, "x < y", dtype=bool)
+less_equal = elementwise_op("less_equal", operator.le, "x <= y", dtype=bool)
+greater = elementwise_op("greater", operator.gt, "x > y", dtype=bool)
+greater_equal = elementwise_op("greater_equal", operator.ge, "x >= y", dtype=bool)
+isfinite = elementwise_op("isfinite", np.isfinite, "x - x == 0", dtype=bool)
+logical_not = elementwise_op("logical_not", np.logical_not, "not x", dtype=bool)
 
 bitwise_and = elementwise_op("bitwise_and", np.bitwise_and, "x & y")
 bitwise_or = elementwise_op("bitwise_or", np.bitwise_or, "x | y")
@@ -122,10 +117,8 @@ strong_multiply: Op = elementwise_op(
 @np.errstate(invalid="ignore")
 def _masked_multiply(x: Value, y: Value, z: Value) -> Value:
     product = y * z
-    if (
-        broadcast_shapes("multiply", x.shape, product.shape) == product.shape
-        and not np.isnan(product).any()
-    ):
+    fits = broadcast_shapes("multiply", x.shape, product.shape) == product.shape
+    if fits and not np.isnan(product).any():
         return product
     is_plain = x | ~np.isnan(product) | ((y != 0) & (z != 0))
     return np.where(is_plain, product, product.dtype.type(0))[()]

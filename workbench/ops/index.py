@@ -19,7 +19,7 @@ from workbench.core.interpreter import OPS
 from workbench.core.op import Op, Restride
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
-from workbench.ops.declare import linear_op, zeros
+from workbench.ops.declare import constant_op, linear_op, zeros
 from workbench.ops.elementwise import equal, where
 from workbench.ops.long_sums import LONG_SUM, without_drift
 from workbench.ops.shape import batch_all, move_axis, reshaped
@@ -124,13 +124,7 @@ def _check_index(x: Value, size: int, axis: int) -> Value:
 
 
 #: Turns indices into row numbers from 0 to size - 1, or raises. `axis` is for the message.
-check_index: Op = Op(
-    "check_index",
-    _check_index,
-    lambda x, size, axis: Spec(x.shape, INDEX),
-    derivative=None,
-    batch=lambda batched, x, size, axis: check_index(x, size=size, axis=axis),
-)
+check_index = constant_op("check_index", _check_index, lambda x, size, axis: Spec(x.shape, INDEX))
 
 
 def _check_bounds(
@@ -143,13 +137,7 @@ def _check_bounds(
 
 
 #: Gives the integers `x`, or raises if one is out of bounds. That one fills the {} in `what`.
-check_bounds: Op = Op(
-    "check_bounds",
-    _check_bounds,
-    lambda x, **_: Spec(x.shape, x.dtype),
-    derivative=None,
-    batch=lambda batched, x, **params: check_bounds(x, **params),
-)
+check_bounds = constant_op("check_bounds", _check_bounds, lambda x, **_: Spec(x.shape, x.dtype))
 
 
 def _merge_batch(x: Value, rows: Value) -> tuple[Value, Value]:

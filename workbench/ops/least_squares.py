@@ -18,6 +18,7 @@ import numpy as np
 from workbench.core.op import OUT, Op
 from workbench.core.values import Spec, Value
 from workbench.ops.arbitrary import slopeless
+from workbench.ops.declare import constant_op
 from workbench.ops.elementwise import absolute, bitwise_and, greater, less, stop_gradient
 from workbench.ops.linalg import flipped, matmul, times
 from workbench.ops.matrices import (
@@ -59,12 +60,10 @@ def _preconditioner(a: Value, rcond: float) -> Value:
 
 
 #: For a tall or square A, the P that makes the columns of A P orthonormal, or I if none does.
-preconditioner: Op = Op(
+preconditioner = constant_op(
     "preconditioner",
     _preconditioner,
     lambda a, rcond: Spec((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype),
-    derivative=None,
-    batch=lambda batched, a, rcond: preconditioner(a, rcond=rcond),
 )
 
 

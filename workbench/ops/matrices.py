@@ -26,6 +26,7 @@ def matrix_op(
     jvp: Callable[..., Value],
     vjp: Callable[..., Any],
     *,
+    square: bool = False,
     keeps: Collection[int] = (OUT,),
     batch: Callable[..., Value] | None = None,
     failure: tuple[str, str] = ("did not converge", "Check the matrix for NaN and inf."),
@@ -33,12 +34,17 @@ def matrix_op(
     """Declare an operator on stacks of matrices, which broadcast against each other.
 
     The rules are ``jvp(*tangents, out, *operands)`` and ``vjp(g, wanted, out, *operands)``, and
-    never see an empty operand. `keeps` names what `vjp` reads. `failure` says what it means when
-    LAPACK fails, and what to do about it.
+    never see an empty operand. `square` requires the first operand to be so. `keeps` names what
+    `vjp` reads. `failure` says what it means when LAPACK fails, and what to do about it.
     """
 
+    def spec(*operands: Value, **params: Any) -> Spec:
+        if square:
+            square_size(name, operands[0])
+        return infer(*operands, **params)
+
     def run(*operands: Value, **params: Any) -> Value:
-        infer(*operands, **params)
+        spec(*operands, **params)
         try:
             return impl(*operands, **params)
         except np.linalg.LinAlgError:
@@ -62,9 +68,8 @@ def matrix_op(
     def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return op(*align_batches(batched, operands), **params)
 
-    op = Op(
-        name, run, infer, Derivative(jvp_rule, vjp_rule, lambda wanted: keeps), batch or stacked
-    )
+    derivative = Derivative(jvp_rule, vjp_rule, lambda wanted: keeps)
+    op = Op(name, run, spec, derivative, batch or stacked)
     return op
 
 

@@ -96,10 +96,8 @@ def _concatenate_spec(*parts: Value, axis: int) -> Spec:
     first = parts[0]
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in parts:
-        if part.ndim != first.ndim or (part.shape[:axis], part.shape[axis + 1 :]) != (
-            before,
-            after,
-        ):
+        others = part.shape[:axis], part.shape[axis + 1 :]
+        if part.ndim != first.ndim or others != (before, after):
             raise ShapeError(
                 f"Arrays of shapes {first.shape} and {part.shape} cannot be joined on axis {axis}.",
                 "Give them the same sizes on all other axes.",
@@ -110,12 +108,8 @@ def _concatenate_spec(*parts: Value, axis: int) -> Spec:
 def _split(cotangent: Value, wanted: Sequence[int], *parts: Value, axis: int) -> list[Value]:
     ends = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
     whole = tuple(map(range, cotangent.shape))
-    return [
-        OPS["index"](
-            cotangent, key=(*whole[:axis], range(ends[i], ends[i + 1]), *whole[axis + 1 :])
-        )
-        for i in wanted
-    ]
+    keys = ((*whole[:axis], range(ends[i], ends[i + 1]), *whole[axis + 1 :]) for i in wanted)
+    return [OPS["index"](cotangent, key=key) for key in keys]
 
 
 concatenate: Op = linear_op(

@@ -12,7 +12,7 @@ from workbench.core.op import OUT, Op
 from workbench.core.values import Spec, Value
 from workbench.ops.declare import align_batches
 from workbench.ops.linalg import flipped, times
-from workbench.ops.matrices import matrix_op, matrix_shape, square_size, stack_shape, total
+from workbench.ops.matrices import matrix_op, matrix_shape, stack_shape, total
 from workbench.ops.shape import move_axis, reshaped
 
 _SINGULAR = (
@@ -31,11 +31,6 @@ def solution_spec(name: str, a: Value, b: Value) -> Spec:
             "Give b one row for each row of a. For a stack of vectors, pass b[..., None].",
         )
     return Spec((*stack_shape(name, a, b), columns, sides), a.dtype)
-
-
-def _solve_spec(a: Value, b: Value) -> Spec:
-    square_size("solve", a)
-    return solution_spec("solve", a, b)
 
 
 def _solve_jvp(da: Value, db: Value, x: Value, a: Value, b: Value) -> Value:
@@ -61,9 +56,10 @@ def _solve_batch(batched: Sequence[bool], a: Value, b: Value) -> Value:
 solve: Op = matrix_op(
     "solve",
     np.linalg.solve,
-    _solve_spec,
+    lambda a, b: solution_spec("solve", a, b),
     _solve_jvp,
     _solve_vjp,
+    square=True,
     keeps=(0, OUT),
     batch=_solve_batch,
     failure=_SINGULAR,
@@ -80,7 +76,6 @@ def _inv(a: Value, raises: bool) -> Value:
 
 
 def _inv_spec(a: Value, raises: bool) -> Spec:
-    square_size("inv", a)
     return Spec(a.shape, a.dtype)
 
 
@@ -93,4 +88,4 @@ def _inv_vjp(g: Value, _: Any, x: Value, a: Value, raises: bool) -> list[Value]:
 
 
 #: The inverse. Unless it `raises`, that of a singular matrix is all NaN.
-inv: Op = matrix_op("inv", _inv, _inv_spec, _inv_jvp, _inv_vjp, failure=_SINGULAR)
+inv: Op = matrix_op("inv", _inv, _inv_spec, _inv_jvp, _inv_vjp, square=True, failure=_SINGULAR)

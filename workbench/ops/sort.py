@@ -12,19 +12,13 @@ import numpy as np
 
 from workbench.core.op import Op
 from workbench.core.values import Spec, Value
+from workbench.ops.declare import constant_op
 from workbench.ops.index import INDEX
 from workbench.ops.shape import batch_all, move_axis, reshaped
 
 
 def _ordering(name: str, impl: Callable[..., Value]) -> Op:
-    op: Op = Op(
-        name,
-        impl,
-        lambda x, **params: Spec(x.shape, INDEX),
-        derivative=None,
-        batch=lambda batched, x, **params: op(x, **params),
-    )
-    return op
+    return constant_op(name, impl, lambda x, **params: Spec(x.shape, INDEX))
 
 
 def _partition_order(x: Value, kth: tuple[int, ...]) -> Value:

@@ -26,7 +26,6 @@ from workbench.ops.matrices import (
     over_matrix,
     pack,
     packed_spec,
-    square_size,
     total,
     unpack,
 )
@@ -45,11 +44,6 @@ def _between_inverses(t: Value, x: Value) -> Value:
     return flipped(solve(t, flipped(solve(t, x))))
 
 
-def _cholesky_spec(a: Value) -> Spec:
-    square_size("cholesky", a)
-    return Spec(a.shape, a.dtype)
-
-
 def _cholesky_jvp(da: Value, low: Value, a: Value) -> Value:
     # A = L Lᵀ, so L⁻¹ dA L⁻ᵀ = L⁻¹ dL + (L⁻¹ dL)ᵀ, and L⁻¹ dL is lower triangular.
     return only_where(below(low), times(low, _lower_half(_between_inverses(low, mirrored(da)))))
@@ -64,9 +58,10 @@ def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
 cholesky: Op = matrix_op(
     "cholesky",
     np.linalg.cholesky,
-    _cholesky_spec,
+    lambda a: Spec(a.shape, a.dtype),
     _cholesky_jvp,
     _cholesky_vjp,
+    square=True,
     failure=(
         "met a matrix that is not positive definite",
         "Add a small multiple of the identity, as in a + 1e-6 * np.eye(len(a)).",
