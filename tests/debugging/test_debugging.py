@@ -213,6 +213,7 @@ class TestCheckGrads:
         (scipy.special.expit, "expit", "lambda"),
         (np.sum, "sum", "transpose"),
         (np.mean, None, "def mean"),
+        (np.nanmedian, None, "def median"),
     ],
 )
 def test_which(function, op, words):

@@ -9,8 +9,8 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, IndexingError, WorkbenchError
 from workbench.core.interpreter import peek
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._columns import check_columns
 from workbench.numpy._convert import concrete_or_none, has_traced, traced, unbox
+from workbench.numpy._diagnosis import check_columns
 from workbench.numpy._traced import Array, box
 from workbench.ops.index import check_bounds, check_index
 from workbench.transforms.flat_tree import is_labelled

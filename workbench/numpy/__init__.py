@@ -14,38 +14,17 @@ Examples
 np.float64(3.0)
 """
 
+import importlib as _importlib
+import pkgutil as _pkgutil
 import typing as _typing
 
 import numpy as _numpy
 
-# Importing these modules fills the tables of supported functions.
-from workbench.numpy import (  # noqa: F401
-    _apply,
-    _calculus,
-    _creation,
-    _cumulative,
-    _drop_in,
-    _editing,
-    _einsum,
-    _elementwise,
-    _joining,
-    _linalg,
-    _linalg_norms,
-    _linalg_rank,
-    _nan_functions,
-    _padding,
-    _polynomials,
-    _products,
-    _quantiles,
-    _ranges,
-    _reductions,
-    _shapes,
-    _sorting,
-    _statistics,
-    _triangles,
-    _ufunc_methods,
-    linalg,
-)
+from workbench.numpy import _drop_in
+
+# Importing the modules fills the tables of supported functions.
+for _module in _pkgutil.iter_modules(__path__):
+    _importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -29,12 +29,9 @@ def apply_along_axis(
         raise ShapeError(f"Shape {arr.shape} has no slice to apply to.", "Check the size first.")
     values = [traced(func1d(lines[place], *args, **kwargs)).copy() for place in np.ndindex(grid)]
     first = values[0]
-    result = traced(np.stack(values, dtype=first.dtype, casting="unsafe")).reshape(
-        grid + first.shape
-    )
-    return box_result(
-        np.moveaxis(result, range(len(grid), result.ndim), range(axis, axis + first.ndim))
-    )
+    stack = traced(np.stack(values, dtype=first.dtype, casting="unsafe"))
+    result, own_axes = stack.reshape(grid + first.shape), range(-first.ndim, 0)
+    return box_result(np.moveaxis(result, own_axes, range(axis, axis + first.ndim)))
 
 
 @implements(np.apply_over_axes, boxes=True)

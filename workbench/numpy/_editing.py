@@ -83,9 +83,8 @@ def trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     filt = traced(filt)
     if filt.ndim != 1:
         raise ShapeError(f"trim_zeros got shape {filt.shape}.", "Give it a vector.")
-    marks = np.arange(1, len(filt) + 1) * (
-        require_concrete(filt, "The shape of np.trim_zeros's result") != 0
-    )
+    numbers = require_concrete(filt, "The shape of np.trim_zeros's result")
+    marks = np.arange(1, len(filt) + 1) * (numbers != 0)
     with numpy_errors("np.trim_zeros"):
         length = len(np.trim_zeros(marks, trim))
     start = len(filt) - len(np.trim_zeros(marks, "f")) if "f" in trim.lower() else 0

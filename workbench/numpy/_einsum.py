@@ -76,9 +76,8 @@ def _parse(subscripts: str, arrays: list[Traced]) -> tuple[list[str], str]:
             f"The subscripts {subscripts!r} have an invalid result.",
             "After ->, write letters of the operands, each once, and ... if they have one.",
         )
-    return [
-        t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, spare, strict=True)
-    ], result
+    terms = [t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, spare, strict=True)]
+    return terms, result
 
 
 def _arranged(term: _Term, order: str) -> Array:

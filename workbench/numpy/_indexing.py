@@ -67,9 +67,8 @@ class _Selection(NamedTuple):
 
     def add(self, x: Value, terms: Value) -> Value:
         if self.rows is None:
-            return self.write(
-                x, add(self.read(x), _broadcast_for_write(terms, ops.key_shape(self.key)))
-            )
+            part = self.read(x)
+            return self.write(x, add(part, _broadcast_for_write(terms, part.shape)))
         return self._scattered(ops.scatter_add, x, terms)
 
     def _scattered(self, scatter: Op, x: Value, new: Value) -> Value:
@@ -77,9 +76,8 @@ class _Selection(NamedTuple):
         table, order, shape = self._table(x), self._order(), ops.key_shape(self.key)
         picked = self.rows.shape + table.shape[1:]
         placement = self._placement(len(picked))
-        new = permuted(
-            _broadcast_for_write(new, tuple(picked[i] for i in placement)), inverse(placement)
-        )
+        new = _broadcast_for_write(new, tuple(picked[i] for i in placement))
+        new = permuted(new, inverse(placement))
         part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
         part = permuted(part, inverse(order))
         return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)

@@ -39,7 +39,8 @@ def check_exact(ufunc: np.ufunc, args: list[Array], result: Traced) -> Traced:
     if ufunc in (np.left_shift, np.right_shift):
         is_negative = ew.less(unbox(args[1]), np.int64(0))
         result = raise_if_any(is_negative, result, "A shift is negative.", "Shift the other way.")
-    if ufunc not in _IN_FLOATS or (ufunc is np.floor_divide and _is_fixed_above_zero(args[1])):
+    only_shrinks = ufunc is np.floor_divide and type(args[1]) is int and args[1] > 0
+    if ufunc not in _IN_FLOATS or only_shrinks:
         return result
     # Wrapping around moves a result by a multiple of 2**64, far more than rounding does.
     with np.errstate(all="ignore"):
@@ -62,7 +63,3 @@ def check_exact_in_floats(ufunc: np.ufunc, args: list[Array], result: Traced) ->
 
 def _is_int(x: Traced) -> bool:
     return x.was_int or x.dtype.kind == "i"
-
-
-def _is_fixed_above_zero(number: Array) -> bool:
-    return type(number) is int and number > 0

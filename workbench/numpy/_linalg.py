@@ -1,4 +1,4 @@
-"""`numpy.linalg`'s solvers, determinants and factorisations."""
+"""`numpy.linalg`'s solvers, determinants, factorisations and ranks."""
 
 from __future__ import annotations
 
@@ -9,23 +9,28 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
+from workbench.core.interpreter import abstract_level, concrete
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_int, check_supported
-from workbench.numpy._convert import as_float, promote, traced
+from workbench.numpy._convert import as_float, promote, traced, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
-from workbench.ops import determinant, spectral, triangular
+from workbench.ops import determinant, least_squares, spectral, triangular
 from workbench.ops import solve as systems
-from workbench.ops.declare import zeros
+from workbench.ops.arbitrary import NOISE
+from workbench.ops.declare import broadcast_shapes, zeros
+from workbench.ops.elementwise import stop_gradient
 from workbench.ops.linalg import flipped
-from workbench.ops.matrices import square_size, unpack
+from workbench.ops.matrices import matrix_shape, mirrored, square_size, unpack
 from workbench.ops.shape import concatenate, reshaped
 
 # NumPy does not export the named tuples in which it gives results.
 results: Any = importlib.import_module("numpy.linalg._linalg")
+_EPS = float(np.finfo(np.float64).eps)
+_NOT_GIVEN: Any = object()
 
 
-def floats(*arrays: Array) -> list[Value]:
+def _floats(*arrays: Array) -> list[Value]:
     """The operands in float32 if all of them are, and else in float64."""
     return promote(*(Traced(as_float(x).value) for x in arrays))
 
@@ -34,7 +39,7 @@ def _with_extra_columns(basis: Value, extra: Value) -> Value:
     return concatenate(basis, extra, axis=basis.ndim - 1) if extra.shape[-1] else basis
 
 
-def as_columns(b: Value) -> Value:
+def _as_columns(b: Value) -> Value:
     return reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
 
 
@@ -44,14 +49,14 @@ def _row_as_vector(row: Value) -> Array:
 
 @implements(np.linalg.solve)
 def solve(a: Array, b: Array) -> Array:
-    a, b = floats(a, b)
-    x: Array = Traced(systems.solve(a, as_columns(b)))
+    a, b = _floats(a, b)
+    x: Array = Traced(systems.solve(a, _as_columns(b)))
     return x[..., 0] if b.ndim == 1 else x
 
 
 @implements(np.linalg.inv)
 def inv(a: Array) -> Array:
-    return Traced(systems.inv(*floats(a), raises=True))
+    return Traced(systems.inv(*_floats(a), raises=True))
 
 
 def _as_square(a: Array, leading: int) -> Array:
@@ -83,12 +88,12 @@ def tensorinv(a: Array, ind: Any = 2) -> Array:
 
 @implements(np.linalg.det)
 def det(a: Array) -> Array:
-    return Traced(determinant.det(*floats(a)))
+    return Traced(determinant.det(*_floats(a)))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
-    both: Array = Traced(determinant.slogdet(*floats(a)))
+    both: Array = Traced(determinant.slogdet(*_floats(a)))
     return results.SlogdetResult(both[..., 0], both[..., 1])
 
 
@@ -108,7 +113,7 @@ def matrix_power(a: Array, n: Any) -> Array:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
-    (a,) = floats(a)
+    (a,) = _floats(a)
     square_size("cholesky", a)
     return Traced(flipped(triangular.cholesky(flipped(a))) if upper else triangular.cholesky(a))
 
@@ -116,7 +121,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 @implements(np.linalg.qr)
 def qr(a: Array, mode: str = "reduced") -> Any:
     check_supported("mode", mode, "reduced", "complete", "r")
-    (a,), complete = floats(a), mode == "complete"
+    (a,), complete = _floats(a), mode == "complete"
     q, r, extra = unpack(triangular.qr(a, complete=complete), triangular.qr_shapes(a, complete))
     if mode == "r":
         return Traced(r)
@@ -134,19 +139,19 @@ def _is_upper(triangle: Any) -> bool:
 
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Any:
-    (a,) = floats(a)
+    (a,) = _floats(a)
     w, v = spectral.eigh_factors(a, _is_upper(UPLO))
     return results.EighResult(_row_as_vector(w), Traced(v))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
-    return Traced(spectral.eigvalsh(*floats(a), upper=_is_upper(UPLO)))
+    return Traced(spectral.eigvalsh(*_floats(a), upper=_is_upper(UPLO)))
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Array, /) -> Array:
-    return Traced(spectral.svdvals(*floats(x)))
+    return Traced(spectral.svdvals(*_floats(x)))
 
 
 def _symmetric_svd(a: Array, compute_uv: bool) -> Any:
@@ -169,9 +174,83 @@ def svd(
         return _symmetric_svd(a, compute_uv)
     if not compute_uv:
         return svdvals(a)
-    (a,), full = floats(a), bool(full_matrices)
+    (a,), full = _floats(a), bool(full_matrices)
     u, s, v, extra = spectral.svd_factors(a, full)
     u = _with_extra_columns(u, extra)
     if a.shape[-2] < a.shape[-1]:
         u, v = v, u
     return results.SVDResult(Traced(u), _row_as_vector(s), Traced(flipped(v)))
+
+
+def _cutoff(rcond: Any) -> np.ndarray:
+    return np.asarray(concrete(unbox(rcond), "The cutoff for singular values"), float)
+
+
+def _at_constant_rank(a: Value, rcond: float) -> Value:
+    """`a` without the singular values below the cutoff, unless those are only rounding errors."""
+    is_noise = rcond <= max(max(a.shape[-2:]) * _EPS, NOISE)
+    return a if is_noise else a - least_squares.tail(a, rcond=rcond)
+
+
+def _not_both(name: str) -> ArgumentValueError:
+    return ArgumentValueError(f"Both {name} and rtol are given.", "Give one of them.")
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Array:
+    (a,) = _floats(a)
+    size = square_size("pinv", a) if hermitian else max(matrix_shape("pinv", a))
+    if rtol is not _NOT_GIVEN:
+        if rcond is not None:
+            raise _not_both("rcond")
+        rcond = size * np.finfo(a.dtype).eps if rtol is None else rtol
+    a, cutoffs = mirrored(a) if hermitian else a, _cutoff(1e-15 if rcond is None else rcond)
+
+    def at(cutoff: float) -> Array:
+        return Traced(least_squares.pinv(_at_constant_rank(a, cutoff), rcond=cutoff))
+
+    # Each matrix of a stack gets the result for its own cutoff.
+    first, *others = np.unique(cutoffs).tolist() or [0.0]
+    result = at(first)
+    for cutoff in others:
+        result = np.where(cutoffs[..., None, None] == cutoff, at(cutoff), result)
+    return np.broadcast_to(result, broadcast_shapes("pinv", result.shape, (*cutoffs.shape, 1, 1)))
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+    a, b = _floats(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or np.ndim(rcond):
+        raise ShapeError(
+            f"lstsq takes one matrix and one cutoff, but got the shapes {a.shape} and {b.shape}, "
+            f"and rcond={rcond}.",
+            "Give a matrix for a, and a vector or a matrix for b. Map over a stack with wb.vmap.",
+        )
+    (rows, columns), sides = a.shape, _as_columns(b)
+    rcond = max(a.shape) * _EPS if rcond is None else float(_cutoff(rcond))
+    if not 0 < rcond < 1:  # LAPACK then takes the machine's precision.
+        rcond = _EPS / 2
+    x: Array = Traced(least_squares.lstsq(_at_constant_rank(a, rcond), sides, rcond=rcond))
+    s = svdvals(Traced(a))
+    rank = traced(np.count_nonzero(s > rcond * s[:1])).astype(np.int32)
+    # NumPy gives no residuals for a rank-deficient matrix. No shape may depend on an abstract rank,
+    # so under jit and vmap every tall matrix gets them.
+    if rows > columns and (abstract_level(unbox(rank)) or rank == columns):
+        residuals = np.sum(np.square(Traced(sides) - Traced(a) @ x), 0)
+    else:
+        residuals = np.zeros(0, a.dtype)
+    return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    if tol is not None and rtol is not None:
+        raise _not_both("tol")
+    a: Array = Traced(stop_gradient(*_floats(A)))
+    if a.ndim < 2:
+        return traced(np.any(a != 0)).astype(np.int64)
+    s = abs(eigvalsh(a)) if hermitian else svdvals(a)
+    if tol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+        tol = (np.max(s, -1) if s.shape[-1] else 0) * traced(rtol)
+    return np.count_nonzero(s > traced(tol)[..., None], -1)

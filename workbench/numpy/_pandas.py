@@ -17,8 +17,9 @@ import numpy as np
 
 from workbench.core.errors import UnsupportedAttributeError, UnsupportedError
 from workbench.numpy._arguments import numpy_errors
-from workbench.numpy._columns import check_columns, explain_column_error
 from workbench.numpy._convert import has_traced, has_tracer, require_concrete, traced, unbox
+from workbench.numpy._diagnosis import check_columns, explain_column_error
+from workbench.numpy._dispatch import call_function, call_rule
 from workbench.numpy._operand_types import cached_by_class, is_pandas
 from workbench.numpy._operators import Operators
 from workbench.numpy._traced import Array
@@ -202,11 +203,8 @@ class _Indexer:
     def __init__(self, x: Labelled, name: str = "") -> None:
         self._x, self._name = x, name
 
-    def _picker(self, key: Any) -> Callable[[Any], Any]:
-        return lambda p: (getattr(p, self._name) if self._name else p)[_key(key)]
-
     def __getitem__(self, key: Any) -> Any:
-        return self._x._selected(self._picker(key))
+        return self._x._selected(lambda p: (getattr(p, self._name) if self._name else p)[_key(key)])
 
     def __setitem__(self, key: Any, new: Any) -> None:
         x = self._x
@@ -341,3 +339,63 @@ def boxed(x: Any) -> Any:
 
 def without_labels_in(options: dict[str, Any]) -> dict[str, Any]:
     return {name: without_labels(x) for name, x in options.items()}
+
+
+# NumPy's functions on pandas data. As in NumPy, a few keep the labels and the rest do not.
+
+
+def _through_method(name: str) -> Callable[..., Any]:
+    """NumPy's reductions call pandas' methods, but with NumPy's defaults."""
+
+    def with_ddof(a: Any, axis: Any = None, *, ddof: int = 0) -> Any:
+        return reduction(name, a, axis, ddof=ddof)
+
+    return with_ddof if name in ("var", "std") else lambda a, axis=None: reduction(name, a, axis)
+
+
+def _selecting(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, *args, **kwargs: a._selected(lambda p: function(p, *args, **kwargs))
+
+
+def _ignoring_labels(function: Callable[..., Any]) -> Callable[..., Any]:
+    name = f"np.{function.__name__}"
+    return lambda a, *args, **kwargs: by_position(name, lambda a: function(a, *args, **kwargs), [a])
+
+
+def _trim_zeros(*args: Any, **kwargs: Any) -> Any:
+    raise UnsupportedError("np.trim_zeros has no rule for traced pandas data.", USE_ARRAYS)
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): _through_method(name) for name in SKIPPING_NAN if name != "median"},
+    np.amax: _through_method("max"),
+    np.amin: _through_method("min"),
+    **{f: _selecting(f) for f in (np.squeeze, np.transpose, np.rollaxis, np.flip, np.repeat)},
+    **{
+        f: _ignoring_labels(f)
+        for f in (np.round, np.around, np.fix, np.isposinf, np.isneginf, np.ptp, np.argsort)
+    },
+    np.trim_zeros: _trim_zeros,
+}
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = a_min if min is None else min, a_max if max is None else max
+    if has_labels(type(a)):
+        return boxed(a).clip(low, high)
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+def call_with_labels(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a NumPy function that got pandas data."""
+    name = f"np.{function.__name__} of pandas data"
+    if function is np.clip or function is np.linalg.matmul:
+        return call_rule(name, _clip if function is np.clip else matmul, args, kwargs)
+    if function in _FUNCTIONS:
+        kwargs = dict(kwargs)
+        first, *rest = args or [kwargs.pop("a", None)]
+        if has_labels(type(first)):
+            return call_rule(name, _FUNCTIONS[function], (boxed(first), *rest), kwargs)
+        args = [first, *rest]
+    return call_function(function, without_labels(tuple(args)), without_labels_in(kwargs))

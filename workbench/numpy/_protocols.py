@@ -7,25 +7,30 @@ call it. If it cannot handle a traced value, that is an error: it is never reduc
 from __future__ import annotations
 
 import functools
+import opcode
 import operator
 import sys
 from collections.abc import Iterable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from workbench.core.errors import UnsupportedError
+from workbench.core.interpreter import Tracer
+from workbench.core.source import is_our_file
 from workbench.numpy import _pandas
-from workbench.numpy._convert import traced
+from workbench.numpy._convert import concrete_or_none, traced
+from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._dispatch import call_function, numpy_name, write_out
-from workbench.numpy._object_arrays import check_ordered
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._operators import handler
 from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
-from workbench.numpy._pandas_functions import call_with_labels
 from workbench.numpy._traced import PLAIN_TYPES, Array, Traced
 from workbench.numpy._ufuncs import apply_operator, call_ufunc
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_COMPARE = opcode.opmap["COMPARE_OP"]
 
 
 def _has_own_arithmetic(x: Any) -> bool:
@@ -69,6 +74,27 @@ def _has_priority(other: Any, name: str, x: Traced) -> bool:
     return is_object or getattr(other, "__array_priority__", 0) > 0
 
 
+def _check_ordered(x: Traced, other: Any, caller: FrameType) -> None:
+    """Raise if a function such as ``max`` or ``sort`` compares a NaN in an object array.
+
+    On objects those functions use only comparisons, so they do not propagate NaN as they do on
+    floats. A comparison that the user wrote is allowed.
+    """
+    value, code = x.value, caller.f_code
+    if not (isinstance(value, Tracer) and value.interpreter in in_object_arrays):
+        return
+    if code.co_code[caller.f_lasti] == _COMPARE or is_our_file(code.co_filename):
+        return
+    if any(
+        number is not None and np.isnan(number).any()
+        for number in map(concrete_or_none, (x, other))
+    ):
+        raise UnsupportedError(
+            "Plain NumPy holds these traced numbers as objects, whose order ignores a NaN.",
+            "Join them with np.stack, or use `import workbench.numpy as np`.",
+        )
+
+
 @handler
 def unary_operator(x: Any, name: str, ufunc: np.ufunc) -> Array:
     if type(x) is Traced:
@@ -85,7 +111,7 @@ def binary_operator(x: Any, other: Any, name: str, ufunc: np.ufunc, reflected: b
             return name == "ne"
         if type(other) in PLAIN_TYPES:
             if x.is_scalar and name in ("lt", "le", "gt", "ge"):
-                check_ordered(x, other, sys._getframe(2))  # the caller of __lt__
+                _check_ordered(x, other, sys._getframe(2))  # the caller of __lt__
             return apply_operator(ufunc, args)
     if _has_own_arithmetic(other) and not has_labels(type(other)):
         if type(x) is Labelled:
@@ -149,5 +175,5 @@ def dispatch_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
                 types = (type(part), np.ndarray)
                 return _delegate(part, "__array_function__", function, types, args, kwargs)
     if _holds_labels(given):
-        return call_with_labels(function, args, kwargs)
+        return _pandas.call_with_labels(function, args, kwargs)
     return call_function(function, tuple(args), kwargs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import FrameType, MethodType
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -48,19 +48,14 @@ def apparent_class(x: Any) -> type:
     return type(x) if is_pandas else plain_type(x)
 
 
-def is_probing(caller: FrameType, name: str) -> bool:
-    """Whether the caller is code that asks for the attribute `name` with hasattr or getattr."""
-    code = caller.f_code
-    asks = name in code.co_consts and ("hasattr" in code.co_names or "getattr" in code.co_names)
-    return asks and not is_our_file(code.co_filename)
-
-
 def check_has(x: Any, name: str) -> None:
     """Let ``hasattr(x, name)`` be false where the plain type lacks the attribute.
 
     Other code may still use it, so that ``x.shape`` works on any traced value.
     """
-    if is_probing(sys._getframe(2), name) and not hasattr(plain_type(x), name):
+    code = sys._getframe(2).f_code
+    asks = name in code.co_consts and ("hasattr" in code.co_names or "getattr" in code.co_names)
+    if asks and not is_our_file(code.co_filename) and not hasattr(plain_type(x), name):
         raise AttributeError(name)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -105,10 +106,8 @@ def reduceat(ufunc: Any, array: Array, indices: Any, axis: Any = 0, dtype: Any =
     for start in starts:
         if not 0 <= start < len(terms):
             raise index.bad_index(start, len(terms), axis)
-    ends = (
-        max(start + 1, end) for start, end in zip(starts, (*starts[1:], len(terms)), strict=False)
-    )
-    totals = [reduce(ufunc, terms[i:j], 0, a.dtype) for i, j in zip(starts, ends, strict=True)]
+    spans = itertools.pairwise([*starts, len(terms)])
+    totals = [reduce(ufunc, terms[i : max(i + 1, j)], 0, a.dtype) for i, j in spans]
     return np.stack(totals, axis) if totals else np.moveaxis(terms[:0], 0, axis)
 
 
