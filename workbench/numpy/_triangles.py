@@ -43,5 +43,5 @@ def diag(v: Array, k: Any = 0) -> Array:
 
 
 @implements_family(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, boxes=True)
-def indices_from(function: Any, arr: Array, *args: Any, **options: Any) -> Any:
+def indices_from(function: Any, /, arr: Array, *args: Any, **options: Any) -> Any:
     return function(np.broadcast_to(0, arr.shape), *args, **options)
