@@ -129,6 +129,12 @@ def test_a_new_n_loses_no_gradient(n, expected):
     assert run.state.optimizer_state.tallies == path(state, 0.0, [1.0] * 3)[0].tallies
 
 
+def test_accumulation_takes_a_const():
+    state = optim.setup(Chain(AccumGrad(wb.Const(2)), Descent(1.0)), 0.0)
+    state, p = optim.update(state, 0.0, 1.0)
+    assert (p, optim.update(state, p, 5.0)[1]) == (0.0, -3.0)
+
+
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [

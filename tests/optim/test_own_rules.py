@@ -126,6 +126,30 @@ def test_a_static_setting_may_steer_python_and_be_adjusted(first, second, use, b
     assert_allclose(end(fit(wb.load(tmp_path / "ts", ts), 3, backend)), end(expected), rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "count"), [(2, 3, lambda n: len(range(n))), ((0, 0), (0, 0, 0), len)]
+)
+def test_a_const_setting_stays_one_through_the_users_jit(first, second, count, tmp_path):
+    rule = rule_with(lambda self, g, m, p, _: (count(self.how) * g, m), how=wb.Const(first))
+    traced = []
+
+    @wb.jit
+    def step(state, p):
+        traced.append(None)
+        return optim.update(state, p, np.ones(2))
+
+    state, p = optim.setup(rule, np.zeros(2)), np.zeros(2)
+    for _ in range(2):
+        state, p = step(state, p)
+    wb.save(tmp_path / "state", state)
+    state, p = step(wb.load(tmp_path / "state", state), p)
+    before = len(traced)
+    state, p = step(wb.load(tmp_path / "state", state), p)
+    assert len(traced) == before
+    state, p = step(optim.adjust(state, how=second), p)
+    assert_allclose(optim.update(state, p, np.ones(2))[1], -(4 * 2 + 2 * 3))
+
+
 def test_each_rule_of_a_chain_checks_a_shared_name_by_its_own_range():
     assert wb.adjust(start(Anchored()), momentum=7).optimizer.momentum == 7
     ts = start(optim.Chain(Anchored(), optim.Momentum()))

@@ -1,6 +1,6 @@
 """Optimisers: rules, a state that mirrors the parameters, and the updates that use them."""
 
-from workbench.optim.adjusting import adjust, adjust_
+from workbench.optim.adjusting import adjust, adjust_, freeze_, thaw_
 from workbench.optim.built_in import (
     AdaGrad,
     Adam,
@@ -12,7 +12,6 @@ from workbench.optim.built_in import (
     RMSProp,
 )
 from workbench.optim.chains import AccumGrad, Chain, ClipGrad, ClipNorm, WeightDecay
-from workbench.optim.freezing import freeze_, thaw_
 from workbench.optim.rule import Rule
 from workbench.optim.schedules import cosine_decay, exponential_decay, step_decay, warmup
 from workbench.optim.settings import setting

@@ -1,6 +1,6 @@
 """Passes gradients through their rules: the one update behind `update` and the train step.
 
-It has two parts. In Python, `Progress` turns a parameter's rule and count into a *recipe*, the
+It has two parts. In Python, a `Slot` turns a parameter's rule and count into a *recipe*, the
 code to run, and a row of *numbers*, the settings and counts. `run_updates` then does the
 arithmetic. A compiled step holds only that, and takes the numbers as an input, so neither a new
 setting nor a schedule makes it trace again.
@@ -20,7 +20,7 @@ from workbench.guards.introspection import is_users_class
 from workbench.numpy._convert import unbox, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.calling import Moments, as_dtype, call_update
-from workbench.optim.chains import AccumGrad, ClipNorm, Tally
+from workbench.optim.chains import AccumGrad, ClipNorm
 from workbench.optim.rule import Rule
 from workbench.optim.settings import is_static
 
@@ -66,19 +66,12 @@ class Link(NamedTuple):
 Recipe: TypeAlias = tuple[Link, ...]
 
 
-def at_start(rule: Rule) -> Rule:
-    """A rule as its `init` sees it: with the settings of the first update, as `update` does."""
-    if type(rule).init.__module__.startswith(__package__):  # Ours read no setting there.
-        return rule
-    return Link.of(rule, None).rule(rule._numbers(0))
-
-
 def _as_python_number(x: Any, kind: type) -> Any:
     """A Python number has double precision in ``1 - beta``, yet keeps a float32 array float32."""
     return Traced(unbox_as(x, _DTYPES[kind]), weak=True) if type(x) is Traced else kind(x)
 
 
-class _Gate(Rule):
+class Gate(Rule):
     """Comes first in a recipe if `frozen` is traced, since Python cannot branch on it."""
 
     #: 1 if the rules that follow are to run, and else 0.
@@ -88,64 +81,14 @@ class _Gate(Rule):
         return np.where(self.due > 0, g, 0), None
 
 
-class _Accumulate(_Gate):
-    """The arithmetic of an `AccumGrad`, whose counts `Progress` keeps."""
+class _Accumulate(Gate):
+    """The arithmetic of an `AccumGrad`, whose counts the `Slot` keeps."""
 
     share: float
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
         total = state + g
         return self.share * total, (1 - self.due) * total
-
-
-class Progress(NamedTuple):
-    """A parameter's rules, and their counts."""
-
-    rules: tuple[Rule, ...]
-    structures: tuple[Structure | None, ...]
-    count: Any  # type: ignore[assignment]
-    tallies: tuple[Tally, ...]
-    frozen: Any
-
-    def recipe(self) -> Recipe:
-        """The code of an update. It is empty if the parameter is known to be frozen."""
-        links = map(Link.of, self.rules, self.structures)
-        if type(self.frozen) is Traced:
-            return Link(_Gate, (), None), *links
-        return () if self.frozen else tuple(links)
-
-    def after(self, updates: Any) -> tuple[Any, tuple[Tally, ...]]:
-        """The count and the tallies after so many more updates."""
-        if type(self.frozen) is Traced:
-            updates = updates * (self.frozen == 0)
-        elif self.frozen:
-            updates = 0
-        count = self.count + updates
-        if not self.tallies:
-            return count, ()
-        tallies = []
-        accumulators = (rule for rule in self.rules if type(rule) is AccumGrad)
-        for rule, tally in zip(accumulators, self.tallies, strict=True):
-            tallies.append(rule._tally_after(tally, updates))
-            updates = tallies[-1].released - tally.released
-        return count, tuple(tallies)
-
-    def numbers(self, done: int = 0) -> list[Any]:
-        """The settings and the count of each link, in the update that follows `done` more."""
-        row: list[Any] = []
-        due: Any = 1.0
-        count, tallies = self.after(done)
-        if type(self.frozen) is Traced:
-            row += (due := due * (self.frozen == 0)), count
-        for rule in self.rules:
-            if type(rule) is AccumGrad:
-                (held, count), tallies = tallies[0], tallies[1:]
-                due = due * (held + 1 >= rule.n)
-                row += due, due / (held + 1)
-            else:
-                row += rule._numbers(count)
-            row.append(count)
-        return row
 
 
 def same_kind(new: Array, old: Array) -> Array:
@@ -202,7 +145,7 @@ class ParameterUpdate:
         before, self._updated = tuple(self._moments[own]), own.stop
         self.step, after = call_update(rule, link.structure, self.step, before, self._value, count)
         self._moments[own] = map(self._if_due, after, before)
-        if isinstance(rule, _Gate):
+        if isinstance(rule, Gate):
             due: Array = rule.due > 0
             if type(due) is Traced:
                 self._due = due

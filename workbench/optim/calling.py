@@ -17,7 +17,7 @@ from workbench.core.trees import Structure, flatten, outline
 from workbench.core.values import describe
 from workbench.numpy._convert import unbox, unbox_as
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.rule import Rule
+from workbench.optim.rule import Rule, is_built_in
 from workbench.transforms.flat_tree import is_array
 
 Moments: TypeAlias = tuple[Array, ...]
@@ -66,9 +66,11 @@ def _described(x: Any) -> str:
 
 def _call(rule: Rule, method: str, arrays: list[Array], arguments: Any) -> Any:
     """Call a method on ``arguments(arrays)``, and refuse a write into any of the arrays."""
+    if is_built_in(function := getattr(rule, method)):
+        return function(*arguments(arrays))
     given = [Traced(x.value) if type(x) is Traced else read_only_view(x) for x in arrays]
     try:
-        result = getattr(rule, method)(*arguments(given))
+        result = function(*arguments(given))
     except ConcreteValueError as error:
         add_fix(error, _TRACED)
         raise

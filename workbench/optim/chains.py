@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
-from workbench.core.trees import Tree
+from workbench.core.trees import Const, Tree
 from workbench.numpy._traced import Array
 from workbench.optim.rule import Rule, check_rule
 from workbench.optim.settings import setting
@@ -60,14 +60,6 @@ class Chain(Rule):
 
     def _links(self) -> tuple[Rule, ...]:
         return self.rules
-
-    def _learning_rate(self, count: int) -> float | None:
-        for rule in self.rules:
-            if isinstance(rule, AccumGrad):
-                count //= rule.n
-            elif (rate := rule._learning_rate(count)) is not None:
-                return rate
-        return None
 
 
 class ClipGrad(Rule):
@@ -175,6 +167,10 @@ class AccumGrad(Rule):
     n: int = setting(within="[1, inf)")
 
     _is_special = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.n, Const):  # The counts are computed outside the traced update.
+            vars(self)["n"] = self.n.value
 
     def init(self, p: Array) -> Tree:
         return np.zeros_like(p)

@@ -86,14 +86,11 @@ class Commit:
     def set_slots(self, flat: FlatParameters, slots: Sequence[Slot]) -> None:
         """Plan to write what an update changes into the state from which `flat` was made."""
         for places, slot in zip(flat.places, slots, strict=True):
+            # An AccumGrad can have traced moments while its parameter is unchanged.
+            self._refuse_traced(flat, places[0], slot.moments)
             for place in places:
                 entry = flat.entries[place]
                 self.set(entry, count=slot.count, moments=slot.moments, tallies=slot.tallies)
-
-    def check_moments(self, flat: FlatParameters, slots: Sequence[Slot]) -> None:
-        """Refuse traced moments, which an AccumGrad can have while its parameter is unchanged."""
-        for places, slot in zip(flat.places, slots, strict=True):
-            self._refuse_traced(flat, places[0], slot.moments)
 
     def _refuse_traced(self, flat: FlatParameters, place: int, arrays: Sequence[Array]) -> None:
         if Traced in map(type, arrays):

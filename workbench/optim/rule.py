@@ -123,8 +123,7 @@ class Rule:
         return hash(self._values())
 
     def _values(self) -> tuple[Any, ...]:
-        values = (getattr(self, name) for name in self._declared)
-        return tuple(x.value if isinstance(x, Const) else x for x in values)
+        return tuple(x.value if isinstance(x, Const) else x for x in self._settings().values())
 
     def __repr__(self) -> str:
         shown = (
@@ -157,12 +156,6 @@ class Rule:
             elif not is_static(name, value):
                 found.append(setting.at(value, count) if callable(value) else value)
         return found
-
-    def _learning_rate(self, count: int) -> float | None:
-        """The learning rate after `count` updates, or None if the rule has none."""
-        if (lr := self._settings().get("lr")) is None:
-            return None
-        return float(self._declared["lr"].at(lr, count) if callable(lr) else lr)
 
 
 def _signature(kind: type, fields: tuple[dataclasses.Field[Any], ...]) -> inspect.Signature:
@@ -212,9 +205,13 @@ def _check_class(kind: type[Rule]) -> None:
             ) from None
 
 
+def is_built_in(class_or_method: Any) -> bool:
+    return str(getattr(class_or_method, "__module__", None)).startswith("workbench.optim.")
+
+
 def check_rule(rule: Any, what: str = "The optimiser") -> None:
     if isinstance(rule, type) and issubclass(rule, Rule):
-        prefix = "wb.optim." if rule.__module__.startswith(__package__) else ""
+        prefix = "wb.optim." if is_built_in(rule) else ""
         raise ArgumentTypeError(
             f"{what} is the class {rule.__name__}.", f"Call it, as in {prefix}{rule.__name__}(...)."
         )

@@ -42,11 +42,7 @@ def _root(squares: Array) -> Array:
 
 def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
     """Whether all squares are known to be in range. Under jit the numbers are not known."""
-    moment, gradient, eps = (
-        concrete_or_none(moment),
-        concrete_or_none(gradient),
-        concrete_or_none(eps),
-    )
+    moment, gradient, eps = map(concrete_or_none, (moment, gradient, eps))
     if moment is None or gradient is None or eps is None:
         return False
     small, large, *_ = _scales(gradient.dtype)

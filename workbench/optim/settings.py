@@ -87,6 +87,18 @@ def setting(default: Any = dataclasses.MISSING, *, within: str) -> Any:
     return dataclasses.field(default=default, metadata={"interval": Range(within).interval})
 
 
+class KeptConst(Const):
+    """The Const of a setting. A transform takes a plain one off, and the number is then traced."""
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, KeptConst):
+            return False
+        return type(self.value) is type(other.value) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
 def is_static(name: str, value: Any) -> bool:
     """Whether a trace depends on the value of a setting. Numbers and schedules are its inputs."""
     if type(value) is float or name == "lr":
@@ -113,8 +125,8 @@ class Setting:
             return value
         if isinstance(value, Const) and name != "lr":
             if isinstance(value.value, Hashable):
-                is_number = self._is_number
-                return Const(self.range.checked(name, value.value)) if is_number else value
+                bare = self.range.checked(name, value.value) if self._is_number else value.value
+                return value if is_static(name, bare) else KeptConst(bare)
         elif self._is_number:
             return self.range.checked(name, value)
         elif is_static(name, value):

@@ -13,11 +13,11 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeEr
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
 from workbench.core.values import describe
 from workbench.numpy._traced import Array, Traced
-from workbench.optim.applying import Progress, at_start
+from workbench.optim.applying import Gate, Link, Recipe
 from workbench.optim.calling import Moments, call_init
 from workbench.optim.chains import AccumGrad, Tally
 from workbench.optim.duplicated import DuplicatedTree, is_trainable, without_param
-from workbench.optim.rule import Rule, check_rule
+from workbench.optim.rule import Rule, check_rule, is_built_in
 from workbench.transforms.flat_tree import check_leaf, is_array, is_mutable_array, spec_of
 from workbench.transforms.states import StateCell, stateful_in
 
@@ -77,16 +77,57 @@ class Slot:
 
     def learning_rate(self, back: int = 0) -> float | None:
         """The rate of the next update, or of one `back` before it. None if the rule has no `lr`."""
-        return self.rule._learning_rate(max(self.count - back, 0))
+        count = max(self.count - back, 0)
+        for rule in self.rule._links():
+            if isinstance(rule, AccumGrad):
+                count //= rule.n
+            elif (lr := rule._settings().get("lr")) is not None:
+                return float(rule._declared["lr"].at(lr, count) if callable(lr) else lr)
+        return None
 
-    def progress(self) -> Progress:
-        return Progress(
-            self.rule._links(), self.form.structures, self.count, self.tallies, self.frozen
-        )
+    def recipe(self) -> Recipe:
+        """The code of an update. It is empty if the parameter is known to be frozen."""
+        links = map(Link.of, self.rule._links(), self.form.structures)
+        if type(self.frozen) is Traced:
+            return Link(Gate, (), None), *links
+        return () if self.frozen else tuple(links)
+
+    def _counts_after(self, updates: Any) -> tuple[Any, tuple[Tally, ...]]:
+        """The count and the tallies after so many more updates."""
+        if type(self.frozen) is Traced:
+            updates = updates * (self.frozen == 0)
+        elif self.frozen:
+            updates = 0
+        count = self.count + updates
+        if not self.tallies:
+            return count, ()
+        tallies = []
+        accumulators = (rule for rule in self.rule._links() if type(rule) is AccumGrad)
+        for rule, tally in zip(accumulators, self.tallies, strict=True):
+            tallies.append(rule._tally_after(tally, updates))
+            updates = tallies[-1].released - tally.released
+        return count, tuple(tallies)
+
+    def numbers(self, done: int = 0) -> list[Any]:
+        """The settings and the count of each link, in the update that follows `done` more."""
+        row: list[Any] = []
+        due: Any = 1.0
+        count, tallies = self._counts_after(done)
+        if type(self.frozen) is Traced:
+            row += (due := due * (self.frozen == 0)), count
+        for rule in self.rule._links():
+            if type(rule) is AccumGrad:
+                (held, count), tallies = tallies[0], tallies[1:]
+                due = due * (held + 1 >= rule.n)
+                row += due, due / (held + 1)
+            else:
+                row += rule._numbers(count)
+            row.append(count)
+        return row
 
     def after(self, updates: int, moments: Moments) -> Slot:
         """The slot after so many updates, which gave these moments."""
-        count, tallies = self.progress().after(updates)
+        count, tallies = self._counts_after(updates)
         return self.replaced(count=count, tallies=tallies, moments=moments)
 
     @property
@@ -150,11 +191,19 @@ def _can_be_tied(leaf: Any) -> bool:
 
 
 def _first_slot(rule: Rule, value: Array, tie: tuple[str, ...]) -> Slot:
-    states = [call_init(at_start(link), value) for link in rule._links()]
-    moments = tuple(moment for moments, _ in states for moment in moments)
-    has_shape = bool(moments) and np.shape(moments[0]) == np.shape(value)
-    tallies = tuple(Tally(0, 0) for link in rule._links() if isinstance(link, AccumGrad))
-    form = SlotForm(tie, tuple(structure for _, structure in states), has_shape)
+    moments: Moments = ()
+    tallies: tuple[Tally, ...] = ()
+    structures = []
+    for link in rule._links():
+        if isinstance(link, AccumGrad):
+            tallies += (Tally(0, 0),)
+        if not is_built_in(link.init):  # It may read the settings of the first update.
+            link = Link.of(link, None).rule(link._numbers(0))
+        own, structure = call_init(link, value)
+        moments += own
+        structures.append(structure)
+    has_shape = bool(moments) and moments[0].shape == np.shape(value)
+    form = SlotForm(tie, tuple(structures), has_shape)
     return Slot(rule=rule, count=0, moments=moments, tallies=tallies, frozen=False, form=form)
 
 
@@ -195,18 +244,19 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     check_rule(rule)
     ps = DuplicatedTree(ps).bare
     leaves, structure = flatten(ps)
-    leaves, names = list(map(without_param, leaves)), paths(structure, "ps")
+    leaves = list(map(without_param, leaves))
     parameters: dict[Any, list[int]] = {}
     for place, leaf in enumerate(leaves):
-        check_leaf(leaf, lambda: names[place])  # noqa: B023
+        check_leaf(leaf, lambda: paths(structure, "ps")[place])  # noqa: B023
         if is_trainable(leaf):
             parameters.setdefault(id(leaf) if _can_be_tied(leaf) else -place, []).append(place)
         elif is_array(leaf) and spec_of(leaf).dtype != bool:
             warn(
-                f"{names[place]} holds integers, so it will not be trained. Make it floats, or "
-                "if it is meant to stay as it is, wrap it in wb.Const."
+                f"{paths(structure, 'ps')[place]} holds integers, so it will not be trained. Make "
+                "it floats, or if it is meant to stay as it is, wrap it in wb.Const."
             )
     slots: list[Slot | None] = [None] * len(leaves)
+    names = paths(structure, "ps") if len(parameters) < len(leaves) else []  # for the ties
     for places in parameters.values():
         tie = tuple(names[place] for place in places) if len(places) > 1 else ()
         slot = _first_slot(rule, leaves[places[0]], tie)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.compiler.devices import numbers_off_gpu
+from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError, ShapeError
-from workbench.core.trees import Tree, flatten, flatten_like
+from workbench.core.trees import Tree, flatten, flatten_like, tree_map
 from workbench.numpy._traced import Array
-from workbench.optim.applying import ParameterUpdate, run_updates
+from workbench.optim.applying import ParameterUpdate, Recipe, guarded, run_updates, same_kind
+from workbench.optim.calling import Moments
 from workbench.optim.duplicated import FROM_SHADOW, DuplicatedTree
 from workbench.optim.in_place import Commit
-from workbench.optim.on_gpu import run_updates_on_gpu
 from workbench.optim.slots import FlatParameters, Slot
+from workbench.transforms.calling import Function
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
 
@@ -24,7 +28,7 @@ def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
     if structure != flat.structure and structure.is_prefix(flat.structure):
         subtrees = structure.flatten_up_to(flat.parameters(flat.values))
         grads = structure.unflatten(
-            _nones_like(subtree) if part is None else part
+            tree_map(lambda _: None, subtree) if part is None else part
             for part, subtree in zip(parts, subtrees, strict=True)
         )
     leaves = flatten_like(flat.structure, grads, "the gradients", "ps")
@@ -46,9 +50,32 @@ def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
     return leaves
 
 
-def _nones_like(tree: Tree) -> Tree:
-    leaves, structure = flatten(tree)
-    return structure.unflatten([None] * len(leaves))
+@functools.lru_cache(maxsize=16)
+def _compiled(recipes: tuple[Recipe, ...], rows: tuple[int, ...]) -> Function:
+    run = guarded(recipes)
+
+    def update(table: Array, arrays: list[Any]) -> list[tuple[Array, Moments]]:
+        each = zip(recipes, rows, arrays, strict=True)
+        return run([ParameterUpdate(recipe, table[row], *rest) for recipe, row, rest in each])
+
+    return jit(update, device="cuda")
+
+
+def _run_on_gpu(updates: Sequence[tuple[Any, ...]]) -> list[tuple[Array, Moments]]:
+    """`run_updates` as a plan, which a GPU needs, from the arguments of each `ParameterUpdate`."""
+    recipes, numbers, _, values, _ = zip(*updates, strict=True)
+    # Equal numbers share a row, and so the kernels that compute with them.
+    distinct: dict[tuple[float, ...], int] = {}
+    rows = [distinct.setdefault(tuple(numbers_off_gpu(row)), len(distinct)) for row in numbers]
+    table = np.zeros((len(distinct), max(map(len, distinct))))  # One array goes up in one copy.
+    for row, i in distinct.items():
+        table[i, : len(row)] = row
+    compiled = _compiled(recipes, tuple(rows))
+    results = numbers_off_gpu(compiled(table, [each[2:] for each in updates]))
+    return [
+        (new if new.ndim else same_kind(new, old), after)
+        for (new, after), old in zip(results, values, strict=True)
+    ]
 
 
 def updated(flat: FlatParameters, gradients: Sequence[Any]) -> tuple[list[Slot], list[Array]]:
@@ -58,11 +85,10 @@ def updated(flat: FlatParameters, gradients: Sequence[Any]) -> tuple[list[Slot],
     pending: dict[int, tuple[Any, ...]] = {}
     for i, (places, slot) in enumerate(zip(flat.places, slots, strict=True)):
         parts = [gradients[place] for place in places if gradients[place] is not None]
-        progress = slot.progress()
-        if parts and (recipe := progress.recipe()):
-            pending[i] = recipe, progress.numbers(), slot.moments, values[i], parts
+        if parts and (recipe := slot.recipe()):
+            pending[i] = recipe, slot.numbers(), slot.moments, values[i], parts
     if is_for_gpu and pending:
-        results = run_updates_on_gpu(list(pending.values()))
+        results = _run_on_gpu(list(pending.values()))
     else:
         results = run_updates([ParameterUpdate(*each) for each in pending.values()])
     for i, (value, moments) in zip(pending, results, strict=True):
@@ -120,8 +146,7 @@ def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tre
     flat = FlatParameters(state, tree.bare)
     slots, values = updated(flat, gradient_leaves(flat, tree.gradients(grads)))
     commit = Commit("update")
-    commit.check_moments(flat, slots)
-    commit.set_parameters(flat, tree.bare, values)
     commit.set_slots(flat, slots)
+    commit.set_parameters(flat, tree.bare, values)
     commit.run()
     return state, ps

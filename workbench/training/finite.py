@@ -16,6 +16,7 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.applying import Recipe
 from workbench.optim.calling import Moments
+from workbench.optim.rule import is_built_in
 from workbench.optim.slots import FlatParameters, Slot
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_array, is_on_gpu
@@ -145,7 +146,7 @@ def _first_non_finite(leaf: Any) -> Any:
 def _or_the_rule(fix: str, slot: Slot) -> str:
     """The usual fix, unless a rule of the user's may be at fault."""
     for kind in map(type, slot.rule._links()):
-        if not kind.__module__.startswith(optim.__name__):
+        if not is_built_in(kind):
             return f"{_AT_ZERO[:-1]}, in {kind.__name__}.update. Or lower the learning rate."
     return fix
 

@@ -101,7 +101,7 @@ def fit(
     batches = batch_stream(data, int(ts.step), epochs, until)
     if background:  # The notebook goes on, and may give the objective's names other values.
         slots = slots_of(ts.optimizer_state)[0]
-        rules = users_code(slot.progress().recipe() for slot in slots if slot is not None)
+        rules = users_code(slot.recipe() for slot in slots if slot is not None)
         objective = Pinned(
             objective, [ts.model, *rules], writers=filter(callable, [data, *callbacks])
         )

@@ -19,13 +19,7 @@ from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
-from workbench.optim.applying import (
-    ParameterUpdate,
-    Progress,
-    Recipe,
-    guarded,
-    same_kind,
-)
+from workbench.optim.applying import ParameterUpdate, Recipe, guarded, same_kind
 from workbench.optim.calling import Moments
 from workbench.optim.slots import FlatParameters, Slot
 from workbench.training.backend_gradients import backend_gradients, given_gradients
@@ -113,9 +107,9 @@ def _python_numbers_kept(new: Tree, old: Tree) -> Tree:
     )
 
 
-def _grouped(slots: Sequence[Slot]) -> tuple[list[Progress], list[int]]:
-    """The different rules and counts among the slots, and which of them each slot has."""
-    groups: list[Progress] = []
+def _grouped(slots: Sequence[Slot]) -> tuple[list[Slot], list[int]]:
+    """One slot for each different rule and count, and which of those each slot is like."""
+    groups: list[Slot] = []
     rules: dict[int, Any] = {}
     found: dict[Any, int] = {}
     rows = []
@@ -128,7 +122,7 @@ def _grouped(slots: Sequence[Slot]) -> tuple[list[Progress], list[int]]:
         key = rules[id(slot.rule)], *map(_identity, numbers)
         rows.append(found.setdefault(key, len(groups)))
         if rows[-1] == len(groups):
-            groups.append(slot.progress())
+            groups.append(slot)
     return groups, rows
 
 

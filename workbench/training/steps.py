@@ -57,12 +57,11 @@ def _writes_into(
 ) -> Commit:
     """The writes of one update into `ts`, from which `flat` was made."""
     commit = Commit(pure)
-    commit.check_moments(flat, slots)
+    commit.set_slots(flat, slots)
     if any(values[i] is not flat.values[i] for i in ts._shared):
         commit.set(ts, parameters=copied(flat.parameters(values)), _shared=frozenset())
     else:
         commit.set_parameters(flat, ts.parameters, values)
-    commit.set_slots(flat, slots)
     commit.set(ts, step=ts.step + 1)
     return commit
 

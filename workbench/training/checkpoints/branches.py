@@ -206,7 +206,7 @@ def branch_of(value: Any, where: str) -> Branch | None:
         case Duplicated():
             return _wrapper("Duplicated", _duplicated, val=value.val, dval=value.dval)
         case Const():
-            return _wrapper("Const", Const, value=value.value)
+            return _wrapper("Const", type(value), value=value.value)
         case Param():
             return _wrapper("Param", Param, value=value.value)
     return _registered(value)
