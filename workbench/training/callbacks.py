@@ -19,17 +19,6 @@ from workbench.training.train_state import as_count
 _SECONDS_BETWEEN_DRAWS = 0.1
 
 
-def _check(callback: Any) -> None:
-    if isinstance(callback, type):
-        raise ArgumentTypeError(
-            f"A callback is the class {callback.__name__}.", f"Write {callback.__name__}()."
-        )
-    if not callable(callback):
-        raise ArgumentTypeError(
-            f"A callback is a {type(callback).__name__}.", "Give a function that takes the run."
-        )
-
-
 def _is_ours(callback: Any) -> bool:
     return isinstance(callback, Callback) and not is_users_class(type(callback))
 
@@ -49,7 +38,14 @@ class _Every(Callback):
     """Calls a function or a Callback at every `n`-th step. It also wraps each of the user's."""
 
     def __init__(self, n: int, callback: Callable[[Run], Any]) -> None:
-        _check(callback)
+        if isinstance(callback, type):
+            raise ArgumentTypeError(
+                f"A callback is the class {callback.__name__}.", f"Write {callback.__name__}()."
+            )
+        if not callable(callback):
+            raise ArgumentTypeError(
+                f"A callback is a {type(callback).__name__}.", "Give a function that takes the run."
+            )
         self._n, self._callback = n, callback
         self._hooks = callback if isinstance(callback, Callback) else Callback()
         self.order, self.shows_run = self._hooks.order, self._hooks.shows_run

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Mapping
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
-from workbench.training.resuming import ResumeInfo, StoppingState
+from workbench.training.history import ResumeInfo, StoppingState
 from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState, as_count
 from workbench.training.validation import checksum_behind

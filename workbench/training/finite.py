@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,14 +51,6 @@ class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
     state: TrainState
     data: Any = None
     run: Any = None
-
-
-def sum_of_all(arrays: Iterable[Array]) -> Array:
-    """One number that is finite only if all the arrays are. It costs one pass over them.
-
-    A sum can also overflow, so `diagnose` checks each array if it is not finite.
-    """
-    return sum(map(np.sum, arrays))
 
 
 #: With these rules, a NaN or an inf in the gradient always reaches the parameter. So does one in a

@@ -12,15 +12,13 @@ from workbench.derivatives.built_in import AutoReverse
 from workbench.guards.pinning import Pinned
 from workbench.optim.applying import users_code
 from workbench.optim.slots import slots_of
-from workbench.training.batch_order import batch_stream
+from workbench.training.batching import batch_stream
 from workbench.training.callbacks import prepared
 from workbench.training.objective import check_call
 from workbench.training.run import Run
 from workbench.training.stepper import Stepper
-from workbench.training.train_state import TrainState, check_train_state
+from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function
-
-_CALL = "fit(objective, ts, data)"
 
 
 def fit(
@@ -86,8 +84,7 @@ def fit(
     >>> run.state.step, run.state.parameters["weight"].round(3)
     (80, array([[3.]], dtype=float32))
     """
-    check_call(backend, objective, _CALL)
-    check_train_state(ts, _CALL)
+    check_call(backend, objective, ts, "fit(objective, ts, data)")
     if inside_transform():
         raise UnsupportedError(
             "fit cannot run under a transform.", "Write the loop with wb.single_train_step."

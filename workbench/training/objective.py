@@ -1,10 +1,10 @@
-"""Differentiates an objective, and checks what it returns."""
+"""Differentiates an objective, or has the backend do so, and checks what either returns."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +26,9 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.optim.calling import definition_of
 from workbench.optim.slots import FlatParameters
+from workbench.optim.updates import gradient_leaves
 from workbench.training.batch_data import check_frames, for_compiling, with_traceable_floats
-from workbench.training.train_state import copied
+from workbench.training.train_state import TrainState, check_train_state, copied
 from workbench.transforms.calling import Function, call
 from workbench.transforms.derived import without_derived
 from workbench.transforms.flat_tree import is_array
@@ -58,7 +59,7 @@ class Layout(NamedTuple):
         return self.structure.unflatten(leaves)
 
 
-def check_call(backend: Any, objective: Any, call: str) -> None:
+def check_call(backend: Any, objective: Any, ts: Any, call: str) -> None:
     if not isinstance(backend, Backend):
         found = f"the class {backend.__name__}" if isinstance(backend, type) else name_of(backend)
         raise ArgumentTypeError(
@@ -72,6 +73,7 @@ def check_call(backend: Any, objective: Any, call: str) -> None:
             f"The objective is a {type(objective).__name__}, not a function.",
             f"Call wb.{call}, where {_CONTRACT}",
         )
+    check_train_state(ts, call)
 
 
 def call_objective(objective: Function, *args: Any) -> tuple[Array, Tree, Tree]:
@@ -154,7 +156,6 @@ def gradient_function(
     def gradient(values: list[Array], fixed: list[Any], st: Tree, data: Any) -> tuple[Any, ...]:
         pairs = zip(values, layout.places, strict=True)
         trained = [[value] * len(places) for value, places in pairs]
-        data = data if backend.compile else with_traceable_floats(data)
         (loss, (st, stats)), gradients = differentiated(trained, fixed, st, data)
         if not backend.compile:  # They may hold the batch, which a loader may fill again.
             st, stats = copied((st, stats))
@@ -164,29 +165,57 @@ def gradient_function(
     return gradient
 
 
+def backend_gradients(
+    backend: Backend, objective: Function, data: Any, ts: TrainState, flat: FlatParameters
+) -> tuple[list[list[Array]], Array, Tree, Tree]:
+    """Give ``(gradients, loss, st, stats)``, as the result of `gradient_function` does."""
+    method = f"{type(backend).__name__}.compute_gradients"
+    match backend.compute_gradients(objective, data, ts):
+        case (grads, loss, stats, TrainState() as new) if is_array(loss) and not np.ndim(loss):
+            # The backend may keep what it returns, and fill it again in the next step.
+            grads, loss, states, stats = copied((grads, loss, new.states, stats))
+        case _:
+            raise ArgumentTypeError(
+                f"{method} did not return (grads, loss, stats, ts).",
+                "Return those four, as wb.compute_gradients does, with one number for the loss.",
+            )
+    leaves = gradient_leaves(flat, grads)
+    for place in (place for places in flat.places for place in places):
+        if leaves[place] is None:
+            raise ArgumentTypeError(
+                f"{method} gave None for the gradient of {flat.name(place)}.",
+                "Give an array. To leave a parameter as it is, use wb.optim.freeze_.",
+            )
+    return [[leaves[place] for place in places] for places in flat.places], loss, states, stats
+
+
 def plain_loss(objective: Function, model: Any, ps: Tree, st: Tree, data: Any) -> Array:
     """The objective's loss with no transform, on copies of the parameters and states."""
     return call_objective(objective, model, *copied(off_gpu((ps, st))), data)[0]
 
 
-def call_compiled(compiled: Function, *args: Any, loss_of: Callable[[Any], Array]) -> Any:
-    """Call a jitted function of ours, whose last argument is the data, with frames as arrays.
+def call_on_batch(
+    backend: Backend, function: Function, args: Sequence[Any], data: Any, loss_of: Function
+) -> Any:
+    """Call a function from a `StepCache` on `args` and a batch, converted as the backend needs.
 
-    `loss_of` gives the `plain_loss` for some data. From a GPU, single numbers such as the loss
+    `loss_of` gives the `plain_loss` for a batch. From a GPU, single numbers such as the loss
     come to the host, and arrays stay.
     """
-    data, has_frames = for_compiling(args[-1])
-    if not has_frames:
-        return _call_explained(compiled, *args[:-1], data)
+    if not backend.compile:
+        return function(*args, with_traceable_floats(data))
+    batch, has_frames = for_compiling(data)
     try:
-        results = _call_explained(compiled, *args[:-1], data)
+        results = _call_explained(function, *args, batch)
     except (IndexError, AttributeError) as error:
-        error.add_note(
-            "A compiled step gets each data frame as a plain array. To pick columns by name, "
-            "pass a dict of them, or train with backend=AutoReverse()."
-        )
+        if has_frames:
+            error.add_note(
+                "A compiled step gets each data frame as a plain array. To pick columns by name, "
+                "pass a dict of them, or train with backend=AutoReverse()."
+            )
         raise
-    check_frames(compiled, loss_of, args[-1])
+    if has_frames:
+        check_frames(function, loss_of, data)
     return results
 
 

@@ -13,8 +13,7 @@ import numpy as np
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
-from workbench.training.history import History
-from workbench.training.resuming import ResumeInfo
+from workbench.training.history import History, ResumeInfo
 from workbench.training.stepper import Carry, Stepper
 from workbench.training.train_state import TrainState, read_only
 from workbench.transforms.calling import Function

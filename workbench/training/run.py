@@ -17,11 +17,10 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
 from workbench.derivatives.built_in import AutoReverse
 from workbench.optim.in_place import Commit
 from workbench.optim.settings import Rate
-from workbench.training.batch_order import BatchStream, Item
+from workbench.training.batching import BatchStream, Item
 from workbench.training.finite import non_finite_error
-from workbench.training.history import History, add_scalars
+from workbench.training.history import History, ResumeInfo, add_scalars
 from workbench.training.record import PickledRun, Position, RunRecord
-from workbench.training.resuming import ResumeInfo
 from workbench.training.stepper import Stepper, StepResult
 from workbench.training.train_state import TrainState, with_settings
 
@@ -176,7 +175,7 @@ class Run:
     @classmethod
     def _loaded(cls, ts: TrainState, history: dict[str, np.ndarray], status: str) -> Run:
         """A run that has ended. It makes no steps, so any function serves as its objective."""
-        run = cls(Stepper(AutoReverse(), print, ts), BatchStream(iter(()), None), (), False)
+        run = cls(Stepper(AutoReverse(), print, ts), (iter(()), None), (), False)
         rows = len(history["step"])
         latest = {name: column[-1].item() for name, column in history.items()} if rows else {}
         run._position = run._position._replace(rows=rows, latest=latest)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+from workbench.compiler.jit import jit
 from workbench.core.errors import warn
 from workbench.core.interpreter import name_of
 from workbench.core.locks import fork_safe_lock
+from workbench.derivatives.backends import Backend
 from workbench.guards.pinning import Pinned
 from workbench.guards.wrappers import Guarded
 from workbench.transforms.calling import Function
@@ -34,8 +36,8 @@ class _Entry:
     kind: str
     objective: Function
     model: Any
-    #: The backend and the layout of the parameters.
-    key: tuple[Any, ...]
+    #: The backend, and what else the function was made from.
+    key: tuple[Backend, Any]
     compiled: Function
     reused: bool
 
@@ -56,13 +58,20 @@ class StepCache(Guarded):
     def get(
         self,
         kind: str,
+        backend: Backend,
         objective: Function,
         model: Any,
-        key: tuple[Any, ...],
-        build: Callable[[], Function],
+        key: Any,
+        make: Callable[[], Function],
         is_reused: bool = False,
     ) -> Function:
-        """The cached function, or else the result of `build`. `is_reused` says that a loop asks."""
+        """What `make` gives, compiled and cached if the backend compiles.
+
+        `key` is all else that it depends on. `is_reused` says that a loop asks.
+        """
+        if not backend.compile:
+            return make()
+        key = backend, key
         with self._lock:
             for entry in reversed(self._entries):
                 fits = entry.kind == kind and entry.has_objective(objective) and entry.key == key
@@ -70,7 +79,8 @@ class StepCache(Guarded):
                     entry.reused = True
                     break
             else:
-                entry = _Entry(kind, objective, model, key, build(), reused=is_reused)
+                compiled = jit(make(), device=backend.device)
+                entry = _Entry(kind, objective, model, key, compiled, reused=is_reused)
             self._entries = [*(other for other in self._entries if other is not entry), entry]
             del self._entries[:-_MOST_ENTRIES]
             if not entry.reused:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compiler.devices import numbers_off_gpu, to_device
-from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.backends import Backend
@@ -22,16 +21,20 @@ from workbench.numpy._traced import Array
 from workbench.optim.applying import ParameterUpdate, Recipe, guarded, same_kind
 from workbench.optim.calling import Moments
 from workbench.optim.slots import FlatParameters, Slot
-from workbench.training.backend_gradients import backend_gradients, given_gradients
 from workbench.training.finite import (
     arrays_to_check,
     changed_states,
     diagnose,
     diagnose_states,
     floats_in,
-    sum_of_all,
 )
-from workbench.training.objective import Layout, call_compiled, gradient_function, plain_loss
+from workbench.training.objective import (
+    Layout,
+    backend_gradients,
+    call_on_batch,
+    gradient_function,
+    plain_loss,
+)
 from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function
 from workbench.transforms.states import StateCell, StateChanges
@@ -88,12 +91,18 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[in
             for (i, recipe), result in zip(recipes.items(), results, strict=True):
                 checked += arrays_to_check(recipe, gradients[i], *result)
             checked += changed_states(before, floats_in(st)).values() if before else ()
-            total = sum_of_all(checked)
+            # It is finite only if they all are. It can also overflow, so `diagnose` checks again.
+            total = sum(map(np.sum, checked))
         values = [value for value, _ in results]
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
     step.__name__ = step.__qualname__ = f"train_step({gradient.__name__})"
     return step
+
+
+def given_gradients(values: list[Array], fixed: list[Any], st: Tree, given: Any) -> tuple[Any, ...]:
+    """The gradient function of a step that gets ``(gradients, loss)`` in place of its data."""
+    return *given, None, None
 
 
 def _python_numbers_kept(new: Tree, old: Tree) -> Tree:
@@ -161,25 +170,15 @@ class Stepper:
 
         self._uses_backend = backend._takes_over_training
 
-        def plain() -> Function:
+        def make() -> Function:
             if self._uses_backend:
                 return _step_function(given_gradients, recipes, rows)
             gradient = gradient_function(backend, objective, ts.model, layout)
             return _step_function(gradient, recipes, rows)
 
         self._traced = inside_transform()
-        self._compiled = backend.compile
-        if self._compiled:
-            self._step = ts._cache.get(
-                "step",
-                objective,
-                ts.model,
-                (backend, layout, recipes, rows),
-                lambda: jit(plain(), device=backend.device),
-                is_reused,
-            )
-        else:
-            self._step = plain()
+        key = layout, recipes, rows
+        self._step = ts._cache.get("step", backend, objective, ts.model, key, make, is_reused)
 
     def _numbers(self, done: int) -> Array:
         """The table of settings and counts. Schedules run here, in Python, so they may branch."""
@@ -214,8 +213,8 @@ class Stepper:
 
     def advance(self, carry: Carry, data: Any) -> StepResult:
         """Compute the step that follows `carry`, and change nothing."""
-        if self._compiled and not self._uses_backend:  # jit refuses to change a captured layer.
-            return self._advance(carry, data)
+        if self.backend.compile and not self._uses_backend:
+            return self._advance(carry, data)  # jit refuses to change a captured layer.
         changes = StateChanges()
         with StateChanges().undone(), changes.logged():
             result = self._advance(carry, data)
@@ -230,18 +229,15 @@ class Stepper:
         if self._uses_backend:
             results = self._with_backends_gradients(carry, data)
         else:
-            args = values, moments, self._fixed, states, self._numbers(done), data
-            if self._compiled:
-                loss_of = functools.partial(self._plain_loss, carry)
-                results = call_compiled(self._step, *args, loss_of=loss_of)
-            else:
-                results = self._step(*args)
+            args = values, moments, self._fixed, states, self._numbers(done)
+            loss_of = functools.partial(self._plain_loss, carry)
+            results = call_on_batch(self.backend, self._step, args, data, loss_of)
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
             new, moments = self._merged(values, new), self._merged(carry.moments, moments)
         for i in self._scalars:
             new[i] = same_kind(new[i], values[i])
-        if self._has_python_numbers and self._compiled:
+        if self._has_python_numbers and self.backend.compile:
             states = _python_numbers_kept(states, carry.states)
         problem, needs_check = None, self._traced or not math.isfinite(total)
         if needs_check:

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.jit import jit
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
 from workbench.optim.in_place import Commit
 from workbench.optim.slots import FlatParameters, Slot
 from workbench.optim.updates import gradient_leaves, updated
-from workbench.training.backend_gradients import backend_gradients
 from workbench.training.finite import diagnose, non_finite_error
 from workbench.training.objective import (
     Layout,
-    call_compiled,
+    backend_gradients,
+    call_on_batch,
     check_call,
     gradient_function,
     plain_loss,
@@ -28,12 +27,6 @@ from workbench.training.stepper import Stepper, StepResult
 from workbench.training.train_state import TrainState, check_train_state, copied
 from workbench.transforms.calling import Function
 from workbench.transforms.flat_tree import is_mutable_array
-
-
-def _check(name: str, backend: Any, objective: Any, ts: Any) -> None:
-    call = f"{name}(backend, objective, data, ts)"
-    check_call(backend, objective, call)
-    check_train_state(ts, call)
 
 
 def _with_values(ts: TrainState, flat: FlatParameters, values: Sequence[Array]) -> TrainState:
@@ -96,28 +89,17 @@ def compute_gradients(
     >>> wb.compute_gradients(wb.AutoReverse(), objective, 1.0, ts)[:2]
     (array([4.]), np.float64(4.0))
     """
-    _check("compute_gradients", backend, objective, ts)
+    check_call(backend, objective, ts, "compute_gradients(backend, objective, data, ts)")
     flat = FlatParameters(ts.optimizer_state, ts.parameters)
     layout = Layout.of(flat)
-    args = flat.values, flat.fixed(), ts.states, data
-
-    def plain() -> Function:
-        return gradient_function(backend, objective, ts.model, layout)
-
     if backend._takes_over_training:
         gradients, loss, states, stats = backend_gradients(backend, objective, data, ts, flat)
-    elif backend.compile:
-        compiled = ts._cache.get(
-            "gradient",
-            objective,
-            ts.model,
-            (backend, layout),
-            lambda: jit(plain(), device=backend.device),
-        )
-        loss_of = functools.partial(plain_loss, objective, ts.model, ts.parameters, ts.states)
-        gradients, loss, states, stats = call_compiled(compiled, *args, loss_of=loss_of)
     else:
-        gradients, loss, states, stats = plain()(*args)
+        make = functools.partial(gradient_function, backend, objective, ts.model, layout)
+        gradient = ts._cache.get("gradient", backend, objective, ts.model, layout, make)
+        args = flat.values, flat.fixed(), ts.states
+        loss_of = functools.partial(plain_loss, objective, ts.model, ts.parameters, ts.states)
+        gradients, loss, states, stats = call_on_batch(backend, gradient, args, data, loss_of)
     new = ts._with(states=states, optimizer_state=flat.copy_of_state())
     return layout.tree(gradients), loss, stats, _with_values(new, flat, flat.values)
 
@@ -178,7 +160,7 @@ def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
 def _checked_step(
     backend: Backend, objective: Function, data: Any, ts: TrainState
 ) -> tuple[Stepper, StepResult]:
-    _check("single_train_step", backend, objective, ts)
+    check_call(backend, objective, ts, "single_train_step(backend, objective, data, ts)")
     stepper = Stepper(backend, objective, ts)
     result = stepper.advance(stepper.start, data)
     if result.problem:

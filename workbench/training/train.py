@@ -14,7 +14,7 @@ from workbench.derivatives.shadows import Duplicated
 from workbench.optim.built_in import Descent
 from workbench.optim.in_place import Commit
 from workbench.optim.slots import FlatParameters
-from workbench.training.batch_order import Item, batch_stream
+from workbench.training.batching import Item, batch_stream
 from workbench.training.callbacks import prepared
 from workbench.training.objective import check_loss
 from workbench.training.record import Position

@@ -30,7 +30,7 @@ from workbench.optim.in_place import Commit
 from workbench.optim.rule import Rule, check_rule
 from workbench.optim.settings import Rate
 from workbench.optim.slots import FlatParameters, slots_of
-from workbench.training.resuming import ResumeInfo
+from workbench.training.history import ResumeInfo
 from workbench.training.step_cache import StepCache, same_model
 from workbench.transforms.flat_tree import is_mutable_array
 from workbench.transforms.states import stateful_in
@@ -121,15 +121,13 @@ class TrainState:
                     f"A TrainState has no field {name!r}.", f"Use one of: {', '.join(_FIELDS)}."
                 )
         _check_parameters(fields.get("parameters"))
-        if "step" in fields:
-            fields["step"] = as_count(fields["step"], "step")
         if "optimizer" in fields:
             check_rule(fields["optimizer"])
             if "optimizer_state" not in fields:
                 ps = fields.get("parameters", self.parameters)
                 fields["optimizer_state"] = optim.setup(fields["optimizer"], ps)
         if "step" in fields:
-            fields["_resume_info"] = ResumeInfo()
+            fields.update(step=as_count(fields["step"], "step"), _resume_info=ResumeInfo())
         elif fields.keys() & {"model", "parameters", "optimizer"}:
             fields["_resume_info"] = self._resume_info._replace(stopping=())
         return self._with(**fields)._independent()
@@ -144,9 +142,7 @@ class TrainState:
 
     def _independent(self) -> TrainState:
         """An equal TrainState, such that a step in place on one of the two leaves the other."""
-        flat = FlatParameters(
-            self.optimizer_state, self.parameters
-        )  # Raises if the two do not fit.
+        flat = FlatParameters(self.optimizer_state, self.parameters)  # It checks that they fit.
         ps, st = copied((self.parameters, self.states))
         slots = flat.copy_of_state()  # Moments are replaced by a step, never written into.
         return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
@@ -154,11 +150,10 @@ class TrainState:
     def _deep_copy(self) -> TrainState:
         """A copy with moments of its own too, on the host, in case a GPU has no memory left."""
         flat = FlatParameters(self.optimizer_state, self.parameters)
-        slots = flat.state(
-            [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in flat.slots]
-        )
+        slots = [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in flat.slots]
         ps, st = copied(off_gpu((self.parameters, self.states)))
-        return self._with(parameters=ps, states=st, optimizer_state=slots, _shared=frozenset())
+        state = flat.state(slots)
+        return self._with(parameters=ps, states=st, optimizer_state=state, _shared=frozenset())
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise UnsupportedAttributeError(

@@ -12,18 +12,14 @@ import numpy as np
 
 from workbench import nn
 from workbench.compiler.devices import off_gpu
-from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
-from workbench.derivatives.backends import Backend
-from workbench.training.batch_data import with_traceable_floats
-from workbench.training.batch_order import check_data
-from workbench.training.batching import Batches
+from workbench.training.batching import Batches, check_data
 from workbench.training.history import scalars
-from workbench.training.objective import call_compiled, call_objective, plain_loss
+from workbench.training.objective import call_objective, call_on_batch, plain_loss
 from workbench.training.run import Callback, Run
-from workbench.training.train_state import TrainState, copied
+from workbench.training.train_state import copied
 from workbench.transforms.calling import Function, without_const
 from workbench.transforms.flat_tree import is_array, is_labelled
 
@@ -34,9 +30,9 @@ def _rows(batch: Any) -> int:
     return next((leaf.shape[0] for leaf in leaves if getattr(leaf, "ndim", 0)), 1)
 
 
-def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
-    """Make ``(ps, st, batch) -> (loss, stats)``, compiled if the backend compiles."""
-    checked = functools.partial(call_objective, objective, ts.model)
+def _measure(objective: Function, model: Any) -> Function:
+    """Make ``(ps, st, batch) -> (loss, stats)``."""
+    checked = functools.partial(call_objective, objective, model)
 
     def measure(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
         # An objective that writes into its parameters or states must not change those of the run.
@@ -44,16 +40,7 @@ def _measure(backend: Backend, objective: Function, ts: TrainState) -> Function:
         return loss, stats
 
     measure.__name__ = name_of(objective)
-    if not backend.compile:
-        return lambda ps, st, batch: measure(ps, st, with_traceable_floats(batch))
-    build = functools.partial(jit, measure, device=backend.device)
-    compiled = ts._cache.get("validation", objective, ts.model, (backend,), build, is_reused=True)
-
-    def call(ps: Tree, st: Tree, batch: Any) -> tuple[Any, Tree]:
-        loss_of = functools.partial(plain_loss, objective, ts.model, ps, st)
-        return call_compiled(compiled, ps, st, batch, loss_of=loss_of)
-
-    return call
+    return measure
 
 
 class Validation(Callback):
@@ -119,14 +106,17 @@ class Validation(Callback):
     def __call__(self, run: Run) -> dict[str, float]:
         record = run.record
         objective = record.objective if self._objective is None else self._objective
-        ts = record.state
-        measure = _measure(record.backend, objective, ts)
-        st = nn.testmode(ts.states)
+        ts, backend = record.state, record.backend
+        model = ts.model
+        make = functools.partial(_measure, objective, model)
+        measure = ts._cache.get("validation", backend, objective, model, (), make, is_reused=True)
+        args = ts.parameters, nn.testmode(ts.states)
+        loss_of = functools.partial(plain_loss, objective, model, *args)
         sums: dict[str, float] = defaultdict(float)
         weights: dict[str, int] = defaultdict(int)
         for batch in self._data:
             if rows := _rows(batch):
-                loss, stats = measure(ts.parameters, st, batch)
+                loss, stats = call_on_batch(backend, measure, args, batch, loss_of)
                 found = {"loss": float(loss)}
                 for name, number in {**found, **scalars(stats), **found}.items():
                     sums[name] += rows * number

@@ -1,1 +1,1 @@
-"""Checkpoints: `storing` turns a tree into nodes, `file` keeps them, and `restoring` reads them."""
+"""Checkpoints: `nodes` turns a tree into nodes and back, and `file` keeps those on disk."""

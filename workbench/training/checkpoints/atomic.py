@@ -47,6 +47,12 @@ def _temporary_path(target: str) -> str:
     return os.path.join(folder, f".{name[:48]}.{secrets.token_hex(6)}.tmp")
 
 
+def discard(path: str | None) -> None:
+    if path is not None:
+        with contextlib.suppress(OSError):
+            os.remove(path)
+
+
 def check_writable(path: str) -> None:
     """Try a write in the folder, since its permissions tell nothing of a read-only or full disk."""
     temporary = _temporary_path(check_target(path))
@@ -59,8 +65,7 @@ def check_writable(path: str) -> None:
             "Choose another folder.",
         ) from error
     finally:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
+        discard(temporary)
 
 
 def _sync_folder(folder: str) -> None:
@@ -85,8 +90,7 @@ def replace_file(path: str, content: bytes) -> None:
             os.fsync(file.fileno())
         os.replace(temporary, target)
     except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
+        discard(temporary)
         if isinstance(error, OSError):
             error.add_note(f"Nothing was saved, and {path!r} is as it was.")
         raise

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,9 +25,8 @@ from workbench.random import Key
 from workbench.training.checkpoints.descriptions import describe_object
 from workbench.training.checkpoints.file import SavedNode
 from workbench.training.checkpoints.leaves import leaf_value
-from workbench.training.history import History, joined
+from workbench.training.history import History, ResumeInfo, joined
 from workbench.training.record import PickledRun, RunRecord
-from workbench.training.resuming import ResumeInfo
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
 
@@ -100,6 +100,12 @@ def _registered(value: Any) -> Branch | None:
     )
 
 
+def _attributes(kind: str, make: Callable[..., Any], fields: Items, **parts: Any) -> Branch:
+    """A branch whose parts are attributes. `make` gets the restored ones by the same names."""
+    items = {f".{name}": part for name, part in parts.items()}
+    return Branch(kind, fields, items, lambda _, new: make(**{k: new[f".{k}"] for k in parts}))
+
+
 def _slot(slot: Slot) -> Branch:
     def build(node: SavedNode, items: Items) -> Slot:
         return Slot(
@@ -124,16 +130,9 @@ def _slot(slot: Slot) -> Branch:
 
 
 def _train_state(ts: TrainState) -> Branch:
-    def build(node: SavedNode, items: Items) -> TrainState:
-        fields = {name: items[f".{name}"] for name in _TRAIN_STATE}
-        return ts._with(**fields, _shared=frozenset(), _resume_info=ResumeInfo())
-
-    return Branch(
-        "TrainState",
-        {"model": describe_object(ts.model)},
-        {f".{name}": getattr(ts, name) for name in _TRAIN_STATE},
-        build,
-    )
+    make = functools.partial(ts._with, _shared=frozenset(), _resume_info=ResumeInfo())
+    parts = {name: getattr(ts, name) for name in _TRAIN_STATE}
+    return _attributes("TrainState", make, {"model": describe_object(ts.model)}, **parts)
 
 
 def whole_history(record: RunRecord | PickledRun) -> dict[str, np.ndarray]:
@@ -163,23 +162,14 @@ def history_of(node: SavedNode) -> dict[str, np.ndarray]:
 
 
 def _stateful(layer: StatefulLayer) -> Branch:
-    return Branch(
-        "StatefulLayer",
-        {"model": describe_object(layer.model)},
-        {".ps": layer.ps, ".st": layer.st},
-        lambda node, items: StatefulLayer(layer.model, items[".ps"], items[".st"]),
-    )
+    make, model = functools.partial(StatefulLayer, layer.model), describe_object(layer.model)
+    return _attributes("StatefulLayer", make, {"model": model}, ps=layer.ps, st=layer.st)
 
 
 def _duplicated(val: Any, dval: Any) -> Duplicated:
     pair = Duplicated(val)
     pair.dval = dval
     return pair
-
-
-def _wrapper(kind: str, make: Callable[..., Any], **parts: Any) -> Branch:
-    items = {f".{name}": part for name, part in parts.items()}
-    return Branch(kind, {}, items, lambda node, new: make(*(new[label] for label in items)))
 
 
 def branch_of(value: Any, where: str) -> Branch | None:
@@ -204,9 +194,9 @@ def branch_of(value: Any, where: str) -> Branch | None:
         case StatefulLayer():
             return _stateful(value)
         case Duplicated():
-            return _wrapper("Duplicated", _duplicated, val=value.val, dval=value.dval)
+            return _attributes("Duplicated", _duplicated, {}, val=value.val, dval=value.dval)
         case Const():
-            return _wrapper("Const", type(value), value=value.value)
+            return _attributes("Const", type(value), {}, value=value.value)
         case Param():
-            return _wrapper("Param", Param, value=value.value)
+            return _attributes("Param", lambda value: Param(value), {}, value=value.value)
     return _registered(value)

@@ -7,7 +7,7 @@ import re
 
 from workbench.core.errors import ArgumentValueError
 from workbench.training.checkpoints.atomic import Path, as_path, check_target, check_writable
-from workbench.training.checkpoints.storing import to_nodes
+from workbench.training.checkpoints.nodes import to_nodes
 from workbench.training.checkpoints.writer import Writer, check_replaceable, writer_of
 from workbench.training.run import Callback, Run
 

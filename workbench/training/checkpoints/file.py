@@ -104,18 +104,15 @@ def _truncated(path: str, where: str) -> CheckpointError:
     return CheckpointError(f"{path!r} is cut short: it ends {where}.", _RECOVERY)
 
 
-def _checked_start(path: str, start: bytes) -> None:
-    if len(start) <= _PREFIX:
-        raise _truncated(path, f"after {len(start)} bytes")
-    if start[_PREFIX:] != b"{" or _header_length(start) > _LONGEST_HEADER:
-        raise _foreign(path, "it is not in the safetensors format")
-
-
 def _content(path: str, header_only: bool = False) -> bytes:
     """The file's bytes, from one handle, so that a concurrent save cannot mix two versions."""
     try:
         with open(path, "rb") as file:
-            _checked_start(path, start := file.read(_PREFIX + 1))
+            start = file.read(_PREFIX + 1)
+            if len(start) <= _PREFIX:
+                raise _truncated(path, f"after {len(start)} bytes")
+            if start[_PREFIX:] != b"{" or _header_length(start) > _LONGEST_HEADER:
+                raise _foreign(path, "it is not in the safetensors format")
             file.seek(0)
             return file.read(_PREFIX + _header_length(start) if header_only else -1)
     except FileNotFoundError:
@@ -147,15 +144,6 @@ def _header(path: str, content: bytes) -> tuple[Any, dict[str, Any]]:
         raise _truncated(path, "inside its header")
     header = json.loads(content[_PREFIX:end])
     return _checked_tree(path, header.pop("__metadata__", None)), header
-
-
-def _parsed(path: str, content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
-    tree, header = _header(path, content)
-    start = _PREFIX + _header_length(content)
-    for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
-        if start + end > len(content):
-            raise _truncated(path, f"before the end of {name}")
-    return tree, safetensors.numpy.load(content)
 
 
 def _node(file: str, entry: Any, path: str, seen: dict[str, SavedNode], tensors: Any) -> SavedNode:
@@ -191,8 +179,12 @@ def read(path: str) -> SavedNode:
     """The tree in a file, once every part of it has been checked."""
     content = _content(path)
     with _parsing(path):
-        tree, tensors = _parsed(path, content)
-        return _node(path, tree, "", {}, tensors)
+        tree, header = _header(path, content)
+        start = _PREFIX + _header_length(content)
+        for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
+            if start + end > len(content):
+                raise _truncated(path, f"before the end of {name}")
+        return _node(path, tree, "", {}, safetensors.numpy.load(content))
 
 
 class Summary(NamedTuple):

@@ -19,9 +19,8 @@ from workbench.optim.in_place import Commit
 from workbench.training.checkpoints import file
 from workbench.training.checkpoints.atomic import Path, as_path
 from workbench.training.checkpoints.branches import Branch, branch_of
-from workbench.training.checkpoints.restoring import from_nodes
+from workbench.training.checkpoints.nodes import are_equal, from_nodes, to_nodes
 from workbench.training.checkpoints.saving import check_not_a_layer
-from workbench.training.checkpoints.storing import are_equal, to_nodes
 from workbench.training.run import Run
 from workbench.training.train_state import TrainState
 from workbench.transforms.flat_tree import is_mutable_array, is_on_gpu

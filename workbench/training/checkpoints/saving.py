@@ -13,8 +13,7 @@ from workbench.training.checkpoints import file
 from workbench.training.checkpoints.atomic import Path, as_path
 from workbench.training.checkpoints.branches import history_of
 from workbench.training.checkpoints.leaves import described
-from workbench.training.checkpoints.restoring import from_nodes
-from workbench.training.checkpoints.storing import to_nodes
+from workbench.training.checkpoints.nodes import from_nodes, to_nodes
 from workbench.training.checkpoints.writer import check_replaceable
 
 

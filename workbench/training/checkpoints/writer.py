@@ -1,10 +1,15 @@
-"""Saves one run again and again, and destroys no file that the run does not continue."""
+"""Saves one run again and again, and destroys no file that the run does not continue.
+
+Such a file is kept beside the new one as a backup, named ``<name>.earlier-<number>``.
+"""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import os
+import re
+import shutil
 import sys
 import threading
 import weakref
@@ -13,19 +18,20 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.core.errors import warn
-from workbench.training.checkpoints import backups, file
-from workbench.training.checkpoints.atomic import check_target
+from workbench.training.checkpoints import file
+from workbench.training.checkpoints.atomic import check_target, discard
 from workbench.training.checkpoints.branches import history_of, whole_history
 from workbench.training.checkpoints.divergence import DivergenceCheck, is_fault_of_state
-from workbench.training.checkpoints.storing import are_equal, to_nodes
+from workbench.training.checkpoints.nodes import are_equal, to_nodes
+from workbench.training.history import ResumeInfo
 from workbench.training.record import RunRecord
-from workbench.training.resuming import ResumeInfo
 from workbench.training.run import LIVE, Callback, Run, remember, stop_at_exit
 
 #: The writers of this process, by their run and the key of their checkpoint. Each lives as long as
 #: it is attached to its run.
 _writers: weakref.WeakValueDictionary[tuple[Run, str], Writer] = weakref.WeakValueDictionary()
 _CLAIMING = threading.Lock()
+_MOST_BACKUPS = 5
 
 
 def writer_of(run: Run, key: str) -> Writer | None:
@@ -69,6 +75,34 @@ def check_replaceable(path: str) -> None:
             ) from None
 
 
+def _backups(target: str) -> dict[int, str]:
+    """The paths of the backups of `target`, by their number, oldest first."""
+    folder, name = os.path.split(target)
+    pattern = re.compile(re.escape(name) + r"\.earlier-([1-9][0-9]*)")
+    matches = filter(None, map(pattern.fullmatch, os.listdir(folder)))
+    return dict(sorted((int(match[1]), os.path.join(folder, match[0])) for match in matches))
+
+
+def _next_backup(target: str) -> str:
+    return f"{target}.earlier-{max(_backups(target), default=0) + 1}"
+
+
+def _back_up(target: str) -> str:
+    """Give the file a second name, so that the next save does not destroy it, and return that."""
+    path = _next_backup(target)
+    try:
+        os.link(target, path)
+    except FileExistsError:
+        raise
+    except OSError:  # The file system has no hard links.
+        try:
+            shutil.copy2(target, path)
+        except BaseException:
+            discard(path)
+            raise
+    return path
+
+
 def _holds_start_of(path: str, record: RunRecord) -> bool:
     """Whether the file holds the same run at this step or an earlier one."""
     with contextlib.suppress(file.CheckpointError):
@@ -82,13 +116,8 @@ def _holds_start_of(path: str, record: RunRecord) -> bool:
 class Writer(Callback):
     """The saves of one run. Any thread may call it.
 
-    Parameters
-    ----------
-    run : Run
-    path_of : callable
-        Gives the path for a step.
-    is_attached : bool
-        False if another callback calls the Checkpoint, and so chooses every step that is saved.
+    `path_of` gives the path for a step. `is_direct` is false if another callback calls the
+    Checkpoint, and so chooses every step that is saved.
     """
 
     def __init__(self, run: Run, path_of: Callable[[int], str], is_direct: bool) -> None:
@@ -156,7 +185,7 @@ class Writer(Callback):
             if self._is_direct and self._run.record.latest:
                 self.save(is_last=True)
             if self._is_open and self.error is None and self._healthy is not None:
-                backups.discard(self._healthy[0])
+                discard(self._healthy[0])
             self._is_open = False
 
     def on_end(self, run: Run) -> None:
@@ -207,12 +236,12 @@ class Writer(Callback):
             if held is not None and self._divergence.was_healthy(record, held):
                 if self._healthy is None:  # Each run that was killed has left one.
                     self._prune(target)
-                old, self._healthy = self._healthy, (backups.keep(target), held)
-                backups.discard(old and old[0])
+                old, self._healthy = self._healthy, (_back_up(target), held)
+                discard(old and old[0])
             self._write(target, record)
         except _ReplacedError:
             self._run.stop()
-            file.write(path := backups.next_path(target), to_nodes(record, "run"))
+            file.write(path := _next_backup(target), to_nodes(record, "run"))
             self._is_open = False
             self._warnings["taken"] = (
                 f"Another run has saved to {target!r}, so this one was stopped at step {step}, "
@@ -221,7 +250,7 @@ class Writer(Callback):
             return
         self._newest, self._newest_diverged = (target, step), has_diverged
         if aside in self._written and _file_version(aside) == self._versions[aside]:
-            backups.discard(aside)  # The run has recovered.
+            discard(aside)  # The run has recovered.
 
     def _step_in(self, target: str) -> int | None:
         """The step of this run that the file holds, or None if it holds something else."""
@@ -237,7 +266,7 @@ class Writer(Callback):
         path, step = self._healthy
         if self._divergence.was_usable(record, held):
             self._warnings["later"] = (
-                f"Step {held}, with a higher loss, is kept in {backups.keep(target)!r}."
+                f"Step {held}, with a higher loss, is kept in {_back_up(target)!r}."
             )
         os.replace(path, target)
         self._versions[target] = _file_version(target)
@@ -254,7 +283,7 @@ class Writer(Callback):
             if not (may_be_own and _holds_start_of(target, record)):
                 if target in self._written and file.summary(target).kind == "Run":
                     raise _ReplacedError
-                kept = backups.keep(target)
+                kept = _back_up(target)
         is_written = False
         try:
             file.write(target, root)
@@ -264,7 +293,7 @@ class Writer(Callback):
             if is_written or _file_version(target) != version:
                 self._note_write(target, kept)
             else:
-                backups.discard(kept)
+                discard(kept)
 
     def _note_write(self, target: str, kept: str | None) -> None:
         self._versions[target] = _file_version(target)
@@ -278,8 +307,19 @@ class Writer(Callback):
             self._prune(target)
 
     def _prune(self, target: str) -> None:
-        if deleted := backups.prune(target):
+        """Delete the oldest backups beyond `_MOST_BACKUPS`.
+
+        The one with the most steps stays, so that many short trials cannot push out a long run.
+        """
+        steps = {}
+        for path in _backups(target).values():
+            with contextlib.suppress(OSError, file.CheckpointError):  # It is not ours to delete.
+                steps[path] = file.summary(path).step or 0
+        longest = max(reversed(steps), key=steps.__getitem__, default=None)
+        if deleted := [path for path in steps if path != longest][: 1 - _MOST_BACKUPS]:
+            for path in deleted:
+                discard(path)
             self._warnings["deleted"] = (
-                f"At most {backups.MOST_KEPT} earlier checkpoints are kept, so "
+                f"At most {_MOST_BACKUPS} earlier checkpoints are kept, so "
                 f"{', '.join(map(repr, deleted))} was deleted."
             )

@@ -1,14 +1,18 @@
-"""Builds a tree from the nodes of a checkpoint, guided by a `like` that must match them."""
+"""Turns a tree into the nodes of a checkpoint, and those back into a tree like a given one."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from workbench.core.errors import ArgumentValueError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree
 from workbench.derivatives.params import Param
+from workbench.numpy._traced import Traced
 from workbench.training.checkpoints.branches import STOPPING, Branch, branch_of, history_of
-from workbench.training.checkpoints.descriptions import difference, first_other_rate
+from workbench.training.checkpoints.descriptions import difference, first_other_rate, sample_rates
 from workbench.training.checkpoints.file import CheckpointError, SavedNode
 from workbench.training.checkpoints.leaves import (
     PLAIN,
@@ -17,10 +21,11 @@ from workbench.training.checkpoints.leaves import (
     leaf_node,
     leaf_value,
 )
-from workbench.training.checkpoints.storing import SHARED
-from workbench.training.resuming import ResumeInfo, StoppingState
+from workbench.training.history import ResumeInfo, StoppingState
 from workbench.training.train_state import TrainState
 
+#: The kinds that are saved once if they are in several places.
+_SHARED = ("array", "slot", "rule", "Param", "StatefulLayer")
 _NOT_STRICT = "If the change is meant, pass strict=False."
 _PS_AND_ST = {"['ps']": ".ps", "['st']": ".st"}
 _FIXES = {
@@ -29,6 +34,53 @@ _FIXES = {
     "TrainState": "Give a TrainState, such as run.state. For the parameters and states alone, "
     "give {'ps': ps, 'st': st}.",
 }
+
+
+class _NodeBuilder:
+    def __init__(self) -> None:
+        # Each object is kept beside its node, so that its id is not given to another.
+        self._shared: dict[int, tuple[Any, SavedNode]] = {}
+        self._open: set[int] = set()
+
+    def node(self, value: Any, where: str, count: int, is_constant: bool) -> SavedNode:
+        """`count` is the number of updates that a schedule in `value` has been used for."""
+        if id(value) in self._shared:
+            return self._shared[id(value)][1]
+        if id(value) in self._open:
+            raise ArgumentValueError(f"{where} holds itself.", "Give a tree, which has no loops.")
+        if (branch := branch_of(value, where)) is None:
+            node = leaf_node(value, where, is_constant)
+        else:
+            node = SavedNode(branch.kind, branch.fields)
+            if branch.kind in ("TrainState", "slot"):
+                made = branch.items[".count" if branch.kind == "slot" else ".step"]
+                count = int(np.max(made)) if type(made) is not Traced else 0
+            is_constant = is_constant or branch.kind == "Const"
+            self._open.add(id(value))
+            for label, part in branch.items.items():
+                if (branch.kind, label) == ("rule", ".lr") and callable(part):
+                    fields = {"name": str(name_of(part)), "rates": sample_rates(part, count)}
+                    node.items[label] = SavedNode("schedule", fields)
+                else:
+                    node.items[label] = self.node(part, where + label, count, is_constant)
+            self._open.remove(id(value))
+        if node.kind in _SHARED:
+            self._shared[id(value)] = value, node
+        return node
+
+
+def to_nodes(tree: Tree, name: str) -> SavedNode:
+    """The nodes for a tree, which share its arrays. Errors call the tree `name`."""
+    return _NodeBuilder().node(tree, name, 0, False)
+
+
+def are_equal(a: SavedNode, b: SavedNode) -> bool:
+    """Whether two trees of nodes have the same values in the same places."""
+    if a.array is not None and b.array is not None:
+        return a.array.dtype == b.array.dtype and np.array_equal(a.array, b.array, equal_nan=True)
+    return (a.kind, a.fields, a.items.keys()) == (b.kind, b.fields, b.items.keys()) and all(
+        are_equal(part, b.items[label]) for label, part in a.items.items()
+    )
 
 
 def _is_from_train(ts: SavedNode) -> bool:
@@ -98,8 +150,7 @@ class _TreeBuilder:
         if saved.kind == "Run" and node.kind == "TrainState":
             history = history_of(saved.items[".history"])
             new = new._with(_resume_info=ResumeInfo((history,), self._stopping(saved, new)))
-        is_shared = node.kind in SHARED or node.kind == "array"
-        return self._shared.setdefault(node, new) if is_shared else new
+        return self._shared.setdefault(node, new) if node.kind in _SHARED else new
 
     def _stopping(self, run: SavedNode, ts: TrainState) -> tuple[StoppingState, ...]:
         """The states of a saved run's early stopping. `ts` is the run's own, as restored."""
@@ -193,9 +244,8 @@ class _TreeBuilder:
             raise self._mismatch(*found, fix)
 
     def _compare_classes(self, node: SavedNode, given: SavedNode, where: str) -> None:
-        self._compare(
-            {"name": node.fields.get("class")}, {"name": given.fields.get("class")}, where
-        )
+        saved, found = ({"name": each.fields.get("class")} for each in (node, given))
+        self._compare(saved, found, where)
 
 
 def from_nodes(node: SavedNode, like: Tree, source: str, target: str, strict: bool = True) -> Tree:
