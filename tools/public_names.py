@@ -104,7 +104,7 @@ _MADE_FOR_USERS |= {"NonFiniteLossError", "Call", "Graph", "Node", "Op", "Staged
 _MADE_FOR_USERS |= {"Var", "Foreign", "Target", "Callback", "Rule"}
 #: Members that have no underscore only because other modules of the library use them.
 _INTERNAL = {
-    "Slot": {"replaced", "progress", "after", "is_frozen", "tie"},
+    "Slot": {"replaced", "recipe", "numbers", "after", "is_frozen", "tie"},
     "SecondOrder": {"compile", "device"},
     "Call": {"check_results", "remember_results"},
     "Foreign": {"push", "pull"},
