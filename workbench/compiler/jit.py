@@ -17,9 +17,8 @@ import numpy as np
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan
 from workbench.compiler.devices import check_device, on_host
-from workbench.compiler.fast_path import FastPath
 from workbench.compiler.plan_cache import Entry, PlanCache
-from workbench.compiler.signature import Arguments
+from workbench.compiler.signature import Arguments, FastPath
 from workbench.compiler.write_back import Writes, WriteTracker
 from workbench.core.config import settings
 from workbench.core.errors import UnsupportedError, warn

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from workbench.compiler.fast_path import FastPath
+from workbench.compiler.signature import FastPath
 from workbench.compiler.write_back import Writes
 from workbench.core.config import Settings, settings
 from workbench.core.errors import warn

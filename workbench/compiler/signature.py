@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from workbench.compiler.devices import from_dlpack, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
-from workbench.core.trees import Const, flatten, is_node
+from workbench.core.trees import Const, flatten, flatten_with_types, is_node
 from workbench.core.values import Value, describe
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
@@ -29,6 +30,7 @@ from workbench.transforms.flat_tree import (
 from workbench.transforms.named_tuples import check_named_tuples
 
 _FLOATS = (float, np.float32, np.float64)
+_layout = operator.attrgetter("shape", "dtype", "strides")
 
 
 class Static:
@@ -44,18 +46,6 @@ class Arguments:
     Each leaf is an *operand*, which is traced and puts its shape and dtype in the key, or is
     *fixed*, and puts its value there.
     """
-
-    __slots__ = (
-        "_device",
-        "_f",
-        "_leaves",
-        "_structure",
-        "given",
-        "is_traced",
-        "key",
-        "roots",
-        "values",
-    )
 
     def __init__(
         self,
@@ -140,18 +130,12 @@ class Arguments:
 
     def captures(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
         """What the function captures, also through its arguments and their classes' methods."""
-        classes: set[type] = set()
-
-        def note_class(node: Any) -> bool:
-            classes.add(type(node))
-            return False
 
         def note_fixed(kind: type, fixed: Any, children: Any) -> None:
             if is_node(fixed):  # such as the model of a StatefulLayer
                 self.roots.append(fixed)
 
-        flatten(self.given, note_class, exact=True)
-        self.roots += classes
+        self.roots += flatten_with_types(self.given, exact=True)[2]
         self._structure.walk(self._leaves, note_fixed)
         return Captures([self._f, *self.roots, *others], data)
 
@@ -237,3 +221,56 @@ def _in_words(leaf: Any) -> str:
     if is_array(leaf):
         return describe(unbox(leaf))
     return getattr(leaf, "__name__", None) or reprlib.repr(leaf)
+
+
+class FastPath:
+    """Recognises arguments like an earlier call's `args`, of which `Arguments` made `operands`.
+
+    That takes far less Python than working out a key.
+    """
+
+    def __init__(self, args: tuple[Any, ...], operands: Sequence[Any]) -> None:
+        leaves, self._structure = flatten(args, exact=True)
+        self._is_flat = len(leaves) == len(args) and all(map(operator.is_, leaves, args))
+        self._types = list(map(type, leaves))
+        self._fixed = [(i, leaf) for i, leaf in enumerate(leaves) if not is_array(leaf)]
+        # These are positions among the leaves.
+        self._operands = [i for i, leaf in enumerate(leaves) if is_array(leaf)]
+        made = dict(zip(self._operands, operands, strict=False))
+        self._arrays = [i for i, x in made.items() if x is leaves[i] and type(x) is np.ndarray]
+        self._layouts = [_layout(leaves[i]) for i in self._arrays]
+        self._numbers = [(i, x.dtype) for i, x in made.items() if _is_number(leaves[i], x.dtype)]
+        #: Whether each operand is an array that needed no copy, or a number. A Const's contents
+        #: may change while it stays the same object.
+        self.is_usable = len(self._arrays + self._numbers) == len(made) and Const not in self._types
+
+    def operands(self, args: tuple[Any, ...]) -> list[np.ndarray] | None:
+        """The arrays for the plan, if these arguments would have the same key."""
+        if self._is_flat:
+            leaves = list(args)
+        else:
+            leaves, structure = flatten(args, exact=True)
+            if structure != self._structure:
+                return None
+        if list(map(type, leaves)) != self._types:
+            return None
+        if self._arrays:
+            is_all = len(self._arrays) == len(leaves)
+            arrays = leaves if is_all else map(leaves.__getitem__, self._arrays)
+            if list(map(_layout, arrays)) != self._layouts:
+                return None
+        try:
+            for i, dtype in self._numbers:
+                leaves[i] = np.array(leaves[i], dtype)
+        except OverflowError:
+            return None
+        for i, leaf in self._fixed:
+            if leaves[i] is not leaf:
+                return None
+        return list(map(leaves.__getitem__, self._operands)) if self._fixed else leaves
+
+
+def _is_number(leaf: Any, dtype: np.dtype) -> bool:
+    """Whether it is a number that got the dtype of its type, as a huge `int` does not."""
+    is_number = type(leaf) in (int, float) or isinstance(leaf, np.generic)
+    return is_number and dtype == np.dtype(type(leaf))

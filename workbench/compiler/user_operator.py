@@ -36,49 +36,10 @@ class _CircularError(WorkbenchError, ValueError):
     """A derivative that is defined by itself."""
 
 
-def _arity(function: Function) -> int:
-    return (
-        function.nin
-        if isinstance(function, np.ufunc)
-        else len(inspect.signature(function).parameters)
-    )
-
-
 def _on(arity: int, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` with the parameter names that a declaration expects."""
-    return (lambda x: function(x), lambda x, y: function(x, y), lambda x, y, z: function(x, y, z))[
-        arity - 1
-    ]
-
-
-def _compiled(
-    name: str,
-    function: Function,
-    arity: int,
-    source: Source,
-    partials: list[Any],
-    part: int | None = None,
-) -> Op:
-    """The operator that computes `function`, or one part of the tuple that it returns."""
-    import numba
-
-    jit = numba.njit(error_model="numpy")
-    function = getattr(function, "py_func", function)
-    inner = jit(function) if inspect.isfunction(function) else function
-    if part is not None:
-        whole = inner
-        inner = jit(lambda *xs: whole(*xs)[part])
-    scalar = _on(arity, inner)
-    scalar.__name__ = name
-    try:
-        ufunc = numba.vectorize([t(*[t] * arity) for t in (numba.float32, numba.float64)])(scalar)
-    except numba.core.errors.NumbaError as error:
-        raise ArgumentTypeError(
-            f"Numba cannot compile {name} as a function from floats to a float.",
-            "Use arithmetic, `if`, loops, math and NumPy; or use wb.custom_jvp.",
-        ) from error
-    kernel = Map(f"function({', '.join('xyz'[:arity])})", jit(scalar))
-    return elementwise_op(name, ufunc, kernel, *partials, source=source)
+    named = lambda x: function(x), lambda x, y: function(x, y), lambda x, y, z: function(x, y, z)
+    return named[arity - 1]
 
 
 class Elementwise(Guarded):
@@ -89,7 +50,8 @@ class Elementwise(Guarded):
     def __init__(self, function: Function, derivative: Function) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._derivative = function, derivative
-        self._arity = _arity(function)
+        nin = function.nin if isinstance(function, np.ufunc) else None
+        self._arity = nin or len(inspect.signature(function).parameters)
         if not 1 <= self._arity <= 3:
             raise ArgumentTypeError(
                 f"{name_of(function)} takes {self._arity} arguments.", "Give it one, two or three."
@@ -122,8 +84,8 @@ class Elementwise(Guarded):
                 )
             return partials[i](*xs)
 
-        rules = [_on(self._arity, functools.partial(late, i)) for i in range(self._arity)]
-        op = _compiled(name, self._function, self._arity, self._source, rules)
+        rules = [functools.partial(late, i) for i in range(self._arity)]
+        op = self._compiled(name, self._function, rules)
         try:
             self._unfinished = op
             partials += for_any_use(self._partials)
@@ -131,6 +93,29 @@ class Elementwise(Guarded):
             self._unfinished = None
         self._made = watch, op
         return op
+
+    def _compiled(
+        self, name: str, function: Function, partials: list[Any], part: int | None = None
+    ) -> Op:
+        """The operator that computes `function`, or one part of the tuple that it returns."""
+        import numba
+
+        jit, arity = numba.njit(error_model="numpy"), self._arity
+        function = getattr(function, "py_func", function)
+        whole = jit(function) if inspect.isfunction(function) else function
+        scalar = _on(arity, whole if part is None else jit(lambda *xs: whole(*xs)[part]))
+        scalar.__name__ = name
+        signatures = [t(*[t] * arity) for t in (numba.float32, numba.float64)]
+        try:
+            ufunc = numba.vectorize(signatures)(scalar)
+        except numba.core.errors.NumbaError as error:
+            raise ArgumentTypeError(
+                f"Numba cannot compile {name} as a function from floats to a float.",
+                "Use arithmetic, `if`, loops, math and NumPy; or use wb.custom_jvp.",
+            ) from error
+        kernel = Map(f"function({', '.join('xyz'[:arity])})", jit(scalar))
+        rules = [_on(arity, partial) for partial in partials]
+        return elementwise_op(name, ufunc, kernel, *rules, source=self._source)
 
     def _partials(self) -> list[Callable[..., Value]]:
         try:
@@ -148,14 +133,11 @@ class Elementwise(Guarded):
                     "np.exp for math.exp and np.where for `if`. Else keep to what Numba compiles.",
                 ) from error
 
-        def partial(i: int) -> Callable[..., Value]:
-            def replay(*xs: Value) -> Value:
-                graph = graphs[xs[0].dtype]
-                return _mapped(graph.pruned([graph.outputs[i]]), xs)
+        def replay(i: int, *xs: Value) -> Value:
+            graph = graphs[xs[0].dtype]
+            return _mapped(graph.pruned([graph.outputs[i]]), xs)
 
-            return replay
-
-        return [partial(i) for i in range(self._arity)]
+        return [functools.partial(replay, i) for i in range(self._arity)]
 
     def _staged_derivative(self, dtype: np.dtype) -> Graph:
         def function(*xs: Value) -> list[Value]:
@@ -183,16 +165,8 @@ class Elementwise(Guarded):
                 "Write the derivative in NumPy, or make it with wb.elementwise too.",
             )
 
-        refusals = [_on(self._arity, refuse)] * self._arity
-        part = i if self._arity > 1 else None
-        return _compiled(
-            f"{name_of(self._function)}_slope",
-            self._derivative,
-            self._arity,
-            self._source,
-            refusals,
-            part,
-        )
+        name, part = f"{name_of(self._function)}_slope", i if self._arity > 1 else None
+        return self._compiled(name, self._derivative, [refuse] * self._arity, part)
 
     def __call__(self, *args: Array) -> Array:
         if len(args) != self._arity:
