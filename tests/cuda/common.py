@@ -1,6 +1,6 @@
 import workbench as wb
 from tests.harness import assert_same
-from workbench.compiler.cuda.launch import Launch
+from workbench.compiler.program import every_item
 
 
 def on(device, f):
@@ -22,4 +22,10 @@ def plan_of(f, *args):
 
 
 def launches(f, *args):
-    return [each for each in plan_of(f, *args).kernels() if type(each) is Launch]
+    return plan_of(f, *args).launches
+
+
+def kinds(f, *args):
+    """For each launch and each call of a library or the host, the kind of its last step."""
+    items = [item for item in every_item(plan_of(f, *args).steps) if not item.bodies]
+    return [getattr(item, "steps", [item])[-1].kind for item in items]

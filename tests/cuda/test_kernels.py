@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 
 import workbench as wb
-from tests.cuda.common import check, launches, on, plan_of
+from tests.cuda.common import check, kinds, launches, on
 from tests.harness import assert_same, normal
 from workbench.compiler.cuda.gpu import Gpu
 from workbench.compiler.cuda.runtime import THREADS, Geometry
@@ -114,11 +114,11 @@ def test_convolution_and_searching(device):
 
 
 def test_products_go_to_cublas_unless_tiny():
-    def kinds(x, y):
-        return [each.steps[-1].kind for each in plan_of(lambda x, y: x @ y.mT, x, y).kernels()]
+    def of(x, y):
+        return kinds(lambda x, y: x @ y.mT, x, y)
 
-    assert kinds(normal(20, 8), normal(9, 8)) == kinds(normal(3, 20, 8), normal(9, 8)) == ["blas"]
-    assert kinds(normal(2, 3), normal(2, 3)) == kinds(*[np.ones((20, 8), int)] * 2) == ["fold"]
+    assert of(normal(20, 8), normal(9, 8)) == of(normal(3, 20, 8), normal(9, 8)) == ["blas"]
+    assert of(normal(2, 3), normal(2, 3)) == of(*[np.ones((20, 8), int)] * 2) == ["fold"]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_random_numbers_are_those_of_the_cpu(device):
         )
 
     key = wb.random.key(3)
-    assert all(each.steps[0].kind != "host" for each in plan_of(f, key).kernels())
+    assert "host" not in kinds(f, key)
     check(device, f, key)
 
 

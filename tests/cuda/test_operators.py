@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests import harness
 from tests.compiler import programs
-from tests.cuda.common import check, on, plan_of
+from tests.cuda.common import check, kinds, on
 from tests.ops.operators import EVERY_CASE, operator
 from workbench.compiler.cuda.library import ROUTINES
 from workbench.core.op import CallImpl
@@ -54,8 +54,8 @@ def test_the_library_calls_suit_cupy(fake):
 def test_what_goes_through_the_host():
     found = set()
     for name, case in EVERY_CASE.values():
-        plan = plan_of(operator(name, case.params), *case.operands)
-        found |= {name for each in plan.kernels() if each.steps[0].kind == "host"}
+        if "host" in kinds(operator(name, case.params), *case.operands):
+            found.add(name)
     manual = (pathlib.Path(__file__).parents[2] / "docs" / "cuda.md").read_text()
     section = manual.partition("## Through the host")[2].partition("\n## ")[0]
     rows = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]

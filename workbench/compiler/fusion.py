@@ -15,15 +15,7 @@ from typing import Any
 
 from workbench.compiler.costs import is_cheap
 from workbench.compiler.loops import LANES, common_loops, split, vector_axis
-from workbench.compiler.program import (
-    Buffer,
-    Hazards,
-    Item,
-    Step,
-    View,
-    count_uses,
-    private_buffers,
-)
+from workbench.compiler.program import Buffer, Item, Step, View, count_uses, private_buffers
 from workbench.core.values import Shape
 
 #: A step of up to this many elements is unrolled into scalar code. The second is for a cheap step.
@@ -51,6 +43,32 @@ class Group:
     @property
     def views(self) -> tuple[View, ...]:
         return tuple(v for step in self.steps for v in step.views if v.buffer not in self.private)
+
+
+class Hazards:
+    """Tells how late a step may run, to a pass that groups steps from the last to the first.
+
+    Groups are numbered in that order too, so a higher number runs earlier.
+    """
+
+    def __init__(self) -> None:
+        self._used: dict[Buffer, int] = {}
+        self._written: dict[Buffer, int] = {}
+
+    def latest(self, step: Step) -> int:
+        """The latest group in which `step` may run, or -1 if no group so far depends on it.
+
+        A group depends on a step if it uses what that writes, or overwrites what that reads.
+        """
+        overwritten = [self._written.get(view.buffer, -1) for view in step.views]
+        return max(self._used.get(step.views[0].buffer, -1), *overwritten)
+
+    def place(self, step: Step, group: int) -> None:
+        """Record that `step` runs in this group."""
+        for view in step.views:
+            self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
+        out = step.views[0].buffer
+        self._written[out] = max(group, self._written.get(out, -1))
 
 
 def _is_tiny(step: Step) -> bool:

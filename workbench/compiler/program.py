@@ -67,6 +67,10 @@ class View(NamedTuple):
         return math.prod(n for n, step in zip(self.shape, self.strides, strict=True) if step)
 
     @property
+    def byte_strides(self) -> Shape:
+        return tuple([step * self.dtype.itemsize for step in self.strides])
+
+    @property
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return all(size == 1 or step == dense for size, step, dense in axes)
@@ -189,29 +193,3 @@ def count_uses(items: Iterable[Item]) -> Counter[Buffer]:
 def private_buffers(steps: Iterable[Step], uses: Counter[Buffer]) -> set[Buffer]:
     """The buffers of the arena that nothing but these steps uses."""
     return {b for b, count in count_uses(steps).items() if b.in_arena and count == uses[b]}
-
-
-class Hazards:
-    """Tells how late a step may run, to a pass that groups steps from the last to the first.
-
-    Groups are numbered in that order too, so a higher number runs earlier.
-    """
-
-    def __init__(self) -> None:
-        self._used: dict[Buffer, int] = {}
-        self._written: dict[Buffer, int] = {}
-
-    def latest(self, step: Step) -> int:
-        """The latest group in which `step` may run, or -1 if no group so far depends on it.
-
-        A group depends on a step if it uses what that writes, or overwrites what that reads.
-        """
-        overwritten = [self._written.get(view.buffer, -1) for view in step.views]
-        return max(self._used.get(step.views[0].buffer, -1), *overwritten)
-
-    def place(self, step: Step, group: int) -> None:
-        """Record that `step` runs in this group."""
-        for view in step.views:
-            self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
-        out = step.views[0].buffer
-        self._written[out] = max(group, self._written.get(out, -1))

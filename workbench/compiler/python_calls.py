@@ -1,19 +1,39 @@
-"""Runs a call that has no lowering of its own in Python, from inside a plan."""
+"""What a plan leaves to Python: steps with no kernel, failed steps, and calls with no lowering."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from workbench.compiler.program import Step
 from workbench.core.call import Call
+from workbench.core.errors import IndexingError
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
+from workbench.core.source import current_origin
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import add
+
+
+def out_of_range() -> IndexingError:
+    return IndexingError("An index is out of range.", "Keep indices inside the array.")
+
+
+def run_in_python(step: Step, operands: Iterable[np.ndarray]) -> Value:
+    """The result of a step that has no kernel, or the error of one whose kernel failed.
+
+    It sets the line that errors name, so call it in a copy of the context.
+    """
+    assert step.node is not None
+    current_origin.set(step.node)
+    if step.kind in ("take", "scatter", "scatter_add"):
+        raise out_of_range()
+    # A check that failed is repeated by its operator, which raises the precise error.
+    return step.node.op(*(x[()] for x in operands), **step.node.params)
 
 
 def as_python_operators(call: Call, likes: Values) -> Graph:

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compiler.cpu import abi, library
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.ir import WORD, Code
-from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import Group, fuse
@@ -183,10 +183,10 @@ class Report:
                 headings = self._writer.heading(item), "else"
                 for heading, body in zip(headings, item.bodies, strict=False):
                     yield from self._on_gpu(body, (*within, (item, heading)))
-            elif item.source is None:
-                code = {"call": functools.partial("\n".join, self._writer.call(item.steps[0]))}
-                who = _CALLED["host" if item.steps[0].kind == "host" else "library"]
-                yield Kernel(item.steps, within, *who, [], code)
+            elif type(item) is Step:
+                code = {"call": functools.partial("\n".join, self._writer.call(item))}
+                who = _CALLED["host" if item.kind == "host" else "library"]
+                yield Kernel([item], within, *who, [], code)
             else:
                 stored = {view.buffer for view in item.views}
                 made = {step.views[0].buffer for step in item.steps if step.kind == "map"}

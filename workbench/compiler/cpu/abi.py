@@ -20,9 +20,27 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
+from workbench.core.op import Map
+
 #: A kernel's status: return to Python, go on to the next row, or jump to the row's target. Numba
 #: returns 0 if a user's function raises, so that is a stop too.
 STOP, NEXT, JUMP = 0, 1, 2
+
+
+class NumbaKernel(NamedTuple):
+    """Names a kernel in `by_numba`. It holds no shape, so that all graphs share it."""
+
+    kind: str
+    dtypes: tuple[np.dtype, ...] = ()
+    #: For the kind "map", which applies a user's scalar function to some lanes.
+    scalar: Map | None = None
+
+    @property
+    def calls_user(self) -> bool:
+        """Whether it calls a user's scalar function, whose code the disk cache cannot know."""
+        return self.scalar is not None
 
 
 class TableHeader(NamedTuple):

@@ -21,18 +21,9 @@ from workbench.compiler.arena import aligned
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.emitter import COPY, SUM, constant
-from workbench.compiler.fusion import in_each_run
+from workbench.compiler.fusion import Hazards, in_each_run
 from workbench.compiler.loops import LANES, merged
-from workbench.compiler.program import (
-    NESTS,
-    Buffer,
-    Hazards,
-    Item,
-    Step,
-    View,
-    count_uses,
-    private_buffers,
-)
+from workbench.compiler.program import NESTS, Buffer, Item, Step, View, count_uses, private_buffers
 from workbench.core.values import Shape
 
 #: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.

@@ -12,13 +12,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from workbench.compiler.arena import ALIGNMENT
 from workbench.compiler.cpu import abi, library
-from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Step, View, every_item
-from workbench.core.errors import ArgumentValueError, IndexingError
+from workbench.compiler.python_calls import run_in_python
+from workbench.core.errors import ArgumentValueError
 from workbench.core.locks import cached_property
-from workbench.core.source import current_origin
 
 _MAX_IDLE_FRAMES = 4
 
@@ -66,20 +66,12 @@ class Executable:
         return {row.start: row for row in self.table.rows}
 
     def _do_in_python(self, start: int, slots: np.ndarray) -> int:
-        """Do the row at `start`, whose kernel stopped, and give the position of the next row.
-
-        Either its step has no kernel, or the kernel met an error, which is raised here.
-        """
+        """Do the row at `start`, whose kernel stopped, and give the position of the next row."""
         step = self._rows[start].item
         if type(step) is not Step or step.kind == "map":
             raise _scalar_function_error(step)
-        node: Any = step.node
-        current_origin.set(node)
-        if step.kind not in ("python", "check_index", "check_bounds"):
-            raise IndexingError("An index is out of range.", "Keep indices inside the array.")
-        # A check that failed is repeated by its operator, which raises the precise error.
         out, *operands = (self._array(view, slots) for view in step.views)
-        out[...] = node.op(*(x[()] for x in operands), **node.params)
+        out[...] = run_in_python(step, operands)
         return start + int(self.table.words[start + abi.LENGTH])
 
     def _array(self, view: View, slots: np.ndarray) -> np.ndarray:
@@ -88,8 +80,7 @@ class Executable:
             return np.empty(view.shape, view.dtype)
         slot, offset = self.table.locate(view)
         first: Any = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
-        strides = [step * view.dtype.itemsize for step in view.strides]
-        return as_strided(np.frombuffer(first, view.dtype), view.shape, strides)
+        return as_strided(np.frombuffer(first, view.dtype), view.shape, view.byte_strides)
 
 
 def _scalar_function_error(item: Any) -> ArgumentValueError:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.ir import Code, Lanes, where
-from workbench.compiler.cpu.kernels import NumbaKernel
 from workbench.compiler.cpu.vector_math import FUNCTIONS
 from workbench.compiler.loops import LANES
 from workbench.compiler.program import Step

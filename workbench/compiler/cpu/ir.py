@@ -191,6 +191,11 @@ def where(condition: Lanes, a: Any, b: Any) -> Lanes:
     return a.new(a.code.builder.select(condition.astype(BOOL).value, a.value, b.value))
 
 
+def fma(a: Lanes, b: Any, c: Any) -> Lanes:
+    """a * b + c, rounded once where the processor can."""
+    return a.call("fma", b, c) if a.code.has_fma and a.dtype.kind == "f" else a * b + c
+
+
 def _vector(numbers: Sequence[Lanes], width: int) -> Lanes:
     """A vector whose first lanes are these single numbers."""
     first = numbers[0]
@@ -305,10 +310,6 @@ class Code:
 
     def word(self, count: int | Lanes) -> Lanes:
         return count if isinstance(count, Lanes) else self.constant(count, WORD)
-
-    def fma(self, a: Lanes, b: Any, c: Any) -> Lanes:
-        """a * b + c, rounded once where the processor can."""
-        return a.call("fma", b, c) if self.has_fma and a.dtype.kind == "f" else a * b + c
 
     def ticks(self) -> Lanes:
         """The processor's clock."""

@@ -9,18 +9,29 @@ import importlib.metadata
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import llvmlite.binding as llvm
 
 from workbench.compiler import cache
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import ir, processor
-from workbench.compiler.cpu.kernels import Kernel, NumbaKernel, VectorKernel
+from workbench.compiler.cpu.abi import NumbaKernel
+from workbench.compiler.kernel_source import specialised_source
 
 #: The modules that each kind of kernel is made from. A change in one makes new names on disk.
 _NUMBA_SOURCES = "abi by_numba/*"
 _VECTOR_SOURCES = "abi ir vector_math expressions nests unrolled tiles library ../loops"
+
+
+class VectorKernel(Protocol):
+    """A kernel that writes itself in LLVM's IR. Its `repr` must tell it from all others."""
+
+    def write(self, code: ir.Code) -> None: ...
+
+
+#: A hashable description, from which the code is made.
+Kernel: TypeAlias = VectorKernel | NumbaKernel
 
 
 def _new_machine() -> Any:
@@ -65,10 +76,15 @@ def assembly(kernel: VectorKernel, symbol: str = "kernel") -> str:
 
 
 @compiling()
-def python_source(kernel: NumbaKernel) -> str:
+def _numba() -> Any:
     from workbench.compiler.cpu.by_numba import build
 
-    return build.source(kernel)
+    return build
+
+
+def python_source(kernel: NumbaKernel) -> str:
+    """The Python that Numba compiles, after the constants that it is specialised to."""
+    return specialised_source(_numba().function_of(kernel))
 
 
 def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
@@ -81,13 +97,6 @@ def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return machine.emit_object(module)
-
-
-@functools.lru_cache(maxsize=64)
-def _cfunc(kernel: NumbaKernel) -> Any:
-    from workbench.compiler.cpu.by_numba import build
-
-    return build.compiled(kernel)
 
 
 @functools.cache
@@ -121,9 +130,7 @@ class Library:
         if code is None:
             if isinstance(kernel, NumbaKernel):
                 _announce_once()
-                from workbench.compiler.cpu.by_numba import build
-
-                code = build.object_code(_cfunc(kernel), symbol, _machine())
+                code = _numba().object_code(kernel, symbol, _machine())
                 if code is None:
                     return self._held_by_numba(kernel)
             else:
@@ -137,12 +144,12 @@ class Library:
         return self._engine.get_function_address(symbol)
 
     def _held_by_numba(self, kernel: NumbaKernel) -> int:
-        self._cfuncs.append(cfunc := _cfunc(kernel))
+        self._cfuncs.append(cfunc := _numba().compiled(kernel))
         return cfunc.address
 
 
-#: The kernels that hold no shapes, and so serve all plans. They are few, and
-#: are never freed, since the pool's threads run some until the process ends.
+#: The kernels that hold no shapes, and so serve all plans. They are few, and are never freed,
+#: since the pool's threads run some until the process ends.
 _shared = Library()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
 address = _shared.address

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import abi, library
-from workbench.compiler.cpu.kernels import NumbaKernel
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.processor import threads
 
 _api: Any = ctypes.pythonapi

@@ -87,10 +87,8 @@ class CpuEmitter(Emitter):
         if x.dtype.kind == "b":  # A count of ones never rounds to zero.
             counts = self.product(self.cast(x, _COUNT), self.cast(y, _COUNT), None)
             return self._added(self.cast(counts, x.dtype), into)
-        plain, as_transposes = (
-            _cycles_by_tiles(x, y),
-            1.5 * _cycles_by_tiles(transposed(y), transposed(x)),
-        )
+        plain = _cycles_by_tiles(x, y)
+        as_transposes = 1.5 * _cycles_by_tiles(transposed(y), transposed(x))
         is_tiny = rows * columns * depth <= _TINY and x.size == rows * depth
         if is_tiny or _cycles_by_sums(x, y) < min(plain, as_transposes):
             out = self._by_sums(x, y)

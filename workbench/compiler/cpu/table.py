@@ -12,10 +12,11 @@ import numpy as np
 from workbench.compiler import arena
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu import abi, blas, library, nests, pool, tiles, unrolled
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.expressions import helpers
 from workbench.compiler.cpu.ir import WORD
-from workbench.compiler.cpu.kernels import Kernel, NumbaKernel
+from workbench.compiler.cpu.library import Kernel
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.emitter import constant
 from workbench.compiler.fusion import Group

@@ -1,7 +1,7 @@
 """The kernel of a matrix product: tiles of the result that stay in registers.
 
 BLAS copies both operands into a layout of its own and wakes its threads, which takes longer than a
-small product does. This reads the left operand in offset, with any strides. Each element is the
+small product does. This reads the left operand in place, with any strides. Each element is the
 sum of its terms in order, so how the result is cut into tiles or blocks changes no bit.
 """
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable, where
+from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable, fma, where
 from workbench.compiler.cpu.processor import registers
 from workbench.compiler.program import Step, View
 
@@ -84,7 +84,7 @@ class Tiles(NamedTuple):
             for i, row in enumerate(sums):
                 left = (column + x_row * i).load()
                 for total, vector in zip(row, right, strict=True):
-                    total.set(code.fma(left.repeated(vector.width), vector, total.get()))
+                    total.set(fma(left.repeated(vector.width), vector, total.get()))
         return sums
 
     def _store(self, sums: list[list[Variable]], out: Pointer, out_row: Lanes, adds: Lanes) -> None:

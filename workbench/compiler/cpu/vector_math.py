@@ -13,11 +13,10 @@ import operator
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from workbench.compiler.cpu.ir import Lanes, Variable, call_c, where
+from workbench.compiler.cpu.ir import Lanes, Variable, call_c, fma, where
 
 _LN2 = Fraction(Decimal("0.6931471805599453094172321214581765680755"))
 _HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472296"))
@@ -70,17 +69,13 @@ class _Format:
 _format = functools.cache(_Format)
 
 
-def _fma(a: Lanes, b: Any, c: Any) -> Lanes:
-    return a.code.fma(a, b, c)
-
-
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """Horner's rule on the even and the odd powers side by side, which halves the latency."""
     first, second, *rest = map(x.like, coefficients)
     square = x * x
     for coefficient in rest:
-        first, second = second, _fma(first, square, coefficient)
-    return _fma(first, x, second)
+        first, second = second, fma(first, square, coefficient)
+    return fma(first, x, second)
 
 
 def _at_most(x: Lanes, limit: float) -> Lanes:
@@ -94,11 +89,11 @@ def _at_least(x: Lanes, limit: float) -> Lanes:
 def _reduced(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """k, k + rounder and p, with exp(x) = 2^k (1 + p)."""
     form = _format(x.dtype)
-    shifted = _fma(x, 1 / math.log(2), form.rounder)
+    shifted = fma(x, 1 / math.log(2), form.rounder)
     k = shifted - form.rounder
-    r = _fma(k, -form.ln2[1], _fma(k, -form.ln2[0], x))
+    r = fma(k, -form.ln2[1], fma(k, -form.ln2[0], x))
     terms = [1 / math.factorial(n) for n in range(7 if form.single else 13, 1, -1)]
-    return k, shifted, _fma(r * r, _polynomial(r, terms), r)
+    return k, shifted, fma(r * r, _polynomial(r, terms), r)
 
 
 def _power_of_two(shifted: Lanes) -> Lanes:
@@ -111,21 +106,21 @@ def exp(x: Lanes) -> Lanes:
     form = _format(x.dtype)
     k, _, p = _reduced(_at_least(_at_most(x, form.overflows), form.underflows))
     # 2^k comes in two factors, so that the result can be subnormal or infinite.
-    half = _fma(k, 0.5, form.rounder)
+    half = fma(k, 0.5, form.rounder)
     rest = k - (half - form.rounder) + form.rounder
-    return _fma(p, first := _power_of_two(half), first) * _power_of_two(rest)
+    return fma(p, first := _power_of_two(half), first) * _power_of_two(rest)
 
 
 def expm1(x: Lanes) -> Lanes:
     form = _format(x.dtype)
     _, shifted, p = _reduced(_at_least(_at_most(x, form.overflows), -form.saturates))
     half = _power_of_two(shifted - 1)  # The whole power may be beyond the largest number.
-    return where(abs(x) < 4 * form.tiny, x, 2 * _fma(half, p, half - 0.5))
+    return where(abs(x) < 4 * form.tiny, x, 2 * fma(half, p, half - 0.5))
 
 
 def tanh(x: Lanes) -> Lanes:
     _, shifted, p = _reduced(_at_most(2 * abs(x), _format(x.dtype).saturates))
-    grown = _fma(scale := _power_of_two(shifted), p, scale - 1)
+    grown = fma(scale := _power_of_two(shifted), p, scale - 1)
     return (grown / (grown + 2)).call("copysign", x)
 
 
@@ -139,7 +134,7 @@ def log(x: Lanes) -> Lanes:
     s = f / (2 + f)
     terms = [2 / n for n in range(9 if form.single else 21, 2, -2)]
     rest = s * (s * s * _polynomial(s * s, terms) - f)
-    result = _fma(exponent, form.ln2[0], f + _fma(exponent, form.ln2[1], rest))
+    result = fma(exponent, form.ln2[0], f + fma(exponent, form.ln2[1], rest))
     special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
@@ -155,9 +150,9 @@ def _sine(x: Lanes, quarter_turns: int, name: str) -> Lanes:
     """sin(x + quarter_turns π / 2). The angle is reduced in float64."""
     single, r = _format(x.dtype).single, x.astype(np.float64)
     rounder = _format(r.dtype).rounder
-    shifted = _fma(r, 2 / math.pi, rounder)
+    shifted = fma(r, 2 / math.pi, rounder)
     for piece in _pieces(_HALF_PI, 33, 2 if single else 4):
-        r = _fma(shifted - rounder, -piece, r)
+        r = fma(shifted - rounder, -piece, r)
     r, quadrant = r.astype(x.dtype), shifted.view(np.int64).astype(_format(x.dtype).bits)
     quadrant, square = quadrant + quarter_turns, r * r
 
@@ -165,13 +160,11 @@ def _sine(x: Lanes, quarter_turns: int, name: str) -> Lanes:
         terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(last, 1, -2)]
         return _polynomial(square, terms)
 
-    sine = where(r == 0, r, _fma(r * square, series(9 if single else 17), r))
-    value = where((quadrant & 1) == 0, sine, _fma(square, series(10 if single else 16), 1))
+    sine = where(r == 0, r, fma(r * square, series(9 if single else 17), r))
+    value = where((quadrant & 1) == 0, sine, fma(square, series(10 if single else 16), 1))
     value = where((quadrant & 2) == 0, value, -value)
-    result, large = (
-        Variable(value if quarter_turns else where(x == 0, x, value)),
-        abs(x) > _LARGEST_ANGLE,
-    )
+    result = Variable(value if quarter_turns else where(x == 0, x, value))
+    large = abs(x) > _LARGEST_ANGLE
     with x.code.when(large.any()):
         result.set(where(large, x.call(name), result.get()))
     return result.get()
@@ -189,19 +182,15 @@ def erf(x: Lanes) -> Lanes:
     single = _format(x.dtype).single
     orders = range(10 if single else 18, 0, -1)
     terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in orders]
-    near = _fma(x, _fma(x * x, _polynomial(x * x, terms), 2 / math.sqrt(math.pi) - 1), x)
+    near = fma(x, fma(x * x, _polynomial(x * x, terms), 2 / math.sqrt(math.pi) - 1), x)
     size = _at_most(abs(x), 4 if single else 6)
     scaled = _polynomial((size - 2.5) / (size + 2.5), _SCALED_ERFC[x.dtype.itemsize])
-    far = _fma(-exp(-size * size), scaled, 1)
+    far = fma(-exp(-size * size), scaled, 1)
     return where(size < 1, near, far).call("copysign", x)
 
 
 def _rounding(intrinsic: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.call(intrinsic) if x.dtype.kind == "f" else x
-
-
-def _in_c(name: str) -> Callable[..., Lanes]:
-    return lambda *operands: call_c(name, *operands)
 
 
 def _power(x: Lanes, y: Lanes) -> Lanes:
@@ -241,10 +230,10 @@ _C_NAMES = {
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{f.__name__: f for f in (abs, exp, expm1, log, log1p, tanh, sin, cos, erf)},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
-    **{name: _in_c(theirs) for name, theirs in _C_NAMES.items()},
+    **{name: functools.partial(call_c, theirs) for name, theirs in _C_NAMES.items()},
     "sqrt": lambda x: x.call("sqrt"),
     "copysign": lambda x, y: x.call("copysign", y),
-    "fma": _fma,
+    "fma": fma,
     "power": _power,
     "floor_divide": lambda x, y: _divmod(x, y)[0],
     "remainder": lambda x, y: _divmod(x, y)[1],

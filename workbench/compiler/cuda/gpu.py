@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.cuda import toolkit
-from workbench.compiler.cuda.runtime import THREADS, Geometry, Kernel, Place, Start
+from workbench.compiler.cuda.runtime import THREADS, Geometry, Kernel, Place, Runtime, Start
 from workbench.compiler.cuda.toolkit import INSTALL, DeviceError
 from workbench.compiler.program import View
 from workbench.core.errors import TooLargeError
@@ -62,7 +62,7 @@ def _folder() -> str:
     return folder
 
 
-class Gpu:
+class Gpu(Runtime):
     """The GPU that is CuPy's current one when this is made."""
 
     geometry = Geometry(threads=THREADS, max_blocks=65_535)
@@ -88,9 +88,6 @@ class Gpu:
                 "Use a smaller batch, float32 or wb.checkpointed. No argument was changed.",
             ) from None
 
-    def put(self, array: Any) -> Any:
-        return self.xp.asarray(array, order="C")
-
     def get(self, array: Any) -> np.ndarray:
         return array.get()
 
@@ -98,8 +95,7 @@ class Gpu:
         return array
 
     def array(self, place: Place, view: View) -> Any:
-        strides = tuple(step * view.dtype.itemsize for step in view.strides)
-        return self.xp.ndarray(view.shape, view.dtype, place[0].data + place[1], strides)
+        return self.xp.ndarray(view.shape, view.dtype, place[0].data + place[1], view.byte_strides)
 
     def load(self, kernel: Kernel) -> Start:
         ptx = toolkit.ptx(kernel, self._capability)

@@ -222,10 +222,10 @@ _KERNELS: dict[str, Callable[[Step, Any], _Defined]] = {
 }
 
 
-def launch_of(step: Step, failed: View) -> Launch | None:
-    """The launch that does `step`, or None if we have no kernel for it."""
+def launch_of(step: Step, failed: View) -> Launch | Step:
+    """The launch that does `step`. With no kernel of ours it stays a step, for CuPy or the host."""
     if step.kind not in _KERNELS:
-        return None
+        return step
     xs = step.views[2 if step.kind in ("take", "scatter", "scatter_add") else 1]
     function, work = _KERNELS[step.kind](step, xs.dtype.type)
     views = (*step.views, failed) if "failed" in function.__code__.co_varnames else step.views

@@ -1,4 +1,4 @@
-"""What a plan runs: launches of our own kernels, and calls into CuPy or on the host."""
+"""A launch of one of our own kernels: what a group or a step becomes on a GPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from workbench.compiler.cuda import toolkit
 from workbench.compiler.cuda.runtime import Kernel
 from workbench.compiler.program import Step, View
-from workbench.core.errors import ArgumentValueError
 
 #: The compute capability for which PTX is shown, that of an H100.
 SHOWN_FOR = (9, 0)
@@ -31,24 +30,6 @@ class Launch:
 
     def ptx(self) -> str:
         return toolkit.ptx(self.kernel, SHOWN_FOR)
-
-
-@dataclass(eq=False)
-class ExternalCall:
-    """A step that CuPy computes, or that is computed on the host."""
-
-    steps: Sequence[Step]
-    source, bodies = None, ()
-
-    @property
-    def views(self) -> tuple[View, ...]:
-        return self.steps[0].views
-
-    def ptx(self) -> str:
-        raise ArgumentValueError(
-            "This step is a call into a library, and has no PTX of ours.",
-            "Ask for that of a kernel whose .source is not None.",
-        )
 
 
 def offset_of_first(view: View) -> int:

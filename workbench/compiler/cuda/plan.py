@@ -13,21 +13,13 @@ import numpy as np
 from workbench.compiler import arena
 from workbench.compiler.cuda import groups, kernels, library
 from workbench.compiler.cuda.emitter import CudaEmitter
-from workbench.compiler.cuda.launch import ExternalCall, Launch, offset_of_first
+from workbench.compiler.cuda.launch import Launch, offset_of_first
 from workbench.compiler.cuda.runtime import Kernel, Place, Runtime, Start
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.lower import lower
-from workbench.compiler.program import (
-    Branch,
-    Buffer,
-    Item,
-    Loop,
-    Step,
-    View,
-    dense_strides,
-    every_item,
-)
-from workbench.core.errors import IndexingError, WorkbenchError, warn
+from workbench.compiler.program import Branch, Buffer, Item, Step, View, dense_strides, every_item
+from workbench.compiler.python_calls import out_of_range, run_in_python
+from workbench.core.errors import WorkbenchError, warn
 from workbench.core.graph import Graph
 from workbench.core.source import current_origin
 from workbench.ops.sort import argsort
@@ -37,13 +29,13 @@ _warned: set[str] = set()
 
 
 def _scheduled(items: Sequence[Item], failed: View) -> list[Item]:
-    """Launches and calls in place of groups and steps."""
+    """The items with launches in place of groups, and of the steps that have a kernel."""
     result: list[Item] = []
     for item in items:
         if type(item) is Group:
             result += groups.launches(item)
         elif type(item) is Step:
-            result.append(kernels.launch_of(item, failed) or ExternalCall([item]))
+            result.append(kernels.launch_of(item, failed))
         else:
             result.append(replace(item, bodies=[_scheduled(body, failed) for body in item.bodies]))
     return result
@@ -71,33 +63,31 @@ class Plan:
         fused = fuse(program.steps, unrolls=False, folds_fit=groups.have_same_axes)
         self.steps = _scheduled(fused, self.failed)
         self.offsets, self.arena_bytes = arena.assign(self.steps)
-        self._can_fail = any(self.failed in item.views for item in self.kernels())
+        items = list(every_item(self.steps))
+        #: Those of a loop or a branch are listed once.
+        self.launches: list[Launch] = [item for item in items if type(item) is Launch]
+        self.can_fail = any(self.failed in launch.views for launch in self.launches)
+        self._buffers = {view.buffer for item in items for view in item.views}
+        self.externals = [buffer for buffer in self._buffers if buffer.external is not None]
         self.starts: dict[Kernel, Start] = {}
         #: The constants on the device, once `optimize` has put them there.
-        self._constants: dict[Buffer, Place] | None = None
-        self._externals: set[Buffer] = set()
+        self.constants: dict[Buffer, Place] | None = None
         self._lock = threading.Lock()
-        for item in self.kernels():
-            if item.steps[0].kind == "host":
-                copy_context().run(_warn_of_host, item.steps[0])
-
-    def kernels(self) -> list[Launch | ExternalCall]:
-        """All that it runs, in order. Those of a loop or a branch are listed once."""
-        return [item for item in every_item(self.steps) if type(item) in (Launch, ExternalCall)]
+        for item in items:
+            if type(item) is Step and item.kind == "host":
+                copy_context().run(_warn_of_host, item)
 
     def optimize(self) -> None:
         """Compile the kernels, and put the constants on the device."""
         with self._lock, self.runtime.active():
-            if self._constants is not None:
+            if self.constants is not None:
                 return
-            for item in self.kernels():
-                if type(item) is Launch and item.kernel not in self.starts:
-                    self.starts[item.kernel] = self.runtime.load(item.kernel)
-            buffers = {view.buffer for item in every_item(self.steps) for view in item.views}
-            self._externals = {buffer for buffer in buffers if buffer.external is not None}
-            self._constants = {
+            for launch in self.launches:
+                if launch.kernel not in self.starts:
+                    self.starts[launch.kernel] = self.runtime.load(launch.kernel)
+            self.constants = {
                 buffer: (self.runtime.put(buffer.constant), 0)
-                for buffer in buffers
+                for buffer in self._buffers
                 if buffer.constant is not None
             }
 
@@ -107,7 +97,7 @@ class Plan:
         runtime = self.runtime
         with runtime.active():
             arguments = list(map(runtime.put, arguments))
-            run = self._new_run(arguments)
+            run = _Run(self, arguments)
             try:
                 run.do(self.steps)
             except WorkbenchError:  # A bad index before it may be the real cause.
@@ -115,29 +105,24 @@ class Plan:
                     raise
             if run.has_failed():
                 # Reading the flag after each kernel would stall the GPU, so only a second run does.
-                self._new_run(arguments).do(self.steps, check_each=True)
-                raise IndexingError("An index is out of range.", "Keep indices inside the array.")
+                _Run(self, arguments, check_each=True).do(self.steps)
+                raise out_of_range()
             return list(map(runtime.result, run.results))
-
-    def _new_run(self, arguments: list[Any]) -> _Run:
-        xp = self.runtime.xp
-        results = [xp.empty(view.shape, view.dtype) for view in self.program.results]
-        flag = xp.zeros(1, bool) if self._can_fail else None
-        arrays: Any = [*arguments, *results, flag]
-        memory = xp.empty(self.arena_bytes, np.uint8)
-        places = {buffer: (memory, offset) for buffer, offset in self.offsets.items()}
-        places |= {buffer: (arrays[buffer.external], 0) for buffer in self._externals}
-        return _Run(self, places | (self._constants or {}), results, flag)
 
 
 class _Run:
     """One call of a plan, with memory of its own."""
 
-    def __init__(
-        self, plan: Plan, places: dict[Buffer, Place], results: list[Any], flag: Any
-    ) -> None:
-        self._plan, self._runtime, self._places = plan, plan.runtime, places
-        self.results, self._flag = results, flag
+    def __init__(self, plan: Plan, arguments: Sequence[Any], check_each: bool = False) -> None:
+        self._plan, self._runtime, self._check_each = plan, plan.runtime, check_each
+        xp = plan.runtime.xp
+        self.results = [xp.empty(view.shape, view.dtype) for view in plan.program.results]
+        self._flag = xp.zeros(1, bool) if plan.can_fail else None
+        arrays: Any = [*arguments, *self.results, self._flag]
+        memory = xp.empty(plan.arena_bytes, np.uint8)
+        self._places = {buffer: (memory, offset) for buffer, offset in plan.offsets.items()}
+        self._places |= {buffer: (arrays[buffer.external], 0) for buffer in plan.externals}
+        self._places |= plan.constants or {}
 
     def has_failed(self) -> bool:
         return self._flag is not None and bool(self._runtime.get(self._flag)[0])
@@ -153,30 +138,26 @@ class _Run:
             view = view._replace(strides=dense_strides(view.shape))
         return self._runtime.array(self._place(view), view)
 
-    def do(self, items: Sequence[Item], check_each: bool = False) -> None:
+    def do(self, items: Sequence[Item]) -> None:
         for item in items:
             if type(item) is Launch:
                 self._launch(item)
-                if check_each and self._plan.failed in item.views and self.has_failed():
-                    copy_context().run(self._raise, item.steps[0])
-            elif type(item) is ExternalCall:
-                self._call(item.steps[0])
+            elif type(item) is Step:
+                self._call(item)
             elif type(item) is Branch:
-                taken = 0 if self._runtime.get(self._array(item.choice)) else 1
-                self.do(item.bodies[taken], check_each)
+                self.do(item.bodies[0 if self._runtime.get(self._array(item.choice)) else 1])
             else:
-                self._loop(item, check_each)
+                for iteration in range(item.length):
+                    for buffer, start, stride in item.cursors:
+                        self._places[buffer] = self._place(start, iteration * stride)
+                    self.do(item.bodies[0])
 
     def _launch(self, launch: Launch) -> None:
         geometry = self._runtime.geometry
         places = [self._place(view, -offset_of_first(view)) for view in launch.views]
         self._plan.starts[launch.kernel](geometry.blocks(launch.work), geometry.threads, places)
-
-    def _loop(self, loop: Loop, check_each: bool) -> None:
-        for iteration in range(loop.length):
-            for cursor in loop.cursors:
-                self._places[cursor.buffer] = self._place(cursor.start, iteration * cursor.stride)
-            self.do(loop.bodies[0], check_each)
+        if self._check_each and self._plan.failed in launch.views and self.has_failed():
+            self._on_host(launch.steps[0])  # It raises the step's error, at the user's line.
 
     def _call(self, step: Step) -> None:
         xp, node = self._runtime.xp, step.node
@@ -193,17 +174,9 @@ class _Run:
             result = library.factorised(xp, node.op, operands, node.params)
         # A factorisation that fails is repeated on the host, which decides if that is an error.
         if result is None:
-            result = self._runtime.put(copy_context().run(self._on_host, step))
+            result = self._runtime.put(self._on_host(step))
         out[...] = result
 
-    def _on_host(self, step: Any) -> np.ndarray:
-        current_origin.set(step.node)
-        operands = [self._runtime.get(self._array(view))[()] for view in step.views[1:]]
-        return np.asarray(step.node.op(*operands, **step.node.params))
-
-    def _raise(self, step: Any) -> None:
-        """Raise the error of a step whose kernel set the flag, at the user's line."""
-        current_origin.set(step.node)
-        if step.kind in ("check_index", "check_bounds"):
-            self._on_host(step)
-        raise IndexingError("An index is out of range.", "Keep indices inside the array.")
+    def _on_host(self, step: Step) -> np.ndarray:
+        operands = (self._runtime.get(self._array(view)) for view in step.views[1:])
+        return np.asarray(copy_context().run(run_in_python, step, operands))

@@ -1,10 +1,10 @@
-"""All that a plan asks of a device. `gpu` implements it with CuPy, and `simulator` with NumPy."""
+"""All that a plan asks of a device. `gpu` and `simulator` each have a subclass of `Runtime`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -47,25 +47,33 @@ class Kernel(NamedTuple):
         return names["kernel"]
 
 
-class Runtime(Protocol):
-    #: The module whose arrays are on the device: CuPy or NumPy.
-    xp: Any
+class Runtime:
+    """A device. By default its arrays are NumPy's."""
+
+    #: The module whose arrays are on the device.
+    xp: Any = np
     geometry: Geometry
 
     def active(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods."""
+        return nullcontext()
 
     def put(self, array: Any) -> Any:
         """The array on the device and in C order. It is copied only if it is not."""
+        return self.xp.asarray(array, order="C")
 
     def get(self, array: Any) -> np.ndarray:
         """The array on the host."""
+        return array
 
     def result(self, array: Any) -> Any:
         """The array as the user gets it."""
+        return array if array.ndim else array[()]
 
     def array(self, place: Place, view: View) -> Any:
         """The array whose first element is at `place`, with the layout of `view`."""
+        return np.ndarray(view.shape, view.dtype, *place, view.byte_strides)
 
     def load(self, kernel: Kernel) -> Start:
         """Make a kernel ready to launch."""
+        raise NotImplementedError

@@ -17,9 +17,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from workbench.compiler.cuda.runtime import Geometry, Kernel, Place, Start
+from workbench.compiler.cuda.runtime import Geometry, Kernel, Place, Runtime, Start
 from workbench.compiler.cuda.scalars import LIBDEVICE
-from workbench.compiler.program import View
 
 #: The simulator runs one kernel at a time.
 _lock = threading.Lock()
@@ -87,26 +86,9 @@ def _defined(kernel: Kernel) -> Callable[..., None]:
     return kernel.define(names | {"device_function": lambda f: f})
 
 
-class Simulator:
-    xp = np
+class Simulator(Runtime):
     #: Each of the simulator's threads is one of Python's, so few of them are the fastest.
     geometry = Geometry(threads=2, max_blocks=2)
-
-    def active(self) -> Any:
-        return contextlib.nullcontext()
-
-    def put(self, array: Any) -> np.ndarray:
-        return np.asarray(array, order="C")
-
-    def get(self, array: np.ndarray) -> np.ndarray:
-        return array
-
-    def result(self, array: np.ndarray) -> Any:
-        return array if array.ndim else array[()]
-
-    def array(self, place: Place, view: View) -> np.ndarray:
-        strides = tuple(step * view.dtype.itemsize for step in view.strides)
-        return np.ndarray(view.shape, view.dtype, *place, strides)
 
     def load(self, kernel: Kernel) -> Start:
         function = _defined(kernel)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,37 +10,33 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
+from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.by_numba import irregular, threads, walk
-from workbench.compiler.cpu.kernels import NumbaKernel
-from workbench.compiler.kernel_source import specialised_source
 
 # What the C library offers in every process. Code that needs more cannot be loaded without Numba.
 _ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
 
 
-def _function(kernel: NumbaKernel) -> Callable[..., int]:
+def function_of(kernel: NumbaKernel) -> Callable[..., int]:
     if kernel.scalar:
         return irregular.user_map(kernel.dtypes, kernel.scalar.function)
     function = (vars(walk) | vars(threads) | vars(irregular))[kernel.kind]
     return function(kernel.dtypes[-1].type) if kernel.dtypes else function
 
 
-def source(kernel: NumbaKernel) -> str:
-    """The Python that Numba compiles, after the constants that it is specialised to."""
-    return specialised_source(_function(kernel))
-
-
+@functools.lru_cache(maxsize=64)
 def compiled(kernel: NumbaKernel) -> Any:
     """The kernel as a Numba `cfunc`."""
-    function = _function(kernel)
+    function = function_of(kernel)
     signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
     # Only a user's function may need Numba's memory management. The rewrites are for arrays.
     options = {"_nrt": kernel.calls_user, "forceinline": True, "no_rewrites": True}
     return numba.cfunc(signature, error_model="numpy", **options)(function)
 
 
-def object_code(cfunc: Any, symbol: str, machine: Any) -> bytes | None:
-    """Machine code that exports the function as `symbol`, or None if it needs Numba to run."""
+def object_code(kernel: NumbaKernel, symbol: str, machine: Any) -> bytes | None:
+    """Machine code that exports the kernel as `symbol`, or None if it needs Numba to run."""
+    cfunc = compiled(kernel)
     module = llvm.parse_assembly(cfunc.inspect_llvm())
     # With all else internal, what the function does not call is dropped, and is not needed.
     for function in module.functions:

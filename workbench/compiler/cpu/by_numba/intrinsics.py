@@ -1,11 +1,13 @@
 """What the kernels need and Python cannot say: raw memory, calls by address, atomics, the clock.
 
 A Numba intrinsic gets the types of its arguments. It gives its signature, and a function that
-writes its instructions. Callers leave out the first parameter, Numba's typing context.
+writes its instructions. Callers leave out the first parameter, a typing context or a builder.
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,14 +19,23 @@ _WORD = types.int64
 _WORDS = types.CPointer(_WORD)
 
 
-@intrinsic
-def words(typing: Any, address: Any) -> Any:
+def _instructions(signature: Any) -> Callable[..., Any]:
+    """Make ``write(builder, *arguments)`` an intrinsic whose types are always these."""
+
+    def define(write: Callable[..., Any]) -> Any:
+        @functools.wraps(write)
+        def typed(typing: Any, *arguments: Any) -> Any:
+            return signature, lambda context, builder, _, args: write(builder, *args)
+
+        return intrinsic(typed)
+
+    return define
+
+
+@_instructions(_WORDS(_WORD))
+def words(builder: Any, address: Any) -> Any:
     """A pointer to the words at an address."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(_WORDS))
-
-    return _WORDS(_WORD), build
+    return builder.inttoptr(address, address.type.as_pointer())
 
 
 def _load_tuple(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -77,7 +88,7 @@ def _caller(result: Any) -> Any:
             kind = ir.VoidType() if result is types.void else context.get_value_type(result)
             function = ir.FunctionType(kind, [word.type for word in given])
             value = builder.call(builder.inttoptr(args[0], function.as_pointer()), given)
-            return context.get_dummy_value() if result is types.void else value
+            return None if result is types.void else value
 
         return result(_WORD, types.UniTuple(_WORD, len(arguments))), build
 
@@ -88,80 +99,52 @@ def _caller(result: Any) -> Any:
 call_kernel, call_void = _caller(_WORD), _caller(types.void)
 
 
-@intrinsic
-def atomic_load(typing: Any, pointer: Any, index: Any) -> Any:
+@_instructions(_WORD(_WORDS, _WORD))
+def atomic_load(builder: Any, pointer: Any, index: Any) -> Any:
     """Read ``pointer[index]``, and see all that its writer had written before."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(builder.gep(args[0], [args[1]]), "acquire", 8)
-
-    return _WORD(_WORDS, _WORD), build
+    return builder.load_atomic(builder.gep(pointer, [index]), "acquire", 8)
 
 
-@intrinsic
-def atomic_store(typing: Any, pointer: Any, index: Any, word: Any) -> Any:
+@_instructions(types.void(_WORDS, _WORD, _WORD))
+def atomic_store(builder: Any, pointer: Any, index: Any, word: Any) -> None:
     """Write ``pointer[index]``, after all earlier writes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store_atomic(args[2], builder.gep(args[0], [args[1]]), "release", 8)
-        return context.get_dummy_value()
-
-    return types.void(_WORDS, _WORD, _WORD), build
+    builder.store_atomic(word, builder.gep(pointer, [index]), "release", 8)
 
 
-def _atomic_update(operation: str) -> Any:
-    @intrinsic
-    def update(typing: Any, pointer: Any, index: Any, word: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            address = builder.gep(args[0], [args[1]])
-            return builder.atomic_rmw(operation, address, args[2], "seq_cst")
-
-        return _WORD(_WORDS, _WORD, _WORD), build
-
-    return update
+@_instructions(_WORD(_WORDS, _WORD, _WORD))
+def atomic_swap(builder: Any, pointer: Any, index: Any, word: Any) -> Any:
+    """Replace ``pointer[index]`` in one indivisible step, and give what it was."""
+    return builder.atomic_rmw("xchg", builder.gep(pointer, [index]), word, "seq_cst")
 
 
-#: Change ``pointer[index]`` in one indivisible step, and give what it was.
-atomic_swap, atomic_add = _atomic_update("xchg"), _atomic_update("add")
+@_instructions(_WORD(_WORDS, _WORD, _WORD))
+def atomic_add(builder: Any, pointer: Any, index: Any, word: Any) -> Any:
+    return builder.atomic_rmw("add", builder.gep(pointer, [index]), word, "seq_cst")
 
 
-def _choice(test: str) -> Any:
-    @intrinsic
-    def choose(typing: Any, a: Any, b: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.select(builder.icmp_signed(test, *args), *args)
-
-        return _WORD(_WORD, _WORD), build
-
-    return choose
+# Numba's own `min` and `max` would each be one more function to compile.
+@_instructions(_WORD(_WORD, _WORD))
+def minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-#: Numba's own `min` and `max` would each be one more function to compile.
-minimum, maximum = _choice("<"), _choice(">")
+@_instructions(_WORD(_WORD, _WORD))
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
 
 
-def _call_named(builder: Any, name: str, result: Any, args: Any) -> Any:
-    function = ir.FunctionType(result, [x.type for x in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, function, name), args)
+def _call_named(builder: Any, name: str, result: Any) -> Any:
+    return builder.call(builder.module.declare_intrinsic(name, (), ir.FunctionType(result, [])), [])
 
 
-@intrinsic
-def spin_hint(typing: Any) -> Any:
+@_instructions(types.void())
+def spin_hint(builder: Any) -> None:
     """Tell the processor that this loop is a busy wait."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if builder.module.triple.startswith("x86"):
-            _call_named(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
-        return context.get_dummy_value()
-
-    return types.void(), build
+    if builder.module.triple.startswith("x86"):
+        _call_named(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
-@intrinsic
-def ticks(typing: Any) -> Any:
+@_instructions(_WORD())
+def ticks(builder: Any) -> Any:
     """The processor's clock."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call_named(builder, "llvm.readcyclecounter", ir.IntType(64), [])
-
-    return _WORD(), build
+    return _call_named(builder, "llvm.readcyclecounter", ir.IntType(64))

@@ -106,10 +106,8 @@ def take_tasks(address: int, thread: int) -> int:
         if atomic_load(pool, available) and atomic_swap(pool, available, 0):
             # Only now is the job read: it cannot end while this thread holds one of its tasks.
             views, args = atomic_load(pool, abi.JOB_VIEWS), atomic_load(pool, abi.JOB_ARGS)
-            if (
-                call_kernel(read(args, abi.ForkHeader).run_task, (views, args, task, thread))
-                != NEXT
-            ):
+            job = read(args, abi.ForkHeader)
+            if call_kernel(job.run_task, (views, args, task, thread)) != NEXT:
                 pool[abi.FAILED] = 1
             atomic_add(pool, abi.UNFINISHED, -1)
     return NEXT
