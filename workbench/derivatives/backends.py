@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.compiler.jit import jit
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
 from workbench.derivatives.arguments import is_number, named_like, require_point
-from workbench.derivatives.compiled import compiled
-from workbench.derivatives.flat import FlatFunction, one_per_argument, with_shape
+from workbench.derivatives.flat import FlatFunction, with_shape, with_shapes
 from workbench.derivatives.results import PerArgument
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
-from workbench.transforms.calling import Function, call
+from workbench.transforms.calling import Function, call, mark_transform
 from workbench.transforms.chunks import check_fits, size_of
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import require_scalar
 from workbench.transforms.jacobians import as_tree
+from workbench.transforms.states import StateCell, stateful_in
 
 Arguments = tuple[Tree, ...]
 _METHODS = ("value_and_pullback_function", "pushforward_function", "jacobian")
@@ -121,60 +123,53 @@ class Backend:
     def _uncompiled(self) -> Backend:
         return self
 
-    def _matrices(self, g: FlatFunction) -> list[Array]:
+    def _flatten(self, f: Function, args: Arguments, has_aux: bool = False) -> FlatFunction:
+        return FlatFunction(f, args, has_aux)
+
+    def _matrices(self, g: FlatFunction) -> Sequence[Array]:
         """The Jacobian of `g` in each argument, by rows or by columns, whichever are fewer."""
-        xs, y = g.point.values, g.y
-        check_fits(size_of([y]), xs)
+        xs, height = g.point.values, size_of([g.y])
+        widths = [size_of([x]) for x in xs]
+        check_fits(height, xs)
         if not xs:
             return []
         if self._defines("jacobian"):
-            given = one_per_argument(self.jacobian(g, *g.xs), xs, self)
-            return [
-                with_shape(j, (size_of([y]), size_of([x])), self)
-                for j, x in zip(given, xs, strict=True)
-            ]
-        wide = size_of([y]) <= size_of(xs) or not self._defines("pushforward_function")
+            return with_shapes(self.jacobian(g, *g.xs), [(height, n) for n in widths], self)
+        wide = height <= sum(widths) or not self._defines("pushforward_function")
         if self._defines("value_and_pullback_function") and wide:
             pull = self._flat_pullback(g)
-            rows = [pull(_one_hot(y, i)) for i in range(size_of([y]))]
-            return [_stack_rows([row[k] for row in rows], size_of([x])) for k, x in enumerate(xs)]
+            rows = [pull(_one_hot(g.y, i)) for i in range(height)]
+            return [_stack_rows([row[k] for row in rows], n) for k, n in enumerate(widths)]
         push, zeros = self._flat_pushforward(g), [np.zeros(x.shape, x.dtype)[()] for x in xs]
-        return [
-            _stack_rows(
-                [push([*zeros[:k], _one_hot(x, i), *zeros[k + 1 :]]) for i in range(size_of([x]))],
-                size_of([y]),
-            ).T
-            for k, x in enumerate(xs)
-        ]
+
+        def columns(k: int) -> list[Array]:
+            units = (_one_hot(xs[k], i) for i in range(widths[k]))
+            return [push([*zeros[:k], unit, *zeros[k + 1 :]]) for unit in units]
+
+        return [_stack_rows(columns(k), height).T for k in range(len(xs))]
 
     def _flat_pushforward(self, g: FlatFunction) -> Callable[[Sequence[Array]], Array]:
         if self._defines("pushforward_function") and g.xs:
             push = self.pushforward_function(g, *g.xs)
             return lambda tangents: with_shape(push(tuple(tangents)), g.y.shape, self)
         matrices = self._matrices(g)
-        return lambda tangents: np.reshape(
-            sum(
-                (j @ np.ravel(t) for j, t in zip(matrices, tangents, strict=True)),
-                np.zeros(size_of([g.y])),
-            ),
-            g.y.shape,
-        )
+
+        def product(tangents: Sequence[Array]) -> Array:
+            terms = (j @ np.ravel(t) for j, t in zip(matrices, tangents, strict=True))
+            return np.reshape(sum(terms, np.zeros(size_of([g.y]))), g.y.shape)
+
+        return product
 
     def _flat_pullback(self, g: FlatFunction) -> Callable[[Array], Sequence[Array]]:
-        xs = g.point.values
-        if self._defines("value_and_pullback_function") and xs:
+        shapes = [x.shape for x in g.point.values]
+        if self._defines("value_and_pullback_function") and g.xs:
             _, pull = self.value_and_pullback_function(g, *g.xs)
-            return lambda cotangent: [
-                with_shape(term, x.shape, self)
-                for term, x in zip(one_per_argument(pull(cotangent), xs, self), xs, strict=True)
-            ]
-        matrices = self._matrices(g)
-        return lambda cotangent: [
-            np.reshape(np.ravel(cotangent) @ j, x.shape) for j, x in zip(matrices, xs, strict=True)
-        ]
+            return lambda cotangent: with_shapes(pull(cotangent), shapes, self)
+        pairs = list(zip(self._matrices(g), shapes, strict=True))
+        return lambda cotangent: [np.reshape(np.ravel(cotangent) @ j, shape) for j, shape in pairs]
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        g = FlatFunction(f, args)
+        g = self._flatten(f, args)
         push = g.checking_unchanged(self._flat_pushforward(g))
         return g.value(), lambda tangents: g.tangent(push(g.flat_tangents(tangents)))
 
@@ -183,20 +178,20 @@ class Backend:
         return self._pushforward(f, args)[1](tangents)
 
     def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        g = FlatFunction(f, args)
+        g = self._flatten(f, args)
         pull = g.checking_unchanged(self._flat_pullback(g))
         return g.value(), lambda cotangent: g.cotangents(pull(g.flat_cotangent(cotangent)))
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
         """The value, the aux and the gradients of a function that returns (number, aux)."""
-        g = FlatFunction(f, args, has_aux=True)
+        g = self._flatten(f, args, has_aux=True)
         require_scalar(name, f, g.result)
         gradients = g.cotangents(self._flat_pullback(g)(_one_hot(g.y, 0)))
         return g.value(), *g.result.extras(lambda value: value), gradients
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
         """The value of a function that returns one array, and its Jacobians as in `jacrev`."""
-        g = FlatFunction(f, args)
+        g = self._flatten(f, args)
         blocks = [[unbox(matrix) for matrix in self._matrices(g)]]
         return g.value(), as_tree(blocks, g.point, g.result, range(len(args)))
 
@@ -226,11 +221,44 @@ def checked(backend: Any) -> Backend:
 Work = Callable[[Backend, Function, Arguments], Any]
 
 
+def _jitted(work: Work, backend: Backend, f: Function, device: str) -> Function:
+    """The compiled form of ``lambda *args: work(backend, f, args)``."""
+
+    def work_and_states(*args: Any) -> tuple[Any, list[Any]]:
+        # A plan has no side effects, so the layers' new states are returned as extra results.
+        layers = stateful_in(args)
+        given = [layer._cell.tree for layer in layers]
+        for layer, states in zip(layers, given, strict=True):
+            layer._cell = StateCell(states)
+        result = work(backend, f, args)
+        pairs = zip(layers, given, strict=True)
+        return result, [() if m._cell.tree is old else (m._cell.tree,) for m, old in pairs]
+
+    jitted = jit(mark_transform(work_and_states, work.__name__.strip("_"), f), device=device)
+
+    def run_compiled(*args: Any) -> Any:
+        result, changes = jitted(*args)
+        for layer, changed in zip(stateful_in(args), changes, strict=True):
+            for states in changed:
+                layer._cell.write(states)
+        return result
+
+    return run_compiled
+
+
+_cached_jitted = functools.lru_cache(maxsize=64)(_jitted)
+
+
 def run(work: Work, backend: Backend, f: Function, args: Arguments) -> Any:
     """Give ``work(backend, f, args)``, as a compiled plan if the backend asks for that."""
     if not checked(backend).compile:
         return work(backend, f, args)
-    return compiled(work, backend._uncompiled(), f, backend.device)(*args)
+    key = work, backend._uncompiled(), f, backend.device
+    make: Function = _jitted
+    with contextlib.suppress(TypeError):  # What cannot be hashed is compiled anew for each call.
+        hash(key)
+        make = _cached_jitted
+    return make(*key)(*args)
 
 
 def value_and_pushforward(backend: Backend, f: Function, args: Arguments) -> tuple[Tree, Function]:

@@ -17,7 +17,7 @@ from workbench.core.trees import Tree
 from workbench.derivatives.backends import Arguments, Backend, checked
 from workbench.derivatives.flat import FlatFunction
 from workbench.numpy._traced import Array
-from workbench.transforms.calling import Function, Point, Result
+from workbench.transforms.calling import Function, Point
 from workbench.transforms.grad import (
     jvp,
     require_scalar,
@@ -26,8 +26,15 @@ from workbench.transforms.grad import (
     sweep_scalar,
     vjp,
 )
-from workbench.transforms.jacobians import as_tree, by_columns, by_rows
+from workbench.transforms.jacobians import Blocks, as_tree, by_columns, by_rows
 from workbench.transforms.linearized import Linearized
+
+
+def value_and_jacobians(point: Point, found: Blocks) -> tuple[Any, ...]:
+    """The value, the aux if there is one, and a tuple with the Jacobian in each argument."""
+    result, primal, blocks = found
+    jacobians = as_tree(blocks, point, result, point.positions)
+    return result.value(primal), *result.extras(primal), jacobians
 
 
 @dataclass(frozen=True)
@@ -102,8 +109,7 @@ class AutoReverse(Automatic):
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
         point = Point.whole(f, args)
-        result, primal, blocks = by_rows("jacobian", point, has_aux=False)
-        return result.value(primal), as_tree(blocks, point, result, range(len(args)))
+        return value_and_jacobians(point, by_rows("jacobian", point, has_aux=False))
 
 
 @dataclass(frozen=True)
@@ -122,22 +128,12 @@ class AutoForward(Automatic):
     """
 
     def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
-        point = Point.whole(f, args)
-
-        def check(result: Result) -> None:
-            require_scalar(name, f, result)
-
-        result, primal, blocks = by_columns(name, point, has_aux=True, check=check)
-        return (
-            result.value(primal),
-            *result.extras(primal),
-            as_tree(blocks, point, result, range(len(args))),
-        )
+        point, check = Point.whole(f, args), functools.partial(require_scalar, name, f)
+        return value_and_jacobians(point, by_columns(name, point, has_aux=True, check=check))
 
     def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
         point = Point.whole(f, args)
-        result, primal, blocks = by_columns("jacobian", point, has_aux=False)
-        return result.value(primal), as_tree(blocks, point, result, range(len(args)))
+        return value_and_jacobians(point, by_columns("jacobian", point, has_aux=False))
 
 
 @dataclass(frozen=True)

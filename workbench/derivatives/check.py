@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_map
 from workbench.derivatives.flat import FlatFunction
 from workbench.transforms.calling import Function
+from workbench.transforms.chunks import spans
 from workbench.transforms.flat_tree import FlatTree, is_differentiable, to_operand
 from workbench.transforms.grad import jvp, vjp
 from workbench.transforms.ravel import ravel
@@ -22,6 +24,8 @@ from workbench.transforms.ravel import ravel
 _MOST_ELEMENTS, _RANDOM_DIRECTIONS = 64, 6
 _STEPS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 _RELATIVE_TOLERANCE = 1e-6
+#: A derivative below this is rounding noise.
+_NOISE = 1e-14
 _EPS = float(np.finfo(float).eps)
 
 Vector = Any
@@ -40,14 +44,10 @@ def _element_namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
     """A function from an index into the raveled leaves to a name such as ``x[0, 1]``."""
 
     def name(place: int) -> str:
-        for leaf, value in zip(names, numbers.values, strict=True):
-            if place < np.prod(value.shape):
-                return leaf + (
-                    str([int(i) for i in np.unravel_index(place, value.shape)])
-                    if value.shape
-                    else ""
-                )
-            place -= int(np.prod(value.shape))
+        for leaf, value, span in zip(names, numbers.values, spans(numbers.values), strict=True):
+            if place in span:
+                index = np.unravel_index(place - span.start, value.shape)
+                return f"{leaf}{list(map(int, index)) or ''}"
         raise IndexError(place)
 
     return name
@@ -88,22 +88,28 @@ def _differences(
     return slopes.ravel(), uncertainties.ravel()
 
 
+def _worst_mismatch(got: Vector, want: Vector, error: Vector) -> tuple[Any, ...] | None:
+    """The index of the largest difference among those that the `error` of `want` cannot explain."""
+    floor = 1e-10 * np.max(np.abs(want), where=np.isfinite(want), initial=0) + _NOISE
+    allowed, gaps = _RELATIVE_TOLERANCE * np.abs(want) + 10 * error + floor, np.abs(got - want)
+    if np.all(is_close := gaps / allowed <= 1):
+        return None
+    worst = np.argmax(np.where(is_close, -1, np.nan_to_num(gaps, nan=np.inf)))
+    return np.unravel_index(worst, got.shape)
+
+
 class _Checker:
     def __init__(self, x: Vector, name_input: Callable[[int], str], name: str) -> None:
         self.x, self.name_input, self.name = x, name_input, name
         self.random = np.random.default_rng(0)
         self.skipped: list[str] = []
         self.inconclusive = False
-        #: A derivative below this is rounding noise.
-        self.noise = 1e-14
 
     def probes(self, size: int) -> Vector:
         """The directions to check, one in each row."""
-        return (
-            np.eye(size)
-            if size <= _MOST_ELEMENTS
-            else self.random.standard_normal((_RANDOM_DIRECTIONS, size))
-        )
+        if size <= _MOST_ELEMENTS:
+            return np.eye(size)
+        return self.random.standard_normal((_RANDOM_DIRECTIONS, size))
 
     def check(self, target: _VectorFunction, order: int) -> None:
         function, x = target.function, self.x
@@ -126,7 +132,9 @@ class _Checker:
             except ModeError:
                 self.skipped.append(" over ".join(modes))
                 continue
-            self.compare(target, mode, got, want, error, vs, us)
+            self.inconclusive |= bool(np.any(error > 1e-2 * np.max(np.abs(want)) + 1e-5))
+            if worst := _worst_mismatch(got, want, error):
+                raise self.failure(target, mode, vs[worst[0]], us[worst[1]])
             if order > 1:
                 self.check(_VectorFunction(derivative, modes, name_output), order - 1)
 
@@ -137,31 +145,11 @@ class _Checker:
         pullback = vjp(function, self.x)[1]
         return vs @ np.array([pullback(u)[0] for u in us]).T
 
-    def compare(
-        self,
-        target: _VectorFunction,
-        mode: str,
-        got: Vector,
-        want: Vector,
-        error: Vector,
-        vs: Vector,
-        us: Vector,
-    ) -> None:
-        floor = 1e-10 * np.max(np.abs(want), where=np.isfinite(want), initial=0)
-        floor += self.noise
-        allowed = _RELATIVE_TOLERANCE * np.abs(want) + 10 * error + floor
-        self.inconclusive |= bool(np.any(error > 1e-2 * np.max(np.abs(want)) + 1e-5))
-        excess = np.nan_to_num(np.abs(got - want) / (allowed + 1e-300), nan=np.inf)
-        if excess.max() <= 1:
-            return
-        row, column = np.unravel_index(
-            np.argmax(np.where(excess > 1, np.nan_to_num(np.abs(got - want), nan=np.inf), -1)),
-            got.shape,
-        )
-        output, place, found, expected = self.locate(target.function, mode, vs[row], us[column])
+    def failure(self, target: _VectorFunction, mode: str, v: Vector, u: Vector) -> Exception:
+        output, place, found, expected = self.locate(target.function, mode, v, u)
         modes, entry = " over ".join((mode, *target.modes)), target.name_output(output)
         entry = f"the derivative for {entry}" if target.modes else entry
-        raise GradientCheckError(
+        return GradientCheckError(
             f"{self.name} has a wrong derivative in the mode {modes}. "
             f"The worst entry is that of {entry} in {self.name_input(place)}: "
             f"it is {found:.10g}, but finite differences give {expected:.10g}.",
@@ -177,22 +165,18 @@ class _Checker:
         """
 
         def both(v: Vector, u: Vector) -> tuple[float, float]:
-            return self.products(mode, function, v[None], u[None])[0, 0], _differences(
-                function, self.x, v
-            )[0] @ u
+            found = self.products(mode, function, v[None], u[None])[0, 0]
+            return found, _differences(function, self.x, v)[0] @ u
 
-        def gap(pair: tuple[Vector, Vector]) -> float:
-            return float(np.nan_to_num(abs(np.subtract(*both(*pair))), nan=np.inf))
+        def gap(v: Vector, u: Vector) -> float:
+            return float(np.nan_to_num(abs(np.subtract(*both(v, u))), nan=np.inf))
 
         while np.count_nonzero(v) > 1:
-            v, u = max(((half, u) for half in _halves(v)), key=gap)
+            v = max(_halves(v), key=functools.partial(gap, u=u))
         while np.count_nonzero(u) > 1:
-            v, u = max(((v, half) for half in _halves(u)), key=gap)
-        return (
-            int(np.argmax(u != 0)),
-            int(np.argmax(v != 0)),
-            *both(np.abs(np.sign(v)), np.abs(np.sign(u))),
-        )
+            u = max(_halves(u), key=functools.partial(gap, v))
+        v, u = np.abs(np.sign(v)), np.abs(np.sign(u))
+        return int(np.argmax(u)), int(np.argmax(v)), *both(v, u)
 
 
 def _halves(vector: Vector) -> Iterator[Vector]:
@@ -238,11 +222,8 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
             "check_grads got no numbers to differentiate in.", "Write wb.check_grads(f, x)."
         )
     every = paths(g.result.structure, "the result")
-    target = _VectorFunction(
-        lambda x: np.ravel(g(*unravel(x))),
-        (),
-        _element_namer(g.result, [every[i] for i in g.result.places]),
-    )
+    name_output = _element_namer(g.result, [every[i] for i in g.result.places])
+    target = _VectorFunction(lambda x: np.ravel(g(*unravel(x))), (), name_output)
     checker = _Checker(x, _element_namer(g.point, g.point.names()), name_of(f))
     with np.errstate(all="ignore"):  # A large step may leave the function's domain.
         checker.check(target, order)

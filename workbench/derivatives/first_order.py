@@ -13,28 +13,19 @@ from workbench.core.trees import Tree
 from workbench.derivatives import switch
 from workbench.derivatives.arguments import MISSING, named_like, require_point, without_aux
 from workbench.derivatives.backends import Arguments, Backend, Work, jacobian_matrices, run
-from workbench.derivatives.built_in import REVERSE, AutoReverse
+from workbench.derivatives.built_in import REVERSE, AutoReverse, value_and_jacobians
 from workbench.derivatives.params import Explicit, Grads, Param, Params
 from workbench.derivatives.results import PerArgument, ValueAndGrad
 from workbench.derivatives.shadows import Shadows
 from workbench.transforms.calling import Function, Point, call
 from workbench.transforms.flat_tree import is_differentiable
-from workbench.transforms.grad import require_scalar
-from workbench.transforms.jacobians import as_tree
+
+_JACOBIAN_TRANSFORMS = "wb.jacrev(f) or wb.jacfwd(f)"
 
 
-def _switched(name: str, f: Function, args: Arguments, has_aux: bool) -> tuple[Any, ...]:
-    """The value, the aux if any, and the Jacobians, through the nested switch of `switch.py`."""
+def _switched(name: str, f: Function, args: Arguments, is_gradient: bool = False) -> Any:
     point = Point.whole(f, args)
-    recorded = switch.Recorded(
-        name, point, has_aux, lambda y: require_scalar(name, f, y) if has_aux else None
-    )
-    jacobians = as_tree([recorded.jacobians], point, recorded.result, range(len(args)))
-    return (
-        recorded.result.value(recorded.primal),
-        *recorded.result.extras(recorded.primal),
-        jacobians,
-    )
+    return value_and_jacobians(point, switch.by_rows(name, point, is_gradient))
 
 
 def _uses_switch(backend: Backend) -> bool:
@@ -43,7 +34,7 @@ def _uses_switch(backend: Backend) -> bool:
 
 def _gradient_of(name: str, backend: Backend, f: Function, args: Arguments) -> tuple[Any, ...]:
     if _uses_switch(backend):
-        return _switched(name, f, args, has_aux=True)
+        return _switched(name, f, args, is_gradient=True)
     return backend._gradient(name, f, args)
 
 
@@ -63,12 +54,8 @@ def _withgradient(backend: Backend, f: Function, args: Arguments) -> tuple[Any, 
 
 
 def _jacobian(backend: Backend, f: Function, args: Arguments) -> tuple[Any, Arguments]:
-    switched = functools.partial(_switched, "jacobian", has_aux=False)
+    switched = functools.partial(_switched, "jacobian")
     return jacobian_matrices(switched if _uses_switch(backend) else backend._jacobian, f, args)
-
-
-def _takes_nothing(f: Function) -> bool:
-    return inspect.isfunction(f) and not inspect.signature(f).parameters
 
 
 def _differentiate(
@@ -76,12 +63,8 @@ def _differentiate(
 ) -> ValueAndGrad:
     """Check the arguments of the call `name`, and run `work` on them or on their `Params`."""
     require_point(name, f, args, transform)
-    if (
-        isinstance(args[0], list | tuple)
-        and args[0]
-        and isinstance(args[0][0], Param)
-        and _takes_nothing(f)
-    ):
+    is_list = isinstance(args[0], list | tuple) and args[0] and isinstance(args[0][0], Param)
+    if is_list and inspect.isfunction(f) and not inspect.signature(f).parameters:
         raise ArgumentTypeError(
             f"{name} got a list of Param.", f"Write wb.{name}(f, wb.Params([p, q]))."
         )
@@ -95,16 +78,6 @@ def _differentiate(
     (params,) = args
     value, derivatives = run(work, backend, Explicit(f, params), tuple(p.value for p in params))
     return ValueAndGrad(value, Grads(params, derivatives))
-
-
-def _differentiate_into_shadows(
-    work: Work, name: str, transform: str, backend: Backend, f: Function, shadows: Shadows
-) -> ValueAndGrad:
-    """Like `_differentiate`, and also store the gradient of each `Duplicated` in its `dval`."""
-    value, gradients = _differentiate(work, name, transform, backend, f, shadows.args)
-    if isinstance(gradients, Grads):
-        return ValueAndGrad(value, gradients)
-    return ValueAndGrad(value, PerArgument(shadows.stored(gradients)))
 
 
 def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True) -> Any:
@@ -132,9 +105,9 @@ def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = 
     >>> wb.gradient(lambda x, y: x * y, 2.0, 5.0)
     (np.float64(5.0), np.float64(2.0))
     """
-    return _differentiate_into_shadows(
-        _gradient, "gradient", "wb.grad(f)", backend, f, Shadows(args, zero)
-    ).grad
+    shadows = Shadows(args, zero)
+    _, gradients = _differentiate(_gradient, "gradient", "wb.grad(f)", backend, f, shadows.args)
+    return shadows.stored(gradients)
 
 
 def withgradient(
@@ -152,10 +125,9 @@ def withgradient(
     >>> wb.withgradient(lambda x: (x**2, "aux"), 3.0)
     ValueAndGrad(val=(np.float64(9.0), 'aux'), grad=(np.float64(6.0),))
     """
-    shadows = Shadows(args, zero)
-    return _differentiate_into_shadows(
-        _withgradient, "withgradient", "wb.value_and_grad(f)", backend, f, shadows
-    )
+    shadows, transform = Shadows(args, zero), "wb.value_and_grad(f)"
+    val, grad = _differentiate(_withgradient, "withgradient", transform, backend, f, shadows.args)
+    return ValueAndGrad(val, shadows.stored(grad))
 
 
 def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
@@ -181,9 +153,7 @@ def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     (array([[2., 0.],
             [0., 6.]]), array([1., 9.]))
     """
-    return _differentiate(
-        _jacobian, "jacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args
-    ).grad
+    return _differentiate(_jacobian, "jacobian", _JACOBIAN_TRANSFORMS, backend, f, args).grad
 
 
 def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueAndGrad:
@@ -199,9 +169,7 @@ def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueA
     >>> wb.withjacobian(np.cumsum, np.ones(2)).val
     array([1., 2.])
     """
-    return _differentiate(
-        _jacobian, "withjacobian", "wb.jacrev(f) or wb.jacfwd(f)", backend, f, args
-    )
+    return _differentiate(_jacobian, "withjacobian", _JACOBIAN_TRANSFORMS, backend, f, args)
 
 
 def _derivative(backend: Backend, f: Function, args: Arguments) -> Tree:

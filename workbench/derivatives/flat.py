@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree
-from workbench.core.values import Shape, Spec, Value, Values
-from workbench.numpy._convert import concrete_or_none
+from workbench.core.values import Shape, Value, Values
+from workbench.numpy._convert import concrete_or_none, unbox
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
@@ -95,7 +96,7 @@ class FlatFunction:
 
     def tangent(self, flat: Array) -> Tree:
         """The tangent of `y`, in the structure of the result of `f`."""
-        whole, ys = reshaped(to_operand(flat), (size_of([self.y]),)), self.result.values
+        whole, ys = reshaped(unbox(flat), (size_of([self.y]),)), self.result.values
         return self.result.derivatives(
             cast(reshaped(rows_in(span, whole), y.shape), float_dtype(y))
             for span, y in zip(spans(ys), ys, strict=True)
@@ -108,29 +109,25 @@ class FlatFunction:
     def cotangents(self, flat: Sequence[Array]) -> Tree:
         """The cotangents of `xs`, in the structure of the arguments of `f`."""
         pairs = zip(flat, self.point.values, strict=True)
-        return self.point.derivatives(cast(to_operand(term), x.dtype) for term, x in pairs)
+        return self.point.derivatives(cast(unbox(term), x.dtype) for term, x in pairs)
 
 
-def one_per_argument(returned: Any, xs: Values, backend: object) -> Sequence[Array]:
-    if not isinstance(returned, tuple | list) or len(returned) != len(xs):
+def with_shapes(returned: Any, shapes: Sequence[Shape], backend: object) -> list[Array]:
+    """`with_shape` for a tuple that has a derivative for each argument."""
+    if not isinstance(returned, tuple | list) or len(returned) != len(shapes):
         raise ArgumentTypeError(
-            f"The backend {type(backend).__name__} did not give a tuple of {len(xs)}.",
+            f"The backend {type(backend).__name__} did not give a tuple of {len(shapes)}.",
             "Give a tuple with one derivative for each argument.",
         )
-    return returned
+    return [with_shape(x, shape, backend) for x, shape in zip(returned, shapes, strict=True)]
 
 
 def with_shape(returned: Array, shape: Shape, backend: object) -> Array:
     """Reshape what a backend returned. Axes may be split or merged, but a transpose is an error."""
     value = to_operand(returned)
     # The sizes of the leading axes: (2, 3) gives {1, 2, 6}, (6,) gives {1, 6} and (3, 2) {1, 3, 6}.
-    sizes = [
-        {size_of([Spec(s[:i], value.dtype)]) for i in range(len(s) + 1)}
-        for s in (value.shape, shape)
-    ]
-    if size_of([value]) != size_of([Spec(shape, value.dtype)]) or not (
-        sizes[0] <= sizes[1] or sizes[1] <= sizes[0]
-    ):
+    got, wanted = ({math.prod(s[:i]) for i in range(len(s) + 1)} for s in (value.shape, shape))
+    if size_of([value]) != math.prod(shape) or not (got <= wanted or wanted <= got):
         raise ShapeError(
             f"The backend {type(backend).__name__} gave shape {value.shape} instead of {shape}.",
             "Shape a tangent like the value, a cotangent like its argument, "

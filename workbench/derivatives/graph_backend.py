@@ -5,36 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.flags import present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.node import Var
 from workbench.core.stage import Recording
-from workbench.core.trees import Tree
 from workbench.core.values import Spec, Value, Values
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.flat import FlatFunction, _joined
 from workbench.derivatives.foreign import Foreign, Transformation
+from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.shape import move_axis, reshaped
 from workbench.transforms import chunks
 from workbench.transforms.calling import Function, Result
-from workbench.transforms.flat_tree import to_operand, to_result
-from workbench.transforms.grad import require_scalar
-from workbench.transforms.jacobians import as_tree
 
 
 class _Recorded(FlatFunction):
     """`f` at one point. Its one call is recorded, and all derivatives come from that graph."""
 
-    def __init__(
-        self, backend: GraphBackend, f: Function, args: Arguments, has_aux: bool = False
-    ) -> None:
+    def __init__(self, backend: GraphBackend, f: Function, args: Arguments, has_aux: bool) -> None:
         self._backend = backend
         super().__init__(f, args, has_aux)
 
@@ -129,26 +122,14 @@ class GraphBackend(Backend):
                 "Give it the method compute.",
             )
 
-    def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        g = _Recorded(self, f, args)
+    def _flatten(self, f: Function, args: Arguments, has_aux: bool = False) -> FlatFunction:
+        return _Recorded(self, f, args, has_aux)
 
-        def pushforward(tangents: Arguments) -> Tree:
-            return g.tangent(to_result(g.push(g.point.matching(tangents, "tangents", "arguments"))))
+    def _flat_pushforward(self, g: Any) -> Function:
+        return lambda tangents: g.push(list(map(unbox, tangents)))
 
-        return g.value(), pushforward
+    def _flat_pullback(self, g: Any) -> Function:
+        return lambda cotangent: g.pull(unbox(cotangent))
 
-    def _pullback(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
-        g = _Recorded(self, f, args)
-        return g.value(), lambda seed: g.point.derivatives(
-            g.pull(to_operand(g.flat_cotangent(seed)))
-        )
-
-    def _gradient(self, name: str, f: Function, args: Arguments) -> tuple[Tree, Tree, Arguments]:
-        g = _Recorded(self, f, args, has_aux=True)
-        require_scalar(name, f, g.result)
-        gradients = g.point.derivatives(g.pull(np.ones((), g.y.dtype)[()]))
-        return g.value(), *g.result.extras(lambda value: value), gradients
-
-    def _jacobian(self, f: Function, args: Arguments) -> tuple[Tree, Tree]:
-        g = _Recorded(self, f, args)
-        return g.value(), as_tree([list(g.matrices())], g.point, g.result, range(len(args)))
+    def _matrices(self, g: Any) -> Values:
+        return g.matrices()

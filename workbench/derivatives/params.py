@@ -194,12 +194,7 @@ class Grads(Mapping[Param, Array]):
         return f"Grads({list(self._derivatives.values())})"
 
 
-register_node(
-    Grads,
-    lambda grads: (list(grads._derivatives.values()), grads._params),
-    lambda params, derivatives: Grads(params, derivatives),
-    named=False,
-)
+register_node(Grads, lambda g: (list(g._derivatives.values()), g._params), Grads, named=False)
 
 
 class _Binding(Interpreter):

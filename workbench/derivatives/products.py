@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from workbench.core.trees import Tree
-from workbench.derivatives.backends import (
-    Backend,
-    value_and_pullback,
-    value_and_pushforward,
-)
+from workbench.derivatives.backends import Backend, value_and_pullback, value_and_pushforward
 from workbench.derivatives.built_in import REVERSE
 from workbench.transforms.calling import Function
 

@@ -126,20 +126,12 @@ def _diagonal_in_chunks(point: Point) -> Values:
 
     def entry(units: Values) -> Values:
         # Unit vector i gives column i of the Hessian. Keep only its element i.
-        return [
-            sum_(
-                where(is_zero(unit), unit.dtype.type(0), column),
-                axes=tuple(range(unit.ndim)),
-                keepdims=False,
-            )
-            for unit, column in zip(units, push.of_units(units), strict=True)
-        ]
+        pairs = zip(units, push.of_units(units), strict=True)
+        kept = (where(is_zero(unit), unit.dtype.type(0), column) for unit, column in pairs)
+        return [sum_(x, axes=tuple(range(x.ndim)), keepdims=False) for x in kept]
 
     entries = push.with_retry(lambda: chunks.on_unit_vectors("diaghessian", entry, point.values))
-    return [
-        chunks.rows_in(span, each)
-        for span, each in zip(chunks.spans(point.values), entries, strict=True)
-    ]
+    return list(map(chunks.rows_in, chunks.spans(point.values), entries))
 
 
 def _diagonal_by_entries(outer: Backend, gradients: Function, args: Arguments) -> Values:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import next_number, peek, running
 from workbench.core.trees import Tree, flatten, paths, register_node, tree_leaves, tree_map
 from workbench.core.values import describe
+from workbench.derivatives.results import PerArgument
 from workbench.numpy._convert import unbox
 from workbench.transforms.flat_tree import FlatTree, is_differentiable
 
@@ -106,20 +108,11 @@ def _unflatten(created: _CreationOrder, parts: Iterable[Any]) -> Duplicated:
     return pair
 
 
+@dataclass(frozen=True)
 class _CreationOrder:
     """When a `Duplicated` was made. All instances are equal, so tree structures ignore it."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _CreationOrder)
-
-    def __hash__(self) -> int:
-        return 0
-
-    def __repr__(self) -> str:
-        return "shadow"
+    number: int = field(compare=False, repr=False)
 
 
 register_node(
@@ -154,13 +147,11 @@ class Shadows:
                     "was made outside.",
                     "Pass its .val, and use the gradient that is returned.",
                 )
+        bare = (leaf.val if _is_duplicated(leaf) else leaf for leaf in self._leaves)
         #: The arguments with each `Duplicated` replaced by its `val`.
-        self.args = args
-        if self._places:
-            bare = (leaf.val if _is_duplicated(leaf) else leaf for leaf in self._leaves)
-            self.args = self._structure.unflatten(bare)
+        self.args = self._structure.unflatten(bare) if self._places else args
 
-    def stored(self, gradients: tuple[Tree, ...]) -> tuple[Tree, ...]:
+    def stored(self, gradients: Any) -> Any:
         """Store the gradients in the shadows, or add them, and give what the shadows now hold."""
         if not self._places:
             return gradients
@@ -174,4 +165,4 @@ class Shadows:
         # A shadow is replaced, not written into, so returned gradients stay as they are.
         for pair, total in sums.items():
             pair.dval = total
-        return self._structure.unflatten(parts)
+        return PerArgument(self._structure.unflatten(parts))

@@ -9,7 +9,7 @@ element of the result.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,8 @@ from workbench.ops.shape import broadcast, move_axis, reshaped
 from workbench.transforms import chunks
 from workbench.transforms.calling import Point, Result
 from workbench.transforms.flat_tree import float_dtype
+from workbench.transforms.grad import require_scalar
+from workbench.transforms.jacobians import Blocks
 
 
 def _notify(decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()) -> None:
@@ -168,29 +170,26 @@ class _Gradients(Call):
         return results, [True] * len(results)
 
 
-class Recorded:
-    """A function at one point, run once and recorded, with its Jacobians as `jacrev` gives them."""
+def by_rows(name: str, point: Point, is_gradient: bool) -> Blocks:
+    """Like `jacobians.by_rows`, as one call on a recording. A gradient's function has an aux."""
+    level = Recording(name, point.f)
+    tracers = [level.input(value) for value in point.values]
+    result = level.run(lambda: Result(point.call(tracers), is_gradient, point.f))
+    if is_gradient:
+        require_scalar(name, point.f, result)
+    recorded = result.values + (result.aux.values if result.aux else [])
+    recorded += [box.value for box in point.state_changes.boxes()]
+    graph, captured = level.graph(recorded)
+    call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
+    custom = [inner.name for inner in call.graph.calls() if inner.is_custom]
+    _notify(Switch.CUSTOM_RULE if custom else Switch.TAKEN, level, custom)
+    outputs, rows = cut(call.evaluate(operands) if custom else call(*operands), len(recorded))
+    row = [reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)]
+    replayed = dict(zip(map(id, recorded), outputs, strict=True))
 
-    def __init__(
-        self, name: str, point: Point, has_aux: bool, check: Callable[[Result], None]
-    ) -> None:
-        level = Recording(name, point.f)
-        tracers = [level.input(value) for value in point.values]
-        self.result = result = level.run(lambda: Result(point.call(tracers), has_aux, point.f))
-        check(result)
-        recorded = result.values + (result.aux.values if result.aux else [])
-        recorded += [box.value for box in point.state_changes.boxes()]
-        graph, captured = level.graph(recorded)
-        call, operands = _Gradients(name, graph.pruned(), len(tracers)), [*point.values, *captured]
-        custom = [inner.name for inner in call.graph.calls() if inner.is_custom]
-        _notify(Switch.CUSTOM_RULE if custom else Switch.TAKEN, level, custom)
-        outputs, rows = cut(call.evaluate(operands) if custom else call(*operands), len(recorded))
-        self.jacobians = [
-            reshaped(j, outputs[0].shape + x.shape) for j, x in zip(rows, point.values, strict=True)
-        ]
-        self._replayed = dict(zip(map(id, recorded), outputs, strict=True))
-        point.state_changes.unwrap(self.primal)
-
-    def primal(self, value: Value) -> Value:
+    def primal(value: Value) -> Value:
         """One of the result's values as the enclosing levels see it."""
-        return self._replayed[id(value)]
+        return replayed[id(value)]
+
+    point.state_changes.unwrap(primal)
+    return result, primal, [row]
