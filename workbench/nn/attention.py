@@ -13,7 +13,7 @@ from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
 from workbench.nn.activations import softmax
-from workbench.nn.built_in import BuiltIn, Parameter, times_matrix
+from workbench.nn.built_in import BuiltIn, Specs, times_matrix
 from workbench.nn.dropout import Dropout
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.inputs import as_floats, as_mask, is_within
@@ -89,12 +89,11 @@ class MultiHeadAttention(BuiltIn):
         value = self.value_features or key
         return {"query": self.features, "key": key, "value": value, "output": self.features}
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        specs = {}
+    def _parameter_specs(self) -> Specs:
+        specs: Specs = {}
         for role, size in self._sizes().items():
-            specs[f"{role}_weight"] = Parameter((size, self.features), self.init_weight)
-            if self.bias:
-                specs[f"{role}_bias"] = Parameter((self.features,), self.init_bias)
+            specs[f"{role}_weight"] = (size, self.features), self.init_weight
+            specs[f"{role}_bias"] = (self.features,), self.init_bias
         return specs
 
     def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:

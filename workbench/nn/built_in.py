@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,29 +17,34 @@ from workbench.nn.layer import Layer
 from workbench.nn.options import Activation
 from workbench.numpy._traced import Array
 
-
-class Parameter(NamedTuple):
-    shape: Shape
-    initialiser: Initialiser
+#: The shape and the initialiser of each parameter, by name.
+Specs = dict[str, tuple[Shape, Initialiser]]
 
 
 class BuiltIn(Layer):
     """A layer that lists its parameters, and stores each option in an attribute of that name."""
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> Specs:
+        """All the parameters that the layer has with ``bias=True``."""
         return {}
+
+    def _used_specs(self) -> Specs:
+        specs = self._parameter_specs()
+        if getattr(self, "bias", True):
+            return specs
+        return {name: spec for name, spec in specs.items() if not name.endswith("bias")}
 
     def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         return {}
 
     def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
-        specs = self._parameter_specs().items()
+        specs = self._used_specs().items()
         ps = {name: initialised(make, rng, shape, dtype) for name, (shape, make) in specs}
         return ps, self._initial_states(rng, dtype)
 
     def _checked_parameters(self, ps: Tree) -> dict[str, Array]:
         """The parameters from `ps`, with their shapes checked, in the dtype of the first."""
-        specs, arrays, dtype = self._parameter_specs(), {}, None
+        specs, arrays, dtype = self._used_specs(), {}, None
         self._require(ps, "ps", *specs)
         for name, (shape, _) in specs.items():
             arrays[name] = self._check_shape(as_floats(ps[name], dtype), name, shape)
@@ -51,7 +56,7 @@ class BuiltIn(Layer):
 
     def _require(self, tree: Tree, role: str, *names: str) -> None:
         """Raise unless `tree`, which is the layer's "ps" or "st", has these entries."""
-        if names and not (isinstance(tree, dict) and all(name in tree for name in names)):
+        if names and not (isinstance(tree, dict) and tree.keys() >= set(names)):
             needed = [_with_article(name) if role == "ps" else repr(name) for name in names]
             raise ShapeError(
                 f"{self._name()} needs {' and '.join(needed)} in {role}, "
@@ -93,7 +98,7 @@ class BuiltIn(Layer):
     def _parameter_count(self) -> int:
         if type(self).init is not BuiltIn.init:
             return super()._parameter_count()
-        return sum(math.prod(shape) for shape, _ in self._parameter_specs().values())
+        return sum(math.prod(shape) for shape, _ in self._used_specs().values())
 
 
 def _with_article(noun: str) -> str:

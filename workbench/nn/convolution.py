@@ -6,7 +6,7 @@ import math
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, add_fix
 from workbench.core.trees import Tree
-from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation, times_matrix
+from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation, times_matrix
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.options import Activation, as_activation, as_flag, as_size, as_sizes
 from workbench.nn.windows import (
@@ -96,12 +96,9 @@ class Conv(BuiltIn):
         self.init_weight = as_initialiser(init_weight, "init_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
+    def _parameter_specs(self) -> Specs:
         shape = (*self.kernel_size, self.n_in // self.groups, self.n_out)
-        specs = {"weight": Parameter(shape, self.init_weight)}
-        if self.bias:
-            specs["bias"] = Parameter((self.n_out,), self.init_bias)
-        return specs
+        return {"weight": (shape, self.init_weight), "bias": ((self.n_out,), self.init_bias)}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)

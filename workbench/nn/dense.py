@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from workbench.core.trees import Tree
-from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation
+from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
 from workbench.nn.options import Activation, as_activation, as_flag, as_size
 from workbench.numpy._traced import Array
@@ -58,11 +58,9 @@ class Dense(BuiltIn):
         self.init_weight = as_initialiser(init_weight, "init_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        specs = {"weight": Parameter((self.n_in, self.n_out), self.init_weight)}
-        if self.bias:
-            specs["bias"] = Parameter((self.n_out,), self.init_bias)
-        return specs
+    def _parameter_specs(self) -> Specs:
+        shape = (self.n_in, self.n_out)
+        return {"weight": (shape, self.init_weight), "bias": ((self.n_out,), self.init_bias)}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)

@@ -47,6 +47,5 @@ class Dropout(BuiltIn):
             return x, st
         key, for_this_call = random.split(st["key"])
         kept = random.bernoulli(for_this_call, keep_probability, x.shape)
-        return choose(kept, x * (1 / keep_probability if keep_probability else 1), 0), st | {
-            "key": key
-        }
+        scale = 1 / keep_probability if keep_probability else 1
+        return choose(kept, x * scale, 0), st | {"key": key}

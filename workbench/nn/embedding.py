@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench.core.trees import Tree
-from workbench.nn.built_in import BuiltIn, Parameter
+from workbench.nn.built_in import BuiltIn, Specs
 from workbench.nn.initialisers import Initialiser, as_initialiser, normal
 from workbench.nn.inputs import as_indices, one_input
 from workbench.nn.options import as_size
@@ -37,8 +37,8 @@ class Embedding(BuiltIn):
         self.count, self.size = as_size(count, "count"), as_size(size, "size")
         self.init_weight = as_initialiser(init_weight, "init_weight")
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        return {"weight": Parameter((self.count, self.size), self.init_weight)}
+    def _parameter_specs(self) -> Specs:
+        return {"weight": ((self.count, self.size), self.init_weight)}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         weight = self._checked_parameters(ps)["weight"]

@@ -46,6 +46,10 @@ def _layers_in(value: Any) -> Iterator[Layer]:
             yield from _layers_in(part)
 
 
+def _holds_layers(value: Any) -> bool:
+    return next(_layers_in(value), None) is not None
+
+
 class _SealedAfterInit(abc.ABCMeta):
     """The metaclass of layers. It makes each one immutable once its constructor has returned."""
 
@@ -127,11 +131,7 @@ class Layer(metaclass=_SealedAfterInit):
 
     def _inner_layers(self) -> dict[str, Any]:
         """The attributes that hold layers."""
-        return {
-            name: value
-            for name, value in self._attributes().items()
-            if next(_layers_in(value), None) is not None
-        }
+        return {name: x for name, x in self._attributes().items() if _holds_layers(x)}
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._check_mutable(name)
@@ -188,7 +188,7 @@ def _format(prefix: str, value: Any, suffix: str) -> str:
         start, parts, end = "[", [("", part) for part in value], "]"
     else:
         return f"{prefix}{name_of(value) if callable(value) else repr(value)}{suffix}"
-    if next(_layers_in([part for _, part in parts]), None) is None:
+    if not _holds_layers(parts):
         inside = ", ".join(_format(label, part, "") for label, part in parts)
     else:
         lines = "".join(_format(label, part, ",") + "\n" for label, part in parts)

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
-from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation
+from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation
 from workbench.nn.initialisers import ones, zeros
 from workbench.nn.inputs import as_floats, is_within
 from workbench.nn.modes import is_training
@@ -20,13 +20,6 @@ from workbench.numpy._checks import raise_if_any
 from workbench.numpy._traced import Array
 
 _RUNNING = ("running_mean", "running_var")
-
-
-def _scale_and_bias(shape: Shape, affine: bool, bias: bool) -> dict[str, Parameter]:
-    specs = {"scale": Parameter(shape, ones)} if affine else {}
-    if affine and bias:
-        specs["bias"] = Parameter(shape, zeros)
-    return specs
 
 
 class BatchNorm(BuiltIn):
@@ -70,8 +63,9 @@ class BatchNorm(BuiltIn):
         self.momentum, self.eps = as_number(momentum, "momentum", most=1), as_number(eps, "eps")
         self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        return _scale_and_bias((self.features,), self.affine, self.bias)
+    def _parameter_specs(self) -> Specs:
+        shape = (self.features,)
+        return {"scale": (shape, ones), "bias": (shape, zeros)} if self.affine else {}
 
     def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         mean, variance = np.zeros(self.features, dtype), np.ones(self.features, dtype)
@@ -168,8 +162,8 @@ class LayerNorm(BuiltIn):
         self.affine, self.bias = as_flag(affine, "affine"), as_flag(bias, "bias")
         self._shape = self.features if isinstance(self.features, tuple) else (self.features,)
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        return _scale_and_bias(self._shape, self.affine, self.bias)
+    def _parameter_specs(self) -> Specs:
+        return {"scale": (self._shape, ones), "bias": (self._shape, zeros)} if self.affine else {}
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)

@@ -10,7 +10,7 @@ from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
 from workbench.nn.activations import sigmoid, tanh
-from workbench.nn.built_in import BuiltIn, Parameter, bias_and_activation, times_matrix
+from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation, times_matrix
 from workbench.nn.initialisers import (
     Initialiser,
     as_initialiser,
@@ -52,22 +52,20 @@ class Recurrent(BuiltIn):
         self.init_hidden_weight = as_initialiser(init_hidden_weight, "init_hidden_weight")
         self.init_bias = as_initialiser(init_bias, "init_bias")
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        def gates(initialiser: Initialiser, *rows: int) -> Parameter:
+    def _parameter_specs(self) -> Specs:
+        def gates(initialiser: Initialiser, *rows: int) -> tuple[Shape, Initialiser]:
             def side_by_side(rng: np.random.Generator, _: Shape, dtype: np.dtype) -> np.ndarray:
                 one = (*rows, self.n_hidden)
                 return np.hstack([initialised(initialiser, rng, one, dtype) for _ in range(count)])
 
             count = self._GATES
-            return Parameter((*rows, count * self.n_hidden), side_by_side)
+            return (*rows, count * self.n_hidden), side_by_side
 
-        specs = {
+        return {
             "weight": gates(self.init_weight, self.n_in),
             "hidden_weight": gates(self.init_hidden_weight, self.n_hidden),
+            "bias": gates(self.init_bias),
         }
-        if self.bias:
-            specs["bias"] = gates(self.init_bias)
-        return specs
 
     def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
         """The next carry. `projected` is this step's ``x @ weight + bias``."""
@@ -128,9 +126,8 @@ class Recurrent(BuiltIn):
 
         # All steps' inputs are projected in one product, outside the loop.
         order = slice(None, None, -1 if self.reverse else 1)
-        projections = bias_and_activation(
-            times_matrix(np.swapaxes(x, 0, 1)[order], ps["weight"]), ps, None
-        )
+        steps = np.swapaxes(x, 0, 1)[order]
+        projections = bias_and_activation(times_matrix(steps, ps["weight"]), ps, None)
         active = None if mask is None else np.swapaxes(mask, 0, 1)[order]
         last, ys = scan(step, self._initial_carry(carry, x), (projections, active))
         y = np.swapaxes(ys[order], 0, 1) if self.return_sequences else last[0].copy()
@@ -236,11 +233,8 @@ class GRU(Recurrent):
 
     _GATES = 3
 
-    def _parameter_specs(self) -> dict[str, Parameter]:
-        specs = super()._parameter_specs()
-        if self.bias:
-            specs["hidden_bias"] = Parameter((self.n_hidden,), self.init_bias)
-        return specs
+    def _parameter_specs(self) -> Specs:
+        return super()._parameter_specs() | {"hidden_bias": ((self.n_hidden,), self.init_bias)}
 
     def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
         (h,) = carry
@@ -275,8 +269,7 @@ class LSTM(Recurrent):
 
     def _step(self, carry: Carry, projected: Array, ps: dict[str, Array]) -> Carry:
         h, c = carry
-        input_gate, forget_gate, candidate, output_gate = self._split(
-            projected + h @ ps["hidden_weight"]
-        )
+        gates = projected + h @ ps["hidden_weight"]
+        input_gate, forget_gate, candidate, output_gate = self._split(gates)
         c = sigmoid(forget_gate) * c + sigmoid(input_gate) * np.tanh(candidate)
         return sigmoid(output_gate) * np.tanh(c), c
