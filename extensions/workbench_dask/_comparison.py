@@ -14,8 +14,8 @@ def _numbers(tree: Tree) -> list[np.ndarray]:
     return [np.asarray(leaf) for leaf in wb.tree_leaves(tree) if dtype_kind(leaf) in "fiub"]
 
 
-def _largest(arrays: list[np.ndarray]) -> float:
-    finite = (x[np.isfinite(x)] * 1.0 for x in arrays)
+def largest_magnitude(tree: Tree) -> float:
+    finite = (x[np.isfinite(x)] * 1.0 for x in _numbers(tree))
     return max((float(np.max(np.abs(x), initial=0)) for x in finite), default=0)
 
 
@@ -37,20 +37,16 @@ def all_close(
     """Whether two trees agree in that fraction of their `digits`, where `expected` is finite.
 
     The tolerance is relative to the largest number in `expected` and in the `terms` that were
-    summed to give `actual`, since these may cancel. That scale is at min_scale `min_scale`, because
+    summed to give `actual`, since these may cancel. That scale is at least `min_scale`, because
     near a minimum a gradient is nothing but rounding error.
     """
     if not same_shapes(expected, actual):
         return False
     arrays = _numbers(expected)
     eps = max((float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind == "f"), default=0)
-    allowed = eps**digits * max(_largest(arrays + _numbers(terms)), min_scale)
+    allowed = eps**digits * max(largest_magnitude([arrays, terms]), min_scale)
     with np.errstate(all="ignore"):
         return all(
             np.all((np.abs(a * 1.0 - b) <= allowed) | ~np.isfinite(a))
             for a, b in zip(arrays, _numbers(actual), strict=True)
         )
-
-
-def largest_magnitude(tree: Tree) -> float:
-    return _largest(_numbers(tree))

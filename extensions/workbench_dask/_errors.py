@@ -16,10 +16,6 @@ class ArgumentValueError(wb.WorkbenchError, ValueError):
     """A value is of the right kind, but cannot be used here."""
 
 
-class NotInstalledError(wb.WorkbenchError, ImportError):
-    """Dask distributed is missing."""
-
-
 def check_backend(backend: Any) -> None:
     if not isinstance(backend, wb.Backend):
         raise ArgumentTypeError(

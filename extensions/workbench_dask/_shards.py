@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,10 +115,10 @@ def dtype_kind(leaf: Any) -> str:
     return np.asarray(leaf).dtype.kind if is_numeric else "O"
 
 
-def _weighted_sum(weights: Sequence[float], *parts: Any) -> Any:
+def _weighted_sum(terms: Iterable[tuple[float, Any]]) -> Any:
     # The weights are Python numbers, so float32 stays float32.
     with np.errstate(all="ignore"):  # The training step reports a result that is not finite.
-        return functools.reduce(np.add, (w * part for w, part in zip(weights, parts, strict=True)))
+        return functools.reduce(np.add, (weight * part for weight, part in terms))
 
 
 def _check_shapes(parts: Sequence[Any], what: str) -> None:
@@ -135,22 +135,8 @@ def _combined_state(shares: Sequence[float], *parts: Any) -> Any:
     _check_shapes(parts, "states")
     if dtype_kind(parts[0]) != "f" or all(np.array_equal(parts[0], part) for part in parts[1:]):
         return parts[0]
-    mean = _weighted_sum(shares, *parts)
+    mean = _weighted_sum(zip(shares, parts, strict=True))
     return float(mean) if type(parts[0]) is float else mean
-
-
-def _whole_batch_keys(tree: Tree) -> Tree:
-    return wb.tree_map(functools.partial(_key_for_rows, rows=range(1), total=1), tree)
-
-
-def _combined_stat(shards: Sequence[Shard], shares: Sequence[float], *parts: Any) -> Any:
-    kind = dtype_kind(parts[0])
-    if kind not in "fiub":
-        return parts[0]
-    if all(_row_count(part) == shard.rows for part, shard in zip(parts, shards, strict=True)):
-        return np.concatenate(parts)
-    _check_shapes(parts, "stats")
-    return sum(parts) if kind in "iu" else _weighted_sum(shares, *parts)
 
 
 class Combiner:
@@ -162,44 +148,48 @@ class Combiner:
         # A shard of weight 0 has a mean of NaN, so it is left out.
         self._is_included = [reduction == "sum" or weight > 0 for weight in weights]
 
-    def _included_sum(self, factors: Sequence[float], parts: Sequence[Any]) -> Any:
-        factors, parts = (list(itertools.compress(x, self._is_included)) for x in (factors, parts))
-        return _weighted_sum(factors, *parts)
+    def _included_sum(self, factors: Sequence[float], *parts: Any) -> Any:
+        included = itertools.compress(zip(factors, parts, strict=True), self._is_included)
+        return _weighted_sum(included)
 
     def mean_or_sum(self, trees: Sequence[Tree]) -> Tree:
         """Combine losses or gradients by the reduction."""
         factors = self._shares if self._reduction == "mean" else [1] * len(trees)
-        return wb.tree_map(lambda *parts: self._included_sum(factors, parts), *trees)
+        return wb.tree_map(functools.partial(self._included_sum, factors), *trees)
 
     def states(self, trees: Sequence[Tree]) -> Tree:
         total = sum(shard.rows for shard in self._shards)
         by_rows = [shard.rows / total for shard in self._shards]
-        return _whole_batch_keys(wb.tree_map(functools.partial(_combined_state, by_rows), *trees))
+        states = wb.tree_map(functools.partial(_combined_state, by_rows), *trees)
+        # A shard's keys become keys for the whole batch again.
+        return wb.tree_map(functools.partial(_key_for_rows, rows=range(1), total=1), states)
+
+    def _stat(self, *parts: Any) -> Any:
+        kind = dtype_kind(parts[0])
+        if kind not in "fiub":
+            return parts[0]
+        if kind == "f" and not np.ndim(parts[0]):
+            return self._included_sum(self._shares, *parts)
+        if list(map(_row_count, parts)) == [shard.rows for shard in self._shards]:
+            return np.concatenate(parts)
+        _check_shapes(parts, "stats")
+        return sum(parts) if kind in "iu" else _weighted_sum(zip(self._shares, parts, strict=True))
 
     def stats(self, trees: Sequence[Tree], reducers: StatReducers, whole: Tree = None) -> Tree:
         """Combine the stats. Those with no reducer are taken from `whole`, if that is given."""
-
-        def leaf(*parts: Any) -> Any:
-            if dtype_kind(parts[0]) == "f" and not np.ndim(parts[0]):
-                return self._included_sum(self._shares, parts)
-            return _combined_stat(self._shards, self._shares, *parts)
+        if not reducers:
+            return wb.tree_map(self._stat, *trees) if whole is None else whole
+        for name in reducers:
+            if not isinstance(trees[0], Mapping) or name not in trees[0]:
+                raise ArgumentValueError(
+                    f"stats has a function for {name!r}, but the objective returns no such stat.",
+                    "Return the stats as a dict, and use its keys.",
+                )
 
         def named(name: str) -> Any:
             parts = [tree[name] for tree in trees]
             if name in reducers:
                 return reducers[name](parts)
-            return wb.tree_map(leaf, *parts) if whole is None else whole[name]
+            return wb.tree_map(self._stat, *parts) if whole is None else whole[name]
 
-        if not reducers:
-            return wb.tree_map(leaf, *trees) if whole is None else whole
-        _check_reducers(reducers, trees[0])
         return {name: named(name) for name in trees[0]}
-
-
-def _check_reducers(reducers: Mapping[str, Any], stats: Tree) -> None:
-    for name in reducers:
-        if not isinstance(stats, Mapping) or name not in stats:
-            raise ArgumentValueError(
-                f"stats has a function for {name!r}, but the objective returns no such stat.",
-                "Return the stats as a dict, and use its keys.",
-            )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from workbench_replay import Array, Flat, as_slices
+from workbench_replay import Array, Flat, Function, as_slices
 
 #: JAX copies a callback's larger arguments in its thread pool. On one core, that deadlocks.
 _MOST_BYTES = 2**16
@@ -35,7 +35,7 @@ class Jax:
     name = "JAX"
     xp: Any = jnp
     special: Any = jax.scipy.special
-    own: Mapping[str, Callable[..., Array]] = {
+    own: Mapping[str, Function] = {
         "astype": lambda x, dtype: x.astype(dtype),
         "stop_gradient": jax.lax.stop_gradient,
         "transpose": jnp.transpose,
@@ -56,11 +56,7 @@ class Jax:
         return x.dtype
 
     def on_host(
-        self,
-        f: Callable[..., Any],
-        operands: Sequence[Array],
-        shape: tuple[int, ...],
-        dtype: np.dtype,
+        self, f: Function, operands: Sequence[Array], shape: tuple[int, ...], dtype: np.dtype
     ) -> Array:
         # The callback may run in a thread without 64-bit numbers, so they travel as bytes.
         operands = [x.astype(np.uint8) if x.dtype == bool else x for x in operands]
@@ -79,13 +75,13 @@ class Jax:
         )
         return raw.view(dtype).reshape(shape)
 
-    def jvp(self, f: Callable[..., Array], xs: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def jvp(self, f: Function, xs: Sequence[Array], tangents: Sequence[Array]) -> Array:
         return jax.jvp(f, tuple(xs), tuple(tangents))[1]
 
-    def vjp(self, f: Callable[..., Array], xs: Sequence[Array], cotangent: Array) -> list[Array]:
+    def vjp(self, f: Function, xs: Sequence[Array], cotangent: Array) -> list[Array]:
         return list(jax.vjp(f, *xs)[1](cotangent))
 
-    def vmap(self, f: Callable[..., Array], xs: Sequence[Array], branches: bool) -> Array:
+    def vmap(self, f: Function, xs: Sequence[Array], branches: bool) -> Array:
         # A batched cond would run both branches, and let one's NaN into the other's derivative.
         return jax.lax.map(lambda row: f(*row), xs) if branches else jax.vmap(f)(*xs)
 

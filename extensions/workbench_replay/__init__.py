@@ -4,8 +4,8 @@
 """
 
 from workbench_replay.arrays import as_slices
-from workbench_replay.library import Array, Flat, Library
+from workbench_replay.library import Array, Flat, Function, Library
 from workbench_replay.program import Program
 from workbench_replay.running import run
 
-__all__ = ["Array", "Flat", "Library", "Program", "as_slices", "run"]
+__all__ = ["Array", "Flat", "Function", "Library", "Program", "as_slices", "run"]

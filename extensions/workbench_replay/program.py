@@ -5,15 +5,25 @@ With its constants as arguments, one compilation serves all graphs of the same s
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 
 from workbench import extend
 from workbench.extend import Graph, Node, Transformation, UnsupportedError, Var
-from workbench_replay.library import Library
-from workbench_replay.matrices import free_columns_start
-from workbench_replay.rules import has_rule
+from workbench_replay import arrays, elementwise, matrices
+from workbench_replay.library import Function, Library
 
 _OUR_BACKEND = "use one of Workbench's own backends, such as wb.AutoReverse()"
+_SHARED_RULES = {**elementwise.RULES, **arrays.RULES, **matrices.RULES}
+
+
+def rule_for(library: Library, op: extend.Op) -> Function | None:
+    """How the library computes an operator: by its own rule, or else by a shared one."""
+    if extend.operators.get(op.name) is not op:  # A user's may have the name of one of ours.
+        return None
+    if op.name in library.own or op.name not in _SHARED_RULES:
+        return library.own.get(op.name)
+    return functools.partial(_SHARED_RULES[op.name], library)
 
 
 def whole_exponent(node: Node) -> int | None:
@@ -74,7 +84,7 @@ class Program:
 
     def _visit_op(self, node: Node, graph: Graph) -> None:
         op = node.op
-        if not has_rule(self.library, op):
+        if not rule_for(self.library, op):
             if op.decomposition:
                 self.inlined[node] = extend.decompose(node)
                 self._visit(self.inlined[node])
@@ -86,7 +96,7 @@ class Program:
 
     def _check_free_columns(self, node: Node, graph: Graph) -> None:
         """Two or more extra columns of a complete basis are arbitrary, and have no derivative."""
-        if (start := free_columns_start(node)) is None:
+        if (start := matrices.free_columns_start(node)) is None:
             return
         for user in graph.nodes:
             if node.results[0] not in user.operands or getattr(user.op, "derivative", True) is None:

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.extend import Call, Foreign, Graph, Node, Scan, Transformation, UnsupportedError, Var
-from workbench_replay import rules
 from workbench_replay.library import Array, Function
-from workbench_replay.program import Program, whole_exponent
+from workbench_replay.program import Program, rule_for, whole_exponent
 
 Arrays = Sequence[Array]
 
@@ -80,14 +79,25 @@ class _Runner:
         if node.is_call:
             pairs = zip(node.results, node.op.lower(self, operands), strict=True)
             return [self._empty(var) if 0 in var.shape else x for var, x in pairs]
-        params = node.params if (whole := whole_exponent(node)) is None else {"whole": whole}
         try:
-            return [rules.apply(self.library, node, operands, params)]
+            return [self._apply_op(node, operands)]
         except NotImplementedError as error:
             raise UnsupportedError(
                 f"The operator {node.op.name} cannot be translated to {self.library.name}: {error}",
                 "Use another dtype, or one of Workbench's own backends.",
             ) from error
+
+    def _apply_op(self, node: Node, operands: Arrays) -> Array:
+        library, op, (like,) = self.library, node.op, node.results
+        params = node.params if (whole := whole_exponent(node)) is None else {"whole": whole}
+        if op.derivative is None:
+            operands = [library.own["stop_gradient"](x) for x in operands]
+        if rule := rule_for(library, op):
+            result = rule(*operands, **params)
+        else:  # `Program` has checked that it has no derivative, so NumPy can compute it.
+            impl = functools.partial(op.impl, **params)
+            result = library.on_host(impl, operands, like.shape, like.dtype)
+        return library.own["astype"](result, like.dtype)
 
     def loop(
         self, body: Graph, carry: Arrays, xs: Arrays, constants: Arrays, length: int, backward: bool

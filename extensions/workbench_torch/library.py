@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench_replay import Array, Flat, as_slices
+from workbench_replay import Array, Flat, Function, as_slices
 
 
 def _tensor(x: Any) -> Array:
@@ -87,7 +87,7 @@ class Torch:
     name = "PyTorch"
     xp: Any = torch
     special: Any = torch.special
-    own: Mapping[str, Callable[..., Array]] = {
+    own: Mapping[str, Function] = {
         "astype": lambda x, dtype: x.to(getattr(torch, dtype.name)),
         "stop_gradient": torch.detach,
         "transpose": lambda x, axes: x.permute(axes),
@@ -108,23 +108,19 @@ class Torch:
         return np.dtype(str(x.dtype).removeprefix("torch."))
 
     def on_host(
-        self,
-        f: Callable[..., Any],
-        operands: Sequence[Array],
-        shape: tuple[int, ...],
-        dtype: np.dtype,
+        self, f: Function, operands: Sequence[Array], shape: tuple[int, ...], dtype: np.dtype
     ) -> Array:
         return _OnHost.apply(f, *operands)
 
-    def jvp(self, f: Callable[..., Array], xs: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    def jvp(self, f: Function, xs: Sequence[Array], tangents: Sequence[Array]) -> Array:
         # The pullback of the pullback: reverse mode is the one that PyTorch has for every operator.
         y, pull = torch.func.vjp(f, *xs)[:2]
         return torch.func.vjp(pull, torch.zeros_like(y))[1](tuple(tangents))[0]
 
-    def vjp(self, f: Callable[..., Array], xs: Sequence[Array], cotangent: Array) -> list[Array]:
+    def vjp(self, f: Function, xs: Sequence[Array], cotangent: Array) -> list[Array]:
         return list(torch.func.vjp(f, *xs)[1](cotangent))
 
-    def vmap(self, f: Callable[..., Array], xs: Sequence[Array], branches: bool) -> Array:
+    def vmap(self, f: Function, xs: Sequence[Array], branches: bool) -> Array:
         if branches:  # Python's `if` needs one example at a time.
             return torch.stack([f(*row) for row in zip(*xs, strict=True)])
         return torch.func.vmap(f)(*xs)
