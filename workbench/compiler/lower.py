@@ -278,7 +278,7 @@ class _Lowering:
 
 
 def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
-    """The steps of a loop that do the same in every turn, and the others."""
+    """The steps of a loop that do the same in every iteration, and the others."""
     writes: Counter[Buffer] = Counter()
     for item in every_item(body):
         if type(item) is Step:

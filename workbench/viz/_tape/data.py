@@ -16,6 +16,7 @@ from workbench.viz._tape.graph import MOST_NODES, NodeContents, VisibleGraph
 from workbench.viz._tape.group_layout import LONGEST_LABEL, SIGN_WIDTH, SMALL_CHAR_WIDTH, GroupBox
 from workbench.viz._tape.groups import Group
 from workbench.viz._tape.steps import SweepStep, sweep_steps
+from workbench.viz._tape.summary import Note
 from workbench.viz._tape.sweep import Sweep, is_finite
 from workbench.viz._text import counted, shortened
 
@@ -69,7 +70,7 @@ class TapeScene:
     #: "reverse" or "forward", and what the derivative in each box then is.
     mode: str
     legend: str
-    notes: list[summary.Note]
+    notes: list[Note]
     nodes: list[NodeBox]
     edges: list[Edge]
     frames: list[GroupBox]
@@ -144,7 +145,7 @@ def _legend(sweep: Sweep) -> str:
     return f"tangent = ∂node/∂{shortened(wrt.name, 24)}"
 
 
-def _collapsed_note(graph: VisibleGraph) -> list[summary.Note]:
+def _collapsed_note(graph: VisibleGraph) -> list[Note]:
     closed = [item for item in graph.items if item.group]
     if not closed:
         return []
@@ -152,7 +153,7 @@ def _collapsed_note(graph: VisibleGraph) -> list[summary.Note]:
     text = f"{counted(hidden, 'operator')} collapsed into {counted(len(closed), 'node')}, marked +."
     if len(graph.recording.rows) > MOST_NODES:
         text += f" Beyond {MOST_NODES} nodes, opening one group closes others."
-    return [summary.Note(text)]
+    return [Note(text)]
 
 
 def build_scene(graph: VisibleGraph, min_widths: dict[str, float]) -> TapeScene:
