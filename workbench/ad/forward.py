@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.ad.differentiation import Differentiation
 from workbench.core.call import Call
-from workbench.core.interpreter import Tracer
+from workbench.core.interpreter import Tracer, bind
 from workbench.core.op import Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
@@ -47,7 +47,7 @@ class Forward(Differentiation):
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
-        out = op(*primals, **params)
+        out = bind(op, *primals, **params)
         if op.derivative is None or out.dtype.kind != "f":
             return out
         rules = op.derivative if self.observer is None else self.observer.derivative(op)

@@ -11,7 +11,6 @@ The lines on masks and kinks serve `edge_cases`, and can be skipped on a first r
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from typing import Any
@@ -37,10 +36,11 @@ from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
 from workbench.core.config import settings
-from workbench.core.interpreter import Tracer, observer, running
+from workbench.core.interpreter import Tracer, bind, observer
 from workbench.core.op import OUT, Op
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import current_origin, user_sources
+from workbench.core.stage import staging
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.ops.elementwise import add
 from workbench.ops.reduce import unbroadcast
@@ -74,7 +74,7 @@ class Reverse(Differentiation):
         self._snapshots: dict[object, np.ndarray] = {}
         self._runs_user_code = False
         # Finding the user's line takes time, so it is done only if somebody will see the line.
-        self._keeps_lines = observer.get() is not None or "stage" in [x.mode for x in running()]
+        self._keeps_lines = observer.get() is not None or staging.get()
 
     @functools.cached_property
     def kinks(self) -> Kinks:
@@ -94,7 +94,7 @@ class Reverse(Differentiation):
         """Compute an operator, unless its result `out` is given, and write it on the tape."""
         primals, wanted, parents = self._split(operands)
         if out is None:
-            out = op(*primals, **params)
+            out = bind(op, *primals, **params)
             if op.derivative is None or out.dtype.kind != "f":
                 return out
             if self.has_met_kink or (op in KINKED and may_have_kink(op, primals)):
@@ -107,7 +107,8 @@ class Reverse(Differentiation):
             if i not in keeps:
                 if primal.shape:
                     primals[i] = _spec(primal.shape, primal.dtype)
-            elif primal is operands[i]:  # A constant may be the caller's, who may write into it.
+            elif primal is operands[i] and isinstance(primal, np.ndarray):
+                # A constant may be the caller's array, which the caller may write into.
                 primals[i] = shared_snapshot(primal, self._snapshots)
         kept = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
         lines = user_sources() if self._keeps_lines else ()
@@ -215,13 +216,14 @@ class Reverse(Differentiation):
         self, seeds: Sequence[tuple[Value, Value]], release_tape: bool, zeros_are_unused: bool
     ) -> Values:
         tape, looking, current = self.tape, self.observer, settings.get()
+        pull_op, keeps_lines = self.pull, self._keeps_lines
         masks = Masks() if care.get() > Care.NONE else None
-        plus = operator.add if looking is None else add  # An observer sees only operators.
         cotangents: list[Value | None] = [None] * len(tape)
         for output, cotangent in seeds:
-            if self.owns(output):
+            if self.owns(output) and cotangent is not None:
                 seed = masks.seed(cotangent) if masks and zeros_are_unused else cotangent
-                _accumulate(cotangents, [output.place], [seed], plus)
+                earlier = cotangents[output.place]
+                cotangents[output.place] = seed if earlier is None else add(earlier, seed)
         if release_tape:
             self._snapshots.clear()
 
@@ -230,28 +232,37 @@ class Reverse(Differentiation):
                 continue
             if release_tape:
                 tape[place] = None
-            # Take the cotangents of the entry's results, which no later step will need.
+            # The cotangents of the entry's results are complete, and are not needed again.
             pull: Any
-            if isinstance(entry, OpEntry):
-                pull, given, cotangents[place] = self.pull, [cotangents[place]], None
+            if type(entry) is OpEntry:
+                pull, given = pull_op, [cotangents[place]]
                 if given[0] is None:
                     continue
+                cotangents[place] = None
             else:
+                assert isinstance(entry, CallEntry)
                 span = slice(place + 1, place + 1 + entry.result_count)
                 pull, given = self.pull_call, cotangents[span]
-                cotangents[span] = [None] * entry.result_count
                 if all(x is None for x in given) and not entry.call.has_effect:
                     continue
+                cotangents[span] = [None] * entry.result_count
             if entry.settings is not current:
                 settings.set(current := entry.settings)
-            if entry.sources:
+            if keeps_lines:
                 current_origin.set(entry)
             if looking is None:
-                _accumulate(cotangents, entry.parents, pull(entry, given, masks), plus)
+                terms = pull(entry, given, masks)
             else:
                 run = functools.partial(pull, entry, given, masks)
                 terms = looking.pull(self, place, entry, given, run)
-                _accumulate(cotangents, entry.parents, terms, plus)
+            # Each parent adds up the terms from all its uses.
+            for i, parent in enumerate(entry.parents):
+                term, earlier = terms[i], cotangents[parent]
+                if term is None or earlier is None:
+                    cotangents[parent] = earlier if term is None else term
+                else:  # An observer sees only operators.
+                    cotangents[parent] = earlier + term if looking is None else add(earlier, term)
+            terms = term = earlier = None  # They may be large, and the next rule needs the memory.
 
         of_inputs = cotangents[: self.inputs]
         return list(map(masks.value, of_inputs)) if masks else of_inputs
@@ -266,11 +277,10 @@ class Reverse(Differentiation):
         terms = rules.vjp(cotangent, wanted, out, *operands, **params)  # type: ignore[union-attr]
         if masks and masks.sees_infinities:  # 0 * inf is 0 where an operand is infinite.
             terms = [infinities.absorbed(x, cotangent, op, operands, out) for x in terms]
-        # An operand that was broadcast gets the sum over its copies.
-        fitted = []
+        fitted = list(terms)
         for n, i in enumerate(wanted):
-            term, shape = terms[n], operands[i].shape
-            fitted.append(term if term.shape == shape else unbroadcast(term, shape))
+            if terms[n].shape != operands[i].shape:  # It was broadcast, so its copies add up.
+                fitted[n] = unbroadcast(terms[n], operands[i].shape)
         if masks and type(cotangent) is MaskedTracer:
             return list(map(masks.unwrap, fitted))
         return fitted
@@ -284,15 +294,6 @@ class Reverse(Differentiation):
         else:
             terms = pullback(masks.wrap_for_call(call, cotangents) if masks else cotangents)
         return list(map(masks.unwrap, terms)) if masks else terms
-
-
-def _accumulate(
-    cotangents: list[Value | None], places: Sequence[int], terms: Values, plus: Callable[..., Value]
-) -> None:
-    for n, term in enumerate(terms):
-        if term is not None:
-            earlier = cotangents[place := places[n]]
-            cotangents[place] = term if earlier is None else plus(earlier, term)
 
 
 # A tape is freed all at once, and glibc would hand that memory back to the system, only to fault it

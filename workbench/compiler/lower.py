@@ -66,11 +66,11 @@ def _row(x: View) -> View:
 
 
 class _Lowering:
-    """Lowers one graph, and is the `Target` of its calls. Their graphs get a lowering each."""
+    """Lowers one graph. A call lowers itself, through `loop`, `branch` or `in_python`."""
 
     def __init__(self, emitter: Emitter, program: Program) -> None:
         self.emitter, self._program = emitter, program
-        #: For each buffer, how many uses are still to come. One that is not ours has one more.
+        #: For each buffer, how many uses are still to come. A caller's gets one extra, to keep it.
         self._waiting: Counter[Buffer] = Counter()
         self._outputs: set[Var] = set()
 
@@ -99,22 +99,22 @@ class _Lowering:
         self.emitter.node = None
         return outputs
 
-    def _can_overwrite(self, view: View) -> bool:
-        """Whether the operator at hand is the last to need `view`, and so may write into it."""
+    def _claim(self, view: View) -> bool:
+        """Take `view` to write into, if the operator at hand is the last to need it."""
         is_last_use = self._waiting[view.buffer] == 1 and view.buffer.in_arena and view.fills_buffer
         if is_last_use:
             self.emitter.forget(view.buffer)
         return is_last_use
 
     def _writable(self, view: View) -> View:
-        return view if view.is_dense and self._can_overwrite(view) else self.emitter.copy(view)
+        return view if view.is_dense and self._claim(view) else self.emitter.copy(view)
 
     def _op(self, node: Node, *operands: View) -> View:
         op, params, emitter, (out,) = node.op, node.params, self.emitter, node.results
         if not math.prod(out.shape):
             return View.new(out.shape, out.dtype)
         if isinstance(op.kernel, Map) and not emitter.compiles(op.kernel):
-            return self._in_python(node, *operands)
+            return self._python_step(node, *operands)
         if isinstance(op.kernel, Map) and out in self._outputs:  # It will be wanted in C order.
             return emitter.map_into(View.new(out.shape, out.dtype), op.kernel, operands)
         if isinstance(op.kernel, Map):
@@ -127,14 +127,14 @@ class _Lowering:
                 x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(out.shape, *layout)  # type: ignore[misc]
-        return _WRITERS.get(op, _Lowering._in_python)(self, node, *operands, **params)
+        return _WRITERS.get(op, _Lowering._python_step)(self, node, *operands, **params)
 
     def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:
         out = _new_result(node)
         self.emitter.emit(node.op.name, (out, *operands), arguments=tuple(arguments))
         return out
 
-    def _in_python(self, node: Node, *operands: View, **params: Any) -> View:
+    def _python_step(self, node: Node, *operands: View, **params: Any) -> View:
         out = _new_result(node)
         self.emitter.emit("python", (out, *operands))
         return out
@@ -151,7 +151,7 @@ class _Lowering:
             out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
-        elif total is not None and self._can_overwrite(total):
+        elif total is not None and self._claim(total):
             return reshaped(emitter.product(x, y, reshaped(total, whole)), result.shape)
         else:
             # Rows or columns that repeat are computed just once.
@@ -215,6 +215,7 @@ class _Lowering:
         body, checks = with_checks_deferred(body)
         carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
         results = self._loop(body, carry, xs, constants, length, backward)
+        # Each of these is 0, unless its check failed in some iteration.
         faults, results = cut(results, len(checks))
         for check, count in zip(checks, faults, strict=True):
             self.emitter.node = check

@@ -40,7 +40,7 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], V
     def method(self: Tracer, other: Any) -> Value:
         if type(other) in (int, float):
             other = self.dtype.type(other)
-        return OPS[name](other, self) if reflected else OPS[name](self, other)
+        return bind(OPS[name], other, self) if reflected else bind(OPS[name], self, other)
 
     return method
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ from workbench.core.source import user_sources
 from workbench.core.values import Params, Value, Values
 
 T = TypeVar("T")
+#: Whether some running interpreter is a `Stage`.
+staging = ContextVar("staging", default=False)
 
 
 class StageTracer(Tracer):
@@ -72,6 +75,10 @@ class Stage(Interpreter):
         """Stage a function of operands that are shaped like `likes`, and give its `graph`."""
         tracers = [self.input(like) for like in likes]
         return self.graph(self.run(lambda: function(*tracers)))
+
+    def _run(self, body: Callable[[], T]) -> T:
+        staging.set(True)
+        return super()._run(body)
 
     def run_capturing(self, body: Callable[[], T]) -> T:
         """Run `body`, and stage even what it computes from enclosing interpreters' values alone."""

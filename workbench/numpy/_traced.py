@@ -22,18 +22,20 @@ import numpy as np
 
 from workbench.core.errors import ViewWriteError
 from workbench.core.interpreter import (
+    OPS,
     Interpreter,
     Tracer,
+    bind,
     capturing,
     inside_transform,
     next_number,
     running,
 )
+from workbench.core.op import Op
 from workbench.core.values import Shape, Value
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
-from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.numpy._unusable import Undetermined
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
@@ -57,7 +59,7 @@ class _ViewLink:
     indexed_at: tuple[CodeType, int] | None = None
 
 
-def _fast(op: Callable[..., Value], general: Method, reflected: bool = False) -> Method:
+def _fast(op: Op, general: Method, reflected: bool = False) -> Method:
     """Give the operator method `general` a shortcut for the common case: floats of one dtype."""
 
     def arithmetic(self: Traced, other: Array) -> Array:
@@ -73,13 +75,14 @@ def _fast(op: Callable[..., Value], general: Method, reflected: bool = False) ->
             y, weak = other, False
         else:
             return general(self, other)
-        return box(op(y, x) if reflected else op(x, y), weak)
+        return box(bind(op, y, x) if reflected else bind(op, x, y), weak)
 
     return arithmetic
 
 
 def _fast_pair(ufunc: np.ufunc, plain: Method, reflected: Method) -> tuple[Method, Method]:
-    return _fast(UFUNCS[ufunc], plain), _fast(UFUNCS[ufunc], reflected, reflected=True)
+    op = OPS[ufunc.__name__]
+    return _fast(op, plain), _fast(op, reflected, reflected=True)
 
 
 class Traced(ArrayMethods, metaclass=HidesMethods):

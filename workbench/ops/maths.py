@@ -145,7 +145,7 @@ def _power_slope(t: Value, x: Value, y: Value, out: Value) -> Value:
         return chain(t, 2 * x if y == 2 else y * power(x, one_where(y == 0, y - 1)))
     # For y < 0, x ** (y - 1) overflows or underflows before x ** y does, so it is out / x.
     if is_one_number:
-        return chain(chain(t, out), y / x)
+        return chain(chain(t, out), y * (1 / x))  # A plan shares the reciprocal with x ** y.
     at_zero, falls = is_zero(x), less(y, y.dtype.type(0))
     lower = where(falls, y.dtype.type(-1), one_where(bitwise_and(at_zero, is_zero(y)), y - 1))
     slope = y * power(x, lower)

@@ -2,6 +2,10 @@
 
 A `Stepper` flattens a TrainState once. Each step maps a `Carry` of flat lists to the next, so a
 loop does not pay for flattening trees and building them again.
+
+Each parameter has a `Slot` of the optimiser's state, with its rule and the rule's arrays, the
+moments. A rule is split into a `Recipe`, which is traced, and numbers such as the learning rate.
+Those enter the step as a table, so that changing them needs no new trace.
 """
 
 from __future__ import annotations
@@ -59,7 +63,7 @@ class StepResult(NamedTuple):
     stats: Tree
     #: What is not finite and the likely fix, or None if the step is good.
     problem: tuple[str, str] | None
-    #: The new states of the StatefulLayers that the objective called. They still have the old.
+    #: The new states of the StatefulLayers that the objective called. None is stored yet.
     cells: Sequence[tuple[StateCell, Tree]] = ()
 
 
@@ -215,7 +219,7 @@ class Stepper:
         """Compute the step that follows `carry`, and change nothing."""
         if self.backend.compile and not self._uses_backend:
             return self._advance(carry, data)  # jit refuses to change a captured layer.
-        changes = StateChanges()
+        changes = StateChanges()  # It notes the new states, which are then rolled back.
         with StateChanges().undone(), changes.logged():
             result = self._advance(carry, data)
             cells = [(cell, cell.tree) for cell in changes.before]

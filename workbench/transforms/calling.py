@@ -35,6 +35,7 @@ from workbench.transforms.states import StateCell, StateChanges, share_cells
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+_ARRAY_TYPES = frozenset([Traced, np.ndarray])
 
 
 def check_function(name: str, f: Any, example: str) -> None:
@@ -80,8 +81,9 @@ def call_traced(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def call(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call the user's function, which gets the bare value of each `Const`."""
-    # One look through all the arguments is quicker than one through each.
-    if not is_transform(f) and Const in map(type, flatten((*args, *kwargs.values()))[0]):
+    given = (*args, *kwargs.values())
+    may_hold_const = not (is_transform(f) or _ARRAY_TYPES.issuperset(map(type, given)))
+    if may_hold_const and Const in map(type, flatten(given)[0]):
         args = list(map(without_const, args))
         kwargs = {name: without_const(x) for name, x in kwargs.items()}
     return call_traced(f, *args, **kwargs)
@@ -154,7 +156,7 @@ class Point(FlatTree):
         self.f, self.args, self.kwargs = f, args, kwargs
         self._called = False
         self.positions = resolve_positions(argnums, len(args), "argnums")
-        super().__init__(tuple(args[i] for i in self.positions), is_differentiable)
+        super().__init__(tuple([args[i] for i in self.positions]), is_differentiable)
         self._derived = derived_leaves(self) if self.kinds else {}
         self.values = [x if x.dtype.kind == "f" else cast(x, FLOAT) for x in self.values]
         if len(self.places) < len(self.leaves):

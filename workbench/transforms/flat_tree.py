@@ -37,6 +37,7 @@ from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
 from workbench.transforms.named_tuples import rebuilt, with_own_constructor
 
+_ONE_LEAF = flatten(0)[1]
 _AN_ARRAY = np.empty(())
 _COMMON_TYPES = frozenset([tuple, list, dict, Traced, np.ndarray, float, int, np.float64])
 _PASSIVE = (
@@ -201,9 +202,14 @@ class FlatTree:
     """A tree as a list: `values` has an operand for each chosen leaf, and `places` its index."""
 
     def __init__(self, tree: Tree, chosen: Callable[[Any], bool], exact: bool = False) -> None:
-        self.leaves, self.structure, kinds = flatten_with_types(tree, exact)
         #: The classes in the tree, but for the commonest.
-        self.kinds = kinds - _COMMON_TYPES
+        self.kinds: set[type]
+        self.leaves: list[Any]
+        if type(tree) is Traced:  # as most results are
+            self.leaves, self.structure, self.kinds = [tree], _ONE_LEAF, set()
+        else:
+            self.leaves, self.structure, kinds = flatten_with_types(tree, exact)
+            self.kinds = kinds - _COMMON_TYPES
         self._named_tuples = with_own_constructor(self.kinds) if self.kinds else []
         if self._named_tuples:
             rebuilt(self.structure, self.leaves, self._named_tuples)

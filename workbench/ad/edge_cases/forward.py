@@ -26,7 +26,7 @@ from workbench.ad.edge_cases.kinks import KINKED, Kinks
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.forward import Forward, ForwardTracer
 from workbench.core.call import Call
-from workbench.core.interpreter import run_with
+from workbench.core.interpreter import bind, run_with
 from workbench.core.op import Map, Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
@@ -46,7 +46,7 @@ class CarefulForward(Forward):
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
-        out = op(*primals, **params)
+        out = bind(op, *primals, **params)
         if op.derivative is None or out.dtype.kind != "f":
             return out
         if self.order > 1 or self.has_met_kink or op in KINKED:

@@ -6,6 +6,7 @@ and stays 0 even if it meets an infinite slope. The cotangent of ``sqrt(x)`` in 
 
 Derivative rules are linear in tangents and cotangents. This interpreter runs the rules as they are
 written, and follows the used elements through the few kinds of operator that a linear map can hold.
+It is used only when the plain chain rule has given NaN or may do so: see ad/differentiation.py.
 """
 
 from __future__ import annotations
@@ -71,7 +72,7 @@ class Masks(Interpreter):
 
     def __init__(self) -> None:
         super().__init__("masks", "masks")
-        #: If not, a NaN from an infinity is left to fail the final check, which brings full care.
+        #: Whether its user also handles infinite values, as infinities.py explains.
         self.sees_infinities = care.get() is Care.FULL
 
     def value(self, x: Value) -> Value:
@@ -107,6 +108,7 @@ class Masks(Interpreter):
 
     def wrap_for_call(self, call: Call, linear: Values) -> Values:
         """The tangents or cotangents for a call, wrapped if its rule may leave elements out."""
+        # A call with no graphs runs Python, which may do anything.
         selects = not call.graphs or any(node.op in SELECTING for node in call.walk())
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
 
@@ -141,7 +143,7 @@ class Masks(Interpreter):
         return MaskedTracer(self, out, used)
 
     def _product(self, op: Op, operands: tuple[Value, ...], values: Values) -> Value:
-        *given, x, y = values
+        *earlier_mask, x, y = values  # A masked_multiply has one.
         linear, factor = (operands[-2], y) if self.owns(operands[-2]) else (operands[-1], x)
         used = self.used(linear)
         if linear is not operands[-1] and (other := self.used(operands[-1])) is not None:
@@ -151,7 +153,7 @@ class Masks(Interpreter):
         if used is None:
             return MaskedTracer(self, op(*values), None)
         return MaskedTracer(
-            self, ew.masked_multiply(functools.reduce(both, given, used), x, y), used
+            self, ew.masked_multiply(functools.reduce(both, earlier_mask, used), x, y), used
         )
 
     def _contraction(
@@ -170,7 +172,7 @@ class Masks(Interpreter):
         if op is matmul:
             met, used_out = _reach_of_matmul(used, factor, on_the_left)
             if isinstance(factor, Tracer) and may_hold(ew.logical_not(met)):
-                factor = only_where(met, factor)  # Its derivative may be NaN where it is not.
+                factor = only_where(met, factor)  # The rest may have a NaN derivative.
         else:
             used_out = meets(repeated(np.True_, factor.shape))
         if care.get() is Care.MASKS or surely_finite(factor):  # A NaN would mean another try.

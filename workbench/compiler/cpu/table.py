@@ -24,8 +24,8 @@ from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View
 from workbench.core.values import Shape
 
 _FALSE = constant(np.False_)
-#: A run can pause for an interrupt only between rows. So a scan becomes one kernel only if that
-#: takes under this many nanoseconds, and blocks are cut into rows that take about the second.
+#: A run can pause for an interrupt only between rows. So these limit, in nanoseconds, how long a
+#: scan may take to become one kernel, and how long one row of blocks for the threads may take.
 _LONGEST_SCAN, _LONGEST_FORK = 100 * abi.PAUSE_INTERVAL, 5 * abi.PAUSE_INTERVAL
 _MAX_FORK_ROWS = 2000
 
@@ -206,7 +206,7 @@ class Table:
             for body in row.bodies:
                 body.link(own, timed)
             kernel = (own if row.is_fused else library).address(row.kernel)
-            # The words of an `abi.RowHeader`, whose length and target are not known yet.
+            # The words of an `abi.RowHeader`, whose length, target and clock ticks are still 0.
             words = [kernel, 0, 0, len(row.views), len(row.outer), int(row.cost), 0]
             for view in row.views:
                 words += self.locate(view)

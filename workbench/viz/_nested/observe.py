@@ -1,11 +1,14 @@
 """Runs a function under an observer that follows each operator from level to level.
 
 It counts all operators, but keeps events only for the first execution of each in the user's code,
-so that a long loop costs no memory.
+so that a long loop costs no memory. Each event has a cause; `Event.relation` lists the kinds. For
+``grad(sin)``, reverse mode handling `sin` causes NumPy to compute it, and later causes the rule in
+the sweep, which causes `cos` and `multiply`.
 """
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -50,7 +53,7 @@ class _Handling(NamedTuple):
     sweep: tuple[LevelRecord, int] | None
 
 
-_handling: ContextVar[_Handling | None] = ContextVar("work", default=None)
+_handling: ContextVar[_Handling | None] = ContextVar("handling", default=None)
 
 
 def _begin(event: Event | None, relation: str = "applied") -> _Handling:
@@ -99,7 +102,7 @@ class _EventRecorder(Observer):
         self.unfollowed: set[Hashable] = set()
         self.work = self._events = 0
         self._lists_numpy = lists_numpy
-        self._levels: dict[Interpreter, LevelRecord] = {}
+        self._levels = weakref.WeakKeyDictionary[Interpreter, LevelRecord]()
         self._arguments: dict[int, tuple[str, Value]] = {}
         #: The event that staged each node, and that made each entry of each tape.
         self._nodes: dict[Node, Event] = {}
@@ -120,20 +123,20 @@ class _EventRecorder(Observer):
         if isinstance(interpreter, Identity):
             self._levels[interpreter] = self.numpy
             return
-        outer, work, site = interpreter.outer, _handling.get(), CallSite()
-        parent, in_sweep = self._levels.get(outer, self.numpy), False
-        if work and work.sweep and (outer is None or outer.number < work.sweep[1]):
-            parent, in_sweep = work.sweep[0], True
+        outer, handling, site = interpreter.outer, _handling.get(), CallSite()
+        parent, in_sweep = (outer and self._levels.get(outer)) or self.numpy, False
+        if handling and handling.sweep and (outer is None or outer.number < handling.sweep[1]):
+            parent, in_sweep = handling.sweep[0], True
         mode = "record" if isinstance(interpreter, Recording) else interpreter.mode
         switch, self._switch = self._switch, None
         what = (interpreter.name, interpreter.function, mode)
-        why = (work is not None, in_sweep, switch)
+        why = (handling is not None, in_sweep, switch)
         level = parent.children.setdefault(
             (what, site.key, why), LevelRecord(*what, site.source, parent, *why)
         )
         level.runs += 1
-        if work and work.event and level not in work.event.started:
-            work.event.started.append(level)
+        if handling and handling.event and level not in handling.event.started:
+            handling.event.started.append(level)
         self._levels[interpreter] = level
 
     def named(self, tracers: Sequence[Value], names: Sequence[str]) -> None:
@@ -154,8 +157,8 @@ class _EventRecorder(Observer):
     ) -> Event | None:
         """Count an operator that reaches a level, and return its event if that is to be kept."""
         level.operators += 1
-        work, origin = _handling.get(), current_origin.get()
-        if isinstance(origin, Node) and origin is not (work and work.origin):
+        handling, origin = _handling.get(), current_origin.get()
+        if isinstance(origin, Node) and origin is not (handling and handling.origin):
             node = self._nodes.get(origin)
             if node is None or node.op != op:
                 return None
@@ -165,9 +168,11 @@ class _EventRecorder(Observer):
             if event := self._add(level, op, operands, params, "replay", node):
                 node.replays[level] = event
             return event
-        if work is not None:
-            relation = "inside" if number > work.began else work.relation
-            return work.event and self._add(level, op, operands, params, relation, work.event)
+        if handling is not None:
+            relation = "inside" if number > handling.began else handling.relation
+            return handling.event and self._add(
+                level, op, operands, params, relation, handling.event
+            )
         if level is self.numpy and not self._lists_numpy:  # It is a transform's own set-up.
             return None
         return self._follow(level, op, operands, params)
@@ -238,8 +243,8 @@ class _EventRecorder(Observer):
         return results
 
     def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
-        work = _begin(None)._replace(sweep=(self._levels[level], next_number()))
-        return run_with(_handling, work, run)
+        handling = _begin(None)._replace(sweep=(self._levels[level], next_number()))
+        return run_with(_handling, handling, run)
 
     def pull(
         self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
@@ -263,7 +268,7 @@ def _saved_values(entry: Any, operands: Values, results: Values) -> Values:
     return [x for i, x in (*enumerate(operands), (OUT, results[0])) if i in keeps]
 
 
-def _number(result: Any) -> Any:
+def _scalar_result(result: Any) -> Any:
     is_value = isinstance(result, Traced | float | np.floating | np.ndarray)
     if not is_value or np.shape(result) or np.result_type(result).kind != "f":
         return None
@@ -288,7 +293,7 @@ def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Ob
     given = [list(map(idle.wrap, traced))] if traced else []
 
     def body() -> Any:
-        return _number(call(f, [*given, *args], {}))
+        return _scalar_result(call(f, [*given, *args], {}))
 
     number = recorder.observe(body if bare else lambda: idle.run(body))
     followed = [each for each in recorder.followed.values() if each.events[0].results]
