@@ -20,6 +20,7 @@ from workbench.core.op import Op
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
 from workbench.viz._nested import pairings
+from workbench.viz._nested.observe import observe
 
 X = np.array([[0.3, -0.2, 0.5], [0.1, 0.4, -0.6]])
 W = np.array([0.7, -0.4, 0.2])
@@ -160,6 +161,14 @@ def test_numpy_is_counted_as_a_level_under_all_would_count(second):
     staged = called(wb.jit(lambda x, seed: wb.vjp(second(f), x)[1](seed)), 2.0, 1.0)
     checks = 3  # Under jit, the check that a derivative is finite is an operator too.
     assert eager.operators == staged.operators - checks > 30
+
+
+def test_the_checks_of_a_staged_derivative_are_not_listed_as_the_users_operators():
+    def f(x):
+        return np.sin(x) * wb.stop_gradient(x)
+
+    followed = observe(wb.jit(wb.grad(wb.grad(f))), (1.0,)).followed
+    assert [each.events[0].op for each in followed] == ["sin", "stop_gradient", "multiply"]
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -159,7 +159,11 @@ assume: Op = Op(
 def assuming_finite(x: Value, evidence: Value) -> Value:
     """`x`, after a check of `evidence`: now if its numbers are known, or else when they are."""
     if (known := peek(evidence)) is None:
-        return assume(x, stop_gradient(evidence) if order.get() else evidence)
+
+        def run() -> Values:
+            return [assume(x, stop_gradient(evidence) if order.get() else evidence)]
+
+        return (run() if (looking := observer.get()) is None else looking.check(run))[0]
     if not all_finite(known):
         raise AssumptionFailed
     return x

@@ -82,6 +82,10 @@ class Observer:
         """A sweep applies the rule of an entry to the `given` cotangents of its results."""
         return run()
 
+    def check(self, run: Run) -> Values:
+        """The library stages a check that a derivative is finite. These operators are its own."""
+        return run()
+
     def switched(
         self, decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()
     ) -> None:

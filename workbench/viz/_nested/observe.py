@@ -152,6 +152,9 @@ class _EventRecorder(Observer):
         self.work += results[0].size
         return results
 
+    def check(self, run: Run) -> Values:
+        return self._handle(None, run)
+
     def _record(
         self, level: LevelRecord, number: int, op: str, operands: Values, params: Params
     ) -> Event | None:
