@@ -56,7 +56,7 @@ def bare():
         wb.viz.tape(bell, 0.5)
     refused = subprocess.run([COMMAND, "lab"], capture_output=True, text=True)
     (line,) = refused.stderr.splitlines()
-    assert refused.returncode == 1 and "lab extra is missing" in line, line
+    assert refused.returncode == 1 and "Install the lab extra" in line, line
     report = subprocess.check_output([COMMAND, "doctor"], text=True)
     assert "lab extra not installed" in " ".join(report.split()), report
 
