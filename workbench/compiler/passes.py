@@ -110,6 +110,8 @@ def _with_exponentials_shared(graph: Graph) -> Graph:
         {node.operands[0]: node for node in graph.nodes if node.op is op}
         for op in (maths.tanh, maths.sech_squared)
     )
+    if values.keys().isdisjoint(slopes):
+        return graph
     nodes: list[Node] = []
     growths: dict[Var, Var] = {}
 
@@ -136,6 +138,8 @@ def _with_exponentials_shared(graph: Graph) -> Graph:
 
 def _with_products_merged(graph: Graph) -> Graph:
     """Let a sum of matrix products, as the gradient of a shared weight is, have one result."""
+    if all(node.op is not linalg.matmul for node in graph.nodes):
+        return graph
     uses, inputs = uses_in(graph), set(graph.inputs)
     products: dict[Var, Node] = {}
     nodes: list[Node] = []

@@ -98,6 +98,11 @@ def is_users_file(file: str) -> bool:
     return not (_is_library(file) or _is_installed(file))
 
 
+@functools.lru_cache(maxsize=1024)  # The many nodes of a loop share one object.
+def _one_source(file: str, line: int, function: str) -> tuple[Source]:
+    return (Source(file, line, function),)
+
+
 def user_sources() -> tuple[Source, ...]:
     """The lines of the `current_origin`, or else the user's innermost running line, if any.
 
@@ -109,7 +114,7 @@ def user_sources() -> tuple[Source, ...]:
     while frame is not None:
         code = frame.f_code
         if not _is_library(code.co_filename):
-            return (Source(code.co_filename, frame.f_lineno, code.co_name),)
+            return _one_source(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return ()
 
