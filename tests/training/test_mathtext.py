@@ -61,3 +61,14 @@ def test_other_callbacks_are_not_slowed_and_a_profiler_stays():
     fit(start(), 1, lambda run: seen.append(sys.getprofile()), background=True).wait(60)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(train).result() and seen == [None]
+
+
+def test_a_callback_that_only_makes_a_figure_is_locked_too():
+    seen = []
+
+    def plot(run):  # A notebook lays it out when it is displayed.
+        matplotlib.figure.Figure().add_subplot()
+        seen.append(sys.getprofile() is not None)
+
+    fit(start(), 1, plot, background=True).wait(60)
+    assert seen == [True]
