@@ -264,7 +264,13 @@ def test_spikes_failures_and_markup_in_both_themes(lab, expect):
     expect(loss.locator(".wb-tip")).to_contain_text("highest 50 at 31,415")
 
     assert page.evaluate(UNTIDY) == []
+    # A chart is drawn again when only its own card gets narrower.
     wide = ring.get_attribute("cx")
+    loss.evaluate("card => card.style.width = '50%'")
+    expect(ring).not_to_have_attribute("cx", wide)
+    assert page.evaluate(UNTIDY) == []
+    loss.evaluate("card => card.style.width = ''")
+    expect(ring).to_have_attribute("cx", wide)
     page.set_viewport_size({"width": 800, "height": 1000})
     expect(ring).not_to_have_attribute("cx", wide)
     assert page.evaluate(UNTIDY) == []

@@ -116,12 +116,16 @@ function makeChart({ key, name }, model, { height, showsLatest }) {
   const plot = focusable("wb-plot", hint, picture);
   const updateCursor = makeCursor(plot);
   let leastLeft = 52; // The margin only grows, so the axis does not twitch as its labels change.
-  let [width, measuredIn] = [0, null];
+  let [width, shown] = [lastWidth, null];
+  // A card's width depends on its neighbours as well as on the view, so each chart watches its own.
+  new ResizeObserver(() => {
+    if (!plot.clientWidth || plot.clientWidth === width) return;
+    width = lastWidth = plot.clientWidth;
+    update(...shown);
+  }).observe(plot);
 
-  function update(chart, steps, layout) {
-    // Asking for a width makes the browser lay out the page, so it is done only after a change.
-    if (layout !== measuredIn) width = lastWidth = plot.clientWidth || lastWidth;
-    measuredIn = layout;
+  function update(chart, steps) {
+    shown = [chart, steps];
     const lines = chart.lines.map(unpacked);
     toggle.disabled = lines.length > 0 && !chart.allows_log;
     toggle.checked = !toggle.disabled && (model.get("_log_scale")[key] ?? chart.prefers_log);

@@ -54,7 +54,7 @@ function renderDashboard({ model, el }, memory) {
     card.lines ? makeChart(card, model, DIAGNOSTIC_CHART) : makeStateSummary(),
   );
   const updateNotes = keyed(notes, ({ key }) => ({ element: div("wb-note", key), update() {} }));
-  let [frame, resizes] = [null, 0];
+  let frame = null;
 
   function paint() {
     frame = null;
@@ -72,11 +72,10 @@ function renderDashboard({ model, el }, memory) {
 
     updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
     const [userCards, cards] = [[...data.charts, ...data.figures], diagnosticCards(focus)];
-    const layout = `${resizes} ${userCards.length} ${cards.length}`;
-    updateLogged(userCards, data.steps, layout);
+    updateLogged(userCards, data.steps);
     diagnosticsTitle.hidden = !cards.length;
     setText(diagnosticsTitle, focus ? `Diagnostics of “${focus.name}”, at a sample of its steps` : "");
-    updateDiagnostics(cards, data.steps, layout);
+    updateDiagnostics(cards, data.steps);
     updateNotes(notesOf(data).map((key) => ({ key })));
   }
 
@@ -84,10 +83,7 @@ function renderDashboard({ model, el }, memory) {
   const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(paint));
   // Only the width is observed, on an element of no height, so that painting cannot trigger itself.
   const ruler = html("div");
-  const resizing = new ResizeObserver(() => {
-    resizes++;
-    paint();
-  });
+  const resizing = new ResizeObserver(paint);
   root.prepend(ruler);
   for (const name of DRAWN_TRAITS) model.on(`change:${name}`, paintSoon);
   el.append(root);
