@@ -33,8 +33,12 @@ def note(kind, what):
 
 
 def note_kernels(name, arguments):
-    if name == "open" and os.path.basename(str(arguments[0])).startswith("kernel_"):
-        note("kernel", str(arguments[0]))
+    if name != "open":
+        return
+    path = str(arguments[0])
+    # A module's name may start as a cached kernel's does.
+    if os.path.basename(path).startswith("kernel_") and ".py" not in os.path.basename(path):
+        note("kernel", path)
 
 
 class NoteNumba(event.Listener):
