@@ -7,17 +7,14 @@ from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
 import workbench as wb
+from tests.ad import common
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 A = np.array([[1.0, 2.0], [-0.5, 1.0], [0.3, -2.0]])
 ZERO = np.zeros(2)
 HESSIANS = {
-    "forward over reverse": lambda f: wb.jacfwd(wb.grad(f)),
-    "reverse over reverse": lambda f: wb.jacrev(wb.grad(f)),
-    "reverse over forward": lambda f: wb.jacrev(wb.jacfwd(f)),
-    "forward over forward": lambda f: wb.jacfwd(wb.jacfwd(f)),
-    "jit": lambda f: wb.jit(wb.jacfwd(wb.grad(f))),
+    **common.HESSIANS,
     "vmap": lambda f: lambda x: wb.vmap(wb.jacrev(wb.grad(f)))(np.stack([x + 0.5, x]))[1],
     "switch": lambda f: wb.jacrev(lambda x: wb.gradient(f, x)[0]),
     "many inputs": lambda f: (

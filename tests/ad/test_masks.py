@@ -6,6 +6,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import workbench as wb
+from tests.ad.common import HESSIANS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -132,13 +133,6 @@ FIRST = {
     "many columns": lambda f: lambda x: wb.jacfwd(lambda y: f(y[:4]))(np.tile(x, 3))[:4],
     "many rows": lambda f: lambda x: wb.jacrev(lambda y: f(y) * np.ones(9))(x)[0],
 }
-SECOND = {
-    "forward over reverse": lambda f: wb.jacfwd(wb.grad(f)),
-    "reverse over reverse": lambda f: wb.jacrev(wb.grad(f)),
-    "reverse over forward": lambda f: wb.jacrev(wb.jacfwd(f)),
-    "forward over forward": lambda f: wb.jacfwd(wb.jacfwd(f)),
-    "jit": lambda f: wb.jit(wb.jacfwd(wb.grad(f))),
-}
 
 
 @pytest.mark.parametrize("name", MASKED)
@@ -149,7 +143,7 @@ def test_what_is_left_out_adds_nothing(name):
     assert np.isfinite(hessian).all()
     for mode, transform in FIRST.items():
         assert_allclose(transform(f)(X), gradient, atol=1e-12, err_msg=mode)
-    for mode, transform in SECOND.items() if name != "unused eigenvectors" else ():
+    for mode, transform in HESSIANS.items() if name != "unused eigenvectors" else ():
         assert_allclose(transform(f)(X), hessian, atol=1e-12, err_msg=mode)
 
 
