@@ -6,34 +6,18 @@ the plan runs. One that changes a part of an array does so in place, if nothing 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from workbench.compiler.control_flow import ControlFlow
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, broadcast, constant, reshaped
-from workbench.compiler.passes import add_product, simplify, uses_in, with_checks_deferred
-from workbench.compiler.program import (
-    NESTS,
-    Branch,
-    Buffer,
-    Cursor,
-    Item,
-    Loop,
-    Program,
-    Step,
-    View,
-    every_item,
-)
-from workbench.compiler.python_calls import as_python_operators
-from workbench.core.call import Call
-from workbench.core.flags import cut
+from workbench.compiler.passes import add_product, simplify, uses_in
+from workbench.compiler.program import Buffer, Program, View
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map, Restride
-from workbench.core.values import Values
 from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
 
@@ -61,12 +45,8 @@ def _part(view: View, key: index.Key) -> View:
     return view.restrided(index.key_shape(key), *index.key_strides(view.shape, view.strides, key))
 
 
-def _row(x: View) -> View:
-    return x.with_axes(range(1, len(x.shape)))
-
-
 class _Lowering:
-    """Lowers one graph. A call lowers itself, through `loop`, `branch` or `in_python`."""
+    """Lowers one graph. A call lowers itself, through `ControlFlow`."""
 
     def __init__(self, emitter: Emitter, program: Program) -> None:
         self.emitter, self._program = emitter, program
@@ -81,13 +61,14 @@ class _Lowering:
         graph, waiting = simplify(graph), self._waiting
         self._program.graphs.append(graph)
         uses, self._outputs = uses_in(graph), set(graph.outputs)
+        target = ControlFlow(self.emitter, self._inner, self._op)
         for var, view in zip(graph.inputs, inputs, strict=True):
             waiting[view.buffer] += uses[var] + (view not in writable)
 
-        def apply(node: Node, operands: list[View]) -> Sequence[View]:
+        def apply(node: Node, views: list[View]) -> Sequence[View]:
             self.emitter.node = node
-            made = node.op.lower(self, operands) if node.is_call else [self._op(node, *operands)]
-            for view in operands:
+            made = node.op.lower(target, views) if node.is_call else [self._op(node, *views)]
+            for view in views:
                 waiting[view.buffer] -= 1
             for var, view in zip(node.results, made, strict=True):
                 waiting[view.buffer] += uses[var]
@@ -181,123 +162,23 @@ class _Lowering:
         return self._kernel(node, self.emitter.dense(x), arguments=(x.size, low, high))
 
     def _take(self, node: Node, x: View, rows: View) -> View:
-        x = x if _row(x).is_dense else self.emitter.copy(x)
-        arguments = (rows.size, x.shape[0], _row(x).size, x.strides[0])
+        x = x if x.row.is_dense else self.emitter.copy(x)
+        arguments = (rows.size, x.shape[0], x.row.size, x.strides[0])
         return self._kernel(node, self.emitter.dense(rows), x, arguments=arguments)
 
     def _scatter(self, node: Node, x: View, rows: View, updates: View) -> View:
         views = (self._writable(x), self.emitter.dense(rows), self.emitter.dense(updates))
-        self.emitter.emit(node.op.name, views, arguments=(rows.size, x.shape[0], _row(x).size))
+        self.emitter.emit(node.op.name, views, arguments=(rows.size, x.shape[0], x.row.size))
         return views[0]
 
     def _along_axis(self, node: Node, x: View, axis: int) -> View:
         arguments = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
         return self._kernel(node, self.emitter.dense(x), arguments=arguments)
 
-    def _body(self, write: Callable[[], None]) -> list[Item]:
-        """The steps that `write` emits, set apart."""
-        emitter = self.emitter
-        outer, emitter.steps = emitter.steps, []
-        emitter.forget()
-        write()
-        emitter.forget()
-        body, emitter.steps = emitter.steps, outer
-        return body
-
     def _inner(
-        self, graph: Graph, inputs: Sequence[View], writable: Collection[View] = ()
+        self, graph: Graph, inputs: Sequence[View], writable: Collection[View]
     ) -> list[View]:
         return _Lowering(self.emitter, self._program).graph(graph, inputs, writable)
-
-    def loop(
-        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
-    ) -> list[View]:
-        body, checks = with_checks_deferred(body)
-        carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
-        results = self._loop(body, carry, xs, constants, length, backward)
-        # Each of these is 0, unless its check failed in some iteration.
-        faults, results = cut(results, len(checks))
-        for check, count in zip(checks, faults, strict=True):
-            self.emitter.node = check
-            self._check_bounds(check, count, **check.params)
-        return results
-
-    def _loop(
-        self, graph: Graph, start: Values, xs: Values, fixed: Values, length: int, backward: bool
-    ) -> list[View]:
-        copy = self.emitter.copy
-        carry = [copy(view) for view in start]
-        ys = [View.new((length, *y.shape), y.dtype) for y in graph.outputs[len(carry) :]]
-        if not length:
-            return carry + ys
-        cursors, rows = [], []
-        for sequence in (*xs, *ys):
-            row, stride = _row(sequence), sequence.strides[0]
-            first = row._replace(offset=row.offset + (length - 1) * stride * backward)
-            buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
-            cursors.append(Cursor(buffer, first, -stride if backward else stride))
-            rows.append(row._replace(buffer=buffer, offset=0))
-        x_rows, y_rows = cut(rows, len(xs))
-
-        def write() -> None:
-            made = self._inner(graph, [*carry, *x_rows, *fixed], set(carry))
-            new_carry, collected = cut(made, len(carry))
-            for view, row in zip(collected, y_rows, strict=True):
-                copy(view, row)
-            # One part of the carry may be a view of another, as when two swap places.
-            held = {view.buffer for view in carry}
-            changed = [(new, old) for new, old in zip(new_carry, carry, strict=True) if new != old]
-            for new, old in [(copy(x) if x.buffer in held else x, old) for x, old in changed]:
-                copy(new, old)
-
-        moving = {view.buffer for view in carry + rows}
-        before, body = _split_invariant(self._body(write), moving)
-        self.emitter.steps += [*before, Loop(length, cursors, [body], backward)]
-        return carry + ys
-
-    def branch(
-        self, choice: View, if_true: Graph, if_false: Graph, operands: Sequence[View]
-    ) -> list[View]:
-        results = [View.new(y.shape, y.dtype) for y in if_true.outputs]
-
-        def write(graph: Graph) -> None:
-            for view, result in zip(self._inner(graph, operands), results, strict=True):
-                self.emitter.copy(view, result)
-
-        bodies = [self._body(functools.partial(write, graph)) for graph in (if_true, if_false)]
-        self.emitter.steps.append(Branch(choice, bodies))
-        return results
-
-    def in_python(self, call: Call, operands: Sequence[View]) -> list[View]:
-        origin = self.emitter.node
-
-        def apply(node: Node, views: list[View]) -> list[View]:
-            self.emitter.node = replace(node, sources=origin.sources if origin else ())
-            return [self._op(node, *views)]
-
-        return as_python_operators(call, operands).interpret(operands, apply)
-
-
-def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
-    """The steps of a loop that do the same in every iteration, and the others."""
-    writes: Counter[Buffer] = Counter()
-    for item in every_item(body):
-        if type(item) is Step:
-            writes[item.views[0].buffer] += 1
-        elif type(item) is Loop:  # It may write through any of its cursors.
-            written = {s.views[0].buffer for s in every_item([item]) if type(s) is Step}
-            writes.update(c.start.buffer for c in item.cursors if c.buffer in written)
-    changing = moving | writes.keys()
-    before, inside = [], []
-    for item in body:
-        if type(item) is Step and item.kind in NESTS and not item.accumulates:
-            out, *operands = (view.buffer for view in item.views)
-            if writes[out] == 1 and out not in moving and changing.isdisjoint(operands):
-                changing.discard(out)
-                before.append(item)
-                continue
-        inside.append(item)
-    return before, inside
 
 
 _WRITERS: dict[Any, Any] = {

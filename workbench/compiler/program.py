@@ -80,6 +80,11 @@ class View(NamedTuple):
         """Whether it holds each element of its buffer just once, in whatever order."""
         return self.size == self.distinct_size == self.buffer.nbytes // self.dtype.itemsize
 
+    @property
+    def row(self) -> View:
+        """Its first entry along the first axis."""
+        return self.with_axes(range(1, len(self.shape)))
+
     def restrided(self, shape: Shape, offset: int, strides: Shape) -> View:
         """Another view of its buffer, which starts `offset` elements after this one."""
         return View(self.buffer, self.dtype, shape, strides, self.offset + offset)

@@ -1,0 +1,139 @@
+"""Lowers calls: the `Target` that turns their graphs into the loops and branches of a program."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from workbench.compiler.emitter import Emitter, constant
+from workbench.compiler.passes import with_checks_deferred
+from workbench.compiler.program import (
+    NESTS,
+    Branch,
+    Buffer,
+    Cursor,
+    Item,
+    Loop,
+    Step,
+    View,
+    every_item,
+)
+from workbench.compiler.python_calls import as_python_operators
+from workbench.core.call import Call
+from workbench.core.flags import cut
+from workbench.core.graph import Graph
+from workbench.core.node import Node
+from workbench.core.values import Values
+
+
+@dataclass
+class ControlFlow:
+    """A `Target` on views."""
+
+    emitter: Emitter
+    #: Emits a graph's steps, given its inputs and those of them that it may overwrite.
+    _lower_graph: Callable[[Graph, Sequence[View], Collection[View]], list[View]]
+    #: Emits an operator's steps, given its node and then its operands.
+    _lower_op: Callable[..., View]
+
+    def _body(self, write: Callable[[], None]) -> list[Item]:
+        """The steps that `write` emits, set apart."""
+        emitter = self.emitter
+        outer, emitter.steps = emitter.steps, []
+        emitter.forget()
+        write()
+        emitter.forget()
+        body, emitter.steps = emitter.steps, outer
+        return body
+
+    def loop(
+        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
+    ) -> list[View]:
+        body, checks = with_checks_deferred(body)
+        carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
+        results = self._loop(body, carry, xs, constants, length, backward)
+        # Each of these is 0, unless its check failed in some iteration.
+        faults, results = cut(results, len(checks))
+        for check, count in zip(checks, faults, strict=True):
+            self.emitter.node = check
+            self._lower_op(check, count)
+        return results
+
+    def _loop(
+        self, graph: Graph, start: Values, xs: Values, fixed: Values, length: int, backward: bool
+    ) -> list[View]:
+        copy = self.emitter.copy
+        carry = [copy(view) for view in start]
+        ys = [View.new((length, *y.shape), y.dtype) for y in graph.outputs[len(carry) :]]
+        if not length:
+            return carry + ys
+        cursors, rows = [], []
+        for sequence in (*xs, *ys):
+            row, stride = sequence.row, sequence.strides[0]
+            first = row._replace(offset=row.offset + (length - 1) * stride * backward)
+            buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
+            cursors.append(Cursor(buffer, first, -stride if backward else stride))
+            rows.append(row._replace(buffer=buffer, offset=0))
+        x_rows, y_rows = cut(rows, len(xs))
+
+        def write() -> None:
+            made = self._lower_graph(graph, [*carry, *x_rows, *fixed], set(carry))
+            new_carry, collected = cut(made, len(carry))
+            for view, row in zip(collected, y_rows, strict=True):
+                copy(view, row)
+            # One part of the carry may be a view of another, as when two swap places.
+            held = {view.buffer for view in carry}
+            changed = [(new, old) for new, old in zip(new_carry, carry, strict=True) if new != old]
+            for new, old in [(copy(x) if x.buffer in held else x, old) for x, old in changed]:
+                copy(new, old)
+
+        moving = {view.buffer for view in carry + rows}
+        before, body = _split_invariant(self._body(write), moving)
+        self.emitter.steps += [*before, Loop(length, cursors, [body], backward)]
+        return carry + ys
+
+    def branch(
+        self, choice: View, if_true: Graph, if_false: Graph, operands: Sequence[View]
+    ) -> list[View]:
+        results = [View.new(y.shape, y.dtype) for y in if_true.outputs]
+
+        def write(graph: Graph) -> None:
+            for view, result in zip(self._lower_graph(graph, operands, ()), results, strict=True):
+                self.emitter.copy(view, result)
+
+        bodies = [self._body(functools.partial(write, graph)) for graph in (if_true, if_false)]
+        self.emitter.steps.append(Branch(choice, bodies))
+        return results
+
+    def in_python(self, call: Call, operands: Sequence[View]) -> list[View]:
+        origin = self.emitter.node
+
+        def apply(node: Node, views: list[View]) -> list[View]:
+            self.emitter.node = replace(node, sources=origin.sources if origin else ())
+            return [self._lower_op(node, *views)]
+
+        return as_python_operators(call, operands).interpret(operands, apply)
+
+
+def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
+    """The steps of a loop that do the same in every iteration, and the others."""
+    writes: Counter[Buffer] = Counter()
+    for item in every_item(body):
+        if type(item) is Step:
+            writes[item.views[0].buffer] += 1
+        elif type(item) is Loop:  # It may write through any of its cursors.
+            written = {s.views[0].buffer for s in every_item([item]) if type(s) is Step}
+            writes.update(c.start.buffer for c in item.cursors if c.buffer in written)
+    changing = moving | writes.keys()
+    before, inside = [], []
+    for item in body:
+        if type(item) is Step and item.kind in NESTS and not item.accumulates:
+            out, *operands = (view.buffer for view in item.views)
+            if writes[out] == 1 and out not in moving and changing.isdisjoint(operands):
+                changing.discard(out)
+                before.append(item)
+                continue
+        inside.append(item)
+    return before, inside
