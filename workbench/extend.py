@@ -25,6 +25,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
+from workbench.core.stage import Stage
 from workbench.core.trees import Tree
 from workbench.derivatives.foreign import Foreign, Transformation
 from workbench.derivatives.graph_backend import GraphBackend
@@ -92,7 +93,7 @@ class Staged(NamedTuple):
 
 
 def stage(f: Function, *args: Tree) -> Staged:
-    """Trace ``f(*args)`` as `jit` would, and give the graph.
+    """Trace ``f(*args)`` as `jit` would, and give the graph. `f` cannot branch on its numbers.
 
     Returns
     -------
@@ -108,7 +109,8 @@ def stage(f: Function, *args: Tree) -> Staged:
     """
     check_function("stage", f, "wb.extend.stage(f, x)")
     arguments = Arguments(f, args, {}, ())
-    (graph, captured, result, _), _ = trace(f, arguments, arguments.captures(data=False))
+    before = arguments.captures(data=False)
+    (graph, captured, result, *_), _ = trace(f, arguments, before, lambda: Stage("stage", f))
     if captured or arguments.is_traced:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
     for var, name in zip(graph.inputs, arguments.names(), strict=True):

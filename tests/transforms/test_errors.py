@@ -60,9 +60,9 @@ BAD = [
     (lambda: wb.jit(lambda x, i: x[i])(X, np.uint64(2**64 - 1)), IndexError, "range"),
     (lambda: wb.jit(lambda x, i: x[i, i])(np.ones((9, 2)), 2), IndexError, "axis 1"),
     (lambda: wb.jit(wb.vmap(lambda x, i: x[i]))(np.eye(2), np.array([2, 0])), IndexError, "2"),
-    (lambda: wb.jit(lambda x: x if x > 0 else -x)(1.0), TypeError, "np.where.*cond.*static_argnums"),
-    (lambda: wb.jit(wb.grad(lambda x: x if x > 0 else -x))(1.0), TypeError, "static_argnums"),
-    (lambda: wb.jit(lambda n: sum(range(n)))(3), TypeError, "Const"),
+    (lambda: wb.extend.stage(lambda x: x if x > 0 else -x, 1.0), TypeError, "np.where.*cond"),
+    (lambda: wb.vmap(wb.grad(lambda x: x if x > 0 else -x))(X), TypeError, "in_axes"),
+    (lambda: wb.vmap(lambda n: sum(range(n)))(np.arange(2)), TypeError, "Const"),
     (lambda: wb.jit(lambda x: x[x > 0])(X), TypeError, "np.where"),
     (lambda: wb.vmap(lambda x: x if x > 0 else -x)(X), TypeError, "np.where"),
     (lambda: wb.grad(lambda x: float(x))(1.0), TypeError, "stop_gradient"),
@@ -174,7 +174,7 @@ def test_an_interrupt_at_any_line_leaves_all_in_order():
 
 def test_an_error_that_numpy_replaces_comes_back_as_a_note():
     with pytest.raises(TypeError, match="Const"):
-        wb.jit(lambda n: np.zeros(n))(3)
+        wb.vmap(lambda n: np.zeros(n))(np.arange(2))
 
 
 @pytest.mark.parametrize("view", [np.asarray, lambda y: y.view()])

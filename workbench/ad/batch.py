@@ -18,6 +18,7 @@ from workbench.ops.shape import broadcast
 
 class BatchTracer(Tracer):
     __slots__ = ("examples",)
+    parts = ("examples",)
 
     def __init__(self, interpreter: Batch, examples: Value) -> None:
         self.interpreter, self.examples = interpreter, examples

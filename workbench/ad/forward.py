@@ -18,6 +18,7 @@ from workbench.ops.shape import broadcast
 
 class ForwardTracer(Tracer):
     __slots__ = ("expansion", "primal", "tangent")
+    parts = ("primal", "tangent")
 
     def __init__(self, interpreter: Forward, primal: Value, tangent: Value) -> None:
         self.interpreter, self.primal, self.tangent = interpreter, primal, tangent

@@ -53,6 +53,7 @@ _op_entry = functools.partial(tuple.__new__, OpEntry)
 
 class ReverseTracer(Tracer):
     __slots__ = ("place", "primal")
+    parts = ("primal",)
 
     def __init__(self, interpreter: Reverse, primal: Value, place: int) -> None:
         #: `place` is its position on the tape.

@@ -54,17 +54,22 @@ class Hazards:
     def __init__(self) -> None:
         self._used: dict[Buffer, int] = {}
         self._written: dict[Buffer, int] = {}
+        self._first = -1
 
     def latest(self, step: Step) -> int:
         """The latest group in which `step` may run, or -1 if no group so far depends on it.
 
-        A group depends on a step if it uses what that writes, or overwrites what that reads.
+        A group depends on a step if it uses what that writes, or overwrites what that reads. All
+        depend on a guard, since they might fail on a path for which they were not traced.
         """
+        if step.kind == "guard":
+            return self._first
         overwritten = [self._written.get(view.buffer, -1) for view in step.views]
         return max(self._used.get(step.views[0].buffer, -1), *overwritten)
 
     def place(self, step: Step, group: int) -> None:
         """Record that `step` runs in this group."""
+        self._first = max(self._first, group)
         for view in step.views:
             self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
         out = step.views[0].buffer

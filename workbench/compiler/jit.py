@@ -2,21 +2,27 @@
 
 A call's arguments give a key: shapes, dtypes and static values. With a new key, the function is
 staged as a graph, which a back end compiles into a plan. Guards on what the function captures say
-how long the plans stay valid. Inside another transform the graph is replayed and not compiled.
+how long the plans stay valid. A function that branches on its numbers gets a plan for each path.
+Inside another transform the graph is replayed and not compiled.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan
+from workbench.compiler.branches import Answer, BranchingStage, GuardFailed, without_guards
 from workbench.compiler.devices import check_device, on_host
+from workbench.compiler.paths import NewPath, Paths
 from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments, FastPath
 from workbench.compiler.write_back import Writes, WriteTracker
@@ -30,6 +36,7 @@ from workbench.core.interpreter import (
     name_of,
     run_with,
 )
+from workbench.core.point_stage import PointStage
 from workbench.core.snapshots import snapshot
 from workbench.core.stage import Stage
 from workbench.core.trees import Tree
@@ -42,6 +49,7 @@ from workbench.guards.wrappers import Copyable
 from workbench.transforms.calling import (
     Function,
     as_positions,
+    call,
     call_traced,
     is_transform,
     mark_transform,
@@ -58,13 +66,6 @@ _FAILURES_BEFORE_SWITCH = 5
 _NEEDS_CARE = "a derivative met a NaN, an infinity or a kink, and needs a more careful plan"
 
 
-class _JitStage(Stage):
-    fix = (
-        f"{Stage.fix} If the value comes from an argument that seldom changes, list that in "
-        "static_argnums or wrap it in wb.Const."
-    )
-
-
 class Trace(NamedTuple):
     """One call of a function, as a graph."""
 
@@ -74,6 +75,8 @@ class Trace(NamedTuple):
     #: The tree that the outputs go in. If there are writes, the last outputs are for those.
     result: FlatTree
     writes: Writes | None
+    #: What Python's branches were told. If anything, the graph has guards: see `branches`.
+    answers: Sequence[Answer] = ()
 
 
 def _call_with(
@@ -88,7 +91,9 @@ def _call_with(
     return call_traced(f, *args, **kwargs), tracker
 
 
-def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, Guard | None]:
+def trace(
+    f: Function, arguments: Arguments, before: Captures, new_stage: Callable[[], Stage]
+) -> tuple[Trace, Guard | None]:
     """The trace of `f`, and the guard of any state that `f` reads and has itself changed."""
 
     def function(*tracers: Tracer) -> Sequence[Value]:
@@ -102,12 +107,14 @@ def trace(f: Function, arguments: Arguments, before: Captures) -> tuple[Trace, G
         found.append((result, writes))
         return [*result.values, *written]
 
+    def staged() -> tuple[Graph, list[Tracer], Sequence[Answer]]:
+        level = new_stage()
+        return *level.trace(function, arguments.values), getattr(level, "answers", ())
+
     found: list[tuple[FlatTree, Writes | None]] = []
-    (graph, captured), change = traced_once(
-        "jit", before, lambda: _JitStage("jit", f).trace(function, arguments.values)
-    )
+    (graph, captured, answers), change = traced_once("jit", before, staged)
     result, writes = found[0]
-    return Trace(graph, captured, result.without_values(), writes), change
+    return Trace(graph, captured, result.without_values(), writes, answers), change
 
 
 class Jitted(Copyable):
@@ -123,13 +130,22 @@ class Jitted(Copyable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         plans, is_plain = self._plans, not (self._static or kwargs or inside_transform())
+        met: tuple[Paths | None, NewPath] | None = None
         if is_plain:
             for fast_path, config, known in plans.fast_paths:
                 operands = fast_path.operands(args)
                 if operands is not None and config == settings.get() and plans.guards_hold():
                     try:
-                        return known.rebuild(known.plan(operands))
+                        if known.paths is None:
+                            return known.rebuild(known.plan(operands))
+                        known, results = known.paths.run(operands)
+                        return known.rebuild(results)
                     except AssumptionFailed:
+                        break
+                    except NewPath as new:
+                        if not new.is_worth_tracing:
+                            return self._run_eagerly(new, args, {})
+                        met = known.paths, new
                         break
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
@@ -137,13 +153,15 @@ class Jitted(Copyable):
         entry = plans.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
-        if is_plain and not entry.writes:
+        if is_plain:
             plans.add_fast_path(arguments.key, FastPath(args, arguments.values), entry)
         try:
-            results = plans.run(entry, arguments.values)
-        except AssumptionFailed:
-            entry = self._careful(arguments, entry)
-            results = plans.run(entry, arguments.values)
+            try:
+                entry, results = self._run(arguments, entry, met)
+            except AssumptionFailed:
+                entry, results = self._run(arguments, self._careful(arguments, entry))
+        except NewPath as new:
+            return self._run_eagerly(new, args, kwargs)
         if entry.writes:
             results = entry.writes.store(self._f, arguments.given, results, plans.captures)
         return entry.rebuild(results)
@@ -171,7 +189,11 @@ class Jitted(Copyable):
         if arguments.is_traced:
             return
         if entry := self._plans.find(arguments.key) or self._compile(arguments):
-            entry.plan.optimize()
+            if entry.paths:  # Only a run shows which path these arguments take.
+                with contextlib.suppress(AssumptionFailed, NewPath):
+                    self._run(arguments, entry)
+            for each in entry.paths.entries if entry.paths else [entry]:
+                each.plan.optimize()
 
     def explain(self) -> str:
         """Say, one line for each, why every trace so far was made.
@@ -206,11 +228,46 @@ class Jitted(Copyable):
                 writes.store(self._f, arguments.given, list(map(to_result, written)), captures)
             return returned
         # No earlier trace will do: f may reach a traced value by a way that has no guard.
-        (graph, captured, result, writes), _ = trace(self._f, arguments, captures)
+        (graph, captured, result, writes, _), _ = trace(
+            self._f, arguments, captures, lambda: PointStage("jit", self._f)
+        )
         results = list(map(to_result, graph.replay([*values, *captured])))
         if writes:
             results = writes.store(self._f, arguments.given, results, captures)
         return result.replaced(results)
+
+    def _run(
+        self, arguments: Arguments, entry: Entry, met: tuple[Paths | None, NewPath] | None = None
+    ) -> tuple[Entry, list[Any]]:
+        """Run the plan, or that of the path which this call takes. Give its entry and results.
+
+        `met` is a new path that the fast path has found already.
+        """
+        if (paths := entry.paths) is None:
+            return entry, self._plans.run(entry.plan, arguments.values)
+        if not entry.is_fresh:
+            try:
+                if met and met[0] is paths:
+                    raise met[1]
+                return self._plans.run(paths.run, arguments.values)
+            except NewPath as new:
+                if not new.is_worth_tracing and self._device == "cpu":
+                    raise
+                with self._plans.lock:
+                    traced = self._traced(arguments, entry.key, entry.care, new, paths)
+                if traced is None:
+                    raise
+                return self._run(arguments, traced)
+        try:
+            return entry, entry.plan(arguments.values)[:-1]
+        except GuardFailed:  # It was traced for this very call, so only rounding is at fault.
+            return entry, checked_plan(without_guards(entry.graph), self._device)(arguments.values)
+
+    def _run_eagerly(self, new: NewPath, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
+        self._plans.note_eager_call(new.at)
+        with states_frozen("jit"):
+            result = FlatTree(call(self._f, args, kwargs), is_array, exact=True)
+        return result.replaced(map(to_result, result.values))
 
     def _compile(self, arguments: Arguments) -> Entry | None:
         """The plan whose derivatives take no care, unless tracing already shows that they must."""
@@ -223,51 +280,63 @@ class Jitted(Copyable):
         """The plan for a call at which a derivative met a mask, an infinity or a kink."""
         entry = self._planned(arguments, (arguments.key, Care.FULL), Care.FULL)
         assert entry is not None
-        if failed.plan.failures >= _FAILURES_BEFORE_SWITCH:
+        # With paths, it may be a trace that has failed, which would be too slow to repeat.
+        if failed.paths or failed.plan.failures >= _FAILURES_BEFORE_SWITCH:
             self._plans.replace(arguments.key, failed, entry)
         return entry
 
     def _planned(self, arguments: Arguments, key: Hashable, degree: Care) -> Entry | None:
+        with self._plans.lock:
+            return self._plans.entries.get(key) or self._traced(arguments, key, degree)
+
+    def _traced(
+        self,
+        arguments: Arguments,
+        key: Hashable,
+        degree: Care,
+        new: NewPath | None = None,
+        paths: Paths | None = None,
+    ) -> Entry | None:
+        """Trace and plan the function, or its `new` path. The lock must be held."""
         plans = self._plans
-        with plans.lock:
-            if entry := plans.entries.get(key):
-                return entry
-            # One set of guards serves all the plans.
-            roots = [root for each in plans.entries.values() for root in each.roots]
-            before = arguments.captures(others=roots)
-            earlier = _planning_for.set(self._device)
-            try:
-                (graph, captured, result, writes), change = run_with(
-                    care, degree, lambda: trace(self._f, arguments, before)
-                )
-            finally:
-                _planning_for.reset(earlier)
-            if change and degree is Care.FULL:
-                raise UnsupportedError(
-                    f"{self!r} met a mask or a kink, and was traced a second time for one call. "
-                    f"But each trace changes `{change.name}`.",
-                    "Change it outside the function, and pass its value as an argument.",
-                )
-            if captured:  # from a transform in another thread
-                return None
-            # Tracing may have led to more, as by an import.
-            after = before.again(*arguments.roots)
-            is_all = len(result.places) == len(result.leaves) and not result.labels
-            rebuild = result.structure.unflatten if is_all else result.replaced
-            plan = checked_plan(graph, self._device)
-            entry = Entry(plan, rebuild, arguments.describe(), arguments.roots, writes)
-            plans.add(
-                key, entry, before, after, change, _NEEDS_CARE if degree is Care.FULL else None
+        # One set of guards serves all the plans.
+        roots = [root for each in plans.entries.values() for root in each.roots]
+        before = arguments.captures(others=roots)
+        stage = functools.partial(BranchingStage, "jit", self._f, new.given if new else ())
+        earlier = _planning_for.set(self._device)
+        try:
+            (graph, captured, result, writes, answers), change = run_with(
+                care, degree, lambda: trace(self._f, arguments, before, stage)
             )
-            return entry
+        finally:
+            _planning_for.reset(earlier)
+        if change and degree is Care.FULL:
+            raise UnsupportedError(
+                f"{self!r} met a mask or a kink, and was traced a second time for one call. "
+                f"But each trace changes `{change.name}`.",
+                "Change it outside the function, and pass its value as an argument.",
+            )
+        if captured:  # from a transform in another thread
+            return None
+        # Tracing may have led to more, as by an import.
+        after = before.again(*arguments.roots)
+        is_all = len(result.places) == len(result.leaves) and not result.labels
+        rebuild = result.structure.unflatten if is_all else result.replaced
+        plan, description = checked_plan(graph, self._device), arguments.describe()
+        entry = Entry(plan, rebuild, description, arguments.roots, writes, key, degree)
+        if answers:
+            entry.answers, entry.graph, entry.paths = answers, graph, paths or Paths()
+        reason = new.reason() if new else _NEEDS_CARE if degree is Care.FULL else None
+        plans.add(entry, before, after, change, reason, is_new_path=new is not None)
+        return replace(entry, is_fresh=True) if answers else entry
 
 
 def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cpu") -> Jitted:
     """Compile `f`, so that a call runs in machine code with no Python between its operators.
 
     `f` is traced once for each combination of shapes, dtypes and static values, and again when
-    something that it captures has changed. It cannot branch on its arguments' numbers. Inside
-    another transform it runs at that one's speed, so put `jit` outermost.
+    something that it captures has changed. If it branches on its numbers, each path that is met
+    gets a plan. Inside another transform it runs at that one's speed, so put `jit` outermost.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from workbench.compiler.branches import guard
 from workbench.compiler.control_flow import ControlFlow
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, broadcast, constant, reshaped
 from workbench.compiler.passes import add_product, simplify, uses_in
@@ -161,6 +162,10 @@ class _Lowering:
     def _check_bounds(self, node: Node, x: View, low: int, high: int, **_: Any) -> View:
         return self._kernel(node, self.emitter.dense(x), arguments=(x.size, low, high))
 
+    def _guard(self, node: Node, token: View, x: View, answer: View, number: int) -> View:
+        x, answer = map(self.emitter.dense, (x, answer))
+        return self._kernel(node, token, x, answer, arguments=[x.size * x.dtype.itemsize])
+
     def _take(self, node: Node, x: View, rows: View) -> View:
         x = x if x.row.is_dense else self.emitter.copy(x)
         arguments = (rows.size, x.shape[0], x.row.size, x.strides[0])
@@ -188,6 +193,7 @@ _WRITERS: dict[Any, Any] = {
     index.assign: _Lowering._assign,
     index.check_index: _Lowering._check_index,
     index.check_bounds: _Lowering._check_bounds,
+    guard: _Lowering._guard,
     index.take: _Lowering._take,
     index.scatter: _Lowering._scatter,
     index.scatter_add: _Lowering._scatter,

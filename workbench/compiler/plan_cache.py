@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
+from workbench.ad.differentiation import Care
+from workbench.compiler.branches import Answer
+from workbench.compiler.paths import Paths
 from workbench.compiler.signature import FastPath
 from workbench.compiler.write_back import Writes
 from workbench.core.config import Settings, settings
@@ -18,6 +21,7 @@ from workbench.guards.captures import Captures
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
 
+T = TypeVar("T")
 _MAX_PLANS, _MAX_FAST_PATHS, _MAX_REASONS = 64, 3, 200
 #: A trace is wasted if the next one comes after fewer calls than this.
 _CALLS_THAT_PAY = 3
@@ -40,6 +44,15 @@ class Entry:
     #: The functions among the arguments, whose variables are guarded along with those of `f`.
     roots: list[Any]
     writes: Writes | None
+    #: Its key among the plans, and the care that its derivatives take.
+    key: Hashable
+    care: Care
+    #: If the function branches: all its paths, and this one's answers and graph as traced.
+    paths: Paths | None = None
+    answers: Sequence[Answer] = ()
+    graph: Any = None
+    #: Whether this is the copy for the call that traced it, which surely takes its path.
+    is_fresh: bool = False
 
 
 class PlanCache:
@@ -66,7 +79,7 @@ class PlanCache:
         self._check_seconds = 0.0
         #: The traces so far, the calls since the last one, and the wasted ones in a row.
         self._count = self._calls = self._wasted = 0
-        self._warned = self._warned_of_cost = False
+        self._warned = self._warned_of_cost = self._warned_of_paths = False
 
     def quiet_copy(self) -> PlanCache:
         """A copy that gives no warning of wasted traces. Adding to it leaves this as it is."""
@@ -87,7 +100,9 @@ class PlanCache:
         if self._costly or not fast_path.is_usable:  # Only `run` times the guards.
             return
         with self.lock:
-            if self.entries.get(key) is entry:
+            every = entry.paths.entries if entry.paths else [entry]
+            is_known = any(entry is known for *_, known in self.fast_paths) and entry.paths
+            if self.entries.get(key) is entry and not (is_known or any(x.writes for x in every)):
                 self.fast_paths = [(fast_path, settings.get(), entry), *self.fast_paths][
                     :_MAX_FAST_PATHS
                 ]
@@ -104,12 +119,12 @@ class PlanCache:
             self._check_seconds = perf_counter() - began
         return self.entries.get(key)
 
-    def run(self, entry: Entry, operands: list[Any]) -> list[Any]:
+    def run(self, plan: Callable[[list[Any]], T], operands: list[Any]) -> T:
         """Run a plan. Warn, once, if the check of the guards took longer."""
         if not (costly := self._costly):
-            return entry.plan(operands)
+            return plan(operands)
         began = perf_counter()
-        results = entry.plan(operands)
+        results = plan(operands)
         running = perf_counter() - began
         if self._check_seconds > running and (guards := self._guards):
             began = perf_counter()  # Once more, in case something else held that check up.
@@ -124,20 +139,22 @@ class PlanCache:
 
     def add(
         self,
-        key: Hashable,
         entry: Entry,
         before: Captures,
         after: Captures,
         change: Guard | None,
         reason: str | None,
+        is_new_path: bool = False,
     ) -> None:
         """Keep a new plan, and guard what the function captures.
 
         `before` and `after` are the captures on either side of the trace. `change` is the guard of
         a variable that the function both reads and changes. With one, the plan is not kept.
         """
+        if is_new_path:  # `Paths` has its own limits on those.
+            self._calls = _CALLS_THAT_PAY
         self._record_trace(entry, reason or self._reason(entry), is_stable=change is None)
-        if len(self.entries) >= _MAX_PLANS:
+        if len(self.entries) >= _MAX_PLANS and not is_new_path:
             del self.entries[next(iter(self.entries))]
         self.captures, self._changed_itself = after, change is not None
         if change:
@@ -150,12 +167,27 @@ class PlanCache:
         )
         name, cost = self._guards.costliest()
         self._costly = name if cost >= _COST_TO_MENTION and not self._warned_of_cost else None
-        self.entries[key] = entry
+        if entry.paths:
+            entry.paths.add(entry)
+        if not is_new_path:
+            self.entries[entry.key] = entry
+        elif entry.writes:  # A fast path does not copy writes back.
+            self.fast_paths = []
+
+    def note_eager_call(self, at: Answer) -> None:
+        """Say, once, that a call was not compiled, since its path was new at this answer."""
+        if not self._warned_of_paths:
+            self._warned_of_paths = True
+            warn(
+                f"jit({self._name}) keeps taking new paths, this time at {at.place}. Calls on new "
+                "paths now run without compiling. For one plan, choose with np.where or wb.cond, "
+                "loop with wb.while_loop, and keep shapes the same."
+            )
 
     def replace(self, key: Hashable, old: Entry, new: Entry) -> None:
         with self.lock:
-            if self.entries.get(key) is old:
-                self.entries[key], self.fast_paths = new, []
+            if (kept := self.entries.get(key)) and kept.plan is old.plan:
+                self.entries[key], self.fast_paths = replace(new, is_fresh=False), []
 
     def _drop(self, reason: str) -> None:
         self.entries, self.fast_paths = {}, []

@@ -124,7 +124,7 @@ class Graph:
         >>> wb.extend.stage(wb.grad(np.sin), 1.0).graph.replay([np.float64(0.0)])
         [np.float64(1.0)]
         """
-        return copy_context().run(self.interpret, values, _call_operator, frees=True)
+        return copy_context().run(self.interpret, values, call_operator, frees=True)
 
     def pruned(self, outputs: Sequence[Var] | None = None) -> Graph:
         """The graph with just the nodes that `outputs` need, by default its own outputs.
@@ -217,7 +217,8 @@ class Graph:
         return dead
 
 
-def _call_operator(node: Node, operands: Values) -> Values:
+def call_operator(node: Node, operands: Values) -> Values:
+    """Apply a node to values. It sets its line and settings, so use a copy of the context."""
     current_origin.set(node)
     if node.settings is not None and node.settings is not settings.get():
         settings.set(node.settings)

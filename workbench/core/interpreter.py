@@ -58,6 +58,8 @@ class Tracer:
     interpreter: Interpreter
     shape: Shape
     dtype: np.dtype
+    #: The names of its attributes that hold values: see `ownership`.
+    parts: ClassVar[tuple[str, ...]] = ()
 
     @property
     def ndim(self) -> int:
@@ -144,6 +146,11 @@ class Interpreter:
     def unknown(self, need: str) -> WorkbenchError:
         """The error for Python code, described by `need`, that tests one of its abstract values."""
         raise NotImplementedError
+
+    def numbers(self, tracer: Tracer, need: str) -> Value:
+        """The numbers of one of its abstract tracers, for `concrete`. By default it has none."""
+        self.last_refusal = self.unknown(need)
+        raise self.last_refusal
 
 
 def bind(op: Operator, *operands: Value, **params: Any) -> Value:
@@ -239,11 +246,16 @@ def abstract_level(value: Value) -> Interpreter | None:
 
 
 def concrete(value: Value, need: str) -> Value:
-    """The NumPy value inside all tracers. If it is abstract, raise an error that names `need`."""
-    if level := abstract_level(value):
-        level.last_refusal = level.unknown(need)
-        raise level.last_refusal
-    return peek(value)
+    """The NumPy value inside all tracers, for the Python code that `need` describes.
+
+    Under `jit`, the plan then holds only for these very numbers. Under `vmap` it raises.
+    """
+    while isinstance(value, Tracer):
+        check_alive(value)
+        if value.abstracted_by():
+            return value.interpreter.numbers(value, need)
+        value = value.below()
+    return value
 
 
 def peek(value: Value) -> Value:

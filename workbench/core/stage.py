@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -16,10 +16,8 @@ from workbench.core.interpreter import (
     Interpreter,
     Operator,
     Tracer,
-    abstract_level,
     capturing,
     check_alive,
-    peek,
 )
 from workbench.core.node import Node, Var
 from workbench.core.op import Map, Op
@@ -33,7 +31,7 @@ staging = ContextVar("staging", default=False)
 
 
 class StageTracer(Tracer):
-    __slots__ = ("var",)
+    __slots__ = ("__weakref__", "var")
 
     def __init__(self, interpreter: Stage, var: Var) -> None:
         self.interpreter, self.var = interpreter, var
@@ -96,7 +94,7 @@ class Stage(Interpreter):
         if type(op.kernel) is Map and op.name != "power":
             operands = tuple(map(compacted, operands))
         self._append(op, operands, params, (result,))
-        return StageTracer(self, result)
+        return self._tracer(result)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         call, captured = call.staged(operands)
@@ -107,7 +105,10 @@ class Stage(Interpreter):
     def _append_call(self, call: Call, operands: Values, likes: Values) -> list[StageTracer]:
         results = tuple(Var(like.shape, like.dtype) for like in likes)
         self._append(call, operands, {}, results)
-        return [StageTracer(self, var) for var in results]
+        return list(map(self._tracer, results))
+
+    def _tracer(self, var: Var) -> StageTracer:
+        return StageTracer(self, var)
 
     def _append(self, op: Operator, xs: Values, params: Params, results: tuple[Var, ...]) -> None:
         operands = tuple(map(self._var, xs))
@@ -134,64 +135,3 @@ class BodyStage(Stage):
     """Stages the body of a loop or a branch, which will run any number of times."""
 
     is_control_flow = True
-
-
-class _RecordedTracer(StageTracer):
-    __slots__ = ("known",)
-
-    def __init__(self, tracer: StageTracer, known: Value | Interpreter) -> None:
-        super().__init__(tracer.interpreter, tracer.var)  # type: ignore[arg-type]
-        #: Its numbers, or else the enclosing `jit` or `vmap` that makes it abstract.
-        self.known = known
-
-    def below(self) -> Value | None:
-        return None if isinstance(self.known, Interpreter) else self.known
-
-    def abstracted_by(self) -> Interpreter | None:
-        return self.known if isinstance(self.known, Interpreter) else None
-
-
-class Recording(Stage):
-    """Stages a function and also computes it, so that Python's `if` still works.
-
-    It computes on plain arrays, so enclosing interpreters see nothing until the graph is replayed.
-    Masks, indices and other results without a derivative become constants, so the graph is right
-    only at the inputs where it was recorded.
-    """
-
-    is_abstract = False
-
-    def input(self, like: Value) -> StageTracer:
-        return _RecordedTracer(super().input(like), abstract_level(like) or peek(like))
-
-    def known(self, results: Values) -> Values | None:
-        """The numbers of some of its tracers, if all are known."""
-        numbers = [x.below() for x in results]
-        return None if any(x is None for x in numbers) else numbers
-
-    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        if abstract := _first_abstract_level(operands):
-            return _RecordedTracer(super().apply(op, operands, params), abstract)
-        known = op(*map(peek, operands), **params)
-        if op.derivative is None or known.dtype.kind != "f":
-            return known
-        return _RecordedTracer(super().apply(op, operands, params), known)
-
-    def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        if abstract := _first_abstract_level(operands):
-            return [
-                _RecordedTracer(x, abstract) if type(x) is StageTracer and self.owns(x) else x
-                for x in super().apply_call(call, operands)
-            ]
-        # The numbers are known, so the call's Python need not be staged, and may branch.
-        results = call(*map(peek, operands))
-        call.check_results(results, self)
-        call.remember_results(results)
-        return [
-            _RecordedTracer(tracer, abstract_level(x) or peek(x)) if x.dtype.kind == "f" else x
-            for tracer, x in zip(self._append_call(call, operands, results), results, strict=True)
-        ]
-
-
-def _first_abstract_level(operands: Iterable[Value]) -> Interpreter | None:
-    return next(filter(None, map(abstract_level, operands)), None)

@@ -22,8 +22,8 @@ from workbench.core.interpreter import (
     running,
     send_call,
 )
+from workbench.core.recording import Recording
 from workbench.core.snapshots import memory_owner
-from workbench.core.stage import Recording
 from workbench.core.trees import Tree, is_node, paths
 from workbench.core.values import Value, Values
 from workbench.derivatives.shadows import Duplicated

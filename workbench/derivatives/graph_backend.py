@@ -10,7 +10,7 @@ from workbench.core.flags import present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.node import Var
-from workbench.core.stage import Recording
+from workbench.core.recording import Recording
 from workbench.core.values import Spec, Value, Values
 from workbench.derivatives.backends import Arguments, Backend
 from workbench.derivatives.flat import FlatFunction, _joined

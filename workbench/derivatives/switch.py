@@ -22,7 +22,7 @@ from workbench.core.config import settings
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Interpreter, calls_are_opened, observer, running
-from workbench.core.stage import Recording
+from workbench.core.recording import Recording
 from workbench.core.values import Shape, Spec, Value, Values
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, move_axis, reshaped

@@ -15,13 +15,15 @@ from workbench.core.errors import (
     UnsupportedAttributeError,
     add_fix,
 )
-from workbench.core.interpreter import Tracer, check_alive, concrete, peek
+from workbench.core.interpreter import Tracer, abstract_level, check_alive, concrete, peek
+from workbench.core.op import Op
 from workbench.core.values import describe
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import array_method
 from workbench.numpy._ufunc_rules import UFUNCS
+from workbench.ops import elementwise as ew
 
 NO_RULE = (
     "Write it with supported functions (see docs/numpy.md), or add a rule: give your function its "
@@ -37,15 +39,20 @@ MOST_OBJECTS = 1000
 _UFUNCS_BY_NAME = {ufunc.__name__: ufunc for ufunc in UFUNCS}
 
 
-def _python_number(x: ArrayMethods, need: str) -> Any:
-    """The one element of `x`. `need` names what asks for it, for error messages."""
-    value = concrete(x.value, need)
-    if value.size != 1:
+def _python_number(x: ArrayMethods, need: str, rounding: Op | None = None) -> Any:
+    """The one element of `x`. `need` names what asks for it, for messages.
+
+    If the caller will round it, a plan should hold for all numbers that round alike.
+    """
+    value = x.value
+    if math.prod(value.shape) != 1:
         raise ArgumentValueError(
             f"{need} needs one number, but the array has shape {x.shape}.",
             "Reduce it first, as with np.any, np.all or np.sum, or choose with np.where.",
         )
-    return value.item()
+    if rounding and value.dtype.kind == "f" and abstract_level(value):
+        value = rounding(value) + 0  # The sum turns -0.0 into 0.0.
+    return concrete(value, need).item()
 
 
 def _refuse_if_traced(x: ArrayMethods, what: str, fix: str) -> None:
@@ -116,23 +123,25 @@ class ArrayMethods(Operators):
         return array if copy else self.export(array)
 
     def __bool__(self) -> bool:
-        return bool(_python_number(self, "`if`, `while` or bool()"))
+        is_staged_number = self.value.dtype.kind != "b" and abstract_level(self.value)
+        truth = type(self)(ew.cast(self.value, np.dtype(bool))) if is_staged_number else self
+        return bool(_python_number(truth, "`if`, `while` or bool()"))
 
     def __int__(self) -> int:
-        return int(_python_number(self, "int()"))
+        return int(_python_number(self, "int()", ew.trunc))
 
     def __floor__(self) -> int:
-        return math.floor(_python_number(self, "math.floor"))
+        return math.floor(_python_number(self, "math.floor", ew.floor))
 
     def __ceil__(self) -> int:
-        return math.ceil(_python_number(self, "math.ceil"))
+        return math.ceil(_python_number(self, "math.ceil", ew.ceil))
 
     def __trunc__(self) -> int:
-        return math.trunc(_python_number(self, "math.trunc"))
+        return math.trunc(_python_number(self, "math.trunc", ew.trunc))
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
-            return round(_python_number(self, "round()"))
+            return round(_python_number(self, "round()", ew.rint))
         rounded = np.round(self, digits)
         if not self.weak:
             return rounded
@@ -155,6 +164,8 @@ class ArrayMethods(Operators):
         return float(_python_number(self, "float()"))
 
     def item(self, *place: Any) -> Any:
+        if self.value.dtype.kind != "f":
+            return concrete(self.value, ".item()").item(*place)
         _refuse_if_traced(self, ".item()", _KEEP_IT_TRACED)
         return self.value.item(*place)
 

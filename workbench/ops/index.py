@@ -17,6 +17,7 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, IndexingError, WorkbenchError
 from workbench.core.interpreter import OPS
 from workbench.core.op import Op, Restride
+from workbench.core.ownership import WRITES, writable_copy
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
 from workbench.ops.declare import constant_op, linear_op, zeros
@@ -70,7 +71,7 @@ index: Op = linear_op(
 
 
 def _assign(x: Value, part: Value, key: Key) -> Value:
-    result = np.array(x, order="C")
+    result = writable_copy(x)
     result[_for_numpy(key)] = part
     return result
 
@@ -180,7 +181,7 @@ def _scatter(
     name: str, write: Callable[..., None], transpose: Callable[..., Any], on_tangents: Any = None
 ) -> Op:
     def impl(x: Value, rows: Value, updates: Value) -> Value:
-        result = np.array(x, order="C")
+        result = writable_copy(x)
         write(result, rows.reshape(-1), updates.reshape(rows.size, *x.shape[1:]))
         return result
 
@@ -223,3 +224,4 @@ scatter_add: Op = _scatter(
     ],
     on_tangents=_accurate_scatter_add,
 )
+WRITES.update([assign, scatter, scatter_add])

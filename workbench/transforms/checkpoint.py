@@ -11,7 +11,7 @@ from workbench.core.call import Call, Pullback, Pushforward
 from workbench.core.flags import Flags, chosen, cut, negated, spread
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
-from workbench.core.stage import Recording
+from workbench.core.recording import Recording
 from workbench.core.trees import Tree, flatten
 from workbench.core.values import Values
 from workbench.numpy._convert import traced_in

@@ -17,8 +17,8 @@ from workbench.core.errors import EscapedValueError
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import name_of, run_with
+from workbench.core.point_stage import PointStage
 from workbench.core.source import current_origin
-from workbench.core.stage import Stage
 from workbench.core.values import Values
 from workbench.guards.pinning import SavedScope
 from workbench.ops.reduce import sum_
@@ -43,7 +43,8 @@ class OpaqueCall(Call):
     is_custom = True
 
     def staged(self, operands: Values) -> tuple[Call, Values]:
-        graph, captured = Stage(self.name, self.name).trace(lambda *xs: self.evaluate(xs), operands)
+        level = PointStage(self.name, self.name)
+        graph, captured = level.trace(lambda *xs: self.evaluate(xs), operands)
         return _Staged(self, graph, len(operands)), captured
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:

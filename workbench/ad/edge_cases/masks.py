@@ -45,6 +45,7 @@ SELECTING = _COPIES | {
 
 class MaskedTracer(Tracer):
     __slots__ = ("used", "value")
+    parts = ("used", "value")
 
     def __init__(self, interpreter: Masks, value: Value, used: Value | None) -> None:
         self.interpreter, self.value = interpreter, value

@@ -24,8 +24,9 @@ from workbench.core.call import Call
 from workbench.core.interpreter import Interpreter, Tracer, next_number, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import OUT, Derivative, Op
+from workbench.core.recording import Recording
 from workbench.core.source import current_origin
-from workbench.core.stage import Recording, Stage
+from workbench.core.stage import Stage
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, call

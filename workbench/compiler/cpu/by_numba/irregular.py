@@ -116,6 +116,19 @@ def check_bounds(T: Any) -> KernelFunction:
     return kernel
 
 
+def guard(T: Any) -> KernelFunction:
+    def kernel(views: int, args: int) -> int:
+        out, _, xs, answer = pointers(views, (np.bool_, np.bool_, np.uint8, np.uint8))
+        (size,) = integers(args, 1)
+        for i in range(size):
+            if xs[i] != answer[i]:
+                return STOP
+        out[0] = True
+        return NEXT
+
+    return kernel
+
+
 def user_map(dtypes: tuple[np.dtype, ...], function: Any) -> KernelFunction:
     """Applies a user's scalar function to the lanes that a vector kernel hands it."""
     T, *rest = (dtype.type for dtype in dtypes)

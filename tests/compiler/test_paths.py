@@ -1,0 +1,196 @@
+"""Python's branches under jit: one plan for each path, chosen by guards."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+import workbench as wb
+import workbench.numpy as wnp
+
+
+def counted(f):
+    calls = []
+
+    def counting(*args):
+        calls.append(None)
+        return f(*args)
+
+    return counting, calls
+
+
+def newton(x):
+    root = 1 + x[0] ** 2
+    while abs(miss := root * root - 1 - x[0] ** 2) > 1e-9:
+        root = root - miss / (2 * root)
+    return root * x[1]
+
+
+def early(x):
+    for i in range(len(x)):
+        if x[i] < 0:
+            return np.sum(x[: i + 1] ** 2)
+    return np.prod(x)
+
+
+@wb.custom_jvp
+def folded(y):
+    return y**2 if y > 0 else -3 * y
+
+
+folded.defjvp(lambda ys, ts: (folded(*ys), ts[0] * (2 * ys[0] if ys[0] > 0 else -3.0)))
+
+BRANCHING = {
+    "while": newton,
+    "early return": early,
+    "truth of a float": lambda x: x[1] * 2 if x[0] - np.floor(x[0]) else x[1] ** 2,
+    "max and sorted": lambda x: max(x[0], x[1]) * sorted(x)[0] ** 2,
+    "int": lambda x: x[1] ** (int(x[0]) + 3),
+    "rounding": lambda x: x[1] * math.floor(x[0]) * math.ceil(x[0]) + round(x[0]) * x[1],
+    "list index": lambda x: [np.sin, np.cos][np.argmax(x)](x[0]),
+    "range": lambda x: sum(x[1] ** k for k in range(np.sum(x > 0) + 1)),
+    "item": lambda x: x[1] * np.sum(x > 0).item(),
+    "in a custom rule": lambda x: folded(x[0]) * x[1],
+    "in a checkpoint": lambda x: wb.checkpointed(early, x),
+    "in an inner jit": wb.jit(early),
+    "on a derivative": lambda x: x[0] ** 2 if wb.grad(early)(x)[0] > 0 else x[1] ** 3,
+    "outside a scan": lambda x: wb.scan(
+        lambda c, _, up=x[0] > 0: (c * x[1] if up else c + x[1], None), x[0], length=3
+    )[0],
+}
+POINTS = np.array([[1.5, 2.0], [-0.25, 3.0], [2.0, -1.0], [-1.75, -0.5]])
+
+
+@pytest.mark.parametrize("f", BRANCHING.values(), ids=BRANCHING)
+@pytest.mark.parametrize("transform", [lambda f: f, wb.grad, lambda f: wb.jacfwd(wb.grad(f))])
+def test_each_path_is_right_and_is_traced_once(f, transform):
+    f, calls = counted(f)
+    expected = [transform(f)(x) for x in POINTS]
+    compiled = wb.jit(transform(f))
+    for _ in range(2):
+        calls.clear()
+        np.testing.assert_allclose([compiled(x) for x in POINTS], expected, rtol=1e-9)
+    assert not calls
+
+
+def test_numbers_that_give_the_same_answers_share_a_plan():
+    compiled = wb.jit(lambda x: x * int(x) if x else x)
+    assert [compiled(x) for x in (0.25, -0.5, 0.75, 2.5, 2.25)] == [0, 0, 0, 5, 4.5]
+    first, second = compiled.explain().splitlines()[:2]
+    assert first == "Trace 1: the first call."
+    assert "a new path" in second and "gets 2.0, not 0.0" in second
+    assert "Trace 3" not in compiled.explain()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+def test_paths_may_differ_in_results_and_writes(device):
+    def f(x):
+        if x[0] > 0:
+            return {"total": x.sum()}
+        x[0] = 7
+        return x[:1], None
+
+    compiled = wb.jit(f, device=device)
+    for _ in range(3):
+        assert compiled(np.ones(2)) == {"total": 2}
+        part, nothing = compiled(x := -np.ones(2))
+        assert (part.tolist(), nothing, x.tolist()) == ([7], None, [7, -1])
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_plan_stops_before_what_its_condition_protects(size):
+    def f(table, i):
+        table = np.sin(table)
+        return np.sum(table * table[i]) if i < len(table) else -np.sum(table)
+
+    compiled, table = wb.jit(f), np.linspace(0, 1, size)
+    for _ in range(2):
+        for i in (1, size + 5):
+            assert compiled(table, i) == pytest.approx(f(table, i))
+        compiled.optimize(table, 1)
+
+
+def test_an_error_on_one_path_leaves_the_others():
+    def f(x):
+        if x < 0:
+            raise ValueError("negative")
+        return np.sqrt(x)
+
+    compiled = wb.jit(f)
+    for _ in range(2):
+        assert compiled(4.0) == 2
+        with pytest.raises(ValueError, match="negative"):
+            compiled(-1.0)
+
+
+def test_a_close_call_that_the_plan_rounds_otherwise_settles_on_a_plan():
+    x = np.random.default_rng(0).standard_normal(1000)
+    candidates = (x * scale for scale in np.linspace(1, 2, 50))
+    x = next(x for x in candidates if wb.jit(np.sum)(x) != np.sum(x))
+    f, calls = counted(lambda x, total: x[0] if np.sum(x) == total else x[0] + 1e-12)
+    compiled = wb.jit(f)
+    for _ in range(5):
+        assert compiled(x, np.sum(x)) == pytest.approx(x[0])
+    assert len(calls) == 2
+
+
+def test_a_branch_on_a_derivative_that_needs_care():
+    def f(x):
+        slope = wb.grad(lambda x: np.where(x > 0, np.sqrt(x), 0.0))(x)
+        return 1.0 + x if slope >= 0 else x
+
+    with np.errstate(all="ignore"):
+        for points in ([4.0, -1.0, 9.0], [-1.0, 4.0]):
+            assert list(map(wb.jit(f), points)) == [1 + x for x in points]
+
+
+def test_ever_new_paths_run_eagerly_and_old_ones_stay_compiled():
+    f, calls = counted(lambda x: sum(y if y > 0 else 2 * y for y in x))
+    compiled, xs = wb.jit(f), np.random.default_rng(0).standard_normal((120, 20))
+    with pytest.warns(UserWarning, match=r"keeps taking new paths(?s:.*)np\.where") as warned:
+        found = [compiled(x) for x in xs]
+    assert len(warned) == 1
+    np.testing.assert_allclose(found, np.where(xs > 0, xs, 2 * xs).sum(1))
+    assert compiled.explain().count("Trace ") < 40
+    for _ in range(8):
+        compiled(xs[0])
+    calls.clear()
+    assert [compiled(x) for x in xs[:20]] == found[:20]
+    assert not calls
+
+
+def test_many_paths_that_come_again_are_all_compiled_in_the_end():
+    f, calls = counted(lambda x: x * int(x))
+    compiled, xs = wb.jit(f), np.arange(38) + 0.5
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(5):
+            calls.clear()
+            assert [compiled(x) for x in xs] == list(xs * np.arange(38))
+    assert not calls
+
+
+def test_the_trace_computes_with_writes_in_place_and_loses_nothing():
+    def f(x):
+        table, kept = wnp.zeros(2000), []
+        for i in range(1, 6):
+            table[i] = table[i - 1] + x[i] if table[i - 1] < 2 else -x[i]
+            if i % 2:
+                kept.append(table.copy())
+        return sum(each[4] if each[2] > 0 else -1.0 for each in kept)
+
+    x = np.linspace(0.5, 1.5, 6)
+    assert wb.jit(f)(x) == pytest.approx(f(x))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        wb.vmap(lambda y: y if y > 0 else -y),
+        lambda x: wb.scan(lambda c, y: (c if y > 0 else -c, None), 1.0, x),
+        lambda x: wb.cond(x[0] > 0, lambda y: y if y > 0 else -y, np.sin, x[1]),
+    ],
+)
+def test_a_branch_on_many_values_at_once_raises(f):
+    with pytest.raises(TypeError, match=r"`if`(?s:.*)np\.where"):
+        wb.jit(f)(np.ones(2))

@@ -1,0 +1,104 @@
+"""Traces Python's branches: `if` gets its answer from the arguments, and a guard checks it later.
+
+The graph is then right for all arguments that give the same answers. `paths` keeps one for each
+sequence of answers that has been met.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import copy_context
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.graph import Graph
+from workbench.core.interpreter import Tracer
+from workbench.core.node import Var
+from workbench.core.op import Op
+from workbench.core.point_stage import PointStage
+from workbench.core.source import Source, user_source
+from workbench.core.stage import StageTracer
+from workbench.core.values import Spec, Value, Values
+from workbench.transforms.flat_tree import is_on_gpu
+
+
+class GuardFailed(Exception):
+    """Guard `number`, counted from 0, met `value`. So Python would have taken another path."""
+
+    def __init__(self, number: int, value: Value) -> None:
+        self.number, self.value = number, value
+
+
+def _guard(token: Value, x: Value, answer: Value, number: int) -> Value:
+    if x.tobytes() != answer.tobytes():
+        raise GuardFailed(number, x.copy())
+    return token
+
+
+#: Gives `token` if `x` has the bits of `answer`. Each guard takes the token of the one before, and
+#: the last token is an output of the graph, so that no guard is dropped as unused.
+guard: Op = Op(
+    "guard",
+    _guard,
+    lambda token, x, answer, number: Spec((), token.dtype),
+    derivative=None,
+    batch=lambda batched, *operands, number: NotImplemented,  # No graph with guards is batched.
+    source=Source(__file__, 0, "guard"),
+)
+
+
+class Answer(NamedTuple):
+    """The numbers that Python got for a traced value, what asked for them, and where."""
+
+    value: Value
+    need: str
+    source: Source | None
+
+    @property
+    def place(self) -> str:
+        """The user's line, in words."""
+        if self.source is None:
+            return self.need
+        text = f" (`{self.source.text}`)" if self.source.text else ""
+        return f"line {self.source.line} of {self.source.function}{text}"
+
+
+class BranchingStage(PointStage):
+    """Stages a guard for each answer that it gives.
+
+    The first answers are the `given` ones, which a plan has found. That rounds in its own way, so
+    in a close call NumPy might answer otherwise, and lead to the path that has just failed.
+    """
+
+    def __init__(self, name: str, function: object, given: Sequence[Value] = ()) -> None:
+        super().__init__(name, function)
+        self.answers: list[Answer] = []
+        self._given = given
+        self._answered: dict[Var, Value] = {}
+        self._token: Value = np.True_
+
+    def _as_value(self, operand: Value) -> Value:
+        return super()._as_value(operand.get() if is_on_gpu(operand) else operand)
+
+    def numbers(self, tracer: Tracer, need: str) -> Value:
+        assert isinstance(tracer, StageTracer)
+        if tracer.var not in self._answered:
+            copy_context().run(self._catch_up)
+            value, number = super().numbers(tracer, need), len(self.answers)
+            value = self._given[number] if number < len(self._given) else value.copy()
+            self.answers.append(Answer(value, need, user_source()))
+            self._answered[tracer.var] = self._values[tracer.var] = value
+            self._token = self.apply(guard, (self._token, tracer, value), {"number": number})
+            self._nodes_done += 1  # The guard holds, so it need not run.
+        return self._answered[tracer.var].copy()
+
+    def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
+        """If there are answers, the last output is the token."""
+        return super().graph([*outputs, self._token] if self.answers else outputs)
+
+
+def without_guards(graph: Graph) -> Graph:
+    """The graph of a path, for arguments that are known to take it."""
+    nodes = [node for node in graph.nodes if node.op is not guard]
+    return Graph(graph.inputs, nodes, graph.outputs[:-1])

@@ -1,0 +1,58 @@
+"""Finds the arrays that nothing else refers to, so that a write need not copy them.
+
+Operators are pure, so ``x[i] = y`` makes a new array. In a loop that would cost the whole array for
+each element. But if the old array is about to be dropped, nobody can tell that the new one has its
+memory. Python's reference counts show when that is so: a tape, a view or a variable that still
+needs the old numbers holds a reference. NumPy reuses its temporaries by the same test.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workbench.core.interpreter import Operator, Tracer, run_with
+from workbench.core.values import Value
+
+T = TypeVar("T")
+#: A smaller array is quicker to copy than to ask about.
+_WORTH_REUSING = 1024
+#: The ids of the arrays that the running write may overwrite.
+_reusable: ContextVar[list[int]] = ContextVar("reusable", default=[])  # noqa: B039
+#: The operators that write into a `writable_copy` of their first operand.
+WRITES: set[Operator] = set()
+
+
+def _owned(get: Callable[[Any, Any], Value], holder: Any, key: Any) -> list[int]:
+    """The ids of the arrays in ``get(holder, key)`` that can be reached in no other way."""
+    if sys.getrefcount(get(holder, key)) > 2:  # One is the holder's, and one is the call's.
+        return []
+    value = get(holder, key)
+    if isinstance(value, Tracer):
+        return [found for name in value.parts for found in _owned(getattr, value, name)]
+    is_own = type(value) is np.ndarray and value.base is None and value.flags.carray
+    return [id(value)] if is_own else []
+
+
+def replacing(holder: Any, key: int | str, write: Callable[[Value], T]) -> T:
+    """``write(old)``, where `old` is an item or attribute of `holder` that is dropped afterwards.
+
+    `write` may read `old`, and then give it to one of the `WRITES`.
+    """
+    get: Any = getattr if type(key) is str else operator.getitem
+    size = 1
+    for length in get(holder, key).shape:
+        size *= length
+    if size < _WORTH_REUSING or not (owned := _owned(get, holder, key)):
+        return write(get(holder, key))
+    return run_with(_reusable, owned, lambda: write(get(holder, key)))
+
+
+def writable_copy(x: Value) -> np.ndarray:
+    """An array with the numbers of `x`, in C order. It is `x` itself if that is being replaced."""
+    return x if id(x) in _reusable.get() else np.array(x, order="C")
