@@ -153,9 +153,12 @@ def test_an_integer_still_serves_as_an_axis_or_index():
     assert_same([a, axis], [np.array([[2.0, 1, 0, 0], [0, 0, 4, 3]]), np.zeros(2)])
     compiled = wb.AutoReverse(compile=True)
     close(wb.gradient(lambda a, i: a[i, i], A, 1, backend=compiled)[0], [[0, 0], [0, 1]])
-    for backend in (compiled, D):
-        with pytest.raises(TypeError, match="Const"):
-            wb.gradient(lambda a, d: np.sum(a, axis=d)[0], A, 1, backend=backend)
+    for axis, expected in enumerate([[[1, 0], [1, 0]], [[1, 1], [0, 0]]]):
+        close(
+            wb.gradient(lambda a, d: np.sum(a, axis=d)[0], A, axis, backend=compiled)[0], expected
+        )
+    with pytest.raises(TypeError, match="Const"):
+        wb.gradient(lambda a, d: np.sum(a, axis=d)[0], A, 1, backend=D)
 
 
 def test_a_compiled_backend_keeps_its_plan_and_does_not_go_stale():

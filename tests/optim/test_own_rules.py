@@ -362,11 +362,10 @@ def test_a_mistake_in_update_is_named_and_changes_nothing(rule, words, backend):
     assert_same(ts, wb.TrainState(None, np.ones(2), {}, rule))
 
 
-def test_a_branch_on_the_count_works_eagerly_and_is_explained_when_compiled():
-    ts = start(rule_with(lambda self, g, m, p, count: (0 * g if count < 9 else g, m)))
-    assert_same(fit(ts, 2, EAGER).state.parameters["w"], ts.parameters["w"])
-    with pytest.raises(wb.WorkbenchError, match=r"`count` and the settings .* np\.where"):
-        fit(ts, 2)
+def test_a_branch_on_the_count_works_eagerly_and_compiled():
+    ts = start(rule_with(lambda self, g, m, p, count: (0 * g if count < 3 else g, m)))
+    assert_same(fit(ts, 2).state.parameters["w"], ts.parameters["w"])
+    assert_same(fit(ts, 5).state.parameters["w"], fit(ts, 5, EAGER).state.parameters["w"])
 
 
 def test_an_error_from_a_missing_init_says_so():
