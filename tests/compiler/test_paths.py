@@ -79,7 +79,7 @@ def test_numbers_that_give_the_same_answers_share_a_plan():
     assert [compiled(x) for x in (0.25, -0.5, 0.75, 2.5, 2.25)] == [0, 0, 0, 5, 4.5]
     first, second = compiled.explain().splitlines()[:2]
     assert first == "Trace 1: the first call."
-    assert "a new path" in second and "gets 2.0, not 0.0" in second
+    assert "a new path" in second and "gets 2, not 0" in second
     assert "Trace 3" not in compiled.explain()
 
 

@@ -6,9 +6,10 @@ sequence of answers that has been met.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from contextvars import copy_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,13 @@ from workbench.core.op import Op
 from workbench.core.point_stage import PointStage
 from workbench.core.source import Source, user_source
 from workbench.core.stage import StageTracer
-from workbench.core.values import Spec, Value, Values
+from workbench.core.values import Spec, Value, Values, describe
 from workbench.transforms.flat_tree import is_on_gpu
+
+#: The copies of captured arrays that graphs hold. All traces share them, so that a function's
+#: hundred paths do not take a hundred copies of its data.
+_SNAPSHOTS: Any = weakref.WeakValueDictionary()
+_MOST_NUMBERS_SHOWN = 6
 
 
 class GuardFailed(Exception):
@@ -63,6 +69,15 @@ class Answer(NamedTuple):
         text = f" (`{self.source.text}`)" if self.source.text else ""
         return f"line {self.source.line} of {self.source.function}{text}"
 
+    @property
+    def text(self) -> str:
+        """The numbers, in a few words."""
+        value = self.value
+        if value.size > _MOST_NUMBERS_SHOWN:
+            return describe(value) + (f" with {value.sum():,} true" if value.dtype == bool else "")
+        words = ", ".join(str(x).removesuffix(".0") for x in value.flat)
+        return f"[{words}]" if value.shape else words
+
 
 class BranchingStage(PointStage):
     """Stages a guard for each answer that it gives.
@@ -74,7 +89,7 @@ class BranchingStage(PointStage):
     def __init__(self, name: str, function: object, given: Sequence[Value] = ()) -> None:
         super().__init__(name, function)
         self.answers: list[Answer] = []
-        self._given = given
+        self._given, self._snapshots = given, _SNAPSHOTS
         self._answered: dict[Var, Value] = {}
         self._token: Value = np.True_
 

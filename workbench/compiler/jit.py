@@ -20,8 +20,9 @@ import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan
-from workbench.compiler.branches import Answer, BranchingStage, GuardFailed, without_guards
+from workbench.compiler.branches import Answer, BranchingStage
 from workbench.compiler.devices import check_device, on_host
+from workbench.compiler.path_words import paths_text
 from workbench.compiler.paths import NewPath, Paths
 from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments, FastPath
@@ -49,7 +50,6 @@ from workbench.guards.wrappers import Copyable
 from workbench.transforms.calling import (
     Function,
     as_positions,
-    call,
     call_traced,
     is_transform,
     mark_transform,
@@ -192,11 +192,10 @@ class Jitted(Copyable):
             if entry.paths:  # Only a run shows which path these arguments take.
                 with contextlib.suppress(AssumptionFailed, NewPath):
                     self._run(arguments, entry)
-            for each in entry.paths.entries if entry.paths else [entry]:
-                each.plan.optimize()
+            (entry.paths or entry.plan).optimize()
 
     def explain(self) -> str:
-        """Say, one line for each, why every trace so far was made.
+        """Say, one line for each, why every trace so far was made. Then list the paths, if any.
 
         Examples
         --------
@@ -206,7 +205,8 @@ class Jitted(Copyable):
         Trace 1: the first call.
         Trace 2: `x` changed from float64[2] to float64[3].
         """
-        return "\n".join(self._plans.reasons) or "Not traced yet."
+        lines = [*self._plans.reasons, *paths_text(list(self._plans.entries.values()))]
+        return "\n".join(lines) or "Not traced yet."
 
     def _replay(self, arguments: Arguments) -> Tree:
         """Inside another transform, that one must see the operators."""
@@ -258,16 +258,11 @@ class Jitted(Copyable):
                 if traced is None:
                     raise
                 return self._run(arguments, traced)
-        try:
-            return entry, entry.plan(arguments.values)[:-1]
-        except GuardFailed:  # It was traced for this very call, so only rounding is at fault.
-            return entry, checked_plan(without_guards(entry.graph), self._device)(arguments.values)
+        return entry, paths.run_traced(entry, arguments.values)
 
     def _run_eagerly(self, new: NewPath, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         self._plans.note_eager_call(new.at)
-        with states_frozen("jit"):
-            result = FlatTree(call(self._f, args, kwargs), is_array, exact=True)
-        return result.replaced(map(to_result, result.values))
+        return new.run_eagerly(self._f, args, kwargs)
 
     def _compile(self, arguments: Arguments) -> Entry | None:
         """The plan whose derivatives take no care, unless tracing already shows that they must."""
@@ -325,7 +320,7 @@ class Jitted(Copyable):
         plan, description = checked_plan(graph, self._device), arguments.describe()
         entry = Entry(plan, rebuild, description, arguments.roots, writes, key, degree)
         if answers:
-            entry.answers, entry.graph, entry.paths = answers, graph, paths or Paths()
+            entry.answers, entry.graph, entry.paths = answers, graph, paths or Paths(self._device)
         reason = new.reason() if new else _NEEDS_CARE if degree is Care.FULL else None
         plans.add(entry, before, after, change, reason, is_new_path=new is not None)
         return replace(entry, is_fresh=True) if answers else entry

@@ -100,7 +100,7 @@ class PlanCache:
         if self._costly or not fast_path.is_usable:  # Only `run` times the guards.
             return
         with self.lock:
-            every = entry.paths.entries if entry.paths else [entry]
+            every = [path.entry for path in entry.paths.known] if entry.paths else [entry]
             is_known = any(entry is known for *_, known in self.fast_paths) and entry.paths
             if self.entries.get(key) is entry and not (is_known or any(x.writes for x in every)):
                 self.fast_paths = [(fast_path, settings.get(), entry), *self.fast_paths][
@@ -171,7 +171,10 @@ class PlanCache:
             entry.paths.add(entry)
         if not is_new_path:
             self.entries[entry.key] = entry
-        elif entry.writes:  # A fast path does not copy writes back.
+            return
+        for first in (x for x in self.entries.values() if x.paths is entry.paths):
+            first.roots = list({id(x): x for x in (*first.roots, *entry.roots)}.values())
+        if entry.writes:  # A fast path does not copy writes back.
             self.fast_paths = []
 
     def note_eager_call(self, at: Answer) -> None:

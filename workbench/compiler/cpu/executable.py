@@ -20,7 +20,7 @@ from workbench.compiler.python_calls import run_in_python
 from workbench.core.errors import ArgumentValueError
 from workbench.core.locks import cached_property
 
-_MAX_IDLE_FRAMES = 4
+_MAX_IDLE_FRAMES, _LARGE_FRAME = 4, 2**20
 
 
 @functools.cache
@@ -55,11 +55,19 @@ class Executable:
         except IndexError:
             frame = self._new_frame()
         stop = self._walk(self._address, frame[1], id(arrays), 0)
-        while stop:  # Below zero it only paused, so that Python could see an interrupt.
-            start = -stop if stop < 0 else copy_context().run(self._do_in_python, stop, frame[0])
-            stop = self._walk(self._address, frame[1], id(arrays), start)
-        if len(idle) < _MAX_IDLE_FRAMES:
-            idle.append(frame)
+        try:
+            while stop:  # Below zero it only paused, so that Python could see an interrupt.
+                do = self._do_in_python
+                start = -stop if stop < 0 else copy_context().run(do, stop, frame[0])
+                stop = self._walk(self._address, frame[1], id(arrays), start)
+        finally:  # A guard that fails is no rare error, and a new frame would cost page faults.
+            if len(idle) < _MAX_IDLE_FRAMES:
+                idle.append(frame)
+
+    def free_frames(self) -> None:
+        """Let go of the idle frames, if they are large."""
+        if self.table.frame_bytes > _LARGE_FRAME:
+            self._idle_frames.clear()
 
     @cached_property
     def _rows(self) -> dict[int, Row]:
@@ -79,6 +87,9 @@ class Executable:
         if not view.size:
             return np.empty(view.shape, view.dtype)
         slot, offset = self.table.locate(view)
+        if view.is_dense:  # This is several times as quick.
+            whole: Any = ctypes.c_char * (view.size * view.dtype.itemsize)
+            return np.ndarray(view.shape, view.dtype, whole.from_address(int(slots[slot]) + offset))
         first: Any = (ctypes.c_char * view.dtype.itemsize).from_address(int(slots[slot]) + offset)
         return as_strided(np.frombuffer(first, view.dtype), view.shape, view.byte_strides)
 

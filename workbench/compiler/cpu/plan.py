@@ -105,6 +105,10 @@ class Plan:
         if self._is_hot():
             self.optimize()
 
+    def free_memory(self) -> None:
+        """Let go of the memory for intermediate values. The next run allocates it again."""
+        self.executable.free_frames()
+
     def fused_table(self) -> Table:
         return Table(fuse(self.steps), self._externals)
 

@@ -91,6 +91,9 @@ class Plan:
                 if buffer.constant is not None
             }
 
+    def free_memory(self) -> None:
+        """It keeps no memory for intermediate values between runs."""
+
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         """Run on arrays of the planned shapes and dtypes, on the device or on the host."""
         self.optimize()
