@@ -125,6 +125,13 @@ case("index", lambda x: x[1, 3], X, key=(1, 3))
 case(
     "assign", lambda x, y: written(x, np.s_[1, None, ::-2, 2:7], y), CUBE, normal(1, 2, 5), key=KEY
 )
+case(
+    "add_at",
+    lambda x, y: x + written(0 * x, np.s_[1, None, ::-2, 2:7], y),
+    CUBE,
+    normal(1, 2, 5),
+    key=KEY,
+)
 case("check_index", lambda i: i % 14, INTS, size=14, axis=0)
 case("check_bounds", np.copy, INTS, low=-4, high=13, what="{}", fix="")
 case("take", lambda x, rows: x[rows], CUBE, ROWS)

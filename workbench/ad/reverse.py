@@ -5,7 +5,8 @@ operator's `vjp` rule turns the cotangent of its result into one term for each o
 terms that a value gets from all its uses are added up. `Reverse.apply` writes the tape, and
 `Reverse.sweep` and `Reverse.pull` are the backward pass.
 
-The lines on masks and kinks serve `edge_cases`, and can be skipped on a first reading.
+The lines on masks and kinks serve `edge_cases`, and `_pull_in_place` only saves time. Both can be
+skipped on a first reading.
 """
 
 from __future__ import annotations
@@ -38,17 +39,20 @@ from workbench.core.call import Call
 from workbench.core.config import settings
 from workbench.core.interpreter import Tracer, bind, observer
 from workbench.core.op import OUT, Op
+from workbench.core.ownership import WRITES, replacing
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import current_origin, user_sources
 from workbench.core.stage import staging
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.ops.elementwise import add
+from workbench.ops.index import add_part, adds_in_place, assign, index, scatter, take
 from workbench.ops.reduce import unbroadcast
 
 #: A tape meets the same few shapes again and again, so its entries share their specs.
 _spec = functools.lru_cache(maxsize=1024)(Spec)
 #: Makes an entry from a tuple of its fields, without the cost of a Python call.
 _op_entry = functools.partial(tuple.__new__, OpEntry)
+_ON_PARTS = frozenset([index, take, assign, scatter])
 
 
 class ReverseTracer(Tracer):
@@ -251,11 +255,13 @@ class Reverse(Differentiation):
                 settings.set(current := entry.settings)
             if keeps_lines:
                 current_origin.set(entry)
-            if looking is None:
-                terms = pull(entry, given, masks)
-            else:
+            if looking is not None:
                 run = functools.partial(pull, entry, given, masks)
                 terms = looking.pull(self, place, entry, given, run)
+            elif pull is pull_op and entry[0] in _ON_PARTS:
+                terms = self._pull_in_place(entry, given, cotangents, masks)
+            else:
+                terms = pull(entry, given, masks)
             # Each parent adds up the terms from all its uses.
             for i, parent in enumerate(entry.parents):
                 term, earlier = terms[i], cotangents[parent]
@@ -285,6 +291,23 @@ class Reverse(Differentiation):
         if masks and type(cotangent) is MaskedTracer:
             return list(map(masks.unwrap, fitted))
         return fitted
+
+    def _pull_in_place(
+        self, entry: Any, given: list[Value], cotangents: list[Value], masks: Masks | None
+    ) -> Values:
+        """`pull` for a read or a write of a part of an array, at the cost of that part alone."""
+        op, parent = entry.op, entry.parents[0]
+        if op in WRITES:
+            return replacing(given, 0, lambda cotangent: self.pull(entry, [cotangent], masks))
+        if cotangents[parent] is None or not adds_in_place(op, entry.operands):
+            return self.pull(entry, given, masks)
+        add_to = functools.partial(add_part, op, entry.operands, entry.params)
+        if masks:
+            total = replacing(cotangents, parent, lambda x: add_to(*map(masks.wrap, (*given, x))))
+            cotangents[parent] = masks.unwrap(total)
+        else:
+            cotangents[parent] = replacing(cotangents, parent, functools.partial(add_to, *given))
+        return [None]
 
     def pull_call(self, entry: CallEntry, cotangents: Values, masks: Masks | None) -> Values:
         """The same for a call, which gave its pullback when it was recorded."""

@@ -156,6 +156,11 @@ class _Lowering:
         self.emitter.copy(part, _part(out, key))
         return out
 
+    def _add_at(self, node: Node, x: View, part: View, key: index.Key) -> View:
+        out = self._writable(x)
+        self.emitter.map_into(place := _part(out, key), ADD, [place, part])
+        return out
+
     def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
         return self._kernel(node, self.emitter.dense(x), arguments=(x.size, size))
 
@@ -191,6 +196,7 @@ _WRITERS: dict[Any, Any] = {
     add_product: _Lowering._matmul,
     shape.concatenate: _Lowering._concatenate,
     index.assign: _Lowering._assign,
+    index.add_at: _Lowering._add_at,
     index.check_index: _Lowering._check_index,
     index.check_bounds: _Lowering._check_bounds,
     guard: _Lowering._guard,

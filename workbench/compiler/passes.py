@@ -24,7 +24,6 @@ from workbench.ops.declare import is_from_zeros
 _COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
 _COMPARED_BY_CONTENT = 256  # bytes
 _LARGEST_MULTIPLIED_POWER = 16
-_FEW_UPDATES = 16
 
 #: ``total + x @ y``, which a plan can add up in place. Only a simplified graph has it.
 add_product = replace(
@@ -160,6 +159,11 @@ def _with_products_merged(graph: Graph) -> Graph:
     return Graph(graph.inputs, [node for node in nodes if node not in absorbed], graph.outputs)
 
 
+def _is_decomposed(node: Node) -> bool:
+    op = node.op
+    return not node.is_call and op.kernel is None and op.decomposition and op is not index.add_at
+
+
 def _uniform(var: Var) -> Value | None:
     """The one number of which a constant consists, if it does."""
     if var.constant is None:
@@ -188,7 +192,7 @@ class _Builder:
     def _copy(self, node: Node, operands: list[Var]) -> Sequence[Var]:
         if node.is_call and (inner := node.op.inlined()):
             return self.inline(inner, operands)
-        if not node.is_call and node.op.kernel is None and node.op.decomposition:
+        if _is_decomposed(node):
             return self.inline(decompose(node), operands)
         self._sources = node.sources
         results = tuple([Var(x.shape, x.dtype) for x in node.results])
@@ -257,11 +261,9 @@ class _Builder:
                 continue
             if node.op is index.assign:
                 self._absorb(node)
-                part = self._apply(index.index, total, **node.params)
-                (part,) = self._add(Node.of(ew.add, [part, *rest], self._sources))
-                return self._apply(index.assign, total, part, **node.params)
+                return self._apply(index.add_at, total, *rest, **node.params)
             # Many small updates to one row would each be rounded away beside a large total.
-            if math.prod(rest[0].shape) <= _FEW_UPDATES:
+            if math.prod(rest[0].shape) <= index.FEW_UPDATES:
                 self._absorb(node)
                 return self._apply(index.scatter_add, total, *rest)
         return None

@@ -8,8 +8,10 @@ needs the old numbers holds a reference. NumPy reuses its temporaries by the sam
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -24,6 +26,8 @@ T = TypeVar("T")
 _WORTH_REUSING = 1024
 #: The ids of the arrays that the running write may overwrite.
 _reusable: ContextVar[list[int]] = ContextVar("reusable", default=[])  # noqa: B039
+#: The large arrays that writes have made, by id. They are likely to be written into again.
+_written: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 #: The operators that write into a `writable_copy` of their first operand.
 WRITES: set[Operator] = set()
 
@@ -45,14 +49,23 @@ def replacing(holder: Any, key: int | str, write: Callable[[Value], T]) -> T:
     `write` may read `old`, and then give it to one of the `WRITES`.
     """
     get: Any = getattr if type(key) is str else operator.getitem
-    size = 1
-    for length in get(holder, key).shape:
-        size *= length
-    if size < _WORTH_REUSING or not (owned := _owned(get, holder, key)):
+    is_large = math.prod(get(holder, key).shape) >= _WORTH_REUSING
+    if not (is_large and (owned := _owned(get, holder, key))):
         return write(get(holder, key))
     return run_with(_reusable, owned, lambda: write(get(holder, key)))
 
 
 def writable_copy(x: Value) -> np.ndarray:
     """An array with the numbers of `x`, in C order. It is `x` itself if that is being replaced."""
-    return x if id(x) in _reusable.get() else np.array(x, order="C")
+    result = x if id(x) in _reusable.get() else np.array(x, order="C")
+    if result.size >= _WORTH_REUSING and id(result) not in _written:
+        _written[id(result)] = result
+    return result
+
+
+def detached(part: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The view `part` of `x`, or a copy of it if the view would stand in the way of a write."""
+    if x.size < _WORTH_REUSING:
+        return part
+    is_small = 8 * part.size <= x.size  # Else a copy of `x` costs about what the part does.
+    return part.copy() if (is_small and id(x) in _written) or id(x) in _reusable.get() else part

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ConcreteValueError, IndexingError, ShapeError
-from workbench.core.interpreter import Tracer
+from workbench.core.interpreter import Tracer, observer
 from workbench.core.op import Op
 from workbench.core.values import Shape, Value
 from workbench.numpy._arguments import as_axis, as_shape, check_choice
@@ -18,6 +19,7 @@ from workbench.numpy._convert import flat_or_axis, require_concrete, traced, unb
 from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, Traced, box
+from workbench.numpy._windows import Window
 from workbench.ops import index as ops
 from workbench.ops.elementwise import add, cast, maximum, minimum, remainder, where
 from workbench.ops.shape import broadcast, inverse, permuted, reshaped
@@ -234,17 +236,28 @@ def _is_array(part: Any) -> bool:
     return isinstance(part, np.ndarray) or (type(part) is Traced and not part.is_scalar)
 
 
+def _window(array: Traced, selection: _Selection) -> Window | None:
+    """Where a selection lies in the array's root. An observer is shown each index as written."""
+    if selection.rows is not None or None in selection.key or observer.get() is not None:
+        return None
+    if array.root is array:
+        return Window(selection.key, tuple(range(len(ops.key_shape(selection.key)))))
+    return (outer := array.window) and outer.indexed(selection.key)
+
+
 @handler
 def getitem(array: Traced, key: Any) -> Array:
     entries = _entries(key)
     selection = _select(array.shape, entries)
-    value = selection.read(array.value)
+    window = _window(array, selection)
+    parent, way = (array.root, window) if window and array.root is not array else (array, selection)
+    value = way.read(parent.value)
     # A staged integer stands for a plain one, with which NumPy would give a view.
     is_basic = selection.rows is None or not (
         selection.rows.shape or any(map(_is_array, key if isinstance(key, tuple) else (key,)))
     )
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
-        view = array.view_of(value, selection.read, selection.write)
+        view = parent.view_of(value, way.read, way.write, window)
         if type(key) is int:
             view.note_indexing(sys._getframe(2))  # the caller of __getitem__
         return view
@@ -255,17 +268,33 @@ def getitem(array: Traced, key: Any) -> Array:
 def setitem(array: Traced, key: Any, new: Array) -> None:
     if array.is_scalar:
         raise ArgumentTypeError("A number does not support item assignment.", "Bind a new one.")
+    source = new.window if type(new) is Traced and new.root is array.root else None
     if type(key) is int and type(new) is Traced and not new.is_scalar:
         new = Traced(new.value_to_write(sys._getframe(2)))  # the caller of __setitem__
-    entries, value, new = _entries(key), array.value, unbox_as(new, array.dtype)
+    entries, new = _entries(key), unbox_as(new, array.dtype)
     mask = entries[0] if len(entries) == 1 else None
-    if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= value.ndim - mask.ndim:
+    if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= array.ndim - mask.ndim:
         # The same value goes into each chosen place, so how many there are does not matter.
+        value = array.value
         _check_mask(mask, value.shape[: mask.ndim])
         spread = reshaped(mask, mask.shape + (1,) * (value.ndim - mask.ndim))
         array.write(where(spread, _broadcast_for_write(new, value.shape[mask.ndim :]), value))
     else:
-        array.write(_select(value.shape, entries).write(value, new))
+        _write(array, _select(array.shape, entries), new, source)
+
+
+def _write(array: Traced, selection: _Selection, new: Value, source: Window | None) -> None:
+    """Write `new`, which may have been read from the window `source` of the same root."""
+    if window := _window(array, selection):
+        if window == source:  # ``x[key] += y`` has written through the view already.
+            array.change_root(lambda root: root)
+            return
+        shape = ops.key_shape(selection.key)
+        array.change_root(functools.partial(window.write, new=_broadcast_for_write(new, shape)))
+    elif array.root is array:
+        array.change_root(functools.partial(selection.write, new=new))
+    else:
+        array.write(selection.write(array.value, new))
 
 
 @handler

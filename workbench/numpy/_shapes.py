@@ -157,6 +157,7 @@ def transpose(a: Array, axes: Any = None) -> Array:
         permuted(a.value, order),
         lambda value: permuted(value, order),
         lambda old, value: permuted(value, inverse(order)),
+        a.window and a.window.transposed(order),
     )
 
 

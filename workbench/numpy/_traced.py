@@ -11,6 +11,7 @@ that has changed, and a write to it is applied to the parent.
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar, copy_context
@@ -32,11 +33,13 @@ from workbench.core.interpreter import (
     running,
 )
 from workbench.core.op import Op
-from workbench.core.values import Shape, Value
+from workbench.core.ownership import replacing
+from workbench.core.values import Shape, Spec, Value
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
 from workbench.numpy._unusable import Undetermined
+from workbench.numpy._windows import Window
 
 Array: TypeAlias = Any  # a Traced, or anything that NumPy takes for an array
 _SINGLE, _DOUBLE = map(np.dtype, "fd")
@@ -52,9 +55,10 @@ class _ViewLink:
     read: Callable[[Value], Value] | None
     #: Gives the parent's new value from its old one and the view's new one. None if read-only.
     write: Callable[[Value, Value], Value] | None
-    #: The values that the parent and the root had when the view was last up to date.
-    parent_value: Value
-    root_value: Value
+    #: The root's version when the view was last up to date.
+    version: int
+    #: Where it lies in the root, if it comes from slices and transposes alone.
+    window: Window | None = None
     #: For a row ``x[i]``, the code and the offset of the instruction that indexed it.
     indexed_at: tuple[CodeType, int] | None = None
 
@@ -88,13 +92,16 @@ def _fast_pair(ufunc: np.ufunc, plain: Method, reflected: Method) -> tuple[Metho
 class Traced(ArrayMethods, metaclass=HidesMethods):
     """A NumPy array or number, as a function sees it under a transform."""
 
-    __slots__ = ("_born", "_link", "_value", "c_order", "is_scalar", "square", "was_int", "weak")
+    __slots__ = (
+        "_born", "_link", "_value", "_version", "c_order", "is_scalar", "square", "was_int", "weak",
+    )  # fmt: skip
     __class__ = property(apparent_class)  # type: ignore[assignment]
 
     def __init__(self, value: Value, weak: bool = False) -> None:
         # `_born` is numbered like levels, so it tells inside which transforms the array was made.
         self._value, self._born, shape = value, next_number(), value.shape
         self._link: _ViewLink | None = None
+        self._version = 0  # It counts the writes.
         #: Whether it stands for a Python number, which takes the other operand's dtype.
         self.weak = weak
         #: Whether it stands for a Python integer, but is a float so that it can be differentiated.
@@ -121,7 +128,7 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
     def value(self) -> Value:
         """The current value. A view is first brought up to date with its root."""
         link = self._link
-        if link is not None and link.root._value is not link.root_value:
+        if link is not None and link.root._version != link.version:
             self._refresh()
         return self._value
 
@@ -148,18 +155,24 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         """The array that owns the memory: this one, or that of which it is a view."""
         return self._link.root if self._link else self
 
+    @property
+    def window(self) -> Window | None:
+        """Where it lies in its root, if a `Window` can say that."""
+        return self._link.window if self._link else Window.whole(self._value.shape)
+
     def view_of(
         self,
         value: Value,
         read: Callable[[Value], Value] | None,
         write: Callable[[Value, Value], Value] | None,
+        window: Window | None = None,
     ) -> Traced:
         """Make a view of this array. `value` is what `read` gives for the current contents."""
         view = Traced(value)
         view.is_scalar = False
         if not self.is_scalar:
             root = self.root
-            view._link = _ViewLink(self, root, read, write, self._value, root._value)
+            view._link = _ViewLink(self, root, read, write, root._version, window)
             view.c_order = False
         return view
 
@@ -184,6 +197,10 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 
     def write(self, value: Value) -> None:
         """Replace the contents with `value`, which has the same shape and dtype."""
+        if (link := self._link) and link.window and link.parent is link.root:
+            self.change_root(functools.partial(link.window.write, new=value))
+            self._set_value(value)
+            return
         self._refresh()
         _check_write(self.root)
         boxes, values = [self], [value]
@@ -196,6 +213,18 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
             values.append(link.write(old, values[-1]) if is_determined else Undetermined(old))
         for box, new in zip(reversed(boxes), reversed(values), strict=True):
             box._set_value(new)
+        self.note_write()
+
+    def change_root(self, change: Callable[[Value], Value]) -> None:
+        """Write through this array, by replacing its root's value with ``change(value)``.
+
+        That happens in place if nothing else needs the old numbers: see `core.ownership`.
+        """
+        root = self.root
+        _check_write(root)
+        if (link := self._link) is not None:  # Its value may be a view that holds the root's.
+            self._value, link.version = Spec(self._value.shape, self._value.dtype), -1
+        root._set_value(replacing(root, "_value", change))
         self.note_write()
 
     def note_write(self) -> None:
@@ -228,29 +257,26 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
     def substitute(self, equals: Mapping[int, Value]) -> None:
         """Replace values, looked up by id, with equal ones. This does not count as a write."""
         self._value = equals.get(id(self._value), self._value)
-        if (link := self._link) is not None:
-            link.parent_value = equals.get(id(link.parent_value), link.parent_value)
-            link.root_value = equals.get(id(link.root_value), link.root_value)
 
     def _refresh(self) -> None:
         """Read each stale view again, from the root down to this one."""
         stale, box = [], self
-        while (link := box._link) is not None and link.root._value is not link.root_value:
+        while (link := box._link) is not None and link.root._version != link.version:
             stale.append((box, link))
             box = link.parent
         for box, link in reversed(stale):
             source = link.parent._value
-            if source is link.parent_value:
-                box._set_value(box._value)
-            elif link.read is None or isinstance(source, Undetermined):
+            if link.read is None or isinstance(source, Undetermined):
                 box._set_value(Undetermined(box))
             else:
                 box._set_value(copy_context().run(_uncaptured, link.read, source))
 
     def _set_value(self, value: Value) -> None:
         self._value = value
-        if (link := self._link) is not None:
-            link.parent_value, link.root_value = link.parent._value, link.root._value
+        if (link := self._link) is None:
+            self._version += 1
+        else:
+            link.version = link.root._version
 
 
 #: The types that nearly all operands have, and that need no further checks.

@@ -7,7 +7,6 @@ negative, and None for a new axis. `take` and the scatters take an array of row 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +16,9 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, IndexingError, WorkbenchError
 from workbench.core.interpreter import OPS
 from workbench.core.op import Op, Restride
-from workbench.core.ownership import WRITES, writable_copy
+from workbench.core.ownership import WRITES, detached, writable_copy
 from workbench.core.source import Source
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import FLOAT, Params, Shape, Spec, Value, Values
 from workbench.ops.declare import constant_op, linear_op, zeros
 from workbench.ops.elementwise import equal, where
 from workbench.ops.long_sums import LONG_SUM, without_drift
@@ -27,20 +26,19 @@ from workbench.ops.shape import batch_all, move_axis, reshaped
 
 Key = tuple[int | range | None, ...]
 INDEX = np.dtype(np.int64)
+FEW_UPDATES = 16
 
 
-@functools.lru_cache(maxsize=1024)
+def _as_slice(part: range) -> slice:
+    return slice(part.start, part.stop if part.stop >= 0 else None, part.step) if part else slice(0)
+
+
 def _for_numpy(key: Key) -> tuple[Any, ...]:
-    def as_slice(part: range) -> slice:
-        if not part:
-            return slice(0)
-        return slice(part.start, part.stop if part.stop >= 0 else None, part.step)
-
-    return tuple(as_slice(part) if isinstance(part, range) else part for part in key)
+    return tuple([_as_slice(part) if type(part) is range else part for part in key])
 
 
 def key_shape(key: Key) -> Shape:
-    return tuple(1 if part is None else len(part) for part in key if not isinstance(part, int))
+    return tuple([1 if x is None else len(x) for x in key if x is None or type(x) is range])  # type: ignore[arg-type]
 
 
 def key_strides(shape: Shape, strides: Shape, key: Key) -> tuple[int, Shape]:
@@ -58,9 +56,14 @@ def key_strides(shape: Shape, strides: Shape, key: Key) -> tuple[int, Shape]:
     return offset, tuple(result)
 
 
+def _index(x: Value, key: Key) -> Value:
+    part = x[_for_numpy(key)]
+    return detached(part, x) if type(part) is np.ndarray else part
+
+
 index: Op = linear_op(
     "index",
-    lambda x, key: x[_for_numpy(key)],
+    _index,
     lambda x, key: Spec(key_shape(key), x.dtype),
     transpose=lambda cotangent, wanted, x, key: [
         assign(zeros(x.shape, x.dtype), cotangent, key=key)
@@ -79,15 +82,18 @@ def _assign(x: Value, part: Value, key: Key) -> Value:
 def _assign_transpose(
     cotangent: Value, wanted: Sequence[int], x: Value, part: Value, key: Key
 ) -> Any:
-    return [
-        index(cotangent, key=key) if i else assign(cotangent, zeros(part.shape, x.dtype), key=key)
-        for i in wanted
-    ]
+    # The part is read first, since the write may reuse the cotangent's memory.
+    of_part = [index(cotangent, key=key)] if 1 in wanted else []
+    of_x = [assign(cotangent, zeros(part.shape, x.dtype), key=key)] if 0 in wanted else []
+    return of_x + of_part
 
 
-def _assign_batch(batched: Sequence[bool], *operands: Value, key: Key) -> Value:
-    x, part = batch_all(batched, operands)
-    return assign(x, part, key=(range(x.shape[0]), *key))
+def _write_batch(name: str) -> Callable[..., Value]:
+    def batch(batched: Sequence[bool], *operands: Value, key: Key) -> Value:
+        x, part = batch_all(batched, operands)
+        return OPS[name](x, part, key=(range(x.shape[0]), *key))
+
+    return batch
 
 
 #: `x` with `part`, which has exactly the key's shape, in place of ``x[key]``.
@@ -96,7 +102,26 @@ assign: Op = linear_op(
     _assign,
     lambda x, part, key: Spec(x.shape, x.dtype),
     transpose=_assign_transpose,
-    batch=_assign_batch,
+    batch=_write_batch("assign"),
+)
+
+
+def _add_at(x: Value, part: Value, key: Key) -> Value:
+    result = writable_copy(x)
+    result[_for_numpy(key)] += part
+    return result
+
+
+#: `x` after ``x[key] += part``. Reverse mode adds the cotangent of an `index` with it.
+add_at: Op = linear_op(
+    "add_at",
+    _add_at,
+    lambda x, part, key: Spec(x.shape, x.dtype),
+    transpose=lambda cotangent, wanted, x, part, key: [
+        index(cotangent, key=key) if i else cotangent for i in wanted
+    ],
+    batch=_write_batch("add_at"),
+    decomposition=lambda x, part, key: assign(x, index(x, key=key) + part, key=key),
 )
 
 
@@ -201,16 +226,19 @@ def _scatter_transpose(
     cotangent: Value, wanted: Sequence[int], x: Value, rows: Value, updates: Value
 ) -> list[Value]:
     def of_updates() -> Value:
+        count = math.prod(rows.shape)
+        is_few_and_known = isinstance(rows, np.ndarray) and 8 * count <= x.shape[0]
+        if count <= 1 or (is_few_and_known and np.unique(rows).size == count):
+            return take(cotangent, rows)
         # Of several writes to one row, only the last reaches the result.
-        positions = np.arange(math.prod(rows.shape), dtype=INDEX).reshape(rows.shape)
+        positions = np.arange(count, dtype=INDEX).reshape(rows.shape)
         last = equal(take(scatter(zeros(x.shape[:1], INDEX), rows, positions), rows), positions)
         last = reshaped(last, rows.shape + (1,) * (x.ndim - 1))
         return where(last, take(cotangent, rows), x.dtype.type(0))
 
-    return [
-        of_updates() if i else scatter(cotangent, rows, zeros(updates.shape, x.dtype))
-        for i in wanted
-    ]
+    terms = [of_updates()] if 2 in wanted else []
+    of_x = [scatter(cotangent, rows, zeros(updates.shape, x.dtype))] if 0 in wanted else []
+    return of_x + terms
 
 
 #: `x` after ``x[rows] = updates``.
@@ -224,4 +252,18 @@ scatter_add: Op = _scatter(
     ],
     on_tangents=_accurate_scatter_add,
 )
-WRITES.update([assign, scatter, scatter_add])
+WRITES.update([assign, add_at, scatter, scatter_add])
+
+
+def adds_in_place(op: Op, operands: Values) -> bool:
+    """Whether `op` reads a part, whose cotangent should be added to the whole array's directly."""
+    if op is not take:
+        return op is index
+    # Many small updates to one row would each be rounded away beside a large total.
+    x, count = operands[0], math.prod(operands[1].shape)
+    return count <= FEW_UPDATES or (x.dtype == FLOAT and 8 * count <= x.shape[0])
+
+
+def add_part(op: Op, operands: Values, params: Params, part: Value, total: Value) -> Value:
+    """`total`, plus the transpose of such a read applied to `part`."""
+    return add_at(total, part, **params) if op is index else scatter_add(total, operands[1], part)

@@ -38,7 +38,7 @@ _COPIES = frozenset([ew.where, shape.concatenate, index.assign, index.take, inde
 _SUMS = frozenset([reduce.sum_, reduce.cumsum, index.scatter_add])
 #: The operators whose rules can leave elements out.
 SELECTING = _COPIES | {
-    index.index, index.scatter_add, ew.maximum, ew.minimum, reduce.max_, reduce.min_,
+    index.index, index.add_at, index.scatter_add, ew.maximum, ew.minimum, reduce.max_, reduce.min_,
     ew.strong_multiply, ew.masked_multiply,
 }  # fmt: skip
 
