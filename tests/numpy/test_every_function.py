@@ -62,6 +62,7 @@ def test_function_whose_shape_depends_on_the_numbers(f, args):
     slope = (total(x + step) - total(x - step)) / 2
     assert np.sum(wb.grad(total)(x) * step) == pytest.approx(slope, rel=1e-6, abs=1e-13)
     assert wb.jvp(total, (x,), (step,))[1] == pytest.approx(slope, rel=1e-6, abs=1e-13)
-    for run in (compiled, batched):
-        with pytest.raises(ConcreteValueError):
-            run(f, *args)
+    harness.assert_same(compiled(f, *args), f(*args))
+    harness.assert_same(compiled(wb.grad(total), x), wb.grad(total)(x))
+    with pytest.raises(ConcreteValueError):
+        batched(f, *args)

@@ -11,7 +11,7 @@ import workbench as wb
 import workbench.numpy as wnp
 from tests.harness import assert_same, normal
 from tests.numpy.common import batched, compiled, eagerly
-from workbench.core.errors import ConcreteValueError, IndexingError, ShapeError
+from workbench.core.errors import IndexingError, ShapeError
 
 
 def seeded(examples):
@@ -137,14 +137,6 @@ def test_indices_may_be_staged_and_batched(shape_and_key):
 def test_an_index_out_of_range_raises(run):
     with pytest.raises(IndexingError, match="index 3 is out of range"):
         run(read, np.ones(3), np.array([0, 3]))
-
-
-@pytest.mark.parametrize("run", [compiled, batched])
-def test_an_unknown_mask_can_be_written_through_but_not_read(run):
-    x = normal(2, 3)
-    assert_same(run(lambda x: write(x, x < 0, 0.0), x), np.maximum(x, 0))
-    with pytest.raises(ConcreteValueError, match=r"np\.where"):
-        run(lambda x: x[x > 0], x)
 
 
 def test_bad_keys_and_values_raise_our_errors():

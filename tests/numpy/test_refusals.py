@@ -73,11 +73,11 @@ def test_the_error_says_how_to_add_a_rule():
         wb.grad(scipy.special.j0)(1.0)
 
 
-@pytest.mark.parametrize("run", [compiled, batched])
-def test_a_piece_that_mixes_its_elements_needs_known_conditions(run):
+def test_a_piece_that_mixes_its_elements_needs_its_length():
     def f(x):
         return np.piecewise(x, [x > 0], [lambda piece: piece - piece.mean()])
 
     assert np.allclose(eagerly(f, M), f(M))
+    assert np.allclose(compiled(f, M), f(M))
     with pytest.raises(ConcreteValueError, match=r"np\.where"):
-        run(f, M)
+        batched(f, M)

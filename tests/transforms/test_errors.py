@@ -63,7 +63,7 @@ BAD = [
     (lambda: wb.extend.stage(lambda x: x if x > 0 else -x, 1.0), TypeError, "np.where.*cond"),
     (lambda: wb.vmap(wb.grad(lambda x: x if x > 0 else -x))(X), TypeError, "in_axes"),
     (lambda: wb.vmap(lambda n: sum(range(n)))(np.arange(2)), TypeError, "Const"),
-    (lambda: wb.jit(lambda x: x[x > 0])(X), TypeError, "np.where"),
+    (lambda: wb.vmap(lambda x: x[x > 0])(X), TypeError, "np.where"),
     (lambda: wb.vmap(lambda x: x if x > 0 else -x)(X), TypeError, "np.where"),
     (lambda: wb.grad(lambda x: float(x))(1.0), TypeError, "stop_gradient"),
     (lambda: wb.grad(lambda x: math.sin(x))(1.0), TypeError, "np.sin"),

@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError, ConcreteValueError, ShapeError
+from workbench.core.errors import (
+    ArgumentValueError,
+    ConcreteValueError,
+    ShapeError,
+    WorkbenchError,
+    add_fix,
+)
+from workbench.core.interpreter import abstract_level, concrete
 from workbench.core.op import Map, Restride
 from workbench.core.stage import Stage
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axis, as_ints
-from workbench.numpy._convert import concrete_or_none, constant, traced, unbox, unbox_as
+from workbench.numpy._convert import traced, unbox, unbox_as
 from workbench.numpy._dispatch import box_result, implements
+from workbench.numpy._subsets import Subset
 from workbench.numpy._traced import Array, Traced
 
 
@@ -48,7 +56,10 @@ def apply_over_axes(func: Callable[..., Array], a: Array, axes: Any) -> Array:
 
 def _is_elementwise(function: Callable[[Array], Array], like: Value) -> bool:
     level = Stage("np.piecewise", function)
-    graph, _ = level.trace(lambda x: [unbox(function(Traced(x)))], [like])
+    try:
+        graph, _ = level.trace(lambda x: [unbox(function(Traced(x)))], [like])
+    except WorkbenchError:  # It may need the numbers or the length of its piece.
+        return False
     dependent = {graph.inputs[0]}
     for node in graph.nodes:
         if not dependent.isdisjoint(node.operands):
@@ -60,16 +71,13 @@ def _is_elementwise(function: Callable[[Array], Array], like: Value) -> bool:
     return True
 
 
-def _on_abstract_piece(function: Callable[[Array], Array], x: Array, mask: Array) -> Array:
-    """`function` on all of the vector `x`, where `mask` will choose among the results."""
-    if not _is_elementwise(function, x.value):
-        raise ConcreteValueError(
-            "A function in np.piecewise may mix the elements of its piece, and under jit and vmap "
-            "that piece is not known.",
-            "Choose with np.where(condition, a, b).",
-        )
-    # The other elements are replaced by one of the piece, so that they make no NaN.
-    return function(np.where(mask, x, constant(x)[np.argmax(mask)]))
+def _selects_any(mask: Array) -> bool:
+    """NumPy does not call the function of an empty piece."""
+    try:
+        return bool(concrete(unbox(np.any(mask)), "A piece whose function mixes its elements"))
+    except ConcreteValueError as error:
+        add_fix(error, "Keep the shape, with np.where(condition, a, b).")
+        raise
 
 
 @implements(np.piecewise, boxes=True)
@@ -89,15 +97,15 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
             f"There are {len(funclist)} functions for {len(masks)} conditions.",
             "Give one for each, and at most one more for the rest.",
         )
-    flat = np.ravel(x)
+    flat: Array = np.ravel(x)
     result = np.zeros_like(flat)
     for mask, piece in zip(map(np.ravel, masks), funclist, strict=True):
+        function = lambda part: piece(part, *args, **kw)  # noqa: B023, E731
         if not callable(piece):
             result[mask] = piece
-        elif (chosen := concrete_or_none(mask)) is not None:
-            if chosen.any():
-                result[chosen] = piece(flat[chosen], *args, **kw)
-        elif flat.size:
-            values = _on_abstract_piece(lambda part: piece(part, *args, **kw), flat, mask)  # noqa: B023
+        elif abstract_level(unbox(mask)) and flat.size and _is_elementwise(function, flat.value):
+            values = function(Subset(flat, unbox(mask), 0).filled())
             result = np.where(mask, traced(unbox_as(values, x.dtype)), result)
+        elif _selects_any(mask):
+            result[mask] = function(flat[mask])
     return box_result(result.reshape(x.shape))

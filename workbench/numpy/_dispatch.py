@@ -22,6 +22,8 @@ from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer
 from workbench.numpy._methods import NO_RULE
 from workbench.numpy._operators import handler
 from workbench.numpy._squares import with_square
+from workbench.numpy._subset_rules import function_on_subsets
+from workbench.numpy._subsets import deferred, subset_of
 from workbench.numpy._traced import Array, Traced, box, new_array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import broadcast
@@ -83,6 +85,11 @@ def numpy_name(function: Any) -> str:
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call the rule for a NumPy function, of which some argument is traced."""
     rule = FUNCTIONS.get(function)
+    for x in args if rule else ():
+        if type(x) is Traced and x.subset:
+            if (result := function_on_subsets(function, rule.function, args, kwargs)) is not None:  # type: ignore[union-attr]
+                return result
+            break
     if not (rule and rule.boxes) and not any(map(has_tracer, (*args, *kwargs.values()))):
         return call_numpy(function, args, kwargs)
     if rule is None:
@@ -161,6 +168,8 @@ def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
 def box_result(result: Any) -> Any:
     """Box a rule's result anew, so that it is no view of an argument or an intermediate."""
     if type(result) is Traced:
+        if subset := subset_of(result):
+            return deferred(subset)
         if result.square and result.square[0] is result.value:
             return with_square(Traced(result.value), result.square[1])
         result = result.value

@@ -1,4 +1,4 @@
-"""NumPy's functions that insert, delete, select or overwrite elements.
+"""NumPy's functions that insert, delete or overwrite elements.
 
 Most only move elements. So NumPy's own function runs on an array of the elements' indices, and
 its result then indexes the traced array.
@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ShapeError
+from workbench.core.errors import IndexingError, ShapeError
 from workbench.numpy._arguments import as_shape, numpy_errors
+from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import (
     concrete_indices,
+    concrete_or_none,
     flat_or_axis,
     has_traced,
-    require_concrete,
     traced,
     unbox_as,
 )
@@ -25,6 +26,9 @@ from workbench.numpy._dispatch import implements, writable
 from workbench.numpy._indexing import along_index, in_range, positions
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
+from workbench.ops.index import INDEX, check_bounds, check_index
+
+_BOOL = np.dtype(bool)
 
 
 def _move_by_indices(
@@ -38,57 +42,62 @@ def _move_by_indices(
     return traced(np.concatenate([a, values], None))[old if moved is None else moved]
 
 
-def _concrete_places(obj: Any, name: str) -> Any:
-    return concrete_indices(obj, f"The shape of {name}'s result") if has_traced(obj) else obj
+def _known_places(obj: Any) -> Any:
+    """The places for `insert` or `delete` as NumPy takes them, or None if they are abstract."""
+    if not has_traced(obj):
+        return obj
+    return None if concrete_or_none(obj) is None else concrete_indices(obj, "A place")
 
 
 @implements(np.insert)
 def insert(arr: Array, obj: Any, values: Array, axis: Any = None) -> Array:
-    (arr, axis), obj = flat_or_axis(arr, axis), _concrete_places(obj, "np.insert")
-    return _move_by_indices(
-        "np.insert", arr, values, lambda old, new: np.insert(old, obj, new, axis)
-    )
+    (arr, axis), known = flat_or_axis(arr, axis), _known_places(obj)
+    if known is not None or obj is None:
+        return _move_by_indices(
+            "np.insert", arr, values, lambda old, new: np.insert(old, known, new, axis)
+        )
+    places, size = traced(obj), arr.shape[axis]
+    if places.dtype == bool:
+        if places.ndim != 1:
+            raise ShapeError(f"insert got a mask of shape {places.shape}.", "Give a vector.")
+        places = np.flatnonzero(places)
+    # The values go in at the end. A stable sort moves each before the element at its place.
+    joined = traced(insert(arr, np.full(places.shape, size), values, axis))
+    places = traced(check_bounds(
+        unbox_as(places, INDEX), low=-size, high=size, error=IndexingError,
+        what=f"The place {{}} is out of range for an axis of size {size}.",
+        fix=f"Use places from {-size} to {size}.",
+    ))  # fmt: skip
+    places = np.broadcast_to(np.where(places < 0, places + size, places), joined.shape[axis] - size)
+    order = np.argsort(np.concatenate([2 * np.arange(size) + 1, 2 * places]), stable=True)
+    return joined[along(axis, order)]
 
 
 @implements(np.delete)
 def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
-    (arr, axis), obj = flat_or_axis(arr, axis), _concrete_places(obj, "np.delete")
-    with numpy_errors("np.delete"):
-        kept = np.delete(np.arange(arr.shape[axis]), obj)
-    return arr[along(axis, kept)]
+    (arr, axis), known = flat_or_axis(arr, axis), _known_places(obj)
+    size = arr.shape[axis]
+    if known is not None or obj is None:
+        with numpy_errors("np.delete"):
+            return arr[along(axis, np.delete(np.arange(size), known))]
+    places = traced(obj)
+    if places.dtype == bool:
+        with numpy_errors("np.delete"):  # NumPy checks the mask's shape.
+            np.delete(np.arange(size), np.zeros(places.shape, bool))
+        return arr[along(axis, ~places)]
+    if places.size == 1:  # Then the length is known.
+        place = Traced(check_index(places.reshape(()).value, size=size, axis=axis))
+        before = np.arange(size - 1)
+        return arr[along(axis, before + (before >= place))]
+    is_kept = Traced(np.ones(size, bool))
+    is_kept[places] = False
+    return arr[along(axis, is_kept)]
 
 
 @implements(np.resize)
 def resize(a: Array, new_shape: Any) -> Array:
     flat, shape = np.ravel(traced(a)), as_shape(new_shape)
     return flat[np.resize(positions(flat), shape)] if flat.size else np.zeros(shape, flat.dtype)
-
-
-@implements(np.compress)
-def compress(condition: Array, a: Array, axis: Any = None) -> Array:
-    a, axis = flat_or_axis(a, axis)
-    mask = require_concrete(condition, "The shape of np.compress's result")
-    if mask.ndim != 1:
-        raise ShapeError(f"The condition has shape {mask.shape}.", "Give a vector.")
-    return a[along(axis, np.flatnonzero(mask))]
-
-
-@implements(np.extract)
-def extract(condition: Array, arr: Array) -> Array:
-    return compress(np.ravel(traced(condition)), arr)
-
-
-@implements(np.trim_zeros, boxes=True)
-def trim_zeros(filt: Array, trim: Any = "fb") -> Array:
-    filt = traced(filt)
-    if filt.ndim != 1:
-        raise ShapeError(f"trim_zeros got shape {filt.shape}.", "Give it a vector.")
-    numbers = require_concrete(filt, "The shape of np.trim_zeros's result")
-    marks = np.arange(1, len(filt) + 1) * (numbers != 0)
-    with numpy_errors("np.trim_zeros"):
-        length = len(np.trim_zeros(marks, trim))
-    start = len(filt) - len(np.trim_zeros(marks, "f")) if "f" in trim.lower() else 0
-    return filt[start : start + length]
 
 
 def _cycled(values: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -122,8 +131,19 @@ def putmask(a: Array, /, mask: Array, values: Array) -> None:
 
 @implements(np.place)
 def place(arr: Array, mask: Array, vals: Array) -> None:
-    arr, chosen = writable(arr), require_concrete(mask, "np.place")
-    arr[...] = _move_by_indices("np.place", arr, vals, lambda old, new: np.place(old, chosen, new))
+    arr = writable(arr)
+    chosen, values = (
+        np.ravel(Traced(unbox_as(x, dtype))) for x, dtype in ((mask, _BOOL), (vals, arr.dtype))
+    )
+    if len(chosen) != arr.size:
+        raise ShapeError(
+            f"place got a mask of {len(chosen)} elements for {arr.size}.", "Give one for each."
+        )
+    if len(values):
+        values = values[(np.cumsum(chosen) - 1) % len(values)]
+        arr[...] = np.where(chosen, values, np.ravel(arr)).reshape(arr.shape)
+    else:
+        arr[...] = raise_if_any(chosen, arr, "place got no values.", "Give at least one.")
 
 
 @implements(np.fill_diagonal)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.core.errors import ArgumentTypeError, ConcreteValueError, IndexingError, ShapeError
+from workbench.core.errors import ArgumentTypeError, IndexingError, ShapeError
 from workbench.core.interpreter import Tracer, observer
-from workbench.core.op import Op
 from workbench.core.values import Shape, Value
 from workbench.numpy._arguments import as_axis, as_shape, check_choice
-from workbench.numpy._convert import flat_or_axis, require_concrete, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._convert import flat_or_axis, traced, unbox, unbox_as
+from workbench.numpy._dispatch import implements
+from workbench.numpy._lengths import has_traced_end, slice_positions, true_indices
 from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._windows import Window
@@ -40,6 +40,8 @@ class _Selection(NamedTuple):
     rows: Value | None = None
     #: Where the axes of `rows` go in the result.
     position: int = 0
+    #: So many of the last `axes`, and of the last axes of `rows`, are slices with traced ends.
+    slices: int = 0
 
     def _order(self) -> list[int]:
         rank = len(ops.key_shape(self.key))
@@ -47,9 +49,17 @@ class _Selection(NamedTuple):
 
     def _placement(self, rank: int) -> list[int]:
         assert self.rows is not None
-        picked = self.rows.ndim
-        rest = range(picked, rank)
+        picked = self.rows.ndim - self.slices
+        others = self._order()[len(self.axes) - self.slices :]  # These keep their order.
+        rest = sorted(range(picked, rank), key=lambda axis: others[axis - picked])
         return [*rest[: self.position], *range(picked), *rest[self.position :]]
+
+    def shape(self) -> Shape:
+        """The shape of what it reads, if it has `rows`."""
+        assert self.rows is not None
+        sizes = ops.key_shape(self.key)
+        picked = self.rows.shape + tuple(sizes[axis] for axis in self._order()[len(self.axes) :])
+        return tuple(picked[i] for i in self._placement(len(picked)))
 
     def _table(self, x: Value) -> Value:
         part = permuted(_sliced(x, self.key), self._order())
@@ -73,13 +83,10 @@ class _Selection(NamedTuple):
             return self.write(x, add(part, _broadcast_for_write(terms, part.shape)))
         return self._scattered(ops.scatter_add, x, terms)
 
-    def _scattered(self, scatter: Op, x: Value, new: Value) -> Value:
-        assert self.rows is not None
+    def _scattered(self, scatter: Callable[..., Value], x: Value, new: Value) -> Value:
         table, order, shape = self._table(x), self._order(), ops.key_shape(self.key)
-        picked = self.rows.shape + table.shape[1:]
-        placement = self._placement(len(picked))
-        new = _broadcast_for_write(new, tuple(picked[i] for i in placement))
-        new = permuted(new, inverse(placement))
+        new = _broadcast_for_write(new, self.shape())
+        new = permuted(new, inverse(self._placement(new.ndim)))
         part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
         part = permuted(part, inverse(order))
         return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)
@@ -139,20 +146,9 @@ def _check_mask(mask: Value, sizes: Shape) -> None:
         )
 
 
-def _mask_indices(mask: Value, sizes: Shape) -> tuple[np.ndarray, ...]:
-    _check_mask(mask, sizes)
-    if isinstance(mask, Tracer):
-        raise ConcreteValueError(
-            f"The shape of x[mask] depends on the mask's numbers, which {mask.interpreter.name} "
-            "does not know.",
-            "Keep the shape, with np.where(mask, x, 0).",
-        )
-    return np.nonzero(np.atleast_1d(mask))
-
-
-def _as_range(part: slice, size: int) -> range:
+def _slice_positions(part: slice, size: int) -> range | Value:
     try:
-        return range(*part.indices(size))
+        return slice_positions(part, size) if has_traced_end(part) else range(*part.indices(size))
     except (TypeError, ValueError) as error:
         if any(type(end) is Traced for end in (part.start, part.stop, part.step)):
             raise
@@ -170,6 +166,7 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         )
     key: list[int | range | None] = []
     arrays: list[tuple[int, Value, int]] = []  # axis of x[key], row numbers, size
+    slices: list[tuple[int, Value, int]] = []  # the same, for slices with traced ends
     fancy_positions, position = [], None
     axis = kept = 0
     for place, entry in enumerate(entries if ellipses else [*entries, Ellipsis]):
@@ -179,7 +176,10 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         elif entry is Ellipsis:
             parts = list(map(range, sizes))
         elif type(entry) is slice:
-            parts = [_as_range(entry, sizes[0])]
+            parts = [_slice_positions(entry, sizes[0])]
+            if type(parts[0]) is not range:
+                slices.append((kept, parts.pop(), sizes[0]))
+                parts = [range(sizes[0])]
         else:
             fancy_positions.append(place)
             position = kept if position is None else position
@@ -190,21 +190,22 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
             else:
                 parts = list(map(range, sizes)) or [None]  # A lone boolean adds an axis.
                 if _is_mask(entry):
-                    rows: Any = _mask_indices(entry, sizes)
+                    _check_mask(entry, sizes)
+                    rows: Any = true_indices(entry, "x[mask]")
                 else:
                     rows = [ops.check_index(entry, size=sizes[0], axis=axis)]
                 arrays += zip(range(kept, kept + len(parts)), rows, sizes or (1,), strict=True)
         key += parts
         axis += len(sizes)
         kept += sum(type(part) is not int for part in parts)
-    if not arrays:
+    if not arrays and not slices:
         return _Selection(tuple(key))
-    adjacent = fancy_positions[-1] - fancy_positions[0] == len(fancy_positions) - 1
-    axes = tuple(axis for axis, _, _ in arrays)
-    return _Selection(tuple(key), axes, _row_numbers(arrays), (position or 0) if adjacent else 0)
+    adjacent = arrays and fancy_positions[-1] - fancy_positions[0] == len(fancy_positions) - 1
+    axes, rows = tuple(axis for axis, _, _ in arrays + slices), _row_numbers(arrays, slices)
+    return _Selection(tuple(key), axes, rows, (position or 0) if adjacent else 0, len(slices))
 
 
-def _row_numbers(arrays: list[tuple[int, Value, int]]) -> Value:
+def _row_numbers(arrays: list[tuple[int, Value, int]], slices: list[Any]) -> Value:
     shapes = [rows.shape for _, rows, _ in arrays]
     try:
         np.broadcast_shapes(*shapes)
@@ -213,9 +214,11 @@ def _row_numbers(arrays: list[tuple[int, Value, int]]) -> Value:
             f"Index arrays of shapes {' and '.join(map(str, shapes))} do not broadcast together.",
             "Give them one shape, or use np.ix_ for a block.",
         ) from None
-    total = arrays[0][1]
-    for _, rows, size in arrays[1:]:
-        total = total * size + rows
+    total = None
+    for _, rows, size in arrays:
+        total = rows if total is None else total * size + rows
+    for _, rows, size in slices:  # Each has an axis of its own.
+        total = rows if total is None else reshaped(total, (*total.shape, 1)) * size + rows
     return total
 
 
@@ -254,7 +257,8 @@ def getitem(array: Traced, key: Any) -> Array:
     value = way.read(parent.value)
     # A staged integer stands for a plain one, with which NumPy would give a view.
     is_basic = selection.rows is None or not (
-        selection.rows.shape or any(map(_is_array, key if isinstance(key, tuple) else (key,)))
+        selection.rows.ndim > selection.slices
+        or any(map(_is_array, key if isinstance(key, tuple) else (key,)))
     )
     if is_basic and (value.shape or any(entry is Ellipsis for entry in entries)):
         view = parent.view_of(value, way.read, way.write, window)
@@ -357,11 +361,6 @@ def along_index(arr: Array, indices: Array, axis: Any) -> tuple[Array, ...]:
 def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     arr, axis = flat_or_axis(arr, axis)
     return arr[along_index(arr, indices, axis)]
-
-
-@implements_family(np.nonzero, np.flatnonzero, np.argwhere)
-def nonzero(function: Any, a: Array) -> Any:
-    return function(require_concrete(a, f"The shape of np.{function.__name__}'s result"))
 
 
 @implements(np.ix_)

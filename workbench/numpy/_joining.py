@@ -10,8 +10,17 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axis, as_ints, as_shape, check_casting
-from workbench.numpy._convert import checked_dtype, flat_or_axis, stacked, traced, unbox
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import (
+    checked_dtype,
+    concrete_or_none,
+    flat_or_axis,
+    stacked,
+    traced,
+    unbox,
+)
 from workbench.numpy._dispatch import implements
+from workbench.numpy._lengths import as_length
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import shape as ops
@@ -109,13 +118,25 @@ def tile(A: Array, reps: Any) -> Array:
 
 @implements(np.repeat)
 def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
-    (a, axis), counts = flat_or_axis(a, axis), as_shape(repeats)
-    if len(counts) not in (1, a.shape[axis]):
+    (a, axis), is_known = flat_or_axis(a, axis), concrete_or_none(repeats) is not None
+    counts = np.array(as_shape(repeats), int) if is_known else np.atleast_1d(traced(repeats))
+    size = a.shape[axis]
+    if counts.shape not in ((1,), (size,)):
         raise ShapeError(
-            f"repeat got {len(counts)} counts for an axis of size {a.shape[axis]}.",
+            f"repeat got counts of shape {counts.shape} for an axis of size {size}.",
             "Give one count, or one for each element.",
         )
-    return a[along(axis, np.repeat(np.arange(a.shape[axis]), np.array(counts, int)))]
+    if is_known:
+        return a[along(axis, np.repeat(np.arange(size), counts))]
+    faults = (counts < 0) | (counts != np.floor(counts))  # A differentiated integer is a float.
+    what = "np.repeat got a count that is negative, or not whole."
+    counts = raise_if_any(faults, counts, what, "Give whole numbers from 0 up.").astype(int)
+    ends = np.cumulative_sum(np.broadcast_to(counts, size), include_initial=True)
+    length = as_length(unbox(ends[-1]), "np.repeat's result", "Give counts that are not traced.")
+    # The index of the element to repeat goes up by one at the end of each run.
+    steps = np.zeros_like(ends, shape=length + 1)
+    np.add.at(steps, np.minimum(ends[1:], length), 1)
+    return a[along(axis, np.cumsum(steps[:-1]))]
 
 
 @implements(np.roll)
@@ -123,11 +144,17 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     a = traced(a)
     if axis is None:
         return roll(np.ravel(a), shift, 0).reshape(a.shape)
-    shifts, axes = as_ints(shift, "A shift"), as_ints(axis, "An axis")
+    axes, is_known = as_ints(axis, "An axis"), concrete_or_none(shift) is not None
+    is_known = is_known or unbox(shift).dtype.kind == "f"
+    shifts = as_ints(shift, "A shift") if is_known else tuple(np.ravel(traced(shift)))
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"roll got shifts {shifts} for axes {axes}.", "Give as many of each.")
-    for step, named in np.broadcast(shifts, axes):
+    for i, named in np.broadcast(range(len(shifts)), axes):
         each = as_axis(named, a.ndim)
-        cut = -step % max(a.shape[each], 1)
-        a = concatenate([a[along(each, slice(cut, None))], a[along(each, slice(cut))]], each)
+        size, step = max(a.shape[each], 1), shifts[i]
+        if is_known:
+            cut = -step % size
+            a = concatenate([a[along(each, slice(cut, None))], a[along(each, slice(cut))]], each)
+        else:
+            a = a[along(each, (np.arange(a.shape[each]) - np.astype(step, int)) % size)]
     return a

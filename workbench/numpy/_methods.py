@@ -80,6 +80,16 @@ _NO_SUBCLASSES = (
 )
 
 
+def _may_be_masked(key: Any) -> bool:
+    """Whether an index holds a traced mask, or indices that one selects."""
+    for part in key if type(key) is tuple else (key,):
+        if type(part) in (int, slice) or not isinstance(part, ArrayMethods):
+            continue
+        if part.subset or (isinstance(mask := part.value, Tracer) and mask.dtype.kind == "b"):
+            return True
+    return False
+
+
 def _one_tuple(args: tuple[Any, ...]) -> Any:
     """A method such as `reshape` takes ``(2, 3)`` as well as ``2, 3``."""
     return args[0] if len(args) == 1 else args
@@ -95,12 +105,15 @@ class ArrayMethods(Operators):
 
     __slots__ = ()
     __init__: Callable[..., None]
+    subset: Any
 
     def __getitem__(self, key: Any) -> Any:
-        return HANDLERS["getitem"](self, key)
+        is_masked = self.subset is not None or (type(key) is not int and _may_be_masked(key))
+        return HANDLERS["getitem_by_mask" if is_masked else "getitem"](self, key)
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        HANDLERS["setitem"](self, key, new)
+        is_masked = type(key) is not int and _may_be_masked(key)
+        HANDLERS["setitem_by_mask" if is_masked else "setitem"](self, key, new)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value = self.value
@@ -185,6 +198,8 @@ class ArrayMethods(Operators):
         return self.__copy__()
 
     def __repr__(self) -> str:
+        if self.subset is not None:  # Printing must not ask for its length.
+            return f"Traced({self.dtype}, selected by a mask)"
         value = self.value
         if not isinstance(value, Tracer):
             return repr(np.array(value)[()])
@@ -196,7 +211,7 @@ class ArrayMethods(Operators):
         return format(self, "")
 
     def __format__(self, spec: str) -> str:
-        numbers = peek(self.value)
+        numbers = None if self.subset else peek(self.value)
         known = numbers is not None and numbers.shape == self.shape
         return format(numbers, spec) if known else repr(self)
 
@@ -274,6 +289,10 @@ class ArrayMethods(Operators):
         self[...] = value
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("_value", "_link") and self.subset is not None:  # It gets them when first read.
+            array = self.subset.gathered()
+            self._value, self._link, self.subset = array._value, array._link, None  # type: ignore[misc]
+            return getattr(self, name)
         if name in _UFUNCS_BY_NAME and not self.ndim:
             # On an object array, np.sin calls each element's method `sin`.
             return lambda *others: _UFUNCS_BY_NAME[name](self, *others)

@@ -26,6 +26,7 @@ from workbench.numpy._dispatch import call_function, numpy_name, write_out
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._operators import handler
 from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
+from workbench.numpy._subset_rules import store_subset
 from workbench.numpy._traced import PLAIN_TYPES, Array, Traced
 from workbench.numpy._ufuncs import apply_operator, call_ufunc
 
@@ -135,6 +136,8 @@ def store_in_place(x: Any, other: Any, result: Array) -> Array:
         return x
     if x.is_scalar:
         return result
+    if x.subset and store_subset(x, result):
+        return x
     if type(result) is not Traced:
         if has_labels(type(result)):
             return _pandas.Labels.of(result).put_on(write_out(x, result))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError
 from workbench.numpy._arguments import as_axis, as_shape
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import concrete_or_none, promote, require_concrete, traced
+from workbench.numpy._convert import concrete_or_none, promote, traced, unbox
 from workbench.numpy._dispatch import implements
+from workbench.numpy._lengths import as_length
 from workbench.numpy._traced import Array, Traced
 
 
@@ -82,10 +82,17 @@ def geomspace(
 @implements(np.arange)
 def arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
-    if concrete_or_none(step) == 0:
-        raise ArgumentValueError("The step is 0.", "Give a step other than 0.")
-    plain = np.arange(
-        *(require_concrete(x, "The length of np.arange's result") for x in (start, stop, step))
-    )
-    numbers = traced(start + np.arange(len(plain)) * step)
-    return numbers.astype(plain.dtype if dtype is None else dtype)
+    what = "The step is 0."
+    step = raise_if_any(traced(step) == 0, step, what, "Give a step other than 0.")
+    numbers = [concrete_or_none(x) for x in (start, stop, step)]
+    if all(x is not None for x in numbers):
+        length = len(np.arange(*numbers))
+    else:
+        steps = np.ceil(traced(stop - start) / step).astype(np.float64)
+        what, fix = "The length of np.arange's result is not finite.", "Give finite ends."
+        steps = raise_if_any(~np.isfinite(steps), steps, what, fix)
+        fix = "For a fixed length, write start + step * np.arange(n)."
+        length = as_length(unbox(np.maximum(steps, 0)), "np.arange's result", fix)
+    if dtype is None:
+        dtype = np.result_type(np.int64, *(unbox(x).dtype for x in (start, stop, step)))
+    return traced(start + np.arange(length) * step).astype(dtype)

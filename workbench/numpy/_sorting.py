@@ -10,7 +10,7 @@ from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
 from workbench.numpy._arguments import as_axis, as_ints, check_choice
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import flat_or_axis, promote, require_concrete, strong, traced
+from workbench.numpy._convert import flat_or_axis, promote, strong, traced
 from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._indexing import take, take_along_axis
 from workbench.numpy._traced import Array, Traced
@@ -104,23 +104,3 @@ def isin(
         return np.full(element.shape, invert)
     nearest = Traced(take(table, searchsorted(table, element), mode="clip"))
     return nearest != element if invert else nearest == element
-
-
-@implements(np.unique)
-def unique(
-    ar: Array,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: Any = None,
-    *,
-    equal_nan: bool = True,
-    sorted: bool = True,  # False only permits another order.
-) -> Any:
-    numbers = require_concrete(ar, "The length of np.unique's result")
-    axis = None if axis is None else as_axis(axis, numbers.ndim)
-    _, *extras = np.unique(numbers, True, True, True, axis, equal_nan=equal_nan)
-    values = Traced(take(ar, extras[0], axis))
-    wanted = zip(extras, (return_index, return_inverse, return_counts), strict=True)
-    chosen = [extra for extra, flag in wanted if flag]
-    return (values, *chosen) if chosen else values

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_shape, numpy_errors
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import (
     as_float,
     concrete_indices,
+    concrete_or_none,
     constant,
     has_tracer,
     strong,
     traced,
+    unbox,
     unbox_as,
 )
 from workbench.numpy._dispatch import implements
+from workbench.numpy._lengths import as_length
 from workbench.numpy._reductions import extreme, in_sum_dtype, mask_for, masked, sum_
 from workbench.numpy._squares import with_square
 from workbench.numpy._traced import Array, Traced
@@ -214,19 +218,36 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
 
 @implements(np.bincount)
 def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
-    bins = concrete_indices(x, "The length of np.bincount's result")
-    with numpy_errors("np.bincount"):
-        counts = np.bincount(bins, minlength=as_shape(minlength)[0])
+    (least,), bins = as_shape(minlength), strong(x)
+    if concrete_or_none(bins) is not None:
+        rows = concrete_indices(x, "A bin")
+        with numpy_errors("np.bincount"):
+            counts = np.bincount(rows, minlength=least)
+        length, rows = len(counts), rows.astype(index.INDEX)
+    else:
+        length, rows = _abstract_bins(bins, least)
+        counts = index.scatter_add(np.zeros(length, index.INDEX), rows, np.ones(bins.shape, int))
     if weights is None:
         return counts
     values = unbox_as(weights, np.dtype(np.float64))
-    if values.shape != bins.shape:
+    if values.shape != rows.shape:
         raise ShapeError(
-            f"bincount got weights of shape {values.shape} for shape {bins.shape}.",
+            f"bincount got weights of shape {values.shape} for shape {rows.shape}.",
             "Give one weight for each number.",
         )
-    rows = bins.astype(index.INDEX)
-    return Traced(index.scatter_add(np.zeros(counts.shape), rows, values))
+    return Traced(index.scatter_add(np.zeros(length), rows, values))
+
+
+def _abstract_bins(bins: Array, least: int) -> tuple[int, Value]:
+    """How many bins there are, and each number's row. A plan holds while the first is the same."""
+    if bins.ndim != 1:
+        raise ShapeError(f"bincount got shape {bins.shape}.", "Give it a vector.")
+    faults = (bins < 0) | (bins != np.floor(bins))  # A differentiated integer is a float.
+    what = "np.bincount got a number that is negative, or not whole."
+    rows = raise_if_any(faults, bins, what, "Give whole numbers from 0 up.").astype(index.INDEX)
+    fix = "For a fixed length, use np.add.at(np.zeros(n), bins, weights)."
+    length = as_length(unbox(np.max(rows + 1, initial=least)), "np.bincount's result", fix)
+    return length, unbox(np.clip(rows, 0, length - 1))  # in range even where the guard fails
 
 
 def _bin_edges(a: Array, bins: Array, ends: Any) -> Array:

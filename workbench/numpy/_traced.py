@@ -67,7 +67,10 @@ def _fast(op: Op, general: Method, reflected: bool = False) -> Method:
     """Give the operator method `general` a shortcut for the common case: floats of one dtype."""
 
     def arithmetic(self: Traced, other: Array) -> Array:
-        x, weak, kind = self.value, self.weak, type(other)
+        kind = type(other)
+        if self.subset is not None or (kind is Traced and other.subset is not None):
+            return general(self, other)
+        x, weak = self.value, self.weak
         dtype = x.dtype
         if self.square or self.was_int or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
             return general(self, other)
@@ -93,7 +96,8 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
     """A NumPy array or number, as a function sees it under a transform."""
 
     __slots__ = (
-        "_born", "_link", "_value", "_version", "c_order", "is_scalar", "square", "was_int", "weak",
+        "_born", "_link", "_value", "_version", "c_order", "is_scalar", "square", "subset",
+        "was_int", "weak",
     )  # fmt: skip
     __class__ = property(apparent_class)  # type: ignore[assignment]
 
@@ -112,6 +116,8 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         self.c_order = len(shape) <= 1
         #: For a norm or absolute value: that value, and a function that computes its square.
         self.square: tuple[Value, Callable[[], Array]] | None = None
+        #: For ``x[mask]``, until its length is needed: what stands for its value. See `_subsets`.
+        self.subset: Any = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """NumPy calls this for ``np.sin(x)``. The work is done in `_ufuncs.call_ufunc`."""
@@ -142,13 +148,13 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
     def dtype(self) -> Any:
         if self.weak:
             check_has(self, "dtype")
-        return self._value.dtype
+        return (self.subset or self._value).dtype
 
     @property
     def ndim(self) -> int:
         if self.weak:
             check_has(self, "ndim")
-        return len(self._value.shape)
+        return len(self._value.shape) if self.subset is None else self.subset.ndim
 
     @property
     def root(self) -> Traced:

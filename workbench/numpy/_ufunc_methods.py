@@ -12,7 +12,8 @@ from workbench.numpy import _reductions
 from workbench.numpy._arguments import as_axes, as_axis, as_ints, numpy_errors
 from workbench.numpy._convert import (
     checked_dtype,
-    require_concrete,
+    concrete_or_none,
+    is_weak,
     strong,
     traced,
     unbox,
@@ -21,6 +22,9 @@ from workbench.numpy._convert import (
 from workbench.numpy._cumulative import associative_scan
 from workbench.numpy._dispatch import check_in_place, numpy_name, writable
 from workbench.numpy._indexing import locate, positions
+from workbench.numpy._lengths import as_length
+from workbench.numpy._mask_indexing import masked_index
+from workbench.numpy._subsets import subset_of
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufuncs import METHODS
 from workbench.ops import index
@@ -125,20 +129,55 @@ def at(ufunc: Any, a: Array, indices: Any, b: Array = None, /) -> None:
         )
     if ufunc in (np.add, np.subtract):
         check_in_place(np.result_type(a, traced(b) if isinstance(b, list | tuple) else b), a.dtype)
-        terms = unbox_as(b, a.dtype)
-        terms = terms if ufunc is np.add else unbox(np.negative(traced(terms)))
-        a.write(locate(a.shape, indices).add(a.value, terms))
+        terms = b.astype(a.dtype) if subset_of(b) else Traced(unbox_as(b, a.dtype))
+        terms = terms if ufunc is np.add else np.negative(terms)
+        masked = masked_index(a, indices)
+        if masked and (whole := masked.whole_of(terms, a.dtype)) is not None:
+            a.write(masked.write(index.scatter_add, a.value, whole))
+        else:
+            a.write(locate(a.shape, indices).add(a.value, unbox_as(terms, a.dtype)))
         return
 
-    # An element that is indexed several times is updated once in each of as many rounds.
-    targets = require_concrete(traced(positions(a))[indices], f"{numpy_name(ufunc)}.at")
+    targets = traced(traced(positions(a))[indices])
+    others = [unbox_as(x, np.result_type(a, x)) if is_weak(x) else x for x in others]
     others = [np.broadcast_to(traced(x), targets.shape).flatten() for x in others]
-    flat, waiting = a.flatten(), np.arange(targets.size)
+    flat, known = a.flatten(), concrete_or_none(targets)
+    if known is not None:
+        _update_in_rounds(ufunc, flat, known.ravel(), others)
+    elif targets.size:
+        _update_sorted(ufunc, flat, targets.flatten(), others)
+    a[...] = flat.reshape(a.shape)
+
+
+def _update_in_rounds(ufunc: Any, flat: Array, targets: np.ndarray, others: list[Array]) -> None:
+    """An element that is indexed several times is updated once in each of as many rounds."""
+    waiting = np.arange(targets.size)
     while waiting.size:
-        places, first = np.unique(targets.flat[waiting], return_index=True)
+        places, first = np.unique(targets[waiting], return_index=True)
         flat[places] = ufunc(flat[places], *(x[waiting[first]] for x in others))
         waiting = np.delete(waiting, first)
-    a[...] = flat.reshape(a.shape)
+
+
+def _update_sorted(ufunc: Any, flat: Array, targets: Array, others: list[Array]) -> None:
+    """For abstract `targets`. Sorted, an element's updates form a run, whose last write counts."""
+    order = np.argsort(targets, stable=True)
+    targets, others = targets[order], [x[order] for x in others]
+    if ufunc in _ASSOCIATIVE and ufunc(flat[:0], others[0][:0]).dtype == flat.dtype:
+        totals, reach = others[0].astype(flat.dtype), 1
+        while reach < len(totals):  # Each round doubles the part of its run that a total covers.
+            combined = ufunc(totals[:-reach], totals[reach:])
+            totals[reach:] = np.where(targets[reach:] == targets[:-reach], combined, totals[reach:])
+            reach *= 2
+        flat[targets] = ufunc(flat[targets], totals)
+        return
+    ranks = np.arange(len(targets)) - np.searchsorted(targets, targets)
+    what = f"the longest run of equal indices in {numpy_name(ufunc)}.at"
+    values = ufunc(flat[targets], *others).astype(flat.dtype)
+    rounds = as_length(unbox(ranks.max() + 1), what, "Give indices that are not traced.")
+    for rank in range(1, rounds):
+        is_due = ranks == rank
+        values[is_due] = ufunc(np.roll(values, 1)[is_due], *(x[is_due] for x in others))
+    flat[targets] = values
 
 
 METHODS.update(reduce=reduce, accumulate=accumulate, reduceat=reduceat, outer=outer, at=at)

@@ -30,6 +30,7 @@ from workbench.numpy._integers import check_exact, check_exact_in_floats
 from workbench.numpy._methods import NO_RULE
 from workbench.numpy._operators import handler
 from workbench.numpy._squares import NORMS, POWERS, smooth_power, with_squares_of
+from workbench.numpy._subset_rules import ufunc_on_subsets
 from workbench.numpy._traced import Array, Traced, box
 from workbench.numpy._ufunc_rules import COMPARISONS, UFUNCS
 from workbench.ops import elementwise as ew
@@ -100,6 +101,9 @@ def _operands(
 
 def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> Array:
     """Apply a ufunc that has one result, without options."""
+    for x in args:
+        if type(x) is Traced and x.subset and (result := ufunc_on_subsets(ufunc, args)) is not None:
+            return result
     if ufunc in POWERS and type(args[0]) is Traced and args[0].square:
         power = smooth_power(ufunc, *args)
         if power is not None:
