@@ -18,7 +18,7 @@ from workbench.core.graph import Graph, content
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
 from workbench.ops import elementwise as ew
-from workbench.ops import index, shape
+from workbench.ops import index, maths, shape
 from workbench.transforms.cond import Cond
 
 #: How deep conds may nest. Paths that part further down are left out.
@@ -51,6 +51,7 @@ class _Member:
 
 def merged(graphs: Sequence[Graph]) -> Merged:
     """One graph for the first of these paths, and for as many of the others as fit."""
+    graphs = list(map(_with_early_slopes, graphs))
     results = [Var(x.shape, x.dtype) for x in graphs[0].outputs[:-1]]
     members, most = [], len(results) + _MOST_SPARE_RESULTS
     for position, graph in enumerate(graphs):
@@ -66,6 +67,22 @@ def merged(graphs: Sequence[Graph]) -> Merged:
     every = list(range(len(results)))
     ends = {x.position: None if x.places == every else x.places for x in merger.ended}
     return Merged(graph, ends, merger.guards)
+
+
+def _with_early_slopes(graph: Graph) -> Graph:
+    """Compute the slope of each tanh beside it, if at all.
+
+    The two share an exponential in a plan, but not if a cond comes between them.
+    """
+    nodes, slopes = [], dict[Var, Var]()
+    for node in graph.nodes:
+        if node.op is maths.sech_squared and node.operands[0] in slopes:
+            node = replace(node, op=ew.stop_gradient, operands=(slopes[node.operands[0]],))
+        nodes.append(node)
+        if node.op is maths.tanh:
+            nodes.append(Node.of(maths.sech_squared, node.operands, node.sources))
+            slopes[node.operands[0]] = nodes[-1].results[0]
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def _placed(outputs: Sequence[Var], results: Sequence[Var]) -> tuple[list[int], list[Var]]:

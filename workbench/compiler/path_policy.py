@@ -24,8 +24,8 @@ _BYTES_PER_NODE = 2000
 #: A trace has paid once its path has had so many calls.
 _CALLS_THAT_PAY = 64
 _MOST_STEPS_COUNTED = 4096
-#: After so many eager calls in a row, just one call in so many tries the plans.
-_MISSES_TO_SKIP = 16
+#: For every so many eager calls in a row, one more call skips the plans, up to so many.
+_MISSES_PER_SKIP, _MOST_SKIPPED = 16, 255
 
 #: Paths are merged after so many switches between plans. So many calls without one cancel one.
 _SWITCHES_TO_MERGE, _CALLS_PER_SWITCH = 3, 32
@@ -70,7 +70,7 @@ class TracePolicy:
 
     def __init__(self) -> None:
         #: The traces, the paths that have had a second call, and the latest eager calls in a row.
-        self.traces = self.reused = self.misses = 0
+        self.traces = self.reused = self.misses = self._next_try = 0
         self._needed, self._counts = 2, Counter[int]()
 
     def note_trace(self) -> None:
@@ -78,13 +78,15 @@ class TracePolicy:
 
     def skips_plans(self) -> bool:
         """Whether to make this call eagerly without trying the plans, which would likely fail."""
-        skips = self.misses >= _MISSES_TO_SKIP and self.misses % _MISSES_TO_SKIP > 0
-        self.misses += skips
-        return skips
+        if self.misses >= self._next_try:
+            return False
+        self.misses += 1
+        return True
 
     def note_miss(self, known: Sequence[Any], step: Step | None) -> bool:
         """Whether to trace a call that left the `known` paths by `step`. With None it cannot be."""
         self.misses += 1
+        self._next_try = self.misses + min(self.misses // _MISSES_PER_SKIP, _MOST_SKIPPED)
         if step is None:
             return False
         allowed = min(_ON_TRUST + _PER_REUSE * self.reused, _MOST_PATHS)

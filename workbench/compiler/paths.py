@@ -8,6 +8,7 @@ alternating are merged into one plan, which takes the right one without leaving 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,10 +25,11 @@ from workbench.core.trees import Tree
 from workbench.core.values import Value
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import FlatTree, is_array, to_result
-from workbench.transforms.states import states_frozen
+from workbench.transforms.states import StateCell, states_frozen
 
 #: So many of the plans that ran last keep the memory for their intermediate values.
 _PLANS_WITH_MEMORY = 3
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 class NewPath(Exception):
@@ -49,9 +51,11 @@ class NewPath(Exception):
     def run_eagerly(self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         """Call `f` itself. Like a plan, it changes no layer's state, and gives new arrays."""
         self.paths.eager_calls += 1
-        with states_frozen("jit"):
+        with states_frozen("jit") if StateCell.in_use else _NO_CONTEXT:
             returned = call(f, args, kwargs)
-        if isinstance(returned, np.generic) or (type(returned) is np.ndarray and returned.ndim):
+        if isinstance(returned, np.generic):
+            return returned
+        if type(returned) is np.ndarray:
             return to_result(returned)
         result = FlatTree(returned, is_array, exact=True)
         return result.replaced(map(to_result, result.values))

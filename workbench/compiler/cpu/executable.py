@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from workbench.compiler.arena import ALIGNMENT
+from workbench.compiler.branches import GuardFailed
 from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.table import Row, Table
@@ -78,6 +79,10 @@ class Executable:
         step = self._rows[start].item
         if type(step) is not Step or step.kind == "map":
             raise _scalar_function_error(step)
+        if step.kind == "guard" and step.node:  # This is common, and needs just one of the arrays.
+            raise GuardFailed(
+                step.node.params["number"], self._array(step.views[2], slots).copy()[()]
+            )
         out, *operands = (self._array(view, slots) for view in step.views)
         out[...] = run_in_python(step, operands)
         return start + int(self.table.words[start + abi.LENGTH])
