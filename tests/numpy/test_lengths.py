@@ -68,7 +68,7 @@ def function_of(program):
 
 
 def traces(jitted):
-    return len(jitted.explain().splitlines())
+    return sum(line.startswith("Trace") for line in jitted.explain().splitlines())
 
 
 def check_compiled(f, points):
