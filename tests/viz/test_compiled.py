@@ -310,6 +310,63 @@ def test_plans_with_little_or_nothing_in_them(f, args):
     assert "Trace 1: the first call." in repr(view) and view.figure().axes
 
 
+def drag(speed):
+    if speed < 1:
+        return 0.48 * speed
+    return 24 * speed if speed < 1000 else 0.44 * speed**2
+
+
+def test_it_shows_the_path_that_the_arguments_take_and_changes_nothing():
+    compiled = wb.jit(drag)
+    for speed in (0.5, 3.0, 0.2, 4.0, 0.1, 5.0, 0.3):
+        compiled(speed)
+    before = compiled.explain()
+    for speed, heading, answers, last in [
+        (3.0, "Path 2, 3 calls, merged", ["False", "True"], "24 * speed"),
+        (0.5, "Path 1, 4 calls, merged", ["True"], "0.48 * speed"),
+        (2000.0, "A new path", ["False", "False"], "0.44 * t5"),
+    ]:
+        view = wb.viz.compiled(compiled, speed)
+        scene = drawn(view)
+        (taken,) = (path for path in scene.paths if path.is_taken)
+        assert (taken.heading, [x[2] for x in taken.conditions]) == (heading, answers)
+        assert taken.conditions[0][1] == "if speed < 1:"
+        assert f"{heading}, which these arguments take:" in repr(view)
+        assert list(boxes(scene.before))[-1].endswith(last)
+        assert f"guard t1 == {answers[0]}" in boxes(scene.after)
+        assert ("not kept" in scene.traces[-1]) == (heading == "A new path")
+        assert heading in [text.get_text() for text in view.figure().axes[0].texts]
+    assert compiled.explain() == before
+
+
+def test_a_loop_of_guards_takes_one_row_and_rare_paths_are_counted():
+    def shrink(x):
+        while x > 1:
+            x = x - 1
+        return x
+
+    compiled = wb.jit(shrink)
+    with pytest.warns(UserWarning, match="new paths"):
+        for x in (500.5, *(n + 0.5 for n in range(40))):
+            compiled(x)
+    scene = drawn(wb.viz.compiled(compiled, 500.5))
+    assert [x[1:] for x in scene.paths[0].conditions] == [("while x > 1:", "True ×500, False")]
+    assert scene.path_notes == [
+        "And 20 more paths, with 20 calls.",
+        "9 calls ran without compiling, on new paths.",
+    ]
+
+
+def test_a_path_that_only_a_careful_derivative_finds():
+    def f(x):
+        slope = wb.grad(lambda x: np.where(x > 0, np.sqrt(x), 0.0))(x)
+        return 1.0 + x if slope >= 0 else x
+
+    compiled = wb.jit(f)
+    compiled(4.0)
+    assert "else x`): True\nKernel" in repr(wb.viz.compiled(compiled, -1.0))
+
+
 def test_errors():
     with pytest.raises(
         TypeError, match=r"(?s)needs a function, but got a ndarray.*wb\.viz\.compiled\(f, x\)"
@@ -318,7 +375,7 @@ def test_errors():
     with pytest.raises(wb.WorkbenchError, match="inside a transform"):
         wb.grad(lambda x: wb.viz.compiled(np.sin, x))(1.0)
     with pytest.raises(wb.WorkbenchError, match="only its shape is known"):
-        wb.viz.compiled(lambda x: x if x > 0 else -x, 1.0)
+        wb.viz.compiled(lambda x: wb.scan(lambda c, y: (c if y > 0 else -c, None), 1.0, x), X)
     with pytest.raises(IndexError, match=r"x\[i\]"):
         wb.viz.compiled(lambda x, i: x[i], X, np.array([100]))
 

@@ -109,3 +109,29 @@ def test_choosing_kernels_and_reading_their_code(lab, expect):
     markup = page.locator(":is(.wb-compiled, .jp-RenderedHTML) :is(script, img)")
     expect(markup).to_have_count(0)
     assert page.evaluate("window.hacked") is None
+
+
+BRANCHING = f"""import workbench as wb
+
+def settle(x):
+    while x > 1:
+        x = x - 1
+    return x if x > 0.5 or len({MARKUP!r}) < 0 else -x
+
+f = wb.jit(settle)
+for x in range(14):
+    f(x + 0.75)
+wb.viz.compiled(f, 2.25)"""
+
+
+def test_the_paths_with_the_one_that_is_taken_in_sight(lab, expect):
+    lab.open_cells(BRANCHING)
+    lab.start("notebook:run-all-cells")
+    view = lab.page.locator(".wb-compiled")
+    expect(view.locator(".wb-compiled-path")).to_have_count(12)
+    taken = view.locator(".wb-taken")
+    expect(taken.locator(".wb-compiled-answers")).to_have_text(["True ×2, False", "False"])
+    expect(taken).to_contain_text("<script>")
+    inner, outer = (x.bounding_box() for x in (taken, view.locator(".wb-compiled-path-list")))
+    assert outer["y"] <= inner["y"] < outer["y"] + outer["height"]
+    assert view.evaluate(FAULTS) == []

@@ -29,9 +29,9 @@ class PathWords(NamedTuple):
     #: What is left out, if anything.
     more: str
 
-    def lines(self) -> list[str]:
+    def lines(self, remark: str = "") -> list[str]:
         rows = [f"{x.first.place}: {x.answers}" for x in self.conditions]
-        return [f"{self.heading}:", *(f"  {row}" for row in [*rows, self.more] if row)]
+        return [f"{self.heading}{remark}:", *(f"  {row}" for row in [*rows, self.more] if row)]
 
 
 def _counted(count: int, noun: str) -> str:

@@ -46,7 +46,9 @@ class NewPath(Exception):
         """Why it is traced, for `explain`."""
         found, known = self.at._replace(value=self.given[-1]).text, self.at.text
         answer = "other numbers" if found == known else f"{found}, not {known}"
-        return f"a new path, on which {self.at.place} gets {answer}"
+        earlier = len(self.given) - 1
+        after = f", after {earlier:,} answers" * (earlier > 1)
+        return f"a new path, on which {self.at.place} gets {answer}{after}"
 
     def run_eagerly(self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         """Call `f` itself. Like a plan, it changes no layer's state, and gives new arrays."""

@@ -5,7 +5,7 @@ It works on a copy of the function's traces and on tables of its own, so it chan
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.compiler.branches import GuardFailed
 from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.blocks import Blocks
@@ -31,10 +32,10 @@ from workbench.compiler.loops import loop_order
 from workbench.compiler.passes import producers, simplify
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.recompute import recompute_cheap_steps
+from workbench.compiler.report_plan import find_plan, listed_paths
 from workbench.compiler.report_words import Names, Writer, sizes_text
 from workbench.compiler.signature import Arguments
 from workbench.core.call import Call
-from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.values import Values
@@ -84,16 +85,11 @@ class Kernel:
 class Report:
     def __init__(self, jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         arguments = Arguments(jitted._f, args, kwargs, jitted._static, jitted._device)
-        twin = copy.copy(jitted)
-        traces = twin._plans = jitted._plans.quiet_copy()
-        kept = None if arguments.is_traced else traces.find(arguments.key)
-        if arguments.is_traced or (entry := kept or twin._compile(arguments)) is None:
-            raise UnsupportedError(
-                "compiled was given a function or an argument that holds a traced value.",
-                "Call it outside all transforms, on arrays.",
-            )
+        found = find_plan(jitted, arguments)
         #: Why each trace was made, and whether the last was made for this report alone.
-        self.reasons, self.is_new = traces.reasons, kept is None
+        self.reasons, self.is_new, entry = found.reasons, found.is_new, found.entry
+        #: If the function branches: its paths, which of them these arguments take, and notes.
+        self.paths, self.taken, self.path_notes = listed_paths(found)
         plan, self.names = entry.plan, Names(arguments.names())
         self.sections = list(_sections("", plan.graph, self.names.arguments, self.names, set()))
         self._writer = Writer(plan.program, self.names)
@@ -112,7 +108,9 @@ class Report:
             self.kernels = list(self._of_table(table))
             if len(self.kernels) <= MOST_TIMED:
                 results = [np.empty(view.shape, view.dtype) for view in plan.program.results]
-                _time(table, self.kernels, (*arguments.values, *results))
+                # A condition may be so close that the plan rounds it otherwise than the trace did.
+                with contextlib.suppress(GuardFailed):
+                    _time(table, self.kernels, (*arguments.values, *results))
 
     def _of_table(self, table: Table, within: _Within = ()) -> Iterator[Kernel]:
         #: The open loops and branches, each with the row at which it ends, if that is known.
@@ -213,6 +211,8 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
         return shape, "The innermost loop runs on vectors." if item.shape else "Scalar code."
     if item.kind == "python":
         return _CALLED["python"]
+    if item.kind == "guard":
+        return sizes_text(item.views[2].shape), "It checks that Python would get the same answer."
     if item.kind == "blas":
         return sizes_text(item.shape), "BLAS does this product."
     if item.kind == "product":

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.compiler.branches import guard
 from workbench.compiler.cpu import nests
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
@@ -249,6 +250,9 @@ class Writer:
     def call(self, step: Step) -> list[str]:
         out, *operands = (self.name(view.buffer) for view in step.views)
         assert step.node is not None
+        if step.node.op is guard:
+            x, answer = operands[1:]
+            return [f"if {x} != {answer}:", "    leave for another path"]
         if step.kind in ("scatter", "scatter_add"):
             operands.insert(0, out)
         operands = operands[::-1] if step.kind == "take" else operands

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from workbench.compiler.path_words import Condition
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
 from workbench.core.source import Source
@@ -44,9 +45,22 @@ class KernelRow:
 
 
 @dataclass
+class PathRow:
+    """One path of a function that branches."""
+
+    heading: str
+    is_taken: bool
+    #: For each line that asked for numbers: its number, its code, and the answers.
+    conditions: list[tuple[str, str, str]]
+    more: str
+
+
+@dataclass
 class CompiledScene:
     title: str
     summary: str
+    paths: list[PathRow]
+    path_notes: list[str]
     before: list[GraphPicture]
     after: list[GraphPicture]
     #: What the passes did, in a few words.
@@ -118,6 +132,24 @@ def _traces(report: Report) -> list[str]:
     return ["The earlier traces are in .explain()."] * (len(report.reasons) > len(shown)) + shown
 
 
+def _path_rows(report: Report) -> list[PathRow]:
+    def cells(condition: Condition) -> tuple[str, str, str]:
+        source, need = condition.first.source, condition.first.need
+        code = shortened((source and source.text) or need, _LONGEST_LIST)
+        return f"line {source.line}" if source else "", code, condition.answers
+
+    return [
+        PathRow(path.heading, path is report.taken, list(map(cells, path.conditions)), path.more)
+        for path in report.paths
+    ]
+
+
+def _paths_text(report: Report) -> Iterator[str]:
+    for path in report.paths:
+        yield from path.lines(", which these arguments take" * (path is report.taken))
+    yield from report.path_notes
+
+
 def listed_kernels(report: Report) -> dict[int, Kernel]:
     """The kernels to show, by number: all, or else the slowest, or else the first."""
     numbered = sorted(enumerate(report.kernels, 1), key=lambda each: -(each[1].seconds or 0))
@@ -131,6 +163,8 @@ def _timing(report: Report, total: float) -> str:
         return f"A plan of over {MOST_TIMED:,} kernels is not timed."
     if not report.kernels:
         return "The plan has no kernels."
+    if report.kernels[0].seconds is None:
+        return "Not timed, since a condition is too close to call."
     return f"{duration(total)} in all, timed on one thread"
 
 
@@ -167,6 +201,8 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
     return CompiledScene(
         shortened(title, 80),
         _summary(report, report.kernels),
+        _path_rows(report),
+        report.path_notes,
         graphs.pictures(True, listing),
         graphs.pictures(False, listing),
         _passes(report),
@@ -184,6 +220,7 @@ def text(title: str, report: Report) -> str:
     lines = [f"{title}: {_summary(report, kernels)}"]
     if done := _passes(report):
         lines.append(f"Passes: {done}")
+    lines += _paths_text(report)
     for number, (kernel, headings) in enumerate(_with_headings(kernels[:_KERNELS_IN_TEXT]), 1):
         depth = len(kernel.within)
         lines += ["  " * i + f"{x}:" for i, x in enumerate(headings, depth - len(headings))]

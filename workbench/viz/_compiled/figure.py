@@ -62,6 +62,31 @@ def _draw_graphs(
     return top
 
 
+def _draw_paths(canvas: Canvas, y: float, width: float, scene: CompiledScene) -> float:
+    canvas.text(_MARGIN, y := y + 16, "Paths", weight="bold")
+    canvas.text(_MARGIN + 46, y, "These arguments take the marked one, whose plan is below.", MUTED)
+    cells = [cell for path in scene.paths for cell in path.conditions]
+    line = _MARGIN + 16 + 7.2 * max(len(path.heading) for path in scene.paths)
+    code = line + 12 + 6.6 * max(len(where) for where, _, _ in cells)
+    room = int((width - _MARGIN - code) / CHAR_WIDTH)
+    columns = min(max(len(text) for _, text, _ in cells), room // 2)
+    y += 4
+    for path in scene.paths:
+        rows = path.conditions + [("", path.more, "")] * bool(path.more)
+        if path.is_taken:
+            size = width - 2 * _MARGIN + 8, _LINE * len(rows)
+            canvas.box(_MARGIN - 4, y + _LINE / 2, *size, 3, color=tint(SERIES[0], 0.12))
+        canvas.text(_MARGIN, y + _LINE, path.heading, weight="bold" if path.is_taken else "normal")
+        for where, text, answers in rows:
+            canvas.text(line, y := y + _LINE, where, MUTED)
+            canvas.code(code, y, shortened(text, columns))
+            answers = shortened(answers, room - columns - 2)
+            canvas.code(code + CHAR_WIDTH * (columns + 2), y, answers, SERIES[0])
+    for note in scene.path_notes:
+        canvas.text(_MARGIN, y := y + _LINE, note, MUTED)
+    return y + 16
+
+
 def _draw_kernels(
     canvas: Canvas, y: float, width: float, kernels: list[KernelRow], chosen: KernelRow
 ) -> float:
@@ -121,12 +146,14 @@ def draw(scene: CompiledScene, chosen: int) -> Figure:
 
     canvas.text(left, 18, shortened(scene.title, 56), size=13, weight="bold")
     canvas.text(width - _MARGIN, 18, scene.summary, MUTED, ha="right")
-    rule(36)
-    canvas.text(left, 52, "As traced", weight="bold")
-    canvas.text(left + 76, 52, scene.passes, MUTED)
+    rule(y := 36.0)
+    if scene.paths:
+        rule(y := _draw_paths(canvas, y, width, scene))
+    canvas.text(left, top := y + 16, "As traced", weight="bold")
+    canvas.text(left + 76, top, scene.passes, MUTED)
     room = width - 2 * _MARGIN if is_stacked else column
-    y = _draw_graphs(canvas, left, 64, room, scene.before)
-    x, top = (left, y + 16) if is_stacked else (right, 52)
+    y = _draw_graphs(canvas, left, top + 12, room, scene.before)
+    x, top = (left, y + 16) if is_stacked else (right, top)
     canvas.text(x, top, "After the passes", weight="bold")
     y = max(y, _draw_graphs(canvas, x, top + 12, room, scene.after)) + 6
     rule(y)

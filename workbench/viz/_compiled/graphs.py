@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from workbench.compiler.branches import guard
 from workbench.compiler.emitter import COPY
 from workbench.compiler.report import Kernel, Report, Section
 from workbench.core.node import Node, Var
@@ -69,6 +70,12 @@ def _formula(node: Node, name: Callable[[Var], str]) -> str:
     if len(operands) > _MOST_OPERANDS:
         operands[_MOST_OPERANDS - 1 :] = ["…"]
     return f"{op}({', '.join(operands)})"
+
+
+def _statement(results: str, node: Node, name: Callable[[Var], str]) -> str:
+    if node.op is guard:  # Its result only keeps it in the graph.
+        return "guard {} == {}".format(*map(name, node.operands[1:]))
+    return f"{results} = {_formula(node, name)}"
 
 
 def _shrunk(point: Point) -> Point:
@@ -159,7 +166,7 @@ class GraphBuilder:
         }
         for node in nodes:
             results = shortened(", ".join(map(name, node.results)), _LONGEST_NAME)
-            text = shortened(f"{results} = {_formula(node, name)}", _LONGEST_TEXT)
+            text = shortened(_statement(results, node, name), _LONGEST_TEXT)
             type_text = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
             box = boxes[node] = OperatorBox(
                 text, type_text, "operator", line=listing.index(node.source)
@@ -171,7 +178,7 @@ class GraphBuilder:
                 numbers = self._kernels_of.get(names.number(node.results[0]), ())
                 box.kernels = list(dict.fromkeys(numbers))
                 box.tag = self._storage_tag(node, results, box.kernels)
-            if not outputs.isdisjoint(node.results) and not box.tag:
+            if not outputs.isdisjoint(node.results) and not box.tag and node.op is not guard:
                 box.tag = "result"
         return _as_graph_or_list(section.title, boxes, len(graph.nodes))
 

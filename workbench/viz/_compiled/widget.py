@@ -67,7 +67,8 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
 
     The kernels are those of the fused tier. On the CPU a copy of the plan is compiled and run
     for about 0.2 s, and at least once, to time them. The jitted function is left as it was: a
-    trace that the view has to make is not kept.
+    trace that the view has to make is not kept. If the function branches, the view lists its
+    paths, and shows the plan of the one that these arguments take.
 
     Parameters
     ----------

@@ -41,6 +41,18 @@ function sourceCells(line, users) {
   return [span("wb-source-text", line.text), ...badges, ...more];
 }
 
+/** The paths of a function that branches, each with the lines that asked for numbers and their answers. */
+function pathsPanel({ paths, path_notes: notes }) {
+  const cells = ([where, code, answers]) => [span("wb-muted", where), span("wb-compiled-condition", code), span("wb-compiled-answers", answers)];
+  const row = (path) => {
+    const conditions = path.more ? [...path.conditions, ["", path.more, ""]] : path.conditions;
+    const name = html("span", { class: "wb-compiled-name", style: `grid-row: span ${conditions.length}` }, path.heading);
+    return part(path.is_taken ? "path wb-taken" : "path", name, ...conditions.flatMap(cells));
+  };
+  const remark = span("wb-muted", "These arguments take the marked one, whose plan is below.");
+  return part("paths", heading("Paths", remark), part("path-list", ...paths.map(row)), ...notes.map((note) => part("facts", note)));
+}
+
 function render({ model, el }) {
   const data = model.get("_data");
   const { kernels, lines } = data;
@@ -71,10 +83,12 @@ function render({ model, el }) {
   const detail = part("detail", part("heading", title, tabs), code, facts);
   detail.hidden = !kernels.length;
 
+  const paths = data.paths.length ? [pathsPanel(data)] : [];
   const isWide = [...data.before, ...data.after].some(({ width }) => width > WIDEST_HALF);
   const root = viewRoot(
     "wb-compiled",
     div("wb-header", span("wb-title", data.title), span("wb-muted", data.summary)),
+    ...paths,
     part(
       isWide ? "halves wb-stacked" : "halves",
       part("before", heading("As traced", span("wb-muted", data.passes)), before.pane),
@@ -163,7 +177,10 @@ function render({ model, el }) {
   if (kernels.length) show();
   model.on("msg:custom", onanswer);
   // Nothing can be scrolled to until the page has given the view a size.
-  const sizing = new ResizeObserver(revealChosen);
+  const sizing = new ResizeObserver(() => {
+    revealChosen();
+    for (const panel of paths) reveal(panel.children[1], panel.querySelector(".wb-taken"));
+  });
   sizing.observe(list);
   return () => {
     sizing.disconnect();
