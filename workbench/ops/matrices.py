@@ -27,7 +27,7 @@ def matrix_op(
     vjp: Callable[..., Any],
     *,
     square: bool = False,
-    keeps: Collection[int] = (OUT,),
+    keeps: Collection[int] | Callable[[Sequence[int]], Collection[int]] = (OUT,),
     batch: Callable[..., Value] | None = None,
     failure: tuple[str, str] = ("did not converge", "Check the matrix for NaN and inf."),
 ) -> Op:
@@ -35,7 +35,8 @@ def matrix_op(
 
     The rules are ``jvp(*tangents, out, *operands)`` and ``vjp(g, wanted, out, *operands)``, and
     never see an empty operand. `square` requires the first operand to be so. `keeps` names what
-    `vjp` reads. `failure` says what it means when LAPACK fails, and what to do about it.
+    `vjp` reads, or gives that for the wanted operands. `failure` says what it means when LAPACK
+    fails, and what to do about it.
     """
 
     def spec(*operands: Value, **params: Any) -> Spec:
@@ -68,7 +69,7 @@ def matrix_op(
     def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return op(*align_batches(batched, operands), **params)
 
-    derivative = Derivative(jvp_rule, vjp_rule, lambda wanted: keeps)
+    derivative = Derivative(jvp_rule, vjp_rule, keeps if callable(keeps) else lambda wanted: keeps)
     op = Op(name, run, spec, derivative, batch or stacked)
     return op
 

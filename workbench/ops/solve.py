@@ -60,7 +60,7 @@ solve: Op = matrix_op(
     _solve_jvp,
     _solve_vjp,
     square=True,
-    keeps=(0, OUT),
+    keeps=lambda wanted: (0, OUT) if 0 in wanted else (0,),  # It is linear in b.
     batch=_solve_batch,
     failure=_SINGULAR,
 )
