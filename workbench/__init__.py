@@ -59,6 +59,7 @@ from workbench.training.steps import (
 from workbench.training.train import train
 from workbench.training.train_state import TrainState, adjust, adjust_
 from workbench.training.validation import Validation
+from workbench.transforms.callback import callback
 from workbench.transforms.checkpoint import checkpointed
 from workbench.transforms.cond import cond
 from workbench.transforms.custom import custom_jvp, custom_vjp
@@ -94,6 +95,7 @@ __all__ = [
     "apply_gradients",
     "apply_gradients_",
     "batches",
+    "callback",
     "check_grads",
     "checkpointed",
     "compare_backends",

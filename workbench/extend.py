@@ -115,7 +115,8 @@ def stage(f: Function, *args: Tree) -> Staged:
         raise UnsupportedError("stage got a traced value.", "Call it outside all transforms.")
     for var, name in zip(graph.inputs, arguments.names(), strict=True):
         var.name = name
-    graph = graph.pruned(graph.outputs[: len(result.places)])  # The others are written arguments.
+    outputs = graph.outputs[: len(result.places)]  # The others are written arguments.
+    graph = Graph(graph.inputs, graph.nodes, outputs).pruned()
     return Staged(graph, [to_result(to_operand(x)) for x in arguments.values], result.replaced)
 
 

@@ -32,9 +32,10 @@ class Batch(Interpreter):
     mode = "batch"
     is_abstract = True
 
-    def __init__(self, name: str, function: object, size: int) -> None:
+    def __init__(self, name: str, function: object, size: int, repeats: bool = False) -> None:
+        """It `repeats` if it maps the user's function, and not just a derivative's tangents."""
         super().__init__(name, function)
-        self.size = size
+        self.size, self.repeats = size, repeats
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         op.infer(*operands, **params)  # Shapes must fit for one example, not just for the batch.

@@ -182,6 +182,18 @@ def runs_user_code(call: Call) -> bool:
     return any(each.has_effect or each.is_custom for each in (call, *inner))
 
 
+def with_callbacks_done(call: Call, operands: Values) -> tuple[Call, Values]:
+    """Run a call's callbacks now, and give a pure call that reads their results, with its operands.
+
+    A derivative may compute a call again, and a callback might give another result then. That of a
+    custom function comes from its rule, which calls what it needs.
+    """
+    if call.is_custom or call.is_pure or (split := call.split()) is None:
+        return call, operands
+    recorded = split.recorder(*[stop_gradient(x) for x in operands])
+    return split.replayer, split.with_record(operands, recorded)
+
+
 def optimistically(
     derive: Callable[[], Values], can_repeat: bool, needs_masks: bool = False
 ) -> Values:

@@ -45,10 +45,10 @@ def vjp(name: str, function: Flat, primals: Values, active: Flags, cotangents: V
 
 
 def vmap(
-    name: str, function: Flat, size: int, batched: Flags, operands: Values
+    name: str, function: Flat, size: int, batched: Flags, operands: Values, repeats: bool = False
 ) -> tuple[Values, list[bool]]:
     """Batching: the results, and which of them have a leading batch axis."""
-    level = Batch(name, name, size)
+    level = Batch(name, name, size, repeats)
     results = level.run(lambda: function(level.wrap(operands, batched)))
     return [level.unwrap(x) for x in results], [level.owns(x) for x in results]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.ad.differentiation import Differentiation
+from workbench.ad.differentiation import Differentiation, with_callbacks_done
 from workbench.core.call import Call
 from workbench.core.interpreter import Tracer, bind
 from workbench.core.op import Op
@@ -56,6 +56,7 @@ class Forward(Differentiation):
         return ForwardTracer(self, out, broadcast(tangent, out.shape))
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
+        call, operands = with_callbacks_done(call, operands)
         primals, tangents = self._split(operands)
         results, result_tangents = self.on_primals(lambda: self.push_call(call, primals, tangents))
         call.check_results([*results, *result_tangents], self)

@@ -9,7 +9,9 @@ back with None between, and `present` flags what is not None. A *like* gives a s
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -153,14 +155,15 @@ def batch_graph(graph: Graph, size: int, batched: Flags, name: str = "vmap") -> 
     _check_flags(batched, graph.inputs, "inputs")
     specs = flat.batch_specs(size, graph.inputs, batched)
     likes = [Var(*spec, name=x.name) for spec, x in zip(specs, graph.inputs, strict=True)]
-    return _staged(name, lambda xs: flat.vmap(name, graph.replay, size, batched, xs), likes)
+    return _staged(name, lambda xs: flat.vmap(name, graph.replay, size, batched, xs, True), likes)
 
 
 @cached
 def partial_eval(graph: Graph, unknown: Flags) -> tuple[Graph, Graph, tuple[bool, ...]]:
     """Split a graph into the part that needs only its known inputs, and the rest.
 
-    Applied to `jvp_graph` with the tangents unknown, the rest is the linear part.
+    Applied to `jvp_graph` with the tangents unknown, the rest is the linear part. Callbacks are
+    always in the rest.
 
     Parameters
     ----------
@@ -190,11 +193,11 @@ def partial_eval(graph: Graph, unknown: Flags) -> tuple[Graph, Graph, tuple[bool
     second: list[Node] = []
     for node in graph.nodes:
         flags = [x in unknowns for x in node.operands]
-        if not any(flags):
+        if not any(flags) and node.is_pure:
             first.append(node)
             continue
         results = node.results
-        if node.is_call and (part := node.op.known_part(flags)):
+        if node.is_call and node.is_pure and (part := node.op.known_part(flags)):
             # The second graph runs the whole call, and ignores the results that the first gives.
             call, takes, gives = part
             operands, made = tuple(chosen(node.operands, takes)), tuple(chosen(results, gives))
@@ -256,15 +259,30 @@ def transpose_graph(graph: Graph, linear: Flags, name: str = "transpose") -> Gra
     return flat.stage(name, function, [*chosen(graph.inputs, others), *graph.outputs])
 
 
-def check_linear(graph: Graph, linear: Flags, what: str, fix: str) -> Flags:
-    """Raise if a nonlinear operator gets the flagged inputs. Give the outputs that they reach."""
+def check_linear(
+    graph: Graph, linear: Flags, what: str, fix: str, trusted: list[Node] | None = None
+) -> Flags:
+    """Raise if a nonlinear operator gets the flagged inputs. Give the outputs that they reach.
+
+    A custom function, such as an iterative solver, may be linear though its code is not. If there
+    is a list `trusted`, such a call is taken to be, and is added to the list.
+    """
 
     def through(inner: Graph, flags: Flags) -> Flags:
-        return check_linear(inner, flags, what, fix)
+        return check_linear(inner, flags, what, fix, trusted)
+
+    def through_custom(node: Node, flags: Flags, trusted: list[Node]) -> Flags:
+        with contextlib.suppress(ModeError):
+            if (reached := node.op.dependents(flags, through)) is not None:
+                return reached
+        trusted.append(node)
+        return [x.dtype.kind == "f" for x in node.results]
 
     def apply(node: Node, flags: list[bool]) -> Flags:
         if not any(flags):
             return [False] * len(node.results)
+        if node.is_call and node.op.is_custom and trusted is not None:
+            return through_custom(node, flags, trusted)
         if node.is_call:
             reached = node.op.dependents(flags, through)
         else:  # An operator is linear in some operands if its derivative reads none of them.
@@ -299,6 +317,28 @@ def with_zero_outputs(graph: Graph, likes: Values, have: Flags, want: Flags) -> 
     every = zip(spread(last, have), likes, strict=True)
     filled = [x or Var.of(zeros(like.shape, like.dtype)) for x, like in chosen(every, want)]
     return Graph(graph.inputs, graph.nodes, first + filled)
+
+
+def split_graph(graph: Graph) -> tuple[Graph, Graph] | None:
+    """`Call.split` for a graph: one that also gives the record, and one that also takes it."""
+    first: list[Node] = []
+    second: list[Node] = []
+    record: list[Var] = []
+    for node in graph.nodes:
+        if not node.is_pure:
+            if (split := node.op.split()) is None:
+                return None
+            recorded = tuple(Var(x.shape, x.dtype) for x in split.recorder.infer())
+            first.append(replace(node, op=split.recorder, results=recorded))
+            record += recorded[split.start :]
+            operands = tuple(split.with_record(node.operands, recorded))
+            node = replace(node, op=split.replayer.staged(operands)[0], operands=operands)
+        first.append(node)
+        second.append(node)
+    return (
+        Graph(graph.inputs, first, [*graph.outputs, *record]),
+        Graph([*graph.inputs, *record], second, graph.outputs),
+    )
 
 
 def with_batched_outputs(graph: Graph, size: int, have: Flags, want: Flags) -> Graph:

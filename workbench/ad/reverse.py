@@ -29,6 +29,7 @@ from workbench.ad.differentiation import (
     order,
     runs_user_code,
     unchecked_if_transposed,
+    with_callbacks_done,
 )
 from workbench.ad.edge_cases import infinities
 from workbench.ad.edge_cases.expansions import ReverseExpansions
@@ -135,7 +136,7 @@ class Reverse(Differentiation):
         return ReverseTracer(self, primal, tracer.place)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        return self.kinks.apply_call(call, operands, self._record_call)
+        return self.kinks.apply_call(*with_callbacks_done(call, operands), self._record_call)
 
     def _record_call(self, call: Call, operands: Values) -> list[Value]:
         copies = [shared_snapshot(x, self._snapshots) for x in operands]

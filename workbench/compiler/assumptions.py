@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.ad.differentiation import AssumptionFailed, assume
+from workbench.compiler.branches import guard
 from workbench.compiler.devices import plan_for
 from workbench.core.call import Call
 from workbench.core.errors import WorkbenchError
@@ -26,6 +27,7 @@ from workbench.core.values import FLOAT, Params, Values
 from workbench.ops import elementwise as ew
 from workbench.ops.reduce import sum_
 from workbench.transforms.cond import Cond
+from workbench.transforms.journal import start_attempt
 from workbench.transforms.scan import Scan
 
 #: A sum is finite only if all its terms are. This one need not be accurate.
@@ -55,11 +57,32 @@ class AssumingPlan:
         return getattr(self._plan, name)
 
 
+class _PlanWithCallbacks:
+    """Tells the `journal` of each run. If it has guards, another may follow in the same call."""
+
+    def __init__(self, plan: Any, has_guards: bool) -> None:
+        self._plan, self._has_guards = plan, has_guards
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        start_attempt(may_be_repeated=self._has_guards)
+        return self._plan(arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plan, name)
+
+
+def has_assumptions(graph: Graph) -> bool:
+    return any(node.op is assume for node in graph.walk())
+
+
 def checked_plan(graph: Graph, device: str) -> Any:
     """The plan of a graph. If that holds an `assume`, the plan may raise `AssumptionFailed`."""
-    if all(node.op is not assume for node in graph.walk()):
-        return plan_for(graph, device)
-    return AssumingPlan(plan_for(_with_evidence(graph), device))
+    if has_assumptions(graph):
+        return AssumingPlan(plan_for(_with_evidence(graph), device))
+    plan = plan_for(graph, device)
+    if graph.is_pure:
+        return plan
+    return _PlanWithCallbacks(plan, has_guards=any(node.op is guard for node in graph.walk()))
 
 
 def _with_evidence(graph: Graph, *start: Var) -> Graph:

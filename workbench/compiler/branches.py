@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer
-from workbench.core.node import Var
+from workbench.core.node import Node, Var
 from workbench.core.op import Op
 from workbench.core.point_stage import PointStage
 from workbench.core.source import Source, user_source
@@ -95,6 +95,9 @@ class BranchingStage(PointStage):
 
     def _as_value(self, operand: Value) -> Value:
         return super()._as_value(operand.get() if is_on_gpu(operand) else operand)
+
+    def _with_callbacks_done(self, node: Node, operands: Values) -> Values:
+        return operands  # Later calls need them. For this one, the `journal` has their results.
 
     def numbers(self, tracer: Tracer, need: str) -> Value:
         assert isinstance(tracer, StageTracer)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, Care, care
-from workbench.compiler.assumptions import checked_plan
+from workbench.compiler.assumptions import checked_plan, has_assumptions
 from workbench.compiler.branches import Answer, BranchingStage
 from workbench.compiler.devices import check_device, on_host
 from workbench.compiler.path_words import paths_text
@@ -57,6 +57,7 @@ from workbench.transforms.calling import (
     without_const,
 )
 from workbench.transforms.flat_tree import FlatTree, is_array, to_result
+from workbench.transforms.journal import Journal, journal, start_attempt
 from workbench.transforms.states import states_frozen
 
 #: The device of the plan that is being traced.
@@ -108,7 +109,8 @@ def trace(
         return [*result.values, *written]
 
     def staged() -> tuple[Graph, list[Tracer], Sequence[Answer]]:
-        level = new_stage()
+        if type(level := new_stage()) is BranchingStage:
+            start_attempt(may_be_repeated=True)
         return *level.trace(function, arguments.values), getattr(level, "answers", ())
 
     found: list[tuple[FlatTree, Writes | None]] = []
@@ -150,10 +152,24 @@ class Jitted(Copyable):
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
             return self._replay(arguments)
+        token = journal.set(Journal())
+        try:
+            return self._call_plan(arguments, args, kwargs, met)
+        finally:
+            journal.reset(token)
+
+    def _call_plan(
+        self,
+        arguments: Arguments,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        met: tuple[Paths | None, NewPath] | None,
+    ) -> Any:
+        plans = self._plans
         entry = plans.find(arguments.key) or self._compile(arguments)
         if entry is None:
             return self._replay(arguments)
-        if is_plain:
+        if not (self._static or kwargs):
             plans.add_fast_path(arguments.key, FastPath(args, arguments.values), entry)
         try:
             try:
@@ -262,6 +278,7 @@ class Jitted(Copyable):
 
     def _run_eagerly(self, new: NewPath, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         self._plans.note_eager_call(new.at)
+        start_attempt(may_be_repeated=False)
         return new.run_eagerly(self._f, args, kwargs)
 
     def _compile(self, arguments: Arguments) -> Entry | None:
@@ -313,15 +330,20 @@ class Jitted(Copyable):
             )
         if captured:  # from a transform in another thread
             return None
+        if degree is Care.NONE and not graph.is_pure and has_assumptions(graph):
+            # A plan that may fail would give callbacks its needless NaNs, and then run them again.
+            return self._traced(arguments, key, Care.FULL, new, paths)
         # Tracing may have led to more, as by an import.
         after = before.again(*arguments.roots)
         is_all = len(result.places) == len(result.leaves) and not result.labels
         rebuild = result.structure.unflatten if is_all else result.replaced
         plan, description = checked_plan(graph, self._device), arguments.describe()
         entry = Entry(plan, rebuild, description, arguments.roots, writes, key, degree)
+        entry.is_pure = graph.is_pure
         if answers:
             entry.answers, entry.graph, entry.paths = answers, graph, paths or Paths(self._device)
-        reason = new.reason() if new else _NEEDS_CARE if degree is Care.FULL else None
+        has_failed = degree is Care.FULL and graph.is_pure
+        reason = new.reason() if new else _NEEDS_CARE if has_failed else None
         plans.add(entry, before, after, change, reason, is_new_path=new is not None)
         return replace(entry, is_fresh=True) if answers else entry
 

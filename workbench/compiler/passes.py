@@ -208,6 +208,9 @@ class _Builder:
 
     def _add(self, node: Node) -> Sequence[Var]:
         """Append a node, unless an equal one is there already. Give the results."""
+        if not node.is_pure:
+            self.nodes.append(node)
+            return node.results
         operands = frozenset(node.operands) if node.op in _COMMUTATIVE else node.operands
         found = self._nodes.setdefault((id(node.op), operands, tuple(node.params.items())), node)
         if found is node:

@@ -53,6 +53,12 @@ class Entry:
     graph: Any = None
     #: Whether this is the copy for the call that traced it, which surely takes its path.
     is_fresh: bool = False
+    is_pure: bool = True
+
+    @property
+    def has_fast_path(self) -> bool:
+        """A fast path copies no writes back, and keeps no journal of a path's callbacks."""
+        return not self.writes and (self.is_pure or not self.paths)
 
 
 class PlanCache:
@@ -102,7 +108,11 @@ class PlanCache:
         with self.lock:
             every = [path.entry for path in entry.paths.known] if entry.paths else [entry]
             is_known = any(entry is known for *_, known in self.fast_paths) and entry.paths
-            if self.entries.get(key) is entry and not (is_known or any(x.writes for x in every)):
+            if (
+                self.entries.get(key) is entry
+                and not is_known
+                and all(x.has_fast_path for x in every)
+            ):
                 self.fast_paths = [(fast_path, settings.get(), entry), *self.fast_paths][
                     :_MAX_FAST_PATHS
                 ]
@@ -174,7 +184,7 @@ class PlanCache:
             return
         for first in (x for x in self.entries.values() if x.paths is entry.paths):
             first.roots = list({id(x): x for x in (*first.roots, *entry.roots)}.values())
-        if entry.writes:  # A fast path does not copy writes back.
+        if not entry.has_fast_path:
             self.fast_paths = []
 
     def note_eager_call(self, at: Answer) -> None:

@@ -111,7 +111,7 @@ class Elementwise(Guarded):
         except numba.core.errors.NumbaError as error:
             raise ArgumentTypeError(
                 f"Numba cannot compile {name} as a function from floats to a float.",
-                "Use arithmetic, `if`, loops, math and NumPy; or use wb.custom_jvp.",
+                "Use arithmetic, `if`, loops, math and NumPy; or use wb.callback with a rule.",
             ) from error
         kernel = Map(f"function({', '.join('xyz'[:arity])})", jit(scalar))
         rules = [_on(arity, partial) for partial in partials]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.flags import Flags
@@ -32,6 +32,23 @@ def captured_error(name: str) -> UnsupportedError:
         "its arguments, so it cannot account for it.",
         "Pass that value as an argument of a custom_vjp, and keep it among the residuals.",
     )
+
+
+class Split(NamedTuple):
+    """A call that is not pure, as one that records its callbacks' results and one that reads them.
+
+    `replayer` is pure, so a derivative may compute it again. It gives the results of the call.
+    """
+
+    recorder: Call
+    #: Where the record starts among the recorder's results.
+    start: int
+    replayer: Call
+    #: Where the record goes among the call's operands, to make those of the replayer.
+    place: int
+
+    def with_record(self, operands: Sequence[Any], recorded: Sequence[Any]) -> list[Any]:
+        return [*operands[: self.place], *recorded[self.start :], *operands[self.place :]]
 
 
 class Target(Protocol):
@@ -134,6 +151,11 @@ class Call:
         """Its part of `Graph.key`, which does tell constants apart."""
         return tuple(graph.key for graph in self.graphs) if self.is_self_contained else self
 
+    @property
+    def is_pure(self) -> bool:
+        """False if it calls back into Python, and so must run as often as the program says."""
+        return all(graph.is_pure for graph in self.graphs)
+
     def walk(self) -> Iterator[Node]:
         """The nodes of its graphs, at any depth."""
         for graph in self.graphs:
@@ -181,6 +203,10 @@ class Call:
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         """The results, and which of them have a leading batch axis, as the flagged operands do."""
         raise self._lacks("batch", "vmap")
+
+    def split(self) -> Split | None:
+        """For a call that is not pure: how to run its callbacks once, and reuse their results."""
+        return None
 
     def _lacks(self, method: str, transform: str) -> UnsupportedError:
         return UnsupportedError(

@@ -129,16 +129,19 @@ class Graph:
     def pruned(self, outputs: Sequence[Var] | None = None) -> Graph:
         """The graph with just the nodes that `outputs` need, by default its own outputs.
 
+        The nodes that are not pure stay too, unless `outputs` is given.
+
         Examples
         --------
         >>> graph = wb.extend.stage(lambda x: (np.sin(x), np.cos(x)), 1.0).graph
         >>> [node.op for node in graph.pruned(graph.outputs[1:]).nodes]
         [cos]
         """
+        has_effects = outputs is None and not self.is_pure
         outputs = self.outputs if outputs is None else outputs
         needed, kept = set(outputs), []
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.results):
+            if not needed.isdisjoint(node.results) or (has_effects and not node.is_pure):
                 needed.update(node.operands)
                 kept.append(node)
         if outputs is self.outputs and len(kept) == len(self.nodes):
@@ -169,6 +172,11 @@ class Graph:
         ['cond']
         """
         return (node.op for node in self.walk() if node.is_call)
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether it holds no callback, at any depth."""
+        return all(node.op.is_pure for node in self.nodes if type(node.op) is not Op)
 
     @cached_property
     def constants(self) -> list[Var]:

@@ -32,6 +32,8 @@ _innermost: ContextVar[Interpreter | None] = ContextVar("innermost", default=Non
 #: An interpreter that also gets the operators whose tracers all belong to enclosing ones. A branch
 #: of `cond` needs that, or what it computes from outer values would run even if it is not taken.
 capturing: ContextVar[Interpreter | None] = ContextVar("capturing", default=None)
+#: The innermost interpreter that `repeats`. It gets each call that is not pure, tracers or not.
+repeating: ContextVar[Interpreter | None] = ContextVar("repeating", default=None)
 #: The `Observer` (see `ad/observer.py`) of the interpreters that start from now on, or None.
 observer: ContextVar[Any] = ContextVar("observer", default=None)
 
@@ -91,6 +93,8 @@ class Interpreter:
     is_abstract: ClassVar[bool] = False
     #: Whether its function is traced once and then run any number of times, as a loop's body is.
     is_control_flow: ClassVar[bool] = False
+    #: Whether one run of its function stands for many: for each call, step or example.
+    repeats = False
 
     def __init__(self, name: str, function: object) -> None:
         #: The transform and the function that it was given, for messages.
@@ -99,6 +103,7 @@ class Interpreter:
         self.number = next_number()
         self.closed = False
         self.outer: Interpreter | None = None
+        self.repeated_by = repeating.get()
         self.observer: Any = None
         #: The last error of `concrete`, which NumPy may have replaced with one of its own.
         self.last_refusal: WorkbenchError | None = None
@@ -133,6 +138,8 @@ class Interpreter:
             self.observer = looking
             looking.started(self)
         _innermost.set(self)
+        if self.repeats:
+            repeating.set(self)
         return body()
 
     def escaped(self) -> WorkbenchError:
@@ -188,6 +195,9 @@ def _in_list(function: Callable[..., Value], /, *args: Any, **kwargs: Any) -> Va
 def bind_call(call: Operator, *operands: Value) -> list[Value]:
     """The same as `bind`, for a `Call`."""
     levels = [x.interpreter for x in operands if isinstance(x, Tracer)]
+    # A custom function passes its callbacks on by itself, when it is evaluated.
+    if (repeater := repeating.get()) is not None and not (call.is_custom or call.is_pure):
+        levels.append(repeater)
     if not levels:
         return list(call.evaluate(operands))
     top = max(levels, key=lambda interpreter: interpreter.number)
@@ -201,6 +211,8 @@ def bind_call(call: Operator, *operands: Value) -> list[Value]:
 def send_call(level: Interpreter, call: Operator, operands: Values) -> list[Value]:
     """Have one interpreter handle a call."""
     run = partial(level.apply_call, call, operands)
+    if repeating.get() is not level.repeated_by:  # What it calls in turn goes further out.
+        run = partial(run_with, repeating, level.repeated_by, run)
     return run() if level.observer is None else level.observer.apply(level, call, operands, {}, run)
 
 
@@ -215,6 +227,12 @@ def running() -> Iterator[Interpreter]:
 def inside_transform() -> bool:
     level = _innermost.get()
     return level is not None and not level.closed
+
+
+def leave_transforms() -> None:
+    """Let the present context, which should be a copy, be outside all interpreters."""
+    for variable in (_innermost, capturing, repeating, observer):
+        variable.set(None)
 
 
 def run_with(variable: ContextVar[Any], value: Any, run: Callable[[], T]) -> T:

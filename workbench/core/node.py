@@ -98,3 +98,8 @@ class Node:
     def is_call(self) -> bool:
         """Whether `op` is a `Call`."""
         return type(self.op) is not Op
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it may be dropped, merged, moved or repeated, as all but a callback may."""
+        return type(self.op) is Op or self.op.is_pure

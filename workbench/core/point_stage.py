@@ -15,11 +15,11 @@ from typing import TypeVar
 import numpy as np
 
 from workbench.core.graph import call_operator
-from workbench.core.interpreter import OPS, Tracer, capturing, concrete, observer
-from workbench.core.node import Var
+from workbench.core.interpreter import OPS, Tracer, capturing, concrete, observer, repeating
+from workbench.core.node import Node, Var
 from workbench.core.ownership import WRITES, replacing
 from workbench.core.stage import Stage, StageTracer
-from workbench.core.values import Value
+from workbench.core.values import Value, Values
 
 T = TypeVar("T")
 #: The numbers of a value with fewer elements are kept until the stage ends.
@@ -68,11 +68,21 @@ class PointStage(Stage):
         """An operand or a captured tracer, for a computation that no derivative should see."""
         return OPS["stop_gradient"](operand) if isinstance(operand, Tracer) else operand[()]
 
+    def _with_callbacks_done(self, node: Node, operands: Values) -> Values:
+        """Run a node's callbacks, and make it read their results. Give its new operands."""
+        if (split := node.op.split()) is None:
+            return operands
+        recorded = split.recorder(*operands)
+        node.operands = tuple(split.with_record(node.operands, [*map(self._var, recorded)]))
+        node.op, _ = split.replayer.staged(node.operands)
+        return split.with_record(operands, recorded)
+
     @np.errstate(all="ignore")
     def _catch_up(self) -> None:
         """Run the nodes that have not run yet. A value goes once no node can read it any more."""
         capturing.set(None)
         observer.set(None)
+        repeating.set(self.repeated_by)
         values, nodes = self._values, self.nodes[self._nodes_done :]
         for i in range(self._inputs_done, len(self._inputs)):
             values[self._inputs[i]] = self._as_value(self._operands[i])
@@ -87,6 +97,8 @@ class PointStage(Stage):
             del values[var]
         for node in nodes:
             operands = [values[x] if x.constant is None else x.constant for x in node.operands]
+            if not node.is_pure:
+                operands = list(self._with_callbacks_done(node, operands))
             dying = [x for x in node.operands if last_user.get(x) is node]
             if node.op in WRITES and node.operands[0] in dying:
                 del values[node.operands[0]]

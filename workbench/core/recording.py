@@ -35,7 +35,7 @@ class Recording(PointStage):
     only at the inputs where it was recorded.
     """
 
-    is_abstract = False
+    is_abstract = repeats = False
 
     def input(self, like: Value) -> StageTracer:
         return _RecordedTracer(super().input(like), abstract_level(like) or peek(like))
@@ -56,11 +56,15 @@ class Recording(PointStage):
         return _RecordedTracer(super().apply(op, operands, params), known)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        if abstract := _first_abstract_level(operands):
+        is_repeated = self.repeated_by is not None and not call.is_pure
+        if abstract := _first_abstract_level(operands) or (is_repeated and self.repeated_by):
             return [
                 _RecordedTracer(x, abstract) if type(x) is StageTracer and self.owns(x) else x
                 for x in super().apply_call(call, operands)
             ]
+        if not call.is_pure and (split := call.split()):
+            recorded = split.recorder(*map(peek, operands))
+            call, operands = split.replayer, split.with_record(operands, recorded)
         # The numbers are known, so the call's Python need not be staged, and may branch.
         results = call(*map(peek, operands))
         call.check_results(results, self)

@@ -46,6 +46,7 @@ class Stage(Interpreter):
 
     mode = "stage"
     is_abstract = True
+    repeats = True
     #: What to write instead of a Python branch on one of its values.
     fix = "Choose with np.where(condition, a, b) or wb.cond."
 
@@ -129,6 +130,12 @@ class Stage(Interpreter):
             f"{need} needs the numbers of a value, but inside {self.name} only its shape is known.",
             self.fix,
         )
+
+
+class LinearStage(Stage):
+    """Stages what a derivative does with its tangents or cotangents. All else runs just once."""
+
+    repeats = False
 
 
 class BodyStage(Stage):

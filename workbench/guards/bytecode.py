@@ -10,6 +10,7 @@ from __future__ import annotations
 import bisect
 import collections
 import dis
+import enum
 import functools
 import itertools
 import re
@@ -22,6 +23,7 @@ from workbench.core.source import Source
 #: One access to a value: ("attribute", name), ("item", constant key), or `LENGTH`.
 Access = tuple[str, Any]
 LENGTH: Access = ("length", None)
+Codes = frozenset[types.CodeType]
 
 _KINDS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),
@@ -45,6 +47,17 @@ _RETURN_NOTHING = ("append", "appendleft", "extend", "write", "__setitem__")
 _BOUNDARIES = ("STORE", "POP", "JUMP", "RETURN", "COPY", "SWAP", "UNPACK", "FOR_ITER", "YIELD")
 
 
+class Role(enum.Enum):
+    """What becomes of a loaded value. If it is a callback's function, that decides who calls it."""
+
+    #: It is called here, or given to a function that may call it.
+    RUN = enum.auto()
+    #: It is stored or returned, or given to a function that is itself an argument.
+    HELD = enum.auto()
+    #: It is given to `callback` or to `partial`.
+    DEFERRED = enum.auto()
+
+
 class Use(NamedTuple):
     """One place where a variable or an attribute is loaded."""
 
@@ -56,6 +69,7 @@ class Use(NamedTuple):
     is_written: bool
     #: In a call such as ``f(a, value)``, the callee's variable and the position: ("f", 1).
     passed_to: tuple[str, int] | None = None
+    role: Role = Role.RUN
     source: Source | None = None
 
 
@@ -77,6 +91,8 @@ class Uses(NamedTuple):
     reads_any_attribute: bool
     #: Whether it has a ``raise`` or an ``assert``.
     raises: bool
+    #: For the code of each inner function: the variable that it is stored in, or else its role.
+    defined: dict[types.CodeType, str | Role]
 
     @property
     def sets_attributes(self) -> bool:
@@ -85,11 +101,11 @@ class Uses(NamedTuple):
         return is_assigned or not names.isdisjoint(("setattr", "__setattr__"))
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def _codes(code: types.CodeType, left_out: Codes = frozenset()) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+        if isinstance(constant, types.CodeType) and constant not in left_out:
+            yield from _codes(constant, left_out)
 
 
 def _is_subscript(instruction: dis.Instruction) -> bool:
@@ -123,6 +139,7 @@ class _Code:
         self._logged = {j for i in range(self._count) for j in self._logged_arguments(i)}
         self._logged |= self._conditions_of_messages()
         self._passed = dict(pair for i in range(self._count) for pair in self._passed_arguments(i))
+        self._roles = dict(pair for i in range(self._count) for pair in self._roles_in_call(i))
 
     def _start(self, i: int) -> Any:
         place = self.instructions[i].positions
@@ -203,6 +220,23 @@ class _Code:
                 return
             yield i + 1 + position, (name, position)
 
+    def _roles_in_call(self, i: int) -> Iterator[tuple[int, Role]]:
+        """The roles in the call that starts at `i`, if one does. An inner call overrides them."""
+        outer = self._enclosing(i)
+        if not outer or self._opnames[outer[-1]] not in _CALLS:
+            return
+        callee, call = [i, *outer][-2:]
+        role = Role.HELD if "LOAD_FAST" in self._opnames[callee] else Role.RUN
+        role = Role.DEFERRED if self._args[callee] in ("callback", "partial") else role
+        yield from ((j, role if j > callee else Role.RUN) for j in range(i, call))
+
+    def definition(self, i: int) -> str | Role:
+        """The entry of `Uses.defined` for the code that `i` loads."""
+        then = next(j for j in range(i + 1, self._count) if "FUNCTION" not in self._opnames[j])
+        if self._opnames[then] in ("STORE_FAST", "STORE_DEREF"):
+            return self._args[then]
+        return self._roles.get(i, Role.HELD if self._opnames[then] == "RETURN_VALUE" else Role.RUN)
+
     def _is_written(self, i: int) -> bool:
         """Whether it is the target of an assignment, or of a call whose result is not used."""
         if not (outer := self._enclosing(i)):
@@ -249,7 +283,8 @@ class _Code:
     def use(self, i: int, source: Source) -> Use:
         is_written = self._is_written(i)
         is_effect = is_written or i in self._logged or self._feeds_only_itself(i)
-        return Use(self._path(i), not is_effect, is_written, self._passed.get(i), source)
+        role = self._roles.get(i, Role.HELD)
+        return Use(self._path(i), not is_effect, is_written, self._passed.get(i), role, source)
 
     def is_compared(self, i: int) -> bool:
         """Whether it is an operand as in ``f is g``, ``f in (g, h)`` or ``table[f]``."""
@@ -276,17 +311,30 @@ class _Code:
         return None
 
 
-def uses_of(function: types.FunctionType) -> Uses:
-    return _uses(function.__code__, function.__code__.co_filename)
+def uses_of(function: types.FunctionType, called_back: Codes = frozenset()) -> Uses:
+    """Inner functions whose code is `called_back` are left out, unless `function` runs them too."""
+    code = function.__code__
+    uses = _uses(code, code.co_filename)
+    left_out = {x: uses.defined[x] for x in called_back.intersection(uses.defined)}
+    while left_out:
+        rest = _uses(code, code.co_filename, frozenset(left_out))
+        named = [*rest.loaded["local"].items(), *rest.loaded["cell"].items()]
+        run = {Role.RUN, *(name for name, each in named if any(x.role is Role.RUN for x in each))}
+        if run.isdisjoint(left_out.values()):
+            return rest
+        left_out = {x: how for x, how in left_out.items() if how not in run}
+    return uses
 
 
 @functools.lru_cache(maxsize=1024)
-def _uses(code: types.CodeType, file: str) -> Uses:
+def _uses(code: types.CodeType, file: str, left_out: Codes = frozenset()) -> Uses:
     """`file` is part of the cache's key, because code objects of different files can be equal."""
     loaded: dict[str, dict[str, list[Use]]] = {
         kind: {} for kind in ("global", "cell", "local", "attribute")
     }
     stored, imported, compared, reads_any, raises = set(), set(), set(), False, False
+
+    defined: dict[types.CodeType, str | Role] = {}
 
     def note(kind: str, name: str, use: Use) -> None:
         known = loaded[kind].setdefault(name, [])
@@ -294,7 +342,7 @@ def _uses(code: types.CodeType, file: str) -> Uses:
             known.append(use)
 
     own_cells = {name for inner in _codes(code) for name in inner.co_cellvars}
-    for inner in _codes(code):
+    for inner in _codes(code, left_out):
         body = _Code(inner, own_cells)
         for i, instruction in enumerate(body.instructions):
             line = instruction.positions and instruction.positions.lineno
@@ -311,6 +359,8 @@ def _uses(code: types.CodeType, file: str) -> Uses:
                 stored.add((_STORES[opname], name))
             elif opname == "IMPORT_NAME":
                 imported.add(name)
+            elif isinstance(name, types.CodeType):
+                defined[name] = body.definition(i)
             if kind == "global" and name in ("getattr", "hasattr"):
                 attribute = body.constant_attribute(i)
                 note("attribute", attribute or name, WHOLE._replace(source=source))
@@ -320,7 +370,7 @@ def _uses(code: types.CodeType, file: str) -> Uses:
                     note("global", word, WHOLE._replace(source=source))
             reads_any |= opname == "MATCH_CLASS" or (kind is not None and name in _REFLECTION)
             raises |= opname == "RAISE_VARARGS"
-    return Uses(loaded, stored, imported, compared, reads_any, raises)
+    return Uses(loaded, stored, imported, compared, reads_any, raises, defined)
 
 
 def _words(code: types.CodeType) -> list[str]:

@@ -6,6 +6,7 @@ random numbers, reads a clock, or changes state that it also reads.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,7 +16,9 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph, content
 from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.source import Source
+from workbench.core.stage import Stage
 from workbench.core.trees import Tree, flatten
+from workbench.guards.callbacks import CallbackWatch
 from workbench.guards.captures import Captures
 from workbench.guards.introspection import generator_state
 from workbench.guards.kinds import Guard, same
@@ -23,7 +26,6 @@ from workbench.numpy._traced import Traced
 
 T = TypeVar("T")
 Staged = TypeVar("Staged", bound=tuple[Any, ...])
-_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 
 def _constants(graph: Graph) -> list[Any]:
@@ -70,18 +72,24 @@ def self_made_change(before: Captures) -> Guard | None:
     return None if is_equal else failed
 
 
-def _generator_states(captures: Captures) -> list[bytes]:
-    return [generator_state(generator) for _, generator, _ in captures.generators.values()]
+def _watched(before: Captures, run: Callable[[], T], watch: CallbackWatch) -> tuple[T, Any, bool]:
+    """``run()``, a captured generator that it advanced, and whether it may have drawn otherwise.
+
+    What its callbacks do is left out, here and from `before`, since they run for each use.
+    """
+    states = {i: generator_state(x) for i, (_, x, _) in before.generators.items()}
+    result = watch.run(run)
+    before.leave_out(watch.callbacks)
+    advanced = (x for i, x in before.generators.items() if generator_state(x[1]) != states[i])
+    return result, next(advanced, None), bool(before.unrepeatable) or watch.saw_other_draws()
 
 
-def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> T:
-    """Give ``run()``, or raise if it advanced a random generator that the function captures."""
-    states = _generator_states(before)
-    result = run()
-    for (origin, generator, source), state in zip(before.generators.values(), states, strict=True):
-        if generator_state(generator) != state:
-            raise _draw_error(name, origin, source)
-    return result
+def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> tuple[T, bool]:
+    """Like `_watched`, but raise if `run` advanced a generator that the function captures."""
+    result, advanced, may_draw = _watched(before, run, CallbackWatch())
+    if advanced:
+        raise _draw_error(name, advanced[0], advanced[2])
+    return result, may_draw
 
 
 def traced_once(
@@ -91,12 +99,10 @@ def traced_once(
 
     Raise if it drew random numbers or read a clock.
     """
-    global_state = generator_state(_GLOBAL_GENERATOR)
-    staged = _without_draws(name, before, trace)
+    staged, is_suspect = _without_draws(name, before, trace)
     change = self_made_change(before)
     # A generator made inside the function may have a fixed seed, and another thread may have
     # advanced the global one. A second trace settles that, unless it would repeat a change.
-    is_suspect = before.unrepeatable or generator_state(_GLOBAL_GENERATOR) != global_state
     if is_suspect and not change and _constants(trace()[0]) != _constants(staged[0]):
         raise _draw_error(name, *(before.unrepeatable or ("np.random", None)))
     return staged, change
@@ -123,22 +129,30 @@ def _concrete_bytes(result: Tree) -> list[bytes]:
     return [np.asarray(peek(x)).tobytes() for x in arrays if not abstract_level(x)]
 
 
+def _numbers(run: Callable[[], Tree], has_callbacks: bool) -> list[Any]:
+    """What a draw in `run` would change. Its callbacks are just staged, so as not to run again."""
+    if not has_callbacks:
+        return _concrete_bytes(run())
+    level = Stage("vmap", "vmap")
+    known = level.run_capturing(lambda: _concrete_bytes(run()))
+    return [*known, *_constants(level.graph([])[0])]
+
+
 def run_for_all_examples(f: Any, run: Callable[[], T]) -> T:
     """Call `run`, which calls `f` once for a batch. Raise if a call for each would differ."""
     before = Captures([f], data=False)
-    states, global_state = _generator_states(before), generator_state(_GLOBAL_GENERATOR)
-    result = run()
-    may_draw = before.unrepeatable or generator_state(_GLOBAL_GENERATOR) != global_state
-    if may_draw or _generator_states(before) != states or self_made_change(before):
+    result, advanced, may_draw = _watched(before, run, watch := CallbackWatch())
+    if may_draw or advanced or self_made_change(before):
         # It may only have filled a cache, drawn its weights, or used a fixed seed.
         before = before.again()
-        again = _without_draws("vmap", before, run)
+        numbers = functools.partial(_numbers, run, has_callbacks=bool(watch.callbacks))
+        again, _ = _without_draws("vmap", before, numbers)
         if change := self_made_change(before):
             raise UnsupportedError(
                 f"The function under vmap reads `{change.name}` and also changes it. It runs once "
                 "for the whole batch, so every example would see the same value.",
                 "Compute the values beforehand, and pass them as an argument to map over.",
             )
-        if may_draw and _concrete_bytes(again) != _concrete_bytes(result):
+        if may_draw and again != (numbers() if watch.callbacks else _concrete_bytes(result)):
             raise _draw_error("vmap", *(before.unrepeatable or ("np.random", None)))
     return result

@@ -145,6 +145,13 @@ class _Flag:
 _changed_by_rules: weakref.WeakValueDictionary[Key, _Flag] = weakref.WeakValueDictionary()
 
 
+def note_changes_by_callback(guards: Mapping[Key, Guard]) -> None:
+    """Let the state that a callback has changed, since `guards` were made, count as the rules'."""
+    for key, guard in guards.items():
+        if (flag := _changed_by_rules.get(key)) and not flag.is_set:
+            flag.is_set = not guard.holds()
+
+
 def _must_stay_unchanged(guard: Guard) -> bool:
     """False for state that the functions change themselves, and for a library's caches."""
     is_cache = guard.is_in_library and type(guard) is not ArrayGuard

@@ -100,5 +100,5 @@ def check_supported(name: str, value: Any, *supported: Any) -> None:
         choices = " or ".join(f"{name}={choice!r}" for choice in supported)
         raise UnsupportedError(
             f"{name}={value!r} is not supported on traced values.",
-            f"Use {choices}, or give your function a rule with wb.custom_jvp.",
+            f"Use {choices}, or use wb.callback, with a rule by wb.custom_jvp around it.",
         )

@@ -24,7 +24,8 @@ _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not dispatch to Workbench. "
     "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
     "before you write a traced value into it, and index one by a traced value with "
-    "workbench.numpy.take. For a function of another library, give its rule with wb.custom_jvp."
+    "workbench.numpy.take. Call a function of another library through wb.callback, and give its "
+    "rule with wb.custom_jvp or wb.custom_vjp."
 )
 _LIBRARY_FIXES = {
     "pandas": "Use operators and NumPy's functions, such as np.dot(frame, x) for frame @ x and "

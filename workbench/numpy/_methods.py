@@ -26,10 +26,10 @@ from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import elementwise as ew
 
 NO_RULE = (
-    "Write it with supported functions (see docs/numpy.md), or add a rule: give your function its "
-    "derivative with wb.custom_jvp or wb.custom_vjp, or make a scalar one an operator with "
-    "wb.elementwise. If no derivative should flow through it, pass wb.stop_gradient(x); that works "
-    "except under jit and vmap."
+    "Write it with supported functions (see docs/numpy.md), or call it on plain arrays with "
+    "wb.callback(function, like, x). For a derivative, put wb.custom_jvp or wb.custom_vjp around "
+    "that, or make a scalar function an operator with wb.elementwise. If no derivative should "
+    "flow through it, pass wb.stop_gradient(x)."
 )
 
 #: The largest traced array that may become an object array, which costs one operator per element

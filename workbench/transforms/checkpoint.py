@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.ad import flat
-from workbench.ad.graphs import partial_eval
-from workbench.core.call import Call, Pullback, Pushforward
+from workbench.ad.graphs import partial_eval, split_graph
+from workbench.core.call import Call, Pullback, Pushforward, Split
 from workbench.core.flags import Flags, chosen, cut, negated, spread
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
@@ -59,6 +59,12 @@ class Checkpointed(Call):
         body = known.pruned(known.outputs[: unknown_out.count(False)])
         return Checkpointed(body), negated(unknown), negated(unknown_out)
 
+    def split(self) -> Split | None:
+        if (graphs := split_graph(self.body)) is None:
+            return None
+        recorder, replayer = map(Checkpointed, graphs)
+        return Split(recorder, len(self.body.outputs), replayer, len(self.body.inputs))
+
     def exposing(self, is_kink: object, operands: Values, apply: object) -> Values:
         return self.body.replay(operands)
 
@@ -76,7 +82,7 @@ class Checkpointed(Call):
         batched_out = []
 
         def function() -> Values:
-            results, flags = flat.vmap(self.name, self.body.replay, size, batched, operands)
+            results, flags = flat.vmap(self.name, self.body.replay, size, batched, operands, True)
             batched_out.extend(flags)
             return results
 

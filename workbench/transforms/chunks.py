@@ -14,7 +14,7 @@ import numpy as np
 from workbench.ad import flat
 from workbench.core.errors import TooLargeError
 from workbench.core.graph import peak_bytes
-from workbench.core.stage import Stage
+from workbench.core.stage import LinearStage
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast, equal
 from workbench.ops.index import INDEX, index
@@ -71,7 +71,7 @@ def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
         return on(function, np.arange(count))
     # Staged, it shows what one vector costs, and all that is the same for each is done just once.
     specs = [Spec(like.shape, float_dtype(like)) for like in likes]
-    graph, captured = Stage(name, name).trace(lambda *units: function(units), specs)
+    graph, captured = LinearStage(name, name).trace(lambda *units: function(units), specs)
     graph = graph.pruned()
     chunks = math.ceil(count / max(1, WORKING_MEMORY // peak_bytes(graph, len(likes))))
     if chunks == 1:

@@ -19,12 +19,13 @@ from workbench.ad.graphs import (
     batch_graph,
     jvp_graph,
     partial_eval,
+    split_graph,
     unobserved,
     vjp_graph,
     with_batched_outputs,
     with_zero_outputs,
 )
-from workbench.core.call import Call, Pullback, Pushforward, Target
+from workbench.core.call import Call, Pullback, Pushforward, Split, Target
 from workbench.core.errors import ShapeError
 from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
 from workbench.core.graph import Graph
@@ -48,6 +49,8 @@ from workbench.transforms.flat_tree import (
     to_operand,
     to_result_like,
 )
+from workbench.transforms.one_by_one import one_by_one
+from workbench.transforms.opaque import is_recorded
 from workbench.transforms.states import states_frozen
 
 #: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
@@ -127,6 +130,8 @@ class Cond(Call):
                 lambda graph, have, want: with_batched_outputs(graph, size, have, want),
             )
             return mapped(choice, *xs), batched_out
+        if not self.is_pure:
+            return one_by_one(self, size, batched, operands)
         sides = [
             _on_examples(graph, size, mask, flags, xs)
             for graph, mask in zip(self.graphs, (choice, logical_not(choice)), strict=True)
@@ -148,7 +153,27 @@ class Cond(Call):
         )
         return Cond(*graphs), negated(unknown), gives
 
+    def split(self) -> Split | None:
+        # The record has room for both branches. The one that runs gives zeros for the other.
+        first, second = map(split_graph, self.graphs)
+        if first is None or second is None:
+            return None
+        count, inputs = len(self.if_true.outputs), len(self.if_true.inputs)
+        likes = [*first[0].outputs[count:], *second[0].outputs[count:]]
+        in_first = [i < len(first[0].outputs) - count for i in range(len(likes))]
+        recorders, replayers = [], []
+        for (recorder, replayer), own in ((first, in_first), (second, negated(in_first))):
+            recorders.append(with_zero_outputs(recorder, likes, own, [True] * len(likes)))
+            given = zip(spread(replayer.inputs[inputs:], own), likes, strict=True)
+            record = [x or Var(like.shape, like.dtype) for x, like in given]
+            replayers.append(
+                Graph([*replayer.inputs[:inputs], *record], replayer.nodes, replayer.outputs)
+            )
+        return Split(Cond(*recorders), count, Cond(*replayers), 1 + inputs)
+
     def exposing(self, is_kink: object, operands: Values, apply: object) -> Values | None:
+        if any(is_recorded(node.op) for node in self.walk()):  # Its rule has a callback.
+            return None
         # Both branches run, which is safe unless one holds an operator that may raise.
         ops = {node.op for node in self.walk() if not node.is_call}
         if any(op.kernel is None and op not in _NEVER_RAISE for op in ops):

@@ -11,36 +11,44 @@ import functools
 import inspect
 import types
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from workbench.ad import flat
-from workbench.ad.linear import Linear
-from workbench.core.call import Pullback
+from workbench.ad.linear import Linear, Linearity
+from workbench.core.call import Call, Pullback
 from workbench.core.errors import (
     ArgumentTypeError,
-    ArgumentValueError,
     ModeError,
     ShapeError,
     UnsupportedError,
     WorkbenchError,
 )
 from workbench.core.flags import Flags, chosen, spread
-from workbench.core.interpreter import abstract_level, name_of, peek, running
+from workbench.core.interpreter import abstract_level, name_of, peek, run_with, running
 from workbench.core.trees import Tree, flatten, flatten_like, tree_map
-from workbench.core.values import FLOAT, Value, Values
+from workbench.core.values import Value, Values
 from workbench.guards.captures import Captures
 from workbench.guards.pinning import FunctionCopier, SavedScope, variables_of
 from workbench.guards.wrappers import Copyable
-from workbench.numpy._convert import DTYPES, has_traced, has_tracer
+from workbench.numpy._convert import has_tracer
 from workbench.numpy._pandas import boxed
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import cast
+from workbench.transforms.callback import is_from_callback
 from workbench.transforms.calling import Function, call, without_const
-from workbench.transforms.flat_tree import FlatTree, float_dtype, is_array, to_operand, to_result
+from workbench.transforms.flat_tree import (
+    FlatTree,
+    float_dtype,
+    is_array,
+    is_operand,
+    to_operand,
+    to_result,
+)
 from workbench.transforms.lost_writes import Copies
-from workbench.transforms.opaque import OpaqueCall, call_rule
+from workbench.transforms.opaque import OpaqueCall, call_rule, replayed_error, unwrapped
 from workbench.transforms.rule_check import (
     LostDerivatives,
     is_differentiated,
@@ -50,13 +58,8 @@ from workbench.transforms.rule_check import (
 from workbench.transforms.states import stateful_in
 
 Rules = tuple[Function, ...]
-
-
-def _is_operand(leaf: Any) -> bool:
-    """Python numbers are not, so that they reach a rule as they are."""
-    if type(leaf) in (int, float) or not is_array(leaf):
-        return False
-    return getattr(leaf, "dtype", FLOAT) in DTYPES or has_traced(leaf)
+#: The forward rules whose transposes are running, each by the `Linearity` that all copies share.
+_transposed: ContextVar[tuple[Linearity, ...]] = ContextVar("transposed", default=())
 
 
 def _checksums(values: Values) -> np.ndarray | None:
@@ -81,13 +84,27 @@ def _are_floats(values: Values) -> list[bool]:
     return [value.dtype.kind == "f" for value in values]
 
 
+class _OutsideCustomFunctions(Captures):
+    """A search that does not enter custom functions, whose derivatives are their own concern."""
+
+    def _visit(self, thing: Any, route: Any) -> None:
+        if not isinstance(thing, _CustomFunction):
+            super()._visit(thing, route)
+
+
+def _call_only_custom_functions(rules: Rules) -> bool:
+    named = variables_of(_OutsideCustomFunctions(rules, data=False)).values()
+    functions = [x for x in named if isinstance(x, _CustomFunction | types.FunctionType)]
+    return bool(functions) and all(isinstance(x, _CustomFunction) for x in functions)
+
+
 class _CustomCall(OpaqueCall):
     """One call of a function with rules."""
 
     def __init__(self, custom: _CustomFunction, args: tuple[Any, ...]) -> None:
         self.custom, self.f, self.rules = custom, custom._f, custom._rules
         self.name = name_of(self.f)
-        self.args = FlatTree(args, _is_operand)
+        self.args = FlatTree(args, is_operand)
         self.copies = Copies(self.args)
         self._cells = [layer._cell for layer in stateful_in(args)]
         self.result: FlatTree | None = None
@@ -103,11 +120,7 @@ class _CustomCall(OpaqueCall):
         if then is None or (now := _checksums(results)) is None:
             return
         if np.any(np.abs(now - then) > 1e-4 * then[:, 1:] + 1e-12):
-            raise ArgumentValueError(
-                f"{self.name} gave another value when it was replayed, so its derivative would not "
-                "be that of the first call.",
-                "Pass it what changes, such as random numbers, as arguments.",
-            )
+            raise replayed_error(self.name)
 
     def outputs(self, returned: Tree) -> Values:
         """The values in a result. All ways of computing it must agree on its shapes and dtypes."""
@@ -143,10 +156,11 @@ class _CustomCall(OpaqueCall):
         try:
             returned = call_rule(self.f, args, self.scope)
         except Exception as error:
-            if not isinstance(error, WorkbenchError) and any(map(abstract_level, operands)):
+            is_foreign = not (isinstance(error, WorkbenchError) or is_from_callback(error))
+            if is_foreign and any(map(abstract_level, operands)):
                 error.add_note(
-                    f"Under jit, vmap and scan, {self.name} gets traced values and not numbers, so "
-                    "it cannot call other libraries. Use it outside those, or use wb.elementwise."
+                    f"Under jit, vmap and loops, and in Jacobians, {self.name} gets traced values "
+                    "and not numbers. Let it call other libraries through wb.callback."
                 )
             raise
         return self.outputs(returned)
@@ -163,12 +177,12 @@ class _CustomCall(OpaqueCall):
         if not any(map(is_differentiated, primals)):
             return self.rules, False
         rules = tuple(map(self.scope.as_before, self.rules)) if self.scope else self.rules
+        if _call_only_custom_functions(rules):  # The usual case, as opposed to a raw solver.
+            return self.rules, False
         variables = variables_of(Captures(rules, data=False, skipped=self.custom))
         functions = [
             x for x in variables.values() if isinstance(x, _CustomFunction | types.FunctionType)
         ]
-        if functions and all(isinstance(x, _CustomFunction) for x in functions):
-            return self.rules, False  # The usual case: they call the custom function, not a solver.
         lost = self._lost(rules, primals)
         # A slope that has nothing in common with the function may be stopped on purpose.
         if lost and not (lost.in_slope and (lost.in_value or self._is_built_on(functions))):
@@ -230,17 +244,25 @@ class _CustomJvpCall(_CustomCall):
             results, result_tangents = self.jvp(primals, spread(tangents, active))
             return [*results, *flat.or_zeros(result_tangents, results)]
 
-        linear = Linear(self.name, rule, chosen(primals, active))
+        def is_circular(call: Call) -> bool:
+            """Whether the rule applies to tangents a function whose transpose it is to give."""
+            inner = unwrapped(call)
+            return isinstance(inner, _CustomJvpCall) and inner.custom._linearity in pending
+
+        pending = (*_transposed.get(), self.custom._linearity)
+        linear = Linear(self.name, rule, chosen(primals, active), is_circular)
         count = len(linear.graph.outputs) // 2
         linear.require_linear(
             slice(count, None),
             f"Reverse mode needs the rule of {self.name} to be linear in the tangents",
             "Only add, scale and rearrange tangents, or write the rule with custom_vjp.",
+            self.custom._linearity,
         )
         results = linear.at_zero(count)
 
         def pullback(residuals: Values, cotangents: Values) -> Values:
-            return linear.transposed(residuals, [*[None] * count, *cotangents])
+            seeds = [*[None] * count, *cotangents]
+            return run_with(_transposed, pending, lambda: linear.transposed(residuals, seeds))
 
         return results, _are_floats(results), linear.captured, pullback
 
@@ -269,7 +291,7 @@ class _CustomVjpCall(_CustomCall):
         forward, backward = rules
         returned = call_rule(forward, self.arguments(primals), self.scope)
         value, saved = _pair(returned, forward, "value, residuals")
-        results, kept = self.outputs(value), FlatTree(saved, _is_operand, exact=True)
+        results, kept = self.outputs(value), FlatTree(saved, is_operand, exact=True)
 
         def pullback(residuals: Values, cotangents: Values) -> Values:
             assert self.result is not None
@@ -293,7 +315,10 @@ class _CustomVjpCall(_CustomCall):
         wanted = [i for i, tangent in enumerate(tangents) if tangent is not None]
         results, active, residuals, pullback = self.vjp(primals, wanted)
         what = f"Forward mode needs the backward rule of {self.name} to be linear in the cotangents"
-        fix = "Use reverse mode, or give the function a custom_jvp."
+        fix = (
+            "Use reverse mode, or give the function a custom_jvp. If the rule calls a solver, give "
+            "that a custom_vjp of its own."
+        )
         try:
             linear = Linear(
                 self.name,
@@ -303,8 +328,10 @@ class _CustomVjpCall(_CustomCall):
                 chosen(results, active),
             )
         except (WorkbenchError, TypeError) as error:
+            if is_from_callback(error):
+                raise
             raise ModeError(f"{what}, and to be plain NumPy that can be traced.", fix) from error
-        linear.require_linear(slice(None), what, fix)
+        linear.require_linear(slice(None), what, fix, self.custom._linearity)
         return results, spread(
             linear.transposed(linear.captured, [tangents[i] for i in wanted]), active
         )
@@ -318,7 +345,10 @@ class _CustomFunction(Copyable):
     def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f = f
-        self._rules: Rules = ()
+        self._set_rules()
+
+    def _set_rules(self, *rules: Function) -> None:
+        self._rules, self._linearity = rules, Linearity()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -366,7 +396,7 @@ class custom_jvp(_CustomFunction):
 
     The rule takes a tuple of the arguments and one of their tangents, and returns the value and
     its tangent. It must be linear in the tangents. Where the arguments are known, the function
-    gets plain NumPy arrays, so it may call any library.
+    gets plain NumPy arrays, so it may call any library. Elsewhere it may do so through `callback`.
 
     Examples
     --------
@@ -399,12 +429,15 @@ class custom_jvp(_CustomFunction):
         >>> wb.value_and_grad(rounded)(2.25)
         (np.float64(2.0), np.float64(1.0))
         """
-        self._rules = (rule,)
+        self._set_rules(rule)
         return rule
 
 
 class custom_vjp(_CustomFunction):
     """Give a function a reverse rule of its own. Forward mode follows if the rule is linear.
+
+    The rules may call the function itself and other custom functions, as those of a solver call
+    the transposed solver. Then it has derivatives of every order.
 
     Examples
     --------
@@ -436,4 +469,4 @@ class custom_vjp(_CustomFunction):
         >>> wb.grad(sine)(0.0)
         np.float64(1.0)
         """
-        self._rules = (fwd, bwd)
+        self._set_rules(fwd, bwd)

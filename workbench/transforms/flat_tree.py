@@ -28,7 +28,7 @@ from workbench.core.trees import (
 )
 from workbench.core.values import FLOAT, Spec, Value, Values
 from workbench.guards.introspection import is_users_class
-from workbench.numpy._convert import NUMPY_TYPES, check_fits, is_weak, unbox
+from workbench.numpy._convert import DTYPES, NUMPY_TYPES, check_fits, has_traced, is_weak, unbox
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._pandas import Labelled, Labels, aligned
 from workbench.numpy._traced import Traced, new_array
@@ -64,6 +64,13 @@ def is_array(leaf: Any) -> bool:
     if isinstance(leaf, (*_PASSIVE, type)):
         return False
     return _holds_numbers(leaf) and not has_own_arithmetic(type(leaf))
+
+
+def is_operand(leaf: Any) -> bool:
+    """Whether a rule or a callback gets a leaf as an array. Python's numbers stay as they are."""
+    if type(leaf) in (int, float) or not is_array(leaf):
+        return False
+    return getattr(leaf, "dtype", FLOAT) in DTYPES or has_traced(leaf)
 
 
 def _holds_numbers(leaf: Any) -> bool:

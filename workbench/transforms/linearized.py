@@ -13,7 +13,7 @@ from workbench.ad.differentiation import (
     unchecked_if_transposed,
 )
 from workbench.ad.edge_cases.masks import with_seeds_masked
-from workbench.core.stage import Stage
+from workbench.core.stage import LinearStage
 from workbench.core.values import Values
 from workbench.transforms.calling import Point
 from workbench.transforms.flat_tree import or_zero_derivatives
@@ -28,7 +28,7 @@ class Linearized:
     """
 
     def __init__(self, name: str, point: Point, has_aux: bool = False) -> None:
-        stage = Stage(name, point.f)
+        stage = LinearStage(name, point.f)
         tangents = [stage.input(value) for value in point.values]
         level, self.result = stage.run(lambda: run_forward(name, point, tangents, has_aux, False))
         self.primal = level.primal

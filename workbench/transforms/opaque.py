@@ -10,19 +10,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from workbench.ad import flat
 from workbench.ad.batch import Batch
-from workbench.core.call import Call, Pullback, captured_error
-from workbench.core.errors import EscapedValueError
+from workbench.core.call import Call, Pullback, Split, captured_error
+from workbench.core.errors import ArgumentValueError, EscapedValueError
 from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import name_of, run_with
 from workbench.core.point_stage import PointStage
 from workbench.core.source import current_origin
-from workbench.core.values import Values
+from workbench.core.values import Value, Values
 from workbench.guards.pinning import SavedScope
+from workbench.ops.elementwise import stop_gradient
 from workbench.ops.reduce import sum_
+from workbench.transforms.callback import callback
 from workbench.transforms.calling import Function, call
+from workbench.transforms.flat_tree import to_result
 
 
 def call_rule(rule: Function, args: Sequence[Any], scope: SavedScope | None) -> Any:
@@ -73,6 +78,10 @@ class _Staged(OpaqueCall):
     def inlined(self) -> Graph:
         return self.graph
 
+    def split(self) -> Split:
+        count = len(self.graph.inputs)
+        return Split(self, 0, _Recorded(self, count), count)
+
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         if any(present(tangents[self.own :])):
             raise captured_error(self.name)
@@ -82,6 +91,68 @@ class _Staged(OpaqueCall):
         if max(wanted) >= self.own:
             raise captured_error(self.name)
         return self.call.vjp(primals[: self.own], wanted)
+
+
+@dataclass(eq=False)
+class _Recorded(OpaqueCall):
+    """A call whose callbacks have run. Its results follow its own operands.
+
+    A derivative does call its rule, which must come to the same results.
+    """
+
+    call: Call = field(repr=False)
+    own: int = field(repr=False)
+
+    def __post_init__(self) -> None:
+        self.name = self.call.name
+
+    def evaluate(self, operands: Values) -> Values:
+        return operands[self.own :]
+
+    def _check(self, results: Values, operands: Values) -> None:
+        old, new = ([to_result(stop_gradient(x)) for x in xs] for xs in (operands, results))
+        callback(_check_repeated, None, self.name, old[self.own :], new)
+
+    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
+        results, pushed = self.call.jvp(primals[: self.own], tangents[: self.own])
+        self._check(results, primals)
+        return results, pushed
+
+    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
+        parts = self.call.vjp(primals[: self.own], wanted)
+        self._check(parts[0], primals)
+        return parts
+
+
+def replayed_error(name: str) -> ArgumentValueError:
+    return ArgumentValueError(
+        f"{name} gave another value when it was replayed, so its derivative would not be that of "
+        "the first call.",
+        "Pass it what changes, such as random numbers, as arguments.",
+    )
+
+
+def _check_repeated(name: str, old: Values, new: Values) -> None:
+    def differ(x: Value, y: Value) -> bool:  # by more than an iterative solver's tolerance
+        return np.linalg.norm(np.ravel(x - y)) > 1e-3 * np.linalg.norm(np.ravel(x)) + 1e-12
+
+    with np.errstate(all="ignore"):
+        if any(differ(x, y) for x, y in zip(old, new, strict=True) if x.dtype.kind == "f"):
+            raise replayed_error(name)
+
+
+def is_recorded(call: object) -> bool:
+    """Whether it is a custom function whose callbacks have run, and would again in its rule."""
+    if isinstance(call, _Staged | _Batched):
+        return is_recorded(call.call)
+    return isinstance(call, _Recorded)
+
+
+def unwrapped(call: Call) -> Call:
+    """The call that the user made, from inside the calls that stage and batch it."""
+    while isinstance(call, _Staged | _Recorded | _Batched):
+        call = call.call
+    return call
 
 
 @dataclass(eq=False)

@@ -23,12 +23,13 @@ from workbench.ad.graphs import (
     batch_graph,
     jvp_graph,
     partial_eval,
+    split_graph,
     unobserved,
     vjp_graph,
     with_batched_outputs,
     with_zero_outputs,
 )
-from workbench.core.call import Call, Pullback, Pushforward, Target
+from workbench.core.call import Call, Pullback, Pushforward, Split, Target
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
 from workbench.core.graph import Graph
@@ -233,6 +234,16 @@ class Scan(Call):
         body = known.pruned(chosen(spread(known.outputs, negated(found)), gives))
         carried, sequences, _ = map(sum, self._parts(takes))
         return replace(self, body=body, carried=carried, sequences=sequences), takes, gives
+
+    def split(self) -> Split | None:
+        # The record of each step is stacked, and the second scan reads it as more sequences.
+        if (graphs := split_graph(self.body)) is None:
+            return None
+        (recorder, replayer), place = graphs, self.carried + self.sequences
+        before, constants, record = cut(replayer.inputs, place, len(self.body.inputs) - place)
+        body = Graph([*before, *record, *constants], replayer.nodes, replayer.outputs)
+        second = replace(self, body=body, sequences=self.sequences + len(record))
+        return Split(replace(self, body=recorder), len(body.outputs), second, place)
 
     def exposing(
         self,

@@ -124,7 +124,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
             return FlatTree(returned, is_array, exact=True)
 
         def run() -> Tree:
-            level = Batch("vmap", f, size)
+            level = Batch("vmap", f, size, repeats=True)
             with states_frozen("vmap"):
                 return _gather(level, level.run(lambda: body(level)), out_axes)
 

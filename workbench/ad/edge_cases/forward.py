@@ -18,6 +18,7 @@ from workbench.ad.differentiation import (
     optimistically,
     order,
     runs_user_code,
+    with_callbacks_done,
 )
 from workbench.ad.edge_cases import infinities
 from workbench.ad.edge_cases.checks import care_needed, surely_finite
@@ -88,7 +89,7 @@ class CarefulForward(Forward):
         return ForwardTracer(self, primal, tracer.tangent)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
-        return self.kinks.apply_call(call, operands, super().apply_call)
+        return self.kinks.apply_call(*with_callbacks_done(call, operands), super().apply_call)
 
     def push_call(self, call: Call, primals: Values, tangents: Values) -> tuple[Values, Values]:
         masks = self.masks

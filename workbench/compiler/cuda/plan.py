@@ -24,8 +24,8 @@ from workbench.core.graph import Graph
 from workbench.core.source import current_origin
 from workbench.ops.sort import argsort
 
-#: The operators that have warned that they run on the host.
-_warned: set[str] = set()
+#: The operators that have warned that they run on the host, or that are meant to.
+_warned = {"callback"}
 
 
 def _scheduled(items: Sequence[Item], failed: View) -> list[Item]:

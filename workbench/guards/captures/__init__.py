@@ -26,6 +26,7 @@ from workbench.guards.captures.attributes import (
     follow_namespace,
     follow_object,
 )
+from workbench.guards.captures.called_back import CalledBack
 from workbench.guards.captures.containers import MUTABLE_CONTAINERS, follow_contents, guard_traced
 from workbench.guards.captures.functions import follow_function, follow_partial
 from workbench.guards.captures.search import Namespace, Route, Search
@@ -50,14 +51,19 @@ _PLAIN_LOOKUPS = (object.__getattribute__, types.SimpleNamespace.__getattribute_
 class Captures(Search):
     """The state that `roots` can reach now, with its `guards`. `skipped` is not followed.
 
-    Without `data`, the numbers in an array are guarded only if the functions write into it.
+    Without `data`, the numbers in an array are guarded only if the functions write into it. A
+    root that is a `CalledBack` says what to leave out.
     """
 
     def __init__(self, roots: Iterable[Any], data: bool = True, skipped: Any = None) -> None:
         super().__init__(data)
         self._roots = list(roots)
         self.skipped_ids.add(id(skipped))
-        self.pending = [(root, Route(name_of(root))) for root in self._roots]
+        callbacks = [x for x in self._roots if isinstance(x, CalledBack)]
+        roots = [x for x in self._roots if not isinstance(x, CalledBack)]
+        self.called_back.add(callbacks)
+        self.assigned_attributes |= self.called_back.written_attributes
+        self.pending = [(root, Route(name_of(root))) for root in roots]
         while self.pending:
             while self.pending:
                 self._visit(*self.pending.pop())
@@ -70,6 +76,19 @@ class Captures(Search):
         for key in self.skipped_keys:
             self.guards.pop(key, None)
         self._mark_written()
+        if callbacks:
+            lasting = Captures(roots, data=False)
+            for each in callbacks:
+                self.guards |= each.guards_on_new_state(lasting)
+
+    def leave_out(self, callbacks: Iterable[CalledBack]) -> None:
+        """Forget what just these callbacks reach. They became known after the search."""
+        if callbacks := list(callbacks):
+            self._roots += callbacks
+            rest = Captures(self._roots, data=False)
+            self.guards = {key: x for key, x in self.guards.items() if key in rest.guards}
+            self.generators = {i: x for i, x in self.generators.items() if i in rest.generators}
+            self.unrepeatable = rest.unrepeatable
 
     def again(self, *more: Any) -> Captures:
         """Search again, from the same roots and from `more`."""
@@ -79,6 +98,8 @@ class Captures(Search):
         kind, use = type(thing), route.use
         if thing is UNBOUND or issubclass(kind, Tracer) or id(thing) in self.skipped_ids:
             return
+        if self.called_back.holds(thing, use):
+            return
         if issubclass(kind, np.void):  # A row of a structured array is a view of it.
             self.follow([thing.base], route.without_path())
         if issubclass(kind, ATOMS) and not class_info(kind).is_users:
@@ -87,7 +108,8 @@ class Captures(Search):
             return
         if use.path and use.path[0] in _ADDS_ITEMS and kind in MUTABLE_CONTAINERS:
             return  # As in log.append(x): the items that it has already do not matter.
-        if self.is_first_visit(id(thing), use.is_read, use.is_written, route.library is None):
+        role = use.role if self.called_back.functions else None
+        if self.is_first_visit(id(thing), use.is_read, use.is_written, route.library is None, role):
             self.covered[id(thing)] = thing
             self._visit_whole(thing, route.without_path())
 

@@ -30,7 +30,7 @@ def follow_function(search: Search, function: FunctionType, route: Route) -> Non
         if isinstance(registry := vars(function).get("registry"), Mapping):  # singledispatch
             search.follow(registry.values(), route)
     elif search.is_first_visit(id(function)):
-        uses = uses_of(function)
+        uses = uses_of(function, search.called_back.codes)
         _note_names(search, function, uses)
         _follow_definition(search, function)
         _follow_variables(search, function, uses)
@@ -114,5 +114,5 @@ def _follow_argument(
         code = function.__code__
         name = dict(enumerate(code.co_varnames[: code.co_argcount])).get(parameter, parameter)
         if name not in code.co_cellvars:
-            uses = uses_of(function).loaded["local"].get(name, uses)
+            uses = uses_of(function, search.called_back.codes).loaded["local"].get(name, uses)
     search.pending += [(value, route._replace(use=use)) for use in uses]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.core.source import Source
 from workbench.guards.bytecode import WHOLE, Use
+from workbench.guards.captures.called_back import CalledBack
 from workbench.guards.introspection import Key
 from workbench.guards.kinds import ATOMS, UNBOUND, BindingGuard, ComputedGuard, Guard
 
@@ -56,6 +57,7 @@ class Search:
         self.visited: set[tuple[Any, ...]] = set()
         self.skipped_ids: set[int] = set()
         self.skipped_keys: set[Key] = set()
+        self.called_back = CalledBack()
 
         # Bytecode does not say whose attribute ``a.rate`` is. So an attribute name that any
         # function uses is followed in every namespace that has it.

@@ -1,0 +1,189 @@
+"""Keeps track of what the function of a `wb.callback` captures, while a transform is running.
+
+Such a function runs on each call, step and example, so it needs no guards, and may change what it
+likes. Two cases do need care, since it runs later than the traced code around it. That code may go
+on to change what the function reads, such as a loop's variable. And it may have made the state
+that the function changes, which a second call of it would have made anew.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workbench.core.errors import UnsupportedError
+from workbench.core.interpreter import Interpreter, name_of, run_with, running
+from workbench.core.source import user_source
+from workbench.guards.captures import Captures
+from workbench.guards.captures.called_back import CalledBack
+from workbench.guards.introspection import Key, generator_state
+from workbench.guards.kinds import ArrayGuard, BindingGuard, Guard, IteratorGuard
+from workbench.guards.pinning import FunctionCopier, note_changes_by_callback
+from workbench.guards.reads import note_read
+
+T = TypeVar("T")
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+_watches: ContextVar[tuple[CallbackWatch, ...]] = ContextVar("watches", default=())
+
+
+class CallbackWatch:
+    """Finds the callbacks of a run, and tells their draws from `np.random` apart from others."""
+
+    def __init__(self) -> None:
+        self.callbacks: dict[CallbackState, None] = {}
+        #: The state that NumPy's global generator has if nothing but callbacks has drawn from it.
+        self.expected = generator_state(_GLOBAL_GENERATOR)
+
+    def run(self, run: Callable[[], T]) -> T:
+        token = _watches.set((*_watches.get(), self))
+        try:
+            return run()
+        finally:
+            _watches.reset(token)
+
+    def saw_other_draws(self) -> bool:
+        return generator_state(_GLOBAL_GENERATOR) != self.expected
+
+
+class _Trace:
+    """The callbacks that were staged under one outermost stage."""
+
+    #: How many times any callback has run. After a run, a change to an object may be its doing.
+    runs = 0
+
+    def __init__(self, level: Interpreter) -> None:
+        self._level = weakref.ref(level)
+        self.callbacks: list[CallbackState] = []
+        self._runs_before = _Trace.runs
+
+    def settle(self) -> None:
+        """Undo, for each callback, what the traced code has changed since it was staged."""
+        assigned = {key for each in self.callbacks for key in each.captures.assigned}
+        for each in self.callbacks:
+            each.pin(assigned, variables_only=_Trace.runs != self._runs_before)
+        if (level := self._level()) is None or level.closed:
+            self.callbacks = []
+
+
+_traces: weakref.WeakKeyDictionary[Interpreter, _Trace] = weakref.WeakKeyDictionary()
+
+
+def _is_state(guard: Guard) -> bool:
+    """False for a log, and for a library's caches."""
+    return guard.is_read and (not guard.is_in_library or type(guard) is ArrayGuard)
+
+
+class CallbackState(CalledBack):
+    """One callback's function, with what it captured when `wb.callback` was reached."""
+
+    def __init__(self, function: Any, static: Iterable[Any]) -> None:
+        """`static` are the function's arguments that are not traced."""
+        super().__init__()
+        self.function, self._original, self._source = function, function, user_source()
+        given = list(static)
+        self.captures = captures = Captures([function, *given])
+        self._generators = {
+            (i, "state"): BindingGuard(functools.partial(generator_state, generator))
+            for i, (_, generator, _) in captures.generators.items()
+        }
+        for (i, _), guard in self._generators.items():
+            guard.name, guard.failure = captures.generators[i][0], IteratorGuard.failure
+            guard.is_read = True
+        self._pinned: dict[Key, Guard] = {}
+
+        while isinstance(function, functools.partial):
+            self.functions.add(id(function))
+            given += [*function.args, *function.keywords.values()]
+            function = function.func
+        self.functions |= {id(function), id(getattr(function, "__func__", function))}
+        if hasattr(type(function), "__self__"):
+            self.methods.add((id(function.__self__), name_of(function)))
+        self.arguments |= {id(x) for x in given if not hasattr(type(x), "__len__")}
+        reached = captures.covered.values()
+        self.codes = frozenset(x.__code__ for x in reached if type(x) is types.FunctionType)
+        uses = captures.attribute_uses.items()
+        self.written_attributes |= {name for name, each in uses if any(x.is_written for x in each)}
+        self.written_attributes |= captures.assigned_attributes
+
+        self._trace: _Trace | None = None
+        if stages := [level for level in running() if level.mode == "stage"]:
+            self._trace = _traces.setdefault(stages[-1], _Trace(stages[-1]))
+            self._trace.callbacks.append(self)
+        self.announce()
+
+    def announce(self) -> None:
+        """Tell the transforms that are running of this callback."""
+        note_read(self)
+        for watch in _watches.get():
+            watch.callbacks[self] = None
+
+    def pin(self, assigned: set[Key], variables_only: bool) -> None:
+        """Let `function` see what has changed as it was, but for the variables in `assigned`."""
+        changed = {
+            key: guard
+            for key, guard in self.captures.guards.items()
+            if key not in assigned and key not in self._pinned and type(guard) is not IteratorGuard
+            if (guard.is_variable or not variables_only) and _is_state(guard) and not guard.holds()
+        }
+        if not changed:
+            return
+        self._pinned |= changed
+        pinned = self._pinned.items()
+        self.function = FunctionCopier(
+            {key: x.objects[0] for key, x in pinned if x.is_variable} | self._holders(assigned),
+            {id(x.array): x.old_array() for _, x in pinned if type(x) is ArrayGuard},
+        )(self._original)
+        for key in changed.keys() & Captures([self.function], data=False).guards.keys():
+            raise UnsupportedError(
+                f"The callback {name_of(self._original)} runs later than the code around it, and "
+                f"in between {changed[key]}.",
+                "Pass that value to wb.callback as an argument.",
+                self._source,
+            )
+
+    def _holders(self, assigned: set[Key]) -> dict[Key, Any]:
+        """The variables through which a copy must be led to the pinned functions and arrays."""
+        arrays = {id(x.array) for x in self._pinned.values() if type(x) is ArrayGuard}
+
+        def leads_to_pinned(value: Any) -> bool:
+            found = Captures([value], data=False).guards if callable(value) else ()
+            return id(value) in arrays or not self._pinned.keys().isdisjoint(found)
+
+        variables = ((key, x) for key, x in self.captures.guards.items() if x.is_variable)
+        return {
+            key: x.objects[0]
+            for key, x in variables
+            if key not in assigned and leads_to_pinned(x.objects[0])
+        }
+
+    def guards_on_new_state(self, lasting: Any) -> dict[Key, Guard]:
+        """The trace made that state. If the callback changes it, the next call traces again."""
+        if self._trace:
+            self._trace.settle()
+        guards = {key: x for key, x in self._generators.items() if key[0] not in lasting.generators}
+        return guards | {
+            key: x
+            for key, x in self.captures.guards.items()
+            if _is_state(x) and key not in lasting.guards and key not in self._pinned
+        }
+
+    def run(self, run: Callable[[Any], T], is_watched: bool) -> T:
+        """``run(function)``. It `is_watched` if a transform is running, which may see changes."""
+        if self._trace and self._trace.callbacks:
+            self._trace.settle()
+        _Trace.runs += 1
+        if not is_watched:
+            return run(self.function)
+        self.announce()
+        watches = [watch for watch in _watches.get() if not watch.saw_other_draws()]
+        result = run_with(_watches, (), lambda: run(self.function))
+        for watch in watches:
+            watch.expected = generator_state(_GLOBAL_GENERATOR)
+        note_changes_by_callback(self.captures.guards)
+        return result
