@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import textwrap
 
 import numpy as np
 from hypothesis import HealthCheck, example, given, settings
@@ -202,3 +203,130 @@ def test_writes_reach_their_aliases_in_all_modes(program):
         return total(run(program, [[np.copy(x[0, 0])], [grid[1]], [grid]]))
 
     check(f, normal(3, 3))
+
+
+# A program with control flow is Python's text. It has vectors u and v of n numbers, a grid g with
+# two such rows, a number s and an index i. `asked` notes each answer that steers it.
+
+LINES = [
+    "s = np.sin(s + u[i] * v[i - 1])",
+    "s = np.tanh(np.mean(u * v) + s)",
+    "s = np.cos(g[1, i - 1 : i + 2] @ u[:3])",
+    "u[i] = 0.6 * u[i - 1] + 0.3 * np.sin(v[i + 1] + s)",
+    "v[i] *= np.cos(u[-i])",
+    "u[i], u[i + 1] = u[i + 1], u[i]",
+    "g[0, i] += 0.1 * np.sin(g[1, i - 1])",
+    "g[:, i] = 0.5 * (g[::-1, i - 1] + s)",
+    "u[i - 1 : i + 2] = np.sin(v[i - 1 : i + 2] + s)",
+    "u[1:] = u[:-1]",
+    "v[1:-1] += 0.1 * np.diff(v, 2)",
+    "g.T[i] -= 0.1 * np.tanh(u[:2])",
+    "g[1][::-1][i] = s",
+    "w = v[i:]; w[0] = 0.5 * (w[1] + u[0])",
+    "w = u.copy(); u[i] = s; v[i] = 0.5 * (w[i] + u[i - 1])",
+    "w = u[i]; u[i] = 0.25; s = np.sin(w + s)",
+    "u[[i, 0, -1]] = v[[i - 1, i - 1, 2]] * s",
+    "u = g[0]",
+    "v = g[1, ::-1]",
+    "u, v = v, u",
+    "v = u[::-1]",
+    "u = u.copy()",
+    "v = np.sin(u + v)",
+    "m = asked(u > 0.313); u[m] = np.sin(u[m] * s)",
+    "m = asked(v < 0.127); s = np.tanh(s + np.sum(u[m] ** 2) / n)",
+    "m = asked(g > 0.419); g[m] *= 0.7",
+    "v[asked(u < -0.211)] = 0.4",
+    "(j,) = np.nonzero(asked(u[:4] > 0.053)); s = np.sin(s + np.sum(v[j] * j) + len(j))",
+    "j = asked(np.argmax(u[:4] + ramp)); v[j] = np.cos(u[j + 1])",
+    "j = asked(np.argmax(v[:4] + ramp)); s = np.sin(np.sum(u[j : j + 2]))",
+    "j = int(asked(np.floor(1.913 + 1.7 * np.sin(s)))); u[j] = np.sin(v[j] + j)",
+]
+CONDITIONS = [
+    "s > 0.217",
+    "u[i] > v[i - 1] + 0.031",
+    "np.mean(u) < 0.093",
+    "np.any(g[:, i] > 0.83)",
+]
+#: {0} and {1} are blocks, {2} is a condition, and {3} makes a variable's name unique.
+CONTROL = [
+    "if asked({2}):\n{0}\nelse:\n{1}",
+    "if asked({2}):\n{0}\n    return result(u, v, g, s)",
+    "t{3} = 1.5 + np.sin(3 * s)\nwhile asked(t{3} > 0.613):\n{0}\n    t{3} = 0.6 * t{3}\ns = s * t{3}",
+    "for i in range(1, 4):\n{0}",
+    "for i in range(4, 0, -1):\n{0}\n    if asked({2}):\n        break\n{1}",
+    "for i in range(1, 4):\n    if asked({2}):\n        continue\n{0}",
+]
+PROGRAM = """def f(x):
+    u, v, g, s, i = x.copy(), np.cos(x), np.stack([np.sin(2 * x), x / 2]), x[0], 2
+{}
+    return result(u, v, g, s)"""
+
+
+def indented(lines):
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+def compound(inner):
+    def text(template, first, second, condition):
+        blocks = indented(first), indented(second)
+        return template.format(*blocks, condition, len(blocks[0]))
+
+    block = st.lists(inner, min_size=1, max_size=3)
+    return st.builds(text, st.sampled_from(CONTROL), block, block, st.sampled_from(CONDITIONS))
+
+
+simple = st.sampled_from(LINES)
+pieces = st.lists(simple | compound(simple | compound(simple)), min_size=1, max_size=4)
+#: Its graph has thousands of nodes.
+long_loop = st.builds(
+    lambda body: f"for k in range(240):\n    i = 1 + k % (n - 2)\n{indented([LINES[3], *body])}",
+    st.lists(simple, min_size=1, max_size=2),
+)
+
+
+def check_control_flow(lines, n, seed):
+    def result(u, v, g, s):
+        return np.mean(np.sin(u + 2 * v + g * np.arange(1, n + 1) / n)) + s
+
+    def defined(asked):
+        names = {"np": np, "n": n, "ramp": np.arange(4) / 97, "result": result, "asked": asked}
+        exec(PROGRAM.format(indented(lines)), names)
+        return names["f"]
+
+    def plain(x):
+        answers = []
+        return defined(lambda y: (answers.append(y.tobytes()), y)[1])(x), answers
+
+    def forward(x, direction):
+        return wb.jvp(f, (x,), (direction,))
+
+    f, points, direction = defined(lambda y: y), normal(3, n, seed=seed), normal(n, seed=seed + 1)
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-9)
+    expected = []
+    for x in points:
+        (value, path), (above, after), (below, before) = (
+            plain(x + h * direction) for h in (0, 1e-6, -1e-6)
+        )
+        found, gradient = wb.value_and_grad(f)(x)
+        close([found, *forward(x, direction)], [value, value, gradient @ direction])
+        if before == path == after:
+            close(gradient @ direction, (above - below) / 2e-6, rtol=1e-4, atol=1e-6)
+        expected.append((value, gradient))
+    compiled = [wb.jit(each) for each in (f, wb.grad(f), forward)]
+    for _ in range(4):  # The last round runs merged plans.
+        for x, (value, gradient) in zip(points, expected, strict=True):
+            close(compiled[0](x), value)
+            close(compiled[1](x), gradient)
+            close(compiled[2](x, direction), [value, gradient @ direction])
+
+
+@repeatably(max_examples=12)
+@given(pieces, st.sampled_from([6, 1100]), st.integers(0, 1000))
+def test_branches_masks_and_loops_agree_with_numpy_in_all_modes(lines, n, seed):
+    check_control_flow(lines, n, seed)
+
+
+@repeatably(max_examples=2)
+@given(st.lists(simple, max_size=2), long_loop, st.sampled_from([1100, 6]), st.integers(0, 1000))
+def test_long_loops_agree_with_numpy_in_all_modes(before, loop, n, seed):
+    check_control_flow([*before, loop], n, seed)

@@ -93,7 +93,7 @@ class Staged(NamedTuple):
 
 
 def stage(f: Function, *args: Tree) -> Staged:
-    """Trace ``f(*args)`` as `jit` would, and give the graph. `f` cannot branch on its numbers.
+    """Trace ``f(*args)`` by shapes alone, and give the graph. `f` cannot branch on its numbers.
 
     Returns
     -------

@@ -1,13 +1,17 @@
 """Python's branches under jit: one plan for each path, chosen by guards."""
 
 import math
+import re
+import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import workbench as wb
 import workbench.numpy as wnp
+from workbench.compiler import path_policy
 
 
 def counted(f):
@@ -18,6 +22,10 @@ def counted(f):
         return f(*args)
 
     return counting, calls
+
+
+def headings(compiled):
+    return [line for line in compiled.explain().splitlines() if line.startswith("Path")]
 
 
 def newton(x):
@@ -55,6 +63,8 @@ BRANCHING = {
     "in a checkpoint": lambda x: wb.checkpointed(early, x),
     "in an inner jit": wb.jit(early),
     "on a derivative": lambda x: x[0] ** 2 if wb.grad(early)(x)[0] > 0 else x[1] ** 3,
+    "in a hook": lambda x: early(wb.hook(lambda g: g if g[0] > 0 else 2 * g, x)),
+    "in a nested gradient": lambda x: np.sum(wb.gradient(early, x)[0] ** 2),
     "outside a scan": lambda x: wb.scan(
         lambda c, _, up=x[0] > 0: (c * x[1] if up else c + x[1], None), x[0], length=3
     )[0],
@@ -68,10 +78,11 @@ def test_each_path_is_right_and_is_traced_once(f, transform):
     f, calls = counted(f)
     expected = [transform(f)(x) for x in POINTS]
     compiled = wb.jit(transform(f))
-    for _ in range(2):
+    for _ in range(4):  # From the third round on, the paths are merged.
         calls.clear()
         np.testing.assert_allclose([compiled(x) for x in POINTS], expected, rtol=1e-9)
     assert not calls
+    assert all("merged" in line for line in headings(compiled))
 
 
 def test_numbers_that_give_the_same_answers_share_a_plan():
@@ -162,12 +173,123 @@ def test_ever_new_paths_run_eagerly_and_old_ones_stay_compiled():
 
 def test_many_paths_that_come_again_are_all_compiled_in_the_end():
     f, calls = counted(lambda x: x * int(x))
-    compiled, xs = wb.jit(f), np.arange(38) + 0.5
+    compiled, xs = wb.jit(f), np.arange(100) + 0.5
     with warnings.catch_warnings(action="ignore"):
-        for _ in range(5):
+        for _ in range(3):
             calls.clear()
-            assert [compiled(x) for x in xs] == list(xs * np.arange(38))
+            assert [compiled(x) for x in xs] == list(xs * np.arange(100))
     assert not calls
+
+
+def test_a_function_that_settles_after_many_new_paths_is_compiled_again():
+    f, calls = counted(lambda x: x * int(x))
+    compiled = wb.jit(f)
+    with pytest.warns(UserWarning, match="new paths"):
+        assert all(compiled(x) == x * x for x in np.minimum(np.arange(400.0), 300))
+    assert 300 < len(calls) < 350
+    assert compiled.explain().count("Trace ") == 33
+
+
+def test_beyond_the_limit_the_paths_that_are_used_stay(monkeypatch):
+    monkeypatch.setattr(path_policy, "_MOST_PATHS", 8)
+    f, calls = counted(lambda x: x * int(x))
+    compiled = wb.jit(f)
+    with warnings.catch_warnings(action="ignore"):
+        for x in np.arange(1.0, 20):
+            for _ in range(70):
+                assert compiled(x) == x * x
+            calls.clear()
+            assert (compiled(x), calls) == (x * x, [])
+            assert len(headings(compiled)) <= 8
+
+
+MERGING = {
+    "a whole mask": lambda x: np.sum(x[[i for i, y in enumerate((x > 0).tolist()) if y]]),
+    "shapes that differ": lambda x: x[x > 0] * 2,
+    "trees and dtypes that differ": lambda x: {"a": x} if x[0] > 0 else (0, x[1] > 0, "b"),
+    "large results that differ": lambda x: np.resize(x, 2000 if x[0] > 0 else 3000) * int(x[1]),
+    "a write on one path": lambda x: x.fill(x[1]) if x[0] > 0 else None,
+    "a tanh before the fork": wb.grad(lambda x: y * y if (y := np.tanh(x).sum()) > 0 else x[0]),
+    "a loop before the fork": lambda x: early(wb.scan(lambda c, y: (c + y, c * y), 1.0, x)[1]),
+    "a callback before the fork": lambda x: early(wb.callback(lambda y: y[::-1], x, x)),
+    "a derivative that needs care": wb.grad(lambda x: early(np.where(x > 0, np.sqrt(x), x))),
+}
+
+
+@pytest.mark.parametrize("f", MERGING.values(), ids=MERGING)
+@np.errstate(all="ignore")
+def test_paths_that_alternate_stay_right_and_a_new_one_is_found(f):
+    compiled = wb.jit(f)
+    for x in [*POINTS[:3]] * 4 + [*POINTS] * 4:
+        ours, theirs = x.copy(), x.copy()
+        found, expected = (wb.tree_leaves(y) for y in ((compiled(ours), ours), (f(theirs), theirs)))
+        for a, b in zip(found, expected, strict=True):
+            assert (
+                a == b if isinstance(b, str) else np.allclose(a, b) and np.shape(a) == np.shape(b)
+            )
+    assert len(headings(compiled)) > 1
+
+
+def test_a_merged_plan_does_the_work_before_a_late_branch_once():
+    def foreign(x):
+        log.append(None)
+        return x
+
+    log, compiled = [], wb.jit(lambda x: early(wb.callback(foreign, x, x)))
+    for _ in range(4):
+        log.clear()
+        assert [compiled(x) for x in POINTS] == list(map(early, POINTS))
+    assert len(log) == len(POINTS)
+
+
+def test_traces_that_differ_before_their_fork_are_not_merged():
+    class Factor:  # Where it comes in a set depends on its address, as with any plain object.
+        def __init__(self, value):
+            self.value = value
+
+    def f(x):
+        terms = {each.value: x[1] * each.value for each in {Factor(k) for k in range(2, 30)}}
+        return terms[int(x[0]) + 4]
+
+    compiled = wb.jit(f)
+    for x in [*POINTS] * 5:
+        assert compiled(x) == f(x)
+
+
+def test_threads_that_take_different_paths():
+    compiled, xs = wb.jit(newton), np.random.default_rng(0).uniform(0.1, 30, (400, 2))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(compiled, xs)), list(map(newton, xs)))
+
+
+def test_paths_share_captured_data_and_only_a_few_keep_their_memory():
+    data = np.linspace(1, 2, 250_000)
+    compiled = wb.jit(lambda x: np.cumsum(np.cumsum(x * data))[-1] * np.ones(int(x)))
+    compiled(1.0)
+    tracemalloc.start()
+    try:
+        for x in np.arange(2.0, 22):
+            compiled(float(x))
+        assert tracemalloc.get_traced_memory()[0] < 12 * data.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_explain_lists_the_paths_for_each_kind_of_arguments():
+    compiled = wb.jit(early)
+    for x in (np.ones(2), np.ones(2), np.array([1.0, -1.0]), np.array([1.0, 1.0, -1.0])):
+        compiled(x)
+    lines = [re.sub(r"line \d+ of ", "", x) for x in compiled.explain().splitlines()[3:]]
+    assert lines == [
+        "With `x` as float64[2]:",
+        "Path 1, 2 calls:",
+        "  early (`if x[i] < 0:`): False ×2",
+        "Path 2, 1 call:",
+        "  early (`if x[i] < 0:`): False, True",
+        "With `x` as float64[3]:",
+        "Path 1, 1 call:",
+        "  early (`if x[i] < 0:`): False ×2, True",
+    ]
 
 
 def test_the_trace_computes_with_writes_in_place_and_loses_nothing():

@@ -86,6 +86,8 @@ class BranchingStage(PointStage):
     in a close call NumPy might answer otherwise, and lead to the path that has just failed.
     """
 
+    fix = ""  # What it refuses, such as float(x), is no branch.
+
     def __init__(self, name: str, function: object, given: Sequence[Value] = ()) -> None:
         super().__init__(name, function)
         self.answers: list[Answer] = []

@@ -72,7 +72,7 @@ def _as_python_number(x: Any, kind: type) -> Any:
 
 
 class Gate(Rule):
-    """Comes first in a recipe if `frozen` is traced, since Python cannot branch on it."""
+    """Comes first in a recipe if `frozen` is traced, so that one plan serves either way."""
 
     #: 1 if the rules that follow are to run, and else 0.
     due: float

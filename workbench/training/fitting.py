@@ -53,7 +53,7 @@ def fit(
         Instead of `epochs`, the value of ``ts.step`` at which to end. With `wb.batches`, a list
         or a function, the batch then depends on the step alone, so resuming is exact.
     backend : Backend
-        ``wb.AutoReverse()`` does not compile, so the objective may branch and print.
+        ``wb.AutoReverse()`` does not compile, so the objective runs, and may print, at each step.
     callbacks : list of callable
         Each is called with the run after each step. It may return a dict of numbers to log, or
         call ``run.stop()``. See `wb.Validation`, `wb.EarlyStopping`, `wb.Checkpoint`,
