@@ -33,8 +33,9 @@ AREAS = [
         "Transforms",
         "transforms.md",
         "wb",
-        "grad value_and_grad jacfwd jacrev jvp vjp vmap scan cond stop_gradient hook custom_jvp "
-        "custom_vjp callback elementwise checkpointed Const tree_map tree_leaves ravel config",
+        "grad value_and_grad jacfwd jacrev jvp vjp vmap scan while_loop cond stop_gradient hook "
+        "custom_jvp custom_vjp callback elementwise checkpointed Const tree_map tree_leaves ravel "
+        "config",
     ),
     Area("jit", "Compiling", "jit.md", "wb", "jit to_device to_numpy", "compiler.jit.Jitted"),
     Area(

@@ -69,6 +69,7 @@ from workbench.transforms.jacobians import jacfwd, jacrev
 from workbench.transforms.ravel import ravel
 from workbench.transforms.scan import scan
 from workbench.transforms.vmap import vmap
+from workbench.transforms.while_loop import while_loop
 
 __all__ = [
     "AutoFiniteDiff",
@@ -151,6 +152,7 @@ __all__ = [
     "vjp",
     "vmap",
     "which",
+    "while_loop",
     "withgradient",
     "withjacobian",
 ]

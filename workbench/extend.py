@@ -4,7 +4,7 @@ This module is provisional. Unlike the rest of the public interface, it may chan
 
 A `Graph` has `inputs`, `nodes` in order, and `outputs`. Its values are of the class `Var`. A `Node`
 applies an `op` to `operands`, and has `results`. An `op` is an `Op`, which `operators` lists by
-name, or a `Call`, which holds graphs of its own, as `Scan` and `Cond` do.
+name, or a `Call`, which holds graphs of its own, as `Scan`, `While` and `Cond` do.
 """
 
 from __future__ import annotations
@@ -34,7 +34,9 @@ from workbench.transforms.calling import Function, check_function
 from workbench.transforms.cond import Cond
 from workbench.transforms.flat_tree import to_operand, to_result
 from workbench.transforms.scan import Scan
+from workbench.transforms.sweeps import Sweeps
 from workbench.transforms.user_ops import elementwise_op, linear_op
+from workbench.transforms.while_loop import While
 
 __all__ = [
     "Call",
@@ -46,10 +48,12 @@ __all__ = [
     "Op",
     "Scan",
     "Staged",
+    "Sweeps",
     "Target",
     "Transformation",
     "UnsupportedError",
     "Var",
+    "While",
     "apply_call",
     "batch_graph",
     "decompose",

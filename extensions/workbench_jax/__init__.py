@@ -12,13 +12,14 @@ import numpy as np
 
 from workbench.extend import Graph, GraphBackend, Transformation
 from workbench_jax.library import Jax
+from workbench_jax.loops import within_limits
 from workbench_replay import Program, run
 
 __all__ = ["AutoJax"]
 
 _JAX = Jax()
 # Equal programs share one compilation, so a training loop compiles once for each batch shape.
-_compiled = jax.jit(run, static_argnums=0)
+_compiled = jax.jit(lambda program, limits, *arrays: run(program, *arrays), static_argnums=(0, 1))
 _enable_x64: Any = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 
@@ -48,6 +49,9 @@ class AutoJax(GraphBackend):
             jax.default_matmul_precision("highest"),
         ):
             try:
-                return np.asarray(_compiled(program, constants, list(arrays)))
+                return within_limits(
+                    program.loop_keys,
+                    lambda limits: np.asarray(_compiled(program, limits, constants, list(arrays))),
+                )
             finally:
                 program.release()

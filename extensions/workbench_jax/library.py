@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
+from workbench_jax import loops
 from workbench_replay import Array, Flat, Function, as_slices
 
 #: JAX copies a callback's larger arguments in its thread pool. On one core, that deadlocks.
@@ -94,6 +95,12 @@ class Jax:
 
         last, stacked = jax.lax.scan(body, carry, xs, length, reverse=backward)
         return [*last, *stacked]
+
+    def while_loop(self, step: Flat, carry: list[Array], key: int) -> list[Array]:
+        return loops.while_loop(step, carry, key)
+
+    def bound(self, count: Array, key: int) -> int:
+        return loops.bound(count, key)
 
     def cond(self, choice: Array, if_true: Flat, if_false: Flat, xs: list[Array]) -> list[Array]:
         return jax.lax.cond(choice, if_true, if_false, *xs)

@@ -45,12 +45,18 @@ class Library(Protocol):
         """The cotangents of `xs`."""
 
     def vmap(self, f: Function, xs: Sequence[Array], branches: bool) -> Array:
-        """Map over the first axis of `xs`. `branches` says whether `f` holds a cond."""
+        """Map over the first axis of `xs`. `branches` says whether `f` may branch."""
 
     def scan(
         self, step: Flat, carry: list[Array], xs: list[Array], length: int, backward: bool
     ) -> list[Array]:
         """The last carry and the stacked rest, where ``step(*carry, *rows)`` gives both."""
+
+    def while_loop(self, step: Flat, carry: list[Array], key: int) -> list[Array]:
+        """Repeat ``carry = step(*carry)`` while ``carry[0]``. Equal loops have an equal `key`."""
+
+    def bound(self, count: Array, key: int) -> int:
+        """A length for a scan that is at least 1, and at least the integer `count`."""
 
     def cond(self, choice: Array, if_true: Flat, if_false: Flat, xs: list[Array]) -> list[Array]:
         """The results of one branch."""

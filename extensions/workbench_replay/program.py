@@ -9,7 +9,7 @@ import functools
 from collections.abc import Hashable
 
 from workbench import extend
-from workbench.extend import Graph, Node, Transformation, UnsupportedError, Var
+from workbench.extend import Graph, Node, Sweeps, Transformation, UnsupportedError, Var, While
 from workbench_replay import arrays, elementwise, matrices
 from workbench_replay.library import Function, Library
 
@@ -34,6 +34,10 @@ def whole_exponent(node: Node) -> int | None:
     return int(y) if y == int(y) else None
 
 
+def loop_key(body: Graph) -> int:
+    return hash(body.structure)
+
+
 class Program:
     """A graph and its transformations. Equal programs differ only in their constants' numbers."""
 
@@ -44,6 +48,8 @@ class Program:
         self.constants: list[Var] = []
         #: The graphs that take the place of decomposed operators, and of calls like `checkpointed`.
         self.inlined: dict[Node, Graph] = {}
+        #: Those of its loops that have no fixed length.
+        self.loop_keys: list[int] = []
         self._key: list[Hashable] = [steps]
         self._visit(self.graph)
 
@@ -77,6 +83,8 @@ class Program:
             raise self._refusal(
                 node, f"The custom rule of {call.name}", "Call the function without its rule"
             )
+        if isinstance(call, While | Sweeps):
+            self.loop_keys.append(loop_key(call.body))
         if inlined := call.staged(node.operands)[0].inlined():
             self.inlined[node] = inlined
         for graph in [inlined] if inlined else call.graphs:

@@ -7,9 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.extend import Call, Foreign, Graph, Node, Scan, Transformation, UnsupportedError, Var
+from workbench.extend import (
+    Call,
+    Foreign,
+    Graph,
+    Node,
+    Scan,
+    Sweeps,
+    Transformation,
+    UnsupportedError,
+    Var,
+)
 from workbench_replay.library import Array, Function
-from workbench_replay.program import Program, rule_for, whole_exponent
+from workbench_replay.program import Program, loop_key, rule_for, whole_exponent
 
 Arrays = Sequence[Array]
 
@@ -110,6 +120,32 @@ class _Runner:
             return self.outputs(body, *carry_and_rows, *constants)
 
         return self.library.scan(step, list(carry), list(xs), length, backward)
+
+    def while_loop(self, body: Graph, carry: Arrays, constants: Arrays) -> list[Array]:
+        def step(*carry: Array) -> list[Array]:
+            return self.outputs(body, *carry, *constants)
+
+        return self.library.while_loop(step, list(carry), loop_key(body))
+
+    def sweeps(self, call: Sweeps, operands: Arrays) -> Arrays:
+        """Each is a scan that is long enough, and skips the steps beyond the count."""
+        library, count = self.library, operands[call.carried]
+        length = library.bound(count, loop_key(call.body))
+        is_taken = library.array(np.arange(length)) < count
+
+        def loop(body: Graph, carry: Arrays, xs: Arrays, rest: Arrays, backward: bool) -> Arrays:
+            def take(*values: Array) -> list[Array]:
+                return self.outputs(body, *values, *rest)
+
+            def skip(*values: Array) -> list[Array]:
+                return [*values[: len(carry)], *map(self._empty, body.outputs[len(carry) :])]
+
+            def step(*values: Array) -> list[Array]:
+                return library.cond(values[-1], take, skip, list(values[:-1]))
+
+            return library.scan(step, list(carry), [*xs, is_taken], length, backward)
+
+        return call.run(operands, loop)
 
     def branch(
         self, choice: Array, if_true: Graph, if_false: Graph, operands: Arrays

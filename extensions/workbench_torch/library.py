@@ -136,6 +136,14 @@ class Torch:
             made.append(results[len(carry) :])
         return [*carry, *map(torch.stack, zip(*made[order], strict=True))]
 
+    def while_loop(self, step: Flat, carry: list[Array], key: int) -> list[Array]:
+        while carry[0]:
+            carry = step(*carry)
+        return carry
+
+    def bound(self, count: Array, key: int) -> int:
+        return max(1, int(count))
+
     def cond(self, choice: Array, if_true: Flat, if_false: Flat, xs: list[Array]) -> list[Array]:
         return if_true(*xs) if choice else if_false(*xs)
 

@@ -101,6 +101,10 @@ SMOOTH = {
         lambda x: np.sum(np.cosh(wb.scan(lambda _, y: (None, abs(y)), None, x)[1])),
         half_square,
     ),
+    "from step to step": (
+        lambda x: np.cosh(wb.scan(lambda r, y: (np.hypot(r, y), None), 0.0, x)[0]),
+        half_square,
+    ),
     "out of a cond": (
         lambda x: np.cosh(wb.cond(x[0] < 1, norm, np.sum, x)),
         half_square,

@@ -80,6 +80,9 @@ NESTED = {
     "third": lambda g: g(lambda x: g(lambda y: g(lambda z: np.sin(z * y), y), x), 0.3),
     "inner grad": lambda g: g(lambda x: np.sum(wb.grad(loss)(x) ** 2), X),
     "inner switch": lambda g: wb.grad(lambda y: g(lambda x: wb.gradient(np.sin, x)[0], y))(0.3),
+    "mapped while": lambda g: wb.vmap(
+        lambda x: g(lambda x: wb.while_loop(lambda y: y > 1, lambda y: np.sqrt(y - 1), x), x)
+    )(np.array([-1.0, 30.0])),
     "mapped cond": lambda g: wb.vmap(lambda x: g(lambda x: wb.cond(x > 0, np.sqrt, np.sin, x), x))(
         np.array([-1.0, 4.0])
     ),
@@ -115,6 +118,14 @@ def looping(x):
     return np.sum(h**2) + np.sum(np.sin(ys)) + wb.scan(step, (x, 0), W[:0])[0][0][0]
 
 
+def stopping(x):
+    def step(c):
+        inner = wb.while_loop(lambda y: y @ y < 2, lambda y: 1.2 * y, np.sin(c[1] * x))
+        return c[0] + 0.25 + x[0] ** 2 / 99, inner
+
+    return np.sum(wb.while_loop(lambda c: c[0] < 5, step, (0, x))[1] ** 3)
+
+
 def factoring(x):
     a = W * x + np.eye(4, 3)
     u, s, vh = np.linalg.svd(a.T, full_matrices=False)
@@ -126,7 +137,9 @@ PROGRAMS = [
     branching,
     writing,
     looping,
+    stopping,
     factoring,
+    lambda x: wb.grad(stopping)(x) @ V,
     lambda x: wb.grad(looping)(x) @ V,
     lambda x: wb.checkpointed(lambda y: np.sum(np.sin(y * x)), x**2),
     lambda x: wb.jit(loss)(x) + np.sum(wb.vmap(loss)(W * x)),

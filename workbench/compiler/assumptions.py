@@ -18,6 +18,7 @@ from workbench.compiler.branches import guard
 from workbench.compiler.devices import plan_for
 from workbench.core.call import Call
 from workbench.core.errors import WorkbenchError
+from workbench.core.flags import cut
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Operator
 from workbench.core.node import Node, Var
@@ -25,10 +26,13 @@ from workbench.core.op import Fold, Op
 from workbench.core.source import Source
 from workbench.core.values import FLOAT, Params, Values
 from workbench.ops import elementwise as ew
+from workbench.ops.index import INDEX, check_bounds
 from workbench.ops.reduce import sum_
 from workbench.transforms.cond import Cond
 from workbench.transforms.journal import start_attempt
 from workbench.transforms.scan import Scan
+from workbench.transforms.sweeps import Sweeps
+from workbench.transforms.while_loop import While
 
 #: A sum is finite only if all its terms are. This one need not be accurate.
 _rough_sum = replace(sum_, name="sum_to_check", kernel=Fold("total + x"))
@@ -85,16 +89,25 @@ def checked_plan(graph: Graph, device: str) -> Any:
     return _PlanWithCallbacks(plan, has_guards=any(node.op is guard for node in graph.walk()))
 
 
-def _with_evidence(graph: Graph, *start: Var) -> Graph:
+def _with_evidence(graph: Graph, *start: Var, checks: bool = False) -> Graph:
     """The graph without `assume`, and with one more output: `start` plus all the evidence."""
     evidence = _Evidence(list(start))
     outputs = evidence.copy(graph, graph.inputs)
+    if checks:
+        evidence.check()
     return Graph(graph.inputs, evidence.nodes, [*outputs, evidence.total()])
 
 
 def _with_evidence_first(graph: Graph, *start: Var) -> Graph:
     *outputs, total = (graph := _with_evidence(graph, *start)).outputs
     return Graph([*start, *graph.inputs], graph.nodes, [total, *outputs])
+
+
+def _carrying_evidence(body: Graph, checks: bool = False) -> Graph:
+    """A body whose outputs are all its carry, with the evidence as one more part of that."""
+    (carry, rest), start = cut(body.inputs, len(body.outputs)), Var((), FLOAT)
+    body = _with_evidence(body, start, checks=checks)
+    return Graph([*carry, start, *rest], body.nodes, body.outputs)
 
 
 class _Evidence:
@@ -109,6 +122,8 @@ class _Evidence:
         needed = set(graph.pruned().nodes)
 
         def apply(node: Node, operands: list[Var]) -> Sequence[Var]:
+            if node.is_call and self._terms and node in needed and node.op.may_not_end:
+                self.check()
             self._sources = () if node.op is assume else node.sources
             if node.op is assume:
                 value, evidence = operands
@@ -130,6 +145,14 @@ class _Evidence:
         totals = [functools.reduce(add, [x for x in self._terms if x.dtype == d]) for d in dtypes]
         wide = [x if x.dtype == FLOAT else self._apply(ew.astype, x, dtype=FLOAT) for x in totals]
         return functools.reduce(add, wide) if wide else Var.of(FLOAT.type(0))
+
+    def check(self) -> None:
+        """Stop the plan here if an assumption has failed, for a NaN may keep a loop from ending."""
+        total = self.total()
+        failed = self._apply(ew.logical_not, self._apply(ew.isfinite, total))
+        count = self._apply(ew.astype, failed, dtype=INDEX)
+        count = self._apply(check_bounds, count, low=0, high=0, what="A check failed.", fix="")
+        self._terms = [total, self._apply(ew.astype, count, dtype=FLOAT)]
 
     def _apply(self, op: Op, /, *operands: Var, **params: Any) -> Var:
         return self._append(op, operands, params, [op.infer(*operands, **params)])[0]
@@ -154,6 +177,22 @@ class _Evidence:
         scan = Scan(body, len(carry) + 1, len(xs), length, backward)
         operands = [Var.of(FLOAT.type(0)), *carry, *xs, *constants]
         return self._with_evidence_result(scan, operands)
+
+    def while_loop(self, body: Graph, carry: Values, constants: Values) -> Sequence[Var]:
+        loop = While(_carrying_evidence(body, checks=True))
+        return self._with_evidence_last(loop, [*carry, *constants])
+
+    def sweeps(self, call: Sweeps, operands: Values) -> Sequence[Var]:
+        """The last sweep can read all the others."""
+        sweeps = (*call.sweeps, max(call.sweeps))
+        return self._with_evidence_last(Sweeps(_carrying_evidence(call.body), sweeps), operands)
+
+    def _with_evidence_last(self, call: While | Sweeps, operands: Values) -> Sequence[Var]:
+        carry, rest = cut(operands, call.carried - 1)
+        operands = [*carry, Var.of(FLOAT.type(0)), *rest]
+        *results, evidence = self._append(call, operands, {}, call.infer())
+        self._terms.append(evidence)
+        return results
 
     def branch(
         self, choice: Var, if_true: Graph, if_false: Graph, operands: Sequence[Var]

@@ -24,8 +24,10 @@ from workbench.compiler.python_calls import as_python_operators
 from workbench.core.call import Call
 from workbench.core.flags import cut
 from workbench.core.graph import Graph
-from workbench.core.node import Node
+from workbench.core.node import Node, Var
 from workbench.core.values import Values
+from workbench.ops.elementwise import bitwise_and, equal
+from workbench.transforms.sweeps import Sweeps
 
 
 @dataclass
@@ -51,9 +53,33 @@ class ControlFlow:
     def loop(
         self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
     ) -> list[View]:
-        body, checks = with_checks_deferred(body)
-        carry = [*(constant(check.results[0].dtype.type(0)) for check in checks), *carry]
-        results = self._loop(body, carry, xs, constants, length, backward)
+        return self._with_checks_after(Loop(length, [], [], backward), body, carry, xs, constants)
+
+    def while_loop(self, body: Graph, carry: Values, constants: Values) -> list[View]:
+        loop = Loop(0, [], [], condition=carry[0])
+        return self._with_checks_after(loop, body, carry, (), constants)
+
+    def sweeps(self, call: Sweeps, operands: Values) -> Values:
+        node, count = self.emitter.node, operands[call.carried]
+
+        def loop(body: Graph, carry: Values, xs: Values, rest: Values, backward: bool) -> Values:
+            self.emitter.node = node
+            loop = Loop(0, [], [], backward, count)
+            return self._with_checks_after(loop, body, carry, xs, rest)
+
+        return call.run(operands, loop)
+
+    def _with_checks_after(
+        self, loop: Loop, body: Graph, carry: Values, xs: Values, constants: Values
+    ) -> list[View]:
+        checks: list[Node] = []
+        if not any(call.may_not_end for call in body.calls()):  # That must not run after a fault.
+            body, checks = with_checks_deferred(body)
+        no_faults = [constant(check.results[0].dtype.type(0)) for check in checks]
+        carry = [self.emitter.copy(view) for view in (*no_faults, *carry)]
+        if loop.condition is not None:
+            body, loop.condition = _ending_at_faults(body, len(checks)), carry[len(checks)]
+        results = self._fill(loop, body, carry, xs, constants)
         # Each of these is 0, unless its check failed in some iteration.
         faults, results = cut(results, len(checks))
         for check, count in zip(checks, faults, strict=True):
@@ -61,20 +87,23 @@ class ControlFlow:
             self._lower_op(check, count)
         return results
 
-    def _loop(
-        self, graph: Graph, start: Values, xs: Values, fixed: Values, length: int, backward: bool
+    def _fill(
+        self, loop: Loop, graph: Graph, carry: list[View], xs: Values, fixed: Values
     ) -> list[View]:
-        copy = self.emitter.copy
-        carry = [copy(view) for view in start]
-        ys = [View.new((length, *y.shape), y.dtype) for y in graph.outputs[len(carry) :]]
-        if not length:
+        """Give a loop its cursors and its body, which overwrites the carry, and emit it."""
+        copy, outputs = self.emitter.copy, graph.outputs[len(carry) :]
+        if loop.count is None:
+            ys = [View.new((loop.length, *y.shape), y.dtype) for y in outputs]
+        else:
+            ys = loop.stacks = [View.new((1, *y.shape), y.dtype, is_stack=True) for y in outputs]
+        if not (loop.length or loop.count or loop.condition):
             return carry + ys
-        cursors, rows = [], []
+        rows = []
         for sequence in (*xs, *ys):
-            row, stride = sequence.row, sequence.strides[0]
-            first = row._replace(offset=row.offset + (length - 1) * stride * backward)
+            row, stride, last = sequence.row, sequence.strides[0], sequence.shape[0] - 1
+            first = row._replace(offset=row.offset + last * stride * loop.backward)
             buffer = Buffer(row.size * row.dtype.itemsize, inside=row.buffer)
-            cursors.append(Cursor(buffer, first, -stride if backward else stride))
+            loop.cursors.append(Cursor(buffer, first, -stride if loop.backward else stride))
             rows.append(row._replace(buffer=buffer, offset=0))
         x_rows, y_rows = cut(rows, len(xs))
 
@@ -91,7 +120,8 @@ class ControlFlow:
 
         moving = {view.buffer for view in carry + rows}
         before, body = _split_invariant(self._body(write), moving)
-        self.emitter.steps += [*before, Loop(length, cursors, [body], backward)]
+        loop.bodies.append(body)
+        self.emitter.steps += [*before, loop]
         return carry + ys
 
     def branch(
@@ -115,6 +145,16 @@ class ControlFlow:
             return [self._lower_op(node, *views)]
 
         return as_python_operators(call, operands).interpret(operands, apply)
+
+
+def _ending_at_faults(body: Graph, faults: int) -> Graph:
+    """A while loop's body whose condition, which follows the counts of faults, needs them 0."""
+    nodes, outputs = list(body.nodes), list(body.outputs)
+    for count in outputs[:faults]:
+        nodes.append(Node.of(equal, [count, Var.of(count.dtype.type(0))]))
+        nodes.append(Node.of(bitwise_and, [outputs[faults], *nodes[-1].results]))
+        (outputs[faults],) = nodes[-1].results
+    return Graph(body.inputs, nodes, outputs)
 
 
 def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:

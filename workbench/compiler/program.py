@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,10 +30,13 @@ class Buffer:
     constant: np.ndarray | None = None
     #: For the current row of a scan's sequence: the buffer that it moves through.
     inside: Buffer | None = None
+    #: Whether it is a stack, for which a `Loop` gets memory. Then `nbytes` is the size of a row.
+    is_stack: bool = False
 
     @property
     def in_arena(self) -> bool:
-        return self.external is None and self.constant is None and self.inside is None
+        is_elsewhere = self.inside is not None or self.is_stack
+        return self.external is None and self.constant is None and not is_elsewhere
 
 
 @functools.lru_cache(maxsize=1024)
@@ -139,18 +142,27 @@ class Cursor(NamedTuple):
 
 @dataclass(eq=False)
 class Loop:
-    """A scan: runs its body a fixed number of times. Its cursors go through the sequences."""
+    """Runs its body a number of times. Its cursors go through the sequences."""
 
+    #: The number of iterations, or 0 if a `count` or a `condition` decides that as the plan runs.
     length: int
     cursors: list[Cursor]
     #: Just one.
     bodies: list[list[Item]]
-    #: Whether the cursors go from the last row to the first. It is for reports.
+    #: Whether the cursors go from the last row to the first.
     backward: bool = False
+    #: An integer. With it the sequences are stacks, and each cursor's `start` is the first row of
+    #: its stack, even if it goes backward.
+    count: View | None = None
+    #: The stacks that it fills. It must first get `count` rows of memory for each.
+    stacks: Sequence[View] = ()
+    #: A boolean, which is read before each iteration.
+    condition: View | None = None
 
     @property
     def views(self) -> tuple[View, ...]:
-        return tuple(cursor.start for cursor in self.cursors)
+        deciding = (x for x in (self.count, self.condition) if x is not None)
+        return *deciding, *(cursor.start for cursor in self.cursors)
 
 
 @dataclass(eq=False)

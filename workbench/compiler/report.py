@@ -202,7 +202,7 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
     """The `shape` and the `how` of a CPU's kernel."""
     if isinstance(item, Loop):
         how = "The whole scan is one kernel, of scalar code."
-        how += " Its carry stays in registers between iterations." * bool(item.cursors)
+        how += " Its carry stays in registers between iterations."
         return f"{item.length:,} iteration{'s' * (item.length != 1)}", how
     if isinstance(item, Group):
         if item.shape is None:
@@ -275,6 +275,12 @@ class _Bodies:
         inputs = [*results[: len(carry)], *rows, *constants]
         self.found.append(("each iteration", body, inputs, True))
         return results
+
+    def while_loop(self, body: Graph, carry: Values, constants: Values) -> list[str]:
+        return self.loop(body, carry, (), constants, 0, False)
+
+    def sweeps(self, call: Any, operands: Values) -> list[str]:
+        return self.while_loop(call.body, operands[: call.carried], operands[call.carried :])
 
     def branch(self, choice: str, if_true: Graph, if_false: Graph, operands: Values) -> list[str]:
         self.found.append(("first branch", if_true, operands, False))

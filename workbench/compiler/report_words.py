@@ -141,7 +141,8 @@ class Writer:
     def _name_loops(self, items: Sequence[Item], depth: int = 0) -> None:
         for item in items:
             if type(item) is Loop:
-                variable, values = self.names.scan_variable(depth), f"range({item.length})"
+                count = self.name(item.count.buffer) if item.count else item.length
+                variable, values = self.names.scan_variable(depth), f"range({count})"
                 values = f"reversed({values})" if item.backward else values
                 self._headings[id(item.cursors)] = f"for {variable} in {values}"
                 self._variables |= {cursor.buffer: variable for cursor in item.cursors}
@@ -183,6 +184,8 @@ class Writer:
         return self._buffers[buffer]
 
     def heading(self, item: Loop | Branch) -> str:
+        if isinstance(item, Loop) and item.condition:
+            return f"while {self.name(item.condition.buffer)}"
         if isinstance(item, Loop):
             return self._headings[id(item.cursors)]
         return f"if {self.name(item.choice.buffer)}"

@@ -72,6 +72,15 @@ class Target(Protocol):
         Its first outputs are the next carry. Give the last carry, then its other outputs stacked.
         """
 
+    def while_loop(self, body: Graph, carry: Values, constants: Values) -> Values:
+        """Run `body` on the carry and the constants while the first part of the carry is true.
+
+        Its outputs are the next carry. Give the last one.
+        """
+
+    def sweeps(self, call: Any, operands: Values) -> Values:
+        """Give the results of a `Sweeps`. Its `run` leaves only the loops to the back end."""
+
     def branch(self, choice: Value, if_true: Graph, if_false: Graph, operands: Values) -> Values:
         """Run one of two graphs."""
 
@@ -161,6 +170,11 @@ class Call:
         for graph in self.graphs:
             yield from graph.walk()
 
+    @property
+    def may_not_end(self) -> bool:
+        """Whether it is or holds a while loop, which must not run on numbers that are not meant."""
+        return any(call.may_not_end for graph in self.graphs for call in graph.calls())
+
     # What it computes.
 
     def evaluate(self, operands: Values) -> Values:
@@ -221,7 +235,7 @@ class Call:
         return None
 
     def lower(self, target: Target, operands: Values) -> Values:
-        """Express a call that is not inlined in a back end's `loop` or `branch`.
+        """Express a call that is not inlined in a back end's loops or `branch`.
 
         By default the compiled code returns to Python, for `evaluate`.
         """

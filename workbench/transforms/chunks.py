@@ -86,7 +86,7 @@ def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
     return [rows_in(range(count), reshaped(x, (chunks * size, *x.shape[2:]))) for x in results]
 
 
-def _memory() -> float:
+def machine_memory() -> float:
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -99,7 +99,7 @@ def _memory() -> float:
 def check_fits(rows: int, columns: Values) -> None:
     """Refuse a dense matrix of derivatives that is larger than the machine's memory."""
     needed = rows * sum(math.prod(x.shape) * float_dtype(x).itemsize for x in columns)
-    if needed > WORKING_MEMORY and needed > (memory := _memory()):
+    if needed > WORKING_MEMORY and needed > (memory := machine_memory()):
         raise TooLargeError(
             f"A dense {rows:,} × {size_of(columns):,} matrix of derivatives needs "
             f"{needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB.",

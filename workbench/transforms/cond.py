@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,21 +28,21 @@ from workbench.ad.graphs import (
     with_zero_outputs,
 )
 from workbench.core.call import Call, Pullback, Pushforward, Split, Target
-from workbench.core.errors import ShapeError
+from workbench.core.errors import ConcreteValueError, ShapeError
 from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
-from workbench.core.graph import Graph
-from workbench.core.interpreter import Tracer, abstract_level, inside_transform, peek
-from workbench.core.node import Var
+from workbench.core.graph import Graph, call_operator
+from workbench.core.interpreter import Tracer, abstract_level, concrete, inside_transform, peek
+from workbench.core.node import Node, Var
 from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree, flatten_like, paths, tree_map
 from workbench.core.values import Value, Values, describe
 from workbench.numpy._convert import is_weak, result_type, unbox_as
 from workbench.numpy._traced import Traced
-from workbench.ops.elementwise import cast, logical_not, stop_gradient, where
+from workbench.ops.declare import zeros
+from workbench.ops.elementwise import cast, logical_not, where
 from workbench.ops.index import assign, take
 from workbench.ops.linalg import matmul
-from workbench.ops.reduce import argmax
-from workbench.ops.shape import concatenate, reshaped
+from workbench.ops.shape import concatenate
 from workbench.transforms.calling import call_traced, check_function
 from workbench.transforms.flat_tree import (
     FlatTree,
@@ -52,6 +54,7 @@ from workbench.transforms.flat_tree import (
 from workbench.transforms.one_by_one import one_by_one
 from workbench.transforms.opaque import is_recorded
 from workbench.transforms.states import states_frozen
+from workbench.transforms.uneven import select_examples, with_safe_examples
 
 #: Of the operators that have no kernel, those that are safe to run in a branch that is not taken.
 _NEVER_RAISE = (matmul, concatenate, assign, take)
@@ -136,7 +139,7 @@ class Cond(Call):
             _on_examples(graph, size, mask, flags, xs)
             for graph, mask in zip(self.graphs, (choice, logical_not(choice)), strict=True)
         ]
-        results = [_select(choice, *pair) for pair in zip(*sides, strict=True)]
+        results = [select_examples(choice, *pair) for pair in zip(*sides, strict=True)]
         return results, [True] * len(results)
 
     def dependents(self, flags: Flags, through: Callable[[Graph, Flags], Flags]) -> Flags | None:
@@ -171,39 +174,58 @@ class Cond(Call):
             )
         return Split(Cond(*recorders), count, Cond(*replayers), 1 + inputs)
 
-    def exposing(self, is_kink: object, operands: Values, apply: object) -> Values | None:
-        if any(is_recorded(node.op) for node in self.walk()):  # Its rule has a callback.
-            return None
-        # Both branches run, which is safe unless one holds an operator that may raise.
-        ops = {node.op for node in self.walk() if not node.is_call}
-        if any(op.kernel is None and op not in _NEVER_RAISE for op in ops):
-            return None
-        sides = (graph.replay(operands[1:]) for graph in self.graphs)
-        return [where(operands[0], *pair) for pair in zip(*sides, strict=True)]
+    def exposing(
+        self, is_kink: Callable[[Node], bool], operands: Values, apply: object
+    ) -> Values | None:
+        choice, *xs = operands
+        if any(is_kink(x) and not _is_harmless(x) for graph in self.graphs for x in graph.nodes):
+            known = numbers_or_none(choice)  # Only the chosen branch can run outside a cond.
+            return None if known is None else self.evaluate([known, *xs])
+        sides = map(_run_anyway, self.graphs, (choice, logical_not(choice)), (xs, xs))
+        return [where(choice, *pair) for pair in zip(*sides, strict=True)]
 
 
-def _select(mask: Value, first: Value, second: Value) -> Value:
-    return where(reshaped(mask, mask.shape + (1,) * (first.ndim - 1)), first, second)
+def _is_harmless(node: Node) -> bool:
+    """Whether it has no effect, and neither raises nor runs for ever, whatever its operands."""
+    if node.is_call:
+        inner = (x for graph in node.op.graphs for x in graph.nodes)
+        has_callback = not node.is_pure or is_recorded(node.op)  # The latter has it in its rule.
+        return not (has_callback or node.op.may_not_end) and all(map(_is_harmless, inner))
+    return node.op.kernel is not None or node.op in _NEVER_RAISE
+
+
+def _run_anyway(branch: Graph, is_taken: Value, operands: Values) -> Values:
+    """Run a branch that may not be taken. Each node that could do harm has a cond of its own."""
+
+    def apply(node: Node, xs: Values) -> Values:
+        if _is_harmless(node):
+            return call_operator(node, xs)
+        alone = flat.stage("cond", functools.partial(call_operator, node), xs)
+        return Cond(alone, _giving_zeros(alone))(is_taken, *xs)
+
+    return copy_context().run(branch.interpret, operands, apply)
+
+
+def _giving_zeros(graph: Graph) -> Graph:
+    return Graph(graph.inputs, [], [Var.of(zeros(y.shape, y.dtype)) for y in graph.outputs])
+
+
+def numbers_or_none(value: Value) -> Value | None:
+    """Its numbers, if Python could branch on them."""
+    try:
+        return concrete(value, "A derivative at a kink")
+    except ConcreteValueError:
+        return None
 
 
 def _on_examples(graph: Graph, size: int, mask: Value, batched: Flags, operands: Values) -> Values:
-    """Run a branch on a whole batch, of which only the examples in `mask` take it.
-
-    The others get the operands of one that does, so that the branch meets no NaN or bad index
-    that the condition was there to avoid.
-    """
+    """Run a branch on a whole batch, of which only the examples in `mask` take it."""
     branch, found = batch_graph(graph, size, batched, "cond")
     branch = with_batched_outputs(branch, size, found, [True] * len(found))
-    nothing = or_zeros([None] * len(branch.outputs), branch.outputs)
     if not size:
-        return nothing
-    donor = argmax(mask, axis=0)
-    borrowed = [
-        _select(mask, x, stop_gradient(take(x, donor))) if flag else x
-        for x, flag in zip(operands, batched, strict=True)
-    ]
-    skip = Graph(branch.inputs, [], [Var.of(value) for value in nothing])
-    return Cond(branch, skip)(take(mask, donor), *borrowed)
+        return or_zeros([None] * len(branch.outputs), branch.outputs)
+    is_taken, operands = with_safe_examples(mask, batched, operands)
+    return Cond(branch, _giving_zeros(branch))(is_taken, *operands)
 
 
 def _stage_branch(

@@ -79,8 +79,7 @@ class _Staged(OpaqueCall):
         return self.graph
 
     def split(self) -> Split:
-        count = len(self.graph.inputs)
-        return Split(self, 0, _Recorded(self, count), count)
+        return split_by_repeating(self, self, len(self.graph.inputs))
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         if any(present(tangents[self.own :])):
@@ -122,6 +121,11 @@ class _Recorded(OpaqueCall):
         parts = self.call.vjp(primals[: self.own], wanted)
         self._check(parts[0], primals)
         return parts
+
+
+def split_by_repeating(call: Call, again: Call, operands: int) -> Split:
+    """The `Split` whose record is the results. A derivative runs `again`, and checks it by them."""
+    return Split(call, 0, _Recorded(again, operands), operands)
 
 
 def replayed_error(name: str) -> ArgumentValueError:

@@ -27,6 +27,8 @@ from workbench.core.op import Map
 #: A kernel's status: return to Python, go on to the next row, or jump to the row's target. Numba
 #: returns 0 if a user's function raises, so that is a stop too.
 STOP, NEXT, JUMP = 0, 1, 2
+#: A kernel that has made n iterations of a loop adds n times this, and its row's cost is for one.
+ITERATION = 4
 
 
 class NumbaKernel(NamedTuple):
@@ -99,6 +101,8 @@ LENGTH, TARGET, TICKS = map(RowHeader._fields.index, ("length", "target", "ticks
 
 #: The first slots hold the frame's own address and zero. The arguments and results follow.
 FRAME_SLOT, ZERO_SLOT, FIRST_EXTERNAL_SLOT = range(3)
+#: A loop's slots: the iterations that are left, the rows that its stacks can hold, each cursor.
+LEFT, CAPACITY, FIRST_CURSOR = range(3)
 #: A row has no more outer loops than an array has axes.
 MAX_LOOPS = 64
 #: After about this many nanoseconds a run returns to Python, which can then see an interrupt.

@@ -14,14 +14,17 @@ from workbench.compiler.arena import ALIGNMENT
 from workbench.compiler.branches import GuardFailed
 from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.abi import NumbaKernel
+from workbench.compiler.cpu.stacks import Stacks
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.fusion import Group
-from workbench.compiler.program import Step, View, every_item
+from workbench.compiler.program import Loop, Step, View, every_item
 from workbench.compiler.python_calls import run_in_python
 from workbench.core.errors import ArgumentValueError
 from workbench.core.locks import cached_property
 
 _MAX_IDLE_FRAMES, _LARGE_FRAME = 4, 2**20
+#: A frame whose stacks have grown beyond this many bytes is not kept for the next run.
+_MAX_IDLE_STACKS = 2**27
 
 
 @functools.cache
@@ -39,14 +42,14 @@ class Executable:
         table.link(self._library, timed)
         self._address = table.words.ctypes.data
         #: The frames of finished runs, each with its address, to be used again.
-        self._idle_frames: list[tuple[np.ndarray, int]] = []
+        self._idle_frames: list[tuple[np.ndarray, int, Stacks]] = []
 
-    def _new_frame(self) -> tuple[np.ndarray, int]:
+    def _new_frame(self) -> tuple[np.ndarray, int, Stacks]:
         memory = np.empty(self.table.frame_bytes + ALIGNMENT, np.uint8)
         skipped = -memory.ctypes.data % ALIGNMENT
         slots = memory[skipped : skipped + self.table.frame_bytes].view(np.int64)
-        slots[abi.FRAME_SLOT], slots[abi.ZERO_SLOT] = slots.ctypes.data, 0
-        return slots, slots.ctypes.data
+        slots[: self.table.slots], slots[abi.FRAME_SLOT] = 0, slots.ctypes.data
+        return slots, slots.ctypes.data, Stacks()
 
     def run(self, arrays: tuple[np.ndarray, ...]) -> None:
         """`arrays` are the arguments and then the results, in C order."""
@@ -57,17 +60,22 @@ class Executable:
             frame = self._new_frame()
         stop = self._walk(self._address, frame[1], id(arrays), 0)
         try:
-            while stop:  # Below zero it only paused, so that Python could see an interrupt.
-                do = self._do_in_python
-                start = -stop if stop < 0 else copy_context().run(do, stop, frame[0])
+            while stop:
+                if stop < 0:  # It only paused, so that Python could see an interrupt.
+                    start = -stop
+                elif type(loop := self._rows[stop].item) is Loop and loop.stacks:
+                    frame[2].grow(self.table, self._rows[start := stop], frame[0])
+                else:
+                    start = copy_context().run(self._do_in_python, stop, frame[0])
                 stop = self._walk(self._address, frame[1], id(arrays), start)
         finally:  # A guard that fails is no rare error, and a new frame would cost page faults.
-            if len(idle) < _MAX_IDLE_FRAMES:
+            if len(idle) < _MAX_IDLE_FRAMES and frame[2].nbytes <= _MAX_IDLE_STACKS:
                 idle.append(frame)
 
     def free_frames(self) -> None:
         """Let go of the idle frames, if they are large."""
-        if self.table.frame_bytes > _LARGE_FRAME:
+        stacks = sum(frame[2].nbytes for frame in self._idle_frames)
+        if self.table.frame_bytes + stacks > _LARGE_FRAME:
             self._idle_frames.clear()
 
     @cached_property

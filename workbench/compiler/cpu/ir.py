@@ -276,6 +276,8 @@ class Code:
 
     def __init__(self, symbol: str, has_fma: bool) -> None:
         self.has_fma = has_fma
+        #: What the kernel returns at its end.
+        self.status: int | Lanes = NEXT
         self.module = ir.Module()
         function = ir.Function(self.module, _KERNEL, symbol)
         function.attributes.add("nounwind")
@@ -286,8 +288,8 @@ class Code:
         self._argument_numbers = itertools.count()
         self.builder = ir.IRBuilder(function.append_basic_block("entry"))
 
-    def finish(self, status: int = NEXT) -> None:
-        self.builder.ret(self.word(status).value)
+    def finish(self, status: int | None = None) -> None:
+        self.builder.ret(self.word(self.status if status is None else status).value)
 
     def view(self, index: int, dtype: np.dtype) -> Pointer:
         """The start of one of the step's views."""
@@ -322,15 +324,22 @@ class Code:
         return self.builder.if_then(condition.value)
 
     @contextlib.contextmanager
-    def loop(self, stop: int | Lanes, start: int | Lanes = 0, step: int = 1) -> Iterator[Lanes]:
-        """``for i in range(start, stop, step):``"""
+    def loop(
+        self,
+        stop: int | Lanes,
+        start: int | Lanes = 0,
+        step: int = 1,
+        go_on: Variable | None = None,
+    ) -> Iterator[Lanes]:
+        """``for i in range(start, stop, step):``, ending with ``if not go_on: break``."""
         builder, counter = self.builder, Variable(self.word(start))
         body, after = builder.append_basic_block("loop"), builder.append_basic_block("after")
         builder.cbranch((self.word(start) < stop).value, body, after)
         builder.position_at_end(body)
         yield (i := counter.get())
         counter.set(following := i.new(builder.add(i.value, i.like(step).value, flags=["nsw"])))
-        builder.cbranch((following < stop).value, body, after)
+        again = following < stop if go_on is None else (following < stop) & go_on.get()
+        builder.cbranch(again.value, body, after)
         builder.position_at_end(after)
 
     def call_kernel(self, address: Lanes, views: Sequence[Pointer], argument: int) -> None:

@@ -88,21 +88,37 @@ def _step_rows(step: Step) -> list[Row]:
     return [Row(step, *call, outer, cost(step) / len(calls)) for call in calls]
 
 
+def _byte_strides(loop: Loop) -> list[int]:
+    return [cursor.stride * cursor.start.dtype.itemsize for cursor in loop.cursors]
+
+
+def _entry_row(loop: Loop, slots: list[View]) -> Row:
+    """The row that starts a loop, or jumps over it."""
+    if loop.condition:
+        return Row(loop, NumbaKernel("jump_unless"), [loop.condition])
+    views = [*slots, loop.count or constant(WORD.type(loop.length))]
+    views += [cursor.start for cursor in loop.cursors]
+    # Going backward through a stack, a cursor starts at the last row.
+    shifts = [-stride if loop.count and loop.backward else 0 for stride in _byte_strides(loop)]
+    return Row(loop, NumbaKernel("enter_loop"), views, [len(loop.stacks), len(shifts), *shifts])
+
+
 class Table:
     """Items as rows, with an address for each buffer. `link` turns the rows into `words`."""
 
     def __init__(self, items: Sequence[Item], externals: int) -> None:
         self.rows: list[Row] = []
         self.words = np.zeros(0, WORD)
-        self._slots = abi.FIRST_EXTERNAL_SLOT + externals
-        self._cursor_slots: dict[Buffer, int] = {}
+        self.slots = abi.FIRST_EXTERNAL_SLOT + externals
+        #: The slots that hold the addresses of cursors and stacks.
+        self._own_slots: dict[Buffer, int] = {}
         #: The frame's slots as a buffer, so that the kernels of a loop can write them.
         self._slots_buffer = Buffer(0)
         #: The frames of the threads, after the arena. One `Blocks` runs at a time, so all share it.
         self._thread_frames, self._thread_frames_bytes = Buffer(0), 0
         self._add(items)
         self._max_views = max((len(row.views) for row in self.rows), default=0)
-        start = arena.aligned(8 * (self._slots + self._max_views + abi.MAX_LOOPS))
+        start = arena.aligned(8 * (self.slots + self._max_views + abi.MAX_LOOPS))
         self._offsets, arena_bytes = arena.assign(items)
         self._offsets |= {self._slots_buffer: -start, self._thread_frames: arena_bytes}
         self._arena_start, self.frame_bytes = start, start + arena_bytes + self._thread_frames_bytes
@@ -130,20 +146,36 @@ class Table:
     def _add_loop(self, loop: Loop) -> None:
         (body,) = loop.bodies
         is_unrolled = len(body) == 1 and type(body[0]) is Group and body[0].shape is None
-        if is_unrolled and loop.length * _group_cost(body[0]) < _LONGEST_SCAN:
+        if is_unrolled and loop.length and loop.length * _group_cost(body[0]) < _LONGEST_SCAN:
             kernel, views = unrolled.for_group(body[0], loop)
             self.rows.append(_fused_row(loop, body[0], kernel, views, loop.length))
             return
-        # The loop gets a slot for its counter, and one for each cursor.
-        slots, count = View(self._slots_buffer, WORD, (), (), self._slots), len(loop.cursors)
-        self._cursor_slots |= {c.buffer: self._slots + 1 + i for i, c in enumerate(loop.cursors)}
-        self._slots += 1 + count
-        enter, repeat = NumbaKernel("enter_loop"), NumbaKernel("repeat_loop")
-        self.rows.append(Row(loop, enter, [slots, *loop.views], [loop.length, count]))
-        top = len(self.rows)
-        self._add(body)
-        strides = [cursor.stride * cursor.start.dtype.itemsize for cursor in loop.cursors]
-        self.rows.append(Row(loop, repeat, [slots], [count, *strides], cost=10, target=top))
+        slots = [] if loop.condition else [self._slots_for(loop)]
+        self.rows.append(entry := _entry_row(loop, slots))
+        top, iterations = len(self.rows), 1
+        if is_unrolled:
+            (group,), each = body, _group_cost(body[0])
+            iterations = 1 + int(abi.PAUSE_INTERVAL / each)
+            kernel, views = unrolled.for_group(group, loop, is_part=True)
+            self.rows.append(_fused_row(group, group, kernel, views + slots, iterations))
+            self.rows[-1].cost = each
+        else:
+            self._add(body)
+        if loop.condition:
+            repeat = Row(loop, NumbaKernel("jump_if"), [loop.condition])
+        else:
+            arguments = [iterations, len(loop.cursors), *_byte_strides(loop)]
+            repeat = Row(loop, NumbaKernel("repeat_loop"), slots, arguments)
+        self.rows.append(repeat)
+        repeat.cost, repeat.target, entry.target = 10, top, len(self.rows)
+
+    def _slots_for(self, loop: Loop) -> View:
+        """New slots, as `abi` lays out a loop's, and after those one for each stack."""
+        first = self.slots
+        buffers = [x.buffer for x in loop.cursors] + [x.buffer for x in loop.stacks]
+        self._own_slots.update(zip(buffers, itertools.count(first + abi.FIRST_CURSOR)))
+        self.slots += abi.FIRST_CURSOR + len(buffers)
+        return View(self._slots_buffer, WORD, (), (), first)
 
     def _add_branch(self, branch: Branch) -> None:
         self.rows.append(to_second := Row(branch, NumbaKernel("jump_unless"), [branch.choice]))
@@ -182,8 +214,8 @@ class Table:
     def locate(self, view: View) -> tuple[int, int]:
         """The slot and the offset in bytes that add up to the view's address."""
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize
-        if buffer.inside is not None:
-            return self._cursor_slots[buffer], offset
+        if buffer.inside is not None or buffer.is_stack:
+            return self._own_slots[buffer], offset
         if buffer.external is not None:
             return abi.FIRST_EXTERNAL_SLOT + buffer.external, offset
         if buffer.constant is not None:
@@ -218,5 +250,5 @@ class Table:
         starts = list(itertools.accumulate(map(len, encoded), initial=abi.FIRST_ROW))
         for row, words, start in zip(self.rows, encoded, starts, strict=False):
             row.start, words[abi.LENGTH], words[abi.TARGET] = start, len(words), starts[row.target]
-        header = abi.TableHeader(starts[-1], self._slots, self._max_views, timed)
+        header = abi.TableHeader(starts[-1], self.slots, self._max_views, timed)
         self.words = np.array([*header, *itertools.chain.from_iterable(encoded)], WORD)

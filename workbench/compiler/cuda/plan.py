@@ -17,7 +17,16 @@ from workbench.compiler.cuda.launch import Launch, offset_of_first
 from workbench.compiler.cuda.runtime import Kernel, Place, Runtime, Start
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.lower import lower
-from workbench.compiler.program import Branch, Buffer, Item, Step, View, dense_strides, every_item
+from workbench.compiler.program import (
+    Branch,
+    Buffer,
+    Item,
+    Loop,
+    Step,
+    View,
+    dense_strides,
+    every_item,
+)
 from workbench.compiler.python_calls import out_of_range, run_in_python
 from workbench.core.errors import WorkbenchError, warn
 from workbench.core.graph import Graph
@@ -149,11 +158,25 @@ class _Run:
                 self._call(item)
             elif type(item) is Branch:
                 self.do(item.bodies[0 if self._runtime.get(self._array(item.choice)) else 1])
-            else:
-                for iteration in range(item.length):
-                    for buffer, start, stride in item.cursors:
-                        self._places[buffer] = self._place(start, iteration * stride)
+            elif item.condition is not None:
+                # After a bad index the numbers mean nothing, and the loop might never end.
+                while self._runtime.get(self._array(item.condition)) and not self.has_failed():
                     self.do(item.bodies[0])
+            else:
+                self._loop(item)
+
+    def _loop(self, loop: Loop) -> None:
+        length, first = loop.length, 0
+        if loop.count is not None:
+            length = int(self._runtime.get(self._array(loop.count)))
+            first = 1 - length if loop.backward else 0
+        for stack in loop.stacks:
+            memory = self._runtime.xp.empty(length * stack.buffer.nbytes, np.uint8)
+            self._places[stack.buffer] = memory, 0
+        for iteration in range(first, first + length):
+            for buffer, start, stride in loop.cursors:
+                self._places[buffer] = self._place(start, iteration * stride)
+            self.do(loop.bodies[0])
 
     def _launch(self, launch: Launch) -> None:
         geometry = self._runtime.geometry

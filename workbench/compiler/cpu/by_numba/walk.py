@@ -67,6 +67,9 @@ def walk(table: int, frame: int, arrays: int, start: int) -> int:
 
         if header.timed:
             word[position + abi.TICKS] += ticks() - began
+        if status > JUMP:
+            spent += row.cost * (status // abi.ITERATION)
+            status %= abi.ITERATION
         if status == NEXT:
             position += row.length
         elif status == JUMP:
@@ -86,22 +89,31 @@ def jump_unless(views: int, args: int) -> int:
     return NEXT if condition[0] else JUMP
 
 
-def enter_loop(views: int, args: int) -> int:
-    """Fill a loop's slots: the iterations that are left, and then each cursor's address.
+def jump_if(views: int, args: int) -> int:
+    (condition,) = pointers(views, (np.bool_,))
+    return JUMP if condition[0] else NEXT
 
-    The first view is those slots, and the others are where the cursors start.
+
+def enter_loop(views: int, args: int) -> int:
+    """Fill a loop's slots, or jump over it. It stops if Python must first make its stacks grow.
+
+    The views are those slots, the number of iterations, and where the cursors start. The arguments
+    are the number of stacks, that of cursors, and by how much each start moves for each iteration
+    after the first.
     """
-    slots, length, cursors = words(words(views)[0]), words(args)[0], words(args)[1]
-    slots[0] = length
-    for k in range(1, cursors + 1):
-        slots[k] = words(views)[k]
-    return NEXT
+    slots, count = words(words(views)[0]), words(words(views)[1])[0]
+    slots[abi.LEFT] = count
+    if words(args)[0] and count > slots[abi.CAPACITY]:
+        return STOP
+    for k in range(words(args)[1]):
+        slots[abi.FIRST_CURSOR + k] = words(views)[2 + k] + (count - 1) * words(args)[2 + k]
+    return NEXT if count else JUMP
 
 
 def repeat_loop(views: int, args: int) -> int:
-    """End an iteration. The arguments are the number of cursors, and then their strides."""
-    slots, cursors = words(words(views)[0]), words(args)[0]
-    for k in range(1, cursors + 1):
-        slots[k] += words(args)[k]
-    slots[0] -= 1
-    return JUMP if slots[0] else NEXT
+    """End some iterations. The arguments are their number, that of the cursors, and the strides."""
+    slots, done = words(words(views)[0]), words(args)[0]
+    for k in range(words(args)[1]):
+        slots[abi.FIRST_CURSOR + k] += done * words(args)[2 + k]
+    slots[abi.LEFT] -= done
+    return JUMP if slots[abi.LEFT] > 0 else NEXT
