@@ -1,5 +1,7 @@
 """Shapes that depend on numbers, under `jit`: the right results, from as few plans as can be."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.special
@@ -27,8 +29,10 @@ NEED_NO_LENGTH = [
     "w[np.argmax(x[:, 0]), c] += 1", "w[..., c] = special.erf(x[..., c])", "w[1:][m[1:]] *= 3",
     "i = np.where(m); w[i] = np.log(w[i])", "k = (x > 1) + 1; k[m] = 2 ** (k[m] - 1); k * x",
     "w[0, (x > 1)[m] * 2] = x[m]", "np.add.at(w, (1, (x > 1)[m] * 2), x[m])",
-    "np.subtract.at(w, m, x[m] ** 2)", "np.place(w, m, x[0, :3])", "w[m] = wb.nn.relu(w[m] - 1)",
-    "x[m].sum() ** 2", "np.sum(np.log(x[m]) * Y[0, 0])", "x[m].prod()", "x[r].sum(0)",
+    "np.subtract.at(w, m, x[m] ** 2)", "np.place(w, m, x[0, :3])", "w[m] = wb.nn.gelu(w[m] - 1)",
+    "w[r] = wb.nn.softmax(w[r])", "wb.nn.huber(x[m], np.log(abs(x))[m], 0.5, reduction='sum')",
+    "x[m].sum() ** 2", "np.sum(x[m] * wb.stop_gradient(x[m]))",
+    "np.sum(np.log(x[m]) * Y[0, 0])", "x[m].prod()", "x[r].sum(0)",
     "x[m].max(initial=0.1)", "x[m] @ x[m]", "np.sum(np.tanh(x[r] @ x.T))", "np.linalg.norm(x[m])",
     "np.count_nonzero(x[m] > 1) * x", "np.all(x[m] > 0.2) * x", "np.extract(m, x).sum()",
     "np.sum(np.compress(c, x, 1).max(0) ** 2)", "x[0][(x[m] > 1).astype(int) + 2].sum()",
@@ -41,7 +45,8 @@ NEED_NO_LENGTH = [
 NEED_AN_ELEMENT = [
     "x[m].mean()", "np.mean((x[m] - np.sin(x)[m]) ** 2)", "x[m].max() * np.min(x[m])",
     "x[m].std() + np.var(x[m], ddof=1)", "np.average(x[m], weights=x[m])", "np.nanmax(x[m])",
-    "w[m] -= w[m].mean()",
+    "w[m] -= w[m].mean()", "wb.nn.mse(x[m], (x * x)[m])",
+    "wb.nn.cross_entropy((x @ Y.T)[x[:, 3] > 0], np.where(x[:, 3] > 0, 1, -100)[x[:, 3] > 0])",
 ]  # fmt: skip
 NEED_THE_LENGTH = [
     "x[m]", "x[r]", "x[:, c]", "np.log(x[m])[::-1]", "x[None][0, :, c]", "x[r, [1]]",
@@ -140,7 +145,7 @@ def test_what_a_mask_leaves_out_raises_nothing():
         "x[x > 1.5].max()", "w[m] = x[~m][1:]", "x[m] + x[~m]", "w[~r] = x[~r][:, :2]",
         "x[m[0]]", "np.bincount(m[0] * 2 - 1)", "np.repeat(x[0], m[0] * 2 - 1)",
         "np.place(w, ~m, [])", "np.delete(x, np.sum(~m) + 1)", "np.insert(x, np.sum(~m) + 1, 0)",
-        "np.compress(~m.ravel(), x, 0)", "k = m * 1; k[m] += 0.5",
+        "np.compress(~m.ravel(), x, 0)", "k = m * 1; k[m] += 0.5", "wb.nn.mse(x[m], x[m])",
     ],
 )  # fmt: skip
 def test_a_plan_raises_where_numpy_does(program):
@@ -150,6 +155,24 @@ def test_a_plan_raises_where_numpy_does(program):
     kind = next(k for k in (IndexError, ValueError, TypeError) if isinstance(expected.value, k))
     with pytest.raises(kind):
         compiled(f, x)
+
+
+def test_a_new_mask_in_each_batch_needs_no_new_trace():
+    calls = []
+
+    def objective(w, batch):
+        calls.append(1)
+        x, y = batch
+        known = ~np.isnan(y)
+        return np.mean(((x @ w)[known] - y[known]) ** 2)
+
+    x = normal(64, 2)
+    y = np.where(normal(64) > -0.5, x @ [2.0, -1.0], np.nan)
+    batches = [(x[i : i + 16], y[i : i + 16]) for i in range(0, 64, 16)] * 30
+    step = wb.jit(lambda w, batch: w - 0.2 * wb.grad(objective)(w, batch))
+    w = functools.reduce(step, batches, np.zeros(2))
+    assert_same(w, np.array([2.0, -1.0]), 1e-6)
+    assert len(calls) == 1
 
 
 def test_under_vmap_the_error_names_the_line_of_the_mask():

@@ -286,7 +286,8 @@ def test_lstsq_of_a_deficient_matrix_has_residuals_only_where_its_rank_is_hidden
     x, residuals, rank, s = la.lstsq(a, b)
     got = wb.vjp(lambda a: (0.0, la.lstsq(a, b)), a, has_aux=True)[2]
     assert_same(got, (x, residuals, rank, s))
-    assert_same(wb.jit(la.lstsq)(a, b), (x, np.sum((a @ x - b) ** 2, keepdims=True), rank, s))
+    assert_same(wb.jit(la.lstsq)(a, b), (x, residuals, rank, s))
+    assert_same(wb.vmap(la.lstsq)(a[None], b[None])[1], [[np.sum((a @ x - b) ** 2)]] * np.ones(1))
 
 
 ORDERS = [None, 1, 2, 3, 0.5, -1, np.inf, -np.inf]

@@ -194,7 +194,8 @@ class PlanCache:
             warn(
                 f"jit({self._name}) keeps taking new paths, this time at {at.place}. Calls on new "
                 "paths now run without compiling. For one plan, choose with np.where or wb.cond, "
-                "loop with wb.while_loop, and keep shapes the same."
+                "loop with wb.while_loop, keep shapes the same, and pass an array that a traced "
+                "value indexes as an argument."
             )
 
     def replace(self, key: Hashable, old: Entry, new: Entry) -> None:

@@ -15,6 +15,7 @@ from workbench.nn.options import as_flag
 from workbench.nn.reductions import total, without_derivative
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._convert import unbox
+from workbench.numpy._subset_rules import map_lines
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops.maths import gap
 from workbench.ops.reduce import Axes
@@ -244,6 +245,8 @@ def softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.softmax(np.array([1000.0, 1000.0, -np.inf]))
     array([0.5, 0.5, 0. ])
     """
+    if (rows := map_lines(softmax, x, axis)) is not None:
+        return rows
     gaps, top, axes = _subtract_max(x, axis)
     weights = np.exp(gaps)
     mass = total(weights, axes, keepdims=True)
@@ -261,6 +264,8 @@ def log_softmax(x: Array, axis: Any = -1) -> Array:
     >>> wb.nn.log_softmax(np.array([0.0, 1000.0]))
     array([-1000.,     0.])
     """
+    if (rows := map_lines(log_softmax, x, axis)) is not None:
+        return rows
     gaps, top, axes = _subtract_max(x, axis)
     _, shifted, log_sum = _log_sum_exp(gaps, axes)
     return shifted - _nan_if_undefined(log_sum, top, log_sum > 0)

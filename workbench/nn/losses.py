@@ -9,6 +9,7 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.nn.activations import log_softmax, softplus
 from workbench.nn.inputs import as_array, as_floats, as_indices, choose, is_within
+from workbench.nn.masked_batches import takes_masked_batches
 from workbench.nn.options import as_size
 from workbench.nn.reductions import mean, total
 from workbench.numpy._arguments import check_choice
@@ -84,6 +85,7 @@ def _weighted(weights: Array, neg_log_p: Array) -> Array:
     return weights * choose((weights == 0) & (neg_log_p == np.inf), 0, neg_log_p)
 
 
+@takes_masked_batches
 def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of the squared differences.
 
@@ -108,6 +110,7 @@ def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     return as_floats(_reduced(np.square(difference), reduction, "mse"), prediction.dtype)
 
 
+@takes_masked_batches
 def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of the absolute differences, with slope 0 at 0. The arguments are those of `mse`.
 
@@ -120,6 +123,7 @@ def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     return _reduced(np.abs(prediction - target), reduction, "mae")
 
 
+@takes_masked_batches
 def huber(
     prediction: Array, target: Array, delta: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
@@ -138,6 +142,7 @@ def huber(
     return _reduced(slope * (difference - slope / 2), reduction, "huber")
 
 
+@takes_masked_batches
 def binary_cross_entropy(
     logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
 ) -> Array:
@@ -199,6 +204,7 @@ def _check_classes(logits: Array, got: str) -> None:
         )
 
 
+@takes_masked_batches
 def cross_entropy(
     logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
 ) -> Array:
@@ -248,6 +254,7 @@ def cross_entropy(
     return _reduced(total(terms, (terms.ndim - 1,)), reduction, "cross_entropy")
 
 
+@takes_masked_batches
 def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean over the examples of ``KL(target ‖ softmax(logits))``.
 

@@ -20,6 +20,7 @@ import typing as _typing
 
 import numpy as _numpy
 
+from workbench.core.interpreter import inside_transform as _inside_transform
 from workbench.numpy import _drop_in
 
 # Importing the modules fills the tables of supported functions.
@@ -28,6 +29,8 @@ for _module in _pkgutil.iter_modules(__path__):
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "ndarray":  # Outside a transform even ``type(x) is np.ndarray`` must hold.
+        return _drop_in.ndarray if _inside_transform() else _numpy.ndarray
     return globals().setdefault(name, _drop_in.drop_in(_numpy, name))
 
 

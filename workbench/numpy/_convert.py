@@ -7,6 +7,7 @@ is *weak*: it takes the dtype of the other operand, so that ``2.0 * x`` is float
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axis
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._subsets import deferred, subset_of
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.index import check_bounds
@@ -166,11 +168,15 @@ def strong(x: Array) -> Array:
 
 def constant(x: Array) -> Array:
     """`x` as a `Traced` with no derivative."""
+    if subset := subset_of(x):
+        return deferred(replace(subset, whole=constant(subset.whole)))
     return Traced(stop_gradient(unbox(x)))
 
 
 def concrete_or_none(x: Array) -> Any:
     """The numbers in `x`, or None if `jit` or `vmap` makes it abstract."""
+    if type(x) is Traced and x.subset:  # Reading its value would ask for its length.
+        return None
     value = unbox(x)
     return None if abstract_level(value) else peek(value)
 

@@ -12,7 +12,7 @@ from workbench.core.snapshots import snapshot
 from workbench.numpy import _convert
 from workbench.numpy._arguments import as_shape, check_casting, check_choice
 from workbench.numpy._convert import DTYPES, checked_dtype, traced, unbox, unbox_as
-from workbench.numpy._dispatch import implements, implements_family, is_plain_float, writable
+from workbench.numpy._dispatch import box_new, implements, implements_family, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
 
@@ -106,8 +106,7 @@ def ascontiguousarray(a: Array, dtype: Any = None) -> Array:
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if not _convert.has_traced(items):
-        plain = np.fromiter(items, dtype, count)
-        return new_array(plain) if is_plain_float(plain) else plain
+        return box_new(np.fromiter(items, dtype, count))
     if len(items) < count or np.ndim(traced(items)) != 1:
         raise ArgumentValueError("fromiter got arrays, or too few numbers.", "Use np.stack.")
     return array(items, dtype)
@@ -127,8 +126,7 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     if x.is_scalar:
         result.is_scalar = True
     if result.dtype.kind != "f" and result is not x and not _convert.has_tracer(result):
-        # Known indices must be able to index plain arrays.
-        return np.array(result.value)[() if x.is_scalar else ...]
+        return result.value[()] if x.is_scalar else box_new(np.array(result.value))
     return result
 
 

@@ -16,15 +16,16 @@ from workbench.core.errors import (
     ShapeError,
     UnsupportedError,
 )
-from workbench.core.interpreter import Tracer
+from workbench.core.interpreter import Tracer, concrete, inside_transform
 from workbench.core.snapshots import snapshot
-from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, unbox
+from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, traced_in, unbox
+from workbench.numpy._discrete import Discrete, as_plain
 from workbench.numpy._methods import NO_RULE
 from workbench.numpy._operators import handler
 from workbench.numpy._squares import with_square
 from workbench.numpy._subset_rules import function_on_subsets
 from workbench.numpy._subsets import deferred, subset_of
-from workbench.numpy._traced import Array, Traced, box, new_array
+from workbench.numpy._traced import Array, Traced, box, has_abstract_level, new_array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import broadcast
 
@@ -90,7 +91,10 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             if (result := function_on_subsets(function, rule.function, args, kwargs)) is not None:  # type: ignore[union-attr]
                 return result
             break
-    if not (rule and rule.boxes) and not any(map(has_tracer, (*args, *kwargs.values()))):
+    given = (*args, *kwargs.values())
+    if rule is None and not any(x.dtype.kind == "f" and has_tracer(x) for x in traced_in(given)):
+        return call_numpy(function, args, kwargs)
+    if rule and not rule.boxes and not any(map(has_tracer, given)):
         return call_numpy(function, args, kwargs)
     if rule is None:
         raise UnsupportedError(f"{numpy_name(function)} has no rule for traced values.", NO_RULE)
@@ -158,10 +162,10 @@ def call_rule(name: str, rule: Callable[..., Any], args: Any, kwargs: dict[str, 
         raise
 
 
-def _map_results(change: Callable[[Any], Any], result: Any) -> Any:
+def map_results(change: Callable[[Any], Any], result: Any) -> Any:
     if not isinstance(result, list | tuple):
         return change(result)
-    parts = [_map_results(change, part) for part in result]
+    parts = [map_results(change, part) for part in result]
     return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
 
 
@@ -174,7 +178,7 @@ def box_result(result: Any) -> Any:
             return with_square(Traced(result.value), result.square[1])
         result = result.value
     elif isinstance(result, list | tuple):
-        return _map_results(box_result, result)
+        return map_results(box_result, result)
     if isinstance(result, np.ndarray):
         result = result.copy()
     return box(result) if isinstance(result, (Tracer, *NUMPY_TYPES)) else result
@@ -223,20 +227,25 @@ def write_out(out: Array, result: Array) -> Array:
 
 @handler
 def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call NumPy's own function, when the traced arguments all hold constants.
+    """Call NumPy's own function, when no traced argument has a derivative.
 
     It gets plain copies, and whatever it writes into them is written back.
     """
     copies: dict[int, tuple[Traced, np.ndarray]] = {}
 
+    def numbers(x: Traced) -> Any:
+        if not isinstance(x.value, Tracer):
+            return x.value
+        return concrete(x.value, f"{function.__name__}, which has no rule,")
+
     def to_plain(x: Any) -> Any:
         if type(x) is not Traced:
             if isinstance(x, np.ndarray) and has_traced(x):
                 return unbox(x)
-            return _map_results(to_plain, x) if isinstance(x, list | tuple) else x
+            return map_results(to_plain, x) if isinstance(x, list | tuple) else x
         if x.is_scalar:
-            return x.value.item() if x.weak else x.value[()]
-        return copies.setdefault(id(x), (x, np.array(x.value)))[1]
+            return numbers(x).item() if x.weak else numbers(x)[()]
+        return copies.setdefault(id(x), (x, np.array(numbers(x))))[1]
 
     def from_plain(result: Any) -> Any:
         if not isinstance(result, np.ndarray | np.floating):
@@ -249,15 +258,31 @@ def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
                 result.flags.writeable = False
                 return result
         if not is_plain_float(result):
-            return result
+            return result if any(result is x for x in given) else box_new(result)
         return _as_array(box_result(result)) if type(result) is np.ndarray else box_result(result)
 
+    given = (*args, *kwargs.values(), *(out if type(out := kwargs.get("out")) is tuple else ()))
     result = function(*map(to_plain, args), **{name: to_plain(x) for name, x in kwargs.items()})
     # All are compared first, since a write into one changes the views that overlap it.
-    written = [(x, copy) for x, copy in copies.values() if copy.tobytes() != x.value.tobytes()]
+    written = [(x, copy) for x, copy in copies.values() if copy.tobytes() != numbers(x).tobytes()]
     for array, copy in written:
         array.write(copy.copy())
-    return _map_results(from_plain, result)
+    return map_results(from_plain, result)
+
+
+@handler
+def box_new(x: Any) -> Array:
+    """Box an array that NumPy has just made, so that traced values can be written into it."""
+    if type(x) not in (np.ndarray, Discrete) or x.dtype not in DTYPES or not inside_transform():
+        return x
+    is_traceable = x.dtype.kind == "f" or has_abstract_level()
+    return box_array(as_plain(x)) if is_traceable else x.view(Discrete)
+
+
+def box_array(x: np.ndarray) -> Traced:
+    array = new_array(x if x.base is None else x.copy())
+    array.c_order = x.flags.c_contiguous
+    return array
 
 
 def is_plain_float(x: Any) -> bool:

@@ -11,10 +11,11 @@ import numpy as np
 
 from workbench.core.interpreter import inside_transform
 from workbench.numpy._convert import DTYPES, has_traced, traced
-from workbench.numpy._dispatch import FUNCTIONS, is_plain_float
+from workbench.numpy._discrete import Discrete, as_plain
+from workbench.numpy._dispatch import FUNCTIONS, box_array, box_new, map_results
 from workbench.numpy._pandas import Labelled
 from workbench.numpy._protocols import dispatch_function
-from workbench.numpy._traced import Array, Traced, new_array
+from workbench.numpy._traced import Array, Traced
 
 #: These make arrays to be filled, so their results are boxed whatever the dtype.
 _ALLOCATORS = (
@@ -25,16 +26,18 @@ _WITH_CALLBACKS = (np.piecewise, np.apply_along_axis, np.apply_over_axes, np.fro
 
 
 def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
-    """Box a new array, so that traced values can be written into it."""
-    if type(result) is not np.ndarray or result.dtype not in DTYPES:
-        return result
-    if not is_plain_float(result) and function not in _ALLOCATORS:
-        return result
-    if any(isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in arguments):
-        return result
-    array = new_array(result if result.base is None else result.copy())
-    array.c_order = result.flags.c_contiguous
-    return array
+    """Box the new arrays in a result, so that traced values can be written into them."""
+
+    def boxed(x: Any) -> Array:
+        if type(x) not in (np.ndarray, Discrete):
+            return x
+        if any(isinstance(each, np.ndarray) and np.may_share_memory(each, x) for each in arguments):
+            return x
+        if function not in _ALLOCATORS or x.dtype not in DTYPES:
+            return box_new(x)
+        return box_array(as_plain(x))
+
+    return map_results(boxed, result)
 
 
 def _wrap_function(function: Any) -> Callable[..., Any]:
@@ -81,6 +84,47 @@ class _Ufunc:
         return repr(self.__wrapped__)
 
 
+class _ByIndexing:
+    """An object such as ``np.mgrid``, which makes arrays from what stands in its brackets."""
+
+    def __init__(self, maker: Any) -> None:
+        self.__wrapped__, self.__doc__ = maker, maker.__doc__
+
+    def __getitem__(self, key: Any) -> Array:
+        return map_results(box_new, self.__wrapped__[key])
+
+
+class _StandsForNdarray(type):
+    """The metaclass of `ndarray`. Except when it is called, that class acts as NumPy's own."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], *args: Any, **kwargs: Any) -> Any:
+        if not any(type(base) is cls for base in bases):
+            return super().__new__(cls, name, bases, *args, **kwargs)
+        bases = tuple(np.ndarray if type(base) is cls else base for base in bases)
+        return type(name, bases, *args, **kwargs)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Array:
+        array = np.ndarray(*args, **kwargs)
+        is_own = array.base is None and inside_transform()  # A buffer stays shared.
+        return _writable(array, np.empty, []) if is_own else array
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, np.ndarray)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, np.ndarray)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is np.ndarray
+
+    def __hash__(cls) -> int:
+        return hash(np.ndarray)
+
+
+class ndarray(np.ndarray, metaclass=_StandsForNdarray):
+    """``np.ndarray`` inside a transform, where a new one must be able to take traced values."""
+
+
 def drop_in(module: ModuleType, name: str) -> Any:
     """The attribute `name` of NumPy's `module`, as `workbench.numpy` offers it."""
     if name.startswith("__") and name not in ("__version__", "__all__"):
@@ -88,6 +132,8 @@ def drop_in(module: ModuleType, name: str) -> Any:
     member = getattr(module, name)
     if isinstance(member, np.ufunc):
         return _Ufunc(member)
+    if name in ("mgrid", "ogrid", "r_", "c_"):
+        return _ByIndexing(member)
     is_function = callable(member) and not isinstance(member, type) and hasattr(member, "__name__")
     if not is_function:
         return member

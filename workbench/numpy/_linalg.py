@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.interpreter import abstract_level, concrete
+from workbench.core.interpreter import abstract_level, concrete, running
+from workbench.core.point_stage import PointStage
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_int, check_supported
 from workbench.numpy._convert import as_float, promote, traced, unbox
@@ -233,12 +234,14 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, A
     x: Array = Traced(least_squares.lstsq(_at_constant_rank(a, rcond), sides, rcond=rcond))
     s = svdvals(Traced(a))
     rank = traced(np.count_nonzero(s > rcond * s[:1])).astype(np.int32)
-    # NumPy gives no residuals for a rank-deficient matrix. No shape may depend on an abstract rank,
-    # so under jit and vmap every tall matrix gets them.
-    if rows > columns and (abstract_level(unbox(rank)) or rank == columns):
-        residuals = np.sum(np.square(Traced(sides) - Traced(a) @ x), 0)
-    else:
-        residuals = np.zeros(0, a.dtype)
+    # NumPy gives no residuals for a rank-deficient matrix. Under vmap and in the body of a loop no
+    # shape may depend on the rank, so there every tall matrix gets them.
+    residuals: Array = np.zeros(0, a.dtype)
+    if rows > columns:
+        residuals = traced(np.sum(np.square(Traced(sides) - Traced(a) @ x), 0))
+        can_ask = all(isinstance(level, PointStage) for level in running() if level.is_abstract)
+        if can_ask or not abstract_level(unbox(rank)):
+            residuals = residuals[np.broadcast_to(traced(rank == columns), residuals.shape)]
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
+    ConcreteValueError,
     DroppedDerivativeError,
     UnsupportedAttributeError,
     add_fix,
@@ -117,6 +119,10 @@ class ArrayMethods(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value = self.value
+        if value.dtype.kind != "f" and (value.shape or dtype is not None):
+            # It has no derivative to lose. So under jit it can index a plain array, by a guard.
+            with contextlib.suppress(ConcreteValueError):
+                value = concrete(value, "An index or operand of a plain array")
         if not isinstance(value, Tracer):
             array = np.array(value, dtype)
         else:
@@ -173,7 +179,8 @@ class ArrayMethods(Operators):
         return int(number)
 
     def __float__(self) -> float:
-        _refuse_if_traced(self, "Conversion to a Python float", _KEEP_IT_TRACED)
+        if self.value.dtype.kind == "f":
+            _refuse_if_traced(self, "Conversion to a Python float", _KEEP_IT_TRACED)
         return float(_python_number(self, "float()"))
 
     def item(self, *place: Any) -> Any:

@@ -122,6 +122,15 @@ def _product(function: Call, x: Array, y: Array) -> Array | None:
     return _like(rows, function(rows.filled(), _shared(y, rows)), 0)
 
 
+@np.errstate(all="ignore")
+def map_lines(function: Call, x: Array, axis: Any) -> Array | None:
+    """``function(x, axis)``, for one like softmax, if `x` is a subset along another axis."""
+    subset = subset_of(x)
+    if subset is None or subset.axis in as_axes(axis, subset.ndim):
+        return None
+    return _like(subset, function(subset.filled(), axis), subset.axis)
+
+
 def ufunc_on_subsets(ufunc: np.ufunc, args: Sequence[Array]) -> Array | None:
     if ufunc is np.matmul:
         return _product(ufunc, *args)

@@ -35,6 +35,7 @@ from workbench.core.interpreter import (
 from workbench.core.op import Op
 from workbench.core.ownership import replacing
 from workbench.core.values import Shape, Spec, Value
+from workbench.numpy._discrete import Discrete
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
@@ -287,7 +288,7 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 
 #: The types that nearly all operands have, and that need no further checks.
 PLAIN_TYPES = frozenset(
-    [Traced, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32]
+    [Traced, np.ndarray, Discrete, float, int, bool, str, type(None), np.float64, np.float32]
 )
 #: For each living copy from `Traced.export`, by id: the root array, and a weak reference to it.
 _exported: dict[int, tuple[Traced, Any]] = {}
@@ -334,15 +335,24 @@ def _uncaptured(read: Callable[[Value], Value], source: Value) -> Value:
     return read(source)
 
 
+def has_abstract_level() -> bool:
+    """Whether a `jit`, a `vmap` or the like is running, which traces booleans and integers too."""
+    return any(level.is_abstract for level in running())
+
+
 def box(value: Value, weak: bool = False) -> Array:
     """Wrap an operator's result for user code.
 
-    Concrete booleans and integers stay plain NumPy, so that they can index plain arrays. Concrete
-    floats are boxed, because a traced value may later be written into them.
+    Concrete floats are boxed too, because a traced value may later be written into them. So are
+    arrays of booleans and integers, where those can be traced. Elsewhere they are `Discrete`.
     """
     if isinstance(value, Tracer) or weak or (value.dtype.kind == "f" and inside_transform()):
         return Traced(value, weak)
-    return value.copy() if value.shape else value[()]
+    if not value.shape:
+        return value[()]
+    if has_abstract_level():
+        return Traced(value)
+    return value.copy().view(Discrete) if inside_transform() else value.copy()
 
 
 def new_array(value: Value) -> Traced:

@@ -17,6 +17,7 @@ import numpy as np
 from workbench.core.source import is_our_file
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+_PANDAS_TYPE_TESTS = ("pandas.core.common", "pandas.core.dtypes.common")
 
 
 class HidesMethods(type):
@@ -44,8 +45,10 @@ def apparent_class(x: Any) -> type:
     if caller is None or is_our_file(caller.f_code.co_filename):
         return type(x)
     # pandas would read the memory of an ndarray, but it converts other types to object arrays.
-    is_pandas = caller.f_globals.get("__name__", "").startswith("pandas.")
-    return type(x) if is_pandas else plain_type(x)
+    # Its tests for a mask are safe, and without them ``frame[x > 0]`` would look for such labels.
+    module = caller.f_globals.get("__name__", "")
+    is_mask_test = module in _PANDAS_TYPE_TESTS and x.dtype == bool
+    return type(x) if module.startswith("pandas.") and not is_mask_test else plain_type(x)
 
 
 def check_has(x: Any, name: str) -> None:

@@ -20,6 +20,7 @@ from workbench.core.values import FLOAT, Value, Values
 from workbench.guards.aliases import check_private_writes
 from workbench.numpy._convert import has_traced, has_tracer
 from workbench.numpy._diagnosis import diagnose
+from workbench.numpy._discrete import as_plain
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast
 from workbench.transforms.derived import derived_leaves
@@ -226,6 +227,7 @@ class Result(FlatTree):
                 )
             returned, aux = returned
             self.aux = FlatTree(aux, has_traced, exact=True)
+            self.aux.leaves = list(map(as_plain, self.aux.leaves))
             for leaf in self.aux.leaves:
                 if isinstance(leaf, dict | list | tuple):  # a subclass, which is no tree
                     check_leaf(leaf, lambda: "A part of the aux", "leave it out")
@@ -234,7 +236,7 @@ class Result(FlatTree):
             self.check_leaves("result", "return it as aux")
             self.leaves = [
                 to_result(to_operand(leaf)) if type(leaf) is Traced and leaf.dtype == bool else leaf
-                for leaf in self.leaves
+                for leaf in map(as_plain, self.leaves)
             ]
 
     def value(self, primal: Callable[[Value], Value]) -> Tree:

@@ -17,7 +17,8 @@ from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree, outline, tree_map
 from workbench.core.values import Value, describe
-from workbench.numpy._convert import has_traced, is_weak, unbox
+from workbench.numpy._convert import constant, has_traced, is_weak, unbox
+from workbench.numpy._subsets import subset_of
 from workbench.numpy._traced import box
 from workbench.ops import elementwise
 from workbench.transforms.calling import Function, Point, Result, as_positions, mark_transform
@@ -220,6 +221,8 @@ def stop_gradient(x: Tree) -> Tree:
         if not has_traced(leaf):
             check_leaf(leaf, lambda: "The argument of stop_gradient", "leave it out")
             return leaf
+        if subset_of(leaf):
+            return constant(leaf)
         stopped = box(elementwise.stop_gradient(unbox(leaf)), is_weak(leaf))
         return stopped[...] if is_writable(leaf) and not stopped.ndim else stopped
 

@@ -1,0 +1,115 @@
+"""Arrays that a function makes for itself, or captures, where they meet traced values."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.ndimage
+
+import workbench as wb
+import workbench.numpy as wnp
+from tests.harness import assert_same
+from tests.numpy.common import GRADIENTS, eagerly
+from tests.numpy.test_idioms import slopes
+from tests.numpy.test_lengths import traces
+
+POINTS = np.array([[0.5, -1.3, 2.2, 0.3], [-0.5, 1.2, 0.1, 2.4], [1.1, -2.1, -0.1, -3.3]])
+TABLE = np.linspace(1, 2, 4)
+FRAME = pd.DataFrame({"u": TABLE}, list("abcd"))
+
+#: With the drop-in, each makes an array `a`, which then takes traced values or a traced index.
+MADE_INSIDE = [
+    "a = np.ndarray((4,), dtype=np.float64); a[:] = x",
+    "a = np.ndarray(4, int); a[...] = 1; a[0] = np.argmax(x)",
+    "a = np.linspace(-1, 1, 4) > 0; a[0] = x[0] > 0",
+    "a = (x > 0).astype(float); a[0] = x[1]",
+    "a = 1.0 * (x > TABLE); a[0] = x[1]",
+    "a = np.where(TABLE > 1.5, 1.0, 0.0); a += x",
+    "a = np.where(x > 0, 1, 0) / 2; a[0] = x[1]",
+    "a = (np.arange(4) < 2) * 1.0; a += x",
+    "a = (x[:, None] > x).sum(1).astype(float); a[0] = x[1]",
+    "a = np.floor(x).astype(int) * 1.0; a[0] = x[1]",
+    "a = np.zeros_like(x > 0, float); a[0] = x[1]",
+    "a = np.cumsum(x > 0, dtype=float); a[0] = x[1]",
+    "a = np.arange(4); p = np.argmax(x); a[0], a[p] = a[p], a[0]",
+    "a = np.array([1, 2, 3, 4]); a[x > 0] += 1",
+    "a = np.linspace(0, 3, 4).astype(int); a[0] = np.argmax(x)",
+    "i, j = np.mgrid[:4, :4]; a = (i < j).astype(float); a[0] = x",
+    "i, j = np.triu_indices(4, 1); a = x[i[x[i] > x[j]]].sum()",
+    "a = np.r_[0.0, 1, 2, 3]; a[1] = x[0]",
+    "a = np.array(TABLE)[x > 0].sum()",
+    "a = np.take(TABLE, np.argsort(x))",
+]
+#: These give the numbers of traced booleans or integers to code that takes plain arrays.
+PLAIN_CODE = [
+    "a = TABLE[x > 0].sum()",
+    "a = TABLE[np.nonzero(x > 0)].sum()",
+    "a = TABLE.reshape(2, 2)[np.argmax(x) % 2, (x > 0) * 1]",
+    "a = TABLE.take(np.argsort(x))",
+    "a = TABLE.copy(); a[x > 0] = 0",
+    "a = FRAME[x > 0].u.sum() + FRAME.loc[x > 0, 'u'].max()",
+    "a = scipy.ndimage.label(x > 0)[1]",
+    "a = np.packbits(x > 0)",
+    "a = np.zeros(np.sum(x > 0)).size * float(np.argmax(x))",
+]
+
+
+def function_of(program, namespace):
+    scope = {"np": namespace, "TABLE": TABLE, "FRAME": FRAME, "scipy": scipy}
+    exec(f"def f(x):\n    {program}\n    return np.sum(np.sin(a * x))", scope)
+    return scope["f"]
+
+
+@pytest.mark.parametrize("program", MADE_INSIDE)
+def test_arrays_of_the_drop_in_take_traced_values(program):
+    f, plain = function_of(program, wnp), function_of(program, np)
+    for gradient in GRADIENTS.values():
+        assert_same(gradient(f, POINTS[0]), slopes(plain, POINTS[0]), 1e-6)
+    jitted = wb.jit(f)
+    assert_same([jitted(x) for x in POINTS], [plain(x) for x in POINTS])
+    assert traces(jitted) == 1
+
+
+@pytest.mark.parametrize("namespace", [np, wnp])
+@pytest.mark.parametrize("program", PLAIN_CODE)
+def test_plain_code_gets_the_numbers_of_masks_and_indices(program, namespace):
+    f, plain = function_of(program, namespace), function_of(program, np)
+    for gradient in (wb.grad(f), wb.jit(wb.grad(f))):
+        for x in [*POINTS, POINTS[0]]:
+            assert_same(gradient(x), slopes(plain, x), 1e-6)
+
+
+def test_under_a_derivative_alone_masks_and_indices_are_true_arrays():
+    def f(x):
+        mask, order = x > 0, np.argsort(x)
+        np.asarray(mask)[0] = False
+        assert memoryview(order).shape == (4,)
+        assert repr(order) == repr(np.argsort(POINTS[0]))
+        assert type(pickle.loads(pickle.dumps(mask))) is np.ndarray
+        counted = wb.jit(lambda m: m.sum() + order[0])(mask) + wb.vmap(lambda i: i * 2)(order)
+        return FRAME.groupby(mask).u.mean().to_numpy(), pd.Series(mask).astype(float).sum(), counted
+
+    assert_same(eagerly(f, POINTS[0]), f(POINTS[0]))
+    assert type(eagerly(lambda x: x > 0, POINTS[0])) is np.ndarray
+
+
+@pytest.mark.parametrize("run", [lambda f, x: f(x), eagerly])
+def test_the_drop_ins_ndarray_acts_as_numpys(run):
+    def f(x):
+        class Tagged(wnp.ndarray):
+            def first(self: wnp.ndarray) -> wnp.ndarray | None:
+                return self[0]
+
+        assert Tagged.__bases__ == (np.ndarray,)
+        assert issubclass(Tagged, wnp.ndarray)
+        assert all(isinstance(a, wnp.ndarray) for a in (x, TABLE, x > 0, Tagged(2)))
+        assert not any(isinstance(a, wnp.ndarray) for a in (x[0], [1.0]))
+        assert not isinstance(TABLE, Tagged)
+        assert np.shares_memory(wnp.ndarray(4, buffer=TABLE), TABLE)
+        assert issubclass(pickle.loads(pickle.dumps(wnp.ndarray)), np.ndarray)
+        assert wnp.ndarray.sum(TABLE) == TABLE.sum()
+        return x * TABLE.view(Tagged).first()
+
+    assert_same(run(f, POINTS[0]), POINTS[0])
+    assert type(wnp.ndarray(2)) is wnp.ndarray is np.ndarray
