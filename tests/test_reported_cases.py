@@ -2,7 +2,7 @@
 
 `expect` is "right"; "strong_zero" where NaN may stand in unless that setting is on; "drop_in" where
 plain NumPy may raise and name the drop-in; or "right_or_refused". A case that `needs_values` may be
-refused under jit and vmap.
+refused under vmap.
 """
 
 import json
@@ -38,7 +38,7 @@ def check(case, namespace, mode, strong_zero):
         if case["expect"] == "drop_in" and namespace is np:
             assert "workbench.numpy" in " ".join([str(error), *getattr(error, "__notes__", ())])
             return
-        hidden = case["needs_values"] and mode in ("jit", "vmap")
+        hidden = case["needs_values"] and mode == "vmap"
         if isinstance(error, wb.WorkbenchError) and (
             hidden or case["expect"] == "right_or_refused"
         ):
