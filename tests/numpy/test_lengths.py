@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+import workbench.numpy as wnp
 from tests.harness import assert_same, normal
 from tests.numpy.common import GRADIENTS, HESSIANS, batched, compiled
 from workbench.core.errors import ConcreteValueError
@@ -31,6 +32,7 @@ NEED_NO_LENGTH = [
     "w[0, (x > 1)[m] * 2] = x[m]", "np.add.at(w, (1, (x > 1)[m] * 2), x[m])",
     "np.subtract.at(w, m, x[m] ** 2)", "np.place(w, m, x[0, :3])", "w[m] = wb.nn.gelu(w[m] - 1)",
     "w[r] = wb.nn.softmax(w[r])", "wb.nn.huber(x[m], np.log(abs(x))[m], 0.5, reduction='sum')",
+    "s = x[m]; t, u = wnp.asarray(s), wnp.array(s); t += 1; u *= 2; s @ u",
     "x[m].sum() ** 2", "np.sum(x[m] * wb.stop_gradient(x[m]))",
     "np.sum(np.log(x[m]) * Y[0, 0])", "x[m].prod()", "x[r].sum(0)",
     "x[m].max(initial=0.1)", "x[m] @ x[m]", "np.sum(np.tanh(x[r] @ x.T))", "np.linalg.norm(x[m])",
@@ -67,7 +69,7 @@ def function_of(program):
         statements, last = [*statements, last], "None"
     masks = "w, m, r, c = x.copy(), x > 0, x[:, 0] > 0, x[0] > 0"
     lines = ["def f(x):", masks, *statements, f"y = {last}", "return w if y is None else y"]
-    scope = {"np": np, "wb": wb, "special": scipy.special, "Y": Y}
+    scope = {"np": np, "wnp": wnp, "wb": wb, "special": scipy.special, "Y": Y}
     exec("\n    ".join(lines), scope)
     return scope["f"]
 

@@ -23,18 +23,24 @@ def _distinct(ar: Array, axis: int | None, equal_nan: bool) -> list[Array]:
     rows = np.ravel(constant(ar)) if axis is None else np.moveaxis(constant(ar), axis, 0)
     size, is_flat = len(rows), rows.ndim == 1
     rows = rows.reshape(size, math.prod(rows.shape[1:]))
-    order = np.lexsort(rows.T[::-1])
+    merges_nan = equal_nan and is_flat  # NumPy never merges rows that hold a NaN.
+    # A stable sort is slower, and only matters for the order among NaNs that stay apart.
+    order = np.argsort(rows[:, 0]) if merges_nan else np.lexsort(rows.T[::-1])
     rows = rows[order]
     differs = rows[1:] != rows[:-1]
-    if equal_nan and is_flat:  # NaN sorts last. NumPy never merges rows that hold one.
+    if merges_nan:  # NaN sorts last.
         differs &= ~np.isnan(rows[:-1])
     is_first = np.concatenate([[True], np.any(differs, 1)])
     fix = "Sort it, and compare neighbours."
     starts = Traced(true_positions(traced(is_first).value, "np.unique's result", fix))
-    inverse = np.zeros_like(order)
-    inverse[order] = np.cumsum(is_first) - 1
-    inverse = inverse.reshape(ar.shape) if axis is None else inverse
-    return [order[starts], inverse, np.diff(starts, append=size)]
+    inverse, first = np.zeros_like(order), np.zeros_like(starts)
+    inverse[order] = np.minimum(np.cumsum(is_first), len(starts)) - 1
+    first[inverse[::-1]] = np.arange(size)[::-1]  # The last write counts.
+    return [
+        first,
+        inverse.reshape(ar.shape) if axis is None else inverse,
+        np.diff(starts, append=size),
+    ]
 
 
 @implements(np.unique)

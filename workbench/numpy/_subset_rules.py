@@ -22,6 +22,7 @@ from workbench.numpy._arguments import as_axes
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import traced, unbox_as
 from workbench.numpy._lengths import flattened
+from workbench.numpy._operators import HANDLERS
 from workbench.numpy._subsets import MOST_GROWTH, Subset, deferred, is_same_mask, subset_of
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import elementwise as ew
@@ -287,6 +288,6 @@ def function_on_subsets(function: Any, rule: Call, args: Any, kwargs: dict[str, 
 
     def call(**changes: Any) -> Array:
         changed = inspect.BoundArguments(bound.signature, bound.arguments | changes)  # type: ignore[arg-type]
-        return function(*changed.args, **changed.kwargs)
+        return HANDLERS["call_function"](function, changed.args, changed.kwargs)
 
     return _RULES[function](function, call, bound.arguments)
