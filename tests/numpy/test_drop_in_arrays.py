@@ -87,7 +87,8 @@ def test_under_a_derivative_alone_masks_and_indices_are_true_arrays():
         assert memoryview(order).shape == (4,)
         assert repr(order) == repr(np.argsort(POINTS[0]))
         assert type(pickle.loads(pickle.dumps(mask))) is np.ndarray
-        counted = wb.jit(lambda m: m.sum() + order[0])(mask) + wb.vmap(lambda i: i * 2)(order)
+        counted = wb.jit(lambda m: m.sum() + order[0])(mask)
+        counted += wb.vmap(lambda m, i: m[i], (None, 0))(mask, order)
         return FRAME.groupby(mask).u.mean().to_numpy(), pd.Series(mask).astype(float).sum(), counted
 
     assert_same(eagerly(f, POINTS[0]), f(POINTS[0]))

@@ -27,7 +27,7 @@ from workbench.ops.shape import broadcast, inverse, permuted, reshaped
 _INDEX_KINDS = "Index with whole numbers, slices, None, ..., or arrays of integers or booleans."
 
 
-class _Selection(NamedTuple):
+class Selection(NamedTuple):
     """An index in two stages: the basic index `key`, and then a gather of `rows`.
 
     All fancy indexing becomes one gather or scatter: the axes that arrays index are moved to the
@@ -61,7 +61,7 @@ class _Selection(NamedTuple):
         picked = self.rows.shape + tuple(sizes[axis] for axis in self._order()[len(self.axes) :])
         return tuple(picked[i] for i in self._placement(len(picked)))
 
-    def _table(self, x: Value) -> Value:
+    def table(self, x: Value) -> Value:
         part = permuted(_sliced(x, self.key), self._order())
         count = len(self.axes)
         return reshaped(part, (math.prod(part.shape[:count]), *part.shape[count:]))
@@ -69,22 +69,22 @@ class _Selection(NamedTuple):
     def read(self, x: Value) -> Value:
         if self.rows is None:
             return _sliced(x, self.key)
-        picked = ops.take(self._table(x), self.rows)
+        picked = ops.take(self.table(x), self.rows)
         return permuted(picked, self._placement(picked.ndim))
 
     def write(self, x: Value, new: Value) -> Value:
         if self.rows is None:
             return ops.assign(x, _broadcast_for_write(new, ops.key_shape(self.key)), key=self.key)
-        return self._scattered(ops.scatter, x, new)
+        return self.scattered(ops.scatter, x, new)
 
     def add(self, x: Value, terms: Value) -> Value:
         if self.rows is None:
             part = self.read(x)
             return self.write(x, add(part, _broadcast_for_write(terms, part.shape)))
-        return self._scattered(ops.scatter_add, x, terms)
+        return self.scattered(ops.scatter_add, x, terms)
 
-    def _scattered(self, scatter: Callable[..., Value], x: Value, new: Value) -> Value:
-        table, order, shape = self._table(x), self._order(), ops.key_shape(self.key)
+    def scattered(self, scatter: Callable[..., Value], x: Value, new: Value) -> Value:
+        table, order, shape = self.table(x), self._order(), ops.key_shape(self.key)
         new = _broadcast_for_write(new, self.shape())
         new = permuted(new, inverse(self._placement(new.ndim)))
         part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
@@ -113,7 +113,7 @@ def _broadcast_for_write(new: Value, shape: Shape) -> Value:
         ) from None
 
 
-def _entry(part: Any) -> Any:
+def as_entry(part: Any) -> Any:
     """One entry of an index as None, ..., a slice, an int, or an operand."""
     if part is None or part is Ellipsis or type(part) in (int, slice):
         return part
@@ -130,12 +130,12 @@ def _entry(part: Any) -> Any:
     return value
 
 
-def _is_mask(entry: Any) -> bool:
+def is_mask(entry: Any) -> bool:
     return hasattr(entry, "dtype") and entry.dtype == bool
 
 
 def _axes_used(entry: Any) -> int:
-    return 0 if entry is None or entry is Ellipsis else entry.ndim if _is_mask(entry) else 1
+    return 0 if entry is None or entry is Ellipsis else entry.ndim if is_mask(entry) else 1
 
 
 def _check_mask(mask: Value, sizes: Shape) -> None:
@@ -155,7 +155,7 @@ def _slice_positions(part: slice, size: int) -> range | Value:
         raise IndexingError(f"{part} is not an index: {error}.", _INDEX_KINDS) from None
 
 
-def _select(shape: Shape, entries: list[Any]) -> _Selection:
+def parse_index(shape: Shape, entries: list[Any]) -> Selection:
     """Parse the entries of an index into an array of `shape`."""
     spare = len(shape) - sum(map(_axes_used, entries))
     ellipses = sum(entry is Ellipsis for entry in entries)
@@ -189,7 +189,7 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
                 parts = [entry % sizes[0]]
             else:
                 parts = list(map(range, sizes)) or [None]  # A lone boolean adds an axis.
-                if _is_mask(entry):
+                if is_mask(entry):
                     _check_mask(entry, sizes)
                     rows: Any = true_indices(entry, "x[mask]")
                 else:
@@ -199,10 +199,10 @@ def _select(shape: Shape, entries: list[Any]) -> _Selection:
         axis += len(sizes)
         kept += sum(type(part) is not int for part in parts)
     if not arrays and not slices:
-        return _Selection(tuple(key))
+        return Selection(tuple(key))
     adjacent = arrays and fancy_positions[-1] - fancy_positions[0] == len(fancy_positions) - 1
     axes, rows = tuple(axis for axis, _, _ in arrays + slices), _row_numbers(arrays, slices)
-    return _Selection(tuple(key), axes, rows, (position or 0) if adjacent else 0, len(slices))
+    return Selection(tuple(key), axes, rows, (position or 0) if adjacent else 0, len(slices))
 
 
 def _row_numbers(arrays: list[tuple[int, Value, int]], slices: list[Any]) -> Value:
@@ -223,11 +223,11 @@ def _row_numbers(arrays: list[tuple[int, Value, int]], slices: list[Any]) -> Val
 
 
 def _entries(key: Any) -> list[Any]:
-    return [_entry(part) for part in (key if isinstance(key, tuple) else (key,))]
+    return [as_entry(part) for part in (key if isinstance(key, tuple) else (key,))]
 
 
-def locate(shape: Shape, key: Any) -> _Selection:
-    return _select(shape, _entries(key))
+def locate(shape: Shape, key: Any) -> Selection:
+    return parse_index(shape, _entries(key))
 
 
 def positions(a: Array) -> np.ndarray:
@@ -239,7 +239,7 @@ def _is_array(part: Any) -> bool:
     return isinstance(part, np.ndarray) or (type(part) is Traced and not part.is_scalar)
 
 
-def _window(array: Traced, selection: _Selection) -> Window | None:
+def _window(array: Traced, selection: Selection) -> Window | None:
     """Where a selection lies in the array's root. An observer is shown each index as written."""
     if selection.rows is not None or None in selection.key or observer.get() is not None:
         return None
@@ -251,7 +251,7 @@ def _window(array: Traced, selection: _Selection) -> Window | None:
 @handler
 def getitem(array: Traced, key: Any) -> Array:
     entries = _entries(key)
-    selection = _select(array.shape, entries)
+    selection = parse_index(array.shape, entries)
     window = _window(array, selection)
     parent, way = (array.root, window) if window and array.root is not array else (array, selection)
     value = way.read(parent.value)
@@ -277,17 +277,17 @@ def setitem(array: Traced, key: Any, new: Array) -> None:
         new = Traced(new.value_to_write(sys._getframe(2)))  # the caller of __setitem__
     entries, new = _entries(key), unbox_as(new, array.dtype)
     mask = entries[0] if len(entries) == 1 else None
-    if isinstance(mask, Tracer) and _is_mask(mask) and new.ndim <= array.ndim - mask.ndim:
+    if isinstance(mask, Tracer) and is_mask(mask) and new.ndim <= array.ndim - mask.ndim:
         # The same value goes into each chosen place, so how many there are does not matter.
         value = array.value
         _check_mask(mask, value.shape[: mask.ndim])
         spread = reshaped(mask, mask.shape + (1,) * (value.ndim - mask.ndim))
         array.write(where(spread, _broadcast_for_write(new, value.shape[mask.ndim :]), value))
     else:
-        _write(array, _select(array.shape, entries), new, source)
+        _write(array, parse_index(array.shape, entries), new, source)
 
 
-def _write(array: Traced, selection: _Selection, new: Value, source: Window | None) -> None:
+def _write(array: Traced, selection: Selection, new: Value, source: Window | None) -> None:
     """Write `new`, which may have been read from the window `source` of the same root."""
     if window := _window(array, selection):
         if window == source:  # ``x[key] += y`` has written through the view already.
@@ -327,7 +327,7 @@ class Flat:
 def in_range(indices: Array, size: int, mode: str) -> Value:
     """`indices` as an operand, wrapped or clipped into an axis of `size` if `mode` says so."""
     check_choice("mode", mode, "raise", "wrap", "clip")
-    rows = _entry(indices)
+    rows = as_entry(indices)
     rows = ops.INDEX.type(rows) if type(rows) is int else rows
     if not hasattr(rows, "dtype"):
         raise IndexingError(f"{indices!r} holds no indices.", "Give whole numbers.")
@@ -342,7 +342,7 @@ def in_range(indices: Array, size: int, mode: str) -> Value:
 def take(a: Array, indices: Array, axis: Any = None, *, mode: str = "raise") -> Array:
     a, axis = flat_or_axis(a, axis)
     entries = [*[slice(None)] * axis, in_range(indices, a.shape[axis], mode)]
-    return _select(a.shape, entries).read(a.value)
+    return parse_index(a.shape, entries).read(a.value)
 
 
 def along_index(arr: Array, indices: Array, axis: Any) -> tuple[Array, ...]:

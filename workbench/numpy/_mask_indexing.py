@@ -17,7 +17,7 @@ from workbench.core.snapshots import snapshot
 from workbench.core.source import user_sources
 from workbench.core.values import Shape, Spec, Value
 from workbench.numpy._convert import unbox_as
-from workbench.numpy._indexing import _entry, _is_mask, _select, _Selection, getitem, setitem
+from workbench.numpy._indexing import Selection, as_entry, getitem, is_mask, parse_index, setitem
 from workbench.numpy._lengths import has_traced_end
 from workbench.numpy._operators import handler
 from workbench.numpy._subset_rules import common_subset, is_constant_along
@@ -40,7 +40,7 @@ from workbench.ops.shape import concatenate, move_axis
 class MaskedIndex(NamedTuple):
     """The rows of `selection` at which the flattened `mask` is true."""
 
-    selection: _Selection
+    selection: Selection
     mask: Value
     #: The shape of what it reads if all are true.
     shape: Shape
@@ -53,7 +53,7 @@ class MaskedIndex(NamedTuple):
     def read(self, x: Value) -> Subset:
         axis = self.selection.position
         if self.has_every_row:
-            whole = move_axis(self.selection._table(x), 0, axis)
+            whole = move_axis(self.selection.table(x), 0, axis)
         else:
             whole = self.selection.read(x)
         return Subset(Traced(whole), self.mask, axis, user_sources())
@@ -84,7 +84,7 @@ class MaskedIndex(NamedTuple):
             longer = concatenate(table, zeros((1, *table.shape[1:]), table.dtype), axis=0)
             return ops.index(scatter(longer, rows, updates), key=tuple(map(range, table.shape)))
 
-        return self.selection._scattered(into_table, x, new)
+        return self.selection.scattered(into_table, x, new)
 
 
 def _is_basic(entry: Any) -> bool:
@@ -99,13 +99,13 @@ def masked_index(array: Traced, key: Any) -> MaskedIndex | None:
     chosen = [part for part in parts if subset_of(part)]
     if any(part.ndim != 1 or part.dtype.kind not in "iu" for part in chosen):
         return None
-    entries = [s.padded(0).value if (s := subset_of(part)) else _entry(part) for part in parts]
-    arrays = [x for x in entries if _is_mask(x) or getattr(x, "ndim", 0) > 0]
+    entries = [s.padded(0).value if (s := subset_of(part)) else as_entry(part) for part in parts]
+    arrays = [x for x in entries if is_mask(x) or getattr(x, "ndim", 0) > 0]
     if chosen:
         if len(arrays) > len(chosen) or not (found := common_subset(chosen)):
             return None
         mask, has_every_row = found[0].mask, False
-    elif len(arrays) == 1 and isinstance(mask := arrays[0], Tracer) and _is_mask(mask):
+    elif len(arrays) == 1 and isinstance(mask := arrays[0], Tracer) and is_mask(mask):
         has_every_row = all(x is mask or _is_basic(x) for x in entries)
         stand_in = np.broadcast_to(not has_every_row, mask.shape)
         entries = [stand_in if x is mask else x for x in entries]
@@ -113,7 +113,7 @@ def masked_index(array: Traced, key: Any) -> MaskedIndex | None:
         return None
     if not array.size:
         return None
-    selection = _select(array.shape, entries)
+    selection = parse_index(array.shape, entries)
     if has_every_row:
         selection = selection._replace(rows=Spec((math.prod(mask.shape),), ops.INDEX))
     shape = selection.shape()

@@ -15,6 +15,7 @@ from workbench.guards.aliases import check_private_writes
 from workbench.guards.effects import run_for_all_examples
 from workbench.numpy._arguments import as_axis
 from workbench.numpy._convert import DTYPES
+from workbench.numpy._discrete import as_plain
 from workbench.numpy._traced import Traced
 from workbench.ops.shape import move_axis
 from workbench.transforms.calling import (
@@ -94,6 +95,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
         batches, given = {}, list(leaves)
         for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
             if axis is None:
+                leaf = as_plain(leaf)
                 if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES:
                     leaves[place] = Traced(leaf)  # so that a batched index can index it
                 elif type(leaf) is Traced and leaf.ndim:

@@ -26,7 +26,7 @@ def follow_function(search: Search, function: FunctionType, route: Route) -> Non
     if not is_users_file(function.__code__.co_filename):
         # A library's code is not read, but a decorator may hold a function of the user's.
         held = map(cell_contents, function.__closure__ or ())
-        search.follow((x for x in held if callable(x) or type(x) is np.ndarray), route)
+        search.follow((x for x in held if callable(x) or isinstance(x, np.ndarray)), route)
         if isinstance(registry := vars(function).get("registry"), Mapping):  # singledispatch
             search.follow(registry.values(), route)
     elif search.is_first_visit(id(function)):
