@@ -26,12 +26,15 @@ from workbench.ad.graphs import (
     with_zero_outputs,
 )
 from workbench.core.call import Call, Pushforward
+from workbench.core.evaluator import evaluator
 from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
 from workbench.core.graph import Graph
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast
 from workbench.ops.long_sums import dtype_of_total
 from workbench.ops.shape import move_axis
+
+_evaluator = cached(evaluator)
 
 
 class LoopCall(Call):
@@ -93,10 +96,10 @@ class LoopCall(Call):
         once, rest, varying = partial_eval(self.body, varies)
         fixed, residuals = cut(once.replay(constants), varying.count(False))
         outputs = spread(fixed, negated(varying))
-        places = chosen(range(len(outputs)), varying)
+        places, evaluate = chosen(range(len(outputs)), varying), _evaluator(rest)
 
         def step(operands: Values) -> list[Value]:
-            for place, result in zip(places, rest.replay([*operands, *residuals]), strict=True):
+            for place, result in zip(places, evaluate([*operands, *residuals]), strict=True):
                 outputs[place] = result
             return outputs
 

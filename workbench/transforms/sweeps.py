@@ -22,7 +22,7 @@ from workbench.ad import flat
 from workbench.ad.graph_cache import cached
 from workbench.core.call import Call, Pullback, Target
 from workbench.core.errors import TooLargeError
-from workbench.core.flags import Flags, chosen, cut
+from workbench.core.flags import Flags, chosen, cut, either
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer
 from workbench.core.node import Node, Var
@@ -224,8 +224,7 @@ def _split(body: Graph, sweeps: tuple[int, ...]) -> list[_Sweep]:
     def step_and_reads(nodes: Sequence[Node], outputs: list[Var]) -> tuple[Graph, list[Var]]:
         step = Graph([], nodes, outputs).pruned()
         made = {x for node in step.nodes for x in node.results}
-        used = dict.fromkeys([*(x for node in step.nodes for x in node.operands), *outputs])
-        return step, [x for x in used if first.get(x, sweep) < sweep and x not in made]
+        return step, [x for x in _used_in(step) if first.get(x, sweep) < sweep and x not in made]
 
     found: list[_Sweep] = []
     for sweep in reversed(order):
@@ -245,12 +244,28 @@ def _split(body: Graph, sweeps: tuple[int, ...]) -> list[_Sweep]:
 
 @cached
 def _joined(backward: Graph, forward: Graph) -> Graph:
-    """The outputs of both. The last inputs of the first are those of the second."""
+    """The step of both. The last inputs of `backward` are those of `forward`.
+
+    A part of the forward carry that the backward sweeps have no use for stays as it is.
+    """
 
     def step(operands: Values) -> Values:
         return [*backward.replay(operands), *forward.replay(operands[-len(forward.inputs) :])]
 
-    return flat.stage(Sweeps.name, step, backward.inputs)
+    both = flat.stage(Sweeps.name, step, backward.inputs)
+    is_live = [i < len(backward.outputs) for i in range(len(both.outputs))]
+    while True:
+        live = Graph(both.inputs, both.nodes, chosen(both.outputs, is_live)).pruned()
+        used = _used_in(live)
+        grown = either(is_live, [x in used for x in both.inputs[: len(is_live)]])
+        if grown == is_live:
+            kept = zip(is_live, both.outputs, both.inputs, strict=False)
+            return Graph(both.inputs, live.nodes, [y if flag else x for flag, y, x in kept])
+        is_live = grown
+
+
+def _used_in(graph: Graph) -> dict[Var, None]:
+    return dict.fromkeys([*(x for node in graph.nodes for x in node.operands), *graph.outputs])
 
 
 @cached

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
@@ -51,7 +52,9 @@ class Executable:
         slots[: self.table.slots], slots[abi.FRAME_SLOT] = 0, slots.ctypes.data
         return slots, slots.ctypes.data, Stacks()
 
-    def run(self, arrays: tuple[np.ndarray, ...]) -> None:
+    def run(
+        self, arrays: tuple[np.ndarray, ...], on_pause: Callable[[], None] | None = None
+    ) -> None:
         """`arrays` are the arguments and then the results, in C order."""
         idle = self._idle_frames
         try:
@@ -63,6 +66,8 @@ class Executable:
             while stop:
                 if stop < 0:  # It only paused, so that Python could see an interrupt.
                     start = -stop
+                    if on_pause:
+                        on_pause()
                 elif type(loop := self._rows[stop].item) is Loop and loop.stacks:
                     frame[2].grow(self.table, self._rows[start := stop], frame[0])
                 else:

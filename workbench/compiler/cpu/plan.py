@@ -44,6 +44,10 @@ def _least_nanoseconds(item: Item) -> float:
     return item.length * cheapest if type(item) is Loop else cheapest
 
 
+class _Fused(Exception):
+    """Ends a run in the first tier."""
+
+
 class Plan:
     """Lowers a graph to steps, encodes those as a table, and runs it when called."""
 
@@ -59,6 +63,8 @@ class Plan:
         self._spent, self._threshold = 0.0, _RUN_PER_COMPILE * (perf_counter() - began)
         #: The next run counts ahead of time, so that one long run does not stay in the first tier.
         self._expected = sum(map(_least_nanoseconds, self.steps)) * 1e-9
+        #: Nothing tells how long a while loop will run, so such a run may start again once fused.
+        self._may_restart = graph.is_pure and any(call.may_not_end for call in graph.calls())
         self._fused: Table | None = None
         self._lock = fork_safe_lock()
         self.executable = Executable(table)
@@ -78,15 +84,29 @@ class Plan:
         return results
 
     def _run_first_tier(self, arrays: tuple[np.ndarray, ...]) -> None:
+        def restart_if_fused() -> None:
+            nonlocal began
+            self._spent += perf_counter() - began
+            self._fuse_if_hot()
+            if self.is_fused:
+                raise _Fused
+            began = perf_counter()
+
+        self._fuse_if_hot()
+        began, may_restart = perf_counter(), self._may_restart and not self.is_fused
+        try:
+            self.executable.run(arrays, restart_if_fused if may_restart else None)
+        except _Fused:
+            self.executable.run(arrays)
+        self._spent += perf_counter() - began
+
+    def _fuse_if_hot(self) -> None:
         # While one thread fuses, the others go on in the first tier.
         if self._is_hot() and self._lock.acquire(blocking=False):
             try:
                 self._fuse_if_it_pays()
             finally:
                 self._lock.release()
-        began = perf_counter()
-        self.executable.run(arrays)
-        self._spent += perf_counter() - began
 
     def _is_hot(self) -> bool:
         return self._spent + self._expected > self._threshold
