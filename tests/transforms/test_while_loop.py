@@ -26,6 +26,14 @@ def fused(f):
     return call
 
 
+def peak_memory(f, *args):
+    tracemalloc.start()
+    f(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 def compound(rate):
     return wb.while_loop(lambda y: y < 2, lambda y: y * (1 + rate), 1.0)
 
@@ -118,11 +126,7 @@ def test_reverse_mode_needs_memory_for_the_steps_that_were_made():
     slope, x = wb.jit(wb.grad(f)), normal(50_000)
     slope(x[:10], 1)
     for count in (2, 20):
-        tracemalloc.start()
-        slope(x, count)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < (count + 10) * x.nbytes
+        assert peak_memory(slope, x, count) < (count + 10) * x.nbytes
 
 
 def test_stacks_too_large_for_the_machine_are_refused(monkeypatch):
@@ -189,6 +193,30 @@ def test_edges(run):
     assert run(lambda x: wb.while_loop(lambda _: x > 1, lambda c: c, ()))(0.0) == ()
     start = run(lambda x: wb.while_loop(lambda y: y < 2, lambda y: y + x, 0))(np.float32(1.5))
     assert_same(start, np.float32(3))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, wb.jit])
+def test_a_python_boolean_is_traced_if_a_step_computes_it(run):
+    def step(c):
+        return c[0] | (c[1] > 3), c[1] * (2 if c[2] else 3), c[2]
+
+    def f(x, done):
+        return wb.while_loop(lambda c: ~c[0], step, (done, x, True))
+
+    assert [run(f)(1.0, False), run(f)(1.0, True)] == [(True, 8, True), (True, 1, True)]
+
+
+def test_reverse_mode_keeps_just_the_elements_that_a_step_reads():
+    def step(c):
+        i, x = c
+        x[i] += np.sin(x[i - 1])
+        return i + 1, x
+
+    def f(x):
+        return np.sum(wb.while_loop(lambda c: c[0] < len(x), step, (1, x))[1])
+
+    wb.jit(wb.grad(f))(normal(3))
+    assert peak_memory(wb.jit(wb.grad(f)), normal(3000)) < 2e6
 
 
 @pytest.mark.parametrize("jacobian", [wb.jacrev, wb.jacfwd])

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten_like, paths
 from workbench.core.values import Value, Values, describe
@@ -17,10 +19,20 @@ from workbench.transforms.flat_tree import FlatTree, is_array, is_writable, to_o
 T = TypeVar("T")
 
 
+class _FlagIsComputed(Exception):
+    """A step gives an array for a Python boolean, which is static. In `init` it is an array too."""
+
+    def __init__(self, init: Tree) -> None:
+        self.init = init
+
+
 class Carry:
     """Turns the carry from a tree into operands and back, and learns its dtypes on the way."""
 
     def __init__(self, init: Tree) -> None:
+        self._start_from(init)
+
+    def _start_from(self, init: Tree) -> None:
         self._init = init = FlatTree(init, is_array, exact=True)
         init.check_leaves("init")
         for leaf in init.leaves:
@@ -34,16 +46,20 @@ class Carry:
     def __len__(self) -> int:
         return len(self._dtypes)
 
-    def start(self) -> list[Value]:
+    def _start(self) -> list[Value]:
         """The first carry, in the dtypes that are known so far."""
         return list(map(operator.call, self._casts, self._init.values, self._dtypes))
 
     def settled(self, trace: Callable[[Values], T]) -> tuple[list[Value], T]:
-        """Call `trace` on the `start` until a step changes no dtype. Give the last of both."""
+        """Call `trace` on the first carry until a step changes no dtype. Give the last of both."""
         assumed = None
         while assumed != (self._dtypes, self._weak, self._arrays):
             assumed = (list(self._dtypes), list(self._weak), list(self._arrays))
-            traced = trace(start := self.start())
+            try:
+                traced = trace(start := self._start())
+            except _FlagIsComputed as found:
+                self._start_from(found.init)
+                assumed = None
         return start, traced
 
     def as_argument(self, values: Values) -> Tree:
@@ -62,6 +78,9 @@ class Carry:
         init, result = self._init, []
         leaves = flatten_like(init.structure, tree, "the carry that the step returns", "init")
         for place, (old, new) in enumerate(zip(init.leaves, leaves, strict=True)):
+            if type(old) is bool and is_array(new):
+                with_array = [*init.leaves[:place], np.bool_(old), *init.leaves[place + 1 :]]
+                raise _FlagIsComputed(init.structure.unflatten(with_array))
             if place not in init.places and not (new is old or (not is_array(new) and new == old)):
                 raise ArgumentTypeError(
                     f"{paths(init.structure, 'carry')[place]} is {old!r}, "

@@ -6,7 +6,6 @@ next step after it, and applies the call.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -194,6 +193,9 @@ class _Functions:
     cond_fun: Callable[[Tree], Any]
     body_fun: Callable[[Tree], Tree]
     carry: Carry
+    #: The condition for the first step, and how many arrays the carry had when that was computed.
+    first: Value = None
+    _arrays: int = -1
 
     def condition(self, values: Values) -> Value:
         with states_frozen(While.name):
@@ -217,12 +219,15 @@ class _Functions:
         carry = self.carry.values_of(returned)
         return [self.condition(carry), *carry]
 
-    def staged(self, first: Value, start: Values) -> tuple[Graph, list[Tracer]]:
+    def staged(self, start: Values) -> tuple[Graph, list[Tracer]]:
+        if len(start) != self._arrays:
+            self.first, self._arrays = self.condition(start), len(start)
+
         def trace() -> tuple[Graph, list[Tracer]]:
             level = _WhileStage(While.name, self.body_fun)
-            inputs = list(map(level.input, [first, *start]))
+            inputs = list(map(level.input, [self.first, *start]))
             # If there may be no step, what the body computes from outer values must stay in it.
-            run = level.run_capturing if abstract_level(first) else level.run
+            run = level.run_capturing if abstract_level(self.first) else level.run
             return level.graph(run(lambda: self.step(inputs)))
 
         return traced_for_all_steps(While.name, (self.cond_fun, self.body_fun), trace)
@@ -262,9 +267,8 @@ def while_loop(
         check_function(While.name, function, _EXAMPLE)
     carry = Carry(init)
     functions = _Functions(cond_fun, body_fun, carry)
-    first = functions.condition(carry.start())
-    start, (body, captured) = carry.settled(functools.partial(functions.staged, first))
-    values: Values = [first, *start]
+    start, (body, captured) = carry.settled(functions.staged)
+    values: Values = [functions.first, *start]
     # A derivative of single steps needs no callback to run again.
     is_stepwise = not body.is_pure and inside_transform() and repeating.get() is None
     while (is_stepwise or calls_are_opened()) and not abstract_level(values[0]) and peek(values[0]):
