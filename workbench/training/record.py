@@ -111,8 +111,8 @@ class RunRecord:
         if update is None:
             return None
         before, gradients = update
-        as_tree = stepper.flat.parameters
-        return read_only((as_tree(before), as_tree(carry.values), stepper.layout.tree(gradients)))
+        old, new = (stepper.flat.parameters(stepper.values(x)) for x in (before, carry.values))
+        return read_only((old, new, stepper.gradient_tree(gradients)))
 
     def _resume_info(self) -> ResumeInfo:
         """What a run that starts from this step takes over."""

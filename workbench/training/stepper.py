@@ -6,6 +6,8 @@ loop does not pay for flattening trees and building them again.
 Each parameter has a `Slot` of the optimiser's state, with its rule and the rule's arrays, the
 moments. A rule is split into a `Recipe`, which is traced, and numbers such as the learning rate.
 Those enter the step as a table, so that changing them needs no new trace.
+
+The lists have an entry for each unit of the `Packing`, which in a small tree is each parameter.
 """
 
 from __future__ import annotations
@@ -39,6 +41,7 @@ from workbench.training.objective import (
     gradient_function,
     plain_loss,
 )
+from workbench.training.packing import MANY, Packing
 from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function
 from workbench.transforms.states import StateCell, StateChanges
@@ -67,8 +70,10 @@ class StepResult(NamedTuple):
     cells: Sequence[tuple[StateCell, Tree]] = ()
 
 
-def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[int]) -> Function:
-    """The step for the parameters in `recipes`, which are not frozen. It returns only those.
+def _step_function(
+    gradient: Function, packing: Packing, recipes: dict[int, Recipe], rows: list[int]
+) -> Function:
+    """The step for the units in `recipes`, which are not frozen. It returns only those.
 
     `rows` has the row of each in the table of numbers.
     """
@@ -83,11 +88,13 @@ def _step_function(gradient: Function, recipes: dict[int, Recipe], rows: list[in
         data: Any,
     ) -> tuple[Any, ...]:
         before = floats_in(st)
-        gradients, loss, st, stats = gradient(values, fixed, st, data)
+        gradients, loss, st, stats = gradient(packing.unpacked(values), fixed, st, data)
+        gradients = packing.packed_tuples(gradients)
+        table = {row: list(numbers[row]) for row in dict.fromkeys(rows)}
         with np.errstate(all="ignore"):  # What is not finite is reported, with its path.
             results = run(
                 [
-                    ParameterUpdate(recipe, numbers[row], moments[i], values[i], gradients[i])
+                    ParameterUpdate(recipe, table[row], moments[i], values[i], gradients[i])
                     for row, (i, recipe) in zip(rows, recipes.items(), strict=True)
                 ]
             )
@@ -152,36 +159,49 @@ class Stepper:
         self.backend, self.objective, self.ts = backend, objective, ts
         self.flat = flat = FlatParameters(ts.optimizer_state, ts.parameters)
         self.layout = layout = Layout.of(flat)
-        self.start = Carry(flat.values, [slot.moments for slot in flat.slots], ts.states, 0)
+        self._traced = inside_transform()
+        # Most parameters share their rule and count, and so their numbers.
+        groups, group_of = _grouped(flat.slots)
+        of_groups = [() if group.is_frozen else group.recipe() for group in groups]
+        is_large = len(flat.slots) >= MANY and not self._traced
+        self._packing = packing = (
+            Packing.of(flat, group_of, of_groups)
+            if is_large and backend.device == "cpu"
+            else Packing(tuple(range(len(flat.slots))))
+        )
+        values = packing.packed(flat.values)
+        self.start = Carry(
+            values, packing.packed_tuples([x.moments for x in flat.slots]), ts.states, 0
+        )
         self._fixed = flat.fixed()
         if backend.device == "cuda" and not inside_transform():
             # What a step does not return, such as a frozen array, would be copied on each call.
             self.start, self._fixed = to_device((self.start, self._fixed), backend.device)
         self._has_python_numbers = not {int, float}.isdisjoint(map(type, flatten(ts.states)[0]))
-        self._scalars = [i for i, value in enumerate(flat.values) if not np.ndim(value)]
+        self._scalars = [i for i, value in enumerate(values) if not np.ndim(value)]
 
-        self._unfrozen = [i for i, slot in enumerate(flat.slots) if not slot.is_frozen]
-        # Most parameters share their rule and count, and so their numbers.
-        self._groups, rows = _grouped([flat.slots[i] for i in self._unfrozen])
-        of_groups = [group.recipe() for group in self._groups]
-        recipes = {i: of_groups[row] for i, row in zip(self._unfrozen, rows, strict=True)}
-        if backend.device == "cpu":
+        units = enumerate(group_of[first] for first in packing.firsts)
+        unfrozen = {unit: group for unit, group in units if of_groups[group]}
+        recipes = {unit: of_groups[group] for unit, group in unfrozen.items()}
+        row_of = {group: row for row, group in enumerate(dict.fromkeys(unfrozen.values()))}
+        self._unfrozen, self._groups = list(unfrozen), [groups[group] for group in row_of]
+        rows = [row_of[group] for group in unfrozen.values()]
+        if backend.device == "cpu" and not is_large:
             # With a row for each parameter, one plan serves however the settings of parts differ.
             self._group_of_row, rows = np.array(rows, np.intp), list(range(len(rows)))
         else:
-            # On a GPU the arithmetic on each row costs kernel launches, so a group shares one.
+            # Each row costs operators, and on a GPU kernel launches, so a group shares one.
             self._group_of_row = np.arange(len(self._groups))
 
         self._uses_backend = backend._takes_over_training
 
         def make() -> Function:
             if self._uses_backend:
-                return _step_function(given_gradients, recipes, rows)
+                return _step_function(given_gradients, packing, recipes, rows)
             gradient = gradient_function(backend, objective, ts.model, layout)
-            return _step_function(gradient, recipes, rows)
+            return _step_function(gradient, packing, recipes, rows)
 
-        self._traced = inside_transform()
-        key = layout, recipes, rows
+        key = layout, packing, recipes, rows
         self._step = ts._cache.get("step", backend, objective, ts.model, key, make, is_reused)
 
     def _numbers(self, done: int) -> Array:
@@ -194,7 +214,7 @@ class Stepper:
         return table.take(self._group_of_row, 0)
 
     def _merged(self, every: list[Any], of_unfrozen: list[Any]) -> list[Any]:
-        """`every` has an entry for each parameter. Give it with new ones for the unfrozen."""
+        """`every` has an entry for each unit. Give it with new ones for the unfrozen."""
         every = list(every)
         for i, entry in zip(self._unfrozen, of_unfrozen, strict=True):
             every[i] = entry
@@ -208,11 +228,12 @@ class Stepper:
         results = self._step(
             carry.values, carry.moments, [], None, self._numbers(carry.done), (gradients, loss)
         )
-        new, moments, *_, total = numbers_off_gpu(results)
+        new, moments, _, packed, *_, total = numbers_off_gpu(results)
+        gradients = packed if self._packing.packs else gradients
         return new, moments, states, gradients, loss, stats, total
 
     def _plain_loss(self, carry: Carry, data: Any) -> Array:
-        ps = self.flat.parameters(carry.values)
+        ps = self.flat.parameters(self.values(carry.values))
         return plain_loss(self.objective, self.ts.model, ps, carry.states, data)
 
     def advance(self, carry: Carry, data: Any) -> StepResult:
@@ -245,20 +266,35 @@ class Stepper:
             states = _python_numbers_kept(states, carry.states)
         problem, needs_check = None, self._traced or not math.isfinite(total)
         if needs_check:
-            problem = diagnose(loss, self.flat, gradients, new, moments)
+            unpacked = self._packing.unpacked_tuples
+            problem = diagnose(
+                loss, self.flat, unpacked(gradients), self.values(new), unpacked(moments)
+            )
         if needs_check or self._uses_backend:
             problem = problem or diagnose_states(carry.states, states)
         return StepResult(Carry(new, moments, states, done + 1), gradients, loss, stats, problem)
 
+    def values(self, units: list[Array]) -> list[Array]:
+        """Each parameter, from the `values` of a carry. One that no step changed is the old one."""
+        values = self._packing.unpacked(units)
+        for unit, pack in enumerate(self._packing.packs, len(self._packing.single)):
+            for member in pack.members if units[unit] is self.start.values[unit] else ():
+                values[member.number] = self.flat.values[member.number]
+        return values
+
+    def gradient_tree(self, gradients: list[list[Array]]) -> Tree:
+        """The `gradients` of a step, in the structure of the parameters."""
+        return self.layout.tree(self._packing.unpacked_tuples(gradients))
+
     def slots(self, carry: Carry) -> list[Slot]:
         """Each parameter's slot, as of `carry`."""
-        pairs = zip(self.flat.slots, carry.moments, strict=True)
+        pairs = zip(self.flat.slots, self._packing.unpacked_tuples(carry.moments), strict=True)
         return [slot.after(carry.done, moments) for slot, moments in pairs]
 
     def state(self, carry: Carry) -> TrainState:
-        """The TrainState that `carry` stands for. It shares the carry's arrays."""
+        """The TrainState that `carry` stands for. It may share the carry's arrays."""
         return self.ts._with(
-            parameters=self.flat.parameters(carry.values),
+            parameters=self.flat.parameters(self.values(carry.values)),
             states=carry.states,
             optimizer_state=self.flat.state(self.slots(carry)),
             step=self.ts.step + carry.done,

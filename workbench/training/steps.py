@@ -200,11 +200,11 @@ def single_train_step(
     (array([2.]), 1)
     """
     stepper, (carry, gradients, loss, stats, _, cells) = _checked_step(backend, objective, data, ts)
-    new = _with_values(stepper.state(carry), stepper.flat, carry.values)
+    new = _with_values(stepper.state(carry), stepper.flat, stepper.values(carry.values))
     commit = Commit("single_train_step")
     commit.set_cells(cells)
     commit.run()
-    return stepper.layout.tree(gradients), loss, stats, new
+    return stepper.gradient_tree(gradients), loss, stats, new
 
 
 def single_train_step_(
@@ -225,9 +225,9 @@ def single_train_step_(
     (array([2.]), 1)
     """
     stepper, (carry, gradients, loss, stats, _, cells) = _checked_step(backend, objective, data, ts)
-    slots = stepper.slots(carry)
-    commit = _writes_into(ts, stepper.flat, slots, carry.values, "single_train_step")
+    slots, values = stepper.slots(carry), stepper.values(carry.values)
+    commit = _writes_into(ts, stepper.flat, slots, values, "single_train_step")
     commit.set(ts, states=carry.states)
     commit.set_cells(cells)
     commit.run()
-    return stepper.layout.tree(gradients), loss, stats, ts
+    return stepper.gradient_tree(gradients), loss, stats, ts

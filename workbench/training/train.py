@@ -77,10 +77,10 @@ class _InPlaceRun(Run):
 
     def _commit(self, position: Position, result: StepResult) -> None:
         stepper, carry, commit = position.stepper, result.carry, Commit("wb.fit")
-        commit.set_parameters(stepper.flat, self._model.val, carry.values)
+        commit.set_parameters(stepper.flat, self._model.val, stepper.values(carry.values))
         commit.set_slots(stepper.flat, stepper.slots(carry))
         commit.set_cells(result.cells)
-        commit.set(self._model, dval=stepper.layout.tree(result.gradients))
+        commit.set(self._model, dval=stepper.gradient_tree(result.gradients))
         # The stepper's slots are the user's, which now count this step.
         commit.set(stepper, ts=self._current_state(position.rows))
         commit.set(self, _position=position._replace(carry=carry._replace(done=0)))
