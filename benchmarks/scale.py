@@ -1,8 +1,10 @@
 """How time and memory grow with the size of a problem: python benchmarks/scale.py
 
 Memory is the peak that tracemalloc sees, in a run of its own, since tracing slows the code.
+Growth is the start for 10,000 leaves over that for 1,000.
 """
 
+import itertools
 import time
 import tracemalloc
 
@@ -62,6 +64,30 @@ def wide_layers(eager):
     return lambda: wb.optim.update_(states, layers, wb.grad(loss, 1)(x, layers))
 
 
+def many_leaves(count, leaf, rule):
+    """The seconds that `fit` takes to its first step on such leaves, and for a later step."""
+
+    def objective(model, ps, st, target):
+        return sum(np.sum((p - target) ** 2) for p in ps.values()), st, {}
+
+    times = [time.perf_counter()]
+    ts = wb.TrainState(None, {f"p{i}": leaf * (1 + i / count) for i in range(count)}, {}, rule)
+    clock = [lambda run: times.append(time.perf_counter())]
+    wb.fit(objective, ts, [0.5], epochs=50, callbacks=clock, progress=False)
+    return times[1] - times[0], np.median(np.diff(times[1:]))
+
+
+def print_large_trees():
+    adam = wb.optim.Adam()
+    rules = {"Adam": adam, "clipped Adam": wb.optim.Chain(wb.optim.ClipNorm(1.0), adam)}
+    leaves = {"numbers": 1.0, "vectors": np.ones(3), "matrices": np.ones((4, 4))}
+    print(f"\n{'fit':36}{'start, s':>10}{'step, ms':>10}{'growth':>10}")
+    for (kind, leaf), (name, rule) in itertools.product(leaves.items(), rules.items()):
+        many_leaves(200, leaf, rule)  # It loads the kernels.
+        (tenth, _), (start, step) = (many_leaves(n, leaf, rule) for n in (1_000, 10_000))
+        print(f"{f'10,000 {kind}, {name}':36}{start:10.2f}{1e3 * step:10.2f}{start / tenth:10.1f}")
+
+
 def main():
     rng = np.random.default_rng(0)
     w, h, x = rng.normal(size=(64, 64)) / 8, rng.normal(size=(1024, 64)), rng.normal(size=20_000)
@@ -77,6 +103,7 @@ def main():
     print(f"{'job':36}{'seconds':>10}{'peak MB':>10}")
     for name, job in jobs.items():
         print(f"{name:36}{seconds(*job):10.2f}{megabytes(*job):10.1f}")
+    print_large_trees()
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from workbench.core.values import FLOAT, Params, Values
 from workbench.ops import elementwise as ew
 from workbench.ops.index import INDEX, check_bounds
 from workbench.ops.reduce import sum_
+from workbench.ops.shape import concatenate, reshape
 from workbench.transforms.cond import Cond
 from workbench.transforms.journal import start_attempt
 from workbench.transforms.scan import Scan
@@ -36,6 +37,8 @@ from workbench.transforms.while_loop import While
 
 #: A sum is finite only if all its terms are. This one need not be accurate.
 _rough_sum = replace(sum_, name="sum_to_check", kernel=Fold("total + x"))
+#: From so many checks on, those of arrays with at most so many elements share one sum.
+_MANY, _SMALL = 128, 2**14
 
 
 class AssumingPlan:
@@ -116,10 +119,13 @@ class _Evidence:
     def __init__(self, terms: list[Var]) -> None:
         self.nodes: list[Node] = []
         self._terms = terms
+        #: Small arrays of evidence by their dtype, if there are many, to be joined and then summed.
+        self._small: dict[Any, list[Var]] = {}
         self._sources: tuple[Source, ...] = ()
 
     def copy(self, graph: Graph, inputs: Sequence[Var]) -> list[Var]:
         needed = set(graph.pruned().nodes)
+        are_many = sum(node.op is assume for node in needed) >= _MANY
 
         def apply(node: Node, operands: list[Var]) -> Sequence[Var]:
             if node.is_call and self._terms and node in needed and node.op.may_not_end:
@@ -127,9 +133,10 @@ class _Evidence:
             self._sources = () if node.op is assume else node.sources
             if node.op is assume:
                 value, evidence = operands
-                if node in needed:
-                    axes = tuple(range(evidence.ndim))
-                    self._terms.append(self._apply(_rough_sum, evidence, axes=axes, keepdims=False))
+                if node in needed and are_many and math.prod(evidence.shape) <= _SMALL:
+                    self._small.setdefault(evidence.dtype, []).append(evidence)
+                elif node in needed:
+                    self._add_term(evidence)
                 return [value]
             if node.is_call and node in needed and any(x.op is assume for x in node.op.walk()):
                 inner = node.op.inlined()
@@ -138,9 +145,18 @@ class _Evidence:
 
         return graph.interpret(inputs, apply, lambda constant: constant)
 
+    def _add_term(self, evidence: Var) -> None:
+        axes = tuple(range(evidence.ndim))
+        self._terms.append(self._apply(_rough_sum, evidence, axes=axes, keepdims=False))
+
+    def _as_vector(self, x: Var) -> Var:
+        return x if x.ndim == 1 else self._apply(reshape, x, shape=(math.prod(x.shape),))
+
     def total(self) -> Var:
         """The sum of the evidence, in float64."""
         self._sources, add = (), functools.partial(self._apply, ew.add)
+        for arrays in self._small.values():
+            self._add_term(self._apply(concatenate, *map(self._as_vector, arrays), axis=0))
         dtypes = dict.fromkeys(term.dtype for term in self._terms)
         totals = [functools.reduce(add, [x for x in self._terms if x.dtype == d]) for d in dtypes]
         wide = [x if x.dtype == FLOAT else self._apply(ew.astype, x, dtype=FLOAT) for x in totals]

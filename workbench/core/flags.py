@@ -21,6 +21,11 @@ def spread(items: Iterable[Any], flags: Iterable[bool]) -> list[Any]:
     return [next(rest) if flag else None for flag in flags]
 
 
+def flagged(indices: Iterable[int], count: int) -> list[bool]:
+    """`count` flags, of which those at `indices` are set."""
+    return list(map(set(indices).__contains__, range(count)))
+
+
 def present(items: Iterable[Any]) -> list[bool]:
     """Which items are not None."""
     return [item is not None for item in items]

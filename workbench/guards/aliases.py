@@ -6,11 +6,12 @@ A transform gives the function a copy of each argument, so the other name would 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from workbench.core.errors import ViewWriteError
 from workbench.core.interpreter import name_of
@@ -42,6 +43,24 @@ def _overlap(a: Any, b: Any) -> bool:
     return False
 
 
+def _extent(x: Any) -> tuple[int, int, int]:
+    """A key for the memory that `x` lies in, and its start and end there."""
+    if isinstance(x, np.ndarray):
+        return 0, *byte_bounds(x)
+    return id(x.root if type(x) is Traced else x), 0, 1
+
+
+def _neighbours(first: Sequence[Any], second: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """The pairs of indices whose extents meet, found in one sweep through memory."""
+    sides = enumerate((first, second))
+    events = sorted((_extent(x), side, i) for side, xs in sides for i, x in enumerate(xs))
+    started: list[list[tuple[int, int, int]]] = [[], []]
+    for (memory, start, end), side, i in events:
+        started[1 - side] = [x for x in started[1 - side] if x[:2] > (memory, start)]
+        yield from ((j, i) if side else (i, j) for *_, j in started[1 - side])
+        started[side].append((memory, end, i))
+
+
 def _all_leaves(tree: Tree) -> list[Any]:
     leaves = flatten(tree, exact=True)[0]
     return [
@@ -61,13 +80,13 @@ def check_unaliased(
     transform: str, f: Any, written: Iterable[Any], arguments: Tree, captured: Iterable[Any]
 ) -> None:
     """Raise if a `written` leaf overlaps another argument, or a (name, array) in `captured`."""
-    leaves = _all_leaves(arguments)
-    for array in written:
-        if sum(_overlap(array, leaf) for leaf in leaves) > 1:
-            raise aliased_error(transform, f, "another argument")
-        for name, other in captured:
-            if _overlap(array, other):
-                raise aliased_error(transform, f, f"`{name}`")
+    written, leaves, captured = list(written), _all_leaves(arguments), list(captured)
+    found = [i for i, j in _neighbours(written, leaves) if _overlap(written[i], leaves[j])]
+    if len(set(found)) < len(found):  # Each overlaps itself.
+        raise aliased_error(transform, f, "another argument")
+    for i, j in _neighbours(written, [array for _, array in captured]):
+        if _overlap(written[i], captured[j][1]):
+            raise aliased_error(transform, f, f"`{captured[j][0]}`")
 
 
 def check_private_writes(transform: str, f: Any, arguments: Tree, written: Sequence[Any]) -> None:

@@ -101,7 +101,7 @@ class Commit:
 
     def _set_number(self, flat: FlatParameters, ps: Tree, place: int, new: Array) -> None:
         """A number cannot change, but the list, dict or dataclass that holds it can."""
-        path = flat.structure.accessors()[place]
+        path = flat.accessors[place]
         holder: Any = path[:-1](ps) if path else None
         if isinstance(holder, list | dict):
             self._writes.append((operator.setitem, holder, path[-1].entry, new))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from workbench.compiler.devices import off_gpu
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError, warn
+from workbench.core.locks import cached_property
 from workbench.core.trees import Structure, Tree, flatten, flatten_like, paths, register_node
 from workbench.core.values import describe
 from workbench.numpy._traced import Array, Traced
@@ -246,19 +248,19 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     leaves, structure = flatten(ps)
     leaves = list(map(without_param, leaves))
     parameters: dict[Any, list[int]] = {}
+    names = functools.cache(lambda: paths(structure, "ps"))
     for place, leaf in enumerate(leaves):
-        check_leaf(leaf, lambda: paths(structure, "ps")[place])  # noqa: B023
+        check_leaf(leaf, lambda: names()[place])  # noqa: B023
         if is_trainable(leaf):
             parameters.setdefault(id(leaf) if _can_be_tied(leaf) else -place, []).append(place)
         elif is_array(leaf) and spec_of(leaf).dtype != bool:
             warn(
-                f"{paths(structure, 'ps')[place]} holds integers, so it will not be trained. Make "
+                f"{names()[place]} holds integers, so it will not be trained. Make "
                 "it floats, or if it is meant to stay as it is, wrap it in wb.Const."
             )
     slots: list[Slot | None] = [None] * len(leaves)
-    names = paths(structure, "ps") if len(parameters) < len(leaves) else []  # for the ties
     for places in parameters.values():
-        tie = tuple(names[place] for place in places) if len(places) > 1 else ()
+        tie = tuple(names()[place] for place in places) if len(places) > 1 else ()
         slot = _first_slot(rule, leaves[places[0]], tie)
         for place in places:
             slots[place] = slot
@@ -319,8 +321,13 @@ class FlatParameters:
         """The leaves that are not trained."""
         return [leaf for leaf, slot in zip(self.leaves, self.entries, strict=True) if slot is None]
 
+    @cached_property
+    def accessors(self) -> list[Any]:
+        """For each place, its path through the tree."""
+        return self.structure.accessors()
+
     def name(self, place: int, root: str = "ps") -> str:
-        return paths(self.structure, root)[place]
+        return self.accessors[place].codify(root)
 
     def _slot_at(self, places: list[int]) -> Slot:
         """A tied array is frozen if any of its places is."""

@@ -150,7 +150,8 @@ class TrainState:
     def _deep_copy(self) -> TrainState:
         """A copy with moments of its own too, on the host, in case a GPU has no memory left."""
         flat = FlatParameters(self.optimizer_state, self.parameters)
-        slots = [slot.replaced(moments=copied(off_gpu(slot.moments))) for slot in flat.slots]
+        moments = copied(off_gpu([slot.moments for slot in flat.slots]))
+        slots = [slot.replaced(moments=own) for slot, own in zip(flat.slots, moments, strict=True)]
         ps, st = copied(off_gpu((self.parameters, self.states)))
         state = flat.state(slots)
         return self._with(parameters=ps, states=st, optimizer_state=state, _shared=frozenset())

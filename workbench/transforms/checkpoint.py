@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from workbench.ad import flat
 from workbench.ad.graphs import partial_eval, split_graph
 from workbench.core.call import Call, Pullback, Pushforward, Split
-from workbench.core.flags import Flags, chosen, cut, negated, spread
+from workbench.core.flags import Flags, chosen, cut, flagged, negated, spread
 from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
 from workbench.core.recording import Recording
@@ -69,7 +69,7 @@ class Checkpointed(Call):
         return self.body.replay(operands)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        active = [i in wanted for i in range(len(primals))]
+        active = flagged(wanted, len(primals))
 
         def pullback(residuals: Values, cotangents: Values) -> Values:
             again = [recompute(x) for x in residuals]

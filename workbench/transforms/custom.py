@@ -26,7 +26,7 @@ from workbench.core.errors import (
     UnsupportedError,
     WorkbenchError,
 )
-from workbench.core.flags import Flags, chosen, spread
+from workbench.core.flags import Flags, chosen, flagged, spread
 from workbench.core.interpreter import abstract_level, name_of, peek, run_with, running
 from workbench.core.trees import Tree, flatten, flatten_like, tree_map
 from workbench.core.values import Value, Values
@@ -238,7 +238,7 @@ class _CustomJvpCall(_CustomCall):
         return results, spread(chosen(directions, _are_floats(results)), _are_floats(results))
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        active = [i in wanted for i in range(len(primals))]
+        active = flagged(wanted, len(primals))
 
         def rule(*tangents: Value) -> Values:
             results, result_tangents = self.jvp(primals, spread(tangents, active))

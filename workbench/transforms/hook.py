@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.core.call import Pullback
-from workbench.core.flags import Flags
+from workbench.core.flags import Flags, flagged
 from workbench.core.trees import Tree, flatten
 from workbench.core.values import Values
 from workbench.guards.pinning import SavedScope
@@ -37,7 +37,7 @@ class _Hook(OpaqueCall):
             )
             return [every[i] for i in wanted]
 
-        return primals, [i in wanted for i in range(len(primals))], (), pullback
+        return primals, flagged(wanted, len(primals)), (), pullback
 
 
 def hook(change_cotangent: Function, x: Tree) -> Tree:
