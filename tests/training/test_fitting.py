@@ -187,12 +187,11 @@ def test_an_error_carries_the_last_whole_step(objective, line, point):
     assert_allclose(caught.value.run.state.parameters["weight"], 2.36)
 
 
-def test_branching_names_the_eager_backend(line, point):
+def test_an_objective_may_branch(line, point):
     def objective(model, ps, st, data):
         return (ps["bias"][0] if ps["weight"] > 0 else 0.0), st, {}
 
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)np.where.*backend=AutoReverse\(\)"):
-        wb.fit(objective, line, [point])
+    assert wb.fit(objective, line, [point]).state.parameters["bias"] == -0.1
     assert wb.fit(objective, line, [point], backend=EAGER).state.parameters["bias"] == -0.1
 
 
