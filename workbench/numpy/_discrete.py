@@ -24,7 +24,7 @@ class Discrete(np.ndarray):
     def _as_operand(self) -> np.ndarray:
         return self.view(np.ndarray)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *args: Any, **kwargs: Any) -> Any:
         out = kwargs.get("out")
         for name, x in kwargs.items():
             kwargs[name] = tuple(map(as_plain, x)) if name == "out" else as_plain(x)
