@@ -30,7 +30,7 @@ class _Lifetimes:
         for item in items:
             self.now += 1
             start = self.now
-            own = [view.buffer for view in item.views if view.buffer.in_arena]
+            own = [x.buffer.home or x.buffer for x in item.views if x.buffer.is_scratch]
             for buffer in own:
                 self.spans.setdefault(buffer, [start, start])[1] = start
             used.update(own)
@@ -44,7 +44,7 @@ class _Lifetimes:
         return used
 
 
-def _size_class(buffer: Buffer) -> int:
+def size_class(buffer: Buffer) -> int:
     """A buffer's size, rounded up by at most an eighth so that similar ones can share a place."""
     unit = max(ALIGNMENT, 1 << max(buffer.nbytes.bit_length() - 4, 0))
     return -(-buffer.nbytes // unit) * unit
@@ -56,7 +56,7 @@ def assign(items: Sequence[Item]) -> tuple[dict[Buffer, int], int]:
     lifetimes.visit(items)
     starting, ending = defaultdict(list), defaultdict(list)
     for buffer, (first, last) in lifetimes.spans.items():
-        sized = buffer, _size_class(buffer)
+        sized = buffer, size_class(buffer)
         starting[first].append(sized)
         ending[last].append(sized)
     offsets, size = {}, 0

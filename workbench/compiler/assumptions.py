@@ -95,7 +95,16 @@ def checked_plan(graph: Graph, device: str) -> Any:
 def _with_evidence(graph: Graph, *start: Var, checks: bool = False) -> Graph:
     """The graph without `assume`, and with one more output: `start` plus all the evidence."""
     evidence = _Evidence(list(start))
-    outputs = evidence.copy(graph, graph.inputs)
+    # The nodes before the first that matters here are shared, since there may be a million.
+    nodes = graph.nodes
+    places = (i for i, x in enumerate(nodes) if x.op is assume or type(x.op) is not Op)
+    first = next(places, len(nodes))
+    rest = nodes[first:]
+    made = {var for node in rest for var in node.results}
+    used = [*(var for node in rest for var in node.operands), *graph.outputs]
+    given = [var for var in dict.fromkeys(used) if var not in made and var.constant is None]
+    evidence.nodes += nodes[:first]
+    outputs = evidence.copy(Graph(given, rest, graph.outputs), given)
     if checks:
         evidence.check()
     return Graph(graph.inputs, evidence.nodes, [*outputs, evidence.total()])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
 from workbench.core import dialect
-from workbench.core.node import Node
+from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape
@@ -39,6 +41,8 @@ def broadcast(view: View, shape: Shape) -> View:
 
 
 def constant(value: Any) -> View:
+    if not value.shape:
+        return View(Buffer(value.itemsize, constant=np.asarray(value)), value.dtype, (), ())
     distinct = np.asarray(without_repeats(np.asarray(value)), order="C")
     return broadcast(View.new(distinct.shape, value.dtype, constant=distinct), value.shape)
 
@@ -64,6 +68,12 @@ def laid_out(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> View:
     return View(Buffer(size * dtype.itemsize), dtype, shape, tuple(strides))
 
 
+@functools.lru_cache(maxsize=1024)
+def _needs_no_cuda(scalar: Map) -> bool:
+    """Only CUDA's maths library has these two functions."""
+    return dialect.called(scalar.term(_WIDE)).isdisjoint(("erfinv", "ndtri"))
+
+
 class Emitter:
     """Writes steps. A back end's subclass says how matrices are multiplied."""
 
@@ -71,6 +81,19 @@ class Emitter:
         self.steps: list[Item] = []
         #: The operator that is being planned.
         self.node: Node | None = None
+        #: The buffers for which it has found a place itself, since the last node.
+        self.placed: list[Buffer] = []
+
+    def new(self, shape: Shape, dtype: np.dtype) -> View:
+        """A dense array for the result of a step."""
+        return View.new(shape, dtype)
+
+    def free(self, buffer: Buffer) -> None:
+        """Be told that no later step uses this buffer."""
+
+    def ordinary_steps(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which each step is a `Step`, and each new buffer is in the arena."""
+        return contextlib.nullcontext()
 
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         self.steps.append(Step(kind, tuple(views), node=self.node, **rest))
@@ -79,9 +102,17 @@ class Emitter:
         """Multiply two stacks of matrices of one length, and add that to `into` if it is given."""
         raise NotImplementedError
 
+    def one_number(self, node: Node, view_of: Callable[[Var], View]) -> View | None:
+        """Emit an operator on single numbers and give its result, if it has a shortcut for that."""
+        return None
+
+    def dot(self, x: View, y: View) -> View | None:
+        """The product of two vectors, if it has a quicker way to plan that than `product`."""
+        return None
+
     def compiles(self, scalar: Map) -> bool:
-        """Whether it can put this in a kernel. Only CUDA's maths library has these two."""
-        return dialect.called(scalar.term(_WIDE)).isdisjoint(("erfinv", "ndtri"))
+        """Whether it can put this in a kernel."""
+        return _needs_no_cuda(scalar)
 
     def forget(self, buffer: Buffer | None = None) -> None:
         """Drop any cached copies of this buffer, or of all buffers, since they may go stale."""
@@ -104,7 +135,7 @@ class Emitter:
         return out
 
     def copy(self, view: View, out: View | None = None) -> View:
-        return self.map_into(out or View.new(view.shape, view.dtype), COPY, [view])
+        return self.map_into(out or self.new(view.shape, view.dtype), COPY, [view])
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copy(view)

@@ -24,6 +24,7 @@ _TINY, _TINY_CHEAP = 4, 32
 _MAX_STEPS, _MAX_SCALARS = 64, 600
 #: How many of the newest groups a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
+_LONG_RUN = 1000
 #: Says whether one kernel with these loops can make the folds that have these results.
 FoldsFit = Callable[[Sequence[View], Shape], bool]
 
@@ -74,6 +75,14 @@ class Hazards:
             self._used[view.buffer] = max(group, self._used.get(view.buffer, -1))
         out = step.views[0].buffer
         self._written[out] = max(group, self._written.get(out, -1))
+
+
+def reach(steps: Sequence[Step]) -> int:
+    """Past how many groups a step of this run may be moved, to join its reader.
+
+    In an unrolled loop a running sum would draw all its terms to the end, and keep their operands.
+    """
+    return len(steps) if len(steps) < _LONG_RUN else _NEIGHBOURS
 
 
 def _is_tiny(step: Step) -> bool:
@@ -165,7 +174,7 @@ def _grouped(
     hazards = Hazards()
     for step in reversed(steps):
         latest = hazards.latest(step)
-        if latest >= 0 and groups[latest].can_take(step):
+        if latest >= max(0, len(groups) - reach(steps)) and groups[latest].can_take(step):
             index = latest
         else:
             nearby = range(len(groups) - 1, max(latest, len(groups) - 1 - _NEIGHBOURS), -1)

@@ -21,6 +21,7 @@ import numpy as np
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan, has_assumptions
 from workbench.compiler.branches import Answer, BranchingStage
+from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.devices import check_device, on_host
 from workbench.compiler.path_words import paths_text
 from workbench.compiler.paths import NewPath, Paths
@@ -301,6 +302,7 @@ class Jitted(Copyable):
         with self._plans.lock:
             return self._plans.entries.get(key) or self._traced(arguments, key, degree)
 
+    @collecting_seldom()
     def _traced(
         self,
         arguments: Arguments,

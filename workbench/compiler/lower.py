@@ -7,18 +7,18 @@ the plan runs. One that changes a part of an array does so in place, if nothing 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from workbench.compiler.branches import guard
 from workbench.compiler.control_flow import ControlFlow
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, broadcast, constant, reshaped
-from workbench.compiler.passes import add_product, simplify, uses_in
-from workbench.compiler.program import Buffer, Program, View
+from workbench.compiler.liveness import Liveness
+from workbench.compiler.passes import LONG, add_product, simplify
+from workbench.compiler.program import Program, View
 from workbench.core.graph import Graph
-from workbench.core.node import Node, Var
-from workbench.core.op import Fold, Map, Restride
+from workbench.core.node import Node
+from workbench.core.op import Fold, Map, Op, Restride
 from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
 
@@ -26,80 +26,72 @@ from workbench.ops.declare import broadcast_shapes
 _ONE_TERM = Map("x * y + T(0)")
 
 
-def lower(graph: Graph, emitter: Emitter) -> Program:
-    program = Program(len(graph.inputs))
+def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None) -> Program:
+    graph, program = simplify(graph), Program(len(graph.inputs))
+    if for_long_graph and len(graph.nodes) > LONG:
+        emitter = for_long_graph
     inputs = [View.new(x.shape, x.dtype, external=i) for i, x in enumerate(graph.inputs)]
-    for view in _Lowering(emitter, program).graph(graph, inputs):
-        if not (view.buffer.in_arena and view.is_dense and view.fills_buffer):
-            view = emitter.copy(view)
+    for view in _Lowering(emitter, program, graph, inputs).outputs():
+        if not (view.buffer.in_arena and view.is_whole):
+            view = emitter.copy(view, View.new(view.shape, view.dtype))
         view.buffer.external = program.arguments + len(program.results)
         program.results.append(view)
-    program.steps = emitter.steps
+    with emitter.ordinary_steps():
+        program.steps = emitter.steps
     return program
 
 
-def _new_result(node: Node) -> View:
-    return View.new(node.results[0].shape, node.results[0].dtype)
-
-
-def _part(view: View, key: index.Key) -> View:
-    return view.restrided(index.key_shape(key), *index.key_strides(view.shape, view.strides, key))
-
-
 class _Lowering:
-    """Lowers one graph. A call lowers itself, through `ControlFlow`."""
+    """Lowers one simplified graph. A call lowers itself, through `ControlFlow`."""
 
-    def __init__(self, emitter: Emitter, program: Program) -> None:
-        self.emitter, self._program = emitter, program
-        #: For each buffer, how many uses are still to come. A caller's gets one extra, to keep it.
-        self._waiting: Counter[Buffer] = Counter()
-        self._outputs: set[Var] = set()
+    def __init__(
+        self,
+        emitter: Emitter,
+        program: Program,
+        graph: Graph,
+        inputs: Sequence[View],
+        writable: Collection[View] = (),
+    ) -> None:
+        self.emitter, self._program, self._graph = emitter, program, graph
+        self._live, self._outputs = Liveness(graph, inputs, writable, emitter), set(graph.outputs)
+        program.graphs.append(graph)
 
-    def graph(
-        self, graph: Graph, inputs: Sequence[View], writable: Collection[View] = ()
-    ) -> list[View]:
-        """Emit the steps of a graph, and give the views of its outputs."""
-        graph, waiting = simplify(graph), self._waiting
-        self._program.graphs.append(graph)
-        uses, self._outputs = uses_in(graph), set(graph.outputs)
-        target = ControlFlow(self.emitter, self._inner, self._op)
-        for var, view in zip(graph.inputs, inputs, strict=True):
-            waiting[view.buffer] += uses[var] + (view not in writable)
+    def outputs(self) -> list[View]:
+        """Emit the steps of the graph, and give the views of its outputs."""
+        emitter, live, view_of = self.emitter, self._live, self._live.views.__getitem__
+        for node in self._graph.nodes:
+            emitter.node = node
+            if type(node.op) is not Op:
+                live.advance(node, self._call(node, map(view_of, node.operands)))
+                continue
+            result = emitter.one_number(node, view_of)
+            live.advance(node, (result or self._op(node, *map(view_of, node.operands)),))
+        emitter.node = None
+        return list(map(view_of, self._graph.outputs))
 
-        def apply(node: Node, views: list[View]) -> Sequence[View]:
-            self.emitter.node = node
-            made = node.op.lower(target, views) if node.is_call else [self._op(node, *views)]
-            for view in views:
-                waiting[view.buffer] -= 1
-            for var, view in zip(node.results, made, strict=True):
-                waiting[view.buffer] += uses[var]
-                if node.is_call:
-                    self._program.call_results[view.buffer] = var
-            return made
+    def _call(self, node: Node, operands: Iterable[View]) -> Sequence[View]:
+        with self.emitter.ordinary_steps():
+            results = node.op.lower(ControlFlow(self.emitter, self._inner, self._op), [*operands])
+        for var, view in zip(node.results, results, strict=True):
+            self._program.call_results[view.buffer] = var
+        return results
 
-        outputs = graph.interpret(inputs, apply, lambda var: constant(var.constant))
-        self.emitter.node = None
-        return outputs
-
-    def _claim(self, view: View) -> bool:
-        """Take `view` to write into, if the operator at hand is the last to need it."""
-        is_last_use = self._waiting[view.buffer] == 1 and view.buffer.in_arena and view.fills_buffer
-        if is_last_use:
-            self.emitter.forget(view.buffer)
-        return is_last_use
-
-    def _writable(self, view: View) -> View:
-        return view if view.is_dense and self._claim(view) else self.emitter.copy(view)
+    def _writable(self, node: Node, key: index.Key | None = None) -> list[View]:
+        """The operands of a write, with the first copied unless it may be written at `key`."""
+        x = self._live.views[node.operands[0]]
+        is_own = x.is_whole and self._live.claim(node, 0, key)
+        rest = map(self._live.views.__getitem__, node.operands[1:])
+        return [x if is_own else self.emitter.copy(x), *rest]
 
     def _op(self, node: Node, *operands: View) -> View:
         op, params, emitter, (out,) = node.op, node.params, self.emitter, node.results
-        if not math.prod(out.shape):
+        if 0 in out.shape:
             return View.new(out.shape, out.dtype)
-        if isinstance(op.kernel, Map) and not emitter.compiles(op.kernel):
-            return self._python_step(node, *operands)
-        if isinstance(op.kernel, Map) and out in self._outputs:  # It will be wanted in C order.
-            return emitter.map_into(View.new(out.shape, out.dtype), op.kernel, operands)
-        if isinstance(op.kernel, Map):
+        if type(op.kernel) is Map:
+            if not emitter.compiles(op.kernel):
+                return self._python_step(node, *operands)
+            if out in self._outputs:  # It will be wanted in C order.
+                return emitter.map_into(View.new(out.shape, out.dtype), op.kernel, operands)
             return emitter.map(op.kernel, operands, out.shape, out.dtype)
         if isinstance(op.kernel, Fold):
             return reshaped(emitter.fold(op.kernel, operands[0], params["axes"]), out.shape)
@@ -112,17 +104,19 @@ class _Lowering:
         return _WRITERS.get(op, _Lowering._python_step)(self, node, *operands, **params)
 
     def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:
-        out = _new_result(node)
+        out = self.emitter.new(node.results[0].shape, node.results[0].dtype)
         self.emitter.emit(node.op.name, (out, *operands), arguments=tuple(arguments))
         return out
 
     def _python_step(self, node: Node, *operands: View, **params: Any) -> View:
-        out = _new_result(node)
+        out = View.new(node.results[0].shape, node.results[0].dtype)
         self.emitter.emit("python", (out, *operands))
         return out
 
     def _matmul(self, node: Node, x: View, y: View, total: View | None = None) -> View:
         emitter, (result,) = self.emitter, node.results
+        if total is None and len(x.shape) == len(y.shape) == 1 and (out := emitter.dot(x, y)):
+            return out
         x, y = map(reshaped, (x, y), linalg.as_matrices(x.shape, y.shape))
         stack = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
         (rows, depth), columns = x.shape[-2:], y.shape[-1]
@@ -133,7 +127,7 @@ class _Lowering:
             out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
-        elif total is not None and self._claim(total):
+        elif total is not None and self._live.claim_alone(node, 2):
             return reshaped(emitter.product(x, y, reshaped(total, whole)), result.shape)
         else:
             # Rows or columns that repeat are computed just once.
@@ -144,7 +138,7 @@ class _Lowering:
         return out if total is None else emitter.map(ADD, (total, out), result.shape, result.dtype)
 
     def _concatenate(self, node: Node, *parts: View, axis: int) -> View:
-        out, start = _new_result(node), 0
+        out, start = self.emitter.new(node.results[0].shape, node.results[0].dtype), 0
         for part in parts:
             place = out.restrided(part.shape, start * out.strides[axis], out.strides)
             self.emitter.copy(part, place)
@@ -152,13 +146,13 @@ class _Lowering:
         return out
 
     def _assign(self, node: Node, x: View, part: View, key: index.Key) -> View:
-        out = self._writable(x)
-        self.emitter.copy(part, _part(out, key))
+        out, part = self._writable(node, key)
+        self.emitter.copy(part, out.part(key))
         return out
 
     def _add_at(self, node: Node, x: View, part: View, key: index.Key) -> View:
-        out = self._writable(x)
-        self.emitter.map_into(place := _part(out, key), ADD, [place, part])
+        out, part = self._writable(node, key)
+        self.emitter.map_into(place := out.part(key), ADD, [place, part])
         return out
 
     def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
@@ -177,7 +171,8 @@ class _Lowering:
         return self._kernel(node, self.emitter.dense(rows), x, arguments=arguments)
 
     def _scatter(self, node: Node, x: View, rows: View, updates: View) -> View:
-        views = (self._writable(x), self.emitter.dense(rows), self.emitter.dense(updates))
+        x, rows, updates = self._writable(node)
+        views = (x, self.emitter.dense(rows), self.emitter.dense(updates))
         self.emitter.emit(node.op.name, views, arguments=(rows.size, x.shape[0], x.row.size))
         return views[0]
 
@@ -188,7 +183,7 @@ class _Lowering:
     def _inner(
         self, graph: Graph, inputs: Sequence[View], writable: Collection[View]
     ) -> list[View]:
-        return _Lowering(self.emitter, self._program).graph(graph, inputs, writable)
+        return _Lowering(self.emitter, self._program, simplify(graph), inputs, writable).outputs()
 
 
 _WRITERS: dict[Any, Any] = {

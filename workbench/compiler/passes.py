@@ -21,7 +21,16 @@ from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape
 from workbench.ops.declare import is_from_zeros
 
-_COMMUTATIVE = (ew.add, ew.multiply, ew.strong_multiply)
+_COMMUTATIVE = frozenset([ew.add, ew.multiply, ew.strong_multiply])
+#: A graph with more nodes than this is long: planning it in full would outweigh many runs.
+LONG = 2000
+#: In a long graph, these run on one number in a nanosecond, and take microseconds to compare.
+_NOT_WORTH_MERGING = frozenset(
+    [ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, index.index]
+)
+_ABSORBED = frozenset([shape.reshape, index.assign, index.scatter_add])
+#: A node is compared with at most so many before it, which bounds the memory for a long graph.
+_MOST_COMPARED = 2**15
 _COMPARED_BY_CONTENT = 256  # bytes
 _LARGEST_MULTIPLIED_POWER = 16
 
@@ -53,7 +62,7 @@ def simplify(graph: Graph) -> Graph:
 
 def _rebuilt(graph: Graph) -> Graph:
     builder = _Builder()
-    outputs = builder.inline(graph, graph.inputs)
+    outputs = builder.add_graph(graph, {}, is_once=True)
     return Graph(graph.inputs, builder.nodes, outputs).pruned()
 
 
@@ -159,9 +168,11 @@ def _with_products_merged(graph: Graph) -> Graph:
     return Graph(graph.inputs, [node for node in nodes if node not in absorbed], graph.outputs)
 
 
-def _is_decomposed(node: Node) -> bool:
-    op = node.op
-    return not node.is_call and op.kernel is None and op.decomposition and op is not index.add_at
+def _replacement(node: Node) -> Graph | None:
+    """The graph that takes the place of a call, or of an operator without a kernel, if any."""
+    if node.is_call:
+        return node.op.inlined()
+    return decompose(node) if node.op.decomposition and node.op is not index.add_at else None
 
 
 def _uniform(var: Var) -> Value | None:
@@ -175,32 +186,55 @@ def _uniform(var: Var) -> Value | None:
 
 
 class _Builder:
-    """Copies graphs node by node into one new graph, and simplifies each node as it comes."""
+    """Adds graphs node by node to one new graph, and simplifies each node as it comes."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        #: The nodes that a rule may absorb, by their result.
         self._producers: dict[Var, Node] = {}
-        #: The nodes and constants so far, by what they compute.
-        self._nodes: dict[Hashable, Node] = {}
+        #: The positions of the recent nodes, and the constants, by what they compute.
+        self._positions: dict[Hashable, int] = {}
         self._constants: dict[Hashable, Var] = {}
-        #: The lines of the node that is being copied, and of those that it has absorbed.
+        #: The lines of the node that is being added, and of those that it has absorbed.
         self._sources: tuple[Source, ...] = ()
 
-    def inline(self, graph: Graph, inputs: Sequence[Var]) -> list[Var]:
-        return graph.interpret(inputs, self._copy, self._constant)
+    def add_graph(self, graph: Graph, renamed: dict[Var, Var], is_once: bool = False) -> list[Var]:
+        """Add a graph with its inputs `renamed`, and give its outputs.
 
-    def _copy(self, node: Node, operands: list[Var]) -> Sequence[Var]:
-        if node.is_call and (inner := node.op.inlined()):
-            return self.inline(inner, operands)
-        if _is_decomposed(node):
-            return self.inline(decompose(node), operands)
-        self._sources = node.sources
-        results = tuple([Var(x.shape, x.dtype) for x in node.results])
-        copy = Node(node.op, tuple(operands), node.params, results, node.sources)
-        return self._add(copy) if node.is_call else [self._simplified(copy)]
+        One that is added just once keeps its variables, and shares the nodes that do not change.
+        """
+        is_long, is_unchanged = is_once and len(graph.nodes) > LONG, renamed.keys().isdisjoint
+        for node in graph.nodes:
+            op, operands, results = node.op, node.operands, node.results
+            if is_long and op in _NOT_WORTH_MERGING and not results[0].shape:
+                if not is_unchanged(operands):
+                    operands = tuple(map(renamed.get, operands, operands))
+                    node = Node(op, operands, node.params, results, node.sources)
+                self.nodes.append(node)
+                continue
+            operands = self._renamed(operands, renamed)
+            if (type(op) is not Op or op.kernel is None) and (inner := _replacement(node)):
+                made = self.add_graph(inner, dict(zip(inner.inputs, operands, strict=True)))
+                renamed.update(zip(results, made, strict=True))
+                continue
+            if not is_once or operands != node.operands:
+                own = results if is_once else tuple([Var(x.shape, x.dtype) for x in results])
+                node = Node(op, operands, node.params, own, node.sources)
+            self._sources = node.sources
+            if type(op) is not Op:
+                renamed.update(zip(results, self._add(node), strict=True))
+            elif (result := self._simplified(node)) is not results[0]:
+                renamed[results[0]] = result
+        return list(self._renamed(graph.outputs, renamed))
+
+    def _renamed(self, variables: Sequence[Var], renamed: dict[Var, Var]) -> tuple[Var, ...]:
+        for var in variables:
+            if var.constant is not None and var not in renamed:
+                renamed[var] = self._constant(var)
+        return tuple(map(renamed.get, variables, variables))
 
     def _constant(self, var: Var) -> Var:
-        distinct = without_repeats(np.asarray(var.constant))
+        distinct = without_repeats(np.asarray(var.constant)) if var.shape else var.constant
         small = distinct.nbytes <= _COMPARED_BY_CONTENT
         content = distinct.tobytes() if small else id(var.constant)
         key = var.shape, var.dtype, distinct.shape, content, is_from_zeros(var.constant)
@@ -211,13 +245,19 @@ class _Builder:
         if not node.is_pure:
             self.nodes.append(node)
             return node.results
-        operands = frozenset(node.operands) if node.op in _COMMUTATIVE else node.operands
-        found = self._nodes.setdefault((id(node.op), operands, tuple(node.params.items())), node)
-        if found is node:
-            self.nodes.append(node)
-            self._producers.update(dict.fromkeys(node.results, node))
-        elif found.sources != node.sources:
-            found.sources = _sources_of(found, node)
+        op, nodes, positions = node.op, self.nodes, self._positions
+        if len(positions) > _MOST_COMPARED:
+            positions.clear()
+        operands = frozenset(node.operands) if op in _COMMUTATIVE else node.operands
+        position = positions.setdefault((id(op), operands, *node.params.items()), len(nodes))
+        if position == len(nodes):
+            nodes.append(node)
+            if op in _ABSORBED:
+                self._producers[node.results[0]] = node
+            return node.results
+        if (found := nodes[position]).sources != node.sources:
+            sources = _sources_of(found, node)
+            nodes[position] = Node(op, found.operands, found.params, found.results, sources)
         return found.results
 
     def _apply(self, op: Op, *operands: Var, **params: Any) -> Var:
@@ -246,7 +286,7 @@ class _Builder:
 
     def _multiply(self, out: Var, x: Var, y: Var) -> Var | None:
         for factor, other in ((x, y), (y, x)):
-            if _uniform(factor) == 1:
+            if factor.constant is not None and _uniform(factor) == 1:
                 return self._as(other, out)
         return None
 

@@ -18,6 +18,7 @@ import numpy as np
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.values import Shape
+from workbench.ops.index import Key, key_shape, key_strides
 
 
 @dataclass(eq=False, slots=True)
@@ -32,11 +33,19 @@ class Buffer:
     inside: Buffer | None = None
     #: Whether it is a stack, for which a `Loop` gets memory. Then `nbytes` is the size of a row.
     is_stack: bool = False
+    #: For a small value of a long graph: the buffer that holds it, and its offset there in bytes.
+    home: Buffer | None = None
+    place: int = 0
+
+    @property
+    def is_scratch(self) -> bool:
+        """Whether it is the plan's own, to be overwritten once its value is not needed."""
+        is_elsewhere = self.inside is not None or self.is_stack
+        return self.external is None and self.constant is None and not is_elsewhere
 
     @property
     def in_arena(self) -> bool:
-        is_elsewhere = self.inside is not None or self.is_stack
-        return self.external is None and self.constant is None and not is_elsewhere
+        return self.home is None and self.is_scratch
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,7 +90,25 @@ class View(NamedTuple):
     @property
     def fills_buffer(self) -> bool:
         """Whether it holds each element of its buffer just once, in whatever order."""
-        return self.size == self.distinct_size == self.buffer.nbytes // self.dtype.itemsize
+        size = math.prod(self.shape)
+        return size * self.dtype.itemsize == self.buffer.nbytes and size == self.distinct_size
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in C order."""
+        is_all = math.prod(self.shape) * self.dtype.itemsize == self.buffer.nbytes
+        return is_all and (self.strides == dense_strides(self.shape) or self.is_dense)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The lowest and the highest offset of its elements."""
+        low = high = self.offset
+        for size, step in zip(self.shape, self.strides, strict=True):
+            if step < 0:
+                low += (size - 1) * step
+            else:
+                high += (size - 1) * step
+        return low, high
 
     @property
     def row(self) -> View:
@@ -90,6 +117,11 @@ class View(NamedTuple):
 
     def restrided(self, shape: Shape, offset: int, strides: Shape) -> View:
         """Another view of its buffer, which starts `offset` elements after this one."""
+        return View(self.buffer, self.dtype, shape, strides, self.offset + offset)
+
+    def part(self, key: Key) -> View:
+        offset, strides = key_strides(self.shape, self.strides, key)
+        shape = strides and key_shape(key)
         return View(self.buffer, self.dtype, shape, strides, self.offset + offset)
 
     def with_axes(self, axes: Iterable[int]) -> View:

@@ -159,7 +159,7 @@ class Graph:
         """
         for node in self.nodes:
             yield node
-            if node.is_call:
+            if type(node.op) is not Op:
                 yield from node.op.walk()
 
     def calls(self) -> Iterator[Operator]:

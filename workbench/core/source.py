@@ -108,8 +108,8 @@ def user_sources() -> tuple[Source, ...]:
 
     That is a line outside Workbench, NumPy, SciPy and the standard library.
     """
-    if (origin := current_origin.get()) is not None and origin.sources:
-        return origin.sources
+    if (origin := current_origin.get()) is not None and (sources := origin.sources):
+        return sources
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code

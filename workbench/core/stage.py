@@ -14,7 +14,6 @@ from workbench.core.errors import ConcreteValueError, WorkbenchError
 from workbench.core.graph import Graph
 from workbench.core.interpreter import (
     Interpreter,
-    Operator,
     Tracer,
     capturing,
     check_alive,
@@ -28,6 +27,8 @@ from workbench.core.values import Params, Value, Values
 T = TypeVar("T")
 #: Whether some running interpreter is a `Stage`.
 staging = ContextVar("staging", default=False)
+#: The nodes without params share these, which is a fifth of a long graph's memory.
+_NO_PARAMS: Params = {}
 
 
 class StageTracer(Tracer):
@@ -89,13 +90,18 @@ class Stage(Interpreter):
         return self.run(capturing_body)
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        result = Var(*op.infer(*operands, **params))
-        # A constant that repeats one number, as the scaled cotangent of a sum does, is stored as
-        # that number. Not for a power, where NumPy has other special cases for a single exponent.
-        if type(op.kernel) is Map and op.name != "power":
-            operands = tuple(map(compacted, operands))
-        self._append(op, operands, params, (result,))
-        return self._tracer(result)
+        result, variables = Var(*op.infer(*operands, **params)), []
+        for x in operands:
+            if type(x) is StageTracer and x.interpreter is self:  # by far the most common
+                variables.append(x.var)
+                continue
+            # A constant that repeats one number, as the scaled cotangent of a sum does, is stored
+            # as that number. Not for a power: NumPy has special cases for a single exponent.
+            is_compacted = x.shape and type(op.kernel) is Map and op.name != "power"
+            variables.append(self._var(compacted(x) if is_compacted else x))
+        params, lines = params or _NO_PARAMS, user_sources()
+        self.nodes.append(Node(op, tuple(variables), params, (result,), lines, settings.get()))
+        return self._tracer(result) if result.shape else StageTracer(self, result)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:
         call, captured = call.staged(operands)
@@ -105,15 +111,13 @@ class Stage(Interpreter):
 
     def _append_call(self, call: Call, operands: Values, likes: Values) -> list[StageTracer]:
         results = tuple(Var(like.shape, like.dtype) for like in likes)
-        self._append(call, operands, {}, results)
+        variables = tuple(map(self._var, operands))
+        self.nodes.append(Node(call, variables, {}, results, user_sources(), settings.get()))
         return list(map(self._tracer, results))
 
     def _tracer(self, var: Var) -> StageTracer:
+        """The tracer for a result that may be large."""
         return StageTracer(self, var)
-
-    def _append(self, op: Operator, xs: Values, params: Params, results: tuple[Var, ...]) -> None:
-        operands = tuple(map(self._var, xs))
-        self.nodes.append(Node(op, operands, params, results, user_sources(), settings.get()))
 
     def _var(self, value: Value) -> Var:
         if not isinstance(value, Tracer):  # It is copied, since the user may write into it later.

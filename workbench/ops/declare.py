@@ -155,7 +155,11 @@ def elementwise_op(
         decomposition = None if is_core else kernel.expression
 
     def infer(*operands: Value) -> Spec:
-        shape = broadcast_shapes(name, *[x.shape for x in operands])
+        shape = operands[-1].shape
+        for x in operands:
+            if x.shape != shape:
+                shape = broadcast_shapes(name, *[x.shape for x in operands])
+                break
         return Spec(shape, np.dtype(dtype) if dtype else operands[-1].dtype)
 
     def batch(batched: Sequence[bool], *operands: Value) -> Value:

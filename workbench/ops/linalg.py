@@ -12,7 +12,7 @@ from workbench.core.config import settings
 from workbench.core.errors import ShapeError
 from workbench.core.op import Derivative, Op
 from workbench.core.values import Shape, Spec, Value
-from workbench.ops.declare import align_batches, broadcast_shapes
+from workbench.ops.declare import align_batches, broadcast_shapes, chain
 from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
 from workbench.ops.long_sums import LONG_SUM, without_drift
 from workbench.ops.reduce import unbroadcast
@@ -90,6 +90,8 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
 def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
     if len(x.shape) == len(y.shape) == 2:  # The code after this is for vectors and stacks.
         return [times(flipped(x), cotangent) if i else times(cotangent, flipped(y)) for i in wanted]
+    if len(x.shape) == len(y.shape) == 1:
+        return [chain(cotangent, x if i else y) for i in wanted]
 
     left, right = as_matrices(x.shape, y.shape)
     cotangent = reshaped(cotangent, _product_shape(left, right))

@@ -21,7 +21,7 @@ from workbench.compiler.arena import aligned
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.emitter import COPY, SUM, constant
-from workbench.compiler.fusion import Hazards, in_each_run
+from workbench.compiler.fusion import Hazards, in_each_run, reach
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import NESTS, Buffer, Item, Step, View, count_uses, private_buffers
 from workbench.core.values import Shape
@@ -170,12 +170,14 @@ class _Region:
             self.initialised.add(out.buffer)
 
 
-def _region_for(step: Step, axis: int, regions: list[_Region], latest: int) -> int | None:
+def _region_for(
+    step: Step, axis: int, regions: list[_Region], latest: int, reach: int
+) -> int | None:
     """The region for a step to join, if any. One past the last means a new one.
 
     `latest` is the number, among the hazards, of the first steps that must run after it.
     """
-    is_read = latest >= 0 and not latest % 2
+    is_read = latest >= 0 and not latest % 2 and len(regions) - latest // 2 <= reach
     if is_read and regions[latest // 2].can_take(step, axis, is_read):
         return latest // 2
     if math.prod(step.shape) < _LARGE:
@@ -193,10 +195,10 @@ def _regions(steps: Sequence[Step]) -> list[_Region]:
 
     Among the hazards, region i has the number 2 i, and the steps just before it 2 i + 1.
     """
-    regions, hazards = [_Region()], Hazards()
+    regions, hazards, far = [_Region()], Hazards(), reach(steps) + 1
     for step in reversed(steps):
         latest, axis = hazards.latest(step), _axis(step)
-        if axis is None or (index := _region_for(step, axis, regions, latest)) is None:
+        if axis is None or (index := _region_for(step, axis, regions, latest, far)) is None:
             index = max(latest // 2, len(regions) - _NEIGHBOURS, 0)
             regions[index].before.append(step)
             hazards.place(step, 2 * index + 1)

@@ -17,6 +17,7 @@ from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.stacks import Stacks
 from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.cpu.tape import Tape
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Loop, Step, View, every_item
 from workbench.compiler.python_calls import run_in_python
@@ -90,6 +91,9 @@ class Executable:
     def _do_in_python(self, start: int, slots: np.ndarray) -> int:
         """Do the row at `start`, whose kernel stopped, and give the position of the next row."""
         step = self._rows[start].item
+        if type(step) is Tape:  # Its steps all have kernels, so this one will raise.
+            position = self._array(step.views[0]._replace(dtype=np.dtype(np.int64)), slots)
+            step = step.checks[int(position)]
         if type(step) is not Step or step.kind == "map":
             raise _scalar_function_error(step)
         if step.kind == "guard" and step.node:  # This is common, and needs just one of the arrays.

@@ -291,13 +291,19 @@ class Code:
     def finish(self, status: int | None = None) -> None:
         self.builder.ret(self.word(self.status if status is None else status).value)
 
-    def view(self, index: int, dtype: np.dtype) -> Pointer:
+    def view(self, index: int | Lanes, dtype: np.dtype) -> Pointer:
         """The start of one of the step's views."""
         return Pointer(self, self.builder.load((self._views + index).value, typ=_POINTER), dtype)
 
     def argument(self) -> Lanes:
         """The next of the step's integers."""
-        return (self._args + next(self._argument_numbers)).load()
+        return self.argument_at(next(self._argument_numbers))
+
+    def argument_at(self, index: int | Lanes) -> Lanes:
+        return (self._args + index).load()
+
+    def pointer(self, address: Lanes, dtype: np.dtype) -> Pointer:
+        return Pointer(self, self.builder.inttoptr(address.value, _POINTER), dtype)
 
     def scratch(self, dtype: np.dtype, size: int) -> Pointer:
         """An array on the stack."""
@@ -342,12 +348,39 @@ class Code:
         builder.cbranch(again.value, body, after)
         builder.position_at_end(after)
 
+    @contextlib.contextmanager
+    def loop_while(self, condition: Callable[[], Lanes]) -> Iterator[None]:
+        """``while condition():``"""
+        builder = self.builder
+        body, after = builder.append_basic_block("loop"), builder.append_basic_block("after")
+        builder.cbranch(condition().value, body, after)
+        builder.position_at_end(body)
+        yield
+        builder.cbranch(condition().value, body, after)
+        builder.position_at_end(after)
+
+    def switch(self, choice: Lanes, count: int) -> Iterator[int]:
+        """Gives each number below `count`, for the caller to write what happens in that case."""
+        builder = self.builder
+        cases = [builder.append_basic_block("case") for _ in range(count)]
+        after, switch = builder.append_basic_block("after"), builder.switch(choice.value, cases[0])
+        for number, case in enumerate(cases):
+            switch.add_case(choice.value.type(number), case)
+            builder.position_at_end(case)
+            yield number
+            builder.branch(after)
+        builder.position_at_end(after)
+
     def call_kernel(self, address: Lanes, views: Sequence[Pointer], argument: int) -> None:
         """Call another kernel with one integer argument. If it stops, so does this one."""
         words = self.scratch(WORD, len(views) + 1)
         for index, view in enumerate(views):
             self.builder.store(view.value, (words + index).value)
         (args := words + len(views)).store(self.word(argument))
-        kernel = self.builder.inttoptr(address.value, _KERNEL.as_pointer())
-        with self.when(address.new(self.builder.call(kernel, [words.value, args.value])) != NEXT):
+        with self.when(self.call(address, words, args) != NEXT):
             self.finish(STOP)
+
+    def call(self, address: Lanes, views: Pointer, args: Pointer) -> Lanes:
+        """Call another kernel, and give its status."""
+        kernel = self.builder.inttoptr(address.value, _KERNEL.as_pointer())
+        return address.new(self.builder.call(kernel, [views.value, args.value]))

@@ -20,6 +20,8 @@ from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import Table
+from workbench.compiler.cpu.tape import Tape
+from workbench.compiler.cpu.tape_emitter import TapeEmitter
 from workbench.compiler.fusion import fuse
 from workbench.compiler.lower import lower
 from workbench.compiler.program import Item, Loop, Step
@@ -38,6 +40,8 @@ _PER_KERNEL, _PER_STEP = 125, 25
 def _least_nanoseconds(item: Item) -> float:
     if type(item) is Step:
         return cost(item)
+    if type(item) is Tape:
+        return item.cost
     if type(item) is Blocks:
         return item.cost / threads()
     cheapest = min(sum(map(_least_nanoseconds, body)) for body in item.bodies)
@@ -53,7 +57,7 @@ class Plan:
 
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
-        self.graph, self.program = graph, lower(graph, CpuEmitter())
+        self.graph, self.program = graph, lower(graph, CpuEmitter(), TapeEmitter())
         self.steps = in_blocks(recompute_cheap_steps(self.program.steps))
         self._externals = self.program.arguments + len(self.program.results)
         table = Table(self.steps, self._externals)

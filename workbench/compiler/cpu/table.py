@@ -18,6 +18,7 @@ from workbench.compiler.cpu.expressions import helpers
 from workbench.compiler.cpu.ir import WORD
 from workbench.compiler.cpu.library import Kernel
 from workbench.compiler.cpu.processor import threads
+from workbench.compiler.cpu.tape import Interpreter, Tape
 from workbench.compiler.emitter import constant
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View
@@ -70,7 +71,7 @@ def _fused_row(
     )
 
 
-def _step_rows(step: Step) -> list[Row]:
+def step_rows(step: Step) -> list[Row]:
     """The rows for a step by itself, with kernels that serve all shapes."""
     if step.kind in ("map", "fold"):
         nest, arguments, outer = nests.for_step(step)
@@ -125,8 +126,9 @@ class Table:
 
     def _add(self, items: Sequence[Item]) -> None:
         adders: dict[type, Callable[[Any], None]] = {
-            Step: lambda step: self.rows.extend(_step_rows(step)),
+            Step: lambda step: self.rows.extend(step_rows(step)),
             Group: self._add_group,
+            Tape: self._add_tape,
             Loop: self._add_loop,
             Branch: self._add_branch,
             Blocks: self._add_blocks,
@@ -134,10 +136,15 @@ class Table:
         for item in items:
             adders[type(item)](item)
 
+    def _add_tape(self, tape: Tape) -> None:
+        kernel = Interpreter(tuple(tape.formulas))
+        arguments = [*tape.words.buffer_info(), tape.arguments.buffer_info()[0], *tape.kernels]
+        self.rows.append(Row(tape, kernel, tape.views, arguments, cost=tape.cost, is_fused=True))
+
     def _add_group(self, group: Group) -> None:
         # One step with one loop would gain nothing from a kernel of its own.
         if len(group.steps) == 1 and len(group.steps[0].shape) <= 1 and not group.private:
-            self.rows += _step_rows(group.steps[0])
+            self.rows += step_rows(group.steps[0])
         elif group.shape is None:
             self.rows.append(_fused_row(group, group, *unrolled.for_group(group), 1))
         else:
@@ -214,6 +221,8 @@ class Table:
     def locate(self, view: View) -> tuple[int, int]:
         """The slot and the offset in bytes that add up to the view's address."""
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+        if buffer.home is not None:
+            buffer, offset = buffer.home, offset + buffer.place
         if buffer.inside is not None or buffer.is_stack:
             return self._own_slots[buffer], offset
         if buffer.external is not None:
@@ -228,6 +237,8 @@ class Table:
         def address(argument: Any) -> int:
             if type(argument) is NumbaKernel:
                 return (own if argument.calls_user else library).address(argument)
+            if isinstance(argument, tuple):  # any other kernel
+                return library.address(argument)  # type: ignore[arg-type]
             if type(argument) is Table:
                 return argument.words.ctypes.data
             # Threads would race on the counts of ticks, so a timed table uses none.
