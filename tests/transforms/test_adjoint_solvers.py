@@ -107,6 +107,10 @@ def twice(f):
     return lambda d: wb.scan(lambda d, _: (d + 0.1 * f(d), None), d, length=2)[0].sum()
 
 
+def until_large(f):
+    return lambda d: wb.while_loop(lambda d: d[0] < 0.55, lambda d: d + 0.2 + 0.01 * f(d), d).sum()
+
+
 def branching(f):
     return lambda d: wb.cond(d[0] > 0.4, f, lambda d: np.abs(d[1]), d)
 
@@ -124,6 +128,7 @@ PROGRAMS = {
     "third": lambda f: along(along(wb.grad(f))),
     "jit third": lambda f: wb.jit(wb.grad(along(along(f)))),
     "hvp scan": lambda f: lambda d: wb.hvp(twice(f), d, V),
+    "jit hvp while": lambda f: wb.jit(lambda d: wb.hvp(until_large(f), d, V)),
     "hvp vmap cond": lambda f: lambda d: wb.hvp(lambda d: over_batch(branching(f))(d).sum(), d, V),
     "hvp checkpointed": lambda f: lambda d: wb.hvp(lambda d: wb.checkpointed(f, d), d, V),
     "large jacobians": lambda f: lambda d: wb.hessian(lambda x: f(x[::3] + x[1::3]), np.tile(d, 3)),
@@ -140,6 +145,33 @@ def test_a_solver_has_every_derivative(program, solve):
 @pytest.mark.parametrize("name", ["hvp", "reverse of forward", "third"])
 def test_without_jit_and_batches_it_needs_no_callback(rules, name):
     close(PROGRAMS[name](loss(rules(by_scipy)))(D), PROGRAMS[name](loss(np.linalg.solve))(D))
+
+
+def test_a_solver_object_sees_only_the_matrix_of_the_program():
+    class Solver:
+        def __init__(self):
+            self.factors, self.solve = {}, wb.custom_vjp(self.call)
+            self.solve.defvjp(self.forward, self.backward)
+
+        def by_factors(self, a, b):
+            if (key := a.tobytes()) not in self.factors:
+                self.factors[key] = scipy.linalg.lu_factor(a)
+            return scipy.linalg.lu_solve(self.factors[key], b)
+
+        def call(self, a, b):
+            return wb.callback(self.by_factors, b, a, b)
+
+        def forward(self, a, b):
+            return (u := self.solve(a, b)), (a, u)
+
+        def backward(self, saved, g):
+            return -np.outer(w := self.solve(saved[0].T, g), saved[1]), w
+
+    solver = Solver()
+    product = PROGRAMS["jit hvp"](loss(solver.solve))
+    for _ in range(2):
+        close(product(D), wb.hvp(loss(np.linalg.solve), D, V))
+    assert (len(solver.factors), product.explain()) == (2, "Trace 1: the first call.")
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, wb.jit])

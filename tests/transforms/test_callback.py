@@ -19,6 +19,17 @@ def in_scan(f):
     return lambda rows: wb.scan(lambda c, x: (c, f(x)), 0.0, rows)[1]
 
 
+def in_while(f):
+    def step(state):
+        i, rows, out = state
+        return i + 1, rows, out + (np.arange(len(rows)) == i)[:, None] * f(rows[i])
+
+    def run(rows):
+        return wb.while_loop(lambda state: state[0] < len(rows), step, (0, rows, 0 * rows))[2]
+
+    return run
+
+
 def in_loop(f):
     return lambda rows: np.stack([f(x) for x in rows])
 
@@ -35,6 +46,8 @@ MAPS = {
     "two vmaps": lambda f: lambda x: wb.vmap(wb.vmap(f))(x.reshape(2, 2, 3)).reshape(4, -1),
     "scan": in_scan,
     "jit of scan": lambda f: wb.jit(in_scan(f)),
+    "while": in_while,
+    "jit of while": lambda f: wb.jit(in_while(f)),
     "vmap of scan": lambda f: lambda x: wb.vmap(in_scan(f))(x[:, None])[:, 0],
     "checkpointed": lambda f: wb.jit(in_loop(lambda x: wb.checkpointed(f, x))),
     "cuda": lambda f: wb.jit(in_scan(f), device="cuda-sim"),
@@ -68,14 +81,31 @@ def test_it_runs_whenever_it_is_reached_and_in_order(mapped):
     def f(x):
         wb.callback(log.append, None, x)
         first, second = (wb.callback(lambda: next(ticks), 0) for _ in range(2))
-        return np.stack([first, second]) + 0 * x[:2]
+        return np.stack([first, second, first]) + 0 * x
 
     run = mapped(f)
     for call in range(3):
-        out = run(ROWS)
+        out = run(ROWS)[:, :2]
         close(np.sort(out, axis=None), 8 * call + np.arange(8))
         assert np.all(out[:, 0] < out[:, 1])
     close(log, np.tile(ROWS, (3, 1)))  # What it kept is still its own.
+
+
+def test_a_long_graph_keeps_the_order():
+    log = []
+
+    def f(x):
+        for i in range(1500):
+            x = 0.5 * x + 1
+            if i % 100 == 0:
+                x = x + wb.callback(lambda: len(log), 0)
+                wb.callback(log.append, None, x)
+        return x
+
+    want, logged = f(np.ones(2)), log.copy()
+    log.clear()
+    close(wb.jit(f)(np.ones(2)), want)
+    close(log, logged)
 
 
 def test_the_fused_tier_keeps_the_order():
@@ -181,7 +211,7 @@ def test_its_exceptions_come_as_they_are(mapped, kind):
         (None, 0.0, "returned None"),
         ("one", 0.0, "returned a str"),
         (np.ma.masked_equal([1.0], 1), np.zeros(1), "returned a MaskedArray"),
-        ((1.0, 2.0), (0.0,), "structure of the result"),
+        ((1.0, 2.0), (0.0,), "structure of the callback's result"),
         (1.0, "float", "like is 'float', which has no shape"),
         (1.0, np.float64, "no shape"),
     ],
@@ -204,6 +234,24 @@ def test_results_take_the_dtypes_of_like():
 def test_a_captured_traced_value_is_refused(transform):
     with pytest.raises(wb.WorkbenchError, match="not among its arguments"):
         transform(lambda x: wb.callback(lambda: 2 * x, x))(np.ones(2))
+
+
+def test_it_gets_a_copy_of_an_array_that_cannot_be_traced():
+    phases = np.array([1j])
+    turn = wb.jit(lambda: wb.callback(lambda z: np.multiply(z, z, out=z).real[0], 0.0, phases))
+    assert (turn(), turn(), phases) == (-1, -1, 1j)
+
+
+def test_an_example_that_has_left_its_loop_does_not_call_it():
+    seen = []
+
+    def halve(x):
+        seen.append(x)
+        return x / 2
+
+    run = wb.vmap(lambda x: wb.while_loop(lambda x: x > 1, lambda x: wb.callback(halve, x, x), x))
+    close(wb.jit(run)(np.array([3.0, 0.5, 2.0])), [0.75, 0.5, 1])
+    assert seen == [3, 1.5, 2]
 
 
 def test_its_function_may_use_transforms():
@@ -402,7 +450,9 @@ class TestDerivatives:
             slope, median = wrap(wb.grad(f, has_aux=True))(ROWS[0])
             close([*slope, median], [0, 0, 4, 0.5])
 
-    @pytest.mark.parametrize("name", [name for name in MAPS if name not in ("cuda", "two vmaps")])
+    @pytest.mark.parametrize(
+        "name", sorted(MAPS.keys() - {"cuda", "two vmaps", "while", "jit of while"})
+    )
     @pytest.mark.parametrize("transform", [wb.jacrev, wb.jacfwd, lambda f: wb.jit(wb.jacrev(f))])
     def test_what_is_computed_again_does_not_call_it_again(self, transform, name):
         ticks = itertools.count(1)

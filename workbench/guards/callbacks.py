@@ -59,16 +59,28 @@ class _Trace:
 
     def __init__(self, level: Interpreter) -> None:
         self._level = weakref.ref(level)
-        self.callbacks: list[CallbackState] = []
+        self._callbacks: list[CallbackState] = []
+        #: The variables that they assign to themselves.
+        self._assigned: set[Key] = set()
         self._runs_before = _Trace.runs
 
-    def settle(self) -> None:
-        """Undo, for each callback, what the traced code has changed since it was staged."""
-        assigned = {key for each in self.callbacks for key in each.captures.assigned}
-        for each in self.callbacks:
-            each.pin(assigned, variables_only=_Trace.runs != self._runs_before)
-        if (level := self._level()) is None or level.closed:
-            self.callbacks = []
+    def add(self, callback: CallbackState) -> None:
+        self._callbacks.append(callback)
+        self._assigned |= callback.captures.assigned
+
+    def settle(self, callback: CallbackState, will_run: bool) -> None:
+        """Undo for `callback` what the traced code has changed since it was staged.
+
+        Do so for the others too if this is the last chance: before any runs, or after the trace.
+        """
+        if not self._callbacks:
+            return
+        is_over = (level := self._level()) is None or level.closed
+        has_run = _Trace.runs != self._runs_before
+        for each in self._callbacks if is_over or (will_run and not has_run) else [callback]:
+            each.pin(self._assigned, variables_only=has_run)
+        if is_over:
+            self._callbacks = []
 
 
 _traces: weakref.WeakKeyDictionary[Interpreter, _Trace] = weakref.WeakKeyDictionary()
@@ -112,9 +124,9 @@ class CallbackState(CalledBack):
         self.written_attributes |= captures.assigned_attributes
 
         self._trace: _Trace | None = None
-        if stages := [level for level in running() if level.mode == "stage"]:
+        if stages := [level for level in running() if level.mode == "stage" and level.repeats]:
             self._trace = _traces.setdefault(stages[-1], _Trace(stages[-1]))
-            self._trace.callbacks.append(self)
+            self._trace.add(self)
         self.announce()
 
     def announce(self) -> None:
@@ -165,7 +177,7 @@ class CallbackState(CalledBack):
     def guards_on_new_state(self, lasting: Any) -> dict[Key, Guard]:
         """The trace made that state. If the callback changes it, the next call traces again."""
         if self._trace:
-            self._trace.settle()
+            self._trace.settle(self, will_run=False)
         guards = {key: x for key, x in self._generators.items() if key[0] not in lasting.generators}
         return guards | {
             key: x
@@ -175,8 +187,8 @@ class CallbackState(CalledBack):
 
     def run(self, run: Callable[[Any], T], is_watched: bool) -> T:
         """``run(function)``. It `is_watched` if a transform is running, which may see changes."""
-        if self._trace and self._trace.callbacks:
-            self._trace.settle()
+        if self._trace:
+            self._trace.settle(self, will_run=True)
         _Trace.runs += 1
         if not is_watched:
             return run(self.function)

@@ -7,6 +7,7 @@ program again reads its results from a record.
 
 from __future__ import annotations
 
+import itertools
 import traceback
 from collections.abc import Sequence
 from contextvars import copy_context
@@ -30,7 +31,7 @@ from workbench.core.values import Spec, Values
 from workbench.guards.callbacks import CallbackState
 from workbench.transforms.callback_results import Like, captured_value_error
 from workbench.transforms.calling import Function, check_function, without_const
-from workbench.transforms.flat_tree import FlatTree, is_operand, to_result
+from workbench.transforms.flat_tree import FlatTree, is_operand, to_result, to_result_like
 from workbench.transforms.journal import journal
 
 
@@ -66,7 +67,7 @@ class Callback(Call):
                 return on_all(self.function)
             return self.state.run(on_all, inside_transform())
 
-        if (kept := journal.get()) is None:
+        if (kept := journal.get()) is None or kept.is_idle:
             return run()
         signature = name_of(self.function), self.infer(), [(x.shape, x.dtype) for x in operands]
         return kept.results(signature, operands, run)
@@ -77,7 +78,7 @@ class Callback(Call):
         for variable, default in _OUTSIDE:
             variable.set(default)
         results = [np.empty(*spec) for spec in self.infer()]
-        for place in np.ndindex(*[size for size, _ in self.batches]):
+        for place in itertools.product(*[range(size) for size, _ in self.batches]):
             example = list(operands)
             for row, (_, batched) in zip(place, self.batches, strict=True):
                 example = [x[row] if flag else x for x, flag in zip(example, batched, strict=True)]
@@ -87,8 +88,12 @@ class Callback(Call):
         return [result[()] for result in results]
 
     def _on_one(self, function: Function, operands: Values) -> Tree:
+        # An array that cannot be traced, such as one of text, is copied too.
+        leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in self.args.leaves]
+        for place, operand in zip(self.args.places, operands, strict=True):
+            leaves[place] = to_result_like(operand, leaves[place])
         try:
-            return function(*self.args.as_result(operands))
+            return function(*self.args.structure.unflatten(leaves))
         except EscapedValueError as error:
             raise captured_value_error(self) from error
 

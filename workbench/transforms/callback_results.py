@@ -52,9 +52,8 @@ class Like:
 
     def checked(self, returned: Tree, callback: Any) -> list[Value]:
         """The arrays in what the function of `callback` returned. Each fits its dtype."""
-        name = name_of(callback.function)
         try:
-            parts = flatten_like(self._structure, returned, f"the result of {name}", "like")
+            parts = flatten_like(self._structure, returned, "the callback's result", "like")
         except ShapeError as error:
             raise ShapeError(error._what, error._fix, callback.source) from None
         arrays = []
@@ -63,10 +62,11 @@ class Like:
                 raise captured_value_error(callback)
             array = _as_numbers(parts[place])
             if array is None or array.shape != spec.shape or not _fits(array, spec.dtype):
-                found = f"a {type(parts[place]).__name__}" if array is None else describe(array)
+                kind = "None" if parts[place] is None else f"a {type(parts[place]).__name__}"
+                found = kind if array is None else describe(array)
                 is_shape = array is not None and array.shape != spec.shape
                 raise (ShapeError if is_shape else ArgumentTypeError)(
-                    f"The callback {name} returned {'None' if parts[place] is None else found}, "
+                    f"The callback {name_of(callback.function)} returned {found}, "
                     f"but {paths(self._structure, 'like')[place]} is {describe(spec)}.",
                     "Give `like` the shapes and dtypes of the result, or convert the result.",
                     callback.source,
@@ -76,7 +76,9 @@ class Like:
 
 
 def _as_numbers(part: Any) -> np.ndarray | None:
-    if np.ma.is_masked(part):  # The numbers under its mask mean nothing.
+    if type(part) is not np.ndarray and np.ma.is_masked(
+        part
+    ):  # The numbers under its mask mean nothing.
         return None
     try:
         array = np.asarray(part)
@@ -87,6 +89,8 @@ def _as_numbers(part: Any) -> np.ndarray | None:
 
 def _fits(array: np.ndarray, dtype: np.dtype) -> bool:
     """Whether a cast would at most round floats."""
-    if array.dtype != dtype and array.dtype.kind in "iu" and dtype.kind in "iu":
+    if array.dtype == dtype:
+        return True
+    if array.dtype.kind in "iu" and dtype.kind in "iu":
         return np.array_equal(array.astype(dtype), array)
     return np.can_cast(array.dtype, dtype, "same_kind")

@@ -29,7 +29,7 @@ from workbench.ad.graphs import (
 )
 from workbench.core.call import Call, Pullback, Pushforward, Split, Target
 from workbench.core.errors import ConcreteValueError, ShapeError
-from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
+from workbench.core.flags import Flags, chosen, cut, either, flagged, negated, present, spread
 from workbench.core.graph import Graph, call_operator
 from workbench.core.interpreter import Tracer, abstract_level, concrete, inside_transform, peek
 from workbench.core.node import Node, Var
@@ -112,7 +112,7 @@ class Cond(Call):
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         # The residuals are the operands. The backward cond runs the branch again.
-        active, inputs = [i in wanted for i in range(1, len(primals))], self.if_true.inputs
+        active, inputs = flagged(wanted, len(primals))[1:], self.if_true.inputs
 
         def pullback(residuals: Values, cotangents: Values) -> Values:
             seeded = present(cotangents)

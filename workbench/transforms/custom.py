@@ -87,15 +87,21 @@ def _are_floats(values: Values) -> list[bool]:
 class _OutsideCustomFunctions(Captures):
     """A search that does not enter custom functions, whose derivatives are their own concern."""
 
+    has_met_one = False
+
     def _visit(self, thing: Any, route: Any) -> None:
-        if not isinstance(thing, _CustomFunction):
+        if isinstance(thing, _CustomFunction):
+            self.has_met_one = True
+        else:
             super()._visit(thing, route)
 
 
 def _call_only_custom_functions(rules: Rules) -> bool:
-    named = variables_of(_OutsideCustomFunctions(rules, data=False)).values()
-    functions = [x for x in named if isinstance(x, _CustomFunction | types.FunctionType)]
-    return bool(functions) and all(isinstance(x, _CustomFunction) for x in functions)
+    search = _OutsideCustomFunctions(rules, data=False)
+    own = {id(getattr(rule, "__func__", rule)) for rule in rules}
+    functions = (x for x in search.covered.values() if type(x) is types.FunctionType)
+    # A search takes in the special methods of each object, whether the rules use them or not.
+    return search.has_met_one and all(id(x) in own or x.__name__[:2] == "__" for x in functions)
 
 
 class _CustomCall(OpaqueCall):

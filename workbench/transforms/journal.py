@@ -33,6 +33,8 @@ def _are_close(old: Values, new: Values) -> bool:
 
 
 class Journal:
+    """The callbacks of the attempts so far, and how far the present one has come."""
+
     def __init__(self) -> None:
         self._entries: list[_Entry] = []
         self._next = 0
@@ -40,6 +42,11 @@ class Journal:
         self._keeps = False
         #: That of a jitted function which calls this one while it runs as plain Python.
         self._outer = journal.get()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no results to give or to keep, as for a function with one path."""
+        return not (self._keeps or self._entries or self._outer)
 
     def restart(self, keeps: bool) -> None:
         self._next, self._keeps = 0, keeps

@@ -27,7 +27,7 @@ from workbench.ad.graphs import (
 )
 from workbench.core.call import Call, Pushforward
 from workbench.core.evaluator import evaluator
-from workbench.core.flags import Flags, chosen, cut, either, negated, present, spread
+from workbench.core.flags import Flags, chosen, cut, either, flagged, negated, present, spread
 from workbench.core.graph import Graph
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast
@@ -75,7 +75,7 @@ class LoopCall(Call):
     def _active(self, wanted: Sequence[int]) -> tuple[Flags, Flags]:
         """The inputs and outputs of the body that depend on the wanted operands, in some step."""
         return self._fixed_point(
-            [i in wanted for i in range(len(self.body.inputs))],
+            flagged(wanted, len(self.body.inputs)),
             lambda flags: active_outputs(self.body, flags, self.name),
         )
 

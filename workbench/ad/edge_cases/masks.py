@@ -222,6 +222,9 @@ class Masks(Interpreter):
         given = [x for x in linear if x is not None]
         if any(isinstance(x, Tracer) for x in values):
             return rule([self.wrap(x) for x in linear])
+        if any(used is not None and peek(used) is None for used in map(self.used, given)):
+            with contextlib.suppress(Exception):  # The masks are staged, and so are the results.
+                return rule(linear)
         results = rule(values)
         if not given or any(self.used(x) is None for x in given):
             return results
