@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from workbench.ad.decompose import decompose
 from workbench.ad.differentiation import Care, care
 from workbench.ad.graphs import batch_graph, jvp_graph, partial_eval, transpose_graph, vjp_graph
-from workbench.compiler.jit import trace
 from workbench.compiler.signature import Arguments
+from workbench.compiler.tracing import trace
 from workbench.core.call import Call, Target
 from workbench.core.errors import ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph

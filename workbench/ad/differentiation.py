@@ -178,7 +178,7 @@ def checked(derivatives: Values) -> Values:
 
 def runs_user_code(call: Call) -> bool:
     """Whether its derivative calls a rule or hook of the user's, which may have effects."""
-    inner = (node.op for node in call.walk() if node.is_call)
+    inner = [op for op in call.operators if type(op) is not Op]
     return any(each.has_effect or each.is_custom for each in (call, *inner))
 
 

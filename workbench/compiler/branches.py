@@ -105,8 +105,9 @@ class BranchingStage(PointStage):
         assert isinstance(tracer, StageTracer)
         if tracer.var not in self._answered:
             copy_context().run(self._catch_up)
-            value, number = super().numbers(tracer, need), len(self.answers)
-            value = self._given[number] if number < len(self._given) else value.copy()
+            number = len(self.answers)
+            is_given = number < len(self._given)
+            value = self._given[number] if is_given else super().numbers(tracer, need).copy()
             self.answers.append(Answer(value, need, user_source()))
             self._answered[tracer.var] = self._values[tracer.var] = value
             self._token = self.apply(guard, (self._token, tracer, value), {"number": number})

@@ -3,121 +3,47 @@
 A call's arguments give a key: shapes, dtypes and static values. With a new key, the function is
 staged as a graph, which a back end compiles into a plan. Guards on what the function captures say
 how long the plans stay valid. A function that branches on its numbers gets a plan for each path.
-Inside another transform the graph is replayed and not compiled.
+`inner` has the calls inside another transform.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan, has_assumptions
-from workbench.compiler.branches import Answer, BranchingStage
+from workbench.compiler.branches import BranchingStage
 from workbench.compiler.collector import collecting_seldom
-from workbench.compiler.devices import check_device, on_host
+from workbench.compiler.devices import check_device
+from workbench.compiler.guarded_trace import guarded_trace, second_trace_error
+from workbench.compiler.inner import InnerCall
 from workbench.compiler.path_words import paths_text
 from workbench.compiler.paths import NewPath, Paths
 from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments, FastPath
-from workbench.compiler.write_back import Writes, WriteTracker
 from workbench.core.config import settings
-from workbench.core.errors import UnsupportedError, warn
-from workbench.core.graph import Graph
-from workbench.core.interpreter import (
-    Tracer,
-    calls_are_opened,
-    inside_transform,
-    name_of,
-    run_with,
-)
-from workbench.core.point_stage import PointStage
-from workbench.core.snapshots import snapshot
+from workbench.core.errors import warn
+from workbench.core.interpreter import inside_transform, name_of, run_with
 from workbench.core.stage import Stage
 from workbench.core.trees import Tree
-from workbench.core.values import Value
-from workbench.guards.captures import Captures
-from workbench.guards.effects import traced_once
-from workbench.guards.kinds import Guard
-from workbench.guards.reads import collecting_reads
 from workbench.guards.wrappers import Copyable
 from workbench.transforms.calling import (
     Function,
     as_positions,
-    call_traced,
-    is_transform,
     mark_transform,
-    name_inputs,
-    without_const,
 )
-from workbench.transforms.flat_tree import FlatTree, is_array, to_result
 from workbench.transforms.journal import Journal, journal, start_attempt
-from workbench.transforms.states import states_frozen
 
 #: The device of the plan that is being traced.
 _planning_for = ContextVar("planning_for", default="cpu")
 #: After so many failed runs in a row, calls go straight to the careful plan.
 _FAILURES_BEFORE_SWITCH = 5
 _NEEDS_CARE = "a derivative met a NaN, an infinity or a kink, and needs a more careful plan"
-
-
-class Trace(NamedTuple):
-    """One call of a function, as a graph."""
-
-    graph: Graph
-    #: The tracers of enclosing transforms that it used. They are the graph's last inputs.
-    captured: list[Tracer]
-    #: The tree that the outputs go in. If there are writes, the last outputs are for those.
-    result: FlatTree
-    writes: Writes | None
-    #: What Python's branches were told. If anything, the graph has guards: see `branches`.
-    answers: Sequence[Answer] = ()
-
-
-def _call_with(
-    f: Function, arguments: Arguments, values: Sequence[Value]
-) -> tuple[Tree, WriteTracker]:
-    args, kwargs = arguments.with_operands(values)
-    # Not left to `call`, since the tracker must look at the very containers that `f` gets.
-    if not is_transform(f):
-        args = tuple(map(without_const, args))
-        kwargs = {name: without_const(x) for name, x in kwargs.items()}
-    tracker = WriteTracker(arguments.given, (args, kwargs))
-    return call_traced(f, *args, **kwargs), tracker
-
-
-def trace(
-    f: Function, arguments: Arguments, before: Captures, new_stage: Callable[[], Stage]
-) -> tuple[Trace, Guard | None]:
-    """The trace of `f`, and the guard of any state that `f` reads and has itself changed."""
-
-    def function(*tracers: Tracer) -> Sequence[Value]:
-        name_inputs(tracers, arguments.names)
-        with states_frozen("jit"), collecting_reads() as arrays:
-            returned, tracker = _call_with(f, arguments, tracers)
-        arguments.roots += arrays.values()
-        result = FlatTree(returned, is_array, exact=True)
-        result.check_leaves("result", "leave it out")
-        writes, written = tracker.writes()
-        found.append((result, writes))
-        return [*result.values, *written]
-
-    def staged() -> tuple[Graph, list[Tracer], Sequence[Answer]]:
-        if type(level := new_stage()) is BranchingStage:
-            start_attempt(may_be_repeated=True)
-        return *level.trace(function, arguments.values), getattr(level, "answers", ())
-
-    found: list[tuple[FlatTree, Writes | None]] = []
-    (graph, captured, answers), change = traced_once("jit", before, staged)
-    result, writes = found[0]
-    return Trace(graph, captured, result.without_values(), writes, answers), change
 
 
 class Jitted(Copyable):
@@ -127,7 +53,7 @@ class Jitted(Copyable):
 
     def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
         self._f, self._static, self._device = f, static_argnums, device
-        self._warned_of_cpu = False
+        self._warned_of_cpu, self._is_made_inside = False, inside_transform()
         self._plans = PlanCache(name_of(f))
         mark_transform(self, "jit", f)
 
@@ -137,7 +63,9 @@ class Jitted(Copyable):
         if is_plain:
             for fast_path, config, known in plans.fast_paths:
                 operands = fast_path.operands(args)
-                if operands is not None and config == settings.get() and plans.guards_hold():
+                if operands is not None and config == settings.get():
+                    if not plans.completes(known, operands):
+                        break
                     try:
                         if known.paths is None:
                             return known.rebuild(known.plan(operands))
@@ -152,7 +80,7 @@ class Jitted(Copyable):
                         break
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
-            return self._replay(arguments)
+            return self._call_inside(arguments)
         token = journal.set(Journal())
         try:
             return self._call_plan(arguments, args, kwargs, met)
@@ -167,9 +95,9 @@ class Jitted(Copyable):
         met: tuple[Paths | None, NewPath] | None,
     ) -> Any:
         plans = self._plans
-        entry = plans.find(arguments.key) or self._compile(arguments)
-        if entry is None:
-            return self._replay(arguments)
+        entry = plans.find(arguments) or self._compile(arguments)
+        if entry is None or arguments.is_traced:  # It captures a tracer of another thread.
+            return self._call_inside(arguments)
         if not (self._static or kwargs):
             plans.add_fast_path(arguments.key, FastPath(args, arguments.values), entry)
         try:
@@ -180,7 +108,8 @@ class Jitted(Copyable):
         except NewPath as new:
             return self._run_eagerly(new, args, kwargs)
         if entry.writes:
-            results = entry.writes.store(self._f, arguments.given, results, plans.captures)
+            captures = plans.validity.all_captures()
+            results = entry.writes.store(self._f, arguments.given, results, captures)
         return entry.rebuild(results)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -205,8 +134,9 @@ class Jitted(Copyable):
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced:
             return
-        if entry := self._plans.find(arguments.key) or self._compile(arguments):
-            if entry.paths:  # Only a run shows which path these arguments take.
+        if entry := self._plans.find(arguments) or self._compile(arguments):
+            # Only a run shows which path these arguments take.
+            if entry.paths and not arguments.is_traced:
                 with contextlib.suppress(AssumptionFailed, NewPath):
                     self._run(arguments, entry)
             (entry.paths or entry.plan).optimize()
@@ -225,33 +155,14 @@ class Jitted(Copyable):
         lines = [*self._plans.reasons, *paths_text(list(self._plans.entries.values()))]
         return "\n".join(lines) or "Not traced yet."
 
-    def _replay(self, arguments: Arguments) -> Tree:
-        """Inside another transform, that one must see the operators."""
+    def _call_inside(self, arguments: Arguments) -> Tree:
         if self._device not in ("cpu", _planning_for.get()) and not self._warned_of_cpu:
             self._warned_of_cpu = True
             warn(
                 f"{self!r} is inside another transform, so it does not run on {self._device}. "
                 f'Put wb.jit(..., device="{self._device}") outermost.'
             )
-        values = [
-            snapshot(value)[()] if isinstance(value, np.ndarray) else value
-            for value in map(on_host, arguments.values)
-        ]
-        captures = arguments.captures(data=False)
-        if calls_are_opened():
-            returned, tracker = _call_with(self._f, arguments, values)
-            writes, written = tracker.writes()
-            if writes:
-                writes.store(self._f, arguments.given, list(map(to_result, written)), captures)
-            return returned
-        # No earlier trace will do: f may reach a traced value by a way that has no guard.
-        (graph, captured, result, writes, _), _ = trace(
-            self._f, arguments, captures, lambda: PointStage("jit", self._f)
-        )
-        results = list(map(to_result, graph.replay([*values, *captured])))
-        if writes:
-            results = writes.store(self._f, arguments.given, results, captures)
-        return result.replaced(results)
+        return InnerCall(self._f, self._plans, arguments, self._is_made_inside).result()
 
     def _run(
         self, arguments: Arguments, entry: Entry, met: tuple[Paths | None, NewPath] | None = None
@@ -271,7 +182,7 @@ class Jitted(Copyable):
                 if not new.is_worth_tracing and self._device == "cpu":
                     raise
                 with self._plans.lock:
-                    traced = self._traced(arguments, entry.key, entry.care, new, paths)
+                    traced = self._traced(arguments, entry.key, entry.care, new)
                 if traced is None:
                     raise
                 return self._run(arguments, traced)
@@ -300,53 +211,41 @@ class Jitted(Copyable):
 
     def _planned(self, arguments: Arguments, key: Hashable, degree: Care) -> Entry | None:
         with self._plans.lock:
-            return self._plans.entries.get(key) or self._traced(arguments, key, degree)
+            return self._plans.get(arguments, key) or self._traced(arguments, key, degree)
 
     @collecting_seldom()
     def _traced(
-        self,
-        arguments: Arguments,
-        key: Hashable,
-        degree: Care,
-        new: NewPath | None = None,
-        paths: Paths | None = None,
+        self, arguments: Arguments, key: Hashable, degree: Care, new: NewPath | None = None
     ) -> Entry | None:
         """Trace and plan the function, or its `new` path. The lock must be held."""
         plans = self._plans
-        # One set of guards serves all the plans.
-        roots = [root for each in plans.entries.values() for root in each.roots]
-        before = arguments.captures(others=roots)
-        stage = functools.partial(BranchingStage, "jit", self._f, new.given if new else ())
+
+        def stage(layout: Any) -> Stage:
+            given = new.given if new and new.paths.known[0].entry.layout == layout else ()
+            return BranchingStage("jit", self._f, given)
+
         earlier = _planning_for.set(self._device)
         try:
-            (graph, captured, result, writes, answers), change = run_with(
-                care, degree, lambda: trace(self._f, arguments, before, stage)
+            guarded = run_with(
+                care, degree, lambda: guarded_trace(self._f, arguments, plans, stage)
             )
         finally:
             _planning_for.reset(earlier)
-        if change and degree is Care.FULL:
-            raise UnsupportedError(
-                f"{self!r} met a mask or a kink, and was traced a second time for one call. "
-                f"But each trace changes `{change.name}`.",
-                "Change it outside the function, and pass its value as an argument.",
-            )
+        graph, captured, result, _, answers = guarded.trace
+        if guarded.change and degree is Care.FULL:
+            raise second_trace_error(self._f, guarded.change.name)
         if captured:  # from a transform in another thread
             return None
         if degree is Care.NONE and not graph.is_pure and has_assumptions(graph):
             # A plan that may fail would give callbacks its needless NaNs, and then run them again.
-            return self._traced(arguments, key, Care.FULL, new, paths)
-        # Tracing may have led to more, as by an import.
-        after = before.again(*arguments.roots)
+            return self._traced(arguments, key, Care.FULL, new)
         is_all = len(result.places) == len(result.leaves) and not result.labels
-        rebuild = result.structure.unflatten if is_all else result.replaced
-        plan, description = checked_plan(graph, self._device), arguments.describe()
-        entry = Entry(plan, rebuild, description, arguments.roots, writes, key, degree)
-        entry.is_pure = graph.is_pure
+        entry = guarded.entry(checked_plan(graph, self._device), key, degree)
+        entry.rebuild = result.structure.unflatten if is_all else result.replaced
         if answers:
-            entry.answers, entry.graph, entry.paths = answers, graph, paths or Paths(self._device)
+            entry.graph, entry.paths = graph, plans.paths_for(new, guarded.validity, self._device)
         has_failed = degree is Care.FULL and graph.is_pure
-        reason = new.reason() if new else _NEEDS_CARE if has_failed else None
-        plans.add(entry, before, after, change, reason, is_new_path=new is not None)
+        guarded.keep(entry, new.reason() if new else _NEEDS_CARE if has_failed else None)
         return replace(entry, is_fresh=True) if answers else entry
 
 
@@ -355,7 +254,8 @@ def jit(f: Function, static_argnums: int | Sequence[int] = (), device: str = "cp
 
     `f` is traced once for each combination of shapes, dtypes and static values, and again when
     something that it captures has changed. If it branches on its numbers, each path that is met
-    gets a plan. Inside another transform it runs at that one's speed, so put `jit` outermost.
+    gets a plan. Captured arrays that keep changing become inputs of the plan. Inside another
+    transform it is traced once too, and what that transform makes of it is compiled.
 
     Parameters
     ----------

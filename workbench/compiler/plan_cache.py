@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
 from workbench.ad.differentiation import Care
 from workbench.compiler.branches import Answer
-from workbench.compiler.paths import Paths
-from workbench.compiler.signature import FastPath
+from workbench.compiler.paths import NewPath, Paths
+from workbench.compiler.signature import Arguments, FastPath, as_operands
 from workbench.compiler.write_back import Writes
 from workbench.core.config import Settings, settings
 from workbench.core.errors import warn
@@ -20,11 +20,16 @@ from workbench.core.trees import Tree
 from workbench.guards.captures import Captures
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
+from workbench.guards.lifting import History
+from workbench.guards.twins import Template
+from workbench.numpy._traced import Traced
 
 T = TypeVar("T")
 _MAX_PLANS, _MAX_FAST_PATHS, _MAX_REASONS = 64, 3, 200
 #: A trace is wasted if the next one comes after fewer calls than this.
 _CALLS_THAT_PAY = 3
+#: An array that changes within so many calls of a trace is expected to keep changing.
+_CALLS_SOON_AFTER = 10
 #: The wasted traces in a row before a warning: for failed guards, and for new shapes and static
 #: values, which are more often intended.
 _STALE_BEFORE_WARNING, _NEW_BEFORE_WARNING = 5, 20
@@ -41,7 +46,9 @@ class Entry:
     rebuild: Callable[[list[Any]], Tree]
     #: The arguments that it was traced for, in words.
     description: dict[str, str]
-    #: The functions among the arguments, whose variables are guarded along with those of `f`.
+    #: What is guarded along with `f`: the objects among the arguments, such as functions, and the
+    #: other roots, such as their classes.
+    objects: list[Any]
     roots: list[Any]
     writes: Writes | None
     #: Its key among the plans, and the care that its derivatives take.
@@ -54,11 +61,45 @@ class Entry:
     #: Whether this is the copy for the call that traced it, which surely takes its path.
     is_fresh: bool = False
     is_pure: bool = True
+    #: Whether it serves calls inside other transforms. Its plan is then an `InnerPlan`.
+    is_inner: bool = False
+    #: Those of the `Validity` under which it was made.
+    generation: int = -1
+    layout: Any = None
 
     @property
     def has_fast_path(self) -> bool:
         """A fast path copies no writes back, and keeps no journal of a path's callbacks."""
         return not self.writes and (self.is_pure or not self.paths)
+
+
+class Validity:
+    """What must hold for the plans to be current, and how to find their lifted operands."""
+
+    def __init__(
+        self, captures: Captures, logs: Collection[Guard], template: Template | None, layout: Any
+    ) -> None:
+        """The guards in `logs` do not count. Plans with an equal `layout` take the same arrays."""
+        self.captures, self.template, self.layout = captures, template, layout
+        self.guards = GuardSet(x for x in captures.guards.values() if x not in logs)
+        #: It goes up whenever the plans are dropped.
+        self.generation = -1
+
+    def check(self) -> Sequence[Any] | str:
+        """The lifted arrays, or else why the plans are stale."""
+        if guard := self.guards.failed():
+            return str(guard)
+        return self.template.leaves() if self.template else ()
+
+    def all_captures(self) -> Captures:
+        """The captures with the lifted arrays and their owners, to check a write for aliases."""
+        if self.template is None or isinstance(found := self.template.objects(), str):
+            return self.captures
+        captures = copy.copy(self.captures)
+        lifted = zip(self.template.names, self.template.leaves(), strict=False)
+        captures.arrays = captures.arrays | {id(pair[1]): pair for pair in lifted}
+        captures.covered = captures.covered | {id(x): x for x in found}
+        return captures
 
 
 class PlanCache:
@@ -71,21 +112,23 @@ class PlanCache:
         self.fast_paths: list[tuple[FastPath, Settings, Entry]] = []
         #: Why each trace was made.
         self.reasons: list[str] = []
-        #: What the function captured after its last trace.
-        self.captures = Captures(())
+        #: That of the last trace, even if it no longer holds, and what the traces have shown.
+        self.validity, self.history = Validity(Captures(()), (), None, []), History()
         self._name = name
         #: The arguments of the last trace, in words.
         self._last: dict[str, str] = {}
-        self._guards: GuardSet | None = None
-        self._stale_because: str | None = None
+        self._last_was_inner = False
+        self._current: Validity | None = None
+        self._generation = 0
+        self.stale_because: str | None = None
         #: Whether the last trace itself changed something that the function reads.
-        self._changed_itself = False
+        self.changed_itself = False
         #: The variable whose check may take longer than the plan, and how long the last check took.
         self._costly: str | None = None
         self._check_seconds = 0.0
         #: The traces so far, the calls since the last one, and the wasted ones in a row.
         self._count = self._calls = self._wasted = 0
-        self._warned = self._warned_of_cost = self._warned_of_paths = False
+        self._warned = self._warned_of_cost = self._warned_of_paths = self._was_stale = False
 
     def quiet_copy(self) -> PlanCache:
         """A copy that gives no warning of wasted traces. Adding to it leaves this as it is."""
@@ -94,11 +137,28 @@ class PlanCache:
             twin.entries, twin.lock, twin._warned = dict(self.entries), fork_safe_lock(), True
         return twin
 
-    def guards_hold(self) -> bool:
-        """Whether all guards hold, for a call on a fast path. If so, the call is counted."""
-        guards = self._guards
-        if guards is None or guards.failed():
+    @property
+    def layout(self) -> Any:
+        """That of the lifted arrays which the present plans take."""
+        return self.validity.layout
+
+    @property
+    def is_soon_after_trace(self) -> bool:
+        return self._calls <= _CALLS_SOON_AFTER
+
+    @property
+    def keeps_going_stale(self) -> bool:
+        return self._wasted >= _STALE_BEFORE_WARNING // 2 and self._was_stale
+
+    def completes(self, entry: Entry, operands: list[Any]) -> bool:
+        """For a fast path: whether the plan is current. If so, append its lifted operands."""
+        current = self._current
+        if current is None or current.generation != entry.generation or current.guards.failed():
             return False
+        if current.template:
+            if isinstance(leaves := current.template.leaves(), str) or Traced in map(type, leaves):
+                return False
+            operands += as_operands(leaves)
         self._calls += 1
         return True
 
@@ -117,17 +177,35 @@ class PlanCache:
                     :_MAX_FAST_PATHS
                 ]
 
-    def find(self, key: Hashable) -> Entry | None:
-        """Check the guards, and give the plan for this key if there is a current one."""
+    def find(self, arguments: Arguments, *keys: Hashable) -> Entry | None:
+        """Count a call, and give the first current plan for one of the `keys`, or else its own."""
         self._calls += 1
-        guards, began = self._guards, perf_counter()
-        if guards is not None and guards.failed():
+        self.check(arguments)
+        return self.get(arguments, *keys or [arguments.key])
+
+    def check(self, arguments: Arguments) -> None:
+        """Give the arguments their lifted operands, or drop the plans if those are stale."""
+        current, began = self._current, perf_counter()
+        found = current.check() if current else ()
+        if isinstance(found, str):
             with self.lock:  # A trace in another thread may itself have made the change.
-                if self._guards is not None and (guard := self._guards.failed()):
-                    self._drop(str(guard))
+                current = self._current
+                if isinstance(found := current.check() if current else (), str):
+                    self._drop(found)
+                    current, found = None, ()
         else:
             self._check_seconds = perf_counter() - began
-        return self.entries.get(key)
+        arguments.lift(current.template.names if current and current.template else (), found)
+        arguments.generation = current.generation if current else -1
+
+    def get(self, arguments: Arguments, *keys: Hashable) -> Entry | None:
+        """Like `find`, for arguments that have been checked."""
+        for key in keys:
+            if (entry := self.entries.get(key)) is not None:
+                if entry.generation != arguments.generation:  # Another thread has just made it.
+                    self.check(arguments)
+                return entry if entry.generation == arguments.generation else None
+        return None
 
     def run(self, plan: Callable[[list[Any]], T], operands: list[Any]) -> T:
         """Run a plan. Warn, once, if the check of the guards took longer."""
@@ -136,9 +214,9 @@ class PlanCache:
         began = perf_counter()
         results = plan(operands)
         running = perf_counter() - began
-        if self._check_seconds > running and (guards := self._guards):
+        if self._check_seconds > running and (current := self._current):
             began = perf_counter()  # Once more, in case something else held that check up.
-            if not guards.failed() and perf_counter() - began > running:
+            if not current.guards.failed() and perf_counter() - began > running:
                 self._costly, self._warned_of_cost = None, True
                 warn(
                     f"Each call of jit({self._name}) checks whether `{costly}` has changed, and "
@@ -148,34 +226,27 @@ class PlanCache:
         return results
 
     def add(
-        self,
-        entry: Entry,
-        before: Captures,
-        after: Captures,
-        change: Guard | None,
-        reason: str | None,
-        is_new_path: bool = False,
+        self, entry: Entry, validity: Validity, change: Guard | None, reason: str | None, note: str
     ) -> None:
-        """Keep a new plan, and guard what the function captures.
+        """Keep a new plan, or a new path if it has the `paths` of one that is kept.
 
-        `before` and `after` are the captures on either side of the trace. `change` is the guard of
-        a variable that the function both reads and changes. With one, the plan is not kept.
+        `change` is the guard of a variable that the function both reads and changes. With one, the
+        plan is not kept. `note` follows the reason in `explain`.
         """
+        is_new_path = bool(entry.paths and entry.paths.known)
         if is_new_path:  # `Paths` has its own limits on those.
             self._calls = _CALLS_THAT_PAY
-        self._record_trace(entry, reason or self._reason(entry), is_stable=change is None)
+        self._record_trace(entry, reason or self._reason(entry), note, is_stable=change is None)
+        if change or validity.layout != self.layout:
+            self._drop(f"the function itself changes `{change.name}`" if change else None)
+        self.validity, self.changed_itself = validity, change is not None
+        if change:
+            return
         if len(self.entries) >= _MAX_PLANS and not is_new_path:
             del self.entries[next(iter(self.entries))]
-        self.captures, self._changed_itself = after, change is not None
-        if change:
-            self._drop(f"the function itself changes `{change.name}`")
-            return
-        # A variable that the function changes but never reads, such as a log, needs no guard.
-        logs = {key for key, guard in before.guards.items() if not (guard.is_read or guard.holds())}
-        self._guards = GuardSet(
-            x for key, x in after.guards.items() if x.is_read or key not in logs
-        )
-        name, cost = self._guards.costliest()
+        entry.generation = validity.generation = self._generation
+        self._current, entry.layout = validity, validity.layout
+        name, cost = validity.guards.costliest()
         self._costly = name if cost >= _COST_TO_MENTION and not self._warned_of_cost else None
         if entry.paths:
             entry.paths.add(entry)
@@ -183,9 +254,20 @@ class PlanCache:
             self.entries[entry.key] = entry
             return
         for first in (x for x in self.entries.values() if x.paths is entry.paths):
+            first.objects = list({id(x): x for x in (*first.objects, *entry.objects)}.values())
             first.roots = list({id(x): x for x in (*first.roots, *entry.roots)}.values())
         if not entry.has_fast_path:
             self.fast_paths = []
+
+    def paths_for(self, new: NewPath | None, validity: Validity, device: str) -> Paths:
+        """The paths that a trace joins: those that it left, unless they have been dropped."""
+        is_kept = new and any(x.paths is new.paths for x in self.entries.values())
+        return new.paths if new and is_kept and validity.layout == self.layout else Paths(device)
+
+    def note_trace(self, reason: str, note: str) -> None:
+        self._count += 1
+        line = f"Trace {self._count}: {reason}. {note}".rstrip()
+        self.reasons = [*self.reasons[1 - _MAX_REASONS :], line]
 
     def note_eager_call(self, at: Answer) -> None:
         """Say, once, that a call was not compiled, since its path was new at this answer."""
@@ -203,21 +285,22 @@ class PlanCache:
             if (kept := self.entries.get(key)) and kept.plan is old.plan:
                 self.entries[key], self.fast_paths = replace(new, is_fresh=False), []
 
-    def _drop(self, reason: str) -> None:
+    def _drop(self, reason: str | None) -> None:
         self.entries, self.fast_paths = {}, []
-        self._guards, self._stale_because = None, reason
+        self._current, self.stale_because = None, reason
+        self._generation += 1
 
-    def _record_trace(self, entry: Entry, reason: str, is_stable: bool) -> None:
-        limit = _STALE_BEFORE_WARNING if self._stale_because else _NEW_BEFORE_WARNING
+    def _record_trace(self, entry: Entry, reason: str, note: str, is_stable: bool) -> None:
+        limit = _STALE_BEFORE_WARNING if self.stale_because else _NEW_BEFORE_WARNING
         # A trace that only filled a cache of the function's own, and its repeat, count as one.
-        if self._changed_itself and is_stable and self._last == entry.description:
+        if self.changed_itself and is_stable and self._last == entry.description:
             again = f"{self.reasons[-1]} It was repeated, since {reason}."
             self.reasons = [*self.reasons[:-1], again]
         else:
-            self._count += 1
-            self.reasons = [*self.reasons[1 - _MAX_REASONS :], f"Trace {self._count}: {reason}."]
+            self.note_trace(reason, note)
+        self._last_was_inner, self._was_stale = entry.is_inner, bool(self.stale_because)
         self._wasted = self._wasted + 1 if self._count > 1 and self._calls < _CALLS_THAT_PAY else 0
-        self._calls, self._stale_because, self._last = 0, None, entry.description
+        self._calls, self.stale_because, self._last = 0, None, entry.description
         if self._wasted >= limit and not self._warned:
             self._warned = True
             warn(
@@ -226,8 +309,8 @@ class PlanCache:
             )
 
     def _reason(self, entry: Entry) -> str:
-        if self._stale_because or not self.entries:
-            return self._stale_because or "the first call"
+        if self.stale_because or not self.entries:
+            return self.stale_because or "the first call"
         new, old = entry.description, self._last
         if new.keys() != old.keys():
             return "the structure of the arguments changed"
@@ -236,7 +319,12 @@ class PlanCache:
             for name in new
             if new[name] != old[name]
         ]
-        return (
-            ", and ".join(changes[:3])
-            or "an argument is another object, or another kind of container"
-        )
+        if changes:
+            return ", and ".join(changes[:3])
+        if entry.is_inner:
+            return "it was called inside another transform" + (
+                ", of another kind than before" if self._last_was_inner else ""
+            )
+        if self._last_was_inner:
+            return "it was called outside other transforms"
+        return "an argument is another object, or another kind of container"

@@ -28,20 +28,20 @@ class Found(NamedTuple):
 def find_plan(jitted: Jitted, arguments: Arguments) -> Found:
     twin = copy.copy(jitted)
     traces = twin._plans = jitted._plans.quiet_copy()
-    kept = None if arguments.is_traced else traces.find(arguments.key)
-    entry, paths, path = kept, kept and kept.paths, None
-    if kept and paths:
+    kept = None if arguments.is_traced else traces.find(arguments)
+    entry, paths, path = kept, kept.paths if kept else None, None
+    if kept and paths and not arguments.is_traced:
         try:
             entry, path = _on_its_path(twin, arguments, kept, paths)
         except AssumptionFailed:  # Only the careful plans can tell which path it is.
             key = arguments.key, Care.FULL
             kept = traces.entries.get(key)
-            entry, paths = twin._planned(arguments, key, Care.FULL), kept and kept.paths
+            entry, paths = twin._planned(arguments, key, Care.FULL), kept.paths if kept else None
             if kept and paths:
                 entry, path = _on_its_path(twin, arguments, kept, paths)
     elif not (kept or arguments.is_traced):
         entry = twin._compile(arguments)
-    if entry is None:
+    if entry is None or arguments.is_traced:
         raise UnsupportedError(
             "compiled was given a function or an argument that holds a traced value.",
             "Call it outside all transforms, on arrays.",
@@ -55,7 +55,9 @@ def _on_its_path(
     try:
         path = paths.find(arguments.values)
     except NewPath as new:  # It is traced into paths of the twin's own.
-        return twin._traced(arguments, first.key, first.care, new, Paths(twin._device)), None
+        plans = twin._plans
+        plans.entries = {key: x for key, x in plans.entries.items() if x.paths is not paths}
+        return twin._traced(arguments, first.key, first.care, new), None
     return path.entry, path
 
 

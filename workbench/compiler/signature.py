@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import operator
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
 from workbench.core.trees import Const, flatten, flatten_with_types, is_node
 from workbench.core.values import Value, describe
+from workbench.guards.aliases import all_leaves
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
+from workbench.numpy._pandas import Labelled
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, argument_names, leaf_names, resolve_positions
 from workbench.transforms.flat_tree import (
@@ -57,7 +60,7 @@ class Arguments:
     ) -> None:
         if static:
             args, kwargs = _with_static(f, args, kwargs, static)
-        self._f, self._device = f, device
+        self._f, self.device = f, device
         #: The positional and the keyword arguments, with the static ones wrapped.
         self.given = args, kwargs
         self._leaves, self._structure = flatten(self.given, exact=True)
@@ -79,6 +82,45 @@ class Arguments:
             else:
                 key.append(self._key_of(leaf))
         self.key = (self._structure, settings.get(), *key)
+        #: Those of the roots that are leaves, which `with_objects` can replace.
+        self.objects = list(self.roots)
+        #: The captured arrays that a plan takes as further operands: their names, and the arrays.
+        self.lifted: tuple[Sequence[str], Sequence[Any]] = ((), ())
+        #: The `Validity.generation` for which those were found.
+        self.generation = -1
+        self._count = len(self.values)
+
+    def lift(self, names: Sequence[str], leaves: Sequence[Any]) -> None:
+        """Let these captured arrays be the last operands, in the place of any earlier ones."""
+        self.generation = -1
+        if leaves or self.lifted[1]:
+            self.lifted = names, leaves
+            self.values[self._count :] = as_operands(leaves)
+            self.is_traced = any(isinstance(x, Tracer) for x in self.values)
+
+    def with_objects(self, new: Callable[[Any], Any]) -> Arguments:
+        """A copy for tracing, in which the function gets ``new(x)`` for each of the `objects`."""
+
+        def replaced(leaf: Any) -> Any:
+            if type(leaf) not in (Const, Static):
+                return leaf if is_array(leaf) else new(leaf)
+            leaves, structure = flatten(leaf.value, exact=True)
+            others = list(map(replaced, leaves))
+            is_same = all(map(operator.is_, leaves, others))
+            return leaf if is_same else type(leaf)(structure.unflatten(others))
+
+        twin = copy.copy(self)
+        twin._leaves = list(map(replaced, self._leaves))
+        return twin
+
+    def traced_kinds(self) -> tuple[Any, ...] | None:
+        """What a function can tell of traced arguments beyond `key`. None if they have labels."""
+        leaves = self._leaves
+        if Const in map(type, leaves):
+            leaves = all_leaves(self.given)
+        if Labelled in map(type, leaves):
+            return None
+        return tuple([(x.is_scalar, x.was_int) if type(x) is Traced else None for x in leaves])
 
     def _key_of(self, leaf: Any) -> Any:
         """A leaf's part of the key. Its operands go into `values`."""
@@ -97,10 +139,10 @@ class Arguments:
         return type(leaf), structure, *key
 
     def _add_operand(self, leaf: Any) -> Any:
-        if self._device == "cpu":
+        if self.device == "cpu":
             refuse_if_on_gpu(leaf)
-        by_dlpack = is_foreign(leaf) and (self._device != "cpu" or not hasattr(leaf, "__array__"))
-        value = from_dlpack(leaf, self._device) if by_dlpack else leaf
+        by_dlpack = is_foreign(leaf) and (self.device != "cpu" or not hasattr(leaf, "__array__"))
+        value = from_dlpack(leaf, self.device) if by_dlpack else leaf
         if is_on_gpu(value):
             self.values.append(value)
             return value.shape, checked_dtype(value.dtype), False
@@ -168,17 +210,24 @@ class Arguments:
 
     def names(self) -> list[str]:
         """What each operand is called."""
-        return [
+        given = [
             name
             for name, leaf in zip(self._leaf_names(), self._leaves, strict=True)
             for x in (flatten(leaf.value, exact=True)[0] if type(leaf) is Const else [leaf])
             if (_is_operand_in(leaf, x) if type(leaf) is Const else is_array(x))
         ]
+        return [*given, *self.lifted[0]]
 
     def describe(self) -> dict[str, str]:
         """The parts of the key in words, by name, to explain why a function was traced again."""
         words = dict(zip(self._leaf_names(), map(_in_words, self._leaves), strict=True))
         return words | {f"config {name}": str(x) for name, x in settings.get()._asdict().items()}
+
+
+def as_operands(leaves: Iterable[Any]) -> list[Value]:
+    """Arrays and numbers as a plan takes them, and traced arrays as their values."""
+    values = [x.value if type(x) is Traced else x for x in leaves]
+    return [x if isinstance(x, Tracer) else np.asarray(x, order="C") for x in values]
 
 
 def _with_static(

@@ -7,13 +7,13 @@ kind is one subclass. docs/architecture.md has an example.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.flags import Flags
 from workbench.core.graph import Graph
-from workbench.core.interpreter import Interpreter, Tracer, bind_call
+from workbench.core.interpreter import Interpreter, Operator, Tracer, bind_call
 from workbench.core.node import Node
 from workbench.core.values import Params, Value, Values
 
@@ -174,6 +174,11 @@ class Call:
     def may_not_end(self) -> bool:
         """Whether it is or holds a while loop, which must not run on numbers that are not meant."""
         return any(call.may_not_end for graph in self.graphs for call in graph.calls())
+
+    @property
+    def operators(self) -> Collection[Operator]:
+        """The operators and calls of those nodes, each once."""
+        return {node.op for node in self.walk()}
 
     # What it computes.
 

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import operator as op
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, MissingError, ViewWriteError
-from workbench.core.interpreter import Interpreter, inside_transform, name_of
+from workbench.core.interpreter import name_of
 from workbench.core.trees import flatten, register_node
-from workbench.guards.reads import note_read
+from workbench.guards.reads import Implicit, binding
 from workbench.guards.wrappers import Guarded
 from workbench.numpy._convert import has_traced, unbox
 from workbench.numpy._traced import Array
 from workbench.transforms.calling import Function
-
-#: The traced value of each `Param` that is being differentiated, by its id.
-_bound: ContextVar[Mapping[int, Array]] = ContextVar("bound parameters", default={})  # noqa: B039
 
 
 def _unwrapped(thing: Any) -> Any:
@@ -42,7 +38,7 @@ def _binary_methods(function: Function, in_place: Function) -> tuple[Function, F
     )
 
 
-class Param:
+class Param(Implicit):
     """An array that `gradient` and `jacobian` can differentiate in without its being passed.
 
     It behaves like the array that it was made from, and shares its memory. Update it in place,
@@ -57,7 +53,7 @@ class Param:
     Param(array([0.5, 1. ]))
     """
 
-    __slots__ = ("_array",)
+    __slots__ = ()
     __hash__ = object.__hash__
 
     def __init__(self, array: Array) -> None:
@@ -72,14 +68,8 @@ class Param:
         """The array, or while the `Param` is differentiated, the traced array in its place."""
         return self._as_operand()
 
-    def _as_operand(self) -> Array:
-        if (traced := _bound.get().get(id(self))) is not None:
-            return traced
-        note_read(self._array)
-        return self._array
-
     def _write_with(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if id(self) in _bound.get():
+        if self._current() is not self._array:
             raise ViewWriteError(
                 "A Param cannot be changed while it is differentiated.", "Update it afterwards."
             )
@@ -197,31 +187,19 @@ class Grads(Mapping[Param, Array]):
 register_node(Grads, lambda g: (list(g._derivatives.values()), g._params), Grads, named=False)
 
 
-class _Binding(Interpreter):
-    """A level that transforms nothing. Inside it, `jit` traces anew and reuses no plan."""
-
-    mode = "watch"
-
-
 class Explicit(Guarded):
     """A function of no arguments, as a function of the values of its implicit parameters."""
 
-    _guarded = ("f",)
+    _guarded, _is_plain_wrapper = ("f",), True
 
     def __init__(self, f: Function, params: Params) -> None:
         self.f, self.ids, self.__name__ = f, tuple(map(id, params)), name_of(f)
         self._unguarded_ids = self.ids  # Their values are arguments of a plan.
 
     def __call__(self, *values: Array) -> Any:
-        def body() -> Any:
-            _bound.set({**_bound.get(), **dict(zip(self.ids, values, strict=True))})
+        with binding(dict(zip(self.ids, values, strict=True))):
             leaves, structure = flatten(self.f())
             return structure.unflatten(map(_unwrapped, leaves))
-
-        # A cached plan has the old values of the parameters built in, so it must not be used.
-        return (
-            copy_context().run(body) if inside_transform() else _Binding("Params", self.f).run(body)
-        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Explicit) and (self.f, self.ids) == (other.f, other.ids)

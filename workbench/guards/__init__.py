@@ -14,6 +14,13 @@ Making and checking guards:
 - `reads` adds the arrays that the library reads on the function's behalf.
 - `kinds` has the kinds of guard, and `guard_set` checks many of them quickly.
 
+An array that keeps changing would fail its guard on each call, so it is *lifted*: it becomes an
+input of the plan.
+
+- `survey` lists the objects through which a function reaches its arrays, and `parts` opens those.
+- `lifting` chooses the arrays, from what has changed between traces.
+- `twins` copies the function with tracers in their places, and finds the arrays for each call.
+
 Other transforms also call a function at another time, or less often, than its author expects.
 They use the same guards to keep that from changing the result:
 

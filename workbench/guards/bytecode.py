@@ -35,6 +35,7 @@ _PADDING = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "PRECALL", "KW_NAMES", "NOT_TAKE
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _SINGLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", *_CONSTANTS)
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
 #: Names through which a function can read attributes that it does not name.
 _REFLECTION = ("vars", "eval", "__dict__", "__getattribute__", "attrgetter", "methodcaller")
 #: Methods that only log their arguments, provided that the call's result is discarded.
@@ -93,6 +94,10 @@ class Uses(NamedTuple):
     raises: bool
     #: For the code of each inner function: the variable that it is stored in, or else its role.
     defined: dict[types.CodeType, str | Role]
+    #: Whether it has an ``except``.
+    catches: bool
+    #: Whether it has an ``is`` on something other than a constant.
+    tests_identity: bool
 
     @property
     def sets_attributes(self) -> bool:
@@ -333,6 +338,7 @@ def _uses(code: types.CodeType, file: str, left_out: Codes = frozenset()) -> Use
         kind: {} for kind in ("global", "cell", "local", "attribute")
     }
     stored, imported, compared, reads_any, raises = set(), set(), set(), False, False
+    catches = tests_identity = False
 
     defined: dict[types.CodeType, str | Role] = {}
 
@@ -370,7 +376,12 @@ def _uses(code: types.CodeType, file: str, left_out: Codes = frozenset()) -> Use
                     note("global", word, WHOLE._replace(source=source))
             reads_any |= opname == "MATCH_CLASS" or (kind is not None and name in _REFLECTION)
             raises |= opname == "RAISE_VARARGS"
-    return Uses(loaded, stored, imported, compared, reads_any, raises, defined)
+            earlier = body.instructions[i - 1].opname
+            catches |= opname in _MATCHES or (earlier, opname) == ("PUSH_EXC_INFO", "POP_TOP")
+            tests_identity |= opname == "IS_OP" and earlier not in _CONSTANTS
+    return Uses(
+        loaded, stored, imported, compared, reads_any, raises, defined, catches, tests_identity
+    )
 
 
 def _words(code: types.CodeType) -> list[str]:

@@ -111,6 +111,11 @@ def is_users_module(module: object) -> bool:
     )
 
 
+def is_generated(function: types.FunctionType) -> bool:
+    """Whether `dataclasses` wrote it."""
+    return "__create_fn__" in function.__code__.co_qualname
+
+
 def is_users_class(kind: type) -> bool:
     members = (getattr(member, "__func__", member) for member in vars(kind).values())
     return is_users_module(sys.modules.get(kind.__module__)) or any(

@@ -26,7 +26,7 @@ from workbench.guards.wrappers import Copyable, Guarded
 _SPECIAL = ("__name__", "__builtins__", "__package__", "__spec__", "__path__", "__file__")
 
 
-class _Globals(dict[str, Any]):
+class LayeredGlobals(dict[str, Any]):
     """The globals of a copy. Names that are not pinned are looked up in the original's."""
 
     def __init__(self, live: dict[str, Any]) -> None:
@@ -88,7 +88,7 @@ class FunctionCopier:
             uses = uses_of(function)
             if any(kind == "global" for kind, _ in uses.stored) or "globals" in code.co_names:
                 return function  # A copy would assign to its own globals.
-            scope, compared = _Globals(scope), uses.compared
+            scope, compared = LayeredGlobals(scope), uses.compared
             for kind, names in (("cell", cells), ("global", uses.loaded["global"])):
                 for name in names:
                     key = variable_key(function, kind, name)
@@ -219,7 +219,7 @@ class Pinned(Guarded):
     the old value, and a call in Python raises.
     """
 
-    _guarded = ("_copy",)
+    _guarded, _is_plain_wrapper = ("_copy",), True
 
     def __init__(self, function: Any, arguments: Iterable[Any], writers: Iterable[Any]) -> None:
         """`function` will get `arguments`. The variables that `writers` assign to stay live."""
@@ -235,7 +235,7 @@ class Pinned(Guarded):
             type(function) is types.MethodType and self._copy.__func__ is not function.__func__
         )
         replaced = function.__func__ if is_copied else None
-        found = Captures([self._copy, *arguments], data=False, skipped=replaced).guards
+        found = Captures([self._copy, *arguments], data=False, skipped=[id(replaced)]).guards
         # The copy still reaches these live variables. `_checked` checks them, so `jit` need not.
         self._unguarded_keys = [key for key in self._values if key in found]
         self._unpinned: list[Any] = [found[key] for key in self._unguarded_keys]

@@ -14,10 +14,14 @@ class Guarded:
     #: The keys of guards to leave out, and the ids of objects not to follow.
     _unguarded_keys: Collection[tuple[Any, ...]] = ()
     _unguarded_ids: Collection[int] = ()
+    #: Whether it keeps nothing that it made from those, so that a copy may hold others.
+    _is_plain_wrapper: ClassVar[bool] = False
 
 
 class Copyable(Guarded):
     """A wrapper of functions that `FunctionCopier` may copy, along with those functions."""
+
+    _is_plain_wrapper = True
 
     def _replace_functions(self, copy: Callable[[Any], Any]) -> None:
         for name in (*self._guarded, "__wrapped__"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import traceback
 import weakref
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from workbench.core.errors import (
     UnsupportedError,
     WorkbenchError,
 )
-from workbench.core.interpreter import Interpreter
+from workbench.core.interpreter import Interpreter, Tracer
 
 #: The interpreters whose values plain NumPy has converted to an object array.
 in_object_arrays: weakref.WeakSet[Interpreter] = weakref.WeakSet()
+#: If it is set, it collects the tracers that were turned into text or into an object array.
+converted: ContextVar[list[Tracer] | None] = ContextVar("converted", default=None)
 
 _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not dispatch to Workbench. "
@@ -35,6 +38,11 @@ _LIBRARY_FIXES = {
 }
 #: How pandas' arithmetic appears in a traceback. It wraps most operators in a `new_method`.
 _ARITHMETIC = ("new_method", "__array_ufunc__", "__matmul__", "__rmatmul__", "dot")
+
+
+def note_conversion(tracer: Tracer) -> None:
+    if (tracers := converted.get()) is not None:
+        tracers.append(tracer)
 
 
 def diagnose(error: Exception, level: Interpreter) -> None:

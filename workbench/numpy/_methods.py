@@ -21,7 +21,7 @@ from workbench.core.interpreter import Tracer, abstract_level, check_alive, conc
 from workbench.core.op import Op
 from workbench.core.values import describe
 from workbench.numpy._arguments import as_int, check_casting, check_supported
-from workbench.numpy._diagnosis import in_object_arrays
+from workbench.numpy._diagnosis import in_object_arrays, note_conversion
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import array_method
 from workbench.numpy._ufunc_rules import UFUNCS
@@ -136,6 +136,7 @@ class ArrayMethods(Operators):
                 _refuse_if_traced(self, f"Conversion of {self.size} elements to a plain array", fix)
             check_alive(value)
             in_object_arrays.add(value.interpreter)
+            note_conversion(value)
             array = np.empty(self.shape, object)
             for place in np.ndindex(self.shape):
                 array[place] = self[place]
@@ -210,6 +211,7 @@ class ArrayMethods(Operators):
         value = self.value
         if not isinstance(value, Tracer):
             return repr(np.array(value)[()])
+        note_conversion(value)
         numbers = peek(value)
         shown = describe(value) if numbers is None else np.array2string(numbers, prefix="Traced(")
         return f"Traced({shown}, in {value.interpreter.name})"

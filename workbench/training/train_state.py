@@ -21,6 +21,7 @@ from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten, register_node, tree_leaves
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import shadowed_in
+from workbench.guards.wrappers import Guarded
 from workbench.nn.layer import count_numbers
 from workbench.numpy._arguments import as_int
 from workbench.numpy._traced import Traced
@@ -39,7 +40,7 @@ _BRANCHES = ("parameters", "states", "optimizer", "optimizer_state", "step")
 _FIELDS = ("model", *_BRANCHES)
 
 
-class TrainState:
+class TrainState(Guarded):
     """A model in training. It is a tree, and only the calls that end in ``_`` change it.
 
     Parameters
@@ -84,6 +85,7 @@ class TrainState:
     #: not write into them.
     _shared: frozenset[int] = frozenset()
     _resume_info = ResumeInfo()
+    _guarded, _is_plain_wrapper = _FIELDS, True
 
     def __init__(self, model: Any, ps: Tree, st: Tree, optimizer: Rule) -> None:
         _check_parameters(ps)

@@ -185,7 +185,7 @@ class _CustomCall(OpaqueCall):
         rules = tuple(map(self.scope.as_before, self.rules)) if self.scope else self.rules
         if _call_only_custom_functions(rules):  # The usual case, as opposed to a raw solver.
             return self.rules, False
-        variables = variables_of(Captures(rules, data=False, skipped=self.custom))
+        variables = variables_of(Captures(rules, data=False, skipped=[id(self.custom)]))
         functions = [
             x for x in variables.values() if isinstance(x, _CustomFunction | types.FunctionType)
         ]

@@ -17,9 +17,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.ad.block import Block
 from workbench.ad.differentiation import order, runs_user_code
 from workbench.ad.forward import Forward
 from workbench.core.call import Call
+from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import Map, Op
@@ -105,12 +107,17 @@ def _is_rough(op: Op, primals: Values, out: Value, rough: Values) -> Value:
     return _any(rough)
 
 
-def _is_rough_call(call: Call, rough: Values) -> Value:
-    def is_rough(node: Node) -> bool:
-        power = exponent(node.op, [x.constant for x in node.operands])
-        return node.op in _ROUGH_AT_ZERO and (power or 0) < 2
+def is_rough_at_zero(node: Node) -> bool:
+    power = exponent(node.op, [x.constant for x in node.operands])
+    return node.op in _ROUGH_AT_ZERO and (power or 0) < 2
 
-    return runs_user_code(call) or any(map(is_rough, call.walk())) or _any(rough)
+
+def _is_rough_call(call: Call, rough: Values) -> Value:
+    return runs_user_code(call) or any(map(is_rough_at_zero, call.walk())) or _any(rough)
+
+
+def _has_rough_call(graph: Graph) -> tuple[bool]:
+    return (any(_is_rough_call(node.op, []) for node in graph.nodes if node.is_call),)
 
 
 def _pushed(op: Op, params: Params, primals: Values, out: Value, tangents: Values) -> Value:
@@ -168,6 +175,8 @@ def expand(
 @np.errstate(all="ignore")
 def expand_call(call: Call, primals: Values, given: Sequence[Expansion | None]) -> list[Expansion]:
     """The same for the results of a call."""
+    if isinstance(call, Block):
+        return _expand_graph(call.body, primals, given)
 
     def push(jets: Sequence[Jet | None]) -> list[Jet]:
         results, slopes = call.jvp(list(map(constant, primals)), [x and x.slope for x in jets])
@@ -179,6 +188,36 @@ def expand_call(call: Call, primals: Values, given: Sequence[Expansion | None]) 
     ]
     rough = _is_rough_call(call, [x and x.rough for x in given])
     return [Expansion(rough, jets) for jets in zip(*by_direction, strict=True)]
+
+
+def _expand_graph(
+    graph: Graph, primals: Values, given: Sequence[Expansion | None]
+) -> list[Expansion]:
+    """The same, operator by operator, as if the graph had been replayed."""
+
+    def apply(node: Node, operands: list[tuple[Value, Any]]) -> list[tuple[Value, Any]]:
+        xs, known = [x for x, _ in operands], [each for _, each in operands]
+        op, params = node.op, node.params
+        results = op(*xs) if node.is_call else [op(*xs, **params)]
+        if not any(known) or not (node.is_call or (op.derivative and results[0].dtype.kind == "f")):
+            return [(y, None) for y in results]
+        if node.is_call:
+            pairs = zip(results, expand_call(op, xs, known), strict=True)
+            return [(y, each if y.dtype.kind == "f" else None) for y, each in pairs]
+        (out,) = results
+        made = expand(op, params, xs, out, known)
+        if (op is maths.sqrt or exponent(op, xs) == 0.5) and known[0].rough is False:
+            flat = ew.bitwise_and(ew.is_zero(out), ew.is_zero(known[0].jets[0].slope))  # a norm
+            jets = (Jet(ew.where(flat, out, x.slope), x.quadratic) for x in made.jets)
+            made = made._replace(jets=tuple(jets))
+        return [(out, made)]
+
+    inputs = list(zip(map(constant, primals), given, strict=True))
+    count = len(next(filter(None, given)).jets)
+    return [
+        each or Expansion(False, (Jet(*[zeros(y.shape, y.dtype)] * 2),) * count)
+        for y, each in graph.interpret(inputs, apply, lambda var: (var.constant, None), frees=True)
+    ]
 
 
 class Expansions:
@@ -199,12 +238,16 @@ class Expansions:
     def note_call(self, level: Any, call: Call, operands: Values, results: Values) -> None:
         """The same for a call."""
 
+    def has_rough(self, level: Any, operands: Values) -> bool:
+        """Whether one is known to be rough. Reverse mode finds that out only when it needs to."""
+        return False
+
 
 class ForwardExpansions(Expansions):
     """Keeps them on the tracers. Quadratic terms are seldom needed, so they are computed late."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[Op, Values, Params, Value]] = []
+        self._waiting: list[tuple[Any, Values, Params, Values]] = []
         self._elements = 0
 
     def get(self, tracer: Value) -> Expansion:
@@ -218,13 +261,27 @@ class ForwardExpansions(Expansions):
 
     def _compute_quadratics(self) -> None:
         waiting, self._waiting, self._elements = self._waiting, [], 0
-        for op, operands, params, result in waiting:
-            level, known = result.interpreter, self.get(result)
+        for op, operands, params, results in waiting:
+            level = next(x for x in results if x is not None).interpreter
             primals = [level.primal(x) for x in operands]
-            given = [self.get(x).jets[0] if level.owns(x) else None for x in operands]
-            with np.errstate(all="ignore"):
-                quadratic = _jet(op, params, primals, result.primal, given).quadratic
-            result.expansion = known._replace(jets=(known.jets[0]._replace(quadratic=quadratic),))
+            given = [self.get(x) if level.owns(x) else None for x in operands]
+            if isinstance(op, Block):
+                jets = [each.jets[0] for each in expand_call(op, primals, given)]
+            else:
+                with np.errstate(all="ignore"):
+                    jets = [_jet(op, params, primals, results[0].primal, _by_direction(given)[0])]
+            for result, jet in zip(results, jets, strict=True):
+                if result is not None:
+                    known = self.get(result)
+                    first = known.jets[0]._replace(quadratic=jet.quadratic)
+                    result.expansion = known._replace(jets=(first,))
+
+    def _wait(self, op: Any, operands: Values, params: Params, results: Values) -> None:
+        """Put off the quadratic terms of the results. None stands for one that needs none."""
+        self._waiting.append((op, operands, params, results))
+        self._elements += sum(_OVERHEAD + math.prod(x.shape) for x in results if x is not None)
+        if self._elements > _MOST_WAITING:
+            self._compute_quadratics()
 
     def put(self, tracer: Value, expansion: Expansion) -> None:
         may_be_rough = expansion.rough is not False
@@ -242,16 +299,21 @@ class ForwardExpansions(Expansions):
             primals = [level.primal(x) for x in operands]
             self.put(result, Expansion(_is_rough(op, primals, result.primal, rough), ()))
         if level.order > 1:  # Only `curvature` asks for the quadratic term.
-            self._waiting.append((op, operands, params, result))
-            self._elements += _OVERHEAD + math.prod(result.shape)
-            if self._elements > _MOST_WAITING:
-                self._compute_quadratics()
+            self._wait(op, operands, params, [result])
 
     def note_call(self, level: Any, call: Call, operands: Values, results: Values) -> None:
-        rough = _is_rough_call(call, _roughness(level, operands))
+        if isinstance(call, Block):  # With a rough operand or a root of 0, it would be open.
+            (rough,) = call.derived(_has_rough_call)
+        else:
+            rough = _is_rough_call(call, _roughness(level, operands))
         for result in filter(level.owns, results):
             first_order = (Jet(constant(level.tangent(result))),) * (level.order > 1)
             self.put(result, Expansion(rough, first_order))
+        if isinstance(call, Block) and level.order > 1 and any(map(level.owns, results)):
+            self._wait(call, operands, {}, [x if level.owns(x) else None for x in results])
+
+    def has_rough(self, level: Any, operands: Values) -> bool:
+        return _any(_roughness(level, operands)) is not False
 
 
 def _roughness(level: Any, operands: Values) -> Values:

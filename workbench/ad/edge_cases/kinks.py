@@ -7,11 +7,13 @@ that curvature.py adds. With less than full care, a kink is only detected, by a 
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 
 import numpy as np
 
+from workbench.ad.block import Block
 from workbench.ad.differentiation import (
     Care,
     Differentiation,
@@ -25,13 +27,17 @@ from workbench.ad.edge_cases.curvature import Curvature
 from workbench.ad.edge_cases.expansions import Expansions, constant
 from workbench.ad.edge_cases.masks import both
 from workbench.core.call import Call
+from workbench.core.flags import Flags, chosen
+from workbench.core.graph import Graph
 from workbench.core.node import Node
 from workbench.core.op import Op
 from workbench.core.source import Source
+from workbench.core.stage import BodyStage
 from workbench.core.values import Params, Value, Values
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.declare import chain, elementwise_op
+from workbench.ops.reduce import sum_
 
 _ROOTS = frozenset([maths.sqrt, maths.power])
 KINKED = _ROOTS | {ew.absolute, ew.maximum, ew.minimum, maths.hypot, maths.root}
@@ -56,6 +62,47 @@ def _holds_kink(node: Node) -> bool:
     if node.is_call:
         return any(_holds_kink(inner) for graph in node.op.graphs for inner in graph.nodes)
     return may_have_kink(node.op, [x.constant for x in node.operands])
+
+
+def _is_root(node: Node) -> bool:
+    return node.op in _ROOTS and _holds_kink(node)
+
+
+def _is_kinked_or_rough(node: Node) -> bool:
+    return _holds_kink(node) or expansions.is_rough_at_zero(node)
+
+
+def _tie_test(
+    graph: Graph, moving: Flags, matters: Callable[[Node], bool]
+) -> tuple[Graph | None, bool]:
+    """A graph that tells whether an operator that `matters` is at a kink, if there is any.
+
+    Also whether a call in the graph holds a kink. Only what the `moving` inputs reach counts.
+    """
+    moves, nodes, has_inner = set(chosen(graph.inputs, moving)), [], False
+    for node in graph.nodes:
+        if not moves.isdisjoint(node.operands) and (node.is_call or node.op.derivative):
+            moves.update(x for x in node.results if x.dtype.kind == "f")
+            if node.is_call:
+                has_inner |= _holds_kink(node)
+            elif node.results[0] in moves and matters(node):
+                nodes.append(node)
+
+    def test(*operands: Value) -> Values:
+        needed = [x for node in nodes for x in (*node.operands, *node.results)]
+        values = dict(zip(needed, graph.pruned(needed).replay(operands), strict=True))
+        each = (_ties(x.op, [values[v] for v in x.operands], values[x.results[0]]) for x in nodes)
+        anywhere = (sum_(ties, axes=tuple(range(ties.ndim)), keepdims=False) for ties in each)
+        return [functools.reduce(ew.bitwise_or, anywhere)]
+
+    staged = BodyStage("kink", "kink").trace(test, graph.inputs)[0].pruned() if nodes else None
+    return staged, has_inner
+
+
+def _ties(op: Op, primals: Values, out: Value) -> Value:
+    if op in (ew.maximum, ew.minimum):
+        return both(ew.equal(*primals), ew.isfinite(out))
+    return ew.is_zero(out)
 
 
 class Kinks:
@@ -95,9 +142,12 @@ class Kinks:
     ) -> list[Value]:
         """``apply(call, operands)``, unless the call must be opened to see a kink inside it."""
         level, curvature = self._level, self._curvature
+        is_block = isinstance(call, Block)
+        if isinstance(call, Block) and self._must_open(call, operands):
+            return call.body.replay(operands)
         if curvature.is_busy or level.care is not Care.FULL:
             return apply(call, operands)
-        if level.order > 1 and self._may_meet_kink(call, operands):
+        if level.order > 1 and not is_block and self._may_meet_kink(call, operands):
             opened = call.exposing(_holds_kink, operands, apply)
             if opened is not None:
                 return list(opened)
@@ -115,10 +165,7 @@ class Kinks:
         primals = [level.primal(x) for x in operands]
         if not matters or level.care is Care.UNCHECKED or not may_have_kink(op, primals):
             return None
-        if op in (ew.maximum, ew.minimum):
-            ties = both(ew.equal(*primals), ew.isfinite(out))
-        else:
-            ties = ew.is_zero(out)
+        ties = _ties(op, primals, out)
         if op in _ROOTS and may_hold(ties):
             operand = self._store.get(operands[0])
             if operand.rough is True:
@@ -140,6 +187,30 @@ class Kinks:
             for x in operands
         )
         return tuple(checked), out
+
+    def _must_open(self, block: Block, operands: Values) -> bool:
+        """Whether its operators must run one by one, since a kink is in it or comes before it."""
+        level = self._level
+        primals = [level.primal(x) for x in operands]
+        if level.care is not Care.FULL or level.observer is not None or not are_known(primals):
+            return True
+        if self._curvature.is_needed(operands) or self._store.has_rough(level, operands):
+            return True
+        moving = tuple([x is not primal for x, primal in zip(operands, primals, strict=True)])
+        if level.order > 1:
+            matters = _is_kinked_or_rough
+        elif level.mode == "forward":
+            matters = expansions.is_rough_at_zero
+        else:
+            # Whether a root is a norm depends on what came before it, unless nothing did.
+            places = [x.place for x in chosen(operands, moving)]
+            if max(places) < level.inputs and len(set(places)) == len(places):
+                return False
+            matters = _is_root
+        test, has_inner = block.derived(_tie_test, moving, matters)
+        if test and may_hold(test(*map(constant, primals))[0]):
+            return True
+        return has_inner and level.order > 1 and self._may_meet_kink(block, operands)
 
     def _may_meet_kink(self, call: Call, operands: Values) -> bool:
         level = self._level

@@ -110,7 +110,7 @@ class Masks(Interpreter):
     def wrap_for_call(self, call: Call, linear: Values) -> Values:
         """The tangents or cotangents for a call, wrapped if its rule may leave elements out."""
         # A call with no graphs runs Python, which may do anything.
-        selects = not call.graphs or any(node.op in SELECTING for node in call.walk())
+        selects = not call.graphs or not SELECTING.isdisjoint(call.operators)
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:

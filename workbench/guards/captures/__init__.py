@@ -12,7 +12,7 @@ import gc
 import operator
 import random
 import types
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from workbench.guards.captures.attributes import (
 )
 from workbench.guards.captures.called_back import CalledBack
 from workbench.guards.captures.containers import MUTABLE_CONTAINERS, follow_contents, guard_traced
-from workbench.guards.captures.functions import follow_function, follow_partial
+from workbench.guards.captures.functions import follow_cache, follow_function, follow_partial
 from workbench.guards.captures.search import Namespace, Route, Search
 from workbench.guards.introspection import (
     class_info,
@@ -38,6 +38,7 @@ from workbench.guards.introspection import (
     pandas_contents,
 )
 from workbench.guards.kinds import ATOMS, UNBOUND, BindingGuard
+from workbench.guards.reads import Implicit
 from workbench.numpy._traced import Traced
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -45,24 +46,30 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerato
 _UNREPEATABLE = {"time", "datetime", "posix", "nt", "secrets", "uuid", "scipy.stats._qmc"}
 _READS_LAYOUT = {LENGTH, *(("attribute", name) for name in ("shape", "ndim", "size", "dtype"))}
 _ADDS_ITEMS = {("attribute", name) for name in ("append", "appendleft", "extend", "add", "update")}
+_CACHED_FUNCTION = type(functools.cache(len))
 _PLAIN_LOOKUPS = (object.__getattribute__, types.SimpleNamespace.__getattribute__)
 
 
 class Captures(Search):
-    """The state that `roots` can reach now, with its `guards`. `skipped` is not followed.
+    """The state that `roots` can reach now, with its `guards`.
 
     Without `data`, the numbers in an array are guarded only if the functions write into it. A
-    root that is a `CalledBack` says what to leave out.
+    root that is a `CalledBack` says what to leave out. Nor are the objects whose ids
+    are `skipped` followed.
     """
 
-    def __init__(self, roots: Iterable[Any], data: bool = True, skipped: Any = None) -> None:
+    def __init__(
+        self, roots: Iterable[Any], data: bool = True, skipped: Collection[int] = ()
+    ) -> None:
         super().__init__(data)
-        self._roots = list(roots)
-        self.skipped_ids.add(id(skipped))
+        self._roots, self._skipped = list(roots), skipped
+        self.skipped_ids.update(skipped)
         callbacks = [x for x in self._roots if isinstance(x, CalledBack)]
         roots = [x for x in self._roots if not isinstance(x, CalledBack)]
         self.called_back.add(callbacks)
         self.assigned_attributes |= self.called_back.written_attributes
+        # The last is visited first. A Param that was read needs a guard, whoever else skips it.
+        roots.sort(key=lambda root: issubclass(type(root), Implicit))
         self.pending = [(root, Route(name_of(root))) for root in roots]
         while self.pending:
             while self.pending:
@@ -77,7 +84,7 @@ class Captures(Search):
             self.guards.pop(key, None)
         self._mark_written()
         if callbacks:
-            lasting = Captures(roots, data=False)
+            lasting = Captures(roots, False, skipped)
             for each in callbacks:
                 self.guards |= each.guards_on_new_state(lasting)
 
@@ -85,14 +92,14 @@ class Captures(Search):
         """Forget what just these callbacks reach. They became known after the search."""
         if callbacks := list(callbacks):
             self._roots += callbacks
-            rest = Captures(self._roots, data=False)
+            rest = Captures(self._roots, False, self._skipped)
             self.guards = {key: x for key, x in self.guards.items() if key in rest.guards}
             self.generators = {i: x for i, x in self.generators.items() if i in rest.generators}
             self.unrepeatable = rest.unrepeatable
 
     def again(self, *more: Any) -> Captures:
         """Search again, from the same roots and from `more`."""
-        return Captures([*self._roots, *more], self.data)
+        return Captures([*self._roots, *more], self.data, self._skipped)
 
     def _visit(self, thing: Any, route: Route) -> None:
         kind, use = type(thing), route.use
@@ -111,6 +118,7 @@ class Captures(Search):
         role = use.role if self.called_back.functions else None
         if self.is_first_visit(id(thing), use.is_read, use.is_written, route.library is None, role):
             self.covered[id(thing)] = thing
+            self.used_whole.add(id(thing))
             self._visit_whole(thing, route.without_path())
 
     def _visit_part(self, thing: Any, route: Route) -> bool:
@@ -133,7 +141,8 @@ class Captures(Search):
         elif package_of(kind) == "pandas" and hasattr(kind, "columns") and is_item:
             self.guard_data(item, part, lambda: pandas_contents(thing, key), columns=1)
         elif how == "attribute" and issubclass(kind, types.ModuleType):
-            return follow_module_attribute(self, thing, key, part)
+            if not follow_module_attribute(self, thing, key, part):
+                return False
         elif how == "attribute" and _is_instance_attribute(thing, key):
             read = functools.partial(getattr, thing, key, UNBOUND)
             self.follow_binding((id(thing), "attribute", key), part, read)
@@ -152,6 +161,8 @@ class Captures(Search):
             follow_function(self, thing, route)
         elif kind is Traced:
             guard_traced(self, thing, route)
+        elif issubclass(kind, Implicit):
+            self.follow_binding((id(thing), "value"), route, thing._current)
         elif issubclass(kind, types.ModuleType):
             if thing is np.random or thing is random:
                 self.follow([thing.random.__self__], route)  # the module's global generator
@@ -165,6 +176,8 @@ class Captures(Search):
             self.generators.setdefault(id(thing), (route.name, thing, route.use.source))
         elif issubclass(kind, functools.partial):
             follow_partial(self, thing, route)
+        elif kind is _CACHED_FUNCTION:
+            follow_cache(self, thing, route)
         elif kind in (operator.attrgetter, operator.methodcaller):
             self.reads_any_attribute = True
         elif issubclass(kind, property):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections.abc import Mapping
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,13 @@ import numpy as np
 from workbench.core.source import is_users_file
 from workbench.guards.bytecode import Uses, uses_of
 from workbench.guards.captures.search import Namespace, Route, Search
-from workbench.guards.introspection import cell_contents, cells_of, variable_key
+from workbench.guards.introspection import (
+    cell_contents,
+    cells_of,
+    class_info,
+    is_generated,
+    variable_key,
+)
 from workbench.guards.kinds import UNBOUND, BindingGuard, ItemsGuard
 
 #: The names of what makes a random generator, whose seed may or may not be fixed.
@@ -29,6 +36,8 @@ def follow_function(search: Search, function: FunctionType, route: Route) -> Non
         search.follow((x for x in held if callable(x) or isinstance(x, np.ndarray)), route)
         if isinstance(registry := vars(function).get("registry"), Mapping):  # singledispatch
             search.follow(registry.values(), route)
+    elif is_generated(function) and function.__name__ != "__init__":
+        return  # Such a method reads all the fields, which are guarded in any case.
     elif search.is_first_visit(id(function)):
         uses = uses_of(function, search.called_back.codes)
         _note_names(search, function, uses)
@@ -86,6 +95,8 @@ def _follow_variables(search: Search, function: FunctionType, uses: Uses) -> Non
                 continue
             for use in each:
                 route = Route(name, use)
+                if kind == "global" and name not in scope:
+                    _follow_built_in(search, function, route)
                 guard = search.guard(variable_key(function, kind, name), route, BindingGuard, read)
                 guard.is_variable = True
                 if use.passed_to and use.is_read:
@@ -94,6 +105,30 @@ def _follow_variables(search: Search, function: FunctionType, uses: Uses) -> Non
                     _follow_argument(search, callee, position, guard.value, route)
                 else:
                     search.pending.append((guard.value, route))
+
+
+def _follow_built_in(search: Search, function: Any, route: Route) -> None:
+    """Follow a name that somebody has added to Python's built-in ones."""
+    names = function.__builtins__
+    if getattr(names.get(route.name, len), "__module__", None) != "builtins":
+        search.follow_attribute(names, names, route.name, route)
+
+
+def follow_cache(search: Search, cached: Any, route: Route) -> None:
+    """Follow a function under `functools.cache`, and the objects that it keeps giving out."""
+    search.follow([cached.__wrapped__], route)
+    code = getattr(cached.__wrapped__, "__code__", None)
+    if code is None or not is_users_file(code.co_filename):
+        return
+    # Only the garbage collector can list them. A bounded cache holds them beside its table.
+    held = [x for x in gc.get_referents(cached) if x is not vars(cached)]
+    table = [x for x in held if type(x) is dict][-1]
+    results = (x for x in (*held, *table.values()) if x is not table)
+    search.follow((x for x in results if type(x) in (dict, list) or _is_users_object(x)), route)
+
+
+def _is_users_object(thing: Any) -> bool:
+    return type(thing) is SimpleNamespace or class_info(type(thing)).is_users
 
 
 def follow_partial(search: Search, partial: functools.partial[Any], route: Route) -> None:

@@ -52,6 +52,8 @@ class Search:
         self.assigned: set[Key] = set()
         #: The objects whose state the guards cover, by id.
         self.covered: dict[int, Any] = {}
+        #: The ids of those that are used as a whole, and not just for a part such as ``data[0]``.
+        self.used_whole: set[int] = set()
 
         self.pending: list[tuple[Any, Route]] = []
         self.visited: set[tuple[Any, ...]] = set()
