@@ -5,6 +5,7 @@ every transform. Float arguments are differentiated; the others are batched and 
 """
 
 import itertools
+import tracemalloc
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,6 +19,15 @@ def normal(*shape, seed=0):
 
 def between(low, high, *shape, seed=0):
     return np.random.default_rng([seed, *shape]).uniform(low, high, shape)[()]
+
+
+def peak_memory(function, *args):
+    tracemalloc.start()
+    try:
+        result = function(*args)
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
 
 
 def is_float(x):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
-from tests.harness import assert_same, check, normal
+from tests.harness import assert_same, check, normal, peak_memory
 
 
 def python_scan(f, carry, xs):
@@ -246,3 +246,35 @@ def test_a_flag_on_which_the_branches_agree_stays_a_python_bool():
         return other
 
     assert [wb.jit(f)(x) for x in (1.0, -1.0)] == [True, False]
+
+
+def test_reverse_mode_keeps_just_what_a_step_of_a_scan_reads():
+    def step(carry, i):
+        x, weights = carry
+        x[i] += np.sin(x[i - 1]) * (weights @ weights)
+        return (x, weights), None
+
+    def f(x, weights):
+        return np.sum(wb.scan(step, (x, weights), np.arange(1, len(x)))[0][0])
+
+    check(f, normal(4), normal(2))
+    assert peak_memory(wb.jit(wb.grad(f, (0, 1))), normal(3000), normal(3000) / 99)[0] < 3e6
+
+
+def test_the_careful_backward_scan_may_read_a_carry_that_was_not_kept():
+    def f(x):
+        doubled = wb.scan(lambda c, _: (2 * c, None), x[0], length=3)[0]
+        return doubled + np.sqrt(x)[0]
+
+    x = np.array([1.0, 0.0])
+    with np.errstate(divide="ignore"):
+        close([wb.grad(f)(x), wb.jit(wb.grad(f))(x)], [[8.5, 0]] * 2)
+
+
+def test_a_kept_product_spares_the_backward_scan_one():
+    def f(w, h):
+        return np.sum(wb.scan(lambda h, _: (np.tanh(w @ h), None), h, length=5)[0])
+
+    with wb.extend.plain_chain_rule():
+        graph = wb.extend.stage(wb.grad(f, 1), normal(3, 3), normal(3)).graph
+    assert [sum(x.op.name == "matmul" for x in call.walk()) for call in graph.calls()] == [1, 1]

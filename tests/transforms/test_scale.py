@@ -7,18 +7,9 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
-from tests.harness import normal
+from tests.harness import normal, peak_memory
 
 MB = 2**20
-
-
-def peak(function, *args):
-    tracemalloc.start()
-    try:
-        result = function(*args)
-        return tracemalloc.get_traced_memory()[1], result
-    finally:
-        tracemalloc.stop()
 
 
 def chain(length):
@@ -35,7 +26,7 @@ def test_a_million_operations():
 
 
 def test_a_tapes_memory_is_linear():
-    small, large = (peak(wb.grad(chain(length)), 1.0)[0] for length in (5000, 20000))
+    small, large = (peak_memory(wb.grad(chain(length)), 1.0)[0] for length in (5000, 20000))
     assert 3 < large / small < 5
 
 
@@ -59,7 +50,7 @@ def test_the_tape_keeps_only_what_rules_read():
             x = 2 * x + 1
         return np.sum(x)
 
-    assert peak(wb.grad(f), np.zeros(MB // 8))[0] < 8 * MB
+    assert peak_memory(wb.grad(f), np.zeros(MB // 8))[0] < 8 * MB
 
 
 def test_a_constant_in_a_loop_is_kept_once():
@@ -70,9 +61,9 @@ def test_a_constant_in_a_loop_is_kept_once():
             x = matrix @ x
         return np.sum(x)
 
-    assert peak(wb.grad(f), np.ones(362))[0] < 3 * MB
+    assert peak_memory(wb.grad(f), np.ones(362))[0] < 3 * MB
     matrix.flags.writeable = False
-    assert peak(wb.grad(f), np.ones(362))[0] < MB / 2
+    assert peak_memory(wb.grad(f), np.ones(362))[0] < MB / 2
 
 
 def test_the_backward_pass_frees_what_it_has_used():
@@ -84,7 +75,7 @@ def test_the_backward_pass_frees_what_it_has_used():
             x = np.sin(x)
         return np.sum(x)
 
-    assert peak(wb.grad(f), np.ones(MB // 8))[0] > 40 * MB
+    assert peak_memory(wb.grad(f), np.ones(MB // 8))[0] > 40 * MB
     assert held[0] < 8 * MB
 
 
@@ -106,7 +97,7 @@ def test_checkpointing_cuts_memory_fourfold(compile_):
         gradient = compile_(wb.grad(f))
         if compile_ is wb.jit:
             gradient.optimize(w, x)
-        return peak(gradient, w, x)
+        return peak_memory(gradient, w, x)
 
     (plain, want), (saved, got) = loss(lambda f, h: f(h)), loss(wb.checkpointed)
     close(got, want)
@@ -115,13 +106,13 @@ def test_checkpointing_cuts_memory_fourfold(compile_):
 
 def test_twenty_thousand_inputs_in_bounded_memory():
     x = np.linspace(1, 2, 20_000)
-    used, (diagonal,) = peak(wb.diaghessian, lambda x: np.sum(x**3), x)
+    used, (diagonal,) = peak_memory(wb.diaghessian, lambda x: np.sum(x**3), x)
     close(diagonal, 6 * x)
     assert used < 64 * MB
-    used, jacobian = peak(wb.jacfwd(lambda x: np.stack([np.sum(x * x), x[0]])), x)
+    used, jacobian = peak_memory(wb.jacfwd(lambda x: np.stack([np.sum(x * x), x[0]])), x)
     close(jacobian[0], 2 * x)
     assert used < 64 * MB
-    used, jacobian = peak(wb.jacrev(lambda s: s[0] * x + s[1]), np.ones(2))
+    used, jacobian = peak_memory(wb.jacrev(lambda s: s[0] * x + s[1]), np.ones(2))
     close(jacobian[:, 0], x)
     assert used < 64 * MB
 
@@ -139,7 +130,7 @@ def test_chunks_nest():
 
 
 def test_a_large_result_is_not_held_twice():
-    used, jacobian = peak(wb.jacfwd(np.square), np.ones(4000))
+    used, jacobian = peak_memory(wb.jacfwd(np.square), np.ones(4000))
     assert jacobian.flags.writeable
     assert used < jacobian.nbytes + 64 * MB
 

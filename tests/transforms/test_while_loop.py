@@ -1,6 +1,5 @@
 import math
 import signal
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from numpy.testing import assert_allclose as close
 
 import workbench as wb
 import workbench.numpy as wnp
-from tests.harness import assert_same, check, normal
+from tests.harness import assert_same, check, normal, peak_memory
 
 
 def python_while(cond_fun, body_fun, carry):
@@ -24,14 +23,6 @@ def fused(f):
         return compiled(*args)
 
     return call
-
-
-def peak_memory(f, *args):
-    tracemalloc.start()
-    f(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def compound(rate):
@@ -126,7 +117,7 @@ def test_reverse_mode_needs_memory_for_the_steps_that_were_made():
     slope, x = wb.jit(wb.grad(f)), normal(50_000)
     slope(x[:10], 1)
     for count in (2, 20):
-        assert peak_memory(slope, x, count) < (count + 10) * x.nbytes
+        assert peak_memory(slope, x, count)[0] < (count + 10) * x.nbytes
 
 
 def test_stacks_too_large_for_the_machine_are_refused(monkeypatch):
@@ -216,7 +207,7 @@ def test_reverse_mode_keeps_just_the_elements_that_a_step_reads():
         return np.sum(wb.while_loop(lambda c: c[0] < len(x), step, (1, x))[1])
 
     wb.jit(wb.grad(f))(normal(3))
-    assert peak_memory(wb.jit(wb.grad(f)), normal(3000)) < 2e6
+    assert peak_memory(wb.jit(wb.grad(f)), normal(3000))[0] < 2e6
 
 
 @pytest.mark.parametrize("jacobian", [wb.jacrev, wb.jacfwd])

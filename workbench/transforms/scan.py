@@ -34,6 +34,7 @@ from workbench.transforms.calling import call_traced, check_function
 from workbench.transforms.carry import Carry
 from workbench.transforms.flat_tree import FlatTree, is_array, to_result
 from workbench.transforms.loop_call import LoopCall
+from workbench.transforms.residuals import reading_residuals, with_residuals
 from workbench.transforms.states import states_frozen
 
 #: The most operators to which a staged scan is unrolled, for a second derivative at its kinks.
@@ -98,22 +99,34 @@ class Scan(LoopCall):
         return target.loop(self.body, carry, xs, constants, self.length, self.backward)
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        # The residuals are the carries that the steps got. The backward scan runs each step again.
-        body, (active, active_out) = self.body, self._active(wanted)
-        keeping = Graph(body.inputs, body.nodes, [*body.outputs, *body.inputs[: self.carried]])
-        results, carries = cut(replace(self, body=keeping)(*primals), len(active_out))
+        active, active_out = self._active(wanted)
+        keeping = with_residuals(self.body, self.carried, self.sequences, self.length, active)
+        results, stacks = cut(replace(self, body=keeping)(*primals), len(active_out))
+        count = len(stacks)
 
         def pullback(residuals: Values, cotangents: Values) -> Values:
+            ys = [y for y in cotangents[self.carried :] if y is not None]
+            kept, carry, rest = cut(residuals, count, self.carried)
+
             def run(body: Graph, start: Values, _: Flags) -> Values:
-                ys = [y for y in cotangents[self.carried :] if y is not None]
-                sequences = len(ys) + self.carried + self.sequences
-                loop = Scan(body, len(start), sequences, self.length, not self.backward)
-                return loop(*start, *ys, *residuals)
+                rows, constants = kept, carry
+                if (reading := reading_residuals(keeping, body, count, self.carried)) is None:
+                    # The rules for infinities and kinks may read more than the plain ones.
+                    rows, constants = self._carries([*carry, *rest], lambda f, xs: f(*xs)), []
+                sequences = len(ys) + len(rows) + self.sequences
+                loop = Scan(reading or body, len(start), sequences, self.length, not self.backward)
+                return loop(*start, *ys, *rows, *rest, *constants)
 
             every = self._pulled_back(cotangents, active, self.length, run)
             return [every[i] for i in wanted]
 
-        return results, active_out, [*carries, *primals[self.carried :]], pullback
+        return results, active_out, [*stacks, *primals], pullback
+
+    def _carries(self, operands: Values, apply: Callable[[Call, Values], Values]) -> list[Value]:
+        """The carry that each step gets, stacked."""
+        body, carried = self.body, self.carried
+        first = replace(self, body=body.pruned([*body.outputs[:carried], *body.inputs[:carried]]))
+        return list(apply(first, operands)[carried:]) if carried else []
 
     def _chains_kinks(self, is_kink: Callable[[Node], bool]) -> bool:
         """Whether the result of a kink reaches a kink of a later step."""
@@ -159,8 +172,7 @@ class Scan(LoopCall):
         body, (start, xs, constants) = self.body, self._parts(operands)
         exposed = [var for node in body.nodes if is_kink(node) for var in node.results]
         carry_inputs, x_inputs, constant_inputs = self._parts(body.inputs)
-        first = replace(self, body=body.pruned([*body.outputs[: self.carried], *carry_inputs]))
-        carries = (apply(first, operands) if self.carried else [])[self.carried :]
+        carries = self._carries(operands, apply)
         flags = [i < self.carried + self.sequences for i in range(len(operands))]
         of_step = body.pruned(exposed).replay
         made, have = flat.vmap(self.name, of_step, self.length, flags, [*carries, *xs, *constants])
@@ -213,7 +225,8 @@ def scan(
     """Loop ``carry, y = f(carry, x)`` over the first axis of `xs`, and stack the `y`.
 
     `f` is traced, not run for each step, so it cannot branch on its arguments. Reverse mode keeps
-    each step's carry and computes the rest again.
+    what it needs of each step's carry, and costly results if they are small. It computes the rest
+    again.
 
     Parameters
     ----------

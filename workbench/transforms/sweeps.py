@@ -10,9 +10,8 @@ Reverse mode turns each sweep into two in the same way, so the call is its own d
 from __future__ import annotations
 
 import functools
-import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +34,7 @@ from workbench.transforms.chunks import WORKING_MEMORY, machine_memory
 from workbench.transforms.cond import Cond, numbers_or_none
 from workbench.transforms.loop_call import LoopCall
 from workbench.transforms.one_by_one import one_by_one
+from workbench.transforms.residuals import nbytes, used_in
 from workbench.transforms.scan import Scan
 from workbench.transforms.uneven import step_some
 
@@ -127,7 +127,7 @@ class Sweeps(LoopCall):
             def run(backward: Graph, start: Values, in_carry: Flags) -> Values:
                 sweeps = [last - sweep for sweep in chosen(self.sweeps, in_carry)]
                 sweeps += [last] * (len(start) - len(sweeps))
-                both = Sweeps(_joined(backward, self.body), (*sweeps, *self.sweeps))
+                both = Sweeps(_joined(self.body, backward), (*sweeps, *self.sweeps))
                 return both(*start, *residuals)[: len(start)]
 
             every = self._pulled_back(cotangents, active, sys.maxsize, run)
@@ -204,10 +204,6 @@ class _Sweep(NamedTuple):
     backward: bool
 
 
-def nbytes(variables: Iterable[Var]) -> int:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in variables)
-
-
 @cached
 def _split(body: Graph, sweeps: tuple[int, ...]) -> list[_Sweep]:
     """The sweeps in order. Each computes what it can, and has the earlier ones stack the rest."""
@@ -224,7 +220,7 @@ def _split(body: Graph, sweeps: tuple[int, ...]) -> list[_Sweep]:
     def step_and_reads(nodes: Sequence[Node], outputs: list[Var]) -> tuple[Graph, list[Var]]:
         step = Graph([], nodes, outputs).pruned()
         made = {x for node in step.nodes for x in node.results}
-        return step, [x for x in _used_in(step) if first.get(x, sweep) < sweep and x not in made]
+        return step, [x for x in used_in(step) if first.get(x, sweep) < sweep and x not in made]
 
     found: list[_Sweep] = []
     for sweep in reversed(order):
@@ -243,7 +239,7 @@ def _split(body: Graph, sweeps: tuple[int, ...]) -> list[_Sweep]:
 
 
 @cached
-def _joined(backward: Graph, forward: Graph) -> Graph:
+def _joined(forward: Graph, backward: Graph) -> Graph:
     """The step of both. The last inputs of `backward` are those of `forward`.
 
     A part of the forward carry that the backward sweeps have no use for stays as it is.
@@ -256,16 +252,12 @@ def _joined(backward: Graph, forward: Graph) -> Graph:
     is_live = [i < len(backward.outputs) for i in range(len(both.outputs))]
     while True:
         live = Graph(both.inputs, both.nodes, chosen(both.outputs, is_live)).pruned()
-        used = _used_in(live)
+        used = used_in(live)
         grown = either(is_live, [x in used for x in both.inputs[: len(is_live)]])
         if grown == is_live:
             kept = zip(is_live, both.outputs, both.inputs, strict=False)
             return Graph(both.inputs, live.nodes, [y if flag else x for flag, y, x in kept])
         is_live = grown
-
-
-def _used_in(graph: Graph) -> dict[Var, None]:
-    return dict.fromkeys([*(x for node in graph.nodes for x in node.operands), *graph.outputs])
 
 
 @cached
