@@ -70,10 +70,12 @@ class _Lowering:
         return list(map(view_of, self._graph.outputs))
 
     def _call(self, node: Node, operands: Iterable[View]) -> Sequence[View]:
+        given = [*operands]
         with self.emitter.ordinary_steps():
-            results = node.op.lower(ControlFlow(self.emitter, self._inner, self._op), [*operands])
+            results = node.op.lower(ControlFlow(self.emitter, self._inner, self._op), given)
         for var, view in zip(node.results, results, strict=True):
-            self._program.call_results[view.buffer] = var
+            if view not in given:
+                self._program.call_results[view.buffer] = var
         return results
 
     def _writable(self, node: Node, key: index.Key | None = None) -> list[View]:
