@@ -105,6 +105,12 @@ SMOOTH = {
         lambda x: np.cosh(wb.scan(lambda r, y: (np.hypot(r, y), None), 0.0, x)[0]),
         half_square,
     ),
+    "out of a while loop": (
+        lambda x: np.cosh(
+            wb.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 1, c[1] + norm(x)), (0, 0.0))[1]
+        ),
+        half_square,
+    ),
     "out of a cond": (
         lambda x: np.cosh(wb.cond(x[0] < 1, norm, np.sum, x)),
         half_square,

@@ -126,6 +126,13 @@ def stopping(x):
     return np.sum(wb.while_loop(lambda c: c[0] < 5, step, (0, x))[1] ** 3)
 
 
+def slope_of_a_while_loop(x):
+    def f(x):
+        return np.sum(wb.while_loop(lambda y: y @ y < 4 * x @ x, lambda y: y + np.tanh(y) / 20, x))
+
+    return wb.grad(f)(x) @ V
+
+
 def factoring(x):
     a = W * x + np.eye(4, 3)
     u, s, vh = np.linalg.svd(a.T, full_matrices=False)
@@ -139,7 +146,7 @@ PROGRAMS = [
     looping,
     stopping,
     factoring,
-    lambda x: wb.grad(stopping)(x) @ V,
+    slope_of_a_while_loop,
     lambda x: wb.grad(looping)(x) @ V,
     lambda x: wb.checkpointed(lambda y: np.sum(np.sin(y * x)), x**2),
     lambda x: wb.jit(loss)(x) + np.sum(wb.vmap(loss)(W * x)),
