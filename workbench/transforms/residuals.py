@@ -43,7 +43,7 @@ def changing(body: Graph, carried: int) -> list[Var]:
 
 def _read_by_rules(body: Graph, active: Flags) -> list[Var]:
     """The values that a tape would keep."""
-    actives, read = set(chosen(body.inputs, active)), []
+    actives, read = set(chosen(body.inputs, active)), list[Var]()
     for node in body.nodes:
         wanted = tuple(i for i, x in enumerate(node.operands) if x in actives)
         results = [y for y in node.results if y.dtype.kind == "f"]

@@ -88,6 +88,9 @@ class Plan:
         return results
 
     def _run_first_tier(self, arrays: tuple[np.ndarray, ...]) -> None:
+        self._fuse_if_hot()
+        began, may_restart = perf_counter(), self._may_restart and not self.is_fused
+
         def restart_if_fused() -> None:
             nonlocal began
             self._spent += perf_counter() - began
@@ -96,8 +99,6 @@ class Plan:
                 raise _Fused
             began = perf_counter()
 
-        self._fuse_if_hot()
-        began, may_restart = perf_counter(), self._may_restart and not self.is_fused
         try:
             self.executable.run(arrays, restart_if_fused if may_restart else None)
         except _Fused:
