@@ -74,7 +74,8 @@ TRAIN = "ts = wb.apply_gradients(ts, ts.parameters)"
 )  # fmt: skip
 def test_what_keeps_changing_becomes_an_input(first, then, wrap):
     compiled = after_steps(first, then, wrap)
-    assert traces(compiled) == 2, compiled.explain()
+    has_derivative = wrap is wb.grad and "grad" in first  # That is traced for its place in others.
+    assert traces(compiled) == 2 + has_derivative, compiled.explain()
     assert " now " in compiled.explain()
 
 
@@ -103,6 +104,7 @@ def test_what_keeps_changing_becomes_an_input(first, then, wrap):
         ("p = {'w': w}\nf = lambda x: x * p['w'][0] * len(p)", "p = {'w': p['w'] + 1} | ({'a': 0} if step > 4 else {})"),
         ("c = [2]; p = {'w': w, 'c': c}\nf = lambda x: x * p['w'][0] * p['c'][0]", "p = {'w': p['w'] + 1, 'c': c}; c[0] += step > 4"),
         ("g = lambda x: x * w[0]\nf = lambda x: g(x)", "w = w + 1\nif step == 4: g = lambda x: x + w[0]"),
+        ("n = 1\nf = lambda x: x * w[0] * 10 ** (3 - n) * (9**n > 99)", "w = w + 1; n += 5"),
         ("n = 1\nf = lambda x: x * w[0] * {1: 2}.get(n, 3)", "w = w + 1; n += 1"),
         ("f = lambda x: x * w[0] if w[0] > 5 else x * int(w[1])", "w = w + 1"),
         ("f = lambda x: x * w[0] if w[0] < 6 else x * float(w[1])", "w = w + 1"),

@@ -31,6 +31,8 @@ from workbench.transforms.calling import Function
 
 #: Makes the stage for a trace, given the layout of its lifted arrays, which is empty with none.
 NewStage = Callable[[Any], Stage]
+#: The operators whose results may not fit in an int64, or may be no integers in Python.
+_GROWING = tuple(OPS[name] for name in ("multiply", "power", "left_shift"))
 _MOST_NAMES, _MOST_ROOTS_KEPT = 3, 16
 
 
@@ -95,7 +97,8 @@ def guarded_trace(
     before = arguments.captures(others=[*objects, *others])
     history, items = plans.history, list[Item]()
     has_tracers = any(has_live_tracer(x) for _, x in before.arrays.values())
-    if (plans.stale_because or history.lifted or has_tracers) and _can_repeat(before, plans):
+    has_reason = plans.stale_because or history.lifted or has_tracers
+    if has_reason and plans.may_lift and _can_repeat(before, plans):
         items = survey(objects, before)
     changes = history.changes(items)
     choices = history.choices(items, changes, plans.is_soon_after_trace)
@@ -150,16 +153,7 @@ def _with_twins(
     )
     after = before.again(*_other_roots(arguments))
     twins.check(after)
-    inputs = traced.graph.inputs[: len(arguments.values)]
-    plain = _computed_from(traced.graph, inputs[-len(twins.boxes) :])
-    if any(getattr(tracer, "var", None) in plain for tracer in seen):
-        raise CannotLift("the function converts it to text or to a plain array")
-    calls = Captures(_python_left(traced.graph, is_inner), data=False)
-    for later in (calls, Captures(_fixed_results(traced), data=False)):
-        boxes = (x for _, x in later.arrays.values() if type(x) is Traced and x.subset is None)
-        has_box = any(getattr(x.value, "var", None) in plain for x in boxes)
-        if has_box or twins.are_reached(later) or twins.are_bound(calls):
-            raise CannotLift("Python code uses it after the trace, as a callback or a rule does")
+    _check_uses(traced, twins, len(arguments.values), seen, is_inner)
     twins.finish(after)
     logs = _logs(before, after)
     template = twins.template(after, objects, logs)
@@ -167,6 +161,34 @@ def _with_twins(
     return GuardedTrace(
         plans, arguments, traced, change, Validity(after, logs, template, twins.layout)
     )
+
+
+def _check_uses(
+    traced: Trace, twins: Twins, count: int, seen: Sequence[Tracer], is_inner: bool
+) -> None:
+    """Raise if a lifted value has not acted as the plain one would. `seen` are those converted.
+
+    They are the last of the `count` operands.
+    """
+    inputs = traced.graph.inputs[count - len(twins.boxes) : count]
+    plain = _computed_from(traced.graph, inputs)
+    if any(getattr(tracer, "var", None) in plain for tracer in seen):
+        raise CannotLift("the function converts it to text or to a plain array")
+    pairs = zip(inputs, twins.leaves, strict=True)
+    integers = _computed_from(traced.graph, [var for var, x in pairs if type(x.value) is int])
+    for node in traced.graph.nodes if integers else ():
+        if (
+            node.op in _GROWING
+            and node.results[0] in integers
+            and node.results[0].dtype.kind == "i"
+        ):
+            raise CannotLift("the function's arithmetic may need Python's own integers")
+    calls = Captures(_python_left(traced.graph, is_inner), data=False)
+    for later in (calls, Captures(_fixed_results(traced), data=False)):
+        boxes = (x for _, x in later.arrays.values() if type(x) is Traced and x.subset is None)
+        has_box = any(getattr(x.value, "var", None) in plain for x in boxes)
+        if has_box or twins.are_reached(later) or twins.are_bound(calls):
+            raise CannotLift("Python code uses it after the trace, as a callback or a rule does")
 
 
 def _computed_from(graph: Graph, inputs: Sequence[Var]) -> set[Var]:

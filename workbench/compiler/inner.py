@@ -20,6 +20,7 @@ from workbench.compiler.assumptions import has_assumptions
 from workbench.compiler.branches import BranchingStage, without_guards
 from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.compiled_call import Compiled, in_compiled_parts, is_opaque
+from workbench.compiler.composed import NotComposable
 from workbench.compiler.devices import on_host
 from workbench.compiler.guarded_trace import guarded_trace, second_trace_error
 from workbench.compiler.inner_paths import Conditions, find_path
@@ -55,7 +56,7 @@ class InnerPlan(Conditions):
         super().__init__(traced)
         self._graph = without_guards(traced.graph) if traced.answers else traced.graph
         self._calls_on_trial = calls_on_trial
-        self._has_opaque = any(map(is_opaque, self._graph.nodes))
+        self.has_opaque = any(map(is_opaque, self._graph.nodes))
         for var in self._graph.constants:  # So that the graphs derived from it need not copy them.
             if type(var.constant) is np.ndarray and var.constant.base is None:
                 var.constant.flags.writeable = False
@@ -74,7 +75,7 @@ class InnerPlan(Conditions):
         if self._calls_on_trial > 0:
             self._calls_on_trial -= 1
             return self._graph.replay(values)
-        may_derive = self._has_opaque and (staging.get() or _is_differentiated(values))
+        may_derive = self.has_opaque and (staging.get() or _is_differentiated(values))
         if may_derive or not self._graph.is_pure:
             return self._in_parts.replay(values)
         return self._whole(*values)
@@ -98,24 +99,33 @@ def _is_differentiated(values: Values) -> bool:
 
 
 class InnerCall:
-    """One call of `f`. It `is_made_inside` a transform if it may well end with that one."""
+    """One call of `f`.
+
+    It `is_made_inside` a transform if it may well end with that one. If it `is_composed`, it raises
+    where the transforms around it must not be compiled: see `composed`.
+    """
 
     def __init__(
-        self, f: Function, plans: PlanCache, arguments: Arguments, is_made_inside: bool
+        self,
+        f: Function,
+        plans: PlanCache,
+        arguments: Arguments,
+        is_made_inside: bool,
+        is_composed: bool = False,
     ) -> None:
         self._f, self._plans, self._arguments = f, plans, arguments
-        self._is_made_inside = is_made_inside
+        self._is_made_inside, self._is_composed = is_made_inside, is_composed
         #: What the function has changed and also reads, if its trace showed anything.
         self._changed: str | None = None
         if arguments.device != "cpu":
             arguments.values[:] = map(on_host, arguments.values)
 
     def result(self) -> Tree:
-        kinds = self._arguments.traced_kinds()
-        if observer.get() is not None or kinds is None:  # An observer should see the tracing too.
+        # An observer should see the tracing too, and labels are no part of the key.
+        if observer.get() is not None or self._arguments.has_labels:
             self._arguments.lift((), ())
             return self._as_python() if calls_are_opened() else self._traced_anew()
-        self._key = self._arguments.key, kinds
+        self._key = self._arguments.key, "inner"
         # The derivatives inside the function take little care at first, as they do in a plan. That
         # needs a caller who can start again, which a graph that is run later does not have.
         degree = asked = care.get()
@@ -167,10 +177,12 @@ class InnerCall:
             with self._plans.lock:
                 made = (not new and self._find(degree)) or self._traced(degree, new)
             if isinstance(made, Trace):
+                self._check_composed(is_plain=False)
                 return self._replayed(made)
             if made.paths and not made.is_fresh:  # Another thread has traced it meanwhile.
                 return self._apply(made, degree)
             entry = made
+        self._check_composed(not (entry.plan.has_opaque or entry.writes or entry.layout))
         results = list(map(to_result, entry.plan.apply(self._values())))
         if entry.writes:
             captures = self._plans.validity.all_captures()
@@ -233,6 +245,11 @@ class InnerCall:
             entry.paths = plans.paths_for(new, guarded.validity, "cpu")
         guarded.keep(entry, new.reason() if new else None)
         return replace(entry, is_fresh=True)
+
+    def _check_composed(self, is_plain: bool) -> None:
+        # A function that has just changed what it reads cannot be called a second time.
+        if self._is_composed and not (is_plain or self._changed):
+            raise NotComposable
 
     def _as_python(self) -> Tree:
         """Call the function itself, so that the enclosing transforms see its numbers."""

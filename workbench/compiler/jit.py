@@ -19,6 +19,7 @@ from workbench.ad.differentiation import AssumptionFailed, Care, care
 from workbench.compiler.assumptions import checked_plan, has_assumptions
 from workbench.compiler.branches import BranchingStage
 from workbench.compiler.collector import collecting_seldom
+from workbench.compiler.composed import Composed
 from workbench.compiler.devices import check_device
 from workbench.compiler.guarded_trace import guarded_trace, second_trace_error
 from workbench.compiler.inner import InnerCall
@@ -32,6 +33,7 @@ from workbench.core.interpreter import inside_transform, name_of, run_with
 from workbench.core.stage import Stage
 from workbench.core.trees import Tree
 from workbench.guards.wrappers import Copyable
+from workbench.transforms.around_jit import Chain
 from workbench.transforms.calling import (
     Function,
     as_positions,
@@ -50,11 +52,12 @@ class Jitted(Copyable):
     """A function that `jit` has compiled. Call it as you would the function."""
 
     _guarded = ("_f",)
+    _chain = Chain()
 
     def __init__(self, f: Function, static_argnums: Sequence[int], device: str = "cpu") -> None:
         self._f, self._static, self._device = f, static_argnums, device
         self._warned_of_cpu, self._is_made_inside = False, inside_transform()
-        self._plans = PlanCache(name_of(f))
+        self._plans, self._composed = PlanCache(name_of(f)), Composed()
         mark_transform(self, "jit", f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -154,6 +157,25 @@ class Jitted(Copyable):
         """
         lines = [*self._plans.reasons, *paths_text(list(self._plans.entries.values()))]
         return "\n".join(lines) or "Not traced yet."
+
+    def _call_under(self, chain: Chain, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call what a chain of transforms makes of this function, outside all other transforms."""
+
+        def plain() -> Any:
+            return chain.applied_to(self)(*args, **kwargs)
+
+        if self._device != "cpu":
+            return plain()
+        return self._composed.call(chain, self._plans, self._compose, plain, args, kwargs)
+
+    def _compose(self, chain: Chain) -> Jitted:
+        def inner(*args: Any, **kwargs: Any) -> Any:
+            arguments = Arguments(self._f, args, kwargs, self._static)
+            return InnerCall(self._f, self._plans, arguments, False, is_composed=True).result()
+
+        composed = Jitted(chain.applied_to(mark_transform(inner, "jit", self._f)), self._static)
+        composed._plans.follow_inner()
+        return composed
 
     def _call_inside(self, arguments: Arguments) -> Tree:
         if self._device not in ("cpu", _planning_for.get()) and not self._warned_of_cpu:

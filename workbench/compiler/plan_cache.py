@@ -117,7 +117,7 @@ class PlanCache:
         self._name = name
         #: The arguments of the last trace, in words.
         self._last: dict[str, str] = {}
-        self._last_was_inner = False
+        self.may_lift, self._last_was_inner = True, False
         self._current: Validity | None = None
         self._generation = 0
         self.stale_because: str | None = None
@@ -148,7 +148,20 @@ class PlanCache:
 
     @property
     def keeps_going_stale(self) -> bool:
-        return self._wasted >= _STALE_BEFORE_WARNING // 2 and self._was_stale
+        was_wasted = self._was_stale and self._wasted >= _STALE_BEFORE_WARNING // 2
+        return was_wasted and self.is_soon_after_trace
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the next call is likely to find a plan, and one that takes no lifted arrays."""
+        return not (self.changed_itself or self.validity.template or self.keeps_going_stale)
+
+    def count_call(self) -> None:
+        self._calls += 1
+
+    def follow_inner(self) -> None:
+        """Leave lifting, and the warning of wasted traces, to the jitted function inside this."""
+        self.may_lift, self._warned = False, True
 
     def completes(self, entry: Entry, operands: list[Any]) -> bool:
         """For a fast path: whether the plan is current. If so, append its lifted operands."""

@@ -17,7 +17,6 @@ from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
 from workbench.core.trees import Const, flatten, flatten_with_types, is_node
 from workbench.core.values import Value, describe
-from workbench.guards.aliases import all_leaves
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
 from workbench.numpy._pandas import Labelled
@@ -27,6 +26,7 @@ from workbench.transforms.flat_tree import (
     check_leaf,
     is_array,
     is_on_gpu,
+    is_writable,
     refuse_if_on_gpu,
     to_argument,
 )
@@ -66,7 +66,7 @@ class Arguments:
         self._leaves, self._structure = flatten(self.given, exact=True)
         #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
-        self.is_traced = False
+        self.is_traced = self.has_labels = False
         #: The objects among the arguments, such as functions, whose variables need guards.
         self.roots: list[Any] = []
         key: list[Any] = []
@@ -77,6 +77,8 @@ class Arguments:
             elif type(leaf) in _FLOATS:
                 self.values.append(np.asarray(leaf))
                 key.append(type(leaf))
+            elif type(leaf) is Traced:
+                key += self._add_traced(leaf)
             elif device != "cpu" and is_foreign(leaf):  # It shares a NumPy array's plan.
                 key += self._add_operand(leaf)[:2]
             else:
@@ -113,14 +115,14 @@ class Arguments:
         twin._leaves = list(map(replaced, self._leaves))
         return twin
 
-    def traced_kinds(self) -> tuple[Any, ...] | None:
-        """What a function can tell of traced arguments beyond `key`. None if they have labels."""
-        leaves = self._leaves
-        if Const in map(type, leaves):
-            leaves = all_leaves(self.given)
-        if Labelled in map(type, leaves):
-            return None
-        return tuple([(x.is_scalar, x.was_int) if type(x) is Traced else None for x in leaves])
+    def _add_traced(self, leaf: Traced) -> tuple[Any, ...]:
+        """Its part of the key, which is that of the plain value that it stands for."""
+        shape, dtype, weak, is_mutable, was_int = part = self._add_operand(leaf)
+        if is_mutable:
+            return shape, dtype
+        if dtype.kind != "f" or was_int or (weak and dtype != np.float64):
+            return (part,)
+        return (float if weak else dtype.type,)
 
     def _key_of(self, leaf: Any) -> Any:
         """A leaf's part of the key. Its operands go into `values`."""
@@ -151,7 +153,9 @@ class Arguments:
             check_alive(value)
             self.is_traced = True
         self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
-        return value.shape, value.dtype, is_weak(leaf)
+        self.has_labels |= type(leaf) is Labelled
+        was_int = type(leaf) is Traced and leaf.was_int and value.dtype.kind == "f"
+        return value.shape, value.dtype, is_weak(leaf), is_writable(leaf), was_int
 
     def _add_fixed(self, value: Any, leaf: Any) -> Any:
         """The part of the key for a fixed value, which is the argument `leaf` or is within it."""

@@ -61,10 +61,10 @@ def _neighbours(first: Sequence[Any], second: Sequence[Any]) -> Iterator[tuple[i
         started[side].append((memory, end, i))
 
 
-def all_leaves(tree: Tree) -> list[Any]:
+def _all_leaves(tree: Tree) -> list[Any]:
     leaves = flatten(tree, exact=True)[0]
     return [
-        x for leaf in leaves for x in (all_leaves(leaf.value) if type(leaf) is Const else [leaf])
+        x for leaf in leaves for x in (_all_leaves(leaf.value) if type(leaf) is Const else [leaf])
     ]
 
 
@@ -80,7 +80,7 @@ def check_unaliased(
     transform: str, f: Any, written: Iterable[Any], arguments: Tree, captured: Iterable[Any]
 ) -> None:
     """Raise if a `written` leaf overlaps another argument, or a (name, array) in `captured`."""
-    written, leaves, captured = list(written), all_leaves(arguments), list(captured)
+    written, leaves, captured = list(written), _all_leaves(arguments), list(captured)
     found = [i for i, j in _neighbours(written, leaves) if _overlap(written[i], leaves[j])]
     if len(set(found)) < len(found):  # Each overlaps itself.
         raise aliased_error(transform, f, "another argument")

@@ -21,6 +21,7 @@ from workbench.numpy._convert import constant, has_traced, is_weak, unbox
 from workbench.numpy._subsets import subset_of
 from workbench.numpy._traced import box
 from workbench.ops import elementwise
+from workbench.transforms.around_jit import around_jit
 from workbench.transforms.calling import Function, Point, Result, as_positions, mark_transform
 from workbench.transforms.flat_tree import check_leaf, float_dtype, is_writable
 from workbench.transforms.states import share_cells
@@ -81,6 +82,7 @@ def _gradient(
     return level, result, select(point.derivatives(sweep_scalar(level, result)), argnums)
 
 
+@around_jit
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make the function that gives the gradient of `f`, in reverse mode.
 
@@ -115,6 +117,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return mark_transform(gradient_of_f, "grad", f)
 
 
+@around_jit
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but give ``(value, gradient)``, or ``((value, aux), gradient)``.
 

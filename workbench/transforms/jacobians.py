@@ -15,6 +15,7 @@ from workbench.core.values import Value, Values
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import move_axis, reshaped
 from workbench.transforms import chunks
+from workbench.transforms.around_jit import around_jit
 from workbench.transforms.calling import Function, Point, Result, as_positions, mark_transform
 from workbench.transforms.flat_tree import or_zero_derivatives, to_result
 from workbench.transforms.grad import Argnums, run_forward, run_reverse, select
@@ -111,6 +112,7 @@ def _transform(
     return mark_transform(jacobian_of_f, name, f)
 
 
+@around_jit
 def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make the function that gives the Jacobian of `f`, column by column, in forward mode.
 
@@ -126,6 +128,7 @@ def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     return _transform("jacfwd", by_columns, f, argnums, has_aux)
 
 
+@around_jit
 def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make the function that gives the Jacobian of `f`, row by row, in reverse mode.
 

@@ -18,6 +18,7 @@ from workbench.numpy._convert import DTYPES
 from workbench.numpy._discrete import as_plain
 from workbench.numpy._traced import Traced
 from workbench.ops.shape import move_axis
+from workbench.transforms.around_jit import around_jit
 from workbench.transforms.calling import (
     Function,
     argument_names,
@@ -61,6 +62,7 @@ def _batch_size(batches: dict[int, Value], names: Callable[[], list[str]]) -> in
     return next(iter(sizes))
 
 
+@around_jit
 def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """Make the function that maps `f` over an axis of its arguments, without a Python loop.
 

@@ -6,10 +6,12 @@ numbers that costs a check for each operator, until one of those cases comes up.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from workbench.ad.block import Block
 from workbench.ad.differentiation import (
     Care,
     are_known,
@@ -27,7 +29,7 @@ from workbench.ad.edge_cases.kinks import KINKED, Kinks
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.forward import Forward, ForwardTracer
 from workbench.core.call import Call
-from workbench.core.interpreter import bind, run_with
+from workbench.core.interpreter import bind, peek, run_with
 from workbench.core.op import Map, Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
@@ -111,10 +113,22 @@ class CarefulForward(Forward):
         elif runs_user_code(call) or self.care is Care.MASKS or not are_known(primals):
             pushed = push_masked()
         elif are_known(tangents):  # The values are checked too: an infinite one may need a mask.
-            pushed = optimistically(push_masked, True, needs_masks=True)
+            pushed = self._if_all_move(call, push, tangents, made)
+            pushed = pushed or optimistically(push_masked, True, needs_masks=True)
         else:
             pushed = run_with(care, care_needed(call, primals, tangents), push_masked)
         return made, [masks.unwrap(t) for t in pushed[: len(made)]]
+
+    def _if_all_move(
+        self, call: Call, push: Callable[[Values], Values], tangents: Values, results: Values
+    ) -> Values:
+        """A block's tangents by the plain rule, if none is 0 anywhere and so none needs a mask."""
+        if self.order > 1 or not isinstance(call, Block):
+            return []
+        pushed = run_with(care, Care.NONE, lambda: push(list(map(self.masks.value, tangents))))
+        moving = [t for t in pushed if t is not None]
+        is_plain = all(map(surely_finite, [*moving, *results]))
+        return pushed if is_plain and all(peek(t).all() for t in moving) else []
 
     def seeded(self, primals: Values, tangents: Values, zeros_are_unused: bool) -> list[Value]:
         def seed(primal: Value, tangent: Value | None) -> Value | None:

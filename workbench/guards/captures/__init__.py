@@ -68,9 +68,8 @@ class Captures(Search):
         roots = [x for x in self._roots if not isinstance(x, CalledBack)]
         self.called_back.add(callbacks)
         self.assigned_attributes |= self.called_back.written_attributes
-        # The last is visited first. A Param that was read needs a guard, whoever else skips it.
-        roots.sort(key=lambda root: issubclass(type(root), Implicit))
-        self.pending = [(root, Route(name_of(root))) for root in roots]
+        implicit = [x for x in roots if issubclass(type(x), Implicit) and id(x) not in skipped]
+        self.pending = [(x, Route(name_of(x))) for x in roots if not issubclass(type(x), Implicit)]
         while self.pending:
             while self.pending:
                 self._visit(*self.pending.pop())
@@ -79,6 +78,11 @@ class Captures(Search):
             for unnamed in (False, True):
                 for namespace in [] if self.pending else list(self.namespaces.values()):
                     follow_namespace(self, namespace, unnamed)
+        # A Param that was read needs a guard, whoever skips it. Last, as others know its name.
+        for root in implicit:
+            self._visit_whole(root, Route(name_of(root)))
+            self.covered[id(root)] = root
+            self._visit(*self.pending.pop())
         self._add_final_guards()
         for key in self.skipped_keys:
             self.guards.pop(key, None)
