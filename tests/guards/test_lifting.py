@@ -260,6 +260,21 @@ def gan_by_gradients(backend, log):
     return gan_of_train_states(backend, log, step)
 
 
+def gan_of_closures(backend, log):
+    def loss(name, sign, other, model, ps, st, z):
+        log.append(name)
+        x = z if name == "g" else other.model(z, other.parameters, other.states)[0]
+        y, st = model(x, ps, st)
+        y = other.model(y, other.parameters, other.states)[0] if name == "g" else y
+        return softplus(sign * y), st, {}
+
+    g, d = networks()
+    for z in NOISE:
+        d = wb.single_train_step(backend, functools.partial(loss, "d", 1, g), z, d)[3]
+        g = wb.single_train_step(backend, lambda *xs, d=d: loss("g", -1, d, *xs), z, g)[3]
+    return g.parameters[2], d.parameters
+
+
 def gan_of_dicts(backend, log):
     g, d = {"w": normal(2, 3), "b": 0.0}, {"w": normal(3), "b": 0.0}
     compiled = wb.jit if backend.compile else lambda f: f
@@ -343,10 +358,23 @@ def moving_average_teacher(backend, log):
 @pytest.mark.parametrize(
     ("train", "traces"),
     [(gan_of_train_states, 2), (gan_in_place, 2), (gan_by_gradients, 2), (gan_of_dicts, 2),
-     (gan_of_params, 2), (q_learning, 4), (moving_average_teacher, 2)],
+     (gan_of_params, 2), (gan_of_closures, 3), (q_learning, 4), (moving_average_teacher, 2)],
 )  # fmt: skip
 def test_a_step_that_captures_another_network_is_not_traced_again(train, traces):
     log = []
     compiled, eager = train(wb.AutoReverse(compile=True), log), train(wb.AutoReverse(), [])
     wb.tree_map(functools.partial(close, rtol=1e-3, atol=1e-4), compiled, eager)
     assert max(log.count("g"), log.count("d")) <= traces, log
+
+
+@retraces
+def test_objectives_of_one_line_keep_what_each_has_captured():
+    def pull_to(target, power):
+        return lambda model, ps, st, data: (np.sum((ps - target) ** len(power)), st, {})
+
+    ts = wb.TrainState(None, np.zeros(1), {}, wb.optim.Descent())
+    kept = [pull_to(np.ones(1), "ab"), pull_to(2.0, "ab"), pull_to(np.ones(1), "abcd")]
+    new = [pull_to(np.full(1, i), "ab" if i < 5 else "abc") for i in np.arange(8.0)]
+    for objective in [*kept, *new, *kept, *kept]:
+        _, loss, *_ = wb.compute_gradients(wb.AutoReverse(compile=True), objective, None, ts)
+        assert loss == objective(None, 0, {}, None)[0]

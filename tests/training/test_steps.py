@@ -190,9 +190,13 @@ def test_a_model_may_be_a_dataclass_of_sizes(backend):
 
 
 def test_an_objective_that_is_always_new_warns_once(objective, point, line):
+    class Objective:
+        def __call__(self, *args):
+            return objective(*args)
+
     with pytest.warns(UserWarning, match="new function on each call") as caught:
         for _ in range(5):
-            line = wb.single_train_step(COMPILED, lambda *args: objective(*args), point, line)[3]
+            line = wb.single_train_step(COMPILED, Objective(), point, line)[3]
     assert (len(caught), caught[0].filename) == (1, __file__)
 
 

@@ -69,7 +69,7 @@ def trace(
 
     def function(*tracers: Tracer) -> Sequence[Value]:
         name_inputs(tracers, arguments.names)
-        bound = twins.start(tracers[-len(twins.boxes) :]) if twins else {}
+        bound = twins.start(tracers[len(tracers) - len(twins.boxes) :]) if twins else {}
         with states_frozen("jit"), collecting_reads() as read, binding(bound):
             returned, tracker = call_with(f, arguments, tracers)
         arguments.roots += read.values()

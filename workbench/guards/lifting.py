@@ -7,6 +7,7 @@ such as the count of steps beside the parameters, are lifted too.
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,13 @@ from workbench.numpy._traced import Traced
 
 def _is_python_number(item: Item) -> bool:
     return type(item.thing) in (int, float)
+
+
+def _is_worth_lifting(item: Item) -> bool:
+    """Whether it is an array, or a closure that is made anew. Other things only come with those."""
+    if item.parts:
+        return type(item.thing) in (types.FunctionType, functools.partial)
+    return not _is_python_number(item)
 
 
 def _shape(leaf: Any) -> tuple[int, ...]:
@@ -75,8 +83,7 @@ class History:
         new = {x for x in new if self.refused.isdisjoint(x.paths)}
         choices: list[set[Item]] = []
         for choice in (old | new, old | {x for x in new if not _is_python_number(x)}, old):
-            has_array = any(not (x.parts or _is_python_number(x)) for x in choice)
-            if has_array and choice not in choices:
+            if any(map(_is_worth_lifting, choice)) and choice not in choices:
                 choices.append(choice)
         return choices
 

@@ -184,7 +184,7 @@ class _Function(Parts):
         return [variable_key(thing, *label)] if is_guarded else ()
 
     def name(self, owner: str, label: Label) -> str:
-        return label[1]
+        return label[1] if label[0] in ("cell", "global") else f"{owner}.{label[1]}"
 
     def copy(self, thing: Any, changing: Collection[Label], scopes: Scopes) -> Any:
         scope = thing.__globals__

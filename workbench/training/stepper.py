@@ -195,7 +195,7 @@ class Stepper:
 
         self._uses_backend = backend._takes_over_training
 
-        def make() -> Function:
+        def make(objective: Function) -> Function:
             if self._uses_backend:
                 return _step_function(given_gradients, packing, recipes, rows)
             gradient = gradient_function(backend, objective, ts.model, layout)

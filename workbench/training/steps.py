@@ -95,7 +95,7 @@ def compute_gradients(
     if backend._takes_over_training:
         gradients, loss, states, stats = backend_gradients(backend, objective, data, ts, flat)
     else:
-        make = functools.partial(gradient_function, backend, objective, ts.model, layout)
+        make = functools.partial(gradient_function, backend, model=ts.model, layout=layout)
         gradient = ts._cache.get("gradient", backend, objective, ts.model, layout, make)
         args = flat.values, flat.fixed(), ts.states
         loss_of = functools.partial(plain_loss, objective, ts.model, ts.parameters, ts.states)

@@ -108,7 +108,7 @@ class Validation(Callback):
         objective = record.objective if self._objective is None else self._objective
         ts, backend = record.state, record.backend
         model = ts.model
-        make = functools.partial(_measure, objective, model)
+        make = functools.partial(_measure, model=model)
         measure = ts._cache.get("validation", backend, objective, model, (), make, is_reused=True)
         args = ts.parameters, nn.testmode(ts.states)
         loss_of = functools.partial(plain_loss, objective, model, *args)

@@ -77,7 +77,8 @@ def _follow_definition(search: Search, function: FunctionType) -> None:
         read = functools.partial(getattr, function, "__defaults__")
         search.guard((id(function), "defaults"), route, BindingGuard, read)
     if keywords := function.__kwdefaults__ or {}:
-        search.guard((id(function), "keywords"), route, ItemsGuard, keywords.values())
+        search.guard((id(keywords), "contents"), route, ItemsGuard, keywords, keywords.values())
+        search.covered[id(keywords)] = keywords
     names = code.co_varnames[code.co_argcount - len(positional) : code.co_argcount]
     for name, value in [*zip(names, positional, strict=False), *keywords.items()]:
         _follow_argument(search, function, name, value, Route(name))
