@@ -211,6 +211,9 @@ MERGING = {
     "a write on one path": lambda x: x.fill(x[1]) if x[0] > 0 else None,
     "a tanh before the fork": wb.grad(lambda x: y * y if (y := np.tanh(x).sum()) > 0 else x[0]),
     "a loop before the fork": lambda x: early(wb.scan(lambda c, y: (c + y, c * y), 1.0, x)[1]),
+    "a while_loop before the fork": wb.grad(
+        lambda x: early(wb.while_loop(lambda y: y @ y < 50, lambda y: 2 * y, x))
+    ),
     "a callback before the fork": lambda x: early(wb.callback(lambda y: y[::-1], x, x)),
     "a derivative that needs care": wb.grad(lambda x: early(np.where(x > 0, np.sqrt(x), x))),
 }

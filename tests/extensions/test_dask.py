@@ -89,6 +89,16 @@ def test_unequal_shards_give_the_gradient_of_the_batch(client, count, reduction,
     assert_as_in_one_process(backend, objective, rows(count), network())
 
 
+def test_an_objective_that_branches_is_compiled_on_the_workers(client):
+    def huber(model, ps, st, data):
+        errors = np.abs(model(data[0], ps, st)[0] - data[1])[:, 0]
+        return sum(e * e if e < 0.5 else e - 0.25 for e in errors) / len(errors), st, {}
+
+    backend = wb.dask.DataParallel(client)
+    for seed in (0, 1, 2, 0, 1, 2):
+        assert_as_in_one_process(backend, huber, rows(6, seed), network())
+
+
 def test_the_check_tells_float32_rounding_from_a_wrong_reduction(client):
     def rounding(model, ps, st, x):
         offset = 2.0**14 * len(x)

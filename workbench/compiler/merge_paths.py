@@ -205,7 +205,7 @@ def _same(x: Var, y: Var) -> bool:
     )
 
 
-def _kind(node: Node) -> Hashable:
+def _kind(node: Node) -> tuple[Any, ...]:
     """Equal for the calls that one line makes in two traces, though their functions are new."""
     if not node.is_call:
         return node.op, tuple(node.params.items())

@@ -152,12 +152,11 @@ class Paths:
         route, tracing = self._route, self._tracing
         if tracing.misses and tracing.skips_plans():
             raise NewPath(self, [], False, self.known[0].entry.answers[0])
+        failed = None
         try:
             results = route.plan(operands)
         except GuardFailed as failure:
             failed = failure.number, failure.value
-        else:
-            failed = None
         if failed:
             route, results = self._switch(operands, route, failed)
         path, places = route.ends[int(results.pop())]
