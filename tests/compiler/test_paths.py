@@ -233,6 +233,22 @@ def test_paths_that_alternate_stay_right_and_a_new_one_is_found(f):
     assert len(headings(compiled)) > 1
 
 
+def test_long_paths_are_merged_with_their_tapes():
+    def f(x):
+        y = x[1]
+        for _ in range(2):
+            for k in range(400):
+                y = np.sin(y) + x[k % 2] / 8 if x[0] > 0 else np.cos(y) * x[1] / 4 + k % 3
+            if y > 1:
+                y = y + np.sum(wb.scan(lambda c, z: (c * z, c), y, x)[1]) / 4
+        return y
+
+    compiled, expected = wb.jit(wb.grad(f)), list(map(wb.grad(f), POINTS))
+    for _ in range(4):
+        np.testing.assert_allclose(list(map(compiled, POINTS)), expected, atol=1e-12)
+    assert ["merged" in line for line in headings(compiled)] == [True] * 3
+
+
 def test_a_merged_plan_does_the_work_before_a_late_branch_once():
     def foreign(x):
         log.append(None)

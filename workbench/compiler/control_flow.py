@@ -43,9 +43,11 @@ class ControlFlow:
     def _body(self, write: Callable[[], None]) -> list[Item]:
         """The steps that `write` emits, set apart."""
         emitter = self.emitter
+        emitter.end_tape()
         outer, emitter.steps = emitter.steps, []
         emitter.forget()
         write()
+        emitter.end_tape()
         emitter.forget()
         body, emitter.steps = emitter.steps, outer
         return body
@@ -76,15 +78,16 @@ class ControlFlow:
         if not any(call.may_not_end for call in body.calls()):  # That must not run after a fault.
             body, checks = with_checks_deferred(body)
         no_faults = [constant(check.results[0].dtype.type(0)) for check in checks]
-        carry = [self.emitter.copy(view) for view in (*no_faults, *carry)]
-        if loop.condition is not None:
-            body, loop.condition = _ending_at_faults(body, len(checks)), carry[len(checks)]
-        results = self._fill(loop, body, carry, xs, constants)
-        # Each of these is 0, unless its check failed in some iteration.
-        faults, results = cut(results, len(checks))
-        for check, count in zip(checks, faults, strict=True):
-            self.emitter.node = check
-            self._lower_op(check, count)
+        with self.emitter.ordinary_steps():
+            carry = [self.emitter.copy(view) for view in (*no_faults, *carry)]
+            if loop.condition is not None:
+                body, loop.condition = _ending_at_faults(body, len(checks)), carry[len(checks)]
+            results = self._fill(loop, body, carry, xs, constants)
+            # Each of these is 0, unless its check failed in some iteration.
+            faults, results = cut(results, len(checks))
+            for check, count in zip(checks, faults, strict=True):
+                self.emitter.node = check
+                self._lower_op(check, count)
         return results
 
     def _fill(
@@ -144,7 +147,8 @@ class ControlFlow:
             self.emitter.node = replace(node, sources=origin.sources if origin else ())
             return [self._lower_op(node, *views)]
 
-        return as_python_operators(call, operands).interpret(operands, apply)
+        with self.emitter.ordinary_steps():
+            return as_python_operators(call, operands).interpret(operands, apply)
 
 
 def _ending_at_faults(body: Graph, faults: int) -> Graph:

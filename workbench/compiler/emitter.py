@@ -95,6 +95,9 @@ class Emitter:
         """A context in which each step is a `Step`, and each new buffer is in the arena."""
         return contextlib.nullcontext()
 
+    def end_tape(self) -> None:
+        """Close the `Tape` that small steps are going on, if there is one."""
+
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         self.steps.append(Step(kind, tuple(views), node=self.node, **rest))
 

@@ -21,6 +21,7 @@ from workbench.core.node import Node
 from workbench.core.op import Fold, Map, Op, Restride
 from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
+from workbench.transforms.cond import Cond
 
 #: A product of matrices is a sum that starts from 0.0, and so is never -0.0.
 _ONE_TERM = Map("x * y + T(0)")
@@ -28,7 +29,7 @@ _ONE_TERM = Map("x * y + T(0)")
 
 def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None) -> Program:
     graph, program = simplify(graph), Program(len(graph.inputs))
-    if for_long_graph and len(graph.nodes) > LONG:
+    if for_long_graph and _length(graph) > LONG:
         emitter = for_long_graph
     inputs = [View.new(x.shape, x.dtype, external=i) for i, x in enumerate(graph.inputs)]
     for view in _Lowering(emitter, program, graph, inputs).outputs():
@@ -36,9 +37,15 @@ def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None)
             view = emitter.copy(view, View.new(view.shape, view.dtype))
         view.buffer.external = program.arguments + len(program.results)
         program.results.append(view)
-    with emitter.ordinary_steps():
-        program.steps = emitter.steps
+    emitter.end_tape()
+    program.steps = emitter.steps
     return program
+
+
+def _length(graph: Graph) -> int:
+    """The nodes on the longest way through a graph and its conds."""
+    conds = (node.op for node in graph.nodes if type(node.op) is Cond)
+    return len(graph.nodes) + sum(max(map(_length, cond.graphs)) for cond in conds)
 
 
 class _Lowering:
@@ -71,8 +78,7 @@ class _Lowering:
 
     def _call(self, node: Node, operands: Iterable[View]) -> Sequence[View]:
         given = [*operands]
-        with self.emitter.ordinary_steps():
-            results = node.op.lower(ControlFlow(self.emitter, self._inner, self._op), given)
+        results = node.op.lower(ControlFlow(self.emitter, self._inner, self._op), given)
         for var, view in zip(node.results, results, strict=True):
             if view not in given:
                 self._program.call_results[view.buffer] = var

@@ -18,6 +18,7 @@ import numpy as np
 
 from workbench.compiler.assumptions import checked_plan
 from workbench.compiler.branches import Answer, GuardFailed, without_guards
+from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.merge_paths import merged
 from workbench.compiler.path_policy import MergePolicy, Step, TracePolicy, size_of, worth_keeping
 from workbench.core.locks import fork_safe_lock
@@ -232,7 +233,7 @@ class Paths:
 
     def _merge(self) -> None:
         """Give the most frequent paths one plan, as far as they can share one."""
-        with self._lock:
+        with self._lock, collecting_seldom():
             paths = self._merging.choose(self.known)
             result = merged([path.entry.graph for path in paths])
             ends = {i: (paths[i], places) for i, places in result.places.items()}

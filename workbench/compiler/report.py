@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,42 +25,30 @@ from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.ir import WORD, Code
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.table import Row, Table
+from workbench.compiler.cpu.tape import Tape
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.jit import Jitted
 from workbench.compiler.loops import loop_order
-from workbench.compiler.passes import producers, simplify
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.recompute import recompute_cheap_steps
 from workbench.compiler.report_plan import find_plan, listed_paths
+from workbench.compiler.report_sections import sections
 from workbench.compiler.report_words import Names, Writer, sizes_text
 from workbench.compiler.signature import Arguments
-from workbench.core.call import Call
 from workbench.core.graph import Graph
-from workbench.core.node import Node, Var
-from workbench.core.values import Values
+from workbench.core.node import Node
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
 _MOST_RUNS, _SECONDS = 50, 0.2
-_NUMBER = re.compile(r"-?(\d.*|inf|nan)|True|False")
 _CALLED = {
     "python": ("Python", "It has no kernel: the plan returns to Python, and NumPy does it."),
     "host": ("on the host", "It has no GPU kernel: its operands are copied to the host."),
     "library": ("library", "A library's routine does it."),
 }
+_TAPE = "A tape: one compiled loop interprets these small operators, so none has a kernel compiled."
 #: The loops, branches and blocks around a kernel, outermost first: an identity and a heading.
 _Within = tuple[tuple[Any, str], ...]
-
-
-class Section(NamedTuple):
-    """The function itself, the body of a scan, or a branch of a cond."""
-
-    title: str
-    staged: Graph
-    simplified: Graph
-    #: The name of each staged value, and what became of the nodes that the passes did not keep.
-    names: dict[Var, str]
-    fates: dict[Node, str]
 
 
 @dataclass(eq=False)
@@ -76,6 +63,8 @@ class Kernel:
     code: Mapping[str, Callable[[], str]]
     rows: list[tuple[Table, Row]] = field(default_factory=list)
     seconds: float | None = None
+    #: A tape has no steps. These are the operators that it computes.
+    taped: Sequence[Node] = ()
 
     def readable(self) -> str:
         """Its code in the first of the languages."""
@@ -91,26 +80,27 @@ class Report:
         #: If the function branches: its paths, which of them these arguments take, and notes.
         self.paths, self.taken, self.path_notes = listed_paths(found)
         plan, self.names = entry.plan, Names(arguments.names())
-        self.sections = list(_sections("", plan.graph, self.names.arguments, self.names, set()))
-        self._writer = Writer(plan.program, self.names)
+        self.sections = sections(plan.graph, plan.program.graphs[0], self.names)
+        self._writer, self._graphs = Writer(plan.program, self.names), plan.program.graphs
         self.device = jitted._device
         #: The kernels that run here, and those that any machine has before it cuts out blocks.
         self.kernels: list[Kernel]
         self.portable: list[Kernel]
         if self.device != "cpu":
             self.kernels = self.portable = list(self._on_gpu(plan.steps))
-        else:
-            externals = plan.program.arguments + len(plan.program.results)
-            steps, table = recompute_cheap_steps(plan.program.steps), plan.fused_table()
-            self._writer.meet(steps)
-            self.portable = list(self._of_table(Table(fuse(steps), externals)))
-            self._writer.meet(plan.steps)
-            self.kernels = list(self._of_table(table))
-            if len(self.kernels) <= MOST_TIMED:
-                results = [np.empty(view.shape, view.dtype) for view in plan.program.results]
-                # A condition may be so close that the plan rounds it otherwise than the trace did.
-                with contextlib.suppress(GuardFailed):
-                    _time(table, self.kernels, (*arguments.values, *results))
+            return
+        externals = plan.program.arguments + len(plan.program.results)
+        self._writer.meet(steps := recompute_cheap_steps(plan.program.steps))
+        self.kernels = self.portable = list(self._of_table(Table(fuse(steps), externals)))
+        if len(self.portable) > MOST_TIMED:
+            return
+        self._writer.meet(plan.steps)
+        self.kernels = list(self._of_table(table := plan.fused_table()))
+        if len(self.kernels) <= MOST_TIMED:
+            results = [np.empty(view.shape, view.dtype) for view in plan.program.results]
+            # A condition may be so close that the plan rounds it otherwise than the trace did.
+            with contextlib.suppress(GuardFailed):
+                _time(table, self.kernels, (*arguments.values, *results))
 
     def _of_table(self, table: Table, within: _Within = ()) -> Iterator[Kernel]:
         #: The open loops and branches, each with the row at which it ends, if that is known.
@@ -122,6 +112,8 @@ class Report:
             item = rows[0].item
             if type(item) is Blocks:
                 yield from self._of_blocks(item, rows[0].bodies, around)
+            elif type(item) is Tape:
+                yield self._of_tape(item, table, rows[0], around)
             elif type(item) is Branch or (type(item) is Loop and not rows[0].is_fused):
                 for row in rows:
                     if not opened or opened[-1][0] is not item:
@@ -145,6 +137,20 @@ class Report:
                 continue
             for kernel, shorter in zip(kernels, last, strict=True):
                 kernel.rows += shorter.rows
+
+    @functools.cached_property
+    def _places(self) -> dict[Node, tuple[Graph, int]]:
+        return {node: (graph, i) for graph in self._graphs for i, node in enumerate(graph.nodes)}
+
+    def _of_tape(self, tape: Tape, table: Table, row: Row, within: _Within) -> Kernel:
+        nodes: Sequence[Node] = ()
+        if tape.first_node in self._places:
+            graph, start = self._places[tape.first_node]
+            other, end = self._places.get(tape.next_node, (None, 0))  # type: ignore[arg-type]
+            nodes = graph.nodes[start : max(end, start + 1) if other is graph else None]
+        code = {"LLVM": lambda: library.assembly(row.kernel)}
+        shape = f"{tape.instructions:,} instruction{'s' * (tape.instructions != 1)}"
+        return Kernel((), within, shape, _TAPE, [], code, [(table, row)], taped=nodes)
 
     def _kernel(self, item: Any, table: Table, rows: Sequence[Row], within: _Within) -> Kernel:
         writer, first, scan = self._writer, rows[0].kernel, None
@@ -219,83 +225,6 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
         tile = f"{kernel.height} × {kernel.width}"
         return sizes_text(item.shape), f"A product, summed in tiles of {tile} in registers."
     return sizes_text(item.shape), "A kernel that Numba compiles once, for all shapes."
-
-
-def _sections(
-    title: str, graph: Graph, inputs: Sequence[str], names: Names, seen: set[Graph], depth: int = 0
-) -> Iterator[Section]:
-    seen.add(graph)
-    own = dict(zip(graph.inputs, map(names.give, graph.inputs, inputs), strict=True))
-    simplified, needed = simplify(graph), set(graph.pruned().nodes)
-    # With every value as an output, the passes tell what each one turns into.
-    values = [var for node in graph.nodes for var in node.results]
-    every = simplify(Graph(graph.inputs, graph.nodes, values))
-    names.learn(simplified)
-    names.learn(every)
-    left = {names.number(var) for var in producers(simplified)}
-    images, made_by, fates = dict(zip(values, every.outputs, strict=True)), producers(every), {}
-    for node in graph.nodes:
-        fate = "unused"
-        for var in node.results:
-            own[var], image = names.fresh(), images[var]
-            if image.constant is not None or names.give(image, own[var]) != own[var]:
-                fate = f"is {names[image]}"
-            else:
-                is_same = made_by[image].op is node.op and names.number(image) in left
-                fate = "" if is_same else "rewritten"
-        if node.is_call and node.op.inlined():
-            fate = "inlined"
-        if fate:
-            fates[node] = fate if node in needed else "unused"
-    for var in producers(simplified):
-        names[var]  # Those that the passes made are named in order too.
-    yield Section(title, graph, simplified, own, fates)
-    for node in (node for node in simplified.nodes if node.is_call):
-        bodies = _Bodies([names[x] for x in node.results], names.scan_variable(depth))
-        node.op.lower(bodies, [names[x] for x in node.operands])
-        for part, inner, given, is_loop in bodies.found:
-            if inner not in seen:
-                title = f"{names[node.results[0]]}, {part}"
-                yield from _sections(title, inner, given, names, seen, depth + is_loop)
-
-
-class _Bodies:
-    """A `Target` on names. It finds the graphs that a call runs, and what to call their inputs."""
-
-    def __init__(self, results: list[str], loop_variable: str) -> None:
-        self._results, self._loop_variable = results, loop_variable
-        #: A title, a graph, the names of its inputs, and whether it is the body of a loop.
-        self.found: list[tuple[str, Graph, Sequence[str], bool]] = []
-
-    def loop(
-        self, body: Graph, carry: Values, xs: Values, constants: Values, length: int, backward: bool
-    ) -> list[str]:
-        results = self._named(body)
-        rows = [x if _NUMBER.fullmatch(x) else f"{x}[{self._loop_variable}]" for x in xs]
-        inputs = [*results[: len(carry)], *rows, *constants]
-        self.found.append(("each iteration", body, inputs, True))
-        return results
-
-    def while_loop(self, body: Graph, carry: Values, constants: Values) -> list[str]:
-        return self.loop(body, carry, (), constants, 0, False)
-
-    def sweeps(self, call: Any, operands: Values) -> list[str]:
-        return self.while_loop(call.body, operands[: call.carried], operands[call.carried :])
-
-    def branch(self, choice: str, if_true: Graph, if_false: Graph, operands: Values) -> list[str]:
-        self.found.append(("first branch", if_true, operands, False))
-        self.found.append(("second branch", if_false, operands, False))
-        return self._named(if_true)
-
-    def in_python(self, call: Call, operands: Values) -> list[str]:
-        return [self._results[0]] * len(call.infer())
-
-    def _named(self, graph: Graph) -> list[str]:
-        """The names of the call's results, if the graph's outputs can be those."""
-        count = len(graph.outputs)
-        if count == len(self._results):
-            return self._results
-        return [f"{self._results[0]}_{i}" for i in range(count)]
 
 
 class _Timed(Executable):

@@ -19,7 +19,7 @@ from workbench.compiler.branches import guard
 from workbench.compiler.cpu import nests
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
-from workbench.compiler.passes import add_product
+from workbench.compiler.passes import LONG, add_product
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Program, Step, View, every_item
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
@@ -116,7 +116,8 @@ class Writer:
         #: The heading of each loop, by the id of its cursors, which the later passes keep.
         self._headings: dict[int, str] = {}
         for graph in program.graphs:
-            names.learn(graph)
+            if len(graph.nodes) <= LONG:  # In a long one, values that are alike may stay apart.
+                names.learn(graph)
         self._name_buffers(program)
 
     def _name_buffers(self, program: Program) -> None:
@@ -127,7 +128,7 @@ class Writer:
             if step.node is not None and not step.node.is_call and buffer.inside is None:
                 filled[step.node].append(buffer)
         place = {step.views[0].buffer: i for i, step in enumerate(steps)}
-        for node, buffers in filled.items():
+        for node, buffers in reversed(filled.items()):
             *earlier, last = sorted(buffers, key=place.__getitem__)
             self._buffers[last] = name = self.names[node.results[0]]
             for i, buffer in enumerate(earlier):

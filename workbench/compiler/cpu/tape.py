@@ -24,6 +24,7 @@ from workbench.compiler.cpu.abi import NEXT, STOP
 from workbench.compiler.cpu.expressions import Formula
 from workbench.compiler.cpu.ir import WORD, Code, Lanes, Pointer, Variable
 from workbench.compiler.program import Step, View
+from workbench.core.node import Node
 
 CALL = 0
 #: A word has so many bits for the number of a view, and so many for the offset.
@@ -42,6 +43,9 @@ class Tape:
     views: list[View]
     #: The formula of each opcode from 1 on. All tapes of a plan share the list.
     formulas: list[Formula]
+    #: For reports: the node with which it starts, and the one that comes after it in the graph.
+    first_node: Node | None
+    next_node: Node | None = None
     words: array[int] = field(default_factory=lambda: array("i"))
     #: The kernels that it calls, and all their arguments.
     kernels: list[Any] = field(default_factory=list)

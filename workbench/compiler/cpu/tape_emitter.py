@@ -99,7 +99,7 @@ class TapeEmitter(CpuEmitter):
 
     @contextlib.contextmanager
     def ordinary_steps(self) -> Iterator[None]:
-        self._end_tape()
+        self.end_tape()
         before = self._is_taping, self._until_taping
         self._is_taping, self._until_taping = False, math.inf
         yield
@@ -110,9 +110,9 @@ class TapeEmitter(CpuEmitter):
         tape = self._tape
         if tape and len(tape.words) < _MOST_WORDS and len(tape.views) <= _MOST_TAPE_VIEWS:
             return tape
-        self._end_tape()
+        self.end_tape()
         memory = View(self._memory, _BYTE, (), ())
-        tape = self._tape = Tape([memory, memory], self._formulas)
+        tape = self._tape = Tape([memory, memory], self._formulas, self.node)
         self.steps.append(tape)
         self._constants = bytearray()
         #: The numbers of the tape's views and kernels, the words of its single constants, and the
@@ -122,10 +122,11 @@ class TapeEmitter(CpuEmitter):
             self.free(self._freed_later.pop())
         return tape
 
-    def _end_tape(self) -> None:
+    def end_tape(self) -> None:
         if (tape := self._tape) is not None:
             tape.views[1] = constant(np.frombuffer(bytes(self._constants) + bytes(8), np.uint64))
             tape.cost += _PER_INSTRUCTION * tape.instructions
+            tape.next_node = self.node
             self._tape = None
 
     def _word(self, view: View) -> int:
@@ -249,7 +250,7 @@ class TapeEmitter(CpuEmitter):
         if is_small and self._is_taping and self._taped(kind, views, rest):
             self._tape.cost += _PER_ELEMENT * size
             return
-        self._end_tape()
+        self.end_tape()
         super().emit(kind, views, **rest)
         if size > _SMALL:
             self._until_taping = max(self._until_taping, _SMALL_IN_A_ROW)

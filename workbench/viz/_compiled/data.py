@@ -12,12 +12,12 @@ from workbench.compiler.path_words import Condition
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
 from workbench.core.source import Source
-from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture
+from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture, operator_lines
 from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._text import counted, duration, first_lines, shortened
 
 MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
-_KERNELS_IN_TEXT, _LINES_IN_TEXT, _LONGEST_LIST = 20, 16, 70
+_KERNELS_IN_TEXT, _LINES_IN_TEXT, _LINES_OF_TAPE, _LONGEST_LIST = 20, 16, 24, 70
 #: The steps into which a small or thin matrix product is lowered, and their names.
 _PARTS_OF_PRODUCTS = {"x * y": "multiply", "x + y": "add", "total + x": "sum"}
 
@@ -89,14 +89,24 @@ def _operator_names(kernel: Kernel) -> str:
     done = dict.fromkeys(
         (_operator_name(step), step.node or i) for i, step in enumerate(kernel.steps)
     )
-    counts = Counter(name for name, _ in done)
+    counts: dict[str, int] = Counter(name for name, _ in done)
+    if kernel.taped:
+        counts = dict(Counter(node.op.name for node in kernel.taped).most_common())
     return ", ".join(
-        name if n == 1 else f"{name}\N{NO-BREAK SPACE}×{n}" for name, n in counts.items()
+        name if n == 1 else f"{name}\N{NO-BREAK SPACE}×{n:,}" for name, n in counts.items()
     )
 
 
 def _sources_of(kernel: Kernel) -> list[Source]:
-    return sorted({x for step in kernel.steps if step.node for x in step.node.sources})
+    nodes = kernel.taped or [step.node for step in kernel.steps if step.node]
+    return sorted({x for sources in {node.sources for node in nodes} for x in sources})
+
+
+def _code(kernel: Kernel, report: Report, most: int) -> str:
+    """Its code in the first of its languages. Of a tape, just `most` lines."""
+    if kernel.steps:
+        return kernel.readable()
+    return "\n".join(operator_lines(kernel.taped, report.names, most))
 
 
 def _with_headings(kernels: Iterable[Kernel]) -> Iterator[tuple[Kernel, list[str]]]:
@@ -186,8 +196,8 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
             sorted({i for i in map(listing.index, _sources_of(kernel)) if i is not None}),
             None if kernel.seconds is None else kernel.seconds / (total or 1),
             "" if kernel.seconds is None else duration(kernel.seconds),
-            list(kernel.code),
-            kernel.readable(),
+            ["operators"] * (not kernel.steps) + list(kernel.code),
+            _code(kernel, report, _LINES_OF_TAPE),
         )
         rows.append(row)
     notes = []
@@ -230,10 +240,12 @@ def text(title: str, report: Report) -> str:
         part = [f"Kernel {number}{where}: {operators}"]
         if kernel.shape == "Python":
             part[0] += ", in Python"
+        if not kernel.steps:
+            part.append(f"  a tape of {kernel.shape}")
         if kernel.in_registers:
             names = shortened(", ".join(kernel.in_registers), _LONGEST_LIST)
             part.append(f"  in registers: {names}")
-        code = first_lines(kernel.readable(), _LINES_IN_TEXT)
+        code = first_lines(_code(kernel, report, _LINES_IN_TEXT), _LINES_IN_TEXT)
         lines.append(textwrap.indent("\n".join(part + [f"  {x}" for x in code]), "  " * depth))
     if len(kernels) > _KERNELS_IN_TEXT:
         lines.append(f"… and {counted(len(kernels) - _KERNELS_IN_TEXT, 'more kernel')}")

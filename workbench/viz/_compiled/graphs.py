@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from workbench.compiler.branches import guard
 from workbench.compiler.emitter import COPY
-from workbench.compiler.report import Kernel, Report, Section
+from workbench.compiler.report import Kernel, Report
+from workbench.compiler.report_sections import Section
+from workbench.compiler.report_words import Names
 from workbench.core.node import Node, Var
 from workbench.core.op import Restride
 from workbench.core.printing import key_text
@@ -78,6 +80,13 @@ def _statement(results: str, node: Node, name: Callable[[Var], str]) -> str:
     return f"{results} = {_formula(node, name)}"
 
 
+def operator_lines(nodes: Sequence[Node], names: Names, most: int) -> list[str]:
+    """At most `most` lines, one for each node. If there are more, the last counts the rest."""
+    shown = nodes if len(nodes) <= most else nodes[: most - 1]
+    lines = [_statement(names[x.results[0]], x, names.__getitem__) for x in shown]
+    return lines + [f"… {len(nodes) - len(shown):,} more operators"] * (len(nodes) > most)
+
+
 def _shrunk(point: Point) -> Point:
     return round(point[0] * _ACROSS, 1), round(point[1] * _DOWN, 1)
 
@@ -133,6 +142,9 @@ class GraphBuilder:
             if step.node is not None:
                 value = report.names.number(step.node.results[0])
                 self._kernels_of.setdefault(value, []).append(number)
+        for number, kernel in kernels.items():
+            for node in kernel.taped[:MOST_LISTED]:
+                self._kernels_of.setdefault(report.names.number(node.results[0]), []).append(number)
         self.sections = []
         budget = MOST_LISTED
         for section in report.sections:

@@ -9,6 +9,7 @@ from typing import Any
 import traitlets
 from matplotlib.figure import Figure
 
+from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.jit import Jitted, jit
 from workbench.compiler.report import Report
 from workbench.core.errors import WorkbenchError
@@ -33,7 +34,10 @@ class CompiledView(View):
     def __init__(self, title: str, report: Report) -> None:
         self._text, self._kernels = text(title, report), listed_kernels(report)
         self._scene = build_scene(title, report, self._kernels)
-        weights = [(kernel.seconds or 0, len(kernel.steps)) for kernel in self._kernels.values()]
+        weights = [
+            (kernel.seconds or 0, len(kernel.steps or kernel.taped))
+            for kernel in self._kernels.values()
+        ]
         super().__init__(
             _data=asdict(self._scene), _chosen=weights.index(max(weights)) if weights else 0
         )
@@ -101,5 +105,6 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
         args = (jitted.__self__, *args)
         jitted = jitted.__func__
     jitted = jitted if isinstance(jitted, Jitted) else jit(jitted)
-    report = Report(jitted, args, kwargs)
+    with collecting_seldom():
+        report = Report(jitted, args, kwargs)
     return CompiledView(repr(jitted) + f" on {report.device}" * (report.device != "cpu"), report)
