@@ -240,6 +240,9 @@ LINES = [
     "j = asked(np.argmax(u[:4] + ramp)); v[j] = np.cos(u[j + 1])",
     "j = asked(np.argmax(v[:4] + ramp)); s = np.sin(np.sum(u[j : j + 2]))",
     "j = int(asked(np.floor(1.913 + 1.7 * np.sin(s)))); u[j] = np.sin(v[j] + j)",
+    "s = np.sin(wb.cond(np.sum(u * u) < 1e9, lambda: u[i] * s, lambda: v[0]))",
+    "s, w = wb.scan(lambda c, y: (np.sin(c + y), c), s, u[:3]); v[:3] = w",
+    "s = np.sin(wb.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * v[i]), (0, s))[1])",
 ]
 CONDITIONS = [
     "s > 0.217",
@@ -289,7 +292,7 @@ def check_control_flow(lines, n, seed):
         return np.mean(np.sin(u + 2 * v + g * np.arange(1, n + 1) / n)) + s
 
     def defined(asked):
-        names = {"np": np, "n": n, "ramp": np.arange(4) / 97, "result": result, "asked": asked}
+        names = dict(np=np, wb=wb, n=n, ramp=np.arange(4) / 97, result=result, asked=asked)
         exec(PROGRAM.format(indented(lines)), names)
         return names["f"]
 

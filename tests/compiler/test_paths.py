@@ -181,6 +181,21 @@ def test_many_paths_that_come_again_are_all_compiled_in_the_end():
     assert not calls
 
 
+def test_on_a_gpu_every_new_path_is_traced_with_one_warning(monkeypatch):
+    monkeypatch.setattr(path_policy, "_ON_TRUST", 2)
+    compiled = wb.jit(lambda x: x * int(x), device="cuda-sim")
+    with pytest.warns(UserWarning, match="each must be traced") as warned:
+        assert [compiled(x) for x in np.tile(np.arange(4.0), 3)] == [0, 1, 4, 9] * 3
+    assert len(warned) == 1
+    assert headings(compiled) == [f"Path {n}, 3 calls, merged:" for n in range(1, 5)]
+
+
+def test_one_masked_nan_leaves_the_other_calls_on_the_quick_plans():
+    compiled = wb.jit(wb.grad(lambda x: np.where(x > 0, np.sqrt(x), 0.0) if x < 5 else x))
+    assert [compiled(x) for x in (4.0, 6.0, -1.0, 6.0, 1.0)] == [0.25, 1, 0, 1, 0.5]
+    assert compiled.explain().count("Trace ") == 3
+
+
 def test_a_function_that_settles_after_many_new_paths_is_compiled_again():
     f, calls = counted(lambda x: x * int(x))
     compiled = wb.jit(f)

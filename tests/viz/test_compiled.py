@@ -377,14 +377,14 @@ def test_a_long_loop_is_one_tape_with_its_operators_and_lines():
     view = wb.viz.compiled(long, 1.5)
     scene = drawn(view)
     (tape,) = scene.kernels
-    assert tape.shape == "2,200 instructions"
+    assert tape.shape == "2,201 instructions"  # The last one copies the result out.
     assert tape.operators.split() == ["sin", "×1,100,", "multiply", "×1,100"]
     assert lines_of(view, tape) == ["y = np.sin(y) * x"]
     code = tape.code.splitlines()
     assert code[:2] + code[-1:] == ["t1 = sin(x)", "t2 = t1 * x", "… 2,177 more operators"]
     assert boxes(scene.after)["t2 = t1 * x"].kernels == [1]
     assert "switch" in ask(view, 1, "LLVM")["code"]
-    assert "a tape of 2,200 instructions" in repr(view)
+    assert "a tape of 2,201 instructions" in repr(view)
 
 
 def test_errors():

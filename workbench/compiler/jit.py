@@ -77,7 +77,7 @@ class Jitted(Copyable):
                     except AssumptionFailed:
                         break
                     except NewPath as new:
-                        if not new.is_worth_tracing:
+                        if not new.is_worth_tracing and self._device == "cpu":
                             return self._run_eagerly(new, args, {})
                         met = known.paths, new
                         break
@@ -139,7 +139,7 @@ class Jitted(Copyable):
             return
         if entry := self._plans.find(arguments) or self._compile(arguments):
             # Only a run shows which path these arguments take.
-            if entry.paths and not arguments.is_traced:
+            if entry.paths and not (entry.is_fresh or arguments.is_traced):
                 with contextlib.suppress(AssumptionFailed, NewPath):
                     self._run(arguments, entry)
             (entry.paths or entry.plan).optimize()
@@ -201,8 +201,10 @@ class Jitted(Copyable):
                     raise met[1]
                 return self._plans.run(paths.run, arguments.values)
             except NewPath as new:
-                if not new.is_worth_tracing and self._device == "cpu":
-                    raise
+                if not new.is_worth_tracing:
+                    if self._device == "cpu":
+                        raise
+                    self._plans.note_eager_call(new.at, "On a GPU each must be traced.")
                 with self._plans.lock:
                     traced = self._traced(arguments, entry.key, entry.care, new)
                 if traced is None:
@@ -226,8 +228,8 @@ class Jitted(Copyable):
         """The plan for a call at which a derivative met a mask, an infinity or a kink."""
         entry = self._planned(arguments, (arguments.key, Care.FULL), Care.FULL)
         assert entry is not None
-        # With paths, it may be a trace that has failed, which would be too slow to repeat.
-        if failed.paths or failed.plan.failures >= _FAILURES_BEFORE_SWITCH:
+        failures = failed.paths.note_failure() if failed.paths else failed.plan.failures
+        if failures >= _FAILURES_BEFORE_SWITCH:
             self._plans.replace(arguments.key, failed, entry)
         return entry
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from workbench.ad.differentiation import Care
 from workbench.compiler.branches import Answer
 from workbench.compiler.paths import Path, Paths
 
@@ -84,15 +85,20 @@ def notes(paths: Paths, listed: Sequence[Path]) -> Iterator[str]:
 
 def paths_text(entries: Sequence[Any]) -> Iterator[str]:
     """The paths of a function, for each kind of arguments that has a plan among the `entries`."""
-    by_paths = {entry.paths: entry.description for entry in entries if entry.paths}
-    for paths, description in by_paths.items():
+    by_paths = {entry.paths: entry for entry in entries if entry.paths}
+    for paths, first in by_paths.items():
+        description = first.description
         differing = [
             f"`{name}` as {words}"
             for name, words in description.items()
             if any(entry.description.get(name) != words for entry in entries)
         ]
-        if differing:
-            yield f"With {', '.join(differing[:3])}:"
+        words = differing[:3]
+        if len(by_paths) > 1:
+            words += ["careful derivatives"] * (first.care is Care.FULL and first.is_pure)
+            words += ["a transform around it"] * first.is_inner
+        if words or len(by_paths) > 1:
+            yield f"With {', '.join(words)}:" if words else "For plain calls:"
         listed = most_frequent(paths.known)
         for path in listed:
             yield from path_words(heading(path), path.entry.answers).lines()

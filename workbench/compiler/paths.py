@@ -30,6 +30,7 @@ from workbench.transforms.states import StateCell, states_frozen
 
 #: So many of the plans that ran last keep the memory for their intermediate values.
 _PLANS_WITH_MEMORY = 3
+_CALLS_PER_FAILURE = 1000
 _NO_CONTEXT = contextlib.nullcontext()
 
 
@@ -132,7 +133,7 @@ class Paths:
         #: The plan that a call tries first, and those that ran before it.
         self._route: _Route
         self._recent: list[_Route] = []
-        self._compiled_calls = 0
+        self._compiled_calls = self._failures = 0
 
     def add(self, entry: Any) -> None:
         """Keep a path that has just been traced, unless it is known already."""
@@ -174,6 +175,14 @@ class Paths:
             return entry.plan(operands)[:-1]
         except GuardFailed:  # Only rounding can be at fault.
             return checked_plan(without_guards(entry.graph), self._device)(operands)
+
+    def note_failure(self) -> int:
+        """Count a call whose derivative needed more care. Give the count, less what is tolerated.
+
+        It may be the trace of a new path that failed, so even rare failures cost much.
+        """
+        self._failures += 1
+        return self._failures - self._compiled_calls // _CALLS_PER_FAILURE
 
     def find(self, operands: Sequence[Any]) -> Path:
         """The path that these operands take, or raise `NewPath`. It counts and merges nothing."""

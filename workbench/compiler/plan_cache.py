@@ -282,15 +282,16 @@ class PlanCache:
         line = f"Trace {self._count}: {reason}. {note}".rstrip()
         self.reasons = [*self.reasons[1 - _MAX_REASONS :], line]
 
-    def note_eager_call(self, at: Answer) -> None:
-        """Say, once, that a call was not compiled, since its path was new at this answer."""
+    def note_eager_call(
+        self, at: Answer, outcome: str = "Calls on new paths now run without compiling."
+    ) -> None:
+        """Say, once, that too many paths are new, as that of this call was at this answer."""
         if not self._warned_of_paths:
             self._warned_of_paths = True
             warn(
-                f"jit({self._name}) keeps taking new paths, this time at {at.place}. Calls on new "
-                "paths now run without compiling. For one plan, choose with np.where or wb.cond, "
-                "loop with wb.while_loop, keep shapes the same, and pass an array that a traced "
-                "value indexes as an argument."
+                f"jit({self._name}) keeps taking new paths, this time at {at.place}. {outcome} For "
+                "one plan, choose with np.where or wb.cond, loop with wb.while_loop, keep shapes "
+                "the same, and pass an array that a traced value indexes as an argument."
             )
 
     def replace(self, key: Hashable, old: Entry, new: Entry) -> None:
