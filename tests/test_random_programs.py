@@ -208,6 +208,7 @@ def test_writes_reach_their_aliases_in_all_modes(program):
 # A program with control flow is Python's text. It has vectors u and v of n numbers, a grid g with
 # two such rows, a number s and an index i. `asked` notes each answer that steers it.
 
+RAMP = np.arange(4) / 97  # It breaks ties.
 LINES = [
     "s = np.sin(s + u[i] * v[i - 1])",
     "s = np.tanh(np.mean(u * v) + s)",
@@ -237,8 +238,8 @@ LINES = [
     "m = asked(g > 0.419); g[m] *= 0.7",
     "v[asked(u < -0.211)] = 0.4",
     "(j,) = np.nonzero(asked(u[:4] > 0.053)); s = np.sin(s + np.sum(v[j] * j) + len(j))",
-    "j = asked(np.argmax(u[:4] + ramp)); v[j] = np.cos(u[j + 1])",
-    "j = asked(np.argmax(v[:4] + ramp)); s = np.sin(np.sum(u[j : j + 2]))",
+    "j = asked(np.argmax(u[:4] + RAMP)); v[j] = np.cos(u[j + 1])",
+    "j = asked(np.argmax(v[:4] + RAMP)); s = np.sin(np.sum(u[j : j + 2]))",
     "j = int(asked(np.floor(1.913 + 1.7 * np.sin(s)))); u[j] = np.sin(v[j] + j)",
     "s = np.sin(wb.cond(np.sum(u * u) < 1e9, lambda: u[i] * s, lambda: v[0]))",
     "s, w = wb.scan(lambda c, y: (np.sin(c + y), c), s, u[:3]); v[:3] = w",
@@ -292,7 +293,7 @@ def check_control_flow(lines, n, seed):
         return np.mean(np.sin(u + 2 * v + g * np.arange(1, n + 1) / n)) + s
 
     def defined(asked):
-        names = dict(np=np, wb=wb, n=n, ramp=np.arange(4) / 97, result=result, asked=asked)
+        names = {**globals(), "n": n, "result": result, "asked": asked}
         exec(PROGRAM.format(indented(lines)), names)
         return names["f"]
 
