@@ -291,6 +291,18 @@ def test_hooks_and_rules_get_their_numbers_on_each_call():
         close(wb.grad(jitted)(X), wb.grad(f)(X))
 
 
+def test_a_hook_that_keeps_the_last_cotangent_costs_no_trace():
+    last = {}
+
+    def keep(cotangent):
+        last["g"] = cotangent
+
+    jitted, log = counted(lambda x: np.sin(wb.hook(keep, x)))
+    for x in X:
+        assert wb.grad(jitted)(x) == last["g"] == pytest.approx(np.cos(x))
+    assert len(log) == 1
+
+
 def test_a_callback_runs_once_for_each_call_and_example():
     calls = []
 
@@ -319,6 +331,20 @@ def test_a_write_into_an_argument_arrives_on_each_call():
     jitted, log = counted(relax)
     close(wb.grad(loss)(X, jitted), wb.grad(loss)(X, relax))
     assert len(log) <= 2
+
+
+def test_a_step_that_only_writes_is_guarded_too():
+    steps = [lambda u: np.multiply(u, 2, out=u)]
+
+    @wb.jit
+    def total(u):
+        u = u.copy()
+        steps[0](u)
+        return np.sum(wb.hook(lambda g: g, u))
+
+    close(wb.grad(total)(X), 2)
+    steps[0] = lambda u: np.multiply(u, 3, out=u)
+    close(wb.grad(total)(X), 3)
 
 
 def test_a_number_and_an_array_with_no_axes_are_told_apart():

@@ -88,6 +88,8 @@ def test_what_keeps_changing_becomes_an_input(first, then, wrap):
         ("f = lambda x: x * np.asarray(w).sum()", "w += 1"),
         ("f = lambda x: x * len(str(w))", "w *= 10"),
         ("f = lambda x: x * len(f'{w[0]:.1f}')", "w *= 10"),
+        ("f = lambda x: x * len(f'{w[w > 0]}')", "w *= 10"),
+        ("w = np.eye(2, order='F')\nf = lambda x: x * w.ravel('K')[1] + x * w.flatten('A')[1]", "w[1, 0] += 1"),
         ("f = lambda x: x * w.tobytes()[6]", "w += 1"),
         ("f = lambda x: x * w[0] * (type(w) is np.ndarray)", "w += 1"),
         ("def f(x):\n try: return x * float(w[0])\n except Exception: return x", "w += 1"),
@@ -140,6 +142,19 @@ def test_an_array_that_changes_seldom_stays_a_constant_the_first_time():
         assert [f(1.0) for _ in range(20)] == [w[0]] * 20
         w += 1
     assert ["input" in line for line in f.explain().splitlines()] == [False, False, True]
+
+
+def test_an_array_with_costly_work_is_a_constant_again_once_it_stops_changing():
+    k = np.eye(20)
+    f = wb.jit(lambda x: x * np.linalg.inv(k)[0, 0])
+    for scale, calls in enumerate([1, 300, 300, 300, 1], 1):
+        k = scale * np.eye(20)
+        close([f(1.0) for _ in range(calls)], 1 / scale)
+    assert [line.partition(": ")[2] for line in f.explain().splitlines()[1:]] == [
+        "`k` was rebound. `k` is now an input.",
+        "`k` has stopped changing.",
+        "`k` was rebound. `k` is now an input.",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def _with_residuals(graph: Graph, active: Flags, seeded: Flags) -> tuple[Graph, 
     needed, nodes, residuals = set(terms), [], []
     for node in reversed(both.nodes):
         if not needed.isdisjoint(node.results):
-            if node in forward and _is_costly(node):
+            if node in forward and is_costly(node):
                 residuals += [x for x in node.results if x in needed]
             else:
                 nodes.append(node)
@@ -169,7 +169,8 @@ def _with_residuals(graph: Graph, active: Flags, seeded: Flags) -> tuple[Graph, 
     return Graph(primals, both.nodes, [*outputs, *residuals]).pruned(), backward, reached
 
 
-def _is_costly(node: Node) -> bool:
+def is_costly(node: Node) -> bool:
+    """Whether it is more than a pass over its result, as a product or a sum of large arrays is."""
     if node.is_call:
         return True
     kernel = type(node.op.kernel)

@@ -11,10 +11,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from workbench.ad.differentiation import Care
-from workbench.compiler.plan_cache import Entry, PlanCache, Validity
+from workbench.compiler.compiled_call import is_costly, is_opaque
+from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments
 from workbench.compiler.tracing import Trace, trace
+from workbench.compiler.validity import Validity
 from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS, Tracer, name_of, run_with
@@ -22,7 +26,7 @@ from workbench.core.node import Var
 from workbench.core.op import Op
 from workbench.core.stage import Stage
 from workbench.guards.captures import Captures
-from workbench.guards.kinds import Guard, IteratorGuard
+from workbench.guards.kinds import ATOMS, UNBOUND, BindingGuard, Guard, ItemsGuard, IteratorGuard
 from workbench.guards.survey import Item, has_live_tracer, survey
 from workbench.guards.twins import CannotLift, Twins
 from workbench.numpy._diagnosis import converted
@@ -83,10 +87,19 @@ def _roots(f: Function, arguments: Arguments, plans: PlanCache) -> tuple[list[An
     return objects, [*(x for entry in entries for x in entry.roots), *_other_roots(arguments)]
 
 
-def _logs(before: Captures, after: Captures) -> set[Guard]:
+def _logs(before: Captures, after: Captures, traced: Trace, is_inner: bool) -> set[Guard]:
     """The guards of what the function changes but never reads, such as a log. It needs none."""
-    keys = (key for key, guard in before.guards.items() if not (guard.is_read or guard.holds()))
-    return {x for key in keys if (x := after.guards.get(key)) and not x.is_read}
+    changed = {key for key, guard in before.guards.items() if not (guard.is_read or guard.holds())}
+    unread = {key: guard for key, guard in after.guards.items() if not guard.is_read}
+    if is_inner and any(map(is_opaque, traced.graph.nodes)):  # Its hooks have yet to run.
+        changed |= {key for key, guard in unread.items() if guard.is_written and _holds_data(guard)}
+    return {guard for key, guard in unread.items() if key in changed}
+
+
+def _holds_data(guard: Guard) -> bool:
+    """Whether it guards which numbers or arrays a variable or a container holds."""
+    is_data = (x is UNBOUND or isinstance(x, (*ATOMS, np.ndarray)) for x in guard.objects)
+    return type(guard) in (BindingGuard, ItemsGuard) and all(is_data)
 
 
 def guarded_trace(
@@ -120,7 +133,7 @@ def guarded_trace(
     objects, others = _roots(f, arguments, plans)
     after = before.again(*objects, *others)  # Tracing may have led to more, as by an import.
     plans.history = history.after(survey(objects, after), after, changes, set(), every)
-    validity = Validity(after, _logs(before, after), None, [])
+    validity = Validity(after, _logs(before, after, traced, is_inner), None, [])
     note = _note([], [x for x in items if x in every], why)
     return GuardedTrace(plans, arguments, traced, change, validity, note)
 
@@ -153,42 +166,44 @@ def _with_twins(
     )
     after = before.again(*_other_roots(arguments))
     twins.check(after)
-    _check_uses(traced, twins, len(arguments.values), seen, is_inner)
+    count = len(arguments.values)
+    inputs = traced.graph.inputs[count - len(twins.boxes) : count]
+    plain = _computed_from(traced.graph, inputs)
+    _check_uses(traced, twins, plain, seen, is_inner)
+    pairs = zip(inputs, twins.leaves, strict=True)
+    _check_integers(traced.graph, [var for var, leaf in pairs if type(leaf.value) is int])
     twins.finish(after)
-    logs = _logs(before, after)
+    logs = _logs(before, after, traced, is_inner)
     template = twins.template(after, objects, logs)
-    template.leaves()  # An enclosing trace must learn which Params were read.
-    return GuardedTrace(
-        plans, arguments, traced, change, Validity(after, logs, template, twins.layout)
-    )
+    leaves = template.leaves()  # This also tells an enclosing trace which Params were read.
+    validity = Validity(after, logs, template, twins.layout)
+    # What is computed from the lifted arrays alone, such as an inverse, used to be computed once.
+    repeated = (x for x in traced.graph.nodes if plain.issuperset(x.results) and x.operands)
+    if not plans.history.has_settled and any(map(is_costly, repeated)):
+        validity.watch_for_settling(leaves)
+    return GuardedTrace(plans, arguments, traced, change, validity)
 
 
 def _check_uses(
-    traced: Trace, twins: Twins, count: int, seen: Sequence[Tracer], is_inner: bool
+    traced: Trace, twins: Twins, plain: set[Var], seen: Sequence[Tracer], is_inner: bool
 ) -> None:
-    """Raise if a lifted value has not acted as the plain one would. `seen` are those converted.
-
-    They are the last of the `count` operands.
-    """
-    inputs = traced.graph.inputs[count - len(twins.boxes) : count]
-    plain = _computed_from(traced.graph, inputs)
+    """Raise if a value that would be `plain` has not acted so. `seen` are those converted."""
     if any(getattr(tracer, "var", None) in plain for tracer in seen):
         raise CannotLift("the function converts it to text or to a plain array")
-    pairs = zip(inputs, twins.leaves, strict=True)
-    integers = _computed_from(traced.graph, [var for var, x in pairs if type(x.value) is int])
-    for node in traced.graph.nodes if integers else ():
-        if (
-            node.op in _GROWING
-            and node.results[0] in integers
-            and node.results[0].dtype.kind == "i"
-        ):
-            raise CannotLift("the function's arithmetic may need Python's own integers")
     calls = Captures(_python_left(traced.graph, is_inner), data=False)
     for later in (calls, Captures(_fixed_results(traced), data=False)):
         boxes = (x for _, x in later.arrays.values() if type(x) is Traced and x.subset is None)
         has_box = any(getattr(x.value, "var", None) in plain for x in boxes)
         if has_box or twins.are_reached(later) or twins.are_bound(calls):
             raise CannotLift("Python code uses it after the trace, as a callback or a rule does")
+
+
+def _check_integers(graph: Graph, inputs: Sequence[Var]) -> None:
+    """Raise if arithmetic on these lifted Python integers might not work in int64."""
+    values = _computed_from(graph, inputs)
+    grown = (node.results[0] for node in graph.nodes if node.op in _GROWING)
+    if inputs and any(x in values and x.dtype.kind == "i" for x in grown):
+        raise CannotLift("the function's arithmetic may need Python's own integers")
 
 
 def _computed_from(graph: Graph, inputs: Sequence[Var]) -> set[Var]:

@@ -210,8 +210,9 @@ class InnerCall:
         assumes = has_assumptions(graph)
         self._changed = guarded.change.name if guarded.change else None
         has_run_callbacks = any(getattr(x, "has_run_callbacks", False) for x in stages)
-        if assumes and not graph.is_pure and degree is not care.get() and not guarded.change:
-            return self._traced(care.get(), new)  # A second try would run its callbacks again.
+        may_fail = assumes and degree is not care.get()
+        if may_fail and any(map(is_opaque, graph.nodes)) and not guarded.change:
+            return self._traced(care.get(), new)  # A second try would run the user's code again.
         if (
             traced.captured
             or has_run_callbacks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, TypeVar
@@ -12,16 +12,15 @@ from workbench.ad.differentiation import Care
 from workbench.compiler.branches import Answer
 from workbench.compiler.paths import NewPath, Paths
 from workbench.compiler.signature import Arguments, FastPath, as_operands
+from workbench.compiler.validity import Validity
 from workbench.compiler.write_back import Writes
 from workbench.core.config import Settings, settings
 from workbench.core.errors import warn
 from workbench.core.locks import fork_safe_lock
 from workbench.core.trees import Tree
 from workbench.guards.captures import Captures
-from workbench.guards.guard_set import GuardSet
 from workbench.guards.kinds import Guard
 from workbench.guards.lifting import History
-from workbench.guards.twins import Template
 from workbench.numpy._traced import Traced
 
 T = TypeVar("T")
@@ -71,35 +70,6 @@ class Entry:
     def has_fast_path(self) -> bool:
         """A fast path copies no writes back, and keeps no journal of a path's callbacks."""
         return not self.writes and (self.is_pure or not self.paths)
-
-
-class Validity:
-    """What must hold for the plans to be current, and how to find their lifted operands."""
-
-    def __init__(
-        self, captures: Captures, logs: Collection[Guard], template: Template | None, layout: Any
-    ) -> None:
-        """The guards in `logs` do not count. Plans with an equal `layout` take the same arrays."""
-        self.captures, self.template, self.layout = captures, template, layout
-        self.guards = GuardSet(x for x in captures.guards.values() if x not in logs)
-        #: It goes up whenever the plans are dropped.
-        self.generation = -1
-
-    def check(self) -> Sequence[Any] | str:
-        """The lifted arrays, or else why the plans are stale."""
-        if guard := self.guards.failed():
-            return str(guard)
-        return self.template.leaves() if self.template else ()
-
-    def all_captures(self) -> Captures:
-        """The captures with the lifted arrays and their owners, to check a write for aliases."""
-        if self.template is None or isinstance(found := self.template.objects(), str):
-            return self.captures
-        captures = copy.copy(self.captures)
-        lifted = zip(self.template.names, self.template.leaves(), strict=False)
-        captures.arrays = captures.arrays | {id(pair[1]): pair for pair in lifted}
-        captures.covered = captures.covered | {id(x): x for x in found}
-        return captures
 
 
 class PlanCache:
@@ -166,10 +136,10 @@ class PlanCache:
     def completes(self, entry: Entry, operands: list[Any]) -> bool:
         """For a fast path: whether the plan is current. If so, append its lifted operands."""
         current = self._current
-        if current is None or current.generation != entry.generation or current.guards.failed():
+        if current is None or current.generation != entry.generation:
             return False
-        if current.template:
-            if isinstance(leaves := current.template.leaves(), str) or Traced in map(type, leaves):
+        if leaves := current.check():
+            if isinstance(leaves, str) or Traced in map(type, leaves):
                 return False
             operands += as_operands(leaves)
         self._calls += 1
@@ -204,6 +174,8 @@ class PlanCache:
             with self.lock:  # A trace in another thread may itself have made the change.
                 current = self._current
                 if isinstance(found := current.check() if current else (), str):
+                    if current and current.has_settled:
+                        self.history = replace(self.history, lifted=frozenset(), has_settled=True)
                     self._drop(found)
                     current, found = None, ()
         else:

@@ -48,6 +48,8 @@ class History:
     changed: frozenset[Path] = frozenset()
     #: All else as it was after the last trace, and for an array the guard on its numbers.
     seen: dict[Path, tuple[Any, Guard | None]] = field(default_factory=dict)
+    #: Whether lifted arrays have once been made constants again. If they come back, they stay.
+    has_settled: bool = False
 
     def _has_changed(self, item: Item, path: Path) -> bool:
         """Whether it has replaced something of its kind and shape, or has other numbers."""
@@ -103,4 +105,6 @@ class History:
                 guards = () if item.parts else map(captures.guards.get, keys)
                 seen |= dict.fromkeys(item.paths, (item.value, next(filter(None, guards), None)))
         never = self.refused | _paths(x for x in refused if not x.parts)
-        return History(_paths(lifted), never, self.changed | _paths(changes), seen)
+        return History(
+            _paths(lifted), never, self.changed | _paths(changes), seen, self.has_settled
+        )

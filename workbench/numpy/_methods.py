@@ -64,6 +64,7 @@ def _refuse_if_traced(x: ArrayMethods, what: str, fix: str) -> None:
     check_alive(value)
     if not value.interpreter.is_abstract:
         raise DroppedDerivativeError(f"{what} would drop the derivative of a traced value.", fix)
+    note_conversion(value)  # A library may catch the error, and go on.
     error = value.interpreter.unknown(what)
     add_fix(error, fix)
     raise error
@@ -207,6 +208,7 @@ class ArrayMethods(Operators):
 
     def __repr__(self) -> str:
         if self.subset is not None:  # Printing must not ask for its length.
+            note_conversion(self.subset.mask)
             return f"Traced({self.dtype}, selected by a mask)"
         value = self.value
         if not isinstance(value, Tracer):
