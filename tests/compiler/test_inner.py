@@ -134,6 +134,7 @@ STAGES = {
     "cos": np.cos,
     "power": lambda x: x**1.5,
     "total": lambda x: np.sum(x) * np.ones(2),
+    "scaled": lambda x: x * (2 + x[1]),
     "log": np.log,
     "exp": np.exp,
     "first": lambda x: np.where([False, True], x, 0.0),
@@ -156,6 +157,8 @@ STAGES = {
         "log | first |",
         "| first | sqrt",
         "| masked | exp",
+        "| masked | scaled exp",
+        "masked | scaled | exp",
     ],
 )
 def test_masks_and_kinks_cross_its_boundary(program):

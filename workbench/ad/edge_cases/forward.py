@@ -117,7 +117,10 @@ class CarefulForward(Forward):
             pushed = pushed or optimistically(push_masked, True, needs_masks=True)
         else:
             pushed = run_with(care, care_needed(call, primals, tangents), push_masked)
-        return made, [masks.unwrap(t) for t in pushed[: len(made)]]
+        pushed = pushed[: len(made)]
+        if isinstance(call, Block):
+            pushed = list(map(infinities.unused_if_constant, [masks] * len(made), pushed, made))
+        return made, list(map(masks.unwrap, pushed))
 
     def _if_all_move(
         self, call: Call, push: Callable[[Values], Values], tangents: Values, results: Values

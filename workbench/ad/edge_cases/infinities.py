@@ -37,6 +37,14 @@ def unused_where_infinite(masks: Masks, tangent: Value, primal: Value) -> Value:
     return MaskedTracer(masks, masks.value(tangent), moves)
 
 
+def unused_if_constant(masks: Masks, tangent: Value | None, result: Value) -> Value | None:
+    """Forward mode: a call's result is constant where it is infinite and has a tangent of 0."""
+    if tangent is None or surely_finite(result):
+        return tangent
+    moves = ew.bitwise_or(ew.logical_not(is_infinite(result)), nonzero(masks.value(tangent)))
+    return MaskedTracer(masks, masks.value(tangent), both(masks.used(tangent), moves))
+
+
 def before_rule(masks: Masks, op: Op, tangent: Value, primal: Value, out: Value) -> Value:
     """Forward mode: a constant infinity passes no tangent to a finite result."""
     used = masks.used(tangent)
