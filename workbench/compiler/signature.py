@@ -147,7 +147,7 @@ class Arguments:
         value = from_dlpack(leaf, self.device) if by_dlpack else leaf
         if is_on_gpu(value):
             self.values.append(value)
-            return value.shape, checked_dtype(value.dtype), False
+            return value.shape, checked_dtype(value.dtype), False, True, False
         value = unbox(value)
         if isinstance(value, Tracer):
             check_alive(value)
@@ -155,7 +155,8 @@ class Arguments:
         self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
         self.has_labels |= type(leaf) is Labelled
         was_int = type(leaf) is Traced and leaf.was_int and value.dtype.kind == "f"
-        return value.shape, value.dtype, is_weak(leaf), is_writable(leaf), was_int
+        is_mutable = bool(value.shape) or is_writable(leaf) or is_foreign(leaf)
+        return value.shape, value.dtype, is_weak(leaf), is_mutable, was_int
 
     def _add_fixed(self, value: Any, leaf: Any) -> Any:
         """The part of the key for a fixed value, which is the argument `leaf` or is within it."""
