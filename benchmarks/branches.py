@@ -49,6 +49,21 @@ def three(branch, size):
     return f, [np.resize(each, size) * RNG.uniform(0.5, 1, size) for each in signs]
 
 
+def looping(branch, size):
+    """A long Python loop on each side of the branch."""
+
+    def steps(y, x, function):
+        for _ in range(size):
+            y = function(y) + x[1]
+        return y
+
+    def f(x):
+        y = steps(x[0], x, np.sin)
+        return branch(y > 0, lambda: steps(y, x, np.cos), lambda: steps(y, x, np.tanh))
+
+    return f, [np.array([sign, sign / 2]) for sign in (1, -1)]
+
+
 def clipped(branch, width):
     """A step of gradient descent on a network, which clips the gradient by its norm."""
     data = RNG.standard_normal((width, width))
@@ -81,8 +96,8 @@ def seconds(functions, points, duration=0.02):
 
 def known_paths():
     print(f"{'':32}{'wb.cond, µs':>12}{'if over cond: one path':>24}{'at random':>11}")
-    for make in (early, late, three, clipped):
-        for size in (4, 128) if make is clipped else (4, 100_000):
+    for make in (early, late, three, looping, clipped):
+        for size in {looping: (1500,), clipped: (4, 128)}.get(make, (4, 100_000)):
             for transform in (None,) if make is clipped else (None, wb.grad):
                 (f, points), (g, _) = make(python_if, size), make(wb.cond, size)
                 pair = [wb.jit(transform(h) if transform else h) for h in (f, g)]

@@ -148,7 +148,8 @@ class Report:
             graph, start = self._places[tape.first_node]
             other, end = self._places.get(tape.next_node, (None, 0))  # type: ignore[arg-type]
             nodes = graph.nodes[start : max(end, start + 1) if other is graph else None]
-        code = {"LLVM": lambda: library.assembly(row.kernel)}
+        interpreter: Any = row.kernel
+        code = {"LLVM": lambda: library.assembly(interpreter)}
         shape = f"{tape.instructions:,} instruction{'s' * (tape.instructions != 1)}"
         return Kernel((), within, shape, _TAPE, [], code, [(table, row)], taped=nodes)
 
