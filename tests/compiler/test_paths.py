@@ -196,6 +196,21 @@ def test_one_masked_nan_leaves_the_other_calls_on_the_quick_plans():
     assert compiled.explain().count("Trace ") == 3
 
 
+def test_a_path_whose_trace_shows_that_it_needs_care_is_not_traced_again():
+    def f(x):
+        if x > 0:
+            return x
+        slope = wb.grad(lambda x: np.where(x > 0, np.sqrt(x), 0.0))(x)
+        return 1.0 + x if slope >= 0 else x
+
+    f, calls = counted(f)
+    compiled = wb.jit(f)
+    for _ in range(2):
+        calls.clear()
+        assert [compiled(x) for x in (4.0, -3.0)] == [4, -2]
+    assert not calls
+
+
 def test_a_function_that_settles_after_many_new_paths_is_compiled_again():
     f, calls = counted(lambda x: x * int(x))
     compiled = wb.jit(f)

@@ -205,8 +205,12 @@ class Jitted(Copyable):
                     if self._device == "cpu":
                         raise
                     self._plans.note_eager_call(new.at, "On a GPU each must be traced.")
-                with self._plans.lock:
-                    traced = self._traced(arguments, entry.key, entry.care, new)
+                try:
+                    with self._plans.lock:
+                        traced = self._traced(arguments, entry.key, entry.care, new)
+                except AssumptionFailed:
+                    paths.leave_to_careful_plans(new)
+                    raise
                 if traced is None:
                     raise
                 return self._run(arguments, traced)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.ad.differentiation import AssumptionFailed
 from workbench.compiler.assumptions import checked_plan
 from workbench.compiler.branches import Answer, GuardFailed, without_guards
 from workbench.compiler.collector import collecting_seldom
@@ -30,7 +31,6 @@ from workbench.transforms.states import StateCell, states_frozen
 
 #: So many of the plans that ran last keep the memory for their intermediate values.
 _PLANS_WITH_MEMORY = 3
-_CALLS_PER_FAILURE = 1000
 _NO_CONTEXT = contextlib.nullcontext()
 
 
@@ -38,11 +38,16 @@ class NewPath(Exception):
     """No plan holds for this call. Its path starts with the answers `given`."""
 
     def __init__(
-        self, paths: Paths, given: Sequence[Value], is_worth_tracing: bool, at: Answer
+        self,
+        paths: Paths,
+        given: Sequence[Value],
+        is_worth_tracing: bool,
+        at: Answer,
+        step: Step | None = None,
     ) -> None:
         self.paths, self.given, self.is_worth_tracing = paths, given, is_worth_tracing
-        #: What the nearest path was told, where this one leaves it.
-        self.at = at
+        #: What the nearest path was told where this one leaves it, and that place in the trie.
+        self.at, self.step = at, step
 
     def reason(self) -> str:
         """Why it is traced, for `explain`."""
@@ -104,6 +109,7 @@ class _Trie:
         self.longest: dict[int, Path] = {}
         #: For each path, the node before each of its guards.
         self.nodes: dict[Path, list[int]] = {}
+        self.needing_care: set[Step | None] = set()
         for path in paths:
             self.add(path)
 
@@ -133,7 +139,9 @@ class Paths:
         #: The plan that a call tries first, and those that ran before it.
         self._route: _Route
         self._recent: list[_Route] = []
-        self._compiled_calls = self._failures = 0
+        self._compiled_calls = 0
+        #: The failures in a row, and the compiled calls before them.
+        self._failures = 0, 0
 
     def add(self, entry: Any) -> None:
         """Keep a path that has just been traced, unless it is known already."""
@@ -177,12 +185,14 @@ class Paths:
             return checked_plan(without_guards(entry.graph), self._device)(operands)
 
     def note_failure(self) -> int:
-        """Count a call whose derivative needed more care. Give the count, less what is tolerated.
+        """Count a call whose derivative needed more care. Give how many in a row have."""
+        failures, calls = self._failures
+        self._failures = 1 + failures * (calls == self._compiled_calls), self._compiled_calls
+        return self._failures[0]
 
-        It may be the trace of a new path that failed, so even rare failures cost much.
-        """
-        self._failures += 1
-        return self._failures - self._compiled_calls // _CALLS_PER_FAILURE
+    def leave_to_careful_plans(self, new: NewPath) -> None:
+        """Note that tracing a new path showed that it needs more care, so as not to try again."""
+        self._trie.needing_care.add(new.step)
 
     def find(self, operands: Sequence[Any]) -> Path:
         """The path that these operands take, or raise `NewPath`. It counts and merges nothing."""
@@ -212,10 +222,12 @@ class Paths:
             following = trie.longest.get(trie.children.get(step, -1))
             # Two plans may round one condition differently, and each send the call to the other.
             if following is None or number <= passed:
+                if step in trie.needing_care:
+                    raise AssumptionFailed
                 answers = path.entry.answers
                 given = [*(answer.value for answer in answers[:number]), value]
                 is_worth = is_worth_tracing(step if number > passed else None)
-                raise NewPath(self, given, is_worth, answers[number])
+                raise NewPath(self, given, is_worth, answers[number], step)
             route, passed = following.own if following.route is route else following.route, number
 
     def _switch(
