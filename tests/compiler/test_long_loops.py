@@ -68,6 +68,15 @@ def computed_places(xp, x):
     return y @ x
 
 
+def pivoting(xp, x):
+    a = x.reshape(36, 36).copy()
+    for k in range(30):
+        rows, columns = np.array([k, k + 3, k]), np.array([1, k, 1])
+        a[[k, k + 1]] = a[[k + 1, k]]
+        a[rows, columns] += xp.sin(a[columns, rows]) * a.reshape(-1)[k]
+    return xp.sum(a**2 * x.reshape(36, 36))
+
+
 def dynamic_programme(xp, x):
     table = xp.full((40, 40), 9.0)
     table[0, 0] = 0
@@ -88,7 +97,8 @@ def small_state(xp, x):
 
 
 PROGRAMS = [
-    elimination, cholesky, lu, overlapping, stencil, computed_places, dynamic_programme, small_state,
+    elimination, cholesky, lu, overlapping, stencil, computed_places, pivoting, dynamic_programme,
+    small_state,
 ]  # fmt: skip
 
 
@@ -115,7 +125,7 @@ def test_a_loop_of_writes_is_right_in_every_mode(program):
     np.testing.assert_array_equal(x, given)
 
 
-@pytest.mark.parametrize("program", [elimination, overlapping])
+@pytest.mark.parametrize("program", [elimination, overlapping, pivoting])
 def test_second_derivatives_and_batches_of_such_loops(program):
     x, v = RNG.uniform(-1, 1, (2, 36 * 36))
     gradient = wb.grad(lambda x: program(wnp, x))
@@ -176,3 +186,31 @@ def test_tracing_leaves_the_garbage_collector_as_it_was():
     with pytest.raises(ZeroDivisionError):
         wb.jit(lambda x: wb.jit(np.sin)(x) + 1 / 0)(1.0)
     assert gc.get_threshold() == before
+
+
+def _never_ends(x):
+    while x[0] < 2:
+        x = np.sin(x)
+    return x[0]
+
+
+@pytest.mark.parametrize("transform", [wb.grad, wb.jit, lambda f: wb.jit(wb.grad(f))])
+def test_a_loop_that_would_fill_the_memory_is_refused(transform, monkeypatch):
+    monkeypatch.setattr("workbench.core.memory.machine_memory", lambda: 1e6)
+    monkeypatch.setattr("workbench.core.stage._NODES_PER_CHECK", 1000)
+    with pytest.raises(MemoryError, match=r"(?s)operators so far.*loop ends.*wb\.while_loop"):
+        transform(_never_ends)(np.ones(10_000))
+
+
+def test_a_long_body_of_a_scan():
+    def f(rates):
+        def step(u, row):
+            for k in range(1500):
+                u = u + 0.001 * rates[k % 2] * np.sin(u) * row[1]
+            return u, u * row
+
+        return wb.scan(step, 1.0, np.arange(6.0).reshape(3, 2))
+
+    rates = np.array([0.5, 1.5])
+    for found, expected in zip(wb.jit(f)(rates), f(rates), strict=True):
+        np.testing.assert_allclose(found, expected)

@@ -12,6 +12,7 @@ skipped on a first reading.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from typing import Any
@@ -39,20 +40,23 @@ from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
 from workbench.core.config import settings
 from workbench.core.interpreter import Tracer, bind, observer
+from workbench.core.memory import BYTES_PER_CHECK, check_room
 from workbench.core.op import OUT, Op
 from workbench.core.ownership import WRITES, replacing
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import current_origin, user_sources
 from workbench.core.stage import staging
-from workbench.core.values import Params, Spec, Value, Values
+from workbench.core.values import Params, Shape, Spec, Value, Values
 from workbench.ops.elementwise import add
 from workbench.ops.index import add_part, adds_in_place, assign, index, scatter, take
 from workbench.ops.reduce import unbroadcast
+from workbench.ops.shape import reshape, reshaped
 
 #: A tape meets the same few shapes again and again, so its entries share their specs.
 _spec = functools.lru_cache(maxsize=1024)(Spec)
 #: Makes an entry from a tuple of its fields, without the cost of a Python call.
 _op_entry = functools.partial(tuple.__new__, OpEntry)
+_ENTRY_BYTES = 500
 _ON_PARTS = frozenset([index, take, assign, scatter])
 
 
@@ -79,6 +83,7 @@ class Reverse(Differentiation):
         self.inputs = 0
         self._snapshots: dict[object, np.ndarray] = {}
         self._runs_user_code = False
+        self._until_check = BYTES_PER_CHECK
         # Finding the user's line takes time, so it is done only if somebody will see the line.
         self._keeps_lines = observer.get() is not None or staging.get()
 
@@ -123,6 +128,10 @@ class Reverse(Differentiation):
         )
         tape = self.tape
         place = len(tape)
+        self._until_check -= _ENTRY_BYTES + 8 * math.prod(out.shape)
+        if self._until_check < 0:
+            self._until_check = BYTES_PER_CHECK
+            check_room(f"The tape of {self.name}({self.function})", place)
         tape.append(entry)
         return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
 
@@ -300,9 +309,13 @@ class Reverse(Differentiation):
         op, parent = entry.op, entry.parents[0]
         if op in WRITES:
             return replacing(given, 0, lambda cotangent: self.pull(entry, [cotangent], masks))
+        add_to: Any = functools.partial(add_part, op, entry.operands, entry.params)
+        before: Any = self.tape[parent]
+        if cotangents[parent] is None and type(before) is OpEntry and before.op is reshape:
+            # An index with several arrays reads the rows of a reshaped array.
+            add_to, parent = _through_reshape(add_to, before.out.shape), before.parents[0]
         if cotangents[parent] is None or not adds_in_place(op, entry.operands):
             return self.pull(entry, given, masks)
-        add_to = functools.partial(add_part, op, entry.operands, entry.params)
         if masks:
             total = replacing(cotangents, parent, lambda x: add_to(*map(masks.wrap, (*given, x))))
             cotangents[parent] = masks.unwrap(total)
@@ -319,6 +332,10 @@ class Reverse(Differentiation):
         else:
             terms = pullback(masks.wrap_for_call(call, cotangents) if masks else cotangents)
         return list(map(masks.unwrap, terms)) if masks else terms
+
+
+def _through_reshape(add_to: Callable[[Value, Value], Value], shape: Shape) -> Callable[..., Value]:
+    return lambda part, total: reshaped(add_to(part, reshaped(total, shape)), total.shape)
 
 
 # A tape is freed all at once, and glibc would hand that memory back to the system, only to fault it

@@ -88,7 +88,7 @@ class BranchingStage(PointStage):
 
     fix = ""  # What it refuses, such as float(x), is no branch.
 
-    def __init__(self, name: str, function: object, given: Sequence[Value] = ()) -> None:
+    def __init__(self, name: str, function: object, given: Sequence[Answer] = ()) -> None:
         super().__init__(name, function)
         self.answers: list[Answer] = []
         self._given, self._snapshots = given, _SNAPSHOTS
@@ -105,10 +105,13 @@ class BranchingStage(PointStage):
         assert isinstance(tracer, StageTracer)
         if tracer.var not in self._answered:
             copy_context().run(self._catch_up)
-            number = len(self.answers)
-            is_given = number < len(self._given)
-            value = self._given[number] if is_given else super().numbers(tracer, need).copy()
-            self.answers.append(Answer(value, need, user_source()))
+            number, source = len(self.answers), user_source()
+            given = self._given[number] if number < len(self._given) else None
+            if given and (given.value.shape, *given[1:]) == (tracer.shape, need, source):
+                value = given.value
+            else:  # After another question than last time, the later answers do not fit either.
+                value, self._given = super().numbers(tracer, need).copy(), ()
+            self.answers.append(Answer(value, need, source))
             self._answered[tracer.var] = self._values[tracer.var] = value
             self._token = self.apply(guard, (self._token, tracer, value), {"number": number})
             self._nodes_done += 1  # The guard holds, so it need not run.

@@ -78,7 +78,7 @@ class ControlFlow:
         if not any(call.may_not_end for call in body.calls()):  # That must not run after a fault.
             body, checks = with_checks_deferred(body)
         no_faults = [constant(check.results[0].dtype.type(0)) for check in checks]
-        with self.emitter.ordinary_steps():
+        with self.emitter.taping(False):
             carry = [self.emitter.copy(view) for view in (*no_faults, *carry)]
             if loop.condition is not None:
                 body, loop.condition = _ending_at_faults(body, len(checks)), carry[len(checks)]
@@ -147,7 +147,7 @@ class ControlFlow:
             self.emitter.node = replace(node, sources=origin.sources if origin else ())
             return [self._lower_op(node, *views)]
 
-        with self.emitter.ordinary_steps():
+        with self.emitter.taping(False):
             return as_python_operators(call, operands).interpret(operands, apply)
 
 
@@ -163,6 +163,8 @@ def _ending_at_faults(body: Graph, faults: int) -> Graph:
 
 def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
     """The steps of a loop that do the same in every iteration, and the others."""
+    if any(type(item) not in (Step, Loop, Branch) for item in every_item(body)):  # a tape
+        return [], body
     writes: Counter[Buffer] = Counter()
     for item in every_item(body):
         if type(item) is Step:

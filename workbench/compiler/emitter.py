@@ -91,8 +91,8 @@ class Emitter:
     def free(self, buffer: Buffer) -> None:
         """Be told that no later step uses this buffer."""
 
-    def ordinary_steps(self) -> contextlib.AbstractContextManager[None]:
-        """A context in which each step is a `Step`, and each new buffer is in the arena."""
+    def taping(self, is_on: bool) -> contextlib.AbstractContextManager[None]:
+        """A context in which small steps go on tapes, if it has those, or else in which none do."""
         return contextlib.nullcontext()
 
     def end_tape(self) -> None:

@@ -9,13 +9,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.compiler.costs import is_cheap
 from workbench.compiler.loops import LANES, common_loops, split, vector_axis
-from workbench.compiler.program import Buffer, Item, Step, View, count_uses, private_buffers
+from workbench.compiler.program import (
+    Buffer,
+    Item,
+    Step,
+    View,
+    count_uses,
+    every_item,
+    private_buffers,
+)
 from workbench.core.values import Shape
 
 #: A step of up to this many elements is unrolled into scalar code. The second is for a cheap step.
@@ -25,6 +33,8 @@ _MAX_STEPS, _MAX_SCALARS = 64, 600
 #: How many of the newest groups a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
 _LONG_RUN = 1000
+#: Beyond so many kinds of group in a plan, only those that come so often get a kernel.
+_MOST_KINDS, _RECURRING = 250, 4
 #: Says whether one kernel with these loops can make the folds that have these results.
 FoldsFit = Callable[[Sequence[View], Shape], bool]
 
@@ -39,6 +49,8 @@ class Group:
     steps: list[Step] = field(default_factory=list)
     #: The buffers that nothing else uses, which therefore need no memory.
     private: set[Buffer] = field(default_factory=set)
+    #: The steps as they were before they were grouped.
+    parts: Sequence[Step] = ()
     bodies = ()
 
     @property
@@ -159,7 +171,7 @@ class _GroupBuilder:
             return steps[0]
         if shape is not None:
             steps = [s._replace(views=tuple(split(v, shape) for v in s.views)) for s in steps]
-        return Group(shape, steps, private_buffers(steps, uses))
+        return Group(shape, steps, private_buffers(steps, uses), self.steps[::-1])
 
 
 def _grouped(
@@ -210,3 +222,29 @@ def fuse(
     """The items with every map and fold in a `Group`. `unrolls` allows groups without loops."""
     uses = count_uses(items)
     return in_each_run(items, lambda steps: _grouped(steps, uses, unrolls, folds_fit))
+
+
+def without_rare_groups(items: Sequence[Item]) -> list[Item]:
+    """The items, with the groups that seldom recur taken apart again, if there are very many.
+
+    Each kind of group is compiled. A factorisation by rows has new shapes in each iteration.
+    """
+
+    def kind(group: Group) -> Hashable:
+        return group.shape, *(step.scalar for step in group.steps)
+
+    counts = Counter(kind(item) for item in every_item(items) if type(item) is Group)
+    if len(counts) <= _MOST_KINDS:
+        return list(items)
+    common = {each for each, count in counts.most_common(_MOST_KINDS) if count >= _RECURRING}
+
+    def kept(items: Sequence[Item]) -> Iterator[Item]:
+        for item in items:
+            if type(item) is Group and kind(item) not in common:
+                yield from item.parts
+            elif item.bodies:
+                yield replace(item, bodies=[list(kept(body)) for body in item.bodies])
+            else:
+                yield item
+
+    return list(kept(items))

@@ -70,7 +70,8 @@ def find_path(paths: Paths, values: Values) -> Any:
             if [x.value.tobytes() for x in other.entry.answers[start : len(answers)]] == found
         ]
     at = path.entry.answers[len(answers) - 1]
-    raise NewPath(paths, answers, len(paths.known) < _MOST_REPLAYED, at)
+    given = [old._replace(value=x) for old, x in zip(path.entry.answers, answers, strict=False)]
+    raise NewPath(paths, given, len(paths.known) < _MOST_REPLAYED, at)
 
 
 @np.errstate(all="ignore")

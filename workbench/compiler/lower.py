@@ -6,6 +6,7 @@ the plan runs. One that changes a part of an array does so in place, if nothing 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -29,7 +30,8 @@ _ONE_TERM = Map("x * y + T(0)")
 
 def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None) -> Program:
     graph, program = simplify(graph), Program(len(graph.inputs))
-    if for_long_graph and _length(graph) > LONG:
+    bodies = (body for call in graph.calls() for body in call.graphs)
+    if for_long_graph and (_length(graph) > LONG or any(map(_is_long_body, bodies))):
         emitter = for_long_graph
     inputs = [View.new(x.shape, x.dtype, external=i) for i, x in enumerate(graph.inputs)]
     for view in _Lowering(emitter, program, graph, inputs).outputs():
@@ -46,6 +48,11 @@ def _length(graph: Graph) -> int:
     """The nodes on the longest way through a graph and its conds."""
     conds = (node.op for node in graph.nodes if type(node.op) is Cond)
     return len(graph.nodes) + sum(max(map(_length, cond.graphs)) for cond in conds)
+
+
+def _is_long_body(graph: Graph) -> bool:
+    """A body may run many times in each call, so it is planned in full up to a greater length."""
+    return len(graph.nodes) > 3 * LONG
 
 
 class _Lowering:
@@ -191,7 +198,9 @@ class _Lowering:
     def _inner(
         self, graph: Graph, inputs: Sequence[View], writable: Collection[View]
     ) -> list[View]:
-        return _Lowering(self.emitter, self._program, simplify(graph), inputs, writable).outputs()
+        lowering = _Lowering(self.emitter, self._program, simplify(graph), inputs, writable)
+        with self.emitter.taping(True) if _is_long_body(graph) else contextlib.nullcontext():
+            return lowering.outputs()
 
 
 _WRITERS: dict[Any, Any] = {

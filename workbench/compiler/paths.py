@@ -40,7 +40,7 @@ class NewPath(Exception):
     def __init__(
         self,
         paths: Paths,
-        given: Sequence[Value],
+        given: Sequence[Answer],
         is_worth_tracing: bool,
         at: Answer,
         step: Step | None = None,
@@ -51,7 +51,7 @@ class NewPath(Exception):
 
     def reason(self) -> str:
         """Why it is traced, for `explain`."""
-        found, known = self.at._replace(value=self.given[-1]).text, self.at.text
+        found, known = self.given[-1].text, self.at.text
         answer = "other numbers" if found == known else f"{found}, not {known}"
         earlier = len(self.given) - 1
         after = f", after {earlier:,} answers" * (earlier > 1)
@@ -225,7 +225,7 @@ class Paths:
                 if step in trie.needing_care:
                     raise AssumptionFailed
                 answers = path.entry.answers
-                given = [*(answer.value for answer in answers[:number]), value]
+                given = [*answers[:number], answers[number]._replace(value=value)]
                 is_worth = is_worth_tracing(step if number > passed else None)
                 raise NewPath(self, given, is_worth, answers[number], step)
             route, passed = following.own if following.route is route else following.route, number

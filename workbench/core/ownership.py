@@ -39,8 +39,21 @@ def _owned(get: Callable[[Any, Any], Value], holder: Any, key: Any) -> list[int]
     value = get(holder, key)
     if isinstance(value, Tracer):
         return [found for name in value.parts for found in _owned(getattr, value, name)]
-    is_own = type(value) is np.ndarray and value.base is None and value.flags.carray
-    return [id(value)] if is_own else []
+    if type(value) is not np.ndarray or not _is_whole(value):
+        return []
+    return [_memory(value)] if value.base is None or sys.getrefcount(value.base) <= 2 else []
+
+
+def _memory(x: np.ndarray) -> int:
+    """The id of the array that owns the memory of `x`."""
+    return id(x if x.base is None else x.base)
+
+
+def _is_whole(x: np.ndarray) -> bool:
+    """Whether `x` can be written in C order, and has its own memory or is a reshape of such."""
+    base = x if x.base is None else x.base
+    is_own = type(base) is np.ndarray and base.flags.owndata
+    return is_own and base.nbytes == x.nbytes and x.flags.carray
 
 
 def replacing(holder: Any, key: int | str, write: Callable[[Value], T]) -> T:
@@ -57,9 +70,11 @@ def replacing(holder: Any, key: int | str, write: Callable[[Value], T]) -> T:
 
 def writable_copy(x: Value) -> np.ndarray:
     """An array with the numbers of `x`, in C order. It is `x` itself if that is being replaced."""
-    result = x if id(x) in _reusable.get() else np.array(x, order="C")
-    if result.size >= _WORTH_REUSING and id(result) not in _written:
-        _written[id(result)] = result
+    owned = _reusable.get()
+    is_reused = owned and type(x) is np.ndarray and _memory(x) in owned and _is_whole(x)
+    result = x if is_reused else np.array(x, order="C")
+    if result.size >= _WORTH_REUSING and _memory(result) not in _written:
+        _written[_memory(result)] = result if result.base is None else result.base
     return result
 
 
@@ -68,4 +83,5 @@ def detached(part: np.ndarray, x: np.ndarray) -> np.ndarray:
     if x.size < _WORTH_REUSING:
         return part
     is_small = 8 * part.size <= x.size  # Else a copy of `x` costs about what the part does.
-    return part.copy() if (is_small and id(x) in _written) or id(x) in _reusable.get() else part
+    is_in_the_way = (is_small and _memory(x) in _written) or _memory(x) in _reusable.get()
+    return part.copy() if is_in_the_way else part

@@ -18,6 +18,7 @@ from workbench.core.interpreter import (
     capturing,
     check_alive,
 )
+from workbench.core.memory import BYTES_PER_CHECK, check_room
 from workbench.core.node import Node, Var
 from workbench.core.op import Map, Op
 from workbench.core.snapshots import compacted, shared_snapshot
@@ -27,6 +28,7 @@ from workbench.core.values import Params, Value, Values
 T = TypeVar("T")
 #: Whether some running interpreter is a `Stage`.
 staging = ContextVar("staging", default=False)
+_NODES_PER_CHECK = BYTES_PER_CHECK // 512
 #: The nodes without params share these, which is a fifth of a long graph's memory.
 _NO_PARAMS: Params = {}
 
@@ -101,6 +103,8 @@ class Stage(Interpreter):
             variables.append(self._var(compacted(x) if is_compacted else x))
         params, lines = params or _NO_PARAMS, user_sources()
         self.nodes.append(Node(op, tuple(variables), params, (result,), lines, settings.get()))
+        if not len(self.nodes) % _NODES_PER_CHECK:
+            check_room(f"The trace of {self.name}({self.function})", len(self.nodes))
         return self._tracer(result) if result.shape else StageTracer(self, result)
 
     def apply_call(self, call: Call, operands: Values) -> list[Value]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from workbench.ad import flat
 from workbench.core.errors import TooLargeError
 from workbench.core.graph import peak_bytes
+from workbench.core.memory import machine_memory
 from workbench.core.stage import LinearStage
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast, equal
@@ -84,16 +82,6 @@ def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
     numbers = np.minimum(np.arange(chunks * size), count - 1).reshape(chunks, size)
     results = Scan(body, carried=0, sequences=1, length=chunks)(numbers, *captured)
     return [rows_in(range(count), reshaped(x, (chunks * size, *x.shape[2:]))) for x in results]
-
-
-def machine_memory() -> float:
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's limit
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
-    return min(limits)
 
 
 def check_fits(rows: int, columns: Values) -> None:

@@ -24,13 +24,14 @@ from workbench.core.errors import TooLargeError
 from workbench.core.flags import Flags, chosen, cut, either
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer
+from workbench.core.memory import machine_memory
 from workbench.core.node import Node, Var
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import less
 from workbench.ops.index import INDEX
 from workbench.ops.reduce import max_
-from workbench.transforms.chunks import WORKING_MEMORY, machine_memory
+from workbench.transforms.chunks import WORKING_MEMORY
 from workbench.transforms.cond import Cond, numbers_or_none
 from workbench.transforms.loop_call import LoopCall
 from workbench.transforms.one_by_one import one_by_one

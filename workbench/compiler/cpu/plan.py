@@ -22,7 +22,7 @@ from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import Table
 from workbench.compiler.cpu.tape import Tape
 from workbench.compiler.cpu.tape_emitter import TapeEmitter
-from workbench.compiler.fusion import fuse
+from workbench.compiler.fusion import fuse, without_rare_groups
 from workbench.compiler.lower import lower
 from workbench.compiler.program import Item, Loop, Step
 from workbench.compiler.recompute import recompute_cheap_steps
@@ -135,7 +135,7 @@ class Plan:
         self.executable.free_frames()
 
     def fused_table(self) -> Table:
-        return Table(fuse(self.steps), self._externals)
+        return Table(without_rare_groups(fuse(self.steps)), self._externals)
 
     def optimize(self) -> None:
         """Go to the fused tier now."""

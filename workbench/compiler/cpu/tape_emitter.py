@@ -98,11 +98,12 @@ class TapeEmitter(CpuEmitter):
     # Tapes.
 
     @contextlib.contextmanager
-    def ordinary_steps(self) -> Iterator[None]:
+    def taping(self, is_on: bool) -> Iterator[None]:
         self.end_tape()
         before = self._is_taping, self._until_taping
-        self._is_taping, self._until_taping = False, math.inf
+        self._is_taping, self._until_taping = is_on, 0 if is_on else math.inf
         yield
+        self.end_tape()
         self._is_taping, self._until_taping = before
 
     def _open_tape(self) -> Tape:
