@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.ndimage
 
 import workbench as wb
@@ -32,6 +33,10 @@ MADE_INSIDE = [
     "a = np.floor(x).astype(int) * 1.0; a[0] = x[1]",
     "a = np.zeros_like(x > 0, float); a[0] = x[1]",
     "a = np.cumsum(x > 0, dtype=float); a[0] = x[1]",
+    "a = (x[:, None] > x).mean(1); a[0] = x[1]",
+    "a = (x[:, None] > x).std(1); a[0] = x[1]",
+    "a = (x[:, None] > x).dot(TABLE); a[0] = x[1]",
+    "a = np.arange(4).clip(0.5, 2); a[0] = x[1]",
     "a = np.arange(4); p = np.argmax(x); a[0], a[p] = a[p], a[0]",
     "a = np.array([1, 2, 3, 4]); a[x > 0] += 1",
     "a = np.linspace(0, 3, 4).astype(int); a[0] = np.argmax(x)",
@@ -50,13 +55,26 @@ PLAIN_CODE = [
     "a = TABLE.copy(); a[x > 0] = 0",
     "a = FRAME[x > 0].u.sum() + FRAME.loc[x > 0, 'u'].max()",
     "a = scipy.ndimage.label(x > 0)[1]",
+    "a = FRAME.u.groupby(x > 0).transform('mean').to_numpy()",
     "a = np.packbits(x > 0)",
     "a = np.zeros(np.sum(x > 0)).size * float(np.argmax(x))",
+]
+#: These give an array that the drop-in made, which does not depend on `x`, to a library.
+CONSTANTS = [
+    "a = scipy.linalg.circulant(np.arange(4.0))",
+    "a = scipy.linalg.circulant(np.arange(4))",
+    "b = np.zeros(2000); b[:] = 1; b[5] = 2; a = np.lib.stride_tricks.as_strided(b[3:4], (4,))",
+    "a = FRAME.u.groupby(np.array([3, 1, 3, 0])).transform('mean').to_numpy()",
+    "a = FRAME.set_index(np.arange(4)).u[2]",
+    "a = pd.unique(np.array([3, 1, 3, 0])).sum()",
+    "a = pd.factorize(np.array([3, 1, 3, 0]))[0]",
+    "a = pd.Categorical(np.array([3, 1, 3, 0])).codes",
+    "a = 1 + (type(TABLE) is np.ndarray) + 2 * (type(TABLE) is not np.ndarray)",
 ]
 
 
 def function_of(program, namespace):
-    scope = {"np": namespace, "TABLE": TABLE, "FRAME": FRAME, "scipy": scipy}
+    scope = {"np": namespace, "TABLE": TABLE, "FRAME": FRAME, "scipy": scipy, "pd": pd}
     exec(f"def f(x):\n    {program}\n    return np.sum(np.sin(a * x))", scope)
     return scope["f"]
 
@@ -78,6 +96,15 @@ def test_plain_code_gets_the_numbers_of_masks_and_indices(program, namespace):
     for gradient in (wb.grad(f), wb.jit(wb.grad(f))):
         for x in [*POINTS, POINTS[0]]:
             assert_same(gradient(x), slopes(plain, x), 1e-6)
+
+
+@pytest.mark.parametrize("program", CONSTANTS)
+def test_libraries_take_the_drop_ins_constants(program):
+    f, plain = function_of(program, wnp), function_of(program, np)
+    expected = [plain(x) for x in POINTS]
+    assert_same(wb.vmap(f)(POINTS), np.array(expected))
+    assert_same(wb.jit(f)(POINTS[0]), expected[0])
+    assert_same(eagerly(f, POINTS[0]), expected[0])
 
 
 def test_under_a_derivative_alone_masks_and_indices_are_true_arrays():

@@ -16,11 +16,11 @@ np.float64(3.0)
 
 import importlib as _importlib
 import pkgutil as _pkgutil
+import sys as _sys
 import typing as _typing
 
 import numpy as _numpy
 
-from workbench.core.interpreter import inside_transform as _inside_transform
 from workbench.numpy import _drop_in
 
 # Importing the modules fills the tables of supported functions.
@@ -29,8 +29,8 @@ for _module in _pkgutil.iter_modules(__path__):
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name == "ndarray":  # Outside a transform even ``type(x) is np.ndarray`` must hold.
-        return _drop_in.ndarray if _inside_transform() else _numpy.ndarray
+    if name == "ndarray":
+        return _drop_in.ndarray_for(_sys._getframe(1))
     return globals().setdefault(name, _drop_in.drop_in(_numpy, name))
 
 

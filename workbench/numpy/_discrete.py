@@ -7,6 +7,7 @@ that are made from one, as by ``1.0 * (x > 0)``, must be able to hold traced val
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,22 @@ from workbench.numpy._operators import HANDLERS
 _LIBRARIES = ("numpy.", "scipy.", "pandas.")
 
 
+def _boxing(name: str) -> Callable[..., Any]:
+    """NumPy's method `name`, with its result boxed unless that is its ``out``."""
+
+    def method(self: Discrete, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(as_plain(self), name)(*args, **kwargs)
+        is_given = any(result is x for x in (*args, *kwargs.values()))
+        return result if is_given else _boxed(as_plain(result))
+
+    return method
+
+
 class Discrete(np.ndarray):
-    """An array whose operators and `astype` box their results, as those of a traced array do."""
+    """An array whose operators and methods box their results, as those of a traced array do."""
+
+    # These can give floats, and the user's code does not reach `__array_ufunc__` directly.
+    mean, std, var, dot, clip = map(_boxing, ("mean", "std", "var", "dot", "clip"))
 
     def _as_operand(self) -> np.ndarray:
         return self.view(np.ndarray)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import opcode
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,14 @@ class _StandsForNdarray(type):
 
 class ndarray(np.ndarray, metaclass=_StandsForNdarray):
     """``np.ndarray`` inside a transform, where a new one must be able to take traced values."""
+
+
+def ndarray_for(caller: FrameType) -> type:
+    """What `caller` gets for ``np.ndarray``. In ``type(x) is np.ndarray`` it is NumPy's own."""
+    if not inside_transform():
+        return np.ndarray
+    following = filter(None, caller.f_code.co_code[caller.f_lasti + 2 :: 2])  # Caches are zeros.
+    return np.ndarray if next(following, None) == opcode.opmap["IS_OP"] else ndarray
 
 
 def drop_in(module: ModuleType, name: str) -> Any:

@@ -125,7 +125,8 @@ class ArrayMethods(Operators):
             with contextlib.suppress(ConcreteValueError):
                 value = concrete(value, "An index or operand of a plain array")
         if not isinstance(value, Tracer):
-            array = np.array(value, dtype)
+            view = None if copy else self.plain_view()
+            array = np.array(value, dtype) if view is None else np.asarray(view, dtype)
         else:
             fix = (
                 "Use `import workbench.numpy as np`, whose functions keep it traced, "

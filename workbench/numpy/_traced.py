@@ -20,6 +20,7 @@ from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from workbench.core.errors import ViewWriteError
 from workbench.core.interpreter import (
@@ -239,6 +240,22 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
         if (log := _write_log.get()) is not None and not _is_local(self.root, log[0]):
             log[1][id(self)] = self
 
+    def plain_view(self) -> np.ndarray | None:
+        """For a view of a constant: a plain one, which lies in its root's memory as NumPy's would.
+
+        Code such as ``scipy.linalg.circulant`` reads past the ends of a view, with ``as_strided``.
+        """
+        root = self.root._value
+        if self._link is None or type(root) is not np.ndarray or not root.flags.forc:
+            return None
+        view = as_strided(root)  # It has a new base, so its parts are not `detached`.
+        for read in reversed([box._link.read for box in self.lineage() if box._link]):
+            if read is None:
+                return None
+            view = copy_context().run(_uncaptured, read, view)
+        # The result is the base of its own views, so `export` can tell when the last one is gone.
+        return as_strided(view, writeable=False) if type(view) is np.ndarray else None
+
     def export(self, copy: np.ndarray) -> np.ndarray:
         """Register a plain `copy` that NumPy expects to be a view. While it lives, writes raise."""
         copy.flags.writeable = False
@@ -250,8 +267,8 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 
     def has_exported(self, plain: Any) -> bool:
         """Whether `plain` is such a copy of this array, or a view of one."""
-        owner = plain if getattr(plain, "base", None) is None else plain.base
-        return _exported.get(id(owner), (None,))[0] is self.root
+        owners = plain, getattr(plain, "base", None)
+        return any(_exported.get(id(owner), (None,))[0] is self.root for owner in owners)
 
     def lineage(self) -> Iterator[Traced]:
         """This array, its parent, and so on up to the root."""

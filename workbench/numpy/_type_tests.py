@@ -18,6 +18,11 @@ from workbench.core.source import is_our_file
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 _PANDAS_TYPE_TESTS = ("pandas.core.common", "pandas.core.dtypes.common")
+#: Modules and functions that take keys only as an ndarray, and convert it before they read it.
+_PANDAS_KEYS = (
+    "pandas.core.groupby.grouper", "pandas.core.arrays.categorical", "_ensure_arraylike",
+    "convert_to_list_like", "factorize", "set_index",
+)  # fmt: skip
 
 
 class HidesMethods(type):
@@ -47,8 +52,10 @@ def apparent_class(x: Any) -> type:
     # pandas would read the memory of an ndarray, but it converts other types to object arrays.
     # Its tests for a mask are safe, and without them ``frame[x > 0]`` would look for such labels.
     module = caller.f_globals.get("__name__", "")
-    is_mask_test = module in _PANDAS_TYPE_TESTS and x.dtype == bool
-    return type(x) if module.startswith("pandas.") and not is_mask_test else plain_type(x)
+    if not module.startswith("pandas.") or (module in _PANDAS_TYPE_TESTS and x.dtype == bool):
+        return plain_type(x)
+    takes_keys = module.startswith(_PANDAS_KEYS) or caller.f_code.co_name in _PANDAS_KEYS
+    return plain_type(x) if takes_keys and x.dtype.kind != "f" else type(x)
 
 
 def check_has(x: Any, name: str) -> None:
