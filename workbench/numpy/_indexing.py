@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from workbench.ops.elementwise import add, cast, maximum, minimum, remainder, wh
 from workbench.ops.shape import broadcast, inverse, permuted, reshaped
 
 _INDEX_KINDS = "Index with whole numbers, slices, None, ..., or arrays of integers or booleans."
+#: Fewer elements than this are quicker to copy than to avoid.
+_LARGE = 1024
 
 
 class Selection(NamedTuple):
@@ -66,15 +69,36 @@ class Selection(NamedTuple):
         count = len(self.axes)
         return reshaped(part, (math.prod(part.shape[:count]), *part.shape[count:]))
 
+    def _rows_first(self, shape: Shape) -> tuple[Selection, ops.Key] | None:
+        """The stages in the other order, if that touches much less, as for ``a[pivot, j:]``.
+
+        They are a gather of whole rows, and a basic index into those.
+        """
+        count, whole = len(self.axes), tuple(map(range, shape))
+        if self.rows is None or self.axes != tuple(range(count)) or self.key == whole:
+            return None
+        gathered = math.prod((*self.rows.shape, *shape[count:]))
+        sliced = math.prod(ops.key_shape(self.key))
+        if self.key[:count] != whole[:count] or sliced < max(8 * gathered, _LARGE):
+            return None
+        key = (*map(range, self.rows.shape), *self.key[count:])
+        return Selection(whole, self.axes, self.rows), key
+
     def read(self, x: Value) -> Value:
         if self.rows is None:
             return _sliced(x, self.key)
-        picked = ops.take(self.table(x), self.rows)
+        if stages := self._rows_first(x.shape):
+            picked = ops.index(stages[0].read(x), key=stages[1])
+        else:
+            picked = ops.take(self.table(x), self.rows)
         return permuted(picked, self._placement(picked.ndim))
 
     def write(self, x: Value, new: Value) -> Value:
         if self.rows is None:
             return ops.assign(x, _broadcast_for_write(new, ops.key_shape(self.key)), key=self.key)
+        if stages := self._rows_first(x.shape):
+            rows, key = stages
+            return rows.write(x, ops.assign(rows.read(x), self._as_picked(new), key=key))
         return self.scattered(ops.scatter, x, new)
 
     def add(self, x: Value, terms: Value) -> Value:
@@ -83,10 +107,14 @@ class Selection(NamedTuple):
             return self.write(x, add(part, _broadcast_for_write(terms, part.shape)))
         return self.scattered(ops.scatter_add, x, terms)
 
+    def _as_picked(self, new: Value) -> Value:
+        """`new`, with the shape that the gather gives."""
+        new = _broadcast_for_write(new, self.shape())
+        return permuted(new, inverse(self._placement(new.ndim)))
+
     def scattered(self, scatter: Callable[..., Value], x: Value, new: Value) -> Value:
         table, order, shape = self.table(x), self._order(), ops.key_shape(self.key)
-        new = _broadcast_for_write(new, self.shape())
-        new = permuted(new, inverse(self._placement(new.ndim)))
+        new = self._as_picked(new)
         part = reshaped(scatter(table, self.rows, new), tuple(shape[axis] for axis in order))
         part = permuted(part, inverse(order))
         return part if _is_whole(self.key, x.shape) else ops.assign(x, part, key=self.key)
@@ -155,6 +183,22 @@ def _slice_positions(part: slice, size: int) -> range | Value:
         raise IndexingError(f"{part} is not an index: {error}.", _INDEX_KINDS) from None
 
 
+def _as_one_row(shape: Shape, entries: list[Any]) -> list[Any]:
+    """Make the 1 in ``a[traced, 1]`` an operand too, so that no column is read or written."""
+
+    def is_number(entry: Any) -> bool:
+        return type(entry) is int or (getattr(entry, "shape", None) == () and not is_mask(entry))
+
+    numbers = list(itertools.takewhile(is_number, entries))
+    if all(type(i) is int for i in numbers) or math.prod(shape) < _LARGE:
+        return entries
+    operands = [
+        ops.INDEX.type(i) if type(i) is int and -size <= i < size else i
+        for i, size in zip(numbers, shape, strict=False)
+    ]
+    return operands + entries[len(numbers) :]
+
+
 def parse_index(shape: Shape, entries: list[Any]) -> Selection:
     """Parse the entries of an index into an array of `shape`."""
     spare = len(shape) - sum(map(_axes_used, entries))
@@ -164,6 +208,7 @@ def parse_index(shape: Shape, entries: list[Any]) -> Selection:
             f"There are too many indices for an array of shape {shape}.",
             "Give at most one for each axis, and at most one ellipsis.",
         )
+    entries = _as_one_row(shape, entries)
     key: list[int | range | None] = []
     arrays: list[tuple[int, Value, int]] = []  # axis of x[key], row numbers, size
     slices: list[tuple[int, Value, int]] = []  # the same, for slices with traced ends
@@ -314,10 +359,19 @@ class Flat:
     def __iter__(self) -> Iterator[Array]:
         return (self.base[place] for place in np.ndindex(self.base.shape))
 
+    def _place(self, key: Any) -> tuple[int, ...]:
+        """The index into the array, if `key` is that of one element. Else it is empty."""
+        if not (type(key) is int and -len(self) <= key < len(self)):
+            return ()
+        return tuple(map(int, np.unravel_index(key % len(self), self.base.shape)))
+
     def __getitem__(self, key: Any) -> Array:
-        return self.base.flatten()[key]
+        return self.base[place] if (place := self._place(key)) else self.base.flatten()[key]
 
     def __setitem__(self, key: Any, new: Array) -> None:
+        if place := self._place(key):
+            self.base[place] = new
+            return
         flat = self.base.flatten()
         shape = np.shape(flat[key])
         flat[key] = np.resize(traced(new), shape) if shape else new  # NumPy repeats the values.
