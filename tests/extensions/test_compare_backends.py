@@ -63,7 +63,7 @@ def test_params_are_compared():
 
 @pytest.mark.usefixtures("no_peers")
 def test_a_backend_that_fails_says_why():
-    table = wb.compare_backends(lambda x: x * x if x > 0 else x, 2.0)
+    table = wb.compare_backends(lambda x: x * math.exp(wb.stop_gradient(x)), 2.0)
     assert "ConcreteValueError" in table[1].note
     assert math.isnan(table[1].disagreement)
     assert table[2].disagreement == 0
