@@ -44,8 +44,8 @@ from workbench.core.memory import BYTES_PER_CHECK, check_room
 from workbench.core.op import OUT, Op
 from workbench.core.ownership import WRITES, replacing
 from workbench.core.snapshots import shared_snapshot
-from workbench.core.source import current_origin, user_sources
-from workbench.core.stage import staging
+from workbench.core.source import Source, current_origin, user_sources
+from workbench.core.stage import StageTracer, staging
 from workbench.core.values import Params, Shape, Spec, Value, Values
 from workbench.ops.elementwise import add
 from workbench.ops.index import add_part, adds_in_place, assign, index, scatter, take
@@ -122,7 +122,7 @@ class Reverse(Differentiation):
                 # A constant may be the caller's array, which the caller may write into.
                 primals[i] = shared_snapshot(primal, self._snapshots)
         kept = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
-        lines = user_sources() if self._keeps_lines else ()
+        lines = self._lines_of(out) if self._keeps_lines else ()
         entry = _op_entry(
             (op, params, tuple(primals), kept, wanted, parents, settings.get(), lines)
         )
@@ -134,6 +134,11 @@ class Reverse(Differentiation):
             check_room(f"The tape of {self.name}({self.function})", place)
         tape.append(entry)
         return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
+
+    def _lines_of(self, out: Value) -> tuple[Source, ...]:
+        """The user's running line. A stage has just found it, if that made the result."""
+        nodes = out.interpreter.nodes if type(out) is StageTracer else None  # type: ignore[attr-defined]
+        return nodes[-1].sources if nodes and out.var in nodes[-1].results else user_sources()
 
     def link(self, op: Op, operands: tuple[Value, ...], params: Params, out: Value) -> Value:
         result = self.apply(op, operands, params, out)

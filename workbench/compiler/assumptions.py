@@ -79,7 +79,9 @@ class _PlanWithCallbacks:
 
 
 def has_assumptions(graph: Graph) -> bool:
-    return any(node.op is assume for node in graph.walk())
+    return assume in graph.operators or (
+        graph.has_calls and any(node.op is assume for node in graph.walk())
+    )
 
 
 def checked_plan(graph: Graph, device: str) -> Any:

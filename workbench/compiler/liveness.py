@@ -48,13 +48,15 @@ class Liveness:
     def advance(self, node: Node, results: Sequence[View]) -> None:
         """Note the results of a node that has been lowered, and drop what it was last to read."""
         views, counts, last, emitter = self.views, self._counts, self._last, self._emitter
-        for i, var in enumerate(node.results):
+        for position, var in enumerate(node.results):
             if var in last:
-                view = views[var] = results[i]
-                buffer = view.buffer
-                count = counts[buffer] = counts.get(buffer, 0) + 1
-                if count > 1 and buffer.is_scratch:
-                    self._note_part(var, view)
+                view = views[var] = results[position]
+                if (buffer := view.buffer) not in counts:
+                    counts[buffer] = 1
+                else:
+                    counts[buffer] += 1
+                    if buffer.is_scratch:
+                        self._note_part(var, view)
         while emitter.placed:  # Some served only within the node.
             if (buffer := emitter.placed.pop()) not in counts:
                 emitter.free(buffer)

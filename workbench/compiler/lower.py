@@ -46,7 +46,7 @@ def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None)
 
 def _length(graph: Graph) -> int:
     """The nodes on the longest way through a graph and its conds."""
-    conds = (node.op for node in graph.nodes if type(node.op) is Cond)
+    conds = (op for op in graph.operators if type(op) is Cond)
     return len(graph.nodes) + sum(max(map(_length, cond.graphs)) for cond in conds)
 
 

@@ -114,6 +114,8 @@ def _is_fault_check(node: Node) -> bool:
 
 def _with_exponentials_shared(graph: Graph) -> Graph:
     """Where both tanh and its slope are wanted, compute their costly part once."""
+    if maths.sech_squared not in graph.operators:
+        return graph
     values, slopes = (
         {node.operands[0]: node for node in graph.nodes if node.op is op}
         for op in (maths.tanh, maths.sech_squared)
@@ -146,7 +148,7 @@ def _with_exponentials_shared(graph: Graph) -> Graph:
 
 def _with_products_merged(graph: Graph) -> Graph:
     """Let a sum of matrix products, as the gradient of a shared weight is, have one result."""
-    if all(node.op is not linalg.matmul for node in graph.nodes):
+    if linalg.matmul not in graph.operators:
         return graph
     uses, inputs = uses_in(graph), set(graph.inputs)
     products: dict[Var, Node] = {}

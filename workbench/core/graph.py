@@ -171,18 +171,28 @@ class Graph:
         >>> [call.name for call in graph.calls()]
         ['cond']
         """
-        return (node.op for node in self.walk() if node.is_call)
+        return (node.op for node in (self.walk() if self.has_calls else ()) if node.is_call)
+
+    @cached_property
+    def operators(self) -> frozenset[Operator]:
+        """The operators of its own nodes. A pass looks here to skip a long graph at once."""
+        return frozenset(map(operator.attrgetter("op"), self.nodes))
+
+    @property
+    def has_calls(self) -> bool:
+        """Whether any node is a call."""
+        return any(type(op) is not Op for op in self.operators)
 
     @cached_property
     def is_pure(self) -> bool:
         """Whether it holds no callback, at any depth."""
-        return all(node.op.is_pure for node in self.nodes if type(node.op) is not Op)
+        return all(op.is_pure for op in self.operators if type(op) is not Op)
 
     @cached_property
     def constants(self) -> list[Var]:
         """The constants that it uses, in order, without those inside its calls."""
-        used = [x for node in self.nodes for x in node.operands] + list(self.outputs)
-        return list({var: None for var in used if var.constant is not None})
+        used = [x for node in self.nodes for x in node.operands if x.constant is not None]
+        return list(dict.fromkeys(used + [x for x in self.outputs if x.constant is not None]))
 
     @cached_property
     def structure(self) -> Hashable:

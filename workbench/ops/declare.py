@@ -18,6 +18,8 @@ from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value
 from workbench.ops.expressions import apply_expression
 
+#: Makes a `Spec` from a tuple, without the cost of a Python call.
+_new_spec = functools.partial(tuple.__new__, Spec)
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": OUT}
 #: Multiplies a tangent or a cotangent by a partial derivative, given the operands and the result.
 _Linear = Callable[[Value, Sequence[Value]], Value]
@@ -160,7 +162,7 @@ def elementwise_op(
             if x.shape != shape:
                 shape = broadcast_shapes(name, *[x.shape for x in operands])
                 break
-        return Spec(shape, np.dtype(dtype) if dtype else operands[-1].dtype)
+        return _new_spec((shape, np.dtype(dtype) if dtype else operands[-1].dtype))
 
     def batch(batched: Sequence[bool], *operands: Value) -> Value:
         return op(*align_batches(batched, operands))

@@ -215,7 +215,7 @@ class TapeEmitter(CpuEmitter):
         words, registers = [opcode, 0], self._registers
         for var in node.operands:
             view = view_of(var)
-            if register := registers.get(view[0]):
+            if register := registers.get(view.buffer):
                 words.append(register[1])
             elif view.dtype is FLOAT:
                 words.append(self._word(view))
