@@ -19,6 +19,7 @@ from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape
 from workbench.ops import elementwise
 from workbench.ops import shape as shape_ops
+from workbench.ops.index import Key
 from workbench.ops.long_sums import LONG_SUM
 from workbench.ops.reduce import sum_
 
@@ -108,6 +109,10 @@ class Emitter:
     def one_number(self, node: Node, view_of: Callable[[Var], View]) -> View | None:
         """Emit an operator on single numbers and give its result, if it has a shortcut for that."""
         return None
+
+    def write_element(self, x: View, key: Key, part: View, adds: bool) -> bool:
+        """Emit ``x[key] = part`` or ``+= part``, if it has a shortcut for that. Say whether so."""
+        return False
 
     def dot(self, x: View, y: View) -> View | None:
         """The product of two vectors, if it has a quicker way to plan that than `product`."""

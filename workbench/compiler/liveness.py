@@ -7,7 +7,7 @@ unless a copy of the whole array is cheaper. So a loop of writes costs what it t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.compiler.emitter import Emitter, constant
@@ -33,7 +33,13 @@ class Liveness:
         self, graph: Graph, inputs: Sequence[View], writable: Collection[View], emitter: Emitter
     ) -> None:
         self._emitter = emitter
-        self.views = {var: constant(var.constant) for var in graph.constants}
+        self.views: dict[Var, View] = {}
+        numbers: dict[Hashable, View] = {}
+        for var in graph.constants:  # A long graph has the same few numbers over and over.
+            key = var if var.shape else (var.dtype, var.constant.tobytes())
+            if key not in numbers:
+                numbers[key] = constant(var.constant)
+            self.views[var] = numbers[key]
         #: The last node that reads each variable. An output has None, and so never ends.
         self._last: dict[Var, Node | None] = {x: n for n in graph.nodes for x in n.operands}
         self._last.update(dict.fromkeys([*graph.outputs, *self.views]))

@@ -13,7 +13,16 @@ from typing import Any
 
 from workbench.compiler.branches import guard
 from workbench.compiler.control_flow import ControlFlow
-from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, broadcast, constant, reshaped
+from workbench.compiler.emitter import (
+    ADD,
+    COPY,
+    MULTIPLY,
+    SUM,
+    Emitter,
+    broadcast,
+    constant,
+    reshaped,
+)
 from workbench.compiler.liveness import Liveness
 from workbench.compiler.passes import LONG, add_product, simplify
 from workbench.compiler.program import Program, View
@@ -161,13 +170,10 @@ class _Lowering:
         return out
 
     def _assign(self, node: Node, x: View, part: View, key: index.Key) -> View:
-        out, part = self._writable(node, key)
-        self.emitter.copy(part, out.part(key))
-        return out
-
-    def _add_at(self, node: Node, x: View, part: View, key: index.Key) -> View:
-        out, part = self._writable(node, key)
-        self.emitter.map_into(place := out.part(key), ADD, [place, part])
+        (out, part), adds = self._writable(node, key), node.op is index.add_at
+        if not self.emitter.write_element(out, key, part, adds):
+            place = out.part(key)
+            self.emitter.map_into(place, *((ADD, [place, part]) if adds else (COPY, [part])))
         return out
 
     def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
@@ -208,7 +214,7 @@ _WRITERS: dict[Any, Any] = {
     add_product: _Lowering._matmul,
     shape.concatenate: _Lowering._concatenate,
     index.assign: _Lowering._assign,
-    index.add_at: _Lowering._add_at,
+    index.add_at: _Lowering._assign,
     index.check_index: _Lowering._check_index,
     index.check_bounds: _Lowering._check_bounds,
     guard: _Lowering._guard,

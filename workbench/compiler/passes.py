@@ -26,7 +26,16 @@ _COMMUTATIVE = frozenset([ew.add, ew.multiply, ew.strong_multiply])
 LONG = 2000
 #: In a long graph, these run on one number in a nanosecond, and take microseconds to compare.
 _NOT_WORTH_MERGING = frozenset(
-    [ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, index.index]
+    [
+        ew.add,
+        ew.subtract,
+        ew.multiply,
+        ew.divide,
+        ew.negative,
+        index.index,
+        index.assign,
+        index.add_at,
+    ]
 )
 _ABSORBED = frozenset([shape.reshape, index.assign, index.scatter_add])
 #: A node is compared with at most so many before it, which bounds the memory for a long graph.
@@ -177,6 +186,11 @@ def _replacement(node: Node) -> Graph | None:
     return decompose(node) if node.op.decomposition and node.op is not index.add_at else None
 
 
+def _is_on_one_number(node: Node) -> bool:
+    is_write = node.op is index.assign or node.op is index.add_at
+    return not (node.operands[1] if is_write else node.results[0]).shape
+
+
 def _uniform(var: Var) -> Value | None:
     """The one number of which a constant consists, if it does."""
     if var.constant is None:
@@ -208,7 +222,7 @@ class _Builder:
         is_long, is_unchanged = is_once and len(graph.nodes) > LONG, renamed.keys().isdisjoint
         for node in graph.nodes:
             op, operands, results = node.op, node.operands, node.results
-            if is_long and op in _NOT_WORTH_MERGING and not results[0].shape:
+            if is_long and op in _NOT_WORTH_MERGING and _is_on_one_number(node):
                 if not is_unchanged(operands):
                     operands = tuple(map(renamed.get, operands, operands))
                     node = Node(op, operands, node.params, results, node.sources)

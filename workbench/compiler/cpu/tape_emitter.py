@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from workbench.compiler.cpu.expressions import Formula
 from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import step_rows
 from workbench.compiler.cpu.tape import CALL, MOST_VIEWS, OFFSET_BITS, VIEW_BITS, Tape
-from workbench.compiler.emitter import COPY, MULTIPLY, SUM, broadcast, constant
+from workbench.compiler.emitter import ADD, COPY, MULTIPLY, SUM, broadcast, constant
 from workbench.compiler.program import NESTS, Buffer, Step, View, dense_strides
 from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map
@@ -63,6 +64,9 @@ class TapeEmitter(CpuEmitter):
         #: The kernel and arguments of a map or fold, by what it does and by its layout.
         self._calls: dict[Hashable, Any] = {}
         self._tape: Any = None
+        number = View.new((), FLOAT)
+        self._float_copy = self._opcode(COPY, [number] * 2)
+        self._float_add = self._opcode(ADD, [number] * 3)
 
     # Memory.
 
@@ -130,9 +134,9 @@ class TapeEmitter(CpuEmitter):
             tape.next_node = self.node
             self._tape = None
 
-    def _word(self, view: View) -> int:
-        """The word for a view in the open tape."""
-        buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+    def _word(self, view: View, further: int = 0) -> int:
+        """The word in the open tape for a view, or for the element that is so much further on."""
+        buffer, offset = view.buffer, (view.offset + further) * view.dtype.itemsize
         if buffer.home is not None:
             buffer, offset = buffer.home, offset + buffer.place
             if offset < 2**OFFSET_BITS:
@@ -204,7 +208,7 @@ class TapeEmitter(CpuEmitter):
         if out.shape:
             return None
         if node.op is index:
-            return view_of(node.operands[0]).part(node.params["key"])
+            return self._element(view_of(node.operands[0]), node.params["key"])
         if opcode == 0 or out.dtype is not FLOAT or tape is None:
             return None
         if opcode is None:
@@ -226,6 +230,27 @@ class TapeEmitter(CpuEmitter):
         tape.words.fromlist(words)
         tape.instructions += 1
         return result
+
+    def _element(self, x: View, key: Any) -> View:
+        """``x[key]``. If `x` may be written later, a copy now is quicker to plan than one then."""
+        if not (self._is_taping and x.dtype is FLOAT and x.buffer.is_scratch):
+            return x.part(key)
+        tape, free = self._open_tape(), self._free_registers
+        result, word = free.pop() if free else self._new_register()
+        offset = sum(map(operator.mul, key, x.strides))
+        tape.words.fromlist([self._float_copy, word, self._word(x, offset)])
+        tape.instructions += 1
+        return result
+
+    def write_element(self, x: View, key: Any, part: View, adds: bool) -> bool:
+        if part.shape or not (self._is_taping and x.dtype is FLOAT):
+            return False
+        tape = self._open_tape()
+        word, given = self._word(x, sum(map(operator.mul, key, x.strides))), self._word(part)
+        words = [self._float_add, word, word, given] if adds else [self._float_copy, word, given]
+        tape.words.fromlist(words)
+        tape.instructions += 1
+        return True
 
     def _float_opcode(self, node: Node) -> int:
         """The opcode of a map on float64 alone, or 0 for any other operator."""
