@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from workbench.compiler.program import (
     count_uses,
     every_item,
     private_buffers,
+    rewritten,
 )
 from workbench.core.values import Shape
 
@@ -237,14 +238,6 @@ def without_rare_groups(items: Sequence[Item]) -> list[Item]:
     if len(counts) <= _MOST_KINDS:
         return list(items)
     common = {each for each, count in counts.most_common(_MOST_KINDS) if count >= _RECURRING}
-
-    def kept(items: Sequence[Item]) -> Iterator[Item]:
-        for item in items:
-            if type(item) is Group and kind(item) not in common:
-                yield from item.parts
-            elif item.bodies:
-                yield replace(item, bodies=[list(kept(body)) for body in item.bodies])
-            else:
-                yield item
-
-    return list(kept(items))
+    return rewritten(
+        items, lambda x: x.parts if type(x) is Group and kind(x) not in common else [x]
+    )

@@ -25,18 +25,10 @@ _COMMUTATIVE = frozenset([ew.add, ew.multiply, ew.strong_multiply])
 #: A graph with more nodes than this is long: planning it in full would outweigh many runs.
 LONG = 2000
 #: In a long graph, these run on one number in a nanosecond, and take microseconds to compare.
-_NOT_WORTH_MERGING = frozenset(
-    [
-        ew.add,
-        ew.subtract,
-        ew.multiply,
-        ew.divide,
-        ew.negative,
-        index.index,
-        index.assign,
-        index.add_at,
-    ]
-)
+_NOT_WORTH_MERGING = frozenset([
+    ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative,
+    index.index, index.assign, index.add_at,
+])  # fmt: skip
 _ABSORBED = frozenset([shape.reshape, index.assign, index.scatter_add])
 #: A node is compared with at most so many before it, which bounds the memory for a long graph.
 _MOST_COMPARED = 2**15

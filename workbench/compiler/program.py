@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -242,3 +242,14 @@ def count_uses(items: Iterable[Item]) -> Counter[Buffer]:
 def private_buffers(steps: Iterable[Step], uses: Counter[Buffer]) -> set[Buffer]:
     """The buffers of the arena that nothing but these steps uses."""
     return {b for b, count in count_uses(steps).items() if b.in_arena and count == uses[b]}
+
+
+def rewritten(items: Iterable[Item], change: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """The items, with what `change` gives for each that holds no others, at any depth."""
+    result: list[Item] = []
+    for item in items:
+        if item.bodies:
+            result.append(replace(item, bodies=[rewritten(x, change) for x in item.bodies]))
+        else:
+            result += change(item)
+    return result

@@ -293,8 +293,25 @@ def _window(array: Traced, selection: Selection) -> Window | None:
     return (outer := array.window) and outer.indexed(selection.key)
 
 
+def _element(array: Traced, key: Any) -> ops.Key | None:
+    """The root's key, if `key` is plainly one element. Loops spend most of their time on those."""
+    indices, shape = key if type(key) is tuple else (key,), array.shape
+    if len(indices) != len(shape) or not shape or observer.get() is not None:
+        return None
+    inside = []
+    for i, size in zip(indices, shape, strict=True):
+        if type(i) is not int or not -size <= i < size:
+            return None
+        inside.append(i % size)
+    if array.root is array:
+        return tuple(inside)
+    return (window := array.window) and window.element(inside)
+
+
 @handler
 def getitem(array: Traced, key: Any) -> Array:
+    if place := _element(array, key):
+        return box(ops.index(array.root.value, key=place))
     entries = _entries(key)
     selection = parse_index(array.shape, entries)
     window = _window(array, selection)
@@ -317,6 +334,10 @@ def getitem(array: Traced, key: Any) -> Array:
 def setitem(array: Traced, key: Any, new: Array) -> None:
     if array.is_scalar:
         raise ArgumentTypeError("A number does not support item assignment.", "Bind a new one.")
+    if type(new) is Traced and new.is_scalar and (place := _element(array, key)):
+        number = unbox_as(new, array.dtype)
+        array.change_root(lambda root: ops.assign(root, number, key=place))
+        return
     source = new.window if type(new) is Traced and new.root is array.root else None
     if type(key) is int and type(new) is Traced and not new.is_scalar:
         new = Traced(new.value_to_write(sys._getframe(2)))  # the caller of __setitem__

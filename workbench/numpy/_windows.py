@@ -42,6 +42,11 @@ class Window(NamedTuple):
             axis += 1
         return Window(tuple(composed), tuple([kept.index(x) for x in self.axes if x in kept]))
 
+    def element(self, indices: Sequence[int]) -> ops.Key:
+        """The root's key for one of its elements, whose indices are within range."""
+        inner = iter([indices[self.axes.index(axis)] for axis in range(len(indices))])
+        return tuple([x[next(inner)] if type(x) is range else x for x in self.key])
+
     def read(self, root: Value) -> Value:
         return permuted(ops.index(root, key=self.key), self.axes)
 

@@ -19,6 +19,7 @@ from workbench.compiler.cpu.blocks import Blocks, in_blocks
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.products import CpuEmitter
+from workbench.compiler.cpu.superinstructions import with_superinstructions
 from workbench.compiler.cpu.table import Table
 from workbench.compiler.cpu.tape import Tape
 from workbench.compiler.cpu.tape_emitter import TapeEmitter
@@ -122,7 +123,8 @@ class Plan:
             began = perf_counter()
             self._fused = self.fused_table()
             rows = list(self._fused.every_row())
-            per_step = (perf_counter() - began) / max(1, sum(row.step_count for row in rows))
+            steps = sum(getattr(row.item, "instructions", row.step_count) for row in rows)
+            per_step = (perf_counter() - began) / max(1, steps)
             kernels = {row.kernel: row for row in rows if row.is_fused}
             missing = [row for kernel, row in kernels.items() if not library.is_on_disk(kernel)]
             work = sum(_PER_KERNEL + _PER_STEP * row.step_count for row in missing)
@@ -135,7 +137,8 @@ class Plan:
         self.executable.free_frames()
 
     def fused_table(self) -> Table:
-        return Table(without_rare_groups(fuse(self.steps)), self._externals)
+        items = with_superinstructions(without_rare_groups(fuse(self.steps)))
+        return Table(items, self._externals)
 
     def optimize(self) -> None:
         """Go to the fused tier now."""

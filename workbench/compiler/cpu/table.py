@@ -137,7 +137,7 @@ class Table:
             adders[type(item)](item)
 
     def _add_tape(self, tape: Tape) -> None:
-        kernel = Interpreter(tuple(tape.formulas))
+        kernel = Interpreter(tuple(tape.formulas), tape.superinstructions)
         arguments = [*tape.words.buffer_info(), tape.arguments.buffer_info()[0], *tape.kernels]
         self.rows.append(Row(tape, kernel, tape.views, arguments, cost=tape.cost, is_fused=True))
 

@@ -14,9 +14,10 @@ in bytes from that one.
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +32,10 @@ CALL = 0
 VIEW_BITS, OFFSET_BITS = 8, 23
 #: The most views that a called kernel takes.
 MOST_VIEWS = 4
+#: A part is an opcode, the number of each operand among the values so far, and whether its result
+#: is stored. An operand that is `LOADED`, and a result that is stored, each take the next word.
+Superinstruction: TypeAlias = tuple[tuple[int, tuple[int, ...], bool], ...]
+LOADED = -1
 _INT, _BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 
 
@@ -52,6 +57,8 @@ class Tape:
     arguments: array[int] = field(default_factory=lambda: array("q"))
     #: The steps that may stop, as for a bad index, by their position.
     checks: dict[int, Step] = field(default_factory=dict)
+    #: In the second tier, the cases that follow those of the formulas.
+    superinstructions: tuple[Superinstruction, ...] = ()
     instructions: int = 0
     #: The estimated nanoseconds.
     cost: float = 0
@@ -66,6 +73,7 @@ class Interpreter(NamedTuple):
     """
 
     formulas: tuple[Formula, ...]
+    superinstructions: tuple[Superinstruction, ...]
 
     def write(self, code: Code) -> None:
         words, count, arguments = code.argument(), code.argument(), code.argument()
@@ -78,14 +86,31 @@ class Interpreter(NamedTuple):
             base = code.view(word(i) & (2**VIEW_BITS - 1), _BYTE)
             return Pointer(code, (base + (word(i) >> VIEW_BITS)).value, dtype)
 
+        def run(parts: Superinstruction, result_is_first: bool) -> None:
+            values: list[Lanes] = []
+            places = itertools.count(1 + result_is_first)
+            for opcode, sources, is_stored in parts:
+                formula, operands = self.formulas[opcode - 1], []
+                for source, dtype in zip(sources, formula.dtypes[1:], strict=True):
+                    if source == LOADED:
+                        values.append(view(next(places), dtype).load())
+                    operands.append(values[source])
+                values.append(formula.apply(operands))
+                if is_stored:
+                    view(1 if result_is_first else next(places), formula.dtypes[0]).store(
+                        values[-1]
+                    )
+            position.set(here + next(places))
+
+        cases = [
+            ((opcode, (LOADED,) * (len(formula.dtypes) - 1), True),)
+            for opcode, formula in enumerate(self.formulas, 1)
+        ] + list(self.superinstructions)
         with code.loop_while(lambda: position.get() < count):
             here = position.get()
-            for opcode in code.switch(word(0), 1 + len(self.formulas)):
+            for opcode in code.switch(word(0), 1 + len(cases)):
                 if opcode != CALL:
-                    formula = self.formulas[opcode - 1]
-                    out, *operands = (view(1 + i, t) for i, t in enumerate(formula.dtypes))
-                    out.store(formula.apply([x.load() for x in operands]))
-                    position.set(here + 1 + len(formula.dtypes))
+                    run(cases[opcode - 1], result_is_first=opcode <= len(self.formulas))
                     continue
                 views = code.scratch(WORD, MOST_VIEWS)
                 with code.loop(word(3)) as i:
