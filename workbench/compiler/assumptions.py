@@ -99,8 +99,8 @@ def _with_evidence(graph: Graph, *start: Var, checks: bool = False) -> Graph:
     evidence = _Evidence(list(start))
     # The nodes before the first that matters here are shared, since there may be a million.
     nodes = graph.nodes
-    places = (i for i, x in enumerate(nodes) if x.op is assume or type(x.op) is not Op)
-    first = next(places, len(nodes))
+    matter = {op for op in graph.operators if op is assume or type(op) is not Op}
+    first = next((i for i, node in enumerate(nodes) if node.op in matter), len(nodes))
     rest = nodes[first:]
     made = {var for node in rest for var in node.results}
     used = [*(var for node in rest for var in node.operands), *graph.outputs]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
 from workbench.core import dialect
-from workbench.core.node import Node, Var
+from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
 from workbench.core.values import Shape
@@ -106,9 +106,9 @@ class Emitter:
         """Multiply two stacks of matrices of one length, and add that to `into` if it is given."""
         raise NotImplementedError
 
-    def one_number(self, node: Node, view_of: Callable[[Var], View]) -> View | None:
-        """Emit an operator on single numbers and give its result, if it has a shortcut for that."""
-        return None
+    def next_node(self, nodes: Iterator[Node], live: Any) -> Node | None:
+        """The next node to lower, after any that it takes itself. `live` is their `Liveness`."""
+        return next(nodes, None)
 
     def write_element(self, x: View, key: Key, part: View, adds: bool) -> bool:
         """Emit ``x[key] = part`` or ``+= part``, if it has a shortcut for that. Say whether so."""

@@ -41,19 +41,19 @@ class Liveness:
                 numbers[key] = constant(var.constant)
             self.views[var] = numbers[key]
         #: The last node that reads each variable. An output has None, and so never ends.
-        self._last: dict[Var, Node | None] = {x: n for n in graph.nodes for x in n.operands}
-        self._last.update(dict.fromkeys([*graph.outputs, *self.views]))
+        self.last: dict[Var, Node | None] = {x: n for n in graph.nodes for x in n.operands}
+        self.last.update(dict.fromkeys([*graph.outputs, *self.views]))
         #: For each buffer, how many live variables are in it. A caller's counts one more.
-        self._counts: dict[Buffer, int] = {}
+        self.counts: dict[Buffer, int] = {}
         self._parts: dict[Buffer, _Parts] = {}
         for var, view in zip(graph.inputs, inputs, strict=True):
-            extra = (var in self._last) + (view not in writable)
-            self._counts[view.buffer] = self._counts.get(view.buffer, 0) + extra
+            extra = (var in self.last) + (view not in writable)
+            self.counts[view.buffer] = self.counts.get(view.buffer, 0) + extra
             self.views[var] = view
 
     def advance(self, node: Node, results: Sequence[View]) -> None:
         """Note the results of a node that has been lowered, and drop what it was last to read."""
-        views, counts, last, emitter = self.views, self._counts, self._last, self._emitter
+        views, counts, last, emitter = self.views, self.counts, self.last, self._emitter
         for position, var in enumerate(node.results):
             if var in last:
                 view = views[var] = results[position]
@@ -68,16 +68,19 @@ class Liveness:
                 emitter.free(buffer)
         for var in node.operands:
             if last.get(var) is node:
-                del last[var]
-                buffer = views.pop(var).buffer
-                if count := counts.pop(buffer) - 1:
-                    counts[buffer] = count
-                    if parts := self._parts.get(buffer):
-                        parts.variables.pop(var, None)
-                else:
-                    if buffer in self._parts:
-                        del self._parts[buffer]
-                    emitter.free(buffer)
+                self.drop(var)
+
+    def drop(self, var: Var) -> None:
+        """Forget a variable that has been read for the last time."""
+        del self.last[var]
+        buffer = self.views.pop(var).buffer
+        if count := self.counts.pop(buffer) - 1:
+            self.counts[buffer] = count
+            if parts := self._parts.get(buffer):
+                parts.variables.pop(var, None)
+        else:
+            self._parts.pop(buffer, None)
+            self._emitter.free(buffer)
 
     def _note_part(self, var: Var, view: View) -> None:
         if view.fills_buffer if view.shape else view.buffer.nbytes == view.dtype.itemsize:
@@ -91,7 +94,7 @@ class Liveness:
     def claim_alone(self, node: Node, position: int) -> bool:
         """Like `claim`, for an operand that no other live variable is a part of."""
         view = self.views[node.operands[position]]
-        is_alone = self._counts.get(view.buffer) == 1
+        is_alone = self.counts.get(view.buffer) == 1
         return is_alone and view.fills_buffer and self.claim(node, position)
 
     def claim(self, node: Node, position: int, key: Key | None = None) -> bool:
@@ -102,12 +105,12 @@ class Liveness:
         var = node.operands[position]
         view = self.views[var]
         buffer = view.buffer
-        is_last_use = self._last.get(var) is node and node.operands.count(var) == 1
+        is_last_use = self.last.get(var) is node and node.operands.count(var) == 1
         if not (is_last_use and buffer.is_scratch):
             return False
         parts = self._parts.get(buffer)
         others = len(parts.variables) if parts else 0
-        if self._counts[buffer] != 1 + others:
+        if self.counts[buffer] != 1 + others:
             return False
         if parts and others:
             low, high = (view if key is None else view.part(key)).extent
@@ -122,7 +125,7 @@ class Liveness:
             return False
         for var in parts.variables:
             copy = self.views[var] = self._emitter.copy(self.views[var])
-            self._counts[copy.buffer] = 1
-        self._counts[whole.buffer] = 1
+            self.counts[copy.buffer] = 1
+        self.counts[whole.buffer] = 1
         del self._parts[whole.buffer]
         return True

@@ -82,13 +82,11 @@ class _Lowering:
     def outputs(self) -> list[View]:
         """Emit the steps of the graph, and give the views of its outputs."""
         emitter, live, view_of = self.emitter, self._live, self._live.views.__getitem__
-        for node in self._graph.nodes:
-            emitter.node = node
-            if type(node.op) is not Op:
-                live.advance(node, self._call(node, map(view_of, node.operands)))
-                continue
-            result = emitter.one_number(node, view_of)
-            live.advance(node, (result or self._op(node, *map(view_of, node.operands)),))
+        nodes = iter(self._graph.nodes)
+        while node := emitter.next_node(nodes, live):
+            emitter.node, operands = node, map(view_of, node.operands)
+            is_op = type(node.op) is Op
+            live.advance(node, [self._op(node, *operands)] if is_op else self._call(node, operands))
         emitter.node = None
         return list(map(view_of, self._graph.outputs))
 

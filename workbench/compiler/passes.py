@@ -14,6 +14,7 @@ from workbench.ad.decompose import decompose
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
+from workbench.core.ownership import WRITES
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
 from workbench.core.values import Value
@@ -178,11 +179,6 @@ def _replacement(node: Node) -> Graph | None:
     return decompose(node) if node.op.decomposition and node.op is not index.add_at else None
 
 
-def _is_on_one_number(node: Node) -> bool:
-    is_write = node.op is index.assign or node.op is index.add_at
-    return not (node.operands[1] if is_write else node.results[0]).shape
-
-
 def _uniform(var: Var) -> Value | None:
     """The one number of which a constant consists, if it does."""
     if var.constant is None:
@@ -214,7 +210,8 @@ class _Builder:
         is_long, is_unchanged = is_once and len(graph.nodes) > LONG, renamed.keys().isdisjoint
         for node in graph.nodes:
             op, operands, results = node.op, node.operands, node.results
-            if is_long and op in _NOT_WORTH_MERGING and _is_on_one_number(node):
+            is_quick = is_long and op in _NOT_WORTH_MERGING
+            if is_quick and not (operands[1] if op in WRITES else results[0]).shape:
                 if not is_unchanged(operands):
                     operands = tuple(map(renamed.get, operands, operands))
                     node = Node(op, operands, node.params, results, node.sources)

@@ -22,7 +22,7 @@ from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.superinstructions import with_superinstructions
 from workbench.compiler.cpu.table import Table
 from workbench.compiler.cpu.tape import Tape
-from workbench.compiler.cpu.tape_emitter import TapeEmitter
+from workbench.compiler.cpu.tape_numbers import NumberEmitter
 from workbench.compiler.fusion import fuse, without_rare_groups
 from workbench.compiler.lower import lower
 from workbench.compiler.program import Item, Loop, Step
@@ -58,7 +58,7 @@ class Plan:
 
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
-        self.graph, self.program = graph, lower(graph, CpuEmitter(), TapeEmitter())
+        self.graph, self.program = graph, lower(graph, CpuEmitter(), NumberEmitter())
         self.steps = in_blocks(recompute_cheap_steps(self.program.steps))
         self._externals = self.program.arguments + len(self.program.results)
         table = Table(self.steps, self._externals)

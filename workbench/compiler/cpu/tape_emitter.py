@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,20 +18,18 @@ from workbench.compiler.cpu.expressions import Formula
 from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.table import step_rows
 from workbench.compiler.cpu.tape import CALL, MOST_VIEWS, OFFSET_BITS, VIEW_BITS, Tape
-from workbench.compiler.emitter import ADD, COPY, MULTIPLY, SUM, broadcast, constant
+from workbench.compiler.emitter import COPY, MULTIPLY, SUM, broadcast, constant
 from workbench.compiler.program import NESTS, Buffer, Step, View, dense_strides
-from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Map
-from workbench.core.values import FLOAT, Shape
-from workbench.ops.index import index
+from workbench.core.values import Shape
 
 #: A step with more elements than this is worth fusing.
 _SMALL = 4096
 #: After a large step, so many small ones stay ordinary, since no steps fuse across a tape.
 _SMALL_IN_A_ROW = 6
 #: A tape ends after so many words, so that Python can see an interrupt in between.
-_MOST_WORDS = 2**18
-_MOST_TAPE_VIEWS = 2**VIEW_BITS - MOST_VIEWS
+MOST_WORDS = 2**18
+MOST_TAPE_VIEWS = 2**VIEW_BITS - MOST_VIEWS
 #: Nanoseconds for an instruction, and for each element of one that calls a kernel.
 _PER_INSTRUCTION, _PER_ELEMENT = 2, 0.3
 _BYTE = np.dtype(np.uint8)
@@ -53,20 +50,13 @@ class TapeEmitter(CpuEmitter):
         #: The free places in it by their size, and the buffers that become free at the next tape.
         self._free: dict[int, list[int]] = defaultdict(list)
         self._freed_later: list[Buffer] = []
-        #: Each single float64, the commonest value by far, has its view and its word for good.
-        self._registers: dict[Buffer, tuple[View, int]] = {}
-        self._free_registers: list[tuple[View, int]] = []
         #: Whether small steps go on a tape now, and if not, how many more must come before they do.
         self._is_taping, self._until_taping = True, 0.0
         self._formulas: list[Formula] = []
         self._opcodes: dict[Hashable, int] = {}
-        self._float_opcodes: dict[Any, int] = {}
         #: The kernel and arguments of a map or fold, by what it does and by its layout.
         self._calls: dict[Hashable, Any] = {}
         self._tape: Any = None
-        number = View.new((), FLOAT)
-        self._float_copy = self._opcode(COPY, [number] * 2)
-        self._float_add = self._opcode(ADD, [number] * 3)
 
     # Memory.
 
@@ -86,11 +76,6 @@ class TapeEmitter(CpuEmitter):
         self.placed.append(buffer)
 
     def free(self, buffer: Buffer) -> None:
-        if self._tape is not None and (register := self._registers.get(buffer)):
-            self._free_registers.append(register)
-            if self._copies:
-                self.forget(buffer)
-            return
         if buffer.home is None:
             return
         # Later passes reorder ordinary steps, and do not know that two buffers share a place.
@@ -113,7 +98,7 @@ class TapeEmitter(CpuEmitter):
     def _open_tape(self) -> Tape:
         """The tape for one more instruction."""
         tape = self._tape
-        if tape and len(tape.words) < _MOST_WORDS and len(tape.views) <= _MOST_TAPE_VIEWS:
+        if tape and len(tape.words) < MOST_WORDS and len(tape.views) <= MOST_TAPE_VIEWS:
             return tape
         self.end_tape()
         memory = View(self._memory, _BYTE, (), ())
@@ -202,71 +187,6 @@ class TapeEmitter(CpuEmitter):
         if key:
             self._calls[key] = rows[0].kernel, tuple(rows[0].arguments)
         return True
-
-    def one_number(self, node: Node, view_of: Callable[[Var], View]) -> View | None:
-        out, tape, opcode = node.results[0], self._tape, self._float_opcodes.get(node.op)
-        if out.shape:
-            return None
-        if node.op is index:
-            return self._element(view_of(node.operands[0]), node.params["key"])
-        if opcode == 0 or out.dtype is not FLOAT or tape is None:
-            return None
-        if opcode is None:
-            self._float_opcodes[node.op] = self._float_opcode(node)
-            return None
-        if len(tape.words) >= _MOST_WORDS or len(tape.views) > _MOST_TAPE_VIEWS:
-            return None
-        words, registers = [opcode, 0], self._registers
-        for var in node.operands:
-            view = view_of(var)
-            if register := registers.get(view.buffer):
-                words.append(register[1])
-            elif view.dtype is FLOAT:
-                words.append(self._word(view))
-            else:
-                return None
-        free = self._free_registers
-        result, words[1] = free.pop() if free else self._new_register()
-        tape.words.fromlist(words)
-        tape.instructions += 1
-        return result
-
-    def _element(self, x: View, key: Any) -> View:
-        """``x[key]``. If `x` may be written later, a copy now is quicker to plan than one then."""
-        if not (self._is_taping and x.dtype is FLOAT and x.buffer.is_scratch):
-            return x.part(key)
-        tape, free = self._open_tape(), self._free_registers
-        result, word = free.pop() if free else self._new_register()
-        offset = sum(map(operator.mul, key, x.strides))
-        tape.words.fromlist([self._float_copy, word, self._word(x, offset)])
-        tape.instructions += 1
-        return result
-
-    def write_element(self, x: View, key: Any, part: View, adds: bool) -> bool:
-        if part.shape or not (self._is_taping and x.dtype is FLOAT):
-            return False
-        tape = self._open_tape()
-        word, given = self._word(x, sum(map(operator.mul, key, x.strides))), self._word(part)
-        words = [self._float_add, word, word, given] if adds else [self._float_copy, word, given]
-        tape.words.fromlist(words)
-        tape.instructions += 1
-        return True
-
-    def _float_opcode(self, node: Node) -> int:
-        """The opcode of a map on float64 alone, or 0 for any other operator."""
-        scalar = node.op.kernel
-        is_plain = type(scalar) is Map and not scalar.function and self.compiles(scalar)
-        if not is_plain or node.params or any(x.dtype != FLOAT for x in node.operands):
-            return 0
-        return self._opcode(scalar, [View.new((), FLOAT)] * (1 + len(node.operands)))
-
-    def _new_register(self) -> tuple[View, int]:
-        view = self.new((), FLOAT)
-        self.placed.pop()
-        if view.buffer.place >= 2**OFFSET_BITS:  # Its word holds for this tape alone.
-            return view, self._word(view)
-        register = self._registers[view.buffer] = view, self._word(view)
-        return register
 
     # The emitter's methods. Those for single numbers and vectors skip its search for a layout.
 
