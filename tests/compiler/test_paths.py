@@ -49,7 +49,29 @@ def folded(y):
 
 folded.defjvp(lambda ys, ts: (folded(*ys), ts[0] * (2 * ys[0] if ys[0] > 0 else -3.0)))
 
+
+def with_jitter(x):
+    a = np.diag(x) + 0.125
+    while True:
+        try:
+            return np.sum(np.linalg.cholesky(a) ** 3)
+        except np.linalg.LinAlgError:
+            a = a + np.eye(2)
+
+
+def if_definite(x):
+    try:
+        with np.errstate(all="ignore"):
+            np.linalg.cholesky(np.diag(x))
+    except np.linalg.LinAlgError:
+        return x[0] ** 3
+    return x[1] ** 2
+
+
 BRANCHING = {
+    "try": with_jitter,
+    "try, with an unused result": if_definite,
+    "try in an inner jit": wb.jit(if_definite),
     "while": newton,
     "early return": early,
     "truth of a float": lambda x: x[1] * 2 if x[0] - np.floor(x[0]) else x[1] ** 2,

@@ -13,14 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.compiler.try_blocks import is_in_try, succeeds
+from workbench.core.errors import MatrixError
 from workbench.core.graph import Graph
-from workbench.core.interpreter import Tracer
+from workbench.core.interpreter import Tracer, abstract_level
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
 from workbench.core.point_stage import PointStage
 from workbench.core.source import Source, user_source
 from workbench.core.stage import StageTracer
 from workbench.core.values import Spec, Value, Values, describe
+from workbench.ops.matrices import FAILURES
 from workbench.transforms.flat_tree import is_on_gpu
 
 #: The copies of captured arrays that graphs hold. All traces share them, so that a function's
@@ -116,6 +119,21 @@ class BranchingStage(PointStage):
             self._token = self.apply(guard, (self._token, tracer, value), {"number": number})
             self._nodes_done += 1  # The guard holds, so it need not run.
         return self._answered[tracer.var].copy()
+
+    def _tracer(self, var: Var) -> StageTracer:
+        node = self.nodes[-1]
+        if node.op in FAILURES and is_in_try(self):
+            levels = map(abstract_level, (*self._operands, *self._captured))
+            if all(level is None or isinstance(level, BranchingStage) for level in levels):
+                self._raise_if_it_fails(self.nodes.pop())
+                self.nodes.append(node)
+        return super()._tracer(var)
+
+    def _raise_if_it_fails(self, node: Node) -> None:
+        params = {"of": node.op, "params": tuple(node.params.items())}
+        self.nodes.append(question := Node.of(succeeds, node.operands, node.sources, **params))
+        if not self.numbers(StageTracer(self, question.results[0]), "`try`"):
+            raise MatrixError(*FAILURES[node.op])
 
     def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
         """If there are answers, the last output is the token."""

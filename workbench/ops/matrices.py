@@ -18,6 +18,9 @@ from workbench.ops.linalg import flipped
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, concatenate, reshaped
 
+#: For each operator that LAPACK may fail to compute: what that means, and what to do about it.
+FAILURES: dict[Op, tuple[str, str]] = {}
+
 
 def matrix_op(
     name: str,
@@ -49,7 +52,7 @@ def matrix_op(
         try:
             return impl(*operands, **params)
         except np.linalg.LinAlgError:
-            raise MatrixError(f"{name} {failure[0]}.", failure[1]) from None
+            raise MatrixError(*FAILURES[op]) from None
 
     def is_empty(operands: Sequence[Value]) -> bool:
         return any(0 in x.shape for x in operands)
@@ -71,6 +74,7 @@ def matrix_op(
 
     derivative = Derivative(jvp_rule, vjp_rule, keeps if callable(keeps) else lambda wanted: keeps)
     op = Op(name, run, spec, derivative, batch or stacked)
+    FAILURES[op] = f"{name} {failure[0]}.", failure[1]
     return op
 
 
