@@ -1,5 +1,7 @@
 """Arrays that a function makes for itself, or captures, where they meet traced values."""
 
+import functools
+import math
 import pickle
 
 import numpy as np
@@ -56,6 +58,8 @@ PLAIN_CODE = [
     "a = FRAME[x > 0].u.sum() + FRAME.loc[x > 0, 'u'].max()",
     "a = scipy.ndimage.label(x > 0)[1]",
     "a = FRAME.u.groupby(x > 0).transform('mean').to_numpy()",
+    "a = {0: 1.0, 1: 2.0, 2: 3.0, 3: 4.0}[np.argmax(x)] + {True: 1, False: 2}[x[0] > 0]",
+    "seen = {np.argmax(x), np.argmin(x)}; a = (0 in seen) + len(set((x > 0).tolist()))",
     "a = np.packbits(x > 0)",
     "a = np.zeros(np.sum(x > 0)).size * float(np.argmax(x))",
 ]
@@ -105,6 +109,23 @@ def test_libraries_take_the_drop_ins_constants(program):
     assert_same(wb.vmap(f)(POINTS), np.array(expected))
     assert_same(wb.jit(f)(POINTS[0]), expected[0])
     assert_same(eagerly(f, POINTS[0]), expected[0])
+
+
+def test_a_traced_key_outlives_its_trace():
+    weight = functools.cache(lambda k: math.factorial(k))
+    jitted = wb.jit(lambda x: {np.argmax(x): x * weight(np.argmax(x))})
+    for x in [*POINTS, *POINTS]:
+        k = np.argmax(x)
+        assert_same(jitted(x)[k], x * math.factorial(k))
+        assert weight(k) == math.factorial(k)
+    with pytest.raises(TypeError, match="unhashable"):
+        wb.jit(lambda x: {x[0]: 1})(POINTS[0])
+    with pytest.raises(wb.WorkbenchError, match="pandas"):
+        wb.jit(lambda x: np.argmax(x) in pd.RangeIndex(4))(POINTS[0])
+    with pytest.raises(pd.errors.InvalidIndexError):
+        wb.jit(lambda x: pd.Series(TABLE).get(np.argmax(x), 0.0))(POINTS[0])
+    with pytest.raises(wb.WorkbenchError, match="key of a dict"):
+        wb.vmap(lambda x: {np.argmax(x): 1})(POINTS)
 
 
 def test_under_a_derivative_alone_masks_and_indices_are_true_arrays():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import Tracer, abstract_level, check_alive, concrete, peek
 from workbench.core.op import Op
+from workbench.core.source import is_our_file
 from workbench.core.values import describe
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
@@ -180,6 +182,18 @@ class ArrayMethods(Operators):
                 "Round it with int(x), or wrap the argument in wb.Const.",
             )
         return int(number)
+
+    def __hash__(self) -> int:
+        """Let an integer or boolean be a key of a dict or set. Under `jit` that needs a guard."""
+        caller = sys._getframe(1)
+        # A static argument must not be traced, and pandas would not find the label.
+        is_static = isinstance(self.value, Tracer) and is_our_file(caller.f_code.co_filename)
+        is_label = caller.f_globals.get("__name__", "").startswith("pandas.")
+        if not self.is_scalar or self.dtype.kind == "f" or is_static or is_label:
+            raise TypeError(f"unhashable type: traced {describe(self)}")
+        number = concrete(self.value, "A key of a dict or set")
+        self.substitute({id(self.value): number})  # The dict may outlive the trace.
+        return hash(number.item())
 
     def __float__(self) -> float:
         if self.value.dtype.kind == "f":

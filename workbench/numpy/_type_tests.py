@@ -25,6 +25,10 @@ _PANDAS_KEYS = (
 )  # fmt: skip
 
 
+class _Unhashable:
+    __hash__ = None  # type: ignore[assignment]
+
+
 class HidesMethods(type):
     """The metaclass of `Traced`, which is one class for both numbers and arrays.
 
@@ -32,7 +36,7 @@ class HidesMethods(type):
     accept a traced number. This hides the methods, so that they use ``__class__`` instead.
     """
 
-    __mro__ = property(lambda cls: (object,))  # type: ignore[assignment, misc]
+    __mro__ = property(lambda cls: (_Unhashable, object))  # type: ignore[assignment, misc]
 
 
 def plain_type(x: Any) -> type:
