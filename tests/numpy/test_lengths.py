@@ -97,8 +97,6 @@ def check_compiled(f, points):
 def test_one_plan_serves_every_mask(program):
     f, points = function_of(program), ANY_COUNT[: 4 if program in NEED_NO_LENGTH else 3]
     assert check_compiled(f, points) == 1
-    if "bincount" not in program and "i + 2" not in program:
-        assert_same(wb.vmap(f)(np.stack(points)), np.stack([f(x) for x in points]))
 
 
 @pytest.mark.parametrize("program", NEED_THE_LENGTH)
@@ -121,7 +119,7 @@ def test_what_a_mask_leaves_out_reaches_no_derivative(hole):
 
     p = np.array([1.5, 2.0, 0.0, 3.0, 0.0])
     for derivatives in (GRADIENTS, HESSIANS):
-        want, *others = (derivative(f, p) for derivative in derivatives.values())
+        want, *others = (derive(f, p) for name, derive in derivatives.items() if name != "vmap")
         assert np.isfinite(want).all()
         assert_same(others, [want] * len(others))
     gradient = wb.jit(wb.grad(f))
@@ -177,24 +175,57 @@ def test_a_new_mask_in_each_batch_needs_no_new_trace():
     assert len(calls) == 1
 
 
+#: Each applies a function to a matrix, so that no guard can count what a mask of that selects.
+WITHOUT_GUARDS = {
+    "vmap": lambda f, x: wb.vmap(f)(x[None])[0],
+    "scan": lambda f, x: wb.scan(lambda c, x: (c, f(x)), 0.0, x[None])[1][0],
+    "cond": lambda f, x: wb.cond(x[0, 0] < 9, f, f, x),
+    "while_loop": lambda f, x: wb.while_loop(
+        lambda c: c[0] < 1, lambda c: (c[0] + 1, f(c[1])), (0, x)
+    )[1],
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_GUARDS)
+@pytest.mark.parametrize(
+    "program",
+    [
+        "x * x[m].sum()", "w[m] = np.log(w[m])", "w[r] += 1", "w[np.nonzero(m)] = 0",
+        "x * np.extract(m, x).sum()", "x * np.unique(x).sum()", "x * x[np.where(m)].sum()",
+    ],
+)  # fmt: skip
+def test_no_selection_is_read_under_vmap_or_in_a_body(name, program):
+    with pytest.raises(ConcreteValueError, match=name):
+        compiled(functools.partial(WITHOUT_GUARDS[name], function_of(program)), X)
+
+
+@pytest.mark.parametrize("name", WITHOUT_GUARDS)
+@pytest.mark.parametrize(
+    "program", ["w[m] = 0.0", "w[r, 1] = x[0, 0]", "w[:, c] = x[:, :1]", "w[Y > 0] += x[Y > 0]"]
+)
+def test_writes_that_need_no_count_work_there(name, program):
+    f = function_of(program)
+    assert_same(compiled(functools.partial(WITHOUT_GUARDS[name], f), X), f(X))
+
+
 def test_under_vmap_the_error_names_the_line_of_the_mask():
     def f(x):
         chosen = x[x > 0]
-        return chosen * 2
+        return chosen.sum()
 
-    with pytest.raises(ConcreteValueError, match=r"(?s)chosen = x\[x > 0\].*np\.where"):
+    with pytest.raises(ConcreteValueError, match=r"(?s)shape of.*chosen = x\[x > 0\].*np\.where"):
         batched(f, X)
 
 
-def test_masks_work_in_the_bodies_of_control_flow():
-    def step(w, _):
+def test_a_mask_of_jit_works_in_the_bodies_of_control_flow():
+    def step(positive, w, _):
         w = w.copy()
-        w[w > 0] = np.sqrt(w[w > 0])
-        return w, w[w < 0].sum()
+        w[positive] = np.sqrt(w[positive])
+        return w, w[positive].sum()
 
     def f(x):
         chosen = x[x > 0]
-        w, totals = wb.scan(step, x, length=2)
+        w, totals = wb.scan(functools.partial(step, x > 0), x, length=2)
         return wb.cond(x[0, 0] > 0, lambda: np.sort(chosen).sum(), lambda: chosen.sum()), w, totals
 
     check_compiled(f, ANY_COUNT[:2])

@@ -20,7 +20,7 @@ from workbench.ops.index import INDEX, index, scatter
 from workbench.ops.reduce import cumsum, sum_
 from workbench.ops.shape import reshaped
 
-_KEEP_THE_SHAPE = "Keep the shape, with np.where(mask, x, 0)."
+KEEP_THE_SHAPE = "Keep the shape, with np.where(mask, x, 0)."
 _INDEX_BY_ARRAY = "For a fixed length, index with an array, as in x[i + np.arange(2)]."
 _number = INDEX.type
 
@@ -38,7 +38,7 @@ def flattened(x: Value) -> Value:
     return reshaped(x, (math.prod(x.shape),))
 
 
-def true_positions(mask: Value, what: str, fix: str = _KEEP_THE_SHAPE) -> Value:
+def true_positions(mask: Value, what: str, fix: str = KEEP_THE_SHAPE) -> Value:
     """``np.flatnonzero(mask)``, whose length is that of `what`."""
     if not isinstance(mask, Tracer):
         return np.flatnonzero(mask)

@@ -1,4 +1,4 @@
-"""``x[mask]`` for a mask that `jit` or `vmap` traces, without asking how many elements it selects.
+"""``x[mask]`` for a mask that `jit` traces, without asking how many elements it selects.
 
 Many programs never need that count: ``w[m] = np.log(w[m])`` is a `where`, and ``x[m].mean()`` is a
 quotient of two sums. So the result is a `Traced` that has no value yet. It holds a `Subset`: the
@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.interpreter import Tracer, capturing
+from workbench.core.errors import ConcreteValueError
+from workbench.core.interpreter import Tracer, abstract_level, capturing
 from workbench.core.node import Node, Var
 from workbench.core.source import Source, current_origin
 from workbench.core.stage import StageTracer
 from workbench.core.values import Value
-from workbench.numpy._lengths import flattened, true_positions
+from workbench.numpy._lengths import KEEP_THE_SHAPE, flattened, true_positions
 from workbench.numpy._operators import HANDLERS
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import elementwise as ew
@@ -74,6 +75,16 @@ class Subset:
         filler = reshaped(filler, (*value.shape[: self.axis], 1, *value.shape[self.axis + 1 :]))
         return Traced(ew.where(self.spread_mask(), value, filler))
 
+    def check_count_can_be_had(self) -> None:
+        """Refuse a mask of a `vmap` or of a body, even for a use that would not need its count."""
+        level = abstract_level(self.mask)
+        if level and (level.mode == "batch" or level.is_control_flow):
+            raise ConcreteValueError(
+                f"The shape of {self.name} depends on the mask's numbers, which {level.name} does "
+                "not know.",
+                KEEP_THE_SHAPE,
+            )
+
     def gathered(self) -> Traced:
         return copy_context().run(self._gather)
 
@@ -109,6 +120,8 @@ def spread(mask: Value, ndim: int) -> Value:
 
 def deferred(subset: Subset | SubsetView) -> Traced:
     """An array that gets its value from `subset` when that is first read."""
+    if type(subset) is Subset:
+        subset.check_count_can_be_had()
     array = Traced(np.zeros(0))
     del array._value, array._link
     array.subset, array.c_order = subset, subset.ndim == 1 and type(subset) is Subset
