@@ -433,6 +433,163 @@ def test_state_that_the_function_makes_is_new_for_each_call():
         close(run(ROWS[0]), f(ROWS[0]))
 
 
+class Counter:
+    total = 0
+
+    def __init__(self):
+        self.n, self.seen, self.table, self.array = 1, [0], {"n": 1}, np.ones(2)
+
+    def bump(self):
+        self.n += 1
+
+    def __len__(self):
+        return self.n
+
+    def __call__(self, change):
+        self.n += change
+        return self.n
+
+
+def shared(how):
+    """A function that changes some state, and one that reads it."""
+    count, counter, ticks = 1, Counter(), itertools.count()
+    seen, table, array = counter.seen, counter.table, counter.array
+    view = array[1:]
+
+    def assign():
+        nonlocal count
+        count = 5
+
+    def on_class():
+        type(counter).total += 1
+
+    return {
+        "variable": (assign, lambda: count),
+        "attribute": (counter.bump, lambda: counter.n),
+        "length": (counter.bump, lambda: len(counter)),
+        "call": (lambda: counter(1), lambda: counter(0)),
+        "class": (on_class, lambda: counter.total),
+        "list": (lambda: seen.append(0), lambda: len(seen)),
+        "dict": (lambda: table.update(n=table["n"] + 1), lambda: table["n"]),
+        "array": (lambda: np.add(array, 1, out=array), lambda: np.sum(array)),
+        "view": (lambda: np.add(array, 1, out=array), lambda: view[0]),
+        "iterator": (lambda: next(ticks), lambda: next(ticks)),
+    }[how]
+
+
+SHARED = ["variable", "attribute", "length", "call", "class", "list", "dict", "array", "view",
+          "iterator"]  # fmt: skip
+TRACING = ["loop of jit", "vmap", "vmap of jit", "scan", "jit of while"]
+
+
+@pytest.mark.parametrize("how", SHARED)
+@pytest.mark.parametrize("name", TRACING)
+def test_traced_code_may_not_read_what_it_changes(name, how):
+    change, read = shared(how)
+
+    def f(x):
+        wb.callback(change, None)
+        return x * read()
+
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)reads too.*wb.callback\(change, None\)"):
+        MAPS[name](f)(ROWS)
+
+
+@pytest.mark.parametrize("how", sorted({*SHARED} - {"class"}))
+@pytest.mark.parametrize("name", ["loop of jit", "scan", "jit of while"])
+def test_another_callback_may_read_it(name, how):
+    def f(change, read, x):
+        wb.callback(change, None)
+        return x * wb.callback(read, 0.0)
+
+    ours, plain = (functools.partial(f, *shared(how)) for _ in range(2))
+    close(MAPS[name](ours)(ROWS), in_loop(plain)(ROWS))
+
+
+def test_nor_may_traced_code_read_what_it_made_for_a_callback_to_change():
+    def in_list(x):
+        seen = []
+        wb.callback(seen.append, None, x)
+        return x * len(seen)
+
+    def in_variable(x):
+        count = 0
+
+        def bump():
+            nonlocal count
+            count += 1
+
+        wb.callback(bump, None)
+        return x * count
+
+    def in_object(x):
+        counter = Counter()
+        wb.callback(counter.bump, None)
+        return x * counter.n if x > 0 else x
+
+    for f in (in_list, in_variable, in_object):
+        with pytest.raises(wb.WorkbenchError, match="reads too"):
+            wb.jit(f)(1.0)
+
+
+@pytest.mark.parametrize("name", TRACING)
+def test_handing_state_on_to_it_is_no_read(name):
+    log, solver, ticks = [], Solver(), itertools.count()
+
+    def logged(x, *, to, tick):
+        wb.callback(lambda: to.append(tick()), None)
+        return wb.callback(lambda x: solver(x), solver.guess, x)
+
+    with warnings.catch_warnings(action="ignore"):
+        out = MAPS[name](lambda x: logged(x, to=log, tick=lambda: next(ticks)))(ROWS)
+    close(out, ROWS + np.arange(1, 5)[:, None])
+    assert log == [0, 1, 2, 3]
+
+
+@dataclasses.dataclass
+class Noisy:
+    draw: object
+
+    def scaled(self, x):
+        return x * wb.callback(self.draw, 0.0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, wb.grad])
+@pytest.mark.parametrize("how", ["iterator", "call"])
+@pytest.mark.parametrize(
+    ("f", "pack"),
+    [
+        (lambda x, draw: x * wb.callback(draw, 0.0), lambda draw: draw),
+        (lambda x, draw: x * wb.callback(lambda: draw(), 0.0), lambda draw: draw),
+        (lambda x, p: p["f"](x) * wb.callback(p["g"], 0.0), lambda draw: {"f": abs, "g": draw}),
+        (lambda x, model: model.scaled(x), Noisy),
+    ],
+)
+def test_its_function_may_be_an_argument(wrap, how, f, pack):
+    run, given, plain = wb.jit(wrap(f)), pack(shared(how)[0]), shared(how)[0]
+    assert [run(1.0, given) for _ in range(3)] == [plain() for _ in range(3)]
+    assert run.explain() == "Trace 1: the first call."
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, g: wb.callback(g, x, x) + g(1.0),
+        lambda x, g: wb.callback(g, x, x) + wb.grad(g)(x),
+        lambda x, g: wb.callback(g, x, x) + [g][0](x),
+    ],
+)
+def test_an_argument_that_the_traced_code_calls_too_is_still_guarded(f):
+    scale, run = 2.0, wb.jit(f)
+
+    def times(x):
+        return scale * x
+
+    assert run(1.0, times) == 4
+    scale = 3.0
+    assert run(1.0, times) == 6
+
+
 class TestDerivatives:
     @pytest.mark.parametrize("transform", [wb.jacrev, wb.jacfwd, lambda f: wb.jit(wb.jacrev(f))])
     @pytest.mark.parametrize("name", ["loop", "vmap", "scan", "checkpointed"])

@@ -11,6 +11,7 @@ Making and checking guards:
 - `captures` follows those to all the state that the function can reach, and guards each piece.
   `introspection` reads objects for it, and `wrappers` marks our own objects that hold functions.
 - `callbacks` leaves out what only the function of a `wb.callback` reaches: that runs each time.
+  `direct_reads` refuses one that changes what the traced code reads.
 - `reads` adds the arrays that the library reads on the function's behalf.
 - `kinds` has the kinds of guard, and `guard_set` checks many of them quickly.
 

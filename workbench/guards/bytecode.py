@@ -23,7 +23,7 @@ from workbench.core.source import Source
 #: One access to a value: ("attribute", name), ("item", constant key), or `LENGTH`.
 Access = tuple[str, Any]
 LENGTH: Access = ("length", None)
-Codes = frozenset[types.CodeType]
+Codes, Names = frozenset[types.CodeType], frozenset[str]
 
 _KINDS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),
@@ -57,6 +57,10 @@ class Role(enum.Enum):
     HELD = enum.auto()
     #: It is given to `callback` or to `partial`.
     DEFERRED = enum.auto()
+    #: It is the `like` of a `callback`, of which only the shape and dtype matter.
+    LIKE = enum.auto()
+    #: It is given to one of the `callers` of `uses_in`, whose own variables tell the rest.
+    PASSED = enum.auto()
 
 
 class Use(NamedTuple):
@@ -126,14 +130,14 @@ class _Code:
     and ``[k]`` all start at the same line and column.
     """
 
-    def __init__(self, code: types.CodeType, own_cells: set[str]) -> None:
+    def __init__(self, code: types.CodeType, own_cells: set[str], callers: Names) -> None:
         """`own_cells` are the local variables that inner functions capture."""
         self.instructions = [x for x in dis.get_instructions(code) if x.opname not in _PADDING]
         self._count = len(self.instructions)
         self._with_keywords = {
             x.positions for x in dis.get_instructions(code) if x.opname in ("KW_NAMES", "CALL_KW")
         }
-        self._own_cells = own_cells
+        self._own_cells, self._callers = own_cells, callers
         # The padding lets methods look ahead from the last instruction.
         self._opnames = [*(x.opname for x in self.instructions), "", "", ""]
         self._args = [x.argval for x in self.instructions]
@@ -234,6 +238,23 @@ class _Code:
         role = Role.HELD if "LOAD_FAST" in self._opnames[callee] else Role.RUN
         role = Role.DEFERRED if self._args[callee] in ("callback", "partial") else role
         yield from ((j, role if j > callee else Role.RUN) for j in range(i, call))
+        if self._args[callee] in self._callers:  # Its object is passed too.
+            yield from ((j, Role.PASSED) for j in range(i, call) if j != callee)
+        if self._args[callee] == "callback":
+            yield from ((j, Role.LIKE) for j in self._second_argument(range(callee + 1, call)))
+
+    def _second_argument(self, arguments: range) -> list[int]:
+        """Each argument is a span of the source that lies within no other."""
+        spans: dict[int, Any] = {}
+        for j in arguments:
+            if (at := self.instructions[j].positions) and at.col_offset is not None:
+                spans[j] = (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)
+        count, reached, found = 0, (0, 0), []
+        for j in sorted(spans, key=spans.__getitem__):
+            start, end = spans[j]
+            count, reached = count + (start >= reached), max(reached, end)
+            found += [j] * (count == 2)
+        return found
 
     def definition(self, i: int) -> str | Role:
         """The entry of `Uses.defined` for the code that `i` loads."""
@@ -316,13 +337,19 @@ class _Code:
         return None
 
 
-def uses_of(function: types.FunctionType, called_back: Codes = frozenset()) -> Uses:
-    """Inner functions whose code is `called_back` are left out, unless `function` runs them too."""
-    code = function.__code__
-    uses = _uses(code, code.co_filename)
+def uses_of(function: types.FunctionType) -> Uses:
+    return uses_in(function.__code__, frozenset(), frozenset())
+
+
+def uses_in(code: types.CodeType, called_back: Codes, callers: Names) -> Uses:
+    """Inner functions whose code is `called_back` are left out, unless `code` runs them too.
+
+    `callers` are the names of the functions through which those callbacks were reached.
+    """
+    uses = _uses(code, code.co_filename, frozenset(), callers)
     left_out = {x: uses.defined[x] for x in called_back.intersection(uses.defined)}
     while left_out:
-        rest = _uses(code, code.co_filename, frozenset(left_out))
+        rest = _uses(code, code.co_filename, frozenset(left_out), callers)
         named = [*rest.loaded["local"].items(), *rest.loaded["cell"].items()]
         run = {Role.RUN, *(name for name, each in named if any(x.role is Role.RUN for x in each))}
         if run.isdisjoint(left_out.values()):
@@ -332,7 +359,7 @@ def uses_of(function: types.FunctionType, called_back: Codes = frozenset()) -> U
 
 
 @functools.lru_cache(maxsize=1024)
-def _uses(code: types.CodeType, file: str, left_out: Codes = frozenset()) -> Uses:
+def _uses(code: types.CodeType, file: str, left_out: Codes, callers: Names) -> Uses:
     """`file` is part of the cache's key, because code objects of different files can be equal."""
     loaded: dict[str, dict[str, list[Use]]] = {
         kind: {} for kind in ("global", "cell", "local", "attribute")
@@ -349,7 +376,7 @@ def _uses(code: types.CodeType, file: str, left_out: Codes = frozenset()) -> Use
 
     own_cells = {name for inner in _codes(code) for name in inner.co_cellvars}
     for inner in _codes(code, left_out):
-        body = _Code(inner, own_cells)
+        body = _Code(inner, own_cells, callers)
         for i, instruction in enumerate(body.instructions):
             line = instruction.positions and instruction.positions.lineno
             source = Source(file, line or inner.co_firstlineno, inner.co_name)

@@ -1,14 +1,16 @@
 """Keeps track of what the function of a `wb.callback` captures, while a transform is running.
 
 Such a function runs on each call, step and example, so it needs no guards, and may change what it
-likes. Two cases do need care, since it runs later than the traced code around it. That code may go
-on to change what the function reads, such as a loop's variable. And it may have made the state
-that the function changes, which a second call of it would have made anew.
+likes, but for what the traced code reads too: see `direct_reads`. Two more cases need care,
+since it runs later than the traced code around it. That code may go on to change what the function
+reads, such as a loop's variable. And it may have made the state that the function changes, which a
+second call of it would have made anew.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -19,10 +21,12 @@ import numpy as np
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import Interpreter, name_of, run_with, running
-from workbench.core.source import user_source
+from workbench.core.source import is_users_file, user_source
 from workbench.guards.captures import Captures
 from workbench.guards.captures.called_back import CalledBack
-from workbench.guards.introspection import Key, generator_state
+from workbench.guards.captures.frames import Variables
+from workbench.guards.direct_reads import Reach, is_state, stale_read_error
+from workbench.guards.introspection import Key, cells_of, generator_state
 from workbench.guards.kinds import ArrayGuard, BindingGuard, Guard, IteratorGuard
 from workbench.guards.pinning import FunctionCopier, note_changes_by_callback
 from workbench.guards.reads import note_read
@@ -35,8 +39,13 @@ _watches: ContextVar[tuple[CallbackWatch, ...]] = ContextVar("watches", default=
 class CallbackWatch:
     """Finds the callbacks of a run, and tells their draws from `np.random` apart from others."""
 
-    def __init__(self) -> None:
+    def __init__(self, before: Captures) -> None:
+        """`before` is what the function of the run captures."""
+        self.before = before
         self.callbacks: dict[CallbackState, None] = {}
+        self.variables: dict[types.CodeType, Variables] = {}
+        #: The state that callbacks have changed during the run, and which of them did.
+        self.changed: dict[Key, CallbackState] = {}
         #: The state that NumPy's global generator has if nothing but callbacks has drawn from it.
         self.expected = generator_state(_GLOBAL_GENERATOR)
 
@@ -49,6 +58,32 @@ class CallbackWatch:
 
     def saw_other_draws(self) -> bool:
         return generator_state(_GLOBAL_GENERATOR) != self.expected
+
+    def finish(self) -> None:
+        """Leave the callbacks out of `before`, and forbid them to change what the run has read."""
+        if not self.callbacks:
+            return
+        every, variables = CalledBack(), list(self.variables.values())
+        every.add(self.callbacks)
+        uses = next(iter(self.callbacks)).uses
+        for each in variables:
+            for identity, found in each.uses_of_arguments(every):
+                uses[identity] = [*uses.get(identity, ()), *found]
+        self.before.leave_out(self.callbacks)
+        read = self.before.direct_reads(variables, data=False).guards
+        parts = {callback: callback.reach.part_of(read) for callback in self.callbacks}
+        if any(parts.values()):
+            read = self.before.direct_reads(variables, data=True).guards
+        for callback, part in parts.items():
+            # An iterator counts as changed, which must not be laid to code that just hands it on.
+            for key, guard in callback.reach.part_of(self.before.guards).items():
+                if type(guard) is IteratorGuard and key not in read:
+                    del self.before.guards[key]
+            for key in part.keys() & read.keys():
+                is_advanced = type(read[key]) is IteratorGuard and callback.reads(key)
+                if is_advanced or self.changed.get(key) is callback:
+                    raise callback.stale_read_error(read[key])
+                callback.read_outside[key] = read[key]
 
 
 class _Trace:
@@ -86,11 +121,6 @@ class _Trace:
 _traces: weakref.WeakKeyDictionary[Interpreter, _Trace] = weakref.WeakKeyDictionary()
 
 
-def _is_state(guard: Guard) -> bool:
-    """False for a log, and for a library's caches."""
-    return guard.is_read and (not guard.is_in_library or type(guard) is ArrayGuard)
-
-
 class CallbackState(CalledBack):
     """One callback's function, with what it captured when `wb.callback` was reached."""
 
@@ -122,12 +152,37 @@ class CallbackState(CalledBack):
         uses = captures.attribute_uses.items()
         self.written_attributes |= {name for name, each in uses if any(x.is_written for x in each)}
         self.written_attributes |= captures.assigned_attributes
+        self.reach = Reach(captures)
+        self.reached = self.reach.ids
+        #: The guards on what the traced code has read, of the state that it may change.
+        self.read_outside: dict[Key, Guard] = {}
+        self._note_callers([x for x in reached if type(x) is types.FunctionType])
 
         self._trace: _Trace | None = None
         if stages := [level for level in running() if level.mode == "stage" and level.repeats]:
             self._trace = _traces.setdefault(stages[-1], _Trace(stages[-1]))
             self._trace.add(self)
         self.announce()
+
+    def _note_callers(self, functions: Iterable[types.FunctionType]) -> None:
+        """Give each watch the variables of the user's functions that are running inside it."""
+        cells = {name: cell for each in functions for name, cell in cells_of(each).items()}
+        watches, frame = list(_watches.get()), sys._getframe()
+        while watches and (frame := frame.f_back):  # type: ignore[assignment]
+            if (code := frame.f_code) is CallbackWatch.run.__code__:
+                watches.pop()
+            elif is_users_file(code.co_filename):
+                (own := Variables(code)).add(frame, cells, self.reached)
+                self.callers |= {code.co_name}
+                self.passed |= {id(value) for _, value in own.parameters()}
+                for watch in watches:
+                    watch.variables.setdefault(code, Variables(code)).update(own)
+
+    def reads(self, key: Key) -> bool:
+        return key in self.captures.guards and self.captures.guards[key].is_read
+
+    def stale_read_error(self, guard: Guard) -> UnsupportedError:
+        return stale_read_error(name_of(self._original), guard.name, self._source)
 
     def announce(self) -> None:
         """Tell the transforms that are running of this callback."""
@@ -141,7 +196,7 @@ class CallbackState(CalledBack):
             key: guard
             for key, guard in self.captures.guards.items()
             if key not in assigned and key not in self._pinned and type(guard) is not IteratorGuard
-            if (guard.is_variable or not variables_only) and _is_state(guard) and not guard.holds()
+            if (guard.is_variable or not variables_only) and is_state(guard) and not guard.holds()
         }
         if not changed:
             return
@@ -182,7 +237,7 @@ class CallbackState(CalledBack):
         return guards | {
             key: x
             for key, x in self.captures.guards.items()
-            if _is_state(x) and key not in lasting.guards and key not in self._pinned
+            if is_state(x) and key not in lasting.guards and key not in self._pinned
         }
 
     def run(self, run: Callable[[Any], T], is_watched: bool) -> T:
@@ -190,11 +245,25 @@ class CallbackState(CalledBack):
         if self._trace:
             self._trace.settle(self, will_run=True)
         _Trace.runs += 1
-        if not is_watched:
-            return run(self.function)
+        held = [guard for guard in self.read_outside.values() if guard.holds()]
+        result = self._run_watched(run) if is_watched else run(self.function)
+        for guard in held:
+            if not guard.holds():
+                raise self.stale_read_error(guard)
+        return result
+
+    def _run_watched(self, run: Callable[[Any], T]) -> T:
         self.announce()
         watches = [watch for watch in _watches.get() if not watch.saw_other_draws()]
+        # What the traced code reads is not known yet, so all that it may read is checked.
+        guards = dict(self.captures.guards) if _watches.get() else {}
+        for watch in _watches.get():
+            guards |= self.reach.with_data(watch.before.guards)
+        held = [key for key, guard in guards.items() if guard.holds()]
         result = run_with(_watches, (), lambda: run(self.function))
+        changed = {key: self for key in held if not guards[key].holds()}
+        for watch in _watches.get():
+            watch.changed |= changed
         for watch in watches:
             watch.expected = generator_state(_GLOBAL_GENERATOR)
         note_changes_by_callback(self.captures.guards)

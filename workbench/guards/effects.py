@@ -72,21 +72,22 @@ def self_made_change(before: Captures) -> Guard | None:
     return None if is_equal else failed
 
 
-def _watched(before: Captures, run: Callable[[], T], watch: CallbackWatch) -> tuple[T, Any, bool]:
+def _watched(run: Callable[[], T], watch: CallbackWatch) -> tuple[T, Any, bool]:
     """``run()``, a captured generator that it advanced, and whether it may have drawn otherwise.
 
-    What its callbacks do is left out, here and from `before`, since they run for each use.
+    What its callbacks do is left out, here and from `watch.before`, since they run for each use.
     """
+    before = watch.before
     states = {i: generator_state(x) for i, (_, x, _) in before.generators.items()}
     result = watch.run(run)
-    before.leave_out(watch.callbacks)
+    watch.finish()
     advanced = (x for i, x in before.generators.items() if generator_state(x[1]) != states[i])
     return result, next(advanced, None), bool(before.unrepeatable) or watch.saw_other_draws()
 
 
 def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> tuple[T, bool]:
     """Like `_watched`, but raise if `run` advanced a generator that the function captures."""
-    result, advanced, may_draw = _watched(before, run, CallbackWatch())
+    result, advanced, may_draw = _watched(run, CallbackWatch(before))
     if advanced:
         raise _draw_error(name, advanced[0], advanced[2])
     return result, may_draw
@@ -141,7 +142,7 @@ def _numbers(run: Callable[[], Tree], has_callbacks: bool) -> list[Any]:
 def run_for_all_examples(f: Any, run: Callable[[], T]) -> T:
     """Call `run`, which calls `f` once for a batch. Raise if a call for each would differ."""
     before = Captures([f], data=False)
-    result, advanced, may_draw = _watched(before, run, watch := CallbackWatch())
+    result, advanced, may_draw = _watched(run, watch := CallbackWatch(before))
     if may_draw or advanced or self_made_change(before):
         # It may only have filled a cache, drawn its weights, or used a fixed seed.
         before = before.again()

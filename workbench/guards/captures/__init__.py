@@ -12,14 +12,14 @@ import gc
 import operator
 import random
 import types
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.core.interpreter import Tracer, name_of
 from workbench.guards import kinds
-from workbench.guards.bytecode import LENGTH
+from workbench.guards.bytecode import LENGTH, WHOLE, Role, Use
 from workbench.guards.captures.attributes import (
     follow_class,
     follow_module_attribute,
@@ -28,6 +28,7 @@ from workbench.guards.captures.attributes import (
 )
 from workbench.guards.captures.called_back import CalledBack
 from workbench.guards.captures.containers import MUTABLE_CONTAINERS, follow_contents, guard_traced
+from workbench.guards.captures.frames import Variables
 from workbench.guards.captures.functions import follow_cache, follow_function, follow_partial
 from workbench.guards.captures.search import Namespace, Route, Search
 from workbench.guards.introspection import (
@@ -55,13 +56,18 @@ class Captures(Search):
 
     Without `data`, the numbers in an array are guarded only if the functions write into it. A
     root that is a `CalledBack` says what to leave out. Nor are the objects whose ids
-    are `skipped` followed.
+    are `skipped` followed. With the `variables` of the callbacks' callers, it finds just what the
+    traced code reads itself.
     """
 
     def __init__(
-        self, roots: Iterable[Any], data: bool = True, skipped: Collection[int] = ()
+        self,
+        roots: Iterable[Any],
+        data: bool = True,
+        skipped: Collection[int] = (),
+        variables: Sequence[Variables] | None = None,
     ) -> None:
-        super().__init__(data)
+        super().__init__(data, is_direct=variables is not None)
         self._roots, self._skipped = list(roots), skipped
         self.skipped_ids.update(skipped)
         callbacks = [x for x in self._roots if isinstance(x, CalledBack)]
@@ -69,7 +75,14 @@ class Captures(Search):
         self.called_back.add(callbacks)
         self.assigned_attributes |= self.called_back.written_attributes
         implicit = [x for x in roots if issubclass(type(x), Implicit) and id(x) not in skipped]
-        self.pending = [(x, Route(name_of(x))) for x in roots if not issubclass(type(x), Implicit)]
+        self.pending = [
+            (x, Route(name_of(x), use))
+            for x in roots
+            if not issubclass(type(x), Implicit)
+            for use in self._uses_of_root(x, is_first=x is roots[0])
+        ]
+        for each in variables or ():
+            each.follow(self)
         while self.pending:
             while self.pending:
                 self._visit(*self.pending.pop())
@@ -87,10 +100,21 @@ class Captures(Search):
         for key in self.skipped_keys:
             self.guards.pop(key, None)
         self._mark_written()
-        if callbacks:
+        if callbacks and not self.is_direct:
             lasting = Captures(roots, False, skipped)
             for each in callbacks:
                 self.guards |= each.guards_on_new_state(lasting)
+
+    def _uses_of_root(self, root: Any, is_first: bool) -> list[Use]:
+        """The first root is the function. An argument of it may be just for a callback."""
+        uses = self.called_back.uses.get(id(root))
+        if is_first or uses is None:
+            return [WHOLE]
+        return uses if self.is_direct or id(root) in self.called_back.reached else [WHOLE]
+
+    def direct_reads(self, variables: Sequence[Variables], data: bool) -> Captures:
+        """Search again, for what the traced code reads itself."""
+        return Captures(self._roots, data, self._skipped, variables)
 
     def leave_out(self, callbacks: Iterable[CalledBack]) -> None:
         """Forget what just these callbacks reach. They became known after the search."""
@@ -118,7 +142,11 @@ class Captures(Search):
         if use.path and self._visit_part(thing, route):
             return
         if use.path and use.path[0] in _ADDS_ITEMS and kind in MUTABLE_CONTAINERS:
+            self.extended.add(id(thing))
             return  # As in log.append(x): the items that it has already do not matter.
+        if self.is_direct and use.role is Role.RUN and not use.path and use.source:
+            # An object that a callback calls counts as called here only where it may well be.
+            self.follow([kind.__call__] if class_info(kind).is_users else [], route)
         role = use.role if self.called_back.functions else None
         if self.is_first_visit(id(thing), use.is_read, use.is_written, route.library is None, role):
             self.covered[id(thing)] = thing

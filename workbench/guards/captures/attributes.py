@@ -90,6 +90,8 @@ def follow_class(search: Search, kind: type, can_construct: bool) -> None:
             is_generated = name == "__annotate_func__" or (
                 name in _GENERATED and dataclasses.is_dataclass(base)
             )
+            if is_special and name == "__call__" and search.is_direct:
+                is_special = member.__code__ not in search.called_back.codes  # See `Captures`.
             if is_special and not is_generated and (can_construct or name not in _NOT_IMPLICIT):
                 search.follow_attribute(base, vars(base), name, Route(f"{base.__name__}.{name}"))
 
@@ -113,9 +115,9 @@ def follow_module_attribute(search: Search, module: Any, name: str, route: Route
 def follow_namespace(search: Search, namespace: Namespace, unnamed: bool) -> None:
     """Follow the attributes that functions name. With `unnamed`, also those read implicitly."""
     owner, prefix, attributes, slots = namespace
-    # Transforms and tree_map read every field of a dataclass.
-    reads_all = search.reads_any_attribute or (is_node(owner) and not isinstance(owner, type))
-    if unnamed and not reads_all:
+    # Transforms and tree_map read every field of a dataclass. That is no ground for a refusal.
+    is_tree = is_node(owner) and not isinstance(owner, type) and not search.is_direct
+    if unnamed and not (search.reads_any_attribute or is_tree):
         return
     for name in [*attributes, *slots]:
         uses = search.attribute_uses.get(name, [])

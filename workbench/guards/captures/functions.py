@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.source import is_users_file
-from workbench.guards.bytecode import Uses, uses_of
+from workbench.guards.bytecode import Uses
 from workbench.guards.captures.search import Namespace, Route, Search
 from workbench.guards.introspection import (
     cell_contents,
@@ -39,7 +39,7 @@ def follow_function(search: Search, function: FunctionType, route: Route) -> Non
     elif is_generated(function) and function.__name__ != "__init__":
         return  # Such a method reads all the fields, which are guarded in any case.
     elif search.is_first_visit(id(function)):
-        uses = uses_of(function, search.called_back.codes)
+        uses = search.uses_of(function)
         _note_names(search, function, uses)
         _follow_definition(search, function)
         _follow_variables(search, function, uses)
@@ -150,5 +150,5 @@ def _follow_argument(
         code = function.__code__
         name = dict(enumerate(code.co_varnames[: code.co_argcount])).get(parameter, parameter)
         if name not in code.co_cellvars:
-            uses = uses_of(function, search.called_back.codes).loaded["local"].get(name, uses)
+            uses = search.uses_of(function).loaded["local"].get(name, uses)
     search.pending += [(value, route._replace(use=use)) for use in uses]

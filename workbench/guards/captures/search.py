@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from workbench.core.source import Source
-from workbench.guards.bytecode import WHOLE, Use
+from workbench.guards.bytecode import WHOLE, Role, Use, Uses, uses_in
 from workbench.guards.captures.called_back import CalledBack
 from workbench.guards.introspection import Key
 from workbench.guards.kinds import ATOMS, UNBOUND, BindingGuard, ComputedGuard, Guard
@@ -38,9 +38,11 @@ class Namespace(NamedTuple):
 class Search:
     """A worklist of objects to visit, and the results so far."""
 
-    def __init__(self, data: bool) -> None:
+    def __init__(self, data: bool, is_direct: bool) -> None:
         #: Whether to guard the numbers in arrays and tables, which takes a copy of them.
         self.data = data
+        #: Whether it looks for what the traced code reads itself: see `direct_reads`.
+        self.is_direct = is_direct
 
         self.guards: dict[Key, Guard] = {}
         #: Arrays and random generators by id, each with its name. A generator has its line too.
@@ -54,6 +56,8 @@ class Search:
         self.covered: dict[int, Any] = {}
         #: The ids of those that are used as a whole, and not just for a part such as ``data[0]``.
         self.used_whole: set[int] = set()
+        #: The ids of the containers that are added to, which takes no guard.
+        self.extended: set[int] = set()
 
         self.pending: list[tuple[Any, Route]] = []
         self.visited: set[tuple[Any, ...]] = set()
@@ -73,6 +77,10 @@ class Search:
         self.visited.add(key)
         return is_first
 
+    def uses_of(self, function: types.FunctionType) -> Uses:
+        callers = self.called_back.callers if self.is_direct else frozenset()
+        return uses_in(function.__code__, self.called_back.codes, callers)
+
     def follow(self, parts: Iterable[Any], route: Route) -> None:
         self.pending += [(x, route) for x in parts if not issubclass(type(x), ATOMS)]
 
@@ -81,7 +89,7 @@ class Search:
         if (guard := self.guards.get(key)) is None:
             guard = self.guards[key] = kind(*args)
             guard.name, guard.is_in_library = route.name, route.library is not None
-        guard.is_read |= route.use.is_read
+        guard.is_read |= route.use.is_read and not (self.is_direct and route.use.role is Role.LIKE)
         guard.is_written |= route.use.is_written
         return guard
 
