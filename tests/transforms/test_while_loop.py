@@ -237,6 +237,90 @@ def test_a_smooth_function_has_its_curvature_at_a_kink_in_the_loop(run, outer):
     close(run(wb.vmap(second))(np.zeros(3), np.arange(3)), [1, 4, 16])
 
 
+def repeated(how, count, step, x):
+    if how == "scan":
+        return wb.scan(lambda y, _: (step(y), None), x, length=count)[0]
+    return wb.while_loop(lambda c: c[0] < count, lambda c: (c[0] + 1, step(c[1])), (0, x))[1]
+
+
+def in_body(f):
+    return lambda xs: wb.scan(lambda c, x: (c, f(x)), 0.0, xs)[1]
+
+
+SECOND = [
+    lambda f, outer=outer, inner=inner: outer(inner(f))
+    for outer in (wb.jacfwd, wb.grad)
+    for inner in (wb.jacfwd, wb.grad)
+]
+
+
+@pytest.mark.parametrize(
+    ("second", "how", "count", "first", "step"),
+    [
+        *((second, "while", 1, np.positive, abs) for second in SECOND),
+        (SECOND[1], "while", 1, np.positive, lambda y: np.sqrt(y * y)),
+        (SECOND[2], "while", 1, lambda y: np.sqrt(y * y), abs),
+        (SECOND[3], "scan", 300, np.positive, lambda y: np.maximum(y, -y)),
+    ],
+)
+def test_curvature_that_a_body_cannot_have_is_not_finite(second, how, count, first, step):
+    def f(x):
+        return np.cosh(2 * repeated(how, count, step, first(x)))
+
+    with np.errstate(all="ignore"):
+        at_kink, beside = in_body(second(f))(np.array([0.0, 0.5]))
+    assert not np.isfinite(at_kink)
+    close(beside, 4 * np.cosh(1))
+
+
+def test_a_body_has_all_other_derivatives_at_a_kink():
+    def f(x):
+        y, z, _ = repeated(
+            "while", 1, lambda c: (np.cosh(abs(c[0])), c[1] ** 2, abs(c[2])), (x, x, x)
+        )
+        return y + z
+
+    def slope(x):
+        return wb.jvp(wb.value_and_grad(lambda x: repeated("while", 2, abs, x)), (x,), (1.0,))[0]
+
+    close(in_body(wb.grad(wb.grad(f)))(np.zeros(1)), 3)
+    with np.errstate(all="ignore"):
+        close(in_body(slope)(np.zeros(1)), 0)
+
+
+@pytest.mark.parametrize(
+    ("how", "second", "shift"), [("scan", SECOND[1], 0.0), ("while", SECOND[2], 1.0)]
+)
+def test_chained_kinks_in_a_long_loop_have_their_curvature(how, second, shift):
+    def step(y):
+        return abs(y) + sum([0 * wb.stop_gradient(y)] * 90, shift)
+
+    def f(x):
+        return np.cosh(repeated(how, 3, step, 2 * x) - 3 * shift)
+
+    close(wb.jit(wb.vmap(second(f)))(np.array([0.0, 0.5])), [4, 4 * np.cosh(1)])
+
+
+def test_a_kink_in_the_middle_of_a_long_scan_has_its_curvature():
+    def f(x):
+        shifts = np.where(np.arange(200) < 50, -1.0, 1.0)
+        last, ys = wb.scan(lambda y, shift: (abs(y) + shift, y), 50 + 2 * x, shifts)
+        return np.cosh(last - 150) + np.cosh(ys[52] - 2) + ys[3] ** 2
+
+    run = wb.jit(wb.jacfwd(wb.grad(f)))
+    close([run(0.0), run(0.25)], 8 * np.cosh([0, 0.5]) + 8)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, wb.jit])
+@pytest.mark.parametrize("second", SECOND)
+def test_a_kink_before_a_loop_meets_one_in_it(run, second):
+    def f(x):
+        _, ys = wb.scan(lambda c, _: (2 * c, abs(c)), abs(x), length=2)
+        return np.cosh(ys[1])
+
+    close(run(second(f))(0.0), 4)
+
+
 def test_a_branch_that_is_not_taken_does_not_run_its_loop():
     def f(x):
         def halved():

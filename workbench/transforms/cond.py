@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import flat
+from workbench.ad.edge_cases.checks import numbers_or_none
 from workbench.ad.flat import or_zeros
 from workbench.ad.graphs import (
     Derived,
@@ -28,10 +29,10 @@ from workbench.ad.graphs import (
     with_zero_outputs,
 )
 from workbench.core.call import Call, Pullback, Pushforward, Split, Target
-from workbench.core.errors import ConcreteValueError, ShapeError
+from workbench.core.errors import ShapeError
 from workbench.core.flags import Flags, chosen, cut, either, flagged, negated, present, spread
 from workbench.core.graph import Graph, call_operator
-from workbench.core.interpreter import Tracer, abstract_level, concrete, inside_transform, peek
+from workbench.core.interpreter import Tracer, abstract_level, inside_transform, peek
 from workbench.core.node import Node, Var
 from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree, flatten_like, paths, tree_map
@@ -208,14 +209,6 @@ def _run_anyway(branch: Graph, is_taken: Value, operands: Values) -> Values:
 
 def _giving_zeros(graph: Graph) -> Graph:
     return Graph(graph.inputs, [], [Var.of(zeros(y.shape, y.dtype)) for y in graph.outputs])
-
-
-def numbers_or_none(value: Value) -> Value | None:
-    """Its numbers, if Python could branch on them."""
-    try:
-        return concrete(value, "A derivative at a kink")
-    except ConcreteValueError:
-        return None
 
 
 def _on_examples(graph: Graph, size: int, mask: Value, batched: Flags, operands: Values) -> Values:

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import flat
-from workbench.ad.differentiation import are_known
+from workbench.ad.differentiation import are_known, is_constant
+from workbench.ad.edge_cases.checks import numbers_or_none, of_all_examples
+from workbench.ad.edge_cases.ties import anywhere, marked
 from workbench.ad.graphs import split_graph
 from workbench.core.call import Call, Pullback, Split, Target
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
@@ -29,7 +31,10 @@ from workbench.guards.effects import traced_for_all_steps
 from workbench.numpy._arguments import as_shape
 from workbench.numpy._convert import stacked
 from workbench.numpy._traced import Traced
+from workbench.ops.elementwise import bitwise_or, stop_gradient, where
 from workbench.ops.index import index
+from workbench.ops.reduce import max_
+from workbench.ops.shape import concatenate
 from workbench.transforms.calling import call_traced, check_function
 from workbench.transforms.carry import Carry
 from workbench.transforms.flat_tree import FlatTree, is_array, to_result
@@ -37,8 +42,9 @@ from workbench.transforms.loop_call import LoopCall
 from workbench.transforms.residuals import reading_residuals, with_residuals
 from workbench.transforms.states import states_frozen
 
-#: The most operators to which a staged scan is unrolled, for a second derivative at its kinks.
-_MOST_UNROLLED = 256
+#: For a second derivative at its kinks, a staged scan of so many operators is unrolled as a whole.
+#: Of a longer one just the steps at kinks are, from one multiple of `_ROUNDED_TO` to another.
+_MOST_UNROLLED, _ROUNDED_TO = 256, 4
 
 
 @dataclass(eq=False)
@@ -142,6 +148,30 @@ class Scan(LoopCall):
         kinks = body.pruned([node.results[0] for node in body.nodes if is_kink(node)])
         return any(reached(kinks, lambda node: False, from_kink))
 
+    def _steps_at_kinks(self, is_kink: Callable[[Node], bool], operands: Values) -> range | None:
+        """Steps outside which no operator is exactly at a kink, or None if that cannot be known."""
+        moving = [i for i, x in enumerate(operands) if x.dtype.kind == "f" and not is_constant(x)]
+        kinks = self.body.pruned([y for x in self.body.nodes if is_kink(x) for y in x.results])
+        active, _ = self._active(moving)
+
+        def has_tie(inputs: Values) -> Values:
+            ties = marked(kinks.replay, inputs, active, is_strict=True)
+            return [functools.reduce(bitwise_or, map(anywhere, ties))]
+
+        fixed = [stop_gradient(x) if x.dtype.kind == "f" else x for x in operands]
+        inputs = [*self._carries(fixed, lambda call, xs: call(*xs)), *fixed[self.carried :]]
+        varying = [i < self.carried + self.sequences for i in range(len(inputs))]
+        ties = of_all_examples(flat.vmap(self.name, has_tie, self.length, varying, inputs)[0][0])
+        if 0 in ties.shape:
+            return range(0)
+        # Each answer needs a plan of its own, so they are rounded.
+        rounded, axes = np.arange(self.length) // _ROUNDED_TO * _ROUNDED_TO, range(ties.ndim)
+        to_end, from_start = (
+            numbers_or_none(max_(where(ties, x, np.int64(0)), axes=tuple(axes), keepdims=False))
+            for x in (self.length - rounded, np.minimum(rounded + _ROUNDED_TO, self.length))
+        )
+        return None if to_end is None else range(self.length - int(to_end), int(from_start))
+
     def split(self) -> Split | None:
         # The record of each step is stacked, and the second scan reads it as more sequences.
         if (graphs := split_graph(self.body)) is None:
@@ -157,16 +187,38 @@ class Scan(LoopCall):
         is_kink: Callable[[Node], bool],
         operands: Values,
         apply: Callable[[Call, Values], Values],
+    ) -> Values | None:
+        if not (self.length and self._chains_kinks(is_kink)):
+            return self._with_kinks_outside(is_kink, operands, apply)
+        # A kink that reads one of an earlier step must come after it, so those steps are unrolled.
+        opened: range | None = range(self.length)
+        if self.length * len(self.body.nodes) > _MOST_UNROLLED and not are_known(operands):
+            opened = self._steps_at_kinks(is_kink, operands)
+        if not opened:
+            return None if opened is None else apply(self, operands)
+        (carry, xs, constants), made = self._parts(operands), []
+
+        def step(*varying: Value) -> Values:
+            return self.body.replay([*varying, *constants])
+
+        order = slice(None, None, -1 if self.backward else 1)
+        parts = range(opened.start), opened, range(opened.stop, self.length)
+        for part in filter(None, parts[order]):
+            rows = [index(x, key=(part, *map(range, x.shape[1:]))) for x in xs]
+            if part is opened:
+                results = _unrolled(step, carry, rows, len(part), self.backward)
+            else:
+                results = apply(replace(self, length=len(part)), [*carry, *rows, *constants])
+            carry, ys = cut(results, self.carried)
+            made.append(ys)
+        return [*carry, *(concatenate(*ys, axis=0) for ys in zip(*made[order], strict=True))]
+
+    def _with_kinks_outside(
+        self,
+        is_kink: Callable[[Node], bool],
+        operands: Values,
+        apply: Callable[[Call, Values], Values],
     ) -> Values:
-        # A kink that reads one of an earlier step must come after it, so the scan is unrolled.
-        is_short = 0 < self.length * len(self.body.nodes) <= _MOST_UNROLLED
-        if (is_short or (self.length and are_known(operands))) and self._chains_kinks(is_kink):
-            start, xs, constants = self._parts(operands)
-
-            def step(*varying: Value) -> Values:
-                return self.body.replay([*varying, *constants])
-
-            return _unrolled(step, start, xs, self.length, self.backward)
         # A first scan gives each step's carry, from which a batch gives the kinks' results in all
         # steps. A second scan reads those as sequences.
         body, (start, xs, constants) = self.body, self._parts(operands)

@@ -18,12 +18,12 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.ad import flat
+from workbench.ad.edge_cases.checks import numbers_or_none, of_all_examples
 from workbench.ad.graph_cache import cached
 from workbench.core.call import Call, Pullback, Target
 from workbench.core.errors import TooLargeError
 from workbench.core.flags import Flags, chosen, cut, either
 from workbench.core.graph import Graph
-from workbench.core.interpreter import Tracer
 from workbench.core.memory import machine_memory
 from workbench.core.node import Node, Var
 from workbench.core.values import Spec, Value, Values
@@ -32,7 +32,7 @@ from workbench.ops.elementwise import less
 from workbench.ops.index import INDEX
 from workbench.ops.reduce import max_
 from workbench.transforms.chunks import WORKING_MEMORY
-from workbench.transforms.cond import Cond, numbers_or_none
+from workbench.transforms.cond import Cond
 from workbench.transforms.loop_call import LoopCall
 from workbench.transforms.one_by_one import one_by_one
 from workbench.transforms.residuals import nbytes, used_in
@@ -158,9 +158,7 @@ class Sweeps(LoopCall):
         apply: Callable[[Call, Values], Values],
     ) -> Values | None:
         # Scans can expose their kinks, but need the number of steps while they are traced.
-        count = counts = operands[self.carried]
-        while isinstance(counts, Tracer) and counts.interpreter.mode != "stage":
-            counts = counts.below()
+        counts = of_all_examples(count := operands[self.carried])
         if 0 in counts.shape or (length := numbers_or_none(_largest(counts))) is None:
             return None
         if not counts.shape:

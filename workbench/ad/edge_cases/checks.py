@@ -6,7 +6,8 @@ import numpy as np
 
 from workbench.ad.differentiation import AssumptionFailed, Care, all_finite, care, checked
 from workbench.core.call import Call
-from workbench.core.interpreter import Tracer, observer, peek, run_with
+from workbench.core.errors import ConcreteValueError
+from workbench.core.interpreter import Tracer, concrete, observer, peek, run_with
 from workbench.core.values import Value, Values
 from workbench.ops.declare import repeated
 from workbench.ops.elementwise import stop_gradient
@@ -16,6 +17,21 @@ def may_hold(condition: Value) -> bool:
     """False only if the booleans are known, and none is set."""
     known = peek(condition)
     return known is None or bool(known.any())
+
+
+def numbers_or_none(value: Value) -> Value | None:
+    """Its numbers, if Python could branch on them."""
+    try:
+        return concrete(value, "A derivative at a kink")
+    except ConcreteValueError:
+        return None
+
+
+def of_all_examples(value: Value) -> Value:
+    """The value under all tracers but staged ones, with the axes of any `vmap` in front."""
+    while isinstance(value, Tracer) and value.interpreter.mode != "stage":
+        value = value.below()
+    return value
 
 
 def surely_finite(x: Value) -> bool:

@@ -55,6 +55,8 @@ class Curvature:
         self._level, self._store, self._masks = level, store, Masks()
         #: Whether the operators that run now are part of the term, and so need none themselves.
         self.is_busy = False
+        #: The q of each kink that has been met.
+        self.squares: list[Value] = []
 
     def is_needed(self, operands: Values) -> bool:
         """Whether one of the operands comes from a kink."""
@@ -90,6 +92,7 @@ class Curvature:
                 jets.append(Jet(jet.slope + sign * rate, jet.quadratic, *pair))
         store.put(result, known._replace(jets=tuple(jets)))
         level.has_met_kink = True
+        self.squares.append(square)
         return result
 
     def one_sided(self, op: Op, operands: Values, ties: Value, result: Value) -> Value:

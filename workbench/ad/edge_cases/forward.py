@@ -25,8 +25,9 @@ from workbench.ad.differentiation import (
 from workbench.ad.edge_cases import infinities
 from workbench.ad.edge_cases.checks import care_needed, surely_finite
 from workbench.ad.edge_cases.expansions import ForwardExpansions
-from workbench.ad.edge_cases.kinks import KINKED, Kinks
+from workbench.ad.edge_cases.kinks import Kinks
 from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
+from workbench.ad.edge_cases.ties import KINKED
 from workbench.ad.forward import Forward, ForwardTracer
 from workbench.core.call import Call
 from workbench.core.interpreter import bind, peek, run_with

@@ -26,6 +26,15 @@ from workbench.ad.edge_cases.checks import care_needed, may_hold
 from workbench.ad.edge_cases.curvature import Curvature
 from workbench.ad.edge_cases.expansions import Expansions, constant
 from workbench.ad.edge_cases.masks import both
+from workbench.ad.edge_cases.ties import (
+    KINKED,
+    ROOTS,
+    anywhere,
+    marked,
+    may_have_kink,
+    ties_of,
+    without_curvature,
+)
 from workbench.core.call import Call
 from workbench.core.flags import Flags, chosen
 from workbench.core.graph import Graph
@@ -37,10 +46,6 @@ from workbench.core.values import Params, Value, Values
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.declare import chain, elementwise_op
-from workbench.ops.reduce import sum_
-
-_ROOTS = frozenset([maths.sqrt, maths.power])
-KINKED = _ROOTS | {ew.absolute, ew.maximum, ew.minimum, maths.hypot, maths.root}
 
 #: The rule of a root whose slope is 0 where `y` is set. No other level sees it as an operator.
 _flat_root = elementwise_op(
@@ -53,10 +58,6 @@ _flat_root = elementwise_op(
 )
 
 
-def may_have_kink(op: Op, primals: Values) -> bool:
-    return op in KINKED and (op is not maths.power or expansions.exponent(op, primals) == 0.5)
-
-
 def _holds_kink(node: Node) -> bool:
     """Whether a node is an operator with a kink, or a call that holds one."""
     if node.is_call:
@@ -64,8 +65,14 @@ def _holds_kink(node: Node) -> bool:
     return may_have_kink(node.op, [x.constant for x in node.operands])
 
 
+def _has_kink_in_floats(graph: Graph) -> bool:
+    """False if its kinks lead only to other results, such as the condition of a loop."""
+    floats = graph.pruned([x for x in graph.outputs if x.dtype.kind == "f"])
+    return any(map(_holds_kink, floats.nodes))
+
+
 def _is_root(node: Node) -> bool:
-    return node.op in _ROOTS and _holds_kink(node)
+    return node.op in ROOTS and _holds_kink(node)
 
 
 def _is_kinked_or_rough(node: Node) -> bool:
@@ -91,18 +98,11 @@ def _tie_test(
     def test(*operands: Value) -> Values:
         needed = [x for node in nodes for x in (*node.operands, *node.results)]
         values = dict(zip(needed, graph.pruned(needed).replay(operands), strict=True))
-        each = (_ties(x.op, [values[v] for v in x.operands], values[x.results[0]]) for x in nodes)
-        anywhere = (sum_(ties, axes=tuple(range(ties.ndim)), keepdims=False) for ties in each)
-        return [functools.reduce(ew.bitwise_or, anywhere)]
+        each = (ties_of(x.op, [values[v] for v in x.operands], values[x.results[0]]) for x in nodes)
+        return [functools.reduce(ew.bitwise_or, map(anywhere, each))]
 
     staged = BodyStage("kink", "kink").trace(test, graph.inputs)[0].pruned() if nodes else None
     return staged, has_inner
-
-
-def _ties(op: Op, primals: Values, out: Value) -> Value:
-    if op in (ew.maximum, ew.minimum):
-        return both(ew.equal(*primals), ew.isfinite(out))
-    return ew.is_zero(out)
 
 
 class Kinks:
@@ -123,7 +123,7 @@ class Kinks:
                 operands, out = self._assuming_none(ties, op, operands, out)
             return level.link(op, operands, params, out)
 
-        if ties is not None and op in _ROOTS:
+        if ties is not None and op in ROOTS:
             result = level.link(_flat_root, (operands[0], ties), {}, out)
             op, operands = maths.root, operands[:1]
         else:
@@ -147,11 +147,24 @@ class Kinks:
             return call.body.replay(operands)
         if curvature.is_busy or level.care is not Care.FULL:
             return apply(call, operands)
-        if level.order > 1 and not is_block and self._may_meet_kink(call, operands):
-            opened = call.exposing(_holds_kink, operands, apply)
-            if opened is not None:
-                return list(opened)
-        results = apply(call, operands)
+        closed = functools.partial(self._apply_closed, apply)
+        if level.order < 2 or is_block or not self._may_meet_kink(call, operands):
+            return closed(call, operands)
+        if (opened := call.exposing(_holds_kink, operands, closed)) is not None:
+            return list(opened)
+        results = closed(call, operands)
+        if call.is_custom or not any(map(_has_kink_in_floats, call.graphs)):
+            return results
+        # A kink that its own step smooths has its term, unless it meets one from elsewhere.
+        earlier = list(curvature.squares) if curvature.is_needed(operands) else []
+        moving, is_strict = list(map(level.owns, operands)), level.order > 2 or bool(earlier)
+        flags = marked(lambda xs: call(*xs), operands, moving, is_strict)
+        return without_curvature(results, flags, [*chosen(operands, moving), *earlier])
+
+    def _apply_closed(
+        self, apply: Callable[[Call, Values], list[Value]], call: Call, operands: Values
+    ) -> list[Value]:
+        level, curvature, results = self._level, self._curvature, apply(call, operands)
         if curvature.is_needed(operands):
             return curvature.after_call(call, operands, results)
         self._store.note_call(level, call, operands, results)
@@ -161,12 +174,12 @@ class Kinks:
         """Where an operator is at a kink that needs attention, or None if nowhere."""
         level = self._level
         # With less care, the infinite slope of a root shows in the derivative by itself.
-        matters = level.care is Care.FULL if op in _ROOTS else level.order > 1
+        matters = level.care is Care.FULL if op in ROOTS else level.order > 1
         primals = [level.primal(x) for x in operands]
         if not matters or level.care is Care.UNCHECKED or not may_have_kink(op, primals):
             return None
-        ties = _ties(op, primals, out)
-        if op in _ROOTS and may_hold(ties):
+        ties = ties_of(op, primals, out)
+        if op in ROOTS and may_hold(ties):
             operand = self._store.get(operands[0])
             if operand.rough is True:
                 return None
