@@ -22,6 +22,20 @@ def written(a, b):
     return a
 
 
+def settled(a, b):
+    """A number of steps that depends on the numbers, and is constant near most of them."""
+    start = 2 + np.sin(np.sum(wb.stop_gradient(b))), a
+    return wb.while_loop(lambda c: c[0] > 0.61, lambda c: (c[0] / 2, np.sin(c[1] + b.T)), start)[1]
+
+
+@wb.custom_jvp
+def foreign_sin(x):
+    return wb.callback(np.sin, x, x)
+
+
+foreign_sin.defjvp(lambda x, t: (foreign_sin(*x), foreign_sin(x[0] + np.pi / 2) * t[0]))
+
+
 def scanned(a, b):
     carry, rows = wb.scan(lambda c, row: (np.sin(c) * row + b[0], c * row), b[1], a)
     return rows + carry
@@ -51,6 +65,8 @@ STEPS = {
     "cond": lambda a, b: wb.cond(
         np.sum(a * a) < 1e9, lambda: np.cos(a) - b, lambda: np.log(-(a * a))
     ),
+    "while_loop": settled,
+    "callback": lambda a, b: foreign_sin(a + b[0]),
     "checkpointed": lambda a, b: wb.checkpointed(lambda a: np.sin(a) * np.cos(b), a),
     "vmap": lambda a, b: wb.vmap(lambda x, y: np.tanh(x * y[0]), (1, 0))(a, b),
     "jit": wb.jit(lambda a, b: np.sin(a - b)),
@@ -180,6 +196,11 @@ BLOCKS = {
     "jit": on_copies(lambda f, *args: wb.jit(f)(*args)),
     "scan": on_copies(lambda f, c, r, g: wb.scan(lambda g, r: (f(c, r, g), None), g, g[:2] * r)[0]),
     "cond": on_copies(lambda f, *args: wb.cond(args[0] < 1e9, f, lambda c, r, g: g, *args)),
+    "while_loop": on_copies(
+        lambda f, c, r, g: wb.while_loop(
+            lambda s: s[0] < 2, lambda s: (s[0] + 1, f(c, r, s[1])), (0, g)
+        )[1]
+    ),
     "custom_jvp": on_copies(with_a_rule),
 }
 
@@ -244,6 +265,13 @@ LINES = [
     "s = np.sin(wb.cond(np.sum(u * u) < 1e9, lambda: u[i] * s, lambda: v[0]))",
     "s, w = wb.scan(lambda c, y: (np.sin(c + y), c), s, u[:3]); v[:3] = w",
     "s = np.sin(wb.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * v[i]), (0, s))[1])",
+    "t = 2 + np.sin(s); asked(np.ceil(np.log2(t / 0.613))); "
+    "s = np.sin(wb.while_loop(lambda t: t > 0.613, lambda t: t / 2, t) + s)",
+    "u[:3] = wb.while_loop(lambda c: c[0] < 2, "
+    "lambda c: (c[0] + 1, foreign_sin(c[1] + s)), (0, v[:3]))[1]",
+    "v[i] = foreign_sin(u[i] + s)",
+    "j = asked(wb.callback(np.argmax, 0, u[:4] + RAMP)); v[j] = np.cos(u[j + 1])",
+    "wb.callback(note, None, wb.stop_gradient(s + u[i]))",
 ]
 CONDITIONS = [
     "s > 0.217",
@@ -289,11 +317,13 @@ long_loop = st.builds(
 
 
 def check_control_flow(lines, n, seed):
+    notes = []
+
     def result(u, v, g, s):
         return np.mean(np.sin(u + 2 * v + g * np.arange(1, n + 1) / n)) + s
 
     def defined(asked):
-        names = {**globals(), "n": n, "result": result, "asked": asked}
+        names = {**globals(), "n": n, "result": result, "asked": asked, "note": notes.append}
         exec(PROGRAM.format(indented(lines)), names)
         return names["f"]
 
@@ -311,20 +341,27 @@ def check_control_flow(lines, n, seed):
         (value, path), (above, after), (below, before) = (
             plain(x + h * direction) for h in (0, 1e-6, -1e-6)
         )
+        notes.clear()
         found, gradient = wb.value_and_grad(f)(x)
+        noted = notes.copy()
         close([found, *forward(x, direction)], [value, value, gradient @ direction])
         if before == path == after and abs(gradient @ direction) < 100:  # Some loops are chaotic.
             close(gradient @ direction, (above - below) / 2e-6, rtol=1e-4, atol=1e-6)
-        expected.append((value, gradient))
+        expected.append((value, gradient, noted))
     compiled = [wb.jit(each) for each in (f, wb.grad(f), forward)]
     for _ in range(4):  # The last round runs merged plans.
-        for x, (value, gradient) in zip(points, expected, strict=True):
+        for x, (value, gradient, noted) in zip(points, expected, strict=True):
+            notes.clear()
             close(compiled[0](x), value)
             close(compiled[1](x), gradient)
             close(compiled[2](x, direction), [value, gradient @ direction])
+            close(notes, 3 * noted)
 
 
 @repeatably(max_examples=12)
+@example(
+    [*LINES[-5:], CONTROL[0].format(*map(indented, (LINES[-2:], LINES[-5:-3])), "s > 0")], 6, 0
+)
 @given(pieces, st.sampled_from([6, 1100]), st.integers(0, 1000))
 def test_branches_masks_and_loops_agree_with_numpy_in_all_modes(lines, n, seed):
     check_control_flow(lines, n, seed)
