@@ -39,9 +39,9 @@ _watches: ContextVar[tuple[CallbackWatch, ...]] = ContextVar("watches", default=
 class CallbackWatch:
     """Finds the callbacks of a run, and tells their draws from `np.random` apart from others."""
 
-    def __init__(self, before: Captures) -> None:
-        """`before` is what the function of the run captures."""
-        self.before = before
+    def __init__(self, before: Captures, is_staged: bool) -> None:
+        """`before` is what the run's function captures. If it `is_staged`, callbacks run later."""
+        self.before, self._is_staged = before, is_staged
         self.callbacks: dict[CallbackState, None] = {}
         self.variables: dict[types.CodeType, Variables] = {}
         #: The state that callbacks have changed during the run, and which of them did.
@@ -83,7 +83,8 @@ class CallbackWatch:
                 is_advanced = type(read[key]) is IteratorGuard and callback.reads(key)
                 if is_advanced or self.changed.get(key) is callback:
                     raise callback.stale_read_error(read[key])
-                callback.read_outside[key] = read[key]
+                if self._is_staged:
+                    callback.read_outside[key] = read[key]
 
 
 class _Trace:

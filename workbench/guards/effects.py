@@ -16,7 +16,7 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph, content
 from workbench.core.interpreter import Tracer, abstract_level, peek
 from workbench.core.source import Source
-from workbench.core.stage import Stage
+from workbench.core.stage import Stage, staging
 from workbench.core.trees import Tree, flatten
 from workbench.guards.callbacks import CallbackWatch
 from workbench.guards.captures import Captures
@@ -87,7 +87,7 @@ def _watched(run: Callable[[], T], watch: CallbackWatch) -> tuple[T, Any, bool]:
 
 def _without_draws(name: str, before: Captures, run: Callable[[], T]) -> tuple[T, bool]:
     """Like `_watched`, but raise if `run` advanced a generator that the function captures."""
-    result, advanced, may_draw = _watched(run, CallbackWatch(before))
+    result, advanced, may_draw = _watched(run, CallbackWatch(before, is_staged=name != "vmap"))
     if advanced:
         raise _draw_error(name, advanced[0], advanced[2])
     return result, may_draw
@@ -142,7 +142,7 @@ def _numbers(run: Callable[[], Tree], has_callbacks: bool) -> list[Any]:
 def run_for_all_examples(f: Any, run: Callable[[], T]) -> T:
     """Call `run`, which calls `f` once for a batch. Raise if a call for each would differ."""
     before = Captures([f], data=False)
-    result, advanced, may_draw = _watched(run, watch := CallbackWatch(before))
+    result, advanced, may_draw = _watched(run, watch := CallbackWatch(before, staging.get()))
     if may_draw or advanced or self_made_change(before):
         # It may only have filled a cache, drawn its weights, or used a fixed seed.
         before = before.again()
