@@ -4,6 +4,7 @@ import builtins
 import concurrent.futures
 import functools
 import gc
+import importlib
 import sys
 import types
 import weakref
@@ -483,3 +484,47 @@ def test_its_cache_keeps_no_array_of_a_call():
     del arrays, data, holder.w
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+PACKAGE = """
+scale, table, chain = 1.0, {"scale": 1.0}, None
+
+def by_variable(x):
+    return x * scale
+
+def by_table(x):
+    return _look_up() * x
+
+def _look_up():
+    return table["scale"]
+
+class Layer:
+    scale = 1.0
+
+    def __call__(self, x):
+        return x * self.scale
+
+def through_many(x):
+    return step0(x)
+"""
+PACKAGE += "".join(f"def step{i}(x): return step{i + 1}(x)\n" for i in range(210))
+PACKAGE += "step210 = by_variable"
+
+
+@pytest.mark.parametrize("route", ["by_variable", "by_table", "layer", "through_many"])
+def test_a_traced_value_in_an_installed_package_keeps_its_derivative(route, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / f"installed_{route}.py").write_text(PACKAGE)
+    monkeypatch.syspath_prepend(folder)
+    package = importlib.import_module(f"installed_{route}")
+    g = package.Layer() if route == "layer" else getattr(package, route)
+    inner = wb.jit(lambda x: g(x))
+
+    def loss(x, scale):
+        package.scale = package.table["scale"] = package.Layer.scale = scale
+        return inner(x)
+
+    assert [wb.grad(loss)(3.0, 2.0) for _ in range(2)] == [2, 2]
+    assert len(inner.explain().splitlines()) == 1 + (route == "through_many")
+    assert wb.grad(loss, 1)(3.0, 2.0) == 3
+    assert wb.grad(loss)(3.0, 5.0) == 5

@@ -37,6 +37,8 @@ from workbench.core.snapshots import snapshot
 from workbench.core.stage import Stage, staging
 from workbench.core.trees import Tree
 from workbench.core.values import Value, Values
+from workbench.guards.guard_set import GuardSet
+from workbench.guards.packages import guards_in_packages
 from workbench.guards.reads import Implicit
 from workbench.guards.survey import has_live_tracer
 from workbench.transforms.calling import Function
@@ -47,13 +49,15 @@ from workbench.transforms.states import states_frozen
 #: A graph that may not last is replayed so many times before it is compiled.
 _CALLS_ON_TRIAL = 16
 _NOT_KEPT = "it cannot be kept, since it uses a traced value or a callback's result as a constant"
+_NOT_GUARDED = "it cannot be kept, since it uses more of an installed package than can be guarded"
 
 
 class InnerPlan(Conditions):
     """A graph, and the calls that run it. As a plan, it checks the conditions of its path."""
 
-    def __init__(self, traced: Trace, calls_on_trial: int) -> None:
+    def __init__(self, traced: Trace, calls_on_trial: int, in_packages: GuardSet) -> None:
         super().__init__(traced)
+        self.in_packages = in_packages
         self._graph = without_guards(traced.graph) if traced.answers else traced.graph
         self._calls_on_trial = calls_on_trial
         self.has_opaque = any(map(is_opaque, self._graph.nodes))
@@ -159,6 +163,9 @@ class InnerCall:
 
     def _apply(self, entry: Entry | None, degree: Care) -> Tree:
         new = None
+        if entry is not None and (failed := entry.plan.in_packages.failed()):
+            self._plans.drop_for(failed)
+            entry = None
         if entry is not None:
             for root in entry.roots:  # An enclosing trace must learn which Params are read.
                 if issubclass(type(root), Implicit):
@@ -225,6 +232,9 @@ class InnerCall:
         ):
             plans.note_trace(new.reason() if new else _NOT_KEPT, guarded.note)
             return traced
+        if (in_packages := guards_in_packages(captures)) is None:
+            plans.note_trace(_NOT_GUARDED, guarded.note)
+            return traced
 
         # With little care each derivative leaves a check. So without one the graph holds none, and
         # is the same under all transforms.
@@ -238,7 +248,7 @@ class InnerCall:
         elif new and key != known:  # This path cannot serve all whom the other paths do.
             plans.entries.pop(known, None)
         is_on_trial = self._is_made_inside or guarded.change or plans.keeps_going_stale
-        plan = InnerPlan(traced, _CALLS_ON_TRIAL if is_on_trial else 0)
+        plan = InnerPlan(traced, _CALLS_ON_TRIAL if is_on_trial else 0, in_packages)
         entry = guarded.entry(plan, key, degree)
         entry.is_inner = True
         if traced.answers:

@@ -271,6 +271,10 @@ class PlanCache:
             if (kept := self.entries.get(key)) and kept.plan is old.plan:
                 self.entries[key], self.fast_paths = replace(new, is_fresh=False), []
 
+    def drop_for(self, failed: Guard) -> None:
+        with self.lock:
+            self._drop(str(failed))
+
     def _drop(self, reason: str | None) -> None:
         self.entries, self.fast_paths = {}, []
         self._current, self.stale_because = None, reason

@@ -93,6 +93,11 @@ def is_our_file(file: str) -> bool:
     return file.startswith(_OUR_FOLDERS)
 
 
+def is_third_party_file(file: str) -> bool:
+    """Whether `file` is installed, and is no part of Workbench, NumPy or SciPy."""
+    return _is_installed(file) and not _is_library(file)
+
+
 def is_users_file(file: str) -> bool:
     """Whether `file` is code that the user edits, as opposed to a library's."""
     return not (_is_library(file) or _is_installed(file))

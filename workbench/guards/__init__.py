@@ -13,6 +13,7 @@ Making and checking guards:
 - `callbacks` leaves out what only the function of a `wb.callback` reaches: that runs each time.
   `direct_reads` refuses one that changes what the traced code reads.
 - `reads` adds the arrays that the library reads on the function's behalf.
+- `packages` adds the variables of installed packages, for a `jit` inside another transform.
 - `kinds` has the kinds of guard, and `guard_set` checks many of them quickly.
 
 An array that keeps changing would fail its guard on each call, so it is *lifted*: it becomes an
