@@ -546,6 +546,14 @@ def test_handing_state_on_to_it_is_no_read(name):
     assert log == [0, 1, 2, 3]
 
 
+def test_nor_is_making_a_function_that_calls_it_back():
+    def wrapped(function):
+        return lambda x: x * wb.callback(function, 0.0)
+
+    change, _ = shared("call")
+    close(in_scan(lambda x: wrapped(change)(x))(np.ones(3)), [2, 3, 4])
+
+
 @dataclasses.dataclass
 class Noisy:
     draw: object

@@ -23,7 +23,8 @@ from workbench.core.source import Source
 #: One access to a value: ("attribute", name), ("item", constant key), or `LENGTH`.
 Access = tuple[str, Any]
 LENGTH: Access = ("length", None)
-Codes, Names = frozenset[types.CodeType], frozenset[str]
+Codes = frozenset[types.CodeType]
+Names = frozenset[str]
 
 _KINDS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "global"),

@@ -170,7 +170,9 @@ class Scan(LoopCall):
             numbers_or_none(max_(where(ties, x, np.int64(0)), axes=tuple(axes), keepdims=False))
             for x in (self.length - rounded, np.minimum(rounded + _ROUNDED_TO, self.length))
         )
-        return None if to_end is None else range(self.length - int(to_end), int(from_start))
+        if to_end is None or from_start is None:
+            return None
+        return range(self.length - int(to_end), int(from_start))
 
     def split(self) -> Split | None:
         # The record of each step is stacked, and the second scan reads it as more sequences.
@@ -202,7 +204,7 @@ class Scan(LoopCall):
             return self.body.replay([*varying, *constants])
 
         order = slice(None, None, -1 if self.backward else 1)
-        parts = range(opened.start), opened, range(opened.stop, self.length)
+        parts = [range(opened.start), opened, range(opened.stop, self.length)]
         for part in filter(None, parts[order]):
             rows = [index(x, key=(part, *map(range, x.shape[1:]))) for x in xs]
             if part is opened:

@@ -92,7 +92,7 @@ def _push(
     """A mark leaves as NaN, which no later step can cancel."""
     level = _Marking(is_strict)
     results = level.run(lambda: run(level.wrap(primals, tangents)))
-    marks = [_nan_where(*_flags([x.tangent]), x) if level.owns(x) else None for x in results]
+    marks = [_nan_where(_flags([x.tangent])[0], x) if level.owns(x) else None for x in results]
     return list(map(level.primal, results)), marks
 
 

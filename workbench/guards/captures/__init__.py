@@ -81,8 +81,8 @@ class Captures(Search):
             if not issubclass(type(x), Implicit)
             for use in self._uses_of_root(x, is_first=x is roots[0])
         ]
-        for each in variables or ():
-            each.follow(self)
+        for of_caller in variables or ():
+            of_caller.follow(self)
         while self.pending:
             while self.pending:
                 self._visit(*self.pending.pop())

@@ -151,4 +151,6 @@ def _follow_argument(
         name = dict(enumerate(code.co_varnames[: code.co_argcount])).get(parameter, parameter)
         if name not in code.co_cellvars:
             uses = search.uses_of(function).loaded["local"].get(name, uses)
+        elif search.is_direct:
+            uses = search.uses_of(function).loaded["cell"].get(name, [])
     search.pending += [(value, route._replace(use=use)) for use in uses]
