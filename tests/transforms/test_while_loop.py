@@ -1,5 +1,6 @@
 import math
 import signal
+import types
 
 import numpy as np
 import pytest
@@ -125,7 +126,7 @@ def test_stacks_too_large_for_the_machine_are_refused(monkeypatch):
         _, y = wb.while_loop(lambda c: c[0] < 50, lambda c: (c[0] + 1, np.sin(c[1])), (0, x))
         return np.sum(y)
 
-    monkeypatch.setattr("os.sysconf", lambda name: 2**12)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=2**24))
     for slope in (wb.grad(f), wb.jit(wb.grad(f))):
         with pytest.raises(MemoryError, match="50 steps"):
             slope(np.ones(50_000))
