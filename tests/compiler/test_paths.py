@@ -69,6 +69,8 @@ def if_definite(x):
 
 
 BRANCHING = {
+    "text as a key": lambda x: {"0": x[0] ** 2, "1": x[1] ** 3}.get(str(np.argmax(x)), 7.0),
+    "formatted key": lambda x: {"w0": x[0] ** 2, "w1": x[1] ** 3}[f"w{np.argmin(x):d}"],
     "try": with_jitter,
     "try, with an unused result": if_definite,
     "try in an inner jit": wb.jit(if_definite),
@@ -387,3 +389,14 @@ def test_the_trace_computes_with_writes_in_place_and_loses_nothing():
 def test_a_branch_on_many_values_at_once_raises(f):
     with pytest.raises(TypeError, match=r"`if`(?s:.*)np\.where"):
         wb.jit(f)(np.ones(2))
+
+
+def test_printing_a_whole_number_makes_no_path(capsys):
+    def f(x):
+        print("largest:", np.argmax(x), f"{np.argmin(x)}")
+        return x
+
+    compiled = wb.jit(f)
+    compiled(np.array([1.0, 2.0]))
+    compiled(np.array([2.0, 1.0]))
+    assert capsys.readouterr().out.count("Traced(int64") == 2

@@ -37,6 +37,7 @@ from workbench.compiler.report_words import Names, Writer, sizes_text
 from workbench.compiler.signature import Arguments
 from workbench.core.graph import Graph
 from workbench.core.node import Node
+from workbench.core.op import Restride
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
@@ -146,6 +147,8 @@ class Report:
         nodes: Sequence[Node] = ()
         if tape.first_node in self._places:
             graph, start = self._places[tape.first_node]
+            while start and isinstance(getattr(graph.nodes[start - 1].op, "kernel", 0), Restride):
+                start -= 1  # The views that it starts from need no instruction.
             other, end = self._places.get(tape.next_node, (None, 0))  # type: ignore[arg-type]
             nodes = graph.nodes[start : max(end, start + 1) if other is graph else None]
         interpreter: Any = row.kernel

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -20,7 +24,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import Tracer, abstract_level, check_alive, concrete, peek
 from workbench.core.op import Op
-from workbench.core.source import is_our_file
+from workbench.core.source import is_our_file, is_users_file
 from workbench.core.values import describe
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
@@ -40,6 +44,8 @@ NO_RULE = (
 #: each time that it is used.
 MOST_OBJECTS = 1000
 
+#: The instructions with which a statement ends.
+_ENDS = ("POP_TOP", "STORE_", "RETURN_")
 _UFUNCS_BY_NAME = {ufunc.__name__: ufunc for ufunc in UFUNCS}
 
 
@@ -93,6 +99,14 @@ def _may_be_masked(key: Any) -> bool:
         if part.subset or (isinstance(mask := part.value, Tracer) and mask.dtype.kind == "b"):
             return True
     return False
+
+
+@functools.lru_cache(maxsize=256)
+def _is_printed(code: CodeType, offset: int) -> bool:
+    """Whether the instruction at `offset` is within a statement that calls ``print``."""
+    earlier = [x for x in dis.get_instructions(code) if x.offset < offset]
+    statement = itertools.takewhile(lambda x: not x.opname.startswith(_ENDS), reversed(earlier))
+    return any(x.argval == "print" and x.opname != "LOAD_CONST" for x in statement)
 
 
 def _one_tuple(args: tuple[Any, ...]) -> Any:
@@ -234,10 +248,19 @@ class ArrayMethods(Operators):
         return f"Traced({shown}, in {value.interpreter.name})"
 
     def __str__(self) -> str:
-        return format(self, "")
+        return self._text("", sys._getframe(1))
 
     def __format__(self, spec: str) -> str:
+        return self._text(spec, sys._getframe(1))
+
+    def _text(self, spec: str, caller: FrameType) -> str:
+        """A whole number in text may be a key, as in ``f"layer{k}"``, unless it is just printed."""
         numbers = None if self.subset else peek(self.value)
+        if numbers is None and self.is_scalar and self.value.dtype.kind != "f":
+            code = caller.f_code
+            if is_users_file(code.co_filename) and not _is_printed(code, caller.f_lasti):
+                with contextlib.suppress(ConcreteValueError):
+                    numbers = concrete(self.value, "A number in a string")
         known = numbers is not None and numbers.shape == self.shape
         return format(numbers, spec) if known else repr(self)
 
