@@ -53,7 +53,7 @@ def overlapping(xp, x):
 
 def stencil(xp, x):
     grid = xp.zeros((72, 72))
-    for step in range(70):
+    for step in range(150):
         grid[36, 36] += x[step]
         inner = grid[1:-1, 1:-1]
         grid[1:-1, 1:-1] += 0.2 * x[0] * (grid[2:, 1:-1] + grid[1:-1, :-2] - 2 * inner)
@@ -93,7 +93,7 @@ def small_state(xp, x):
         state = state + 0.1 * xp.tanh(w @ state) - xp.max(state) * xp.mean(w.T @ w) / 9
         if i % 30 == 0 and xp is wnp:
             state = wb.cond(state[0] > 0, lambda s: s * 1, lambda s: s + 0, state)
-    return state @ state
+    return state @ state + xp.array([state[i % 3] * x[i] for i in range(40)]) @ x[:40]
 
 
 PROGRAMS = [

@@ -132,6 +132,7 @@ case(
     normal(1, 2, 5),
     key=KEY,
 )
+case("stack", lambda *numbers: np.array(numbers), *normal(3))
 case("check_index", lambda i: i % 14, INTS, size=14, axis=0)
 case("check_bounds", np.copy, INTS, low=-4, high=13, what="{}", fix="")
 case("take", lambda x, rows: x[rows], CUBE, ROWS)

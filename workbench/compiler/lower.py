@@ -167,6 +167,13 @@ class _Lowering:
             start += part.shape[axis]
         return out
 
+    def _stack(self, node: Node, *numbers: View) -> View:
+        out = self.emitter.new(node.results[0].shape, node.results[0].dtype)
+        for i, number in enumerate(numbers):
+            if not self.emitter.write_element(out, (i,), number, adds=False):
+                self.emitter.copy(number, out.part((i,)))
+        return out
+
     def _assign(self, node: Node, x: View, part: View, key: index.Key) -> View:
         (out, part), adds = self._writable(node, key), node.op is index.add_at
         if not self.emitter.write_element(out, key, part, adds):
@@ -211,6 +218,7 @@ _WRITERS: dict[Any, Any] = {
     linalg.matmul: _Lowering._matmul,
     add_product: _Lowering._matmul,
     shape.concatenate: _Lowering._concatenate,
+    shape.stack: _Lowering._stack,
     index.assign: _Lowering._assign,
     index.add_at: _Lowering._assign,
     index.check_index: _Lowering._check_index,

@@ -30,6 +30,8 @@ _NOT_WORTH_MERGING = frozenset([
     ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative,
     index.index, index.assign, index.add_at,
 ])  # fmt: skip
+#: These have a decomposition for other back ends, but plans have a quicker way.
+_LOWERED = frozenset([index.add_at, shape.stack])
 _ABSORBED = frozenset([shape.reshape, index.assign, index.scatter_add])
 #: A node is compared with at most so many before it, which bounds the memory for a long graph.
 _MOST_COMPARED = 2**15
@@ -176,7 +178,7 @@ def _replacement(node: Node) -> Graph | None:
     """The graph that takes the place of a call, or of an operator without a kernel, if any."""
     if node.is_call:
         return node.op.inlined()
-    return decompose(node) if node.op.decomposition and node.op is not index.add_at else None
+    return decompose(node) if node.op.decomposition and node.op not in _LOWERED else None
 
 
 def _uniform(var: Var) -> Value | None:

@@ -41,6 +41,7 @@ class PointStage(Stage):
         #: The large variables by their tracers, and those tracers that have gone.
         self._large: dict[weakref.ref[StageTracer], Var] = {}
         self._gone: list[weakref.ref[StageTracer]] = []
+        self._unreachable: list[Var] = []
 
     def input(self, like: Value) -> StageTracer:
         self._operands.append(like)
@@ -50,13 +51,15 @@ class PointStage(Stage):
         tracer = StageTracer(self, var)
         if var.shape and math.prod(var.shape) >= _WORTH_FREEING:
             self._large[weakref.ref(tracer, self._gone.append)] = var
+            while self._gone:
+                self._unreachable.append(self._large.pop(self._gone.pop()))
         return tracer
 
     def run(self, body: Callable[[], T]) -> T:
         try:
             return super().run(body)
         finally:  # Its tracers may be kept for long, and they hold on to it.
-            self._operands, self._values, self._large = [], {}, {}
+            self._operands, self._values, self._large, self._gone = [], {}, {}, []
 
     def numbers(self, tracer: Tracer, need: str) -> Value:
         assert isinstance(tracer, StageTracer)
@@ -92,6 +95,8 @@ class PointStage(Stage):
         self._inputs_done, self._captured_done = len(self._inputs), len(self._captured)
 
         unreachable = {self._large.pop(self._gone.pop()) for _ in range(len(self._gone))}
+        unreachable.update(self._unreachable)
+        self._unreachable = []
         last_user = {x: n for n in nodes for x in (*n.operands, *n.results) if x in unreachable}
         for var in unreachable - last_user.keys():
             del values[var]

@@ -58,6 +58,7 @@ class Stage(Interpreter):
         self.nodes: list[Node] = []
         self._inputs: list[Var] = []
         self._captured: dict[Tracer, Var] = {}
+        self._by_key: dict[object, Params] = {}
         self._snapshots: dict[object, np.ndarray] = {}
 
     def input(self, like: Value) -> StageTracer:
@@ -101,6 +102,8 @@ class Stage(Interpreter):
             # as that number. Not for a power: NumPy has special cases for a single exponent.
             is_compacted = x.shape and type(op.kernel) is Map and op.name != "power"
             variables.append(self._var(compacted(x) if is_compacted else x))
+        if len(params) == 1 and type(params.get("key")) is tuple:  # One element's nodes share them.
+            params = self._by_key.setdefault(params["key"], params)
         params, lines = params or _NO_PARAMS, user_sources()
         self.nodes.append(Node(op, tuple(variables), params, (result,), lines, settings.get()))
         if not len(self.nodes) % _NODES_PER_CHECK:

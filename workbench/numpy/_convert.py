@@ -26,10 +26,11 @@ from workbench.numpy._subsets import deferred, subset_of
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.index import check_bounds
-from workbench.ops.shape import concatenate, reshaped
+from workbench.ops.shape import concatenate, reshaped, stack
 
 #: The dtypes that operators support: booleans, integers, float32 and float64.
 DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+_MANY_NUMBERS = 32
 _WIDER = "Cast the array to a wider dtype first."
 OUT_OF_RANGE = (
     "Make it a float, as in 1.0 * n; or under jit list it in static_argnums or wrap it in "
@@ -152,6 +153,8 @@ def stacked(values: Sequence[Value], axis: int = 0) -> Value:
                 "Give them one shape, or join them with np.concatenate.",
             )
     dtype = np.result_type(*{value.dtype for value in values})
+    if not shape and len(values) >= _MANY_NUMBERS:
+        return stack(*(cast(value, dtype) for value in values))
     widened = (*shape[:axis], 1, *shape[axis:])
     return concatenate(*(reshaped(cast(value, dtype), widened) for value in values), axis=axis)
 

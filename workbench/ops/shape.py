@@ -121,6 +121,26 @@ concatenate: Op = linear_op(
 )
 
 
+def _stack_by_joining(*numbers: Value) -> Value:
+    return concatenate(*(reshape(x, shape=(1,)) for x in numbers), axis=0)
+
+
+def _stack_batch(batched: Sequence[bool], *numbers: Value) -> Value:
+    columns = (reshape(x, shape=(*x.shape, 1)) for x in batch_all(batched, numbers))
+    return concatenate(*columns, axis=1)
+
+
+#: A vector of single numbers, as a loop collects them in a list. It saves a reshape of each.
+stack: Op = linear_op(
+    "stack",
+    lambda *numbers: np.array(numbers, numbers[0].dtype),
+    lambda *numbers: Spec((len(numbers),), numbers[0].dtype),
+    transpose=lambda cotangent, wanted, *_: [OPS["index"](cotangent, key=(i,)) for i in wanted],
+    batch=_stack_batch,
+    decomposition=_stack_by_joining,
+)
+
+
 def reshaped(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else reshape(x, shape=shape)
 

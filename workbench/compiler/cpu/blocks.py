@@ -11,6 +11,7 @@ rounding, so it is chosen here, for both tiers, and does not depend on which thr
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -41,6 +42,7 @@ _PRODUCT_ROWS, _PRODUCT_ROWS_UNCACHED = 32, 64
 _MAX_TOTAL_SIZE = 2**15
 #: How many of the newest regions a step tries, besides that of its first reader.
 _NEIGHBOURS = 4
+_LONG_STRETCH, _LAST_MAPS = 1000, 50
 
 
 class Slice(NamedTuple):
@@ -327,8 +329,12 @@ class _BlocksBuilder:
         return self._outside[view.buffer, moves]
 
 
-def in_blocks(items: Sequence[Item]) -> list[Item]:
-    """The items, with `Blocks` for the runs of steps that gain by it."""
+def in_blocks(items: Sequence[Item], is_first_tier: bool = False) -> list[Item]:
+    """The items, with `Blocks` for the runs of steps that gain by it.
+
+    The first tier leaves out the long stretches of maps in an unrolled loop. They take longer to
+    cut into blocks than to run, and blocks change none of their bits.
+    """
     uses = count_uses(items)
 
     def cut(steps: Sequence[Step]) -> Iterator[Item]:
@@ -340,4 +346,22 @@ def in_blocks(items: Sequence[Item]) -> list[Item]:
             if region.steps:
                 yield from _BlocksBuilder(region, uses).items()
 
-    return in_each_run(items, cut)
+    def by_stretches(steps: Sequence[Step]) -> Iterator[Item]:
+        done = 0
+        for start, stop in long_stretches(steps):
+            yield from cut(steps[done:start])
+            yield from steps[start:stop] if is_first_tier else cut(steps[start:stop])
+            done = stop
+        yield from cut(steps[done:])
+
+    return in_each_run(items, by_stretches)
+
+
+def long_stretches(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
+    """Where very many maps follow each other. The last few may have to share blocks with a sum."""
+    position = 0
+    for are_maps, run in itertools.groupby(items, lambda x: type(x) is Step and x.kind == "map"):
+        length = len(list(run))
+        if are_maps and length >= _LONG_STRETCH:
+            yield position, position + length - _LAST_MAPS
+        position += length

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu import library
-from workbench.compiler.cpu.blocks import Blocks, in_blocks
+from workbench.compiler.cpu.blocks import Blocks, in_blocks, long_stretches
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.products import CpuEmitter
@@ -25,10 +25,10 @@ from workbench.compiler.cpu.tape import Tape
 from workbench.compiler.cpu.tape_numbers import NumberEmitter
 from workbench.compiler.fusion import fuse, without_rare_groups
 from workbench.compiler.lower import lower
-from workbench.compiler.program import Item, Loop, Step
+from workbench.compiler.program import Item, Loop, Step, every_item
 from workbench.compiler.recompute import recompute_cheap_steps
 from workbench.core.graph import Graph
-from workbench.core.locks import fork_safe_lock
+from workbench.core.locks import cached_property, fork_safe_lock
 
 #: A plan is fused once it has run this many times as long as fusing takes. So compiling adds at
 #: most half to a program's time, however soon that ends.
@@ -59,15 +59,18 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         began = perf_counter()
         self.graph, self.program = graph, lower(graph, CpuEmitter(), NumberEmitter())
-        self.steps = in_blocks(recompute_cheap_steps(self.program.steps))
+        self._uncut = recompute_cheap_steps(self.program.steps)
+        first_tier = in_blocks(self._uncut, is_first_tier=True)
+        if not any(long_stretches(list(every_item(self._uncut)))):
+            self.steps = first_tier
         self._externals = self.program.arguments + len(self.program.results)
-        table = Table(self.steps, self._externals)
+        table = Table(first_tier, self._externals)
         self.is_fused = False
         #: The seconds that it has run, and those from which fusing pays. At first they cover just
         #: the grouping of steps, which takes about as long as the planning so far.
         self._spent, self._threshold = 0.0, _RUN_PER_COMPILE * (perf_counter() - began)
         #: The next run counts ahead of time, so that one long run does not stay in the first tier.
-        self._expected = sum(map(_least_nanoseconds, self.steps)) * 1e-9
+        self._expected = sum(map(_least_nanoseconds, first_tier)) * 1e-9
         #: Nothing tells how long a while loop will run, so such a run may start again once fused.
         self._may_restart = graph.is_pure and any(call.may_not_end for call in graph.calls())
         self._fused: Table | None = None
@@ -76,6 +79,11 @@ class Plan:
         self._shapes = [view.shape for view in self.program.results]
         self._dtypes = [view.dtype for view in self.program.results]
         self._scalars = [i for i, shape in enumerate(self._shapes) if not shape]
+
+    @cached_property
+    def steps(self) -> list[Item]:
+        """The steps and blocks that the second tier fuses."""
+        return in_blocks(self._uncut)
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[Any]:
         """Run on C-ordered arrays with exactly the shapes and dtypes that were planned for."""
