@@ -161,9 +161,9 @@ _source.file_namers.append(_notebook.cell_name)
 
 
 def __getattr__(name: str) -> _Any:
-    # The views load Jupyter and Matplotlib, so they wait until they are asked for.
-    if name == "viz":
-        return _import_module("workbench.viz")
+    # These load Jupyter, Matplotlib and SciPy's modules, so they wait until they are asked for.
+    if name in ("viz", "scipy"):
+        return _import_module(f"workbench.{name}")
     if name == "__version__":  # A tree that was never installed has none.
         with _suppress(ImportError):
             return _import_module("importlib.metadata").version("ad-workbench")

@@ -26,7 +26,7 @@ _ALLOCATORS = (
 _WITH_CALLBACKS = (np.piecewise, np.apply_along_axis, np.apply_over_axes, np.fromiter)
 
 
-def _writable(result: Any, function: Any, arguments: list[Any]) -> Array:
+def writable_result(result: Any, function: Any, arguments: list[Any]) -> Array:
     """Box the new arrays in a result, so that traced values can be written into them."""
 
     def boxed(x: Any) -> Array:
@@ -49,12 +49,12 @@ def _wrap_function(function: Any) -> Callable[..., Any]:
         arguments = [*args, *kwargs.values()]
         if function in FUNCTIONS and (has_traced(arguments) or function in _WITH_CALLBACKS):
             return dispatch_function(function, args, kwargs)
-        return _writable(function(*args, **kwargs), function, arguments)
+        return writable_result(function(*args, **kwargs), function, arguments)
 
     return wrapper
 
 
-class _Ufunc:
+class Ufunc:
     """A ufunc that also takes lists of traced values. Its attributes are the ufunc's."""
 
     def __init__(self, ufunc: np.ufunc) -> None:
@@ -66,7 +66,7 @@ class _Ufunc:
         args = tuple(
             traced(x) if type(x) not in (tuple, Labelled) and has_traced(x) else x for x in args
         )
-        return _writable(method(*args, **kwargs), method, [*args, *kwargs.values()])
+        return writable_result(method(*args, **kwargs), method, [*args, *kwargs.values()])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args = tuple(list(x) if type(x) is tuple else x for x in args)
@@ -79,7 +79,7 @@ class _Ufunc:
         return functools.partial(self._call, member) if callable(member) else member
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Ufunc, (self.__wrapped__,)
+        return Ufunc, (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
@@ -107,7 +107,7 @@ class _StandsForNdarray(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Array:
         array = np.ndarray(*args, **kwargs)
         is_own = array.base is None and inside_transform()  # A buffer stays shared.
-        return _writable(array, np.empty, []) if is_own else array
+        return writable_result(array, np.empty, []) if is_own else array
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, np.ndarray)
@@ -140,13 +140,16 @@ def drop_in(module: ModuleType, name: str) -> Any:
         raise AttributeError(name)
     member = getattr(module, name)
     if isinstance(member, np.ufunc):
-        return _Ufunc(member)
+        return Ufunc(member)
     if name in ("mgrid", "ogrid", "r_", "c_"):
         return _ByIndexing(member)
     is_function = callable(member) and not isinstance(member, type) and hasattr(member, "__name__")
     if not is_function:
         return member
-    wrapper = _wrap_function(member)
-    # Pickle must find the wrapper under its name, and doctest must not take it for our own code.
-    wrapper.__module__, wrapper.__qualname__ = "workbench", f"{module.__name__}.{name}"
+    return published(_wrap_function(member), f"{module.__name__}.{name}")
+
+
+def published(wrapper: Any, path: str) -> Any:
+    """Name a wrapper by its path in `workbench`, so that pickle finds it and doctest skips it."""
+    wrapper.__module__, wrapper.__qualname__ = "workbench", path
     return wrapper

@@ -1,0 +1,105 @@
+"""The table of SciPy's functions that take traced values, and how calls go through it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workbench.core.errors import UnsupportedError
+from workbench.core.interpreter import inside_transform
+from workbench.numpy._convert import has_traced, has_tracer, traced_in
+from workbench.numpy._dispatch import box_result, call_numpy, call_rule
+from workbench.numpy._drop_in import Ufunc, published, writable_result
+from workbench.numpy._traced import Traced
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: For each function of SciPy's, the rule that computes it on traced values.
+RULES: dict[Any, Callable[..., Any]] = {}
+#: What the drop-in offers in the place of a class, or of an object such as ``stats.norm``.
+STAND_INS: dict[Any, Any] = {}
+
+NO_RULE = (
+    "Call it through wb.callback, and give its derivative with wb.custom_jvp or wb.custom_vjp."
+)
+
+
+def implements(*functions: Any) -> Callable[[F], F]:
+    """Register a rule for SciPy's functions. It may call NumPy and other rules.
+
+    Its parameters have SciPy's names and defaults. It leaves out those that it does not support,
+    and a call that sets one of them raises.
+    """
+
+    def register(rule: F) -> F:
+        RULES.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def drop_in(member: Any, module: str, name: str) -> Any:
+    """The `member` that SciPy's `module` has under `name`, as `workbench.scipy` offers it."""
+    if not callable(member):
+        return member
+    if member in STAND_INS:
+        return STAND_INS[member]
+    if isinstance(member, np.ufunc) and member not in RULES:
+        return Ufunc(member)
+    if isinstance(member, type) or not hasattr(member, "__name__"):
+        return member
+
+    @functools.wraps(member)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not inside_transform() and Traced not in map(type, args):
+            return member(*args, **kwargs)
+        return call(member, f"{module}.{name}", args, kwargs)
+
+    return published(wrapper, f"{module}.{name}")
+
+
+def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call SciPy's `function`, or its rule if an argument holds a tracer."""
+    given = [*args, *kwargs.values()]
+    if not has_traced(given):
+        return writable_result(function(*args, **kwargs), function, given)
+    rule = RULES.get(function)
+    if rule is not None and has_tracer(given):
+        args, kwargs = _arguments_for(rule, function, name, args, kwargs)
+        return box_result(call_rule(name, rule, args, kwargs))
+    if any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
+        raise UnsupportedError(f"{name} has no rule for traced values.", NO_RULE)
+    return call_numpy(function, args, kwargs)
+
+
+@functools.cache
+def _signature(function: Any) -> inspect.Signature | None:
+    """None where arguments cannot be passed by name."""
+    if isinstance(function, np.ufunc):
+        return None
+    signature = inspect.signature(function)
+    kinds = {p.kind for p in signature.parameters.values()}
+    by_name = {inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY}
+    return signature if kinds <= by_name else None
+
+
+def _arguments_for(
+    rule: Any, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Name the arguments as SciPy does, and drop those that the rule lacks if they are defaults."""
+    theirs, ours = _signature(function), _signature(rule)
+    if theirs is None or ours is None:
+        return args, kwargs
+    named: Mapping[str, Any] = theirs.bind(*args, **kwargs).arguments
+    for key in named.keys() - ours.parameters.keys():
+        default = theirs.parameters[key].default
+        if type(named[key]) is not type(default) or named[key] != default:
+            raise UnsupportedError(
+                f"{name} cannot take `{key}` with a traced value.",
+                f"It supports: {', '.join(ours.parameters)}. {NO_RULE}",
+            )
+    return (), {key: value for key, value in named.items() if key in ours.parameters}
