@@ -1,7 +1,7 @@
 """One set of checks for every operator and NumPy function.
 
 `check` takes a function of arrays and holds it to NumPy, to finite differences and to itself under
-every transform. Float arguments are differentiated; the others are batched and staged too.
+every transform. Float and complex arguments are differentiated; the others are batched and staged too.
 """
 
 import itertools
@@ -15,6 +15,10 @@ import workbench as wb
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape)[()]
+
+
+def complex_normal(*shape, seed=0):
+    return normal(*shape, seed=seed) + 1j * normal(*shape, seed=seed + 100)
 
 
 def between(low, high, *shape, seed=0):
@@ -31,7 +35,11 @@ def peak_memory(function, *args):
 
 
 def is_float(x):
-    return np.asarray(x).dtype.kind == "f"
+    return np.asarray(x).dtype.kind in "fc"
+
+
+def single(x):
+    return np.asarray(x, np.complex64 if np.iscomplexobj(x) else np.float32)[()]
 
 
 def assert_same(got, want, tolerance=None):
@@ -41,7 +49,7 @@ def assert_same(got, want, tolerance=None):
     for a, b in zip(map(np.asarray, got), map(np.asarray, want), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         if is_float(b):
-            rtol = tolerance or (2e-5 if b.dtype == np.float32 else 1e-11)
+            rtol = tolerance or (2e-5 if b.real.dtype == np.float32 else 1e-11)
             scale = np.max(np.abs(b[np.isfinite(b)]), initial=0)
             assert_allclose(a, b, rtol=rtol, atol=rtol * scale)
         else:
@@ -54,18 +62,22 @@ def _of_floats(f, args):
     def g(floats):
         rest = iter(floats)
         result = f(*(next(rest) if is_float(x) else x for x in args))
-        return [y for y in wb.tree_leaves(result) if np.result_type(y).kind == "f"]
+        return [y for y in wb.tree_leaves(result) if np.result_type(y).kind in "fc"]
 
     return g, [x for x in args if is_float(x)]
 
 
 def _like(arrays, seed):
     rng = np.random.default_rng(seed)
-    return [rng.standard_normal(np.shape(x)) for x in arrays]
+    draws = [rng.standard_normal(np.shape(x)) for x in arrays]
+    return [
+        d + 1j * rng.standard_normal(d.shape) if np.iscomplexobj(x) else d
+        for d, x in zip(draws, arrays, strict=True)
+    ]
 
 
 def _dot(first, second):
-    return sum((np.sum(a * b) for a, b in zip(first, second, strict=True)), 0.0)
+    return sum((np.sum(np.real(np.conj(a) * b)) for a, b in zip(first, second, strict=True)), 0.0)
 
 
 def _slope(g, xs, direction, h=1e-4):
@@ -86,8 +98,8 @@ def _reverse(g, direction):
 
 
 def check_values(f, args, reference):
-    for dtype in (np.float64, np.float32):
-        typed = [np.asarray(x, dtype)[()] if is_float(x) else x for x in args]
+    for convert in (lambda x: np.asarray(x, np.result_type(x, np.float64))[()], single):
+        typed = [convert(x) if is_float(x) else x for x in args]
         want = reference(*typed)
         floats = [x for x in typed if is_float(x)]
 
@@ -109,7 +121,13 @@ def check_derivatives(f, args):
 
     def scalar(xs):
         # Not linear in the result, so that second derivatives pass through linear rules too.
-        return _dot(u, [y + np.sin(y) / 4 for y in g(xs)])
+        return _dot(
+            u,
+            [
+                y + (np.sin(y.real) * np.cos(y.imag) if np.iscomplexobj(y) else np.sin(y)) / 4
+                for y in g(xs)
+            ],
+        )
 
     for inner in (_forward, _reverse):
         first = inner(scalar, v)
@@ -124,8 +142,8 @@ def check_derivatives(f, args):
     assert_same(wb.jit(gradient)(xs), gradient(xs), 1e-9)
     for jacobian in (wb.jacfwd, wb.jacrev):  # These batch the rules.
         assert_same(jacobian(scalar)(xs), gradient(xs), 1e-9)
-    singles = [np.asarray(x, np.float32) for x in xs]
-    assert all(d.dtype == np.float32 for d in gradient(singles))
+    singles = [np.asarray(single(x)) for x in xs]
+    assert [d.dtype for d in gradient(singles)] == [x.dtype for x in singles]
     ys, tangents = wb.jvp(g, (singles,), (v,))
     assert [y.dtype for y in ys] == [t.dtype for t in tangents]
 

@@ -25,7 +25,7 @@ class Cases(list):
 
 def eagerly(f, *args):
     """What `f` gives when its float arguments are being differentiated."""
-    places = [i for i, x in enumerate(args) if np.asarray(x).dtype.kind == "f"]
+    places = [i for i, x in enumerate(args) if np.asarray(x).dtype.kind in "fc"]
 
     def with_result(floats):
         given = dict(enumerate(args)) | dict(zip(places, floats, strict=True))

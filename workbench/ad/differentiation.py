@@ -11,8 +11,8 @@ array that is NaN where that is at its kink. If one fails, it is computed again 
 
 from __future__ import annotations
 
+import cmath
 import enum
-import math
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -124,9 +124,9 @@ class AssumptionFailed(BaseException):
 def all_finite(x: Value) -> bool:
     """Whether no number in `x` is NaN or infinite."""
     if not x.shape:
-        return math.isfinite(x)
+        return cmath.isfinite(x)
     # For a small array the dot product is the quickest pass, but it may overflow.
-    return (x.size <= _SMALL and math.isfinite(np.vdot(x, x))) or bool(np.isfinite(x).all())
+    return (x.size <= _SMALL and cmath.isfinite(np.vdot(x, x))) or bool(np.isfinite(x).all())
 
 
 def _assume(x: Value, evidence: Value) -> Value:

@@ -49,7 +49,7 @@ class Forward(Differentiation):
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
         out = bind(op, *primals, **params)
-        if op.derivative is None or out.dtype.kind != "f":
+        if op.derivative is None or out.dtype.kind not in "fc":
             return out
         rules = op.derivative if self.observer is None else self.observer.derivative(op)
         tangent = rules.jvp(tangents, out, *primals, **params)

@@ -25,7 +25,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import observer, run_with
 from workbench.core.node import Node, Var
 from workbench.core.op import OUT
-from workbench.core.values import Values
+from workbench.core.values import Values, is_inexact
 from workbench.ops.declare import zeros
 from workbench.ops.shape import broadcast_to
 
@@ -276,7 +276,7 @@ def check_linear(
             if (reached := node.op.dependents(flags, through)) is not None:
                 return reached
         trusted.append(node)
-        return [x.dtype.kind == "f" for x in node.results]
+        return [is_inexact(x) for x in node.results]
 
     def apply(node: Node, flags: list[bool]) -> Flags:
         if not any(flags):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.core.call import Call
 from workbench.core.interpreter import Interpreter, Tracer
 from workbench.core.op import Op
-from workbench.core.values import Params, Value, Values
+from workbench.core.values import Params, Value, Values, is_inexact
 
 
 class IdentityTracer(Tracer):
@@ -23,7 +23,7 @@ class Identity(Interpreter):
     mode = "identity"
 
     def wrap(self, value: Value) -> Value:
-        return IdentityTracer(self, value) if value.dtype.kind == "f" else value
+        return IdentityTracer(self, value) if is_inexact(value) else value
 
     def primal(self, value: Value) -> Value:
         return value.primal if self.owns(value) else value

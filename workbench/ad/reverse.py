@@ -106,7 +106,7 @@ class Reverse(Differentiation):
         primals, wanted, parents = self._split(operands)
         if out is None:
             out = bind(op, *primals, **params)
-            if op.derivative is None or out.dtype.kind != "f":
+            if op.derivative is None or out.dtype.kind not in "fc":
                 return out
             if self.has_met_kink or (op in KINKED and may_have_kink(op, primals)):
                 return self.kinks.link(op, operands, params, out)

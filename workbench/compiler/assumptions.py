@@ -24,8 +24,9 @@ from workbench.core.interpreter import Operator
 from workbench.core.node import Node, Var
 from workbench.core.op import Fold, Op
 from workbench.core.source import Source
-from workbench.core.values import FLOAT, Params, Values
+from workbench.core.values import FLOAT, Params, Values, is_complex
 from workbench.ops import elementwise as ew
+from workbench.ops.complex_parts import imag_part, real_part
 from workbench.ops.index import INDEX, check_bounds
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import concatenate, reshape
@@ -158,7 +159,11 @@ class _Evidence:
 
     def _add_term(self, evidence: Var) -> None:
         axes = tuple(range(evidence.ndim))
-        self._terms.append(self._apply(_rough_sum, evidence, axes=axes, keepdims=False))
+        total = self._apply(_rough_sum, evidence, axes=axes, keepdims=False)
+        if is_complex(total):
+            self._terms += [self._apply(part, total) for part in (real_part, imag_part)]
+        else:
+            self._terms.append(total)
 
     def _as_vector(self, x: Var) -> Var:
         return x if x.ndim == 1 else self._apply(reshape, x, shape=(math.prod(x.shape),))

@@ -16,11 +16,11 @@ from workbench.core import dialect
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
-from workbench.core.values import Shape
+from workbench.core.values import Shape, is_inexact
 from workbench.ops import elementwise
 from workbench.ops import shape as shape_ops
 from workbench.ops.index import Key
-from workbench.ops.long_sums import LONG_SUM
+from workbench.ops.long_sums import LONG_SUM, WIDER
 from workbench.ops.reduce import sum_
 
 COPY = Map("x")
@@ -70,7 +70,7 @@ def laid_out(shape: Shape, dtype: np.dtype, order: Sequence[int]) -> View:
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs_no_cuda(scalar: Map) -> bool:
+def _needs_no_cuda(scalar: Map | Fold) -> bool:
     """Only CUDA's maths library has these two functions."""
     return dialect.called(scalar.term(_WIDE)).isdisjoint(("erfinv", "ndtri"))
 
@@ -118,8 +118,8 @@ class Emitter:
         """The product of two vectors, if it has a quicker way to plan that than `product`."""
         return None
 
-    def compiles(self, scalar: Map) -> bool:
-        """Whether it can put this in a kernel."""
+    def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
+        """Whether it can put this in a kernel, if the last operand has this dtype."""
         return _needs_no_cuda(scalar)
 
     def forget(self, buffer: Buffer | None = None) -> None:
@@ -155,15 +155,15 @@ class Emitter:
         """Reduce over `axes`, which stay with size 1."""
         shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
         if shape == x.shape:
-            is_float_sum = scalar is SUM and x.dtype.kind == "f"
+            is_float_sum = scalar is SUM and is_inexact(x)
             return self.map(_PLUS_ZERO, [x], shape, x.dtype) if is_float_sum else x
         if not x.size:
             return broadcast(constant(scalar.start(x.dtype)), shape)
         terms = math.prod(x.shape[axis] for axis in axes)
         last = max(i for i, size in enumerate(x.shape) if size != 1)
         long = _LONG_LAST_AXIS if last in axes else LONG_SUM
-        if scalar is SUM and x.dtype == np.float32 and terms > long:
-            return self.cast(self.fold(scalar, self.cast(x, _WIDE), axes), x.dtype)
+        if scalar is SUM and x.dtype in WIDER and terms > long:
+            return self.cast(self.fold(scalar, self.cast(x, WIDER[x.dtype]), axes), x.dtype)
 
         order = [i for i in memory_order([x]) if i in axes or x.strides[i]]
         out = laid_out(shape, x.dtype, [i for i in order if i not in axes])

@@ -29,6 +29,7 @@ from workbench.compiler.program import Program, View
 from workbench.core.graph import Graph
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map, Op, Restride
+from workbench.core.values import is_complex, is_inexact
 from workbench.ops import index, linalg, reduce, shape
 from workbench.ops.declare import broadcast_shapes
 from workbench.transforms.cond import Cond
@@ -109,9 +110,9 @@ class _Lowering:
         op, params, emitter, (out,) = node.op, node.params, self.emitter, node.results
         if 0 in out.shape:
             return View.new(out.shape, out.dtype)
+        if type(op.kernel) in (Map, Fold) and not emitter.compiles(op.kernel, operands[-1].dtype):
+            return self._python_step(node, *operands)
         if type(op.kernel) is Map:
-            if not emitter.compiles(op.kernel):
-                return self._python_step(node, *operands)
             if out in self._outputs:  # It will be wanted in C order.
                 return emitter.map_into(View.new(out.shape, out.dtype), op.kernel, operands)
             return emitter.map(op.kernel, operands, out.shape, out.dtype)
@@ -145,7 +146,7 @@ class _Lowering:
         whole = (*stack, rows, columns)
         x, y = broadcast(x, (*stack, rows, depth)), broadcast(y, (*stack, depth, columns))
         if depth == 1:
-            term = _ONE_TERM if x.dtype.kind == "f" else MULTIPLY
+            term = _ONE_TERM if is_inexact(x) else MULTIPLY
             out = emitter.map(term, (x, y), whole, x.dtype)
         elif not depth:
             out = broadcast(constant(SUM.start(x.dtype)), whole)
@@ -203,6 +204,8 @@ class _Lowering:
         return views[0]
 
     def _along_axis(self, node: Node, x: View, axis: int) -> View:
+        if is_complex(x) and node.op is not reduce.cumsum:  # Kernels have no order for them.
+            return self._python_step(node, x)
         arguments = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
         return self._kernel(node, self.emitter.dense(x), arguments=arguments)
 

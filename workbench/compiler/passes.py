@@ -17,7 +17,7 @@ from workbench.core.op import Op
 from workbench.core.ownership import WRITES
 from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
-from workbench.core.values import Value
+from workbench.core.values import Value, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape
 from workbench.ops.declare import is_from_zeros
@@ -322,9 +322,12 @@ class _Builder:
         exponent = _uniform(y)
         if exponent == 0.5:  # As NumPy does.
             return self._as(self._apply(maths.sqrt, x), out)
-        if exponent is None or not 1 <= abs(float(exponent)) <= _LARGEST_MULTIPLIED_POWER:
+        if exponent is None or exponent.imag:
             return None
-        if exponent % 1 or (exponent < 0 and out.dtype.kind != "f"):
+        exponent = float(exponent.real)
+        if not 1 <= abs(exponent) <= _LARGEST_MULTIPLIED_POWER:
+            return None
+        if exponent % 1 or (exponent < 0 and not is_inexact(out)):
             return None
         if exponent < 0:
             x = self._apply(ew.divide, self._constant(Var.of(x.dtype.type(1))), x)

@@ -16,7 +16,7 @@ from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
 from workbench.core.trees import Const, flatten, flatten_with_types, is_node
-from workbench.core.values import Value, describe
+from workbench.core.values import Value, describe, is_inexact
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
 from workbench.numpy._pandas import Labelled
@@ -154,7 +154,7 @@ class Arguments:
             self.is_traced = True
         self.values.append(value if isinstance(value, Tracer) else np.asarray(value, order="C"))
         self.has_labels |= type(leaf) is Labelled
-        was_int = type(leaf) is Traced and leaf.was_int and value.dtype.kind == "f"
+        was_int = type(leaf) is Traced and leaf.was_int and is_inexact(value)
         is_mutable = bool(value.shape) or is_writable(leaf) or is_foreign(leaf)
         return value.shape, value.dtype, is_weak(leaf), is_mutable, was_int
 
@@ -173,7 +173,8 @@ class Arguments:
         if not isinstance(value, str | int | float | None):
             self.roots.append(value)
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but a function can tell them apart.
-        return type(value), repr(value) if isinstance(value, float | np.floating) else value
+        has_signed_zero = isinstance(value, float | complex | np.inexact)
+        return type(value), repr(value) if has_signed_zero else value
 
     def captures(self, data: bool = True, others: Iterable[Any] = ()) -> Captures:
         """What the function captures, also through its arguments and their classes' methods."""

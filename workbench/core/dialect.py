@@ -47,7 +47,10 @@ FUNCTIONS = {
     **dict.fromkeys(["arctan2", "copysign", "fmod", "hypot"], 2),
     "fma": 3,
 }
-_CORE_ON_INTEGERS = frozenset([*SYNTAX.values(), "where", *FUNCTIONS])
+#: Those that only a back end with complex numbers implements.
+COMPLEX_FUNCTIONS = {"real": 1, "imag": 1, "conjugate": 1, "complex": 2}
+_ARITIES = FUNCTIONS | COMPLEX_FUNCTIONS
+_CORE_ON_INTEGERS = frozenset([*SYNTAX.values(), "where", *_ARITIES])
 _CORE_ON_FLOATS = _CORE_ON_INTEGERS - {"floor_divide", "remainder"}
 
 OPERANDS = ("x", "y", "z")
@@ -120,8 +123,8 @@ def _definition(name: str) -> Any:
 
 
 def _check_call(expression: str, name: str, count: int) -> None:
-    if name in FUNCTIONS:
-        needed = FUNCTIONS[name]
+    if name in _ARITIES:
+        needed = _ARITIES[name]
     elif kernel := _definition(name):
         needed = 1 + max(OPERANDS.index(x) for x in walk(parse(kernel.expression)) if x in OPERANDS)
     else:

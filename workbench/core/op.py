@@ -55,7 +55,7 @@ class Map(NamedTuple):
         """What a back end computes if the last operand has this dtype. None for a `function`."""
         if self.function is not None:
             return None
-        on_floats = dtype.kind == "f"
+        on_floats = dtype.kind in "fc"
         expression = self.expression if on_floats else self.on_integers or self.expression
         return _in_core(expression, dialect.OPERANDS, on_floats)
 
@@ -69,7 +69,7 @@ class Fold(NamedTuple):
 
     def term(self, dtype: np.dtype) -> dialect.Term:
         """What a back end computes for numbers of this dtype."""
-        return _in_core(self.expression, ("total", "x"), dtype.kind == "f")
+        return _in_core(self.expression, ("total", "x"), dtype.kind in "fc")
 
 
 class Restride(NamedTuple):

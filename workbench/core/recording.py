@@ -9,7 +9,7 @@ from workbench.core.interpreter import Interpreter, abstract_level, peek
 from workbench.core.op import Op
 from workbench.core.point_stage import PointStage
 from workbench.core.stage import Stage, StageTracer
-from workbench.core.values import Params, Value, Values
+from workbench.core.values import Params, Value, Values, is_inexact
 
 
 class _RecordedTracer(StageTracer):
@@ -51,7 +51,7 @@ class Recording(PointStage):
         if abstract := _first_abstract_level(operands):
             return _RecordedTracer(super().apply(op, operands, params), abstract)
         known = op(*map(peek, operands), **params)
-        if op.derivative is None or known.dtype.kind != "f":
+        if op.derivative is None or not is_inexact(known):
             return known
         return _RecordedTracer(super().apply(op, operands, params), known)
 
@@ -70,7 +70,7 @@ class Recording(PointStage):
         call.check_results(results, self)
         call.remember_results(results)
         return [
-            _RecordedTracer(tracer, abstract_level(x) or peek(x)) if x.dtype.kind == "f" else x
+            _RecordedTracer(tracer, abstract_level(x) or peek(x)) if is_inexact(x) else x
             for tracer, x in zip(self._append_call(call, operands, results), results, strict=True)
         ]
 

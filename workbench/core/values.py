@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,27 @@ class Spec(NamedTuple):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+def is_inexact(value: Value) -> bool:
+    """Whether it holds floats or complex numbers, and so can have a derivative."""
+    return value.dtype.kind in "fc"
+
+
+def is_complex(value: Value) -> bool:
+    return value.dtype.kind == "c"
+
+
+@functools.cache
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype of a number's real part."""
+    return dtype.type(0).real.dtype
+
+
+@functools.cache
+def complex_dtype(dtype: np.dtype) -> np.dtype:
+    """The smallest complex dtype that holds such numbers."""
+    return np.promote_types(dtype, np.complex64)
 
 
 def describe(value: Value) -> str:

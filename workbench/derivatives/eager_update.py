@@ -25,7 +25,7 @@ from workbench.core.interpreter import (
 from workbench.core.recording import Recording
 from workbench.core.snapshots import memory_owner
 from workbench.core.trees import Tree, is_node, paths
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, is_inexact
 from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import has_traced, unbox
 from workbench.ops.elementwise import cast
@@ -132,7 +132,7 @@ class _Updating(Call):
             return terms
 
         results, self._results = self._results, ()
-        return results, [x.dtype.kind == "f" for x in results], primals, pullback
+        return results, [is_inexact(x) for x in results], primals, pullback
 
     def _check_unchanged(self, checksums: dict[int, int]) -> None:
         for place, checksum in self._parameters.checksums().items():

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree
-from workbench.core.values import Shape, Value, Values
+from workbench.core.values import Shape, Value, Values, is_inexact
 from workbench.numpy._convert import concrete_or_none, unbox
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
@@ -42,7 +42,7 @@ class FlatFunction:
         self.point = Point.whole(f, args)
         self.xs = [to_result(value) for value in self.point.values]
         leaves = [self.point.leaves[place] for place in self.point.places]
-        self._has_integers = any(to_operand(leaf).dtype.kind != "f" for leaf in leaves)
+        self._has_integers = any(not is_inexact(to_operand(leaf)) for leaf in leaves)
         self.result = self._run(self.xs)
         self.y = _joined(self.result.values)
 

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import next_number, peek, running
 from workbench.core.trees import Tree, flatten, paths, register_node, tree_leaves, tree_map
-from workbench.core.values import describe
+from workbench.core.values import describe, is_inexact
 from workbench.derivatives.results import PerArgument
 from workbench.numpy._convert import unbox
 from workbench.transforms.flat_tree import FlatTree, is_differentiable
@@ -98,7 +98,7 @@ def _zero(leaf: Any) -> Any:
     if not is_differentiable(leaf):
         return None
     value = unbox(leaf)
-    zero = np.zeros(value.shape, value.dtype if value.dtype.kind == "f" else float)
+    zero = np.zeros(value.shape, value.dtype if is_inexact(value) else float)
     return zero if zero.shape else zero[()]
 
 

@@ -23,7 +23,7 @@ from workbench.core.flags import Flags, cut, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Interpreter, calls_are_opened, observer, running
 from workbench.core.recording import Recording
-from workbench.core.values import Shape, Spec, Value, Values
+from workbench.core.values import Shape, Spec, Value, Values, is_inexact
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, move_axis, reshaped
 from workbench.transforms import chunks
@@ -130,7 +130,7 @@ class _Gradients(Call):
             return totals
 
         results = self(*primals)
-        return results, [x.dtype.kind == "f" for x in results], primals, pullback
+        return results, [is_inexact(x) for x in results], primals, pullback
 
     def _forward_over_gradient(self, operands: Values, active: Flags, directions: Values) -> Values:
         def along(row: Values) -> Values:

@@ -6,6 +6,7 @@ is *weak*: it takes the dtype of the other operand, so that ``2.0 * x`` is float
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,8 @@ from workbench.core.errors import (
     UnsupportedError,
 )
 from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
-from workbench.core.values import Value
+from workbench.core.source import user_source
+from workbench.core.values import Value, is_inexact
 from workbench.numpy._arguments import as_axis
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
 from workbench.numpy._subsets import deferred, subset_of
@@ -28,15 +30,15 @@ from workbench.ops.elementwise import cast, stop_gradient
 from workbench.ops.index import check_bounds
 from workbench.ops.shape import concatenate, reshaped, stack
 
-#: The dtypes that operators support: booleans, integers, float32 and float64.
-DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+#: The dtypes that operators support: booleans, integers, and single and double precision.
+DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 _MANY_NUMBERS = 32
 _WIDER = "Cast the array to a wider dtype first."
 OUT_OF_RANGE = (
     "Make it a float, as in 1.0 * n; or under jit list it in static_argnums or wrap it in "
     "wb.Const. For arithmetic that wraps around, pass np.int64(n)."
 )
-PYTHON_NUMBERS = (bool, int, float)
+PYTHON_NUMBERS = (bool, int, float, complex)
 NUMPY_TYPES = (np.ndarray, np.generic)
 
 
@@ -47,14 +49,9 @@ def checked_dtype(dtype: Any) -> np.dtype:
         return dtype
     if (native := dtype.newbyteorder("=")) in DTYPES:
         return native
-    if dtype.kind == "c":
-        raise UnsupportedError(
-            f"Complex values ({dtype}) cannot be traced.",
-            "Keep the real and imaginary parts in two real arrays.",
-        )
     raise UnsupportedError(
         f"Values of dtype {dtype} cannot be traced.",
-        "Use float32, float64, integers or booleans, as with x.astype(np.float32).",
+        "Use float32, float64, their complex forms, integers or booleans: x.astype(np.float32).",
     )
 
 
@@ -129,7 +126,7 @@ def _from_objects(array: np.ndarray) -> Value:
     items = list(array.flat)
     for item in items:
         check_fits(item)
-        is_number = isinstance(item, (*PYTHON_NUMBERS, complex, np.generic, np.ndarray, Traced))
+        is_number = isinstance(item, (*PYTHON_NUMBERS, np.generic, np.ndarray, Traced))
         if not is_number or np.ndim(item):
             raise ArgumentTypeError(
                 f"Expected a number or an array of numbers, but got a {type(item).__name__}.",
@@ -203,15 +200,20 @@ def is_weak(x: Any) -> bool:
 
 def unbox_as(x: Array, dtype: np.dtype) -> Value:
     """The value of `x`, cast to `dtype`."""
-    if type(x) not in PYTHON_NUMBERS:
-        return cast_weak(x.value, dtype) if type(x) is Traced and x.weak else cast(unbox(x), dtype)
-    return number_as(x, dtype)
+    if type(x) in PYTHON_NUMBERS:
+        return number_as(x, dtype)
+    value = unbox(x)
+    if value.dtype.kind == "c" and dtype.kind not in "bc":
+        file, line, _ = user_source() or ("workbench", 0, "")
+        message = f"Casting complex values to {dtype} discards the imaginary part."
+        warnings.warn_explicit(message, np.exceptions.ComplexWarning, file, line)
+    return (cast_weak if type(x) is Traced and x.weak else cast)(value, dtype)
 
 
-def number_as(x: float, dtype: np.dtype) -> Value:
+def number_as(x: complex, dtype: np.dtype) -> Value:
     try:
         return dtype.type(x)
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError, TypeError):
         raise ArgumentValueError(f"The number {x} does not fit in {dtype}.", _WIDER) from None
 
 
@@ -244,9 +246,9 @@ def promote(*arrays: Array) -> list[Value]:
 
 
 def as_float(x: Array) -> Array:
-    """`x`, as float64 unless it holds floats already."""
+    """`x`, as float64 unless it holds floats or complex numbers already."""
     x = traced(x)
-    return x if x.dtype.kind == "f" else Traced(cast(x.value, np.dtype(float)))
+    return x if is_inexact(x) else Traced(cast(x.value, np.dtype(float)))
 
 
 def flat_or_axis(a: Array, axis: Any) -> tuple[Array, int]:

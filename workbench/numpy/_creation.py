@@ -9,10 +9,11 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError
 from workbench.core.snapshots import snapshot
+from workbench.core.values import is_inexact
 from workbench.numpy import _convert
 from workbench.numpy._arguments import as_shape, check_casting, check_choice
 from workbench.numpy._convert import DTYPES, checked_dtype, traced, unbox, unbox_as
-from workbench.numpy._dispatch import box_new, implements, implements_family, writable
+from workbench.numpy._dispatch import box_new, implements, writable
 from workbench.numpy._traced import Array, Traced, new_array
 from workbench.ops.shape import broadcast
 
@@ -125,7 +126,7 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     result = array(x, dtype, copy=copy or None)
     if x.is_scalar:
         result.is_scalar = True
-    if result.dtype.kind != "f" and result is not x and not _convert.has_tracer(result):
+    if not is_inexact(result) and result is not x and not _convert.has_tracer(result):
         return result.value[()] if x.is_scalar else box_new(np.array(result.value))
     return result
 
@@ -145,24 +146,3 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
         return x if type(x) is not Traced else x.dtype.type(0).item() if x.weak else x.dtype
 
     return np.result_type(*map(stand_in, arrays_and_dtypes))
-
-
-@implements(np.real, boxes=True)
-def real(val: Array) -> Array:
-    return traced(val)
-
-
-@implements(np.imag, boxes=True)
-def imag(val: Array) -> Array:
-    val = traced(val)
-    return np.broadcast_to(val.dtype.type(0), val.shape)[()]
-
-
-@implements_family(np.isrealobj, np.iscomplexobj, boxes=True)
-def isrealobj(function: Any, x: Array) -> bool:
-    return function is np.isrealobj  # A traced array is never complex.
-
-
-@implements_family(np.isreal, np.iscomplex)
-def isreal(function: Any, x: Array) -> Array:
-    return np.full(traced(x).shape, function is np.isreal)

@@ -18,6 +18,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import Tracer, concrete, inside_transform
 from workbench.core.snapshots import snapshot
+from workbench.core.values import is_inexact
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, has_traced, has_tracer, traced_in, unbox
 from workbench.numpy._discrete import Discrete, as_plain
 from workbench.numpy._methods import NO_RULE
@@ -92,7 +93,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 return result
             break
     given = (*args, *kwargs.values())
-    if rule is None and not any(x.dtype.kind == "f" and has_tracer(x) for x in traced_in(given)):
+    if rule is None and not any(is_inexact(x) and has_tracer(x) for x in traced_in(given)):
         return call_numpy(function, args, kwargs)
     if rule and not rule.boxes and not any(map(has_tracer, given)):
         return call_numpy(function, args, kwargs)
@@ -248,7 +249,7 @@ def call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
         return copies.setdefault(id(x), (x, np.array(numbers(x))))[1]
 
     def from_plain(result: Any) -> Any:
-        if not isinstance(result, np.ndarray | np.floating):
+        if not isinstance(result, np.ndarray | np.inexact):
             return result
         for array, copy in copies.values():
             if result is copy:
@@ -275,7 +276,7 @@ def box_new(x: Any) -> Array:
     """Box an array that NumPy has just made, so that traced values can be written into it."""
     if type(x) not in (np.ndarray, Discrete) or x.dtype not in DTYPES or not inside_transform():
         return x
-    is_traceable = x.dtype.kind == "f" or has_abstract_level()
+    is_traceable = is_inexact(x) or has_abstract_level()
     return box_array(as_plain(x)) if is_traceable else x.view(Discrete)
 
 
@@ -286,5 +287,5 @@ def box_array(x: np.ndarray) -> Traced:
 
 
 def is_plain_float(x: Any) -> bool:
-    plain = type(x) is np.ndarray or isinstance(x, np.floating)
-    return plain and x.dtype.kind == "f" and x.dtype in DTYPES
+    plain = type(x) is np.ndarray or isinstance(x, np.inexact)
+    return plain and is_inexact(x) and x.dtype in DTYPES

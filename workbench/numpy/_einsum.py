@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
+from workbench.core.values import is_inexact
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._convert import checked_dtype, traced, unbox_as
 from workbench.numpy._dispatch import implements
@@ -201,7 +202,7 @@ def einsum(
             product = _contracted(product, factor, needed, sizes)
         terms.append(product)
     a = _arranged(terms[0], result)
-    if len(arrays) > 1 and not optimize and a.dtype.kind == "f" and not set(sizes) - set(result):
+    if len(arrays) > 1 and not optimize and is_inexact(a) and not set(sizes) - set(result):
         a = a + 0  # NumPy adds even a lone product to 0.0, so it is never -0.0.
     # As in NumPy, one operand that is only rearranged gives a view.
     return a if result and len(arrays) == 1 else box(a.value)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
+from workbench.core.values import is_inexact
 from workbench.numpy._arguments import as_int
 from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
 from workbench.numpy._dispatch import implements, implements_family
@@ -82,7 +83,7 @@ def is_infinity(function: Any, x: Array) -> Array:
 @implements(np.round, np.around)
 def round_(a: Array, decimals: Any = 0) -> Array:
     a, decimals = traced(a), as_int(decimals, "decimals")
-    if a.dtype.kind != "f" and decimals >= 0:
+    if not is_inexact(a) and decimals >= 0:
         return a
     scale = 10.0 ** abs(decimals)
     rounded = np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale

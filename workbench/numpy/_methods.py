@@ -25,7 +25,7 @@ from workbench.core.errors import (
 from workbench.core.interpreter import Tracer, abstract_level, check_alive, concrete, peek
 from workbench.core.op import Op
 from workbench.core.source import is_our_file, is_users_file
-from workbench.core.values import describe
+from workbench.core.values import describe, is_complex, is_inexact
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
 from workbench.numpy._operators import HANDLERS, Method, Operators
@@ -84,6 +84,10 @@ _KEEP_IT_TRACED = (
     "`import workbench.numpy as np` to write it into an array. To drop the derivative on purpose, "
     "use wb.stop_gradient(x)."
 )
+_KEEP_IT_COMPLEX = (
+    "Keep it a NumPy value: write x + 1j * y for complex(x, y), np.exp(z) for cmath.exp(z), and "
+    "use `import workbench.numpy as np` to write it into an array."
+)
 _NO_SUBCLASSES = (
     "A traced array cannot become a np.matrix, a masked array or another subclass. Convert such "
     "operands with np.asarray, and write @ for a matrix product and np.where for a mask. For a "
@@ -119,6 +123,11 @@ def _same_as(function: Any) -> Method:
     return lambda *args, **kwargs: HANDLERS["dispatch_function"](function, args, kwargs)
 
 
+def _part(function: Any) -> property:
+    """The attribute `real` or `imag`, which can be assigned to."""
+    return property(lambda self: function(self), lambda self, new: function(self).fill(new))
+
+
 class ArrayMethods(Operators):
     """The base of `Traced`, which supplies `value`, `shape`, `dtype` and the other state."""
 
@@ -136,7 +145,7 @@ class ArrayMethods(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value = self.value
-        if value.dtype.kind != "f" and (value.shape or dtype is not None):
+        if not is_inexact(value) and (value.shape or dtype is not None):
             # It has no derivative to lose. So under jit it can index a plain array, by a guard.
             with contextlib.suppress(ConcreteValueError):
                 value = concrete(value, "An index or operand of a plain array")
@@ -203,19 +212,24 @@ class ArrayMethods(Operators):
         # A static argument must not be traced, and pandas would not find the label.
         is_static = isinstance(self.value, Tracer) and is_our_file(caller.f_code.co_filename)
         is_label = caller.f_globals.get("__name__", "").startswith("pandas.")
-        if not self.is_scalar or self.dtype.kind == "f" or is_static or is_label:
+        if not self.is_scalar or is_inexact(self) or is_static or is_label:
             raise TypeError(f"unhashable type: traced {describe(self)}")
         number = concrete(self.value, "A key of a dict or set")
         self.substitute({id(self.value): number})  # The dict may outlive the trace.
         return hash(number.item())
 
     def __float__(self) -> float:
-        if self.value.dtype.kind == "f":
+        if is_inexact(self.value):
             _refuse_if_traced(self, "Conversion to a Python float", _KEEP_IT_TRACED)
         return float(_python_number(self, "float()"))
 
+    def __complex__(self) -> complex:
+        if is_inexact(self.value):
+            _refuse_if_traced(self, "Conversion to a Python complex", _KEEP_IT_COMPLEX)
+        return complex(_python_number(self, "complex()"))
+
     def item(self, *place: Any) -> Any:
-        if self.value.dtype.kind != "f":
+        if not is_inexact(self.value):
             return concrete(self.value, ".item()").item(*place)
         _refuse_if_traced(self, ".item()", _KEEP_IT_TRACED)
         return self.value.item(*place)
@@ -256,7 +270,7 @@ class ArrayMethods(Operators):
     def _text(self, spec: str, caller: FrameType) -> str:
         """A whole number in text may be a key, as in ``f"layer{k}"``, unless it is just printed."""
         numbers = None if self.subset else peek(self.value)
-        if numbers is None and self.is_scalar and self.value.dtype.kind != "f":
+        if numbers is None and self.is_scalar and not is_inexact(self.value):
             code = caller.f_code
             if is_users_file(code.co_filename) and not _is_printed(code, caller.f_lasti):
                 with contextlib.suppress(ConcreteValueError):
@@ -282,8 +296,7 @@ class ArrayMethods(Operators):
     nbytes = property(lambda self: self.size * self.itemsize)
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
-    real = property(lambda self: self)
-    imag = property(lambda self: np.imag(self))
+    real, imag = _part(np.real), _part(np.imag)
     flat = property(lambda self: HANDLERS["Flat"](self))
 
     all, any, nonzero, choose = map(_same_as, (np.all, np.any, np.nonzero, np.choose))
@@ -330,7 +343,7 @@ class ArrayMethods(Operators):
         return type(self)(self.value) if self.is_scalar else np.copy(self, order)
 
     def conj(self) -> Any:
-        return self
+        return HANDLERS["unary_operator"](self, "conj", np.conj) if is_complex(self) else self
 
     conjugate = conj
 

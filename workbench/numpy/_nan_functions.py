@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.values import is_inexact
 from workbench.numpy import _cumulative, _reductions, _statistics
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import traced
@@ -18,7 +19,7 @@ from workbench.numpy._traced import Array
 
 def _filled(a: Array, neutral: float) -> Array:
     a = traced(a)
-    return np.where(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+    return np.where(np.isnan(a), neutral, a) if is_inexact(a) else a
 
 
 def _filling(function: Callable[..., Array], neutral: float) -> Callable[..., Array]:
@@ -61,7 +62,7 @@ def nan_extreme(
     plain, neutral = (np.max, -np.inf) if function is np.nanmax else (np.min, np.inf)
     filled = _filled(a, neutral)
     result = extreme(plain, filled, axis, keepdims=keepdims, initial=initial, where=where)
-    if initial is not None or a.dtype.kind != "f":
+    if initial is not None or not is_inexact(a):
         return result
     return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
 
@@ -81,7 +82,7 @@ def nan_to_num(
 ) -> Array:
     x = traced(x)
     result: Array = np.copy(x) if copy and not x.is_scalar else x
-    if x.dtype.kind != "f":
+    if not is_inexact(x):
         return result if result.ndim else result[()]
     largest, cleaned = np.finfo(x.dtype).max, x
     for is_replaced, number in (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
+from workbench.core.values import is_inexact
 from workbench.numpy._arguments import as_axis, as_shape, check_choice, check_supported
 from workbench.numpy._convert import strong, traced
 from workbench.numpy._dispatch import implements
@@ -71,7 +72,7 @@ def _margin(a: Array, axis: int, width: int, mode: str, option: Array) -> Array:
     if mode in _STATISTICS:
         length = None if option is None else as_shape(option)[0]
         option = _STATISTICS[mode](a[along(axis, slice(length))], axis, keepdims=True)
-        option = option if a.dtype.kind == "f" else np.round(option)
+        option = option if is_inexact(a) else np.round(option)
     shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
     return np.broadcast_to(traced(option).astype(a.dtype), shape)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.values import is_inexact
 from workbench.numpy._convert import concrete_or_none, constant, traced
 from workbench.numpy._traced import Array
 
@@ -25,7 +26,7 @@ def _times_exp(x: Array, exponent: Array) -> Array:
 
 def without_overflow(product: Callable[[Array], Array], factors: Array, place: Any) -> Array:
     """``product(factors)``, which gives the first axis's cumulative products at index `place`."""
-    if factors.dtype.kind != "f" or len(factors) <= _IN_ORDER:
+    if not is_inexact(factors) or len(factors) <= _IN_ORDER:
         return product(factors)
     numbers, limits = concrete_or_none(factors), np.finfo(factors.dtype)
     sizes = np.abs(constant(factors) if numbers is None else numbers)

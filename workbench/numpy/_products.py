@@ -18,6 +18,7 @@ from workbench.numpy._dispatch import implements
 from workbench.numpy._traced import Array, Traced
 from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import linalg
+from workbench.ops.complex_parts import conj
 from workbench.ops.shape import reshaped
 
 
@@ -63,7 +64,7 @@ def inner(a: Array, b: Array) -> Array:
 
 @implements(np.vdot)
 def vdot(a: Array, b: Array) -> Array:
-    return np.ravel(traced(a)) @ np.ravel(traced(b))
+    return np.ravel(traced(a)).conj() @ np.ravel(traced(b))
 
 
 @implements(np.outer)
@@ -190,6 +191,7 @@ def _stacked_product(name: str, left: int, right: int) -> Callable[[Value, Value
                 "Add an axis, as with x[None], or use * to scale by a number.",
             )
         rows, columns = x.shape[-2:-1] * (left - 1), y.shape[-1:] * (right - 1)
+        x = x if rows else conj(x)  # NumPy conjugates a vector on the left.
         z = linalg.matmul(
             x if rows else reshaped(x, (*x.shape[:-1], 1, x.shape[-1])),
             y if columns else reshaped(y, (*y.shape, 1)),

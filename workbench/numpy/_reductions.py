@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.core.values import is_inexact
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._convert import checked_dtype, flat_or_axis, traced, unbox, unbox_as
 from workbench.numpy._dispatch import implements, implements_family
@@ -29,7 +30,7 @@ def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
     if axes:
         return Traced(op(value, axes=axes, keepdims=bool(keepdims)))
     # A sum starts from 0.0, so it is never -0.0.
-    return Traced(value + 0 if op is ops.sum_ and value.dtype.kind == "f" else value)
+    return Traced(value + 0 if op is ops.sum_ and is_inexact(value) else value)
 
 
 def in_sum_dtype(a: Array, dtype: Any) -> Array:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.interpreter import Tracer
+from workbench.core.values import is_inexact
 from workbench.numpy._traced import Array, Traced
 
 NORMS = frozenset([np.absolute, np.fabs, np.hypot])
@@ -28,12 +29,15 @@ def with_square(norm: Array, square: Callable[[], Array]) -> Array:
 
 def with_squares_of(norm: Array, parts: Sequence[Array]) -> Array:
     """Like `with_square`, for a norm that is the root of the sum of the squares of `parts`."""
-    if not all(
-        type(x) in (int, float) or (type(x) is Traced and x.dtype.kind == "f") for x in parts
-    ):
+    if not all(type(x) in (int, float) or (type(x) is Traced and is_inexact(x)) for x in parts):
         return norm
     fixed: list[Any] = [Traced(x.value, x.weak) if type(x) is Traced else x for x in parts]
-    return with_square(norm, lambda: sum((x * x for x in fixed[1:]), fixed[0] * fixed[0]))
+    return with_square(norm, lambda: sum(map(squared_size, fixed[1:]), squared_size(fixed[0])))
+
+
+def squared_size(x: Array) -> Array:
+    """|x|², of real or complex numbers."""
+    return np.square(x.real) + np.square(x.imag) if np.iscomplexobj(x) else x * x
 
 
 def smooth_power(ufunc: np.ufunc, norm: Traced, *rest: Array) -> Array | None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.interpreter import Tracer, running
-from workbench.core.values import Shape
+from workbench.core.values import Shape, is_inexact
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import traced, unbox_as
@@ -65,7 +65,7 @@ def _shape(x: Array) -> Shape:
 
 def _shared(x: Array, subset: Subset) -> Array:
     """An operand that every element gets. If none is selected, their NaN must not reach it."""
-    if type(x) is not Traced or not isinstance(x.value, Tracer) or x.value.dtype.kind != "f":
+    if type(x) is not Traced or not isinstance(x.value, Tracer) or not is_inexact(x.value):
         return x
     is_used = max_(flattened(subset.mask), axes=(0,), keepdims=False)
     return Traced(ew.where(is_used, x.value, ew.stop_gradient(x.value)), x.weak)
@@ -181,7 +181,7 @@ def _extreme(function: Any, call: Call, subset: Subset, arguments: Arguments) ->
     if arguments.get("initial") is not None:
         return _by_where(function, call, subset, arguments)
     lowest, highest = limits(subset.dtype)
-    if function in (np.nanmax, np.nanmin) and subset.dtype.kind == "f":
+    if function in (np.nanmax, np.nanmin) and is_inexact(subset):
         lowest = highest = np.nan
     result = call(subset.padded(lowest if function in (np.max, np.amax, np.nanmax) else highest))
     what = f"{function.__name__} has no value, since the mask selects nothing."

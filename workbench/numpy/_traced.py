@@ -35,7 +35,7 @@ from workbench.core.interpreter import (
 )
 from workbench.core.op import Op
 from workbench.core.ownership import replacing
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import Shape, Spec, Value, is_inexact
 from workbench.numpy._discrete import Discrete
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
@@ -305,7 +305,21 @@ class Traced(ArrayMethods, metaclass=HidesMethods):
 
 #: The types that nearly all operands have, and that need no further checks.
 PLAIN_TYPES = frozenset(
-    [Traced, np.ndarray, Discrete, float, int, bool, str, type(None), np.float64, np.float32]
+    [
+        Traced,
+        np.ndarray,
+        Discrete,
+        float,
+        int,
+        bool,
+        str,
+        type(None),
+        np.float64,
+        np.float32,
+        complex,
+        np.complex128,
+        np.complex64,
+    ]
 )
 #: For each living copy from `Traced.export`, by id: the root array, and a weak reference to it.
 _exported: dict[int, tuple[Traced, Any]] = {}
@@ -363,7 +377,7 @@ def box(value: Value, weak: bool = False) -> Array:
     Concrete floats are boxed too, because a traced value may later be written into them. So are
     arrays of booleans and integers, where those can be traced. Elsewhere they are `Discrete`.
     """
-    if isinstance(value, Tracer) or weak or (value.dtype.kind == "f" and inside_transform()):
+    if isinstance(value, Tracer) or weak or (is_inexact(value) and inside_transform()):
         return Traced(value, weak)
     if not value.shape:
         return value[()]

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.source import is_our_file
+from workbench.core.values import is_inexact
 
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 _PANDAS_TYPE_TESTS = ("pandas.core.common", "pandas.core.dtypes.common")
 #: Modules and functions that take keys only as an ndarray, and convert it before they read it.
 _PANDAS_KEYS = (
@@ -59,7 +60,7 @@ def apparent_class(x: Any) -> type:
     if not module.startswith("pandas.") or (module in _PANDAS_TYPE_TESTS and x.dtype == bool):
         return plain_type(x)
     takes_keys = module.startswith(_PANDAS_KEYS) or caller.f_code.co_name in _PANDAS_KEYS
-    return plain_type(x) if takes_keys and x.dtype.kind != "f" else type(x)
+    return plain_type(x) if takes_keys and not is_inexact(x) else type(x)
 
 
 def check_has(x: Any, name: str) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 import scipy.special
 
 from workbench.core.interpreter import OPS
-from workbench.core.values import Value
+from workbench.core.values import Value, is_inexact
 from workbench.ops import bits, maths, special
 from workbench.ops import elementwise as ew
+from workbench.ops.complex_parts import conj
 from workbench.ops.index import check_bounds
 
 _BOOL = np.dtype(bool)
@@ -68,7 +69,7 @@ def _exactly(test: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def _reciprocal(x: Value) -> Value:
-    return 1 / x if x.dtype.kind == "f" else ew.cast(1 / ew.cast(x, np.dtype(float)), x.dtype)
+    return 1 / x if is_inexact(x) else ew.cast(1 / ew.cast(x, np.dtype(float)), x.dtype)
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -119,7 +120,7 @@ UFUNCS: dict[Any, Callable[..., Value]] = {
     },
     **{test: _exactly(OPS[test.__name__]) for test in COMPARISONS},
     np.positive: lambda x: x,
-    np.conjugate: lambda x: x,
+    np.conjugate: conj,
     np.fabs: ew.absolute,
     np.reciprocal: _reciprocal,
     np.power: _power,

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.values import Value
+from workbench.core.values import Value, is_complex, is_inexact
+from workbench.numpy._complex_ufuncs import complex_rule
 from workbench.numpy._convert import (
     PYTHON_NUMBERS,
     cast_weak,
@@ -37,7 +38,7 @@ from workbench.ops import elementwise as ew
 
 _BOOL = np.dtype(bool)
 _BITWISE = frozenset([np.bitwise_and, np.bitwise_or, np.bitwise_xor])
-_WEAK_TYPES = {"b": _BOOL, "i": int, "f": float}
+_WEAK_TYPES = {"b": _BOOL, "i": int, "f": float, "c": complex}
 
 #: The ufunc methods such as ``reduce``, by name. `_ufunc_methods` registers them.
 METHODS: dict[str, Callable[..., Any]] = {}
@@ -45,7 +46,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 
 @functools.cache
 def _operand_dtypes(ufunc: np.ufunc, dtype: Any, casting: Any, *kinds: Any) -> tuple[np.dtype, ...]:
-    """The dtypes to which NumPy would cast these operands. The types int and float mean weak."""
+    """The dtypes to which NumPy would cast these operands. Python's types mean weak."""
     if dtype is None and all(isinstance(kind, type) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     given, signature = (*kinds, *[None] * ufunc.nout), (None,) * ufunc.nin + (dtype,) * ufunc.nout
@@ -78,7 +79,7 @@ def _operands(
         if kind is Traced:
             value = x.value
             kind = _WEAK_TYPES[value.dtype.kind] if x.weak else value.dtype
-        elif kind is float or kind is int:
+        elif kind is float or kind is int or kind is complex:
             value = x
         else:
             value = unbox(x)
@@ -88,7 +89,7 @@ def _operands(
     casts = _casts(ufunc, dtype, casting, tuple(kinds))
     if not casts:
         return values
-    if ufunc in COMPARISONS and _operand_dtypes(ufunc, dtype, casting, *kinds)[0].kind != "f":
+    if ufunc in COMPARISONS and _operand_dtypes(ufunc, dtype, casting, *kinds)[0].kind not in "fc":
         values = [unbox(x) for x in args]  # As in NumPy, ``int8_array < 1000`` is no overflow.
         casts = _casts(ufunc, dtype, casting, tuple(value.dtype for value in values))
     for i, own in casts.items():
@@ -109,11 +110,13 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> A
         if power is not None:
             return box(ew.cast(unbox(power), args[0].dtype), weak)
     try:
-        result = box(UFUNCS[ufunc](*_operands(ufunc, args)), weak)
+        operands = _operands(ufunc, args)
+        rule = UFUNCS[ufunc] if operands[-1].dtype.kind != "c" else complex_rule(ufunc)
+        result = box(rule(*operands), weak)
     except UnsupportedError:
         if has_tracer(args):
             raise
-        return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as complex.
+        return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as float16.
     return with_squares_of(result, args) if ufunc in NORMS else result
 
 
@@ -122,7 +125,7 @@ def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
     for x in args:
         if not is_weak(x):
             return apply_ufunc(ufunc, args)
-    if ufunc in _BITWISE or float in map(type, args):
+    if ufunc in _BITWISE or float in map(type, args) or complex in map(type, args):
         return apply_ufunc(ufunc, args, weak=True)
     # To Python, True + True is 2, ~True is -2, and 2 ** -1 is 0.5.
     negative_power = ufunc is np.power and type(args[1]) is int and args[1] < 0
@@ -136,7 +139,7 @@ def apply_operator(ufunc: np.ufunc, args: Sequence[Array]) -> Array:
 def _as_python_number(x: Array, least: type) -> Array:
     if type(x) is not Traced:
         return x if type(x) is float else least(x)
-    return x if x.dtype.kind == "f" else Traced(ew.cast(x.value, np.dtype(least)), weak=True)
+    return x if is_inexact(x) else Traced(ew.cast(x.value, np.dtype(least)), weak=True)
 
 
 @handler
@@ -179,10 +182,8 @@ def _call_with_options(
             )
         # Masked-out elements get a number in the function's domain, so they make no NaN or warning.
         mask, safe = unbox_as(where, _BOOL), 2 if ufunc is np.arccosh else 0.5
-        operands = [
-            ew.where(mask, x, x.dtype.type(safe if x.dtype.kind == "f" else 1)) for x in operands
-        ]
-    values = UFUNCS[ufunc](*operands)
+        operands = [ew.where(mask, x, x.dtype.type(safe if is_inexact(x) else 1)) for x in operands]
+    values = (complex_rule(ufunc) if is_complex(operands[-1]) else UFUNCS[ufunc])(*operands)
     results = []
     for value, target in zip(values if ufunc.nout > 1 else [values], targets, strict=True):
         if target is not None and casting == "unsafe":

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.core.op import Derivative, Op
 from workbench.core.values import Spec, Value
+from workbench.ops.complex_parts import conj
 from workbench.ops.index import flip
 from workbench.ops.long_sums import without_drift
 from workbench.ops.shape import batch_all
@@ -39,7 +40,7 @@ def _vjp(
     cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value, full: bool
 ) -> list[Value]:
     def pulled(position: int) -> Value:
-        mirrored = flip(x if position else y, x.ndim - 1)
+        mirrored = flip(conj(x if position else y), x.ndim - 1)
         if position and not full:
             return _accurate(mirrored, cotangent, full=False)
         return _accurate(cotangent, mirrored, full=not full)

@@ -15,7 +15,7 @@ from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import OPS
 from workbench.core.op import OUT, CallImpl, Derivative, Fold, Map, Op, Restride
 from workbench.core.source import Source
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import Shape, Spec, Value, is_complex
 from workbench.ops.expressions import apply_expression
 
 #: Makes a `Spec` from a tuple, without the cost of a Python call.
@@ -69,8 +69,11 @@ def chain(t: Value, factor: Value) -> Value:
     return OPS["strong_multiply"](t, factor) if settings.get().strong_zero else t * factor
 
 
-def _partial(formula: Callable[..., Value], arity: int) -> tuple[_Linear, list[int]]:
-    """One operand's partial derivative as a linear map, and the positions that it reads."""
+def _partial(formula: Callable[..., Value], arity: int) -> tuple[_Linear, _Linear, list[int]]:
+    """One operand's partial derivative as a linear map, and the positions that it reads.
+
+    Between them stands the map's transpose on complex numbers, which multiplies by the conjugate.
+    """
     names = list(inspect.signature(formula).parameters)
     known = [*dialect.OPERANDS[:arity], "out"]
     if not names or not set(names[names[0] == "t" :]) <= set(known):
@@ -79,23 +82,34 @@ def _partial(formula: Callable[..., Value], arity: int) -> tuple[_Linear, list[i
             f"Name them after what it reads, of {', '.join(known)}.",
         )
     reads = [_POSITIONS[name] for name in names if name != "t"]
+    linear: _Linear
     match names[0], *reads:  # The two commonest forms need no list of arguments.
         case ["t"]:
-            return lambda t, values: formula(t), reads
+            linear = lambda t, values: formula(t)  # noqa: E731
         case ["t", *_]:
-            return lambda t, values: formula(t, *[values[i] for i in reads]), reads
+            linear = lambda t, values: formula(t, *[values[i] for i in reads])  # noqa: E731
         case [_, only]:
-            return lambda t, values: chain(t, formula(values[only])), reads
-    return lambda t, values: chain(t, formula(*[values[i] for i in reads])), reads
+            linear = lambda t, values: chain(t, formula(values[only]))  # noqa: E731
+        case _:
+            linear = lambda t, values: chain(t, formula(*[values[i] for i in reads]))  # noqa: E731
+
+    def conjugated(t: Value, values: Sequence[Value]) -> Value:
+        conj, given = OPS["conjugate"], [values[i] for i in reads]
+        if names[0] != "t":
+            return chain(t, conj(factor) if is_complex(factor := formula(*given)) else factor)
+        return conj(formula(conj(t), *given)) if any(map(is_complex, given)) else linear(t, values)
+
+    return linear, conjugated, reads
 
 
 def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Derivative:
     """The Jacobian of an elementwise operator is diagonal, so both modes multiply by partials."""
     maps: dict[int, _Linear] = {}
+    conjugates: dict[int, _Linear] = {}
     reads: dict[int, list[int]] = {}
     for i, formula in enumerate(formulas):
         if formula is not None:
-            maps[i], reads[i] = _partial(formula, len(formulas))
+            maps[i], conjugates[i], reads[i] = _partial(formula, len(formulas))
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **_: Any) -> Value:
         values, total = (*operands, out), None
@@ -107,8 +121,9 @@ def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Der
 
     def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value) -> list[Value]:
         values, terms = (*operands, out), []
+        transposes = conjugates if out.dtype.kind == "c" else maps
         for i in wanted:
-            terms.append(maps[i](cotangent, values))
+            terms.append(transposes[i](cotangent, values))
         return terms
 
     @functools.cache
@@ -143,7 +158,8 @@ def elementwise_op(
     Each operand has one partial derivative, which serves both modes. Its parameters name what it
     reads, and so what the tape keeps: the operands `x`, `y` and `z`, and the result `out`. One
     whose first parameter is `t` gives ``t * partial`` itself. An operator with no partials is
-    piecewise constant. The result has the last operand's dtype, unless `dtype` is given.
+    piecewise constant. The result has the last operand's dtype, unless `dtype` is given. On complex
+    operands the function must be holomorphic.
 
     `kernel` is an expression of the dialect, and by default is the `decomposition` too. Give
     another, as an expression or a function of operators, where the chain rule would go wrong on

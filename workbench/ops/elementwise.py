@@ -9,12 +9,13 @@ import numpy as np
 
 from workbench.core.op import Map, Op, Restride
 from workbench.core.values import Spec, Value
+from workbench.ops.complex_parts import real
 from workbench.ops.declare import broadcast_shapes, chain, elementwise_op, linear_op
 
 
 def _arithmetic(ufunc: np.ufunc, symbol: Callable[..., Value]) -> Callable[..., Value]:
     """On floats Python's operator is far quicker, but on integers it would warn of overflow."""
-    return lambda x, y: symbol(x, y) if isinstance(x, np.floating) else ufunc(x, y)
+    return lambda x, y: symbol(x, y) if isinstance(x, np.inexact) else ufunc(x, y)
 
 
 _add = _arithmetic(np.add, operator.add)
@@ -190,7 +191,12 @@ recompute: Op = linear_op(
 
 
 def cast(x: Value, dtype: np.dtype) -> Value:
-    return x if x.dtype == dtype else astype(x, dtype=dtype)
+    """`x` in this dtype. A complex number that becomes a real one keeps its real part."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        return cast(real(x), dtype)
+    return astype(x, dtype=dtype)
 
 
 def is_zero(x: Value) -> Value:

@@ -11,7 +11,8 @@ import numpy as np
 from workbench.core.config import settings
 from workbench.core.errors import ShapeError
 from workbench.core.op import Derivative, Op
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import Shape, Spec, Value, is_complex
+from workbench.ops.complex_parts import conj
 from workbench.ops.declare import align_batches, broadcast_shapes, chain
 from workbench.ops.elementwise import cast, is_zero, isfinite, logical_not, where
 from workbench.ops.long_sums import LONG_SUM, without_drift
@@ -45,6 +46,11 @@ def flipped(x: Value) -> Value:
     if (last := len(x.shape) - 1) == 1:
         return transpose(x, axes=(1, 0))
     return transpose(x, axes=(*range(last - 1), last, last - 1))
+
+
+def adjoint(x: Value) -> Value:
+    """The conjugate transpose of each matrix."""
+    return flipped(conj(x))
 
 
 def _all_rows(x: Value) -> Value:
@@ -88,6 +94,8 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value) -> Value:
 
 
 def _vjp(cotangent: Value, wanted: Sequence[int], out: Value, x: Value, y: Value) -> list[Value]:
+    if is_complex(out):  # Each operand's cotangent reads only the other.
+        x, y = conj(x) if 1 in wanted else x, conj(y) if 0 in wanted else y
     if len(x.shape) == len(y.shape) == 2:  # The code after this is for vectors and stacks.
         return [times(flipped(x), cotangent) if i else times(cotangent, flipped(y)) for i in wanted]
     if len(x.shape) == len(y.shape) == 1:

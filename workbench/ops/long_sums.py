@@ -16,17 +16,17 @@ from workbench.ops.elementwise import cast
 
 #: The most terms that are added in float32.
 LONG_SUM = 4096
-_NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
+WIDER = {np.dtype(np.float32): np.dtype(float), np.dtype(np.complex64): np.dtype(complex)}
 
 
 def dtype_of_total(dtype: np.dtype, terms: int) -> np.dtype:
     """The dtype in which to add this many terms of `dtype`."""
-    return _WIDE if terms > LONG_SUM and dtype == _NARROW else dtype
+    return WIDER.get(dtype, dtype) if terms > LONG_SUM else dtype
 
 
 def without_drift(terms: int, op: Callable[..., Value], *operands: Value, **params: Any) -> Value:
-    """Apply `op`, in float64 if it would add too many float32 `terms` into one number."""
-    if terms <= LONG_SUM or operands[0].dtype != _NARROW:
+    """Apply `op`, in double precision if it would add too many `terms` in single precision."""
+    if terms <= LONG_SUM or (narrow := operands[0].dtype) not in WIDER:
         return op(*operands, **params)
-    wide = [cast(x, _WIDE) if x.dtype == _NARROW else x for x in operands]
-    return cast(op(*wide, **params), _NARROW)
+    wide = [cast(x, WIDER[narrow]) if x.dtype == narrow else x for x in operands]
+    return cast(op(*wide, **params), narrow)

@@ -15,9 +15,11 @@ import scipy.special
 from workbench.core.config import config
 from workbench.core.interpreter import Tracer
 from workbench.core.op import Op
-from workbench.core.values import Value
+from workbench.core.values import Value, is_complex
+from workbench.ops.complex_parts import imag, real, times_i
 from workbench.ops.declare import chain, elementwise_op
 from workbench.ops.elementwise import (
+    absolute,
     bitwise_and,
     bitwise_or,
     greater_equal,
@@ -117,6 +119,11 @@ hypot = elementwise_op(
 )
 
 
+def magnitude(x: Value) -> Value:
+    """The absolute value of a real or a complex number."""
+    return hypot(real(x), imag(x)) if is_complex(x) else absolute(x)
+
+
 def _direction(x: Value, y: Value) -> Value:
     with np.errstate(invalid="ignore"):
         is_sign = (x == 0) | (np.isinf(x) & np.isfinite(y))
@@ -138,6 +145,8 @@ direction: Op = elementwise_op(
 
 def _power_slope(t: Value, x: Value, y: Value, out: Value) -> Value:
     """t * y * x ** (y - 1), which is 0 for y = 0 even where x ** -1 is infinite."""
+    if is_complex(y):
+        return chain(t, _complex_power_slope(x, y))
     is_one_number = not isinstance(y, Tracer) and y.ndim == 0
     if is_one_number and y == 1:
         return t
@@ -155,9 +164,17 @@ def _power_slope(t: Value, x: Value, y: Value, out: Value) -> Value:
     return chain(where(falls, chain(t, out), t), slope)
 
 
+def _complex_power_slope(x: Value, y: Value) -> Value:
+    if not isinstance(y, Tracer) and y.ndim == 0 and y == 2:
+        return 2 * x
+    return y * power(x, one_where(bitwise_and(is_zero(x), is_zero(y)), y - 1))
+
+
 def _power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     """out * log(x). But 0 ** y is flat in y, and so is inf ** y where that is 0."""
     at_zero, vanishes, fixed = is_zero(x), is_zero(out), stop_gradient(y)
+    if is_complex(y):  # At a branch point there is no derivative in x.
+        return where(vanishes, nan_if_moved(x), out * log(one_where(vanishes, x)))
     slope = out * log(one_where(bitwise_or(at_zero, vanishes), x))
     # Near x = 0 this is x ** y * log(x), whose k-th derivative in x is 0 for y > k, else infinite.
     with config(strong_zero=True), np.errstate(all="ignore"):
@@ -169,9 +186,9 @@ power: Op = elementwise_op("power", np.power, "x ** y", _power_slope, _power_slo
 
 sin: Op = elementwise_op("sin", np.sin, "sin(x)", lambda x: cos(x))
 cos: Op = elementwise_op("cos", np.cos, "cos(x)", lambda x: -sin(x))
-tan = elementwise_op("tan", np.tan, "tan(x)", lambda out: 1 + square(out))
-arcsin = elementwise_op("arcsin", np.arcsin, "arcsin(x)", lambda x: 1 / sqrt(one_minus_square(x)))
-arccos = elementwise_op("arccos", np.arccos, "arccos(x)", lambda x: -1 / sqrt(one_minus_square(x)))
+tan = elementwise_op("tan", np.tan, "tan(x)", lambda x, out: _tan_slope(x, out))
+arcsin = elementwise_op("arcsin", np.arcsin, "arcsin(x)", lambda x: 1 / _cosine_from_sine(x))
+arccos = elementwise_op("arccos", np.arccos, "arccos(x)", lambda x: -1 / _cosine_from_sine(x))
 arctan = elementwise_op("arctan", np.arctan, "arctan(x)", lambda x: square(_inverse_hypot(x)))
 arctan2 = elementwise_op(
     "arctan2",
@@ -187,9 +204,24 @@ one_minus_square: Op = elementwise_op(
 )
 
 
+def _tan_slope(x: Value, out: Value) -> Value:
+    """Far from the real axis, tan(x) is near ±i, and the sum would cancel."""
+    return _tanh_slope(times_i(x)) if is_complex(x) else 1 + square(out)
+
+
+def _plus_one(x: Value) -> Value:
+    """x + 1. On a branch cut the sign of a zero imaginary part matters, and this keeps it."""
+    return x - -1 if is_complex(x) else x + 1
+
+
+def _cosine_from_sine(x: Value) -> Value:
+    """sqrt(1 - x²), on the branch that goes with arcsin."""
+    return sqrt(-(x - 1)) * sqrt(_plus_one(x)) if is_complex(x) else sqrt(one_minus_square(x))
+
+
 def _inverse_hypot(x: Value) -> Value:
     """1 / sqrt(1 + x²), without overflow."""
-    return 1 / hypot(x, x.dtype.type(1))
+    return 1 / (_cosine_from_sine(times_i(x)) if is_complex(x) else hypot(x, x.dtype.type(1)))
 
 
 def _over_sum_of_squares(t: Value, a: Value, b: Value) -> Value:
@@ -211,7 +243,7 @@ def _sech_squared(x: Value) -> Value:
 sinh: Op = elementwise_op("sinh", np.sinh, "sinh(x)", lambda x: cosh(x))
 cosh: Op = elementwise_op("cosh", np.cosh, "cosh(x)", lambda x: sinh(x))
 # 1 - tanh(x)² would cancel: in float32 it is 0 from x = 9 on.
-tanh: Op = elementwise_op("tanh", np.tanh, "tanh(x)", lambda x: sech_squared(x))
+tanh: Op = elementwise_op("tanh", np.tanh, "tanh(x)", lambda x: _tanh_slope(x))
 sech_squared: Op = elementwise_op(
     "sech_squared",
     _sech_squared,
@@ -219,6 +251,14 @@ sech_squared: Op = elementwise_op(
     lambda x, out: -2 * tanh(x) * out,
     decomposition="4 * expit(2 * x) * expit(-2 * x)",
 )
+
+
+def _tanh_slope(x: Value) -> Value:
+    if not is_complex(x):
+        return sech_squared(x)
+    # The function is even, so it is computed on the side where the exponential is small.
+    small = exp(2 * where(less(part := real(x), part.dtype.type(0)), x, -x))
+    return 4 * small / square(1 + small)
 
 
 def _tanh_part(name: str, expression: str) -> Op:
@@ -236,6 +276,6 @@ sech_squared_from_share = _tanh_part("sech_squared", "4 * x * (1 - x)")
 
 arcsinh = elementwise_op("arcsinh", np.arcsinh, "arcsinh(x)", _inverse_hypot)
 arccosh = elementwise_op(
-    "arccosh", np.arccosh, "arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(x + 1)
+    "arccosh", np.arccosh, "arccosh(x)", lambda x: 1 / sqrt(x - 1) / sqrt(_plus_one(x))
 )
 arctanh = elementwise_op("arctanh", np.arctanh, "arctanh(x)", lambda x: 1 / one_minus_square(x))

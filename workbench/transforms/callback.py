@@ -27,7 +27,7 @@ from workbench.core.node import Var
 from workbench.core.source import Source, current_origin, user_source
 from workbench.core.stage import staging
 from workbench.core.trees import Tree
-from workbench.core.values import Spec, Values
+from workbench.core.values import Spec, Values, is_inexact
 from workbench.guards.callbacks import CallbackState
 from workbench.transforms.callback_results import Like, captured_value_error
 from workbench.transforms.calling import Function, check_function, without_const
@@ -150,7 +150,7 @@ class _Recorded(Call):
 
     def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
         results = self(*primals)
-        if any(x.dtype.kind == "f" for x in results):
+        if any(is_inexact(x) for x in results):
             raise self._refusal()
         return results, [None] * len(results)
 
@@ -159,7 +159,7 @@ class _Recorded(Call):
             raise self._refusal()  # Not before, since a result may be just an aux.
 
         results = self(*primals)
-        return results, [x.dtype.kind == "f" for x in results], (), pullback
+        return results, [is_inexact(x) for x in results], (), pullback
 
     def _refusal(self) -> ModeError:
         return ModeError(

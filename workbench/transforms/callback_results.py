@@ -35,7 +35,7 @@ class Like:
         self._places = [place for place, leaf in enumerate(leaves) if leaf is not None]
         self.specs: list[Spec] = []
         for place in self._places:
-            leaf = np.asarray(x) if type(x := leaves[place]) in (*PYTHON_NUMBERS, complex) else x
+            leaf = np.asarray(x) if type(x := leaves[place]) in PYTHON_NUMBERS else x
             if not _has_spec(leaf):
                 raise ArgumentTypeError(
                     f"{paths(self._structure, 'like')[place]} is {x!r}, which has no shape and "

@@ -16,7 +16,7 @@ from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.interpreter import Tracer, name_of, observer, running
 from workbench.core.locks import cached_property
 from workbench.core.trees import Const, Tree, flatten, paths
-from workbench.core.values import FLOAT, Value, Values
+from workbench.core.values import FLOAT, Value, Values, is_inexact
 from workbench.guards.aliases import check_private_writes
 from workbench.numpy._convert import has_traced, has_tracer
 from workbench.numpy._diagnosis import diagnose
@@ -159,7 +159,7 @@ class Point(FlatTree):
         self.positions = resolve_positions(argnums, len(args), "argnums")
         super().__init__(tuple([args[i] for i in self.positions]), is_differentiable)
         self._derived = derived_leaves(self) if self.kinds else {}
-        self.values = [x if x.dtype.kind == "f" else cast(x, FLOAT) for x in self.values]
+        self.values = [x if is_inexact(x) else cast(x, FLOAT) for x in self.values]
         if len(self.places) < len(self.leaves):
             for place, leaf in enumerate(self.leaves):
                 check_leaf(leaf, lambda: f"The argument {self.leaf_names()[place]}")  # noqa: B023

@@ -13,7 +13,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import calls_are_opened, inside_transform
 from workbench.core.recording import Recording
 from workbench.core.trees import Tree, flatten
-from workbench.core.values import Values
+from workbench.core.values import Values, is_inexact
 from workbench.numpy._convert import traced_in
 from workbench.numpy._traced import Traced, logging_writes
 from workbench.ops.elementwise import recompute
@@ -76,7 +76,7 @@ class Checkpointed(Call):
             return flat.vjp(self.name, self.body.replay, again, active, cotangents)
 
         results = self(*primals)
-        return results, [x.dtype.kind == "f" for x in results], primals, pullback
+        return results, [is_inexact(x) for x in results], primals, pullback
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
         batched_out = []

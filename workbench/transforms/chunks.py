@@ -13,7 +13,8 @@ from workbench.core.errors import TooLargeError
 from workbench.core.graph import peak_bytes
 from workbench.core.memory import machine_memory
 from workbench.core.stage import LinearStage
-from workbench.core.values import Spec, Value, Values
+from workbench.core.values import Spec, Value, Values, is_complex, real_dtype
+from workbench.ops.complex_parts import make_complex
 from workbench.ops.elementwise import cast, equal
 from workbench.ops.index import INDEX, index
 from workbench.ops.shape import reshaped
@@ -27,12 +28,13 @@ WORKING_MEMORY = 16 * 2**20
 
 
 def size_of(values: Values) -> int:
-    return sum(math.prod(value.shape) for value in values)
+    """How many real numbers they hold. A complex array has its real parts, and then the others."""
+    return sum(math.prod(value.shape) * (1 + is_complex(value)) for value in values)
 
 
 def spans(values: Values) -> list[range]:
     """Where each value's elements lie when all are laid end to end."""
-    ends = itertools.accumulate((math.prod(value.shape) for value in values), initial=0)
+    ends = itertools.accumulate((size_of([value]) for value in values), initial=0)
     return [range(*pair) for pair in itertools.pairwise(ends)]
 
 
@@ -42,17 +44,27 @@ def rows_in(span: range, rows: Value) -> Value:
     )
 
 
+def rows_for(like: Value, span: range, rows: Value) -> Value:
+    """The rows for the elements of `like`. A complex element has two, which are joined."""
+    if not is_complex(like):
+        return rows_in(span, rows)
+    half = len(span) // 2
+    return make_complex(rows_in(span[:half], rows), rows_in(span[half:], rows))
+
+
 def unit_vectors(numbers: Value, likes: Values) -> list[Value]:
     """For each of `numbers`, values like `likes` that are 1 at that element and 0 elsewhere."""
     (count,) = numbers.shape
     column = reshaped(numbers, (count, 1))
-    return [
-        reshaped(
-            cast(equal(column, np.arange(span.start, span.stop)), float_dtype(like)),
-            (count, *like.shape),
-        )
-        for like, span in zip(likes, spans(likes), strict=True)
-    ]
+
+    def units(like: Value, span: range) -> Value:
+        if is_complex(like):
+            part, half = Spec(like.shape, real_dtype(like.dtype)), len(span) // 2
+            return make_complex(units(part, span[:half]), units(part, span[half:]))
+        is_one = equal(column, np.arange(span.start, span.stop))
+        return reshaped(cast(is_one, float_dtype(like)), (count, *like.shape))
+
+    return list(map(units, likes, spans(likes)))
 
 
 def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:

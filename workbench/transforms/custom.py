@@ -29,7 +29,7 @@ from workbench.core.errors import (
 from workbench.core.flags import Flags, chosen, flagged, spread
 from workbench.core.interpreter import abstract_level, name_of, peek, run_with, running
 from workbench.core.trees import Tree, flatten, flatten_like, tree_map
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, is_inexact
 from workbench.guards.captures import Captures
 from workbench.guards.pinning import FunctionCopier, SavedScope, variables_of
 from workbench.guards.wrappers import Copyable
@@ -81,7 +81,7 @@ def _pair(returned: Any, rule: Function, parts: str) -> tuple[Any, Any]:
 
 
 def _are_floats(values: Values) -> list[bool]:
-    return [value.dtype.kind == "f" for value in values]
+    return [is_inexact(value) for value in values]
 
 
 class _OutsideCustomFunctions(Captures):
@@ -285,7 +285,7 @@ class _CustomVjpCall(_CustomCall):
         )
 
     def slopes(self, rules: Rules, primals: Values, direction: Values) -> tuple[Values, Values]:
-        wanted = [i for i, primal in enumerate(primals) if primal.dtype.kind == "f"]
+        wanted = [i for i, primal in enumerate(primals) if is_inexact(primal)]
         results, residuals, pullback = self._forward(rules, primals, wanted)
         rng = np.random.default_rng(0)
         cotangents = [np.asarray(rng.uniform(0.5, 1, x.shape), float_dtype(x))[()] for x in results]

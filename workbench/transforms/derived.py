@@ -18,7 +18,7 @@ from typing import Any
 
 from workbench.core.errors import ArgumentTypeError, WorkbenchError
 from workbench.core.trees import Structure, Tree, flatten_with_types
-from workbench.core.values import Value
+from workbench.core.values import Value, is_inexact
 from workbench.guards.bytecode import uses_of
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Traced
@@ -177,7 +177,7 @@ def _origin(kind: Any, name: str, candidates: set[str]) -> str | None:
 def _is_count(kind: Any, name: str, value: Value) -> bool:
     """Whether it is an integer that is not declared to be a float, as a layer's size is."""
     declared = str(getattr(kind.__dataclass_fields__.get(name), "type", "int"))
-    return value.dtype.kind != "f" and "float" not in declared and "array" not in declared.lower()
+    return not is_inexact(value) and "float" not in declared and "array" not in declared.lower()
 
 
 def derived_leaves(tree: FlatTree) -> dict[int, Traced]:

@@ -26,7 +26,7 @@ from workbench.core.trees import (
     flatten_with_types,
     paths,
 )
-from workbench.core.values import FLOAT, Spec, Value, Values
+from workbench.core.values import FLOAT, Spec, Value, Values, is_complex, is_inexact
 from workbench.guards.introspection import is_users_class
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, check_fits, has_traced, is_weak, unbox
 from workbench.numpy._operand_types import has_own_arithmetic, refusal
@@ -57,7 +57,7 @@ _PASSIVE = (
 
 def is_array(leaf: Any) -> bool:
     """Whether a leaf is a number or an array. Python's booleans count as flags, not numbers."""
-    if type(leaf) in (Traced, float, int, Labelled):
+    if type(leaf) in (Traced, float, int, complex, Labelled):
         return True
     if isinstance(leaf, NUMPY_TYPES):
         return leaf.dtype.kind not in "SUT"
@@ -68,7 +68,7 @@ def is_array(leaf: Any) -> bool:
 
 def is_operand(leaf: Any) -> bool:
     """Whether a rule or a callback gets a leaf as an array. Python's numbers stay as they are."""
-    if type(leaf) in (int, float) or not is_array(leaf):
+    if type(leaf) in (int, float, complex) or not is_array(leaf):
         return False
     return getattr(leaf, "dtype", FLOAT) in DTYPES or has_traced(leaf)
 
@@ -168,9 +168,9 @@ def to_argument(value: Value, leaf: Any) -> Any:
     """What the function gets for `leaf`: a private array, or a number of the same sort."""
     if type(leaf) is Labelled:
         return Labels.of(leaf).put_on(Traced(value))
-    if value.dtype.kind != "f" and not isinstance(value, Tracer):
+    if not is_inexact(value) and not isinstance(value, Tracer):
         return to_result_like(value, leaf)
-    if value.dtype.kind != "f":
+    if not is_inexact(value):
         check_fits(leaf)
     array = Traced(value, is_weak(leaf))
     array.is_scalar = array.is_scalar and not is_writable(leaf)
@@ -196,7 +196,7 @@ def to_result_like(value: Value, leaf: Any) -> Any:
 
 def float_dtype(value: Value) -> np.dtype:
     """The dtype of a value's derivative."""
-    return value.dtype if value.dtype.kind == "f" else FLOAT
+    return value.dtype if is_inexact(value) else FLOAT
 
 
 def or_zero_derivatives(derivatives: Values, of: Values) -> list[Value]:
@@ -304,7 +304,7 @@ class FlatTree:
             part = parts[place]
             if place in self.labels:
                 part = aligned(part, self.labels[place].axes)
-            if part is None and (none_is_zero or like.dtype.kind != "f"):
+            if part is None and (none_is_zero or not is_inexact(like)):
                 values.append(None)
                 continue
             value = to_operand(part) if is_array(part) else None
@@ -319,6 +319,12 @@ class FlatTree:
                     f"{paths(self.structure, what)[place]} {found}, "
                     f"but {paths(self.structure, other)[place]} has shape {like.shape}.",
                     "Give an array of that shape.",
+                )
+            if is_complex(value) and not is_complex(like):
+                raise ArgumentTypeError(
+                    f"{paths(self.structure, what)[place]} is complex, "
+                    f"but {paths(self.structure, other)[place]} is real.",
+                    "Give its real part.",
                 )
             values.append(cast(value, float_dtype(like)))
         return values

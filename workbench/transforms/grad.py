@@ -16,7 +16,7 @@ from workbench.ad.reverse import Reverse
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree, outline, tree_map
-from workbench.core.values import Value, describe
+from workbench.core.values import Value, describe, is_complex
 from workbench.numpy._convert import constant, has_traced, is_weak, unbox
 from workbench.numpy._subsets import subset_of
 from workbench.numpy._traced import box
@@ -56,6 +56,12 @@ def sweep_scalar(level: Reverse, result: Result) -> Sequence[Value | None]:
 
 def require_scalar(name: str, f: object, result: Result) -> None:
     if is_scalar(result):
+        if is_complex(result.values[0]):
+            raise NonScalarError(
+                f"{name} needs a real number, but {name_of(f)} returned a complex one.",
+                "Return np.real(y) or np.abs(y) ** 2. For the derivative of a complex result, use "
+                "wb.jvp or wb.vjp.",
+            )
         return
     if not result.structure.is_leaf():
         found = f"the tree {outline(result.structure)}"

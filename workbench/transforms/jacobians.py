@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.ad.batch import Batch
 from workbench.ad.differentiation import checked
+from workbench.core.errors import UnsupportedError
 from workbench.core.trees import Tree
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, complex_dtype, is_complex
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import move_axis, reshaped
 from workbench.transforms import chunks
@@ -23,6 +24,15 @@ from workbench.transforms.linearized import Linearized
 
 #: A function's result, what takes the transform's level off its values, and the Jacobian's blocks.
 Blocks = tuple[Result, Callable[[Value], Value], list[list[Value]]]
+
+
+def check_one_side_is_real(name: str, point: Point, result: Result) -> None:
+    """From complex numbers to complex numbers, each entry would be a real 2 × 2 matrix."""
+    if any(map(is_complex, point.values)) and any(map(is_complex, result.values)):
+        raise UnsupportedError(
+            f"{name} cannot give one matrix for complex results of complex arguments.",
+            "Use wb.jvp or wb.vjp, or pass the real and imaginary parts as two real arguments.",
+        )
 
 
 def by_columns(
@@ -37,18 +47,20 @@ def by_columns(
         tangents = batch.wrap(units, [True] * len(units))
         level, result = batch.run(lambda: run_forward(name, point, tangents, has_aux))
         check(result)
+        check_one_side_is_real(name, point, result)
         pushed = or_zero_derivatives([level.tangent(y) for y in result.values], result.values)
         primal, columns = level.primal, checked([batch.examples(column) for column in pushed])
     else:
         push = Linearized(name, point, has_aux)
         result, primal = push.result, push.primal
         check(result)
+        check_one_side_is_real(name, point, result)
         chunks.check_fits(chunks.size_of(result.values), point.values)
         columns = push.with_retry(lambda: chunks.on_unit_vectors(name, push.of_units, point.values))
     blocks = [
         [
-            move_axis(chunks.rows_in(span, block), 0, block.ndim - 1)
-            for span in chunks.spans(point.values)
+            move_axis(chunks.rows_for(x, span, block), 0, block.ndim - 1)
+            for x, span in zip(point.values, chunks.spans(point.values), strict=True)
         ]
         for block in columns
     ]
@@ -58,6 +70,7 @@ def by_columns(
 def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
     """Reverse mode."""
     level, result = run_reverse(name, point, has_aux)
+    check_one_side_is_real(name, point, result)
     chunks.check_fits(chunks.size_of(result.values), point.values)
 
     def pull(units: Values, release_tape: bool) -> Values:
@@ -70,7 +83,8 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
 
     rows = level.with_retry(every_row, result.values, release_tape=True)
     blocks = [
-        [chunks.rows_in(span, block) for block in rows] for span in chunks.spans(result.values)
+        [chunks.rows_for(y, span, block) for block in rows]
+        for y, span in zip(result.values, chunks.spans(result.values), strict=True)
     ]
     return result, level.primal, blocks
 
@@ -79,7 +93,8 @@ def as_tree(blocks: list[list[Value]], point: Point, result: Result, argnums: Ar
     """A tree like the result, whose leaves are trees like the arguments."""
 
     def shaped(block: Value, y: Value, x: Value) -> Any:
-        block = reshaped(cast(block, x.dtype), y.shape + x.shape)
+        dtype = complex_dtype(x.dtype) if is_complex(y) else x.dtype
+        block = reshaped(cast(block, dtype), y.shape + x.shape)
         # A large block is the new array that the chunks were written into, and needs no copy.
         large = isinstance(block, np.ndarray) and block.nbytes > 2 * chunks.WORKING_MEMORY
         return (

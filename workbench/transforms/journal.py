@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.values import Values
+from workbench.core.values import Values, is_inexact
 
 
 class _Entry(NamedTuple):
@@ -26,7 +26,7 @@ class _Entry(NamedTuple):
 def _are_close(old: Values, new: Values) -> bool:
     """Equal, but for the rounding in which two plans may differ."""
     for x, y in zip(old, new, strict=True):
-        scale = np.max(np.abs(x[np.isfinite(x)]), initial=1) if x.dtype.kind == "f" else 0
+        scale = np.max(np.abs(x[np.isfinite(x)]), initial=1) if is_inexact(x) else 0
         if not np.allclose(x, y, rtol=0, atol=1e-3 * scale, equal_nan=True):
             return False
     return True

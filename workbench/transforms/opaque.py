@@ -21,7 +21,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import name_of, run_with
 from workbench.core.point_stage import PointStage
 from workbench.core.source import current_origin
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, is_inexact
 from workbench.guards.pinning import SavedScope
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.reduce import sum_
@@ -141,7 +141,7 @@ def _check_repeated(name: str, old: Values, new: Values) -> None:
         return np.linalg.norm(np.ravel(x - y)) > 1e-3 * np.linalg.norm(np.ravel(x)) + 1e-12
 
     with np.errstate(all="ignore"):
-        if any(differ(x, y) for x, y in zip(old, new, strict=True) if x.dtype.kind == "f"):
+        if any(differ(x, y) for x, y in zip(old, new, strict=True) if is_inexact(x)):
             raise replayed_error(name)
 
 

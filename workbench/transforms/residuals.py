@@ -19,6 +19,7 @@ from workbench.core.node import Node, Var
 from workbench.core.op import OUT
 from workbench.core.ownership import WRITES
 from workbench.core.snapshots import without_repeats
+from workbench.core.values import is_inexact
 from workbench.ops.index import check_bounds, check_index, index, take
 from workbench.ops.shape import concatenate
 
@@ -46,7 +47,7 @@ def _read_by_rules(body: Graph, active: Flags) -> list[Var]:
     actives, read = set(chosen(body.inputs, active)), list[Var]()
     for node in body.nodes:
         wanted = tuple(i for i, x in enumerate(node.operands) if x in actives)
-        results = [y for y in node.results if y.dtype.kind == "f"]
+        results = [y for y in node.results if is_inexact(y)]
         if wanted and node.is_call:
             read += node.operands
         elif wanted and results and node.op.derivative:

@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench.ad import flat
 from workbench.core.interpreter import Interpreter, Tracer, abstract_level, peek
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, is_inexact
 
 #: ``rule(primals, direction)`` gives the function's values, and the rule's slopes: the
 #: tangents for that direction, or the cotangents for some fixed ones.
@@ -54,7 +54,7 @@ def _point(value: Value, scale: float | None, rng: np.random.Generator) -> Value
     """A point near `value` but off any kink that it lies on, or any point of about that scale."""
     noise = rng.uniform(0.5, 1.5, value.shape)
     if abstract_level(value) or (scale and is_differentiated(value)):
-        return _like(noise * (scale or 1) if value.dtype.kind == "f" else 1 + 0 * noise, value)
+        return _like(noise * (scale or 1) if is_inexact(value) else 1 + 0 * noise, value)
     known = peek(value)
     if not is_differentiated(value):
         return known
@@ -82,8 +82,7 @@ def _compare(rule: Rule, primals: Values, scale: float | None) -> tuple[LostDeri
 
     def outputs(xs: Values) -> Values:
         values, slopes = (
-            [x for x in part if x is not None and x.dtype.kind == "f"]
-            for part in rule(xs, direction)
+            [x for x in part if x is not None and is_inexact(x)] for part in rule(xs, direction)
         )
         counts.append(len(values))
         return [*values, *slopes]

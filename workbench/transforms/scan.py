@@ -26,7 +26,7 @@ from workbench.core.interpreter import Tracer, calls_are_opened, name_of
 from workbench.core.node import Node
 from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree, without_caches
-from workbench.core.values import Spec, Value, Values
+from workbench.core.values import Spec, Value, Values, is_inexact
 from workbench.guards.effects import traced_for_all_steps
 from workbench.numpy._arguments import as_shape
 from workbench.numpy._convert import stacked
@@ -150,7 +150,7 @@ class Scan(LoopCall):
 
     def _steps_at_kinks(self, is_kink: Callable[[Node], bool], operands: Values) -> range | None:
         """Steps outside which no operator is exactly at a kink, or None if that cannot be known."""
-        moving = [i for i, x in enumerate(operands) if x.dtype.kind == "f" and not is_constant(x)]
+        moving = [i for i, x in enumerate(operands) if is_inexact(x) and not is_constant(x)]
         kinks = self.body.pruned([y for x in self.body.nodes if is_kink(x) for y in x.results])
         active, _ = self._active(moving)
 
@@ -158,7 +158,7 @@ class Scan(LoopCall):
             ties = marked(kinks.replay, inputs, active, is_strict=True)
             return [functools.reduce(bitwise_or, map(anywhere, ties))]
 
-        fixed = [stop_gradient(x) if x.dtype.kind == "f" else x for x in operands]
+        fixed = [stop_gradient(x) if is_inexact(x) else x for x in operands]
         inputs = [*self._carries(fixed, lambda call, xs: call(*xs)), *fixed[self.carried :]]
         varying = [i < self.carried + self.sequences for i in range(len(inputs))]
         ties = of_all_examples(flat.vmap(self.name, has_tie, self.length, varying, inputs)[0][0])

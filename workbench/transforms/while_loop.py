@@ -30,7 +30,7 @@ from workbench.core.interpreter import (
 from workbench.core.node import Node, Var
 from workbench.core.stage import BodyStage
 from workbench.core.trees import Tree
-from workbench.core.values import Value, Values
+from workbench.core.values import Value, Values, is_inexact
 from workbench.guards.effects import traced_for_all_steps
 from workbench.numpy._convert import unbox_as
 from workbench.ops.elementwise import add, stop_gradient
@@ -144,7 +144,7 @@ class While(LoopCall):
 
 
 def _constant(x: Value) -> Value:
-    return stop_gradient(x) if x.dtype.kind == "f" else x
+    return stop_gradient(x) if is_inexact(x) else x
 
 
 def _any(mask: Value) -> Value:

@@ -25,7 +25,7 @@ from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, peek, run_with
 from workbench.core.node import Node
 from workbench.core.op import Map, Op
-from workbench.core.values import Params, Spec, Value, Values
+from workbench.core.values import Params, Spec, Value, Values, is_complex, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.declare import zeros
@@ -199,11 +199,11 @@ def _expand_graph(
         xs, known = [x for x, _ in operands], [each for _, each in operands]
         op, params = node.op, node.params
         results = op(*xs) if node.is_call else [op(*xs, **params)]
-        if not any(known) or not (node.is_call or (op.derivative and results[0].dtype.kind == "f")):
+        if not any(known) or not (node.is_call or (op.derivative and is_inexact(results[0]))):
             return [(y, None) for y in results]
         if node.is_call:
             pairs = zip(results, expand_call(op, xs, known), strict=True)
-            return [(y, each if y.dtype.kind == "f" else None) for y, each in pairs]
+            return [(y, each if is_inexact(y) else None) for y, each in pairs]
         (out,) = results
         made = expand(op, params, xs, out, known)
         if (op is maths.sqrt or exponent(op, xs) == 0.5) and known[0].rough is False:
@@ -364,6 +364,8 @@ class ReverseExpansions(Expansions):
         if entry is None or (start != place and runs_user_code(entry.call)):
             rng, shape = np.random.default_rng(place), (self._count, *like.shape)
             draws = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
+            if is_complex(like):
+                draws = draws * np.exp(1j * rng.uniform(0, np.pi, shape))
             flat = zeros(like.shape, like.dtype) if entry is None and self._count > 1 else None
             jets = tuple(Jet(slope, flat) for slope in draws.astype(like.dtype))
             self._known[place] = Expansion(False, jets)

@@ -51,7 +51,7 @@ class CarefulForward(Forward):
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
         out = bind(op, *primals, **params)
-        if op.derivative is None or out.dtype.kind != "f":
+        if op.derivative is None or out.dtype.kind not in "fc":
             return out
         if self.order > 1 or self.has_met_kink or op in KINKED:
             return self.kinks.link(op, operands, params, out)

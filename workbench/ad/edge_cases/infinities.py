@@ -17,7 +17,7 @@ import numpy as np
 from workbench.ad.edge_cases.checks import may_hold, surely_finite
 from workbench.ad.edge_cases.masks import MaskedTracer, Masks, both, nonzero
 from workbench.core.op import Map, Op
-from workbench.core.values import Spec, Value, Values
+from workbench.core.values import Spec, Value, Values, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 
@@ -26,7 +26,8 @@ _STEEP_AT_INFINITY = (ew.multiply, ew.divide, ew.square, maths.power, maths.sinh
 
 
 def is_infinite(x: Value) -> Value:
-    return ew.equal(ew.absolute(ew.stop_gradient(x)), x.dtype.type(np.inf))
+    size = maths.magnitude(ew.stop_gradient(x))
+    return ew.equal(size, size.dtype.type(np.inf))
 
 
 def unused_where_infinite(masks: Masks, tangent: Value, primal: Value) -> Value:
@@ -85,4 +86,4 @@ def absorbed(term: Value, cotangent: Value, op: Op, operands: Values, out: Value
 
 
 def _is_float(x: Value) -> bool:
-    return not isinstance(x, Spec) and x.dtype.kind == "f"
+    return not isinstance(x, Spec) and is_inexact(x)

@@ -42,7 +42,7 @@ from workbench.core.node import Node
 from workbench.core.op import Op
 from workbench.core.source import Source
 from workbench.core.stage import BodyStage
-from workbench.core.values import Params, Value, Values
+from workbench.core.values import Params, Value, Values, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.declare import chain, elementwise_op
@@ -67,7 +67,7 @@ def _holds_kink(node: Node) -> bool:
 
 def _has_kink_in_floats(graph: Graph) -> bool:
     """False if its kinks lead only to other results, such as the condition of a loop."""
-    floats = graph.pruned([x for x in graph.outputs if x.dtype.kind == "f"])
+    floats = graph.pruned([x for x in graph.outputs if is_inexact(x)])
     return any(map(_holds_kink, floats.nodes))
 
 
@@ -89,7 +89,7 @@ def _tie_test(
     moves, nodes, has_inner = set(chosen(graph.inputs, moving)), [], False
     for node in graph.nodes:
         if not moves.isdisjoint(node.operands) and (node.is_call or node.op.derivative):
-            moves.update(x for x in node.results if x.dtype.kind == "f")
+            moves.update(x for x in node.results if is_inexact(x))
             if node.is_call:
                 has_inner |= _holds_kink(node)
             elif node.results[0] in moves and matters(node):

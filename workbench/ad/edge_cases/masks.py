@@ -22,9 +22,10 @@ from workbench.ad.edge_cases.checks import may_hold, surely_finite
 from workbench.core.call import Call
 from workbench.core.interpreter import Interpreter, Tracer, peek
 from workbench.core.op import Op, Restride
-from workbench.core.values import Params, Value, Values
+from workbench.core.values import Params, Value, Values, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import index, reduce, shape
+from workbench.ops.complex_parts import conjugate, imag_part, make_complex, real_part
 from workbench.ops.convolve import convolve
 from workbench.ops.declare import repeated
 from workbench.ops.determinant import cofactors
@@ -36,6 +37,7 @@ _BOOL = np.dtype(bool)
 #: The operators that copy elements, and those that also add some up.
 _COPIES = frozenset([ew.where, shape.concatenate, index.assign, index.take, index.scatter])
 _SUMS = frozenset([reduce.sum_, reduce.cumsum, index.scatter_add])
+_ONE_TO_ONE = {ew.negative, ew.astype, assume, real_part, imag_part, conjugate, make_complex}
 #: The operators whose rules can leave elements out.
 SELECTING = _COPIES | {
     index.index, index.add_at, index.scatter_add, ew.maximum, ew.minimum, reduce.max_, reduce.min_,
@@ -125,14 +127,14 @@ class Masks(Interpreter):
         if used is not None and op is ew.divide and not self.owns(operands[1]):
             return self._product(ew.multiply, (operands[0], None), [values[0], 1 / values[1]])
         out = op(*values, **params)
-        if op.derivative is None or out.dtype.kind != "f":
+        if op.derivative is None or not is_inexact(out):
             return out
         if op in _COPIES or op in _SUMS:
             used = self._rearranged(op, operands, params)
-        elif op in (ew.add, ew.subtract):
+        elif op in (ew.add, ew.subtract) or (op is make_complex and all(map(self.owns, operands))):
             first, second = map(self.used, operands)
             used = None if first is None or second is None else ew.bitwise_or(first, second)
-        elif used is None or op in (ew.negative, ew.astype, assume):
+        elif used is None or op in _ONE_TO_ONE:
             pass
         elif type(op.kernel) is Restride:
             used = op(used, **params)
@@ -187,13 +189,13 @@ class Masks(Interpreter):
         """The operator itself, on masks. A constant among its operands is a rule's zero filling."""
 
         def mask(x: Value) -> Value:
-            if x.dtype.kind != "f":  # a condition, or indices
+            if not is_inexact(x):  # a condition, or indices
                 return x
             used = self.used(x) if isinstance(x, Tracer) else nonzero(x)
             used = repeated(np.True_, x.shape) if used is None else used
             return ew.cast(used, x.dtype) if op in _SUMS else used
 
-        if all(self.used(x) is None and self.owns(x) for x in operands if x.dtype.kind == "f"):
+        if all(self.used(x) is None and self.owns(x) for x in operands if is_inexact(x)):
             return None
         return ew.cast(op(*map(mask, operands), **params), _BOOL)
 
@@ -201,7 +203,7 @@ class Masks(Interpreter):
         values = [self.value(x) for x in operands]
         carried = call.push_through(_carry_masks, values, list(map(self._counts, operands)))
         if carried is None:
-            return [self.wrap(x) if x.dtype.kind == "f" else x for x in call(*values)]
+            return [self.wrap(x) if is_inexact(x) else x for x in call(*values)]
         return self._with_counts(*carried)
 
     def _with_counts(self, values: Values, counts: Values) -> list[Value]:

@@ -21,7 +21,7 @@ from workbench.core.call import Call
 from workbench.core.flags import Flags
 from workbench.core.interpreter import observer, run_with
 from workbench.core.op import Op
-from workbench.core.values import FLOAT, Params, Value, Values
+from workbench.core.values import FLOAT, Params, Value, Values, is_complex, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.declare import zeros
@@ -38,7 +38,9 @@ def may_have_kink(op: Op, primals: Values) -> bool:
 
 
 def ties_of(op: Op, primals: Values, out: Value) -> Value:
-    """Where an operator is exactly at its kink."""
+    """Where an operator is exactly at its kink. A complex root has a branch point instead."""
+    if is_complex(out):
+        return zeros(out.shape, np.dtype(bool))
     if op in (ew.maximum, ew.minimum):
         return both(ew.equal(*primals), ew.isfinite(out))
     return ew.is_zero(out)
@@ -75,7 +77,7 @@ class _Marking(Forward):
             return pushed
         is_marked = functools.reduce(ew.bitwise_or, map(anywhere, _flags(tangents)), np.False_)
         results = call(*primals)
-        return results, [_nan_where(is_marked, x) if x.dtype.kind == "f" else None for x in results]
+        return results, [_nan_where(is_marked, x) if is_inexact(x) else None for x in results]
 
 
 def _flags(tangents: Values) -> list[Value]:
@@ -108,7 +110,7 @@ def marked(
     def find() -> list[Value]:
         care.set(Care.UNCHECKED)
         observer.set(None)
-        fixed = [constant(x) if x.dtype.kind == "f" else x for x in operands]
+        fixed = [constant(x) if is_inexact(x) else x for x in operands]
         pairs = zip(fixed, moving, strict=True)
         tangents = [zeros(x.shape, x.dtype) if flag else None for x, flag in pairs]
         results, marks = _push(is_strict, "kink", run, fixed, tangents)
@@ -133,4 +135,4 @@ def without_curvature(results: Values, flags: Values, sources: Values) -> list[V
         return ew.where(where, x + maths.power(base, x.dtype.type(1.25)), x)
 
     pairs = zip(results, flags, strict=True)
-    return [spoiled(x, where) if x.dtype.kind == "f" else x for x, where in pairs]
+    return [spoiled(x, where) if is_inexact(x) else x for x, where in pairs]

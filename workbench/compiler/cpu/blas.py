@@ -11,7 +11,8 @@ import numpy as np
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.program import Step, View
 
-_ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in (np.float32, np.float64)}
+_ROUTINES = {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}
+_ZERO_AND_ONE = {np.dtype(kind): np.array([0, 1], kind) for kind in _ROUTINES}
 
 
 def _from_numpy(routine: str) -> int | None:
@@ -36,7 +37,7 @@ def _from_scipy(routine: str) -> int:
 
 @functools.cache
 def _routine(dtype: np.dtype) -> int:
-    routine = "sgemm" if dtype == np.float32 else "dgemm"
+    routine = _ROUTINES[dtype.char]
     return _from_numpy(routine) or _from_scipy(routine)
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.compiler.cpu import complex_math
 from workbench.compiler.cpu.abi import NumbaKernel
+from workbench.compiler.cpu.complex_lanes import ComplexLanes
 from workbench.compiler.cpu.ir import Code, Lanes, where
 from workbench.compiler.cpu.vector_math import FUNCTIONS
 from workbench.compiler.loops import LANES
 from workbench.compiler.program import Step
-from workbench.core.dialect import OPERANDS, Term
+from workbench.core.dialect import OPERANDS, Term, called
 from workbench.core.op import Fold
 
 
@@ -22,7 +24,7 @@ def _widened(x: Lanes) -> Lanes:
 
 
 #: The dialect's core, but for the cast `T`.
-_CORE: dict[str, Callable[..., Lanes]] = {
+_CORE: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -42,8 +44,16 @@ _CORE: dict[str, Callable[..., Lanes]] = {
     "greater_equal": operator.ge,
     "logical_not": lambda x: x == 0,
     "where": where,
+    "complex": ComplexLanes,
     **FUNCTIONS,
 }
+
+_FOR_ANY_NUMBER = {"T", "where", "bitwise_and", "bitwise_or", "bitwise_xor", "logical_not"}
+
+
+def takes_complex(term: Term) -> bool:
+    """Whether a kernel can compute the term on complex numbers."""
+    return term is not None and called(term) <= _FOR_ANY_NUMBER | complex_math.FUNCTIONS.keys()
 
 
 class Formula(NamedTuple):
@@ -54,7 +64,7 @@ class Formula(NamedTuple):
     #: Of the result, and then of the operands.
     dtypes: tuple[np.dtype, ...]
     #: For a fold, the total of no numbers.
-    start: float | int | None = None
+    start: complex | None = None
 
     @classmethod
     def of(cls, step: Step) -> Formula:
@@ -76,8 +86,10 @@ class Formula(NamedTuple):
 
         def value(term: Term) -> Lanes:
             if type(term) is tuple and term not in known:
-                function = like if term[0] == "T" else _CORE[term[0]]
-                known[term] = function(*map(value, term[1:]))
+                name, arguments = term[0], list(map(value, term[1:]))
+                is_general = name in _FOR_ANY_NUMBER or type(arguments[0]) is not ComplexLanes
+                functions = _CORE if is_general else complex_math.FUNCTIONS
+                known[term] = (like if name == "T" else functions[name])(*arguments)
             return known[term] if term in known else like(term)
 
         return value(self.term).astype(self.dtypes[0])

@@ -20,6 +20,8 @@ import numpy as np
 from llvmlite import ir
 
 from workbench.compiler.cpu.abi import NEXT, STOP
+from workbench.compiler.cpu.complex_lanes import ComplexLanes
+from workbench.core.values import real_dtype
 
 BOOL, WORD = np.dtype(bool), np.dtype(np.int64)
 _LANE_NUMBER, _POINTER = ir.IntType(32), ir.PointerType()
@@ -30,6 +32,8 @@ _KERNEL = ir.FunctionType(ir.IntType(64), [_POINTER, _POINTER])
 def _type(dtype: np.dtype, width: int = 1) -> ir.Type:
     if width > 1:
         return ir.VectorType(_type(dtype), width)
+    if dtype.kind == "c":  # as it lies in memory
+        return ir.ArrayType(_type(real_dtype(dtype)), 2)
     if dtype.kind == "f":
         return ir.FloatType() if dtype == np.float32 else ir.DoubleType()
     return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
@@ -125,12 +129,14 @@ class Lanes:
         function = self.code.module.declare_intrinsic(f"llvm.{intrinsic}.{suffix}", (), signature)
         return self.new(self.code.builder.call(function, operands))
 
-    def astype(self, dtype: Any) -> Lanes:
+    def astype(self, dtype: Any) -> Any:
         old, new = self.dtype, np.dtype(dtype)
         if old == new:
             return self
         if new.kind == "b":
             return self != 0
+        if new.kind == "c":
+            return ComplexLanes(self.astype(real_dtype(new)), 0)
         if old.kind == "f" and new.kind != "f":
             return self._to_integer(new)
         if old.kind == "f":
@@ -185,26 +191,42 @@ class Lanes:
         return self.new(self.code.builder.icmp_unsigned("!=", bits, bits.type(0)))
 
 
-def where(condition: Lanes, a: Any, b: Any) -> Lanes:
+def where(condition: Lanes, a: Any, b: Any) -> Any:
     """At least one of `a` and `b` must be lanes."""
+    if isinstance(a, ComplexLanes):
+        return ComplexLanes(where(condition, a.real, b.real), where(condition, a.imag, b.imag))
     a, b = (a, a.like(b)) if isinstance(a, Lanes) else (b.like(a), b)
     return a.new(a.code.builder.select(condition.astype(BOOL).value, a.value, b.value))
 
 
-def fma(a: Lanes, b: Any, c: Any) -> Lanes:
+def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once where the processor can."""
+    if isinstance(a, ComplexLanes):
+        real, imag = fma(a.real, b.real, c.real), fma(a.real, b.imag, c.imag)
+        return ComplexLanes(fma(-a.imag, b.imag, real), fma(a.imag, b.real, imag))
     return a.call("fma", b, c) if a.code.has_fma and a.dtype.kind == "f" else a * b + c
 
 
-def _vector(numbers: Sequence[Lanes], width: int) -> Lanes:
+def _vector(numbers: Sequence[Any], width: int) -> Any:
     """A vector whose first lanes are these single numbers."""
     first = numbers[0]
     if width == 1:
         return first
+    if isinstance(first, ComplexLanes):
+        reals, imags = zip(*((z.real, z.imag) for z in numbers), strict=True)
+        return ComplexLanes(_vector(reals, width), _vector(imags, width))
     vector = _type(first.dtype, width)(ir.Undefined)
     for index, number in enumerate(numbers):
         vector = first.code.builder.insert_element(vector, number.value, _LANE_NUMBER(index))
     return first.new(vector)
+
+
+def _interleaved(z: ComplexLanes) -> Lanes:
+    if z.width == 1:
+        return _vector([z.real, z.imag], 2)
+    order = [lane + part for lane in range(z.width) for part in (0, z.width)]
+    mask = ir.VectorType(_LANE_NUMBER, len(order))(order)
+    return z.real.new(z.code.builder.shuffle_vector(z.real.value, z.imag.value, mask))
 
 
 def call_c(name: str, *operands: Lanes) -> Lanes:
@@ -237,38 +259,52 @@ class Pointer:
         chosen = self.code.builder.select(condition.value, self.value, otherwise.value)
         return Pointer(self.code, chosen, self.dtype)
 
-    def load(self, width: int = 1, stride: int | Lanes = 1) -> Lanes:
+    def load(self, width: int = 1, stride: int | Lanes = 1) -> Any:
         if isinstance(stride, int) and stride == 0:
             return self.load().repeated(width)
         if not (isinstance(stride, int) and stride == 1):
             return _vector([(self + stride * lane).load() for lane in range(width)], width)
+        if self.dtype.kind == "c":
+            parts = self._of_parts().load(2 * width)
+            return ComplexLanes(*(parts.shuffled(range(i, 2 * width, 2)) for i in (0, 1)))
         stored = _in_memory(self.dtype)
         value = self.code.builder.load(self.value, align=1, typ=_type(stored, width))
         return Lanes(self.code, value, stored).astype(self.dtype)
 
     def store(self, lanes: Lanes, stride: int | Lanes = 1) -> None:
-        if isinstance(stride, int) and stride == 1:
-            stored = lanes.astype(self.dtype).astype(_in_memory(self.dtype))
-            self.code.builder.store(stored.value, self.value, align=1)
-        else:
+        if not (isinstance(stride, int) and stride == 1):
             for lane in range(lanes.width):
                 (self + stride * lane).store(lanes.lane(lane))
+        elif self.dtype.kind == "c":
+            self._of_parts().store(_interleaved(lanes.astype(self.dtype)))
+        else:
+            stored = lanes.astype(self.dtype).astype(_in_memory(self.dtype))
+            self.code.builder.store(stored.value, self.value, align=1)
+
+    def _of_parts(self) -> Pointer:
+        return Pointer(self.code, self.value, real_dtype(self.dtype))
 
 
 class Variable:
     """Lanes that can be set again. LLVM keeps them in a register."""
 
     def __init__(self, start: Lanes) -> None:
-        self._start, self._builder = start, start.code.builder
-        with self._builder.goto_entry_block():
-            self._address = self._builder.alloca(start.value.type)
+        self._builder = builder = start.code.builder
+        with builder.goto_entry_block():
+            self._places = [(x, builder.alloca(x.value.type)) for x in _parts(start)]
         self.set(start)
 
-    def get(self) -> Lanes:
-        return self._start.new(self._builder.load(self._address))
+    def get(self) -> Any:
+        parts = [like.new(self._builder.load(address)) for like, address in self._places]
+        return ComplexLanes(*parts) if len(parts) == 2 else parts[0]
 
     def set(self, lanes: Lanes) -> None:
-        self._builder.store(lanes.value, self._address)
+        for part, (_, address) in zip(_parts(lanes), self._places, strict=True):
+            self._builder.store(part.value, address)
+
+
+def _parts(x: Lanes | ComplexLanes) -> list[Lanes]:
+    return [x.real, x.imag] if isinstance(x, ComplexLanes) else [x]
 
 
 class Code:
@@ -312,7 +348,9 @@ class Code:
         array.type, array.align = _POINTER, 64  # Untyped, so that it takes vectors of any width.
         return Pointer(self, array, dtype)
 
-    def constant(self, number: Any, dtype: np.dtype, width: int = 1) -> Lanes:
+    def constant(self, number: Any, dtype: np.dtype, width: int = 1) -> Any:
+        if dtype.kind == "c":
+            return ComplexLanes(self.constant(number.real, real_dtype(dtype), width), number.imag)
         value = _type(dtype)(float(dtype.type(number)) if dtype.kind == "f" else int(number))
         return Lanes(self, value if width == 1 else _Splat(_type(dtype, width), value), dtype)
 

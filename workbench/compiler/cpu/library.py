@@ -21,7 +21,9 @@ from workbench.compiler.kernel_source import specialised_source
 
 #: The modules that each kind of kernel is made from. A change in one makes new names on disk.
 _NUMBA_SOURCES = "abi by_numba/*"
-_VECTOR_SOURCES = "abi ir vector_math expressions nests unrolled tape tiles library ../loops"
+_VECTOR_SOURCES = (
+    "abi ir *_math complex_lanes expressions nests unrolled tape tiles library ../loops"
+)
 
 
 class VectorKernel(Protocol):

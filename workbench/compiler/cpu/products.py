@@ -6,15 +6,19 @@ for (yᵀ xᵀ)ᵀ. The largest products go to BLAS instead.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from workbench.compiler.cpu import blas
+from workbench.compiler.cpu.expressions import takes_complex
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, laid_out, reshaped, transposed
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import Buffer, View
+from workbench.core.op import Fold, Map
+from workbench.core.values import is_inexact
 
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 32
@@ -70,6 +74,11 @@ def _stacked(views: Sequence[View], keeps_rows: bool) -> list[View]:
     return [a.restrided(a.shape + b.shape, 0, a.strides + b.strides) for a, b in pairs]
 
 
+@functools.lru_cache(maxsize=1024)
+def _takes_complex(scalar: Map | Fold, dtype: np.dtype) -> bool:
+    return takes_complex(scalar.term(dtype))
+
+
 class CpuEmitter(Emitter):
     def __init__(self) -> None:
         super().__init__()
@@ -81,6 +90,11 @@ class CpuEmitter(Emitter):
             self._copies = {}
         else:
             self._copies.pop(buffer, None)
+
+    def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
+        return (
+            _takes_complex(scalar, dtype) if dtype.kind == "c" else super().compiles(scalar, dtype)
+        )
 
     def product(self, x: View, y: View, into: View | None) -> View:
         (rows, depth), columns = x.shape[-2:], y.shape[-1]
@@ -126,7 +140,7 @@ class CpuEmitter(Emitter):
         accumulates = into is not None and _has_contiguous_rows(into)
         out = into if into and accumulates else View.new(shape, x.dtype)
         is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
-        for_blas = is_large and x.dtype.kind == "f" and all(map(blas.layout, (out, x, y)))
+        for_blas = is_large and is_inexact(x) and all(map(blas.layout, (out, x, y)))
         x, y = _as_loops(x, y if for_blas else self._with_contiguous_rows(y))
         views = (out.restrided(x.shape, 0, (*out.strides, 0)), x, y)
         self.emit(

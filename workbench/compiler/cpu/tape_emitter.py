@@ -21,7 +21,7 @@ from workbench.compiler.cpu.tape import CALL, MOST_VIEWS, OFFSET_BITS, VIEW_BITS
 from workbench.compiler.emitter import COPY, MULTIPLY, SUM, broadcast, constant
 from workbench.compiler.program import NESTS, Buffer, Step, View, dense_strides
 from workbench.core.op import Fold, Map
-from workbench.core.values import Shape
+from workbench.core.values import Shape, is_inexact
 
 #: A step with more elements than this is worth fusing.
 _SMALL = 4096
@@ -227,7 +227,7 @@ class TapeEmitter(CpuEmitter):
         super().fold_into(out, scalar, x, order)
 
     def dot(self, x: View, y: View) -> View | None:
-        if not self._is_taping or x.dtype.kind != "f" or not 0 < x.shape[0] <= _SMALL:
+        if not self._is_taping or not is_inexact(x) or not 0 < x.shape[0] <= _SMALL:
             return None
         terms = self.map(MULTIPLY, [x, y], x.shape, x.dtype)
         total = self.map(COPY, [constant(x.dtype.type(0))], (), x.dtype)

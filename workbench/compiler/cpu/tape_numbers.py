@@ -91,7 +91,7 @@ class NumberEmitter(TapeEmitter):
 
     def _float_opcode(self, node: Node) -> int:
         scalar, opcode = node.op.kernel, 0
-        is_map = type(scalar) is Map and not scalar.function and self.compiles(scalar)
+        is_map = type(scalar) is Map and not scalar.function and self.compiles(scalar, FLOAT)
         if is_map and not node.params and all(x.dtype == FLOAT for x in node.operands):
             opcode = self._opcode(scalar, [View.new((), FLOAT)] * (1 + len(node.operands)))
         self._float_opcodes[node.op] = opcode

@@ -14,6 +14,7 @@ import numpy as np
 from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable, fma, where
 from workbench.compiler.cpu.processor import registers
 from workbench.compiler.program import Step, View
+from workbench.core.values import is_complex, real_dtype
 
 #: The terms that are summed before they go to the result. It keeps a long sum accurate, and a
 #: panel of the right operand, the columns of one tile, in the L1 cache.
@@ -105,12 +106,12 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
     out, x, y = step.views
     (rows, columns, depth), dtype = out.shape[-3:], out.dtype
     count, nbytes = registers()
-    lanes = nbytes // dtype.itemsize
+    # Complex numbers take a register for each part, so their tiles have half as many vectors.
+    lanes, parts = nbytes // real_dtype(dtype).itemsize, 1 + is_complex(out)
+    usual = 2 * lanes // parts
     calls = []
     # A tile of few rows is wide, so that it still has sums enough to keep the processor busy.
-    widths = (
-        [8 * lanes] * (rows == 1) + [4 * lanes] * (rows <= 3) + [2 * lanes, columns % (2 * lanes)]
-    )
+    widths = [4 * usual] * (rows == 1) + [2 * usual] * (rows <= 3) + [usual, columns % usual]
     end = 0
     for width in filter(None, widths):
         first, length = end, (columns - end) // width * width
@@ -118,7 +119,7 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
         if not length:
             continue
         # The registers hold the tile, a row of the right operand and a number of the left.
-        tiles = -(-rows // (8 if width <= lanes or count > 16 else 6))
+        tiles = -(-rows // (8 if parts * width <= lanes or count > 16 else 6))
         height = -(-rows // tiles)
         tall = (rows - tiles * (height - 1)) * height
         packs = tiles > 2 and min(depth, _DEPTH) * abs(y.strides[-1]) * dtype.itemsize > _PACK_FROM

@@ -189,6 +189,16 @@ def erf(x: Lanes) -> Lanes:
     return where(size < 1, near, far).call("copysign", x)
 
 
+def hypot(x: Lanes, y: Lanes) -> Lanes:
+    """The squares are kept in range by a power of 2, which changes no digit."""
+    x, y, limit = abs(x), abs(y), 2.0 ** (_format(x.dtype).bias // 3)
+    large, small = where(x > y, x, y), where(x > y, y, x)
+    scale = where(large > limit, limit**-2, where(large < 1 / limit, x.like(limit**2 * 64), 1))
+    large, small = large * scale, small * scale
+    size = fma(large, large, small * small).call("sqrt") / scale
+    return where((x == math.inf) | (y == math.inf), math.inf, size)
+
+
 def _rounding(intrinsic: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.call(intrinsic) if x.dtype.kind == "f" else x
 
@@ -220,7 +230,7 @@ def _divmod(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
     return where(y == 0, 0, quotient), rest
 
 
-_SAME_IN_C = "exp2 log2 log10 cbrt hypot fmod tan sinh cosh erfc"
+_SAME_IN_C = "exp2 log2 log10 cbrt fmod tan sinh cosh erfc"
 _C_NAMES = {
     **{name: name for name in _SAME_IN_C.split()},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
@@ -228,7 +238,7 @@ _C_NAMES = {
 }
 #: The dialect's functions, by name. The C library has no erfinv and ndtri.
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
-    **{f.__name__: f for f in (abs, exp, expm1, log, log1p, tanh, sin, cos, erf)},
+    **{f.__name__: f for f in (abs, exp, expm1, log, log1p, tanh, sin, cos, erf, hypot)},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: functools.partial(call_c, theirs) for name, theirs in _C_NAMES.items()},
     "sqrt": lambda x: x.call("sqrt"),

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.compiler.cuda.library import ROUTINES
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, reshaped, transposed
 from workbench.compiler.loops import merged
@@ -34,7 +36,7 @@ def _may_raise(function: Any, seen: set[Any]) -> bool:
 
 
 class CudaEmitter(Emitter):
-    def compiles(self, scalar: Map) -> bool:
+    def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         """On a GPU an exception ends its thread unseen, so such a function runs on the host."""
         return not _may_raise(scalar.function, set())
 
