@@ -34,8 +34,8 @@ AREAS = [
         "transforms.md",
         "wb",
         "grad value_and_grad jacfwd jacrev jvp vjp vmap scan while_loop cond stop_gradient hook "
-        "custom_jvp custom_vjp callback elementwise checkpointed Const tree_map tree_leaves ravel "
-        "config",
+        "custom_jvp custom_vjp callback elementwise checkpointed Const tree tree_map tree_leaves "
+        "ravel config",
     ),
     Area("jit", "Compiling", "jit.md", "wb", "jit to_device to_numpy", "compiler.jit.Jitted"),
     Area(

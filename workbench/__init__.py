@@ -14,7 +14,7 @@ from workbench.core import plugins as _plugins
 from workbench.core import source as _source
 from workbench.core.config import config
 from workbench.core.errors import WorkbenchError
-from workbench.core.trees import Const, tree_leaves, tree_map
+from workbench.core.trees import Const, tree, tree_leaves, tree_map
 from workbench.debugging.explain_nan import explain_nan
 from workbench.debugging.record import record
 from workbench.debugging.rows import Tape
@@ -144,6 +144,7 @@ __all__ = [
     "to_device",
     "to_numpy",
     "train",
+    "tree",
     "tree_leaves",
     "tree_map",
     "value_and_grad",

@@ -8,7 +8,6 @@ were passed.
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from workbench.compiler.devices import on_host
 from workbench.compiler.signature import Static
 from workbench.core.errors import ViewWriteError
 from workbench.core.interpreter import name_of
-from workbench.core.trees import Const, Tree, flatten
+from workbench.core.trees import Const, Tree, flatten, is_mutable_record
 from workbench.core.values import Value
 from workbench.guards.aliases import aliased_error, check_unaliased
 from workbench.guards.captures import Captures
@@ -54,14 +53,13 @@ def _entries(node: Any) -> dict[Any, Any] | None:
         return dict(node)
     if isinstance(node, list | collections.deque):
         return dict(enumerate(node))
-    if not dataclasses.is_dataclass(type(node)) or node.__dataclass_params__.frozen:
+    if not is_mutable_record(node):
         return None
-    names = [*(field.name for field in dataclasses.fields(node)), *getattr(node, "__dict__", ())]
+    children, structure = flatten(node, lambda x: x is not node, exact=True)
     return {
-        name: getattr(node, name)
-        for name in names
+        name: child
+        for name, child in zip(structure.entries(), children, strict=True)
         if type(getattr(type(node), name, None)) is not functools.cached_property
-        and hasattr(node, name)
     }
 
 

@@ -1,21 +1,29 @@
-"""Trees: numbers and arrays inside tuples, lists, dicts, named tuples and dataclasses."""
+"""Trees: numbers and arrays inside tuples, lists, dicts, named tuples and records.
+
+A *record* is an instance of a dataclass, or of a class that `tree` has marked.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 from collections.abc import Callable, Container, Iterable
 from functools import cached_property
-from types import MemberDescriptorType
-from typing import Any, TypeAlias
+from types import BuiltinFunctionType, MemberDescriptorType
+from typing import Any, TypeAlias, TypeVar
 
 import optree
 
-from workbench.core.errors import ShapeError
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.locks import fork_safe_lock
 
 Tree: TypeAlias = Any
 Structure: TypeAlias = Any  # optree.PyTreeSpec
+_Class = TypeVar("_Class", bound=type)
+
+#: `tree` sets this on the class, so that subclasses inherit it and cloudpickle keeps it.
+_MARK = "__workbench_tree__"
 
 # There are two ways to flatten. The default sorts a dict's keys, so that equal dicts give equal
 # leaves, and takes a random key for a leaf. The `exact` one, for jit and vmap, keeps the order of
@@ -98,13 +106,109 @@ def _with_plain_tuples(tree: Tree) -> Tree:
     )
 
 
-def _register_dataclass(kind: type) -> None:
-    fields = [field.name for field in dataclasses.fields(kind)]
+def tree(kind: _Class) -> _Class:
+    """Make the instances of a class, and of its subclasses, trees of their attributes.
+
+    A gradient is then an instance too. New instances are made without ``__init__``, so each
+    attribute is a parameter of its own, even one that ``__init__`` computed from another.
+
+    Examples
+    --------
+    >>> @wb.tree
+    ... class Line:
+    ...     def __init__(self, slope):
+    ...         self.slope, self.offset = slope, 0.0
+    ...     def at(self, x):
+    ...         return self.slope * x + self.offset
+    >>> vars(wb.grad(Line.at)(Line(2.0), 3.0))
+    {'slope': np.float64(3.0), 'offset': np.float64(1.0)}
+    """
+    if not isinstance(kind, type):
+        raise ArgumentTypeError(
+            f"wb.tree takes a class, but got a {type(kind).__name__}.",
+            "Write @wb.tree on the line above `class`.",
+        )
+    if kind in _node_types or is_record_class(kind) or optree.is_namedtuple_class(kind):
+        return kind
+    if base := _built_in_base(kind):
+        raise ArgumentTypeError(
+            f"{kind.__name__} is a {base.__name__}, which holds more than its attributes.",
+            f"Write a plain class that has the {base.__name__} as an attribute.",
+        )
+    setattr(kind, _MARK, True)
+    with _registering:  # It may have been met as a leaf.
+        _seen_types.difference_update(
+            [seen for seen in _seen_types - _node_types if kind in seen.__mro__]
+        )
+    return kind
+
+
+def _built_in_base(kind: type) -> type | None:
+    """A base that keeps data outside the attributes, such as `dict`."""
+    bases = kind.__mro__[:-1]
+    own = (base for base in bases if type(vars(base).get("__new__")) is BuiltinFunctionType)
+    return enum.Enum if enum.Enum in bases else next(own, None)
+
+
+def is_record_class(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or (hasattr(kind, _MARK) and not _built_in_base(kind))
+
+
+def is_mutable_record(thing: Any) -> bool:
+    options = getattr(type(thing), "__dataclass_params__", None)
+    return is_record_class(type(thing)) and not (options and options.frozen)
+
+
+class _SortedNames(tuple):
+    """Attributes' names. They equal the same names in another `order` of assignment."""
+
+    order: tuple[str, ...]
+
+
+def _members(kind: type, member_type: type) -> dict[str, Any]:
     members = {name: member for base in kind.__mro__[::-1] for name, member in vars(base).items()}
-    slots = [name for name, member in members.items() if type(member) is MemberDescriptorType]
-    caches = {name for name, member in members.items() if isinstance(member, cached_property)}
-    if caches:
-        _caching_types.add(kind)
+    return {name: member for name, member in members.items() if isinstance(member, member_type)}
+
+
+def _register_marked(kind: type, caches: Container[str]) -> None:
+    # These go past properties, __getattr__ and __setattr__, to where the values are stored.
+    slots = _members(kind, MemberDescriptorType)
+
+    def stored(node: Any) -> dict[str, Any]:
+        found = {}
+        for name, slot in slots.items():
+            with contextlib.suppress(AttributeError):
+                found[name] = slot.__get__(node)
+        return found | (vars(node) if kind.__dictoffset__ else {})
+
+    def split(node: Any) -> tuple[list[Any], Any, Any]:
+        found = stored(node)
+        return list(found.values()), tuple(found), tuple(found)
+
+    def join(names: Iterable[str], children: Iterable[Any]) -> Any:
+        node: Any = object.__new__(kind)
+        for name, child in zip(names, children, strict=True):
+            if name in slots:
+                slots[name].__set__(node, child)
+            else:
+                vars(node)[name] = child
+        return node
+
+    def split_sorted(node: Any) -> tuple[list[Any], Any, Any]:
+        found = {name: child for name, child in stored(node).items() if name not in caches}
+        names = _SortedNames(sorted(found))
+        names.order = tuple(found)
+        return [found[name] for name in names], names, tuple(names)
+
+    def join_sorted(names: _SortedNames, children: Iterable[Any]) -> Any:
+        return join(names.order, map(dict(zip(names, children, strict=True)).get, names.order))
+
+    register_node(kind, split_sorted, join_sorted, exactly=(split, join))
+
+
+def _register_dataclass(kind: type, caches: Container[str]) -> None:
+    fields = [field.name for field in dataclasses.fields(kind)]
+    slots = _members(kind, MemberDescriptorType)
 
     def split(node: Any, skipped: Container[str] = ()) -> tuple[list[Any], Any, Any]:
         # Attributes that __post_init__ added are children too.
@@ -119,12 +223,18 @@ def _register_dataclass(kind: type) -> None:
             object.__setattr__(node, name, child)
         return node
 
-    # A cached property is computed again from the new leaves, and so passes its derivative on.
     register_node(kind, lambda node: split(node, caches), join, exactly=(split, join))
 
 
+def _register_record(kind: type) -> None:
+    # A cached property is computed again from the new leaves, and so passes its derivative on.
+    if caches := _members(kind, cached_property):
+        _caching_types.add(kind)
+    (_register_dataclass if dataclasses.is_dataclass(kind) else _register_marked)(kind, caches)
+
+
 def without_caches(tree: Tree) -> Tree:
-    """The tree without the values that its dataclasses' cached properties hold."""
+    """The tree without the values that its records' cached properties hold."""
     if not _caching_types or _caching_types.isdisjoint(flatten_with_types(tree)[2]):
         return tree
     leaves, structure = flatten(tree)
@@ -138,15 +248,23 @@ def flatten(
     namespace = _EXACT if exact else _SORTED
     while True:
         known = len(_seen_types)
-        leaves, structure = optree.tree_flatten(
-            tree, is_leaf, none_is_leaf=True, namespace=namespace
-        )
+        try:
+            leaves, structure = optree.tree_flatten(
+                tree, is_leaf, none_is_leaf=True, namespace=namespace
+            )
+        except RecursionError as error:
+            if "flattening" not in str(error):  # Python's own stack is full.
+                raise
+            raise ArgumentValueError(
+                f"A tree holds itself, or is more than {optree.MAX_RECURSION_DEPTH} levels deep.",
+                "Remove the reference that leads back, such as a child's to its parent.",
+            ) from None
         if _seen_types.issuperset(map(type, leaves)) and known == len(_seen_types):
             return leaves, structure
-        with _registering:  # A dataclass becomes a branch when it is first met.
+        with _registering:  # A record's class becomes a branch when it is first met.
             for kind in set(map(type, leaves)) - _seen_types:
-                if dataclasses.is_dataclass(kind):
-                    _register_dataclass(kind)
+                if is_record_class(kind):
+                    _register_record(kind)
                 _seen_types.add(kind)
 
 
@@ -158,8 +276,10 @@ def flatten_with_types(tree: Tree, exact: bool = False) -> tuple[list[Any], Stru
 
 
 def is_node(thing: Any) -> bool:
-    """Whether `thing` is a dataclass or of a class that `register_node` was given."""
-    return type(thing) in _node_types or dataclasses.is_dataclass(thing)
+    """Whether `thing` is a record, or of a class that `register_node` was given."""
+    return type(thing) in _node_types or is_record_class(
+        thing if isinstance(thing, type) else type(thing)
+    )
 
 
 def paths(structure: Structure, root: str = "") -> list[str]:
@@ -179,10 +299,13 @@ def flatten_like(structure: Structure, tree: Tree, what: str, other: str) -> lis
         parts = dict(zip(numbers, plain.flatten_up_to(_with_plain_tuples(tree)), strict=True))
         if parts.keys() == set(range(structure.num_leaves)):
             return [parts[place] for place in range(structure.num_leaves)]
+    found = flatten(tree)[1]
     raise ShapeError(
-        f"The structure of {what}, {outline(flatten(tree)[1])}, "
+        f"The structure of {what}, {outline(found)}, "
         f"does not match that of {other}, {outline(structure)}.",
-        "Give both the same containers, lengths and keys.",
+        "They hold two classes of one name. If a class was defined again, make its instances again."
+        if _outlined(found) == _outlined(structure)
+        else "Give both the same containers, lengths and keys.",
     )
 
 
@@ -230,7 +353,8 @@ def tree_map(f: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
     f : callable
         Takes one argument from each tree.
     tree : tree
-        Numbers and arrays inside tuples, lists, dicts, named tuples and dataclasses.
+        Numbers and arrays inside tuples, lists, dicts, named tuples, dataclasses and classes
+        that `tree` marks.
     *rest : trees
         Of the structure of `tree`.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import dataclasses
 import inspect
 import math
 import textwrap
@@ -16,7 +15,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedAttributeError
 from workbench.core.interpreter import name_of
-from workbench.core.trees import Tree, flatten
+from workbench.core.trees import Tree, flatten, is_record_class
 from workbench.numpy._traced import Array, Traced
 from workbench.random import Key
 from workbench.transforms.flat_tree import is_array, is_mutable_array
@@ -55,8 +54,8 @@ class _SealedAfterInit(abc.ABCMeta):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         layer = super().__call__(*args, **kwargs)
-        # A dataclass is a tree, in which the mark would be a leaf. It has `frozen=True` instead.
-        if cls._constructor() and not dataclasses.is_dataclass(cls):
+        # A record is a tree, in which the mark would be a leaf. A dataclass has `frozen=True`.
+        if cls._constructor() and not is_record_class(cls):
             vars(layer)["_sealed"] = True
         return layer
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from workbench.compiler.devices import written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.trees import Tree
+from workbench.core.trees import Tree, is_mutable_record
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.slots import FlatParameters, Slot
 from workbench.transforms.flat_tree import is_mutable_array
@@ -100,12 +99,12 @@ class Commit:
             )
 
     def _set_number(self, flat: FlatParameters, ps: Tree, place: int, new: Array) -> None:
-        """A number cannot change, but the list, dict or dataclass that holds it can."""
+        """A number cannot change, but the list, dict or record that holds it can."""
         path = flat.accessors[place]
         holder: Any = path[:-1](ps) if path else None
         if isinstance(holder, list | dict):
             self._writes.append((operator.setitem, holder, path[-1].entry, new))
-        elif dataclasses.is_dataclass(holder) and not holder.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        elif is_mutable_record(holder):
             self._writes.append((object.__setattr__, holder, path[-1].entry, new))
         else:
             raise ArgumentTypeError(

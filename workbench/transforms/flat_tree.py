@@ -129,6 +129,13 @@ def _is_function(leaf: Any) -> bool:
     return not any(isinstance(x, np.ndarray | Traced) for x in held)
 
 
+def how_to_open(leaf: Any) -> str:
+    """The start of a fix for an object that is no tree."""
+    if is_users_class(type(leaf)):
+        return f"Write @wb.tree above `class {type(leaf).__name__}`, or make that a dataclass"
+    return "Hold its numbers in a dataclass, dict, list or tuple"
+
+
 def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Const") -> None:
     """Refuse an object that may hide numbers from a transform."""
     if is_labelled(leaf):
@@ -148,7 +155,7 @@ def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Co
     if not _is_function(leaf):
         raise ArgumentTypeError(
             f"{where()} is a {type(leaf).__name__}, which a transform cannot look into.",
-            f"Hold its numbers in a dataclass, dict, list or tuple; or if it is fixed, {fix}.",
+            f"{how_to_open(leaf)}; or if it is fixed, {fix}.",
         )
 
 

@@ -80,9 +80,9 @@ def leaf_node(leaf: Any, where: str, is_constant: bool = False) -> SavedNode:
         found += f" of dtype {leaf.dtype}"
     raise ArgumentTypeError(
         f"{where} is a {found}, which a checkpoint cannot hold.",
-        "Keep real numbers, arrays and text in dataclasses, dicts, lists and tuples, and "
-        "randomness in a wb.random key. Or if it is fixed, wrap it in wb.Const, and load takes it "
-        "from like.",
+        "Keep numbers, arrays and text in dataclasses, @wb.tree classes, dicts, lists and tuples, "
+        "and randomness in a wb.random key. Or if it is fixed, wrap it in wb.Const, and load takes "
+        "it from like.",
     )
 
 

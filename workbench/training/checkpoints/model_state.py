@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 import os
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from workbench.compiler.devices import off_gpu, written_like
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from workbench.core.interpreter import inside_transform
-from workbench.core.trees import Tree, flatten
+from workbench.core.trees import Tree, flatten, is_mutable_record
 from workbench.derivatives.shadows import Duplicated
 from workbench.nn.stateful import StatefulLayer
 from workbench.optim.in_place import Commit
@@ -113,7 +112,7 @@ class _InPlaceLoad(Commit):
             keys = list(old) if isinstance(old, dict) else range(len(old))
             for key, part in zip(keys, items.values(), strict=True):
                 self._writes.append((operator.setitem, old, key, part))
-        elif dataclasses.is_dataclass(old) and not old.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        elif is_mutable_record(old):
             self.set(old, **{label[1:]: part for label, part in items.items()})
         else:
             return branch.build(file.SavedNode(branch.kind, branch.fields), items)
