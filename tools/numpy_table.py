@@ -23,6 +23,7 @@ FAMILIES = {
     "_sorting": "Sorting, searching",
     "_sets": "Distinct elements",
     "_creation": "Making, copying, casting",
+    "_complex": "Complex numbers",
     "_ranges": "Ranges",
     "_shapes": "Views, splitting",
     "_joining": "Joining, repeating",
@@ -38,7 +39,7 @@ FAMILIES = {
 
 
 def _family(function, name):
-    if name.startswith(("np.linalg.", "scipy.")):
+    if name.startswith(("np.linalg.", "np.fft.", "scipy.")):
         return f"`{name.rpartition('.')[0]}`"
     if isinstance(function, np.ufunc):
         return "Ufuncs"
@@ -50,7 +51,7 @@ def _family(function, name):
 
 def table():
     """The generated part of the page."""
-    order = ["Ufuncs", "`scipy.special`", *FAMILIES.values(), "Products", "`np.linalg`"]
+    order = ["Ufuncs", "`scipy.special`", *FAMILIES.values(), "Products", "`np.linalg`", "`np.fft`"]
     rows = {family: [] for family in order}
     functions = {*UFUNCS, *FUNCTIONS}
     for function in functions:

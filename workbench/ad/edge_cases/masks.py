@@ -29,6 +29,7 @@ from workbench.ops.complex_parts import conjugate, imag_part, make_complex, real
 from workbench.ops.convolve import convolve
 from workbench.ops.declare import repeated
 from workbench.ops.determinant import cofactors
+from workbench.ops.fourier import TRANSFORMS
 from workbench.ops.linalg import matmul
 from workbench.ops.matrices import down_columns, only_where, over_matrix
 from workbench.ops.solve import solve
@@ -138,6 +139,9 @@ class Masks(Interpreter):
             pass
         elif type(op.kernel) is Restride:
             used = op(used, **params)
+        elif op in TRANSFORMS:  # Each result needs all the elements along the axes.
+            axes = tuple(sorted(axis % out.ndim for axis in params["axes"]))
+            used = reduce.sum_(used, axes=axes, keepdims=True)
         elif op in (solve, cofactors) and not self.owns(operands[0]):
             used = down_columns(used) if op is solve else over_matrix(used)
             out = only_where(used, out)
