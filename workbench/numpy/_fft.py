@@ -9,9 +9,10 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.op import Op
 from workbench.core.values import complex_dtype, is_complex
-from workbench.numpy._arguments import along, as_axis, as_int, as_ints, check_choice
+from workbench.numpy._arguments import as_axis, as_int, as_ints, check_choice
 from workbench.numpy._convert import as_float, strong, traced, unbox_as
 from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import fourier as ops
 
