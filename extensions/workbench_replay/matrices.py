@@ -128,6 +128,15 @@ def _stein(library: Library, *matrices: Array) -> Array:
     return xp.reshape(xp.linalg.solve(system, xp.reshape(d, (*stack, size, 1))), d.shape)
 
 
+def _triangular_solve(
+    library: Library, a: Array, b: Array, lower: bool, unit: bool, raises: bool
+) -> Array:
+    xp = library.xp
+    triangle = xp.tril(a, -unit) if lower else xp.triu(a, int(unit))
+    diagonal = library.array(unit * np.eye(a.shape[-1], dtype=library.dtype(a)))
+    return xp.linalg.solve(*_broadcast_stacks(library, triangle + diagonal, b))
+
+
 RULES: dict[str, Rule] = {
     "solve": lambda library, a, b: library.xp.linalg.solve(*_broadcast_stacks(library, a, b)),
     "slogdet": lambda library, a: library.xp.stack([*library.xp.linalg.slogdet(a)], -1),
@@ -140,6 +149,7 @@ RULES: dict[str, Rule] = {
     "tail": _tail,
     "preconditioner": _preconditioner,
     "stein": _stein,
+    "triangular_solve": _triangular_solve,
     "eigh": _eigh,
     "svd": _svd,
     "qr": _qr,

@@ -8,7 +8,12 @@ from tests.harness import assert_same, is_float, normal
 from tests.ops.operators import CASES, operator
 
 pytestmark = pytest.mark.peers
-every_operator = pytest.mark.parametrize("name", wb.extend.operators)
+#: SciPy computes these, and the libraries have no counterpart.
+REFUSED = [
+    "banded_solve",
+]
+JUDGED = {name: op for name, op in wb.extend.operators.items() if name not in REFUSED}
+every_operator = pytest.mark.parametrize("name", JUDGED)
 #: PyTorch's trigamma function is good to about nine digits.
 ROUGH = {"gamma", "gammaln", "polygamma"}
 
@@ -25,9 +30,15 @@ def test_value(peer, name):
         assert_same(peer.compute(graph, (), arrays), case.reference(*case.operands), 1e-10)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, op in wb.extend.operators.items() if op.derivative]
-)
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal(peer, name):
+    case = CASES[name][0]
+    graph, arrays, _ = wb.extend.stage(operator(name, case.params), *case.operands)
+    with pytest.raises(wb.WorkbenchError, match=name):
+        peer.compute(graph, (), arrays)
+
+
+@pytest.mark.parametrize("name", [name for name, op in JUDGED.items() if op.derivative])
 def test_derivatives(peer, name):
     judged = [case for case in CASES[name] if any(map(is_float, case.operands))]
     assert judged

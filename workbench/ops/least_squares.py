@@ -22,6 +22,7 @@ from workbench.ops.declare import constant_op
 from workbench.ops.elementwise import absolute, bitwise_and, greater, less, stop_gradient
 from workbench.ops.linalg import flipped, matmul, times
 from workbench.ops.matrices import (
+    each_matrix,
     like,
     matrix_op,
     matrix_shape,
@@ -120,12 +121,8 @@ pinv: Op = matrix_op(
 
 
 def _lstsq(a: Value, b: Value, rcond: float) -> Value:
-    x = np.empty(*solution_spec("lstsq", a, b))
-    stack = x.shape[:-2]
-    a, b = (np.broadcast_to(each, stack + each.shape[-2:]) for each in (a, b))
-    for place in np.ndindex(stack):
-        x[place] = np.linalg.lstsq(a[place], b[place], rcond)[0]
-    return x
+    spec = solution_spec("lstsq", a, b)
+    return each_matrix(lambda a, b: np.linalg.lstsq(a, b, rcond)[0], spec, a, b)
 
 
 class _Preconditioned:

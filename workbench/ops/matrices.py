@@ -102,6 +102,17 @@ def stack_shape(name: str, *matrices: Value) -> Shape:
     return broadcast_shapes(name, *(a.shape[:-2] for a in matrices))
 
 
+def each_matrix(function: Callable[..., Value], spec: Spec, *matrices: Value) -> Value:
+    """Loop over the stacks, for a `function` that takes single matrices."""
+    result, stack = np.zeros(*spec), stack_shape("each_matrix", *matrices)
+    if not result.size:
+        return result
+    whole = [np.broadcast_to(a, stack + a.shape[-2:]) if stack else a for a in matrices]
+    for place in np.ndindex(stack):
+        result[place] = function(*(a[place] for a in whole))
+    return result
+
+
 def tall(x: Value) -> Value:
     """`x`, transposed if it has more columns than rows."""
     return flipped(x) if x.shape[-2] < x.shape[-1] else x

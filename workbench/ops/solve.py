@@ -11,11 +11,11 @@ from workbench.core.errors import ShapeError
 from workbench.core.op import OUT, Op
 from workbench.core.values import Spec, Value
 from workbench.ops.declare import align_batches
-from workbench.ops.linalg import flipped, times
+from workbench.ops.linalg import adjoint, times
 from workbench.ops.matrices import matrix_op, matrix_shape, stack_shape, total
 from workbench.ops.shape import move_axis, reshaped
 
-_SINGULAR = (
+SINGULAR = (
     "met a singular matrix",
     "Use np.linalg.lstsq or np.linalg.pinv, or add a small multiple of the identity.",
 )
@@ -39,16 +39,21 @@ def _solve_jvp(da: Value, db: Value, x: Value, a: Value, b: Value) -> Value:
 
 
 def _solve_vjp(g: Value, wanted: Sequence[int], x: Value, a: Value, b: Value) -> list[Value]:
-    of_b = solve(flipped(a), g)
-    return [of_b if i else -times(of_b, flipped(x)) for i in wanted]
+    of_b = solve(adjoint(a), g)
+    return [of_b if i else -times(of_b, adjoint(x)) for i in wanted]
 
 
-def _solve_batch(batched: Sequence[bool], a: Value, b: Value) -> Value:
+def solve_keeps(wanted: Sequence[int]) -> tuple[int, ...]:
+    return (0, OUT) if 0 in wanted else (0,)  # The solution is linear in b.
+
+
+def solve_batch(op: Op, batched: Sequence[bool], a: Value, b: Value, **params: Any) -> Value:
+    """The batching rule of an operator that solves a system for each column of b."""
     if batched[0]:
-        return solve(*align_batches(batched, (a, b)))
+        return op(*align_batches(batched, (a, b)), **params)
     # With one shared matrix, the examples become more right-hand sides, so it is factorised once.
     size, *rest, sides = b.shape
-    x = solve(a, reshaped(move_axis(b, 0, b.ndim - 1), (*rest, sides * size)))
+    x = op(a, reshaped(move_axis(b, 0, b.ndim - 1), (*rest, sides * size)), **params)
     return move_axis(reshaped(x, (*x.shape[:-1], sides, size)), x.ndim, 0)
 
 
@@ -60,9 +65,9 @@ solve: Op = matrix_op(
     _solve_jvp,
     _solve_vjp,
     square=True,
-    keeps=lambda wanted: (0, OUT) if 0 in wanted else (0,),  # It is linear in b.
-    batch=_solve_batch,
-    failure=_SINGULAR,
+    keeps=solve_keeps,
+    batch=lambda *arguments: solve_batch(solve, *arguments),
+    failure=SINGULAR,
 )
 
 
@@ -84,8 +89,8 @@ def _inv_jvp(da: Value, x: Value, a: Value, raises: bool) -> Value:
 
 
 def _inv_vjp(g: Value, _: Any, x: Value, a: Value, raises: bool) -> list[Value]:
-    return [_inv_jvp(g, flipped(x), a, raises)]
+    return [_inv_jvp(g, adjoint(x), a, raises)]
 
 
 #: The inverse. Unless it `raises`, that of a singular matrix is all NaN.
-inv: Op = matrix_op("inv", _inv, _inv_spec, _inv_jvp, _inv_vjp, square=True, failure=_SINGULAR)
+inv: Op = matrix_op("inv", _inv, _inv_spec, _inv_jvp, _inv_vjp, square=True, failure=SINGULAR)

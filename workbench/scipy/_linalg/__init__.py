@@ -1,0 +1,7 @@
+"""The rules for `scipy.linalg`.
+
+SciPy's `overwrite_` options allow it to reuse an argument's memory, but do not oblige it. The rules
+take them, and never write into an argument.
+"""
+
+from workbench.scipy._linalg import systems  # noqa: F401
