@@ -111,6 +111,18 @@ def check_values(f, args, reference):
         assert_same(wb.jit(f)(*typed), want)
 
 
+def check_first_derivatives(f, args):
+    """A quicker check: both modes against finite differences."""
+    g, xs = _of_floats(f, args)
+    u, v = _like(g(xs), 1), _like(xs, 2)
+
+    def scalar(xs):
+        return _dot(u, g(xs))
+
+    for mode in (_forward, _reverse):
+        assert_allclose(mode(scalar, v)(xs), _slope(scalar, xs, v), rtol=1e-6, atol=1e-7)
+
+
 def check_derivatives(f, args):
     g, xs = _of_floats(f, args)
     ys = g(xs)

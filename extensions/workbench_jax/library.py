@@ -45,6 +45,7 @@ class Jax:
         "take": lambda x, rows: x[rows],
         "scatter_add": lambda x, rows, updates: x.at[rows].add(updates),
         "cbrt": jnp.cbrt,
+        "complex": lambda x, y: jax.lax.complex(*jnp.broadcast_arrays(x, y)),
         "det": jnp.linalg.det,
         "inv": lambda a, raises: jnp.linalg.inv(a),
         "convolve": _convolve,
@@ -80,7 +81,8 @@ class Jax:
         return jax.jvp(f, tuple(xs), tuple(tangents))[1]
 
     def vjp(self, f: Function, xs: Sequence[Array], cotangent: Array) -> list[Array]:
-        return list(jax.vjp(f, *xs)[1](cotangent))
+        # JAX's complex cotangents are the conjugates of ours.
+        return list(map(jnp.conj, jax.vjp(f, *xs)[1](jnp.conj(cotangent))))
 
     def vmap(self, f: Function, xs: Sequence[Array], branches: bool) -> Array:
         # A batched cond would run both branches, and let one's NaN into the other's derivative.

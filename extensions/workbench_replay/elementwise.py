@@ -16,6 +16,7 @@ _SAME_NAME = """
 _OTHER_NAME = {
     "absolute": "abs",
     "rint": "round",
+    "conjugate": "conj",
     "left_shift": "bitwise_left_shift",
     "right_shift": "bitwise_right_shift",
 }
@@ -25,6 +26,10 @@ _SPECIAL = "erf erfc erfinv expit gammaln logit ndtri xlogy xlog1py"
 def _calling(path: str) -> Rule:
     function_of = operator.attrgetter(path)
     return lambda library, *operands: function_of(library)(*operands)
+
+
+def _fourier(name: str) -> Rule:
+    return lambda library, x, s, axes, norm: getattr(library.xp.fft, name)(x, s, axes, norm)
 
 
 def _power(library: Library, x: Array, y: Array, whole: int | None = None) -> Array:
@@ -53,6 +58,9 @@ RULES: dict[str, Rule] = {
     **{name: _calling(f"xp.{theirs}") for name, theirs in _OTHER_NAME.items()},
     **{name: _calling(f"special.{name}") for name in _SPECIAL.split()},
     "equal": lambda library, x, y: x == y,
+    "real": _calling("xp.real"),
+    "imag": _calling("xp.imag"),
+    **{name: _fourier(name) for name in ("fftn", "ifftn", "rfftn", "irfftn")},
     "power": _power,
     "nextafter": _nextafter,
     "polygamma": _polygamma,

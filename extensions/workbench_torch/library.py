@@ -96,6 +96,8 @@ class Torch:
         "take": _take,
         "scatter_add": _scatter_add,
         "cbrt": lambda x: torch.where(x < 0, -1, 1) * torch.where(x < 0, -x, x) ** (1 / 3),
+        "complex": torch.complex,
+        "conjugate": torch.conj_physical,
         "det": _det,
         "inv": lambda a, raises: torch.linalg.inv_ex(a).inverse,
         "convolve": _convolve,

@@ -10,6 +10,7 @@ X, Z = normal(4, 5), complex_normal(4, 5)
 
 CASES.call(np.angle, Z, deg=True)
 CASES.call(np.angle, X)
+CASES.call(np.sort_complex, Z)
 CASES.call(np.fft.fft, Z, n=7, norm="ortho")
 CASES.call(np.fft.ifft, X, n=3, axis=0)
 CASES.call(np.fft.rfft, X)

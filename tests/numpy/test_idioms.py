@@ -11,7 +11,7 @@ import workbench as wb
 import workbench.numpy as wnp
 from tests.harness import assert_same
 from tests.numpy.common import GRADIENTS, compiled, eagerly
-from workbench.core.errors import DroppedDerivativeError, UnsupportedError
+from workbench.core.errors import DroppedDerivativeError
 
 X = np.array([0.5, -1.5, 2.0])
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -183,14 +183,6 @@ def test_python_numbers_stay_weak(run):
         )  # fmt: skip
 
     assert_same(run(lambda a: f(a, 2), 0.5), f(0.5, 2))
-
-
-@pytest.mark.parametrize(
-    "f", [lambda x: x * 1j, lambda x: x + np.ones(3, complex), lambda x: x.astype(complex)]
-)
-def test_complex_values_get_a_clear_error(f):
-    with pytest.raises(UnsupportedError, match="Complex"):
-        eagerly(f, X)
 
 
 def test_outside_a_transform_the_drop_in_is_numpy():

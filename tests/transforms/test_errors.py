@@ -42,7 +42,7 @@ BAD = [
     (lambda: wb.grad(np.sum, X), TypeError, r"wb.grad\(f\)\(x\)"),
     (lambda: wb.grad(3.0), TypeError, "function"),
     (lambda: wb.grad(np.sum)(object()), TypeError, "dataclass"),
-    (lambda: wb.grad(np.sum)(X + 1j), TypeError, "Complex"),
+    (lambda: wb.grad(np.sum)(X + 1j), TypeError, "real number"),
     (lambda: wb.grad(np.sum)(np.ma.array(X)), TypeError, "MaskedArray"),
     (lambda: wb.grad(lambda x: x + np.ones(2))(X), ValueError, r"\(3,\) and \(2,\)"),
     (lambda: wb.jit(lambda x: x + np.ones(2))(X), ValueError, r"\(3,\) and \(2,\)"),

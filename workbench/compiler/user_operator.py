@@ -23,6 +23,7 @@ from workbench.core.stage import Stage
 from workbench.core.values import Spec, Value
 from workbench.guards.guard_set import GuardSet
 from workbench.guards.wrappers import Guarded
+from workbench.numpy._checks import check_real
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.declare import broadcast_shapes, elementwise_op
@@ -173,6 +174,7 @@ class Elementwise(Guarded):
             raise ArgumentTypeError(
                 f"{name_of(self._function)} got {len(args)} arguments.", f"Give it {self._arity}."
             )
+        check_real(f"The arguments of {name_of(self._function)}", *args)
         result = self._operator(*promote(*args, 0.0)[:-1])
         return Traced(result) if isinstance(result, Tracer) else result
 

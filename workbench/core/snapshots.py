@@ -40,12 +40,22 @@ def without_repeats(array: np.ndarray) -> np.ndarray:
     return array[(*(slice(None if step else 1) for step in array.strides), ...)]
 
 
+def _as_bits(array: np.ndarray) -> list[np.ndarray]:
+    parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
+    return [part.view(f"u{part.itemsize}") for part in parts]
+
+
+def same_bits(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays of one dtype are equal, where NaN equals NaN and -0.0 differs from 0.0."""
+    return all(map(np.array_equal, _as_bits(first), _as_bits(second)))
+
+
 def compacted(value: Value) -> Value:
     """An array of one number over and over as a broadcast of that number, and all else as it is."""
     if type(value) is not np.ndarray or value.size < 2 or value.flat[0] != value.flat[-1]:
         return value
-    bits = without_repeats(value).view(f"u{value.itemsize}")
-    return np.broadcast_to(value.flat[0], value.shape) if bits.min() == bits.max() else value
+    is_uniform = all(bits.min() == bits.max() for bits in _as_bits(without_repeats(value)))
+    return np.broadcast_to(value.flat[0], value.shape) if is_uniform else value
 
 
 def snapshot(value: Value) -> Value:
@@ -68,7 +78,6 @@ def shared_snapshot(value: Value, taken: dict[Any, np.ndarray]) -> Value:
         return snapshot(value)
     key = (value.ctypes.data, value.shape, value.strides, value.dtype)
     earlier = taken.get(key)
-    bits = f"u{value.itemsize}"  # As bits, NaN equals NaN and -0.0 differs from 0.0.
-    if earlier is None or not np.array_equal(earlier.view(bits), value.view(bits)):
+    if earlier is None or not same_bits(earlier, value):
         earlier = taken[key] = snapshot(value)
     return earlier

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.jit import jit
-from workbench.core.errors import ArgumentTypeError
+from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
+from workbench.core.values import is_complex
 from workbench.derivatives.arguments import is_number, named_like, require_point
 from workbench.derivatives.flat import FlatFunction, with_shape, with_shapes
 from workbench.derivatives.results import PerArgument
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
+from workbench.ops.shape import reshaped
 from workbench.transforms.calling import Function, call, mark_transform
-from workbench.transforms.chunks import check_fits, size_of
-from workbench.transforms.flat_tree import is_differentiable
+from workbench.transforms.chunks import as_reals, check_fits, rows_for, size_of, unit_vectors
+from workbench.transforms.flat_tree import is_differentiable, to_result
 from workbench.transforms.grad import require_scalar
 from workbench.transforms.jacobians import as_tree
 from workbench.transforms.states import StateCell, stateful_in
@@ -152,6 +154,7 @@ class Backend:
         if self._defines("pushforward_function") and g.xs:
             push = self.pushforward_function(g, *g.xs)
             return lambda tangents: with_shape(push(tuple(tangents)), g.y.shape, self)
+        require_real(f"The backend {type(self).__name__}", [g.xs, to_result(g.y)])
         matrices = self._matrices(g)
 
         def product(tangents: Sequence[Array]) -> Array:
@@ -165,8 +168,23 @@ class Backend:
         if self._defines("value_and_pullback_function") and g.xs:
             _, pull = self.value_and_pullback_function(g, *g.xs)
             return lambda cotangent: with_shapes(pull(cotangent), shapes, self)
+        if any(map(is_complex, [*g.point.values, g.y])):
+            return self._pullback_through_parts(g)
         pairs = list(zip(self._matrices(g), shapes, strict=True))
         return lambda cotangent: [np.reshape(np.ravel(cotangent) @ j, shape) for j, shape in pairs]
+
+    def _pullback_through_parts(self, g: FlatFunction) -> Callable[[Array], Sequence[Array]]:
+        """With complex numbers, from the pushforward of each real and each imaginary part."""
+        xs, push = g.point.values, self._flat_pushforward(g)
+        count = size_of(as_reals(xs))
+        units = (unit_vectors(np.array([i]), xs) for i in range(count))
+        columns = _stack_rows([push([x[0] for x in unit]) for unit in units], size_of([g.y]))
+
+        def pull(cotangent: Array) -> Sequence[Array]:
+            slopes = rows_for(xs, unbox(np.real(columns @ np.ravel(cotangent).conj())))
+            return [to_result(reshaped(each, x.shape)) for each, x in zip(slopes, xs, strict=True)]
+
+        return pull
 
     def _pushforward(self, f: Function, args: Arguments) -> tuple[Tree, Function]:
         g = self._flatten(f, args)
@@ -293,6 +311,15 @@ def value_and_pullback(backend: Backend, f: Function, args: Arguments) -> tuple[
     return value, pullback
 
 
+def require_real(name: str, tree: Tree) -> None:
+    """Refuse complex numbers in a matrix of derivatives."""
+    if any(np.iscomplexobj(leaf) for leaf in flatten(tree)[0] if is_differentiable(leaf)):
+        raise UnsupportedError(
+            f"{name} needs real arguments and results, but got complex ones.",
+            "Use products (wb.jvp, wb.vjp, wb.hvp), or keep the two parts in real arrays.",
+        )
+
+
 def jacobian_matrices(jacobian: Function, f: Function, args: Arguments) -> tuple[Any, Arguments]:
     """The value of `f`, and the blocks from ``jacobian(f, args)`` with a row for each output."""
 
@@ -304,8 +331,10 @@ def jacobian_matrices(jacobian: Function, f: Function, args: Arguments) -> tuple
                 f"{getattr(y, 'dtype', type(y).__name__)}.",
                 "Join the parts with np.stack, or use wb.jacrev for a tree.",
             )
+        require_real("jacobian", y)
         return y
 
+    require_real("jacobian", args)
     value, blocks = jacobian(named_like(f, one_array), args)
     rows = np.size(value)
     leaves, structure = flatten(args)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_map
+from workbench.core.values import is_complex, is_inexact
 from workbench.derivatives.flat import FlatFunction
 from workbench.transforms.calling import Function
-from workbench.transforms.chunks import spans
+from workbench.transforms.chunks import as_reals, spans
 from workbench.transforms.flat_tree import FlatTree, is_differentiable, to_operand
 from workbench.transforms.grad import jvp, vjp
 from workbench.transforms.ravel import ravel
@@ -44,10 +45,13 @@ def _element_namer(numbers: FlatTree, names: list[str]) -> Callable[[int], str]:
     """A function from an index into the raveled leaves to a name such as ``x[0, 1]``."""
 
     def name(place: int) -> str:
-        for leaf, value, span in zip(names, numbers.values, spans(numbers.values), strict=True):
+        for leaf, x, span in zip(
+            names, numbers.values, spans(as_reals(numbers.values)), strict=True
+        ):
             if place in span:
-                index = np.unravel_index(place - span.start, value.shape)
-                return f"{leaf}{list(map(int, index)) or ''}"
+                part, element = divmod(place - span.start, math.prod(x.shape))
+                index = list(map(int, np.unravel_index(element, x.shape)))
+                return f"{leaf}{index or ''}{('.real', '.imag')[part] * is_complex(x)}"
         raise IndexError(place)
 
     return name
@@ -188,7 +192,11 @@ def _halves(vector: Vector) -> Iterator[Vector]:
 
 def _widened(x: Any) -> Any:
     value = to_operand(x)
-    return value.astype(float) if value.dtype.kind == "f" else value
+    return value.astype(np.result_type(value, float)) if is_inexact(value) else value
+
+
+def _as_reals(arrays: Sequence[Any]) -> list[Any]:
+    return [np.stack([x.real, x.imag]) if is_complex(x) else x for x in arrays]
 
 
 def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
@@ -216,14 +224,26 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     if type(order) is not int or order < 1:
         raise ArgumentValueError(f"The order is {order!r}.", "Give 1 or more.")
     g = FlatFunction(f, tree_map(lambda x: _widened(x) if is_differentiable(x) else x, args))
-    x, unravel = ravel([np.array(x) for x in g.xs])
+    x, unravel = ravel(_as_reals([np.array(x) for x in g.xs]))
     if not x.size:
         raise ArgumentValueError(
             "check_grads got no numbers to differentiate in.", "Write wb.check_grads(f, x)."
         )
     every = paths(g.result.structure, "the result")
     name_output = _element_namer(g.result, [every[i] for i in g.result.places])
-    target = _VectorFunction(lambda x: np.ravel(g(*unravel(x))), (), name_output)
+
+    def on_reals(vector: Vector) -> Vector:
+        pairs = zip(unravel(vector), g.point.values, strict=True)
+        y = np.ravel(g(*(x[0] + 1j * x[1] if is_complex(like) else x for x, like in pairs)))
+        if not is_complex(g.y):
+            return y
+        ys = zip(g.result.values, spans(g.result.values), strict=True)
+        parts = [
+            y[s.start : s.stop] if is_complex(like) else y[s.start : s.stop].real for like, s in ys
+        ]
+        return np.concatenate(_as_reals(parts), axis=None)
+
+    target = _VectorFunction(on_reals, (), name_output)
     checker = _Checker(x, _element_namer(g.point, g.point.names()), name_of(f))
     with np.errstate(all="ignore"):  # A large step may leave the function's domain.
         checker.check(target, order)

@@ -16,7 +16,7 @@ from workbench.derivatives.arguments import (
     require_point,
     without_aux,
 )
-from workbench.derivatives.backends import Arguments, Backend, run
+from workbench.derivatives.backends import Arguments, Backend, require_real, run
 from workbench.derivatives.built_in import REVERSE, Automatic, SecondOrder
 from workbench.derivatives.flat import FlatFunction
 from workbench.derivatives.results import PerArgument
@@ -54,6 +54,7 @@ def _checked_hessian(name: str, transform: str, f: Function, x: Any, backend: Ba
             f"{name} needs an array or a number, but got a {type(x).__name__}.",
             "Make a tree one vector with wb.ravel, or use wb.jacfwd(wb.grad(f)).",
         )
+    require_real(name, x)
     like = x if isinstance(x, np.ndarray) and x.dtype != object else to_operand(x)
     chunks.check_fits(chunks.size_of([like]), [like])
     return run(_hessian, backend, f, (x,))
@@ -175,4 +176,5 @@ def diaghessian(f: Function, *args: Tree, backend: Backend = REVERSE) -> PerArgu
     (array([ 6., 12.]), np.float64(18.0))
     """
     require_point("diaghessian", f, args, "wb.jacfwd(wb.grad(f))")
+    require_real("diaghessian", args)
     return PerArgument(run(_diaghessian, backend, f, args))

@@ -9,12 +9,13 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.numpy._arguments import as_axes, as_axis, as_shape, check_choice
-from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
+from workbench.numpy._checks import check_real, raise_if_any
+from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox, unbox_as
 from workbench.numpy._dispatch import box_result, implements
 from workbench.numpy._shapes import along
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import convolve as ops
+from workbench.ops.complex_parts import make_complex
 
 
 def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
@@ -121,6 +122,17 @@ def _one_period(xp: Array, fp: Array, period: Array) -> tuple[Array, Array]:
 def interp(
     x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
 ) -> Array:
+    check_real("np.interp's x and xp", x, xp)
+    if np.iscomplexobj(fp := traced(fp)):
+        real, imag = (
+            unbox(
+                interp(
+                    x, xp, part(fp), *(v if v is None else part(v) for v in (left, right)), period
+                )
+            )
+            for part in (np.real, np.imag)
+        )
+        return Traced(make_complex(real, imag))
     x, xp, fp = map(_doubles, (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(
@@ -155,6 +167,7 @@ def interp(
 
 @implements(np.unwrap)
 def unwrap(p: Array, discont: Array = None, axis: Any = -1, *, period: Array = 2 * np.pi) -> Array:
+    check_real("The phases for np.unwrap", p)
     p = traced(p)
     axis, half, jumps = as_axis(axis, p.ndim), period / 2, diff(constant(p), axis=axis)
     turns = np.where(jumps > 0, np.ceil(jumps / period - 0.5), np.floor(jumps / period + 0.5))
@@ -174,7 +187,7 @@ def _sliding_product(is_correlation: bool, default_mode: str) -> Callable[..., A
                 f"Shapes {a.shape} and {v.shape} cannot be convolved or correlated.",
                 "Give two vectors that are not empty, and use wb.vmap for several.",
             )
-        v = v[::-1] if is_correlation else v
+        v = v[::-1].conj() if is_correlation else v
         longer, shorter = (a, v) if len(a) >= len(v) else (v, a)
         result: Array = Traced(ops.convolve(*promote(longer, shorter), full=mode != "valid"))
         if mode != "same":

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError
+from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.interpreter import Tracer
 from workbench.core.values import Value
-from workbench.numpy._convert import unbox
+from workbench.numpy._convert import traced, unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, where
 from workbench.ops.index import check_bounds
@@ -31,3 +31,11 @@ def raise_if_any(faults: Array, x: Array, what: str, fix: str) -> Array:
     if isinstance(zero, Tracer):
         value = where(cast(zero, np.dtype(bool)), value.dtype.type(0), value)
     return Traced(value, type(x) is Traced and x.weak)
+
+
+def check_real(what: str, *arrays: Array) -> None:
+    """Refuse complex numbers, for a function that is defined on the reals alone."""
+    if any(traced(x).dtype.kind == "c" for x in arrays):
+        raise ArgumentTypeError(
+            f"{what} cannot be complex.", "Give their .real, or np.abs of them."
+        )

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.errors import ShapeError
 from workbench.core.values import Value, is_complex
-from workbench.numpy._convert import as_float, traced
+from workbench.numpy._convert import as_float, stacked, traced
 from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, box
 from workbench.ops import complex_parts as parts
+from workbench.ops.index import index
+from workbench.ops.shape import reshaped
 
 
 def _part(z: Array, read: Callable[[Value], Value], write: Callable[..., Value]) -> Array:
@@ -31,6 +35,27 @@ def imag(val: Array) -> Array:
     if not is_complex(val := traced(val)):
         return np.broadcast_to(val.dtype.type(0), val.shape)[()]
     return _part(val, parts.imag, lambda old, new: parts.make_complex(parts.real(old), new))
+
+
+@handler
+def reinterpreted(x: Array, dtype: np.dtype) -> Array:
+    """``x.view(dtype)``, between complex numbers and pairs of real ones along the last axis."""
+    *rows, length = x.shape
+
+    def split(z: Value) -> Value:
+        return reshaped(stacked([parts.real(z), parts.imag(z)], z.ndim), (*rows, 2 * z.shape[-1]))
+
+    def joined(pairs: Value) -> Value:
+        key = (*map(range, rows),)
+        halves = (index(pairs, key=(*key, range(i, pairs.shape[-1], 2))) for i in (0, 1))
+        return parts.make_complex(*halves)
+
+    if not is_complex(x) and length % 2:
+        raise ShapeError(
+            f"{length} real numbers do not make pairs.", "Give the last axis an even length."
+        )
+    read, write = (joined, split) if dtype.kind == "c" else (split, joined)
+    return x.view_of(read(x.value), read, lambda old, new: write(new))
 
 
 @implements(np.angle)

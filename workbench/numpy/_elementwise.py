@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
-from workbench.core.values import is_inexact
+from workbench.core.values import is_complex, is_inexact
 from workbench.numpy._arguments import as_int
+from workbench.numpy._checks import check_real
 from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox_as
 from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._indexing import in_range, take_along_axis
@@ -72,11 +74,18 @@ def fix(x: Array) -> Array:
 
 @implements(np.sinc)
 def sinc(x: Array) -> Array:
-    return Traced(special.sinc(as_float(x).value))
+    if not is_complex(x := as_float(x)):
+        return Traced(special.sinc(x.value))
+    # Near 0 the derivatives of the quotient would cancel, so Taylor's series takes over.
+    is_near, angle = abs(constant(x)) < 0.25, np.pi * x
+    near, far = np.where(is_near, angle, 0), np.where(is_near, 1, angle)
+    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(11, -1, -1)]
+    return np.where(is_near, np.polyval(np.array(terms, x.dtype), near * near), np.sin(far) / far)
 
 
 @implements_family(np.isposinf, np.isneginf)
 def is_infinity(function: Any, x: Array) -> Array:
+    check_real(f"The argument of np.{function.__name__}", x)
     return traced(x) == (np.inf if function is np.isposinf else -np.inf)
 
 

@@ -153,7 +153,8 @@ def as_entry(part: Any) -> Any:
     if isinstance(part, list | tuple) and not math.prod(value.shape):
         return cast(value, ops.INDEX)
     # A traced float is allowed: it may be an integer that became a float to be differentiated.
-    if value.dtype.kind == "f" and type(part) is not Traced and not isinstance(value, Tracer):
+    is_traced = type(part) is Traced or isinstance(value, Tracer)
+    if value.dtype.kind == "c" or (value.dtype.kind == "f" and not is_traced):
         raise IndexingError(f"An index cannot have dtype {value.dtype}.", _INDEX_KINDS)
     return value
 

@@ -123,6 +123,13 @@ def _same_as(function: Any) -> Method:
     return lambda *args, **kwargs: HANDLERS["dispatch_function"](function, args, kwargs)
 
 
+def _is_other_form(own: np.dtype, other: Any) -> bool:
+    """Whether one dtype is complex, and the other is that of its parts."""
+    if isinstance(other, type) and issubclass(other, np.ndarray):
+        return False
+    return {own.char, np.dtype(other).char} in ({"f", "F"}, {"d", "D"})
+
+
 def _part(function: Any) -> property:
     """The attribute `real` or `imag`, which can be assigned to."""
     return property(lambda self: function(self), lambda self, new: function(self).fill(new))
@@ -346,6 +353,12 @@ class ArrayMethods(Operators):
         return HANDLERS["unary_operator"](self, "conj", np.conj) if is_complex(self) else self
 
     conjugate = conj
+
+    def view(self, *args: Any, **options: Any) -> Any:
+        match (*args, *options.values()):
+            case [dtype] if self.ndim and _is_other_form(self.dtype, dtype):
+                return HANDLERS["reinterpreted"](self, np.dtype(dtype))
+        return self.__getattr__("view")(*args, **options)
 
     def fill(self, value: Any) -> None:
         self[...] = value

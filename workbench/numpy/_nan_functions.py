@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.values import is_inexact
+from workbench.core.values import is_complex, is_inexact
 from workbench.numpy import _cumulative, _reductions, _statistics
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import traced
+from workbench.numpy._convert import traced, unbox
 from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._reductions import arg_extreme, extreme, mask_for
-from workbench.numpy._traced import Array
+from workbench.numpy._traced import Array, Traced
+from workbench.ops.complex_parts import make_complex
 
 
 def _filled(a: Array, neutral: float) -> Array:
@@ -84,6 +85,20 @@ def nan_to_num(
     result: Array = np.copy(x) if copy and not x.is_scalar else x
     if not is_inexact(x):
         return result if result.ndim else result[()]
+    if is_complex(x):
+        real, imag = (
+            unbox(nan_to_num(part, True, nan, posinf, neginf)) for part in (x.real, x.imag)
+        )
+        cleaned = Traced(make_complex(real, imag))
+    else:
+        cleaned = _finite(x, nan, posinf, neginf)
+    if result.is_scalar:
+        return cleaned[()]
+    result[...] = cleaned
+    return result if result.ndim else result[()]
+
+
+def _finite(x: Array, nan: Array, posinf: Array, neginf: Array) -> Array:
     largest, cleaned = np.finfo(x.dtype).max, x
     for is_replaced, number in (
         (np.isnan(x), nan),
@@ -91,7 +106,4 @@ def nan_to_num(
         (x == -np.inf, -largest if neginf is None else neginf),
     ):
         cleaned = np.where(is_replaced, traced(number).astype(x.dtype), cleaned)
-    if result.is_scalar:
-        return cleaned[()]
-    result[...] = cleaned
-    return result if result.ndim else result[()]
+    return cleaned

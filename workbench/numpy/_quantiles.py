@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.core.errors import ShapeError
 from workbench.numpy._arguments import as_axes, check_choice
-from workbench.numpy._checks import raise_if_any
+from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import (
     as_float,
     concrete_or_none,
@@ -102,6 +102,7 @@ def quantile(
     keepdims: bool = False,
 ) -> Array:
     check_choice("method", method, *_INTERPOLATING, *_PICKING)
+    check_real(f"The arguments of np.{function.__name__}", a, q)
     q_max = 100 if function in (np.percentile, np.nanpercentile) else 1
     skips_nan = function in (np.nanquantile, np.nanpercentile)
     samples, levels = _Samples(a, axis, skips_nan), as_float(strong(q)) / q_max

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.numpy._arguments import as_axis, as_shape
-from workbench.numpy._checks import raise_if_any
+from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import concrete_or_none, promote, traced, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._lengths import as_length
@@ -68,11 +68,11 @@ def geomspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Array:
-    first, last = (end.astype(np.float64) for end in _endpoints(start, stop))
+    first, last = (end.astype(np.result_type(end, np.float64)) for end in _endpoints(start, stop))
     what = "A geometric sequence cannot reach 0."
     first = raise_if_any((first == 0) | (last == 0), first, what, "Give ends other than 0.")
     sign = np.sign(first)
-    numbers = sign * np.exp(linspace(np.log(first * sign), np.log(last * sign), num, endpoint))
+    numbers = sign * np.exp(linspace(np.log(first / sign), np.log(last / sign), num, endpoint))
     numbers[:1] = first
     if endpoint and len(numbers) > 1:
         numbers[-1] = last
@@ -82,6 +82,7 @@ def geomspace(
 @implements(np.arange)
 def arange(start: Array, stop: Array = None, step: Array = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
+    check_real("The arguments of np.arange", start, stop, step)
     what = "The step is 0."
     step = raise_if_any(traced(step) == 0, step, what, "Give a step other than 0.")
     numbers = [concrete_or_none(x) for x in (start, stop, step)]

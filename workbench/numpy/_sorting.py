@@ -8,8 +8,9 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
+from workbench.core.values import is_complex
 from workbench.numpy._arguments import as_axis, as_ints, check_choice
-from workbench.numpy._checks import raise_if_any
+from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import flat_or_axis, promote, strong, traced
 from workbench.numpy._dispatch import implements, implements_family
 from workbench.numpy._indexing import take, take_along_axis
@@ -42,6 +43,12 @@ def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = No
     _is_stable(kind, stable)  # Every kind gives the same numbers.
     a, axis = flat_or_axis(a, axis)
     return take_along_axis(a, _order(ops.argsort, a, axis, stable=True), axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Array) -> Array:
+    a = traced(sort(a))
+    return a if is_complex(a) else a.astype(np.complex64 if a.dtype.char in "bhBH" else complex)
 
 
 @implements_family(np.partition, np.argpartition)
@@ -84,6 +91,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
 
 @implements(np.digitize)
 def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    check_real("The arguments of np.digitize", x, bins)
     bins, side = traced(bins), "left" if right else "right"
     rising = searchsorted(bins, x, side)
     turns = np.any(bins[1:] < bins[:-1]) & np.any(bins[1:] > bins[:-1])

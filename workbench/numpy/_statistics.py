@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
-from workbench.core.values import Value
+from workbench.core.values import Value, is_complex, real_dtype
 from workbench.numpy._arguments import as_axes, as_shape, numpy_errors
-from workbench.numpy._checks import raise_if_any
+from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import (
     as_float,
     concrete_indices,
@@ -25,17 +25,24 @@ from workbench.numpy._convert import (
 from workbench.numpy._dispatch import implements
 from workbench.numpy._lengths import as_length
 from workbench.numpy._reductions import extreme, in_sum_dtype, mask_for, masked, sum_
-from workbench.numpy._squares import with_square
+from workbench.numpy._squares import squared_size, with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import index, maths
 
 
 def _floats(a: Array, dtype: Any) -> Array:
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise UnsupportedError(
             f"A mean cannot be taken in {np.dtype(dtype)}.", "Use a float dtype."
         )
     return as_float(strong(a)) if dtype is None else in_sum_dtype(a, dtype)
+
+
+def _spread_in(a: Array, dtype: Any) -> Array:
+    """The data of a variance. NumPy's `dtype` has no plain meaning for complex data."""
+    if dtype is not None and (np.dtype(dtype).kind == "c" or is_complex(traced(a))):
+        raise UnsupportedError("A variance of complex numbers takes no dtype.", "Cast them first.")
+    return _floats(a, dtype)
 
 
 def _count(a: Array, axis: Any, keepdims: bool, where: Array) -> Array:
@@ -70,11 +77,13 @@ def var(
 ) -> Array:
     if correction is not None and ddof != 0:
         raise ArgumentValueError("Both ddof and correction are given.", "Give one of them.")
-    a = _floats(a, dtype)
+    a = _spread_in(a, dtype)
     centre = _mean(a, axis, keepdims=True, where=where) if mean is None else mean
-    squares = np.square(masked(traced(a - centre), where, 0))
-    bias_correction = Traced(unbox_as(ddof if correction is None else correction, a.dtype))
-    degrees_of_freedom = np.maximum(_count(a, axis, keepdims, where) - bias_correction, 0)
+    squares = traced(
+        (squared_size if is_complex(a) else np.square)(masked(traced(a - centre), where, 0))
+    )
+    bias_correction = Traced(unbox_as(ddof if correction is None else correction, squares.dtype))
+    degrees_of_freedom = np.maximum(_count(squares, axis, keepdims, where) - bias_correction, 0)
     return sum_(squares, axis, dtype, keepdims=keepdims) / degrees_of_freedom
 
 
@@ -90,7 +99,7 @@ def std(
     mean: Array = None,
     correction: Array = None,
 ) -> Array:
-    a = _floats(a, dtype)
+    a = _spread_in(a, dtype)
     if a.size and mean is None:
         # Equal numbers can differ from their rounded mean. The derivative of that noise would be of
         # order 1, so shift them to exactly 0 first.
@@ -182,7 +191,7 @@ def cov(
     dtype: Any = None,
 ) -> Array:
     def variables(x: Array, is_first: bool) -> Array:
-        x = _floats(x, np.float64 if dtype is None else dtype)
+        x = _floats(x, np.result_type(traced(x), np.float64) if dtype is None else dtype)
         if x.ndim > 2:
             raise ShapeError(f"cov got shape {x.shape}.", "Give it vectors or matrices.")
         # NumPy takes a second argument with one row for one variable, whatever rowvar says.
@@ -191,9 +200,9 @@ def cov(
 
     x = variables(m, True)
     x = x if y is None else np.concatenate([x, variables(y, False)])
-    count = x.shape[1]
+    count, kind = x.shape[1], real_dtype(x.dtype)
     frequency, reliability = (
-        np.ones(count, x.dtype) if w is None else _observation_weights(w, name, count, x.dtype)
+        np.ones(count, kind) if w is None else _observation_weights(w, name, count, kind)
         for name, w in (("fweights", fweights), ("aweights", aweights))
     )
     weights = frequency * reliability
@@ -202,7 +211,9 @@ def cov(
         (not bias if ddof is None else as_shape(ddof)[0]) * np.sum(weights * reliability) / total
     )
     centred = x - np.sum(x * weights, 1, keepdims=True) / total
-    return np.squeeze(centred @ (centred * weights).T / np.maximum(total - bias_correction, 0))
+    return np.squeeze(
+        centred @ (centred * weights).T.conj() / np.maximum(total - bias_correction, 0)
+    )
 
 
 @implements(np.corrcoef)
@@ -210,10 +221,10 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = Non
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    spread = np.sqrt(np.diagonal(c))
+    spread = np.sqrt(np.diagonal(c).real)
     c = c / spread[:, None] / spread
     # Only rounding goes past ±1, so the clip must not touch the derivative.
-    return c + constant(np.clip(c, -1, 1) - c)
+    return c + constant(np.clip(c.real, -1, 1) - c.real)
 
 
 @implements(np.bincount)
@@ -229,6 +240,7 @@ def bincount(x: Array, /, weights: Array = None, minlength: Any = 0) -> Array:
         counts = index.scatter_add(np.zeros(length, index.INDEX), rows, np.ones(bins.shape, int))
     if weights is None:
         return counts
+    check_real("The weights of np.bincount", weights)
     values = unbox_as(weights, np.dtype(np.float64))
     if values.shape != rows.shape:
         raise ShapeError(

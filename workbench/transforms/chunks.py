@@ -28,14 +28,18 @@ WORKING_MEMORY = 16 * 2**20
 
 
 def size_of(values: Values) -> int:
-    """How many real numbers they hold. A complex array has its real parts, and then the others."""
-    return sum(math.prod(value.shape) * (1 + is_complex(value)) for value in values)
+    return sum(math.prod(value.shape) for value in values)
 
 
 def spans(values: Values) -> list[range]:
     """Where each value's elements lie when all are laid end to end."""
-    ends = itertools.accumulate((size_of([value]) for value in values), initial=0)
+    ends = itertools.accumulate((math.prod(value.shape) for value in values), initial=0)
     return [range(*pair) for pair in itertools.pairwise(ends)]
+
+
+def as_reals(values: Values) -> list[Spec]:
+    """The values' real numbers. A complex one gains a first axis, for its two parts."""
+    return [Spec((2, *x.shape), real_dtype(x.dtype)) if is_complex(x) else x for x in values]
 
 
 def rows_in(span: range, rows: Value) -> Value:
@@ -44,16 +48,20 @@ def rows_in(span: range, rows: Value) -> Value:
     )
 
 
-def rows_for(like: Value, span: range, rows: Value) -> Value:
-    """The rows for the elements of `like`. A complex element has two, which are joined."""
-    if not is_complex(like):
-        return rows_in(span, rows)
-    half = len(span) // 2
-    return make_complex(rows_in(span[:half], rows), rows_in(span[half:], rows))
+def rows_for(likes: Values, rows: Value) -> list[Value]:
+    """Share out `rows`, one for each unit vector. The two for a complex element are joined."""
+
+    def own(like: Value, span: range) -> Value:
+        if not is_complex(like):
+            return rows_in(span, rows)
+        half = len(span) // 2
+        return make_complex(rows_in(span[:half], rows), rows_in(span[half:], rows))
+
+    return list(map(own, likes, spans(as_reals(likes))))
 
 
 def unit_vectors(numbers: Value, likes: Values) -> list[Value]:
-    """For each of `numbers`, values like `likes` that are 1 at that element and 0 elsewhere."""
+    """For each of `numbers`, values like `likes` that are 1 at that real number, and else 0."""
     (count,) = numbers.shape
     column = reshaped(numbers, (count, 1))
 
@@ -64,12 +72,12 @@ def unit_vectors(numbers: Value, likes: Values) -> list[Value]:
         is_one = equal(column, np.arange(span.start, span.stop))
         return reshaped(cast(is_one, float_dtype(like)), (count, *like.shape))
 
-    return list(map(units, likes, spans(likes)))
+    return list(map(units, likes, spans(as_reals(likes))))
 
 
 def on_unit_vectors(name: str, function: flat.Flat, likes: Values) -> Values:
     """`function`'s results for each element of `likes`, along a new leading axis."""
-    count = size_of(likes)
+    count = size_of(as_reals(likes))
 
     def on(function: flat.Flat, numbers: Value, captured: Sequence[Value] = ()) -> Values:
         batched = [True] * len(likes) + [False] * len(captured)

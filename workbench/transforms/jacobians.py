@@ -39,7 +39,7 @@ def by_columns(
     name: str, point: Point, has_aux: bool, check: Callable[[Result], None] = lambda result: None
 ) -> Blocks:
     """Forward mode. `check` sees the result before the bulk of the work is done."""
-    count = chunks.size_of(point.values)
+    count = chunks.size_of(chunks.as_reals(point.values))
     primal: Callable[[Value], Value]
     if count <= chunks.FEW:
         batch = Batch(name, point.f, count)
@@ -58,10 +58,7 @@ def by_columns(
         chunks.check_fits(chunks.size_of(result.values), point.values)
         columns = push.with_retry(lambda: chunks.on_unit_vectors(name, push.of_units, point.values))
     blocks = [
-        [
-            move_axis(chunks.rows_for(x, span, block), 0, block.ndim - 1)
-            for x, span in zip(point.values, chunks.spans(point.values), strict=True)
-        ]
+        [move_axis(rows, 0, block.ndim - 1) for rows in chunks.rows_for(point.values, block)]
         for block in columns
     ]
     return result, primal, blocks
@@ -82,10 +79,8 @@ def by_rows(name: str, point: Point, has_aux: bool) -> Blocks:
         return chunks.on_unit_vectors(name, lambda units: pull(units, release_tape), result.values)
 
     rows = level.with_retry(every_row, result.values, release_tape=True)
-    blocks = [
-        [chunks.rows_for(y, span, block) for block in rows]
-        for y, span in zip(result.values, chunks.spans(result.values), strict=True)
-    ]
+    by_argument = [chunks.rows_for(result.values, block) for block in rows]
+    blocks = [[each[i] for each in by_argument] for i in range(len(result.values))]
     return result, level.primal, blocks
 
 

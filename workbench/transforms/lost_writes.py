@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.core.errors import ViewWriteError, WorkbenchError
 from workbench.core.interpreter import Tracer
+from workbench.core.snapshots import same_bits
 from workbench.core.trees import Tree
 from workbench.core.values import Value, Values
 from workbench.guards.aliases import private_writes
@@ -53,8 +54,7 @@ class Copies:
 def _was_written(copy: Any, value: Value) -> bool:
     if isinstance(value, Tracer):
         return copy.value is not value
-    bits = f"u{value.dtype.itemsize}"  # As bits, NaN equals NaN.
-    return not np.array_equal(copy.view(bits), np.asarray(value).view(bits))
+    return not same_bits(copy, np.asarray(value))
 
 
 def _refusal(name: str) -> WorkbenchError:

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import Tracer
 from workbench.core.trees import Tree
-from workbench.core.values import Spec
+from workbench.core.values import Spec, is_complex
 from workbench.numpy._traced import Array
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import concatenate, reshaped
@@ -55,6 +55,10 @@ def ravel(tree: Tree, dtype: Any = None) -> tuple[Array, Callable[[Array], Tree]
         raise ArgumentTypeError(f"ravel cannot give {np.dtype(dtype)}.", "Use float32 or float64.")
     flat = FlatTree(tree, is_differentiable)
     flat.check_leaves("tree")
+    if dtype is not None and any(map(is_complex, flat.values)):
+        raise ArgumentTypeError(
+            f"ravel cannot give complex numbers as {np.dtype(dtype)}.", "Leave dtype out."
+        )
     # Only arrays are tied by identity, since Python and NumPy may share equal numbers.
     keys = [
         id(flat.leaves[place])

@@ -64,7 +64,7 @@ def _point(value: Value, scale: float | None, rng: np.random.Generator) -> Value
 def _disagree(tangent: Value | None, at: Value, moved: Values, step: float) -> bool:
     """Whether some element's difference quotients agree with each other and not with `tangent`."""
     quotients = np.array([(x - at) / (k * step) for x, k in zip(moved, _OFFSETS, strict=True)])
-    mean, spread = quotients.mean(0), np.ptp(quotients, axis=0)
+    mean, spread = quotients.mean(0), np.ptp(quotients.real, 0) + np.ptp(quotients.imag, 0)
     rounding = 100 * np.finfo(at.dtype).eps * np.abs(at) / step
     error = np.abs(mean - (0 if tangent is None else tangent))
     return bool(np.any(error > 2 * spread + 1e-2 * np.abs(mean) + rounding))

@@ -20,6 +20,7 @@ from workbench.core.op import Op
 from workbench.core.source import user_source
 from workbench.core.values import Spec, Value
 from workbench.guards.wrappers import Guarded
+from workbench.numpy._checks import check_real
 from workbench.numpy._convert import promote, unbox_as
 from workbench.numpy._traced import Array, Traced, box
 from workbench.ops import declare
@@ -53,6 +54,7 @@ class UserOperator(Guarded):
         except (TypeError, WorkbenchError):
             what = f"{name} got a keyword that is traced, or cannot be hashed."
             raise ArgumentTypeError(what, "Give constants: numbers, strings or tuples.") from None
+        check_real(f"The operands of {name}", *arrays)  # Its rules may not hold for others.
         return box(self._operator(*promote(*arrays, 0.0)[:-1], **params))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -135,7 +135,8 @@ def arccosh(z: Complex) -> Complex:
 def arctanh(z: Complex) -> Complex:
     x, y = abs(z.real), z.imag
     distance = on_reals.hypot(1 - x, y)
-    real = on_reals.log1p(4 * (x / distance) / distance) / 4
+    beside_pole = (math.log(2) - on_reals.log(distance)) / 2  # There the quotient may overflow.
+    real = where(distance < 1e-18, beside_pole, on_reals.log1p(4 * (x / distance) / distance) / 4)
     imag = on_reals.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
     return Complex(on_reals.copysign(real, z.real), imag)
 
