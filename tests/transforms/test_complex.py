@@ -39,7 +39,7 @@ PROGRAMS = {
     "custom_vjp": cube_by_vjp,
     "custom_jvp and callback": cube_by_jvp,
     "gradient inside": lambda z: wb.gradient(lambda w: abs(step(w, z)).sum(), z)[0],
-    "jacobians inside": lambda z: (wb.jacrev(lambda x: step(x * z, z))(X), wb.jacfwd(lambda w: abs(step(w, z)))(z)),
+    "jacobians inside": lambda z: (wb.jacrev(lambda x: step(x * z, z))(X.astype(z.real.dtype)), wb.jacfwd(lambda w: abs(step(w, z)))(z)),
     "gathers": lambda z: np.cumsum(z[[0, 2, 2]]) + np.add.reduceat(z, [0, 1, 2]),
 }  # fmt: skip
 
