@@ -1,5 +1,6 @@
 """NumPy's functions on complex numbers: their values, their branch cuts, and views of parts."""
 
+import functools
 import itertools
 import warnings
 
@@ -273,3 +274,19 @@ def test_bad_arguments_of_an_fft(f, what):
 def test_frequencies_follow_a_traced_spacing():
     for module in (np, drop_in):
         assert wb.grad(lambda d, module=module: module.fft.rfftfreq(4, d)[1])(0.5) == -1
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+@pytest.mark.parametrize(
+    ("shape", "axes", "has_kernels"),
+    [((1,), (0,), True), ((3, 122), (1,), True), ((2, 18, 3, 17), (3, 1), True), ((1024, 2), (0,), True), ((67,), (0,), False)],
+)  # fmt: skip
+def test_compiled_ffts(name, shape, axes, has_kernels):
+    x = normal(*shape) if name == "rfftn" else complex_normal(*shape)
+    for norm in ("backward", "ortho", "forward"):
+        f = functools.partial(
+            getattr(np.fft, name), s=[shape[i] for i in axes], axes=axes, norm=norm
+        )
+        plan = wb.jit(f)
+        harness.assert_same(plan(x), f(x), 1e-14)
+    assert ("Python" not in str(plan.explain())) == has_kernels

@@ -41,7 +41,7 @@ def _resized(x: Value, axis: int, size: int) -> Shape:
     return tuple(shape)
 
 
-def _copies(like: Value, s: Shape, axes: Shape) -> np.ndarray:
+def copies(like: Value, s: Shape, axes: Shape) -> np.ndarray:
     """How often each frequency of half a spectrum occurs in the whole: once at the ends."""
     counts = np.ones(s[-1] // 2 + 1, like.dtype)
     counts[1 : (s[-1] + 1) // 2] = 2
@@ -49,12 +49,12 @@ def _copies(like: Value, s: Shape, axes: Shape) -> np.ndarray:
 
 
 def _rfftn_transpose(g: Value, s: Shape, axes: Shape, norm: str) -> Value:
-    return irfftn(g * (1 / _copies(g, s, axes)), s=s, axes=axes, norm=norm)
+    return irfftn(g * (1 / copies(g, s, axes)), s=s, axes=axes, norm=norm)
 
 
 def _irfftn_transpose(g: Value, s: Shape, axes: Shape, norm: str) -> Value:
     half = rfftn(g, s=s, axes=axes, norm=norm)
-    return half * _copies(half, s, axes)
+    return half * copies(half, s, axes)
 
 
 fftn: Op = _transform("fftn", lambda x, **_: Spec(x.shape, x.dtype), lambda g, **p: ifftn(g, **p))
