@@ -20,7 +20,9 @@ _OTHER_NAME = {
     "left_shift": "bitwise_left_shift",
     "right_shift": "bitwise_right_shift",
 }
-_SPECIAL = "erf erfc erfinv expit gammaln logit ndtri xlogy xlog1py"
+_SPECIAL = """
+    digamma entr erf erfc erfinv expit gammaln i0 i0e i1 i1e log_ndtr logit ndtri xlogy xlog1py
+"""
 
 
 def _calling(path: str) -> Rule:

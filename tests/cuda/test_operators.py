@@ -12,7 +12,8 @@ from tests.compiler import programs
 from tests.cuda.common import check, kinds, on
 from tests.ops.operators import EVERY_CASE, operator
 from workbench.compiler.cuda.library import ROUTINES
-from workbench.core.op import CallImpl
+from workbench.core import dialect
+from workbench.core.op import CallImpl, Map
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 #: cuSOLVER may give their vectors other signs than LAPACK does.
@@ -61,7 +62,10 @@ def test_what_goes_through_the_host():
     rows = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
     assert found >= set(re.findall(r"`(\w+)`", " ".join(rows))) > set()
     for op in map(wb.extend.operators.get, found):
-        assert type(op.kernel) is CallImpl or op.kernel is op.decomposition is None
+        if type(op.kernel) is Map:
+            assert dialect.called(op.kernel.term(np.dtype(float))) & dialect.SCIPY_FUNCTIONS.keys()
+        else:
+            assert type(op.kernel) is CallImpl or op.kernel is op.decomposition is None
     assert found.isdisjoint(re.findall(r"`(\w+)`", manual.partition("## Through the host")[0]))
 
 

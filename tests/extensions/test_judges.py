@@ -10,12 +10,16 @@ from tests.ops.operators import CASES, operator
 pytestmark = pytest.mark.peers
 #: SciPy computes these, and the libraries have no counterpart.
 REFUSED = [
+    *"gammainc gammaincc gammaincinv gammainccinv gammainc_derivative hurwitz_zeta".split(),
+    *"betainc betaincc betaincinv betainccinv stdtr stdtrit".split(),
+    *"j0 j1 y0 y1 jv yv iv kv ive kve scaled_bessel_derivative".split(),
+    *"moment_ratio polygamma_difference rgamma_derivative".split(),
     "banded_solve",
 ]
 JUDGED = {name: op for name, op in wb.extend.operators.items() if name not in REFUSED}
 every_operator = pytest.mark.parametrize("name", JUDGED)
 #: PyTorch's trigamma function is good to about nine digits.
-ROUGH = {"gamma", "gammaln", "polygamma"}
+ROUGH = {*"gamma gammaln digamma polygamma digamma_difference beta betaln poch rgamma".split()}
 
 
 def tolerance(peer, name):

@@ -39,7 +39,7 @@ MISTAKES = [
 ]  # fmt: skip
 #: NumPy serves these.
 UNSUPPORTED = [
-    "np.fft.fft(x)", "special.j0(x)", "special.beta.outer(x, x)", "x.view(int)", "x.ravel('K')",
+    "np.fft.fft(x)", "special.airy(x)", "special.agm.outer(x, x)", "x.view(int)", "x.ravel('K')",
     "np.add(x, x, order='F')", "np.exp(x, where=x > 0, out=None)", "np.mean(x, dtype=int)",
     "np.quantile(x, 0.5, method='inverted_cdf', weights=x * x)", "np.pad(x, 1, lambda *args: None)",
     "np.clip(x, 0, 1, dtype=float)", "x.astype(np.float16)", "x * np.ma.masked_less(M, 0)",
@@ -68,9 +68,9 @@ def test_what_has_no_rule_raises(expression):
 
 
 def test_the_error_says_how_to_add_a_rule():
-    ways = r"(?s)scipy\.special\.j0.*wb\.custom_jvp.*wb\.custom_vjp.*wb\.elementwise"
+    ways = r"(?s)scipy\.special\.airy.*wb\.custom_jvp.*wb\.custom_vjp.*wb\.elementwise"
     with pytest.raises(UnsupportedError, match=ways):
-        wb.grad(scipy.special.j0)(1.0)
+        wb.grad(scipy.special.airy)(1.0)
 
 
 def test_a_piece_that_mixes_its_elements_needs_its_length():

@@ -130,7 +130,7 @@ def test_it_stays_out_of_the_librarys_table():
     wb.extend.elementwise_op("sin", np.cos, "cos(x)", lambda x: -np.sin(x))
     wb.extend.Op("sin", np.cos, ours.infer, None, ours.batch)
     assert wb.extend.operators["sin"] is ours
-    assert "entr" not in wb.extend.operators
+    assert wb.extend.operators["entr"] is not entr
 
 
 def test_operands_are_promoted_to_floats():

@@ -40,9 +40,14 @@ _OF_ONE = """
     T abs floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf erfc gammaln
     sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh erfinv ndtri
 """
+_SCIPY_OF_ONE = "digamma gammasgn rgamma erfcinv erfcx log_ndtr i0 i1 i0e i1e j0 j1 y0 y1"
+_SCIPY_OF_TWO = "beta betaln poch gammainc gammaincc rel_entr jv yv iv kv ive kve"
+#: The functions that the CPU calls in SciPy. CUDA lacks them, and computes them on the host.
+SCIPY_FUNCTIONS = dict.fromkeys(_SCIPY_OF_ONE.split(), 1) | dict.fromkeys(_SCIPY_OF_TWO.split(), 2)
 #: The functions that back ends implement, each with its number of arguments. They mean what they
 #: do in NumPy and SciPy, and ``fma(a, b, c)`` is ``a * b + c``, rounded once if the processor can.
 FUNCTIONS = {
+    **SCIPY_FUNCTIONS,
     **dict.fromkeys(_OF_ONE.split(), 1),
     **dict.fromkeys(["arctan2", "copysign", "fmod", "hypot"], 2),
     "fma": 3,

@@ -12,7 +12,8 @@ import scipy.special
 
 from workbench.core.interpreter import OPS
 from workbench.core.values import Value, is_inexact
-from workbench.ops import bits, maths, special
+from workbench.numpy._special_rules import SPECIAL_UFUNCS
+from workbench.ops import bits, maths
 from workbench.ops import elementwise as ew
 from workbench.ops.complex_parts import conj
 from workbench.ops.index import check_bounds
@@ -148,7 +149,5 @@ UFUNCS: dict[Any, Callable[..., Value]] = {
     np.modf: _modf,
     np.frexp: _frexp,
     np.ldexp: lambda x, exponent: bits.scale_binary(exponent, x),
-    scipy.special.digamma: lambda x: special.polygamma(x, order=0),
-    scipy.special.log_expit: lambda x: -maths.logaddexp(-x, x.dtype.type(0)),
-    scipy.special.ndtr: lambda x: 0.5 * special.erfc(x * -math.sqrt(0.5)),
+    **SPECIAL_UFUNCS,
 }

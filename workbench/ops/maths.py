@@ -170,7 +170,7 @@ def _complex_power_slope(x: Value, y: Value) -> Value:
     return y * power(x, one_where(bitwise_and(is_zero(x), is_zero(y)), y - 1))
 
 
-def _power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
+def power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     """out * log(x). But 0 ** y is flat in y, and so is inf ** y where that is 0."""
     at_zero, vanishes, fixed = is_zero(x), is_zero(out), stop_gradient(y)
     if is_complex(y):  # At a branch point there is no derivative in x.
@@ -182,7 +182,7 @@ def _power_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     return where(bitwise_and(at_zero, greater_equal(y, y.dtype.type(0))), steep, slope)
 
 
-power: Op = elementwise_op("power", np.power, "x ** y", _power_slope, _power_slope_in_exponent)
+power: Op = elementwise_op("power", np.power, "x ** y", _power_slope, power_slope_in_exponent)
 
 sin: Op = elementwise_op("sin", np.sin, "sin(x)", lambda x: cos(x))
 cos: Op = elementwise_op("cos", np.cos, "cos(x)", lambda x: -sin(x))

@@ -3,47 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.special
 
-from workbench.core.op import CallImpl, Derivative, Op
-from workbench.core.values import Spec, Value
-from workbench.ops.declare import chain, elementwise_op
+from workbench.core.op import CallImpl, Op
+from workbench.core.values import Value
+from workbench.ops.declare import elementwise_op
+from workbench.ops.declare_special import family_op
 from workbench.ops.elementwise import (
     bitwise_and,
     is_zero,
+    less,
     one_where,
     square,
     strong_multiply,
     where,
 )
 from workbench.ops.maths import ERF_SLOPE, exp, gaussian, log, log1p
-
-
-def _derivatives_op(name: str, formula: Callable[[np.ndarray, int], np.ndarray]) -> Op:
-    """Declare one operator for a function's derivatives of every `order`, computed in float64."""
-
-    def impl(x: Value, order: int) -> Value:
-        return np.asarray(formula(np.asarray(x, np.float64), order), x.dtype)[()]
-
-    def jvp(tangents: Sequence[Value], out: Value, x: Value, order: int) -> Value:
-        return chain(tangents[0], op(x, order=order + 1))
-
-    def vjp(cotangent: Value, wanted: Any, out: Value, x: Value, order: int) -> list[Value]:
-        return [jvp([cotangent], out, x, order)]
-
-    op: Op = Op(
-        name,
-        impl,
-        lambda x, order: Spec(x.shape, x.dtype),
-        Derivative(jvp, vjp, keeps=lambda wanted: (0,)),
-        lambda batched, x, order: op(x, order=order),
-    )
-    return op
-
 
 erfc = elementwise_op("erfc", scipy.special.erfc, "erfc(x)", lambda x: -ERF_SLOPE * gaussian(x))
 erfinv = elementwise_op(
@@ -63,19 +40,30 @@ logit = elementwise_op(
     lambda x: 1 / (x * (1 - x)),
 )
 
+
+def psi(x: np.ndarray, order: int) -> np.ndarray:
+    """SciPy's polygamma, which itself would compute both of these for every order."""
+    if not order:
+        return scipy.special.digamma(x)
+    return (-1) ** (order + 1) * scipy.special.gamma(order + 1) * scipy.special.zeta(order + 1, x)
+
+
 #: The derivatives of digamma, which is order 0.
-polygamma = _derivatives_op("polygamma", lambda x, order: scipy.special.polygamma(order, x))
+polygamma: Op = family_op("polygamma", psi, lambda x, order: polygamma(x, order=order + 1))
+digamma = elementwise_op(
+    "digamma", scipy.special.digamma, "digamma(x)", lambda x: polygamma(x, order=1)
+)
 gammaln = elementwise_op(
     "gammaln",
     scipy.special.gammaln,
     "gammaln(x) if isfinite(x) else x",
-    lambda x: polygamma(x, order=0),
+    lambda x: digamma(x),
 )
 gamma = elementwise_op(
     "gamma",
     scipy.special.gamma,
     CallImpl(),
-    lambda x, out: out * polygamma(x, order=0),
+    lambda x, out: out * digamma(x),
     decomposition="size = exp(gammaln(x)); -size if (x < 0) & (floor(x) % 2 == 1) else size",
 )
 
@@ -102,6 +90,31 @@ xlog1py = elementwise_op(
 )
 
 
+def nan_where(condition: Value, x: Value) -> Value:
+    """`x`, with NaN as its value and as all its derivatives where the condition holds."""
+    return x * where(condition, x.dtype.type(np.nan), x.dtype.type(1))
+
+
+def _in_domain(x: Value) -> Value:
+    return nan_where(less(x, x.dtype.type(0)), x)
+
+
+entr = elementwise_op(
+    "entr",
+    scipy.special.entr,
+    "-inf if x < 0 else 0 if x == 0 else -x * log(x)",
+    lambda x: -1 - log(_in_domain(x)),
+)
+rel_entr = elementwise_op(
+    "rel_entr",
+    scipy.special.rel_entr,
+    "rel_entr(x, y)",
+    lambda x, y: 1 + log(_in_domain(x)) - log(_in_domain(y)),
+    lambda x, y: -_weighted_reciprocal(_in_domain(x), _in_domain(y)),
+    decomposition="inf if (x < 0) | (y < 0) else 0 if (x == 0) & (y == y) else x * log(x / y)",
+)
+
+
 def _sinc_derivative(x: np.ndarray, order: int) -> np.ndarray:
     """With u = πx and s(u) = sin(u) / u, this is π^order times a derivative of s."""
     near = np.abs(x) < (1 + order / 2) / np.pi
@@ -124,7 +137,9 @@ def _sinc_derivative(x: np.ndarray, order: int) -> np.ndarray:
     return np.pi**order * np.where(near, series, value)
 
 
-sinc_derivative = _derivatives_op("sinc_derivative", _sinc_derivative)
+sinc_derivative: Op = family_op(
+    "sinc_derivative", _sinc_derivative, lambda x, order: sinc_derivative(x, order=order + 1)
+)
 sinc = elementwise_op(
     "sinc",
     np.sinc,

@@ -235,7 +235,13 @@ def call_c(name: str, *operands: Lanes) -> Lanes:
     name, number = name + "f" * (first.dtype == np.float32), _type(first.dtype)
     function = module.declare_intrinsic(name, (), ir.FunctionType(number, [number] * len(operands)))
     function.attributes.add("nobuiltin")  # LLVM must not rewrite it in one tier and not the other.
-    lanes = [[x.lane(index).value for x in operands] for index in range(first.width)]
+    return for_each_lane(function, operands)
+
+
+def for_each_lane(function: ir.Function, operands: Sequence[Lanes], *last: ir.Value) -> Lanes:
+    """Call a function of numbers once for each lane, with the same `last` arguments."""
+    first = operands[0]
+    lanes = [[*(x.lane(index).value for x in operands), *last] for index in range(first.width)]
     return _vector([first.new(first.code.builder.call(function, xs)) for xs in lanes], first.width)
 
 

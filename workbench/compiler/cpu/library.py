@@ -17,12 +17,13 @@ from workbench.compiler import cache
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import ir, processor
 from workbench.compiler.cpu.abi import NumbaKernel
+from workbench.compiler.cpu.scipy_calls import link_scipy
 from workbench.compiler.kernel_source import specialised_source
 
 #: The modules that each kind of kernel is made from. A change in one makes new names on disk.
 _NUMBA_SOURCES = "abi by_numba/*"
 _VECTOR_SOURCES = (
-    "abi ir *_math complex_lanes expressions nests unrolled tape tiles library ../loops"
+    "abi ir *_math complex_lanes scipy_calls expressions nests unrolled tape tiles library ../loops"
 )
 
 
@@ -141,6 +142,7 @@ class Library:
         if self._engine is None:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
         if not self._engine.get_function_address(symbol):
+            link_scipy(code)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return self._engine.get_function_address(symbol)

@@ -2,7 +2,7 @@
 
 exp, log, tanh, sin, erf and a few more are polynomials on the whole vector. The coefficients are
 Taylor's, with enough terms that truncation is below rounding on the reduced range, unless a comment
-says otherwise. Rarer functions call the C library once for each element.
+says otherwise. Rarer functions call the C library or SciPy once for each element.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from fractions import Fraction
 import numpy as np
 
 from workbench.compiler.cpu.ir import Lanes, Variable, call_c, fma, where
+from workbench.compiler.cpu.scipy_calls import call_scipy
+from workbench.core.dialect import SCIPY_FUNCTIONS
 
 _LN2 = Fraction(Decimal("0.6931471805599453094172321214581765680755"))
 _HALF_PI = Fraction(Decimal("1.570796326794896619231321691639751442098584699687552910487472296"))
@@ -241,6 +243,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{f.__name__: f for f in (abs, exp, expm1, log, log1p, tanh, sin, cos, erf, hypot)},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: functools.partial(call_c, theirs) for name, theirs in _C_NAMES.items()},
+    **{name: functools.partial(call_scipy, name) for name in SCIPY_FUNCTIONS},
     "sqrt": lambda x: x.call("sqrt"),
     "copysign": lambda x, y: x.call("copysign", y),
     "fma": fma,

@@ -13,6 +13,7 @@ from workbench.compiler.cuda.library import ROUTINES
 from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, reshaped, transposed
 from workbench.compiler.loops import merged
 from workbench.compiler.program import View
+from workbench.core import dialect
 from workbench.core.op import Fold, Map
 from workbench.guards.bytecode import uses_of
 from workbench.guards.introspection import cell_contents
@@ -38,7 +39,9 @@ def _may_raise(function: Any, seen: set[Any]) -> bool:
 class CudaEmitter(Emitter):
     def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         """On a GPU an exception ends its thread unseen, so such a function runs on the host."""
-        return not _may_raise(scalar.function, set())
+        if (term := scalar.term(dtype)) is not None:
+            return dialect.called(term).isdisjoint(dialect.SCIPY_FUNCTIONS)
+        return type(scalar) is Map and not _may_raise(scalar.function, set())
 
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         out, *operands = views

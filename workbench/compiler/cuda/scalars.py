@@ -20,7 +20,9 @@ from workbench.core import dialect
 
 #: The dialect's functions, each with its name in libdevice.
 _CUDA_NAMES = {
-    name: name.replace("arc", "a") for name in dialect.FUNCTIONS if name not in ("T", "abs")
+    name: name.replace("arc", "a")
+    for name in dialect.FUNCTIONS
+    if name not in ("T", "abs", *dialect.SCIPY_FUNCTIONS)
 } | {"power": "pow", "gammaln": "lgamma", "ndtri": "normcdfinv"}
 #: libdevice's functions, each with what stands in for it in the simulator.
 LIBDEVICE: dict[str, Callable[..., Any]] = {

@@ -1,0 +1,51 @@
+"""The rules of SciPy's special ufuncs that are short formulas in operators."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from workbench.core.values import Value
+from workbench.ops import elementwise as ew
+from workbench.ops import maths, special
+from workbench.ops import special_bessel as bessel
+
+
+def _at_order(op: Callable[..., Value], order: int, x: Value) -> Value:
+    return op(x.dtype.type(order), x)
+
+
+def _at_whole_order(op: Callable[..., Value], order: Value, x: Value) -> Value:
+    return op(ew.trunc(ew.cast(order, x.dtype)), x)
+
+
+def _loggamma(x: Value) -> Value:
+    return special.gammaln(special.nan_where(ew.less(x, x.dtype.type(0)), x))
+
+
+def _kl_div(x: Value, y: Value) -> Value:
+    entropy = special.rel_entr(x, y)
+    return entropy + ew.where(ew.equal(entropy, x.dtype.type(np.inf)), x.dtype.type(0), y - x)
+
+
+#: `_ufunc_rules` adds them to its table.
+SPECIAL_UFUNCS: dict[Any, Callable[..., Value]] = {
+    scipy.special.log_expit: lambda x: -maths.logaddexp(-x, x.dtype.type(0)),
+    scipy.special.ndtr: lambda x: 0.5 * special.erfc(x * -math.sqrt(0.5)),
+    scipy.special.loggamma: _loggamma,
+    scipy.special.kl_div: _kl_div,
+    # At order 0 the factor exp(-|x|) makes a kink, which has the conventions of `absolute`.
+    scipy.special.i0e: lambda x: bessel.i0e(ew.absolute(x)),
+    scipy.special.ive: lambda v, x: bessel.ive(v, ew.where(ew.is_zero(v), ew.absolute(x), x)),
+    scipy.special.k0: functools.partial(_at_order, bessel.kv, 0),
+    scipy.special.k1: functools.partial(_at_order, bessel.kv, 1),
+    scipy.special.k0e: functools.partial(_at_order, bessel.kve, 0),
+    scipy.special.k1e: functools.partial(_at_order, bessel.kve, 1),
+    scipy.special.kn: functools.partial(_at_whole_order, bessel.kv),
+    scipy.special.yn: functools.partial(_at_whole_order, bessel.yv),
+}
