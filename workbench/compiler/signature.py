@@ -19,7 +19,9 @@ from workbench.core.trees import Const, flatten, flatten_with_types, is_node
 from workbench.core.values import Value, describe, is_inexact
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
+from workbench.numpy._operand_types import is_sparse
 from workbench.numpy._pandas import Labelled
+from workbench.numpy._sparse import opened
 from workbench.numpy._traced import Traced
 from workbench.transforms.calling import Function, argument_names, leaf_names, resolve_positions
 from workbench.transforms.flat_tree import (
@@ -64,6 +66,9 @@ class Arguments:
         #: The positional and the keyword arguments, with the static ones wrapped.
         self.given = args, kwargs
         self._leaves, self._structure = flatten(self.given, exact=True)
+        if any(map(_holds_sparse, self._leaves)):
+            leaves = map(_with_sparse_opened, self._leaves)
+            self._leaves, self._structure = flatten(self._structure.unflatten(leaves), exact=True)
         #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
         self.is_traced = self.has_labels = False
@@ -236,6 +241,20 @@ def as_operands(leaves: Iterable[Any]) -> list[Value]:
     return [x if isinstance(x, Tracer) else np.asarray(x, order="C") for x in values]
 
 
+def _holds_sparse(leaf: Any) -> bool:
+    if type(leaf) is Const:
+        return any(map(_holds_sparse, flatten(leaf.value, exact=True)[0]))
+    return is_sparse(type(leaf))
+
+
+def _with_sparse_opened(leaf: Any) -> Any:
+    """A sparse matrix's numbers become an operand, and its pattern a part of the key."""
+    if type(leaf) is Const:
+        leaves, structure = flatten(leaf.value, exact=True)
+        return Const(structure.unflatten(map(_with_sparse_opened, leaves)))
+    return opened(leaf) if is_sparse(type(leaf)) else leaf
+
+
 def _with_static(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], static: Sequence[int]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -298,6 +317,7 @@ class FastPath:
         #: Whether each operand is an array that needed no copy, or a number. A Const's contents
         #: may change while it stays the same object.
         self.is_usable = len(self._arrays + self._numbers) == len(made) and Const not in self._types
+        self.is_usable &= not any(map(is_sparse, self._types))
 
     def operands(self, args: tuple[Any, ...]) -> list[np.ndarray] | None:
         """The arrays for the plan, if these arguments would have the same key."""

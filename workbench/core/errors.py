@@ -58,10 +58,10 @@ def install_hint(extra: str) -> str:
     return f'Install the {extra} extra. In a clone of Workbench: pip install ".[{extra}]"'
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning that points at the user's line."""
     file, line, _ = user_source() or ("workbench", 0, "")
-    warnings.warn_explicit(message, UserWarning, file, line)
+    warnings.warn_explicit(message, category, file, line)
 
 
 class ArgumentTypeError(WorkbenchError, TypeError):

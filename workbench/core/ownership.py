@@ -12,6 +12,7 @@ import math
 import operator
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -30,6 +31,9 @@ _reusable: ContextVar[list[int]] = ContextVar("reusable", default=[])  # noqa: B
 _written: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 #: The operators that write into a `writable_copy` of their first operand.
 WRITES: set[Operator] = set()
+#: While a plan runs, it holds the last few things that its steps may need again, such as factors.
+kept_by_plan: ContextVar[deque[Any] | None] = ContextVar("kept_by_plan", default=None)
+MOST_KEPT = 8
 
 
 def _owned(get: Callable[[Any, Any], Value], holder: Any, key: Any) -> list[int]:

@@ -29,7 +29,7 @@ from workbench.core.values import describe, is_complex, is_inexact
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
 from workbench.numpy._operators import HANDLERS, Method, Operators
-from workbench.numpy._type_tests import array_method
+from workbench.numpy._type_tests import array_method, is_operand_of_sparse
 from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import elementwise as ew
 
@@ -152,6 +152,8 @@ class ArrayMethods(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         value = self.value
+        if isinstance(value, Tracer) and is_operand_of_sparse(self, sys._getframe().f_back):
+            return np.empty((), object)
         if not is_inexact(value) and (value.shape or dtype is not None):
             # It has no derivative to lose. So under jit it can index a plain array, by a guard.
             with contextlib.suppress(ConcreteValueError):

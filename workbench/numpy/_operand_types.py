@@ -30,6 +30,13 @@ def is_pandas(kind: type, *names: str) -> bool:
     return issubclass(kind, tuple(getattr(pandas, name, ()) for name in names))
 
 
+@functools.lru_cache(maxsize=1024)
+def is_sparse(kind: type) -> bool:
+    """Whether `kind` is one of SciPy's sparse classes. This does not import `scipy.sparse`."""
+    sparse = sys.modules.get("scipy.sparse")
+    return issubclass(kind, tuple(getattr(sparse, name, ()) for name in ("sparray", "spmatrix")))
+
+
 def cached_by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
     return functools.lru_cache(maxsize=1024)(test)
 
@@ -54,6 +61,12 @@ def has_own_arithmetic(kind: type) -> bool:
 
 def refusal(x: Any, subject: str = "An operand") -> UnsupportedError:
     """The error for `x`, which has arithmetic of its own."""
+    if is_sparse(type(x)):
+        return UnsupportedError(
+            f"{subject} is a {type(x).__name__}, which cannot be used here with traced values.",
+            "Write @ for a product. To trace its numbers, pass its .data, and build it inside the "
+            "function with workbench.scipy.sparse. If it is a fixed argument, wrap it in wb.Const.",
+        )
     if isinstance(x, np.ma.MaskedArray):
         fix = "Use its .filled(0), and apply its mask yourself with np.where."
     elif isinstance(x, np.matrix):

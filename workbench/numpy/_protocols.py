@@ -20,12 +20,13 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import Tracer
 from workbench.core.source import is_our_file
 from workbench.numpy import _pandas
-from workbench.numpy._convert import concrete_or_none, traced
+from workbench.numpy._convert import concrete_or_none, has_tracer, traced
 from workbench.numpy._diagnosis import in_object_arrays
 from workbench.numpy._dispatch import call_function, numpy_name, write_out
-from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._operand_types import has_own_arithmetic, is_sparse, refusal
 from workbench.numpy._operators import handler
 from workbench.numpy._pandas import Labelled, has_labels, without_labels, without_labels_in
+from workbench.numpy._sparse import TracedSparse, sparse_operator
 from workbench.numpy._subset_rules import store_subset
 from workbench.numpy._traced import PLAIN_TYPES, Array, Traced
 from workbench.numpy._ufuncs import apply_operator, call_ufunc
@@ -114,6 +115,8 @@ def binary_operator(x: Any, other: Any, name: str, ufunc: np.ufunc, reflected: b
             if x.is_scalar and name in ("lt", "le", "gt", "ge"):
                 _check_ordered(x, other, sys._getframe(2))  # the caller of __lt__
             return apply_operator(ufunc, args)
+        if type(other) is TracedSparse or (is_sparse(type(other)) and has_tracer(x)):
+            return sparse_operator(name, *args)
     if _has_own_arithmetic(other) and not has_labels(type(other)):
         if type(x) is Labelled:
             raise refusal(other)

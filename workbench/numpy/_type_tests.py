@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import MethodType
+from types import FrameType, MethodType
 from typing import Any
 
 import numpy as np
 
+from workbench.core.interpreter import Tracer
 from workbench.core.source import is_our_file
 from workbench.core.values import is_inexact
 
@@ -24,6 +25,9 @@ _PANDAS_KEYS = (
     "pandas.core.groupby.grouper", "pandas.core.arrays.categorical", "_ensure_arraylike",
     "convert_to_list_like", "factorize", "set_index",
 )  # fmt: skip
+#: Where a sparse matrix's operators are, and the `issparse` and `isscalar` that they call.
+_SPARSE_MODULES = ("scipy.sparse._", "scipy._lib._sparse", "numpy._core.numeric")
+_SPARSE_OPERATORS = ("__matmul__", "__mul__", "__truediv__", "__add__", "__sub__")
 
 
 class _Unhashable:
@@ -47,12 +51,27 @@ def plain_type(x: Any) -> type:
     return x.dtype.type if x.is_scalar else np.ndarray
 
 
+def is_operand_of_sparse(x: Any, caller: FrameType | None) -> bool:
+    """Whether `caller` is at work for an operator of a SciPy sparse matrix, with `x` as operand.
+
+    Such an operator gives NotImplemented for what is no array and which NumPy wraps in a 0-d array
+    of objects. Python then calls the operand's reflected method.
+    """
+    while caller and caller.f_globals.get("__name__", "").startswith(_SPARSE_MODULES):
+        if caller.f_code.co_name in _SPARSE_OPERATORS:
+            return caller.f_locals.get("other") is x
+        caller = caller.f_back
+    return False
+
+
 def apparent_class(x: Any) -> type:
     """The value of ``x.__class__``, which depends on who asks."""
     caller: Any = sys._getframe().f_back
     while caller is not None and caller.f_code.co_name == "__instancecheck__":
         caller = caller.f_back
     if caller is None or is_our_file(caller.f_code.co_filename):
+        return type(x)
+    if is_operand_of_sparse(x, caller) and isinstance(x.value, Tracer):
         return type(x)
     # pandas would read the memory of an ndarray, but it converts other types to object arrays.
     # Its tests for a mask are safe, and without them ``frame[x > 0]`` would look for such labels.

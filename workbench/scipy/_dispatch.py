@@ -14,6 +14,8 @@ from workbench.core.interpreter import inside_transform
 from workbench.numpy._convert import has_traced, has_tracer, traced_in
 from workbench.numpy._dispatch import box_result, call_numpy, call_rule
 from workbench.numpy._drop_in import Ufunc, published, writable_result
+from workbench.numpy._operand_types import is_sparse
+from workbench.numpy._sparse import TracedSparse
 from workbench.numpy._traced import Traced
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,15 +67,22 @@ def drop_in(member: Any, module: str, name: str) -> Any:
 def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call SciPy's `function`, or its rule if an argument holds a tracer."""
     given = [*args, *kwargs.values()]
-    if not has_traced(given):
+    has_sparse = _has_traced_sparse(given)
+    if not (has_sparse or has_traced(given)):
         return writable_result(function(*args, **kwargs), function, given)
     rule = RULES.get(function)
-    if rule is not None and has_tracer(given):
+    if rule is not None and (has_sparse or has_tracer(given)):
         args, kwargs = _arguments_for(rule, function, name, args, kwargs)
         return box_result(call_rule(name, rule, args, kwargs))
-    if any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
+    if has_sparse or any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
         raise UnsupportedError(f"{name} has no rule for traced values.", NO_RULE)
     return call_numpy(function, args, kwargs)
+
+
+def _has_traced_sparse(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_has_traced_sparse, x))
+    return type(x) is TracedSparse or (is_sparse(type(x)) and type(vars(x).get("data")) is Traced)
 
 
 @functools.cache

@@ -52,7 +52,8 @@ def _read_by_rules(body: Graph, active: Flags) -> list[Var]:
             read += node.operands
         elif wanted and results and node.op.derivative:
             keeps = node.op.derivative.keeps(wanted)
-            read += [results[0] if i == OUT else node.operands[i] for i in keeps]
+            values = {**dict(enumerate(node.operands)), OUT: results[0]}
+            read += [values[i] for i in keeps if i in values]
         else:
             continue
         actives.update(results)

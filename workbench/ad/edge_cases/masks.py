@@ -33,6 +33,8 @@ from workbench.ops.fourier import TRANSFORMS
 from workbench.ops.linalg import matmul
 from workbench.ops.matrices import down_columns, only_where, over_matrix
 from workbench.ops.solve import solve
+from workbench.ops.sparse_product import sparse_matmul
+from workbench.ops.sparse_solve import sparse_solve
 
 _BOOL = np.dtype(bool)
 #: The operators that copy elements, and those that also add some up.
@@ -117,7 +119,8 @@ class Masks(Interpreter):
         return [self.wrap(x) for x in linear] if selects or any(map(self.owns, linear)) else linear
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
-        if op.kernel is None and op.decomposition:  # That shows which elements it mixes.
+        # A decomposition shows which elements the operator mixes.
+        if op.decomposition and (op.kernel is None or op is sparse_matmul):
             return op.decomposition(*operands, **params)
         values: list[Value] = [self.value(x) for x in operands]
         if op in (ew.multiply, ew.strong_multiply, ew.masked_multiply):
@@ -142,8 +145,8 @@ class Masks(Interpreter):
         elif op in TRANSFORMS:  # Each result needs all the elements along the axes.
             axes = tuple(sorted(axis % out.ndim for axis in params["axes"]))
             used = reduce.sum_(used, axes=axes, keepdims=True)
-        elif op in (solve, cofactors) and not self.owns(operands[0]):
-            used = down_columns(used) if op is solve else over_matrix(used)
+        elif op in (solve, sparse_solve, cofactors) and not self.owns(operands[0]):
+            used = over_matrix(used) if op is cofactors else down_columns(used)
             out = only_where(used, out)
         else:
             used = None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from workbench.compiler.program import Loop, Step, View, every_item
 from workbench.compiler.python_calls import run_in_python
 from workbench.core.errors import ArgumentValueError
 from workbench.core.locks import cached_property
+from workbench.core.ownership import MOST_KEPT, kept_by_plan
 
 _MAX_IDLE_FRAMES, _LARGE_FRAME = 4, 2**20
 #: A frame whose stacks have grown beyond this many bytes is not kept for the next run.
@@ -33,6 +35,13 @@ _MAX_IDLE_STACKS = 2**27
 def _walk() -> Any:
     # ctypes releases the GIL for the call.
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(library.address(NumbaKernel("walk")))
+
+
+def _context_for_python() -> Context:
+    """The context in which one run of a plan does its steps that have no kernel."""
+    context = copy_context()
+    context.run(kept_by_plan.set, deque(maxlen=MOST_KEPT))
+    return context
 
 
 class Executable:
@@ -64,6 +73,7 @@ class Executable:
             frame = self._new_frame()
         stop = self._walk(self._address, frame[1], id(arrays), 0)
         try:
+            context: Any = stop and _context_for_python()
             while stop:
                 if stop < 0:  # It only paused, so that Python could see an interrupt.
                     start = -stop
@@ -72,7 +82,7 @@ class Executable:
                 elif type(loop := self._rows[stop].item) is Loop and loop.stacks:
                     frame[2].grow(self.table, self._rows[start := stop], frame[0])
                 else:
-                    start = copy_context().run(self._do_in_python, stop, frame[0])
+                    start = context.run(self._do_in_python, stop, frame[0])
                 stop = self._walk(self._address, frame[1], id(arrays), start)
         finally:  # A guard that fails is no rare error, and a new frame would cost page faults.
             if len(idle) < _MAX_IDLE_FRAMES and frame[2].nbytes <= _MAX_IDLE_STACKS:
