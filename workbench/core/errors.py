@@ -53,6 +53,12 @@ def add_fix(error: WorkbenchError, fix: str) -> None:
     error.args = (error._message(),)
 
 
+def restate(error: WorkbenchError, fix: str, source: Source | None) -> None:
+    """Give an error another fix and line, from a caller that knows better."""
+    error._fix, error._source = fix, source
+    error.args = (error._message(),)
+
+
 def install_hint(extra: str) -> str:
     # The package is in no registry, where its name could fetch someone else's.
     return f'Install the {extra} extra. In a clone of Workbench: pip install ".[{extra}]"'

@@ -17,6 +17,7 @@ from workbench.core.errors import (
     WorkbenchError,
 )
 from workbench.core.interpreter import Interpreter, Tracer
+from workbench.numpy._library_notes import note_library
 
 #: The interpreters whose values plain NumPy has converted to an object array.
 in_object_arrays: weakref.WeakSet[Interpreter] = weakref.WeakSet()
@@ -27,8 +28,8 @@ _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not dispatch to Workbench. "
     "Use `import workbench.numpy as np`. With it, copy an array from outside with np.array(a) "
     "before you write a traced value into it, and index one by a traced value with "
-    "workbench.numpy.take. Call a function of another library through wb.callback, and give its "
-    "rule with wb.custom_jvp or wb.custom_vjp."
+    "workbench.numpy.take. Import SciPy's functions from `workbench.scipy`. Call any other "
+    "library through wb.callback, and give its rule with wb.custom_jvp or wb.custom_vjp."
 )
 _LIBRARY_FIXES = {
     "pandas": "Use operators and NumPy's functions, such as np.dot(frame, x) for frame @ x and "
@@ -49,6 +50,8 @@ def diagnose(error: Exception, level: Interpreter) -> None:
     """Add a note to an error from the function that `level` traces, or raise a clearer one."""
     refusal, level.last_refusal = level.last_refusal, None
     used_object_array, is_ours = level in in_object_arrays, isinstance(error, WorkbenchError)
+    if note_library(error, used_object_array):
+        return
     if refusal and not is_ours and not used_object_array:
         error.add_note(str(refusal))
     if is_ours and not isinstance(error, ConcreteValueError):
@@ -59,6 +62,7 @@ def diagnose(error: Exception, level: Interpreter) -> None:
             f"{library} cannot compute this on traced values.", _LIBRARY_FIXES[library]
         ) from error
     is_suspect = used_object_array or isinstance(error.__cause__, WorkbenchError)
+    is_suspect |= not is_ours and str(error).rstrip("'").endswith("Traced")  # from C code
     if is_suspect and _PLAIN_NUMPY_NOTE not in getattr(error, "__notes__", ()):
         error.add_note(_PLAIN_NUMPY_NOTE)
 

@@ -27,6 +27,7 @@ from workbench.numpy._squares import with_square
 from workbench.numpy._subset_rules import function_on_subsets
 from workbench.numpy._subsets import deferred, subset_of
 from workbench.numpy._traced import Array, Traced, box, has_abstract_level, new_array
+from workbench.numpy._ufunc_rules import unwrapped_ufunc
 from workbench.ops.elementwise import cast
 from workbench.ops.shape import broadcast
 
@@ -78,7 +79,7 @@ def implements_family(*numpy_functions: Any, boxes: bool = False) -> Callable[[F
 def numpy_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"
     if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
-        is_special = getattr(scipy.special, function.__name__, None) is function
+        is_special = unwrapped_ufunc(getattr(scipy.special, function.__name__, None)) is function
         return f"{'scipy.special.' * is_special}{function.__name__}"
     return f"{module.replace('numpy', 'np', 1)}.{function.__name__}"
 

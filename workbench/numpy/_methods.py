@@ -29,7 +29,7 @@ from workbench.core.values import describe, is_complex, is_inexact
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
 from workbench.numpy._operators import HANDLERS, Method, Operators
-from workbench.numpy._type_tests import array_method, is_operand_of_sparse
+from workbench.numpy._type_tests import array_api_method, array_method, is_operand_of_sparse
 from workbench.numpy._ufunc_rules import UFUNCS
 from workbench.ops import elementwise as ew
 
@@ -164,7 +164,8 @@ class ArrayMethods(Operators):
         else:
             fix = (
                 "Use `import workbench.numpy as np`, whose functions keep it traced, "
-                "and x.astype(float) for np.float64(x)."
+                "and x.astype(float) for np.float64(x). For a function of SciPy's, use "
+                "`workbench.scipy`, or wb.callback where that has no rule."
             )
             if dtype is not None and dtype != np.dtype(object):
                 _refuse_if_traced(self, f"Conversion to a plain {dtype} array", fix)
@@ -177,6 +178,16 @@ class ArrayMethods(Operators):
             for place in np.ndindex(self.shape):
                 array[place] = self[place]
         return array if copy else self.export(array)
+
+    @array_api_method
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return HANDLERS["array_namespace"](api_version, sys._getframe(1))
+
+    device = "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        HANDLERS["check_device"](device, stream)
+        return self
 
     def __bool__(self) -> bool:
         is_staged_number = self.value.dtype.kind != "b" and abstract_level(self.value)
@@ -314,7 +325,7 @@ class ArrayMethods(Operators):
     mean, var, std, dot, trace = map(_same_as, (np.mean, np.var, np.std, np.dot, np.trace))
     argsort, argpartition = map(_same_as, (np.argsort, np.argpartition))
     searchsorted, diagonal = map(_same_as, (np.searchsorted, np.diagonal))
-    clip, round, take, put, repeat = map(_same_as, (np.clip, np.round, np.take, np.put, np.repeat))
+    round, take, put, repeat = map(_same_as, (np.round, np.take, np.put, np.repeat))
     ravel, squeeze, swapaxes = map(_same_as, (np.ravel, np.squeeze, np.swapaxes))
 
     def astype(
@@ -329,6 +340,9 @@ class ArrayMethods(Operators):
         if casting != "unsafe":
             check_casting(self.dtype, dtype, casting)
         return HANDLERS["call_function"](np.astype, (self, dtype), {"copy": copy})
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **options: Any) -> Any:
+        return np.clip(self, min, max, *args, **options)
 
     def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
         return np.compress(condition, self, *args, **options)

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from types import FrameType, MethodType
@@ -99,6 +100,25 @@ def array_method(method: Callable[..., Any]) -> property:
     def bound(x: Any) -> Any:
         if x.is_scalar:
             check_has(x, method.__name__)
+        return MethodType(method, x)
+
+    return property(bound)
+
+
+def array_api_method(method: Callable[..., Any]) -> property:
+    """``__array_namespace__``, which two of array_api_compat's tests must not find.
+
+    They would take a number for a writable array. And outside its array API mode, SciPy converts
+    what has this method to NumPy, where it leaves other types traced.
+    """
+
+    def bound(x: Any) -> Any:
+        caller = sys._getframe(1)
+        is_scipy = caller.f_globals.get("__name__", "").startswith("scipy.")
+        if is_scipy and not os.environ.get("SCIPY_ARRAY_API"):
+            raise AttributeError(method.__name__)
+        if x.is_scalar and caller.f_code.co_name == "is_writeable_array":
+            raise AttributeError(method.__name__)
         return MethodType(method, x)
 
     return property(bound)

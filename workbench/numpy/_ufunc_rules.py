@@ -111,13 +111,19 @@ def _frexp(x: Value) -> tuple[Value, Value]:
     return bits.scale_binary(ew.negative(exponent), x), exponent
 
 
+def unwrapped_ufunc(function: Any) -> Any:
+    """With SCIPY_ARRAY_API=1, `scipy.special` has wrappers in the place of its ufuncs."""
+    inner = getattr(function, "__wrapped__", None)
+    return inner if isinstance(inner, np.ufunc) else function
+
+
 #: Each gets its operands in the dtypes of the loop that NumPy would choose.
 UFUNCS: dict[Any, Callable[..., Value]] = {
     **{
         ufunc: op
         for name, op in OPS.items()
         for module in (scipy.special, np)
-        if isinstance(ufunc := getattr(module, name, None), np.ufunc)
+        if isinstance(ufunc := unwrapped_ufunc(getattr(module, name, None)), np.ufunc)
     },
     **{test: _exactly(OPS[test.__name__]) for test in COMPARISONS},
     np.positive: lambda x: x,
@@ -151,3 +157,4 @@ UFUNCS: dict[Any, Callable[..., Value]] = {
     np.ldexp: lambda x, exponent: bits.scale_binary(exponent, x),
     **SPECIAL_UFUNCS,
 }
+UFUNCS = {unwrapped_ufunc(function): rule for function, rule in UFUNCS.items()}

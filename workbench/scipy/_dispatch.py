@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.special
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import inside_transform
@@ -17,6 +19,7 @@ from workbench.numpy._drop_in import Ufunc, published, writable_result
 from workbench.numpy._operand_types import is_sparse
 from workbench.numpy._sparse import TracedSparse
 from workbench.numpy._traced import Traced
+from workbench.numpy._ufunc_rules import UFUNCS, unwrapped_ufunc
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,7 +41,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
     """
 
     def register(rule: F) -> F:
-        RULES.update(dict.fromkeys(functions, rule))
+        RULES.update(dict.fromkeys(map(unwrapped_ufunc, functions), rule))
         return rule
 
     return register
@@ -48,6 +51,7 @@ def drop_in(member: Any, module: str, name: str) -> Any:
     """The `member` that SciPy's `module` has under `name`, as `workbench.scipy` offers it."""
     if not callable(member):
         return member
+    member = unwrapped_ufunc(member)
     if member in STAND_INS:
         return STAND_INS[member]
     if isinstance(member, np.ufunc) and member not in RULES:
@@ -62,6 +66,26 @@ def drop_in(member: Any, module: str, name: str) -> Any:
         return call(member, f"{module}.{name}", args, kwargs)
 
     return published(wrapper, f"{module}.{name}")
+
+
+def has_rule(member: Any) -> bool:
+    """Whether the drop-in has its own version of this function, class or object of SciPy's."""
+    package = str(getattr(member, "__module__", "")).split(".")[:2]
+    if package[0] == "scipy" and not package[-1].startswith("_"):
+        importlib.import_module(".".join(["workbench", *package]))
+    if isinstance(member, type | np.ufunc):
+        return member in RULES or member in STAND_INS or member in UFUNCS
+    if inspect.isfunction(member):
+        return any(inspect.unwrap(x) is inspect.unwrap(member) for x in RULES)
+    return any(type(x) is type(member) for x in STAND_INS if not inspect.isfunction(x))
+
+
+def differentiable_special(name: str) -> Any:
+    """The drop-in's function of `scipy.special`, or an AttributeError if it has no rule."""
+    member = getattr(importlib.import_module("workbench.scipy.special"), name)
+    if not has_rule(unwrapped_ufunc(getattr(scipy.special, name))):
+        raise AttributeError(f"scipy.special.{name} has no rule for traced values.")
+    return member
 
 
 def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -29,7 +29,7 @@ from workbench.core.trees import (
 from workbench.core.values import FLOAT, Spec, Value, Values, is_complex, is_inexact
 from workbench.guards.introspection import is_users_class
 from workbench.numpy._convert import DTYPES, NUMPY_TYPES, check_fits, has_traced, is_weak, unbox
-from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._operand_types import has_own_arithmetic, is_sparse, refusal
 from workbench.numpy._pandas import Labelled, Labels, aligned
 from workbench.numpy._traced import Traced, new_array
 from workbench.ops import shape
@@ -150,7 +150,7 @@ def check_leaf(leaf: Any, where: Callable[[], str], fix: str = "wrap it in wb.Co
         )
     if is_array(leaf) or isinstance(leaf, (*_PASSIVE, type)):
         return
-    if _holds_numbers(leaf):
+    if _holds_numbers(leaf) or is_sparse(type(leaf)):
         raise refusal(leaf, where())
     if not _is_function(leaf):
         raise ArgumentTypeError(
