@@ -15,6 +15,7 @@ REFUSED = [
     *"j0 j1 y0 y1 jv yv iv kv ive kve scaled_bessel_derivative".split(),
     *"moment_ratio polygamma_difference rgamma_derivative".split(),
     "banded_solve",
+    "linear_filter",
 ]
 JUDGED = {name: op for name, op in wb.extend.operators.items() if name not in REFUSED}
 every_operator = pytest.mark.parametrize("name", JUDGED)

@@ -22,15 +22,17 @@ from workbench.ad.edge_cases.checks import may_hold, surely_finite
 from workbench.core.call import Call
 from workbench.core.interpreter import Interpreter, Tracer, peek
 from workbench.core.op import Op, Restride
-from workbench.core.values import Params, Value, Values, is_inexact
+from workbench.core.values import FLOAT, Params, Value, Values, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import index, reduce, shape
 from workbench.ops.complex_parts import conjugate, imag_part, make_complex, real_part
 from workbench.ops.convolve import convolve
+from workbench.ops.convolve_nd import convolve_nd
 from workbench.ops.declare import repeated
 from workbench.ops.determinant import cofactors
 from workbench.ops.fourier import TRANSFORMS
 from workbench.ops.linalg import matmul
+from workbench.ops.linear_filter import linear_filter
 from workbench.ops.matrices import down_columns, only_where, over_matrix
 from workbench.ops.solve import solve
 from workbench.ops.sparse_product import sparse_matmul
@@ -40,6 +42,7 @@ _BOOL = np.dtype(bool)
 #: The operators that copy elements, and those that also add some up.
 _COPIES = frozenset([ew.where, shape.concatenate, index.assign, index.take, index.scatter])
 _SUMS = frozenset([reduce.sum_, reduce.cumsum, index.scatter_add])
+_CONTRACTIONS = frozenset([matmul, convolve, convolve_nd])
 _ONE_TO_ONE = {ew.negative, ew.astype, assume, real_part, imag_part, conjugate, make_complex}
 #: The operators whose rules can leave elements out.
 SELECTING = _COPIES | {
@@ -126,7 +129,7 @@ class Masks(Interpreter):
         if op in (ew.multiply, ew.strong_multiply, ew.masked_multiply):
             return self._product(op, operands, values)
         used = next(self.used(x) for x in operands if self.owns(x))
-        if used is not None and op in (matmul, convolve) and not all(map(self.owns, operands)):
+        if used is not None and op in _CONTRACTIONS and not all(map(self.owns, operands)):
             return self._contraction(op, used, self.owns(operands[0]), values, params)
         if used is not None and op is ew.divide and not self.owns(operands[1]):
             return self._product(ew.multiply, (operands[0], None), [values[0], 1 / values[1]])
@@ -142,6 +145,8 @@ class Masks(Interpreter):
             pass
         elif type(op.kernel) is Restride:
             used = op(used, **params)
+        elif op is linear_filter and list(map(self.owns, operands)) == [False, False, True, False]:
+            used = nonzero(reduce.cumsum(ew.cast(used, index.INDEX), axis=out.ndim - 1))  # causal
         elif op in TRANSFORMS:  # Each result needs all the elements along the axes.
             axes = tuple(sorted(axis % out.ndim for axis in params["axes"]))
             used = reduce.sum_(used, axes=axes, keepdims=True)
@@ -177,7 +182,15 @@ class Masks(Interpreter):
             return op(*(x, y)[::step], **params)
 
         def meets(flags: Value) -> Value:
+            if params.get("method") == "fft":  # Its counts have rounding errors.
+                return ew.greater(
+                    times(ew.cast(used, FLOAT), ew.cast(flags, FLOAT)), FLOAT.type(0.5)
+                )
             return nonzero(times(ew.cast(used, linear.dtype), ew.cast(flags, linear.dtype)))
+
+        def masked(x: Value) -> Value:
+            x = only_where(used_out, x) if params.get("method") == "fft" else x
+            return MaskedTracer(self, x, used_out)
 
         if op is matmul:
             met, used_out = _reach_of_matmul(used, factor, on_the_left)
@@ -186,11 +199,11 @@ class Masks(Interpreter):
         else:
             used_out = meets(repeated(np.True_, factor.shape))
         if care.get() is Care.MASKS or surely_finite(factor):  # A NaN would mean another try.
-            return MaskedTracer(self, times(linear, factor), used_out)
+            return masked(times(linear, factor))
         finite = ew.isfinite(factor)
         with np.errstate(invalid="ignore"):
             spoiled, clean = times(linear, factor), times(linear, only_where(finite, factor))
-        return MaskedTracer(self, ew.where(meets(ew.logical_not(finite)), spoiled, clean), used_out)
+        return masked(ew.where(meets(ew.logical_not(finite)), spoiled, clean))
 
     def _rearranged(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value | None:
         """The operator itself, on masks. A constant among its operands is a rule's zero filling."""
