@@ -1,0 +1,5 @@
+"""The rules for `scipy.ndimage`."""
+
+from workbench.scipy._ndimage import filters, sampling
+
+__all__ = ["filters", "sampling"]
