@@ -13,7 +13,9 @@ def _bits(leaf):
         return type(leaf), fingerprint(leaf.value)
     if isinstance(leaf, np.ndarray | np.generic):
         return type(leaf), leaf.dtype, leaf.shape, leaf.tobytes()
-    return type(leaf), struct.pack("d", leaf) if isinstance(leaf, float) else leaf
+    if isinstance(leaf, float | complex):
+        return type(leaf), struct.pack("dd", leaf.real, leaf.imag)
+    return type(leaf), leaf
 
 
 def fingerprint(tree):

@@ -24,7 +24,7 @@ class Block:
     activation: object = np.tanh
 
 
-DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()
+DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
 GRID = np.arange(24.0).reshape(2, 3, 4)
 ODD_KEYS = [0, -1, 2.5, None, "0", "", "a.b", "it's", "\\", "']['", "é\n", "\ud800", (1,), (1, "a"), b"x", Colour.RED]  # fmt: skip
 
@@ -37,6 +37,7 @@ ROUND_TRIPS = {
     "three sorts of number": ([np.array(0.1), np.float64(0.1), 0.1], [0.0, np.array(0.0), np.float64(0)]),
     "floats": ([math.nan, -math.nan, math.inf, -math.inf, -0.0, 5e-324, 1 / 3], [0.0] * 7),
     "not finite": (np.array([np.nan, -np.inf, -0.0], np.float32), np.zeros(3, np.float32)),
+    "complex": ([complex(-0.0, math.inf), complex(math.nan, 1 / 3), np.array(2j), (GRID * 1j).T[::2], np.ones((0, 2), "c8")], [0j, np.complex128(0), 0j, np.zeros((2, 3, 2), complex), np.ones((0, 2), "c8")]),
     "integers": ([2**53 + 1, -(10**40)], [0, 0]),
     "flags": ([True, np.True_, None], [False, False, None]),
     "text": (["naïve \"x\"\0", b"\xff", np.array([["a", "bc"]], "U9")], ["", b"", np.array([["", ""]])]),
@@ -127,8 +128,7 @@ def looped():
     ("tree", "words"),
     [
         ({"rng": np.random.default_rng(0)}, r"tree\['rng'\] is a Generator.*\n(.*\n)*.*wb.random key"),
-        ([np.ones(1, complex)], r"tree\[0\] is a ndarray of dtype complex128"),
-        ([1j], "is a complex"),
+        ([np.ones(1, "M8[s]")], r"tree\[0\] is a ndarray of dtype datetime64"),
         ([np.array([None])], "dtype object"),
         ([np.ma.array([1.0], mask=True)], "MaskedArray"),
         ([pd.Series([1.0])], "is a Series"),

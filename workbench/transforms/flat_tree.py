@@ -131,8 +131,9 @@ def _is_function(leaf: Any) -> bool:
 
 def how_to_open(leaf: Any) -> str:
     """The start of a fix for an object that is no tree."""
-    if is_users_class(type(leaf)):
-        return f"Write @wb.tree above `class {type(leaf).__name__}`, or make that a dataclass"
+    kind: type = type(leaf)
+    if is_users_class(kind):
+        return f"Write @wb.tree above `class {kind.__name__}`, or make that a dataclass"
     return "Hold its numbers in a dataclass, dict, list or tuple"
 
 

@@ -72,6 +72,8 @@ def describe_object(thing: Any, depth: int = 0) -> Any:
         return {"name": f"{type(thing).__name__}.{thing.name}"}
     if isinstance(thing, np.bool_ | np.integer | np.floating):
         thing = float(thing) if isinstance(thing, np.floating) else thing.item()
+    if isinstance(thing, complex | np.complexfloating):
+        return {"name": repr(complex(thing))}
     if isinstance(thing, float) and not math.isfinite(thing):
         return {"name": repr(thing)}
     if thing is None or isinstance(thing, int | float | str):

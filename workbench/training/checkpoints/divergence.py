@@ -20,7 +20,8 @@ _LONGEST_WINDOW = 32
 def _float_arrays(tree: Tree) -> list[np.ndarray]:
     leaves = flatten(off_gpu(tree))[0]
     arrays = (np.asarray(leaf) for leaf in leaves if is_array(leaf) or is_labelled(leaf))
-    return [array for array in arrays if array.dtype.kind == "f" and array.size]
+    parts = (x for a in arrays for x in ([a.real, a.imag] if a.dtype.kind == "c" else [a]))
+    return [part for part in parts if part.dtype.kind == "f" and part.size]
 
 
 def _largest(tree: Tree) -> float:

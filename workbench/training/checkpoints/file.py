@@ -5,29 +5,22 @@ docs/checkpoints.md has the format. What is written here must be read by every l
 
 from __future__ import annotations
 
-import contextlib
 import json
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from workbench.core.errors import ArgumentValueError, WorkbenchError
-from workbench.training.checkpoints.atomic import MissingFileError, replace_file
+from workbench.core.errors import ArgumentValueError
+from workbench.core.values import complex_dtype, real_dtype
+from workbench.training.checkpoints.atomic import replace_file
+from workbench.training.checkpoints.tensors import LONGEST_HEADER, damaged, header_length, opened
+from workbench.training.checkpoints.tensors import CheckpointError as CheckpointError
 
 VERSION = 1
 _VERSION, _TREE, _CHECKSUM = "workbench.version", "workbench.tree", "workbench.crc32"
-#: The bytes that open the file, and hold the length of its header.
-_PREFIX = 8
-_LONGEST_HEADER = 100_000_000  # safetensors reads no more
-_RECOVERY = "Copy it again from where it came, or load an earlier checkpoint."
-
-
-class CheckpointError(WorkbenchError, ValueError):
-    """A file is not a complete checkpoint, or does not fit what it is to be loaded into."""
 
 
 @dataclass(eq=False, slots=True)
@@ -60,6 +53,9 @@ def _entry(
     if node.array is not None:
         # safetensors takes an array's memory as it is, and ignores its strides.
         plain = np.asarray(node.array, node.array.dtype.newbyteorder("<"), order="C")
+        if plain.dtype.kind == "c":  # safetensors has no complex128, so the parts get an axis.
+            plain = plain[..., None].view(real_dtype(plain.dtype).newbyteorder("<"))
+            entry["complex"] = True
         tensors[_tensor_name(path)] = plain
         entry["tensor"] = _layout(plain)
     if node.items:
@@ -76,54 +72,27 @@ def write(path: str, root: SavedNode) -> None:
     try:
         content = safetensors.numpy.save(tensors, metadata)
     except safetensors.SafetensorError:
-        if len(tree) < _LONGEST_HEADER // 4:
+        if len(tree) < LONGEST_HEADER // 4:
             raise
         content = None
-    if content is None or _header_length(content) > _LONGEST_HEADER:
+    if content is None or header_length(content) > LONGEST_HEADER:
         raise ArgumentValueError(
             "The tree has too many leaves for one file.", "Gather long lists of numbers in arrays."
         )
     replace_file(path, content)
 
 
-def _header_length(content: bytes) -> int:
-    return int.from_bytes(content[:_PREFIX], "little")
-
-
-def _foreign(path: str, what: str) -> CheckpointError:
-    return CheckpointError(
-        f"{path!r} is not a Workbench checkpoint: {what}.", "Give a file that wb.save wrote."
-    )
-
-
-def _damaged(path: str, what: str) -> CheckpointError:
-    return CheckpointError(f"{path!r} is damaged: {what}.", _RECOVERY)
-
-
-def _truncated(path: str, where: str) -> CheckpointError:
-    return CheckpointError(f"{path!r} is cut short: it ends {where}.", _RECOVERY)
-
-
-def _content(path: str, header_only: bool = False) -> bytes:
-    """The file's bytes, from one handle, so that a concurrent save cannot mix two versions."""
-    try:
-        with open(path, "rb") as file:
-            start = file.read(_PREFIX + 1)
-            if len(start) <= _PREFIX:
-                raise _truncated(path, f"after {len(start)} bytes")
-            if start[_PREFIX:] != b"{" or _header_length(start) > _LONGEST_HEADER:
-                raise _foreign(path, "it is not in the safetensors format")
-            file.seek(0)
-            return file.read(_PREFIX + _header_length(start) if header_only else -1)
-    except FileNotFoundError:
-        raise MissingFileError(
-            f"There is no file {path!r}.", "Give the path that wb.save was given."
-        ) from None
+def _is_ours(metadata: Any) -> bool:
+    return isinstance(metadata, dict) and bool(metadata.keys() & {_VERSION, _TREE, _CHECKSUM})
 
 
 def _checked_tree(path: str, metadata: Any) -> Any:
-    if not isinstance(metadata, dict) or not metadata.keys() & {_VERSION, _TREE, _CHECKSUM}:
-        raise _foreign(path, "it is a safetensors file from another program")
+    if not _is_ours(metadata):
+        raise CheckpointError(
+            f"{path!r} is not a Workbench checkpoint: it is a safetensors file from another "
+            "program.",
+            "Read it as a dict of arrays, by wb.load(path) with no like.",
+        )
     version = metadata[_VERSION]
     if int(version) > VERSION:
         raise CheckpointError(
@@ -132,18 +101,8 @@ def _checked_tree(path: str, metadata: Any) -> Any:
             "Upgrade Workbench.",
         )
     if int(version) < 1 or metadata[_CHECKSUM] != str(zlib.crc32(metadata[_TREE].encode())):
-        raise _damaged(path, "the description of its tree fails its checksum")
+        raise damaged(path, "the description of its tree fails its checksum")
     return json.loads(metadata[_TREE])
-
-
-def _header(path: str, content: bytes) -> tuple[Any, dict[str, Any]]:
-    """The tree as JSON, and the offsets of each tensor."""
-    # safetensors gives no metadata for bytes, and would not say where a file is cut.
-    end = _PREFIX + _header_length(content)
-    if len(content) < end:
-        raise _truncated(path, "inside its header")
-    header = json.loads(content[_PREFIX:end])
-    return _checked_tree(path, header.pop("__metadata__", None)), header
 
 
 def _node(file: str, entry: Any, path: str, seen: dict[str, SavedNode], tensors: Any) -> SavedNode:
@@ -155,9 +114,11 @@ def _node(file: str, entry: Any, path: str, seen: dict[str, SavedNode], tensors:
     if layout is not None:
         node.array = tensors.get(name := _tensor_name(path))
         if node.array is None:
-            raise _damaged(file, f"{name} is missing")
+            raise damaged(file, f"{name} is missing")
         if _layout(node.array) != layout:
-            raise _damaged(file, f"{name} fails its checksum")
+            raise damaged(file, f"{name} fails its checksum")
+        if fields.pop("complex", False):
+            node.array = tensors[name] = node.array.view(complex_dtype(node.array.dtype))[..., 0]
     node.items = {
         label: _node(file, part, path + label, seen, tensors) for label, part in items.items()
     }
@@ -165,26 +126,19 @@ def _node(file: str, entry: Any, path: str, seen: dict[str, SavedNode], tensors:
     return node
 
 
-@contextlib.contextmanager
-def _parsing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except CheckpointError:
-        raise
-    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError) as why:
-        raise _damaged(path, "its header cannot be read") from why
-
-
 def read(path: str) -> SavedNode:
     """The tree in a file, once every part of it has been checked."""
-    content = _content(path)
-    with _parsing(path):
-        tree, header = _header(path, content)
-        start = _PREFIX + _header_length(content)
-        for end, name in sorted((entry["data_offsets"][1], name) for name, entry in header.items()):
-            if start + end > len(content):
-                raise _truncated(path, f"before the end of {name}")
-        return _node(path, tree, "", {}, safetensors.numpy.load(content))
+    with opened(path) as file:
+        return _node(path, _checked_tree(path, file.metadata), "", {}, file.tensors())
+
+
+def read_tensors(path: str) -> dict[str, np.ndarray]:
+    """The tensors in any safetensors file. Those of a checkpoint are checked as `read` does."""
+    with opened(path) as file:
+        if not _is_ours(file.metadata):
+            return file.tensors()
+        _node(path, _checked_tree(path, file.metadata), "", {}, tensors := file.tensors())
+        return tensors
 
 
 class Summary(NamedTuple):
@@ -195,9 +149,8 @@ class Summary(NamedTuple):
 
 def summary(path: str) -> Summary:
     """What a checkpoint holds, from its header alone."""
-    content = _content(path, header_only=True)
-    with _parsing(path):
-        tree, _ = _header(path, content)
+    with opened(path) as file:
+        tree = _checked_tree(path, file.metadata)
         state = tree["items"][".state"] if tree["kind"] == "Run" else tree
         step = state["items"][".step"].get("value") if state["kind"] == "TrainState" else None
         return Summary(tree["kind"], step)

@@ -17,11 +17,13 @@ from workbench.training.checkpoints.file import SavedNode
 from workbench.transforms.flat_tree import _is_function, is_array
 
 _DTYPES = frozenset(
-    ["bool", "float16", "float32", "float64"]
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 #: The kinds that a node alone gives, with nothing from `like`.
-PLAIN = ("none", "bool", "int", "float", "str", "bytes", "scalar", "array", "text", "key")
+PLAIN = (
+    "none", "bool", "int", "float", "complex", "str", "bytes", "scalar", "array", "text", "key",
+)  # fmt: skip
 
 
 def _array_node(leaf: Any) -> SavedNode | None:
@@ -60,6 +62,8 @@ def _known_node(leaf: Any) -> SavedNode | None:
         return SavedNode("bool" if isinstance(leaf, bool) else "int", {"value": leaf})
     if isinstance(leaf, float):
         return SavedNode("float", {"value": _float_text(leaf)})
+    if isinstance(leaf, complex):
+        return SavedNode("complex", {"value": [_float_text(leaf.real), _float_text(leaf.imag)]})
     if isinstance(leaf, Key):
         return SavedNode("key", array=np.asarray(off_gpu(leaf._bits)))
     return _array_node(leaf) if is_array(leaf) else None
@@ -96,13 +100,15 @@ def leaf_value(node: SavedNode) -> Any:
         return np.array(value, f"U{node.fields['width']}").reshape(node.fields["shape"])
     if node.kind == "bytes":
         return bytes.fromhex(value)
+    if node.kind == "complex":
+        return complex(*map(float, value))
     return float(value) if node.kind == "float" else value
 
 
 def _number_family(node: SavedNode) -> str | None:
     if node.kind in ("scalar", "array") and node.array is not None and not node.array.shape:
-        return "flag" if node.array.dtype == bool else "number"
-    return {"bool": "flag", "int": "number", "float": "number"}.get(node.kind)
+        return {"b": "flag", "c": "complex"}.get(node.array.dtype.kind, "number")
+    return {"bool": "flag", "int": "number", "float": "number", "complex": "complex"}.get(node.kind)
 
 
 def can_replace(saved: SavedNode, given: SavedNode) -> bool:

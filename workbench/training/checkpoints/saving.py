@@ -55,14 +55,16 @@ def save(path: Path, ts_or_tree: Tree) -> None:
     file.write(name, to_nodes(ts_or_tree, "tree"))
 
 
-def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
-    """Read a checkpoint. No code in the file is run.
+def load(path: Path, like: Tree = None, *, strict: bool = True) -> Tree:
+    """Read a checkpoint, or with no `like` the arrays in any safetensors file.
+
+    No code in the file is run.
 
     Parameters
     ----------
     path : str or path
-        A file from `save`.
-    like : TrainState, Run or tree
+        A file from `save`. With no `like`, also one from another program.
+    like : TrainState, Run or tree, optional
         Built as what was saved was, and left as it is. It gives the classes, the model and the
         functions. All numbers come from the file, the optimiser's settings too. For a saved Run
         it may be a TrainState, and for either ``{"ps": ps, "st": st}``.
@@ -73,11 +75,13 @@ def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
     -------
     TrainState, Run or tree
         Of the kind of `like`, with new arrays. Those that were tied are tied again.
+        With no `like`, a dict of arrays by their names in the file. bfloat16 and the 8-bit floats
+        become float32.
 
     Raises
     ------
     ValueError
-        If the file is cut short, damaged, foreign or newer, or does not fit `like`.
+        If the file is cut short, damaged or newer, or does not fit `like`.
 
     Examples
     --------
@@ -92,6 +96,8 @@ def load(path: Path, like: Tree, *, strict: bool = True) -> Tree:
     1.0
     """
     name = as_path(path, "load(path, like)")
+    if like is None:
+        return file.read_tensors(name)
     check_not_a_layer(like, "like")
     return from_nodes(file.read(name), like, repr(name), "like", strict)
 
