@@ -231,7 +231,7 @@ def test_which_knows_every_function_and_refuses_others():
 
     assert all(wb.which(function).rule for function in [*FUNCTIONS, *UFUNCS])
     with pytest.raises(wb.WorkbenchError, match="custom_jvp"):
-        wb.which(np.fft.fft)
+        wb.which(np.savetxt)
 
 
 def test_a_level_that_is_opened_again_is_recorded_once():

@@ -437,6 +437,17 @@ class TestLayers:
         assert found == pytest.approx(expected, rel=1e-6, abs=0)
         assert dashboard._repr_mimebundle_()[0]["image/png"]
 
+    def test_both_parts_of_complex_parameters_count(self):
+        def objective(model, ps, st, data):
+            return np.sum(np.abs(ps["z"]) ** 2) / 2, st, {"first": ps["z"][0]}
+
+        dashboard = wb.viz.Dashboard()
+        ts = wb.TrainState(None, {"z": np.array([3 + 4j, 12j])}, {}, wb.optim.Descent(0.5))
+        wb.fit(objective, ts, [None], until=1, callbacks=[dashboard])
+        assert diagnostic(dashboard, "gradient norm per layer") == {"z": {1: pytest.approx(13)}}
+        assert diagnostic(dashboard, "update size per layer") == {"z": {1: pytest.approx(6.5)}}
+        assert "first.imag" in repr(dashboard)
+
     def test_shadows_and_implicit_parameters_serve_as_gradients(self):
         shadow, p = wb.Duplicated(np.array([1.5])), wb.Param(1.5)
         wb.gradient(lambda x: np.sum(x**2), shadow)

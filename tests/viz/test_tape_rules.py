@@ -20,12 +20,12 @@ from workbench.viz._tape.sweep import tangents
 @pytest.mark.parametrize("name", [name for name in CASES if OPS[name].derivative])
 def test_what_a_written_rule_comes_to_is_what_the_engine_found(name):
     case = CASES[name][0]
-    moving = [i for i, x in enumerate(case.operands) if x.dtype.kind == "f"]
+    moving = [i for i, x in enumerate(case.operands) if x.dtype.kind in "fc"]
 
     def f(*xs):
         given = dict(zip(moving, map(unbox, xs), strict=True))
         operands = [given.get(i, x) for i, x in enumerate(case.operands)]
-        return np.sum(np.sin(box(OPS[name](*operands, **case.params))))
+        return np.sum(np.sin(box(OPS[name](*operands, **case.params)))).real
 
     point = [case.operands[i] for i in moving]
     recording = recorded(f, point)

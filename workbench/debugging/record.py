@@ -20,7 +20,7 @@ from workbench.core.interpreter import OPS, Interpreter, Tracer, peek, run_with
 from workbench.core.op import Op
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import user_source
-from workbench.core.values import Params, Spec, Value, Values
+from workbench.core.values import Params, Spec, Value, Values, is_complex
 from workbench.debugging.rows import Level, Row, Tape, Variable
 from workbench.transforms.calling import Function, Point, Result
 from workbench.transforms.grad import is_scalar, run_forward, run_reverse
@@ -170,12 +170,19 @@ class Recorder(Observer):
         return result
 
 
+def has_gradient(result: Result) -> bool:
+    """Whether it is one real number."""
+    return is_scalar(result) and not is_complex(result.values[0])
+
+
 def _run(point: Point, mode: str | None, sum_outputs: bool) -> tuple[Any, Result]:
     level: Any
     if mode == "reverse":
         level, result = run_reverse("record", point, has_aux=False)
-        if sum_outputs or is_scalar(result):
-            ones = [np.ones(y.shape, y.dtype)[()] for y in result.values]
+        if sum_outputs or has_gradient(result):
+            ones = [
+                np.full(y.shape, 1 + 1j if is_complex(y) else 1, y.dtype)[()] for y in result.values
+            ]
             level.pull_back(result.values, ones, release_tape=True)
     elif mode == "forward":
         ones = [np.ones(value.shape, value.dtype)[()] for value in point.values]

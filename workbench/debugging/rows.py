@@ -22,6 +22,8 @@ def brief(value: Any) -> str:
         return describe(value)
     if value.ndim:
         return f"[{', '.join(map(brief, value))}]"
+    if value.dtype.kind == "c":  # As in Python, the parentheses let it stand in a formula.
+        return f"({complex(value) + 0j:.4g})" if value.real else f"{brief(value.imag)}j"
     return f"{value + 0:.4g}" if value.dtype.kind == "f" else str(value)
 
 

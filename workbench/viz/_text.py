@@ -54,7 +54,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def is_few(value: Any) -> bool:
     """Whether all the numbers of an array fit on a line."""
-    return value.size <= 3 and value.ndim <= 1
+    return value.size <= (1 if value.dtype.kind == "c" else 3) and value.ndim <= 1
 
 
 def in_units(amount: float, *units: str) -> str:

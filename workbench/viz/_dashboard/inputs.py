@@ -43,6 +43,8 @@ def _number(name: str, value: Any) -> float:
         return _number(name, value.get())
     found = describe(value) if is_numpy else f"a {type(value).__name__}"
     fix = "Reduce an array with np.mean, and log outside the function that is differentiated."
+    if isinstance(value, complex | np.complexfloating):
+        fix = "Log its real and imaginary parts, or its modulus."
     raise ArgumentTypeError(
         f"log needs one real number or a Matplotlib figure for {name!r}, but got {found}.",
         "Give its .figure." if isinstance(getattr(value, "figure", None), Figure) else fix,

@@ -22,12 +22,12 @@ _Path: TypeAlias = tuple[Any, ...]
 
 def is_floating(leaf: Any) -> bool:
     has_dtype = is_mutable_array(leaf) or isinstance(leaf, np.generic)
-    return leaf.dtype.kind == "f" if has_dtype else isinstance(leaf, float)
+    return leaf.dtype.kind in "fc" if has_dtype else isinstance(leaf, float | complex)
 
 
 def _norm(array: Any) -> float:
     flat = np.ravel(array)
-    if 1e-30 < (squares := float(np.vdot(flat, flat))) < math.inf:
+    if 1e-30 < (squares := float(np.vdot(flat, flat).real)) < math.inf:
         return math.sqrt(squares)
     # The sum of squares has overflowed or underflowed. SciPy's slower norm rescales.
     return float(scipy.linalg.norm(flat, check_finite=False))

@@ -12,6 +12,7 @@ from workbench.core.errors import ModeError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_leaves
 from workbench.derivatives.arguments import named_like
+from workbench.derivatives.backends import require_real
 from workbench.transforms.calling import Function, Point, Result, call
 from workbench.transforms.flat_tree import is_differentiable
 from workbench.transforms.grad import run_reverse, sweep_scalar
@@ -48,6 +49,7 @@ class DerivativeMatrix:
         self.function = _gradient_of(f) if kind == "Hessian" else f
         self.point = saved_point(self.function, args)
         self.columns = Axis(self.point.names(), self.point.values)
+        require_real(f"wb.viz.{kind.lower()}", self.point.values)
 
         self._method = by_columns if kind == "Hessian" else by_rows
         try:
@@ -93,6 +95,7 @@ class DerivativeMatrix:
             f = named_like(f, lambda *args: self._call_unless_tall(*args))
         point = Point.whole(f, self.arguments())
         result, primal, blocks = self._method(self.kind.lower(), point, False)
+        require_real(f"wb.viz.{self.kind.lower()}", list(map(primal, result.values)))
         rows = Axis([""] * len(result.values), result.values)
         dtype = np.result_type(np.float32, *(leaf.dtype for leaf in self.columns.leaves))
         matrix = np.empty((rows.size, self.columns.size), dtype)

@@ -12,6 +12,7 @@ from workbench.ad.observer import Switch
 from workbench.core.config import config
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import name_of
+from workbench.core.values import is_complex
 from workbench.debugging.rows import brief
 from workbench.transforms.calling import Function
 from workbench.viz._listing import Listing, SourceLine
@@ -155,6 +156,8 @@ def build_scene(f: Function, args: Sequence[Any]) -> NestedScene:
     if traced and traced.number is not None:
         if traced.numpy.operators > pairings.MOST_OPERATORS or traced.work > pairings.MOST_NUMBERS:
             first.notes.append(_too_large(name))
+        elif any(map(is_complex, [traced.number, *variables.values()])):
+            first.notes.append(f"{name} is complex, so it has no Hessian to compare the modes on.")
         else:
             comparison, observations = pairings.compare(inner, variables, traced.work)
             variants += [_variant(*each) for each in observations.items()]

@@ -273,8 +273,8 @@ def _saved_values(entry: Any, operands: Values, results: Values) -> Values:
 
 
 def _scalar_result(result: Any) -> Any:
-    is_value = isinstance(result, Traced | float | np.floating | np.ndarray)
-    if not is_value or np.shape(result) or np.result_type(result).kind != "f":
+    is_value = isinstance(result, Traced | float | complex | np.inexact | np.ndarray)
+    if not is_value or np.shape(result) or np.result_type(result).kind not in "fc":
         return None
     return peek(to_operand(result))[()]
 

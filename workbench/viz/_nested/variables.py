@@ -10,7 +10,7 @@ import numpy as np
 from workbench.core.interpreter import name_of
 from workbench.core.snapshots import snapshot
 from workbench.core.trees import flatten
-from workbench.core.values import FLOAT, Values
+from workbench.core.values import FLOAT, Values, is_inexact
 from workbench.transforms.calling import Function, argument_names, call, is_transform, leaf_names
 from workbench.transforms.flat_tree import to_argument, to_operand
 from workbench.viz._nested.events import Observation
@@ -18,7 +18,11 @@ from workbench.viz._nested.observe import observe
 
 
 def _kind(leaf: Any) -> str:
-    if type(leaf) in (int, float) or type(leaf) is np.ndarray or isinstance(leaf, np.number):
+    if (
+        type(leaf) in (int, float, complex)
+        or type(leaf) is np.ndarray
+        or isinstance(leaf, np.number)
+    ):
         return np.asarray(leaf).dtype.kind if np.size(leaf) else ""
     return ""
 
@@ -31,14 +35,14 @@ def unwrap_transforms(f: Function) -> Function:
 
 
 class Variables:
-    """The floats among a call's arguments, or the integers if there are no floats."""
+    """A call's floating and complex arguments, or its integers if there are none of those."""
 
     def __init__(self, args: Sequence[Any]) -> None:
         self._args = args
         self._leaves, self._structure = flatten(tuple(args), exact=True)
         kinds = list(map(_kind, self._leaves))
-        wanted = "f" if "f" in kinds else "i"
-        self._indices = [index for index, kind in enumerate(kinds) if kind == wanted]
+        wanted = {"f", "c"}.intersection(kinds) or {"i"}
+        self._indices = [index for index, kind in enumerate(kinds) if kind in wanted]
 
     def arguments(self, variables: Sequence[Any] = ()) -> tuple[Any, ...]:
         """The arguments with copies of their arrays, and `variables` for the first variables."""
@@ -52,7 +56,7 @@ class Variables:
 
     def values(self) -> Values:
         values = [to_operand(self._leaves[index]) for index in self._indices]
-        return [x if x.dtype.kind == "f" else x.astype(FLOAT) for x in values]
+        return [x if is_inexact(x) else x.astype(FLOAT) for x in values]
 
     def names(self, f: Function) -> list[str]:
         every = leaf_names(argument_names(f, len(self._args)), self._args, exact=True)

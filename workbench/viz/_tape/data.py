@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from workbench.core.values import describe
+from workbench.core.values import describe, is_complex
 from workbench.debugging.rows import Row, Variable
 from workbench.viz._drawing import CHAR_WIDTH, Point
 from workbench.viz._layout import BOX_HEIGHT
@@ -142,7 +142,7 @@ def _legend(sweep: Sweep) -> str:
     wrt = sweep.recording.inputs[sweep.wrt] if sweep.recording.inputs else None
     if wrt is None or wrt.value.ndim:
         return "tangent"
-    return f"tangent = ∂node/∂{shortened(wrt.name, 24)}"
+    return f"tangent = ∂node/∂{shortened(wrt.name, 24)}{'.real' * is_complex(wrt.value)}"
 
 
 def _collapsed_note(graph: VisibleGraph) -> list[Note]:

@@ -28,7 +28,7 @@ def value_text(value: Any) -> str:
 
 
 def _norm_text(value: Any) -> str:
-    sizes = np.abs(value, dtype=np.float64)
+    sizes = np.abs(value.astype(np.promote_types(value.dtype, np.float64), copy=False))
     largest = sizes.max(initial=0.0)  # Scaled by it, the squares cannot overflow.
     norm = largest * np.linalg.norm(sizes / largest) if 0 < largest < math.inf else largest
     return f"{norm:.4g}"

@@ -20,11 +20,10 @@ from workbench.core.op import Op
 from workbench.core.source import current_origin
 from workbench.core.stage import Stage
 from workbench.core.values import Params, Value, Values
-from workbench.debugging.record import Recorder
+from workbench.debugging.record import Recorder, has_gradient
 from workbench.debugging.rows import Row, Tape, Variable
 from workbench.transforms.calling import Function
 from workbench.transforms.checkpoint import Checkpointed
-from workbench.transforms.grad import is_scalar
 from workbench.viz._tape.scopes import Scope, ScopePath, Scopes
 
 
@@ -175,5 +174,5 @@ def recorded(f: Function, args: Sequence[Any]) -> TapeRecording:
         rows=rows,
         uses=recorder.uses,
         results=[inside.get(each, each) for each in origins if each is not None],
-        swept=is_scalar(result),
+        swept=has_gradient(result),
     )

@@ -38,7 +38,7 @@ _INFIX = {
     "power": ("**", _POWER), "equal": ("==", _TEST), "less": ("<", _TEST), "greater": (">", _TEST),
     "less_equal": ("<=", _TEST), "greater_equal": (">=", _TEST),
 }  # fmt: skip
-_CALLED = {"sech_squared": "sech²", "broadcast_to": "broadcast"}
+_CALLED = {"sech_squared": "sech²", "broadcast_to": "broadcast", "conjugate": "conj"}
 
 
 class Rule(NamedTuple):
@@ -87,6 +87,8 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
     ]
     arguments = [*operands, *(_Text([option]) for option in options)]
     pieces = [piece for argument in arguments for piece in (", ", *argument.pieces)][1:]
+    if len(pieces) == 1 and str(pieces[0]).endswith("j)"):  # A complex number has parentheses.
+        return _Text([_CALLED.get(name, name), *pieces])
     return _Text([f"{_CALLED.get(name, name)}(", *pieces, ")"])
 
 

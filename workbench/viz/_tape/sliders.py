@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from workbench.viz._tape.graph import MOST_INPUTS
 
 @dataclass
 class Slider:
-    #: The position of its input.
+    #: The position i of its input, or ~i if it sets the imaginary part.
     input: int
     name: str
     value: float
@@ -35,28 +36,40 @@ def _slider(index: int, name: str, value: float, is_integer: bool) -> Slider:
 
 
 def sliders_for(point: Point) -> list[Slider]:
+    sliders = []
     inputs = enumerate(zip(point.names(), point.values, point.places, strict=True))
-    return [
-        _slider(i, name, float(value), np.asarray(point.leaves[place]).dtype.kind != "f")
-        for i, (name, value, place) in inputs
-        if not value.ndim and math.isfinite(value)
-    ][:MOST_INPUTS]
+    for i, (name, value, place) in inputs:
+        if value.ndim or not cmath.isfinite(value):
+            continue
+        if (kind := np.asarray(point.leaves[place]).dtype.kind) == "c":
+            sliders.append(_slider(i, f"{name}.real", float(value.real), False))
+            sliders.append(_slider(~i, f"{name}.imag", float(value.imag), False))
+        else:
+            sliders.append(_slider(i, name, float(value), kind != "f"))
+    return sliders[:MOST_INPUTS]
 
 
 def moved_arguments(point: Point, changes: dict[int, float]) -> tuple[Any, ...]:
-    """The arguments, with other numbers for the inputs at some positions."""
+    """The arguments, with the numbers of some sliders, which `changes` has by their `input`."""
     leaves = [point.leaves[place] for place in point.places]
-    for index, number in changes.items():
-        leaves[index] = _like(leaves[index], number)
+    for key, number in changes.items():
+        if not math.isfinite(number):
+            raise ArgumentValueError(
+                f"An input cannot be set to {number}.", "Give a finite number."
+            )
+        index = max(key, ~key)
+        leaves[index] = _moved(leaves[index], number, key < 0)
     return point.replaced(leaves)
 
 
-def _like(leaf: Any, number: float) -> Any:
-    """`number` with the type of `leaf`, or as a float if `leaf` is an integer and it is not."""
-    if not math.isfinite(number):
-        raise ArgumentValueError(f"An input cannot be set to {number}.", "Give a finite number.")
-    if np.asarray(leaf).dtype.kind != "f" and number != int(number):
+def _moved(leaf: Any, number: float, is_imaginary: bool) -> Any:
+    """`leaf` with `number` as one part. It keeps its type, unless that is an integer's."""
+    old = np.asarray(leaf)
+    new: Any = number
+    if old.dtype.kind == "c":
+        new = complex(old.real, number) if is_imaginary else complex(number, old.imag)
+    elif old.dtype.kind != "f" and number != int(number):
         return float(number)
     if isinstance(leaf, np.ndarray):
-        return np.array(number, leaf.dtype)
-    return type(leaf)(number) if isinstance(leaf, int | float | np.generic) else number
+        return np.array(new, leaf.dtype)
+    return type(leaf)(new) if isinstance(leaf, int | float | np.generic) else new

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.core.values import describe
+from workbench.core.values import describe, is_complex
 from workbench.debugging.rows import Row, Variable, brief
 from workbench.transforms.flat_tree import is_array
 from workbench.viz._tape.formatting import derivative_text, formula
@@ -70,10 +70,14 @@ def notes(sweep: Sweep) -> list[Note]:
         texts.append(f"{recording.name} applied no operator to its arguments.")
     if inputs and not recording.swept and not sweep.forward:
         found = describe(np.asarray(result)) if is_array(result) else f"a {type(result).__name__}"
+        real, how = ("real ", "np.linalg.norm") if found.startswith("complex") else ("", "np.sum")
         texts.append(
-            f"The result is {'None' if result is None else found}, not one number, so there is no "
-            "backward sweep. Reduce it, as with np.sum, to see one."
+            f"The result is {'None' if result is None else found}, not one {real}number, so there "
+            f"is no backward sweep. Reduce it, as with {how}, to see one."
         )
+    is_swept = recording.swept and not sweep.forward
+    if is_swept and any(is_complex(x.value) for x in (*inputs, *recording.rows)):
+        texts.append("The adjoint of a complex a + bj is ∂result/∂a + ∂result/∂b · j.")
     if len(inputs) > MOST_INPUTS:
         texts.append(f"Beyond {MOST_INPUTS} inputs, all but {INPUTS_DRAWN} share one node.")
     return [*map(_nonfinite_note, sweep.nonfinite), *map(Note, texts)]

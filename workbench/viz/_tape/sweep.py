@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,7 +28,9 @@ class NonFinite(NamedTuple):
 
 
 def is_finite(value: Any) -> bool:
-    return value is None or (bool(np.isfinite(value).all()) if value.ndim else math.isfinite(value))
+    return value is None or (
+        bool(np.isfinite(value).all()) if value.ndim else cmath.isfinite(value)
+    )
 
 
 def _as_graph(recording: TapeRecording) -> tuple[Graph, list[Variable]]:
