@@ -11,7 +11,7 @@ from workbench_dask._shards import Tree, dtype_kind
 
 
 def _numbers(tree: Tree) -> list[np.ndarray]:
-    return [np.asarray(leaf) for leaf in wb.tree_leaves(tree) if dtype_kind(leaf) in "fiub"]
+    return [np.asarray(leaf) for leaf in wb.tree_leaves(tree) if dtype_kind(leaf) in "cfiub"]
 
 
 def largest_magnitude(tree: Tree) -> float:
@@ -21,8 +21,8 @@ def largest_magnitude(tree: Tree) -> float:
 
 def to_float64(tree: Tree) -> Tree:
     def widened(leaf: Any) -> Any:
-        is_single = dtype_kind(leaf) == "f" and np.result_type(leaf) == np.float32
-        return leaf.astype(np.float64) if is_single else leaf
+        is_single = dtype_kind(leaf) in "fc" and np.result_type(leaf) in (np.float32, np.complex64)
+        return leaf.astype(np.promote_types(leaf.dtype, np.float64)) if is_single else leaf
 
     return wb.tree_map(widened, tree)
 
@@ -43,7 +43,7 @@ def all_close(
     if not same_shapes(expected, actual):
         return False
     arrays = _numbers(expected)
-    eps = max((float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind == "f"), default=0)
+    eps = max((float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc"), default=0)
     allowed = eps**digits * max(largest_magnitude([arrays, terms]), min_scale)
     with np.errstate(all="ignore"):
         return all(

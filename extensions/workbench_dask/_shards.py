@@ -111,7 +111,7 @@ def split_batch(data: Tree, states: Tree, most: int) -> list[Shard]:
 
 def dtype_kind(leaf: Any) -> str:
     """The `dtype.kind` of a number or array, and "O" for anything else."""
-    is_numeric = isinstance(leaf, int | float | np.generic | np.ndarray)
+    is_numeric = isinstance(leaf, int | float | complex | np.generic | np.ndarray)
     return np.asarray(leaf).dtype.kind if is_numeric else "O"
 
 
@@ -133,10 +133,12 @@ def _combined_state(shares: Sequence[float], *parts: Any) -> Any:
     if dtype_kind(parts[0]) == "O":
         return parts[0]
     _check_shapes(parts, "states")
-    if dtype_kind(parts[0]) != "f" or all(np.array_equal(parts[0], part) for part in parts[1:]):
+    if dtype_kind(parts[0]) not in "fc" or all(
+        np.array_equal(parts[0], part) for part in parts[1:]
+    ):
         return parts[0]
     mean = _weighted_sum(zip(shares, parts, strict=True))
-    return float(mean) if type(parts[0]) is float else mean
+    return mean.item() if type(parts[0]) in (float, complex) else mean
 
 
 class Combiner:
@@ -166,9 +168,9 @@ class Combiner:
 
     def _stat(self, *parts: Any) -> Any:
         kind = dtype_kind(parts[0])
-        if kind not in "fiub":
+        if kind not in "cfiub":
             return parts[0]
-        if kind == "f" and not np.ndim(parts[0]):
+        if kind in "fc" and not np.ndim(parts[0]):
             return self._included_sum(self._shares, *parts)
         if list(map(_row_count, parts)) == [shard.rows for shard in self._shards]:
             return np.concatenate(parts)

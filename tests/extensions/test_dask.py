@@ -89,6 +89,26 @@ def test_unequal_shards_give_the_gradient_of_the_batch(client, count, reduction,
     assert_as_in_one_process(backend, objective, rows(count), network())
 
 
+@wb.tree
+class Filter:
+    def __init__(self, dtype):
+        self.taps, self.offset = np.array([1j, 2, 1 - 1j], dtype), 0.5j
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.complex128, 1e-12), (np.complex64, 1e-5)])
+def test_complex_parameters_states_and_stats_in_a_marked_class(client, dtype, tolerance):
+    def objective(model, ps, st, data):
+        y = data[0] @ ps.taps + ps.offset
+        return wb.nn.mse(y, data[1][:, 0]), {"mean": np.mean(y)}, {"mean": np.mean(y), "y": y}
+
+    ts = wb.TrainState(None, Filter(dtype), {"mean": 0j}, wb.optim.Adam(0.05))
+    data = tuple((x * (1 + 2j)).astype(dtype) for x in rows(7))
+    backend = wb.dask.DataParallel(client, EAGER, shards=3)
+    assert_as_in_one_process(backend, objective, data, ts, tolerance)
+    got, want = (wb.single_train_step(b, objective, data, ts)[3] for b in (backend, EAGER))
+    assert_close([got.parameters, got.states], [want.parameters, want.states], tolerance)
+
+
 def test_an_objective_that_branches_is_compiled_on_the_workers(client):
     def huber(model, ps, st, data):
         errors = np.abs(model(data[0], ps, st)[0] - data[1])[:, 0]

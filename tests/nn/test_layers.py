@@ -190,7 +190,11 @@ def run(model, x):
         (lambda: run(nn.Layer(), 1.0), TypeError, "Define __call__"),
         (lambda: run(mlp(), np.ones((2, 5))), ValueError, r"\(\.\.\., 2\), but got \(2, 5\)"),
         (lambda: run(nn.Dense(1, 1), np.ones(5)), ValueError, "column"),
-        (lambda: run(nn.Dense(1, 1), np.ones(1, complex)), TypeError, "Complex"),
+        (
+            lambda: run(nn.Dense(1, 1), np.ones(1, complex)),
+            TypeError,
+            "real numbers, but got complex",
+        ),
         (lambda: mlp()(np.ones(2), [{}], [{}]), ValueError, "3 layers, but ps has 1"),
         (lambda: nn.Dense(1, 1)(np.ones(1), {}, {}), ValueError, "needs a weight"),
         (lambda: nn.Dense(1, 2)([1], *nn.setup(0, nn.Dense(1, 3))), ValueError, r"\(1, 3\)"),

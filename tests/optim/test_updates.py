@@ -181,7 +181,7 @@ ONE, TIED = optim.setup(optim.Adam(), [W]), optim.setup(HALF, [W, W])
         (lambda: optim.setup(optim.Adam, W), "the class Adam"),
         (lambda: optim.setup([W], HALF), r"setup\(rule, ps\)"),
         (lambda: optim.setup(HALF, [object()]), r"ps\[0\] is a object"),
-        (lambda: optim.setup(HALF, W * 1j), "Complex"),
+        (lambda: optim.update(optim.setup(HALF, W), W, W * 1j), "grads is complex, but ps is real"),
         (lambda: optim.update(HALF, W, W), "bare rule"),
         (lambda: optim.update([W], ONE, [W]), "structure"),
         (lambda: optim.update(ONE, [W], ([W],)), "structure of the gradients"),

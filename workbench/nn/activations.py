@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from workbench.core.errors import ShapeError
-from workbench.nn.inputs import as_array, as_floats, choose, is_within
+from workbench.nn.inputs import as_floats, as_real, choose, is_within
 from workbench.nn.options import as_flag
 from workbench.nn.reductions import total, without_derivative
 from workbench.numpy._arguments import as_axes
@@ -34,7 +34,7 @@ def relu(x: Array) -> Array:
     >>> wb.nn.relu(np.array([-1.0, 2.0]))
     array([0., 2.])
     """
-    x = as_array(x)
+    x = as_real(x)
     return choose(x <= 0, 0, x)
 
 

@@ -94,9 +94,20 @@ def _items(part: Any) -> list[Any]:
     return list(np.asarray(part).flat)
 
 
+def as_real(x: Array) -> Array:
+    """Like `as_array`, but complex numbers raise."""
+    if (x := as_array(x)).dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"The layers and functions of wb.nn take real numbers, but got {x.dtype}.",
+            "Give the parts as features: np.concatenate([z.real, z.imag], axis=-1). Or write a "
+            "layer of your own in NumPy.",
+        )
+    return x
+
+
 def as_floats(x: Array, dtype: np.dtype | None = None) -> Array:
     """`x` as an array of `dtype`. By default floats stay as they are, and the rest is float64."""
-    x = as_array(x)
+    x = as_real(x)
     if dtype is None:
         dtype = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
     return x if x.dtype == dtype else x.astype(dtype)
@@ -107,7 +118,7 @@ def as_indices(indices: Array, count: int, what: str, fix: str) -> Array:
 
     `what` is the error message, with a {} for the bad number.
     """
-    indices = as_array(indices)
+    indices = as_real(indices)
     if (seen := peek(unbox(indices))) is not None:
         seen = seen.astype(np.int64) if seen.dtype == bool else seen
         good = (seen >= 0) & (seen < count) & (seen == np.floor(seen))
@@ -121,7 +132,7 @@ def as_indices(indices: Array, count: int, what: str, fix: str) -> Array:
 
 def as_mask(mask: Array, name: str) -> Array:
     """Booleans, from booleans or integers."""
-    mask = as_array(mask)
+    mask = as_real(mask)
     if mask.dtype == bool:
         return mask
     # An additive mask, of 0 and -inf or -10000, would mean the opposite if read as booleans.

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.nn.activations import log_softmax, softplus
-from workbench.nn.inputs import as_array, as_floats, as_indices, choose, is_within
+from workbench.nn.inputs import as_array, as_floats, as_indices, as_real, choose, is_within
 from workbench.nn.masked_batches import takes_masked_batches
 from workbench.nn.options import as_size
 from workbench.nn.reductions import mean, total
@@ -30,11 +30,24 @@ def _reduced(terms: Array, reduction: str, loss: str) -> Array:
 
 
 def _paired(prediction: Array, target: Array, loss: str) -> tuple[Array, Array]:
-    """Both in one dtype, with a target for each prediction or one for all."""
+    """Both in one real dtype, with a target for each prediction or one for all."""
     prediction = as_floats(prediction)
     target = as_floats(target, prediction.dtype)
+    _check_paired(prediction, target, loss)
+    return prediction, target
+
+
+def _difference(prediction: Array, target: Array, loss: str) -> Array:
+    """``prediction - target``, or its modulus if the prediction is complex."""
+    if (prediction := as_array(prediction)).dtype.kind != "c":
+        return np.subtract(*_paired(prediction, target, loss))
+    _check_paired(prediction, target := as_array(target), loss)
+    return np.abs(prediction - target.astype(prediction.dtype))
+
+
+def _check_paired(prediction: Array, target: Array, loss: str) -> None:
     if target.shape in (prediction.shape, ()):
-        return prediction, target
+        return
     what = (
         f"{loss} got predictions of shape {prediction.shape} and targets of shape {target.shape}."
     )
@@ -87,7 +100,7 @@ def _weighted(weights: Array, neg_log_p: Array) -> Array:
 
 @takes_masked_batches
 def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
-    """The mean of the squared differences.
+    """The mean of the squared differences, or for complex predictions of their squared moduli.
 
     Parameters
     ----------
@@ -103,11 +116,11 @@ def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> wb.nn.mse(np.array([1.0, 5.0]), np.array([1.0, 3.0]))
     np.float64(2.0)
     """
-    prediction, target = _paired(prediction, target, "mse")
-    difference = prediction - target
+    difference = _difference(prediction, target, "mse")
+    dtype = difference.dtype
     if reduction == "mean" and not is_within(difference, 1e19):
         difference = as_floats(difference, np.dtype(np.float64))  # It holds any float32's square.
-    return as_floats(_reduced(np.square(difference), reduction, "mse"), prediction.dtype)
+    return as_floats(_reduced(np.square(difference), reduction, "mse"), dtype)
 
 
 @takes_masked_batches
@@ -119,8 +132,7 @@ def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> wb.nn.mae(np.array([1.0, 5.0]), np.array([1.0, 3.0]))
     np.float64(1.0)
     """
-    prediction, target = _paired(prediction, target, "mae")
-    return _reduced(np.abs(prediction - target), reduction, "mae")
+    return _reduced(np.abs(_difference(prediction, target, "mae")), reduction, "mae")
 
 
 @takes_masked_batches
@@ -136,8 +148,8 @@ def huber(
     >>> wb.nn.huber(np.array([0.5, 10.0]), 0, reduction="none")
     array([0.125, 9.5  ])
     """
-    prediction, target = _paired(prediction, target, "huber")
-    difference, limit = prediction - target, _hyperparameter(delta, "delta", prediction.dtype)
+    difference = _difference(prediction, target, "huber")
+    limit = _hyperparameter(delta, "delta", difference.dtype)
     slope = choose(difference > limit, limit, choose(difference < -limit, -limit, difference))
     return _reduced(slope * (difference - slope / 2), reduction, "huber")
 
@@ -230,7 +242,7 @@ def cross_entropy(
     >>> wb.nn.cross_entropy(logits, np.array([[1.0, 0.0], [1.0, 0.0]]))
     np.float64(500.0)
     """
-    logits, labels = as_floats(logits), as_array(labels)
+    logits, labels = as_floats(logits), as_real(labels)
     got = f"cross_entropy got logits of shape {logits.shape} and labels of shape {labels.shape}."
     _check_classes(logits, got)
     examples, classes = logits.shape[:-1], logits.shape[-1]

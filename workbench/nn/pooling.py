@@ -9,7 +9,7 @@ import numpy as np
 from workbench.core.errors import ArgumentValueError
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn
-from workbench.nn.inputs import as_array, one_input
+from workbench.nn.inputs import as_real, one_input
 from workbench.nn.options import as_sizes
 from workbench.nn.reductions import mean
 from workbench.nn.windows import Padding, Sizes, as_padding, patches, slides
@@ -104,7 +104,7 @@ class Flatten(BuiltIn):
         """It has no options."""
 
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
-        x = as_array(one_input(x, type(self).__name__))
+        x = as_real(one_input(x, type(self).__name__))
         if not x.ndim:
             raise self._wrong_input(x, "batch, ...", "Add the batch axis, with x[None].")
         return x.reshape(x.shape[0], math.prod(x.shape[1:])), st

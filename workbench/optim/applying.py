@@ -17,7 +17,7 @@ import numpy as np
 
 from workbench.core.trees import Const, Structure, Tree
 from workbench.guards.introspection import is_users_class
-from workbench.numpy._convert import unbox, unbox_as
+from workbench.numpy._convert import is_weak, unbox, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.optim.calling import Moments, as_dtype, call_update
 from workbench.optim.chains import AccumGrad, ClipNorm
@@ -92,12 +92,11 @@ class _Accumulate(Gate):
 
 
 def same_kind(new: Array, old: Array) -> Array:
-    """`new` as a Python float or a 0-d array if `old` is one, which arithmetic does not keep."""
+    """`new` as a Python number or a 0-d array if `old` is one, which arithmetic does not keep."""
     if type(new) is Traced:
-        is_weak = type(old) is float or (type(old) is Traced and old.weak)
-        return Traced(new.value, weak=True) if is_weak else new
-    if type(old) is float:
-        return float(new)
+        return Traced(new.value, weak=True) if is_weak(old) else new
+    if type(old) in (float, complex):
+        return type(old)(new)
     return np.asarray(new) if isinstance(old, np.ndarray) else new
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.core.trees import Tree
 from workbench.numpy._traced import Array
 from workbench.optim.rule import Rule
-from workbench.optim.second_moment import divide_by_root
+from workbench.optim.second_moment import divide_by_root, zero_moment
 from workbench.optim.settings import setting
 
 
@@ -83,7 +83,7 @@ class Nesterov(Momentum):
 
 
 class RMSProp(Rule):
-    """RMSProp: ``p - lr * g / (sqrt(v) + eps)``, where `v` is a running mean of ``g**2``.
+    """RMSProp: ``p - lr * g / (sqrt(v) + eps)``, where `v` is a running mean of ``|g|**2``.
 
     Parameters
     ----------
@@ -107,7 +107,7 @@ class RMSProp(Rule):
     eps: float = setting(1e-8, within="(0, inf)")
 
     def init(self, p: Array) -> Tree:
-        return np.zeros_like(p)
+        return zero_moment(p)
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
         direction, v = divide_by_root(g, state, g, self.eps, self.rho, 1 - self.rho)
@@ -115,7 +115,7 @@ class RMSProp(Rule):
 
 
 class AdaGrad(Rule):
-    """AdaGrad: ``p - lr * g / (sqrt(v) + eps)``, where `v` is the sum of all ``g**2`` so far.
+    """AdaGrad: ``p - lr * g / (sqrt(v) + eps)``, where `v` is the sum of all ``|g|**2`` so far.
 
     Parameters
     ----------
@@ -136,7 +136,7 @@ class AdaGrad(Rule):
     eps: float = setting(1e-8, within="(0, inf)")
 
     def init(self, p: Array) -> Tree:
-        return np.zeros_like(p)
+        return zero_moment(p)
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
         direction, v = divide_by_root(g, state, g, self.eps, 1.0, 1.0)
@@ -146,8 +146,8 @@ class AdaGrad(Rule):
 class Adam(Rule):
     """Adam: ``p - lr * m / (sqrt(v) + eps)``.
 
-    `m` and `v` are running means of the gradient and of its square, corrected for their start
-    at zero.
+    `m` and `v` are running means of the gradient and of its squared modulus, corrected for
+    their start at zero.
 
     Parameters
     ----------
@@ -175,7 +175,7 @@ class Adam(Rule):
     eps: float = setting(1e-8, within="(0, inf)")
 
     def init(self, p: Array) -> Tree:
-        return np.zeros_like(p), np.zeros_like(p)
+        return np.zeros_like(p), zero_moment(p)
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
         (m, v), beta1, beta2 = state, self.beta1, self.beta2

@@ -97,7 +97,8 @@ def call_init(rule: Rule, p: Array) -> tuple[Moments, Structure | None]:
         if not is_array(leaf):
             fix = "Return an array, or a tuple or dict of arrays."
             raise _error(ArgumentTypeError, rule, "init", f"returned {_described(leaf)}", fix)
-        value = unbox_as(leaf, unbox(p).dtype) if type(leaf) is float else unbox(leaf)
+        is_weak = type(leaf) in (float, complex)
+        value = unbox_as(leaf, np.result_type(leaf, unbox(p).dtype)) if is_weak else unbox(leaf)
         # It is copied, since it may be `p` itself, which an update in place writes into.
         moments.append(Traced(value) if isinstance(value, Tracer) else value.copy()[()])
     return tuple(moments), structure
@@ -112,7 +113,9 @@ def _like(old: Array, new: Any, rule: Rule, role: str) -> Array:
     if found is not None and found.shape == wanted.shape:
         if np.can_cast(found.dtype, wanted.dtype, "same_kind"):
             return as_dtype(new, wanted.dtype)
-        fix = "Start it as floats in init, as with np.zeros_like(p)."
+        fix = "Start it in init as floats of the dtype of p, as with np.zeros_like(p)."
+        if role == "step":
+            fix = "Return a real step for a real parameter."
     raise _error(
         ShapeError if found is not None and found.shape != wanted.shape else ArgumentTypeError,
         rule,

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Const, Tree
+from workbench.core.values import is_complex, real_dtype
 from workbench.numpy._traced import Array
 from workbench.optim.rule import Rule, check_rule
 from workbench.optim.settings import setting
@@ -65,6 +66,8 @@ class Chain(Rule):
 class ClipGrad(Rule):
     """Bounds each entry of the gradient to ``[-max_value, max_value]``.
 
+    A complex entry keeps its phase, and has its modulus bounded.
+
     Examples
     --------
     >>> p = np.zeros(3)
@@ -76,6 +79,8 @@ class ClipGrad(Rule):
     max_value: float = setting(10.0, within="(0, inf)")
 
     def update(self, g: Array, state: Tree, p: Array, count: int) -> tuple[Array, Tree]:
+        if is_complex(g):
+            return np.where(abs(g) > self.max_value, self.max_value * np.sign(g), g)[()], None
         return np.minimum(np.maximum(g, -self.max_value), self.max_value), None
 
 
@@ -103,6 +108,7 @@ class ClipNorm(Rule):
 
         It is computed in float64, which holds the square of any float32.
         """
+        steps = [x for s in steps for x in ([s.real, s.imag] if is_complex(s) else [s])]
         unit: Array = None
         if any(step.dtype == np.float64 for step in steps):
             # The result does not depend on the unit, so that may count as a constant.
@@ -117,7 +123,7 @@ class ClipNorm(Rule):
 
     def _clipped(self, step: Array, root_of_norm: Array) -> Array:
         # The factor max_norm / norm could underflow, so its root is applied twice.
-        root = np.minimum(self.max_norm**0.5 / root_of_norm, 1).astype(step.dtype)
+        root = np.minimum(self.max_norm**0.5 / root_of_norm, 1).astype(real_dtype(step.dtype))
         return root * (root * step)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Tree, flatten, paths
+from workbench.core.values import is_inexact
 from workbench.derivatives.params import Param
 from workbench.derivatives.shadows import Duplicated
 from workbench.numpy._convert import unbox
@@ -26,7 +27,7 @@ FROM_SHADOW: Any = _FromShadow()
 
 
 def is_trainable(leaf: Any) -> bool:
-    return is_array(leaf) and spec_of(leaf).dtype.kind == "f"
+    return is_array(leaf) and is_inexact(spec_of(leaf))
 
 
 def without_param(leaf: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.values import is_complex, real_dtype
 from workbench.numpy._convert import concrete_or_none
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
@@ -51,11 +52,16 @@ def _needs_no_scaling(moment: Array, gradient: Array, eps: Array) -> bool:
     )
 
 
+def zero_moment(p: Array) -> Array:
+    """The first moment for a parameter. It is real, even if that is complex."""
+    return np.zeros_like(p, real_dtype(p.dtype))
+
+
 def divide_by_root(
     numerator: Array, moment: Array, gradient: Array, eps: Array, keep: Array, take: Array
 ) -> tuple[Array, Array]:
-    """``numerator / (sqrt(v) + eps)`` and the new moment, for ``v = keep * v + take * g**2``."""
-    kept = keep * moment
+    """``numerator / (sqrt(v) + eps)`` and the new moment, for ``v = keep * v + take * |g|**2``."""
+    kept, gradient = keep * moment, abs(gradient) if is_complex(gradient) else gradient
     if _needs_no_scaling(moment, gradient, eps):
         squares = kept + take * gradient * gradient
         return numerator / (_root(squares) + eps), squares

@@ -224,9 +224,9 @@ def setup(rule: Rule, ps: Tree) -> Tree:
     rule : rule
         Such as ``wb.optim.Adam(0.001)``, or a `Chain`.
     ps : tree
-        Its floating arrays and numbers are trained. One array in several places is *tied*: it
-        stays one array, and gets one update with the sum of its gradients. A `wb.Duplicated`
-        stands for its value.
+        Its floating and complex arrays and numbers are trained. One array in several places is
+        *tied*: it stays one array, and gets one update with the sum of its gradients. A
+        `wb.Duplicated` stands for its value.
 
     Returns
     -------
@@ -338,7 +338,7 @@ class FlatParameters:
         return first
 
     def _check(self, place: int, leaf: Any, slot: Any) -> None:
-        is_float = (type(leaf) is np.ndarray and leaf.dtype.kind == "f") or is_trainable(leaf)
+        is_float = (type(leaf) is np.ndarray and leaf.dtype.kind in "fc") or is_trainable(leaf)
         if type(slot) is not Slot or not is_float:
             found = describe(spec_of(leaf)) if is_array(leaf) else f"a {type(leaf).__name__}"
             raise ArgumentTypeError(

@@ -47,6 +47,11 @@ def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
                     f"{flat.name(place)} has shape {np.shape(value)}.",
                     "Give each parameter a gradient of its own shape.",
                 )
+            if np.iscomplexobj(leaf) and not np.iscomplexobj(value):
+                raise ArgumentTypeError(
+                    f"{flat.name(place, 'grads')} is complex, but {flat.name(place)} is real.",
+                    "Give the gradient's real part, or make the parameter complex.",
+                )
     return leaves
 
 

@@ -34,13 +34,13 @@ def _numeric(values: Any, name: str) -> np.ndarray:
             f"Batches are cut from arrays, but {name} is a {type(values).__name__}.",
             "Give dense arrays or data frames, as in wb.batches(x, y, size=32).",
         )
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in "biufc":
         return array
     for item in array.flat:
-        if array.dtype != object or not isinstance(item, numbers.Real | np.bool_):
+        if array.dtype != object or not isinstance(item, numbers.Complex | np.bool_):
             found = f"text, such as {str(item)!r}" if isinstance(item, str) else repr(item)
             raise ArgumentTypeError(
-                f"Batches hold real numbers, but {name} holds {found}.",
+                f"Batches hold numbers, but {name} holds {found}.",
                 "Drop it, or encode it as numbers, as with pandas.get_dummies or "
                 "np.unique(labels, return_inverse=True).",
             )

@@ -78,7 +78,7 @@ def arrays_to_check(
 
 def _is_floating(leaf: Any) -> bool:
     is_ours = isinstance(leaf, np.ndarray | np.generic | Traced) or is_on_gpu(leaf)
-    return leaf.dtype.kind == "f" if is_ours else isinstance(leaf, float)
+    return leaf.dtype.kind in "fc" if is_ours else isinstance(leaf, float | complex)
 
 
 def floats_in(states: Tree) -> dict[str, Array]:

@@ -17,7 +17,10 @@ _FIRST_CAPACITY = 256
 
 
 def scalars(stats: Tree) -> dict[str, float]:
-    """The single numbers in a tree. Those in inner containers get names such as ``"val.loss"``."""
+    """The single numbers in a tree. Those in inner containers get names such as ``"val.loss"``.
+
+    A complex number gives two, as ``"z.real"`` and ``"z.imag"``.
+    """
     if type(stats) is dict:
         flat = {str(k): float(value) for k, value in stats.items() if isinstance(value, _NUMBERS)}
         if len(flat) == len(stats):
@@ -26,10 +29,14 @@ def scalars(stats: Tree) -> dict[str, float]:
     found = {}
     for accessor, leaf in zip(structure.accessors(), leaves, strict=True):
         number = leaf[()] if isinstance(leaf, np.ndarray) and not leaf.shape else leaf
-        if isinstance(number, _NUMBERS):
+        if isinstance(number, (*_NUMBERS, complex, np.complexfloating)):
             parts = [str(getattr(entry, "field", entry.entry)) for entry in accessor]
             is_named = parts and (isinstance(stats, Mapping) or not parts[0].isdigit())
-            found[".".join(parts if is_named else ["stats", *parts])] = float(number)
+            name = ".".join(parts if is_named else ["stats", *parts])
+            if isinstance(number, _NUMBERS):
+                found[name] = float(number)
+            else:
+                found |= {f"{name}.real": float(number.real), f"{name}.imag": float(number.imag)}
     return found
 
 

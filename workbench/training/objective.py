@@ -20,7 +20,7 @@ from workbench.core.errors import (
 )
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Structure, Tree, flatten
-from workbench.core.values import describe
+from workbench.core.values import describe, is_complex
 from workbench.derivatives.backends import Backend
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array
@@ -103,6 +103,13 @@ def check_loss(loss: Any, function: Function, role: str, contract: str) -> None:
             f"The loss must be a scalar, but the {role} {name_of(function)} returned {found} "
             "for it.",
             f"Reduce it with np.mean or np.sum. {contract}",
+            definition_of(function),
+        )
+    if is_complex(unbox(loss)):
+        raise NonScalarError(
+            f"The loss must be real, but the {role} {name_of(function)} returned "
+            f"{describe(unbox(loss))} for it.",
+            "Take its real part, or write np.abs(z) ** 2 for a square.",
             definition_of(function),
         )
 

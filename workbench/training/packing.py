@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.core.interpreter import Tracer
-from workbench.core.values import Shape
-from workbench.numpy._convert import unbox_as
+from workbench.core.values import Shape, real_dtype
+from workbench.numpy._convert import DTYPES, unbox_as
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.index import index
 from workbench.ops.shape import concatenate, reshaped
@@ -31,7 +31,8 @@ from workbench.optim.slots import FlatParameters
 MANY = 128
 #: A parameter with more elements is not worth the copy of its gradient.
 _LARGEST = 2**14
-_PLAIN = (np.ndarray, np.float32, np.float64, float)
+_WEAK = (float, complex)
+_PLAIN = (np.ndarray, np.float32, np.float64, np.complex64, np.complex128, *_WEAK)
 
 
 class _Member(NamedTuple):
@@ -50,9 +51,12 @@ class _Pack(NamedTuple):
 
     def joined(self, parts: Sequence[Array]) -> Array:
         """One vector of `parts`, which has an array for each member."""
+        dtype = self.dtype
+        if dtype.kind == "c" and not any(map(np.iscomplexobj, parts)):  # a second moment
+            dtype = real_dtype(dtype)
         if Traced not in map(type, parts):
-            return np.concatenate(parts, axis=None, dtype=self.dtype)
-        values = (unbox_as(x, self.dtype) for x in parts)
+            return np.concatenate(parts, axis=None, dtype=dtype)
+        values = (unbox_as(x, dtype) for x in parts)
         return Traced(concatenate(*(reshaped(x, (math.prod(x.shape),)) for x in values), axis=0))
 
     def parts(self, vector: Array, are_parameters: bool) -> Iterator[Array]:
@@ -62,7 +66,7 @@ class _Pack(NamedTuple):
             stop = start + math.prod(shape)
             if isinstance(value, Tracer):
                 key = range(start, stop) if shape else start
-                part = Traced(reshaped(index(value, key=(key,)), shape), kind is float)
+                part = Traced(reshaped(index(value, key=(key,)), shape), kind in _WEAK)
                 part.is_scalar = kind is not np.ndarray
                 yield part
             elif shape or (are_parameters and kind is np.ndarray):
@@ -88,9 +92,9 @@ class Packing(NamedTuple):
             if is_elementwise[group] and type(value) in _PLAIN and len(flat.places[i]) == 1:
                 array = np.asarray(value)
                 if array.size <= _LARGEST and all(_is_like(x, array) for x in slot.moments):
-                    key = group, array.dtype, len(slot.moments)
+                    key = group, array.dtype, *(x.dtype for x in slot.moments)
                     alike.setdefault(key, []).append(_Member(i, array.shape, type(value)))
-        packs = [_Pack(key[1], tuple(x)) for key, x in alike.items() if key[1] in ("f4", "f8")]
+        packs = [_Pack(key[1], tuple(x)) for key, x in alike.items() if key[1] in DTYPES]
         joined = {member.number for pack in packs for member in pack.members}
         return cls(tuple(i for i in range(len(groups)) if i not in joined), tuple(packs))
 
@@ -137,5 +141,6 @@ class Packing(NamedTuple):
 
 
 def _is_like(moment: Array, value: np.ndarray) -> bool:
-    is_plain = type(moment) in _PLAIN and type(moment) is not float
-    return is_plain and moment.shape == value.shape and moment.dtype == value.dtype
+    is_plain = type(moment) in _PLAIN and type(moment) not in _WEAK
+    dtypes = value.dtype, real_dtype(value.dtype)
+    return is_plain and moment.shape == value.shape and moment.dtype in dtypes

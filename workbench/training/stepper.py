@@ -104,6 +104,7 @@ def _step_function(
             checked += changed_states(before, floats_in(st)).values() if before else ()
             # It is finite only if they all are. It can also overflow, so `diagnose` checks again.
             total = sum(map(np.sum, checked))
+            total = total.real + total.imag if np.iscomplexobj(total) else total
         values = [value for value, _ in results]
         return values, [after for _, after in results], st, gradients, loss, stats, total
 
@@ -116,13 +117,16 @@ def given_gradients(values: list[Array], fixed: list[Any], st: Tree, given: Any)
     return *given, None, None
 
 
+_PYTHON_NUMBERS = ((np.int64, int), (np.float64, float), (np.complex128, complex))
+
+
 def _python_numbers_kept(new: Tree, old: Tree) -> Tree:
     """Turn NumPy scalars back into the Python numbers that they were, to avoid a new trace."""
     (after, structure), (before, earlier) = flatten(new), flatten(old)
     if structure != earlier:
         return new
     return structure.unflatten(
-        a.item() if (type(a), type(b)) in ((np.int64, int), (np.float64, float)) else a
+        a.item() if (type(a), type(b)) in _PYTHON_NUMBERS else a
         for a, b in zip(after, before, strict=True)
     )
 

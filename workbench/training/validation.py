@@ -99,7 +99,7 @@ class Validation(Callback):
         checksum = 0
         for leaf in flatten(self._data._arrays if type(self._data) is Batches else self._data)[0]:
             is_data = is_array(leaf) or is_labelled(leaf)
-            if is_data and (array := np.asarray(off_gpu(leaf))).dtype.kind in "biuf":
+            if is_data and (array := np.asarray(off_gpu(leaf))).dtype.kind in "biufc":
                 checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         return checksum
 
