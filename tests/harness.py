@@ -34,6 +34,10 @@ def peak_memory(function, *args):
         tracemalloc.stop()
 
 
+def returns_to_python(plan, *args):
+    return ", in Python" in str(wb.viz.compiled(plan, *args))
+
+
 def is_float(x):
     return np.asarray(x).dtype.kind in "fc"
 

@@ -289,4 +289,4 @@ def test_compiled_ffts(name, shape, axes, has_kernels):
         )
         plan = wb.jit(f)
         harness.assert_same(plan(x), f(x), 1e-14)
-    assert ("Python" not in str(plan.explain())) == has_kernels
+    assert harness.returns_to_python(plan, x) != has_kernels

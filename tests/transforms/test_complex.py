@@ -161,7 +161,7 @@ def test_plans_have_kernels_for_everything_and_their_tiers_agree(f, shape, dtype
     plan.optimize(z)
     harness.assert_same(first, wb.value_and_grad(f)(z), 1e-11 if dtype == np.complex128 else 2e-3)
     assert_allclose(plan(z)[1], first[1], rtol=0)
-    assert "Python" not in str(plan.explain())
+    assert not harness.returns_to_python(plan, z)
 
 
 def test_a_plan_sees_a_captured_complex_array_change():
