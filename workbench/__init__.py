@@ -40,6 +40,7 @@ from workbench.derivatives.products import (
 )
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
+from workbench.implicit.root import custom_root
 from workbench.training.batching import batches
 from workbench.training.callbacks import every
 from workbench.training.checkpoints.callback import Checkpoint
@@ -104,6 +105,7 @@ __all__ = [
     "cond",
     "config",
     "custom_jvp",
+    "custom_root",
     "custom_vjp",
     "derivative",
     "diaghessian",

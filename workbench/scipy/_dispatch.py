@@ -27,21 +27,24 @@ F = TypeVar("F", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 #: What the drop-in offers in the place of a class, or of an object such as ``stats.norm``.
 STAND_INS: dict[Any, Any] = {}
+_TAKE_FUNCTIONS: set[Any] = set()
 
 NO_RULE = (
     "Call it through wb.callback, and give its derivative with wb.custom_jvp or wb.custom_vjp."
 )
 
 
-def implements(*functions: Any) -> Callable[[F], F]:
+def implements(*functions: Any, takes_functions: bool = False) -> Callable[[F], F]:
     """Register a rule for SciPy's functions. It may call NumPy and other rules.
 
     Its parameters have SciPy's names and defaults. It leaves out those that it does not support,
-    and a call that sets one of them raises.
+    and a call that sets one of them raises. If they include functions, which may capture traced
+    values, the rule is called whenever a transform is running.
     """
 
     def register(rule: F) -> F:
         RULES.update(dict.fromkeys(map(unwrapped_ufunc, functions), rule))
+        _TAKE_FUNCTIONS.update(functions if takes_functions else ())
         return rule
 
     return register
@@ -92,10 +95,11 @@ def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     """Call SciPy's `function`, or its rule if an argument holds a tracer."""
     given = [*args, *kwargs.values()]
     has_sparse = _has_traced_sparse(given)
-    if not (has_sparse or has_traced(given)):
+    may_capture = function in _TAKE_FUNCTIONS and inside_transform()
+    if not (may_capture or has_sparse or has_traced(given)):
         return writable_result(function(*args, **kwargs), function, given)
     rule = RULES.get(function)
-    if rule is not None and (has_sparse or has_tracer(given)):
+    if rule is not None and (may_capture or has_sparse or has_tracer(given)):
         args, kwargs = _arguments_for(rule, function, name, args, kwargs)
         return box_result(call_rule(name, rule, args, kwargs))
     if has_sparse or any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
