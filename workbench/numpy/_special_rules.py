@@ -24,10 +24,6 @@ def _at_whole_order(op: Callable[..., Value], order: Value, x: Value) -> Value:
     return op(ew.trunc(ew.cast(order, x.dtype)), x)
 
 
-def _loggamma(x: Value) -> Value:
-    return special.gammaln(special.nan_where(ew.less(x, x.dtype.type(0)), x))
-
-
 def _kl_div(x: Value, y: Value) -> Value:
     entropy = special.rel_entr(x, y)
     return entropy + ew.where(ew.equal(entropy, x.dtype.type(np.inf)), x.dtype.type(0), y - x)
@@ -37,7 +33,7 @@ def _kl_div(x: Value, y: Value) -> Value:
 SPECIAL_UFUNCS: dict[Any, Callable[..., Value]] = {
     scipy.special.log_expit: lambda x: -maths.logaddexp(-x, x.dtype.type(0)),
     scipy.special.ndtr: lambda x: 0.5 * special.erfc(x * -math.sqrt(0.5)),
-    scipy.special.loggamma: _loggamma,
+    scipy.special.loggamma: lambda x: special.gammaln(special.nan_if_negative(x)),
     scipy.special.kl_div: _kl_div,
     # At order 0 the factor exp(-|x|) makes a kink, which has the conventions of `absolute`.
     scipy.special.i0e: lambda x: bessel.i0e(ew.absolute(x)),

@@ -90,27 +90,23 @@ xlog1py = elementwise_op(
 )
 
 
-def nan_where(condition: Value, x: Value) -> Value:
-    """`x`, with NaN as its value and as all its derivatives where the condition holds."""
-    return x * where(condition, x.dtype.type(np.nan), x.dtype.type(1))
-
-
-def _in_domain(x: Value) -> Value:
-    return nan_where(less(x, x.dtype.type(0)), x)
+def nan_if_negative(x: Value) -> Value:
+    """`x`, with NaN as its value and as all its derivatives where it is negative."""
+    return x * where(less(x, x.dtype.type(0)), x.dtype.type(np.nan), x.dtype.type(1))
 
 
 entr = elementwise_op(
     "entr",
     scipy.special.entr,
     "-inf if x < 0 else 0 if x == 0 else -x * log(x)",
-    lambda x: -1 - log(_in_domain(x)),
+    lambda x: -1 - log(nan_if_negative(x)),
 )
 rel_entr = elementwise_op(
     "rel_entr",
     scipy.special.rel_entr,
     "rel_entr(x, y)",
-    lambda x, y: 1 + log(_in_domain(x)) - log(_in_domain(y)),
-    lambda x, y: -_weighted_reciprocal(_in_domain(x), _in_domain(y)),
+    lambda x, y: 1 + log(nan_if_negative(x)) - log(nan_if_negative(y)),
+    lambda x, y: -_weighted_reciprocal(nan_if_negative(x), nan_if_negative(y)),
     decomposition="inf if (x < 0) | (y < 0) else 0 if (x == 0) & (y == y) else x * log(x / y)",
 )
 

@@ -23,7 +23,7 @@ from workbench.ops.elementwise import (
     where,
 )
 from workbench.ops.maths import exp, log, log1p, power
-from workbench.ops.special import gammaln
+from workbench.ops.special import gammaln, nan_if_negative
 from workbench.ops.special_gamma import poch
 
 #: From this shape on, the terms of Stirling's series below are enough.
@@ -55,7 +55,7 @@ def _log_gamma_density(a: Value, x: Value) -> Value:
 
 def _factors(a: Value, x: Value) -> tuple[Value, Value]:
     """u and v with density = exp(u) v. Near 0, v is the power of x, whose logarithm has a pole."""
-    one = x.dtype.type(1)
+    one, a = x.dtype.type(1), nan_if_negative(a)
     is_near, at_infinity = is_zero(floor(x)), equal(x, x.dtype.type(np.inf))
     if _never(is_near) and _never(at_infinity):
         return _log_gamma_density(a, x), one

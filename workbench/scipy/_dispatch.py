@@ -28,6 +28,8 @@ RULES: dict[Any, Callable[..., Any]] = {}
 #: What the drop-in offers in the place of a class, or of an object such as ``stats.norm``.
 STAND_INS: dict[Any, Any] = {}
 _TAKE_FUNCTIONS: set[Any] = set()
+#: For a module, what makes a stand-in from any other callable object in it, and its name.
+ADAPTERS: dict[str, Callable[[Any, str], Any]] = {}
 
 NO_RULE = (
     "Call it through wb.callback, and give its derivative with wb.custom_jvp or wb.custom_vjp."
@@ -59,8 +61,10 @@ def drop_in(member: Any, module: str, name: str) -> Any:
         return STAND_INS[member]
     if isinstance(member, np.ufunc) and member not in RULES:
         return Ufunc(member)
-    if isinstance(member, type) or not hasattr(member, "__name__"):
+    if isinstance(member, type):
         return member
+    if not hasattr(member, "__name__"):
+        return ADAPTERS[module](member, name) if module in ADAPTERS else member
 
     @functools.wraps(member)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
