@@ -24,10 +24,15 @@ def _broadcast_stacks(library: Library, *matrices: Array) -> list[Array]:
     return [library.xp.broadcast_to(a, (*stack, *a.shape[-2:])) for a in matrices]
 
 
+def _adjoint(library: Library, a: Array) -> Array:
+    return library.xp.conj(a).mT
+
+
 def _mirrored(library: Library, a: Array, upper: bool = False) -> Array:
-    """The symmetric matrix that NumPy sees when it reads one triangle."""
-    a = a.mT if upper else a
-    return library.xp.tril(a) + library.xp.tril(a, -1).mT
+    """The Hermitian matrix that NumPy sees when it reads one triangle."""
+    a = _adjoint(library, a) if upper else a
+    half = (library.xp.tril(a) + library.xp.tril(a, -1)) / 2
+    return half + _adjoint(library, half)
 
 
 def _pack(library: Library, *factors: Array) -> Array:
@@ -53,16 +58,18 @@ def _numpys_factors(
 
 
 def _with_signs_of(library: Library, columns: Array, numpys: Array) -> Array:
-    opposed = library.xp.sum(columns * numpys, axis=-2, keepdims=True) < 0
-    return library.xp.where(opposed, -columns, columns)
+    xp = library.xp
+    overlaps = xp.sum(xp.conj(columns) * numpys, axis=-2, keepdims=True)
+    overlaps = library.own["stop_gradient"](xp.where(overlaps == 0, 1, overlaps))
+    return columns * (overlaps / xp.abs(overlaps))
 
 
 def _extra_columns(library: Library, basis: Array, extra: Array) -> Array:
     """The columns that make a basis square. The basis determines a single one, up to its sign."""
     if extra.shape[-1] != 1:
         return extra
-    outside = extra - basis @ (basis.mT @ extra)
-    return outside / library.xp.sqrt(outside.mT @ outside)
+    outside = extra - basis @ (_adjoint(library, basis) @ extra)
+    return outside / library.xp.sqrt(_adjoint(library, outside) @ outside)
 
 
 def free_columns_start(node: extend.Node) -> int | None:
@@ -85,8 +92,12 @@ def _svd(library: Library, a: Array, full: bool) -> Array:
     k, m = sorted(a.shape[-2:])
     shapes = [(m, k), (1, k), (k, k), (m, m - k if full else 0)]
     like_u, _, like_v, extra = _numpys_factors(library, "svd", a, shapes, full=full)
-    u, s, vh = library.xp.linalg.svd(a if a.shape[-2] == m else a.mT, full_matrices=False)
-    u, v = _with_signs_of(library, u, like_u), _with_signs_of(library, vh.mT, like_v)
+    tall = a if a.shape[-2] == m else _adjoint(library, a)
+    u, s, vh = library.xp.linalg.svd(tall, full_matrices=False)
+    u, v = (
+        _with_signs_of(library, u, like_u),
+        _with_signs_of(library, _adjoint(library, vh), like_v),
+    )
     return _pack(library, u, s[..., None, :], v, _extra_columns(library, u, extra))
 
 
@@ -95,14 +106,17 @@ def _qr(library: Library, a: Array, complete: bool) -> Array:
     shapes = [(m, k), (k, n), (m, m - k if complete else 0)]
     like, _, extra = _numpys_factors(library, "qr", a, shapes, complete=complete)
     q = _with_signs_of(library, library.xp.linalg.qr(a[..., :k])[0], like)
-    return _pack(library, q, library.xp.triu(q.mT @ a), _extra_columns(library, q, extra))
+    return _pack(
+        library, q, library.xp.triu(_adjoint(library, q) @ a), _extra_columns(library, q, extra)
+    )
 
 
 def _cofactors(library: Library, *matrices: Array) -> Array:
     """The gradient of the determinant, and its derivatives along the further matrices."""
     a, *directions = _broadcast_stacks(library, *matrices)
     if not directions:
-        return library.vjp(library.own["det"], [a], library.xp.ones_like(a[..., 0, 0]))[0]
+        ones = library.xp.ones_like(a[..., 0, 0])
+        return library.xp.conj(library.vjp(library.own["det"], [a], ones)[0])
     return library.jvp(lambda a: _cofactors(library, a, *directions[1:]), [a], directions[:1])
 
 
@@ -116,7 +130,7 @@ def _preconditioner(library: Library, a: Array, rcond: float) -> Array:
     _, s, vh = xp.linalg.svd(library.own["stop_gradient"](a), full_matrices=False)
     is_full = (s[..., -1:] > rcond * s[..., :1])[..., None]
     identity = library.array(np.eye(s.shape[-1], dtype=library.dtype(a)))
-    return xp.where(is_full, vh.mT / s[..., None, :], identity)
+    return xp.where(is_full, _adjoint(library, vh) / s[..., None, :], identity)
 
 
 def _stein(library: Library, *matrices: Array) -> Array:

@@ -83,6 +83,8 @@ class Program:
             raise self._refusal(
                 node, f"The custom rule of {call.name}", "Call the function without its rule"
             )
+        if call.name == "valued_as":  # Nor is that of this one.
+            raise self._refusal(node, "This factorisation", "Use np.linalg's eigh, svd or qr")
         if isinstance(call, While | Sweeps):
             self.loop_keys.append(loop_key(call.body))
         if inlined := call.staged(node.operands)[0].inlined():

@@ -14,8 +14,8 @@ REFUSED = [
     *"betainc betaincc betaincinv betainccinv stdtr stdtrit".split(),
     *"j0 j1 y0 y1 jv yv iv kv ive kve scaled_bessel_derivative".split(),
     *"moment_ratio polygamma_difference rgamma_derivative".split(),
-    "banded_solve",
     "linear_filter",
+    *"banded_solve lu eig sylvester expm sqrtm logm log_tangent".split(),
 ]
 JUDGED = {name: op for name, op in wb.extend.operators.items() if name not in REFUSED}
 every_operator = pytest.mark.parametrize("name", JUDGED)
@@ -75,3 +75,15 @@ def judge(peer, name, case):
         for outer in modes:
             assert_agrees(wb.hvp(loss, xs, v, backend=wb.SecondOrder(outer, inner)), second)
     assert_agrees(wb.grad(slope)(xs), second)  # Reverse over reverse, without the nested switch.
+
+
+@pytest.mark.parametrize(
+    "name", ["det", "slogdet", "cholesky", "eigh", "eigvalsh", "qr", "svd", "pinv"]
+)
+def test_complex_matrices(peer, name):
+    def loss(parts):
+        results = wb.tree_leaves(getattr(np.linalg, name)(parts[0] + 1j * parts[1]))
+        return sum(np.sum(np.real(y * (1 + 2j)) ** 3) for y in results)
+
+    parts = normal(2, 3, 3) / 4 + np.eye(3)
+    assert_same(wb.gradient(loss, parts, backend=peer)[0], wb.grad(loss)(parts), 1e-9)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import linalg as la
 
-from tests.harness import normal
+from tests.harness import complex_normal, normal
 
 CASES = []
 
@@ -105,3 +105,26 @@ calls(la.vector_norm, TALL, ord=3)
 calls(la.matrix_norm, STACK, ord=1, keepdims=True)
 for order in (None, -2, 1, "fro"):
     calls(la.cond, SQUARE, p=order)
+
+# The first has a pair of complex eigenvalues, and the second only real ones.
+TURNING, SPREAD = np.array([[1, -2, 0.3], [1.5, 0.7, 0.2], [0.1, 0.4, 3]]), np.diag([1, 3, 6]) + GENERAL / 3  # fmt: skip
+Z, Z_TALL = complex_normal(3, 3) + 4 * np.eye(3), complex_normal(4, 3)
+for matrix in (np.stack([TURNING, SPREAD]), SPREAD, Z):
+    calls(la.eig, matrix)
+calls(la.eigvals, TURNING)
+calls(la.eigvals, SPREAD)
+
+for function in (la.inv, la.slogdet, la.cholesky, la.eigh, la.eigvalsh, la.svd, la.cond):
+    calls(function, Z)
+for matrix in (Z_TALL, Z_TALL.T):
+    calls(la.qr, matrix)
+    calls(la.svd, matrix, full_matrices=False)
+    calls(la.pinv, matrix)
+calls(la.solve, Z, U)
+calls(la.det, Z / 4)
+calls(la.eigh, Z, UPLO="U")
+calls(la.svd, Z, hermitian=True)
+calls(la.lstsq, Z_TALL, TALL)
+calls(la.lstsq, Z_TALL.T, U, rcond=0.5)
+calls(la.norm, Z_TALL)
+calls(la.norm, Z_TALL, ord=3, axis=0)

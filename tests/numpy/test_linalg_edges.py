@@ -420,8 +420,6 @@ def test_shapes_that_do_not_fit(transform, f, shape):
         lambda a: la.pinv(a, 0.1, rtol=0.1),
         lambda a: la.matrix_rank(a, 0.1, rtol=0.1),
         lambda a: la.matrix_power(a, 0.5),
-        lambda a: la.inv(a * 1j),
-        la.eig,
     ],
 )
 def test_no_argument_is_ignored(f):

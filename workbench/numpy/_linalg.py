@@ -15,14 +15,16 @@ from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_int, check_supported
 from workbench.numpy._convert import as_float, promote, traced, unbox
 from workbench.numpy._dispatch import implements
+from workbench.numpy._squares import squared_size
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import determinant, least_squares, spectral, triangular
 from workbench.ops import solve as systems
 from workbench.ops.arbitrary import NOISE
 from workbench.ops.declare import broadcast_shapes, zeros
 from workbench.ops.elementwise import stop_gradient
-from workbench.ops.linalg import flipped
+from workbench.ops.linalg import adjoint, flipped
 from workbench.ops.matrices import matrix_shape, mirrored, square_size, unpack
+from workbench.ops.phases import with_free_phase
 from workbench.ops.shape import concatenate, reshaped
 
 # NumPy does not export the named tuples in which it gives results.
@@ -31,8 +33,8 @@ _EPS = float(np.finfo(np.float64).eps)
 _NOT_GIVEN: Any = object()
 
 
-def _floats(*arrays: Array) -> list[Value]:
-    """The operands in float32 if all of them are, and else in float64."""
+def as_floats(*arrays: Array) -> list[Value]:
+    """The operands in one dtype, which is of single precision if all of theirs are."""
     return promote(*(Traced(as_float(x).value) for x in arrays))
 
 
@@ -44,20 +46,20 @@ def _as_columns(b: Value) -> Value:
     return reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
 
 
-def _row_as_vector(row: Value) -> Array:
+def row_as_vector(row: Value) -> Array:
     return Traced(reshaped(row, row.shape[:-2] + row.shape[-1:]))
 
 
 @implements(np.linalg.solve)
 def solve(a: Array, b: Array) -> Array:
-    a, b = _floats(a, b)
+    a, b = as_floats(a, b)
     x: Array = Traced(systems.solve(a, _as_columns(b)))
     return x[..., 0] if b.ndim == 1 else x
 
 
 @implements(np.linalg.inv)
 def inv(a: Array) -> Array:
-    return Traced(systems.inv(*_floats(a), raises=True))
+    return Traced(systems.inv(*as_floats(a), raises=True))
 
 
 def _as_square(a: Array, leading: int) -> Array:
@@ -89,13 +91,13 @@ def tensorinv(a: Array, ind: Any = 2) -> Array:
 
 @implements(np.linalg.det)
 def det(a: Array) -> Array:
-    return Traced(determinant.det(*_floats(a)))
+    return Traced(determinant.det(*as_floats(a)))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Any:
-    both: Array = Traced(determinant.slogdet(*_floats(a)))
-    return results.SlogdetResult(both[..., 0], both[..., 1])
+    both: Array = Traced(determinant.slogdet(*as_floats(a)))
+    return results.SlogdetResult(both[..., 0], np.real(both[..., 1]))
 
 
 @implements(np.linalg.matrix_power)
@@ -114,7 +116,7 @@ def matrix_power(a: Array, n: Any) -> Array:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
-    (a,) = _floats(a)
+    (a,) = as_floats(a)
     square_size("cholesky", a)
     return Traced(flipped(triangular.cholesky(flipped(a))) if upper else triangular.cholesky(a))
 
@@ -122,14 +124,14 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 @implements(np.linalg.qr)
 def qr(a: Array, mode: str = "reduced") -> Any:
     check_supported("mode", mode, "reduced", "complete", "r")
-    (a,), complete = _floats(a), mode == "complete"
+    (a,), complete = as_floats(a), mode == "complete"
     q, r, extra = unpack(triangular.qr(a, complete=complete), triangular.qr_shapes(a, complete))
     if mode == "r":
         return Traced(r)
     if extra.shape[-1]:
         rest = zeros((*r.shape[:-2], extra.shape[-1], r.shape[-1]), r.dtype)
         r = concatenate(r, rest, axis=r.ndim - 2)
-    return results.QRResult(Traced(_with_extra_columns(q, extra)), Traced(r))
+    return results.QRResult(Traced(_with_extra_columns(q, with_free_phase(extra))), Traced(r))
 
 
 def _is_upper(triangle: Any) -> bool:
@@ -140,19 +142,19 @@ def _is_upper(triangle: Any) -> bool:
 
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Any:
-    (a,) = _floats(a)
+    (a,) = as_floats(a)
     w, v = spectral.eigh_factors(a, _is_upper(UPLO))
-    return results.EighResult(_row_as_vector(w), Traced(v))
+    return results.EighResult(row_as_vector(w), Traced(v))
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
-    return Traced(spectral.eigvalsh(*_floats(a), upper=_is_upper(UPLO)))
+    return Traced(spectral.eigvalsh(*as_floats(a), upper=_is_upper(UPLO)))
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Array, /) -> Array:
-    return Traced(spectral.svdvals(*_floats(x)))
+    return Traced(spectral.svdvals(*as_floats(x)))
 
 
 def _symmetric_svd(a: Array, compute_uv: bool) -> Any:
@@ -164,7 +166,7 @@ def _symmetric_svd(a: Array, compute_uv: bool) -> Any:
     if u is None:
         return w * signs
     u = np.take_along_axis(u, order[..., None, :], -1)
-    return results.SVDResult(u, w * signs, np.matrix_transpose(u * signs[..., None, :]))
+    return results.SVDResult(u, w * signs, np.conj(u * signs[..., None, :]).mT)
 
 
 @implements(np.linalg.svd)
@@ -175,12 +177,12 @@ def svd(
         return _symmetric_svd(a, compute_uv)
     if not compute_uv:
         return svdvals(a)
-    (a,), full = _floats(a), bool(full_matrices)
+    (a,), full = as_floats(a), bool(full_matrices)
     u, s, v, extra = spectral.svd_factors(a, full)
     u = _with_extra_columns(u, extra)
     if a.shape[-2] < a.shape[-1]:
         u, v = v, u
-    return results.SVDResult(Traced(u), _row_as_vector(s), Traced(flipped(v)))
+    return results.SVDResult(Traced(u), row_as_vector(s), Traced(adjoint(v)))
 
 
 def _cutoff(rcond: Any) -> np.ndarray:
@@ -199,7 +201,7 @@ def _not_both(name: str) -> ArgumentValueError:
 
 @implements(np.linalg.pinv)
 def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Array:
-    (a,) = _floats(a)
+    (a,) = as_floats(a)
     size = square_size("pinv", a) if hermitian else max(matrix_shape("pinv", a))
     if rtol is not _NOT_GIVEN:
         if rcond is not None:
@@ -218,38 +220,41 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _N
     return np.broadcast_to(result, broadcast_shapes("pinv", result.shape, (*cutoffs.shape, 1, 1)))
 
 
+def fit(a: Value, sides: Value, rcond: float) -> tuple[Array, Array, Array, Array]:
+    """For stacks: the least-squares solution, its residuals, the rank and the singular values."""
+    if not 0 < rcond < 1:  # LAPACK then takes the machine's precision.
+        rcond = _EPS / 2
+    x: Array = Traced(least_squares.lstsq(_at_constant_rank(a, rcond), sides, rcond=rcond))
+    s, (rows, columns) = svdvals(Traced(a)), a.shape[-2:]
+    rank = traced(np.count_nonzero(s > rcond * s[..., :1], -1))
+    # A rank-deficient matrix has no residuals. Under vmap and in the body of a loop no shape may
+    # depend on the rank, so there every tall matrix gets them.
+    can_ask = all(isinstance(level, PointStage) for level in running() if level.is_abstract)
+    is_known = can_ask or not abstract_level(unbox(rank))
+    if rows <= columns or (is_known and not np.all(rank == columns)):
+        return x, np.zeros((*x.shape[:-2], 0), s.dtype), rank, s
+    return x, np.sum(squared_size(Traced(sides) - Traced(a) @ x), -2), rank, s
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
-    a, b = _floats(a, b)
+    a, b = as_floats(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or np.ndim(rcond):
         raise ShapeError(
             f"lstsq takes one matrix and one cutoff, but got the shapes {a.shape} and {b.shape}, "
             f"and rcond={rcond}.",
             "Give a matrix for a, and a vector or a matrix for b. Map over a stack with wb.vmap.",
         )
-    (rows, columns), sides = a.shape, _as_columns(b)
     rcond = max(a.shape) * _EPS if rcond is None else float(_cutoff(rcond))
-    if not 0 < rcond < 1:  # LAPACK then takes the machine's precision.
-        rcond = _EPS / 2
-    x: Array = Traced(least_squares.lstsq(_at_constant_rank(a, rcond), sides, rcond=rcond))
-    s = svdvals(Traced(a))
-    rank = traced(np.count_nonzero(s > rcond * s[:1])).astype(np.int32)
-    # NumPy gives no residuals for a rank-deficient matrix. Under vmap and in the body of a loop no
-    # shape may depend on the rank, so there every tall matrix gets them.
-    residuals: Array = np.zeros(0, a.dtype)
-    if rows > columns:
-        residuals = traced(np.sum(np.square(Traced(sides) - Traced(a) @ x), 0))
-        can_ask = all(isinstance(level, PointStage) for level in running() if level.is_abstract)
-        if can_ask or not abstract_level(unbox(rank)):
-            residuals = residuals[np.broadcast_to(traced(rank == columns), residuals.shape)]
-    return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
+    x, residuals, rank, s = fit(a, _as_columns(b), rcond)
+    return x[:, 0] if b.ndim == 1 else x, residuals, rank.astype(np.int32), s
 
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if tol is not None and rtol is not None:
         raise _not_both("tol")
-    a: Array = Traced(stop_gradient(*_floats(A)))
+    a: Array = Traced(stop_gradient(*as_floats(A)))
     if a.ndim < 2:
         return traced(np.any(a != 0)).astype(np.int64)
     s = abs(eigvalsh(a)) if hermitian else svdvals(a)

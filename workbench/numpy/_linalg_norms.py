@@ -9,11 +9,12 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.interpreter import Tracer
+from workbench.core.values import real_dtype
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._convert import as_float, unbox
 from workbench.numpy._dispatch import implements
 from workbench.numpy._linalg import svdvals
-from workbench.numpy._squares import with_square
+from workbench.numpy._squares import squared_size, with_square
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import maths
 from workbench.ops.elementwise import nan_if_moved, stop_gradient
@@ -50,9 +51,13 @@ def _divisor(size: Array) -> Array:
     return np.where(np.isfinite(size), np.maximum(size, np.finfo(size.dtype).tiny), 1)
 
 
+def _squares(x: Array) -> Array:
+    return squared_size(x) if np.iscomplexobj(x) else np.square(x)
+
+
 def _euclidean(x: Array, axes: Axes) -> Array:
     def unscaled(x: Array) -> Array:
-        return Traced(maths.root(unbox(np.sum(np.square(x), axes, keepdims=True))))
+        return Traced(maths.root(unbox(np.sum(_squares(x), axes, keepdims=True))))
 
     # Numbers of moderate size are left as they are, so that they round as in NumPy.
     size, limit = _extreme(_magnitudes(x), axes), float(np.finfo(x.dtype).max) ** 0.1
@@ -63,7 +68,7 @@ def _euclidean(x: Array, axes: Axes) -> Array:
         scale = np.where(moderate, 1, _divisor(size))
         length = unscaled(x / scale) * scale
     fixed: Array = Traced(x.value)
-    return with_square(length, lambda: np.sum(np.square(fixed), axes, keepdims=True))
+    return with_square(length, lambda: np.sum(_squares(fixed), axes, keepdims=True))
 
 
 def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
@@ -76,9 +81,9 @@ def _vector_norm(x: Array, order: Any, axes: Axes) -> Array:
     if math.isinf(order):
         return _extreme(abs(x), axes, order > 0)
     if order in (0, 1):
-        return np.sum(abs(x) if order else x != 0, axes, x.dtype, keepdims=True)
+        return np.sum(abs(x) if order else x != 0, axes, real_dtype(x.dtype), keepdims=True)
     if not x.size:
-        return np.sum(x, axes, keepdims=True) + (0 if order > 0 else np.inf)
+        return np.sum(abs(x), axes, keepdims=True) + (0 if order > 0 else np.inf)
     size = _extreme(_magnitudes(x), axes, order > 0)
     scale = _divisor(size)
     # Where the norm is 0, ones stand in, so that its slope is 0 and not 0 times inf.
@@ -168,5 +173,5 @@ def cond(x: Array, p: Any = None) -> Array:
             ratio = matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
     singular_entries = np.where(singular[..., None, None] & np.isfinite(x), x, 0)
-    no_slope: Array = Traced(nan_if_moved(unbox(singular_entries)))
+    no_slope: Array = np.real(Traced(nan_if_moved(unbox(singular_entries))))
     return np.where(singular, np.inf, ratio) + np.sum(no_slope, (-2, -1))

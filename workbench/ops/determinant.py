@@ -13,16 +13,26 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.op import Op
-from workbench.core.values import Spec, Value
+from workbench.core.op import OUT, Op
+from workbench.core.values import Spec, Value, is_complex
+from workbench.ops.complex_parts import conj, imag, make_complex, real
 from workbench.ops.declare import chain, zeros
-from workbench.ops.linalg import flipped
-from workbench.ops.matrices import matrix_op, over_matrix, pack, stack_shape, total, unpack
+from workbench.ops.linalg import adjoint, flipped
+from workbench.ops.matrices import (
+    imaginary_only,
+    matrix_op,
+    over_matrix,
+    pack,
+    stack_shape,
+    total,
+    unpack,
+)
 from workbench.ops.shape import reshaped
 from workbench.ops.solve import inv
 
 #: Up to this condition number, det(A) A⁻ᵀ loses at most four digits, and is the fastest way.
 _WELL_CONDITIONED = 1e4
+_TWO_NUMBERS = [(1, 1), (1, 1)]
 
 
 def _diagonalised(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -33,7 +43,7 @@ def _diagonalised(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     shape, n = a.shape, a.shape[-1]
     a = a.reshape(-1, n, n).copy()
-    x, y = np.tile(np.eye(n), (2, len(a), 1, 1))  # y holds the transpose.
+    x, y = np.tile(np.eye(n, dtype=a.dtype), (2, len(a), 1, 1))  # y holds the transpose.
     each = np.arange(len(a))
     for k in range(n - 1):
         largest = np.abs(a[:, k:, k:]).reshape(len(a), -1).argmax(1)
@@ -62,6 +72,8 @@ def _products_without(d: np.ndarray, count: int) -> np.ndarray:
         vanishes |= first == second
     # In logarithms, no partial product overflows.
     size = np.exp(np.where(vanishes, -np.inf, rest(np.log(np.abs(d) + (d == 0)))))
+    if is_complex(d):
+        return size * np.exp(1j * rest(np.angle(d)))
     return np.where(rest(d < 0) % 2, -size, size)
 
 
@@ -97,7 +109,7 @@ def _cofactors(a: Value, *directions: Value) -> Value:
     shape, dtype = _cofactors_spec(a, *directions)
     if 0 in shape or len(directions) >= shape[-1]:  # The cofactors have degree n - 1.
         return np.zeros(shape, dtype)
-    a = a.astype(float)
+    a = a.astype(np.promote_types(dtype, float))
     with np.errstate(all="ignore"):
         if directions:
             return _by_elimination(a, directions).astype(dtype)
@@ -127,7 +139,7 @@ cofactors: Op = matrix_op(
     _cofactors,
     _cofactors_spec,
     _cofactors_jvp,
-    lambda g, wanted, out, *operands: [_along(g, i, *operands) for i in wanted],
+    lambda g, wanted, out, *operands: [conj(_along(conj(g), i, *operands)) for i in wanted],
     keeps=range(64),  # Every operand: no derivative is nested that deep.
 )
 
@@ -137,19 +149,27 @@ det: Op = matrix_op(
     np.linalg.det,
     lambda a: Spec(a.shape[:-2], a.dtype),
     lambda da, out, a: reshaped(over_matrix(chain(da, cofactors(a))), out.shape),
-    lambda g, _, out, a: [chain(reshaped(g, (*g.shape, 1, 1)), cofactors(a))],
+    lambda g, _, out, a: [chain(reshaped(g, (*g.shape, 1, 1)), conj(cofactors(a)))],
     square=True,
     keeps=(0,),
 )
 
 
 def _slogdet_jvp(da: Value, out: Value, a: Value) -> Value:
-    return pack(zeros((1, 1), a.dtype), over_matrix(chain(da, flipped(inv(a, raises=False)))))
+    # log det A changes by tr(A⁻¹ dA). The imaginary part of that turns the sign.
+    change = over_matrix(chain(da, flipped(inv(a, raises=False))))
+    if not is_complex(a):
+        return pack(zeros((1, 1), a.dtype), change)
+    sign, _ = unpack(out, _TWO_NUMBERS)
+    return pack(chain(imaginary_only(change), sign), real(change))
 
 
 def _slogdet_vjp(g: Value, _: Any, out: Value, a: Value) -> list[Value]:
-    _, of_logarithm = unpack(g, [(1, 1), (1, 1)])
-    return [chain(of_logarithm, flipped(inv(a, raises=False)))]
+    of_sign, of_logarithm = unpack(g, _TWO_NUMBERS)
+    if is_complex(a):
+        sign, _ = unpack(out, _TWO_NUMBERS)
+        of_logarithm = make_complex(real(of_logarithm), imag(chain(of_sign, conj(sign))))
+    return [chain(of_logarithm, adjoint(inv(a, raises=False)))]
 
 
 #: The sign of the determinant and the logarithm of its absolute value, along a last axis.
@@ -160,5 +180,5 @@ slogdet: Op = matrix_op(
     _slogdet_jvp,
     _slogdet_vjp,
     square=True,
-    keeps=(0,),
+    keeps=(0, OUT),
 )

@@ -18,9 +18,11 @@ import numpy as np
 from workbench.core.op import OUT, Op
 from workbench.core.values import Spec, Value
 from workbench.ops.arbitrary import slopeless
+from workbench.ops.complex_parts import real
 from workbench.ops.declare import constant_op
-from workbench.ops.elementwise import absolute, bitwise_and, greater, less, stop_gradient
-from workbench.ops.linalg import flipped, matmul, times
+from workbench.ops.elementwise import bitwise_and, greater, less, stop_gradient
+from workbench.ops.linalg import adjoint, flipped, matmul, times
+from workbench.ops.maths import magnitude
 from workbench.ops.matrices import (
     each_matrix,
     like,
@@ -47,8 +49,8 @@ def _lacks_rank(a: Value, x: Value) -> tuple[Value, Value]:
     If they are not, a projection such as I - X A is zero. As computed it is a rounding error, which
     the rules would multiply by the square of the condition number, so they leave its term out.
     """
-    rank = over_matrix(stop_gradient(a) * flipped(stop_gradient(x)))
-    rows, columns = (less(rank, a.dtype.type(size - 0.5)) for size in a.shape[-2:])
+    rank = real(over_matrix(stop_gradient(a) * flipped(stop_gradient(x))))
+    rows, columns = (less(rank, rank.dtype.type(size - 0.5)) for size in a.shape[-2:])
     return rows, columns
 
 
@@ -56,7 +58,9 @@ def _preconditioner(a: Value, rcond: float) -> Value:
     _, s, vh = np.linalg.svd(a, full_matrices=False)
     is_full = (s[..., -1:] > rcond * s[..., :1])[..., None]
     return np.where(
-        is_full, vh.mT / np.where(is_full, s[..., None, :], 1), np.eye(s.shape[-1], dtype=a.dtype)
+        is_full,
+        adjoint(vh) / np.where(is_full, s[..., None, :], 1),
+        np.eye(s.shape[-1], dtype=a.dtype),
     )
 
 
@@ -69,7 +73,7 @@ preconditioner = constant_op(
 
 
 def _preconditioned(a: Value, rcond: float) -> Value:
-    """The P for the tall one of A and Aᵀ. A square matrix needs none, as it has no residual."""
+    """The P for the tall one of A and Aᴴ. A square matrix needs none, as it has no residual."""
     rows, columns = a.shape[-2:]
     return np.eye(rows, dtype=a.dtype) if rows == columns else preconditioner(tall(a), rcond=rcond)
 
@@ -77,8 +81,8 @@ def _preconditioned(a: Value, rcond: float) -> Value:
 def _guarded_pinv(a: Value, rcond: float) -> Value:
     """A⁺ for use in a rule. Its derivative is NaN if A is rank-deficient and ill-conditioned."""
     x = pinv(a, rcond=rcond)
-    size, inverse_size = (over_matrix(absolute(stop_gradient(each)), max_) for each in (a, x))
-    is_ill = greater(size * inverse_size, np.finfo(a.dtype).eps ** a.dtype.type(-0.4))
+    size, inverse_size = (over_matrix(magnitude(stop_gradient(each)), max_) for each in (a, x))
+    is_ill = greater(size * inverse_size, np.finfo(a.dtype).eps ** size.dtype.type(-0.4))
     return slopeless(bitwise_and(is_ill, bitwise_and(*_lacks_rank(a, x))), x)
 
 
@@ -88,13 +92,13 @@ def _pinv_spec(a: Value, rcond: float) -> Spec:
 
 
 def _pinv_tangent(da: Value, x: Value, a: Value) -> Value:
-    """dX = -X dA X + X Xᵀ dAᵀ (I - A X) + (I - X A) dAᵀ Xᵀ X."""
+    """dX = -X dA X + X Xᴴ dAᴴ (I - A X) + (I - X A) dAᴴ Xᴴ X."""
     if a.shape[-2] < a.shape[-1]:  # The products are grouped so that a tall A makes small ones.
-        return flipped(_pinv_tangent(flipped(da), flipped(x), flipped(a)))
+        return adjoint(_pinv_tangent(adjoint(da), adjoint(x), adjoint(a)))
     inside = times(x, da)
-    on_the_left = times(matmul(x, flipped(x)), flipped(da - times(a, inside)))
+    on_the_left = times(matmul(x, adjoint(x)), adjoint(da - times(a, inside)))
     rows, columns = _lacks_rank(a, x)
-    on_the_right = only_where(columns, _outside(flipped(inside), x, a))
+    on_the_right = only_where(columns, _outside(adjoint(inside), x, a))
     return times(on_the_right - inside, x) + only_where(rows, on_the_left)
 
 
@@ -105,13 +109,13 @@ def _pinv_jvp(da: Value, out: Value, a: Value, rcond: float) -> Value:
 
 
 def _pinv_vjp(g: Value, _: Any, out: Value, a: Value, rcond: float) -> list[Value]:
-    # Transposing the formula term by term gives the same formula at Bᵀ.
+    # Transposing the formula term by term gives the same formula at Bᴴ.
     p = _preconditioned(a, rcond)
     b = matmul(tall(a), p)
     of_b = _pinv_tangent(
-        times(flipped(p), like(a, g)), flipped(_guarded_pinv(b, rcond)), flipped(b)
+        times(adjoint(p), like(a, g)), adjoint(_guarded_pinv(b, rcond)), adjoint(b)
     )
-    return [like(a, times(of_b, flipped(p)))]
+    return [like(a, times(of_b, adjoint(p)))]
 
 
 #: The pseudoinverse, without the singular values up to `rcond` times the largest.
@@ -137,7 +141,7 @@ class _Preconditioned:
         self.lacks_rows, self.lacks_columns = _lacks_rank(self.a, self.inverse)
 
     def _factor(self, transposed: bool) -> Value:
-        return flipped(self._p) if transposed else self._p
+        return adjoint(self._p) if transposed else self._p
 
     def of_matrix(self, a: Value, transposed: bool = False) -> Value:
         p = self._factor(transposed)
@@ -151,14 +155,14 @@ class _Preconditioned:
 
 
 def _lstsq_jvp(da: Value, db: Value, out: Value, a: Value, b: Value, rcond: float) -> Value:
-    # dx = X (db - dA x + Xᵀ dAᵀ r) + (I - X A) dAᵀ Xᵀ x, with X = A⁺ and the residual r.
+    # dx = X (db - dA x + Xᴴ dAᴴ r) + (I - X A) dAᴴ Xᴴ x, with X = A⁺ and the residual r.
     at = _Preconditioned(a, b, rcond)
     inverse, db = at.inverse, None if db is None else at.of_side(db)
     if da is None:
         return at.of_solution(times(inverse, db))
     da = at.of_matrix(da)
-    of_residual = times(flipped(inverse), times(flipped(da), at.residual))
-    in_null_space = _outside(times(flipped(da), matmul(flipped(inverse), at.x)), inverse, at.a)
+    of_residual = times(adjoint(inverse), times(adjoint(da), at.residual))
+    in_null_space = _outside(times(adjoint(da), matmul(adjoint(inverse), at.x)), inverse, at.a)
     change = total(db, only_where(at.lacks_rows, of_residual) - times(da, at.x))
     return at.of_solution(times(inverse, change) + only_where(at.lacks_columns, in_null_space))
 
@@ -168,13 +172,13 @@ def _lstsq_vjp(
 ) -> list[Value]:
     at = _Preconditioned(a, b, rcond)
     inverse, g = at.inverse, at.of_solution(g, transposed=True)
-    of_b = times(flipped(inverse), g)
+    of_b = times(adjoint(inverse), g)
 
     def of_a() -> Value:
-        of_residual = times(at.residual, flipped(times(inverse, of_b)))
-        in_null_space = times(matmul(flipped(inverse), at.x), flipped(_outside(g, inverse, at.a)))
+        of_residual = times(at.residual, adjoint(times(inverse, of_b)))
+        in_null_space = times(matmul(adjoint(inverse), at.x), adjoint(_outside(g, inverse, at.a)))
         rest = only_where(at.lacks_rows, of_residual) + only_where(at.lacks_columns, in_null_space)
-        return at.of_matrix(rest - times(of_b, flipped(at.x)), transposed=True)
+        return at.of_matrix(rest - times(of_b, adjoint(at.x)), transposed=True)
 
     return [at.of_side(of_b, transposed=True) if i else of_a() for i in wanted]
 
@@ -210,8 +214,8 @@ def _stein_jvp(db: Value, dc: Value, dd: Value, y: Value, b: Value, c: Value, d:
 
 
 def _stein_vjp(g: Value, wanted: Sequence[int], y: Value, b: Value, c: Value, d: Value) -> Any:
-    of_d = stein(flipped(b), flipped(c), g)
-    terms = times(of_d, flipped(matmul(y, c))), times(flipped(matmul(b, y)), of_d), of_d
+    of_d = stein(adjoint(b), adjoint(c), g)
+    terms = times(of_d, adjoint(matmul(y, c))), times(adjoint(matmul(b, y)), of_d), of_d
     return [terms[i] for i in wanted]
 
 
@@ -235,15 +239,15 @@ def _tail_tangent(da: Value, t: Value, a: Value, rcond: float) -> Value:
     """The tangent of the tail T. The map is its own transpose, since T is a gradient.
 
     Let H = A - T and X = H⁺. The spans of H's columns and rows rotate by some K and L. They must
-    keep H and T apart, so K = ((I - H X) dA + T L) X and L = ((I - X H) dAᵀ + Tᵀ K) Xᵀ.
+    keep H and T apart, so K = ((I - H X) dA + T L) X and L = ((I - X H) dAᴴ + Tᴴ K) Xᴴ.
     """
     da, t, head = tall(da), tall(t), tall(a - t)
     x = pinv(head, rcond=rcond)
-    gram, beside = matmul(x, flipped(x)), _outside(da, head, x)
-    direct = _outside(flipped(times(x, da)), x, head) + times(times(flipped(t), da), gram)
-    by_rows = times(t, stein(matmul(flipped(t), t), gram, direct))  # T L
-    by_columns = times(flipped(x), times(flipped(beside + by_rows), t))  # Kᵀ T
-    return like(a, flipped(_outside(flipped(beside), x, head)) - by_rows - by_columns)
+    gram, beside = matmul(x, adjoint(x)), _outside(da, head, x)
+    direct = _outside(adjoint(times(x, da)), x, head) + times(times(adjoint(t), da), gram)
+    by_rows = times(t, stein(matmul(adjoint(t), t), gram, direct))  # T L
+    by_columns = times(adjoint(x), times(adjoint(beside + by_rows), t))  # Kᴴ T
+    return like(a, adjoint(_outside(adjoint(beside), x, head)) - by_rows - by_columns)
 
 
 #: The part of A whose singular values are at most `rcond` times the largest.

@@ -10,11 +10,12 @@ import numpy as np
 
 from workbench.core.errors import MatrixError, ShapeError
 from workbench.core.op import OUT, Derivative, Op
-from workbench.core.values import Shape, Spec, Value
-from workbench.ops.declare import align_batches, broadcast_shapes, zeros
-from workbench.ops.elementwise import where
+from workbench.core.values import Shape, Spec, Value, is_complex, real_dtype
+from workbench.ops.complex_parts import imag, make_complex, real
+from workbench.ops.declare import align_batches, broadcast_shapes, chain, zeros
+from workbench.ops.elementwise import cast, where
 from workbench.ops.index import index
-from workbench.ops.linalg import flipped
+from workbench.ops.linalg import adjoint
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, concatenate, reshaped
 
@@ -26,8 +27,8 @@ def matrix_op(
     name: str,
     impl: Callable[..., Value],
     infer: Callable[..., Spec],
-    jvp: Callable[..., Value],
-    vjp: Callable[..., Any],
+    jvp: Any = None,
+    vjp: Any = None,
     *,
     square: bool = False,
     keeps: Collection[int] | Callable[[Sequence[int]], Collection[int]] = (OUT,),
@@ -37,9 +38,9 @@ def matrix_op(
     """Declare an operator on stacks of matrices, which broadcast against each other.
 
     The rules are ``jvp(*tangents, out, *operands)`` and ``vjp(g, wanted, out, *operands)``, and
-    never see an empty operand. `square` requires the first operand to be so. `keeps` names what
-    `vjp` reads, or gives that for the wanted operands. `failure` says what it means when LAPACK
-    fails, and what to do about it.
+    never see an empty operand. Without them the result is a constant. `square` requires the first
+    operand to be so. `keeps` names what `vjp` reads, or gives that for the wanted operands.
+    `failure` says what it means when LAPACK fails, and what to do about it.
     """
 
     def spec(*operands: Value, **params: Any) -> Spec:
@@ -66,14 +67,14 @@ def matrix_op(
         g: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any
     ) -> Any:
         if is_empty(operands):
-            return [zeros(operands[i].shape, out.dtype) for i in wanted]
+            return [zeros(operands[i].shape, operands[i].dtype) for i in wanted]
         return vjp(g, wanted, out, *operands, **params)
 
     def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return op(*align_batches(batched, operands), **params)
 
     derivative = Derivative(jvp_rule, vjp_rule, keeps if callable(keeps) else lambda wanted: keeps)
-    op = Op(name, run, spec, derivative, batch or stacked)
+    op = Op(name, run, spec, jvp and derivative, batch or stacked)
     FAILURES[op] = f"{name} {failure[0]}.", failure[1]
     return op
 
@@ -114,13 +115,13 @@ def each_matrix(function: Callable[..., Value], spec: Spec, *matrices: Value) ->
 
 
 def tall(x: Value) -> Value:
-    """`x`, transposed if it has more columns than rows."""
-    return flipped(x) if x.shape[-2] < x.shape[-1] else x
+    """`x`, or its adjoint if it has more columns than rows."""
+    return adjoint(x) if x.shape[-2] < x.shape[-1] else x
 
 
 def like(a: Value, x: Value) -> Value:
-    """`x`, transposed if `tall` would transpose `a`."""
-    return flipped(x) if a.shape[-2] < a.shape[-1] else x
+    """`x`, or its adjoint if `tall` would take that of `a`."""
+    return adjoint(x) if a.shape[-2] < a.shape[-1] else x
 
 
 def total(*terms: Value | None) -> Value:
@@ -131,6 +132,20 @@ def total(*terms: Value | None) -> Value:
 
 def only_where(mask: Value, x: Value) -> Value:
     return where(mask, x, x.dtype.type(0))
+
+
+def scaled(x: Value, factor: Value) -> Value:
+    """A step of the chain rule, by a factor that may be real although `x` is complex."""
+    return chain(x, cast(factor, x.dtype))
+
+
+def real_only(x: Value) -> Value:
+    """`x` with 0 for its imaginary part."""
+    return cast(real(x), x.dtype)
+
+
+def imaginary_only(z: Value) -> Value:
+    return make_complex(zeros((), real_dtype(z.dtype)), imag(z))
 
 
 def eye(size: int) -> np.ndarray:
@@ -157,19 +172,25 @@ def diagonal_row(x: Value) -> Value:
 
 
 def mirrored(x: Value, upper: bool = False) -> Value:
-    """The symmetric matrix that LAPACK sees when it reads one triangle of `x`."""
-    return where(below(x).T if upper else below(x), x, flipped(x))
+    """The Hermitian matrix that LAPACK sees when it reads one triangle of `x`."""
+    whole = where(below(x).T if upper else below(x), x, adjoint(x))
+    return where(eye(x.shape[-1]), real_only(x), whole) if is_complex(x) else whole
 
 
 def folded(g: Value, upper: bool = False) -> Value:
     """The transpose of `mirrored`: an entry off the diagonal gets two cotangents."""
     read = below(g).T if upper else below(g)
-    return only_where(read, where(eye(g.shape[-1]), g, g + flipped(g)))
+    return only_where(read, where(eye(g.shape[-1]), real_only(g), g + adjoint(g)))
 
 
 def last_axis(x: Value, start: int, stop: int) -> Value:
     """``x[..., start:stop]``."""
     return index(x, key=(*map(range, x.shape[:-1]), range(start, stop)))
+
+
+def row_range(x: Value, start: int, stop: int) -> Value:
+    """``x[..., start:stop, :]``."""
+    return index(x, key=(*map(range, x.shape[:-2]), range(start, stop), range(x.shape[-1])))
 
 
 # An operator has one result, so a factorisation flattens and concatenates its factors.
@@ -181,7 +202,8 @@ def packed_spec(a: Value, shapes: Sequence[Shape]) -> Spec:
 
 def pack(*factors: Value) -> Value:
     stack = stack_shape("pack", *factors)
-    whole = [broadcast(x, stack + x.shape[-2:]) for x in factors]
+    dtype = np.result_type(*(x.dtype for x in factors))
+    whole = [broadcast(cast(x, dtype), stack + x.shape[-2:]) for x in factors]
     flat = [reshaped(x, (*stack, math.prod(x.shape[-2:]))) for x in whole]
     return concatenate(*flat, axis=len(stack))
 

@@ -1,10 +1,12 @@
-"""Eigenvalues of symmetric matrices, singular values, and their vectors.
+"""Eigenvalues of Hermitian matrices, singular values, and their vectors.
 
 The rules hold the values as a row, so that they broadcast over the vectors, which are columns.
 
 Where two values tie, their vectors are arbitrary, and the second derivative of the values has a
 term 0 / 0. Dropping it would be wrong, as for ``sum((w - 1) ** 2)`` at the identity. So the rules
 give tied vectors the derivative NaN, and a second derivative is NaN and not a wrong number.
+
+The rules move a complex vector without turning its phase. `phases` adds the turn that LAPACK makes.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import Shape, Spec, Value, is_complex, real_dtype
 from workbench.ops.arbitrary import (
     NOISE,
     guarded,
@@ -24,11 +26,13 @@ from workbench.ops.arbitrary import (
     slopeless,
     spoiled,
 )
+from workbench.ops.complex_parts import conj, real
 from workbench.ops.declare import chain
 from workbench.ops.elementwise import (
     absolute,
     bitwise_and,
     bitwise_or,
+    cast,
     equal,
     is_zero,
     less_equal,
@@ -37,12 +41,14 @@ from workbench.ops.elementwise import (
     stop_gradient,
     where,
 )
-from workbench.ops.linalg import flipped, times
+from workbench.ops.linalg import adjoint, flipped, times
+from workbench.ops.maths import magnitude
 from workbench.ops.matrices import (
     diagonal_row,
     down_columns,
     eye,
     folded,
+    imaginary_only,
     like,
     matrix_op,
     matrix_shape,
@@ -51,20 +57,24 @@ from workbench.ops.matrices import (
     over_matrix,
     pack,
     packed_spec,
+    real_only,
+    row_range,
+    scaled,
     square_size,
     tall,
     total,
     unpack,
 )
+from workbench.ops.phases import is_diagonal, with_free_phase, with_phases
 from workbench.ops.reduce import max_, sum_
 from workbench.ops.shape import reshaped
 
 
-def _close(row: Value, relative: float, floor: Value = 0) -> Value:
+def close(row: Value, relative: float, floor: Value = 0) -> Value:
     """For each pair of entries, whether they are equal within a tolerance."""
     row = stop_gradient(row)
-    margin = relative * absolute(row)
-    return less_equal(absolute(row - flipped(row)), margin + flipped(margin) + floor)
+    margin = relative * magnitude(row)
+    return less_equal(magnitude(row - flipped(row)), margin + flipped(margin) + floor)
 
 
 def _largest(x: Value) -> Value:
@@ -75,16 +85,16 @@ class _Spectrum:
     """A row of eigenvalues or singular values, and which of them tie to within rounding."""
 
     def __init__(self, values: Value) -> None:
-        self.values, self.eps = values, float(np.finfo(values.dtype).eps)
+        self.values, self.eps = real(values), float(np.finfo(values.dtype).eps)
         self.diagonal = eye(values.shape[-1])
-        self.noise = NOISE * _largest(absolute(stop_gradient(values)))
-        self.same = bitwise_or(self.diagonal, _close(values, 4 * self.eps, self.noise))
+        self.noise = NOISE * _largest(absolute(stop_gradient(self.values)))
+        self.same = bitwise_or(self.diagonal, close(self.values, 4 * self.eps, self.noise))
         ties = bitwise_and(self.same, ~self.diagonal)
         self.tied = down_columns(ties)
 
     def over(self, x: Value, divisors: Value) -> Value:
         """x / divisors for the pairs of values that differ, and 0 for the others."""
-        return only_where(logical_not(self.same), chain(x, 1 / one_where(self.same, divisors)))
+        return only_where(logical_not(self.same), scaled(x, 1 / one_where(self.same, divisors)))
 
     def over_gaps(self, x: Value) -> Value:
         return self.over(x, self.values - flipped(self.values))
@@ -96,14 +106,19 @@ class _Spectrum:
         """The values that equal another but have a different cotangent.
 
         Then the gradient depends on the arbitrary vectors, even if their own cotangent happens to
-        be zero, as it is for V log(w) Vᵀ at the identity.
+        be zero, as it is for V log(w) Vᴴ at the identity.
         """
         equals = bitwise_and(equal(self.values, flipped(self.values)), ~self.diagonal)
-        return down_columns(bitwise_and(equals, logical_not(_close(g, self.eps**0.5))), max_)
+        return down_columns(bitwise_and(equals, logical_not(close(g, self.eps**0.5))), max_)
 
 
-def _as_row(x: Value) -> Value:
+def as_row(x: Value) -> Value:
     return reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _end_row(x: Value, last: bool) -> Value:
+    n = x.shape[-2]
+    return row_range(x, n - 1, n) if last else row_range(x, 0, 1)
 
 
 def _nan_where(flags: Value, x: Value) -> Value:
@@ -118,7 +133,7 @@ def eigh_shapes(a: Value) -> list[Shape]:
 
 def _eigh(a: Value, upper: bool) -> Value:
     w, v = np.linalg.eigh(a, "U" if upper else "L")
-    return pack(_as_row(w), v)
+    return pack(as_row(w), v)
 
 
 def _eigenpairs(out: Value, a: Value) -> tuple[_Spectrum, Value]:
@@ -130,23 +145,27 @@ def _eigenpairs(out: Value, a: Value) -> tuple[_Spectrum, Value]:
 def eigh_factors(a: Value, upper: bool) -> list[Value]:
     """The row of eigenvalues and the eigenvectors, for the user."""
     w, v = unpack(eigh(a, upper=upper), eigh_shapes(a))
-    return guarded(w, [v], [_Spectrum(w).tied])
+    if is_complex(a) and 0 not in a.shape:
+        # The reflections that make A tridiagonal leave one row alone, so that row is real.
+        (v,) = with_phases([v], _end_row(v, last=upper), is_diagonal(mirrored(a, upper)))
+    return guarded(real(w), [v], [_Spectrum(w).tied])
 
 
 def _eigh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
-    # With M = Vᵀ dA V: dwᵢ = Mᵢᵢ, and dvⱼ = Σᵢ vᵢ Mᵢⱼ / (wⱼ - wᵢ).
+    # With M = Vᴴ dA V: dwᵢ = Mᵢᵢ, and dvⱼ = Σᵢ vᵢ Mᵢⱼ / (wⱼ - wᵢ).
     w, v = _eigenpairs(out, a)
     da = mirrored(da, upper)
-    m = times(flipped(v), times(da, v))
-    return pack(diagonal_row(m), spoiled(times(v, w.over_gaps(m)), w.tied, da))
+    m = times(adjoint(v), times(da, v))
+    return pack(real(diagonal_row(m)), spoiled(times(v, w.over_gaps(m)), w.tied, da))
 
 
 def _eigh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
     w, v = _eigenpairs(out, a)
     gw, gv = unpack(g, eigh_shapes(a))
-    rotation = w.over_gaps(times(flipped(v), gv))
+    gw = real_only(gw)
+    rotation = w.over_gaps(times(adjoint(v), gv))
     gm = where(w.diagonal, _nan_where(w.unequal_cotangents(gw), gw), rotation)
-    return [folded(times(times(v, gm), flipped(v)) + refusal(gv, w.tied), upper)]
+    return [folded(times(times(v, gm), adjoint(v)) + refusal(gv, w.tied), upper)]
 
 
 #: The factors of `eigh_shapes`, packed. It reads only one triangle.
@@ -157,18 +176,18 @@ eigh: Op = matrix_op(
 
 def _eigvalsh_jvp(da: Value, out: Value, a: Value, upper: bool) -> Value:
     _, v = _eigenpairs(eigh(a, upper=upper), a)
-    return reshaped(down_columns(chain(times(mirrored(da, upper), v), v)), out.shape)
+    return reshaped(real(down_columns(chain(times(mirrored(da, upper), v), conj(v)))), out.shape)
 
 
 def _eigvalsh_vjp(g: Value, _: Any, out: Value, a: Value, upper: bool) -> list[Value]:
     _, v = _eigenpairs(eigh(a, upper=upper), a)
-    return [folded(times(chain(_as_row(g), v), flipped(v)), upper)]
+    return [folded(times(chain(cast(as_row(g), v.dtype), v), adjoint(v)), upper)]
 
 
 eigvalsh: Op = matrix_op(
     "eigvalsh",
     lambda a, upper: np.linalg.eigvalsh(a, "U" if upper else "L"),
-    lambda a, upper: Spec((*a.shape[:-2], square_size("eigvalsh", a)), a.dtype),
+    lambda a, upper: Spec((*a.shape[:-2], square_size("eigvalsh", a)), real_dtype(a.dtype)),
     _eigvalsh_jvp,
     _eigvalsh_vjp,
     keeps=(0,),
@@ -178,7 +197,7 @@ eigvalsh: Op = matrix_op(
 def svd_shapes(a: Value, full: bool) -> list[Shape]:
     """The shapes of U, of the row s, of V, and of the extra columns that make U square.
 
-    They are those of the tall one of A and Aᵀ, so for a wide A, U and V are swapped.
+    They are those of the tall one of A and Aᴴ, so for a wide A, U and V are swapped.
     """
     k, m = sorted(matrix_shape("svd", a))
     return [(m, k), (1, k), (k, k), (m, m - k if full else 0)]
@@ -186,64 +205,80 @@ def svd_shapes(a: Value, full: bool) -> list[Shape]:
 
 def _svd(a: Value, full: bool) -> Value:
     u, s, vh = np.linalg.svd(a, full)
-    u, v = (vh.mT, u) if a.shape[-2] < a.shape[-1] else (u, vh.mT)
+    u, v = (adjoint(vh), u) if a.shape[-2] < a.shape[-1] else (u, adjoint(vh))
     k = s.shape[-1]
-    return pack(u[..., :k], _as_row(s), v, u[..., k:])
+    return pack(u[..., :k], as_row(s), v, u[..., k:])
 
 
 class _SVD:
     """The factors of a tall or square matrix, and what the rules derive from them.
 
-    Let P = Uᵀ dA V. Then ds is its diagonal. Its symmetric part, over sⱼ - sᵢ, rotates U and V
-    alike, and its skew part, over sⱼ + sᵢ, rotates them in opposite ways. The part of dA V outside
-    the span of U changes only U.
+    Let P = Uᴴ dA V. Then ds is its real diagonal. Its Hermitian part, over sⱼ - sᵢ, rotates U and V
+    alike, and its skew part, over sⱼ + sᵢ, rotates them in opposite ways. Its imaginary diagonal,
+    and the part of dA V outside the span of U, change only U.
     """
 
     def __init__(self, out: Value, a: Value, full: bool) -> None:
         u, s, v, extra = unpack(out, svd_shapes(a, full))
         self.s, self.is_tall = _Spectrum(s), u.shape[-2] > u.shape[-1]
-        vanishes = less_equal(s, self.s.noise)
-        self.divisors = one_where(vanishes, s)
+        vanishes = less_equal(self.s.values, self.s.noise)
+        self.divisors = one_where(vanishes, self.s.values)
         # In a tall matrix, a zero value ties with the implicit zero values of the extra columns.
-        self.free_u = bitwise_or(self.s.tied, vanishes) if self.is_tall else self.s.tied
+        # In a complex one, it leaves the phase of its column of U open.
+        is_open = self.is_tall or is_complex(a)
+        self.free_u = bitwise_or(self.s.tied, vanishes) if is_open else self.s.tied
         self.u, self.v = slopeless(self.free_u, u), slopeless(self.s.tied, v)
-        dual = times(self.over_s(self.u), flipped(self.v)) if extra.shape[-1] == 1 else None
+        dual = times(self.over_s(self.u), adjoint(self.v)) if extra.shape[-1] == 1 else None
         self.for_extra = extra, dual, over_matrix(vanishes)
 
     def over_s(self, x: Value) -> Value:
-        return chain(x, 1 / self.divisors)
+        return scaled(x, 1 / self.divisors)
+
+    def turn(self, x: Value) -> Value | None:
+        """The imaginary diagonal of x, over s."""
+        if not is_complex(x):
+            return None
+        return only_where(self.s.diagonal, self.over_s(imaginary_only(x)))
 
 
 def svd_factors(a: Value, full: bool) -> list[Value]:
     """The factors of `svd_shapes`, for the user."""
     out = svd(a, full=full)
     (u, s, v, extra), at = unpack(out, svd_shapes(a, full)), _SVD(stop_gradient(out), a, full)
-    s, u, v = guarded(s, [u, v], [at.free_u, at.s.tied])
+    if is_complex(a) and 0 not in a.shape:
+        # The reflections that make A bidiagonal leave the first row of V alone.
+        u, v = with_phases([u, v], _end_row(v, last=False), is_diagonal(a))
+        extra = with_free_phase(extra)
+    s, u, v = guarded(real(s), [u, v], [at.free_u, at.s.tied])
     return [u, s, v, extra]
 
 
 def _svd_jvp(da: Value, out: Value, a: Value, full: bool) -> Value:
     at, da = _SVD(out, a, full), tall(da)
     moved = times(da, at.v)
-    p = times(flipped(at.u), moved)
-    alike, opposite = at.s.over_gaps(p + flipped(p)) / 2, at.s.over_sums(p - flipped(p)) / 2
+    p = times(adjoint(at.u), moved)
+    alike, opposite = at.s.over_gaps(p + adjoint(p)) / 2, at.s.over_sums(p - adjoint(p)) / 2
     outside = at.over_s(moved - times(at.u, p)) if at.is_tall else None
-    du, dv = total(times(at.u, alike + opposite), outside), times(at.v, alike - opposite)
+    du, dv = (
+        total(times(at.u, total(alike + opposite, at.turn(p))), outside),
+        times(at.v, alike - opposite),
+    )
     du, dv = spoiled(du, at.free_u, da), spoiled(dv, at.s.tied, da)
-    return pack(du, diagonal_row(p), dv, push_extra(da, *at.for_extra))
+    return pack(du, real(diagonal_row(p)), dv, push_extra(da, *at.for_extra))
 
 
 def _svd_vjp(g: Value, _: Any, out: Value, a: Value, full: bool) -> list[Value]:
     at = _SVD(out, a, full)
     gu, gs, gv, g_extra = unpack(g, svd_shapes(a, full))
+    gs = real_only(gs)
     # A singular value of zero also equals its own negative, which has the opposite cotangent.
     at_zero = bitwise_and(is_zero(at.s.values), logical_not(is_zero(gs)))
     gs = _nan_where(bitwise_or(at.s.unequal_cotangents(gs), bitwise_and(at.free_u, at_zero)), gs)
-    in_u, in_v = times(flipped(at.u), gu), times(flipped(at.v), gv)
+    in_u, in_v = times(adjoint(at.u), gu), times(adjoint(at.v), gv)
     alike, opposite = at.s.over_gaps(in_u + in_v) / 2, at.s.over_sums(in_u - in_v) / 2
-    gp = where(at.s.diagonal, gs, alike + flipped(alike) + opposite - flipped(opposite))
+    gp = where(at.s.diagonal, gs, alike + adjoint(alike) + opposite - adjoint(opposite))
     outside = at.over_s(gu - times(at.u, in_u)) if at.is_tall else None
-    ga = times(total(times(at.u, gp), outside), flipped(at.v))
+    ga = times(total(times(at.u, total(gp, at.turn(in_u))), outside), adjoint(at.v))
     refused = refusal(gu, at.free_u) + refusal(gv, at.s.tied)
     return [like(a, total(ga, refused, pull_extra(g_extra, *at.for_extra)))]
 
@@ -256,18 +291,18 @@ svd: Op = matrix_op(
 
 def _svdvals_jvp(da: Value, out: Value, a: Value) -> Value:
     at = _SVD(svd(a, full=False), a, False)
-    return reshaped(down_columns(chain(times(tall(da), at.v), at.u)), out.shape)
+    return reshaped(real(down_columns(chain(times(tall(da), at.v), conj(at.u)))), out.shape)
 
 
 def _svdvals_vjp(g: Value, _: Any, out: Value, a: Value) -> list[Value]:
     at = _SVD(svd(a, full=False), a, False)
-    return [like(a, times(chain(_as_row(g), at.u), flipped(at.v)))]
+    return [like(a, times(chain(cast(as_row(g), a.dtype), at.u), adjoint(at.v)))]
 
 
 svdvals: Op = matrix_op(
     "svdvals",
     np.linalg.svdvals,
-    lambda a: Spec((*a.shape[:-2], min(matrix_shape("svd", a))), a.dtype),
+    lambda a: Spec((*a.shape[:-2], min(matrix_shape("svd", a))), real_dtype(a.dtype)),
     _svdvals_jvp,
     _svdvals_vjp,
     keeps=(0,),

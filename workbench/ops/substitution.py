@@ -17,7 +17,7 @@ from workbench.ops.complex_parts import conj
 from workbench.ops.declare import chain, zeros
 from workbench.ops.index import add_at, assign, index
 from workbench.ops.linalg import adjoint, flipped, times
-from workbench.ops.matrices import below, each_matrix, matrix_op, only_where, total
+from workbench.ops.matrices import below, each_matrix, matrix_op, only_where, row_range, total
 from workbench.ops.reduce import sum_
 from workbench.ops.solve import SINGULAR, solution_spec, solve_batch, solve_keeps
 
@@ -104,7 +104,7 @@ def _key(x: Value, *last: Any) -> tuple[Any, ...]:
 
 
 def _rows(x: Value, rows: range) -> Value:
-    return index(x, key=_key(x, rows, range(x.shape[-1])))
+    return row_range(x, rows.start, rows.stop)
 
 
 def adjoint_bands(bands: Value, upper: int) -> Value:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op
-from workbench.core.values import Shape, Spec, Value
+from workbench.core.values import Shape, Spec, Value, is_complex
 from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, spoiled
 from workbench.ops.declare import zeros
-from workbench.ops.elementwise import absolute, bitwise_and, less_equal, one_where, stop_gradient
-from workbench.ops.linalg import flipped, times
+from workbench.ops.elementwise import bitwise_and, less_equal, one_where, stop_gradient
+from workbench.ops.linalg import adjoint, flipped, times
+from workbench.ops.maths import magnitude
 from workbench.ops.matrices import (
     below,
     diagonal_row,
@@ -35,26 +36,31 @@ from workbench.ops.solve import solve
 
 
 def _lower_half(x: Value) -> Value:
-    """The lower triangular Φ with Φ + Φᵀ = x, for a symmetric x."""
+    """The lower triangular Φ with Φ + Φᴴ = x, for a Hermitian x."""
     return only_where(below(x), x) * (1 - np.eye(x.shape[-1], dtype=x.dtype) / 2)
 
 
+def _skew_half(x: Value) -> Value:
+    """The same for a skew x, whose diagonal is imaginary or zero."""
+    return _lower_half(x) if is_complex(x) else only_where(below(x, -1), x)
+
+
 def _between_inverses(t: Value, x: Value) -> Value:
-    """T⁻¹ X T⁻ᵀ."""
-    return flipped(solve(t, flipped(solve(t, x))))
+    """T⁻¹ X T⁻ᴴ."""
+    return adjoint(solve(t, adjoint(solve(t, x))))
 
 
 def _cholesky_jvp(da: Value, low: Value, a: Value) -> Value:
-    # A = L Lᵀ, so L⁻¹ dA L⁻ᵀ = L⁻¹ dL + (L⁻¹ dL)ᵀ, and L⁻¹ dL is lower triangular.
+    # A = L Lᴴ, so L⁻¹ dA L⁻ᴴ = L⁻¹ dL + (L⁻¹ dL)ᴴ, and L⁻¹ dL is lower triangular.
     return only_where(below(low), times(low, _lower_half(_between_inverses(low, mirrored(da)))))
 
 
 def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
-    inner = _lower_half(times(flipped(low), only_where(below(g), g)))
-    return [folded(_between_inverses(flipped(low), inner))]
+    inner = _lower_half(times(adjoint(low), only_where(below(g), g)))
+    return [folded(_between_inverses(adjoint(low), inner))]
 
 
-#: The lower triangular L with L Lᵀ = A. It reads only the lower triangle of A.
+#: The lower triangular L with L Lᴴ = A. It reads only the lower triangle of A.
 cholesky: Op = matrix_op(
     "cholesky",
     np.linalg.cholesky,
@@ -85,8 +91,9 @@ def _qr(a: Value, complete: bool) -> Value:
 class _QR:
     """The factors, and what both rules derive from them.
 
-    With A₁ and R₁ for the first k columns, X = dA₁ R₁⁻¹ and C = QᵀX. Then C = Ω + dR₁ R₁⁻¹, where
-    Ω = Qᵀ dQ is skew and the other term is upper triangular, so C's lower triangle gives Ω.
+    With A₁ and R₁ for the first k columns, X = dA₁ R₁⁻¹ and C = QᴴX. Then C = Ω + dR₁ R₁⁻¹, where
+    Ω = Qᴴ dQ is skew and the other term is upper triangular, with a real diagonal as LAPACK's
+    R has. So C's lower triangle gives Ω.
     """
 
     def __init__(self, out: Value, a: Value, complete: bool) -> None:
@@ -94,30 +101,30 @@ class _QR:
         m, k = self.q.shape[-2:]
         self.is_tall = m > k
         square = last_axis(self.r, 0, k)
-        sizes = absolute(stop_gradient(square))
+        sizes = magnitude(stop_gradient(square))
         dependent = less_equal(diagonal_row(sizes), NOISE * down_columns(sizes, max_))
         self.square = one_where(bitwise_and(eye(k), dependent), square)
         # A column that depends on earlier ones leaves its own and all later columns of Q
-        # arbitrary, except the last column of a square Q, which the others determine.
-        later = below(square).T & (np.arange(k) < m - 1)[:, None]
+        # arbitrary, except the last column of a square, real Q, which the others determine.
+        later = below(square).T & ((np.arange(k) < m - 1) | is_complex(a))[:, None]
         self.free = down_columns(bitwise_and(later, flipped(dependent)), max_)
         dual = self.over_r(self.q, True) if self.extra.shape[-1] == 1 else None
         self.for_extra = self.extra, dual, over_matrix(self.free, max_)
 
     def over_r(self, x: Value, transposed: bool = False) -> Value:
-        """X R₁⁻¹, or X R₁⁻ᵀ."""
-        return flipped(solve(self.square if transposed else flipped(self.square), flipped(x)))
+        """X R₁⁻¹, or X R₁⁻ᴴ."""
+        return adjoint(solve(self.square if transposed else adjoint(self.square), adjoint(x)))
 
 
 def _qr_jvp(da: Value, out: Value, a: Value, complete: bool) -> Value:
     at = _QR(out, a, complete)
     q, r = at.q, at.r
     x = at.over_r(last_axis(da, 0, q.shape[-1]))
-    c = times(flipped(q), x)
-    lower = only_where(below(c, -1), c)
-    omega = lower - flipped(lower)
+    c = times(adjoint(q), x)
+    lower = _skew_half(c)
+    omega = lower - adjoint(lower)
     dq = times(q, omega - c) + x if at.is_tall else times(q, omega)
-    dr = spoiled(times(flipped(q), da) - times(omega, r), flipped(at.free), da)
+    dr = spoiled(times(adjoint(q), da) - times(omega, r), flipped(at.free), da)
     return pack(
         spoiled(dq, at.free, da), only_where(~below(r, -1), dr), push_extra(da, *at.for_extra)
     )
@@ -128,9 +135,9 @@ def _qr_vjp(g: Value, _: Any, out: Value, a: Value, complete: bool) -> list[Valu
     q, r = at.q, at.r
     gq, gr, g_extra = unpack(g, qr_shapes(a, complete))
     gr = only_where(~below(r, -1), gr)
-    inside = times(flipped(q), gq)
-    g_omega = inside - times(gr, flipped(r))
-    gc = only_where(below(g_omega, -1), g_omega - flipped(g_omega))
+    inside = times(adjoint(q), gq)
+    g_omega = inside - times(gr, adjoint(r))
+    gc = _skew_half(g_omega - adjoint(g_omega))
     gx = times(q, gc - inside) + gq if at.is_tall else times(q, gc)
     rest = zeros((*a.shape[:-1], a.shape[-1] - q.shape[-1]), a.dtype)
     through_x = concatenate(at.over_r(gx, True), rest, axis=a.ndim - 1)

@@ -34,9 +34,12 @@ from workbench.ops.fourier import TRANSFORMS
 from workbench.ops.linalg import matmul
 from workbench.ops.linear_filter import linear_filter
 from workbench.ops.matrices import down_columns, only_where, over_matrix
+from workbench.ops.matrix_functions import expm, log_tangent
 from workbench.ops.solve import solve
 from workbench.ops.sparse_product import sparse_matmul
 from workbench.ops.sparse_solve import sparse_solve
+from workbench.ops.substitution import banded_solve, triangular_solve
+from workbench.ops.sylvester import sylvester
 
 _BOOL = np.dtype(bool)
 #: The operators that copy elements, and those that also add some up.
@@ -44,6 +47,11 @@ _COPIES = frozenset([ew.where, shape.concatenate, index.assign, index.take, inde
 _SUMS = frozenset([reduce.sum_, reduce.cumsum, index.scatter_add])
 _CONTRACTIONS = frozenset([matmul, convolve, convolve_nd])
 _ONE_TO_ONE = {ew.negative, ew.astype, assume, real_part, imag_part, conjugate, make_complex}
+#: How far an operator on matrices spreads the elements of its linear operand.
+_MIXES = {
+    **dict.fromkeys([solve, triangular_solve, banded_solve, sparse_solve], down_columns),
+    **dict.fromkeys([cofactors, expm, log_tangent, sylvester], over_matrix),
+}
 #: The operators whose rules can leave elements out.
 SELECTING = _COPIES | {
     index.index, index.add_at, index.scatter_add, ew.maximum, ew.minimum, reduce.max_, reduce.min_,
@@ -150,8 +158,8 @@ class Masks(Interpreter):
         elif op in TRANSFORMS:  # Each result needs all the elements along the axes.
             axes = tuple(sorted(axis % out.ndim for axis in params["axes"]))
             used = reduce.sum_(used, axes=axes, keepdims=True)
-        elif op in (solve, sparse_solve, cofactors) and not self.owns(operands[0]):
-            used = over_matrix(used) if op is cofactors else down_columns(used)
+        elif op in _MIXES and not self.owns(operands[0]):
+            used = _MIXES[op](used)
             out = only_where(used, out)
         else:
             used = None

@@ -4,4 +4,4 @@ SciPy's `overwrite_` options allow it to reuse an argument's memory, but do not 
 take them, and never write into an argument.
 """
 
-from workbench.scipy._linalg import systems  # noqa: F401
+from workbench.scipy._linalg import eigen, factorisations, functions, special_matrices, systems  # noqa: F401

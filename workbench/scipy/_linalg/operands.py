@@ -1,17 +1,22 @@
-"""Converts and checks the arguments of `scipy.linalg` as SciPy does."""
+"""What the rules share: SciPy's conversions and checks, and its results as constants."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from workbench.core.errors import ShapeError
-from workbench.core.values import Value
+from workbench.core.values import Shape, Value, Values
+from workbench.numpy._arguments import numpy_errors
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import strong, unbox
+from workbench.numpy._convert import constant, strong, unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast
+from workbench.ops.matrices import unpack
+from workbench.ops.scipy_factors import scipy_factors, valued_as
 from workbench.ops.shape import reshaped
 
 
@@ -42,3 +47,31 @@ def on_columns(solve: Callable[[Value], Value], b: Value) -> Array:
         raise ShapeError("The right-hand side is a number.", "Give a vector or a matrix.")
     x: Array = Traced(solve(reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b))
     return x[..., 0] if b.ndim == 1 else x
+
+
+def scipys_results(
+    function: str, matrices: Values, shapes: Sequence[Shape], **options: Any
+) -> list[Array]:
+    """What SciPy's function gives for each matrix, as constants of these shapes and one dtype."""
+    with numpy_errors(f"scipy.linalg.{function}"):  # SciPy checks its options on 1 by 1 matrices.
+        trial = {key: (0, 0) if key == "subset_by_index" else x for key, x in options.items()}
+        getattr(scipy.linalg, function)(*[np.eye(1)] * len(matrices), **trial)
+    packed = scipy_factors(
+        *matrices,
+        function=function,
+        options=tuple(options.items()),
+        shapes=tuple(shapes),
+        made_complex=function == "eig",
+    )
+    return list(map(Traced, unpack(packed, shapes)))
+
+
+def with_value(ours: Array, theirs: Array) -> Array:
+    """SciPy's result, with the derivative of ours."""
+    return Traced(valued_as(unbox(ours), unbox(theirs)))
+
+
+def phases_to(theirs: Array, ours: Array) -> Array:
+    """The row of constant signs or phases that turn our columns into SciPy's."""
+    overlaps = np.sum(np.conj(constant(ours)) * theirs, -2, keepdims=True)
+    return np.where(overlaps == 0, 1, np.sign(overlaps))
