@@ -1,7 +1,6 @@
-"""Random numbers as pure functions of a key, so that they work under every transform.
+"""Keys, and the random bits that they give.
 
-The same key always gives the same numbers; `split` makes new keys. A draw hashes a counter with
-the key, by two rounds of SplitMix64's mixing function. It is not for cryptography.
+A draw hashes a counter with the key, by two rounds of SplitMix64's mixing function.
 """
 
 from __future__ import annotations
@@ -15,17 +14,14 @@ import numpy as np
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import peek
 from workbench.core.trees import Opaque, register_node
-from workbench.core.values import Shape
+from workbench.core.values import FLOAT, Shape
 from workbench.numpy._arguments import as_shape
-from workbench.numpy._convert import traced, unbox
+from workbench.numpy._convert import strong, traced, unbox
 from workbench.numpy._traced import Array, Traced
-from workbench.ops.declare import broadcast_shapes
-
-__all__ = ["Key", "bernoulli", "key", "normal", "split", "uniform"]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-#: Offsets that keep the counters of seeding, splitting and drawing from ever coinciding.
-_SEED_DOMAIN, _SPLIT_DOMAIN, _DRAW_DOMAIN = (np.uint64(n << 62) for n in (1, 2, 3))
+#: Offsets that keep the counters of folding, seeding, splitting and drawing from ever coinciding.
+_FOLD_DOMAIN, _SEED_DOMAIN, _SPLIT_DOMAIN, _DRAW_DOMAIN = (np.uint64(n << 62) for n in range(4))
 
 
 class Key(Opaque):
@@ -142,8 +138,15 @@ def _single(key: Any) -> Key:
     return key
 
 
-def _hashes(key: Key, domain: np.uint64, counters: np.ndarray) -> Array:
+def _hashes(key: Key, domain: np.uint64, counters: Array) -> Array:
     return _mix(_mix((counters + domain) * _GOLDEN + key._bits) ^ key._bits)
+
+
+def _as_bits(number: Any, what: str) -> Array:
+    bits = np.uint64(number % 2**64) if type(number) is int else number
+    if not hasattr(bits, "dtype") or bits.dtype.kind not in "iu" or bits.ndim:
+        raise ArgumentTypeError(f"{what} is {number!r}.", "Give a whole number.")
+    return (strong(bits) if type(bits) is Traced else bits).astype(np.uint64)  # It wraps around.
 
 
 def key(seed: Any) -> Key:
@@ -154,10 +157,7 @@ def key(seed: Any) -> Key:
     >>> wb.random.key(0) == wb.random.key(0)
     True
     """
-    bits = np.uint64(seed % 2**64) if type(seed) is int else seed
-    if not hasattr(bits, "dtype") or bits.dtype.kind not in "iu" or bits.ndim:
-        raise ArgumentTypeError(f"The seed is {seed!r}.", "Give a whole number.")
-    return Key(_hashes(Key(bits.astype(np.uint64)), _SEED_DOMAIN, _count_to(1))[0])
+    return Key(_hashes(Key(_as_bits(seed, "The seed")), _SEED_DOMAIN, _count_to(1))[0])
 
 
 def split(key: Key, n: int = 2) -> Key:
@@ -175,78 +175,37 @@ def split(key: Key, n: int = 2) -> Key:
     return as_keys(_hashes(key, _SPLIT_DOMAIN, counters))
 
 
-def _unit_uniform(key: Key, counters: np.ndarray, dtype: Any) -> Array:
-    """Numbers in [0, 1), with as many random bits as the dtype holds."""
-    dtype = np.dtype(dtype)
-    if dtype not in (np.float32, np.float64):
-        raise ArgumentTypeError(f"Random numbers cannot be {dtype}.", "Use float32 or float64.")
-    digits = np.finfo(dtype).nmant + 1
-    whole = _hashes(key, _DRAW_DOMAIN, counters) >> np.uint64(64 - digits)
-    return whole.astype(np.int64).astype(dtype) * 2.0**-digits
-
-
-def _shaped(numbers: Array, shape: tuple[int, ...]) -> Array:
-    return numbers.reshape(shape) if shape else numbers[0]
-
-
-def _draw_shape(shape: Any, *parameters: Array) -> tuple[int, ...]:
-    """`shape`, broadcast with the parameters' shapes, so that no two entries share a draw."""
-    return broadcast_shapes("A random draw", as_shape(shape), *map(np.shape, parameters))
-
-
-def uniform(
-    key: Key, shape: Any = (), low: Array = 0, high: Array = 1, dtype: Any = np.float64
-) -> Array:
-    """Draw numbers uniformly between `low` and `high`, which may be differentiated.
-
-    Parameters
-    ----------
-    key : Key
-        The same key gives the same numbers.
-    shape : int or tuple of int
-    low, high : number or array
-        They broadcast with `shape`, and each entry of the result has a draw of its own.
-    dtype : float32 or float64
+def fold_in(key: Key, i: Any) -> Key:
+    """Make a new key from a key and a whole number, such as the count of a loop's steps.
 
     Examples
     --------
-    >>> bool(np.all(wb.random.uniform(wb.random.key(0), (100,), low=2, high=3) >= 2))
-    True
+    >>> key = wb.random.key(0)
+    >>> wb.random.fold_in(key, 1) == wb.random.fold_in(key, 2)
+    False
     """
-    shape = _draw_shape(shape, low, high)
-    counters, _ = _single(key)._counters(shape)
-    numbers = low + (high - low) * _shaped(_unit_uniform(key, counters, dtype), shape)
-    return numbers.astype(dtype)
+    # `i` may lie in any domain, so it is hashed with a key that is used for nothing else.
+    inner = Key(_hashes(_single(key), _FOLD_DOMAIN, _count_to(1))[0])
+    counter = _as_bits(i, "The number to fold in").reshape(1)
+    return key._with_bits(_hashes(inner, _FOLD_DOMAIN, counter)[0])
 
 
-def normal(key: Key, shape: Any = (), dtype: Any = np.float64) -> Array:
-    """Draw from the standard normal distribution, by Box and Muller's method.
-
-    Parameters
-    ----------
-    key : Key
-        The same key gives the same numbers.
-    shape : int or tuple of int
-    dtype : float32 or float64
-
-    Examples
-    --------
-    >>> wb.random.normal(wb.random.key(0), (2, 3), dtype=np.float32).dtype
-    dtype('float32')
-    """
-    shape = as_shape(shape)
+def random_bits(key: Key, shape: Shape, draws: int = 1) -> list[Array]:
+    """Several independent arrays of 64 random bits an element, each of `shape` or at least 1-d."""
     counters, used = _single(key)._counters(shape)
-    unit = _unit_uniform(key, np.concatenate([counters, counters + used]), dtype)
-    radius = np.sqrt(-2 * np.log(1 - unit[: len(counters)]))
-    return _shaped(radius * np.cos(2 * math.pi * unit[len(counters) :]), shape)
+    return [
+        _hashes(key, _DRAW_DOMAIN + np.uint64(draw * used), counters).reshape(shape or (1,))
+        for draw in range(draws)
+    ]
 
 
-def bernoulli(key: Key, p: Array = 0.5, shape: Any = None) -> Array:
-    """Draw booleans that are True with probability `p`. The shape defaults to that of `p`.
+def unit_interval(bits: Array, dtype: np.dtype) -> Array:
+    """Uniform numbers in [0, 1), with as many of the random bits as the dtype holds."""
+    digits = np.finfo(dtype).nmant + 1
+    return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype) * 2.0**-digits
 
-    Examples
-    --------
-    >>> wb.random.bernoulli(wb.random.key(0), np.array([0.0, 1.0]))
-    array([False,  True])
-    """
-    return uniform(key, _draw_shape(() if shape is None else shape, p)) < p
+
+def open_uniform(key: Key, shape: Shape, draws: int = 1) -> list[Array]:
+    """Like `random_bits`, but uniform float64 numbers that are never 0 or 1."""
+    odd = np.uint64(1 << 11)  # the last bit that a float64 keeps
+    return [unit_interval(bits | odd, FLOAT) for bits in random_bits(key, shape, draws)]
