@@ -15,6 +15,7 @@ REFUSED = [
     *"j0 j1 y0 y1 jv yv iv kv ive kve scaled_bessel_derivative".split(),
     *"moment_ratio polygamma_difference rgamma_derivative".split(),
     "linear_filter",
+    *"sparse_solve conjugate_gradients".split(),
     *"banded_solve lu eig sylvester expm sqrtm logm log_tangent".split(),
 ]
 JUDGED = {name: op for name, op in wb.extend.operators.items() if name not in REFUSED}

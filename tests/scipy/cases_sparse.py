@@ -53,4 +53,5 @@ for name in ("vstack", "hstack", "block_diag"):
     of_block(name, lambda A: [A, FIXED])
 for name in ("block_array", "bmat"):
     of_block(name, lambda A: [[FIXED, A], [A.T, None]])
+CASES.use("sparse.kron", lambda sp, x: sp.sparse.kron(FIXED, x).toarray(), normal(1, 2))
 CASES.use("sparse.diags", lambda sp, d: sp.sparse.diags(d, 1).toarray(), normal(2))

@@ -23,7 +23,7 @@ from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
 from workbench.core.source import user_source
 from workbench.core.values import Value, is_inexact
 from workbench.numpy._arguments import as_axis
-from workbench.numpy._operand_types import has_own_arithmetic, refusal
+from workbench.numpy._operand_types import has_own_arithmetic, is_sparse, refusal
 from workbench.numpy._subsets import deferred, subset_of
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast, stop_gradient
@@ -127,6 +127,8 @@ def _from_objects(array: np.ndarray) -> Value:
     for item in items:
         check_fits(item)
         is_number = isinstance(item, (*PYTHON_NUMBERS, np.generic, np.ndarray, Traced))
+        if is_sparse(type(item)):
+            raise refusal(item)
         if not is_number or np.ndim(item):
             raise ArgumentTypeError(
                 f"Expected a number or an array of numbers, but got a {type(item).__name__}.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import traceback
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 from workbench.core.errors import (
@@ -108,9 +108,8 @@ def _fix_for_scipy(frame: FrameType) -> str:
     called = [frame.f_globals.get(name)]
     if owner is not None:  # A frozen distribution has a `dist`.
         called = [owner, type(owner), getattr(owner, "dist", None)]
-    elif "<locals>" in frame.f_code.co_qualname:  # It is a decorator's wrapper.
-        called = [frame.f_locals.get(free) for free in frame.f_code.co_freevars]
-        called = [x for x in called if type(x) is FunctionType]
+    elif called[0] is None:  # It is a decorator's wrapper, or the dispatcher of `scipy.fft`.
+        called = [x for x in frame.f_locals.values() if callable(x)]
     # That package builds on this one, and is loaded only for those who use it.
     has_rule = importlib.import_module("workbench.scipy._dispatch").has_rule
     return _HAS_RULE if any(map(has_rule, called)) else _NO_RULE

@@ -30,15 +30,15 @@ def is_pandas(kind: type, *names: str) -> bool:
     return issubclass(kind, tuple(getattr(pandas, name, ()) for name in names))
 
 
-@functools.lru_cache(maxsize=1024)
+def cached_by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    return functools.lru_cache(maxsize=1024)(test)
+
+
+@cached_by_class
 def is_sparse(kind: type) -> bool:
     """Whether `kind` is one of SciPy's sparse classes. This does not import `scipy.sparse`."""
     sparse = sys.modules.get("scipy.sparse")
     return issubclass(kind, tuple(getattr(sparse, name, ()) for name in ("sparray", "spmatrix")))
-
-
-def cached_by_class(test: Callable[[type], bool]) -> Callable[[type], bool]:
-    return functools.lru_cache(maxsize=1024)(test)
 
 
 @cached_by_class

@@ -87,8 +87,8 @@ class Entries(NamedTuple):
 
 
 def _frozen(indices: np.ndarray) -> np.ndarray:
-    """Indices as operators take them. A tape need not copy an array that is read-only."""
-    indices = np.array(indices, np.int64)
+    """Indices, which nobody else holds, for an operator. A tape need not copy read-only ones."""
+    indices = np.asarray(indices, np.int64)
     indices.flags.writeable = False
     return indices
 
@@ -148,6 +148,6 @@ def multiply(a: Entries, b: Entries) -> Entries:
         raise _mismatch("elementwise product", a.shape, b.shape, fix)
     a, b = a.compressed(), b.compressed()
     flat = [rows * a.shape[1] + columns for rows, columns in (a.pattern.places, b.pattern.places)]
-    _, left, right = np.intersect1d(*flat, assume_unique=True, return_indices=True)
+    _, left, right = np.intersect1d(flat[0], flat[1], assume_unique=True, return_indices=True)
     rows, columns = a.pattern.places
     return Entries.at(rows[left], columns[left], a.picked(left) * b.picked(right), a.shape)

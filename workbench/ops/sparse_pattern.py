@@ -14,6 +14,19 @@ from workbench.core.values import Shape
 _TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 
 
+class Contents:
+    """A key for an array's numbers. It compares them all, but to save time hashes only some."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._type, self._bytes = array.dtype, array.tobytes()
+
+    def __eq__(self, other: Any) -> bool:
+        return self._type == other._type and self._bytes == other._bytes
+
+    def __hash__(self) -> int:
+        return hash(self._bytes[:: len(self._bytes) // 4096 | 1])
+
+
 class Pattern:
     """The index arrays of one of SciPy's formats, which nobody may write into afterwards.
 
@@ -39,7 +52,7 @@ class Pattern:
     @cached_property
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each entry."""
-        first, second = (x.astype(np.int64) for x in self.arrays)
+        first, second = (x.astype(np.int64, copy=False) for x in self.arrays)
         if self.format != "coo":
             second = np.repeat(np.arange(len(second) - 1), np.diff(second))
         first.flags.writeable = second.flags.writeable = False
@@ -62,11 +75,12 @@ class Pattern:
         merged = flags.asformat(format, copy=True)
         merged.sum_duplicates()
         merged.data = np.arange(merged.nnz)
-        return Pattern.of(merged), merged[self.places] if self.size else merged.data
+        slots = merged[self.places] if self.size else merged.data
+        return Pattern(format, self.shape, merged.indices, merged.indptr), slots
 
     @cached_property
-    def contents(self) -> tuple[bytes, ...]:
-        return tuple(x.dtype.char.encode() + x.tobytes() for x in self.arrays)
+    def contents(self) -> tuple[Contents, ...]:
+        return tuple(map(Contents, self.arrays))
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not Pattern or (self.format, self.shape) != (other.format, other.shape):

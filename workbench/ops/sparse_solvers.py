@@ -16,7 +16,10 @@ from workbench.core.errors import warn
 from workbench.core.locks import cached_property
 from workbench.core.ownership import kept_by_plan
 from workbench.core.snapshots import memory_owner
-from workbench.ops.sparse_pattern import Pattern
+from workbench.ops.sparse_pattern import Contents, Pattern
+
+#: A derivative warns above the first relative error, in double precision, and is NaN at the other.
+_TOLERATED, _USELESS = 1e-4, 1e-2
 
 
 class _Factorisation:
@@ -48,11 +51,15 @@ class _Factorisation:
             return 0.0
         b = np.random.default_rng(0).random(self._matrix.shape[0]).astype(self._matrix.dtype)
         x = self._factors.solve(b)
-        return np.abs(self._factors.solve(b - self._matrix @ x)).max() / np.abs(x).max()
+        size = np.abs(x).max()
+        # The condition number gives an upper estimate, which scaled rows can make far too large.
+        if (bound := np.finfo(x.dtype).eps * np.abs(self._matrix.data).max() * size) < _TOLERATED:
+            return bound
+        return np.abs(self._factors.solve(b - self._matrix @ x)).max() / size
 
 
 class _Factors(dict[bytes, _Factorisation]):
-    """The factorisation of each matrix in a stack, by its entries."""
+    """The factorisation of each matrix in a stack, by its entries. A single matrix needs no key."""
 
 
 #: The factors that are alive, by all that they depend on. So they are never stale.
@@ -74,16 +81,17 @@ class LU:
         factors, is_csr = self._shared_factors(stack, pattern), pattern.format == "csr"
 
         def solve(data: np.ndarray, b: np.ndarray) -> np.ndarray:
-            if (lu := factors.get(entries := data.tobytes())) is None:
+            entries = data.tobytes() if stack.ndim > 2 else b""
+            if (lu := factors.get(entries)) is None:
                 matrix = (pattern.T if is_csr else pattern).matrix(data[:, 0])
                 lu = factors[entries] = _Factorisation(matrix, self.ordering)
-            if self.is_checked and lu.error > min(np.finfo(b.dtype).eps ** 0.25, 0.01):
+            if self.is_checked and lu.error > (_TOLERATED if b.real.itemsize == 8 else _USELESS):
                 warn(
                     "The matrix of spsolve is singular or nearly so, and a derivative has a "
-                    f"relative error of about {lu.error:.0e}. Above 0.01 it is NaN. Check the "
-                    "boundary conditions, or add a small multiple of the identity."
+                    f"relative error of about {lu.error:.0e}. Above {_USELESS} it is NaN. Check "
+                    "the boundary conditions, or add a small multiple of the identity."
                 )
-            if self.is_checked and lu.error > 0.01:
+            if self.is_checked and lu.error > _USELESS:
                 return np.full_like(b, np.nan)
             # Aᴴ x = b is Aᵀ conj(x) = conj(b).
             return lu.solve(b.conj(), not is_csr).conj() if adjoint else lu.solve(b, is_csr)
@@ -92,7 +100,7 @@ class LU:
 
     def _shared_factors(self, stack: np.ndarray, pattern: Pattern) -> _Factors:
         """They live as long as the entries, which a tape keeps, or until a plan's run ends."""
-        key = (self.ordering, pattern.contents, stack.dtype, stack.tobytes())
+        key = (self.ordering, pattern.contents, stack.ndim > 2, Contents(stack))
         factors = _factors.setdefault(key, _Factors())
         if (kept := kept_by_plan.get()) is None:
             weakref.finalize(memory_owner(stack), id, factors)

@@ -82,9 +82,9 @@ def has_rule(member: Any) -> bool:
         importlib.import_module(".".join(["workbench", *package]))
     if isinstance(member, type | np.ufunc):
         return member in RULES or member in STAND_INS or member in UFUNCS
-    if inspect.isfunction(member):
+    if hasattr(member, "__name__"):
         return any(inspect.unwrap(x) is inspect.unwrap(member) for x in RULES)
-    return any(type(x) is type(member) for x in STAND_INS if not inspect.isfunction(x))
+    return any(type(x) is type(member) for x in STAND_INS if not hasattr(x, "__name__"))
 
 
 def differentiable_special(name: str) -> Any:

@@ -139,11 +139,7 @@ def _from_blocks(function: Any, blocks: Any, format: str | None = None, dtype: A
             [[x if x is None else next(rest) for x in row] for row in blocks], format=format
         )
 
-    # A dense block must not decide between the array and the matrix classes.
-    has_array = any(
-        is_any_sparse(x) and issubclass(class_of(x), scipy.sparse.sparray) for x in given
-    )
-    kind = scipy.sparse.coo_array if has_array else scipy.sparse.coo_matrix
+    kind = _coo_class(given)
     matrices = [x if is_any_sparse(x) else as_class(kind, Entries.of_dense(x)) for x in given]
     result = rearranged(joined, *matrices)
     return result if dtype is None else result.astype(dtype)
@@ -158,6 +154,25 @@ for _function in (
 @implements(scipy.sparse.block_diag)
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _from_blocks(scipy.sparse.block_diag, mats, format, dtype)
+
+
+@implements(scipy.sparse.kron)
+def kron(A: Any, B: Any, format: str | None = None) -> Any:
+    a, b = (Entries.of(x) if is_any_sparse(x) else Entries.of_dense(x) for x in (A, B))
+    rows, columns = (
+        np.add.outer(outer * size, inner).ravel()
+        for outer, inner, size in zip(a.pattern.places, b.pattern.places, b.shape, strict=True)
+    )
+    data = np.outer(traced(a.data), b.data).ravel()
+    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
+    product = as_class(_coo_class([A, B]), Entries.at(rows, columns, data, shape))
+    return product.asformat(format)
+
+
+def _coo_class(matrices: list[Any]) -> type:
+    """As in SciPy, the result is an array if one of the `matrices` is a sparse array."""
+    has_array = any(issubclass(class_of(x), scipy.sparse.sparray) for x in matrices)
+    return scipy.sparse.coo_array if has_array else scipy.sparse.coo_matrix
 
 
 def _triangle(function: Any, A: Any, k: int = 0, format: str | None = None) -> Any:
