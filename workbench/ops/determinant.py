@@ -19,12 +19,12 @@ from workbench.ops.complex_parts import conj, imag, make_complex, real
 from workbench.ops.declare import chain, zeros
 from workbench.ops.linalg import adjoint, flipped
 from workbench.ops.matrices import (
+    common_spec,
+    directional_op,
     imaginary_only,
     matrix_op,
     over_matrix,
     pack,
-    stack_shape,
-    total,
     unpack,
 )
 from workbench.ops.shape import reshaped
@@ -106,7 +106,7 @@ def _by_inverse(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _cofactors(a: Value, *directions: Value) -> Value:
-    shape, dtype = _cofactors_spec(a, *directions)
+    shape, dtype = common_spec(a, *directions)
     if 0 in shape or len(directions) >= shape[-1]:  # The cofactors have degree n - 1.
         return np.zeros(shape, dtype)
     a = a.astype(np.promote_types(dtype, float))
@@ -119,30 +119,8 @@ def _cofactors(a: Value, *directions: Value) -> Value:
         return result.astype(dtype)
 
 
-def _cofactors_spec(a: Value, *directions: Value) -> Spec:
-    return Spec(stack_shape("det", a, *directions) + a.shape[-2:], a.dtype)
-
-
-def _along(change: Value, place: int, a: Value, *directions: Value) -> Value:
-    """The derivative by one operand. Mixed partials commute, so it is its own transpose."""
-    return cofactors(a, *(e for i, e in enumerate(directions, 1) if i != place), change)
-
-
-def _cofactors_jvp(*arguments: Value) -> Value:
-    count = len(arguments) // 2
-    tangents, operands = arguments[:count], arguments[count + 1 :]
-    return total(*(_along(t, i, *operands) for i, t in enumerate(tangents) if t is not None))
-
-
-cofactors: Op = matrix_op(
-    "cofactors",
-    _cofactors,
-    _cofactors_spec,
-    _cofactors_jvp,
-    lambda g, wanted, out, *operands: [conj(_along(conj(g), i, *operands)) for i in wanted],
-    keeps=range(64),  # Every operand: no derivative is nested that deep.
-)
-
+# Mixed partials commute, so each derivative is its own transpose.
+cofactors = directional_op("cofactors", _cofactors, lambda along, g, xs: conj(along(conj(g), xs)))
 
 det: Op = matrix_op(
     "det",

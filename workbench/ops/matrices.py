@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from workbench.core.errors import MatrixError, ShapeError
 from workbench.core.op import OUT, Derivative, Op
-from workbench.core.values import Shape, Spec, Value, is_complex, real_dtype
+from workbench.core.values import Shape, Spec, Value, Values, is_complex, real_dtype
 from workbench.ops.complex_parts import imag, make_complex, real
 from workbench.ops.declare import align_batches, broadcast_shapes, chain, zeros
 from workbench.ops.elementwise import cast, where
@@ -77,6 +78,42 @@ def matrix_op(
     op = Op(name, run, spec, jvp and derivative, batch or stacked)
     FAILURES[op] = f"{name} {failure[0]}.", failure[1]
     return op
+
+
+def directional_op(
+    name: str,
+    impl: Callable[..., Value],
+    pull: Callable[[Callable[..., Value], Value, Values], Value],
+) -> Op:
+    """Declare ``op(A, E₁, …, Eₖ)``: a function of a square A, differentiated along k directions.
+
+    Its derivative by any operand is ``along(change, operands)``, the same operator with the change
+    as a further direction. ``pull(along, g, operands)`` gives the transpose of that.
+    """
+
+    def along(place: int, change: Value, operands: Values) -> Value:
+        return op(*(x for i, x in enumerate(operands) if not i or i != place), change)
+
+    def jvp(*arguments: Value) -> Value:
+        count = len(arguments) // 2
+        tangents, operands = arguments[:count], arguments[count + 1 :]
+        return total(*(along(i, t, operands) for i, t in enumerate(tangents) if t is not None))
+
+    op = matrix_op(
+        name,
+        impl,
+        common_spec,
+        jvp,
+        lambda g, wanted, _, *xs: [pull(functools.partial(along, i), g, xs) for i in wanted],
+        square=True,
+        keeps=range(64),  # Every operand: no derivative is nested that deep.
+    )
+    return op
+
+
+def common_spec(*matrices: Value) -> Spec:
+    """For matrices of one size, whose stacks broadcast."""
+    return Spec(stack_shape("matrix", *matrices) + matrices[0].shape[-2:], matrices[0].dtype)
 
 
 def matrix_shape(name: str, a: Value) -> tuple[int, int]:

@@ -21,16 +21,19 @@ from workbench.ops.arbitrary import nan_where_used
 from workbench.ops.determinant import slogdet
 from workbench.ops.elementwise import cast, is_zero, stop_gradient
 from workbench.ops.linalg import adjoint
-from workbench.ops.matrices import each_matrix, last_axis, matrix_op, stack_shape, total
+from workbench.ops.matrices import (
+    common_spec,
+    directional_op,
+    each_matrix,
+    last_axis,
+    matrix_op,
+    total,
+)
 from workbench.ops.shape import reshaped
 from workbench.ops.sylvester import schur_forms, sylvester, triangular_sylvester
 
 #: Up to this norm of log R, so many Gauss-Legendre nodes give the derivative of log R to rounding.
 _SMALL_NORM, _NODES = 0.25, 8
-
-
-def _spec(a: Value, *directions: Value) -> Spec:
-    return Spec(stack_shape("expm", a, *directions) + a.shape[-2:], a.dtype)
 
 
 @np.errstate(all="ignore")
@@ -52,28 +55,10 @@ def _exp_derivative(a: Value, *directions: Value) -> Value:
 def _expm(a: Value, *directions: Value) -> Value:
     if not directions:
         return scipy.linalg.expm(a)
-    return each_matrix(_exp_derivative, _spec(a, *directions), a, *directions)
+    return each_matrix(_exp_derivative, common_spec(a, *directions), a, *directions)
 
 
-def _along(change: Value, place: int, a: Value, *directions: Value) -> Value:
-    return expm(a, *(e for i, e in enumerate(directions, 1) if i != place), change)
-
-
-def _expm_jvp(*arguments: Value) -> Value:
-    count = len(arguments) // 2
-    tangents, operands = arguments[:count], arguments[count + 1 :]
-    return total(*(_along(t, i, *operands) for i, t in enumerate(tangents) if t is not None))
-
-
-expm: Op = matrix_op(
-    "expm",
-    _expm,
-    _spec,
-    _expm_jvp,
-    lambda g, wanted, out, *operands: [_along(g, i, *map(adjoint, operands)) for i in wanted],
-    square=True,
-    keeps=range(64),  # Every operand: no derivative is nested that deep.
-)
+expm = directional_op("expm", _expm, lambda along, g, xs: along(g, [*map(adjoint, xs)]))
 
 
 @np.errstate(all="ignore")
@@ -98,7 +83,7 @@ def _triangular_log_tangent(t: Value, e: Value) -> Value:
 
 
 def _log_tangent(x: Value, e: Value) -> Value:
-    (t, z), spec = schur_forms(x.astype(complex)), _spec(x, e)
+    (t, z), spec = schur_forms(x.astype(complex)), common_spec(x, e)
     y = each_matrix(_triangular_log_tangent, Spec(spec.shape, t.dtype), t, adjoint(z) @ e @ z)
     return cast(z @ y @ adjoint(z), spec.dtype)
 
@@ -114,7 +99,7 @@ def _log_tangent_vjp(g: Value, wanted: Sequence[int], y: Value, x: Value, e: Val
 
 #: The Y in ``expm(X, Y) = E``: the derivative of the logarithm at exp X, along E.
 log_tangent: Op = matrix_op(
-    "log_tangent", _log_tangent, _spec, _log_tangent_jvp, _log_tangent_vjp, keeps=(0, OUT)
+    "log_tangent", _log_tangent, common_spec, _log_tangent_jvp, _log_tangent_vjp, keeps=(0, OUT)
 )
 
 
