@@ -10,7 +10,8 @@ import workbench as wb
 from tests import harness
 from tests.compiler import programs
 from tests.cuda.common import check, kinds, on
-from tests.ops.operators import EVERY_CASE, operator
+from tests.ops import operators
+from tests.ops.operators import operator
 from workbench.compiler.cuda.library import ROUTINES
 from workbench.core import dialect
 from workbench.core.op import CallImpl, Map
@@ -18,6 +19,13 @@ from workbench.core.op import CallImpl, Map
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 #: cuSOLVER may give their vectors other signs than LAPACK does.
 UP_TO_SIGNS = ("qr", "eigh", "svd")
+#: CUDA plans refuse complex operands and results.
+EVERY_CASE = {
+    key: (name, case)
+    for key, (name, case) in operators.EVERY_CASE.items()
+    if not any(map(np.iscomplexobj, case.operands))
+    and wb.extend.operators[name].infer(*case.operands, **case.params).dtype.kind != "c"
+}
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY_CASE.values(), ids=EVERY_CASE)
