@@ -25,6 +25,7 @@ from workbench.numpy._subsets import (
     MOST_GROWTH,
     Subset,
     SubsetView,
+    Unsized,
     deferred,
     is_same_mask,
     spread,
@@ -138,6 +139,8 @@ def _view_of_subset(array: Traced, subset: Subset, key: Any) -> Traced | None:
 
 @handler
 def getitem_by_mask(array: Traced, key: Any) -> Array:
+    if type(array.subset) is Unsized and (part := array.subset.part(key)) is not None:
+        return part
     if subset := subset_of(array):
         view = _view_of_subset(array, subset, key)
         return getitem(array, key) if view is None else view

@@ -8,6 +8,7 @@ the value, which gathers the elements then. That needs their count, and so a gua
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,13 +113,31 @@ class SubsetView:
         return context.run(HANDLERS["getitem"], self.parent, self.key)
 
 
+@dataclass(slots=True)
+class Unsized:
+    """An array whose length depends on numbers in another way, as the steps of a solver do."""
+
+    #: What decides its length.
+    mask: Value
+    dtype: np.dtype
+    ndim: int
+    whole: Callable[[], Traced]
+    #: ``part(key)`` gives ``array[key]``, or None if that needs the length.
+    part: Callable[[Any], Array | None]
+
+    def gathered(self) -> Traced:
+        context = copy_context()
+        context.run(capturing.set, None)
+        return Traced(context.run(self.whole).value)
+
+
 def spread(mask: Value, ndim: int) -> Value:
     """The flattened mask, as the first of `ndim` axes."""
     mask = flattened(mask)
     return reshaped(mask, mask.shape + (1,) * (ndim - 1))
 
 
-def deferred(subset: Subset | SubsetView) -> Traced:
+def deferred(subset: Subset | SubsetView | Unsized) -> Traced:
     """An array that gets its value from `subset` when that is first read."""
     if type(subset) is Subset:
         subset.check_count_can_be_had()
@@ -132,7 +151,7 @@ def subset_of(x: Array) -> Subset | None:
     """The subset that `x` stands for, unless it has a value."""
     subset = x.subset if type(x) is Traced else None
     if type(subset) is not SubsetView:
-        return subset
+        return subset if type(subset) is Subset else None
     if (base := subset_of(subset.parent)) is None:
         return None
     return replace(base, whole=base.whole[subset.key])
