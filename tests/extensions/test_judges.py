@@ -13,7 +13,7 @@ REFUSED = [
     *"gammainc gammaincc gammaincinv gammainccinv gammainc_derivative hurwitz_zeta".split(),
     *"betainc betaincc betaincinv betainccinv stdtr stdtrit".split(),
     *"j0 j1 y0 y1 jv yv iv kv ive kve scaled_bessel_derivative".split(),
-    *"moment_ratio polygamma_difference rgamma_derivative".split(),
+    *"loggamma moment_ratio polygamma_difference rgamma_derivative".split(),
     "linear_filter",
     *"sparse_solve conjugate_gradients".split(),
     *"banded_solve lu eig sylvester expm sqrtm logm log_tangent".split(),

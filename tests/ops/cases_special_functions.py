@@ -29,7 +29,7 @@ def ufunc_case(name, *operands):
 
 for name in "gammasgn rgamma log_ndtr j0 j1 i0 i1 i0e i1e".split():
     ufunc_case(name, WIDE)
-for name in ["digamma", "y0", "y1"]:
+for name in ["digamma", "loggamma", "y0", "y1"]:
     ufunc_case(name, SIZES)
 ufunc_case("erfcx", np.array([-0.7, 0.3, 3.7]))
 for name in ["erfcinv", "entr"]:

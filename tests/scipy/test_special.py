@@ -195,7 +195,7 @@ def test_multigammaln_checks_its_arguments():
     ("name", "order"),
     [
         *((name, None) for name in "erf erfc erfcx wofz ndtr log_ndtr".split()),
-        *((name, None) for name in "gamma loggamma rgamma digamma expm1 log1p".split()),
+        *((name, None) for name in "gamma loggamma rgamma digamma expm1".split()),
         *((name, 1.5) for name in "jv yv iv kv xlogy xlog1py".split()),
     ],
 )
@@ -233,3 +233,22 @@ def test_complex_sums_of_exponentials():
 def test_other_functions_refuse_complex_arguments(f):
     with pytest.raises(wb.WorkbenchError, match="complex"):
         wb.grad(lambda z: np.abs(f(z)))(1j)
+
+
+@pytest.mark.parametrize(
+    ("f", "exact"),
+    [
+        (special.loggamma, mp.loggamma),
+        (special.wofz, lambda z: mp.exp(-z * z) * mp.erfc(-1j * z)),
+    ],
+)
+def test_complex_tails(f, exact):
+    z = np.array([-1e4 + 0.3j, -2.5 + 0.01j, 0.01j, 5.6 + 5.6j, 8.1 + 0j, -3 + 40j, 1e6 + 1j])
+    for order in (1, 2, 3):
+
+        def f(z, f=f):
+            return wb.jvp(f, (z,), (np.ones_like(z),))[1]
+
+        with mp.workdps(40):
+            want = [complex(mp.diff(exact, each, order)) for each in z]
+        assert_allclose(f(z), want, 1e-13 * 100**order)

@@ -107,6 +107,11 @@ def test_every_method_has_scipys_slopes(name):
         (lambda x, p: stats.lognorm.logpdf(x, p[0], 0, p[1]), [-1.0, 0.0, INF]),
         (lambda x, p: stats.uniform.logpdf(x, -p[0], 2 * p[1]), [-5.0, 9.0]),
         (lambda x, p: stats.t.logpdf(x, p[0], 0, p[1]), [-INF, INF]),
+        pytest.param(  # It is plain arithmetic, and warns of 0 * inf as that does.
+            lambda x, p: stats.norm.logpdf(x, *p),
+            [-INF, INF],
+            marks=pytest.mark.filterwarnings("ignore:invalid value"),
+        ),
         (lambda x, p: stats.norm.logcdf(x, *p), [-INF]),
         (lambda x, p: stats.nbinom.logpmf(2 * x, p[0], 1 / p[1]), [-1.0, 0.25]),
     ],
@@ -131,6 +136,7 @@ def test_a_point_outside_the_support_adds_nothing(density, outside):
         lambda p: stats.uniform.pdf(0.5, 0, p),
         lambda p: stats.poisson.logpmf(2, p),
         lambda p: stats.bernoulli.pmf(1, p),
+        lambda p: stats.poisson.cdf(-1, p),
         lambda p: stats.expon.mean(0, p),
         lambda p: stats.expon.ppf(p),
     ],
@@ -258,8 +264,9 @@ def test_a_log_density_and_its_gradient_never_return_to_python():
     ],
 )
 def test_what_has_no_rule_names_callback(f):
-    with pytest.raises(wb.WorkbenchError, match=r"wb\.callback"):
+    with pytest.raises(wb.WorkbenchError) as error:
         wb.grad(f)(0.5)
+    assert "wb.callback" in str(error.value) and not hasattr(error.value, "__notes__")
 
 
 COV = np.array([[2.0, 0.3, 0.1], [0.3, 1.0, -0.2], [0.1, -0.2, 1.5]])

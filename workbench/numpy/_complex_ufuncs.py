@@ -11,7 +11,8 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.values import Value
 from workbench.numpy._dispatch import numpy_name
 from workbench.numpy._methods import NO_RULE
-from workbench.numpy._ufunc_rules import UFUNCS
+from workbench.numpy._special_rules import HOLOMORPHIC
+from workbench.numpy._ufunc_rules import UFUNCS, unwrapped_ufunc
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.complex_parts import imag, make_complex, real
@@ -26,6 +27,7 @@ AS_ON_REALS: set[Any] = {
     np.equal, np.not_equal, np.isnan, np.isfinite,
     np.logical_not, np.logical_and, np.logical_or, np.logical_xor,
     np.matmul, np.matvec, np.vecmat, np.vecdot,
+    *map(unwrapped_ufunc, HOLOMORPHIC),
 }  # fmt: skip
 
 

@@ -59,6 +59,9 @@ def note_library(error: Exception, used_object_array: bool) -> bool:
     is_ours = isinstance(error, WorkbenchError)
     if not frames or (is_ours and not isinstance(error, _REFUSALS)):
         return False
+    packages = [frame.f_globals.get("__name__", "") for frame in after[after.index(frames[0]) :]]
+    if is_ours and any(name.startswith("workbench.scipy._stats") for name in packages):
+        return False  # A frozen distribution has passed the call on to ours, whose fix is right.
     # An operator of ours may have called SciPy, on plain arrays.
     is_direct = not is_our_file(after[after.index(frames[0]) - 1].f_code.co_filename)
     is_refused = is_ours or isinstance(error.__cause__ or error.__context__, _REFUSALS)

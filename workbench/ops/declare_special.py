@@ -10,18 +10,22 @@ import scipy.special
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.op import OUT, Derivative, Op
-from workbench.core.values import Spec, Value
+from workbench.core.values import Spec, Value, real_dtype
+from workbench.ops.complex_parts import conj
 from workbench.ops.declare import align_batches, broadcast_shapes, chain, elementwise_op
 from workbench.ops.elementwise import cast
 
 
 def in_float64(formula: Callable[..., np.ndarray]) -> Callable[..., Value]:
-    """An implementation from a formula, which gets vectors of float64 that are equally long."""
+    """An implementation from a formula, which gets equally long vectors in double precision."""
 
     @np.errstate(all="ignore")
     def impl(*operands: Value, **params: Any) -> Value:
         arrays = np.broadcast_arrays(*operands)
-        result = formula(*(np.asarray(x, np.float64).ravel() for x in arrays), **params)
+        result = formula(
+            *(np.asarray(x, np.promote_types(x.dtype, np.float64)).ravel() for x in arrays),
+            **params,
+        )
         return np.asarray(result, operands[-1].dtype).reshape(arrays[0].shape)[()]
 
     return impl
@@ -39,15 +43,19 @@ def family_op(
     next order. With `reads_result` it gets the result before the operands.
     """
 
-    def term(i: int, t: Value, out: Value, operands: Sequence[Value], params: Any) -> Value:
-        return chain(t, partials[i](*[out] * reads_result, *operands, **params))
+    def slope(i: int, out: Value, *operands: Value, **params: Any) -> Value:
+        return partials[i](*[out] * reads_result, *operands, **params)
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
-        terms = [term(i, t, out, operands, params) for i, t in enumerate(tangents) if t is not None]
+        terms = [
+            chain(t, slope(i, out, *operands, **params))
+            for i, t in enumerate(tangents)
+            if t is not None
+        ]
         return sum(terms[1:], terms[0])
 
     def vjp(cotangent: Value, wanted: Any, out: Value, *operands: Value, **params: Any) -> Any:
-        return [term(i, cotangent, out, operands, params) for i in wanted]
+        return [chain(cotangent, conj(slope(i, out, *operands, **params))) for i in wanted]
 
     def infer(*operands: Value, **params: Any) -> Spec:
         return Spec(broadcast_shapes(name, *(x.shape for x in operands)), operands[-1].dtype)
@@ -84,7 +92,8 @@ def last_operand_op(name: str, kernel: str | None, slope: Callable[..., Value], 
     ufunc = getattr(scipy.special, name)
 
     def impl(*operands: Value) -> Value:
-        return ufunc(*(cast(x, operands[-1].dtype) for x in operands))
+        *others, last = operands
+        return ufunc(*(cast(x, real_dtype(last.dtype)) for x in others), last)
 
     missing = [lacking(f"scipy.special.{name}", operand) for operand in fixed]
     return elementwise_op(name, impl, kernel, *missing, slope)

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.special
 
 from workbench.core.op import CallImpl, Op
-from workbench.core.values import Value
+from workbench.core.values import Value, is_complex
+from workbench.ops.complex_polygamma import complex_polygamma
 from workbench.ops.declare import elementwise_op
 from workbench.ops.declare_special import family_op
 from workbench.ops.elementwise import (
@@ -45,6 +46,8 @@ def psi(x: np.ndarray, order: int) -> np.ndarray:
     """SciPy's polygamma, which itself would compute both of these for every order."""
     if not order:
         return scipy.special.digamma(x)
+    if is_complex(x):
+        return complex_polygamma(x, order)
     return (-1) ** (order + 1) * scipy.special.gamma(order + 1) * scipy.special.zeta(order + 1, x)
 
 
@@ -59,6 +62,8 @@ gammaln = elementwise_op(
     "gammaln(x) if isfinite(x) else x",
     lambda x: digamma(x),
 )
+#: The logarithm of Γ on its principal branch. On the positive reals it is gammaln.
+loggamma = elementwise_op("loggamma", scipy.special.loggamma, None, lambda x: digamma(x))
 gamma = elementwise_op(
     "gamma",
     scipy.special.gamma,

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.special
 
 from workbench.core.op import Op
-from workbench.core.values import Value
+from workbench.core.values import Value, real_dtype
 from workbench.ops.declare import elementwise_op
 from workbench.ops.declare_special import family_op, lacking, last_operand_op
 from workbench.ops.elementwise import cast
@@ -20,7 +20,7 @@ from workbench.ops.elementwise import cast
 
 def _of_any_order(name: str, slope: Callable[[Value, Value], Value]) -> Op:
     return last_operand_op(
-        name, f"{name}(x, y)", lambda x, y: slope(cast(x, y.dtype), y), "its order"
+        name, f"{name}(x, y)", lambda x, y: slope(cast(x, real_dtype(y.dtype)), y), "its order"
     )
 
 

@@ -55,7 +55,7 @@ def _log_gamma_density(a: Value, x: Value) -> Value:
 
 def _factors(a: Value, x: Value) -> tuple[Value, Value]:
     """u and v with density = exp(u) v. Near 0, v is the power of x, whose logarithm has a pole."""
-    one, a = x.dtype.type(1), nan_if_negative(a)
+    one, a, x = x.dtype.type(1), nan_if_negative(a), nan_if_negative(x)
     is_near, at_infinity = is_zero(floor(x)), equal(x, x.dtype.type(np.inf))
     if _never(is_near) and _never(at_infinity):
         return _log_gamma_density(a, x), one

@@ -120,12 +120,12 @@ def _rgamma_derivative(x: np.ndarray, order: int) -> np.ndarray:
     # ψ has poles where 1/Γ has its zeros, so on the left 1/Γ(x) = Γ(1 - x) sin(πx) / π is used.
     right = exp_derivatives([-psi(x, k) for k in range(order)])[order] * scipy.special.rgamma(x)
     gammas = exp_derivatives([(-1) ** (k + 1) * psi(1 - x, k) for k in range(order)])
-    whole = np.rint(x)
+    whole = np.rint(x.real)
     sine, cosine, left = np.sin(np.pi * (x - whole)), np.cos(np.pi * (x - whole)), 0 * x
     for k in range(order + 1):
         left += math.comb(order, k) * np.pi ** (k - 1) * sine * gammas[order - k]
         sine, cosine = cosine, -sine
-    return np.where(x < 0.5, left * (1 - 2 * (whole % 2)) * scipy.special.gamma(1 - x), right)
+    return np.where(x.real < 0.5, left * (1 - 2 * (whole % 2)) * scipy.special.gamma(1 - x), right)
 
 
 rgamma_derivative: Op = family_op(

@@ -14,10 +14,12 @@ import numpy as np
 import scipy.special
 
 from workbench.core.op import Op
-from workbench.core.values import Value
+from workbench.core.values import Value, is_complex
+from workbench.ops.complex_parts import real
 from workbench.ops.declare import elementwise_op
 from workbench.ops.declare_special import family_op, in_float64
 from workbench.ops.elementwise import (
+    bitwise_and,
     greater_equal,
     logical_not,
     one_where,
@@ -25,7 +27,7 @@ from workbench.ops.elementwise import (
     strong_multiply,
     where,
 )
-from workbench.ops.maths import ERF_SLOPE, exp
+from workbench.ops.maths import ERF_SLOPE, exp, magnitude
 
 _ROOT_TWO, _PEAK = math.sqrt(2), math.sqrt(2 / math.pi)
 #: From this x on, the recurrence runs down from this depth, as a continued fraction.
@@ -81,14 +83,29 @@ mean_excess: Op = elementwise_op(
     lambda x, out: _ratio_slope(out, x, 1),
 )
 
-log_ndtr = elementwise_op(
-    "log_ndtr", scipy.special.log_ndtr, "log_ndtr(x)", lambda x: normal_hazard(-x)
-)
-erfcx = elementwise_op(
+
+def _log_ndtr_slope(x: Value) -> Value:
+    return _PEAK / erfcx(x / -_ROOT_TWO) if is_complex(x) else normal_hazard(-x)
+
+
+def _erfcx_slope(x: Value, out: Value) -> Value:
+    if not is_complex(x):
+        return -_ROOT_TWO * out * mean_excess(_ROOT_TWO * x)
+    # The continued fraction holds in the right half of the plane, and far out it needs few terms.
+    part = real(x).dtype.type
+    is_far = bitwise_and(greater_equal(real(x), part(0)), greater_equal(magnitude(x), part(8)))
+    far, fraction = one_where(logical_not(is_far), x), x.dtype.type(0)
+    for n in range(14, 0, -1):
+        fraction = n / 2 / (far + fraction)
+    return where(is_far, -2 * out * fraction, 2 * x * out - ERF_SLOPE)
+
+
+log_ndtr = elementwise_op("log_ndtr", scipy.special.log_ndtr, "log_ndtr(x)", _log_ndtr_slope)
+erfcx: Op = elementwise_op(
     "erfcx",
     scipy.special.erfcx,
     "erfcx(x)",
-    lambda x, out: -_ROOT_TWO * out * mean_excess(_ROOT_TWO * x),
+    _erfcx_slope,
     decomposition=f"2 * exp(x * x + log_ndtr(-{_ROOT_TWO} * x))",
 )
 erfcinv = elementwise_op(

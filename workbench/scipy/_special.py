@@ -79,7 +79,9 @@ def logsumexp(
 
 @implements(scipy.special.softmax)
 def softmax(x: Array, axis: Any = None) -> Array:
-    x = _real("softmax", x)
+    if is_complex(x := _inexact(x)[0]):
+        weights = np.exp(x - np.max(np.real(constant(x)), axis, keepdims=True))
+        return weights / np.sum(weights, axis, keepdims=True)
     # `wb.nn` gives the limit for one score of inf, where SciPy gives NaN.
     return activations.softmax(np.where(x == np.inf, np.nan, x), axis)
 

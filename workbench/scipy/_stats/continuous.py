@@ -29,6 +29,10 @@ class _Symmetric(Continuous):
 
 
 class Normal(_Symmetric):
+    def logpdf(self, x: Array) -> Array:
+        """It needs no case for infinite points, and without one it takes half the time."""
+        return self.standard_logpdf(self._standardised(x)) - np.log(self._spoiled(self.scale))
+
     def standard_logpdf(self, z: Array) -> Array:
         return -0.5 * np.square(z) - _LOG_ROOT_TWO_PI
 

@@ -23,6 +23,8 @@ from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast
 from workbench.scipy._dispatch import NO_RULE, call
 
+_signature = functools.cache(inspect.signature)
+
 
 class Formulas:
     """A distribution with given parameters. Its constructor and methods have SciPy's signatures."""
@@ -33,7 +35,7 @@ class Formulas:
     @classmethod
     def signature(cls) -> inspect.Signature:
         """That of the distribution's parameters."""
-        return inspect.signature(cls)
+        return _signature(cls)
 
     @classmethod
     def from_frozen(cls, frozen: Any) -> Formulas:
@@ -66,7 +68,7 @@ def _served(
     name: str, method: str, formulas: Callable[..., Formulas], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Call a method whose own arguments come before those of the distribution."""
-    own = list(inspect.signature(getattr(FORMULAS[name], method)).parameters)[1:]
+    own = list(_signature(getattr(FORMULAS[name], method)).parameters)[1:]
     first = [*args[: len(own)], *(kwargs.pop(key) for key in own[len(args) :] if key in kwargs)]
     if len(first) < len(own):
         raise ArgumentTypeError(f"scipy.stats.{name}.{method} needs `{own[0]}`.", "Pass it first.")

@@ -85,16 +85,16 @@ class Univariate(Formulas):
         is_outside = functools.reduce(np.logical_or, [condition for condition, _ in ends])
         result = formula(replaced(z, is_outside, self.inner))
         for condition, value in ends:
-            result = replaced(result, condition & self.is_valid, value)
+            result = replaced(result, self._if_valid(condition), value)
         return self._result(result, z)
 
-    def _cumulative(self, x: Array, formula: _Formula, below: float, above: float) -> Array:
+    def _if_valid(self, condition: Array) -> Array:
+        return condition & self.is_valid
+
+    def standard_cdf(self, z: Array, /) -> Array:
         raise NotImplementedError
 
-    def standard_cdf(self, z: Array) -> Array:
-        raise NotImplementedError
-
-    def standard_sf(self, z: Array) -> Array:
+    def standard_sf(self, z: Array, /) -> Array:
         raise NotImplementedError
 
     def standard_logcdf(self, z: Array) -> Array:
@@ -136,15 +136,20 @@ class Continuous(Univariate):
     def standard_pdf(self, z: Array) -> Array:
         return np.exp(self.standard_logpdf(z))
 
-    def standard_ppf(self, q: Array) -> Array:
+    def standard_ppf(self, q: Array, /) -> Array:
         raise NotImplementedError
 
-    def standard_isf(self, q: Array) -> Array:
+    def standard_isf(self, q: Array, /) -> Array:
         raise NotImplementedError
 
     def vanishes(self, z: Array) -> Array:
         """Where the density is 0."""
-        return (z < self.low) | (z > self.high) | np.isinf(z)
+        if self.low == -np.inf:
+            return np.abs(z) == np.inf
+        return (z < self.low) | (z > min(self.high, np.finfo(float).max))
+
+    def _if_valid(self, condition: Array) -> Array:
+        return condition  # Invalid parameters make z NaN, which meets no condition.
 
     def _standardised(self, x: Array) -> Array:
         return (as_float64(x) - self.loc) / self._spoiled(self.scale)
