@@ -207,6 +207,12 @@ def test_a_matrix_as_an_argument(name):
         wb.grad(loss, 1)(v, A)
 
 
+@pytest.mark.parametrize("write", ["A *= 2", "A.data[0] = 1", "A.data = 2 * A.data"])
+def test_a_write_into_an_argument_of_jit_is_refused(write):
+    with pytest.raises(wb.WorkbenchError, match=r"A = A\.copy\(\)"):
+        wb.jit(lambda A: exec(write, {"A": A}))(scipy.sparse.csr_array(DENSE))
+
+
 def test_indices_as_arguments_of_jit():
     f = wb.jit(lambda x, rows, n: sparse.csr_array((x, (rows, COLUMNS)), shape=(n, 3)).toarray())
     for rows, n in [(ROWS, 3), (ROWS[::-1], 3), (ROWS, 4)]:

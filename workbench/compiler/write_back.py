@@ -23,6 +23,7 @@ from workbench.core.values import Value
 from workbench.guards.aliases import aliased_error, check_unaliased
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import has_tracer, is_weak, unbox
+from workbench.numpy._sparse import TracedSparse
 from workbench.numpy._traced import Traced
 from workbench.transforms.flat_tree import FlatTree, is_array, is_mutable_array, is_on_gpu
 
@@ -94,17 +95,25 @@ class WriteTracker:
         static = [path for path, node in _nodes(given) if type(node) is Static]
         self._boxes: list[tuple[Path, Traced, Value]] = []
         self._containers: list[tuple[Path, Any, dict[Any, Any]]] = []
+        self._sparse: list[tuple[TracedSparse, Value]] = []
         for path, node in _nodes(traced):
             if any(path[: len(start)] == start for start in static):
                 continue  # The function gets the caller's own object.
             if type(node) is Traced:
                 self._boxes.append((path, node, node.value))
+            elif type(node) is TracedSparse:
+                self._sparse.append((node, unbox(node._entries.data)))
             # The first level is the tuple of arguments and the dict of keywords, which are ours.
             elif len(path) > 1 and (entries := _entries(node)) is not None:
                 self._containers.append((path, node, entries))
 
     def writes(self) -> tuple[Writes | None, list[Value]]:
         """What the function has written, if anything, and the values for the plan to output."""
+        if any(unbox(node._entries.data) is not value for node, value in self._sparse):
+            raise ViewWriteError(
+                "A jitted function cannot change a sparse matrix that is its argument.",
+                "Start the function with A = A.copy(), and return the matrix if you need it.",
+            )
         arrays = {path: box for path, box, value in self._boxes if box.value is not value}
         edits, added = [], []
         for path, node, old in self._containers:
