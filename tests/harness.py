@@ -60,7 +60,7 @@ def assert_same(got, want, tolerance=None):
             assert_array_equal(a, b)
 
 
-def _of_floats(f, args):
+def of_floats(f, args):
     """`f` as a function of the list of its float arguments, giving its float results."""
 
     def g(floats):
@@ -71,7 +71,7 @@ def _of_floats(f, args):
     return g, [x for x in args if is_float(x)]
 
 
-def _like(arrays, seed):
+def random_like(arrays, seed):
     rng = np.random.default_rng(seed)
     draws = [rng.standard_normal(np.shape(x)) for x in arrays]
     return [
@@ -117,8 +117,8 @@ def check_values(f, args, reference):
 
 def check_first_derivatives(f, args):
     """A quicker check: both modes against finite differences."""
-    g, xs = _of_floats(f, args)
-    u, v = _like(g(xs), 1), _like(xs, 2)
+    g, xs = of_floats(f, args)
+    u, v = random_like(g(xs), 1), random_like(xs, 2)
 
     def scalar(xs):
         return _dot(u, g(xs))
@@ -128,9 +128,9 @@ def check_first_derivatives(f, args):
 
 
 def check_derivatives(f, args):
-    g, xs = _of_floats(f, args)
+    g, xs = of_floats(f, args)
     ys = g(xs)
-    u, v, w = _like(ys, 1), _like(xs, 2), _like(xs, 3)
+    u, v, w = random_like(ys, 1), random_like(xs, 2), random_like(xs, 3)
 
     pushed, (pulled,) = wb.jvp(g, (xs,), (v,))[1], wb.vjp(g, xs)[1](u)
     assert_allclose(_dot(u, pushed), _dot(pulled, v), rtol=1e-9, atol=1e-11, err_msg="<u, Jv>")

@@ -35,7 +35,7 @@ AREAS = [
         "wb",
         "grad value_and_grad jacfwd jacrev jvp vjp vmap scan while_loop cond stop_gradient hook "
         "custom_jvp custom_vjp callback elementwise checkpointed Const tree tree_map tree_leaves "
-        "ravel config custom_root",
+        "ravel config custom_root taylor laplacian",
     ),
     Area("jit", "Compiling", "jit.md", "wb", "jit to_device to_numpy", "compiler.jit.Jitted"),
     Area(

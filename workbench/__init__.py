@@ -41,6 +41,8 @@ from workbench.derivatives.products import (
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
 from workbench.implicit.root import custom_root
+from workbench.series.laplacian import laplacian
+from workbench.series.taylor import taylor
 from workbench.training.batching import batches
 from workbench.training.callbacks import every
 from workbench.training.checkpoints.callback import Checkpoint
@@ -126,6 +128,7 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "laplacian",
     "load",
     "load_history",
     "load_state_",
@@ -143,6 +146,7 @@ __all__ = [
     "single_train_step_",
     "state",
     "stop_gradient",
+    "taylor",
     "to_device",
     "to_numpy",
     "train",

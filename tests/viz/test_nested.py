@@ -179,7 +179,7 @@ def test_looking_changes_no_operator_s_derivatives(name):
         return box(OPS[name](*map(unbox, operands), **params))
 
     def both_modes():
-        g, xs = harness._of_floats(apply, operands)
+        g, xs = harness.of_floats(apply, operands)
         value, pullback = wb.vjp(g, xs)
         results.append([pullback(value), wb.jvp(g, (xs,), (xs,))])
 
