@@ -252,3 +252,11 @@ def test_complex_tails(f, exact):
         with mp.workdps(40):
             want = [complex(mp.diff(exact, each, order)) for each in z]
         assert_allclose(f(z), want, 1e-13 * 100**order)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_mixed_derivatives_of_gammainc_at_zero():
+    for inner in (wb.grad, wb.jacfwd):
+        hessian = wb.jacfwd(inner(lambda p: special.gammainc(*p)))
+        assert_same(hessian(np.array([2.0, 0.0])), np.array([[0.0, 0], [0, 1]]))
+        assert not np.isfinite(hessian(np.array([1.0, 0.0]))[[0, 1], [1, 0]]).any()

@@ -13,11 +13,13 @@ import numpy as np
 from workbench.core.interpreter import peek
 from workbench.core.values import Value
 from workbench.ops.elementwise import (
+    bitwise_and,
     equal,
     floor,
     greater_equal,
     is_zero,
     less,
+    nan_if_moved,
     one_where,
     square,
     where,
@@ -60,9 +62,11 @@ def _factors(a: Value, x: Value) -> tuple[Value, Value]:
     if _never(is_near) and _never(at_infinity):
         return _log_gamma_density(a, x), one
     inside = _log_gamma_density(a, one_where(is_near, one_where(at_infinity, x)))
+    # At x = 0 the density jumps from inf to 1 to 0 as a passes 1.
+    jump = nan_if_moved(where(bitwise_and(is_zero(x), equal(a, one)), a, one))
     return (
         where(is_near, -x - gammaln(a), where(at_infinity, x.dtype.type(-np.inf), inside)),
-        power(where(is_near, x, one), a - 1),
+        power(where(is_near, x, one), a - 1) + jump,
     )
 
 

@@ -83,6 +83,7 @@ def _density_derivative(a: Value, x: Value, order: int) -> Value:
     # Near 0 it is x^(a-1) log(x)^order. Its derivatives in x are 0 or infinite, as these are.
     with np.errstate(all="ignore"):
         steep = power_slope_in_exponent(where(at_zero, x, x.dtype.type(1)), a - 1, density)
+    steep = where(is_zero(a - 1), x.dtype.type(-np.inf), steep)
     return where(at_zero, (-1) ** (order + 1) * steep, density * exp_derivatives(slopes)[order])
 
 

@@ -25,7 +25,22 @@ from workbench.transforms.while_loop import while_loop
 
 #: The operators whose result is a step function of their operands.
 _STEPS = frozenset(
-    ["less", "less_equal", "greater", "greater_equal", "sign", "signbit", "heaviside", "floor", "ceil", "rint", "trunc", "floor_divide", "argmax", "argmin"]
+    [
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "sign",
+        "signbit",
+        "heaviside",
+        "floor",
+        "ceil",
+        "rint",
+        "trunc",
+        "floor_divide",
+        "argmax",
+        "argmin",
+    ]
 )
 _BISECTIONS = 50
 

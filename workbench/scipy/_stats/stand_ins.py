@@ -23,7 +23,7 @@ from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast
 from workbench.scipy._dispatch import NO_RULE, call
 
-_signature = functools.cache(inspect.signature)
+_signature: Callable[[Any], inspect.Signature] = functools.cache(inspect.signature)
 
 
 class Formulas:
