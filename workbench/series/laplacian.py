@@ -22,6 +22,7 @@ from workbench.core.node import Node
 from workbench.core.op import Map
 from workbench.core.trees import Tree
 from workbench.core.values import Spec, Value, Values
+from workbench.ops.elementwise import square
 from workbench.ops.index import INDEX
 from workbench.ops.reduce import accurate_sum
 from workbench.ops.shape import broadcast
@@ -70,7 +71,7 @@ class _Averaging(Expander):
         own = series_of(node.op, [unit if each is x else each for each in operands], node.params, 2)
         if (bend := _second(own)) is None:  # It is linear.
             return None
-        squares = _mean_over(self.directions, scaled(x[1], x[1]))
+        squares = _mean_over(self.directions, None if x[1] is None else square(x[1]))
         second = add_up([scaled(_second(x), own[1]), scaled(squares, bend)])
         return [own[0], scaled(x[1], own[1]), second]
 
