@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ArgumentTypeError, ShapeError
+from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_axis, as_shape, check_choice
 from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import as_float, constant, promote, strong, traced, unbox, unbox_as
@@ -124,15 +125,12 @@ def interp(
 ) -> Array:
     check_real("np.interp's x and xp", x, xp)
     if np.iscomplexobj(fp := traced(fp)):
-        real, imag = (
-            unbox(
-                interp(
-                    x, xp, part(fp), *(v if v is None else part(v) for v in (left, right)), period
-                )
-            )
-            for part in (np.real, np.imag)
-        )
-        return Traced(make_complex(real, imag))
+
+        def of(part: Callable[[Array], Array]) -> Value:
+            low, high = (end if end is None else part(end) for end in (left, right))
+            return unbox(interp(x, xp, part(fp), low, high, period))
+
+        return Traced(make_complex(of(np.real), of(np.imag)))
     x, xp, fp = map(_doubles, (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(

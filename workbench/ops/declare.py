@@ -88,7 +88,8 @@ def _partial(formula: Callable[..., Value], arity: int) -> tuple[_Linear, _Linea
             linear = lambda t, values: formula(t)  # noqa: E731
         case ["t", *_]:
             linear = lambda t, values: formula(t, *[values[i] for i in reads])  # noqa: E731
-        case [_, only]:
+        case [_, _]:
+            (only,) = reads
             linear = lambda t, values: chain(t, formula(values[only]))  # noqa: E731
         case _:
             linear = lambda t, values: chain(t, formula(*[values[i] for i in reads]))  # noqa: E731

@@ -29,7 +29,7 @@ from workbench.ops.shape import broadcast
 from workbench.ops.solve import solve
 
 #: The coefficients of 1, t, t² and so on. None stands for zero, and a constant has just one.
-Series: TypeAlias = list[Value | None]
+Series: TypeAlias = list[Value]
 #: Gives coefficient k, for k from 1 on.
 Recurrence: TypeAlias = Callable[[int], Value | None]
 

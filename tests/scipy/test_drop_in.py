@@ -1,0 +1,58 @@
+"""`workbench.scipy` as a stand-in for SciPy, and its table in the manual."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.constants
+import scipy.linalg
+import scipy.spatial.transform
+
+import workbench as wb
+from tools.scipy_table import PAGE, START, table
+from workbench.scipy import fft, linalg
+
+
+def test_the_table_is_current():
+    assert PAGE.read_text("utf-8").partition(START)[2] == table(), (
+        "Run `python tools/scipy_table.py`."
+    )
+
+
+def test_every_module_is_there_with_scipys_own_names():
+    from workbench.scipy.constants import golden
+    from workbench.scipy.spatial.transform import Rotation
+
+    assert (golden, Rotation) == (scipy.constants.golden, scipy.spatial.transform.Rotation)
+    assert wb.scipy.__version__ == scipy.__version__
+    assert pickle.loads(pickle.dumps(linalg.expm)) is linalg.expm
+    with pytest.raises(ModuleNotFoundError):
+        import workbench.scipy.nothing  # noqa: F401
+
+
+def test_a_function_with_no_rule_takes_constants_and_names_callback_otherwise():
+    a = np.array([[2.0, 1.0], [0.0, 3.0]])
+    assert (
+        wb.jit(wb.grad(lambda x: x * linalg.polar(a)[1][0, 0]))(1.0)
+        == scipy.linalg.polar(a)[1][0, 0]
+    )
+    with pytest.raises(
+        wb.WorkbenchError, match=r"(?s)scipy\.linalg\.polar has no rule.*wb\.callback"
+    ):
+        wb.grad(lambda a: linalg.polar(a)[1].sum())(a)
+
+
+def test_an_argument_that_a_rule_lacks_raises_unless_it_is_the_default():
+    assert wb.grad(lambda x: fft.fft(x, plan=None)[0].real)(np.ones(1)) == 1
+    with pytest.raises(wb.WorkbenchError, match="cannot take `plan`"):
+        wb.grad(lambda x: fft.fft(x, plan="mine")[0].real)(np.ones(1))
+
+
+def test_importing_loads_no_more_of_scipy_than_is_asked_for():
+    code = "import sys, workbench.scipy; print(*(x for x in sys.modules if x.startswith('scipy.')))"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
+    assert {name.split(".")[1] for name in loaded.split()} & set(scipy.submodules) == {"special"}
