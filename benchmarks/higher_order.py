@@ -4,6 +4,7 @@ Each figure is the peer's time over ours, in float64, so above 1 means that we a
 are `jax.experimental.jet`, folx, and the trace of JAX's Hessian, each under `jax.jit`.
 """
 
+import itertools
 import timeit
 
 import folx
@@ -43,7 +44,7 @@ def scalar(xp, x):
 
 
 def weights(*sizes):
-    return [RNG.standard_normal(pair) / np.sqrt(pair[0]) for pair in zip(sizes, sizes[1:], strict=False)]  # fmt: skip
+    return [RNG.standard_normal(pair) / np.sqrt(pair[0]) for pair in itertools.pairwise(sizes)]
 
 
 def network(xp, params, x):

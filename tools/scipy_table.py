@@ -22,10 +22,8 @@ def table():
     lines = ["| module | functions |", "|---|---|"]
     for name in MODULES:
         module = importlib.import_module(f"scipy.{name}")
-        members = ((x, vars(module).get(x)) for x in sorted(set(module.__all__)))
-        names = [
-            x for x, member in members if callable(member) and id(unwrapped_ufunc(member)) in served
-        ]
+        functions = {x: f for x in module.__all__ if callable(f := vars(module).get(x))}
+        names = sorted(x for x, f in functions.items() if id(unwrapped_ufunc(f)) in served)
         lines.append(f"| `{name}` | {', '.join(f'`{x}`' for x in names)} |")
     return "\n".join(["", *lines, ""])
 
