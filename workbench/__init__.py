@@ -40,6 +40,7 @@ from workbench.derivatives.products import (
 )
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
+from workbench.derivatives.sparse.functions import sparse_hessian, sparse_jacobian, sparsity
 from workbench.implicit.root import custom_root
 from workbench.series.laplacian import laplacian
 from workbench.series.taylor import taylor
@@ -144,6 +145,9 @@ __all__ = [
     "scan",
     "single_train_step",
     "single_train_step_",
+    "sparse_hessian",
+    "sparse_jacobian",
+    "sparsity",
     "state",
     "stop_gradient",
     "taylor",

@@ -37,6 +37,10 @@ class Derivative(NamedTuple):
     keeps: Callable[[tuple[int, ...]], Collection[int]]
 
 
+class Diagonal(Derivative):
+    """The derivative of an operator that broadcasts its operands and works element by element."""
+
+
 @functools.lru_cache(maxsize=1024)
 def _in_core(expression: str, operands: tuple[str, ...], on_floats: bool) -> dialect.Term:
     return dialect.inlined(dialect.parse(expression, operands), on_floats)

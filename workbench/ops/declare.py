@@ -13,7 +13,7 @@ from workbench.core import dialect
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.interpreter import OPS
-from workbench.core.op import OUT, CallImpl, Derivative, Fold, Map, Op, Restride
+from workbench.core.op import OUT, CallImpl, Derivative, Diagonal, Fold, Map, Op, Restride
 from workbench.core.source import Source
 from workbench.core.values import Shape, Spec, Value, is_complex
 from workbench.ops.expressions import apply_expression
@@ -131,7 +131,7 @@ def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Der
     def keeps(wanted: tuple[int, ...]) -> set[int]:
         return {position for i in wanted for position in reads[i]}
 
-    return Derivative(jvp, vjp, keeps)
+    return Diagonal(jvp, vjp, keeps)
 
 
 def align_batches(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:

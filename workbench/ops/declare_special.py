@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from workbench.core.errors import UnsupportedError
-from workbench.core.op import OUT, Derivative, Op
+from workbench.core.op import OUT, Diagonal, Op
 from workbench.core.values import Spec, Value, real_dtype
 from workbench.ops.complex_parts import conj
 from workbench.ops.declare import align_batches, broadcast_shapes, chain, elementwise_op
@@ -65,7 +65,7 @@ def family_op(
         name,
         in_float64(formula),
         infer,
-        Derivative(jvp, vjp, lambda wanted: kept),
+        Diagonal(jvp, vjp, lambda wanted: kept),
         lambda batched, *operands, **params: op(*align_batches(batched, operands), **params),
     )
     return op
