@@ -49,6 +49,13 @@ AREAS = [
         "derivatives.results.ValueAndGrad",
     ),
     Area(
+        "sparsity",
+        "Sparse derivatives",
+        "sparsity.md",
+        "wb",
+        "sparsity sparse_jacobian sparse_hessian",
+    ),
+    Area(
         "backends",
         "Backends",
         "derivatives.md#backends",

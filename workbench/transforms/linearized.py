@@ -33,19 +33,19 @@ class Linearized:
         level, self.result = stage.run(lambda: run_forward(name, point, tangents, has_aux, False))
         self.primal = level.primal
         pushed = [level.tangent(y) for y in self.result.values]
-        graph, self._captured = stage.graph(or_zero_derivatives(pushed, self.result.values))
-        self._graph = graph.pruned()
+        graph, self.captured = stage.graph(or_zero_derivatives(pushed, self.result.values))
+        self.graph = graph.pruned()
 
     def __call__(self, tangents: Values) -> Values:
         push = self.of_units if all(map(is_constant, tangents)) else self._replay
-        known = are_known([*tangents, *self._captured])
+        known = are_known([*tangents, *self.captured])
         return unchecked_if_transposed(
             tangents, lambda: optimistically(lambda: push(tangents), known)
         )
 
     def with_retry(self, derive: Callable[[], Values]) -> Values:
         """``derive()``, which calls `of_units`, and may be called again with more care."""
-        return optimistically(derive, are_known(self._captured))
+        return optimistically(derive, are_known(self.captured))
 
     def of_units(self, tangents: Values) -> Values:
         """The pushforward of tangents whose zeros are the elements that do not move."""
@@ -54,4 +54,4 @@ class Linearized:
         return with_seeds_masked(self._replay, tangents)
 
     def _replay(self, tangents: Values) -> Values:
-        return self._graph.replay([*tangents, *self._captured])
+        return self.graph.replay([*tangents, *self.captured])

@@ -5,6 +5,8 @@
    index may point, and `sets` holds them.
 2. `colouring` gives one colour to columns that share no row. Their sum can be taken apart again.
 3. `compression` gets the sum for each colour from one sweep, and picks the entries out of those.
+   `constant_part` finds what need not be computed on each call.
 
-`functions` has the public names, and leaves it to `jit` to keep all that for the next call.
+`problem` takes a user's function through them. `functions` has the public names, and leaves it to
+`jit` to keep all that for the next call.
 """

@@ -30,7 +30,7 @@ class Bounds(NamedTuple):
 
     @classmethod
     def exactly(cls, numbers: Value) -> Bounds:
-        return cls(*[numbers.astype(INDEX)] * 2, INDEX.type(0))
+        return cls(numbers, numbers, INDEX.type(0))
 
     @classmethod
     def below(cls, size: Value) -> Bounds:

@@ -12,7 +12,6 @@ from workbench.ad.differentiation import Care, care
 from workbench.compiler.jit import jit
 from workbench.core.interpreter import inside_transform, run_with
 from workbench.core.trees import Tree
-from workbench.derivatives.sparse.compression import entries
 from workbench.derivatives.sparse.problem import Problem
 from workbench.numpy._convert import has_tracer
 from workbench.numpy._sparse import as_class
@@ -65,8 +64,7 @@ def _matrix(pattern: Pattern, data: Any) -> Any:
 def _sparse_derivative(name: str, f: Function, degree: int) -> Function:
     def numbers(is_outermost: bool, /, *args: Any, **kwargs: Any) -> Any:
         problem = Problem(name, Point(f, args, kwargs, [0]), degree, is_outermost)
-        data = entries(problem.compressed(), problem.colouring, problem.x.dtype)
-        return to_result(data), functools.partial(_matrix, Pattern.of(problem.pattern))
+        return to_result(problem.entries()), functools.partial(_matrix, Pattern.of(problem.pattern))
 
     compiled = jit(mark_transform(numbers, name, f))
 

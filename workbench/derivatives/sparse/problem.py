@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import flat
-from workbench.ad.differentiation import Care, care, order, runs_user_code
+from workbench.ad.differentiation import Care, care, checked, order, runs_user_code
 from workbench.ad.graphs import jvp_graph, unobserved, vjp_graph
 from workbench.core.errors import ConcreteValueError, ModeError, UnsupportedError, WorkbenchError
 from workbench.core.graph import Graph
@@ -19,7 +19,7 @@ from workbench.core.locks import cached_property
 from workbench.core.node import Var
 from workbench.core.stage import Stage
 from workbench.core.values import FLOAT, Value, Values, is_complex
-from workbench.derivatives.sparse import colouring, compression
+from workbench.derivatives.sparse import colouring, compression, constant_part
 from workbench.derivatives.sparse.detection import pattern_of
 from workbench.derivatives.sparse.rules import Facts
 from workbench.ops.elementwise import cast, not_equal
@@ -30,6 +30,7 @@ from workbench.transforms.calling import Point, Result
 from workbench.transforms.chunks import rows_in, size_of, spans
 from workbench.transforms.flat_tree import float_dtype
 from workbench.transforms.grad import require_scalar
+from workbench.transforms.linearized import Linearized
 
 
 class _EveryPoint(Stage):
@@ -97,8 +98,9 @@ class Problem:
 
         return run_with(care, Care.UNCHECKED, lambda: unobserved(stage))
 
-    def _facts(self, graph: Graph, captured: list[Tracer]) -> list[Facts]:
-        """Ask `jit` for the indices and the zeros of matrices, which it checks on each call."""
+    def _pattern_of(self, graph: Graph, captured: list[Tracer]) -> Any:
+        """It asks `jit` for indices and the zeros of matrices, which each call then checks."""
+        graph = graph.pruned(list(graph.outputs))
         has_indices = any(node.op in (take, scatter, scatter_add) for node in graph.walk())
         factors = {x for node in graph.nodes if node.op is matmul for x in node.operands}
 
@@ -114,13 +116,11 @@ class Problem:
                     return Facts(Facts.of(is_nonzero).sets)
             return Facts.unknown(var)
 
-        return list(map(of, graph.inputs[1:], captured))
+        return copy_context().run(pattern_of, graph, list(map(of, graph.inputs[1:], captured)))
 
     @cached_property
     def pattern(self) -> Any:
-        graph, captured = self._plain
-        graph = graph.pruned(list(graph.outputs))
-        pattern = copy_context().run(pattern_of, graph, self._facts(graph, captured))
+        pattern = self._pattern_of(*self._plain)
         return pattern + pattern.T.tocsr() if self._is_symmetric else pattern
 
     @property
@@ -155,8 +155,7 @@ class Problem:
         both = all(modes) and self._graph.is_pure  # Each mode would run the callbacks.
         return colouring.by_columns_or_rows(self.pattern, modes[0], modes[1], both)
 
-    def compressed(self) -> list[Value | None]:
-        """The sums of the columns of each colour, and those of the rows."""
+    def _function(self, x: Value) -> Value:
         if is_complex(self.x) or is_complex(self._graph.outputs[0]):
             raise UnsupportedError(
                 f"{self._name} needs real arguments and real results.",
@@ -168,6 +167,52 @@ class Problem:
                 return self._graph.replay(operands)
             return compression.with_strong_zeros(self._graph, operands, self._fixed)
 
-        return compression.compressed(
-            self._name, lambda x: self._differentiated(replay, x), self.x, self.colouring
-        )
+        return self._differentiated(replay, x)
+
+    @cached_property
+    def _push(self) -> Linearized:
+        return compression.linearized(self._name, self._function, self.x)
+
+    def compressed(self) -> list[Value | None]:
+        """The sums of the columns of each colour, and those of the rows."""
+        name, colours = self._name, self.colouring
+        forward, reverse = colours.counts
+
+        def of_columns() -> Values:
+            return [compression.column_sums(name, self._push.of_units, self._push.graph, colours)]
+
+        return [
+            self._push.with_retry(of_columns)[0] if forward else None,
+            compression.row_sums(name, self._function, self.x, colours) if reverse else None,
+        ]
+
+    def entries(self) -> Value:
+        """The numbers of the sparse matrix."""
+        forward, reverse = self.colouring.counts
+        is_plain = care.get() is Care.NONE and not (reverse or self._has_rules)
+        if is_plain and forward > 1 and (found := self._with_constant_part()) is not None:
+            return found
+        return compression.entries(self.compressed(), self.colouring, self.x.dtype)
+
+    def _with_constant_part(self) -> Value | None:
+        """The same, as constants plus entries that vary, if those need fewer colours."""
+        if (parts := constant_part.split(self._push.graph)) is None:
+            return None
+        (fixed, varying), pattern, dtype = parts, self.pattern, self.x.dtype
+        rest = self._pattern_of(varying, self._push.captured).multiply(pattern)
+        colours = colouring.by_columns_or_rows(rest, forward=True, reverse=False, both=False)
+        if colours.counts >= self.colouring.counts:
+            return None
+
+        def of_part(graph: Graph, colours: colouring.Colouring, *captured: Value) -> Value:
+            def push(seeds: Values) -> Values:
+                return graph.replay([*seeds, *captured])
+
+            sums = compression.column_sums(self._name, push, graph, colours)
+            return checked([compression.entries([sums], colours, dtype)])[0]
+
+        constants = of_part(fixed, self.colouring)
+        if not rest.nnz:
+            return constants
+        places = np.flatnonzero((pattern.astype(np.int8) + rest).data == 2)
+        return scatter_add(constants, places, of_part(varying, colours, *self._push.captured))

@@ -214,7 +214,7 @@ def _convolution(sets: Sets, node: Node, *operands: Facts) -> np.ndarray:
     windows = windows[tuple(slice(None) if p is None else slice(p.start, p.stop) for p in window)]
     check_fits(windows.size)
     paired = [m if part is None else 1 for part, m in zip(window, y.shape, strict=True)]
-    backward = np.flip(y, [axis for axis, part in enumerate(window) if part is not None])
+    backward = np.flip(y, tuple(axis for axis, part in enumerate(window) if part is not None))
     order = np.argsort([part is not None for part in window], stable=True)  # The paired ones first.
     terms = sets.product(windows, backward.transpose(order).reshape(*paired, *taps))
     return sets.along(terms, range(x.ndim, terms.ndim)).reshape(node.results[0].shape)

@@ -50,8 +50,8 @@ class Sets:
         self._members: list[np.ndarray] = []
         self._notes = self._checked = 0
 
-    def _new(self, count: int) -> np.ndarray:
-        self._count += count
+    def _new(self, count: Any) -> np.ndarray:
+        self._count += int(count)
         return np.arange(self._count - count, self._count, dtype=SET)
 
     def _note(self, wholes: np.ndarray, members: np.ndarray) -> None:
