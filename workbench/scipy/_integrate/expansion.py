@@ -31,7 +31,7 @@ from workbench.core.flags import Flags, chosen, either, flagged, present
 from workbench.core.graph import Graph
 from workbench.core.interpreter import observer
 from workbench.core.locks import cached_property
-from workbench.core.values import Spec, Values
+from workbench.core.values import Spec, Values, is_complex
 from workbench.numpy._convert import constant
 from workbench.numpy._traced import Array
 from workbench.scipy._integrate.functions import push_forward, stage
@@ -169,9 +169,11 @@ def shifted(
     return total + factor * constant(derivative(constant(t), constant(y)))
 
 
-def nan_unless(is_good: Array, x: Array) -> Array:
-    """`x`, or NaN with NaN derivatives."""
-    return x * np.where(is_good, 1.0, np.nan)
+def nan_unless(is_good: Array, x: Array, inputs: Sequence[Array]) -> Array:
+    """`x`, or else a NaN whose derivatives of every order in all the inputs are NaN."""
+    total = sum(np.sum(each.real + each.imag if is_complex(each) else each) for each in inputs)
+    nan = np.exp(np.where(is_good, 0.0, total) + np.where(is_good, 0.0, np.nan))
+    return np.where(is_good, x, nan * (1 + 1j) if is_complex(x) else nan)
 
 
 def unit_of(seeds: Sequence[Array], points: Sequence[Array] | None = None) -> Array:

@@ -16,7 +16,7 @@ import scipy.integrate
 
 from workbench.ad.graph_cache import cached
 from workbench.core.errors import ArgumentValueError, ConcreteValueError, IndexingError, ShapeError
-from workbench.core.flags import Flags, cut
+from workbench.core.flags import Flags, chosen, cut
 from workbench.core.graph import Graph
 from workbench.core.values import FLOAT, Spec, Value
 from workbench.numpy._convert import (
@@ -152,7 +152,7 @@ def _model(
             direction = np.float64(1), rates(t, y)
             (now,), (slope,) = push_forward(lambda t, y: [residual(t, y)], (t, y), direction)
             level, slope = constant(now), constant(slope)
-            delta = (level - now) / slope + np.where(slope == 0, np.nan, 0) * np.sum(y.real)
+            delta = nan_unless(slope != 0, (level - now) / slope, chosen(xs, moving))
             for _ in range(order - 1):
                 moved = shifted(rates, t, y, delta, order)
                 delta = delta + (level - residual(t + delta, moved)) / slope
@@ -170,7 +170,7 @@ def _model(
             ends, states = vmap(located)(ends, states, times)
         else:
             ends, states = (x[None] for x in located(ends[0], states[0], times[0]))
-    return [nan_unless(is_good, ends), nan_unless(is_good, states)]
+    return [nan_unless(is_good, x, chosen(xs, moving)) for x in (ends, states)]
 
 
 def _expanded(system: Graph, solver: Solver, events: Sequence[int], likes: Any) -> Expanded:

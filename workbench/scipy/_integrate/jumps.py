@@ -24,24 +24,10 @@ from workbench.scipy._integrate.functions import PythonCall, apply, stage
 from workbench.transforms.while_loop import while_loop
 
 #: The operators whose result is a step function of their operands.
-_STEPS = frozenset(
-    [
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "sign",
-        "signbit",
-        "heaviside",
-        "floor",
-        "ceil",
-        "rint",
-        "trunc",
-        "floor_divide",
-        "argmax",
-        "argmin",
-    ]
-)
+_STEPS = {
+    "less", "less_equal", "greater", "greater_equal", "sign", "signbit", "heaviside",
+    "floor", "ceil", "rint", "trunc", "floor_divide",
+}  # fmt: skip
 _BISECTIONS = 50
 
 

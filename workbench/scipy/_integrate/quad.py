@@ -171,7 +171,7 @@ def _model(integrand: Graph, options: Any, order: int, moving: Flags, *xs: Array
                 lambda x, _: apply(integrand, x, *params)[0], fixed, nothing, delta, order
             )
             total = total + sign * np.where(is_finite, more, 0)
-    return [nan_unless(is_good, total)]
+    return [nan_unless(is_good, total, chosen(xs, moving))]
 
 
 @implements(scipy.integrate.quad, takes_functions=True)

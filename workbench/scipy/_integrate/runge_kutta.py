@@ -20,7 +20,7 @@ from scipy.integrate import DOP853
 from workbench.ad.differentiation import Care, care
 from workbench.ad.graph_cache import cached
 from workbench.compiler.compiled_call import Compiled
-from workbench.core.flags import Flags
+from workbench.core.flags import Flags, chosen
 from workbench.core.graph import Graph
 from workbench.core.interpreter import observer, run_with
 from workbench.core.values import Spec
@@ -310,15 +310,18 @@ class RungeKutta(NamedTuple):
                 lambda x: x["is_good"] & (direction * (target - x["t"]) > 0), advance, now
             )
             y = now["inside"](target) if interpolates else now["y"]
-            return now, nan_unless(direction * (target - now["t"]) <= 0, y)
+            return now, (y, direction * (target - now["t"]) <= 0)
 
         slope = probe_rates(t0, probe)
         length = self._first_length(probe_rates, t0, bound, probe, slope)
         now = {"t": t0, "end": t0, "y": y0, "slope": _zeros(y0), "is_good": np.True_}
         now |= {"probe": (probe, slope, length)}
-        if not interpolates:
-            return solve_to(now, bound)[1][None]
-        return scan(solve_to, now | {"inside": self._blank_interpolant(t0, y0)}, times)[1]
+        if interpolates:
+            now["inside"] = self._blank_interpolant(t0, y0)
+            _, (states, is_reached) = scan(solve_to, now, times)
+        else:
+            states, is_reached = (x[None] for x in solve_to(now, bound)[1])
+        return nan_unless(np.all(is_reached), states, chosen(inputs, moving))
 
 
 @cached

@@ -84,4 +84,4 @@ def simpson(y: Array, x: Array | None = None, *, dx: Array = 1.0, axis: int = -1
         _ratio(b * (b + 3 * a), a),
         _ratio(b * (2 * b + 3 * a), a + b),
     )
-    return total + sum(w * y[..., i - 3] for i, w in enumerate(weights)) / 6
+    return (total + sum(w * y[..., i - 3] for i, w in enumerate(weights)) / 6).astype(total.dtype)

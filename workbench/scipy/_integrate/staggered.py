@@ -189,8 +189,8 @@ class Staggered(PlainCall):
 
         parts = [part.pushed() for part in self.parts]
         call = self._extended(parts, rates, self.rates.outputs, of_params)
-        results, pushed = cut(apply(call, times, *kicks, *of_kicks, *params, *of_params), count)
-        return list(map(unbox, results)), [unbox((x * unit).astype(x.dtype)) for x in pushed]
+        pushed = apply(call, times, *kicks, *of_kicks, *params, *of_params)[count:]
+        return self(*primals), [unbox((x * unit).astype(x.dtype)) for x in pushed]
 
     def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
         count = len(self.parts)
@@ -337,7 +337,7 @@ class _Solve:
         else:
             atol = max(min(np.min(atol), rtol), 1e-7 * rtol)
         # Longer steps than the solution's might pass over something that it has met.
-        longest = min(options.get("max_step", np.inf), 2 * self._longest)
+        longest = min(options.get("max_step", np.inf), 2 * self._longest or np.inf)
         own = {"rtol": rtol, "atol": atol, "max_step": longest}
         if part.kind == "sum":
             return own
