@@ -1,9 +1,10 @@
 """The gradient through an adaptive solve of a small ODE, beside Diffrax: python benchmarks/odes.py
 
 The loss is a sum of squares at ten times. Both sides use a Runge-Kutta pair of order 5, each with
-the loosest tolerance at which its gradient has six right digits. Diffrax has Tsit5 and its default
-adjoint. The first result includes tracing and compiling, with Workbench's kernel cache as it is.
-It needs JAX and Diffrax.
+the loosest tolerance at which its gradient has six right digits. Diffrax has Tsit5, and is timed in
+reverse mode, which is its default, and in forward mode, which suits so few parameters. The first
+result includes tracing and compiling, with Workbench's kernel cache as it is. It needs JAX and
+Diffrax.
 """
 
 import time
@@ -49,16 +50,19 @@ def ours(rates, y0, end, tolerance):
     return wb.jit(wb.grad(loss))
 
 
-def theirs(rates, y0, end, tolerance):
+def theirs(rates, y0, end, tolerance, forward=False):
+    adjoint = diffrax.ForwardMode() if forward else diffrax.RecursiveCheckpointAdjoint()
+
     def loss(p):
         found = diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, p: rates(jnp, y, p)), diffrax.Tsit5(), 0.0, end, None,
             jnp.array(y0), p, saveat=diffrax.SaveAt(ts=np.linspace(end / 10, end, 10)),
             stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance),
+            adjoint=adjoint,
         )  # fmt: skip
         return jnp.sum(found.ys**2)
 
-    return jax.jit(jax.grad(loss))
+    return jax.jit((jax.jacfwd if forward else jax.grad)(loss))
 
 
 def error(gradient, exact):
@@ -79,26 +83,31 @@ def loosest(gradient_at, exact):
     return next(x for x in tolerances.tolist() if error(gradient_at(x), exact) < ACCURACY)
 
 
-def row(rates, y0, p, end):
+def rows(rates, y0, p, end):
     p = np.array(p)
-    # The searches use other functions than are timed, so that those find nothing in a cache.
-    swept = jax.jit(lambda tolerance: theirs(rates, y0, end, tolerance)(p))
+    # The searches use other functions than are timed, so that those find no graph in a cache.
+    swept = jax.jit(lambda tolerance: theirs(rates, y0, end, tolerance, True)(p))
     exact = np.asarray(swept(1e-12))
-    tolerances = (
-        loosest(lambda x: ours(lambda *xs: 1 * rates(*xs), y0, end, x)(p), exact),
-        loosest(swept, exact),
-    )
-    gradients = [f(rates, y0, end, x) for f, x in zip((ours, theirs), tolerances, strict=True)]
-    (first, later), (their_first, their_later) = (measured(f, p) for f in gradients)
-    errors = " | ".join(f"{error(f(p), exact):.0e}" for f in gradients)
-    return (
-        f"| {rates.__name__} | {errors} | {later * 1e6:,.0f} | {their_later * 1e6:,.0f} | "
-        f"{their_later / later:.1f} | {first:.2f} | {their_first:.2f} | {their_first / first:.1f} |"
-    )
+    own = loosest(lambda x: ours(lambda *xs: 1 * rates(*xs), y0, end, x)(p), exact)
+    tolerance = loosest(swept, exact)
+    gradients = {
+        "Workbench": ours(rates, y0, end, own),
+        "Diffrax": theirs(rates, y0, end, tolerance),
+        "Diffrax, forward": theirs(rates, y0, end, tolerance, True),
+    }
+    times = {name: measured(f, p) for name, f in gradients.items()}
+    our_first, our_later = times["Workbench"]
+    for name, (first, later) in times.items():
+        found = error(gradients[name](p), exact)
+        assert found < ACCURACY
+        yield (
+            f"| {rates.__name__} | {name} | {found:.0e} | {later * 1e6:,.0f} | "
+            f"{later / our_later:.1f} | {first:.2f} | {first / our_first:.1f} |"
+        )
 
 
 if __name__ == "__main__":
-    print("| ODE | error | Diffrax's | µs | Diffrax's | ratio | first, s | Diffrax's | ratio |")
-    print("|---" * 9 + "|")
+    print("| ODE | by | error | gradient, µs | ratio | first result, s | ratio |")
+    print("|---" * 7 + "|")
     for job in JOBS:
-        print(row(*job), flush=True)
+        print(*rows(*job), sep="\n", flush=True)

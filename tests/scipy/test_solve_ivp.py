@@ -226,6 +226,21 @@ def test_a_failed_solve(method):
         wb.jit(lambda y0: f(y0, t_eval=[0.5, 2]))(1.0)
 
 
+def test_the_adjoint_of_robertsons_kinetics():
+    def f(k):
+        def rates(t, y):
+            slow, fast = k * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+            return [-slow, slow - fast, fast]
+
+        return (
+            solve_ivp(rates, (0, 100), [1, 0, 0], "LSODA", [1, 100], rtol=1e-6, atol=1e-10)
+            .y[2]
+            .sum()
+        )
+
+    assert_allclose(wb.grad(f)(0.04), forward(f)(0.04), rtol=2e-5)
+
+
 N = 3000
 DRIFT = scipy.sparse.diags_array([2.0, -3.0, 1.0], offsets=[-1, 0, 2], shape=(N, N), format="csr")
 
@@ -269,6 +284,18 @@ def test_under_jit_it_is_one_loop_with_no_python():
 def test_bad_arguments(options, words):
     with pytest.raises(ValueError, match=words):
         wb.grad(lambda k: solve_ivp(lambda t, y: k * y, (0, 1), [1], **options).y[0, -1])(1.0)
+
+
+def test_a_function_that_draws_numbers_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(UnsupportedError, match="drawn"):
+        wb.grad(lambda k: solve_ivp(lambda t, y: k * rng.random(), (0, 1), [1]).y[0, -1])(1.0)
+
+
+def test_a_transformed_function_can_return_the_result():
+    sol = wb.jit(fall)(np.array([5.0, 9.8, 0.5]))
+    assert (sol.status, sol.message) == (1, "A termination event occurred.")
+    assert_allclose(sol.t_events, [[landing([5.0, 9.8, 0.5])]])
 
 
 def test_with_nothing_traced_it_is_scipys_own():

@@ -141,7 +141,7 @@ class PythonCall(PlainCall):
         return self(*primals), list(map(is_inexact, self.results)), primals, pullback
 
 
-class Closure:
+class PinnedCopy:
     """A copy of some objects, such as functions, in which other values can replace the tracers.
 
     The copy keeps the variables and arrays as they are now, since a derivative uses it later.
@@ -180,19 +180,19 @@ def as_graph(
         return [call_traced(call, function, args, *map(to_result, operands))]
 
     def trace() -> tuple[Graph, list[Tracer]]:
-        return BodyStage(name, function).trace(lambda *xs: run(function, args, xs), likes)
+        try:
+            return BodyStage(name, function).trace(lambda *xs: run(function, args, xs), likes)
+        except Exception:  # If it is not the tracing's fault, it comes again in Python.
+            return Graph([], [], []), []
 
-    try:
-        graph, captured = traced_for_all_steps(name, (function, args), trace)
-        if graph.is_pure:
-            return graph.pruned(), captured
-    except Exception:  # If it is not the tracing's fault, it comes again.
-        pass
-    closure = Closure(function, args)
+    graph, captured = traced_for_all_steps(name, (function, args), trace)
+    if graph.outputs and graph.is_pure:
+        return graph.pruned(), captured
+    pinned = PinnedCopy(function, args)
 
     def in_python(operands: Values) -> Values:
         own, values = cut(operands, len(likes))
-        return closure.call(lambda function, args: run(function, args, own), values)
+        return pinned.call(lambda function, args: run(function, args, own), values)
 
     node = PythonCall(name_of(function), in_python, [result])
-    return flat.stage(name, lambda xs: node(*xs), [*likes, *closure.captured]), closure.captured
+    return flat.stage(name, lambda xs: node(*xs), [*likes, *pinned.captured]), pinned.captured

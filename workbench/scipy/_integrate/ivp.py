@@ -18,7 +18,9 @@ from workbench.ad.graph_cache import cached
 from workbench.core.errors import ArgumentValueError, ConcreteValueError, IndexingError, ShapeError
 from workbench.core.flags import Flags, chosen, cut
 from workbench.core.graph import Graph
+from workbench.core.trees import is_node, register_node
 from workbench.core.values import FLOAT, Spec, Value
+from workbench.guards.wrappers import Guarded
 from workbench.numpy._convert import (
     concrete_or_none,
     constant,
@@ -35,7 +37,7 @@ from workbench.ops.index import INDEX, check_bounds
 from workbench.scipy._dispatch import implements
 from workbench.scipy._integrate.expansion import Expanded, nan_unless, shifted
 from workbench.scipy._integrate.functions import (
-    Closure,
+    PinnedCopy,
     apply,
     as_graph,
     push_forward,
@@ -181,8 +183,11 @@ _shared_expanded = cached(_expanded)
 
 
 @dataclass(eq=False)
-class _Solution:
+class _Solution(Guarded):
     """One solve, and the differentiable arrays that can be had from it."""
+
+    _guarded = ("t0", "tf", "y0", "params", "record", "direction", "_end")
+    _is_plain_wrapper = True
 
     system: Graph
     solver: Solver
@@ -376,18 +381,35 @@ class _Interpolant:
 
 
 class _Message:
-    """`sol.message` under `jit`, which asks for the status only if it is read."""
+    """`sol.message` under `jit` and `vmap`, which asks for the status only if it is read."""
 
     def __init__(self, status: Array) -> None:
         self._status = status
 
     def __str__(self) -> str:
-        return _MESSAGES[int(self._status)]
+        try:
+            return _MESSAGES[int(self._status)]
+        except ConcreteValueError:
+            return "See `status`, which is 0 at the end, 1 at a terminal event, and -1 on failure."
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other
+
+    def __contains__(self, words: str) -> bool:
+        return words in str(self)
 
 
-@functools.cache
-def _result_type() -> type:
-    return type(scipy.integrate.solve_ivp(lambda t, y: y, (0, 0), [0]))
+def _split_result(result: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
+    values = [str(x) if type(x) is _Message else x for x in result.values()]
+    return values, tuple(result), tuple(result)
+
+
+# SciPy does not export the class. It is a tree, so that a transformed function can return one.
+_Result: Any = type(scipy.integrate.solve_ivp(lambda t, y: y, (0, 0), [0]))
+if not is_node(_Result()):
+    register_node(_Result, _split_result, lambda names, xs: _Result(zip(names, xs, strict=True)))
 
 
 @implements(scipy.integrate.solve_ivp, takes_functions=True)
@@ -422,16 +444,16 @@ def solve_ivp(
     functions = [] if events is None else [events] if callable(events) else list(events)
     kinds, like = tuple(map(_event, functions)), Spec(start.shape, start.dtype)
     is_compiled = kind in _EXPLICIT and start.size > 0
-    closure = None if is_compiled else Closure(options, extra if "jac" in options else ())
-    first = closure.captured if closure else []
+    pinned = None if is_compiled else PinnedCopy(options, extra if "jac" in options else ())
+    first = pinned.captured if pinned else []
     system, params = _system(fun, functions, extra, like, vectorized, first)
     if not has_tracer([t0, tf, start, times, params, list(options.values())]):
         return by_scipy()
     solver: Solver
-    if closure is None:
+    if pinned is None:
         solver = _runge_kutta(kind, (t0, tf), like, options, kinds, bool(dense_output))
     else:
-        solver = BySciPy(kind, closure, kinds, bool(dense_output))
+        solver = BySciPy(kind, pinned, kinds, bool(dense_output))
 
     start = _checked(
         start, ~np.isfinite(start), "`y0` is not finite.", "Start from finite numbers."
@@ -449,7 +471,7 @@ def solve_ivp(
     of_events = [_series(solution, i + 1) for i in range(len(functions))]
     counts = [x if (n := concrete_or_none(x)) is None else int(n) for x in solution.record[:4]]
     status = counts[0]
-    return _result_type()(
+    return _Result(
         t=t,
         y=y,
         sol=_Interpolant(solution) if dense_output else None,

@@ -30,7 +30,7 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.scipy._integrate.expansion import scale_of, unit_of
 from workbench.scipy._integrate.functions import (
-    Closure,
+    PinnedCopy,
     PlainCall,
     PythonCall,
     apply,
@@ -59,7 +59,7 @@ class BySciPy:
 
     method: Any
     #: Holds the options, and then `args`.
-    options: Closure
+    options: PinnedCopy
     events: tuple[Event, ...]
     #: Whether the times that it is asked for are for `sol.sol`, and not `t_eval`.
     is_dense: bool
@@ -339,8 +339,8 @@ class _Solve:
         # Longer steps than the solution's might pass over something that it has met.
         longest = min(options.get("max_step", np.inf), 2 * self._longest or np.inf)
         own = {"rtol": rtol, "atol": atol, "max_step": longest}
-        if part.kind == "sum":
-            return own
+        if part.kind == "sum":  # RK45 underrates the error of the thin layer after each kick.
+            return own | {"rtol": max(rtol / 100, 1e-13)}
         return options | own | _jacobian_options(options, part, solution)
 
 
