@@ -512,3 +512,24 @@ def test_the_figure_shows_what_the_page_shows(tmp_path):
     assert "Following x * a" in texts
     view.save(tmp_path / "view.svg")
     assert (tmp_path / "view.svg").read_text().startswith("<?xml")
+
+
+@pytest.mark.parametrize(
+    ("call", "order"),
+    [
+        (lambda f: lambda x: wb.taylor(f, x, order=6), 6),
+        (lambda f: wb.grad(wb.jacfwd(wb.grad(f))), 3),
+    ],
+)
+def test_taylor_mode_stands_beside_nested_forward_mode(call, order):
+    def f(x):
+        return np.exp(np.exp(x) - 1)
+
+    view = wb.viz.nested(call(f), 0.0)
+    taylor, nested = view._data["orders"]["pairings"]
+    assert taylor["result"] == nested["result"] == [str({3: 5, 6: 203}[order])]
+    assert len(taylor["measures"]) == order
+    staged = wb.extend.stage(lambda x: wb.taylor(f, x, order=order)[-1], 0.0).graph.pruned()
+    assert taylor["measures"][-1]["amount"] == sum(x.op.name != "assume" for x in staged.nodes)
+    assert taylor["measures"][-1]["amount"] < nested["measures"][-1]["amount"] or order == 3
+    assert "nested forward mode" in [x.get_text() for x in view.figure().axes[0].texts]

@@ -118,3 +118,12 @@ def test_following_operators_down_the_levels(lab, expect):
     expect(hostile.locator(".wb-nested-card").first).to_contain_text("d['<script>")
     expect(page.locator(".wb-nested script, .wb-nested img")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
+
+
+def test_taylor_mode_stands_beside_nested_forward_mode(lab, expect):
+    lab.open_cells(TWICE.replace("wb.grad(wb.grad(f))", "lambda x: wb.taylor(f, x, order=12)"))
+    lab.start("notebook:run-all-cells")
+    table = lab.page.locator(".wb-nested-pairings")
+    expect(table).to_contain_text("Derivative 12 of f")
+    expect(table.locator("th[data-name]")).to_have_count(2)
+    assert lab.page.locator(".wb-nested").evaluate(FAULTS) == []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
@@ -85,6 +85,9 @@ class Observer:
     def check(self, run: Run) -> Values:
         """The library stages a check that a derivative is finite. These operators are its own."""
         return run()
+
+    def taylor_started(self, line: Any) -> None:
+        """Taylor mode is about to run along a `Line`: see `series/recorded.py`."""
 
     def switched(
         self, decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()

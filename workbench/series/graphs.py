@@ -139,7 +139,7 @@ class Expander:
         def function(*values: Value) -> Values:
             outputs = self.graph(body, self._unpacked(values, flags))
             moving[:] = either(
-                map(_moves, outputs), [*at_least, *[False] * len(outputs)][: len(outputs)]
+                list(map(_moves, outputs)), [*at_least, *[False] * len(outputs)][: len(outputs)]
             )
             return self._packed(outputs, moving)
 

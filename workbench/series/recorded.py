@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
-from workbench.ad.differentiation import are_known, optimistically, order, runs_user_code
-from workbench.core.interpreter import run_with
+from workbench.ad.differentiation import are_known, checked, optimistically, order, runs_user_code
+from workbench.ad.identity import Identity
+from workbench.core.graph import Graph
+from workbench.core.interpreter import abstract_level, observer, peek, run_with
 from workbench.core.recording import Recording
 from workbench.core.values import Value, Values
 from workbench.transforms.calling import Point, Result
+
+
+class Line(NamedTuple):
+    """A function along one direction from a point, and the order to which it is expanded."""
+
+    name: str
+    graph: Graph
+    point: Values
+    direction: Values
+    order: int
 
 
 class Recorded:
@@ -16,6 +30,7 @@ class Recorded:
 
     def __init__(self, name: str, point: Point, derivatives: int) -> None:
         level = Recording(name, point.f)
+        self._name, self._function = name, level.function
         tracers = [level.input(value) for value in point.values]
 
         def call() -> Result:
@@ -32,7 +47,19 @@ class Recorded:
             by_id: dict[int, Value] = dict(zip(map(id, states), new, strict=True))
             point.state_changes.unwrap(lambda value: by_id[id(value)])
 
-    def derive(self, derivatives: Callable[[], Values]) -> Values:
-        """``derivatives()``, called again with full care if it meets an edge case."""
+    def derive(self, derivatives: Callable[[Values], Values]) -> Values:
+        """``derivatives(inputs of the graph)``, again with full care if it meets an edge case."""
+        if observer.get() is not None:  # It sees arithmetic on tracers, and not on plain arrays.
+            level = Identity(self._name, self._name)
+            found = checked(derivatives(list(map(level.wrap, self._operands))))
+            return [x.below() if level.owns(x) else x for x in found]
         can_repeat = self.graph.is_pure and not any(map(runs_user_code, self.graph.calls()))
-        return optimistically(derivatives, can_repeat and are_known(self._operands))
+        derive = functools.partial(derivatives, self._operands)
+        return optimistically(derive, can_repeat and are_known(self._operands))
+
+    def line(self, direction: Values, order: int) -> Line | None:
+        """The numbers for a view, unless an enclosing transform makes them abstract."""
+        if any(map(abstract_level, [*self._operands, *direction])):
+            return None
+        point, direction = ([*map(peek, xs)] for xs in (self._operands, direction))
+        return Line(self._function, self.graph, point, direction, order)

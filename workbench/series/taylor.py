@@ -6,18 +6,35 @@ import math
 from fractions import Fraction
 
 from workbench.core.errors import ArgumentValueError
+from workbench.core.graph import Graph
+from workbench.core.interpreter import observer
 from workbench.core.trees import Tree
-from workbench.core.values import Values
+from workbench.core.values import Value, Values
 from workbench.numpy._arguments import as_int
 from workbench.ops.declare import repeated
 from workbench.series.graphs import expand
 from workbench.series.recorded import Recorded
-from workbench.series.recurrences import Series, scaled
+from workbench.series.recurrences import scaled
 from workbench.transforms.calling import Function, Point
 from workbench.transforms.flat_tree import to_result
 
 #: Beyond this, even the scaled coefficients of exp would leave the range of float64.
 _HIGHEST = 1000
+
+
+def derivatives_along(graph: Graph, xs: Values, direction: Values, order: int) -> Values:
+    """The outputs of a graph, then their first derivatives, and so on. None is zero."""
+    # Coefficient k is derivative k over k!. Stretching t keeps that from underflowing.
+    stretch = 2 ** round(math.lgamma(order + 1) / max(order, 1) / math.log(2))
+    pairs = zip(xs, direction, strict=True)
+    outputs = expand(
+        graph, [[x] if t is None or not order else [x, t * stretch] for x, t in pairs], order
+    )
+    found = [y[0] for y in outputs]
+    for k in range(1, order + 1):
+        factor = float(Fraction(math.factorial(k), stretch**k))
+        found += [scaled(y[k], factor) if k < len(y) else None for y in outputs]
+    return found
 
 
 def taylor(f: Function, x: Tree, v: Tree = None, *, order: int) -> list[Tree]:
@@ -49,25 +66,21 @@ def taylor(f: Function, x: Tree, v: Tree = None, *, order: int) -> list[Tree]:
     if not 0 <= (order := as_int(order, "The order")) <= _HIGHEST:
         raise ArgumentValueError(f"The order is {order}.", f"Give one from 0 to {_HIGHEST:,}.")
     point = Point.whole(f, (x,))
+    direction: list[Value]
     if v is None:
         direction = [repeated(x.dtype.type(1), x.shape)[()] for x in point.values]
     else:
         direction = point.matching((v,), "v", "x")
     recorded = Recorded("taylor", point, order)
-    # Coefficient k is derivative k over k!. Stretching t keeps that from underflowing.
-    stretch = 2 ** round(math.lgamma(order + 1) / max(order, 1) / math.log(2))
-    pairs = zip(point.values, direction, strict=True)
-    inputs: list[Series] = [[x] if t is None or not order else [x, t * stretch] for x, t in pairs]
-
-    def derivatives() -> Values:
-        outputs = expand(recorded.graph, [*inputs, *([x] for x in recorded.captured)], order)
-        found = [y[0] for y in outputs]
-        for k in range(1, order + 1):
-            factor = float(Fraction(math.factorial(k), stretch**k))
-            found += [scaled(y[k], factor) if k < len(y) else None for y in outputs]
-        return found
-
-    result, found = recorded.result, recorded.derive(derivatives)
+    direction += [None] * len(recorded.captured)
+    if (
+        (looking := observer.get()) is not None
+        and order
+        and (line := recorded.line(direction, order))
+    ):
+        looking.taylor_started(line)
+    result = recorded.result
+    found = recorded.derive(lambda xs: derivatives_along(recorded.graph, xs, direction, order))
     count = len(result.values)
     values, *rest = (found[k * count : (k + 1) * count] for k in range(order + 1))
     return [result.replaced(map(to_result, values)), *map(result.derivatives, rest)]

@@ -10,21 +10,26 @@ import numpy as np
 
 from workbench.ad.observer import Switch
 from workbench.core.config import config
-from workbench.core.errors import UnsupportedError
+from workbench.core.errors import UnsupportedError, WorkbenchError
 from workbench.core.interpreter import name_of
 from workbench.core.values import is_complex
 from workbench.debugging.rows import brief
-from workbench.transforms.calling import Function
+from workbench.derivatives.arguments import named_like
+from workbench.series.recorded import Line, Recorded
+from workbench.transforms.calling import Function, Point, call
+from workbench.transforms.flat_tree import to_result
 from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._nested import pairings, tree
 from workbench.viz._nested.events import FollowedOperator, Observation
 from workbench.viz._nested.observe import MOST_OPERATORS, observe
 from workbench.viz._nested.operator_path import OperatorPath, operator_path
+from workbench.viz._nested.orders import compare_orders
 from workbench.viz._nested.variables import Variables, unwrap_transforms
 from workbench.viz._text import counted, shortened
 
 #: The view does not start with an operator that has more cards than this.
 _EASY_TO_READ = 32
+_DERIVATIVES = ("grad", "jacfwd", "jacrev")
 
 
 @dataclass
@@ -48,6 +53,8 @@ class NestedScene:
     title: str
     variants: list[Variant]
     comparison: pairings.PairingComparison | None
+    #: Taylor mode beside nested forward mode, for a call of `taylor` or a third derivative.
+    orders: pairings.PairingComparison | None
 
 
 def _priority(followed: FollowedOperator) -> tuple[int, bool, int]:
@@ -130,6 +137,16 @@ def _too_large(name: str) -> str:
     )
 
 
+def _line_of_nesting(outer: Function, f: Function, variables: Variables) -> Line | None:
+    """`f` along a direction of ones, if `outer` is a third or higher derivative of it."""
+    around = name_of(outer).split("(")[: -1 - name_of(f).count("(")]
+    if (order := sum(name in _DERIVATIVES for name in around)) < 3:
+        return None
+    of_variables = named_like(f, lambda xs: call(f, variables.arguments(xs), {}))
+    point = Point.whole(of_variables, ([to_result(x) for x in variables.values()],))
+    return Recorded("taylor", point, order).line(list(map(np.ones_like, point.values)), order)
+
+
 def build_scene(f: Function, args: Sequence[Any]) -> NestedScene:
     variables, inner = Variables(args), unwrap_transforms(f)
     traced, notes, name = None, [], shortened(name_of(inner), 60)
@@ -161,4 +178,11 @@ def build_scene(f: Function, args: Sequence[Any]) -> NestedScene:
         else:
             comparison, observations = pairings.compare(inner, variables, traced.work)
             variants += [_variant(*each) for each in observations.items()]
-    return NestedScene(f"Levels of {shortened(name_of(f), 60)}", variants, comparison)
+    orders = None
+    try:
+        line = called.line or _line_of_nesting(f, inner, variables)
+        if line and sum(1 for _ in line.graph.walk()) <= pairings.MOST_OPERATORS:
+            orders = compare_orders(line)
+    except WorkbenchError as error:
+        first.notes.append(f"Taylor mode is not compared. {pairings.error_summary(error)}")
+    return NestedScene(f"Levels of {shortened(name_of(f), 60)}", variants, comparison, orders)

@@ -9,6 +9,7 @@ from typing import Any
 from workbench.ad.observer import Switch
 from workbench.core.source import Source
 from workbench.core.values import Params, Values
+from workbench.series.recorded import Line
 
 
 @dataclass(eq=False)
@@ -113,3 +114,5 @@ class Observation:
     work: int
     #: The result if it is one float, or else None.
     number: Any
+    #: The first call of `taylor`, if there is one.
+    line: Line | None = None

@@ -196,7 +196,7 @@ def draw(scene: NestedScene, which_variant: int, which_operator: int) -> Figure:
         subtitle = f"line {line.number}: {shortened(line.text.strip(), 200)}" if line else ""
         page.heading(f"Following {path.label}", subtitle)
         _draw_operator_path(page, path)
-    if scene.comparison:
-        page.heading(scene.comparison.title, scene.comparison.verdict)
-        _draw_pairings(page, scene.comparison)
+    for comparison in filter(None, [scene.comparison, scene.orders]):
+        page.heading(comparison.title, comparison.verdict)
+        _draw_pairings(page, comparison)
     return page.finish(page.width, page.y + _MARGIN)

@@ -29,6 +29,7 @@ from workbench.core.source import current_origin
 from workbench.core.stage import Stage
 from workbench.core.values import Params, Spec, Value, Values
 from workbench.numpy._traced import Traced
+from workbench.series.recorded import Line
 from workbench.transforms.calling import Function, call
 from workbench.transforms.flat_tree import to_operand
 from workbench.viz._nested.call_site import CallSite, at_each_level
@@ -102,6 +103,7 @@ class _EventRecorder(Observer):
         self.followed: dict[Hashable, FollowedOperator] = {}
         self.unfollowed: set[Hashable] = set()
         self.work = self._events = 0
+        self.line: Line | None = None
         self._lists_numpy = lists_numpy
         self._levels = weakref.WeakKeyDictionary[Interpreter, LevelRecord]()
         self._arguments: dict[int, tuple[str, Value]] = {}
@@ -110,6 +112,9 @@ class _EventRecorder(Observer):
         self._taped: dict[tuple[Interpreter, int], Event] = {}
         #: What the nested switch has said of the interpreter that starts next.
         self._switch: Switch | None = None
+
+    def taylor_started(self, line: Line) -> None:
+        self.line = self.line or line
 
     def switched(
         self, decision: Switch, level: Interpreter | None = None, custom: Sequence[str] = ()
@@ -301,4 +306,6 @@ def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Ob
 
     number = recorder.observe(body if bare else lambda: idle.run(body))
     followed = [each for each in recorder.followed.values() if each.events[0].results]
-    return Observation(recorder.numpy, followed, len(recorder.unfollowed), recorder.work, number)
+    return Observation(
+        recorder.numpy, followed, len(recorder.unfollowed), recorder.work, number, recorder.line
+    )

@@ -117,7 +117,7 @@ def _result_lines(hessian: np.ndarray) -> list[str]:
     return ["  ".join(map(str.rjust, row, widths)) for row in cells]
 
 
-def _verdict(results: list[np.ndarray]) -> str:
+def verdict_on(results: list[np.ndarray]) -> str:
     if len(results) < 2:
         return ""
     if not all(np.isfinite(each).all() for each in results):
@@ -175,4 +175,4 @@ def compare(
     if count < total:
         wrt = f"the first {count} of {counted(total, 'number')} ({wrt})"
     title = f"The second derivative of {name} with respect to {wrt}"
-    return PairingComparison(title, _verdict(results), pairings), observations
+    return PairingComparison(title, verdict_on(results), pairings), observations

@@ -54,6 +54,17 @@ def _pairings(comparison: PairingComparison) -> Iterator[str]:
     yield from table(rows)
 
 
+def _orders(comparison: PairingComparison) -> Iterator[str]:
+    yield f"{comparison.title}. {comparison.verdict}".rstrip()
+    modes = comparison.pairings
+    counts = zip(*(mode.measures for mode in modes), strict=True)
+    yield from table([
+        ("", *(mode.name for mode in modes)),
+        ("result", *("".join(mode.result) for mode in modes)),
+        *((row[0].name, *(measure.text for measure in row)) for row in counts),
+    ])  # fmt: skip
+
+
 def text(scene: NestedScene) -> str:
     variant = scene.variants[0]
     lines = [f"{scene.title}: {variant.summary}", *_levels(variant)]
@@ -61,4 +72,6 @@ def text(scene: NestedScene) -> str:
         lines += _operator_path(variant.operator_paths[variant.start])
     if scene.comparison:
         lines += _pairings(scene.comparison)
+    if scene.orders:
+        lines += _orders(scene.orders)
     return "\n".join(lines)

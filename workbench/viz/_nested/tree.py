@@ -63,6 +63,8 @@ def _role(level: LevelRecord, numbers: LevelNumbers) -> str:
         return _SWITCH_ROLES[level.switch]
     if level.in_sweep and level.parent in numbers:
         return f"in the backward sweep of level {numbers[level.parent]}"
+    if level.mode == "record" and level.name in ("taylor", "laplacian"):
+        return "traces the function, then carries power series through its graph"
     if level.mode == "record":
         return "traces the function to a graph"
     if level.in_rule and _is_internal(level):

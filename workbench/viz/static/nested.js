@@ -4,7 +4,7 @@
 const hint = (count) => `↓ ↑ step through ${count === 1 ? "the card" : `all ${count} cards`}. ← → choose another operator.`;
 
 function render({ model, el }) {
-  const { title, variants, comparison } = model.get("_data");
+  const { title, variants, comparison, orders } = model.get("_data");
   let [variant, operator, card] = [null, 0, -1];
   let [operatorButtons, boxes] = [[], []];
 
@@ -28,7 +28,7 @@ function render({ model, el }) {
     cardPane,
     div("wb-nested-steps", back, next, explanation),
   );
-  const pairings = comparison ? [drawPairings(comparison)] : [];
+  const pairings = [comparison, orders].filter(Boolean).map(drawPairings);
   const root = viewRoot(
     "wb-nested",
     div("wb-header", span("wb-title", title), summary, tabRow),
