@@ -7,11 +7,11 @@ import pytest
 import scipy.integrate
 import scipy.special
 from numpy.testing import assert_allclose
+from workbench.scipy.integrate import quad
 
 import workbench as wb
 from workbench.core.errors import UnsupportedError
 from workbench.scipy import integrate
-from workbench.scipy.integrate import quad
 
 
 @pytest.mark.parametrize(

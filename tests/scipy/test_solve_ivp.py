@@ -7,10 +7,10 @@ import pytest
 import scipy.integrate
 import scipy.sparse
 from numpy.testing import assert_allclose
+from workbench.scipy.integrate import solve_ivp
 
 import workbench as wb
 from workbench.core.errors import ConcreteValueError, UnsupportedError
-from workbench.scipy.integrate import solve_ivp
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-10}
 LOOSE = {"rtol": 1e-5, "atol": 1e-7}
