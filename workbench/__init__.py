@@ -41,7 +41,7 @@ from workbench.derivatives.products import (
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
 from workbench.derivatives.sparse.functions import sparse_hessian, sparse_jacobian, sparsity
-from workbench.implicit.root import custom_root
+from workbench.implicit.custom import custom_root
 from workbench.series.laplacian import laplacian
 from workbench.series.taylor import taylor
 from workbench.training.batching import batches

@@ -96,7 +96,7 @@ def test_inside_loops_and_inside_another_root():
     ],
 )
 def test_a_multiple_root_has_no_finite_derivative(residual, solve, gradient):
-    with np.errstate(all="ignore"):
+    with pytest.warns(RuntimeWarning, match="singular"), np.errstate(all="ignore"):
         assert not np.isfinite(
             gradient(lambda a: wb.custom_root(lambda x: residual(x, a), 1.0, solve), 0.0)
         )
@@ -106,7 +106,7 @@ def test_a_line_of_roots_has_no_finite_derivative():
     def f(a):
         return wb.custom_root(lambda x: np.array([0.1, 0.3]) * (x[0] + 0.7 * x[1] - a), np.zeros(2), lambda r, x: np.array([1.0, 0]))  # fmt: skip
 
-    with np.errstate(all="ignore"):
+    with pytest.warns(RuntimeWarning, match="singular"), np.errstate(all="ignore"):
         assert not np.isfinite(wb.jacrev(f)(1.0)).any()
 
 

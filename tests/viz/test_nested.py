@@ -19,6 +19,7 @@ from workbench.core.interpreter import OPS
 from workbench.core.op import Op
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import box
+from workbench.scipy import optimize
 from workbench.viz._nested import pairings
 from workbench.viz._nested.observe import observe
 
@@ -533,3 +534,27 @@ def test_taylor_mode_stands_beside_nested_forward_mode(call, order):
     assert taylor["measures"][-1]["amount"] == sum(x.op.name != "assume" for x in staged.nodes)
     assert taylor["measures"][-1]["amount"] < nested["measures"][-1]["amount"] or order == 3
     assert "nested forward mode" in [x.get_text() for x in view.figure().axes[0].texts]
+
+
+def cube_root(a):
+    return np.sin(optimize.brentq(lambda x: x**3 - a, 0, 9))
+
+
+@pytest.mark.parametrize(
+    ("f", "steps"),
+    [
+        (wb.grad(cube_root), ["rule of brentq(a)"]),
+        (wb.jit(wb.jacfwd(cube_root)), ["y = brentq(a)"]),
+        (wb.grad(wb.grad(cube_root)), ["rule of brentq(a)", "rule of the rule of brentq"]),
+    ],
+)
+def test_an_implicit_rule_is_one_step_that_can_be_opened(f, steps):
+    closed = drawn(wb.viz.nested(f, 8.0)).variants[0]
+    before, after = (each.operator_paths[closed.start] for each in (closed, closed.opened))
+    assert set(steps) <= {card.formula for card in before.cards if card.is_implicit}
+    assert not before.is_truncated
+    assert len(before.cards) < 10 < len(after.cards)
+    assert any(" / " in card.formula for card in after.cards)  # the linear solve
+    titles = {row.number: row.title for row in closed.opened.levels}
+    assert len(titles) > len(closed.levels)
+    assert all(titles[row.number] == row.title for row in closed.levels)

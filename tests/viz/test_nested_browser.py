@@ -127,3 +127,27 @@ def test_taylor_mode_stands_beside_nested_forward_mode(lab, expect):
     expect(table).to_contain_text("Derivative 12 of f")
     expect(table.locator("th[data-name]")).to_have_count(2)
     assert lab.page.locator(".wb-nested").evaluate(FAULTS) == []
+
+
+SOLVER = """import numpy as np
+import workbench as wb
+from workbench.scipy import optimize
+
+def f(a):
+    return np.sin(optimize.brentq(lambda x: x**3 - a, 0, 9))
+
+wb.viz.nested(wb.grad(wb.grad(f)), 8.0)"""
+
+
+def test_opening_an_implicit_rule(lab, expect):
+    lab.open_cells(SOLVER)
+    lab.start("notebook:run-all-cells")
+    view = lab.page.locator(".wb-nested")
+    levels, inside = view.locator(".wb-nested-level"), view.get_by_text("inside an implicit rule")
+    expect(levels).to_have_count(3)
+    assert view.evaluate(FAULTS) == []
+    view.get_by_label("Open the implicit rule").first.click()
+    expect(inside.first).to_be_visible()
+    assert view.evaluate(FAULTS) == []
+    view.get_by_label("Close the implicit rule").first.click()
+    expect(levels).to_have_count(3)

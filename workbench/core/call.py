@@ -118,6 +118,8 @@ class Call:
     is_self_contained = False
     is_custom = False
     has_effect = False
+    #: Whether it gives a solver's result, and only its rule says how that depends on the operands.
+    is_implicit = False
 
     __call__ = bind_call
 

@@ -25,6 +25,15 @@ from workbench.debugging.rows import Level, Row, Tape, Variable
 from workbench.transforms.calling import Function, Point, Result
 from workbench.transforms.grad import is_scalar, run_forward, run_reverse
 
+_COMPARISONS = frozenset(
+    ["less", "less_equal", "greater", "greater_equal", "sign", "signbit", "argmin", "argmax"]
+)
+
+
+def _compares(op: Op | Call) -> bool:
+    inside = op.operators if isinstance(op, Call) else [op]
+    return any(each.name in _COMPARISONS for each in inside)
+
 
 class Recorder(Observer):
     """Writes a `Row` for each operator that each interpreter handles."""
@@ -110,6 +119,7 @@ class Recorder(Observer):
         row = Row(
             name=f"v{place + 1}", level=number, op=op.name, inputs=inputs, parents=parents,
             source=user_source(), _params=params, _is_builtin=OPS.get(op.name) is op,
+            _is_implicit=isinstance(op, Call) and op.is_implicit, _compares=_compares(op),
             _cause=next(reversed(self.working), None),
         )  # fmt: skip
         rows.append(row)

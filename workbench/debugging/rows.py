@@ -104,6 +104,10 @@ class Row(Variable):
     _params: Params
     #: Whether `op` names the library's operator, and not a call or a namesake of the user's.
     _is_builtin: bool
+    #: Whether it is a solver's result, whose constant operands mean nothing to a reader.
+    _is_implicit: bool = False
+    #: Whether it is a comparison, or a loop or other call that holds one.
+    _compares: bool = False
     #: What the backward sweep added to the adjoint of each operand, by the operand's position.
     _terms: dict[int, Any] = field(default_factory=dict)
     #: The row of a higher level whose rule this operator is part of, and "forward" or "backward".
@@ -113,6 +117,7 @@ class Row(Variable):
         names = [
             constant(value) if parent is None else parent.name
             for parent, value in zip(self.parents, self.inputs, strict=True)
+            if parent or not self._is_implicit
         ]
         params = dict(self._params)
         if "key" in params:

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, warn
+from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, add_fix, warn
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_map
 from workbench.core.values import is_complex, is_inexact
+from workbench.debugging.comparisons import USE_CUSTOM_ROOT, Staircase, compared_inputs, staircases
+from workbench.debugging.record import record
 from workbench.derivatives.flat import FlatFunction
 from workbench.transforms.calling import Function
 from workbench.transforms.chunks import as_reals, spans
@@ -27,6 +29,8 @@ _STEPS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 _RELATIVE_TOLERANCE = 1e-6
 #: A derivative below this is rounding noise.
 _NOISE = 1e-14
+#: A result that takes at most so many other values near the point is a plain step function.
+_FEW_STEPS = 1
 _EPS = float(np.finfo(float).eps)
 
 Vector = Any
@@ -108,6 +112,8 @@ class _Checker:
         self.random = np.random.default_rng(0)
         self.skipped: list[str] = []
         self.inconclusive = False
+        #: For a wrong first derivative: the name of the input, and what AD gave.
+        self.wrong: tuple[str, float] | None = None
 
     def probes(self, size: int) -> Vector:
         """The directions to check, one in each row."""
@@ -151,6 +157,7 @@ class _Checker:
 
     def failure(self, target: _VectorFunction, mode: str, v: Vector, u: Vector) -> Exception:
         output, place, found, expected = self.locate(target.function, mode, v, u)
+        self.wrong = None if target.modes else (self.name_input(place), found)
         modes, entry = " over ".join((mode, *target.modes)), target.name_output(output)
         entry = f"the derivative for {entry}" if target.modes else entry
         return GradientCheckError(
@@ -199,12 +206,27 @@ def _as_reals(arrays: Sequence[Any]) -> list[Any]:
     return [np.stack([x.real, x.imag]) if is_complex(x) else x for x in arrays]
 
 
+def _explain_comparisons(
+    error: GradientCheckError, f: Function, args: Sequence[Tree], element: str, found: float
+) -> None:
+    """Add to the error if the input with the wrong derivative is compared, as in a bisection."""
+    tape = record(f, *args)
+    for position, row in compared_inputs(tape).items():
+        if element == (name := tape.inputs[position].name) or element.startswith(f"{name}["):
+            if found == 0:
+                what = str(Staircase(element, row.source, 0))
+            else:
+                what = f"{element} is compared, and what a comparison decides has no derivative."
+            add_fix(error, f"{what} {USE_CUSTOM_ROOT}")
+
+
 def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """Compare the derivatives of `f` with finite differences, in float64, and raise if they differ.
 
     Forward and reverse mode are checked, and at each higher order both of them over each before.
     The error names the mode and the worst entry. A mode that a custom rule does not support is
-    skipped, with a warning.
+    skipped, with a warning. If the result depends on an input only through comparisons, as in a
+    bisection, the error says so, or a warning if the steps are too coarse for an error.
 
     Parameters
     ----------
@@ -223,7 +245,8 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """
     if type(order) is not int or order < 1:
         raise ArgumentValueError(f"The order is {order!r}.", "Give 1 or more.")
-    g = FlatFunction(f, tree_map(lambda x: _widened(x) if is_differentiable(x) else x, args))
+    args = tree_map(lambda x: _widened(x) if is_differentiable(x) else x, args)
+    g = FlatFunction(f, args)
     x, unravel = ravel(_as_reals([np.array(x) for x in g.xs]))
     if not x.size:
         raise ArgumentValueError(
@@ -246,8 +269,16 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     target = _VectorFunction(on_reals, (), name_output)
     checker = _Checker(x, _element_namer(g.point, g.point.names()), name_of(f))
     with np.errstate(all="ignore"):  # A large step may leave the function's domain.
-        checker.check(target, order)
-    if checker.inconclusive:
+        try:
+            checker.check(target, order)
+        except GradientCheckError as error:
+            if checker.wrong:
+                _explain_comparisons(error, f, args, *checker.wrong)
+            raise
+        stairs = [x for x in staircases(f, args, record(f, *args)) if x.steps > _FEW_STEPS]
+    if stairs:
+        warn(" ".join([*map(str, stairs), USE_CUSTOM_ROOT]))
+    elif checker.inconclusive:
         warn("check_grads could not check all entries: the point may be on a discontinuity.")
     if checker.skipped:
         skipped = ", ".join(checker.skipped)

@@ -1,4 +1,4 @@
-"""custom_root: the derivative of a root, by the implicit function theorem.
+"""The derivative of a root, by the implicit function theorem.
 
 If r(x, θ) = 0 for all θ nearby, then J dx + ∂r/∂θ dθ = 0, where J is ∂r/∂x. So a derivative of the
 root is one linear solve, however the root was found. That rule reads the root through `Root` again,
@@ -7,201 +7,201 @@ which makes it hold to any order.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from workbench.ad import flat
-from workbench.core.call import Call, Pullback
-from workbench.core.errors import ShapeError
-from workbench.core.flags import Flags, chosen, flagged
+from workbench.core.call import Call
+from workbench.core.errors import ArgumentValueError, warn
+from workbench.core.flags import Flags, chosen, cut
 from workbench.core.graph import Graph
-from workbench.core.interpreter import inside_transform, name_of
-from workbench.core.recording import Recording
-from workbench.core.trees import Tree, tree_map
-from workbench.core.values import Spec, Value, Values, is_complex
-from workbench.implicit.closure import Closure, run_solver, traced_at
-from workbench.implicit.linear import solver_at
-from workbench.implicit.newton import newton_step
-from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import unbox, unbox_as
-from workbench.numpy._traced import Array, Traced
+from workbench.core.interpreter import abstract_level, peek
+from workbench.core.values import Spec, Value, Values
+from workbench.implicit.attached import Attached, Known
+from workbench.implicit.jacobian import Jacobian, jacobian_of
+from workbench.implicit.newton import Refined, precision, refined
+from workbench.implicit.plain import on_plain_arrays, outside_transforms
+from workbench.implicit.system import joined, on_vectors, parted, vector_like
 from workbench.ops import elementwise as ew
+from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast
-from workbench.transforms.callback import callback
-from workbench.transforms.calling import Function, check_function
-from workbench.transforms.flat_tree import (
-    FlatTree,
-    float_dtype,
-    is_differentiable,
-    is_writable,
-    to_result,
+from workbench.transforms.one_by_one import one_by_one
+
+#: A solver that reports success may be so far from the root, relative to 1 plus its size.
+NEAR = 1e-2
+NOT_CONVERGED = (
+    "did not converge to a solution, or stopped at a kink or a jump. Give it a better start, more "
+    "steps or a tighter tolerance"
 )
-from workbench.transforms.grad import stop_gradient
-from workbench.transforms.ravel import ravel
+_SINGULAR = (
+    "stopped where the Jacobian is singular, or is far from that at the root. If the root is "
+    "simple, tighten the tolerance"
+)
+
+
+@dataclass(eq=False, kw_only=True)
+class Root(Attached):
+    """A simple root, as a vector.
+
+    The second operand has a 1 for each element, or NaN if that has no derivative. The others are
+    the parameters θ. Those beyond the inputs of the residual, such as the start, only get the NaN.
+    """
+
+    jacobian: Jacobian = field(repr=False)
+
+    def _at(self, operands: Values) -> tuple[Value, Values, flat.Flat, Callable[..., Value]]:
+        """The trust, the parameters, the residual as a function of those, and the linear solve."""
+        graph, (x,), (_, trust, *parameters) = self.jacobian.graph, self(*operands), operands
+        used = len(graph.inputs) - 1
+        solve = self.jacobian.solver(self.jacobian.entries([x, *parameters[:used]]))
+        return trust, parameters, lambda values: graph.replay([x, *values[:used]]), solve
+
+    @np.errstate(all="ignore")
+    def push(self, operands: Values, tangents: Values) -> Values:
+        trust, parameters, residual, solve = self._at(operands)
+        (change,) = flat.jvp(self.name, residual, parameters, tangents[2:])[1]
+        return [trust - 1 if change is None else -trust * solve(change, False)]
+
+    @np.errstate(all="ignore")
+    def pull(self, operands: Values, active: Flags, cotangents: Values) -> Values:
+        (trust, parameters, residual, solve), (cotangent,) = self._at(operands), cotangents
+        adjoint = -trust * solve(cotangent, True)
+        terms = flat.vjp(self.name, residual, parameters, active[2:], [adjoint])
+
+        def zero_if_trusted(like: Value) -> Value:
+            """A parameter that the residual only compares may yet move a jump that was solved."""
+            total = sum_(cotangent * (trust - 1), axes=(0,), keepdims=False)
+            return broadcast(ew.cast(total, like.dtype), like.shape)
+
+        pairs = zip(terms, chosen(parameters, active[2:]), strict=True)
+        return [None] * sum(active[:2]) + [zero_if_trusted(x) if t is None else t for t, x in pairs]
 
 
 @dataclass(eq=False)
-class Root(Call):
-    """A root that has been found. It gives its first operand, with the implicit derivative.
+class Test(Call):
+    """Tests a solver's result in Python, once a derivative needs it.
 
-    The second operand is 1, or NaN if there is no derivative. The rest are the parameters θ.
+    It takes the result as a vector, whether the solver has converged, the start, and then the
+    parameters. It gives a better root, and the trust for `Root`.
     """
 
-    #: From the root, as a vector, and θ to a vector of the same size.
-    residual: Graph
-    #: Whether `newton_step` has tested the root. That waits until a derivative is taken.
-    is_tested: bool = False
-    #: For each `vmap` around it, from the outermost in: its size, and which operands it maps.
-    batches: tuple[tuple[int, Flags], ...] = ()
-    name = "custom_root"
-    is_self_contained = True
-
-    def evaluate(self, operands: Values) -> Values:
-        return operands[:1]
+    solver: str
+    jacobian: Jacobian = field(repr=False)
+    name = "newton_test"
 
     def infer(self) -> Values:
-        (x, *_), sizes = self.residual.inputs, tuple(size for size, _ in self.batches)
-        return [Spec(sizes + x.shape, x.dtype)]
+        x = self.jacobian.graph.inputs[0]
+        return [Spec(x.shape, x.dtype)] * 2
 
-    def inlined(self) -> Graph:
-        x, *rest = self.residual.inputs
-        likes = [x, Spec((), x.dtype), *rest]
-        for size, batched in reversed(self.batches):
-            likes = flat.batch_specs(size, likes, batched)
-        return flat.stage(self.name, self.evaluate, likes)
+    def evaluate(self, operands: Values) -> Values:
+        with np.errstate(all="ignore"):
+            results, fault = outside_transforms(lambda: self.examine(*operands))
+        if fault:
+            warn(f"The derivative of {self.solver} is NaN, since it {fault}.", RuntimeWarning)
+        return results
 
-    def dependents(self, flags: Flags, through: object) -> None:
-        return None
+    def examine(self, x: Value, *operands: Value) -> tuple[Values, str]:
+        """The results, and what is wrong."""
+        found = refined(self.jacobian, [x, *operands[2:]])
+        is_near = self.is_near(found.x - x, x, *operands[:2]) & found.has_settled
+        fault = "" if np.all(is_near & found.is_regular) else _SINGULAR
+        if not np.all(is_near | ~np.isfinite(found.x)):
+            fault = NOT_CONVERGED
+        return self.results(x, found, is_near & found.is_regular), fault
 
-    def _opened(self, operands: Values) -> Values:
-        """The same result from a root that is tested, and has no batch."""
-        if self.batches:
-            (size, batched), *inner = self.batches
-            one = replace(self, batches=tuple(inner))
-            return flat.vmap(self.name, lambda xs: one(*xs), size, batched, operands)[0]
-        x, trust, *parameters = operands
-        step = newton_step(self.residual, [x, *parameters])
-        trust = ew.where(ew.bitwise_and(step.is_root, step.is_regular), trust, trust * np.nan)
-        (better,) = replace(self, is_tested=True)(step.x, trust, *parameters)
-        return [x - (ew.stop_gradient(better) - better)]  # the solver's own number
+    def is_near(self, step: Value, x: Value, has_converged: Value, start: Value) -> Value:
+        """A solver that gave up, as for a loss of precision, must be much nearer to be trusted."""
+        largest = self.jacobian.largest
+        strict = precision(self.jacobian.graph) ** (1 / 3) * largest(np.fmax(abs(x), abs(start)))
+        reach = np.where(has_converged, NEAR * (1 + abs(x)), np.fmin(strict, NEAR * (1 + abs(x))))
+        return largest(np.maximum(abs(step) - reach, 0)) == 0
 
-    def _of_parameters(self, x: Value) -> flat.Flat:
-        return lambda parameters: self.residual.replay([x, *parameters])
-
-    def jvp(self, primals: Values, tangents: Values) -> tuple[Values, Values]:
-        if self.batches or not self.is_tested:
-            return flat.jvp(self.name, self._opened, primals, tangents)
-        (x,), (_, trust, *parameters) = self(*primals), primals
-        (change,) = flat.jvp(self.name, self._of_parameters(x), parameters, tangents[2:])[1]
-        if change is None:
-            return [x], [_zero_if_trusted(trust, x)]
-        return [x], [-trust * solver_at(self.residual, [x, *parameters])(change, False)]
-
-    def vjp(self, primals: Values, wanted: Sequence[int]) -> tuple[Values, Flags, Values, Pullback]:
-        active = flagged(wanted, len(primals))
-
-        def pullback(operands: Values, cotangents: Values) -> Values:
-            if self.batches or not self.is_tested:
-                return flat.vjp(self.name, self._opened, operands, active, cotangents)
-            (x,), (_, trust, *parameters) = self(*operands), operands
-            adjoint = -trust * solver_at(self.residual, [x, *parameters])(*cotangents, True)
-            terms = flat.vjp(self.name, self._of_parameters(x), parameters, active[2:], [adjoint])
-            pairs = zip(terms, chosen(parameters, active[2:]), strict=True)
-            terms = [_zero_if_trusted(trust, like) if t is None else t for t, like in pairs]
-            return [*[None] * sum(active[:2]), *terms]
-
-        return self(*primals), [True], primals, pullback
+    @staticmethod
+    def results(x: Value, found: Refined, is_good: Value) -> Values:
+        return [np.where(is_good, found.x, x), np.where(is_good, np.ones_like(x), np.nan)]
 
     def batch(self, size: int, batched: Flags, operands: Values) -> tuple[Values, Flags]:
-        flags = (True, *batched[1:])
-        operands = flat.with_batch_axis(size, operands, batched, flags)
-        return replace(self, batches=((size, flags), *self.batches))(*operands), [True]
+        return one_by_one(self, size, batched, operands)
 
 
-def _zero_if_trusted(trust: Value, like: Value) -> Value:
-    """For a parameter that the residual only compares, which may yet move a jump that is solved."""
-    return broadcast(ew.cast(trust - 1, like.dtype), like.shape)
+@dataclass(eq=False)
+class Check(Test):
+    """Takes a vector and the parameters. Gives that vector, or raises if it is near no root."""
 
+    function: str = ""
+    name = "root_check"
 
-def _as_reals(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
-    """Like `ravel`, with two real numbers for a complex one."""
-    # Arrays that are one object would count as one, so each is copied.
-    vector, unravel = ravel(tree_map(lambda x: np.copy(x) if is_writable(x) else x, tree))
-    if not is_complex(vector):
-        return vector, unravel
-    return vector.view(vector.real.dtype), lambda pairs: unravel(pairs.view(vector.dtype))
+    def infer(self) -> Values:
+        return super().infer()[:1]
 
-
-def implicit_root(
-    residual: Function, x: Tree, name: str, *, has_converged: Array = True, raises: bool = False
-) -> Tree:
-    """`x`, with the derivative that it has as a root of `residual`.
-
-    That is NaN unless the solver `has_converged`, and `x` is near a simple root. If it is near no
-    root, this `raises` on request.
-    """
-    vector, unravel = _as_reals(stop_gradient(x))
-    if not vector.size:
-        return x
-    level, point = Recording(name, residual), FlatTree(vector, is_differentiable)
-
-    def on_vector(vector: Array) -> Array:
-        found = _as_reals(residual(unravel(vector)))[0]
-        if found.size != vector.size:
-            raise ShapeError(
-                f"{name_of(residual)} gave {found.size} real numbers for {vector.size} unknowns.",
-                "Give one equation for each unknown.",
+    @np.errstate(all="ignore")
+    def evaluate(self, operands: Values) -> Values:
+        if not outside_transforms(lambda: self._is_root(operands)):
+            raise ArgumentValueError(
+                f"The solver of {self.solver} gave a point that is not a root of {self.function}.",
+                "Give it a better start, more steps or a tighter tolerance.",
             )
-        return found.astype(vector.dtype)
+        return operands[:1]
 
-    graph, captured, _ = traced_at(level, on_vector, point)
-    (value,) = point.values
-    if raises:
-        misses = Traced(ew.logical_not(newton_step(graph, [value, *captured]).is_root))
-        what = f"The solver of {name} gave a point that is not a root of {name_of(residual)}."
-        fix = "Give it a better start, more steps or a tighter tolerance."
-        value = unbox(raise_if_any(misses, Traced(value), what, fix))
-    one = value.dtype.type(1)
-    trust = ew.where(unbox_as(has_converged, np.dtype(bool)), one, one * np.nan)
-    return unravel(to_result(Root(graph)(value, trust, *captured)[0]))
+    def _is_root(self, point: Values) -> bool:
+        x, graph = point[0], self.jacobian.graph
+        size = np.abs(on_plain_arrays(graph)(point)[0]).max()
+        if size == 0 or not np.isfinite(size):
+            return bool(size == 0)
+        found = refined(self.jacobian, point)
+        # At a singular root a step tells nothing, so there the residual must be small.
+        is_small = size <= found.noise.max() / precision(graph) ** 0.4
+        is_near = np.all(np.abs(found.x - x) <= NEAR / 10 * (1 + np.abs(x)))
+        return bool(is_small or (is_near and np.all(found.has_settled)))
 
 
-def custom_root(residual: Function, x0: Tree, solve: Callable[[Function, Tree], Tree]) -> Tree:
-    """Give ``solve(residual, x0)``, a root of `residual`, with its implicit derivative.
+def without_derivatives(values: Values) -> list[Value]:
+    return [ew.stop_gradient(x) if abstract_level(x) else peek(x) for x in values]
 
-    The root is differentiable in all that `residual` captures, to any order and under every
-    transform. The solver's steps are not differentiated, so it may be any code, and may start at
-    the root. If it did not find a root, this raises. At a root whose Jacobian is singular, the
-    derivative is NaN.
 
-    Parameters
-    ----------
-    residual : callable
-        Takes a tree like `x0`, and gives as many numbers, which are 0 at the root.
-    x0 : tree
-        The start. It has no effect on the derivative.
-    solve : callable
-        Gets a residual that takes and gives plain arrays, and the start. It runs in Python, as
-        for `callback`, and must capture no traced value.
+def as_root(
+    name: str,
+    residual: Graph,
+    parameters: Values,
+    x: Values,
+    starts: Values = (),
+    has_converged: Value = np.True_,
+    may_be_diagonal: bool = False,
+) -> Values:
+    """The arrays `x`, with the derivative that they have as a root. That is NaN if a test fails.
 
-    Examples
-    --------
-    >>> import scipy.optimize
-    >>> def cube_root(a):
-    ...     return wb.custom_root(lambda x: x**3 - a, 1.0, scipy.optimize.newton)
-    >>> print(f"{wb.grad(cube_root)(1.0):.6f}, {wb.grad(wb.grad(cube_root))(1.0):.6f}")
-    0.333333, -0.222222
+    `residual` takes them, and then the `parameters`. Each of the `starts` is a number, or shaped
+    like a single `x`. If the equations `may_be_diagonal`, each element may be tested by itself.
     """
-    for function in (residual, solve):
-        check_function("custom_root", function, "wb.custom_root(residual, x0, solve)")
-    start = FlatTree(x0, is_differentiable)
-    start.check_leaves("x0")
-    x0 = start.as_result(ew.cast(x, float_dtype(x)) for x in start.values)
-    if inside_transform():
-        x = run_solver(solve, x0, [Closure("custom_root", residual, x0)], x0)
-    else:
-        x = callback(functools.partial(solve, residual), x0, x0)
-    return implicit_root(residual, x, "custom_root", raises=True)
+    count, vector = len(x), vector_like(residual.inputs[: len(x)])
+    if not vector.shape[0]:
+        return x
+
+    def function(operands: Values) -> Values:
+        x, (has_converged,), values, starts = cut(operands, count, 1, len(parameters))
+        jacobian = jacobian_of(on_vectors(residual, count), may_be_diagonal)
+        likes = residual.inputs[:count]
+        pairs = zip(x, likes, strict=True)
+        point = joined([ew.cast(each, like.dtype) for each, like in pairs], vector.dtype)
+        flags = as_column(has_converged, likes, np.dtype(bool))
+        size = size_of_starts(starts, likes, vector.dtype)
+        root, trust = Test(name, jacobian)(*without_derivatives([point, flags, size, *values]))
+        return parted(Root(name=name, jacobian=jacobian)(root, trust, *values, *starts)[0], likes)
+
+    return Known(name=name, count=count, function=function)(*x, has_converged, *parameters, *starts)
+
+
+def as_column(x: Value, likes: Values, dtype: np.dtype) -> Value:
+    """A real number, or an array of those for the one unknown, laid out as the unknowns are."""
+    if not x.shape:
+        return ew.cast(x, dtype)
+    return joined([x] * (1 + (likes[0].dtype.kind == "c")), dtype)
+
+
+def size_of_starts(starts: Values, likes: Values, dtype: np.dtype) -> Value:
+    """The first start's size, which is a hint of the problem's scale."""
+    if not starts or likes[1:] or starts[0].shape not in ((), likes[0].shape):
+        return dtype.type(0)
+    return as_column(ew.absolute(ew.stop_gradient(starts[0])), likes, dtype)

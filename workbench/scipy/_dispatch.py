@@ -14,7 +14,7 @@ import scipy.special
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.numpy._convert import has_traced, has_tracer, traced_in
-from workbench.numpy._dispatch import box_result, call_numpy, call_rule
+from workbench.numpy._dispatch import box_result, call_numpy, call_rule, map_results
 from workbench.numpy._drop_in import Ufunc, published, writable_result
 from workbench.numpy._operand_types import is_sparse
 from workbench.numpy._sparse import TracedSparse
@@ -105,10 +105,16 @@ def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     rule = RULES.get(function)
     if rule is not None and (may_capture or has_sparse or has_tracer(given)):
         args, kwargs = _arguments_for(rule, function, name, args, kwargs)
-        return box_result(call_rule(name, rule, args, kwargs))
+        result = call_rule(name, rule, args, kwargs)
+        return map_results(_boxed_number, result) if may_capture else box_result(result)
     if has_sparse or any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
         raise UnsupportedError(f"{name} has no rule for traced values.", NO_RULE)
     return call_numpy(function, args, kwargs)
+
+
+def _boxed_number(x: Any) -> Any:
+    """A solver may give a Python float, which takes the dtype of the arrays that it meets."""
+    return x if type(x) is Traced and x.weak else box_result(x)
 
 
 def _has_traced_sparse(x: Any) -> bool:

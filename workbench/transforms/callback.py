@@ -74,9 +74,7 @@ class Callback(Call):
 
     def _on_all(self, function: Function, operands: Values) -> Values:
         """Call the function for each example, outside all transforms."""
-        leave_transforms()
-        for variable, default in _OUTSIDE:
-            variable.set(default)
+        go_outside()
         results = [np.empty(*spec) for spec in self.infer()]
         for place in itertools.product(*[range(size) for size, _ in self.batches]):
             example = list(operands)
@@ -115,6 +113,13 @@ _OUTSIDE: list[tuple[Any, Any]] = [
     (care, Care.FULL), (order, 0), (transposing, False), (staging, False),
     (current_origin, None), (journal, None),
 ]  # fmt: skip
+
+
+def go_outside() -> None:
+    """Let the present context, which should be a copy, be as it is outside all transforms."""
+    leave_transforms()
+    for variable, default in _OUTSIDE:
+        variable.set(default)
 
 
 @dataclass(eq=False)

@@ -32,9 +32,10 @@ _FEW_OPERATORS = 2000
 _FEW_ELEMENTS, _PER_ELEMENT = 2**25, 256
 
 
-def pattern_of(graph: Graph, others: Sequence[Facts]) -> Any:
+def pattern_of(graph: Graph, others: Sequence[Facts], most: float = np.inf) -> Any:
     """The pattern of a graph from a vector to a vector. `others` are for its other inputs.
 
+    It raises a `TooLargeError` early if it sees that there are more entries than `most`.
     It changes context variables, so run it in a copy of the context.
     """
     leave_transforms()
@@ -42,7 +43,7 @@ def pattern_of(graph: Graph, others: Sequence[Facts]) -> Any:
     sets = Sets(size_of(graph.inputs[:1]))
     vector = Facts(np.arange(FIRST, FIRST + sets.inputs, dtype=SET))
     (result,) = _Detection(sets).run(graph, [vector, *others])
-    return sets.flattened(result.sets)
+    return sets.flattened(result.sets, most)
 
 
 def _bounds(x: Facts, like: Var) -> Bounds:

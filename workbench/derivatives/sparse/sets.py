@@ -30,9 +30,10 @@ FIRST = 2
 _BYTES_PER_ENTRY = 48
 
 
-def check_fits(entries: int) -> None:
+def check_fits(entries: int, most: float = np.inf) -> None:
     needed = entries * _BYTES_PER_ENTRY
-    if needed > BYTES_PER_CHECK and (needed > machine_memory() or entries >= 2**31):
+    is_too_many = needed > BYTES_PER_CHECK and (needed > machine_memory() or entries >= 2**31)
+    if is_too_many or entries > most:
         raise TooLargeError(
             f"The sparsity pattern has or needs at least {entries:,} entries, which is too many "
             f"for the {machine_memory() / 1e9:,.1f} GB of this machine.",
@@ -121,7 +122,7 @@ class Sets:
         self.add(unions := np.moveaxis(unions, 0, axis), members)
         return unions
 
-    def flattened(self, rows: np.ndarray) -> Any:
+    def flattened(self, rows: np.ndarray, most: float = np.inf) -> Any:
         """The boolean `csr_array` with the inputs in each of these sets as a row."""
         top = self._new(1)
         self.add(results := self._new(rows.size), rows)
@@ -140,7 +141,7 @@ class Sets:
             graph = _graph(chosen[labels[wholes]], chosen[labels[members]], self._count)
             order = chosen[np.flatnonzero(np.bincount(labels[order]))]
         del wholes, members
-        columns, sizes = _search(graph, leaves, order, results)
+        columns, sizes = _search(graph, leaves, order, results, most)
         starts = np.concatenate([[0], np.cumsum(sizes)], dtype=SET)
         parts = np.ones(columns.size, bool), columns - FIRST, starts
         pattern = scipy.sparse.csr_array(parts, shape=(rows.size, self.inputs))
@@ -152,7 +153,7 @@ def _graph(wholes: np.ndarray, members: np.ndarray, count: int) -> Any:
     return scipy.sparse.csr_array((np.ones(wholes.size), (wholes, members)), shape=(count, count))
 
 
-def _search(graph: Any, leaves: int, order: np.ndarray, results: np.ndarray) -> Any:
+def _search(graph: Any, leaves: int, order: np.ndarray, results: np.ndarray, most: float) -> Any:
     """The leaves of all the `results`, end to end, and how many each has."""
     kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(NumbaKernel("flatten_sets")))
     members, count = graph.indices.astype(SET, copy=False), graph.shape[0]
@@ -174,7 +175,7 @@ def _search(graph: Any, leaves: int, order: np.ndarray, results: np.ndarray) -> 
             done = kernel(views.ctypes.data, args.ctypes.data)
 
     flatten(np.concatenate([order, results]), always=False)  # so that no long path is walked often
-    check_fits(int(sizes[results].sum()))
+    check_fits(int(sizes[results].sum()), most)
     start = used[0]
     marks[:] = 0
     flatten(results, always=True)

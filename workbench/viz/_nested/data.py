@@ -46,6 +46,8 @@ class Variant:
     start: int
     lines: list[SourceLine]
     notes: list[str]
+    #: If it has implicit rules: the same run with those opened.
+    opened: Variant | None = None
 
 
 @dataclass
@@ -57,20 +59,26 @@ class NestedScene:
     orders: pairings.PairingComparison | None
 
 
-def _priority(followed: FollowedOperator) -> tuple[int, bool, int]:
-    """Ranks operators to start with: by levels met, by being unary like sin, then by cards."""
-    events, first = followed.events, followed.events[0]
+def _priority(followed: FollowedOperator) -> tuple[bool, int, bool, int]:
+    """Ranks operators to start with: solvers, then by levels met, being unary, and cards."""
+    events, first = [x for x in followed.events if not x.is_folded], followed.events[0]
     is_unary = len(first.operands) == 1 and not first.params and not first.is_call
     size = len(events) if len(events) <= _EASY_TO_READ else -len(events)
-    return len({event.level for event in events}), is_unary, size
+    is_solver = first.is_implicit and "." not in first.op
+    return is_solver, len({event.level for event in events}), is_unary, size
 
 
-def _variant(name: str, observed: Observation) -> Variant:
-    numbers = {level: number for number, level in enumerate(observed.numpy.walk(), 1)}
+def _variant(name: str, observed: Observation, is_opened: bool = False) -> Variant:
+    levels = [level for level in observed.numpy.walk() if is_opened or not level.is_folded]
+    # A level keeps its number when the implicit rules are opened.
+    places = {x: i for i, x in enumerate(sorted(levels, key=lambda level: level.is_folded), 1)}
+    numbers = {level: places[level] for level in levels}
     sources = [each.source for each in observed.followed]
     sources += [level.source for level in list(numbers)[: tree.MOST_LEVELS]]
     listing = Listing(sources)
-    operator_paths = [operator_path(each, numbers, listing) for each in observed.followed]
+    operator_paths = [
+        operator_path(each, numbers, listing, is_opened) for each in observed.followed
+    ]
 
     notes = []
     if any(level.name == "jit" and not any(level.below()) for level in numbers):
@@ -88,9 +96,13 @@ def _variant(name: str, observed: Observation) -> Variant:
     summary = counted(len(numbers), "level") if numbers else "no transform"
     if observed.number is not None:
         summary += f", result {brief(observed.number)}"
+    has_folded = not is_opened and any(each.folded for each in observed.followed)
+    if has_folded:
+        notes.append("An implicit rule is shown as one step. In the widget, its + opens it.")
     return Variant(
         name, summary, tree.rows(numbers, listing), observed.numpy.operators,
         operator_paths, start, listing.lines, notes,
+        _variant(name, observed, is_opened=True) if has_folded else None,
     )  # fmt: skip
 
 

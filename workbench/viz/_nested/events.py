@@ -28,6 +28,8 @@ class LevelRecord:
     #: What the nested switch did with it, and the custom rules that kept it from acting.
     switch: Switch | None = None
     custom_rules: list[str] = field(default_factory=list)
+    #: Whether it is part of an implicit rule, and so shows only once that is opened.
+    is_folded: bool = False
     children: dict[Hashable, LevelRecord] = field(default_factory=dict)
     runs: int = 0
     operators: int = 0
@@ -65,6 +67,7 @@ class Event:
     #: - "applied": the cause's level applied it, to handle the cause;
     #: - "inside": it is in a function that the cause's rule runs under new levels;
     #: - "rule": it is the reverse rule of the cause's tape entry;
+    #: - "transposed": it stands for the reverse rules of all that an implicit rule put on a tape;
     #: - "sum": it adds the terms that the cause, a reverse rule, gave to the adjoints;
     #: - "replay": it replays the graph node that the cause made.
     relation: str
@@ -73,6 +76,10 @@ class Event:
     #: For a reverse rule, the operands are the cotangents and the results are its terms.
     results: Values = ()
     is_call: bool = False
+    #: Whether the operator is a solver's result, or for a reverse rule, whether the rule is that of
+    #: one. All that such an event causes `is_folded`, until the implicit rule is opened.
+    is_implicit: bool = False
+    is_folded: bool = False
     #: The positions of the operands that belong to the level.
     own: tuple[int, ...] = ()
     #: The values that a tape entry keeps, or None if there is no entry.
@@ -99,6 +106,9 @@ class FollowedOperator:
     events: list[Event] = field(default_factory=list)
     #: Whether there were more events than are kept.
     is_truncated: bool = False
+    #: The same for the events that are folded, which have a limit of their own.
+    folded: int = 0
+    is_truncated_inside: bool = False
 
 
 @dataclass

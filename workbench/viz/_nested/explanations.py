@@ -10,6 +10,14 @@ from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
 from workbench.viz._text import comma_list, counted
 
+_IMPLICIT = (
+    "The solver's steps are not differentiated: the rule solves one linear system, with the "
+    "Jacobian of the equation at its solution."
+)
+_OF_A_FIELD = (
+    "The solver gave this number, and the rule differentiates its formula at the solution."
+)
+
 
 def _explain_forward(event: Event, names: ValueNames) -> tuple[str, str]:
     results = [y for y in event.results if _is_own(event, y) and y.tangent is not None]
@@ -76,20 +84,31 @@ def _is_own(event: Event, value: object) -> bool:
     return isinstance(value, Tracer) and (not owners or value.interpreter is owners[0])
 
 
+def has_implicit_rule(event: Event) -> bool:
+    """Whether it applies the derivative rule of a solver's result."""
+    return event.is_implicit and (event.level.mode == "forward" or not event.is_call)
+
+
 def card_texts(event: Event, names: ValueNames, numbers: LevelNumbers) -> tuple[str, str, str]:
     """A card's formula, note and explanation."""
     formula, note, explanation = _explain_event(event, names, numbers.get(event.level, 0))
-    if event.started:
-        levels = f"level{'s' * (len(event.started) > 1)} "
-        levels += comma_list([str(numbers[level]) for level in event.started])
+    if has_implicit_rule(event):
+        note = f"implicit rule; {note}" if event.relation != "transposed" else note
+        explanation += f" {_OF_A_FIELD if '.' in event.op else _IMPLICIT}"
+    if started := [level for level in event.started if level in numbers]:
+        levels = f"level{'s' * (len(started) > 1)} "
+        levels += comma_list([str(numbers[level]) for level in started])
         note += f"; starts {levels}"
         explanation += f" For that it starts {levels}."
-    if event.is_call:
+    if event.is_call and not event.is_implicit:
         explanation += f" The operators inside {event.op} can be followed on their own."
     return formula, note, explanation
 
 
 def _explain_event(event: Event, names: ValueNames, number: int) -> tuple[str, str, str]:
+    if event.relation == "transposed":
+        explanation = f"Level {number} taped the implicit rule too, and now sweeps back through it."
+        return f"rule of the rule of {event.op}", "back through the implicit rule", explanation
     if event.relation == "rule" and event.cause:
         note, explanation = _explain_backward_rule(event, names)
         return f"rule of {names.expression(event.cause)}", note, f"Level {number} {explanation}"

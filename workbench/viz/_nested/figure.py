@@ -183,8 +183,9 @@ def _draw_pairings(page: _Page, comparison: PairingComparison) -> None:
             page.y = max(page.y, y + 8)
 
 
-def draw(scene: NestedScene, which_variant: int, which_operator: int) -> Figure:
+def draw(scene: NestedScene, which_variant: int, which_operator: int, is_opened: bool) -> Figure:
     variant = scene.variants[which_variant]
+    variant = (is_opened and variant.opened) or variant
     path = variant.operator_paths[which_operator] if variant.operator_paths else None
     widths = (_NARROWEST, _title_width(variant) + 530, _path_width(path) if path else 0)
     page = _Page(max(widths))

@@ -94,7 +94,8 @@ class ValueNames:
                 self._assign(value.tangent, self.derivative("d", event.level, value))
 
     def expression(self, event: Event) -> str:
-        operands = [self[value] for value in event.operands]
+        shown = [event.operands[i] for i in event.own] if event.is_implicit else event.operands
+        operands = [self[value] for value in shown]
         if event.is_call:
             return f"{shortened(event.op, 24)}({comma_list(operands)})"
         if event.op == "index":

@@ -53,6 +53,9 @@ class _Handling(NamedTuple):
     origin: object
     #: The level whose backward sweep this is part of, and when that began.
     sweep: tuple[LevelRecord, int] | None
+    #: Whether it is part of an implicit rule, and the event that stands for that rule.
+    is_folded: bool = False
+    step: Event | None = None
 
 
 _handling: ContextVar[_Handling | None] = ContextVar("handling", default=None)
@@ -60,7 +63,12 @@ _handling: ContextVar[_Handling | None] = ContextVar("handling", default=None)
 
 def _begin(event: Event | None, relation: str = "applied") -> _Handling:
     around = _handling.get()
-    return _Handling(event, relation, next_number(), current_origin.get(), around and around.sweep)
+    inherited = around[-3:] if around else (None,)
+    return _Handling(event, relation, next_number(), current_origin.get(), *inherited)
+
+
+def _is_folded() -> bool:
+    return (handling := _handling.get()) is not None and handling.is_folded
 
 
 def _wrapped(level: Identity, values: Values) -> list[Value]:
@@ -110,6 +118,8 @@ class _EventRecorder(Observer):
         #: The event that staged each node, and that made each entry of each tape.
         self._nodes: dict[Node, Event] = {}
         self._taped: dict[tuple[Interpreter, int], Event] = {}
+        #: For the entries that an implicit rule made, the event that stands for that rule.
+        self._folded: dict[tuple[Interpreter, int], Event | None] = {}
         #: What the nested switch has said of the interpreter that starts next.
         self._switch: Switch | None = None
 
@@ -138,8 +148,9 @@ class _EventRecorder(Observer):
         what = (interpreter.name, interpreter.function, mode)
         why = (handling is not None, in_sweep, switch)
         level = parent.children.setdefault(
-            (what, site.key, why), LevelRecord(*what, site.source, parent, *why)
+            (what, site.key, why, _is_folded()), LevelRecord(*what, site.source, parent, *why)
         )
+        level.is_folded = _is_folded() or parent.is_folded
         level.runs += 1
         if handling and handling.event and level not in handling.event.started:
             handling.event.started.append(level)
@@ -167,7 +178,8 @@ class _EventRecorder(Observer):
         """Count an operator that reaches a level, and return its event if that is to be kept."""
         level.operators += 1
         handling, origin = _handling.get(), current_origin.get()
-        if isinstance(origin, Node) and origin is not (handling and handling.origin):
+        is_new = origin is not (handling and handling.origin) and not _is_folded()
+        if isinstance(origin, Node) and is_new:
             node = self._nodes.get(origin)
             if node is None or node.op != op:
                 return None
@@ -213,15 +225,29 @@ class _EventRecorder(Observer):
         self, level: LevelRecord, op: str, operands: Values, params: Params, how: str, cause: Event
     ) -> Event | None:
         followed = cause.followed
-        if len(followed.events) >= MOST_EVENTS or self._events >= MOST_EVENTS_IN_ALL:
-            followed.is_truncated = True
+        # A solver's result that is only passed down to the next level is no part of its rule.
+        is_passed_down = how == "applied" and cause.is_call and op == cause.op
+        is_folded = cause.is_folded or level.is_folded or (_is_folded() and not is_passed_down)
+        count = followed.folded if is_folded else len(followed.events) - followed.folded
+        if count >= MOST_EVENTS or self._events >= MOST_EVENTS_IN_ALL:
+            followed.is_truncated |= not is_folded
+            followed.is_truncated_inside = True
             return None
         self._events += 1
-        followed.events.append(Event(level, op, operands, params, how, cause, followed))
-        return followed.events[-1]
+        followed.folded += is_folded
+        event = Event(level, op, operands, params, how, cause, followed, is_folded=is_folded)
+        followed.events.append(event)
+        return event
 
-    def _handle(self, event: Event | None, run: Callable[[], Values]) -> Values:
-        token = _handling.set(_begin(event))
+    def _handle(
+        self, event: Event | None, run: Callable[[], Values], is_implicit: bool = False
+    ) -> Values:
+        handling = _begin(event)
+        if is_implicit and event:
+            event.is_implicit = True
+        if is_implicit and not (handling.is_folded and (event is None or event.is_folded)):
+            handling = handling._replace(is_folded=True, step=event)
+        token = _handling.set(handling)
         try:
             results = run()
         finally:
@@ -242,11 +268,16 @@ class _EventRecorder(Observer):
             event.own = tuple(i for i, x in enumerate(operands) if interpreter.owns(x))
         tape = interpreter.tape if isinstance(interpreter, Reverse) else []
         place = len(tape)
-        results = self._handle(event, run)
+        results = self._handle(event, run, isinstance(op, Call) and op.is_implicit)
         level.entries += len(tape) > place
+        around, is_shown = _handling.get(), event is not None and not event.is_folded
+        if len(tape) > place and around and around.is_folded and not is_shown:
+            self._folded[interpreter, place] = around.step
         if event and len(tape) > place:
             self._taped[interpreter, place] = event
             event.kept = _saved_values(tape[place], operands, results)
+            if event.is_implicit:  # The solver's other operands mean nothing to a reader.
+                event.kept = [*results, *(operands[i] for i in event.own)]
         elif event and isinstance(interpreter, Stage) and any(map(interpreter.owns, results)):
             self._nodes[interpreter.nodes[-1]] = event
         return results
@@ -258,12 +289,23 @@ class _EventRecorder(Observer):
     def pull(
         self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
     ) -> Values:
-        cause = self._taped.get((level, place))
-        event = cause and self._add(self._levels[level], cause.op, given, {}, "rule", cause)
-        terms = self._handle(event, run)
+        cause, record = self._taped.get((level, place)), self._levels[level]
+        is_folded, step = (level, place) in self._folded, self._folded.get((level, place))
+        if step and not record.is_folded:
+            _handling.set(_begin(None)._replace(is_folded=False))
+            self._note_transposed(record, step)
+        _handling.set(_begin(None)._replace(is_folded=is_folded or record.is_folded, step=step))
+        event = cause and self._add(record, cause.op, given, {}, "rule", cause)
+        terms = self._handle(event, run, type(entry) is CallEntry and entry.call.is_implicit)
         # The sweep adds the terms next, in a context of its own.
         _handling.set(_begin(event, "sum"))
         return terms
+
+    def _note_transposed(self, level: LevelRecord, step: Event) -> None:
+        events = step.followed.events
+        is_new = not any(x.relation == "transposed" and x.level is level for x in events)
+        if is_new and (event := self._add(level, step.op, (), {}, "transposed", step)):
+            event.is_implicit = True
 
 
 def _is_copy(kept: Value, operand: Value) -> bool:

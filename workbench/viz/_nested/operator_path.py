@@ -9,11 +9,11 @@ from __future__ import annotations
 import linecache
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._nested.events import Event, FollowedOperator, LevelNumbers, LevelRecord
-from workbench.viz._nested.explanations import card_texts
+from workbench.viz._nested.explanations import card_texts, has_implicit_rule
 from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
 
@@ -35,6 +35,8 @@ class Card:
     lane: int
     row: int
     rows: int = 1
+    #: Whether it stands for an implicit rule, which can be opened and closed.
+    is_implicit: bool = False
 
 
 @dataclass
@@ -71,7 +73,7 @@ def _section(event: Event, numbers: LevelNumbers) -> tuple[Hashable, str, LevelR
     cause, level = event.cause, event.level
     if cause is None:
         return None, "The forward sweep", level
-    if event.relation == "rule":
+    if event.relation in ("rule", "transposed"):
         return ("rule", level), f"The backward sweep of level {numbers[level]}", level
     if event.relation == "replay" and level.mode != "numpy":
         text = f"Level {numbers[cause.level]}'s graph is replayed under level {numbers[level]}"
@@ -112,9 +114,14 @@ def _columns(followed: FollowedOperator, line: SourceLine) -> tuple[int, int] | 
 
 
 def operator_path(
-    followed: FollowedOperator, numbers: LevelNumbers, listing: Listing
+    followed: FollowedOperator, numbers: LevelNumbers, listing: Listing, is_opened: bool = False
 ) -> OperatorPath:
-    """Lay out the events of an operator."""
+    """Lay out the events of an operator. If it `is_opened`, those of implicit rules too."""
+    if is_opened:
+        shown = [x for x in followed.events if x.relation != "transposed"]
+        followed = replace(followed, events=shown, is_truncated=followed.is_truncated_inside)
+    elif followed.folded:
+        followed = replace(followed, events=[x for x in followed.events if not x.is_folded])
     names, first = ValueNames(followed, numbers), followed.events[0]
     sections: dict[Hashable, tuple[str, LevelRecord, list[Event]]] = {}
     children: dict[Event | None, list[Event]] = defaultdict(list)
@@ -134,6 +141,7 @@ def operator_path(
         replayed = event.relation == "replay" and parent is not None
         texts = card_texts(event, names, numbers)
         cards.append(card := Card(number, *texts, parent, replayed, event.times, lane, row))
+        card.is_implicit = has_implicit_rule(event) and not event.is_folded
         position, end = len(cards) - 1, row
         for child in children.get(event, ()):
             end = add_cards(child, position, end)

@@ -61,6 +61,8 @@ def _is_internal(level: LevelRecord) -> bool:
 def _role(level: LevelRecord, numbers: LevelNumbers) -> str:
     if level.switch in _SWITCH_ROLES:
         return _SWITCH_ROLES[level.switch]
+    if level.is_folded:
+        return "inside an implicit rule"
     if level.in_sweep and level.parent in numbers:
         return f"in the backward sweep of level {numbers[level.parent]}"
     if level.mode == "record" and level.name in ("taylor", "laplacian"):

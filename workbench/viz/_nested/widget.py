@@ -23,6 +23,8 @@ class NestedView(View):
     _css = styles("nested")
     #: The positions of the variant and of the operator that the page shows.
     _shown = traitlets.List(traitlets.Int()).tag(sync=True)
+    #: Whether it shows what is inside implicit rules.
+    _opened = traitlets.Bool().tag(sync=True)
 
     def __init__(self, scene: NestedScene) -> None:
         self._scene = scene
@@ -37,7 +39,7 @@ class NestedView(View):
         >>> "t1 = cos(x)" in [text.get_text() for text in figure.axes[0].texts]
         True
         """
-        return draw(self._scene, *self._shown)
+        return draw(self._scene, self._shown[0], self._shown[1], self._opened)
 
     def __repr__(self) -> str:
         return text(self._scene)
@@ -47,6 +49,7 @@ def nested(f: Function, *args: Any) -> NestedView:
     """Show the transforms that run in ``f(*args)``, and follow each operator down through them.
 
     For a nested derivative, it says whether that was switched to forward over reverse, and why.
+    The implicit rule of a solver is one step, which its + opens.
     If `f`, or the function inside its transforms, returns one number, the view also computes its
     second derivative in each pairing of forward and reverse mode, which calls `f` many times.
 

@@ -72,7 +72,7 @@ def formula(row: Row, constant: Callable[[Any], str] = brief) -> str:
 
 def with_numbers(row: Row) -> str:
     """The right side of `formula` with numbers for its operands, or "" if that would not help."""
-    if len(row.inputs) > 4:
+    if len(row.inputs) > 4 or row._is_implicit:
         return ""
     numbers = list(map(value_text, row.inputs))
     return _infix(row, numbers) or ("" if row._params else f"{row.op}({', '.join(numbers)})")

@@ -20,6 +20,7 @@ from workbench.core.op import Op
 from workbench.core.source import current_origin
 from workbench.core.stage import Stage
 from workbench.core.values import Params, Value, Values
+from workbench.debugging.comparisons import Staircase, staircases
 from workbench.debugging.record import Recorder, has_gradient
 from workbench.debugging.rows import Row, Tape, Variable
 from workbench.transforms.calling import Function
@@ -49,6 +50,8 @@ class TapeRecording:
     results: list[Variable]
     #: Whether the result is one number, so that there was a backward sweep.
     swept: bool
+    #: The inputs on which the result depends only through comparisons.
+    staircases: list[Staircase]
 
     @property
     def name(self) -> str:
@@ -163,11 +166,12 @@ def recorded(f: Function, args: Sequence[Any]) -> TapeRecording:
         result = recorder.run(f, args, "reverse")
     finally:
         recorder.scopes.loops.close()
+    origins = [recorder.origin(value, 0) for value in result.values]
+    found = staircases(f, args, recorder.tape, [each for each in origins if each is not None])
     inside: dict[Any, Variable] = {}
     rows = list(recorder.expanded(recorder.rows, inside))
     for number, row in enumerate(rows, 1):  # Rows of inner levels would leave gaps.
         row.name = f"v{number}"
-    origins = [recorder.origin(value, 0) for value in result.values]
     return TapeRecording(
         tape=recorder.tape,
         inputs=[each for each in recorder.tape.inputs if each.level == 0],
@@ -175,4 +179,5 @@ def recorded(f: Function, args: Sequence[Any]) -> TapeRecording:
         uses=recorder.uses,
         results=[inside.get(each, each) for each in origins if each is not None],
         swept=has_gradient(result),
+        staircases=found,
     )

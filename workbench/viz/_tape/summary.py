@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.core.values import describe, is_complex
+from workbench.debugging.comparisons import USE_CUSTOM_ROOT
 from workbench.debugging.rows import Row, Variable, brief
 from workbench.transforms.flat_tree import is_array
 from workbench.viz._tape.formatting import derivative_text, formula
@@ -59,6 +60,8 @@ def notes(sweep: Sweep) -> list[Note]:
         for level in recording.tape.levels[0].children
         if any(each.number in caused for _, each in level.walk())
     ]
+    if recording.staircases:
+        texts.append(" ".join([*map(str, recording.staircases[:3]), USE_CUSTOM_ROOT]))
     if inner:
         texts.append(
             f"This tape also has the operators of the inner {' and '.join(dict.fromkeys(inner))}. "

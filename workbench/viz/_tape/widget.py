@@ -106,7 +106,9 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
 
     It runs `f` once, as `wb.record` does, and again whenever a slider moves. There is a backward
     sweep if the result is one number. If `f` takes derivatives itself, the operators that compute
-    them are on the tape. Function calls and loops are collapsible groups.
+    them are on the tape. Function calls and loops are collapsible groups. If an input is compared
+    and has a derivative of 0, it runs `f` at a few points nearby, and says so if the result depends
+    on that input only through comparisons.
 
     Parameters
     ----------

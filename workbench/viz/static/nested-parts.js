@@ -78,7 +78,7 @@ function drawFormula(text) {
 }
 
 /** Lane n is grid column 2n + 1. The columns between lanes hold the arrows. */
-function drawOperatorPath({ lanes, headings, cards, rows, is_truncated }, chooseCard) {
+function drawOperatorPath({ lanes, headings, cards, rows, is_truncated }, chooseCard, opener) {
   const grid = div("wb-nested-grid");
   // With many lanes there is no room to repeat what the lane's head or the card before says.
   const crowded = lanes.length > 4;
@@ -99,6 +99,7 @@ function drawOperatorPath({ lanes, headings, cards, rows, is_truncated }, choose
     const repeated = crowded && before?.formula === card.formula && before.rows === card.rows;
     const numbered = card.level && (!crowded || lanes[card.lane].length !== 1);
     const formula = [...(numbered ? [badge(card.level)] : []), ...(repeated ? [] : [drawFormula(card.formula)])];
+    if (card.is_implicit) formula.push(...opener());
     const box = html(
       "div",
       { class: "wb-nested-card", "data-level": card.level, onclick: () => chooseCard(index) },

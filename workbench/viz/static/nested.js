@@ -5,7 +5,7 @@ const hint = (count) => `↓ ↑ step through ${count === 1 ? "the card" : `all 
 
 function render({ model, el }) {
   const { title, variants, comparison, orders } = model.get("_data");
-  let [variant, operator, card] = [null, 0, -1];
+  let [variant, position, operator, card] = [null, 0, 0, -1];
   let [operatorButtons, boxes] = [[], []];
 
   const tabs = variants.map(({ name }, index) => html("button", { onclick: () => showVariant(index) }, name));
@@ -41,7 +41,8 @@ function render({ model, el }) {
   function showVariant(index, start) {
     const label = variant?.operator_paths[operator]?.label;
     const line = variant?.operator_paths[operator]?.line_number;
-    variant = variants[index];
+    position = index;
+    variant = (model.get("_opened") && variants[index].opened) || variants[index];
     const paths = variant.operator_paths;
     tabs.forEach((tab, at) => (tab.ariaPressed = at === index));
     for (const head of root.querySelectorAll("th[data-name]")) {
@@ -70,7 +71,7 @@ function render({ model, el }) {
     drawSource(source, variant, path, (line) => cycle((each) => each.line === line));
     boxes = [];
     if (path) {
-      const drawn = drawOperatorPath(path, (at) => showCard(at === card ? -1 : at));
+      const drawn = drawOperatorPath(path, (at) => showCard(at === card ? -1 : at), opener);
       boxes = drawn.boxes;
       withLevelColor(path.level, source);
       cardPane.replaceChildren(drawn.grid);
@@ -78,8 +79,22 @@ function render({ model, el }) {
     }
     showCard(-1);
     revealOperator();
-    model.set("_shown", [variants.indexOf(variant), operator]);
+    model.set("_shown", [position, operator]);
     model.save_changes();
+  }
+
+  /** The button on a card that opens or closes the implicit rules. */
+  function opener() {
+    const isOpen = variant !== variants[position];
+    const label = `${isOpen ? "Close" : "Open"} the implicit rule`;
+    const onclick = (event) => {
+      event.stopPropagation();
+      model.set("_opened", !isOpen);
+      showVariant(position, operator);
+      root.focus({ preventScroll: true });
+    };
+    const attributes = { class: "wb-nested-opener", title: label, "aria-label": label, onclick };
+    return isOpen || variant.opened ? [html("button", attributes, isOpen ? "−" : "+")] : [];
   }
 
   function revealOperator() {

@@ -1,14 +1,13 @@
-"""Solves J y = b, where J is the Jacobian of a graph in its first input.
+"""Solves J y = b from products with J alone, where J is the Jacobian of a graph in its first input.
 
-A small J is formed and inverted, by operators. A large one never is: `LinearSolve` is one call,
-which SciPy computes from products with J, and whose derivatives are further such calls.
+`LinearSolve` is one call, which SciPy computes, and whose derivatives are further such calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextvars import Context
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -18,15 +17,14 @@ from workbench.core.call import Call, Pullback
 from workbench.core.flags import Flags, chosen, flagged, present
 from workbench.core.graph import Graph
 from workbench.core.stage import LinearStage
-from workbench.core.values import Value, Values
-from workbench.ops.linalg import matmul
+from workbench.core.values import Spec, Value, Values
+from workbench.implicit.plain import on_plain_arrays, outside_transforms
 from workbench.ops.matrices import total
 from workbench.ops.solve import inv
-from workbench.transforms import chunks
 from workbench.transforms.one_by_one import one_by_one
 
-#: Up to so many unknowns, the Jacobian is dense.
-DENSE = 400
+#: Up to so many unknowns, J is formed after all if the iteration fails.
+_FITS_IN_MEMORY = 2000
 
 
 def product(graph: Graph, point: Values, v: Value, transposed: bool = False) -> Value:
@@ -36,53 +34,45 @@ def product(graph: Graph, point: Values, v: Value, transposed: bool = False) -> 
         return graph.replay([*xs, *point[1:]])
 
     if transposed:
-        return flat.or_zeros(flat.vjp("root", function, point[:1], [True], [v]), [v])[0]
-    return flat.or_zeros(flat.jvp("root", function, point[:1], [v])[1], [v])[0]
+        return flat.or_zeros(flat.vjp("root", function, point[:1], [True], [v]), point[:1])[0]
+    return flat.or_zeros(flat.jvp("root", function, point[:1], [v])[1], graph.outputs)[0]
 
 
-def solver_at(graph: Graph, point: Values) -> Callable[[Value, bool], Value]:
-    """The function ``(b, transposed) -> y``. It gives NaN where it finds no solution."""
-    (size,) = point[0].shape
-    if size > DENSE:
-        call = LinearSolve(graph)
-        return lambda b, transposed: replace(call, transposed=transposed)(*point, b)[0]
-    if size == 1:
-        with np.errstate(divide="ignore"):
-            factor = 1 / product(graph, point, np.ones(1, point[0].dtype))
-        return lambda b, transposed: b * factor
-    (columns,) = chunks.on_unit_vectors("root", lambda v: [product(graph, point, *v)], point[:1])
-    inverse = inv(columns, raises=False)  # of Jᵀ
-    return lambda b, transposed: matmul(inverse, b) if transposed else matmul(b, inverse)
+def as_operator(graph: Graph, point: Values, transposed: bool = False) -> Any:
+    """J or Jᵀ at a plain point, as SciPy's `LinearOperator`."""
+    x, level = point[0], LinearStage("root", "root")
+    linear = on_plain_arrays(
+        level.trace(lambda v: [product(graph, point, v, transposed)], [x])[0].pruned()
+    )
+    return scipy.sparse.linalg.LinearOperator(
+        (x.size, x.size), lambda v: np.array(linear([v.ravel().astype(x.dtype)])[0]), dtype=x.dtype
+    )
 
 
 @dataclass(eq=False)
 class LinearSolve(Call):
-    """Its operands are the graph's inputs, and then b."""
+    """Its operands are the graph's inputs, and then b. It gives NaN if it finds no solution."""
 
-    graph: Graph
+    graph: Graph = field(repr=False)
     transposed: bool = False
     name = "linear_solve"
-    is_self_contained = True
+
+    def infer(self) -> Values:
+        return [Spec(self.graph.inputs[0].shape, self.graph.inputs[0].dtype)]
 
     def evaluate(self, operands: Values) -> Values:
-        return [Context().run(self._iterated, operands[:-1], operands[-1])]
+        return [outside_transforms(lambda: self._iterated(operands[:-1], operands[-1]))]
 
     @np.errstate(all="ignore")
     def _iterated(self, point: Values, b: Value) -> Value:
         if not (np.isfinite(b).all() and b.any()):
             return b if not b.any() else np.full_like(b, np.nan)
-        linear, _ = LinearStage(self.name, self.name).trace(
-            lambda v: [product(self.graph, point, v, self.transposed)], [b]
-        )
-        linear = linear.pruned()
-        matrix = scipy.sparse.linalg.LinearOperator(
-            (b.size, b.size),
-            lambda v: linear.replay([np.array(v.ravel(), b.dtype)])[0],
-            dtype=b.dtype,
-        )
+        matrix, scale = as_operator(self.graph, point, self.transposed), np.abs(b).max()
         tolerance = np.finfo(b.dtype).eps ** 0.7
-        y, failure = scipy.sparse.linalg.gcrotmk(matrix, b, rtol=tolerance, maxiter=200)
-        return np.full_like(b, np.nan) if failure else y.astype(b.dtype)
+        y, failure = scipy.sparse.linalg.gcrotmk(matrix, b / scale, rtol=tolerance, maxiter=200)
+        if failure and b.size <= _FITS_IN_MEMORY:
+            return inv(matrix @ np.eye(b.size, dtype=b.dtype), raises=False) @ b
+        return np.full_like(b, np.nan) if failure else (y * scale).astype(b.dtype)
 
     def _product(self, y: Value) -> flat.Flat:
         return lambda point: [product(self.graph, point, y, self.transposed)]
