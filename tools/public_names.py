@@ -99,7 +99,8 @@ AREAS = [
         "views.md",
         "wb.viz",
         "",
-        "viz._tape.widget.TapeView viz._matrix.widget.MatrixView viz._nested.widget.NestedView "
+        "viz._tape.widget.TapeView viz._matrix.widget.MatrixView "
+        "viz._matrix.sparse.widget.SparseView viz._nested.widget.NestedView "
         "viz._compiled.widget.CompiledView",
     ),
     Area("dask", "Dask", "dask.md", "wb.dask"),

@@ -40,7 +40,30 @@ class _TallError(Exception):
     """Aborts reverse mode after its forward pass, if forward mode would need far fewer passes."""
 
 
-class DerivativeMatrix:
+class NamedMatrix:
+    """What the rows, columns and entries of a Jacobian or a Hessian are called."""
+
+    kind: str
+    name: str
+
+    def name_axes(self, point: Point, result: Result) -> None:
+        taken = {name.partition("[")[0].partition(".")[0] for name in point.leaf_names()}
+        free = (x for x in (self.name, "f", "result") if x.isidentifier() and x not in taken)
+        #: The name of the function's result in formulas.
+        self.symbol = next(free, "output")
+        self.rows = self.columns = Axis(point.names(), point.values)
+        if self.kind == "Jacobian":
+            names = paths(result.structure, self.symbol)
+            self.rows = Axis([names[place] for place in result.places], result.values)
+
+    def entry_name(self, row: int, column: int) -> str:
+        top, bottom = self.rows.name_at(row), self.columns.name_at(column)
+        if self.kind == "Hessian":
+            return f"∂²{self.symbol}/∂{top} ∂{bottom}"
+        return f"∂{top}/∂{bottom}"
+
+
+class DerivativeMatrix(NamedMatrix):
     """The Jacobian of `f` at `args`, or for `kind` "Hessian" that of its gradient."""
 
     def __init__(self, kind: str, f: Function, args: Sequence[Tree]) -> None:
@@ -60,14 +83,7 @@ class DerivativeMatrix:
         self.max_abs = max_abs(self.matrix)
         self.method = _METHODS[kind, self._method]
 
-        taken = {name.partition("[")[0].partition(".")[0] for name in self.point.leaf_names()}
-        free = (x for x in (self.name, "f", "result") if x.isidentifier() and x not in taken)
-        #: The name of the function's result in formulas.
-        self.symbol = next(free, "output")
-        self.rows = self.columns
-        if kind == "Jacobian":
-            names = paths(self.result.structure, self.symbol)
-            self.rows = Axis([names[place] for place in self.result.places], self.result.values)
+        self.name_axes(self.point, self.result)
         dtypes = {block.dtype for block in (*self.rows.blocks, *self.columns.blocks)}
         #: Whether any of the work was done in float32.
         self.is_float32 = "float32" in dtypes
@@ -125,12 +141,6 @@ class DerivativeMatrix:
 
     def is_unchanged(self, new: np.ndarray, old: np.ndarray) -> bool:
         return new.shape == old.shape and bool(self.is_close(new, old).all())
-
-    def entry_name(self, row: int, column: int) -> str:
-        top, bottom = self.rows.name_at(row), self.columns.name_at(column)
-        if self.kind == "Hessian":
-            return f"∂²{self.symbol}/∂{top} ∂{bottom}"
-        return f"∂{top}/∂{bottom}"
 
     def changed_message(self) -> str:
         return (

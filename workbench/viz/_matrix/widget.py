@@ -22,6 +22,8 @@ from workbench.viz._matrix.figure import draw
 from workbench.viz._matrix.heat_map import FAINTEST, NONFINITE, SHADES, HeatMap, heat_map
 from workbench.viz._matrix.layout import LEADER, SLANT
 from workbench.viz._matrix.product import product
+from workbench.viz._matrix.sparse.derivative import SparseDerivative
+from workbench.viz._matrix.sparse.widget import SparseView
 from workbench.viz._matrix.spectrum import Spectrum, spectrum
 from workbench.viz._view import View, script, styles
 
@@ -165,7 +167,7 @@ class MatrixView(View):
         return self._text
 
 
-def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
+def _view(kind: str, f: Function, args: tuple[Tree, ...], sparse: bool) -> MatrixView | SparseView:
     name = kind.lower()
     check_function(name, f, f"Call it outside, or use wb.{name} for the matrix alone.")
     if not args or args[0] is MISSING:
@@ -173,10 +175,12 @@ def _view(kind: str, f: Function, args: tuple[Tree, ...]) -> MatrixView:
             f"{name} shows a derivative at a point, but got no point.",
             f"Pass it after the function, as in wb.viz.{name}(f, x).",
         )
+    if sparse:
+        return SparseView(SparseDerivative(kind, *explicit_call(f, args)))
     return MatrixView(DerivativeMatrix(kind, *explicit_call(f, args)))
 
 
-def jacobian(f: Function, *args: Tree) -> MatrixView:
+def jacobian(f: Function, *args: Tree, sparse: bool = False) -> MatrixView | SparseView:
     """Show the Jacobian of `f` at `args` as a heat map, with its singular values.
 
     Hover for exact values, and pick a row or a column to run the pullback or pushforward that
@@ -189,6 +193,9 @@ def jacobian(f: Function, *args: Tree) -> MatrixView:
         Returns a number, an array or a tree, whose elements are the rows.
     *args : trees
         Every number in them is a column. Wrap data in `wb.Const` to leave it out.
+    sparse : bool
+        Whether to show what `wb.sparse_jacobian` does instead: the pattern, its colouring and the
+        compressed matrix. That view has ``.row`` in the place of ``.showing``.
 
     Returns
     -------
@@ -208,10 +215,10 @@ def jacobian(f: Function, *args: Tree) -> MatrixView:
     singular values: 12.65, 6.072
     condition number: 2.084
     """
-    return _view("Jacobian", f, args)
+    return _view("Jacobian", f, args, sparse)
 
 
-def hessian(f: Function, x: Tree = MISSING) -> MatrixView:
+def hessian(f: Function, x: Tree = MISSING, *, sparse: bool = False) -> MatrixView | SparseView:
     """Show the Hessian of `f` at `x` as a heat map, with its eigenvalues.
 
     It is the view that `jacobian` gives, for the gradient of `f`.
@@ -222,6 +229,8 @@ def hessian(f: Function, x: Tree = MISSING) -> MatrixView:
         Returns one number.
     x : tree
         A number, an array, or a tree such as a model's parameters.
+    sparse : bool
+        As for `jacobian`, with the colouring of `wb.sparse_hessian`.
 
     Returns
     -------
@@ -240,4 +249,4 @@ def hessian(f: Function, x: Tree = MISSING) -> MatrixView:
     eigenvalues: 2, -6
     condition number: 3
     """
-    return _view("Hessian", f, (x,))
+    return _view("Hessian", f, (x,), sparse)

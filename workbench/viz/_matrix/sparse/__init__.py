@@ -1,0 +1,1 @@
+"""The Jacobian and Hessian views with ``sparse=True``."""
