@@ -1,6 +1,7 @@
 """A sparse Jacobian beside asdex's, in milliseconds: python benchmarks/sparse_jacobian.py
 
 The function is the Brusselator, with two species on a periodic grid and about 100,000 unknowns.
+With nonlinear diffusion, as in a porous medium, no entry is constant.
 asdex runs under `jax.jit` and gives its own BCOO array. It needs the dependency group `bench`.
 """
 
@@ -19,8 +20,9 @@ from workbench.transforms.calling import Point
 jax.config.update("jax_enable_x64", True)
 
 
-def brusselator(xp, side):
+def brusselator(xp, side, is_porous):
     def laplacian(u):
+        u = u * u if is_porous else u
         around = xp.roll(u, 1, 0) + xp.roll(u, -1, 0) + xp.roll(u, 1, 1) + xp.roll(u, -1, 1)
         return (around - 4 * u) * side**2
 
@@ -38,9 +40,10 @@ def best(run, repeat):
     return 1e3 * min(timeit.repeat(run, number=1, repeat=repeat))
 
 
-def measure(side):
+def measure(side, is_porous):
     x = 1 + np.random.default_rng(0).random(2 * side**2)
-    f, g, on_device = brusselator(np, side), brusselator(jnp, side), jnp.asarray(x)
+    f, g = (brusselator(xp, side, is_porous) for xp in (np, jnp))
+    on_device = jnp.asarray(x)
 
     def our_colouring():
         return Problem("benchmark", Point.whole(f, [x]), 1).colouring
@@ -69,10 +72,8 @@ def measure(side):
 
 
 if __name__ == "__main__":
-    print("| unknowns | job | Workbench | asdex | ratio |")
+    print("| diffusion | job | Workbench | asdex | ratio |")
     print("|---" * 5 + "|")
-    for side in (71, 224):
-        for job, ours, theirs in measure(side):
-            print(
-                f"| {2 * side**2:,} | {job} | {ours:,.4g} | {theirs:,.4g} | {theirs / ours:.2f} |"
-            )
+    for kind in ("linear", "nonlinear"):
+        for job, ours, theirs in measure(224, kind == "nonlinear"):
+            print(f"| {kind} | {job} | {ours:,.4g} | {theirs:,.4g} | {theirs / ours:.2f} |")

@@ -131,6 +131,9 @@ HESSIANS = {
     "a chain": lambda x: np.sum(np.diff(x) ** 2) + np.sum(np.cos(x)),
     "an arrow": lambda x: np.sum(np.sin(x * x[0])),
     "linear": np.sum,
+    "constants and a band": lambda x: (
+        x[2:] @ x[:-2] + np.sum(np.sin(x[:2] * x[1:3])) + x[0] * np.sum(x)
+    ),
     "a loop": lambda x: wb.scan(lambda last, y: (y, np.sin(last * y)), 1.0, x)[1].sum(),
     "smooth at a kink": lambda x: np.sum(np.cos(np.abs(np.diff(x)))),
     "masked": lambda x: np.sum(np.where(x > 0, np.sqrt(x) * np.roll(x, 1), 0)),

@@ -191,3 +191,16 @@ def symmetric(pattern: Any) -> Colouring:
         colours[j] <= colours[i], colours[j] * len(colours) + i, colours[i] * len(colours) + j
     )
     return Colouring(colours, np.full(len(colours), NONE), places, is_symmetric=True)
+
+
+def read_from(part: Any, pattern: Any, colours: Colouring) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of `pattern` that are read where a `part` of it has one, and those of the part.
+
+    An entry may be read at its mirror image, and a part of a symmetric matrix need not be so.
+    """
+    i, j, numbered = row_numbers(pattern), pattern.indices, part.copy()
+    numbered.data = np.arange(1, part.nnz + 1)
+    if colours.is_symmetric:
+        i, j = np.where(colours.columns[j] <= colours.columns[i], (i, j), (j, i))
+    found = numbered[i, j]
+    return np.flatnonzero(found), found[found > 0] - 1

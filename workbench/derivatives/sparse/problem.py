@@ -214,5 +214,6 @@ class Problem:
         constants = of_part(fixed, self.colouring)
         if not rest.nnz:
             return constants
-        places = np.flatnonzero((pattern.astype(np.int8) + rest).data == 2)
-        return scatter_add(constants, places, of_part(varying, colours, *self._push.captured))
+        places, sources = colouring.read_from(rest, pattern, self.colouring)
+        needed = colours._replace(places=colours.places[sources])
+        return scatter_add(constants, places, of_part(varying, needed, *self._push.captured))
