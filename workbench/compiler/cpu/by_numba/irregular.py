@@ -26,6 +26,9 @@ def take(T: Any) -> KernelFunction:
             row = rows[i]
             if row < 0 or row >= length:
                 return STOP
+            if width == 1:  # Starting the inner loop would take most of the time.
+                out[i] = xs[row * stride]
+                continue
             for j in range(width):
                 out[i * width + j] = xs[row * stride + j]
         return NEXT
@@ -41,6 +44,9 @@ def scatter(T: Any, adds: bool = False) -> KernelFunction:
             row = rows[i]
             if row < 0 or row >= length:
                 return STOP
+            if width == 1:
+                out[row] = T(out[row] + xs[i]) if adds else xs[i]
+                continue
             for j in range(width):
                 x = xs[i * width + j]
                 out[row * width + j] = T(out[row * width + j] + x) if adds else x
