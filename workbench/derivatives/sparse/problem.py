@@ -204,16 +204,22 @@ class Problem:
         if colours.counts >= self.colouring.counts:
             return None
 
-        def of_part(graph: Graph, colours: colouring.Colouring, *captured: Value) -> Value:
+        def sums_of(graph: Graph, colours: colouring.Colouring, *captured: Value) -> Value:
             def push(seeds: Values) -> Values:
                 return graph.replay([*seeds, *captured])
 
             sums = compression.column_sums(self._name, push, graph, colours)
-            return checked([compression.entries([sums], colours, dtype)])[0]
+            return checked([reshaped(cast(sums, dtype), (size_of([sums]),))])[0]
 
-        constants = of_part(fixed, self.colouring)
+        constants = sums_of(fixed, self.colouring)[self.colouring.places]
         if not rest.nnz:
             return constants
-        places, sources = colouring.read_from(rest, pattern, self.colouring)
-        needed = colours._replace(places=colours.places[sources])
-        return scatter_add(constants, places, of_part(varying, needed, *self._push.captured))
+        # One gather makes all entries, from the sums with their constants and the other constants.
+        sums = sums_of(varying, colours, *self._push.captured)
+        varies, of_rest = colouring.read_from(rest, pattern, self.colouring)
+        added = np.zeros(sums.shape, dtype)
+        added[colours.places[of_rest]], constants[varies] = constants[varies], 0
+        distinct, sources = np.unique(constants, return_inverse=True)
+        sources += len(added)
+        sources[varies] = colours.places[of_rest]
+        return take(concatenate(sums + added, distinct, axis=0), sources)
