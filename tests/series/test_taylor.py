@@ -149,6 +149,8 @@ def in_loop(f):
         (lambda x: np.maximum(x, 0), [0, 0.5, 0]),
         (abs, [0, 0, 0]),
         (lambda x: x**2.5 + x**3 + x**0, [1, 0, 0]),
+        (lambda x: np.maximum(x - 1, 0) ** 1.5 + x, [0, 1, 0, 0]),
+        (lambda x: np.exp(np.array([-np.inf, 1]) * np.exp(x) - 1).sum(), [1, 1, 2, 5]),
         (lambda x: np.where(x > 0, np.log(x), np.exp(x)), [1, 1, 1]),
     ],
 )
@@ -210,3 +212,25 @@ def test_order_zero_and_bad_arguments():
     for options, what in [({"order": -1}, "order is -1"), ({"order": 1.5}, "order"), ({"order": 10**6}, "1,000"), ({"v": np.ones(2), "order": 1}, "shape")]:  # fmt: skip
         with pytest.raises(wb.WorkbenchError, match=what):
             wb.taylor(np.exp, 0.0, **options)
+
+
+@pytest.mark.parametrize("outer", [wb.jacfwd, wb.jacrev, lambda f: wb.jit(wb.jacrev(f))])
+def test_derivatives_of_the_laplacian_at_the_centre_of_a_radial_function(outer):
+    def f(x, a):
+        return np.cos(np.linalg.norm(a * x)) * (1 + x[0])
+
+    centre = np.zeros(2)
+    with np.errstate(all="ignore"):
+        assert_allclose(outer(lambda x: wb.laplacian(f)(x, 1.0))(centre), [-4, 0], atol=1e-14)
+        assert_allclose(outer(lambda a: wb.laplacian(f)(centre, a))(3.0), -12)
+        second = outer(wb.grad(lambda x: wb.laplacian(f)(x, 1.0)))(centre)
+    assert not np.isfinite(second[0, 0]) or second[0, 0] == pytest.approx(4 / 3)
+
+
+@pytest.mark.parametrize("size", [1e-6, 1, 1e4])
+def test_matrix_functions_at_high_order(size):
+    a, order = normal(3, 3) / 2, 14
+    found = wb.taylor(lambda t: wb.scipy.linalg.expm(a * (1 + size * t)), 0.0, order=order)
+    harness.assert_same(found[-1], np.linalg.matrix_power(size * a, order) @ found[0], 1e-8)
+    found = wb.taylor(lambda t: wb.scipy.linalg.logm(np.eye(3) + size * t * a), 0.0, order=9)
+    harness.assert_same(found[-1], 40320 * np.linalg.matrix_power(size * a, 9), 1e-7)

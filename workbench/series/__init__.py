@@ -1,4 +1,4 @@
 """Taylor mode: each value carries a truncated power series, where forward mode carries a tangent.
 
-Read `recurrences` for one operator, `graphs` for a program, and then `taylor` and `laplacian`.
+Read `lazy` and `recurrences` for one operator, `graphs` for a program, and then `taylor`.
 """

@@ -19,7 +19,7 @@ from workbench.ad.differentiation import (
     is_constant,
     with_callbacks_done,
 )
-from workbench.ad.edge_cases.checks import may_hold
+from workbench.ad.edge_cases.checks import may_hold, surely_finite
 from workbench.ad.edge_cases.masks import Masks
 from workbench.ad.edge_cases.ties import KINKED, may_have_kink, ties_of
 from workbench.core.call import Call
@@ -27,6 +27,7 @@ from workbench.core.config import settings
 from workbench.core.flags import Flags, chosen, cut, either, present, spread
 from workbench.core.graph import Graph, call_operator
 from workbench.core.node import Node
+from workbench.core.op import Map
 from workbench.core.recording import Recording
 from workbench.core.source import current_origin
 from workbench.core.stage import BodyStage
@@ -34,8 +35,9 @@ from workbench.core.values import Spec, Value, Values, is_complex, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import maths
 from workbench.ops.index import index
-from workbench.series.kinks import at_kink, dense
-from workbench.series.recurrences import Series, scaled, series_of
+from workbench.series.kinks import at_kink, dense, without_constant_infinities
+from workbench.series.lazy import Series, scaled
+from workbench.series.recurrences import series_of
 from workbench.transforms.checkpoint import Checkpointed
 from workbench.transforms.cond import Cond
 from workbench.transforms.scan import Scan
@@ -71,6 +73,9 @@ class Expander:
         if node.is_call:
             return self._call(node.op, operands)
         series = series_of(node.op, operands, node.params, self.order)
+        is_map = type(node.op.kernel) is Map
+        if self.masks and is_map and _moves(series) and not surely_finite(series[0]):
+            series = without_constant_infinities(operands, series)
         is_kinked = node.op in KINKED and is_inexact(series[0])
         return [self._at_ties(node, operands, series) if is_kinked else series]
 
@@ -199,11 +204,12 @@ def expand(graph: Graph, inputs: Sequence[Series], order: int) -> list[Series]:
         x.op in _ROOTS and may_have_kink(x.op, [v.constant for v in x.operands])
         for x in graph.walk()
     )
-    # An element of the direction that is 0 does not move, even where its slope is infinite.
-    inputs = [
-        [x[0], *(masks.seed(t) if t is None or is_constant(t) else t for t in x[1:])]
-        for x in inputs
-    ]
+
+    def masked(t: Value | None) -> Value | None:
+        """An element of the direction that is 0 does not move, even where its slope is infinite."""
+        return masks.wrap(masks.seed(t) if t is None or is_constant(t) else t)
+
+    inputs = [[x[0], *map(masked, x[1:])] for x in inputs]
     with np.errstate(all="ignore"):  # At a tie, the plain series is computed and then replaced.
         outputs = Expander(order * (1 + has_root), side, masks).graph(graph, inputs)
 

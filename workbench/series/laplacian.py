@@ -28,8 +28,9 @@ from workbench.ops.index import INDEX
 from workbench.ops.reduce import accurate_sum
 from workbench.ops.shape import broadcast
 from workbench.series.graphs import Expander, expand
+from workbench.series.lazy import Series, add_up, scaled
 from workbench.series.recorded import Recorded
-from workbench.series.recurrences import Series, add_up, scaled, series_of
+from workbench.series.recurrences import series_of
 from workbench.transforms import chunks
 from workbench.transforms.around_jit import around_jit
 from workbench.transforms.calling import Function, Point, as_positions, mark_transform

@@ -13,8 +13,8 @@ from workbench.core.values import Value, Values
 from workbench.numpy._arguments import as_int
 from workbench.ops.declare import repeated
 from workbench.series.graphs import expand
+from workbench.series.lazy import scaled
 from workbench.series.recorded import Recorded
-from workbench.series.recurrences import scaled
 from workbench.transforms.calling import Function, Point
 from workbench.transforms.flat_tree import to_result
 
