@@ -348,6 +348,11 @@ def check_control_flow(lines, n, seed):
         if before == path == after and abs(gradient @ direction) < 100:  # Some loops are chaotic.
             close(gradient @ direction, (above - below) / 2e-6, rtol=1e-4, atol=1e-6)
         expected.append((value, gradient, noted))
+    want = [value, gradient @ direction, wb.hvp(f, x, direction) @ direction]
+    for run in (lambda g: g, wb.jit):
+        notes.clear()
+        close(run(lambda x: wb.taylor(f, x, direction, order=2))(x), want)
+        close(notes, noted)
     compiled = [wb.jit(each) for each in (f, wb.grad(f), forward)]
     for _ in range(4):  # The last round runs merged plans.
         for x, (value, gradient, noted) in zip(points, expected, strict=True):
