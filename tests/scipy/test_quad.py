@@ -100,6 +100,25 @@ def test_refusals(integral, words):
         wb.grad(lambda k: integral(k)[0])(0.3)
 
 
+@pytest.mark.parametrize(
+    "kinked",
+    [
+        np.abs,
+        lambda d: np.maximum(d, -d),
+        lambda d: np.max(np.stack([d, -d])),
+        lambda d: max(d, -d),
+    ],
+)
+def test_a_kink_that_moves_is_refused_where_it_matters(kinked):
+    def integral(k, power):
+        return quad(lambda x: kinked(x - k) * (x - k) ** (power - 1), 0, 1)[0]
+
+    assert_allclose(wb.grad(integral)(0.3, 1), -0.4, rtol=1e-6)
+    assert_allclose(wb.hessian(lambda k: integral(k, 2), 0.3), 0.8, rtol=1e-6)
+    with pytest.raises(UnsupportedError, match="kink"):
+        wb.hessian(lambda k: integral(k, 1), 0.3)
+
+
 @pytest.mark.parametrize("name", ["trapezoid", "cumulative_trapezoid", "simpson"])
 @pytest.mark.parametrize("count", [1, 2, 3, 6])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])

@@ -212,6 +212,8 @@ def test_a_kink_and_a_fixed_jump_are_served():
 
     exact = wb.grad(lambda k: (k - 0.5) ** 2 / (2 * k) + k - 0.5)
     assert_allclose(wb.grad(f)(2.0), exact(2.0), rtol=1e-3)
+    with pytest.raises(UnsupportedError, match="kink"):  # The slopes would add up to 0.
+        wb.hessian(f, 2.0)
 
 
 @pytest.mark.parametrize("method", ["RK23", "BDF"])

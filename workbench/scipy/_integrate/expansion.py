@@ -20,6 +20,7 @@ from workbench.ad.differentiation import Care, care, order, transposing
 from workbench.ad.graphs import (
     batch_graph,
     jvp_graph,
+    unobserved,
     vjp_graph,
     with_batched_outputs,
     with_zero_outputs,
@@ -101,7 +102,10 @@ class Expanded(Call):
         rule = _Rule(kind, tuple(flags), option, care.get())
         if (key := (rule, order.get(), transposing.get(), settings.get())) not in self._derived:
             rules = *self.rules, rule
-            body = copy_context().run(self._transformed, rules)
+            if kind == "batch":  # The order stays the same.
+                body = unobserved(lambda: rule.applied(self.body, self.name))
+            else:
+                body = copy_context().run(self._transformed, rules)
             self._derived[key] = Expanded(
                 self.name, body, self.model, self.likes, self.count, rules
             )
@@ -111,11 +115,9 @@ class Expanded(Call):
         observer.set(None)
         active = [rule.flags[: len(self.likes)] for rule in rules if rule.kind != "batch"]
         left, outer, least_care = len(active), order.get(), care.get()
-        if active:
-            model = functools.partial(self.model, left, functools.reduce(either, active))
-            graph = stage(self.name, model, self.likes)
-        else:
-            graph = flat.stage(self.name, lambda xs: xs[: self.count], self.likes)
+        model = functools.partial(self.model, left, functools.reduce(either, active))
+        order.set(0)
+        graph = stage(self.name, model, self.likes)
         for rule in rules:
             left -= rule.kind != "batch"
             order.set(outer + left)
@@ -192,3 +194,15 @@ def scale_of(x: Array) -> Array:
     """For each element, a typical change."""
     size = np.abs(constant(x))
     return np.where((size > 1) & (size < np.inf), size, 1)
+
+
+def random_direction(inputs: Sequence[Array], moving: Flags) -> list[Array | None]:
+    """A tangent of a typical size for each moving input. It is the same on every call."""
+    rng = np.random.default_rng(0)
+
+    def tangent(x: Array) -> Array:
+        phases = rng.uniform(0, 2 * np.pi, x.shape)
+        units = np.exp(1j * phases) if is_complex(x) else np.sign(np.cos(phases))
+        return (scale_of(x) * (units * rng.uniform(0.5, 1, x.shape))).astype(x.dtype)
+
+    return [tangent(x) if flag else None for x, flag in zip(inputs, moving, strict=True)]

@@ -212,13 +212,16 @@ class _Solution(Guarded):
         states: Array,
         events: Sequence[int] = (),
         which: Array = 0,
-        **given: Any,
+        asked: Array | None = None,
+        is_good: Array = True,
     ) -> list[Array]:
-        """Give points of the solution their derivatives. Those of the times come from `moving`."""
-        is_good = (self.record.status != FAILED) & given.get("is_good", True)
+        """Give points of the solution their derivatives, as `_model` describes.
+
+        Where no event sets a time, it moves as that in `asked` does, by default in `times`.
+        """
         operands = (
-            constant(times), states, is_good, strong(which), self.t0, given.get("moving", times),
-            self.y0, *self.params,
+            constant(times), states, (self.record.status != FAILED) & is_good, strong(which),
+            self.t0, times if asked is None else asked, self.y0, *self.params,
         )  # fmt: skip
         make = _shared_expanded if isinstance(self.solver, RungeKutta) else _expanded
         return apply(make(self.system, self.solver, tuple(events), specs_of(operands)), *operands)
@@ -235,7 +238,7 @@ class _Solution(Guarded):
         terminal = [i + 1 for i, event in enumerate(self.solver.events) if event.last < np.inf]
         counts = self.record.counts
         which = sum(i * (counts[i] >= self.solver.events[i - 1].last) for i in terminal)
-        return [x[0] for x in self._points(times, states, terminal, which, moving=self.tf[None])]
+        return [x[0] for x in self._points(times, states, terminal, which, asked=self.tf[None])]
 
     def every(self, kind: int) -> list[Array]:
         """The times and states of all steps, or of all occurrences of an event."""
@@ -262,7 +265,7 @@ class _Solution(Guarded):
         if not self.t_eval.size:  # type: ignore[union-attr]
             return [self.t_eval, self.record.values]
         times = self._until_end(self.t_eval)
-        return [self.t_eval, self._points(times, self.record.values, moving=self.t_eval)[1]]
+        return [self.t_eval, self._points(times, self.record.values, asked=self.t_eval)[1]]
 
     def at(self, t: Array) -> Array:
         """SciPy's interpolant. Beyond the ends of the solve, its derivatives are NaN."""

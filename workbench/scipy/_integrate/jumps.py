@@ -1,18 +1,22 @@
 """Finds a jump of a right-hand side or an integrand, at a place that depends on what moves.
 
 With ``np.where(t < onset, 0, 1)``, the slope in `onset` is 0 wherever it exists, yet the integral
-depends on it. A derivative that integrates slopes would miss that, so it raises. Kinks are fine.
+depends on it. A derivative that integrates slopes would miss that, so it raises. A kink is a jump
+of the slope, and so matters from the second derivative on.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from workbench.ad.differentiation import Care, care
 from workbench.core.errors import UnsupportedError
 from workbench.core.flags import Flags
 from workbench.core.graph import Graph, call_operator
+from workbench.core.interpreter import run_with
 from workbench.core.node import Node
 from workbench.core.point_stage import PointStage
 from workbench.core.values import FLOAT, Spec, Values, is_inexact
@@ -20,35 +24,51 @@ from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.index import INDEX, check_bounds
-from workbench.scipy._integrate.functions import PythonCall, apply, stage
+from workbench.scipy._integrate.expansion import random_direction
+from workbench.scipy._integrate.functions import PythonCall, apply, push_forward, stage
+from workbench.transforms.cond import cond
 from workbench.transforms.while_loop import while_loop
 
 #: The operators whose result is a step function of their operands.
 _STEPS = {
-    "less", "less_equal", "greater", "greater_equal", "sign", "signbit", "heaviside",
+    "less", "less_equal", "greater", "greater_equal", "sign", "signbit",
     "floor", "ceil", "rint", "trunc", "floor_divide",
 }  # fmt: skip
 _BISECTIONS = 50
 
 
-def _switches(graph: Graph, moving: Flags, operands: Values) -> list[Array]:
-    """Run the graph, and give the results of the step functions of the moving inputs."""
+def _switches(graph: Graph, moving: Flags, order: int, operands: Values) -> list[Array]:
+    """Run the graph, and give the step functions of the moving inputs that tell its piece."""
     found: list[Array] = []
 
     def run(node: Node, pairs: list[tuple[Array, bool]]) -> list[tuple[Array, bool]]:
-        xs, flags = [x for x, _ in pairs], [flag for _, flag in pairs]
+        xs, flags, name = [x for x, _ in pairs], [flag for _, flag in pairs], node.op.name
         results, moves = call_operator(node, xs), any(flags) and node.op is not stop_gradient
         if moves and isinstance(node.op, PythonCall):
-            found.extend(apply(_signature_in_python(node.op, flags), *xs))
-        elif moves and node.op.name in ("remainder", "fmod"):
-            found.append(np.round((Traced(xs[0]) - results[0]) / xs[1]))
-        elif moves and (node.op.name in _STEPS or node.results[0].dtype.kind in "iu"):
+            found.extend(apply(_signature_in_python(node.op, flags, order), *xs))
+        elif moves and (name in _STEPS or node.results[0].dtype.kind in "iu"):
             found.append(Traced(results[0]))
             moves = False
+        elif moves and not node.is_call and (name == "remainder" or order > 1):
+            found.extend(_piece(node, *map(Traced, (*results, *xs))))
         return [(y, moves and is_inexact(y)) for y in results]
 
     graph.interpret(list(zip(operands, moving, strict=True)), run, lambda x: (x.constant, False))
     return found
+
+
+def _piece(node: Node, out: Array, x: Array, y: Array = None, *_: Array) -> list[Array]:
+    """For an operator that is smooth only in pieces, a value that tells them apart."""
+    match node.op.name:
+        case "remainder":
+            return [np.round((x - out) / y)]
+        case "absolute":
+            return [x.real > 0]
+        case "maximum" | "minimum":
+            return [x == out]
+        case "max" | "min":
+            return [x == (out if out.ndim == x.ndim else np.expand_dims(out, node.params["axes"]))]
+    return []
 
 
 def _signature(switches: Sequence[Array]) -> Array:
@@ -57,7 +77,7 @@ def _signature(switches: Sequence[Array]) -> Array:
     return sum((np.sum(np.real(x) * weights(1, 2, x.shape)) for x in switches), np.float64(0))
 
 
-def _signature_in_python(call: PythonCall, moving: Flags) -> PythonCall:
+def _signature_in_python(call: PythonCall, moving: Flags, order: int) -> PythonCall:
     """A call that traces the function at each point, to give the signature of the path taken."""
 
     def signature(operands: Values) -> Values:
@@ -65,25 +85,38 @@ def _signature_in_python(call: PythonCall, moving: Flags) -> PythonCall:
         xs = [level.input(x) if flag else x for x, flag in pairs]
         graph, _ = level.graph(level.run(lambda: call.function(xs)))
         given = [x for x, flag in zip(operands, moving, strict=True) if flag]
-        return [unbox(_signature(_switches(graph, [True] * len(given), given)))]
+        return [unbox(_signature(_switches(graph, [True] * len(given), order, given)))]
 
     return PythonCall(call.name, signature, [Spec((), FLOAT)])
 
 
-def jump_test(function: Graph, own: int, moving: Flags) -> Graph | None:
-    """A graph that says whether the function jumps on the line between two points, if it ever can.
+def jump_test(function: Graph, own: int, moving: Flags, order: int) -> Graph | None:
+    """A graph that says whether the line between two points crosses a jump, if there can be one.
 
-    A point is the first `own` inputs. The graph takes both points, then the other inputs.
+    That is a jump of the function or of a derivative below `order`. A point is the first `own`
+    inputs. The graph takes both points, then the other inputs.
     """
     count: list[int] = []
 
     def signature_of(*xs: Array) -> list[Array]:
-        count.append(len(switches := _switches(function, moving, list(map(unbox, xs)))))
+        count.append(len(switches := _switches(function, moving, order, list(map(unbox, xs)))))
         return [_signature(switches)]
+
+    def derivatives(*xs: Array, below: int = order) -> list[Array]:
+        if below == 1:
+            return apply(function, *xs)
+        lower = functools.partial(derivatives, below=below - 1)
+        values, slopes = push_forward(lower, xs, random_direction(xs, moving))
+        return [*values, slopes[-1]]
 
     signature = stage("jumps", signature_of, function.inputs)
     if not count[0]:
         return None
+    tested = run_with(
+        care,
+        Care.UNCHECKED,
+        lambda: stage("jumps", lambda *xs: [np.stack(derivatives(*xs))], function.inputs),
+    )
 
     def test(*xs: Array) -> list[Array]:
         first, last, rest = xs[:own], xs[own : 2 * own], xs[2 * own :]
@@ -97,13 +130,16 @@ def jump_test(function: Graph, own: int, moving: Flags) -> Graph | None:
             is_before = at(signature, middle) == start
             return np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)
 
+        def jumps_at_switch() -> Array:
+            ends = np.float64(0), np.float64(1)
+            low, high = while_loop(lambda ends: ends[1] - ends[0] > 2.0**-_BISECTIONS, halved, ends)
+            a, before, after, b = (at(tested, share) for share in (0.0, low, high, 1.0))
+            least = 1e-3 * np.abs(b - a) + 1e-9 * np.max(np.abs(before), initial=0.0)
+            # A jump at an end is that of sign(v) from rest, or of a solve that was split there.
+            return (low > 0) & (high < 1) & np.any(np.abs(after - before) > least)
+
         start = at(signature, 0.0)
-        ends = np.float64(0), np.where(at(signature, 1.0) == start, 0.0, 1.0)
-        low, high = while_loop(lambda ends: ends[1] - ends[0] > 2.0**-_BISECTIONS, halved, ends)
-        a, before, after, b = (at(function, share) for share in (0.0, low, high, 1.0))
-        least = 1e-3 * np.abs(b - a) + 1e-9 * np.max(np.abs(before), initial=0.0)
-        # A jump at an end is that of sign(v) from rest, or of a solve that was split there.
-        return [(low > 0) & (high < 1) & np.any(np.abs(after - before) > least)]
+        return [cond(at(signature, 1.0) != start, jumps_at_switch, lambda: np.False_)]
 
     return stage("jumps", test, [*function.inputs[:own], *function.inputs])
 
@@ -112,11 +148,11 @@ def refuse_jump(has_jump: Array) -> Array:
     """False, or an error."""
     what = (
         "The integrated function jumps at a place that depends on what is being differentiated, "
-        "so its slopes do not add up to the derivative."
+        "or for a higher derivative has a kink there. So its slopes do not add up to the result's."
     )
     fix = (
-        "Integrate up to the jump, with a limit or a terminal event, and go on from there in a "
-        "second call. Or smooth the jump."
+        "Integrate up to that place, with a limit or a terminal event, and go on from there in a "
+        "second call. Or smooth the function."
     )
     count = unbox(Traced(unbox(has_jump)).astype(INDEX))
     return (

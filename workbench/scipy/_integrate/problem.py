@@ -57,7 +57,8 @@ class Record(NamedTuple):
 class Solver(Protocol):
     """The `system` that it gets takes t, y and parameters, and gives the rates and each event."""
 
-    events: tuple[Event, ...]
+    @property
+    def events(self) -> tuple[Event, ...]: ...
 
     def record(self, system: Graph, room: int, operands: Sequence[Array]) -> Record:
         """Solve as SciPy does. The operands are t0, tf, y0, sorted times, and the parameters."""

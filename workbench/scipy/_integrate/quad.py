@@ -155,7 +155,7 @@ def _model(integrand: Graph, options: Any, order: int, moving: Flags, *xs: Array
     total, is_good, a, b, points, *params = xs
     _, _, a_moves, b_moves, _, *params_move = moving
     if any(params_move):
-        call = Integrals(integrand, options, jump_test(integrand, 1, [False, *params_move]))
+        call = Integrals(integrand, options, jump_test(integrand, 1, [False, *params_move], order))
         (total,) = apply(call, constant(a), constant(b), constant(points), *params)
     for limit, sign, moves in ((a, -1, a_moves), (b, 1, b_moves)):
         if moves and options["weight"]:
@@ -224,8 +224,8 @@ def quad(
         found = scipy.integrate.quad(
             function, *xs[:2], (), full_output, **given, complex_func=complex_func
         )
-        parts = (np.real, np.imag)[: 1 + complex_func]
-        again = [_integrated(lambda x, f=f: f(function(x)), xs[:3], options) for f in parts]
+        parts = [lambda x: function(x).real, lambda x: function(x).imag][: 1 + complex_func]
+        again = [_integrated(part, xs[:3], options) for part in parts]  # to judge its convergence
         return *found[:2], np.isfinite(again).all(), *found[2:]
 
     call = PythonCall("quad", by_scipy, [result, result, Spec((), np.dtype(bool))])

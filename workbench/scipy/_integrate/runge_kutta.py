@@ -26,7 +26,7 @@ from workbench.core.interpreter import observer, run_with
 from workbench.core.values import Spec
 from workbench.numpy._convert import constant, traced
 from workbench.numpy._traced import Array
-from workbench.scipy._integrate.expansion import nan_unless, scale_of
+from workbench.scipy._integrate.expansion import nan_unless, random_direction
 from workbench.scipy._integrate.functions import apply, push_forward, specs_of, stage
 from workbench.scipy._integrate.jumps import jump_test, refuse_jump
 from workbench.scipy._integrate.problem import (
@@ -220,7 +220,7 @@ class RungeKutta(NamedTuple):
             status = np.where(is_good, np.where(step.end == tf, FINISHED, _RUNNING), FAILED)
             new = {"t": step.end, "y": step.y_end, "slope": step.slopes[-1], "h": length}
             new |= {"status": status, "nfev": now["nfev"] + self.method.n_stages * tries}
-            occurs, found = [is_good], []
+            occurs, found = [is_good], list[Array]()
             if interpolates:
                 new["inside"] = self.interpolant(rates, step)
             if events:
@@ -258,8 +258,8 @@ class RungeKutta(NamedTuple):
         else:
             now, values = solve_to(now, (tf, np.False_))[0], _zeros(y0, 1)
         nfev, none = np.where(t0 == tf, 1, now["nfev"]), np.int64(0)
-        logs = zip(*now["logs"], strict=True)
-        return Record(now["status"], nfev, none, none, values[:-1], *logs).flat()
+        counts, times, states = zip(*now["logs"], strict=True)
+        return Record(now["status"], nfev, none, none, values[:-1], counts, times, states).flat()
 
     def _events_in(
         self, events: Sequence[Rates], old: Any, new: Any, is_good: Array, direction: Array
@@ -273,7 +273,7 @@ class RungeKutta(NamedTuple):
                 up if event.direction > 0 else down if event.direction else up | down
             )
             last = np.where(crosses & (before != 0), new["t"], old["t"])
-            time = _root(lambda t, g=function: g(t, new["inside"](t)), old["t"], last, before)
+            time = _root(function, new["inside"], old["t"], last, before)
             # Of events at the very same time, those after the first terminal one do not count.
             occurs.append(crosses & ~(direction * (time - stop) >= 0))
             times.append(time)
@@ -290,7 +290,7 @@ class RungeKutta(NamedTuple):
         bound, f = times[-1], _function(rates, 0, params)
         direction, fixed = direction_of(t0, bound), [constant(x) for x in inputs]
         probe_rates, probe = _probe(rates, order, moving, fixed)
-        has_jump = jump_test(rates, 2, [False, True, *moving[1:]])
+        has_jump = jump_test(rates, 2, [False, True, *moving[1:]], order)
         interpolates = times.size > 1
 
         # The end of a step is found in the round before it, so that a backward sweep can read it
@@ -345,13 +345,13 @@ def _logged(log: Sequence[Array], occurs: Array, t: Array, y: Array) -> tuple[Ar
     return count + occurs, times, states
 
 
-def _root(g: Callable[[Array], Array], first: Array, last: Array, at_first: Array) -> Array:
-    """Where `g` loses the sign that it has at `first`, by bisection."""
+def _root(event: Rates, inside: Interpolant, first: Array, last: Array, at_first: Array) -> Array:
+    """Where the event's function loses the sign that it has at `first`, by bisection."""
     precision = _EPS * (np.abs(first) + np.abs(last))
 
     def halved(ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2
-        is_before = g(middle) * np.sign(at_first) > 0
+        is_before = event(middle, inside(middle)) * np.sign(at_first) > 0
         return np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)
 
     return while_loop(lambda ends: np.abs(ends[1] - ends[0]) > precision, halved, (first, last))[1]
@@ -363,15 +363,7 @@ def _probe(rates: Graph, order: int, moving: Flags, inputs: Sequence[Array]) -> 
     The state has a row for each order. A derivative that is not finite is left out, since it may be
     that of an element which nobody asks for.
     """
-    rng = np.random.default_rng(0)
-
-    def direction_for(x: Array) -> Array:
-        phases = rng.uniform(0, 2 * np.pi, x.shape)
-        units = np.exp(1j * phases) if x.dtype.kind == "c" else np.sign(np.cos(phases))
-        return (scale_of(x) * (units * rng.uniform(0.5, 1, x.shape))).astype(x.dtype)
-
-    (y0, *params), pairs = inputs, zip(inputs, moving, strict=True)
-    of_y0, *of_params = (direction_for(x) if flag else None for x, flag in pairs)
+    (y0, *params), (of_y0, *of_params) = inputs, random_direction(inputs, moving)
 
     def slopes(t: Array, rows: Sequence[Array], params: Sequence[Array]) -> list[Array]:
         """As all moves along the direction, the tangent of each row is the next row."""

@@ -112,7 +112,7 @@ class BySciPy:
         self, rates: Graph, order: int, moving: Flags, t0: Array, times: Array, *inputs: Array
     ) -> Array:
         y0, *params = inputs
-        has_jump = jump_test(rates, 2, [False, True, *moving[1:]])
+        has_jump = jump_test(rates, 2, [False, True, *moving[1:]], order)
         call = Staggered(rates, (Part("solution", False),), times.size + 1, self, has_jump)
         kicks = np.concatenate([y0[None], np.zeros((times.size, y0.size))])
         return apply(call, np.append(t0, times), kicks, *params)[0][1:]
@@ -227,7 +227,7 @@ class Staggered(PlainCall):
 
     def compute(self, operands: Values) -> Values:
         (times,), kicks, params = cut(operands, 1, len(self.parts))
-        solve, results = _Solve(self, times, params), []
+        solve, results = _Solve(self, times, params), list[Value]()
 
         def key(i: int) -> Any:  # Neighbouring sums are solved together.
             return self.parts[i] if self.parts[i].kind == "sum" else i
@@ -278,9 +278,11 @@ class _Solve:
             return None
         inputs = [times[0], packed[0], *graph.outputs[: places[0]], *self._params]
         run = _runner(stage("solve_ivp", packed_rates, specs_of(inputs)))
+        read = unpacked if part.kind == "sum" else lambda z: [z]
         self._breaks.update(np.flatnonzero(packed.any(axis=1)).tolist())
         nodes = sorted(self._breaks, reverse=part.is_backward)
-        results, pieces = packed.copy(), [None] * (len(times) - 1)
+        results = packed.copy()
+        pieces: list[Any] = [None] * (len(times) - 1)
         for start, end in itertools.pairwise(nodes):
             low, high = sorted((start, end))
             found = self._between(part, run, low, (times[start], times[end]), results[start])
@@ -288,9 +290,7 @@ class _Solve:
                 return None
             reached = slice(low, high) if part.is_backward else slice(low + 1, high + 1)
             results[reached] += found(times[reached]).T
-            pieces[low:high] = [lambda t, found=found: unpacked(found(t))] * (high - low)
-            if len(places) == 1 and part.kind != "sum":
-                pieces[low:high] = [lambda t, found=found: [found(t)]] * (high - low)
+            pieces[low:high] = [lambda t, found=found: read(found(t))] * (high - low)
         self._pieces.append(pieces)
         return unpacked(results)
 
