@@ -205,6 +205,24 @@ def test_a_jump_that_moves_is_refused(rates, method):
         wb.grad(lambda k: solve_ivp(rates, (0, 2), [0.0], method, args=(k,)).y[0, -1])(0.7)
 
 
+def step_at(t, k):
+    return np.where(t < k, 0.0, 1.0)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda t, k: wb.cond(t >= 0, step_at, np.add, t, k),
+        lambda t, k: wb.scan(lambda c, _: (c + step_at(t, k), None), 0.0, length=2)[0],
+        lambda t, k: wb.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, step_at(t, k)), (0, 0.0))[1],
+        lambda t, k: wb.checkpointed(step_at, t, k),
+    ],
+)  # fmt: skip
+def test_a_jump_inside_a_call_is_refused_too(step):
+    with pytest.raises(UnsupportedError, match="jumps"):
+        wb.grad(lambda k: solve_ivp(lambda t, y: [step(t, k)], (0, 2), [0.0]).y[0, -1])(0.7)
+
+
 def test_a_kink_and_a_fixed_jump_are_served():
     def f(k):
         rates = lambda t, y: [np.where(t < 1, k, 0), np.where(y[0] > 0.5, y[0] - 0.5, 0)]  # noqa: E731

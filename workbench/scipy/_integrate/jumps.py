@@ -9,25 +9,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from workbench.ad import flat
 from workbench.ad.differentiation import Care, care
+from workbench.core.call import Call
 from workbench.core.errors import UnsupportedError
 from workbench.core.flags import Flags
 from workbench.core.graph import Graph, call_operator
 from workbench.core.interpreter import run_with
 from workbench.core.node import Node
 from workbench.core.point_stage import PointStage
-from workbench.core.values import FLOAT, Spec, Values, is_inexact
+from workbench.core.values import FLOAT, Spec, Value, Values, is_inexact
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import stop_gradient
 from workbench.ops.index import INDEX, check_bounds
 from workbench.scipy._integrate.expansion import random_direction
 from workbench.scipy._integrate.functions import PythonCall, apply, push_forward, stage
-from workbench.transforms.cond import cond
-from workbench.transforms.while_loop import while_loop
+from workbench.transforms.cond import Cond, cond
+from workbench.transforms.scan import Scan
+from workbench.transforms.while_loop import While, while_loop
 
 #: The operators whose result is a step function of their operands.
 _STEPS = {
@@ -46,15 +50,54 @@ def _switches(graph: Graph, moving: Flags, order: int, operands: Values) -> list
         results, moves = call_operator(node, xs), any(flags) and node.op is not stop_gradient
         if moves and isinstance(node.op, PythonCall):
             found.extend(apply(_signature_in_python(node.op, flags, order), *xs))
+        elif moves and node.is_call:
+            found.extend(_switches_in_call(node.op, flags, order, xs))
         elif moves and (name in _STEPS or node.results[0].dtype.kind in "iu"):
             found.append(Traced(results[0]))
             moves = False
-        elif moves and not node.is_call and (name == "remainder" or order > 1):
+        elif moves and (name == "remainder" or order > 1):
             found.extend(_piece(node, *map(Traced, (*results, *xs))))
         return [(y, moves and is_inexact(y)) for y in results]
 
     graph.interpret(list(zip(operands, moving, strict=True)), run, lambda x: (x.constant, False))
     return found
+
+
+def _switches_in_call(call: Call, moving: Flags, order: int, operands: Values) -> list[Array]:
+    """The same for a call. A loop or a branch is made to give the signature of its body."""
+
+    def signature(graph: Graph, flags: Flags, xs: Values) -> Value:
+        return unbox(_signature(_switches(graph, flags, order, xs)))
+
+    if isinstance(call, Cond):
+        sides = (
+            flat.stage(
+                "jumps", lambda xs, side=side: [signature(side, moving[1:], xs)], side.inputs
+            )  # type: ignore[misc]
+            for side in call.graphs
+        )
+        return [Traced(Cond(*sides)(*operands)[0])]
+    if isinstance(call, Scan | While):
+        body, carried = call.body, call.carried
+        flags = [*map(is_inexact, body.inputs[:carried]), *moving[carried:]]
+
+        def step(xs: Values) -> Values:
+            given = [*xs[:carried], *xs[carried + 1 :]]
+            return [*body.replay(given)[:carried], xs[carried] + signature(body, flags, given)]
+
+        def with_total(xs: Values) -> Values:
+            return [*xs[:carried], FLOAT.type(0), *xs[carried:]]
+
+        summing = flat.stage("jumps", step, with_total(body.inputs))
+        loop = (
+            While(summing)
+            if type(call) is While
+            else replace(call, body=summing, carried=carried + 1)
+        )
+        return [Traced(loop(*with_total(operands))[-1])]
+    if (graph := call.inlined()) is not None:
+        return _switches(graph, moving, order, operands)
+    return [Traced(y) for y in call(*operands) if not is_inexact(y)]
 
 
 def _piece(node: Node, out: Array, x: Array, y: Array = None, *_: Array) -> list[Array]:
