@@ -55,6 +55,7 @@ AREAS = [
         "wb",
         "sparsity sparse_jacobian sparse_hessian",
     ),
+    Area("source", "Derivatives as source", "source.md", "wb", "to_source"),
     Area(
         "backends",
         "Backends",
@@ -101,7 +102,7 @@ AREAS = [
         "",
         "viz._tape.widget.TapeView viz._matrix.widget.MatrixView "
         "viz._matrix.sparse.widget.SparseView viz._nested.widget.NestedView "
-        "viz._compiled.widget.CompiledView",
+        "viz._compiled.widget.CompiledView viz._source.SourceView",
     ),
     Area("dask", "Dask", "dask.md", "wb.dask"),
     Area("extend", "For extensions (provisional)", "extensions.md", "wb.extend"),

@@ -41,6 +41,7 @@ from workbench.derivatives.products import (
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
 from workbench.derivatives.sparse.functions import sparse_hessian, sparse_jacobian, sparsity
+from workbench.export.module import to_source
 from workbench.implicit.custom import custom_root
 from workbench.series.laplacian import laplacian
 from workbench.series.taylor import taylor
@@ -153,6 +154,7 @@ __all__ = [
     "taylor",
     "to_device",
     "to_numpy",
+    "to_source",
     "train",
     "tree",
     "tree_leaves",

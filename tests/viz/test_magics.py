@@ -41,7 +41,7 @@ def run(tmp_path, monkeypatch):
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize("name", ["tape", "jacobian", "hessian", "nested", "compiled"])
+@pytest.mark.parametrize("name", ["tape", "jacobian", "hessian", "nested", "compiled", "source"])
 def test_a_magic_gives_its_view(run, name):
     by_magic, by_call = run(f"view = %{name} f(2.0)"), run(f"view = wb.viz.{name}(f, 2.0)")
     assert repr(by_magic) == repr(by_call) and by_magic.figure().axes

@@ -74,6 +74,7 @@ def matrix_op(
     def stacked(batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return op(*align_batches(batched, operands), **params)
 
+    run.__wrapped__ = impl  # type: ignore[attr-defined]
     derivative = Derivative(jvp_rule, vjp_rule, keeps if callable(keeps) else lambda wanted: keeps)
     op = Op(name, run, spec, jvp and derivative, batch or stacked)
     FAILURES[op] = f"{name} {failure[0]}.", failure[1]

@@ -16,6 +16,7 @@ from workbench.viz._compiled.widget import compiled  # noqa: E402
 from workbench.viz._dashboard.widget import Dashboard  # noqa: E402
 from workbench.viz._matrix.widget import hessian, jacobian  # noqa: E402
 from workbench.viz._nested.widget import nested  # noqa: E402
+from workbench.viz._source import source  # noqa: E402
 from workbench.viz._tape.widget import tape  # noqa: E402
 
-__all__ = ["Dashboard", "compiled", "hessian", "jacobian", "nested", "tape"]
+__all__ = ["Dashboard", "compiled", "hessian", "jacobian", "nested", "source", "tape"]

@@ -129,3 +129,4 @@ class ViewMagics(Magics):
     hessian = _magic("hessian")
     nested = _magic("nested")
     compiled = _magic("compiled")
+    source = _magic("source")
