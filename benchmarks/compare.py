@@ -2,6 +2,7 @@
 """Time Workbench beside its peers on the jobs in workloads.py.
 
     python compare.py compiled [JOB ...]   wb.jit beside jax.jit
+    python compare.py larger [JOB ...]     the same, on whole models and linear algebra
     python compare.py more [JOB ...]       the same for the jobs in more_workloads.py
     python compare.py eager [JOB ...]      plain calls beside HIPS autograd
 
@@ -28,15 +29,17 @@ import types
 import numpy as np
 
 sys.dont_write_bytecode = True
+import larger_workloads  # noqa: E402
 import more_workloads  # noqa: E402
 import workloads  # noqa: E402
 
 SUITES = {
     "compiled": (workloads.COMPILED, "jax"),
+    "larger": (larger_workloads.LARGER, "jax"),
     "more": (more_workloads.MORE, "jax"),
     "eager": (workloads.EAGER, "autograd"),
 }
-JOBS = vars(workloads) | vars(more_workloads)
+JOBS = vars(workloads) | vars(more_workloads) | vars(larger_workloads)
 FIGURES = ("steady", "first")
 # Where these are set they hold OpenBLAS to older, slower kernels.
 BLAS_PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

@@ -118,6 +118,10 @@ class Emitter:
         """The product of two vectors, if it has a quicker way to plan that than `product`."""
         return None
 
+    def factorisation(self, node: Node, operands: Sequence[View]) -> View | None:
+        """The result of an operator of linear algebra, if it has a kernel for these operands."""
+        return None
+
     def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         """Whether it can put this in a kernel, if the last operand has this dtype."""
         return _needs_no_cuda(scalar)

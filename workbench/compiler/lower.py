@@ -124,6 +124,8 @@ class _Lowering:
                 x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(out.shape, *layout)  # type: ignore[misc]
+        if op not in _WRITERS and (result := emitter.factorisation(node, operands)):
+            return result
         return _WRITERS.get(op, _Lowering._python_step)(self, node, *operands, **params)
 
     def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:

@@ -31,7 +31,7 @@ from workbench.ops.shape import reshaped
 from workbench.ops.solve import inv
 
 #: Up to this condition number, det(A) A⁻ᵀ loses at most four digits, and is the fastest way.
-_WELL_CONDITIONED = 1e4
+WELL_CONDITIONED = 1e4
 _TWO_NUMBERS = [(1, 1), (1, 1)]
 
 
@@ -102,7 +102,7 @@ def _by_inverse(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inverse, size = inv(a, raises=False), np.linalg.det(a)
     condition = np.abs(a).max((-2, -1)) * np.abs(inverse).max((-2, -1))
     in_range = np.isfinite(size) & (np.abs(size) >= np.finfo(float).tiny)
-    return size[..., None, None] * inverse.mT, in_range & (condition < _WELL_CONDITIONED)
+    return size[..., None, None] * inverse.mT, in_range & (condition < WELL_CONDITIONED)
 
 
 def _cofactors(a: Value, *directions: Value) -> Value:

@@ -29,6 +29,8 @@ from workbench.core.op import Map
 STOP, NEXT, JUMP = 0, 1, 2
 #: A kernel that has made n iterations of a loop adds n times this, and its row's cost is for one.
 ITERATION = 4
+#: The most rows of a matrix that a kernel factors.
+SMALL_MATRIX = 16
 
 
 class NumbaKernel(NamedTuple):

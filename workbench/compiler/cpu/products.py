@@ -13,17 +13,32 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.compiler.cpu import blas
+from workbench.compiler.cpu.abi import SMALL_MATRIX
 from workbench.compiler.cpu.expressions import takes_complex
-from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, laid_out, reshaped, transposed
+from workbench.compiler.emitter import (
+    ADD,
+    MULTIPLY,
+    SUM,
+    Emitter,
+    broadcast,
+    laid_out,
+    reshaped,
+    transposed,
+)
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import Buffer, View
+from workbench.core.interpreter import OPS
+from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.values import is_inexact
+from workbench.ops.declare import broadcast_shapes
 
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 32
 #: BLAS is the faster once no side is shorter than this.
 _FOR_BLAS = 640
+#: The operators that have a kernel for small matrices. It may stop, and leave its step to Python.
+FACTORISATIONS = ("solve", "inv", "det", "slogdet", "cofactors", "cholesky", "triangular_solve")
 #: Booleans are multiplied as counts of this dtype.
 _COUNT = np.dtype(np.float32)
 
@@ -95,6 +110,22 @@ class CpuEmitter(Emitter):
         return (
             _takes_complex(scalar, dtype) if dtype.kind == "c" else super().compiles(scalar, dtype)
         )
+
+    def factorisation(self, node: Node, operands: Sequence[View]) -> View | None:
+        name, (result,) = node.op.name, node.results
+        if OPS.get(name) is not node.op or name not in FACTORISATIONS or result.dtype.kind != "f":
+            return None
+        sizes = [x.shape[-1] for x in operands]
+        if max(sizes) > SMALL_MATRIX or (name == "cofactors" and len(operands) > 1):
+            return None
+        stack = broadcast_shapes(name, *(x.shape[:-2] for x in operands))
+        if 0 in sizes or 0 in stack:
+            return None
+        whole = [self.dense(broadcast(x, stack + x.shape[-2:])) for x in operands]
+        flags = [int(node.params[key]) for key in ("lower", "unit") if key in node.params]
+        out = View.new(result.shape, result.dtype)
+        self.emit(name, (out, *whole), arguments=(math.prod(stack), *sizes, *flags))
+        return out
 
     def product(self, x: View, y: View, into: View | None) -> View:
         (rows, depth), columns = x.shape[-2:], y.shape[-1]

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.compiler.arena import ALIGNMENT, size_class
 from workbench.compiler.cpu.expressions import Formula
-from workbench.compiler.cpu.products import CpuEmitter
+from workbench.compiler.cpu.products import FACTORISATIONS, CpuEmitter
 from workbench.compiler.cpu.table import step_rows
 from workbench.compiler.cpu.tape import CALL, MOST_VIEWS, OFFSET_BITS, VIEW_BITS, Tape
 from workbench.compiler.emitter import COPY, MULTIPLY, SUM, broadcast, constant
@@ -192,7 +192,7 @@ class TapeEmitter(CpuEmitter):
 
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         size = _elements(kind, views)
-        is_small = size <= _SMALL and kind not in ("python", "blas")
+        is_small = size <= _SMALL and kind not in ("python", "blas", *FACTORISATIONS)
         if is_small and self._is_taping and self._taped(kind, views, rest):
             self._tape.cost += _PER_ELEMENT * size
             return

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numba
 
 from workbench.compiler.cpu.abi import NumbaKernel
-from workbench.compiler.cpu.by_numba import irregular, reach, threads, walk
+from workbench.compiler.cpu.by_numba import irregular, reach, small_matrices, threads, walk
 
 # What the C library offers in every process. Code that needs more cannot be loaded without Numba.
 _ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
@@ -20,7 +20,9 @@ _ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
 def function_of(kernel: NumbaKernel) -> Callable[..., int]:
     if kernel.scalar:
         return irregular.user_map(kernel.dtypes, kernel.scalar.function)
-    function = (vars(walk) | vars(threads) | vars(irregular) | vars(reach))[kernel.kind]
+    function = (vars(walk) | vars(threads) | vars(irregular) | vars(small_matrices) | vars(reach))[
+        kernel.kind
+    ]
     return function(kernel.dtypes[-1].type) if kernel.dtypes else function
 
 

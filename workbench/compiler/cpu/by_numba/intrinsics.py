@@ -60,6 +60,16 @@ def integers(typing: Any, address: Any, count: Any) -> Any:
     return types.UniTuple(_WORD, count.literal_value)(_WORD, count), _load_tuple
 
 
+@intrinsic(prefer_literal=True)
+def floats_on_stack(typing: Any, count: Any) -> Any:
+    """Room for so many float64 numbers, which lasts until the kernel returns."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.DoubleType(), count.literal_value)
+
+    return types.CPointer(types.float64)(count), write
+
+
 @intrinsic
 def pointers(typing: Any, views: Any, dtypes: Any) -> Any:
     """A kernel's arrays: ``out, xs = pointers(views, (np.int64, T))``. Booleans are bytes."""
