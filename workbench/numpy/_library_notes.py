@@ -31,7 +31,7 @@ _HAS_RULE = (
 )
 _NO_RULE = (
     f"`workbench.scipy` has no rule for it either, so {_CALLBACK} The functions that "
-    "docs/scipy.md lists under the array API also work with SCIPY_ARRAY_API=1 in the environment."
+    "docs/array-api.md lists as reached also work with SCIPY_ARRAY_API=1 in the environment."
 )
 _SPARSE_METHOD = (
     "A SciPy sparse matrix takes a traced value only through its operators, as in A @ x, or "
@@ -78,6 +78,9 @@ def note_library(error: Exception, used_object_array: bool) -> bool:
         source = Source(frame.f_code.co_filename, line, frame.f_code.co_name)
     if isinstance(error, WorkbenchError):  # Its own fix is for code that the user can edit.
         restate(error, f"This happened inside {library}: see the note below.", source)
+    elif used_object_array and type(error) in (TypeError, ValueError, AttributeError):
+        # Alone, its text would describe the objects, which SciPy may take for complex numbers.
+        error.args = (f"{library} failed on a traced value, which it held as objects: {error}",)
     fix = _fix_for_scipy(frames[0]) if library == "SciPy" else _fix_for_scikit_learn()
     error.add_note(str(WorkbenchError(opening, fix, source)))
     return True

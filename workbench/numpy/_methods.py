@@ -28,6 +28,7 @@ from workbench.core.source import is_our_file, is_users_file
 from workbench.core.values import describe, is_complex, is_inexact
 from workbench.numpy._arguments import as_int, check_casting, check_supported
 from workbench.numpy._diagnosis import in_object_arrays, note_conversion
+from workbench.numpy._object_arrays import check_conversion
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import array_api_method, array_method, is_operand_of_sparse
 from workbench.numpy._ufunc_rules import UFUNCS
@@ -172,6 +173,7 @@ class ArrayMethods(Operators):
             if self.size > MOST_OBJECTS:
                 _refuse_if_traced(self, f"Conversion of {self.size} elements to a plain array", fix)
             check_alive(value)
+            check_conversion(value, sys._getframe().f_back)
             in_object_arrays.add(value.interpreter)
             note_conversion(value)
             array = np.empty(self.shape, object)

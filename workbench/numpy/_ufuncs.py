@@ -29,6 +29,7 @@ from workbench.numpy._convert import (
 from workbench.numpy._dispatch import box_result, call_numpy, call_rule, numpy_name, write_out
 from workbench.numpy._integers import check_exact, check_exact_in_floats
 from workbench.numpy._methods import NO_RULE
+from workbench.numpy._object_arrays import check_complex_result
 from workbench.numpy._operators import handler
 from workbench.numpy._squares import NORMS, POWERS, smooth_power, with_squares_of
 from workbench.numpy._subset_rules import ufunc_on_subsets
@@ -111,12 +112,15 @@ def apply_ufunc(ufunc: np.ufunc, args: Sequence[Array], weak: bool = False) -> A
             return box(ew.cast(unbox(power), args[0].dtype), weak)
     try:
         operands = _operands(ufunc, args)
-        rule = UFUNCS[ufunc] if operands[-1].dtype.kind != "c" else complex_rule(ufunc)
+        is_on_complex = operands[-1].dtype.kind == "c"
+        rule = complex_rule(ufunc) if is_on_complex else UFUNCS[ufunc]
         result = box(rule(*operands), weak)
     except UnsupportedError:
         if has_tracer(args):
             raise
         return call_numpy(ufunc, args, {})  # Constants may be of any dtype, such as float16.
+    if is_on_complex and not any(x.shape for x in operands):
+        check_complex_result(args)
     return with_squares_of(result, args) if ufunc in NORMS else result
 
 
