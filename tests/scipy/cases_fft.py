@@ -28,3 +28,7 @@ for name in ("fftfreq", "rfftfreq"):
     CASES.use(
         f"fft.{name}", lambda sp, d, name=name: getattr(sp.fft, name)(5, d.astype(float)), normal()
     )
+CASES.call("fft.fft2", X)
+for name in ("dct", "idct", "dst", "idst"):
+    CASES.call(f"fft.{name}", X, norm="ortho")
+    CASES.call(f"fft.{name}n", X, axes=-1, type=2)

@@ -15,11 +15,11 @@ import numpy as np
 from workbench.ad.decompose import decompose
 from workbench.core.graph import Graph
 from workbench.core.node import Node
-from workbench.core.values import Shape, Value, complex_dtype
+from workbench.core.values import Shape, Value, complex_dtype, is_complex
 from workbench.ops import fourier
-from workbench.ops.complex_parts import real
+from workbench.ops.complex_parts import imag, make_complex, real
 from workbench.ops.declare import zeros
-from workbench.ops.elementwise import cast
+from workbench.ops.elementwise import cast, where
 from workbench.ops.index import index
 from workbench.ops.linalg import matmul
 from workbench.ops.shape import concatenate, reshaped, transpose
@@ -32,7 +32,11 @@ _LARGEST_RADIX = 16
 def as_products(node: Node) -> Graph | None:
     """The graph that takes the place of a small transform, or None for another."""
     size = max(math.prod(x.shape) for x in (*node.operands, *node.results))
-    most = _MOST_ELEMENTS if node.op in (fourier.fftn, fourier.ifftn) else _MOST_REAL_ELEMENTS
+    most = (
+        _MOST_ELEMENTS
+        if all(map(is_complex, (*node.operands, *node.results)))
+        else _MOST_REAL_ELEMENTS
+    )
     if not 0 < size <= most or not all(n <= _LONGEST and _is_smooth(n) for n in node.params["s"]):
         return None
 
@@ -49,9 +53,26 @@ def as_products(node: Node) -> Graph | None:
             x, scale = reshaped(_along_middle(x, 1 if is_inverse else -1, scale), shape), 1
             if node.op is fourier.rfftn and axis == axes[-1]:
                 x = index(x, key=tuple(map(range, node.results[0].shape)))
-        return real(x) if node.op is fourier.irfftn else x
+        if node.op is fourier.irfftn:
+            return real(x)
+        if is_complex(node.operands[0]):
+            return x
+        return _exactly_real(x, s, axes, 0.0 if node.op is fourier.rfftn else -0.0)
 
     return decompose(replace(node, op=replace(node.op, decomposition=composed)))
+
+
+def _exactly_real(spectrum: Value, s: Shape, axes: Shape, zero: float) -> Value:
+    """Give SciPy's `zero` to the imaginary part where a real signal's spectrum is real.
+
+    That is at the frequencies 0 and n / 2. The sign chooses between the angles π and -π.
+    """
+    is_real = np.True_
+    for n, axis in zip(s, axes, strict=True):
+        frequencies = np.arange(spectrum.shape[axis]).reshape((-1,) + (1,) * (-1 - axis))
+        is_real = is_real & (2 * frequencies % n == 0)
+    parts = imag(spectrum)
+    return make_complex(real(spectrum), where(is_real, parts.dtype.type(zero), parts))
 
 
 def _radix(n: int) -> int:

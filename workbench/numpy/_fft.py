@@ -22,15 +22,21 @@ _ONE_AXIS, _TWO_AXES, _ANY_AXES = (
 )
 
 
-def _fitted(a: Array, axis: int, size: int) -> Array:
+def fitted(a: Array, axis: int, size: int) -> Array:
     """`a`, cropped or padded with zeros to this size along the axis."""
     if size <= a.shape[axis]:
         return a if size == a.shape[axis] else a[along(axis, slice(size))]
     return np.pad(a, [(0, size - n if i == axis else 0) for i, n in enumerate(a.shape)])
 
 
-def _transform(op: Op, a: Array, sizes: list[int | None], axes: list[int], norm: Any) -> Array:
-    """A size of None is the input's own."""
+def _transform(
+    op: Op, a: Array, sizes: list[int | None], axes: list[int], norm: Any, as_scipy: bool = False
+) -> Array:
+    """A size of None is the input's own.
+
+    NumPy makes a real signal complex first, and goes through the axes from the last, where SciPy
+    does neither. That decides the sign of a zero part, and so whether an angle is π or -π.
+    """
     check_choice("norm", norm, None, *ops.OPPOSITE)
     if len(set(axes)) < len(axes):  # NumPy transforms a repeated axis again, in this order.
         if op is ops.irfftn:
@@ -49,16 +55,22 @@ def _transform(op: Op, a: Array, sizes: list[int | None], axes: list[int], norm:
             size = 2 * (a.shape[axis] - 1) if is_half else a.shape[axis]
         if size < 1:
             raise ArgumentValueError(f"An FFT cannot have {size} points.", "Give it 1 or more.")
-        a = _fitted(a, axis, size // 2 + 1 if is_half else size)
+        a = fitted(a, axis, size // 2 + 1 if is_half else size)
         lengths.append(size)
-    value = unbox_as(a, a.dtype if op is ops.rfftn else complex_dtype(a.dtype))
+    is_whole = op in (ops.fftn, ops.ifftn)
+    stays_real = op is ops.rfftn or (is_whole and as_scipy)
+    value = unbox_as(a, a.dtype if stays_real else complex_dtype(a.dtype))
+    if is_whole and not as_scipy:
+        lengths, axes = lengths[::-1], axes[::-1]
     from_the_end = tuple(axis - a.ndim for axis in axes)
     return Traced(op(value, s=tuple(lengths), axes=from_the_end, norm=norm or "backward"))
 
 
-@implements_family(*_ANY_AXES)
-def along_axes(function: Any, a: Array, s: Any = None, axes: Any = None, norm: Any = None) -> Array:
-    a, op = as_float(strong(a)), _OPERATORS[function.__name__.rstrip("2n")]
+def _is_scipys(function: Any) -> bool:
+    return function.__module__.startswith("scipy.")
+
+
+def sizes_and_axes(a: Array, s: Any, axes: Any) -> tuple[list[int | None], list[int]]:
     if axes is None:
         axes = range(a.ndim) if s is None else range(-np.size(s), 0)
     axes = [as_axis(axis, a.ndim) for axis in as_ints(axes, "An axis")]
@@ -70,9 +82,16 @@ def along_axes(function: Any, a: Array, s: Any = None, axes: Any = None, norm: A
     for i, size in enumerate(sizes):
         if size is not None:
             sizes[i] = a.shape[axes[i]] if size == -1 else as_int(size, "An FFT's size")
+    return sizes, axes
+
+
+@implements_family(*_ANY_AXES)
+def along_axes(function: Any, a: Array, s: Any = None, axes: Any = None, norm: Any = None) -> Array:
+    a, op = as_float(strong(a)), _OPERATORS[function.__name__.rstrip("2n")]
+    sizes, axes = sizes_and_axes(a, s, axes)
     if not axes and op in (ops.rfftn, ops.irfftn):
         raise ArgumentValueError("A real FFT got no axis.", "Give it one or more.")
-    return _transform(op, a, sizes, axes, norm) if axes else a
+    return _transform(op, a, sizes, axes, norm, _is_scipys(function)) if axes else a
 
 
 @implements_family(*_TWO_AXES)
@@ -85,7 +104,8 @@ def along_two(
 @implements_family(*_ONE_AXIS)
 def along_one(function: Any, a: Array, n: Any = None, axis: Any = -1, norm: Any = None) -> Array:
     a, size = as_float(strong(a)), None if n is None else as_int(n, "An FFT's size")
-    return _transform(_OPERATORS[function.__name__], a, [size], [as_axis(axis, a.ndim)], norm)
+    op = _OPERATORS[function.__name__]
+    return _transform(op, a, [size], [as_axis(axis, a.ndim)], norm, _is_scipys(function))
 
 
 def _opposite(norm: Any) -> Any:

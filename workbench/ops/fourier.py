@@ -13,7 +13,8 @@ import numpy as np
 import scipy
 
 from workbench.core.op import Op
-from workbench.core.values import Shape, Spec, Value, complex_dtype, real_dtype
+from workbench.core.values import Shape, Spec, Value, complex_dtype, is_complex, real_dtype
+from workbench.ops.complex_parts import real
 from workbench.ops.declare import linear_op
 
 #: For each of NumPy's names of a scaling, the one that has its factor in the other direction.
@@ -27,7 +28,8 @@ def _transform(name: str, infer: Callable[..., Spec], transpose: Callable[..., V
         return getattr(scipy.fft, name)(x, s, axes, norm)
 
     def pulled(cotangent: Value, wanted: Any, x: Value, norm: str, **rest: Any) -> list[Value]:
-        return [transpose(cotangent, norm=OPPOSITE[norm], **rest)]
+        term = transpose(cotangent, norm=OPPOSITE[norm], **rest)
+        return [term if is_complex(x) else real(term)]
 
     op: Op = linear_op(
         name, impl, infer, transpose=pulled, batch=lambda batched, x, **params: op(x, **params)
@@ -57,8 +59,12 @@ def _irfftn_transpose(g: Value, s: Shape, axes: Shape, norm: str) -> Value:
     return half * copies(half, s, axes)
 
 
-fftn: Op = _transform("fftn", lambda x, **_: Spec(x.shape, x.dtype), lambda g, **p: ifftn(g, **p))
-ifftn: Op = _transform("ifftn", lambda x, **_: Spec(x.shape, x.dtype), fftn)
+def _whole_spec(x: Value, **_: Any) -> Spec:
+    return Spec(x.shape, complex_dtype(x.dtype))
+
+
+fftn: Op = _transform("fftn", _whole_spec, lambda g, **p: ifftn(g, **p))
+ifftn: Op = _transform("ifftn", _whole_spec, fftn)
 #: Of a real signal. It keeps half of the last of the `axes`, since the rest is its conjugate.
 rfftn: Op = _transform(
     "rfftn",
