@@ -33,6 +33,7 @@ from workbench.ops.matrices import (
 from workbench.ops.reduce import max_
 from workbench.ops.shape import concatenate
 from workbench.ops.solve import solve
+from workbench.ops.substitution import under_triangle
 
 
 def _lower_half(x: Value) -> Value:
@@ -45,19 +46,20 @@ def _skew_half(x: Value) -> Value:
     return _lower_half(x) if is_complex(x) else only_where(below(x, -1), x)
 
 
-def _between_inverses(t: Value, x: Value) -> Value:
-    """T⁻¹ X T⁻ᴴ."""
-    return adjoint(solve(t, adjoint(solve(t, x))))
+def _between_inverses(t: Value, x: Value, lower: bool) -> Value:
+    """T⁻¹ X T⁻ᴴ, for a triangular T."""
+    return adjoint(under_triangle(t, adjoint(under_triangle(t, x, lower)), lower))
 
 
 def _cholesky_jvp(da: Value, low: Value, a: Value) -> Value:
     # A = L Lᴴ, so L⁻¹ dA L⁻ᴴ = L⁻¹ dL + (L⁻¹ dL)ᴴ, and L⁻¹ dL is lower triangular.
-    return only_where(below(low), times(low, _lower_half(_between_inverses(low, mirrored(da)))))
+    inner = _lower_half(_between_inverses(low, mirrored(da), lower=True))
+    return only_where(below(low), times(low, inner))
 
 
 def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
     inner = _lower_half(times(adjoint(low), only_where(below(g), g)))
-    return [folded(_between_inverses(adjoint(low), inner))]
+    return [folded(_between_inverses(adjoint(low), inner, lower=False))]
 
 
 #: The lower triangular L with L Lᴴ = A. It reads only the lower triangle of A.

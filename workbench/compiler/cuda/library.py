@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from workbench.core.op import Op
-from workbench.ops import determinant, least_squares, solve, sort, spectral, triangular
+from workbench.ops import (
+    determinant,
+    least_squares,
+    solve,
+    sort,
+    spectral,
+    substitution,
+    triangular,
+)
 
 
 def _flipped(x: Any) -> Any:
@@ -29,6 +37,11 @@ def _solve(xp: Any, a: Any, b: Any) -> Any:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # CuPy's solve does not broadcast.
     a, b = (xp.ascontiguousarray(xp.broadcast_to(x, stack + x.shape[-2:])) for x in (a, b))
     return xp.linalg.solve(a, b)
+
+
+def _triangular_solve(xp: Any, a: Any, b: Any, lower: bool, unit: bool, raises: bool) -> Any:
+    triangle = xp.tril(a, -unit) if lower else xp.triu(a, +unit)
+    return _solve(xp, xp.add(triangle, xp.eye(a.shape[-1])) if unit else triangle, b)
 
 
 def _qr(xp: Any, a: Any, complete: bool) -> Any:
@@ -57,6 +70,7 @@ def _preconditioner(xp: Any, a: Any, rcond: float) -> Any:
 
 FACTORISATIONS: dict[Op, Callable[..., Any]] = {
     solve.solve: _solve,
+    substitution.triangular_solve: _triangular_solve,
     solve.inv: lambda xp, a, raises: xp.linalg.inv(a),
     determinant.det: lambda xp, a: xp.linalg.det(a),
     determinant.slogdet: lambda xp, a: xp.stack(xp.linalg.slogdet(a), axis=-1),
