@@ -2,6 +2,7 @@
 
 from contextlib import suppress as _suppress
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import workbench.numpy  # noqa: F401
@@ -40,11 +41,6 @@ from workbench.derivatives.products import (
 )
 from workbench.derivatives.second_order import diaghessian, hessian, hessian_reverse, hvp
 from workbench.derivatives.shadows import Duplicated
-from workbench.derivatives.sparse.functions import sparse_hessian, sparse_jacobian, sparsity
-from workbench.export.module import to_source
-from workbench.implicit.custom import custom_root
-from workbench.series.laplacian import laplacian
-from workbench.series.taylor import taylor
 from workbench.training.batching import batches
 from workbench.training.callbacks import every
 from workbench.training.checkpoints.callback import Checkpoint
@@ -75,6 +71,24 @@ from workbench.transforms.ravel import ravel
 from workbench.transforms.scan import scan
 from workbench.transforms.vmap import vmap
 from workbench.transforms.while_loop import while_loop
+
+if _TYPE_CHECKING:
+    from workbench.derivatives.sparse.functions import sparse_hessian, sparse_jacobian, sparsity
+    from workbench.export.module import to_source
+    from workbench.implicit.custom import custom_root
+    from workbench.series.laplacian import laplacian
+    from workbench.series.taylor import taylor
+
+#: The functions whose modules load on first use, so that the import stays quick.
+_DEFERRED = {
+    "custom_root": "implicit.custom",
+    "laplacian": "series.laplacian",
+    "sparse_hessian": "derivatives.sparse.functions",
+    "sparse_jacobian": "derivatives.sparse.functions",
+    "sparsity": "derivatives.sparse.functions",
+    "taylor": "series.taylor",
+    "to_source": "export.module",
+}
 
 __all__ = [
     "AutoFiniteDiff",
@@ -177,11 +191,18 @@ def __getattr__(name: str) -> _Any:
     # These load Jupyter, Matplotlib and SciPy's modules, so they wait until they are asked for.
     if name in ("viz", "scipy"):
         return _import_module(f"workbench.{name}")
+    if name in _DEFERRED:
+        module = _import_module(f"workbench.{_DEFERRED[name]}")
+        return globals().setdefault(name, getattr(module, name))
     if name == "__version__":  # A tree that was never installed has none.
         with _suppress(ImportError):
             return _import_module("importlib.metadata").version("ad-workbench")
     globals()[name] = extension = _plugins.load(name)
     return extension
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_DEFERRED})
 
 
 def load_ipython_extension(ipython: _Any) -> None:

@@ -50,9 +50,10 @@ def test_an_argument_that_a_rule_lacks_raises_unless_it_is_the_default():
         wb.grad(lambda x: fft.fft(x, plan="mine")[0].real)(np.ones(1))
 
 
-def test_importing_loads_no_more_of_scipy_than_is_asked_for():
-    code = "import sys, workbench.scipy; print(*(x for x in sys.modules if x.startswith('scipy.')))"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout
-    assert {name.split(".")[1] for name in loaded.split()} & set(scipy.submodules) == {"special"}
+def test_importing_loads_no_compiler_and_no_more_of_scipy_than_special_does():
+    code = (
+        "import sys, scipy.special; before = set(sys.modules); import workbench.scipy;"
+        "print(*sys.modules.keys() - before)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert not [x for x in run.stdout.split() if x.startswith(("scipy.", "llvmlite", "numba"))]

@@ -134,18 +134,18 @@ class Op:
     decomposition: Callable[..., Value] | None = None
 
     def __post_init__(self) -> None:
+        # An operator that one of our modules declares as it is imported joins the library's table.
+        if self.source is None:
+            frame: Any = sys._getframe()
+            while _is_ours(frame) and frame.f_code.co_name != "<module>":
+                frame = frame.f_back
+            source = Source(frame.f_code.co_filename, frame.f_lineno, self.name)
+            object.__setattr__(self, "source", source)
+            if _is_ours(frame):
+                OPS[self.name] = self
+                return  # Its expression is parsed on first use, which keeps the import quick.
         if isinstance(self.kernel, Map | Fold):  # A mistake in an expression raises here.
             self.kernel.term(np.dtype(float))
-        if self.source is not None:
-            return
-        # An operator that one of our modules declares as it is imported joins the library's table.
-        frame: Any = sys._getframe()
-        while _is_ours(frame) and frame.f_code.co_name != "<module>":
-            frame = frame.f_back
-        source = Source(frame.f_code.co_filename, frame.f_lineno, self.name)
-        object.__setattr__(self, "source", source)
-        if _is_ours(frame):
-            OPS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
