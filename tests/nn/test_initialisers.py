@@ -70,3 +70,18 @@ def test_each_layer_can_go_without_its_bias():
     assert not any("bias" in name for own in ps for name in own)
     grads = wb.grad(lambda ps: np.sum(model(np.arange(12).reshape(2, 3, 2), ps, st)[0]))(ps)
     assert all(g.any() for g in wb.tree_leaves(grads))
+
+
+@pytest.mark.parametrize(
+    ("draw", "variance"), [(nn.normal, 1), (nn.uniform, 1 / 3), (nn.he_normal, 0.02)]
+)
+def test_a_complex_draw_shares_its_variance_between_independent_parts(draw, variance):
+    z = draw(np.random.default_rng(0), (100, 100), np.complex64)
+    assert z.dtype == np.complex64
+    assert_allclose(np.cov(z.real.ravel(), z.imag.ravel()) / variance, np.eye(2) / 2, atol=0.03)
+
+
+def test_a_complex_orthogonal_matrix_is_unitary():
+    q = nn.orthogonal(np.random.default_rng(0), (3, 3), complex)
+    assert_allclose(q.conj().T @ q, np.eye(3), atol=1e-14)
+    assert q.imag.any()

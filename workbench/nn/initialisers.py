@@ -2,7 +2,7 @@
 
 A weight has the shape ``(*kernel, n_in, n_out)``. Its fan-in is ``prod(kernel) * n_in``, and its
 fan-out ``prod(kernel) * n_out``. Draws are made in float64, so one seed gives the same numbers in
-either dtype, to rounding.
+either dtype, to rounding. A complex draw has independent parts, each with half the variance.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ def initialised(
     except TypeError as error:  # as from np.zeros, which takes three arguments but other ones
         what = f"The initialiser {name_of(initialiser)} failed: {error}"
         raise ArgumentTypeError(what, _CONTRACT) from error
-    if made.shape != shape or made.dtype.kind not in "biuf":
+    if made.shape != shape or made.dtype.kind not in "biuf" + np.dtype(dtype).kind:
         raise ShapeError(
             f"The initialiser {name_of(initialiser)} was asked for numbers of shape {shape}, "
             f"but gave {made.dtype} of shape {made.shape}.",
@@ -62,6 +62,13 @@ def _generator(rng: Any) -> np.random.Generator:
             "Give the rng that Layer.init gets, or np.random.default_rng(seed).",
         )
     return rng
+
+
+def _drawn(draw: Callable[[Shape], np.ndarray], shape: Any, dtype: Any) -> np.ndarray:
+    shape = as_shape(shape)
+    if np.dtype(dtype).kind != "c":
+        return draw(shape).astype(dtype)
+    return np.asarray((draw(shape) + 1j * draw(shape)) / math.sqrt(2), dtype)
 
 
 def _fans(shape: Any) -> tuple[int, int]:
@@ -104,7 +111,7 @@ def normal(
     >>> print(f"{wb.nn.setup(0, layer)[0]['weight'].std():.3f}")
     0.020
     """
-    return (std * _generator(rng).standard_normal(as_shape(shape))).astype(dtype)
+    return _drawn(lambda size: std * _generator(rng).standard_normal(size), shape, dtype)
 
 
 def uniform(
@@ -117,7 +124,7 @@ def uniform(
     >>> print(f"{wb.nn.uniform(np.random.default_rng(0), 1000, limit=3).max():.1f}")
     3.0
     """
-    return _generator(rng).uniform(-limit, limit, as_shape(shape)).astype(dtype)
+    return _drawn(lambda size: _generator(rng).uniform(-limit, limit, size), shape, dtype)
 
 
 def glorot_uniform(
@@ -218,6 +225,7 @@ def orthogonal(
     """
     shape = as_shape(shape)
     rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
-    q, r = np.linalg.qr(normal(rng, (max(rows, columns), min(rows, columns)), np.float64))
-    q = gain * q * np.copysign(1, np.diag(r))  # LAPACK's choice of signs would bias the draw.
+    wide = np.result_type(dtype, np.float64)
+    q, r = np.linalg.qr(normal(rng, (max(rows, columns), min(rows, columns)), wide))
+    q = gain * q * np.copysign(1, np.diag(r).real)  # LAPACK's choice of signs would bias the draw.
     return (q if rows >= columns else q.T).reshape(shape).astype(dtype, order="C")
