@@ -256,3 +256,35 @@ def test_a_function_with_an_operators_name_is_not_taken_for_that():
     where.defjvp(lambda xs, ts: (where(*xs), ts[0] / xs[0]))
     with np.errstate(invalid="ignore"):
         assert wb.explain_nan(lambda x: np.sum(where(np.sqrt(x))), -np.ones(2)).op == "sqrt"
+
+
+def test_which_knows_scipys_functions_classes_and_distributions():
+    import scipy.linalg
+
+    from workbench.scipy import interpolate, linalg, sparse, special, stats
+
+    assert wb.which(linalg.expm).op == wb.which(scipy.linalg.expm).op == "expm"
+    for function, start in [
+        (special.logsumexp, "def logsumexp"),
+        (stats.norm.logpdf, "class Normal"),
+        (interpolate.CubicSpline, "class CubicSpline"),
+        (sparse.csr_array, "def _construct"),
+    ]:
+        assert wb.which(function).rule.startswith(start)
+    for function in linalg.schur, stats.norm.rvs:
+        with pytest.raises(wb.WorkbenchError, match="no rule"):
+            wb.which(function)
+
+
+@pytest.mark.parametrize(
+    ("f", "fix"),
+    [
+        (lambda stats, s: stats.norm.logpdf(1, 0, s), "invalid parameter"),
+        (lambda stats, s: stats.gamma(s).logpdf(1), "invalid parameter"),
+        (lambda stats, s: stats.gamma.logpdf([-1, 1], 1 - s), "support"),
+        (lambda stats, s: stats.norm.logpdf(1, 0, np.log(s)), "above 0, as with np.log"),
+        (lambda stats, s: stats.norm.logpdf(np.nan, s), "check the data"),
+    ],
+)
+def test_explain_nan_says_why_a_distribution_is_not_finite(f, fix):
+    assert fix in wb.explain_nan(lambda s: f(wb.scipy.stats, s), -1.0).fix

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from workbench.core.source import Source, user_source
 from workbench.debugging import blame
 from workbench.debugging.record import Recorder
 from workbench.debugging.rows import Row, Tape, Variable, brief
+from workbench.numpy._diagnosis import not_finite_because
 from workbench.transforms.calling import Function
 
 _FORWARD_FIXES = {
@@ -99,6 +100,17 @@ class _ErrorLog:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.first: NanReport | None = None
+        #: The reasons that rules gave, each with the number of rows before it and the user's line.
+        self.reasons: list[tuple[int, Source | None, str]] = []
+
+    def note_reason(self, reason: str) -> None:
+        self.reasons.append((len(self.recorder.tape.rows), user_source(), reason))
+
+    def reason_for(self, row: Row) -> str | None:
+        """What a rule last said on this row's line, if it then brought in a constant NaN or inf."""
+        place = next(i for i, each in enumerate(self.recorder.tape.rows) if each is row)
+        found = [why for start, line, why in self.reasons if start <= place and line == row.source]
+        return found[-1] if found and _has_bad_constant(row) else None
 
     def write(self, message: str) -> None:
         if self.first is None and not self.recorder.working:
@@ -143,13 +155,19 @@ def explain_nan(f: Function, *args: Any) -> NanReport | None:
     """
     recorder = Recorder(opens_calls=True)
     log = _ErrorLog(recorder)
-    with np.errstate(all="log", under="ignore", call=log):
-        result = recorder.run(f, args, "reverse", sum_outputs=True)
+    token = not_finite_because.set(log.note_reason)
+    try:
+        with np.errstate(all="log", under="ignore", call=log):
+            result = recorder.run(f, args, "reverse", sum_outputs=True)
+    finally:
+        not_finite_because.reset(token)
     tape = recorder.tape
     bad_outputs = [value for value in result.values if _bad(peek(value))]
     if bad_outputs:
         ends = [end for value in bad_outputs if (end := recorder.origin(value, 0))]
         first = _first_bad_ancestor(tape, ends) if ends else None
+        if isinstance(first, Row) and (reason := log.reason_for(first)):
+            return replace(_report(first, "forward"), fix=reason)
         if log.first and (first is None or (isinstance(first, Row) and _has_bad_constant(first))):
             return log.first
         if isinstance(first, Row):

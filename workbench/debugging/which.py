@@ -1,8 +1,9 @@
-"""which: look up the code that serves a NumPy function."""
+"""which: look up the code that serves a function of NumPy's or SciPy's."""
 
 from __future__ import annotations
 
 import ast
+import importlib
 import inspect
 import linecache
 from collections.abc import Hashable
@@ -65,7 +66,7 @@ def which(function: Any) -> Served:
     Parameters
     ----------
     function : callable
-        One of NumPy or ``scipy.special``, or one with a rule of your own.
+        One of NumPy or SciPy, a distribution or its method, or one with a rule of your own.
 
     Returns
     -------
@@ -85,6 +86,8 @@ def which(function: Any) -> Served:
     for each in (function, getattr(function, "__wrapped__", None)):  # The drop-in's are wrapped.
         if server is None and isinstance(each, Hashable):
             server = UFUNCS.get(each) or (FUNCTIONS[each].function if each in FUNCTIONS else None)  # type: ignore[call-overload, index]
+    if server is None:  # That package builds on this one, and is loaded only for those who use it.
+        server = importlib.import_module("workbench.scipy._dispatch").server_of(function)
     if server is None:
         raise UnsupportedError(
             f"{name_of(function)} has no rule of its own for traced values.", NO_RULE
@@ -93,6 +96,9 @@ def which(function: Any) -> Served:
     op: str | None
     if isinstance(server, Op) and server.source is not None:
         op, source = server.name, server.source
+    elif isinstance(server, type):
+        file, line = inspect.getfile(server), inspect.getsourcelines(server)[1]
+        op, source = None, Source(file, line, server.__name__)
     else:
         code = inspect.unwrap(getattr(server, "func", server)).__code__
         # A function such as np.sum prepares its arguments, and then is one operator.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import traceback
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,6 +24,10 @@ from workbench.numpy._library_notes import note_library
 in_object_arrays: weakref.WeakSet[Interpreter] = weakref.WeakSet()
 #: If it is set, it collects the tracers that were turned into text or into an object array.
 converted: ContextVar[list[Tracer] | None] = ContextVar("converted", default=None)
+
+#: If it is set, a rule that is about to give NaN or inf on purpose calls it with the reason.
+not_finite_because: ContextVar[Callable[[str], None] | None]
+not_finite_because = ContextVar("not_finite_because", default=None)
 
 _PLAIN_NUMPY_NOTE = (
     "Plain NumPy was given a traced value in a place where it does not dispatch to Workbench. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 #: What the drop-in offers in the place of a class, or of an object such as ``stats.norm``.
 STAND_INS: dict[Any, Any] = {}
+#: For such an object, the class that has its formulas.
+SERVERS: dict[Any, type] = {}
 _TAKE_FUNCTIONS: set[Any] = set()
 #: For a module, what makes a stand-in from any other callable object in it, and its name.
 ADAPTERS: dict[str, Callable[[Any, str], Any]] = {}
@@ -34,6 +37,7 @@ ADAPTERS: dict[str, Callable[[Any, str], Any]] = {}
 NO_RULE = (
     "Call it through wb.callback, and give its derivative with wb.custom_jvp or wb.custom_vjp."
 )
+_ARRAY_API = "If docs/array-api.md lists it as reached, set SCIPY_ARRAY_API=1 before Python starts."
 
 
 def implements(*functions: Any, takes_functions: bool = False) -> Callable[[F], F]:
@@ -75,11 +79,31 @@ def drop_in(member: Any, module: str, name: str) -> Any:
     return published(wrapper, f"{module}.{name}")
 
 
-def has_rule(member: Any) -> bool:
-    """Whether the drop-in has its own version of this function, class or object of SciPy's."""
+def _load_rules(member: Any) -> None:
     package = str(getattr(member, "__module__", "")).split(".")[:2]
     if package[0] == "scipy" and not package[-1].startswith("_"):
         importlib.import_module(".".join(["workbench", *package]))
+
+
+def server_of(member: Any) -> Any:
+    """The rule or the class that serves this member of SciPy or of the drop-in, or else None."""
+    owner = getattr(member, "__self__", member)
+    member = vars(member).get("original", member) if isinstance(member, type) else member
+    _load_rules(owner if owner is not member else inspect.unwrap(member))
+    for function, rule in RULES.items():
+        if inspect.unwrap(function) is inspect.unwrap(member):
+            return rule
+    for own, ours in STAND_INS.items():
+        if owner is not own and owner is not ours:
+            continue
+        server = SERVERS.get(own, ours)
+        return server if owner is member or hasattr(server, member.__name__) else None
+    return None
+
+
+def has_rule(member: Any) -> bool:
+    """Whether the drop-in has its own version of this function, class or object of SciPy's."""
+    _load_rules(member)
     if isinstance(member, type | np.ufunc):
         return member in RULES or member in STAND_INS or member in UFUNCS
     if hasattr(member, "__name__"):
@@ -108,7 +132,10 @@ def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
         result = call_rule(name, rule, args, kwargs)
         return map_results(_boxed_number, result) if may_capture else box_result(result)
     if has_sparse or any(x.dtype.kind in "fc" and has_tracer(x) for x in traced_in(given)):
-        raise UnsupportedError(f"{name} has no rule for traced values.", NO_RULE)
+        # SciPy's own code for the array API standard may take them. A bound method's does not.
+        if os.environ.get("SCIPY_ARRAY_API") and not has_sparse and not inspect.ismethod(function):
+            return function(*args, **kwargs)
+        raise UnsupportedError(f"{name} has no rule for traced values.", f"{NO_RULE} {_ARRAY_API}")
     return call_numpy(function, args, kwargs)
 
 

@@ -17,11 +17,13 @@ import numpy as np
 from workbench.core.values import Value
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import has_tracer, unbox
+from workbench.numpy._diagnosis import not_finite_because
 from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import nan_if_moved
 from workbench.scipy._stats.stand_ins import Formulas, as_float64, may_hold, replaced
 
 _Formula = Callable[[Array], Array]
+_OUTSIDE = "A point has the probability 0: check that the data lie in the distribution's support."
 _METHODS = frozenset(["cdf", "sf", "logcdf", "logsf", "mean", "var", "std"])
 
 
@@ -33,6 +35,12 @@ def by_operators(function: Callable[..., Value], *arrays: Array) -> Array:
 def whole_number(k: Array) -> Array:
     """A count. A probability jumps as that moves, so the derivative in it is NaN."""
     return k + by_operators(nan_if_moved, k) if has_tracer(k) else k
+
+
+def _explain(condition: Array, reason: str) -> None:
+    """Tell `explain_nan`, if it is running, why the result will not be finite."""
+    if (report := not_finite_because.get()) and may_hold(condition):
+        report(reason)
 
 
 def _logarithm(share: Array, rest: Array) -> Array:
@@ -66,6 +74,11 @@ class Univariate(Formulas):
         self._shapes = {name: as_float64(x) for name, x in shapes.items()}
         vars(self).update(self._shapes)
         self.is_valid = self.has_valid_shapes() & (self.scale > 0) & (self.loc == self.loc)
+        _explain(
+            ~self.is_valid,
+            "A distribution has an invalid parameter, such as a scale that is not above 0. "
+            "Keep it in range, as by writing it as np.exp(u) or scipy.special.expit(u).",
+        )
         #: A factor that makes a result NaN for invalid parameters, and its derivatives too.
         self._spoiler = np.where(self.is_valid, 1, np.nan) if may_hold(~self.is_valid) else None
 
@@ -85,6 +98,8 @@ class Univariate(Formulas):
         is_outside = functools.reduce(np.logical_or, [condition for condition, _ in ends])
         result = formula(replaced(z, is_outside, self.inner))
         for condition, value in ends:
+            if np.isinf(value):
+                _explain(self._if_valid(condition), _OUTSIDE)
             result = replaced(result, self._if_valid(condition), value)
         return self._result(result, z)
 
@@ -233,7 +248,8 @@ class Discrete(Univariate):
 
     def _cumulative(self, x: Array, formula: _Formula, below: float, above: float) -> Array:
         k = np.floor(as_float64(x) - self.loc)
-        return self._spoiled(self._piecewise(k, formula, (k < 0, below), (k >= self.high, above)))
+        ends = (k < 0, below), (k >= self.high, above), (k != k, np.nan)
+        return self._spoiled(self._piecewise(k, formula, *ends))
 
     def cdf(self, k: Array) -> Array:
         return self._cumulative(k, self.standard_cdf, 0, 1)
