@@ -56,6 +56,7 @@ def table():
     functions = {*UFUNCS, *FUNCTIONS}
     for function in functions:
         name = "digamma" if function.__name__ == "psi" else function.__name__
+        name = f"emath.{name}" if numpy_name(function).startswith("np.lib.scimath.") else name
         rows[_family(function, numpy_name(function))].append(name)
     rows["Array methods"] = [n for n in dir(np.ndarray) if n[0] != "_" and hasattr(Traced, n)]
     lines = [f"There are {len(functions)}, not counting aliases such as `np.abs`.", ""]

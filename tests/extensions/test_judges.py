@@ -57,7 +57,8 @@ def judge(peer, name, case):
         rest = iter(floats)
         y = operator(name, case.params)(*(next(rest) if is_float(x) else x for x in case.operands))
         # Not linear in the result, so that second derivatives pass through linear rules too.
-        return np.sum(normal(*np.shape(y), seed=5) * (y + np.sin(y) / 4))
+        total = np.sum(normal(*np.shape(y), seed=5) * (y + np.sin(y) / 4))
+        return np.real(total) + np.imag(total) / 2
 
     xs = [x for x in case.operands if is_float(x)]
     v = [normal(*np.shape(x), seed=6 + i) for i, x in enumerate(xs)]
@@ -68,7 +69,7 @@ def judge(peer, name, case):
         assert_same(wb.ravel(ours)[0], wb.ravel(theirs)[0], tolerance(peer, name))
 
     def slope(xs):
-        return sum(np.sum(g * t) for g, t in zip(wb.grad(loss)(xs), v, strict=True))
+        return sum(np.sum(np.real(g) * t) for g, t in zip(wb.grad(loss)(xs), v, strict=True))
 
     modes = wb.AutoReverse(), wb.AutoForward()
     for inner in modes:

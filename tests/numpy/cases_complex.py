@@ -30,3 +30,5 @@ CASES.call(np.fft.ifftshift, X, axes=1)
 
 EAGER_CASES = Cases()
 EAGER_CASES.use(np.real_if_close, lambda x: np.real_if_close(x + 1e-17j), X)
+for name in ("sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh"):
+    CASES.call(getattr(np.emath, name), np.array([-1.5, 0.3, 2]))

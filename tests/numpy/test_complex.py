@@ -290,3 +290,35 @@ def test_compiled_ffts(name, shape, axes, has_kernels):
         plan = wb.jit(f)
         harness.assert_same(plan(x), f(x), 1e-14)
     assert harness.returns_to_python(plan, x) != has_kernels
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda np, x: np.array([1j * x[0], x[1]]).imag,
+        lambda np, x: np.asarray(1j * x).imag,
+        lambda np, x: np.exp(1j * np.array([x[0], x[1]])).real,
+        lambda np, x: (np.array([[1, 1j], [2, 1]]) @ np.array([x[0], x[1]])).imag,
+        lambda np, x: np.linalg.norm([x[0] + 1j, x[1]]),
+    ],
+)
+def test_complex_numbers_stay_out_of_object_arrays_and_the_drop_in_takes_them(f):
+    x = normal(2)
+    for run in eagerly, compiled:
+        with pytest.raises(wb.WorkbenchError, match=r"(?s)object array.*workbench\.numpy"):
+            run(functools.partial(f, np), x)
+        assert_allclose(run(functools.partial(f, drop_in), x), f(np, x))
+
+
+def test_an_object_array_of_reals_may_meet_a_complex_traced_array():
+    def f(x):
+        return np.sum(np.array([x[0], x[1]]) * np.exp(1j * x)).imag
+
+    x = normal(2)
+    assert_allclose(wb.grad(f)(x), np.sin(x) + x * np.cos(x))
+
+
+def test_emath_is_complex_only_where_numpy_makes_it_so():
+    plan = wb.jit(np.emath.sqrt)
+    for x in np.float32([1, 4]), np.float32([-1, 4]), np.float32([9, 4]):
+        assert_allclose(plan(x), np.emath.sqrt(x), strict=True)

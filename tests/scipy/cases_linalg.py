@@ -1,6 +1,7 @@
 """Cases for `scipy.linalg`. No matrix is symmetric, so reading the wrong triangle shows."""
 
 import numpy as np
+import scipy
 
 from tests.harness import complex_normal, normal
 from tests.numpy.cases_linalg import GENERAL, SPREAD, TALL, TURNING, WIDE, U
@@ -9,6 +10,9 @@ from tests.scipy.common import Cases
 CASES = Cases()
 SQUARE, STACK = normal(3, 3) + 5 * np.eye(3), normal(2, 3, 3) + 5 * np.eye(3)
 Z, Z_GENERAL, Z_TALL = complex_normal(3, 3) + 5 * np.eye(3), complex_normal(3, 3), complex_normal(4, 3)  # fmt: skip
+#: Most of SciPy's functions take stacks only from version 1.16 on.
+HAS_STACKS = np.lib.NumpyVersion(scipy.__version__) >= "1.16.0"
+MANY = STACK if HAS_STACKS else STACK[0]
 BANDS = complex_normal(3, 4) + np.array([[0], [0], [6]])
 
 
@@ -28,14 +32,20 @@ def without_signs(w, v):
 for structure in (None, "pos", "sym", "her"):
     call("solve", Z, U, assume_a=structure)
 for structure in ("pos", "diagonal", "tridiagonal", "upper triangular"):
-    call("solve", STACK, U, assume_a=structure, lower=True, transposed=True)
-call("inv", STACK)
+    call("solve", MANY, U, assume_a=structure, lower=True, transposed=True)
+call("inv", MANY)
 # SciPy widens a few results that it has computed in single precision. These are cast back.
 use("det", lambda la, a: la.det(a).astype(a.dtype), GENERAL)
 call("solve_triangular", Z, U, trans="C")
-call("solve_triangular", normal(5, 2, 2), WIDE[:2], lower=True, unit_diagonal=True)
+call(
+    "solve_triangular",
+    normal(5, 2, 2)[... if HAS_STACKS else 0],
+    WIDE[:2],
+    lower=True,
+    unit_diagonal=True,
+)
 call("cholesky", Z)
-call("cho_factor", STACK, lower=True)
+call("cho_factor", MANY, lower=True)
 use("cho_solve", lambda la, a, b: la.cho_solve(la.cho_factor(a), b), Z, WIDE)
 call("lu_factor", Z_TALL)
 call("lu", WIDE)
@@ -60,7 +70,7 @@ call("svd", WIDE)
 call("svd", Z_TALL, full_matrices=False, lapack_driver="gesvd")
 call("svdvals", TALL)
 use("eigh", lambda la, a: without_signs(*la.eigh(a)), Z_GENERAL)
-call("eigh", STACK, lower=False, subset_by_index=[1, 2], driver="evx")
+call("eigh", MANY, lower=False, subset_by_index=[1, 2], driver="evx")
 call("eigh", Z_GENERAL, Z)
 call("eigh", Z_GENERAL, SQUARE, type=3, lower=False)
 call("eigvalsh", GENERAL, SQUARE, type=2, subset_by_index=[0, 1])
@@ -83,8 +93,8 @@ use(
     GENERAL,
 )
 
-call("block_diag", STACK, U, normal())
+call("block_diag", MANY, U, normal())
 call("toeplitz", Z[0])
-call("toeplitz", TALL, U[:2])
+call("toeplitz", TALL if HAS_STACKS else TALL[0], U[:2])
 call("circulant", U)
 call("hankel", U, normal(4))

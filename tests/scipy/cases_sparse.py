@@ -55,3 +55,6 @@ for name in ("block_array", "bmat"):
     of_block(name, lambda A: [[FIXED, A], [A.T, None]])
 CASES.use("sparse.kron", lambda sp, x: sp.sparse.kron(FIXED, x).toarray(), normal(1, 2))
 CASES.use("sparse.diags", lambda sp, d: sp.sparse.diags(d, 1).toarray(), normal(2))
+CASES.use(
+    "sparse.spdiags", lambda sp, d: sp.sparse.spdiags(d, [1, -1], 3, 4).toarray(), normal(2, 4)
+)

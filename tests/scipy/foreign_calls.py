@@ -16,6 +16,8 @@ import sklearn
 
 import workbench as wb
 
+#: Marks a call that goes through `workbench.scipy`.
+DROP_IN = "workbench.scipy."
 RNG = np.random.default_rng(0)
 POINT = RNG.uniform(0.1, 0.9, 12)
 CONSTANTS = {
@@ -65,6 +67,8 @@ def outcome(text, transform, root=scipy):
 
 
 def outcomes(text):
+    if text.startswith(DROP_IN):
+        return [outcome(text.removeprefix(DROP_IN), wb.jit, wb.scipy)] * 2
     return [outcome(text, lambda f: f), outcome(text, wb.jit)]
 
 

@@ -9,13 +9,17 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.metrics import mean_squared_error
 
 import workbench as wb
 import workbench.scipy
-from tests.scipy.foreign_calls import outcome
+from tests.scipy.foreign_calls import DROP_IN, outcome
 from tests.scipy.foreign_table import OTHERS, REACHED
+
+if not hasattr(scipy.stats, "quantile"):  # It is new in SciPy 1.16.
+    REACHED = [text for text in REACHED if "stats.quantile" not in text]
 
 
 def eagerly(f):
@@ -45,7 +49,7 @@ def test_without_the_array_api(text):
 def test_with_the_array_api():
     done = subprocess.run(
         [sys.executable, "-m", "tests.scipy.foreign_calls"],
-        input=json.dumps(REACHED + OTHERS),
+        input=json.dumps([*REACHED, *OTHERS, DROP_IN + "stats.skew(x)"]),
         env=os.environ | {"SCIPY_ARRAY_API": "1"},
         cwd=pathlib.Path(__file__).parents[2],
         capture_output=True,
@@ -56,6 +60,7 @@ def test_with_the_array_api():
     for text, both in results.items():
         for result in both:
             check_right_or_explained(text, result)
+    assert results[DROP_IN + "stats.skew(x)"] == ["right"] * 2
     # Each release of the two libraries converts more of its functions.
     is_recent = min(map(is_at_least, ("scipy", "sklearn"), ((1, 17), (1, 9))))
     expected = REACHED if is_recent else ["special.erf(x)", "stats.skew(X, axis=0)"]
@@ -71,12 +76,14 @@ def is_at_least(library, version):
     [
         ("linalg.solve_banded((1, 1), P, c[:3])", "Import it from"),
         ("fft.fft(x)", "Import it from"),
+        ("spatial.distance.squareform(x[:3])", "Import it from"),
         ("sparse.diags_array(x).toarray()", "Import it from"),
         ("sparse.linalg.spsolve(s * sparse.eye_array(12, format='csc'), c)", "Import it from"),
         ("linalg.schur(P)[0]", "no rule for it either"),
         ("interpolate.UnivariateSpline(t, x, s=0)(c)", "no rule for it either"),
         ("sparse.dia_array((x[None], [0]), shape=(12, 12)) @ c", "csr_array((data"),
         ("sparse.eye_array(12).multiply(x).sum()", "only through its operators"),
+        ("sparse.eye_array(12).multiply(x[:1]).sum()", "only through its operators"),
         ("preprocessing.normalize(X)", "SCIPY_ARRAY_API=1"),
     ],
 )
@@ -113,3 +120,7 @@ def test_an_error_that_no_traced_value_caused_has_no_note():
     with pytest.raises(scipy.linalg.LinAlgError) as caught:
         wb.grad(lambda x: x * scipy.linalg.inv(np.zeros((2, 2))))(1.0)
     assert not hasattr(caught.value, "__notes__")
+
+
+def test_the_first_line_says_that_a_traced_value_is_the_cause():
+    assert "traced value" in outcome("special.logsumexp(x)", eagerly).splitlines()[0]

@@ -162,8 +162,10 @@ ROWS = np.array(
     ],
 )
 def test_sums_of_exponentials_have_scipys_values(f):
-    want = wb.tree_leaves(f(scipy.special, ROWS))
-    for got, each in zip(wb.tree_leaves(eagerly(lambda a: f(special, a), ROWS)), want, strict=True):
+    # SciPy 1.15 has other results for signs and weights in rows with infinities.
+    rows = ROWS if np.lib.NumpyVersion(scipy.__version__) >= "1.16.0" else ROWS[[0, 1] * 3]
+    want = wb.tree_leaves(f(scipy.special, rows))
+    for got, each in zip(wb.tree_leaves(eagerly(lambda a: f(special, a), rows)), want, strict=True):
         assert_allclose(got, each, 1e-14, 1e-17 * np.any(each == 0), strict=True)
 
 

@@ -118,6 +118,7 @@ def tree(kind: _Class) -> _Class:
     ... class Line:
     ...     def __init__(self, slope):
     ...         self.slope, self.offset = slope, 0.0
+    ...
     ...     def at(self, x):
     ...         return self.slope * x + self.offset
     >>> vars(wb.grad(Line.at)(Line(2.0), 3.0))

@@ -1,4 +1,4 @@
-"""NumPy's functions on the parts of complex numbers."""
+"""NumPy's functions on the parts of complex numbers, and those of `np.emath`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ShapeError
-from workbench.core.values import Value, is_complex
-from workbench.numpy._convert import as_float, stacked, traced
+from workbench.core.values import Value, complex_dtype, is_complex
+from workbench.numpy._convert import as_float, stacked, strong, traced
 from workbench.numpy._dispatch import implements, implements_family
+from workbench.numpy._linalg_eig import needs_complex
 from workbench.numpy._operators import handler
 from workbench.numpy._traced import Array, box
 from workbench.ops import complex_parts as parts
@@ -87,3 +88,19 @@ def isreal(function: Any, x: Array) -> Array:
     if not is_complex(x := traced(x)):
         return np.full(x.shape, function is np.isreal)
     return imag(x) == 0 if function is np.isreal else imag(x) != 0
+
+
+#: For each function of `np.emath`: where it has no real result.
+_NOT_REAL: dict[Any, Callable[[Array], Array]] = {
+    **dict.fromkeys([np.emath.sqrt, np.emath.log, np.emath.log2, np.emath.log10], lambda x: x < 0),
+    **dict.fromkeys([np.emath.arcsin, np.emath.arccos, np.emath.arctanh], lambda x: abs(x) > 1),
+}
+
+
+@implements_family(*_NOT_REAL)
+def complex_if_needed(function: Any, x: Array) -> Array:
+    """The dtype follows the numbers, as that of `np.linalg.eig` does."""
+    x = as_float(strong(x))
+    if not is_complex(x) and needs_complex(_NOT_REAL[function](x)) is not False:
+        x = x.astype(complex_dtype(x.dtype))
+    return getattr(np, function.__name__)(x)

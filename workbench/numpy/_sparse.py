@@ -27,7 +27,7 @@ from workbench.numpy._type_tests import is_operand_of_sparse
 from workbench.ops.sparse_pattern import Pattern
 
 _NO_RULE = (
-    "Write it with the operations that docs/scipy.md lists, or on .data, or through wb.callback. "
+    "Write it with the operations that docs/sparse.md lists, or on .data, or through wb.callback. "
     "If the matrix is a fixed argument of a jitted function, let the function capture it instead."
 )
 
@@ -362,7 +362,8 @@ class TracedSparse:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(_example(self._class), name):
             raise AttributeError(f"A traced {self._class.__name__} has no attribute {name!r}.")
-        fix = _NO_RULE if self.format in FLAT_FORMATS else f"Call .tocsr() first. {_NO_RULE}"
+        needs_csr = self.format not in FLAT_FORMATS and hasattr(TracedSparse, name)
+        fix = f"Call .tocsr() first. {_NO_RULE}" if needs_csr else _NO_RULE
         what = f".{name} has no rule for a traced {self._class.__name__}."
         raise UnsupportedAttributeError(what, fix)
 

@@ -124,6 +124,16 @@ for _function in (scipy.sparse.diags_array, scipy.sparse.diags):
     implements(_function)(functools.partial(_from_diagonals, _function))
 
 
+@implements(scipy.sparse.spdiags)
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: str | None = None) -> Any:
+    data = traced(data)
+    numbers = np.arange(1, data.size + 1).reshape(data.shape)
+    laid_out = scipy.sparse.spdiags(numbers, known(diags), known(m), known(n), format)
+    pattern, positions = Entries.of(laid_out)
+    picked = Entries(pattern, np.ravel(data)).by_numbers(positions)
+    return as_class(type(laid_out), Entries(pattern, picked))
+
+
 def _from_blocks(function: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
     """`blocks` is a list of matrices, or a list of lists, in which None stands for zeros."""
     is_grid = function in (scipy.sparse.block_array, scipy.sparse.bmat)
