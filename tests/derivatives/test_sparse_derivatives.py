@@ -303,3 +303,10 @@ def test_importing_workbench_loads_neither_sparse_matrices_nor_numba():
         "import sys, workbench; sys.exit('scipy.sparse' in sys.modules or 'numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_large_grid_has_the_entries_of_its_closed_form():
+    x = normal(100_000)
+    side = np.ones(x.size - 1)
+    due = scipy.sparse.diags_array([side, np.exp(x) / 2 - 2, side], offsets=[-1, 0, 1])
+    assert abs(wb.sparse_jacobian(bratu)(x) - due).max() < 1e-12

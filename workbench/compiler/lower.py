@@ -36,6 +36,7 @@ from workbench.transforms.cond import Cond
 
 #: A product of matrices is a sum that starts from 0.0, and so is never -0.0.
 _ONE_TERM = Map("x * y + T(0)")
+_MANY_ROWS = 2**18
 
 
 def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None) -> Program:
@@ -196,6 +197,9 @@ class _Lowering:
 
     def _take(self, node: Node, x: View, rows: View) -> View:
         x = x if x.row.is_dense else self.emitter.copy(x)
+        known = node.operands[1].constant
+        if rows.size >= _MANY_ROWS and x.row.size and known is not None and x.shape[0] < 2**31:
+            rows = constant(known.astype("int32"))  # They would fill as much cache as the result.
         arguments = (rows.size, x.shape[0], x.row.size, x.strides[0])
         return self._kernel(node, self.emitter.dense(rows), x, arguments=arguments)
 

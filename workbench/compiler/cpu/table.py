@@ -79,7 +79,8 @@ def step_rows(step: Step) -> list[Row]:
     if step.kind == "python":
         return [Row(step, NumbaKernel("python"), ())]
     if step.kind not in ("product", "blas"):
-        kernel = NumbaKernel(step.kind, (step.views[-1].dtype,))
+        of_rows = (step.views[1].dtype,) if step.kind == "take" else ()
+        kernel = NumbaKernel(step.kind, (step.views[-1].dtype, *of_rows))
         return [Row(step, kernel, step.views, step.arguments, cost=cost(step))]
     stack = range(len(step.shape) - 3)
     outer = [(step.shape[i], tuple(view.strides[i] for view in step.views)) for i in stack]

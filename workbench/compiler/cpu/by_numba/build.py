@@ -20,10 +20,9 @@ _ALWAYS_THERE = re.compile(r"llvm\..*|mem(cpy|set|move)")
 def function_of(kernel: NumbaKernel) -> Callable[..., int]:
     if kernel.scalar:
         return irregular.user_map(kernel.dtypes, kernel.scalar.function)
-    function = (vars(walk) | vars(threads) | vars(irregular) | vars(small_matrices) | vars(reach))[
-        kernel.kind
-    ]
-    return function(kernel.dtypes[-1].type) if kernel.dtypes else function
+    named = vars(walk) | vars(threads) | vars(irregular) | vars(small_matrices) | vars(reach)
+    function = named[kernel.kind]
+    return function(*(x.type for x in kernel.dtypes)) if kernel.dtypes else function
 
 
 @functools.lru_cache(maxsize=64)

@@ -18,9 +18,9 @@ from workbench.compiler.cpu.by_numba.intrinsics import call_void, elements, inte
 KernelFunction = Callable[[int, int], int]
 
 
-def take(T: Any) -> KernelFunction:
+def take(T: Any, Row: Any) -> KernelFunction:
     def kernel(views: int, args: int) -> int:
-        out, rows, xs = pointers(views, (T, np.int64, T))
+        out, rows, xs = pointers(views, (T, Row, T))
         count, length, width, stride = integers(args, 4)
         for i in range(count):
             row = rows[i]

@@ -51,7 +51,7 @@ class SparseDerivative(NamedMatrix):
         return found
 
     @cached_property
-    def dots(self) -> list[tuple[int, int]]:
+    def dots(self) -> list[list[int]]:
         """The cells of the overview that hold an entry."""
         (m, n), (rows, columns) = self.matrix.shape, np.minimum(self.matrix.shape, OVERVIEW)
         marked = np.zeros((rows, columns), bool)
