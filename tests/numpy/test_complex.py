@@ -300,6 +300,7 @@ def test_compiled_ffts(name, shape, axes, has_kernels):
         lambda np, x: np.exp(1j * np.array([x[0], x[1]])).real,
         lambda np, x: (np.array([[1, 1j], [2, 1]]) @ np.array([x[0], x[1]])).imag,
         lambda np, x: np.linalg.norm([x[0] + 1j, x[1]]),
+        lambda np, x: np.vectorize(lambda t: np.exp(1j * t))(x).imag,
     ],
 )
 def test_complex_numbers_stay_out_of_object_arrays_and_the_drop_in_takes_them(f):

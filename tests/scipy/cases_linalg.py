@@ -45,7 +45,10 @@ call(
     unit_diagonal=True,
 )
 call("cholesky", Z)
-call("cho_factor", MANY, lower=True)
+if HAS_STACKS:
+    call("cho_factor", STACK, lower=True)
+else:
+    use("cho_factor", lambda la, a: la.cho_factor(a, lower=True)[0], SQUARE)
 use("cho_solve", lambda la, a, b: la.cho_solve(la.cho_factor(a), b), Z, WIDE)
 call("lu_factor", Z_TALL)
 call("lu", WIDE)

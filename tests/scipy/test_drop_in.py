@@ -5,14 +5,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.constants
 import scipy.linalg
 import scipy.spatial.transform
 
 import workbench as wb
+from tests import harness
 from tools.scipy_table import PAGE, START, table
-from workbench.scipy import fft, linalg
+from workbench.scipy import fft, interpolate, linalg, sparse, special, stats
 
 
 def test_the_table_is_current():
@@ -57,3 +59,30 @@ def test_importing_loads_no_compiler_and_no_more_of_scipy_than_special_does():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert not [x for x in run.stdout.split() if x.startswith(("scipy.", "llvmlite", "numba"))]
+
+
+COLUMN = pd.Series([1.0, 2.0, 3.0], index=[2, 1, 0])
+
+
+def written_after_use(x):
+    y = x.copy()
+    grid = interpolate.RegularGridInterpolator(([0, 1, 2],), y)
+    normal = stats.multivariate_normal(y)
+    y[0] = 5 * x[1]
+    return grid([0.5])[0] + normal.logpdf(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (special.softplus(COLUMN * x) * COLUMN[::-1]).sum(),
+        lambda x: special.zeta(COLUMN[::-1] + 1, COLUMN * x)[0],
+        lambda x: (sparse.csr_array(np.tri(3)) @ (COLUMN * x))[1],
+        lambda x: np.exp(1j * np.dot(COLUMN, x)).imag,
+        written_after_use,
+    ],
+)
+def test_labels_and_later_writes_count_as_they_do_in_scipy(f):
+    x = np.array([0.5, 0.7, 0.2])
+    harness.assert_same(wb.jit(f)(x), f(x))
+    harness.check_first_derivatives(f, [x])

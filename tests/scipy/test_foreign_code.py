@@ -49,7 +49,7 @@ def test_without_the_array_api(text):
 def test_with_the_array_api():
     done = subprocess.run(
         [sys.executable, "-m", "tests.scipy.foreign_calls"],
-        input=json.dumps([*REACHED, *OTHERS, DROP_IN + "stats.skew(x)"]),
+        input=json.dumps([*REACHED, *OTHERS, DROP_IN + "stats.skew(X, axis=0)"]),
         env=os.environ | {"SCIPY_ARRAY_API": "1"},
         cwd=pathlib.Path(__file__).parents[2],
         capture_output=True,
@@ -60,7 +60,7 @@ def test_with_the_array_api():
     for text, both in results.items():
         for result in both:
             check_right_or_explained(text, result)
-    assert results[DROP_IN + "stats.skew(x)"] == ["right"] * 2
+    assert results[DROP_IN + "stats.skew(X, axis=0)"] == ["right"] * 2
     # Each release of the two libraries converts more of its functions.
     is_recent = min(map(is_at_least, ("scipy", "sklearn"), ((1, 17), (1, 9))))
     expected = REACHED if is_recent else ["special.erf(x)", "stats.skew(X, axis=0)"]

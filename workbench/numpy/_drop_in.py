@@ -95,6 +95,16 @@ class _ByIndexing:
         return map_results(box_new, self.__wrapped__[key])
 
 
+class vectorize(np.vectorize):
+    """``np.vectorize``, which gives a traced array where NumPy's gives one of objects."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().__call__(*args, **kwargs)
+        if not inside_transform():
+            return result
+        return map_results(lambda x: traced(x) if has_traced(x) else x, result)
+
+
 class _StandsForNdarray(type):
     """The metaclass of `ndarray`. Except when it is called, that class acts as NumPy's own."""
 
@@ -141,6 +151,8 @@ def drop_in(module: ModuleType, name: str) -> Any:
     member = getattr(module, name)
     if isinstance(member, np.ufunc):
         return Ufunc(member)
+    if member is np.vectorize:
+        return vectorize
     if name in ("mgrid", "ogrid", "r_", "c_"):
         return _ByIndexing(member)
     is_function = callable(member) and not isinstance(member, type) and hasattr(member, "__name__")

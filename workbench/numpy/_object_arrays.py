@@ -24,7 +24,8 @@ _held: weakref.WeakSet[Interpreter] = weakref.WeakSet()
 def _refusal(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"{what} NumPy takes an object array to be real, so its .real and .imag would be wrong.",
-        "Use `import workbench.numpy as np`, or join traced numbers with np.stack, not np.array.",
+        "Use `import workbench.numpy as np`, or join traced numbers with np.stack, not np.array. "
+        "With pandas, write np.dot(frame, x) for frame @ x.",
     )
 
 
@@ -41,8 +42,8 @@ def _mishandles(function: str, value: Tracer) -> bool:
 
 
 def check_conversion(value: Tracer, caller: FrameType | None) -> None:
-    """`caller` is about to get `value` as an object array. Ours do so only to read a shape."""
-    while caller and _module(caller).startswith("numpy."):
+    """`caller` is about to get `value` as an object array. Ours read its shape, or unpack it."""
+    while caller and (_module(caller).startswith("numpy.") or caller.f_code.co_name == "__array__"):
         caller = caller.f_back
     if caller and is_our_file(caller.f_code.co_filename):
         return

@@ -23,6 +23,7 @@ from workbench.numpy._dispatch import call_function, call_rule
 from workbench.numpy._operand_types import cached_by_class, is_pandas
 from workbench.numpy._operators import Operators
 from workbench.numpy._traced import Array
+from workbench.numpy._type_tests import is_operand_of_sparse
 
 USE_ARRAYS = "Call .to_numpy() on the series or frame first, and continue in NumPy."
 
@@ -301,6 +302,8 @@ class Labelled(Operators):
         return _on_placeholders("bool", bool, self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if has_tracer(self._array) and is_operand_of_sparse(self, sys._getframe().f_back):
+            return np.empty((), object)
         return self._array.__array__(dtype, copy=True)
 
     def __copy__(self, memo: Any = None) -> Labelled:

@@ -117,6 +117,8 @@ def binary_operator(x: Any, other: Any, name: str, ufunc: np.ufunc, reflected: b
             return apply_operator(ufunc, args)
         if type(other) is TracedSparse or (is_sparse(type(other)) and has_tracer(x)):
             return sparse_operator(name, *args)
+    elif reflected and is_sparse(type(other)) and has_tracer(x):  # SciPy ignores the labels.
+        return sparse_operator(name, other, without_labels(x))
     if _has_own_arithmetic(other) and not has_labels(type(other)):
         if type(x) is Labelled:
             raise refusal(other)

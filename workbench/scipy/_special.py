@@ -13,7 +13,17 @@ from workbench.core.values import FLOAT, is_complex, is_inexact
 from workbench.nn import activations
 from workbench.numpy._arguments import as_axes
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import constant, has_tracer, promote, strong, traced, unbox, unbox_as
+from workbench.numpy._convert import (
+    constant,
+    has_traced,
+    has_tracer,
+    promote,
+    strong,
+    traced,
+    unbox,
+    unbox_as,
+)
+from workbench.numpy._pandas import elementwise, has_labels
 from workbench.numpy._traced import Array, Traced
 from workbench.ops import special
 from workbench.ops.elementwise import cast, strong_multiply
@@ -96,7 +106,7 @@ def log_softmax(x: Array, axis: Any = None) -> Array:
 
 @implements(scipy.special.softplus)
 def softplus(x: Array, **kwargs: Any) -> Array:
-    return np.logaddexp(0, traced(x), **kwargs)
+    return np.logaddexp(0, x if has_labels(type(x)) else traced(x), **kwargs)
 
 
 @implements(scipy.special.sinc)
@@ -104,10 +114,16 @@ def sinc(x: Array) -> Array:
     return np.sinc(traced(x))
 
 
+def _any_zeta(x: Array, q: Array) -> Array:
+    return (zeta if has_traced([x, q]) else scipy.special.zeta)(x, q)
+
+
 @implements(scipy.special.zeta)
 def zeta(x: Array, q: Array = None) -> Array:
     if q is None:
         raise UnsupportedError("Riemann's zeta function has no rule for traced values.", NO_RULE)
+    if has_labels(type(x)) or has_labels(type(q)):  # SciPy calls a ufunc, which aligns them.
+        return elementwise("scipy.special.zeta", _any_zeta, [x, q])
     return Traced(hurwitz_zeta(*(unbox(_real("zeta", each)) for each in _inexact(x, q))))
 
 

@@ -31,7 +31,7 @@ from workbench.scipy._interpolate.subclasses import (
 
 def _rising(points: Any, values: Array) -> tuple[tuple[Array, ...], Array]:
     """The checked grid and its values, with each falling axis reversed."""
-    lines, values = [positions("The grid", line) for line in points], strong(values)
+    lines, values = [positions("The grid", line) for line in points], traced(values)
     shapes = [line.shape for line in lines]
     if shapes != [(n,) for n in values.shape[: len(lines)]] or (0,) in shapes:
         raise ShapeError(
@@ -47,9 +47,8 @@ def _rising(points: Any, values: Array) -> tuple[tuple[Array, ...], Array]:
         lines[axis] = raise_if_any(
             ~(line[1:] > line[:-1]), line, what, "Sort it, and drop repeats."
         )
-    return tuple(map(own, lines)), own(
-        values if values.dtype.kind in "fc" else values.astype(float)
-    )
+    # As in SciPy, the values are not copied, so a later write into them is seen.
+    return tuple(map(own, lines)), values if values.dtype.kind in "fc" else values.astype(float)
 
 
 def _coordinates(xi: Any, ndim: int) -> Array:

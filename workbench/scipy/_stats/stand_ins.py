@@ -51,6 +51,8 @@ def as_float64(x: Array) -> Array:
     """A traced array if `x` holds a tracer, and else a plain one, on which NumPy is quicker."""
     if is_complex(value := unbox(x)):
         raise ArgumentTypeError("A distribution got complex numbers.", "Pass real ones.")
+    if type(x) is Traced and x.ndim and x.dtype == FLOAT and has_tracer(x):
+        return x  # As with ``np.asarray``, a later write into it is seen.
     return Traced(cast(value, FLOAT)) if has_tracer(x) else np.asarray(value, FLOAT)
 
 
