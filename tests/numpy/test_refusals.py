@@ -39,7 +39,7 @@ MISTAKES = [
 ]  # fmt: skip
 #: NumPy serves these.
 UNSUPPORTED = [
-    "np.roots(x)", "special.airy(x)", "special.agm.outer(x, x)", "x.view(int)", "x.ravel('K')",
+    "np.roots(x[0])", "special.airy(x)", "special.agm.outer(x, x)", "x.view(int)", "x.ravel('K')",
     "np.add(x, x, order='F')", "np.exp(x, where=x > 0, out=None)", "np.mean(x, dtype=int)",
     "np.quantile(x, 0.5, method='inverted_cdf', weights=x * x)", "np.pad(x, 1, lambda *args: None)",
     "np.clip(x, 0, 1, dtype=float)", "x.astype(np.float16)", "x * np.ma.masked_less(M, 0)",

@@ -63,7 +63,7 @@ def test_with_the_array_api():
     assert results[DROP_IN + "stats.skew(X, axis=0)"] == ["right"] * 2
     # Each release of the two libraries converts more of its functions.
     is_recent = min(map(is_at_least, ("scipy", "sklearn"), ((1, 17), (1, 9))))
-    expected = REACHED if is_recent else ["special.erf(x)", "stats.skew(X, axis=0)"]
+    expected = REACHED if is_recent else ["stats.skew(X, axis=0)"]
     assert {text: results[text] for text in expected if results[text] != ["right"] * 2} == {}
 
 

@@ -74,6 +74,8 @@ def apparent_class(x: Any) -> type:
         return type(x)
     if is_operand_of_sparse(x, caller) and isinstance(x.value, Tracer):
         return type(x)
+    if caller.f_code.co_name == "is_numpy_array":  # as array_api_compat asks, in SciPy 1.15
+        return type(x)
     # pandas would read the memory of an ndarray, but it converts other types to object arrays.
     # Its tests for a mask are safe, and without them ``frame[x > 0]`` would look for such labels.
     module = caller.f_globals.get("__name__", "")
