@@ -82,3 +82,4 @@ CASES.use(
     ),
     between(1, 2, 3),
 )
+CASES.call("optimize.rosen", between(1, 2, 3))

@@ -9,12 +9,14 @@ import numpy as np
 
 from workbench.ad import flat
 from workbench.core.call import Call, Pullback
-from workbench.core.errors import ModeError
 from workbench.core.flags import Flags, chosen, cut, flagged, present
 from workbench.core.graph import Graph
 from workbench.core.node import Var
 from workbench.core.values import Spec, Value, Values
-from workbench.ops.elementwise import cast
+from workbench.numpy._checks import raise_if_any
+from workbench.numpy._convert import unbox
+from workbench.numpy._traced import Traced
+from workbench.ops import elementwise as ew
 from workbench.ops.reduce import sum_
 from workbench.ops.shape import broadcast, reshaped
 
@@ -110,7 +112,7 @@ class Known(Attached):
     def _fitted(self, operands: Values) -> flat.Flat:
         def function(xs: Values) -> Values:
             pairs = zip(self.function(xs), operands, strict=False)
-            return [reshaped(cast(y, like.dtype), like.shape) for y, like in pairs]
+            return [reshaped(ew.cast(y, like.dtype), like.shape) for y, like in pairs]
 
         return function
 
@@ -135,5 +137,9 @@ class Refused(Attached):
     def push(self, operands: Values, tangents: Values) -> Values:
         return [broadcast(operands[0].dtype.type(np.nan), operands[0].shape)]
 
-    def pull(self, operands: Values, active: Flags, cotangents: Values) -> Value:
-        raise ModeError(f"{self.name} is being differentiated, but it has no derivative.", self.fix)
+    def pull(self, operands: Values, active: Flags, cotangents: Values) -> Values:
+        # A plan may hold the pullback of each result, so this raises only when it is used.
+        is_used = ew.not_equal(cotangents[0], operands[0].dtype.type(0))
+        what = f"{self.name} is being differentiated, but it has no derivative."
+        zero = unbox(raise_if_any(Traced(is_used), Traced(np.float64(0)), what, self.fix))
+        return [broadcast(ew.cast(zero, x.dtype), x.shape) for x in chosen(operands, active)]

@@ -83,6 +83,7 @@ class Closure:
 
     def __init__(self, name: str, f: Function, start: Tree) -> None:
         self._name, self._f, self._x = name, f, FlatTree(start, is_differentiable)
+        self._likes = [(x.shape, float_dtype(x)) for x in self._x.values]
         self._context = copy_context()
         self.trace: Trace | None = None
         #: Why it cannot be traced, and whether it can then be called.
@@ -138,8 +139,12 @@ class Closure:
 
     def operands(self, x: Sequence[Any]) -> Values:
         """A solver may pass a number as a vector of one, or in another precision."""
-        pairs = zip(x, self._x.values, strict=True)
-        return [np.array(y, float_dtype(like)).reshape(like.shape)[()] for y, like in pairs]
+        return [
+            np.asarray(y, dtype).reshape(shape)[()]
+            if shape or type(y) is not float
+            else dtype.type(y)
+            for y, (shape, dtype) in zip(x, self._likes, strict=True)
+        ]
 
     def plain_trace(self, x: Values) -> Trace:
         """For a solver: the path that the function takes at `x`, and the numbers it captures."""

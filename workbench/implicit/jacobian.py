@@ -23,7 +23,7 @@ from workbench.derivatives.sparse.colouring import by_columns_or_rows
 from workbench.derivatives.sparse.detection import pattern_of
 from workbench.derivatives.sparse.rules import Facts
 from workbench.implicit.krylov import LinearSolve, as_operator, product
-from workbench.implicit.plain import on_plain_arrays, outside_transforms
+from workbench.implicit.plain import outside_transforms, plain_derivative
 from workbench.ops.elementwise import divide
 from workbench.ops.index import take
 from workbench.ops.linalg import flipped, matmul
@@ -66,15 +66,13 @@ class Jacobian:
 
     @cached_property
     def plain_entries(self) -> flat.Flat:
-        return on_plain_arrays(flat.stage("root", self.entries, self.graph.inputs))
+        return plain_derivative(self.entries, self.graph.inputs)
 
     @cached_property
     def plain_product(self) -> flat.Flat:
         """From a point, and then v, to J v."""
         likes = [*self.graph.inputs, self.graph.inputs[0]]
-        return on_plain_arrays(
-            flat.stage("root", lambda xs: [product(self.graph, xs[:-1], xs[-1])], likes)
-        )
+        return plain_derivative(lambda xs: [product(self.graph, xs[:-1], xs[-1])], likes)
 
 
 class Dense(Jacobian):

@@ -134,14 +134,15 @@ class _MinimumTest(Test):
 
         step = is_x * (found.x - z)
         is_near = is_consistent and self.is_near(step, is_x * z, has_converged, start)
-        if not (is_near and found.has_settled) and np.isfinite(step).all():
+        if not (is_near and found.has_settled) and (np.isfinite(step).all() or not has_converged):
             fault = NOT_CONVERGED
         elif not found.is_regular:
             fault = _SINGULAR
         else:  # A bound that is not pushed against must not hide a way down.
             firm = side * (is_fixed | (push > noise) | ~is_x)
             fault = "" if self._is_minimum([found.x, firm, *bounds, *rest]) else _SADDLE
-        return [*self.results(z, found._replace(x=moved(found.x, side)), not fault), side], fault
+        results = self.results(z, found._replace(x=moved(found.x, side)), not fault)
+        return [*results, side * (not fault)], fault  # A bound would mask the NaN.
 
     def _with_multipliers(
         self, z: Value, side: Value, equations: Value, bounds: Values, rest: Values
@@ -179,24 +180,27 @@ def as_minimum(
     graph: Graph,
     parameters: Values,
     x: Value,
+    least: Value,
     bounds: Values,
     starts: Values,
     has_converged: Value,
     is_equality: Value = (),
-) -> Value:
-    """`x`, with the derivative that it has as a strict local minimum. That is NaN if a test fails.
+) -> Values:
+    """`x` and the `least` value, with the derivatives of a strict local minimum, or else NaN.
 
     `graph` takes a vector and the `parameters`. It gives the objective, and if there are
     constraints, a vector of those. Each is at least 0, or is 0 where `is_equality` says so.
     """
     (n,), m, dtype = graph.inputs[0].shape, len(is_equality), graph.inputs[0].dtype
 
+    objective = graph.pruned(graph.outputs[:1])
+
     def padded(x: Value, multipliers: Value) -> Value:
         x = ew.cast(reshaped(x, (n,)) if x.shape else broadcast(x, (n,)), dtype)
         return concatenate(x, np.full(m, multipliers, dtype), axis=0) if m else x
 
     def function(operands: Values) -> Values:
-        (x, has_converged, lower, upper), values, starts = cut(operands, 4, len(parameters))
+        (x, _, has_converged, lower, upper), values, starts = cut(operands, 5, len(parameters))
         conditions = _conditions(graph)
         jacobian = Dense(conditions) if m else jacobian_of(conditions)
         values = [padded(lower, np.where(is_equality, -np.inf, 0)), padded(upper, np.inf), *values]
@@ -204,6 +208,8 @@ def as_minimum(
         given = without_derivatives([padded(x, 0), has_converged, start, *values])
         z, trust, side = _MinimumTest(name, jacobian, n)(*given)
         (z,) = Root(name=name, jacobian=jacobian)(z, trust, side, *values, *starts)
-        return [rows_in(range(n), z)]
+        x = rows_in(range(n), z)
+        return [x, objective.replay([x, *values[2:]])[0]]
 
-    return Known(name=name, function=function)(x, has_converged, *bounds, *parameters, *starts)[0]
+    call = Known(name=name, count=2, function=function)
+    return call(x, least, has_converged, *bounds, *parameters, *starts)

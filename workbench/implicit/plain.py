@@ -8,9 +8,12 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any, TypeVar
 
+from workbench.ad import flat
+from workbench.ad.differentiation import Care, all_finite, care
 from workbench.ad.graph_cache import cached
 from workbench.ad.graphs import unobserved
 from workbench.core.graph import Graph
+from workbench.core.interpreter import run_with
 from workbench.core.node import Node
 from workbench.core.values import Value, Values
 from workbench.ops import elementwise as ew
@@ -41,7 +44,7 @@ def _implementation(node: Node) -> Callable[..., Any]:
 
 
 @cached
-def _as_steps(graph: Graph) -> Callable[[Values], Values]:
+def _as_steps(graph: Graph) -> flat.Flat:
     """Each value gets a place in a list, which another takes after its last use."""
     places = {var: i for i, var in enumerate([*graph.inputs, *graph.constants])}
     last_user = {var: node for node in graph.nodes for var in node.operands}
@@ -75,6 +78,23 @@ def _as_steps(graph: Graph) -> Callable[[Values], Values]:
     return run
 
 
-def on_plain_arrays(graph: Graph) -> Callable[[Values], Values]:
+def on_plain_arrays(graph: Graph) -> flat.Flat:
     """The same as `graph.replay`, for use outside all transforms."""
     return unobserved(lambda: _as_steps(graph))
+
+
+def plain_derivative(function: flat.Flat, likes: Values) -> flat.Flat:
+    """The same for a function that takes a derivative, of operands shaped like `likes`.
+
+    It follows the plain chain rule, and takes care of masks only where that is not finite.
+    """
+
+    @functools.cache
+    def version(degree: Care) -> flat.Flat:
+        return on_plain_arrays(run_with(care, degree, lambda: flat.stage("root", function, likes)))
+
+    def run(point: Values) -> Values:
+        results = version(Care.UNCHECKED)(point)
+        return results if all_finite(results[0]) else version(Care.FULL)(point)
+
+    return run

@@ -107,7 +107,7 @@ class Test(Call):
         found = refined(self.jacobian, [x, *operands[2:]])
         is_near = self.is_near(found.x - x, x, *operands[:2]) & found.has_settled
         fault = "" if np.all(is_near & found.is_regular) else _SINGULAR
-        if not np.all(is_near | ~np.isfinite(found.x)):
+        if not np.all(is_near | (operands[0] & ~np.isfinite(found.x))):
             fault = NOT_CONVERGED
         return self.results(x, found, is_near & found.is_regular), fault
 

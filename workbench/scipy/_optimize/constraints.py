@@ -24,7 +24,7 @@ UNBOUNDED = FLOAT.type(-np.inf), FLOAT.type(np.inf)
 
 def as_limits(limits: Any, size: int) -> list[Value]:
     """The lower and the upper bounds, each a number or a vector."""
-    pair = (limits.lb, limits.ub) if isinstance(limits, Bounds) else limits
+    pair = map(np.copy, (limits.lb, limits.ub)) if isinstance(limits, Bounds) else limits
     values = [cast(unbox(x), FLOAT) for x in pair]
     return [reshaped(x, ()) if size_of([x]) == 1 else broadcast(x, (size,)) for x in values]
 
@@ -43,7 +43,9 @@ def opened(bounds: Any) -> Any:
     """A `Bounds` as a tree, so that the traced values in it are found."""
     is_open = isinstance(bounds, Bounds)
     return (
-        {key: getattr(bounds, key) for key in ("lb", "ub", "keep_feasible")} if is_open else bounds
+        {key: np.copy(getattr(bounds, key)) for key in ("lb", "ub", "keep_feasible")}
+        if is_open
+        else bounds
     )
 
 

@@ -96,7 +96,10 @@ def _as_minimum(
         cost, parameters = cost_graph(graph), [*captured]
     else:
         cost, parameters = cost_graph(graph, loss), [*captured, scale]
-    x = as_minimum(name, cost, parameters, x, limits, [x0], has_converged)
+    least = unbox(solution.fields.get("cost", 0.0))
+    x, least = as_minimum(name, cost, parameters, x, least, limits, [x0], has_converged)
+    if "cost" in solution.fields:
+        solution.set("cost", least)
     solution.set("x", x)
     solution.derive("fun", lambda *xs: graph.replay(xs)[0], x, *captured)
     return on_vectors(graph), [x, *captured], cost, [x, *parameters]
@@ -139,7 +142,6 @@ def _least_squares(*args: Any, **kwargs: Any) -> Any:
     if not (parts := _as_minimum("least_squares", solution, f, x0, bounds, given)):
         return solution.fields
     residuals, point, cost, inputs = parts
-    solution.derive("cost", lambda *xs: cost.replay(xs)[0], *inputs)
     solution.derive("grad", lambda *xs: gradient_in(cost)(xs)[0], *inputs)
     if given.get("loss", "linear") == "linear":  # Any other loss reweights it.
         solution.derive("jac", lambda *xs: Dense(residuals).entries(xs)[0], *point)

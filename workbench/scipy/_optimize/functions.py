@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from workbench.ad import flat
-from workbench.ad.differentiation import Care, all_finite, care
 from workbench.ad.graph_cache import cached
 from workbench.core.graph import Graph
-from workbench.core.interpreter import name_of, run_with
+from workbench.core.interpreter import name_of
 from workbench.core.values import Value, Values, is_inexact
 from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.jacobian import Dense, Sparse, sparse_pattern
 from workbench.implicit.krylov import product
-from workbench.implicit.plain import on_plain_arrays
+from workbench.implicit.plain import plain_derivative
 from workbench.implicit.system import on_vectors
 from workbench.numpy._convert import has_traced, traced, unbox
 from workbench.ops.elementwise import cast
@@ -88,38 +87,21 @@ def gradient_in(graph: Graph) -> flat.Flat:
     return gradient
 
 
-def _quickly(stage: Callable[[], flat.Flat]) -> flat.Flat:
-    """A derivative by the plain chain rule, or where that is not finite, with care."""
-    versions = [run_with(care, Care.UNCHECKED, stage)]
-
-    def run(point: Values) -> Values:
-        if all_finite((results := versions[0](point))[0]):
-            return results
-        versions[1:] = versions[1:] or [run_with(care, Care.FULL, stage)]
-        return versions[1](point)
-
-    return run
-
-
-def _staged(function: flat.Flat, likes: Values) -> flat.Flat:
-    return _quickly(lambda: on_plain_arrays(flat.stage("solver", function, likes)))
-
-
 @cached
 def _gradient(graph: Graph) -> flat.Flat:
-    return _staged(gradient_in(graph), graph.inputs)
+    return plain_derivative(gradient_in(graph), graph.inputs)
 
 
 @cached
 def _slopes(graph: Graph) -> flat.Flat:
     ones = np.ones(graph.inputs[0].shape, graph.inputs[0].dtype)[()]
-    return _staged(lambda point: [product(first_output(graph), point, ones)], graph.inputs)
+    return plain_derivative(lambda point: [product(first_output(graph), point, ones)], graph.inputs)
 
 
 @cached
 def _jacobian(graph: Graph) -> flat.Flat:
     system = on_vectors(first_output(graph))
-    entries = _staged(Dense(system).entries, system.inputs)
+    entries = plain_derivative(Dense(system).entries, system.inputs)
     return lambda point: entries([np.ravel(point[0]), *point[1:]])
 
 
@@ -129,7 +111,7 @@ def _sparse_jacobian(graph: Graph) -> flat.Flat:
     if (pattern := sparse_pattern(system)) is None:
         return _jacobian(graph)
     jacobian = Sparse(system, pattern)
-    entries = _staged(jacobian.entries, system.inputs)
+    entries = plain_derivative(jacobian.entries, system.inputs)
     return lambda point: [jacobian.matrix(entries(point))]
 
 
@@ -139,13 +121,15 @@ def _gradient_graph(graph: Graph) -> Graph:
 
 @cached
 def _hessian(graph: Graph) -> flat.Flat:
-    return _staged(lambda point: Dense(_gradient_graph(graph)).entries(point), graph.inputs)
+    return plain_derivative(
+        lambda point: Dense(_gradient_graph(graph)).entries(point), graph.inputs
+    )
 
 
 @cached
 def _hessian_product(graph: Graph) -> flat.Flat:
     likes = [*graph.inputs, graph.inputs[0]]
-    return _staged(lambda xs: [product(_gradient_graph(graph), xs[:-1], xs[-1])], likes)
+    return plain_derivative(lambda xs: [product(_gradient_graph(graph), xs[:-1], xs[-1])], likes)
 
 
 _DERIVATIVES = {

@@ -1,4 +1,4 @@
-"""`minimize` and `minimize_scalar`."""
+"""`minimize` and `minimize_scalar`, and Rosenbrock's function to try them on."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.minimum import as_minimum
 from workbench.implicit.system import joined, on_vectors, staged
 from workbench.numpy._checks import check_real
-from workbench.numpy._traced import Traced
+from workbench.numpy._convert import traced
+from workbench.numpy._traced import Array, Traced
 from workbench.ops.elementwise import cast
 from workbench.ops.index import take
 from workbench.ops.shape import reshaped
@@ -63,6 +64,7 @@ _FIELDS = {
     "trust-exact": "nit njev nhev jac hess",
 }
 _WITHOUT_DERIVATIVES = ("nelder-mead", "powell", "cobyla", "cobyqa")
+_IN_DOUBLE = ("tnc", "slsqp")
 _WITH_HESSIAN = ("dogleg", "trust-exact")
 _WITH_PRODUCTS = ("newton-cg", "trust-ncg", "trust-krylov", "trust-constr")
 #: The other methods warn of bounds or of constraints, and ignore them.
@@ -112,14 +114,15 @@ def _with_derivatives(
     graph, captured, _ = f.at([x])
     graph = on_vectors(first_output(graph))
     whole, parameters, is_equality = _with_constraints(graph, captured, constraints, x)
-    x = as_minimum(name, whole, parameters, x, bounds, starts, has_converged, is_equality)
+    found = x, solution["fun"], bounds, starts, has_converged
+    x, least = as_minimum(name, whole, parameters, *found, is_equality)
     solution.set("x", x)
+    solution.set("fun", least)
     like = graph.inputs[0]
 
     def point(x: Value, *rest: Value) -> Values:
         return [reshaped(cast(x, like.dtype), like.shape), *rest]
 
-    solution.derive("fun", lambda *xs: graph.replay(point(*xs))[0], x, *captured)
     solution.derive(gradient, lambda *xs: gradient_in(graph)(point(*xs))[0], x, *captured)
     return solution.finish([x])
 
@@ -132,7 +135,7 @@ def _derivatives_for(method: str, f: PlainFunction, options: dict[str, Any]) -> 
     jac, hess = options.get("jac"), options.get("hess")
     if not jac or jac == "cs":
         gradient: Any = derivative(f, "gradient")
-        ours["jac"] = (lambda x: gradient(x).astype(float)) if method == "tnc" else gradient
+        ours["jac"] = (lambda x: gradient(x).astype(float)) if method in _IN_DOUBLE else gradient
     if hess is None and method in _WITH_HESSIAN:
         ours["hess"] = derivative(f, "hessian")
     elif hess is None and options.get("hessp") is None and method in _WITH_PRODUCTS:
@@ -202,3 +205,9 @@ def _minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     fields = "success message nit nfev" + " status" * (bounds is not None)
     solution = Solution("minimize_scalar", solve, [f], [given], like, fields)
     return _with_derivatives("minimize_scalar", solution, f, starts, limits)
+
+
+@implements(scipy.optimize.rosen)
+def _rosen(x: Array) -> Array:
+    x = traced(x)
+    return np.sum(100.0 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2, axis=0)

@@ -170,6 +170,7 @@ def _fixed_point(*args: Any, **kwargs: Any) -> Any:
     given = arguments(scipy.optimize.fixed_point, args, kwargs)
     function = with_args(given.pop("func"), given.pop("args", ()))
     f, x0 = _iterated("fixed_point", function, as_floats(given["x0"]))
+    given["x0"] = Traced(x0)
 
     def solve(f: PlainFunction, options: dict[str, Any]) -> Any:
         return {"root": scipy.optimize.fixed_point(f, **options), "converged": True}

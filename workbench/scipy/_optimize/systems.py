@@ -58,7 +58,8 @@ def _with_derivative(name: str, solution: Solution, f: Closure, x0: Value) -> An
     graph, captured, _ = f.at([x])
     graph = first_output(graph)
     if size_of(graph.outputs) > size_of([x]):  # The method "lm" takes more equations.
-        x = as_minimum(name, cost_graph(graph), captured, x, UNBOUNDED, [x0], has_converged)
+        found = x, FLOAT.type(0), UNBOUNDED, [x0], has_converged
+        x, _ = as_minimum(name, cost_graph(graph), captured, *found)
     else:
         (x,) = as_root(name, graph, captured, [x], [x0], has_converged)
     solution.set("x", x)
