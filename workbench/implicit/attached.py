@@ -12,7 +12,7 @@ from workbench.core.call import Call, Pullback
 from workbench.core.flags import Flags, chosen, cut, flagged, present
 from workbench.core.graph import Graph
 from workbench.core.node import Var
-from workbench.core.values import Spec, Value, Values
+from workbench.core.values import Spec, Values
 from workbench.numpy._checks import raise_if_any
 from workbench.numpy._convert import unbox
 from workbench.numpy._traced import Traced

@@ -27,7 +27,7 @@ from workbench.core.stage import BodyStage, Stage, staging
 from workbench.core.trees import Tree, flatten
 from workbench.core.values import Params, Value, Values
 from workbench.implicit.plain import on_plain_arrays, outside_transforms
-from workbench.numpy._convert import has_tracer
+from workbench.numpy._convert import has_traced, has_tracer, traced
 from workbench.numpy._sparse import TracedSparse
 from workbench.numpy._traced import Traced
 from workbench.ops.elementwise import cast, stop_gradient
@@ -213,6 +213,8 @@ def run_solver(
     Otherwise it is just what `solve` gives.
     """
     leaves, structure = flatten(args, exact=True)
+    # Plain NumPy makes an array of objects from a list of traced numbers.
+    leaves = [traced(x) if type(x) is np.ndarray and has_traced(x) else x for x in leaves]
     places = [place for place, leaf in enumerate(leaves) if type(leaf) is Traced]
     values = [leaves[place].value for place in places]
     captured = [each.captured for each in closures]

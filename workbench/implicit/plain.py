@@ -17,6 +17,7 @@ from workbench.core.interpreter import run_with
 from workbench.core.node import Node
 from workbench.core.values import Value, Values
 from workbench.ops import elementwise as ew
+from workbench.ops.index import for_numpy, index
 from workbench.transforms.callback import go_outside
 
 T = TypeVar("T")
@@ -40,6 +41,8 @@ def _implementation(node: Node) -> Callable[..., Any]:
     (result,) = node.results
     if not result.shape and result.dtype.kind == "f" and node.op in _ON_SCALARS:
         return _ON_SCALARS[node.op]
+    if node.op is index:
+        return operator.itemgetter(for_numpy(node.params["key"]))
     return functools.partial(node.op.impl, **node.params) if node.params else node.op.impl
 
 

@@ -33,7 +33,7 @@ def _as_slice(part: range) -> slice:
     return slice(part.start, part.stop if part.stop >= 0 else None, part.step) if part else slice(0)
 
 
-def _for_numpy(key: Key) -> tuple[Any, ...]:
+def for_numpy(key: Key) -> tuple[Any, ...]:
     return tuple([_as_slice(part) if type(part) is range else part for part in key])
 
 
@@ -57,7 +57,7 @@ def key_strides(shape: Shape, strides: Shape, key: Key) -> tuple[int, Shape]:
 
 
 def _index(x: Value, key: Key) -> Value:
-    part = x[_for_numpy(key)]
+    part = x[for_numpy(key)]
     return detached(part, x) if type(part) is np.ndarray else part
 
 
@@ -75,7 +75,7 @@ index: Op = linear_op(
 
 def _assign(x: Value, part: Value, key: Key) -> Value:
     result = writable_copy(x)
-    result[_for_numpy(key)] = part
+    result[for_numpy(key)] = part
     return result
 
 
@@ -108,7 +108,7 @@ assign: Op = linear_op(
 
 def _add_at(x: Value, part: Value, key: Key) -> Value:
     result = writable_copy(x)
-    result[_for_numpy(key)] += part
+    result[for_numpy(key)] += part
     return result
 
 

@@ -106,11 +106,13 @@ def _with_derivatives(
 ) -> Any:
     x, has_converged = solution["x"], solution["success"]
     closures = [f, *(each.closure for each in constraints)]
-    if untraced := next((each for each in closures if each.error), None):
-        if any(each.at([x]).captured for each in closures if not each.error):
-            untraced.at([x])  # It raises.
-        solution.set_untraced(f"x fun {gradient}", has_converged, starts, bounds)
-        return solution.finish([*starts, *bounds])
+    if any(each.error for each in closures):
+        causes = [
+            *bounds,
+            *(y for each in closures if not each.error for y in each.at([x]).captured),
+        ]
+        solution.set_untraced(f"x fun {gradient}", has_converged, starts, causes)
+        return solution.finish([*starts, *causes])
     graph, captured, _ = f.at([x])
     graph = on_vectors(first_output(graph))
     whole, parameters, is_equality = _with_constraints(graph, captured, constraints, x)

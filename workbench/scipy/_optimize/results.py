@@ -25,6 +25,7 @@ _COUNTS = dict.fromkeys(
     ["status", "nit", "nfev", "njev", "nhev", "iterations", "function_calls"], COUNT
 ) | dict.fromkeys(["success", "converged"], FLAG)
 _FROM_THE_SOLUTION = "Compute it from the solution, as with wb.hessian or wb.jacobian"
+_NEEDS_A_TRACE = "One of its functions cannot be traced: write it in NumPy, without math or float()"
 
 
 def _new(kind: type, names: Sequence[str], values: Any) -> Any:
@@ -85,7 +86,7 @@ class Solution:
         Under `jit` and `vmap` the fields must be known beforehand. The arrays in `like` are then
         served, and of the `others`, which are names between spaces, just the counts and flags.
         """
-        self._name, self._done = name, set[str]()
+        self._name, self._done, self._fix = name, set[str](), _FROM_THE_SOLUTION
         like = {**like, **{key: _COUNTS[key] for key in others.split() if key in _COUNTS}}
 
         def numbers(*args: Any) -> Any:
@@ -135,16 +136,18 @@ class Solution:
             return Unavailable(what, f"{_FROM_THE_SOLUTION}.")
         if not is_inexact(unbox(field)):
             return field
-        fix = f"{_FROM_THE_SOLUTION}. If no derivative should pass, wrap it in wb.stop_gradient."
+        fix = f"{self._fix}. If no derivative should pass, wrap it in wb.stop_gradient."
         call = Refused(name=f"{self._name}.{key}", fix=fix)
         return box(call(unbox(field), *causes)[0], is_weak(field))
 
-    def set_untraced(self, keys: str, has_converged: Value, starts: Values, bounds: Values) -> None:
+    def set_untraced(self, keys: str, has_converged: Value, starts: Values, others: Values) -> None:
         """For a function that cannot be traced, and so depends on no traced value.
 
-        Its solution does not move with the start, if the solver has converged.
+        Its solution does not move with the start, if the solver has converged. If any of the
+        `others` is traced, as a bound may be, it has no derivative.
         """
-        if any(isinstance(x, Tracer) and is_inexact(x) for x in bounds):
+        if any(isinstance(x, Tracer) and is_inexact(x) for x in others):
+            self._fix = _NEEDS_A_TRACE
             return
 
         def unmoved(like: Value, has_converged: Value, *starts: Value) -> Value:
