@@ -187,7 +187,8 @@ class PlainFunction:
             return like.as_result(graph.replay([*operands, *captured]))
         is_array = isinstance(x, np.ndarray | float)
         results, like = self._run(*([x] if is_array else FlatTree(x, is_differentiable).values))
-        return to_result(results[0]) if like.structure.is_leaf() else like.as_result(results)
+        is_array = bool(results) and like.structure.is_leaf()
+        return to_result(results[0]) if is_array else like.as_result(results)
 
     def derived(self, make: Callable[[Graph], Callable[[Values], Any]]) -> Callable[..., Any]:
         """The function of the argument's arrays that `make` makes of the graph.

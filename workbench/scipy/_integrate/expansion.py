@@ -78,11 +78,16 @@ class Expanded(Call):
     #: The operands of the model, and how many of them are its results.
     likes: Sequence[Spec] = field(repr=False)
     count: int = field(repr=False)
+    #: Whether the user's functions have no kink. Those of the step control have no derivative.
+    is_smooth: bool = field(default=False, repr=False)
     rules: tuple[_Rule, ...] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, name: str, model: Model, likes: Sequence[Spec], count: int) -> Expanded:
-        return cls(name, flat.stage(name, lambda xs: xs[:count], likes), model, likes, count)
+    def of(
+        cls, name: str, model: Model, likes: Sequence[Spec], count: int, is_smooth: bool = False
+    ) -> Expanded:
+        body = flat.stage(name, lambda xs: xs[:count], likes)
+        return cls(name, body, model, likes, count, is_smooth)
 
     def __post_init__(self) -> None:
         self._derived: dict[Any, Expanded] = {}
@@ -107,7 +112,7 @@ class Expanded(Call):
             else:
                 body = copy_context().run(self._transformed, rules)
             self._derived[key] = Expanded(
-                self.name, body, self.model, self.likes, self.count, rules
+                self.name, body, self.model, self.likes, self.count, self.is_smooth, rules
             )
         return self._derived[key]
 
@@ -120,8 +125,9 @@ class Expanded(Call):
         graph = stage(self.name, model, self.likes)
         for rule in rules:
             left -= rule.kind != "batch"
-            order.set(outer + left)
             care.set(max(rule.care, least_care))
+            # The terms for higher derivatives at a kink take minutes to stage in nested loops.
+            order.set(0 if self.is_smooth and care.get() is Care.FULL else outer + left)
             graph = rule.applied(graph, self.name)
         return graph
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
+from workbench.ad.edge_cases.ties import may_have_kink
 from workbench.ad.graph_cache import cached
 from workbench.core.errors import ArgumentValueError, ConcreteValueError, IndexingError, ShapeError
 from workbench.core.flags import Flags, chosen, cut
@@ -176,7 +177,10 @@ def _model(
 
 
 def _expanded(system: Graph, solver: Solver, events: Sequence[int], likes: Any) -> Expanded:
-    return Expanded.of("solve_ivp", functools.partial(_model, system, solver, events), likes, 2)
+    nodes = (node for node in system.walk() if not node.is_call)
+    is_smooth = not any(may_have_kink(x.op, [y.constant for y in x.operands]) for x in nodes)
+    model = functools.partial(_model, system, solver, events)
+    return Expanded.of("solve_ivp", model, likes, 2, is_smooth)
 
 
 _shared_expanded = cached(_expanded)
