@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import workbench as wb
 from tests import harness
-from workbench.scipy import optimize
+from workbench.scipy import integrate, optimize
 
 WITH_CONSTRAINTS = ["COBYLA", "COBYQA", "SLSQP", "trust-constr"]
 WITH_BOUNDS = ["Nelder-Mead", "Powell", "L-BFGS-B", "TNC", *WITH_CONSTRAINTS]
@@ -204,6 +204,18 @@ def test_higher_orders_loops_and_batches():
 
     assert_allclose(wb.jit(wb.jacfwd(wb.grad(total)))(1.0), 3 * factors[2])
     assert_allclose(wb.grad(lambda a: wb.while_loop(lambda x: x > 3, cube_root, a))(512.0), 2 / 9 / 512)  # fmt: skip
+
+
+def test_the_fit_of_an_ode():
+    def rate(s):
+        def residuals(p):
+            options = {"t_eval": TIMES, "rtol": 1e-8, "atol": 1e-10}
+            found = integrate.solve_ivp(lambda t, y: -p[0] * y, (0, 2), [1.0], **options)
+            return found.y[0] - decay(TIMES, 1, s)
+
+        return optimize.least_squares(residuals, [0.5]).x[0]
+
+    assert_allclose(wb.grad(rate)(1.0), 1, rtol=1e-6)
 
 
 def test_a_python_float_keeps_float32():
