@@ -10,7 +10,7 @@ import workbench as wb
 
 COURSE = sorted(Path(__file__).parents[2].glob("notebooks/*.ipynb"))
 #: For each notebook, an operator that it differentiates.
-BROKEN = "exp sin sum power tanh tanh log matmul tanh exp sin cos hypot log_ndtr sin".split()
+BROKEN = "exp sin sum power tanh tanh log matmul tanh exp sin cos hypot log_ndtr sin exp".split()
 NEEDS_PEERS = {"12_backends_and_dask": pytest.mark.peers}
 
 
