@@ -16,10 +16,16 @@ from tests.harness import assert_same
 X = np.array([0.5, -1.0])
 
 
+def require(condition, message):
+    """An `assert` would lead jit's guards through pytest's own variables, to all the tests."""
+    if not condition:
+        raise AssertionError(message)
+
+
 @wb.tree
 class Plain:
     def __init__(self, scale):
-        assert type(scale) is float, "a transform has called __init__"
+        require(type(scale) is float, "a transform has called __init__")
         self.w, self.name, self.activation = scale * np.array([1.0, 2.0]), "plain", np.tanh
         self.b = 0.5
 
@@ -47,8 +53,8 @@ class Guarded(Plain):
     """It has hooks that rebuilding an instance must not run."""
 
     def __setattr__(self, name, value):
-        assert name not in vars(self)
-        assert name != "b" or value == 0.5
+        require(name not in vars(self), "an attribute was set twice")
+        require(name != "b" or value == 0.5, "a transform has called __setattr__")
         vars(self)[name] = value
 
     def __getattr__(self, name):

@@ -70,13 +70,11 @@ def _switches_in_call(call: Call, moving: Flags, order: int, operands: Values) -
         return unbox(_signature(_switches(graph, flags, order, xs)))
 
     if isinstance(call, Cond):
-        sides = (
-            flat.stage(
-                "jumps", lambda xs, side=side: [signature(side, moving[1:], xs)], side.inputs
-            )  # type: ignore[misc]
-            for side in call.graphs
-        )
-        return [Traced(Cond(*sides)(*operands)[0])]
+
+        def staged(side: Graph) -> Graph:
+            return flat.stage("jumps", lambda xs: [signature(side, moving[1:], xs)], side.inputs)
+
+        return [Traced(Cond(*map(staged, call.graphs))(*operands)[0])]
     if isinstance(call, Scan | While):
         body, carried = call.body, call.carried
         flags = [*map(is_inexact, body.inputs[:carried]), *moving[carried:]]
@@ -89,11 +87,9 @@ def _switches_in_call(call: Call, moving: Flags, order: int, operands: Values) -
             return [*xs[:carried], FLOAT.type(0), *xs[carried:]]
 
         summing = flat.stage("jumps", step, with_total(body.inputs))
-        loop = (
-            While(summing)
-            if type(call) is While
-            else replace(call, body=summing, carried=carried + 1)
-        )
+        loop: Call = While(summing)
+        if isinstance(call, Scan):
+            loop = replace(call, body=summing, carried=carried + 1)
         return [Traced(loop(*with_total(operands))[-1])]
     if (graph := call.inlined()) is not None:
         return _switches(graph, moving, order, operands)
