@@ -61,6 +61,7 @@ def test_special_values_are_as_in_numpy(name, dtype):
     got = compiled(name)(*xs)
     if name in EXACT:
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+    dtype = want.dtype if want.dtype.kind == "c" else dtype
     np.testing.assert_allclose(
         got.astype(dtype), want.astype(dtype), rtol=8 * info.eps, atol=4 * info.smallest_subnormal
     )

@@ -156,8 +156,8 @@ zeros, isfinite, concatenate, stack, argsort, broadcast_to, ascontiguousarray = 
     _on_device,
     (np.zeros, np.isfinite, np.concatenate, np.stack, np.argsort, np.broadcast_to, np.ascontiguousarray),
 )  # fmt: skip
-eye, where, greater, multiply, divide = map(
-    _on_device, (np.eye, np.where, np.greater, np.multiply, np.divide)
+eye, tril, triu, where, greater, add, multiply, divide = map(
+    _on_device, (np.eye, np.tril, np.triu, np.where, np.greater, np.add, np.multiply, np.divide)
 )
 linalg = types.SimpleNamespace(
     solve=_factorisation(_solve),

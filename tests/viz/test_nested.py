@@ -530,7 +530,8 @@ def test_taylor_mode_stands_beside_nested_forward_mode(call, order):
     taylor, nested = view._data["orders"]["pairings"]
     assert taylor["result"] == nested["result"] == [str({3: 5, 6: 203}[order])]
     assert len(taylor["measures"]) == order
-    staged = wb.extend.stage(lambda x: wb.taylor(f, x, order=order)[-1], 0.0).graph.pruned()
+    with wb.extend.plain_chain_rule():  # The view leaves out the checks for kinks.
+        staged = wb.extend.stage(lambda x: wb.taylor(f, x, order=order)[-1], 0.0).graph.pruned()
     assert taylor["measures"][-1]["amount"] == sum(x.op.name != "assume" for x in staged.nodes)
     assert taylor["measures"][-1]["amount"] < nested["measures"][-1]["amount"] or order == 3
     assert "nested forward mode" in [x.get_text() for x in view.figure().axes[0].texts]

@@ -17,6 +17,7 @@ from workbench.core.values import Values, is_inexact
 from workbench.debugging.rows import Row, Tape, Variable
 from workbench.transforms.calling import Function, Point
 from workbench.transforms.grad import run_reverse
+from workbench.transforms.states import StateChanges
 
 #: Changes of the input, relative to its size.
 _STEPS = (1e-3, -1e-3, 1e-2, -1e-2, 0.2, -0.2)
@@ -72,7 +73,8 @@ def _flat_value(f: Function, args: Sequence[Any], position: int, step: float) ->
     change = step * np.where(x == 0, 1, np.abs(x)) * random.uniform(0.5, 1.5, x.shape)
     point.values[position] = (x + change).astype(x.dtype)[()]
     try:
-        level, result = run_reverse("record", point, has_aux=False)
+        with StateChanges().undone():
+            level, result = run_reverse("record", point, has_aux=False)
         ys: Values = [y for y in result.values if is_inexact(y)]
         seeds = [random.uniform(1, 2, y.shape).astype(y.dtype)[()] for y in ys]
         slope = level.pull_back(ys, seeds, release_tape=True)[position]

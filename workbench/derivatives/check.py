@@ -16,12 +16,14 @@ from workbench.core.trees import Tree, paths, tree_map
 from workbench.core.values import is_complex, is_inexact
 from workbench.debugging.comparisons import USE_CUSTOM_ROOT, Staircase, compared_inputs, staircases
 from workbench.debugging.record import record
+from workbench.debugging.rows import Tape
 from workbench.derivatives.flat import FlatFunction
 from workbench.transforms.calling import Function
 from workbench.transforms.chunks import as_reals, spans
 from workbench.transforms.flat_tree import FlatTree, is_differentiable, to_operand
 from workbench.transforms.grad import jvp, vjp
 from workbench.transforms.ravel import ravel
+from workbench.transforms.states import StateChanges
 
 #: Up to this size each unit vector is checked. Above it, a few random directions are.
 _MOST_ELEMENTS, _RANDOM_DIRECTIONS = 64, 6
@@ -206,11 +208,16 @@ def _as_reals(arrays: Sequence[Any]) -> list[Any]:
     return [np.stack([x.real, x.imag]) if is_complex(x) else x for x in arrays]
 
 
+def _tape_of(f: Function, args: Sequence[Tree]) -> Tape:
+    with StateChanges().undone():
+        return record(f, *args)
+
+
 def _explain_comparisons(
     error: GradientCheckError, f: Function, args: Sequence[Tree], element: str, found: float
 ) -> None:
     """Add to the error if the input with the wrong derivative is compared, as in a bisection."""
-    tape = record(f, *args)
+    tape = _tape_of(f, args)
     for position, row in compared_inputs(tape).items():
         if element == (name := tape.inputs[position].name) or element.startswith(f"{name}["):
             if found == 0:
@@ -275,7 +282,7 @@ def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
             if checker.wrong:
                 _explain_comparisons(error, f, args, *checker.wrong)
             raise
-        stairs = [x for x in staircases(f, args, record(f, *args)) if x.steps > _FEW_STEPS]
+        stairs = [x for x in staircases(f, args, _tape_of(f, args)) if x.steps > _FEW_STEPS]
     if stairs:
         warn(" ".join([*map(str, stairs), USE_CUSTOM_ROOT]))
     elif checker.inconclusive:

@@ -22,6 +22,10 @@ from workbench.transforms.calling import Function
 from workbench.transforms.flat_tree import is_array, is_on_gpu
 
 
+def _is_complex(x: Any) -> bool:
+    return bool(x.dtype.kind == "c" if is_on_gpu(x) else np.iscomplexobj(x))
+
+
 def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
     """The gradient at each leaf of the parameters. None may stand for a whole subtree."""
     parts, structure = flatten(grads)
@@ -47,7 +51,7 @@ def gradient_leaves(flat: FlatParameters, grads: Tree) -> list[Any]:
                     f"{flat.name(place)} has shape {np.shape(value)}.",
                     "Give each parameter a gradient of its own shape.",
                 )
-            if np.iscomplexobj(leaf) and not np.iscomplexobj(value):
+            if _is_complex(leaf) and not _is_complex(value):
                 raise ArgumentTypeError(
                     f"{flat.name(place, 'grads')} is complex, but {flat.name(place)} is real.",
                     "Give the gradient's real part, or make the parameter complex.",
