@@ -4,6 +4,7 @@
     python compare.py compiled [JOB ...]   wb.jit beside jax.jit
     python compare.py larger [JOB ...]     the same, on whole models and linear algebra
     python compare.py more [JOB ...]       the same for the jobs in more_workloads.py
+    python compare.py science [JOB ...]    the same on FFTs, complex numbers, statistics and others
     python compare.py eager [JOB ...]      plain calls beside HIPS autograd
 
 With `--device cuda` both run on the GPU, which takes the `cuda` extra and JAX's CUDA build.
@@ -31,15 +32,17 @@ import numpy as np
 sys.dont_write_bytecode = True
 import larger_workloads  # noqa: E402
 import more_workloads  # noqa: E402
+import science_workloads  # noqa: E402
 import workloads  # noqa: E402
 
 SUITES = {
     "compiled": (workloads.COMPILED, "jax"),
     "larger": (larger_workloads.LARGER, "jax"),
     "more": (more_workloads.MORE, "jax"),
+    "science": (science_workloads.SCIENCE, "jax"),
     "eager": (workloads.EAGER, "autograd"),
 }
-JOBS = vars(workloads) | vars(more_workloads) | vars(larger_workloads)
+JOBS = vars(workloads) | vars(more_workloads) | vars(larger_workloads) | vars(science_workloads)
 FIGURES = ("steady", "first")
 # Where these are set they hold OpenBLAS to older, slower kernels.
 BLAS_PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -53,6 +56,7 @@ def load(library, device):
     """Return the array namespace, the AD functions, the compiler, an uploader and a waiter."""
     if library == "jax":
         import jax
+        import jax.scipy.stats
 
         jax.config.update("jax_enable_x64", True)
         jax.config.update("jax_platforms", "cuda" if device == "cuda" else "cpu")
@@ -71,6 +75,7 @@ def load(library, device):
 
         return torch_peer.xp, torch_peer.ad, unchanged, torch_peer.upload, unchanged
     import workbench
+    import workbench.scipy.stats
 
     compile_ = functools.partial(workbench.jit, device=device)
     upload = functools.partial(workbench.to_device, device=device)

@@ -9,8 +9,12 @@ import pytest
 SCRIPT = """
 import sys, numpy as np, workbench as wb
 assert not {"matplotlib", "IPython", "ipywidgets", "numba"} & set(sys.modules)
+from llvmlite.binding import TargetMachine
+emit, emitted = TargetMachine.emit_object, []
+TargetMachine.emit_object = lambda *args: emitted.append(1) or emit(*args)
 assert wb.jit(lambda x: x + x)(np.ones(int(sys.argv[1]))).tolist() == [2] * int(sys.argv[1])
-print("compiled" if "numba" in sys.modules else "loaded")
+assert "numba" not in sys.modules
+print("compiled" if emitted else "loaded")
 """
 
 
@@ -61,9 +65,9 @@ class Interrupter:
             signal.raise_signal(signal.SIGINT)
 
 sys.meta_path.insert(0, Interrupter())
-for _ in range(2):
+for first_use in (lambda: f(1.0), lambda: wb.jit(wb.elementwise(lambda x: x, lambda x: 1.0))(1.0)):
     try:
-        f(1.0)
+        first_use()
     except KeyboardInterrupt:
         print("interrupted")
 print(f(1.0))

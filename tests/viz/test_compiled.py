@@ -218,19 +218,19 @@ def test_a_step_in_python_is_timed_too(monkeypatch):
     clock = iter(range(10**6))  # Each reading is a second after the last.
     monkeypatch.setattr(report, "perf_counter", lambda: next(clock))
     monkeypatch.setattr(report, "_now", lambda: ((now := next(clock)) * 10**15, now))
-    view = wb.viz.compiled(lambda x: np.argsort(x * x), X)
+    view = wb.viz.compiled(lambda x: np.argpartition(x * x, 1), X)
     square, sort = drawn(view).kernels
     assert (sort.shape, sort.time, sort.languages) == ("Python", "1 s", ["call"])
-    assert square.share > 0 and "argsort, in Python" in repr(view)
+    assert square.share > 0 and "argpartition, in Python" in repr(view)
 
 
 def test_machine_source_comes_on_demand():
     view = wb.viz.compiled(lambda x: np.cumsum(x * x + 1), X)
     assert [kernel.languages for kernel in drawn(view).kernels] == [
-        ["loops", "LLVM"], ["call", "Numba"],
+        ["loops", "LLVM"], ["call", "LLVM"],
     ]  # fmt: skip
     assert "fmul" in ask(view, 1, "LLVM")["code"] and "fmul" not in str(synced(view))
-    assert "def kernel(views: int, args: int)" in ask(view, 2, "Numba")["code"]
+    assert "fadd" in ask(view, 2, "LLVM")["code"]
 
 
 def test_the_simulator_has_source_and_no_times(monkeypatch):

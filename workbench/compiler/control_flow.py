@@ -161,6 +161,11 @@ def _ending_at_faults(body: Graph, faults: int) -> Graph:
     return Graph(body.inputs, nodes, outputs)
 
 
+def _cannot_stop(step: Step) -> bool:
+    routine = step.routine
+    return not (routine.may_stop or routine.stops_to_raise) if routine else step.kind in NESTS
+
+
 def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item], list[Item]]:
     """The steps of a loop that do the same in every iteration, and the others."""
     if any(type(item) not in (Step, Loop, Branch) for item in every_item(body)):  # a tape
@@ -175,7 +180,7 @@ def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item],
     changing = moving | writes.keys()
     before, inside = [], []
     for item in body:
-        if type(item) is Step and item.kind in NESTS and not item.accumulates:
+        if type(item) is Step and _cannot_stop(item) and not item.accumulates:
             out, *operands = (view.buffer for view in item.views)
             if writes[out] == 1 and out not in moving and changing.isdisjoint(operands):
                 changing.discard(out)

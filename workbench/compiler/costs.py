@@ -21,6 +21,8 @@ def is_cheap(step: Step) -> bool:
 
 
 def cost(step: Step) -> float:
+    if step.routine:
+        return _PER_STEP + step.shape[0] * step.routine.cost
     if step.kind in ("map", "fold"):
         each = _ARITHMETIC if is_cheap(step) else _FUNCTION
     elif step.kind in ("product", "blas"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,7 @@ class Emitter:
         self.node: Node | None = None
         #: The buffers for which it has found a place itself, since the last node.
         self.placed: list[Buffer] = []
+        self._derived: dict[Buffer, dict[Hashable, View]] = {}
 
     def new(self, shape: Shape, dtype: np.dtype) -> View:
         """A dense array for the result of a step."""
@@ -118,16 +119,28 @@ class Emitter:
         """The product of two vectors, if it has a quicker way to plan that than `product`."""
         return None
 
-    def factorisation(self, node: Node, operands: Sequence[View]) -> View | None:
-        """The result of an operator of linear algebra, if it has a kernel for these operands."""
-        return None
+    def routine(self, node: Node, operands: Sequence[View]) -> View | None:
+        """The result of an operator that is no map, fold, product or write, if it has a kernel."""
+        raise NotImplementedError
+
+    def scatter(self, node: Node, x: View, rows: View, updates: View) -> None:
+        """Write the updates into these rows of the dense `x`, or add them to those."""
+        raise NotImplementedError
 
     def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         """Whether it can put this in a kernel, if the last operand has this dtype."""
         return _needs_no_cuda(scalar)
 
+    def derived(self, buffer: Buffer) -> dict[Hashable, View]:
+        """What has been made from a buffer for later steps to share: copies, and factors."""
+        return self._derived.setdefault(buffer, {})
+
     def forget(self, buffer: Buffer | None = None) -> None:
-        """Drop any cached copies of this buffer, or of all buffers, since they may go stale."""
+        """Drop what is `derived` from this buffer, or from all buffers, since it may go stale."""
+        if buffer is None:
+            self._derived = {}
+        else:
+            self._derived.pop(buffer, None)
 
     def map(self, scalar: Map, operands: Sequence[View], shape: Shape, dtype: np.dtype) -> View:
         """Apply `scalar` elementwise, into a new array that is laid out like the operands."""

@@ -7,7 +7,6 @@ the plan runs. One that changes a part of an array does so in place, if nothing 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -29,14 +28,13 @@ from workbench.compiler.program import Program, View
 from workbench.core.graph import Graph
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map, Op, Restride
-from workbench.core.values import is_complex, is_inexact
-from workbench.ops import index, linalg, reduce, shape
+from workbench.core.values import is_inexact
+from workbench.ops import index, linalg, shape
 from workbench.ops.declare import broadcast_shapes
 from workbench.transforms.cond import Cond
 
 #: A product of matrices is a sum that starts from 0.0, and so is never -0.0.
 _ONE_TERM = Map("x * y + T(0)")
-_MANY_ROWS = 2**18
 
 
 def lower(graph: Graph, emitter: Emitter, for_long_graph: Emitter | None = None) -> Program:
@@ -125,14 +123,9 @@ class _Lowering:
                 x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(out.shape, *layout)  # type: ignore[misc]
-        if op not in _WRITERS and (result := emitter.factorisation(node, operands)):
+        if op not in _WRITERS and (result := emitter.routine(node, operands)):
             return result
         return _WRITERS.get(op, _Lowering._python_step)(self, node, *operands, **params)
-
-    def _kernel(self, node: Node, *operands: View, arguments: Sequence[int] = ()) -> View:
-        out = self.emitter.new(node.results[0].shape, node.results[0].dtype)
-        self.emitter.emit(node.op.name, (out, *operands), arguments=tuple(arguments))
-        return out
 
     def _python_step(self, node: Node, *operands: View, **params: Any) -> View:
         out = View.new(node.results[0].shape, node.results[0].dtype)
@@ -185,35 +178,16 @@ class _Lowering:
             self.emitter.map_into(place, *((ADD, [place, part]) if adds else (COPY, [part])))
         return out
 
-    def _check_index(self, node: Node, x: View, size: int, axis: int) -> View:
-        return self._kernel(node, self.emitter.dense(x), arguments=(x.size, size))
-
-    def _check_bounds(self, node: Node, x: View, low: int, high: int, **_: Any) -> View:
-        return self._kernel(node, self.emitter.dense(x), arguments=(x.size, low, high))
-
     def _guard(self, node: Node, token: View, x: View, answer: View, number: int) -> View:
-        x, answer = map(self.emitter.dense, (x, answer))
-        return self._kernel(node, token, x, answer, arguments=[x.size * x.dtype.itemsize])
-
-    def _take(self, node: Node, x: View, rows: View) -> View:
-        x = x if x.row.is_dense else self.emitter.copy(x)
-        known = node.operands[1].constant
-        if rows.size >= _MANY_ROWS and x.row.size and known is not None and x.shape[0] < 2**31:
-            rows = constant(known.astype("int32"))  # They would fill as much cache as the result.
-        arguments = (rows.size, x.shape[0], x.row.size, x.strides[0])
-        return self._kernel(node, self.emitter.dense(rows), x, arguments=arguments)
+        out = self.emitter.new(node.results[0].shape, node.results[0].dtype)
+        views = out, token, *map(self.emitter.dense, (x, answer))
+        self.emitter.emit("guard", views, arguments=(x.size * x.dtype.itemsize,))
+        return out
 
     def _scatter(self, node: Node, x: View, rows: View, updates: View) -> View:
         x, rows, updates = self._writable(node)
-        views = (x, self.emitter.dense(rows), self.emitter.dense(updates))
-        self.emitter.emit(node.op.name, views, arguments=(rows.size, x.shape[0], x.row.size))
-        return views[0]
-
-    def _along_axis(self, node: Node, x: View, axis: int) -> View:
-        if is_complex(x) and node.op is not reduce.cumsum:  # Kernels have no order for them.
-            return self._python_step(node, x)
-        arguments = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-        return self._kernel(node, self.emitter.dense(x), arguments=arguments)
+        self.emitter.scatter(node, x, rows, updates)
+        return x
 
     def _inner(
         self, graph: Graph, inputs: Sequence[View], writable: Collection[View]
@@ -230,13 +204,7 @@ _WRITERS: dict[Any, Any] = {
     shape.stack: _Lowering._stack,
     index.assign: _Lowering._assign,
     index.add_at: _Lowering._assign,
-    index.check_index: _Lowering._check_index,
-    index.check_bounds: _Lowering._check_bounds,
     guard: _Lowering._guard,
-    index.take: _Lowering._take,
     index.scatter: _Lowering._scatter,
     index.scatter_add: _Lowering._scatter,
-    reduce.cumsum: _Lowering._along_axis,
-    reduce.argmax: _Lowering._along_axis,
-    reduce.argmin: _Lowering._along_axis,
 }

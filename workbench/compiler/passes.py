@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.decompose import decompose
-from workbench.compiler.fourier import as_products
+from workbench.compiler.fourier import by_axes
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
@@ -181,7 +181,7 @@ def _replacement(node: Node) -> Graph | None:
     if node.is_call:
         return node.op.inlined()
     if node.op in TRANSFORMS:
-        return as_products(node)
+        return by_axes(node)
     return decompose(node) if node.op.decomposition and node.op not in _LOWERED else None
 
 

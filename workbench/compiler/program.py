@@ -33,6 +33,8 @@ class Buffer:
     inside: Buffer | None = None
     #: Whether it is a stack, for which a `Loop` gets memory. Then `nbytes` is the size of a row.
     is_stack: bool = False
+    #: Whether it is a routine's, which keeps nothing in it between the entries of its stack.
+    is_workspace: bool = False
     #: For a small value of a long graph: the buffer that holds it, and its offset there in bytes.
     home: Buffer | None = None
     place: int = 0
@@ -143,8 +145,8 @@ NESTS = ("map", "fold", "product")
 class Step(NamedTuple):
     """Writes the first of its views from the others."""
 
-    #: One of `NESTS`; "blas"; "python", for an operator without a kernel; or the name of an
-    #: operator that has a kernel of its own, which takes the integers in `arguments`.
+    #: One of `NESTS`; "blas"; "python", for an operator without a kernel; or the name of some
+    #: other kernel, which takes the integers in `arguments`.
     kind: str
     views: tuple[View, ...]
     #: The operator's `Map` or `Fold`.
@@ -154,6 +156,8 @@ class Step(NamedTuple):
     arguments: tuple[int, ...] = ()
     #: The operator that it serves.
     node: Node | None = None
+    #: On the CPU, the `Routine` of such another kernel.
+    routine: Any = None
 
     @property
     def shape(self) -> Shape:

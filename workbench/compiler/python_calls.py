@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -33,7 +34,8 @@ def run_in_python(step: Step, operands: Iterable[np.ndarray]) -> Value:
     if step.kind in ("take", "scatter", "scatter_add"):
         raise out_of_range()
     # A check that failed is repeated by its operator, which raises the precise error.
-    return step.node.op(*(x[()] for x in operands), **step.node.params)
+    own = itertools.islice(operands, len(step.node.operands))
+    return step.node.op(*(x[()] for x in own), **step.node.params)
 
 
 def as_python_operators(call: Call, likes: Values) -> Graph:

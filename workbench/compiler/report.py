@@ -19,7 +19,6 @@ import numpy as np
 
 from workbench.compiler.branches import GuardFailed
 from workbench.compiler.cpu import abi, library
-from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.ir import WORD, Code
@@ -171,11 +170,9 @@ class Report:
             return "\n".join(head + ["    " * len(head) + line for line in write(item)])
 
         code = {"call" if write == writer.call else "loops": loops}
-        if type(first) is not NumbaKernel:
+        if type(item) is Group or item.kind != "python":
             written: Any = [row.kernel for row in rows]
             code["LLVM"] = lambda: "\n".join(map(library.assembly, written))
-        elif first.kind != "python":
-            code["Numba"] = lambda: library.python_source(first)
         steps = getattr(item, "steps", [item])
         private = self._named(steps, getattr(item, "private", ()))
         shape, how = _description(scan or item, first)
@@ -228,7 +225,8 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
     if item.kind == "product":
         tile = f"{kernel.height} × {kernel.width}"
         return sizes_text(item.shape), f"A product, summed in tiles of {tile} in registers."
-    return sizes_text(item.shape), "A kernel that Numba compiles once, for all shapes."
+    largest = max((x for x in item.views if x.strides[0]), key=lambda x: x.size, default=item)
+    return sizes_text(largest.shape), "A kernel that was written for this operator."
 
 
 class _Timed(Executable):
@@ -236,12 +234,12 @@ class _Timed(Executable):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table, timed=True)
-        self.in_python: dict[int, float] = defaultdict(float)
+        self.in_python: dict[Row, float] = defaultdict(float)
 
-    def _do_in_python(self, start: int, slots: np.ndarray) -> int:
+    def _do_in_python(self, table: Table, start: int, slots: np.ndarray) -> int:
         began = perf_counter()
-        following = super()._do_in_python(start, slots)
-        self.in_python[start] += perf_counter() - began
+        following = super()._do_in_python(table, start, slots)
+        self.in_python[table.row_at(start)] += perf_counter() - began
         return following
 
 
@@ -264,13 +262,17 @@ def _now() -> tuple[int, float]:
 def _time(table: Table, kernels: list[Kernel], arrays: tuple[np.ndarray, ...]) -> None:
     """Give each kernel the median of its times in some runs."""
     executable, ticks, in_python = _Timed(table), [], []
-    starts = [kernel.rows[0][1].start if kernel.rows[0][0] is table else 0 for kernel in kernels]
     first_tick, began = _now()
     for _ in range(_MOST_RUNS):
         with np.errstate(all="ignore"):
             executable.run(arrays)
         ticks.append([sum(_take_ticks(*each) for each in kernel.rows) for kernel in kernels])
-        in_python.append([executable.in_python.pop(start, 0.0) for start in starts])
+        in_python.append(
+            [
+                sum(executable.in_python.pop(row, 0.0) for _, row in kernel.rows)
+                for kernel in kernels
+            ]
+        )
         if perf_counter() > began + _SECONDS:
             break
     last_tick, ended = _now()

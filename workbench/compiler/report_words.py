@@ -252,7 +252,7 @@ class Writer:
         return self._loops(outer, [f"{out} {sign} sum(", f"    {terms}", ")"])
 
     def call(self, step: Step) -> list[str]:
-        out, *operands = (self.name(view.buffer) for view in step.views)
+        out, *operands = (self.name(x.buffer) for x in step.views if not x.buffer.is_workspace)
         assert step.node is not None
         if step.node.op is guard:
             x, answer = operands[1:]
@@ -260,7 +260,10 @@ class Writer:
         if step.kind in ("scatter", "scatter_add"):
             operands.insert(0, out)
         operands = operands[::-1] if step.kind == "take" else operands
-        return [f"{out} = {step.node.op.name}({', '.join(operands)})"]
+        if step.kind == "check":
+            return [f"if {out} is doubtful:", "    let LAPACK compute it"]
+        name = step.kind if step.routine and step.kind != "python" else step.node.op.name
+        return [f"{out} = {name}({', '.join(operands)})"]
 
 
 def _filling(step: Step) -> Hashable:

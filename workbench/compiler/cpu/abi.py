@@ -20,31 +20,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from workbench.core.op import Map
-
 #: A kernel's status: return to Python, go on to the next row, or jump to the row's target. Numba
 #: returns 0 if a user's function raises, so that is a stop too.
 STOP, NEXT, JUMP = 0, 1, 2
 #: A kernel that has made n iterations of a loop adds n times this, and its row's cost is for one.
 ITERATION = 4
-#: The most rows of a matrix that a kernel factors.
-SMALL_MATRIX = 16
-
-
-class NumbaKernel(NamedTuple):
-    """Names a kernel in `by_numba`. It holds no shape, so that all graphs share it."""
-
-    kind: str
-    dtypes: tuple[np.dtype, ...] = ()
-    #: For the kind "map", which applies a user's scalar function to some lanes.
-    scalar: Map | None = None
-
-    @property
-    def calls_user(self) -> bool:
-        """Whether it calls a user's scalar function, whose code the disk cache cannot know."""
-        return self.scalar is not None
 
 
 class TableHeader(NamedTuple):
@@ -85,6 +65,9 @@ class ForkHeader(NamedTuple):
     #: The addresses of the functions `walk` and `run_task`.
     walk: int
     run_task: int
+    #: The address of ``resume(frames, body, frame, position)``, by which Python does the row of a
+    #: body that stopped. It gives the position at which to go on, or 0 after an error.
+    resume: int
     #: The addresses of the tables for a block, and for the last block.
     body: int
     last_body: int

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.compile_lock import compiling
+from workbench.compiler.cpu.ir import Code, Function
 from workbench.compiler.program import Step, View
 
 _ROUTINES = {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}
@@ -51,7 +52,7 @@ def layout(view: View) -> tuple[int, int] | None:
 
 
 def arguments(step: Step) -> list[int]:
-    """The arguments of the kernel `blas` for a product.
+    """The arguments of `GEMM` for a product.
 
     BLAS reads by columns, so it is asked for yᵀ xᵀ. One library takes 64-bit integers and the other
     32-bit ones. Both can read a table's words, since on a little-endian machine a small 64-bit
@@ -64,3 +65,14 @@ def arguments(step: Step) -> list[int]:
     factors = numbers[1:].ctypes.data, numbers[int(step.accumulates) :].ctypes.data
     sizes = columns, rows, depth, y_lead, x_lead, out.strides[-3]
     return [y_flag, x_flag, *sizes, _routine(out.dtype), *factors]
+
+
+def _write(code: Code) -> None:
+    """Fortran takes everything by address, so the flags and sizes go as those of the arguments."""
+    out, x, y = (code.views[k] for k in range(3))
+    *flags_and_sizes, y_lead, x_lead, out_lead = (code.args + k for k in range(8))
+    gemm, alpha, beta = (code.args[k] for k in range(8, 11))
+    code.call(gemm, *flags_and_sizes, alpha, y, y_lead, x, x_lead, beta, out, out_lead)
+
+
+GEMM = Function(_write)

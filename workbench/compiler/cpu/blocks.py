@@ -15,7 +15,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from workbench.compiler.arena import aligned
@@ -29,7 +29,7 @@ from workbench.core.values import Shape
 
 #: Nanoseconds of work from which threads pay. `benchmarks/threads.py` measures it.
 WORTH_THREADS = 15_000
-#: A step with fewer elements starts no region, though it may join one.
+#: A step with fewer elements, or a routine of fewer nanoseconds, starts no region but may join one.
 _LARGE = 2048
 #: The bytes that a block's largest array should have.
 _BLOCK_BYTES = 16 * 1024
@@ -90,6 +90,8 @@ def _extent(shape: Shape, strides: Shape, without: int) -> tuple[int, int]:
 
 def _axis(step: Step) -> int | None:
     """The axis along which a step is cut into blocks, if it can be."""
+    if step.routine:
+        return 0 if step.routine.least and step.shape[0] > 1 else None
     if step.kind not in NESTS or not step.shape:
         return None
     out, shape = step.views[0], step.shape
@@ -110,6 +112,12 @@ def _axis(step: Step) -> int | None:
     if out.strides[0] or (is_whole and shape[0] >= (LANES if can_total else 8 * LANES)):
         return 0
     return next((axis for axis, stride in enumerate(out.strides) if stride), 0)
+
+
+def _is_large(step: Step) -> bool:
+    if step.routine:
+        return cost(step) >= _LARGE
+    return step.kind in NESTS and math.prod(step.shape) >= _LARGE
 
 
 def _accesses(step: Step, axis: int) -> Iterator[tuple[Buffer, Hashable]]:
@@ -182,7 +190,7 @@ def _region_for(
     is_read = latest >= 0 and not latest % 2 and len(regions) - latest // 2 <= reach
     if is_read and regions[latest // 2].can_take(step, axis, is_read):
         return latest // 2
-    if math.prod(step.shape) < _LARGE:
+    if not _is_large(step):
         return None
     # A cheap step whose result a region reads whole, such as a weight's transpose, runs before it.
     if is_read and cost(step) < WORTH_THREADS / 2 and regions[latest // 2].reads_whole(step):
@@ -222,7 +230,10 @@ def _block_rows(steps: Sequence[tuple[Step, int]], rows: int, threaded: bool) ->
         widest = max(
             widest, *(view.distinct_size * view.dtype.itemsize / rows for view in moving), 1
         )
-        if step.kind == "product" and axis >= len(step.shape) - 3:
+        if step.routine:
+            least = max(least, step.routine.least / per_row)
+            unit = math.lcm(unit, step.routine.least) if step.routine.is_fixed else unit
+        elif step.kind == "product" and axis >= len(step.shape) - 3:
             shared = sum(
                 v.distinct_size * v.dtype.itemsize for v in step.views if not v.strides[axis]
             )
@@ -272,7 +283,10 @@ class _BlocksBuilder:
             return [step for step, _ in self.steps]
         count = -(-self.rows // size)
         totals = {s.views[0].buffer: s for s, axis in self.steps if not s.views[0].strides[axis]}
-        tasks = min(count, max(4, threads()) if totals else 4 * threads()) if threaded else 1
+        # Each task has its own part of a total, which must be filled and added up.
+        is_large = any(buffer.nbytes > _IN_CACHE // 2 for buffer in totals)
+        most = threads() if is_large else max(4, threads()) if totals else 4 * threads()
+        tasks = min(count, most) if threaded else 1
         before, after = [], []
         for buffer, step in totals.items():
             start, finish = self._total(buffer, step, tasks)
@@ -305,14 +319,15 @@ class _BlocksBuilder:
         """The steps for `rows` rows, where a whole block has `size`."""
         own = {buffer: Buffer(buffer.nbytes // self.rows * rows) for buffer in self.local}
         for step, axis in self.steps:
-            per_row, shape = step.shape[axis] // self.rows, list(step.shape)
-            shape[axis] = per_row * rows
-            views = []
+            per_row, views = step.shape[axis] // self.rows, []
             for view in step.views:
+                if view.buffer.is_workspace:
+                    own[view.buffer] = replace(view.buffer)
                 moves = size * per_row * view.strides[axis] * view.dtype.itemsize
                 buffer = own.get(view.buffer) or self._slice(view, moves)
-                views.append(View(buffer, view.dtype, tuple(shape), view.strides, view.offset))
-            if shape[axis] == 1 and (step.kind != "product" or len(shape) > 3):
+                shape = (*view.shape[:axis], per_row * rows, *view.shape[axis + 1 :])
+                views.append(View(buffer, view.dtype, shape, view.strides, view.offset))
+            if shape[axis] == 1 and not step.routine and (step.kind != "product" or len(shape) > 3):
                 views = [
                     view.with_axes(i for i in range(len(shape)) if i != axis) for view in views
                 ]
@@ -338,7 +353,7 @@ def in_blocks(items: Sequence[Item], is_first_tier: bool = False) -> list[Item]:
     uses = count_uses(items)
 
     def cut(steps: Sequence[Step]) -> Iterator[Item]:
-        if all(step.kind not in NESTS or math.prod(step.shape) < _LARGE for step in steps):
+        if not any(map(_is_large, steps)):
             yield from steps
             return
         for region in _regions(steps):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compiler.cpu import complex_math
-from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.complex_lanes import ComplexLanes
 from workbench.compiler.cpu.ir import Code, Lanes, where
+from workbench.compiler.cpu.library import UserFunction
 from workbench.compiler.cpu.vector_math import FUNCTIONS
 from workbench.compiler.loops import LANES
 from workbench.compiler.program import Step
@@ -95,10 +95,10 @@ class Formula(NamedTuple):
         return value(self.term).astype(self.dtypes[0])
 
 
-def helpers(steps: Sequence[Step]) -> list[NumbaKernel]:
+def helpers(steps: Sequence[Step]) -> list[UserFunction]:
     """The helpers that these steps call, in order."""
     return [
-        NumbaKernel("map", tuple(view.dtype for view in step.views), step.scalar)
+        UserFunction(step.scalar.function, tuple(view.dtype for view in step.views))
         for step in steps
         if getattr(step.scalar, "function", None) is not None
     ]

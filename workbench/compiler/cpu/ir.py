@@ -14,11 +14,12 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from workbench.compiler.cpu import processor
 from workbench.compiler.cpu.abi import NEXT, STOP
 from workbench.compiler.cpu.complex_lanes import ComplexLanes
 from workbench.core.values import real_dtype
@@ -26,6 +27,10 @@ from workbench.core.values import real_dtype
 BOOL, WORD = np.dtype(bool), np.dtype(np.int64)
 _LANE_NUMBER, _POINTER = ir.IntType(32), ir.PointerType()
 _KERNEL = ir.FunctionType(ir.IntType(64), [_POINTER, _POINTER])
+
+
+def _of_words(count: int) -> ir.FunctionType:
+    return ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * count)
 
 
 @functools.cache
@@ -105,7 +110,7 @@ class Lanes:
     __mul__, __rmul__ = _binary("fmul", "mul"), _binary("fmul", "mul", True)
     __truediv__, __rtruediv__ = _binary("fdiv", "sdiv"), _binary("fdiv", "sdiv", True)
     __and__, __or__, __xor__ = _binary("", "and_"), _binary("", "or_"), _binary("", "xor")
-    __lshift__ = _binary("", "shl")
+    __lshift__, __mod__ = _binary("", "shl"), _binary("", "srem")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
@@ -184,7 +189,7 @@ class Lanes:
 
     def repeated(self, width: int) -> Lanes:
         """This one number in every lane."""
-        return _vector([self], width).shuffled([0] * width)
+        return vector([self], width).shuffled([0] * width)
 
     def any(self) -> Lanes:
         bits = self.code.builder.bitcast(self.value, ir.IntType(self.width))
@@ -196,7 +201,18 @@ def where(condition: Lanes, a: Any, b: Any) -> Any:
     if isinstance(a, ComplexLanes):
         return ComplexLanes(where(condition, a.real, b.real), where(condition, a.imag, b.imag))
     a, b = (a, a.like(b)) if isinstance(a, Lanes) else (b.like(a), b)
-    return a.new(a.code.builder.select(condition.astype(BOOL).value, a.value, b.value))
+    chosen = a.code.builder.select(condition.astype(BOOL).value, a.value, b.value)
+    if a.width == 1:  # LLVM would make a branch of it in a tight loop, such as a sort's.
+        chosen.set_metadata("unpredictable", a.code.module.add_metadata([]))
+    return a.new(chosen)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return where(a < b, a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return where(a > b, a, b)
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
@@ -207,23 +223,23 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return a.call("fma", b, c) if a.code.has_fma and a.dtype.kind == "f" else a * b + c
 
 
-def _vector(numbers: Sequence[Any], width: int) -> Any:
+def vector(numbers: Sequence[Any], width: int) -> Any:
     """A vector whose first lanes are these single numbers."""
     first = numbers[0]
     if width == 1:
         return first
     if isinstance(first, ComplexLanes):
         reals, imags = zip(*((z.real, z.imag) for z in numbers), strict=True)
-        return ComplexLanes(_vector(reals, width), _vector(imags, width))
-    vector = _type(first.dtype, width)(ir.Undefined)
+        return ComplexLanes(vector(reals, width), vector(imags, width))
+    value = _type(first.dtype, width)(ir.Undefined)
     for index, number in enumerate(numbers):
-        vector = first.code.builder.insert_element(vector, number.value, _LANE_NUMBER(index))
-    return first.new(vector)
+        value = first.code.builder.insert_element(value, number.value, _LANE_NUMBER(index))
+    return first.new(value)
 
 
 def _interleaved(z: ComplexLanes) -> Lanes:
     if z.width == 1:
-        return _vector([z.real, z.imag], 2)
+        return vector([z.real, z.imag], 2)
     order = [lane + part for lane in range(z.width) for part in (0, z.width)]
     mask = ir.VectorType(_LANE_NUMBER, len(order))(order)
     return z.real.new(z.code.builder.shuffle_vector(z.real.value, z.imag.value, mask))
@@ -242,7 +258,7 @@ def for_each_lane(function: ir.Function, operands: Sequence[Lanes], *last: ir.Va
     """Call a function of numbers once for each lane, with the same `last` arguments."""
     first = operands[0]
     lanes = [[*(x.lane(index).value for x in operands), *last] for index in range(first.width)]
-    return _vector([first.new(first.code.builder.call(function, xs)) for xs in lanes], first.width)
+    return vector([first.new(first.code.builder.call(function, xs)) for xs in lanes], first.width)
 
 
 class Pointer:
@@ -260,6 +276,17 @@ class Pointer:
         moved = self.code.builder.gep(self.value, [offset], source_etype=element)
         return Pointer(self.code, moved, self.dtype)
 
+    def __getitem__(self, index: int | Lanes) -> Any:
+        return (self + index).load()
+
+    def __setitem__(self, index: int | Lanes, value: Any) -> None:
+        is_number = isinstance(value, int | float)
+        (self + index).store(self.code.constant(value, self.dtype) if is_number else value)
+
+    @property
+    def address(self) -> Lanes:
+        return Lanes(self.code, self.code.builder.ptrtoint(self.value, _type(WORD)), WORD)
+
     def select(self, condition: Lanes, otherwise: Pointer) -> Pointer:
         """This address if the condition holds, and else the other."""
         chosen = self.code.builder.select(condition.value, self.value, otherwise.value)
@@ -269,7 +296,7 @@ class Pointer:
         if isinstance(stride, int) and stride == 0:
             return self.load().repeated(width)
         if not (isinstance(stride, int) and stride == 1):
-            return _vector([(self + stride * lane).load() for lane in range(width)], width)
+            return vector([(self + stride * lane).load() for lane in range(width)], width)
         if self.dtype.kind == "c":
             parts = self._of_parts().load(2 * width)
             return ComplexLanes(*(parts.shuffled(range(i, 2 * width, 2)) for i in (0, 1)))
@@ -286,6 +313,21 @@ class Pointer:
         else:
             stored = lanes.astype(self.dtype).astype(_in_memory(self.dtype))
             self.code.builder.store(stored.value, self.value, align=1)
+
+    def acquire(self) -> Lanes:
+        """Load atomically, and see all that the writer had written before."""
+        value = self.code.builder.load_atomic(self.value, "acquire", 8, typ=_type(self.dtype))
+        return Lanes(self.code, value, self.dtype)
+
+    def release(self, word: int) -> None:
+        """Store atomically, after all earlier writes."""
+        typed = self.code.builder.inttoptr(self.address.value, _type(WORD).as_pointer())
+        self.code.builder.store_atomic(self.code.word(word).value, typed, "release", 8)
+
+    def exchange(self, word: int | Lanes, operation: str = "xchg") -> Lanes:
+        """Store, or "add", in one indivisible step after all earlier writes. Give what was there."""
+        builder, value = self.code.builder, self.code.word(word).value
+        return Lanes(self.code, builder.atomic_rmw(operation, self.value, value, "seq_cst"), WORD)
 
     def _of_parts(self) -> Pointer:
         return Pointer(self.code, self.value, real_dtype(self.dtype))
@@ -316,35 +358,42 @@ def _parts(x: Lanes | ComplexLanes) -> list[Lanes]:
 class Code:
     """A module with one function, ``kernel(views, args) -> status``, as `abi` describes it."""
 
-    def __init__(self, symbol: str, has_fma: bool) -> None:
-        self.has_fma = has_fma
+    def __init__(self, symbol: str, words: int = 0) -> None:
+        """With `words` it is no kernel but a function of so many words, the `parameters`."""
+        self.has_fma, self._is_x86 = processor.has_fma(), processor.is_x86()
         #: What the kernel returns at its end.
         self.status: int | Lanes = NEXT
         self.module = ir.Module()
-        function = ir.Function(self.module, _KERNEL, symbol)
+        function = ir.Function(self.module, _of_words(words) if words else _KERNEL, symbol)
         function.attributes.add("nounwind")
-        for parameter, name in zip(function.args, ("views", "args"), strict=True):
-            parameter.name = name
-            parameter.add_attribute("noalias")
-        self._views, self._args = (Pointer(self, x, WORD) for x in function.args)
-        self._argument_numbers = itertools.count()
         self.builder = ir.IRBuilder(function.append_basic_block("entry"))
+        self.parameters = [Lanes(self, x, WORD) for x in function.args[:words]]
+        if not words:
+            for parameter, name in zip(function.args, ("views", "args"), strict=True):
+                parameter.name = name
+                parameter.add_attribute("noalias")
+            self.views, self.args = (Pointer(self, x, WORD) for x in function.args)
+        self._argument_numbers = itertools.count()
 
-    def finish(self, status: int | None = None) -> None:
+    def finish(self, status: int | Lanes | None = None) -> None:
         self.builder.ret(self.word(self.status if status is None else status).value)
+
+    def finish_if(self, condition: Lanes, status: int | Lanes = STOP) -> None:
+        with self.when(condition, is_rare=True):
+            self.finish(status)
 
     def view(self, index: int | Lanes, dtype: np.dtype) -> Pointer:
         """The start of one of the step's views."""
-        return Pointer(self, self.builder.load((self._views + index).value, typ=_POINTER), dtype)
+        return Pointer(self, self.builder.load((self.views + index).value, typ=_POINTER), dtype)
 
     def argument(self) -> Lanes:
         """The next of the step's integers."""
         return self.argument_at(next(self._argument_numbers))
 
     def argument_at(self, index: int | Lanes) -> Lanes:
-        return (self._args + index).load()
+        return (self.args + index).load()
 
-    def pointer(self, address: Lanes, dtype: np.dtype) -> Pointer:
+    def pointer(self, address: Lanes, dtype: np.dtype = WORD) -> Pointer:
         return Pointer(self, self.builder.inttoptr(address.value, _POINTER), dtype)
 
     def scratch(self, dtype: np.dtype, size: int) -> Pointer:
@@ -361,7 +410,7 @@ class Code:
         return Lanes(self, value if width == 1 else _Splat(_type(dtype, width), value), dtype)
 
     def word(self, count: int | Lanes) -> Lanes:
-        return count if isinstance(count, Lanes) else self.constant(count, WORD)
+        return count.astype(WORD) if isinstance(count, Lanes) else self.constant(count, WORD)
 
     def ticks(self) -> Lanes:
         """The processor's clock."""
@@ -369,16 +418,30 @@ class Code:
         clock = self.module.declare_intrinsic("llvm.readcyclecounter", (), signature)
         return Lanes(self, self.builder.call(clock, []), WORD)
 
-    def when(self, condition: Lanes) -> contextlib.AbstractContextManager[Any]:
+    def spin_hint(self) -> None:
+        """Tell the processor that this loop is a busy wait."""
+        if self._is_x86:
+            signature = ir.FunctionType(ir.VoidType(), [])
+            self.builder.call(
+                self.module.declare_intrinsic("llvm.x86.sse2.pause", (), signature), []
+            )
+
+    def when(
+        self, condition: Lanes, is_rare: bool = False
+    ) -> contextlib.AbstractContextManager[Any]:
         """``if condition:``"""
-        return self.builder.if_then(condition.value)
+        return self.builder.if_then(condition.astype(BOOL).value, False if is_rare else None)
+
+    def either(self, condition: Lanes) -> contextlib.AbstractContextManager[Any]:
+        """Gives two contexts, for ``if condition:`` and ``else:``."""
+        return self.builder.if_else(condition.astype(BOOL).value)
 
     @contextlib.contextmanager
     def loop(
         self,
         stop: int | Lanes,
         start: int | Lanes = 0,
-        step: int = 1,
+        step: int | Lanes = 1,
         go_on: Variable | None = None,
     ) -> Iterator[Lanes]:
         """``for i in range(start, stop, step):``, ending with ``if not go_on: break``."""
@@ -421,10 +484,25 @@ class Code:
         for index, view in enumerate(views):
             self.builder.store(view.value, (words + index).value)
         (args := words + len(views)).store(self.word(argument))
-        with self.when(self.call(address, words, args) != NEXT):
-            self.finish(STOP)
+        self.finish_if(self.call(address, words, args) != NEXT)
 
-    def call(self, address: Lanes, views: Pointer, args: Pointer) -> Lanes:
-        """Call another kernel, and give its status."""
-        kernel = self.builder.inttoptr(address.value, _KERNEL.as_pointer())
-        return address.new(self.builder.call(kernel, [views.value, args.value]))
+    def call(self, address: Lanes, *arguments: int | Lanes | Pointer) -> Lanes:
+        """Call a kernel, or any C function of words and addresses. Its result is taken as a word."""
+        function = self.builder.inttoptr(address.value, _of_words(len(arguments)).as_pointer())
+        words = [x.address if isinstance(x, Pointer) else self.word(x) for x in arguments]
+        return address.new(self.builder.call(function, [x.value for x in words]))
+
+
+class Function(NamedTuple):
+    """Describes the code that ``writer(code, *constants)`` writes."""
+
+    writer: Callable[..., None]
+    constants: tuple[Any, ...] = ()
+    #: The number of its parameters, unless it is a kernel.
+    words: int = 0
+
+    def write(self, code: Code) -> None:
+        self.writer(code, *self.constants)
+
+    def __repr__(self) -> str:
+        return f"{self.writer.__module__}.{self.writer.__name__}{self.constants}"

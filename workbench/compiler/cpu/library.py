@@ -5,26 +5,27 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-import importlib.metadata
 import os
 import sys
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from workbench.compiler import cache
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import ir, processor
-from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.scipy_calls import link_scipy
-from workbench.compiler.kernel_source import specialised_source
 
-#: The modules that each kind of kernel is made from. A change in one makes new names on disk.
-_NUMBA_SOURCES = "abi by_numba/*"
-_VECTOR_SOURCES = (
-    "abi ir *_math complex_lanes scipy_calls expressions nests unrolled tape tiles library ../loops"
+#: The modules that kernels are made from. A change in one makes new names on disk.
+_SOURCES = (
+    "abi ir *_math complex_lanes scipy_calls expressions nests unrolled tape tiles blas library "
+    "runtime/* routines/* ../loops ../../derivatives/sparse/search_kernel"
 )
+#: The seconds of compiling after which a user is told of it.
+_NOTICEABLE = 1.0
 
 
 class VectorKernel(Protocol):
@@ -33,8 +34,16 @@ class VectorKernel(Protocol):
     def write(self, code: ir.Code) -> None: ...
 
 
+class UserFunction(NamedTuple):
+    """A kernel that applies a user's scalar function, whose code the disk cache cannot know."""
+
+    function: Any
+    #: Of the result, and then of the operands.
+    dtypes: tuple[np.dtype, ...]
+
+
 #: A hashable description, from which the code is made.
-Kernel: TypeAlias = VectorKernel | NumbaKernel
+Kernel: TypeAlias = VectorKernel | UserFunction
 
 
 def _new_machine() -> Any:
@@ -51,20 +60,18 @@ _machine = functools.cache(_new_machine)
 
 @functools.cache
 @compiling()
-def _toolchain(by_numba: bool) -> bytes:
+def _toolchain() -> bytes:
     """A hash of all that a kernel's machine code depends on, other than its description."""
-    patterns = (_NUMBA_SOURCES if by_numba else _VECTOR_SOURCES).split()
-    paths = [path for each in patterns for path in sorted(Path(__file__).parent.glob(f"{each}.py"))]
-    version = importlib.metadata.version("numba") if by_numba else None
+    folder = Path(__file__).parent
+    paths = [path for each in _SOURCES.split() for path in sorted(folder.glob(f"{each}.py"))]
     target = llvm.llvm_version_info, llvm.get_process_triple(), processor.target()
     python = object.__basicsize__, tuple.__basicsize__  # `walk` reads CPython's objects.
     sources = b"".join(path.read_bytes() for path in paths)
-    return hashlib.sha256(sources + repr((version, target, python)).encode()).digest()
+    return hashlib.sha256(sources + repr((target, python)).encode()).digest()
 
 
 def _symbol(kernel: Kernel) -> str:
-    content = _toolchain(isinstance(kernel, NumbaKernel)) + repr(kernel).encode()
-    return "kernel_" + hashlib.sha256(content).hexdigest()[:32]
+    return "kernel_" + hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
 
 
 def is_on_disk(kernel: Kernel) -> bool:
@@ -73,21 +80,9 @@ def is_on_disk(kernel: Kernel) -> bool:
 
 def assembly(kernel: VectorKernel, symbol: str = "kernel") -> str:
     """The text of the kernel in LLVM's IR."""
-    kernel.write(code := ir.Code(symbol, processor.has_fma()))
+    kernel.write(code := ir.Code(symbol, getattr(kernel, "words", 0)))
     code.finish()
     return str(code.module)
-
-
-@compiling()
-def _numba() -> Any:
-    from workbench.compiler.cpu.by_numba import build
-
-    return build
-
-
-def python_source(kernel: NumbaKernel) -> str:
-    """The Python that Numba compiles, after the constants that it is specialised to."""
-    return specialised_source(_numba().function_of(kernel))
 
 
 def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
@@ -102,11 +97,21 @@ def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
     return machine.emit_object(module)
 
 
-@functools.cache
-def _announce_once() -> None:
-    if not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None:
-        message = "Workbench is compiling kernels; they are kept for later runs."
-        print(message, file=sys.stderr, flush=True)
+class _Notice:
+    """Tells the user, once, that the wait is for kernels."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+
+    def count(self, seconds: float) -> None:
+        before, self._seconds = self._seconds, self._seconds + seconds
+        is_wanted = not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None
+        if is_wanted and before < _NOTICEABLE <= self._seconds:
+            message = "Workbench is compiling kernels; they are kept for later runs."
+            print(message, file=sys.stderr, flush=True)
+
+
+_notice = _Notice()
 
 
 class Library:
@@ -115,7 +120,7 @@ class Library:
     def __init__(self) -> None:
         self._addresses: dict[Kernel, int] = {}
         self._engine: Any = None
-        #: The kernels whose code Numba holds, since it cannot be loaded without Numba.
+        #: The users' functions, whose code Numba holds.
         self._cfuncs: list[Any] = []
 
     def address(self, kernel: Kernel) -> int:
@@ -127,18 +132,16 @@ class Library:
         return address
 
     def _load(self, kernel: Kernel) -> int:
-        if isinstance(kernel, NumbaKernel) and kernel.calls_user:
-            return self._held_by_numba(kernel)
+        if isinstance(kernel, UserFunction):
+            from workbench.compiler.cpu.user_functions import compiled
+
+            self._cfuncs.append(cfunc := compiled(*kernel))
+            return cfunc.address
         code = cache.read(symbol := _symbol(kernel))
         if code is None:
-            if isinstance(kernel, NumbaKernel):
-                _announce_once()
-                code = _numba().object_code(kernel, symbol, _machine())
-                if code is None:
-                    return self._held_by_numba(kernel)
-            else:
-                code = _object_code(kernel, symbol)
-            cache.write(symbol, code)
+            began = perf_counter()
+            cache.write(symbol, code := _object_code(kernel, symbol))
+            _notice.count(perf_counter() - began)
         if self._engine is None:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
         if not self._engine.get_function_address(symbol):
@@ -146,10 +149,6 @@ class Library:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return self._engine.get_function_address(symbol)
-
-    def _held_by_numba(self, kernel: NumbaKernel) -> int:
-        self._cfuncs.append(cfunc := _numba().compiled(kernel))
-        return cfunc.address
 
 
 #: The kernels that hold no shapes, and so serve all plans. They are few, and are never freed,

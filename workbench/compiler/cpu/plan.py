@@ -16,9 +16,9 @@ import numpy as np
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu import library
 from workbench.compiler.cpu.blocks import Blocks, in_blocks, long_stretches
+from workbench.compiler.cpu.emitter import CpuEmitter
 from workbench.compiler.cpu.executable import Executable
 from workbench.compiler.cpu.processor import threads
-from workbench.compiler.cpu.products import CpuEmitter
 from workbench.compiler.cpu.superinstructions import with_superinstructions
 from workbench.compiler.cpu.table import Table
 from workbench.compiler.cpu.tape import Tape

@@ -1,4 +1,4 @@
-"""Starts the worker threads, which then run `by_numba.threads.serve` without the GIL."""
+"""Starts the worker threads, which then run `runtime.threads.SERVE` without the GIL."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import abi, library
-from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.processor import threads
+from workbench.compiler.cpu.runtime.threads import SERVE, TAKE_TASKS
 
 _api: Any = ctypes.pythonapi
 _memory = np.zeros(abi.POOL_WORDS + abi.LINE, np.int64)
@@ -28,8 +28,8 @@ def _address(function: Any) -> int:
 
 
 def _start() -> None:
-    serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(NumbaKernel("serve")))
-    _words[abi.TAKE_TASKS] = library.address(NumbaKernel("take_tasks"))
+    serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(SERVE))
+    _words[abi.TAKE_TASKS] = library.address(TAKE_TASKS)
     # Python's own locks can be used without the GIL, on every system.
     _words[abi.ACQUIRE_LOCK] = _address(_api.PyThread_acquire_lock)
     _words[abi.RELEASE_LOCK] = _address(_api.PyThread_release_lock)

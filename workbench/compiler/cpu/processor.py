@@ -35,19 +35,19 @@ def _has(feature: str) -> bool:
 
 @functools.cache
 @compiling()
-def _is_x86() -> bool:
+def is_x86() -> bool:
     return llvm.get_process_triple().startswith("x86")
 
 
 @functools.cache
 def has_fma() -> bool:
-    return _has("fma") or not _is_x86()
+    return _has("fma") or not is_x86()
 
 
 @functools.cache
 def registers() -> tuple[int, int]:
     """How many vector registers there are, and the bytes in one."""
-    if not _is_x86():
+    if not is_x86():
         return 32, 16
     return (32, 64) if _has("avx512f") else (16, 32 if _has("avx") else 16)
 

@@ -12,16 +12,19 @@ import numpy as np
 from workbench.compiler import arena
 from workbench.compiler.costs import cost
 from workbench.compiler.cpu import abi, blas, library, nests, pool, tiles, unrolled
-from workbench.compiler.cpu.abi import NumbaKernel
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.expressions import helpers
 from workbench.compiler.cpu.ir import WORD
-from workbench.compiler.cpu.library import Kernel
+from workbench.compiler.cpu.library import Kernel, UserFunction
 from workbench.compiler.cpu.processor import threads
+from workbench.compiler.cpu.routines.indexing import GUARD
+from workbench.compiler.cpu.runtime import walk
+from workbench.compiler.cpu.runtime.threads import FORK, RUN_TASK
 from workbench.compiler.cpu.tape import Interpreter, Tape
 from workbench.compiler.emitter import constant
 from workbench.compiler.fusion import Group
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Step, View
+from workbench.core.locks import cached_property
 from workbench.core.values import Shape
 
 _FALSE = constant(np.False_)
@@ -29,6 +32,8 @@ _FALSE = constant(np.False_)
 #: scan may take to become one kernel, and how long one row of blocks for the threads may take.
 _LONGEST_SCAN, _LONGEST_FORK = 100 * abi.PAUSE_INTERVAL, 5 * abi.PAUSE_INTERVAL
 _MAX_FORK_ROWS = 2000
+#: Stands among arguments for an address that `link` is given.
+_RESUME = object()
 
 
 @dataclass(eq=False, slots=True)
@@ -76,16 +81,17 @@ def step_rows(step: Step) -> list[Row]:
     if step.kind in ("map", "fold"):
         nest, arguments, outer = nests.for_step(step)
         return [Row(step, nest, step.views, [*arguments, *helpers([step])], outer, cost(step))]
+    if step.routine:
+        kernel, arguments = step.routine.call(step)
+        return [Row(step, kernel, step.views, arguments, cost=cost(step))]
     if step.kind == "python":
-        return [Row(step, NumbaKernel("python"), ())]
-    if step.kind not in ("product", "blas"):
-        of_rows = (step.views[1].dtype,) if step.kind == "take" else ()
-        kernel = NumbaKernel(step.kind, (step.views[-1].dtype, *of_rows))
-        return [Row(step, kernel, step.views, step.arguments, cost=cost(step))]
+        return [Row(step, walk.PYTHON, ())]
+    if step.kind == "guard":
+        return [Row(step, GUARD, step.views, step.arguments, cost=cost(step))]
     stack = range(len(step.shape) - 3)
     outer = [(step.shape[i], tuple(view.strides[i] for view in step.views)) for i in stack]
     if step.kind == "blas":
-        return [Row(step, NumbaKernel("blas"), step.views, blas.arguments(step), outer, cost(step))]
+        return [Row(step, blas.GEMM, step.views, blas.arguments(step), outer, cost(step))]
     calls = tiles.for_step(step)
     return [Row(step, *call, outer, cost(step) / len(calls)) for call in calls]
 
@@ -97,12 +103,12 @@ def _byte_strides(loop: Loop) -> list[int]:
 def _entry_row(loop: Loop, slots: list[View]) -> Row:
     """The row that starts a loop, or jumps over it."""
     if loop.condition:
-        return Row(loop, NumbaKernel("jump_unless"), [loop.condition])
+        return Row(loop, walk.JUMP_UNLESS, [loop.condition])
     views = [*slots, loop.count or constant(WORD.type(loop.length))]
     views += [cursor.start for cursor in loop.cursors]
     # Going backward through a stack, a cursor starts at the last row.
     shifts = [-stride if loop.count and loop.backward else 0 for stride in _byte_strides(loop)]
-    return Row(loop, NumbaKernel("enter_loop"), views, [len(loop.stacks), len(shifts), *shifts])
+    return Row(loop, walk.ENTER_LOOP, views, [len(loop.stacks), len(shifts), *shifts])
 
 
 class Table:
@@ -170,10 +176,10 @@ class Table:
         else:
             self._add(body)
         if loop.condition:
-            repeat = Row(loop, NumbaKernel("jump_if"), [loop.condition])
+            repeat = Row(loop, walk.JUMP_IF, [loop.condition])
         else:
             arguments = [iterations, len(loop.cursors), *_byte_strides(loop)]
-            repeat = Row(loop, NumbaKernel("repeat_loop"), slots, arguments)
+            repeat = Row(loop, walk.REPEAT_LOOP, slots, arguments)
         self.rows.append(repeat)
         repeat.cost, repeat.target, entry.target = 10, top, len(self.rows)
 
@@ -186,9 +192,9 @@ class Table:
         return View(self._slots_buffer, WORD, (), (), first)
 
     def _add_branch(self, branch: Branch) -> None:
-        self.rows.append(to_second := Row(branch, NumbaKernel("jump_unless"), [branch.choice]))
+        self.rows.append(to_second := Row(branch, walk.JUMP_UNLESS, [branch.choice]))
         self._add(branch.bodies[0])
-        self.rows.append(to_end := Row(branch, NumbaKernel("jump_unless"), [_FALSE]))
+        self.rows.append(to_end := Row(branch, walk.JUMP_UNLESS, [_FALSE]))
         to_second.target = len(self.rows)
         self._add(branch.bodies[1])
         to_end.target = len(self.rows)
@@ -203,12 +209,12 @@ class Table:
         # Of each task's blocks, a row does `per_row`.
         per_task = -(-blocks.count // blocks.tasks)
         per_row = max(1 + per_task // _MAX_FORK_ROWS, int(per_task * _LONGEST_FORK / blocks.cost))
-        addresses: Any = [pool if blocks.threaded else 0, NumbaKernel("walk")]
-        addresses += [NumbaKernel("run_task"), bodies[0], bodies[-1]]
+        addresses: Any = [pool if blocks.threaded else 0, walk.WALK]
+        addresses += [RUN_TASK, _RESUME, bodies[0], bodies[-1]]
         for start in range(0, per_task, per_row):
             counts = blocks.count, blocks.tasks, start, start + per_row
             header = abi.ForkHeader._make([*addresses, *counts, frame_bytes, len(blocks.slices)])
-            row = Row(blocks, NumbaKernel("fork"), views, [*header, *strides])
+            row = Row(blocks, FORK, views, [*header, *strides])
             row.cost, row.bodies = blocks.cost * min(1, per_row / per_task), [] if start else bodies
             self.rows.append(row)
 
@@ -218,6 +224,14 @@ class Table:
             yield row
             for body in row.bodies:
                 yield from body.every_row()
+
+    @cached_property
+    def _by_start(self) -> dict[int, Row]:
+        return {row.start: row for row in self.rows}
+
+    def row_at(self, start: int) -> Row:
+        """The row at a position of the linked table."""
+        return self._by_start[start]
 
     def locate(self, view: View) -> tuple[int, int]:
         """The slot and the offset in bytes that add up to the view's address."""
@@ -232,12 +246,17 @@ class Table:
             return abi.ZERO_SLOT, buffer.constant.ctypes.data + offset
         return abi.FRAME_SLOT, self._arena_start + self._offsets[buffer] + offset
 
-    def link(self, own: library.Library, timed: bool = False) -> None:
-        """Load the kernels, and fill `words`. `own` takes those that serve this table alone."""
+    def link(self, own: library.Library, resume: int, timed: bool = False) -> None:
+        """Load the kernels, and fill `words`. `own` takes those that serve this table alone.
+
+        `resume` is the address that `abi.ForkHeader` describes.
+        """
 
         def address(argument: Any) -> int:
-            if type(argument) is NumbaKernel:
-                return (own if argument.calls_user else library).address(argument)
+            if argument is _RESUME:
+                return resume
+            if type(argument) is UserFunction:
+                return own.address(argument)
             if isinstance(argument, tuple):  # any other kernel
                 return library.address(argument)  # type: ignore[arg-type]
             if type(argument) is Table:
@@ -248,7 +267,7 @@ class Table:
         encoded: list[list[int]] = []
         for row in self.rows:
             for body in row.bodies:
-                body.link(own, timed)
+                body.link(own, resume, timed)
             kernel = (own if row.is_fused else library).address(row.kernel)
             # The words of an `abi.RowHeader`, whose length, target and clock ticks are still 0.
             words = [kernel, 0, 0, len(row.views), len(row.outer), int(row.cost), 0]

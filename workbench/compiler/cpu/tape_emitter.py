@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.arena import ALIGNMENT, size_class
+from workbench.compiler.cpu.emitter import CpuEmitter
 from workbench.compiler.cpu.expressions import Formula
-from workbench.compiler.cpu.products import FACTORISATIONS, CpuEmitter
 from workbench.compiler.cpu.table import step_rows
 from workbench.compiler.cpu.tape import CALL, MOST_VIEWS, OFFSET_BITS, VIEW_BITS, Tape
 from workbench.compiler.emitter import COPY, MULTIPLY, SUM, broadcast, constant
@@ -39,7 +39,7 @@ def _elements(kind: str, views: Sequence[View]) -> int:
     """How much a step does."""
     if kind in NESTS or kind == "take":
         return math.prod(views[0].shape)
-    return views[-1].size if kind.startswith("scatter") else max(view.size for view in views)
+    return views[-1].size if kind.startswith("scatter") else max(x.distinct_size for x in views)
 
 
 class TapeEmitter(CpuEmitter):
@@ -191,8 +191,10 @@ class TapeEmitter(CpuEmitter):
     # The emitter's methods. Those for single numbers and vectors skip its search for a layout.
 
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
-        size = _elements(kind, views)
-        is_small = size <= _SMALL and kind not in ("python", "blas", *FACTORISATIONS)
+        size, routine = _elements(kind, views), rest.get("routine")
+        # A tape cannot go on after a stop.
+        is_small = size <= _SMALL and kind not in ("python", "blas") and len(views) <= MOST_VIEWS
+        is_small &= not (routine and routine.may_stop)
         if is_small and self._is_taping and self._taped(kind, views, rest):
             self._tape.cost += _PER_ELEMENT * size
             return

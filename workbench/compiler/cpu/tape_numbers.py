@@ -73,7 +73,7 @@ class NumberEmitter(TapeEmitter):
             for var in operands:
                 if last.get(var) is node:
                     buffer = views[var].buffer
-                    if counts[buffer] == 1 and buffer in registers and not self._copies:
+                    if counts[buffer] == 1 and buffer in registers and not self._derived:
                         del last[var], views[var], counts[buffer]
                         free.append(registers[buffer])
                     else:

@@ -14,11 +14,11 @@ from workbench.compiler.emitter import ADD, MULTIPLY, SUM, Emitter, reshaped, tr
 from workbench.compiler.loops import merged
 from workbench.compiler.program import View
 from workbench.core import dialect
+from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.guards.bytecode import uses_of
 from workbench.guards.introspection import cell_contents
-from workbench.ops import convolve, sort
-from workbench.ops.index import INDEX
+from workbench.ops import convolve, index, reduce, sort
 
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 128
@@ -46,16 +46,39 @@ class CudaEmitter(Emitter):
     def emit(self, kind: str, views: Sequence[View], **rest: Any) -> None:
         out, *operands = views
         op: Any = self.node and self.node.op
-        if kind in ("scatter", "scatter_add"):
-            rows = operands[0].restrided((operands[0].size,), 0, (1,))
-            if not rows.size:
-                return
-            operands.append(View.new(rows.shape, INDEX))
-            super().emit("order", (operands[-1], rows))
-        elif kind == "python":
+        if kind == "python":
             operands = list(map(self.dense, operands))
             kind = op.name if op in _KERNELS else "library" if op in ROUTINES else "host"
         super().emit(kind, (out, *operands), **rest)
+
+    def routine(self, node: Node, operands: Sequence[View]) -> View | None:
+        op, params = node.op, node.params
+        arguments: tuple[int, ...]
+        if op is index.take:
+            x, rows = operands
+            x = x if x.row.is_dense else self.copy(x)
+            views, arguments = (
+                [self.dense(rows), x],
+                (rows.size, x.shape[0], x.row.size, x.strides[0]),
+            )
+        elif op in (index.check_index, index.check_bounds):
+            views = [x := self.dense(operands[0])]
+            arguments = x.size, *(params[key] for key in ("size", "low", "high") if key in params)
+        elif op in (reduce.cumsum, reduce.argmax, reduce.argmin):
+            views, axis = [x := self.dense(operands[0])], params["axis"]
+            arguments = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+        else:
+            return None
+        out = View.new(node.results[0].shape, node.results[0].dtype)
+        self.emit(op.name, (out, *views), arguments=arguments)
+        return out
+
+    def scatter(self, node: Node, x: View, rows: View, updates: View) -> None:
+        if rows.size:
+            rows, order = self.dense(rows), View.new((rows.size,), index.INDEX)
+            self.emit("order", (order, rows.restrided(order.shape, 0, (1,))))
+            views = x, rows, self.dense(updates), order
+            self.emit(node.op.name, views, arguments=(rows.size, x.shape[0], x.row.size))
 
     def fold_into(self, out: View, scalar: Fold, x: View, order: Sequence[int]) -> None:
         """A thread starts its totals in registers, which saves a launch to fill them."""

@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import cuda
 
+from workbench.compiler.cuda.kernel_source import specialised_source
 from workbench.compiler.cuda.launch import Launch
 from workbench.compiler.cuda.runtime import THREADS, Kernel
-from workbench.compiler.kernel_source import specialised_source
 from workbench.compiler.program import Step, View
 
 Pointer: TypeAlias = Any

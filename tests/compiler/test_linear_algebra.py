@@ -1,0 +1,120 @@
+"""Plans factor matrices in kernels, and leave the hard ones to LAPACK."""
+
+import numpy as np
+import pytest
+from workbench.scipy.linalg import solve_triangular
+
+import workbench as wb
+from tests import harness
+from tests.harness import normal
+
+
+def sides(a, *shape):
+    return np.cos(np.arange(np.prod(shape))).reshape(shape).astype(a.dtype)
+
+
+def det_sum(a):
+    return np.linalg.det(a / 6).real.sum()
+
+
+FUNCTIONS = {
+    "solve": lambda a: np.linalg.solve(a, sides(a, 2, 1, a.shape[-1], 3)),
+    "many sides": lambda a: np.linalg.solve(a[0], sides(a, 43, a.shape[-1]).T),
+    "one matrix": lambda a: np.linalg.solve(a[0], a),
+    "transposed": lambda a: (np.linalg.inv(a), np.linalg.solve(a.mT, a[0, 0])),
+    "det": lambda a: np.linalg.det(a / 6),
+    "slogdet": lambda a: tuple(np.linalg.slogdet(a)),
+    "cofactors": lambda a: wb.grad(det_sum)(a.real),
+    "cholesky": lambda a: np.linalg.cholesky(np.where(np.tri(a.shape[-1]), a @ a.conj().mT, np.nan)),
+    "upper": lambda a: solve_triangular(a[0, ::-1], a[-1], check_finite=False),
+    "lower": lambda a: solve_triangular(
+        a[0].T / 6, a[-1], lower=True, unit_diagonal=True, check_finite=False
+    ),
+}
+each_function = pytest.mark.parametrize("f", FUNCTIONS.values(), ids=FUNCTIONS)
+
+
+@each_function
+@pytest.mark.parametrize(
+    ("count", "size", "dtype"),
+    [(2, 1, "d"), (11, 3, "f"), (5, 2, "D"), (2, 6, "d"), (3, 7, "F"), (300, 16, "f"), (2, 83, "d")],
+)
+def test_kernels_agree_with_lapack(f, count, size, dtype):
+    noise = normal(2, count, size, size) / np.sqrt(size)
+    a = noise[0] + np.eye(size)[::-1] * 6  # Rows must be exchanged.
+    a = (a + 1j * noise[1] if dtype in "FD" else a).astype(dtype)
+    plan = wb.jit(f)
+    harness.assert_same(plan(a), f(a))
+    assert not harness.returns_to_python(plan, a)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_higher_derivatives_of_a_tiny_determinant_have_kernels(size):
+    a, f = np.arange(size**2.0).reshape(size, size), wb.jacfwd(wb.jacfwd(wb.grad(det_sum)))
+    harness.assert_same(wb.jit(f)(a), f(a))
+    assert not harness.returns_to_python(wb.jit(f), a)
+
+
+@np.errstate(all="ignore")
+@each_function
+@pytest.mark.parametrize(("count", "size"), [(2, 3), (400, 9)])
+def test_a_hard_matrix_has_lapacks_result_or_error(f, count, size):
+    plan = wb.jit(f)
+    ranked = np.arange(9.0).reshape(3, 3)
+    diagonals = [0, 0, 0], [1, np.nan, 1], [np.inf, 1, 1], [1e-200, 1e-200, 1], [1e150] * 3
+    for hard in (ranked, *map(np.diag, diagonals)):
+        a = np.tile(np.eye(size)[::-1], (count, 1, 1))
+        a[[0, -1], :3, -3:] = hard[::-1]
+        try:
+            want = f(a)
+        except np.linalg.LinAlgError:
+            with pytest.raises(np.linalg.LinAlgError):
+                plan(a)
+        else:
+            harness.assert_same(plan(a), want)
+
+
+def test_a_long_graph_goes_on_after_a_hard_matrix():
+    def f(x):
+        for i in range(2100):
+            x = x * 0.999 + (np.linalg.det(np.diag(np.stack([x, 0 * x]))) if i == 1000 else 0.001)
+        return x
+
+    harness.assert_same(wb.jit(f)(2.0), f(np.float64(2)))
+
+
+def test_one_factorisation_serves_solves_a_determinant_and_their_derivatives():
+    def f(a, b):
+        return b @ np.linalg.solve(a, b) + np.linalg.slogdet(a)[1]
+
+    args, slope = (normal(20, 20), normal(20)), wb.value_and_grad(f)
+    harness.assert_same(wb.jit(slope)(*args), slope(*args))
+    assert str(wb.viz.compiled(wb.jit(slope), *args)).count(" = lu(") == 1
+
+
+def test_a_loop_factors_again_only_a_matrix_that_changes():
+    def f(a, x):
+        def step(carry, _):
+            b, x = carry
+            x = np.linalg.solve(a, np.linalg.solve(b, x))
+            return (b + np.outer(x, x), x), None
+
+        return wb.scan(step, (a, x), None, length=3)[0]
+
+    args = normal(9, 9) + 4 * np.eye(9), normal(9)
+    harness.assert_same(wb.jit(f)(*args), f(*args))
+    before, inside = str(wb.viz.compiled(wb.jit(f), *args)).split("for step", 1)
+    assert before.count(" = lu(") == inside.count(" = lu(") == 1
+
+
+@pytest.mark.parametrize("f", [np.linalg.eigh, np.linalg.svd, np.linalg.qr])
+def test_threads_share_a_stack_that_numpy_factors(f):
+    a = normal(3, 700, 3, 3)
+    harness.assert_same(wb.jit(f)(a), f(a))
+
+
+def test_an_error_in_a_block_names_the_line_and_leaves_the_plan_usable():
+    plan, a = wb.jit(lambda a: np.linalg.inv(a + 0)), np.tile(np.eye(3), (9000, 1, 1))
+    with pytest.raises(np.linalg.LinAlgError, match=r"(?s)singular.*np.linalg.inv\(a \+ 0\)"):
+        plan(a * (np.arange(9000) != 8000)[:, None, None])
+    assert np.array_equal(plan(a), a)

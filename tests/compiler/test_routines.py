@@ -1,0 +1,80 @@
+"""The kernels for gathers, sorts and FFTs agree with NumPy, at the sizes where their loops change."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests import harness
+from tests.harness import normal
+
+
+def check(f, *args, tolerance=None):
+    plan = wb.jit(f)
+    harness.assert_same(first := plan(*args), f(*args), tolerance)
+    assert not harness.returns_to_python(plan, *args)
+    plan.optimize(*args)
+    np.testing.assert_equal(plan(*args), first)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [((1,), 0, "d"), ((2, 3), 0, "d"), ((2,), 0, "f"), ((1024,), 0, "d"), ((37, 60), 1, "f"),
+     ((77, 21), 0, "d"), ((5, 62, 3), 1, "d"), ((3, 16, 19), 1, "f"), ((130, 128), 1, "d")],
+)  # fmt: skip
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_fft(name, shape, axis, dtype):
+    real, imag = normal(2, *shape).astype(dtype)
+    x, n = real if name == "rfft" else real + 1j * imag, shape[axis]
+    check(lambda x: getattr(np.fft, name)(x, n, axis, "ortho" if n % 2 else None), x)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+def test_fft_along_several_axes(name):
+    check(lambda x: getattr(np.fft, name)(x.T, (6, 10), (2, 0), "forward"), normal(6, 3, 10))
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 64, 1000])
+@pytest.mark.parametrize("dtype", ["f", "d", "i", "Q"])
+def test_sorting_and_searching(length, dtype):
+    special = [np.nan, np.inf, -np.inf, 0.0, -0.0] if dtype in "fd" else [0, np.iinfo(dtype).max]
+    numbers = np.concatenate([np.array(special, dtype), (9 * normal(30)).astype("i").astype(dtype)])
+    x = np.random.default_rng(0).choice(numbers, (length, 40))
+
+    def f(x):
+        places = [np.searchsorted(np.sort(x[:, 0]), x, side) for side in ("left", "right")]
+        return np.argsort(x, 0, stable=True), np.argsort(x, 0), *places
+
+    np.testing.assert_equal(wb.jit(f)(x), f(x))
+    assert not harness.returns_to_python(wb.jit(f), x)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_running_sums_and_extremes(axis):
+    x = np.round(normal(70, 50, 11))
+    x[3:5, 7:9, 2:4] = np.nan
+    check(lambda x: [f(x[::-1], axis) for f in (np.cumsum, np.argmax, np.argmin)], x)
+
+
+@pytest.mark.parametrize(("length", "count", "width"), [(40, 9000, 19), (900, 5, 33), (50, 40_000, 1)])
+def test_gathers_and_scatters(length, count, width):
+    def f(x, rows):
+        return np.sum(np.sin(x[rows])) + np.sum(x.T.copy()[:, rows] ** 2)
+
+    rows = np.random.default_rng(0).integers(-length, length, count)
+    check(wb.value_and_grad(f), normal(length, width), rows)
+    rows[-2] = length
+    with pytest.raises(IndexError, match=f"index {length} is out of range"):
+        wb.jit(f)(normal(length, width), rows)
+
+
+def test_a_few_columns_are_gathered_without_a_copy_of_all():
+    plan, x, columns = wb.jit(lambda x, columns: x[:, columns]), normal(300, 400), np.array([7, -1])
+    harness.assert_same(plan(x, columns), x[:, columns])
+    assert "400" not in str(wb.viz.compiled(plan, x, columns))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 3, 3), (1, 6, 2), (5, 2, 1)])
+@pytest.mark.parametrize("dtype", ["f", "D", "q"])
+def test_stacks_of_tiny_products(rows, depth, columns, dtype):
+    x, y = (9 * normal(2, 900, 6, 6)).astype(dtype)
+    check(lambda x, y: x[:, :rows, :depth] @ y.mT[:, :depth, :columns], x, y)
