@@ -118,3 +118,34 @@ def test_an_error_in_a_block_names_the_line_and_leaves_the_plan_usable():
     with pytest.raises(np.linalg.LinAlgError, match=r"(?s)singular.*np.linalg.inv\(a \+ 0\)"):
         plan(a * (np.arange(9000) != 8000)[:, None, None])
     assert np.array_equal(plan(a), a)
+
+
+@pytest.mark.parametrize(("f", "name"), [(np.linalg.eigvalsh, "eig"), (np.linalg.svdvals, "svd")])
+def test_a_spectrum_and_its_gradient_share_one_factorisation(f, name):
+    slope, a = wb.value_and_grad(lambda a: np.sum(f(a) ** 3)), normal(2, 5, 5)
+    a = a[:, :4] if name == "svd" else a
+    harness.assert_same(wb.jit(slope)(a), slope(a))
+    assert str(wb.viz.compiled(wb.jit(slope), a)).count(f" = {name}") == 1
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_gradient_of_a_large_cholesky_is_the_transpose_of_its_tangent(dtype):
+    root, da, g = normal(3, 2, 301, 301) * np.exp(1j * normal(301) if dtype is complex else 0)
+    a = root @ root.conj().mT + 301 * np.eye(301)
+
+    def f(a):
+        return np.sum(np.linalg.cholesky(a) * g).real
+
+    for slope in (wb.grad(f), wb.jit(wb.grad(f))):
+        assert np.vdot(slope(a), da).real == pytest.approx(wb.jvp(f, (a,), (da,))[1], 1e-10)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(203, 300, 421), (400, 131, 130)])
+@pytest.mark.parametrize("dtype", ["f", "d", "F"])
+def test_large_products_in_every_layout(rows, depth, columns, dtype):
+    def f(x, y, x_t, y_t):
+        return x @ y, x_t.T @ y, x @ y_t.T, np.stack([x, -x]) @ y[::-1], (x_t.T @ y_t.T).T
+
+    x, y = normal(rows, depth).astype(dtype), normal(depth, columns).astype(dtype)
+    args = x, y, x.T.copy(), y.T.copy()
+    harness.assert_same(wb.jit(f)(*args), f(*args))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -178,13 +178,17 @@ def _split_invariant(body: list[Item], moving: set[Buffer]) -> tuple[list[Item],
             written = {s.views[0].buffer for s in every_item([item]) if type(s) is Step}
             writes.update(c.start.buffer for c in item.cursors if c.buffer in written)
     changing = moving | writes.keys()
-    before, inside = [], []
+    before: list[Item] = []
+    #: For a buffer that has not been read yet, its writers so far, if all of those are invariant.
+    writers: dict[Buffer, list[Step]] = defaultdict(list)
     for item in body:
-        if type(item) is Step and _cannot_stop(item) and not item.accumulates:
-            out, *operands = (view.buffer for view in item.views)
-            if writes[out] == 1 and out not in moving and changing.isdisjoint(operands):
+        read = [view.buffer for each in every_item([item]) for view in each.views]
+        if type(item) is Step and _cannot_stop(item) and changing.isdisjoint(read[1:]):
+            writers[out := read.pop(0)].append(item)
+            if len(writers[out]) == writes[out] and out not in moving:
                 changing.discard(out)
-                before.append(item)
-                continue
-        inside.append(item)
-    return before, inside
+                before += writers[out]
+        for buffer in read:
+            writers.pop(buffer, None)
+    hoisted = set(map(id, before))
+    return before, [item for item in body if id(item) not in hoisted]

@@ -20,7 +20,7 @@ from workbench.core.snapshots import without_repeats
 from workbench.core.source import Source
 from workbench.core.values import Value, is_inexact
 from workbench.ops import elementwise as ew
-from workbench.ops import index, linalg, maths, shape
+from workbench.ops import index, linalg, maths, shape, spectral
 from workbench.ops.declare import is_from_zeros
 from workbench.ops.fourier import TRANSFORMS
 
@@ -37,6 +37,7 @@ _LOWERED = frozenset([index.add_at, shape.stack])
 _ABSORBED = frozenset([shape.reshape, index.assign, index.scatter_add])
 #: A node is compared with at most so many before it, which bounds the memory for a long graph.
 _MOST_COMPARED = 2**15
+_SPECTRA = {spectral.eigvalsh: spectral.eigh, spectral.svdvals: spectral.svd}
 _COMPARED_BY_CONTENT = 256  # bytes
 _LARGEST_MULTIPLIED_POWER = 16
 
@@ -63,7 +64,7 @@ def simplify(graph: Graph) -> Graph:
     >>> [node.op for node in simplify(graph).nodes]
     [exp, add]
     """
-    return _with_products_merged(_with_exponentials_shared(_rebuilt(graph)))
+    return _with_products_merged(_with_spectra_shared(_with_exponentials_shared(_rebuilt(graph))))
 
 
 def _rebuilt(graph: Graph) -> Graph:
@@ -150,6 +151,30 @@ def _with_exponentials_shared(graph: Graph) -> Graph:
                 )
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _with_spectra_shared(graph: Graph) -> Graph:
+    """Take eigenvalues or singular values from the whole factorisation, if that is wanted too."""
+    if _SPECTRA.keys().isdisjoint(graph.operators):
+        return graph
+    wholes = {
+        (node.op, node.operands, node.params.get("upper")): node
+        for node in graph.nodes
+        if node.op in _SPECTRA.values()
+    }
+    nodes: dict[Node, None] = {}  # A factorisation stands where it is first needed.
+    for node in graph.nodes:
+        whole = node.op in _SPECTRA and wholes.get(
+            (_SPECTRA[node.op], node.operands, node.params.get("upper"))
+        )
+        if whole and (out := node.results[0]).dtype == whole.results[0].dtype:
+            # The singular values come after U, which has as many elements as the matrix.
+            start = math.prod(node.operands[0].shape[-2:]) * (node.op is spectral.svdvals)
+            key = *map(range, out.shape[:-1]), range(start, start + out.shape[-1])
+            nodes[whole] = None
+            node = replace(node, op=index.index, operands=whole.results, params={"key": key})
+        nodes[node] = None
+    return Graph(graph.inputs, list(nodes), graph.outputs)
 
 
 def _with_products_merged(graph: Graph) -> Graph:

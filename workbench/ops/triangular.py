@@ -11,6 +11,7 @@ from workbench.core.values import Shape, Spec, Value, is_complex
 from workbench.ops.arbitrary import NOISE, pull_extra, push_extra, refusal, spoiled
 from workbench.ops.declare import zeros
 from workbench.ops.elementwise import bitwise_and, less_equal, one_where, stop_gradient
+from workbench.ops.index import index
 from workbench.ops.linalg import adjoint, flipped, times
 from workbench.ops.maths import magnitude
 from workbench.ops.matrices import (
@@ -33,7 +34,9 @@ from workbench.ops.matrices import (
 from workbench.ops.reduce import max_
 from workbench.ops.shape import concatenate
 from workbench.ops.solve import solve
-from workbench.ops.substitution import under_triangle
+from workbench.ops.substitution import over_triangle, under_triangle
+
+_LARGEST_WHOLE = 128
 
 
 def _lower_half(x: Value) -> Value:
@@ -57,9 +60,28 @@ def _cholesky_jvp(da: Value, low: Value, a: Value) -> Value:
     return only_where(below(low), times(low, inner))
 
 
-def _cholesky_vjp(g: Value, _: Any, low: Value, a: Value) -> list[Value]:
-    inner = _lower_half(times(adjoint(low), only_where(below(g), g)))
-    return [folded(_between_inverses(adjoint(low), inner, lower=False))]
+def _block(x: Value, rows: range, columns: range) -> Value:
+    return index(x, key=(*map(range, x.shape[:-2]), rows, columns))
+
+
+def _cholesky_cotangent(g: Value, low: Value) -> Value:
+    """The cotangent of A's lower triangle, from that of L's.
+
+    A large matrix goes by halves, which skips the zeros and leaves a fifth of the work. It reverses
+    L₁₁ = cholesky(A₁₁), L₂₁ = A₂₁ L₁₁⁻ᴴ, L₂₂ = cholesky(A₂₂ - L₂₁ L₂₁ᴴ).
+    """
+    if (n := low.shape[-1]) <= _LARGEST_WHOLE:
+        inner = _lower_half(times(adjoint(low), only_where(below(g), g)))
+        return folded(_between_inverses(adjoint(low), inner, lower=False))
+    first, second = range(n // 2), range(n // 2, n)
+    places = (first, first), (second, first), (second, second)
+    (g11, g21, g22), (l11, l21, l22) = ([_block(x, *at) for at in places] for x in (g, low))
+    a22 = _cholesky_cotangent(g22, l22)
+    a21 = over_triangle(g21 - times(a22 + adjoint(a22), l21), l11, lower=True)
+    a11 = _cholesky_cotangent(g11 - times(adjoint(a21), l21), l11)
+    corner, last = zeros((*g.shape[:-2], len(first), len(second)), g.dtype), g.ndim - 1
+    rows = concatenate(a11, corner, axis=last), concatenate(a21, a22, axis=last)
+    return concatenate(*rows, axis=last - 1)
 
 
 #: The lower triangular L with L Lᴴ = A. It reads only the lower triangle of A.
@@ -68,7 +90,7 @@ cholesky: Op = matrix_op(
     np.linalg.cholesky,
     lambda a: Spec(a.shape, a.dtype),
     _cholesky_jvp,
-    _cholesky_vjp,
+    lambda g, _, low, a: [_cholesky_cotangent(g, low)],
     square=True,
     failure=(
         "met a matrix that is not positive definite",

@@ -88,6 +88,12 @@ def _extent(shape: Shape, strides: Shape, without: int) -> tuple[int, int]:
     return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
 
+def is_cut_along_depth(shape: Shape, depth: int, over_rows: bool = True) -> bool:
+    """For a product's result. `over_rows` says that both operands have the depth outermost."""
+    is_deep = depth > 8 * shape[0] or (over_rows and 2 * depth >= shape[0])
+    return is_deep and math.prod(shape) <= _MAX_TOTAL_SIZE and depth >= 2 * _PRODUCT_ROWS
+
+
 def _axis(step: Step) -> int | None:
     """The axis along which a step is cut into blocks, if it can be."""
     if step.routine:
@@ -101,11 +107,9 @@ def _axis(step: Step) -> int | None:
         # A long depth is cut, as in a weight's gradient, which sums over the examples.
         rows, columns, depth = shape
         over_rows = all(_is_outermost(view, 2) for view in step.views[1:])
-        if (
-            can_total
-            and depth >= 2 * _PRODUCT_ROWS
-            and (depth > 8 * rows or (over_rows and 2 * depth >= rows))
-        ):
+        if step.arguments:  # Its right operand is packed.
+            return 0
+        if is_whole and is_cut_along_depth((rows, columns), depth, over_rows):
             return 2
         return 1 if rows < _PRODUCT_ROWS < columns else 0
     # A sum over the first axis is cut along it only if the rows far outweigh the total's parts.
@@ -274,7 +278,8 @@ class _BlocksBuilder:
         work = sum(cost(step) for step, _ in self.steps)
         threaded = threads() > 1 and work >= WORTH_THREADS
         touched = {v.buffer for step, axis in self.steps for v in step.views if v.strides[axis]}
-        is_cached = sum(buffer.nbytes for buffer in touched) <= _IN_CACHE or len(self.steps) == 1
+        is_cached = sum(buffer.nbytes for buffer in touched) <= _IN_CACHE
+        is_cached |= len(self.steps) == 1 and self.steps[0][0].kind != "product"
         if is_cached and not threaded:
             size = self.rows
         else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.compiler.cpu import products
 from workbench.compiler.cpu.expressions import takes_complex
-from workbench.compiler.cpu.routines import fft, indexing, linear_algebra, sequences
+from workbench.compiler.cpu.routines import fft, indexing, linear_algebra, sequences, transposing
 from workbench.compiler.emitter import Emitter
 from workbench.compiler.program import View
 from workbench.core.interpreter import OPS
@@ -39,6 +39,10 @@ class CpuEmitter(Emitter):
         if dtype.kind == "c":
             return _takes_complex(scalar, dtype)
         return super().compiles(scalar, dtype)
+
+    def copy(self, view: View, out: View | None = None) -> View:
+        out = out or self.new(view.shape, view.dtype)
+        return out if transposing.copy(self, view, out) else super().copy(view, out)
 
     def routine(self, node: Node, operands: Sequence[View]) -> View | None:
         lower = _ROUTINES.get(name := node.op.name)

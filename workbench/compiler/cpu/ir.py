@@ -179,13 +179,13 @@ class Lanes:
             return self
         return self.new(self.code.builder.extract_element(self.value, _LANE_NUMBER(index)))
 
-    def shuffled(self, indices: Sequence[int]) -> Lanes:
-        """A vector of the lanes with these indices."""
+    def shuffled(self, indices: Sequence[int], following: Lanes | None = None) -> Lanes:
+        """A vector of the lanes with these indices. They count on into a `following` vector."""
         if len(indices) == 1:
             return self.lane(indices[0])
         mask = ir.VectorType(_LANE_NUMBER, len(indices))(list(indices))
-        unused = self.value.type(ir.Undefined)
-        return self.new(self.code.builder.shuffle_vector(self.value, unused, mask))
+        second = self.value.type(ir.Undefined) if following is None else following.value
+        return self.new(self.code.builder.shuffle_vector(self.value, second, mask))
 
     def repeated(self, width: int) -> Lanes:
         """This one number in every lane."""
@@ -241,8 +241,7 @@ def _interleaved(z: ComplexLanes) -> Lanes:
     if z.width == 1:
         return vector([z.real, z.imag], 2)
     order = [lane + part for lane in range(z.width) for part in (0, z.width)]
-    mask = ir.VectorType(_LANE_NUMBER, len(order))(order)
-    return z.real.new(z.code.builder.shuffle_vector(z.real.value, z.imag.value, mask))
+    return z.real.shuffled(order, z.imag)
 
 
 def call_c(name: str, *operands: Lanes) -> Lanes:

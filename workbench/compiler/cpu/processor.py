@@ -9,10 +9,12 @@ import os
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu.abi import MAX_THREADS
 from workbench.core.errors import ArgumentValueError
+from workbench.core.values import real_dtype
 
 #: By default a plan uses a thread for each core, up to this many.
 _DEFAULT_THREADS = 8
@@ -50,6 +52,11 @@ def registers() -> tuple[int, int]:
     if not is_x86():
         return 32, 16
     return (32, 64) if _has("avx512f") else (16, 32 if _has("avx") else 16)
+
+
+def lanes_of(dtype: np.dtype) -> int:
+    """How many numbers, or parts of complex ones, one of the processor's vectors holds."""
+    return registers()[1] // real_dtype(dtype).itemsize
 
 
 def _cores() -> int:

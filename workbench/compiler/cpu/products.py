@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.compiler.cpu import blas
+from workbench.compiler.cpu import blas, tiles
+from workbench.compiler.cpu.blocks import is_cut_along_depth
 from workbench.compiler.cpu.routines.linear_algebra import TINY
 from workbench.compiler.cpu.routines.routine import Routine, joined
 from workbench.compiler.cpu.routines.tiny_matrices import write_product
@@ -20,18 +21,21 @@ from workbench.compiler.emitter import (
     MULTIPLY,
     SUM,
     Emitter,
+    broadcast,
     laid_out,
     reshaped,
     transposed,
 )
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import View
-from workbench.core.values import is_inexact
+from workbench.core.values import is_complex, is_inexact
 
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 32
-#: BLAS is the faster once no side is shorter than this.
-_FOR_BLAS = 640
+#: BLAS is the faster once no side is shorter than this, or than half of it for complex numbers.
+_FOR_BLAS = 1280
+#: From these sizes on, it pays to copy the right operand, and the left, into a better layout.
+_MANY_ROWS, _MANY_COLUMNS = 192, 96
 #: Booleans are multiplied as counts of this dtype.
 _COUNT = np.dtype(np.float32)
 
@@ -136,15 +140,48 @@ def _with_contiguous_rows(emitter: Emitter, view: View) -> View:
     return copies[view]
 
 
+def _packed(emitter: Emitter, y: View) -> View:
+    """One matrix, panel by panel as `tiles` reads it. A weight is copied once for all its uses."""
+    known, (depth, columns) = emitter.derived(y.buffer), y.shape[-2:]
+    matrix = y.with_axes([-2, -1])
+    if (key := ("packed", matrix)) not in known:
+        known[key], width = View.new((depth, columns), y.dtype), tiles.panel_width(y.dtype)
+        whole, rest = divmod(columns, width)
+        for first, count, size in ((0, whole, width), (whole * width, 1, rest)):
+            shape, (down, across) = (count, depth, size), matrix.strides
+            given = matrix.restrided(shape, first * across, (size * across, down, across))
+            emitter.copy(given, known[key].restrided(shape, first * depth, (depth * size, size, 1)))
+    return broadcast(known[key], y.shape)
+
+
+def _row_bytes(y: View) -> int:
+    """From one row to the next, once they are contiguous."""
+    return (abs(y.strides[-2]) if _has_contiguous_rows(y) else y.shape[-1]) * y.dtype.itemsize
+
+
+def _is_scattered(view: View, axis: int) -> bool:
+    """Whether the numbers that a tile reads along the depth take much more cache than they fill."""
+    terms = min(view.shape[axis], tiles.DEPTH)
+    return terms * abs(view.strides[axis]) * view.dtype.itemsize > tiles.PACK_FROM
+
+
 def _by_tiles(emitter: Emitter, x: View, y: View, into: View | None) -> View:
-    shape = (*x.shape[:-1], y.shape[-1])
+    shape, depth = (*x.shape[:-1], y.shape[-1]), x.shape[-1]
     accumulates = into is not None and _has_contiguous_rows(into)
     out = into if into and accumulates else View.new(shape, x.dtype)
-    is_large = min(*x.shape[-2:], y.shape[-1]) >= _FOR_BLAS
+    is_large = min(*x.shape[-2:], y.shape[-1]) * (1 + is_complex(x)) >= _FOR_BLAS
     for_blas = is_large and is_inexact(x) and all(map(blas.layout, (out, x, y)))
-    x, y = _as_loops(x, y if for_blas else _with_contiguous_rows(emitter, y))
-    views = (out.restrided(x.shape, 0, (*out.strides, 0)), x, y)
-    emitter.emit(
-        "blas" if for_blas else "product", _stacked(views, for_blas), accumulates=accumulates
-    )
+    # Blocks then cut the rows, and each reads all of y.
+    rows = math.prod(shape[:-1])
+    is_deep = is_cut_along_depth((rows, shape[-1]), depth, x.strides[-1] != 1)
+    is_tall = rows >= _MANY_ROWS and not (for_blas or is_deep or any(y.strides[:-2]))
+    if is_tall and shape[-1] >= _MANY_COLUMNS and x.strides[-2] == 1 and _is_scattered(x, -1):
+        x = emitter.copy(x, View.new(x.shape, x.dtype))
+    packs = is_tall and min(depth, tiles.DEPTH) * _row_bytes(y) > tiles.PACK_FROM
+    if not for_blas:
+        y = _packed(emitter, y) if packs else _with_contiguous_rows(emitter, y)
+    x, y = _as_loops(x, y)
+    views = _stacked((out.restrided(x.shape, 0, (*out.strides, 0)), x, y), for_blas)
+    kind, arguments = "blas" if for_blas else "product", tiles.PACKED if packs else ()
+    emitter.emit(kind, views, accumulates=accumulates, arguments=arguments)
     return out

@@ -12,15 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.compiler.cpu.ir import Code, Lanes, Pointer, Variable, fma, where
-from workbench.compiler.cpu.processor import registers
+from workbench.compiler.cpu.processor import lanes_of, registers
 from workbench.compiler.program import Step, View
-from workbench.core.values import is_complex, real_dtype
+from workbench.core.values import is_complex
 
 #: The terms that are summed before they go to the result. It keeps a long sum accurate, and a
 #: panel of the right operand, the columns of one tile, in the L1 cache.
-_DEPTH = 256
+DEPTH = 256
+#: The arguments of a product whose right operand lies in memory panel by panel, whatever the
+#: strides of its view. Each has the `panel_width`, but for the last.
+PACKED = (1,)
 #: A panel that spans more bytes than this is first packed into consecutive memory.
-_PACK_FROM = 32 * 1024
+PACK_FROM = 32 * 1024
 
 
 class Tiles(NamedTuple):
@@ -38,15 +41,14 @@ class Tiles(NamedTuple):
 
     def write(self, code: Code) -> None:
         out, x, y = (code.view(k, self.dtype) for k in range(3))
-        tall, rows, columns, depth, out_row, x_row, x_step, y_row, accumulates, packs = (
-            code.argument() for _ in range(10)
-        )
-        packed = code.scratch(self.dtype, _DEPTH * self.width)
-        with code.loop(depth, step=_DEPTH) as first:
-            terms = where(depth - first < _DEPTH, depth - first, _DEPTH)
+        tall, rows, columns, depth, accumulates, packs = (code.argument() for _ in range(6))
+        out_row, x_row, x_step, y_row, y_column = (code.argument() for _ in range(5))
+        packed = code.scratch(self.dtype, DEPTH * self.width)
+        with code.loop(depth, step=DEPTH) as first:
+            terms = where(depth - first < DEPTH, depth - first, DEPTH)
             adds = (accumulates != 0) | (first != 0)
             with code.loop(columns, step=self.width) as column:
-                panel = y + (first * y_row + column)
+                panel = y + (first * y_row + column * y_column)
                 with code.when(packs != 0), code.loop(terms) as k:
                     for offset, size in self._vectors():
                         vector = (panel + (k * y_row + offset)).load(size)
@@ -101,17 +103,20 @@ class Tiles(NamedTuple):
             pointer.store(total.get())
 
 
+def panel_width(dtype: np.dtype) -> int:
+    """The columns of a usual tile. Complex numbers take a register for each part."""
+    return lanes_of(dtype) * (1 if dtype.kind == "c" else 2)
+
+
 def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
     """A kernel, its views and its arguments for each width of tile that the step needs."""
     out, x, y = step.views
     (rows, columns, depth), dtype = out.shape[-3:], out.dtype
-    count, nbytes = registers()
-    # Complex numbers take a register for each part, so their tiles have half as many vectors.
-    lanes, parts = nbytes // real_dtype(dtype).itemsize, 1 + is_complex(out)
-    usual = 2 * lanes // parts
-    calls = []
+    lanes, parts, usual = lanes_of(dtype), 1 + is_complex(out), panel_width(dtype)
+    is_packed, calls = step.arguments == PACKED, []
     # A tile of few rows is wide, so that it still has sums enough to keep the processor busy.
-    widths = [4 * usual] * (rows == 1) + [2 * usual] * (rows <= 3) + [usual, columns % usual]
+    widths = [] if is_packed else [4 * usual] * (rows == 1) + [2 * usual] * (rows <= 3)
+    widths += [usual, columns % usual]
     end = 0
     for width in filter(None, widths):
         first, length = end, (columns - end) // width * width
@@ -119,14 +124,14 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
         if not length:
             continue
         # The registers hold the tile, a row of the right operand and a number of the left.
-        tiles = -(-rows // (8 if parts * width <= lanes or count > 16 else 6))
+        tiles = -(-rows // (8 if parts * width <= lanes or registers()[0] > 16 else 6))
         height = -(-rows // tiles)
         tall = (rows - tiles * (height - 1)) * height
-        packs = tiles > 2 and min(depth, _DEPTH) * abs(y.strides[-1]) * dtype.itemsize > _PACK_FROM
-        views = [
-            view._replace(offset=view.offset + first * view.strides[-2]) for view in step.views
-        ]
-        strides = out.strides[-3], x.strides[-3], x.strides[-1], y.strides[-1]
-        arguments = [tall, rows, length, depth, *strides, step.accumulates, packs]
+        y_row, y_column = (width, depth) if is_packed else (y.strides[-1], 1)
+        packs = tiles > 2 and min(depth, DEPTH) * abs(y_row) * dtype.itemsize > PACK_FROM
+        views = [out._replace(offset=out.offset + first), x]
+        views.append(y._replace(offset=y.offset + first * y_column))
+        strides = out.strides[-3], x.strides[-3], x.strides[-1], y_row, y_column
+        arguments = [tall, rows, length, depth, step.accumulates, packs, *strides]
         calls.append((Tiles(dtype, height, width, lanes), views, arguments))
     return calls

@@ -16,6 +16,7 @@ import numpy as np
 
 from workbench.compiler.cpu.complex_lanes import ComplexLanes
 from workbench.compiler.cpu.ir import Code, Lanes, Pointer, fma
+from workbench.compiler.cpu.processor import lanes_of
 from workbench.compiler.cpu.routines.routine import (
     Array,
     Count,
@@ -23,7 +24,6 @@ from workbench.compiler.cpu.routines.routine import (
     Routine,
     by_panels,
     joined,
-    lanes_of,
     panels,
     shared,
     workspace,

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.cpu.ir import Function
+from workbench.compiler.cpu.processor import lanes_of
 from workbench.compiler.cpu.routines import elimination, tiny_matrices
 from workbench.compiler.cpu.routines.pivots import wide
 from workbench.compiler.cpu.routines.routine import (
     Routine,
     by_panels,
     joined,
-    lanes_of,
     shared,
     workspace,
 )

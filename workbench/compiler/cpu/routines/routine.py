@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.compiler.cpu.ir import Code, Function, Lanes, Pointer, minimum, vector
-from workbench.compiler.cpu.processor import registers
 from workbench.compiler.emitter import Emitter
 from workbench.compiler.loops import LANES, merged
 from workbench.compiler.program import Step, View
-from workbench.core.values import real_dtype
 
 #: A size or a stride: written into the kernel, or known only as it runs.
 Count = int | Lanes
@@ -134,11 +132,6 @@ def panels(matrix: Array, first: Lanes, width: int) -> Iterator[Panel]:
         for branch, is_whole in zip(branches, (True, False), strict=True):
             with branch:
                 yield Panel(matrix, first, width, is_whole)
-
-
-def lanes_of(dtype: np.dtype) -> int:
-    """How many numbers, or parts of complex ones, one of the processor's vectors holds."""
-    return registers()[1] // real_dtype(dtype).itemsize
 
 
 def joined(emitter: Emitter, view: View, *ends: int) -> View:
