@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from workbench.compiler.program import Branch, Buffer, Item, Loop
 
 ALIGNMENT = 64  # a cache line
+_PAGE, _STAGGER = 4096, 5 * ALIGNMENT
 
 
 def aligned(nbytes: int) -> int:
@@ -67,7 +68,8 @@ def assign(items: Sequence[Item]) -> tuple[dict[Buffer, int], int]:
             if places := free[nbytes]:
                 offsets[buffer] = places.pop()
             else:
-                offsets[buffer], size = size, size + nbytes
+                # Arrays that are read side by side should not all start in one set of the cache.
+                offsets[buffer], size = size, size + nbytes + _STAGGER * (nbytes % _PAGE == 0)
         for buffer, nbytes in ending[moment]:
             free[nbytes].append(offsets[buffer])
     return offsets, size
