@@ -81,9 +81,9 @@ def the_cache_hits_on_another_host():
 def an_older_host_compiles_for_itself():
     """This also shows that the watch above can see a miss."""
     before = cached()
-    kernels, by_numba = run_on(OLDER, "workbench", "doctor")
+    kernels, _ = run_on(OLDER, "workbench", "doctor")
     made = cached().keys() - before.keys()
-    assert made and by_numba and not kernels & before.keys(), "It took another host's kernels."
+    assert made and not kernels & before.keys(), "It took another host's kernels."
     listing = "\n".join(map(instructions, made))
     assert not re.search(r"(?m)^v", listing), "That host has no AVX."
     assert re.search(r"mulpd xmm", listing), "It has SSE2."

@@ -74,8 +74,9 @@ def load(library, device):
         import torch_peer
 
         return torch_peer.xp, torch_peer.ad, unchanged, torch_peer.upload, unchanged
-    import workbench
     import workbench.scipy.stats
+
+    import workbench
 
     compile_ = functools.partial(workbench.jit, device=device)
     upload = functools.partial(workbench.to_device, device=device)

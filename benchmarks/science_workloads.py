@@ -1,4 +1,4 @@
-"""Jobs from the sciences, written as those in workloads.py are. `ad.scipy` is the library's SciPy."""
+"""Jobs from the sciences, written as those in workloads.py are. `ad.scipy` stands for SciPy."""
 
 import numpy as np
 from workloads import _adam_step, _logsumexp, _mlp, _rng, _weights
@@ -104,7 +104,7 @@ def riccati(xp, ad):
 
 
 def full_mixture(xp, ad):
-    """Value and gradient of a mixture with full covariances: 2,000 points, 8 parts, 10 dimensions."""
+    """Value and gradient of a mixture of 8 full Gaussians: 2,000 points in 10 dimensions."""
     rng = _rng()
 
     def loss(params, x):

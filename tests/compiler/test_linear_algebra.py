@@ -7,6 +7,7 @@ from workbench.scipy.linalg import solve_triangular
 import workbench as wb
 from tests import harness
 from tests.harness import normal
+from workbench.compiler.cpu.routines import linear_algebra
 
 
 def sides(a, *shape):
@@ -25,7 +26,9 @@ FUNCTIONS = {
     "det": lambda a: np.linalg.det(a / 6),
     "slogdet": lambda a: tuple(np.linalg.slogdet(a)),
     "cofactors": lambda a: wb.grad(det_sum)(a.real),
-    "cholesky": lambda a: np.linalg.cholesky(np.where(np.tri(a.shape[-1]), a @ a.conj().mT, np.nan)),
+    "cholesky": lambda a: np.linalg.cholesky(
+        np.where(np.tri(a.shape[-1]), a @ a.conj().mT, np.nan)
+    ),
     "upper": lambda a: solve_triangular(a[0, ::-1], a[-1], check_finite=False),
     "lower": lambda a: solve_triangular(
         a[0].T / 6, a[-1], lower=True, unit_diagonal=True, check_finite=False
@@ -37,7 +40,15 @@ each_function = pytest.mark.parametrize("f", FUNCTIONS.values(), ids=FUNCTIONS)
 @each_function
 @pytest.mark.parametrize(
     ("count", "size", "dtype"),
-    [(2, 1, "d"), (11, 3, "f"), (5, 2, "D"), (2, 6, "d"), (3, 7, "F"), (300, 16, "f"), (2, 83, "d")],
+    [
+        (2, 1, "d"),
+        (11, 3, "f"),
+        (5, 2, "D"),
+        (2, 6, "d"),
+        (3, 7, "F"),
+        (300, 16, "f"),
+        (2, 83, "d"),
+    ],
 )
 def test_kernels_agree_with_lapack(f, count, size, dtype):
     noise = normal(2, count, size, size) / np.sqrt(size)
@@ -107,10 +118,45 @@ def test_a_loop_factors_again_only_a_matrix_that_changes():
     assert before.count(" = lu(") == inside.count(" = lu(") == 1
 
 
-@pytest.mark.parametrize("f", [np.linalg.eigh, np.linalg.svd, np.linalg.qr])
-def test_threads_share_a_stack_that_numpy_factors(f):
-    a = normal(3, 700, 3, 3)
-    harness.assert_same(wb.jit(f)(a), f(a))
+SPECTRAL = {
+    "eigh": lambda a: np.linalg.eigh(a[..., : a.shape[-2]], "U"),
+    "eigvalsh": lambda a: np.linalg.eigvalsh(a[..., : a.shape[-2]]),
+    "svd": lambda a: (np.linalg.svd(a), np.linalg.svd(a.mT, full_matrices=False)),
+    "svdvals": np.linalg.svdvals,
+    "qr": lambda a: (np.linalg.qr(a), np.linalg.qr(a.mT), np.linalg.qr(a.mT, "complete")),
+}
+
+
+@pytest.mark.parametrize("f", SPECTRAL.values(), ids=SPECTRAL)
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 1), "d"), ((3, 200, 3, 3), "f"), ((2, 4, 7), "D"), ((40, 150), "d")]
+)
+def test_a_plan_calls_lapack_as_numpy_does(f, shape, dtype):
+    real, imag = normal(2, *shape)
+    plan, a = wb.jit(f), (real + 1j * imag if dtype == "D" else real).astype(dtype)
+    harness.assert_same(plan(a), f(a), 1e-4 if dtype == "f" else 1e-9)
+    assert not harness.returns_to_python(plan, a)
+    a[..., 0, 0] = np.nan
+    try:
+        want = f(a)
+    except np.linalg.LinAlgError:
+        with pytest.raises(np.linalg.LinAlgError):
+            plan(a)
+    else:
+        harness.assert_same(plan(a), want)
+
+
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_lapack_factors_a_large_matrix(dtype, monkeypatch):
+    monkeypatch.setattr(linear_algebra, "_LARGEST_OWN_LU", 8)
+
+    def f(a):
+        return np.linalg.solve(a, a[0, 0]), np.linalg.inv(a.mT), *np.linalg.slogdet(a)
+
+    plan, a = wb.jit(f), normal(2, 12, 12) * (np.exp(1j * normal(12, 12)) if dtype == "D" else 1)
+    harness.assert_same(plan(a), f(a))
+    with pytest.raises(np.linalg.LinAlgError):
+        plan(a * np.arange(12))
 
 
 def test_an_error_in_a_block_names_the_line_and_leaves_the_plan_usable():
@@ -125,7 +171,7 @@ def test_a_spectrum_and_its_gradient_share_one_factorisation(f, name):
     slope, a = wb.value_and_grad(lambda a: np.sum(f(a) ** 3)), normal(2, 5, 5)
     a = a[:, :4] if name == "svd" else a
     harness.assert_same(wb.jit(slope)(a), slope(a))
-    assert str(wb.viz.compiled(wb.jit(slope), a)).count(f" = {name}") == 1
+    assert str(wb.viz.compiled(wb.jit(slope), a)).count(" = lapack(") == 1
 
 
 @pytest.mark.parametrize("dtype", [float, complex])

@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests import harness
 from tests.harness import normal
+from workbench.scipy import ndimage, signal
 
 
 def check(f, *args, tolerance=None):
@@ -19,7 +20,8 @@ def check(f, *args, tolerance=None):
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
     [((1,), 0, "d"), ((2, 3), 0, "d"), ((2,), 0, "f"), ((1024,), 0, "d"), ((37, 60), 1, "f"),
-     ((77, 21), 0, "d"), ((5, 62, 3), 1, "d"), ((3, 16, 19), 1, "f"), ((130, 128), 1, "d")],
+     ((77, 21), 0, "d"), ((5, 62, 3), 1, "d"), ((3, 16, 19), 1, "f"), ((130, 128), 1, "d"),
+     ((74, 5), 0, "d"), ((3, 101), 1, "f")],
 )  # fmt: skip
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
 def test_fft(name, shape, axis, dtype):
@@ -55,7 +57,9 @@ def test_running_sums_and_extremes(axis):
     check(lambda x: [f(x[::-1], axis) for f in (np.cumsum, np.argmax, np.argmin)], x)
 
 
-@pytest.mark.parametrize(("length", "count", "width"), [(40, 9000, 19), (900, 5, 33), (50, 40_000, 1)])
+@pytest.mark.parametrize(
+    ("length", "count", "width"), [(40, 9000, 19), (900, 5, 33), (50, 40_000, 1)]
+)
 def test_gathers_and_scatters(length, count, width):
     def f(x, rows):
         return np.sum(np.sin(x[rows])) + np.sum(x.T.copy()[:, rows] ** 2)
@@ -71,6 +75,40 @@ def test_a_few_columns_are_gathered_without_a_copy_of_all():
     plan, x, columns = wb.jit(lambda x, columns: x[:, columns]), normal(300, 400), np.array([7, -1])
     harness.assert_same(plan(x, columns), x[:, columns])
     assert "400" not in str(wb.viz.compiled(plan, x, columns))
+
+    def written(x):
+        y = np.sin(x)
+        y[:, columns] = 2 * x[:, :2]
+        return np.sum(y[:, columns[::-1]] ** 2 * [1, 2]), y
+
+    check(wb.value_and_grad(written, has_aux=True), x)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(
+    ("shape", "taps", "dtype"),
+    [
+        ((5,), (9,), "d"),
+        ((4999,), (37,), "f"),
+        ((9, 70), (4, 3), "D"),
+        ((4, 5, 40), (2, 1, 35), "d"),
+    ],
+)
+def test_convolutions_and_their_gradients(shape, taps, dtype, mode):
+    def f(x, y):
+        results = [signal.convolve(x, y, mode, method) for method in ("direct", "fft")]
+        results += [np.correlate(x, y, mode)] if len(shape) == 1 else []
+        return sum(np.sum(abs(z) ** 2) for z in results), results
+
+    x, y = (normal(*each).astype(dtype) * (1 + 2j if dtype == "D" else 1) for each in (shape, taps))
+    check(wb.value_and_grad(f, (0, 1), has_aux=True), x, y)
+
+
+def test_a_nan_in_a_convolution_reaches_only_its_own_sums():
+    x, taps = normal(6, 50), np.array([[0.0, 1, 0], [2, 0, 3]])
+    x[3, 20] = np.nan
+    check(lambda x: (ndimage.convolve(x, taps), np.convolve(taps[1], x[3])), x)
+    check(lambda x: np.convolve(x[0], x[3, 18:22]), x)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 3, 3), (1, 6, 2), (5, 2, 1)])

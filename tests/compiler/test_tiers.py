@@ -75,7 +75,7 @@ def test_products_in_every_layout(rows, depth, columns, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_large_products_in_either_blas(library, dtype, monkeypatch):
     monkeypatch.setattr(products, "_FOR_BLAS", 20)
-    monkeypatch.setattr(blas, "_routine", blas._routine.__wrapped__)
+    monkeypatch.setattr(blas, "address", blas.address.__wrapped__)
     if library == "scipy":
         monkeypatch.setattr(blas, "_from_numpy", lambda routine: None)
 

@@ -68,7 +68,7 @@ def blas() -> Findings:
     import scipy.linalg  # noqa: F401  (It loads SciPy's BLAS.)
     from threadpoolctl import threadpool_info
 
-    from workbench.compiler.cpu.blas import _from_numpy, _routine
+    from workbench.compiler.cpu.blas import _from_numpy, address
 
     loaded = [each for each in threadpool_info() if each["user_api"] == "blas"]
     for name in ("NumPy", "SciPy"):
@@ -80,7 +80,7 @@ def blas() -> Findings:
         texts = (f"{b['internal_api']} {b['version']}, threads: {b['num_threads']}" for b in own)
         yield Finding(name, "; ".join(texts) or f"{built['name']}, threads: unknown")
     for dtype in (np.float32, np.float64):
-        _routine(np.dtype(dtype))
+        address("dgemm")
     yield Finding("plans", f"large products call {'NumPy' if _from_numpy('dgemm') else 'SciPy'}'s")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.compiler.loops import LANES, memory_order, merged, vector_axis
 from workbench.compiler.program import Buffer, Item, Step, View
 from workbench.core import dialect
+from workbench.core.graph import Graph
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map
 from workbench.core.snapshots import without_repeats
@@ -78,13 +79,16 @@ def _needs_no_cuda(scalar: Map | Fold) -> bool:
 class Emitter:
     """Writes steps. A back end's subclass says how matrices are multiplied."""
 
+    #: Whether `scatter` also takes a matrix that lies in memory by columns.
+    scatters_in_any_layout = False
+
     def __init__(self) -> None:
         self.steps: list[Item] = []
         #: The operator that is being planned.
         self.node: Node | None = None
         #: The buffers for which it has found a place itself, since the last node.
         self.placed: list[Buffer] = []
-        self._derived: dict[Buffer, dict[Hashable, View]] = {}
+        self._derived: dict[Buffer, dict[Hashable, Any]] = {}
 
     def new(self, shape: Shape, dtype: np.dtype) -> View:
         """A dense array for the result of a step."""
@@ -119,6 +123,10 @@ class Emitter:
         """The product of two vectors, if it has a quicker way to plan that than `product`."""
         return None
 
+    def replacement(self, node: Node) -> Graph | None:
+        """A graph to lower in place of an operator, if it has kernels for that graph's."""
+        return None
+
     def routine(self, node: Node, operands: Sequence[View]) -> View | None:
         """The result of an operator that is no map, fold, product or write, if it has a kernel."""
         raise NotImplementedError
@@ -131,7 +139,7 @@ class Emitter:
         """Whether it can put this in a kernel, if the last operand has this dtype."""
         return _needs_no_cuda(scalar)
 
-    def derived(self, buffer: Buffer) -> dict[Hashable, View]:
+    def derived(self, buffer: Buffer) -> dict[Hashable, Any]:
         """What has been made from a buffer for later steps to share: copies, and factors."""
         return self._derived.setdefault(buffer, {})
 

@@ -20,6 +20,7 @@ from workbench.compiler.emitter import (
     Emitter,
     broadcast,
     constant,
+    laid_out,
     reshaped,
 )
 from workbench.compiler.liveness import Liveness
@@ -123,6 +124,9 @@ class _Lowering:
                 x = emitter.copy(x)
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(out.shape, *layout)  # type: ignore[misc]
+        if op not in _WRITERS and (graph := emitter.replacement(node)):
+            (made,), emitter.node = self._inner(graph, operands, ()), node
+            return made
         if op not in _WRITERS and (result := emitter.routine(node, operands)):
             return result
         return _WRITERS.get(op, _Lowering._python_step)(self, node, *operands, **params)
@@ -184,8 +188,19 @@ class _Lowering:
         self.emitter.emit("guard", views, arguments=(x.size * x.dtype.itemsize,))
         return out
 
+    def _is_by_columns(self, node: Node, x: View, rows: View) -> bool:
+        """Whether a scatter is best left transposed, as that into a few columns of a matrix is."""
+        if not self.emitter.scatters_in_any_layout or len(x.shape) != 2:
+            return False
+        reader = self._live.last.get(node.results[0])
+        is_transposed = reader is not None and reader.op is shape.transpose
+        return is_transposed and x.strides[0] <= 1 and 4 * rows.size < x.shape[0]
+
     def _scatter(self, node: Node, x: View, rows: View, updates: View) -> View:
-        x, rows, updates = self._writable(node)
+        if not self._is_by_columns(node, x, rows):
+            x, rows, updates = self._writable(node)
+        elif not self._live.claim_alone(node, 0):
+            x = self.emitter.copy(x, laid_out(x.shape, x.dtype, [1, 0]))
         self.emitter.scatter(node, x, rows, updates)
         return x
 

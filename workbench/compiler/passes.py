@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.decompose import decompose
-from workbench.compiler.fourier import by_axes
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.op import Op
@@ -22,7 +21,6 @@ from workbench.core.values import Value, is_inexact
 from workbench.ops import elementwise as ew
 from workbench.ops import index, linalg, maths, shape, spectral
 from workbench.ops.declare import is_from_zeros
-from workbench.ops.fourier import TRANSFORMS
 
 _COMMUTATIVE = frozenset([ew.add, ew.multiply, ew.strong_multiply])
 #: A graph with more nodes than this is long: planning it in full would outweigh many runs.
@@ -205,8 +203,6 @@ def _replacement(node: Node) -> Graph | None:
     """The graph that takes the place of a call, or of an operator without a kernel, if any."""
     if node.is_call:
         return node.op.inlined()
-    if node.op in TRANSFORMS:
-        return by_axes(node)
     return decompose(node) if node.op.decomposition and node.op not in _LOWERED else None
 
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.compiler.branches import guard
 from workbench.compiler.cpu import nests
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
@@ -253,8 +252,7 @@ class Writer:
 
     def call(self, step: Step) -> list[str]:
         out, *operands = (self.name(x.buffer) for x in step.views if not x.buffer.is_workspace)
-        assert step.node is not None
-        if step.node.op is guard:
+        if step.kind == "guard":
             x, answer = operands[1:]
             return [f"if {x} != {answer}:", "    leave for another path"]
         if step.kind in ("scatter", "scatter_add"):
@@ -262,7 +260,7 @@ class Writer:
         operands = operands[::-1] if step.kind == "take" else operands
         if step.kind == "check":
             return [f"if {out} is doubtful:", "    let LAPACK compute it"]
-        name = step.kind if step.routine and step.kind != "python" else step.node.op.name
+        name = step.node.op.name if step.node and not step.routine else step.kind
         return [f"{out} = {name}({', '.join(operands)})"]
 
 

@@ -100,15 +100,18 @@ def _direct(x: Value, y: Value, window: Window, method: str) -> Value:
     return z
 
 
-def _by_fft(x: Value, y: Value, window: Window) -> Value:
-    fft, is_real = scipy.fft, x.dtype.kind == "f"
-    # With these lengths, what wraps around in the circular convolution misses the window.
-    lengths = {
-        axis: fft.next_fast_len(max(part.stop, n + m - 1 - part.start), is_real)
+def fft_lengths(x: Value, y: Value, window: Window) -> dict[int, int]:
+    """By axis, lengths with which what wraps around in a circular convolution misses the window."""
+    return {
+        axis: scipy.fft.next_fast_len(max(part.stop, n + m - 1 - part.start), x.dtype.kind == "f")
         for axis, (n, m, part) in enumerate(zip(x.shape, y.shape, window, strict=True))
         if part is not None and min(n, m) > 1
     }
-    if lengths:
+
+
+def _by_fft(x: Value, y: Value, window: Window) -> Value:
+    fft, is_real = scipy.fft, x.dtype.kind == "f"
+    if lengths := fft_lengths(x, y, window):
         forward, back = (fft.rfftn, fft.irfftn) if is_real else (fft.fftn, fft.ifftn)
         extent = list(lengths.values()), list(lengths)
         z = back(forward(x, *extent) * forward(y, *extent), *extent)

@@ -77,3 +77,9 @@ irfftn: Op = _transform(
     _irfftn_transpose,
 )
 TRANSFORMS = frozenset([fftn, ifftn, rfftn, irfftn])
+
+
+def scale_of(transform: Op, n: int, norm: str) -> float:
+    """The factor of a transform of n points."""
+    is_inverse = transform in (ifftn, irfftn)
+    return n ** -float({"backward": is_inverse, "ortho": 0.5, "forward": not is_inverse}[norm])

@@ -1,4 +1,4 @@
-"""Hands large matrix products to BLAS."""
+"""Finds the routines of BLAS and LAPACK, and hands large matrix products to BLAS."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def _from_numpy(routine: str) -> int | None:
 
 def _from_scipy(routine: str) -> int:
     with compiling():
-        from scipy.linalg import cython_blas
+        from scipy.linalg import cython_blas, cython_lapack
 
-    capsule = cython_blas.__pyx_capi__[routine]
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[routine]
     api: Any = ctypes.pythonapi
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -37,9 +37,14 @@ def _from_scipy(routine: str) -> int:
 
 
 @functools.cache
-def _routine(dtype: np.dtype) -> int:
-    routine = _ROUTINES[dtype.char]
+def address(routine: str) -> int:
+    """Of a routine of BLAS or LAPACK, such as "dgemm"."""
     return _from_numpy(routine) or _from_scipy(routine)
+
+
+def integer() -> np.dtype:
+    """The dtype of the integers that those routines write."""
+    return np.dtype(np.int64 if _from_numpy("dgetrf") else np.int32)
 
 
 def layout(view: View) -> tuple[int, int] | None:
@@ -64,7 +69,7 @@ def arguments(step: Step) -> list[int]:
     (x_flag, x_lead), (y_flag, y_lead) = layouts
     factors = numbers[1:].ctypes.data, numbers[int(step.accumulates) :].ctypes.data
     sizes = columns, rows, depth, y_lead, x_lead, out.strides[-3]
-    return [y_flag, x_flag, *sizes, _routine(out.dtype), *factors]
+    return [y_flag, x_flag, *sizes, address(_ROUTINES[out.dtype.char]), *factors]
 
 
 def _write(code: Code) -> None:

@@ -7,11 +7,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.compiler.cpu import products
+from workbench.compiler.cpu import fourier, products
 from workbench.compiler.cpu.expressions import takes_complex
-from workbench.compiler.cpu.routines import fft, indexing, linear_algebra, sequences, transposing
+from workbench.compiler.cpu.routines import (
+    convolution,
+    fft,
+    indexing,
+    linear_algebra,
+    sequences,
+    transposing,
+)
 from workbench.compiler.emitter import Emitter
 from workbench.compiler.program import View
+from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map
@@ -23,9 +31,10 @@ _ROUTINES: dict[str, Callable[..., View | None]] = {
     "searchsorted": sequences.searchsorted,
     **dict.fromkeys(("check_index", "check_bounds"), indexing.check),
     **dict.fromkeys(("cumsum", "argmax", "argmin"), sequences.along_axis),
+    **dict.fromkeys(("convolve", "convolve_nd"), convolution.direct),
     **dict.fromkeys(("fftn", "ifftn", "rfftn", "irfftn"), fft.transform),
     **dict.fromkeys(linear_algebra.FACTORISATIONS, linear_algebra.factorisation),
-    **dict.fromkeys(("eigh", "eigvalsh", "svd", "svdvals", "qr"), linear_algebra.by_numpy),
+    **dict.fromkeys(("eigh", "eigvalsh", "svd", "svdvals", "qr"), linear_algebra.by_lapack),
 }
 
 
@@ -35,6 +44,8 @@ def _takes_complex(scalar: Map | Fold, dtype: np.dtype) -> bool:
 
 
 class CpuEmitter(Emitter):
+    scatters_in_any_layout = True
+
     def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         if dtype.kind == "c":
             return _takes_complex(scalar, dtype)
@@ -43,6 +54,9 @@ class CpuEmitter(Emitter):
     def copy(self, view: View, out: View | None = None) -> View:
         out = out or self.new(view.shape, view.dtype)
         return out if transposing.copy(self, view, out) else super().copy(view, out)
+
+    def replacement(self, node: Node) -> Graph | None:
+        return fourier.replacement(node)
 
     def routine(self, node: Node, operands: Sequence[View]) -> View | None:
         lower = _ROUTINES.get(name := node.op.name)

@@ -324,7 +324,7 @@ class Pointer:
         self.code.builder.store_atomic(self.code.word(word).value, typed, "release", 8)
 
     def exchange(self, word: int | Lanes, operation: str = "xchg") -> Lanes:
-        """Store, or "add", in one indivisible step after all earlier writes. Give what was there."""
+        """Store, or "add", in one indivisible step after all earlier writes. Give the old word."""
         builder, value = self.code.builder, self.code.word(word).value
         return Lanes(self.code, builder.atomic_rmw(operation, self.value, value, "seq_cst"), WORD)
 
@@ -387,7 +387,11 @@ class Code:
 
     def argument(self) -> Lanes:
         """The next of the step's integers."""
-        return self.argument_at(next(self._argument_numbers))
+        return self.next_argument().load()
+
+    def next_argument(self) -> Pointer:
+        """The address of the next of the step's integers."""
+        return self.args + next(self._argument_numbers)
 
     def argument_at(self, index: int | Lanes) -> Lanes:
         return (self.args + index).load()
@@ -486,7 +490,7 @@ class Code:
         self.finish_if(self.call(address, words, args) != NEXT)
 
     def call(self, address: Lanes, *arguments: int | Lanes | Pointer) -> Lanes:
-        """Call a kernel, or any C function of words and addresses. Its result is taken as a word."""
+        """Call a kernel, or any C function of words and addresses. The result is a word."""
         function = self.builder.inttoptr(address.value, _of_words(len(arguments)).as_pointer())
         words = [x.address if isinstance(x, Pointer) else self.word(x) for x in arguments]
         return address.new(self.builder.call(function, [x.value for x in words]))

@@ -167,12 +167,13 @@ def write_solve(code: Code, out: Array, a: Array, b: Array, *rest: Any) -> None:
                 result[row(i, "out")] = x[i].astype(out.dtype)
 
 
-def write_determinant(code: Code, out: Array, factors: Array, as_logarithm: bool) -> None:
-    n = factors.shape[1] - 2
+def write_determinant(
+    code: Code, out: Array, factors: Array, signs: Array, as_logarithm: bool
+) -> None:
     with code.loop(out.shape[0]) as entry:
-        product = Variable(sign := factors[entry, n + 1, 0])
+        product = Variable(sign := signs[entry])
         total = Variable(size(sign).like(0))
-        with code.loop(n) as k:
+        with code.loop(factors.shape[1]) as k:
             factor = factors[entry, k, k]
             if as_logarithm:
                 factor, logarithm = pivots.sign_and_logarithm(factor)
@@ -183,7 +184,7 @@ def write_determinant(code: Code, out: Array, factors: Array, as_logarithm: bool
 
 
 def write_check(code: Code, out: Array, *rest: Any) -> None:
-    """Stop unless the dense `out` is finite, and the last view, of one number for each, is not 0."""
+    """Stop unless the dense `out` is finite, and the last view has no 0."""
     (*_, is_trusted), total = rest, code.word(1)
     for length in out.shape[1:]:
         total *= length

@@ -60,7 +60,8 @@ class _Transform(NamedTuple):
         return self.n // 2 if self.is_halved else self.n
 
 
-def _radices(n: int) -> list[int] | None:
+def radices(n: int) -> list[int] | None:
+    """The factors of n, one for each pass, or None if one is too large."""
     found = []
     for radix in _RADICES:
         while n % radix == 0:
@@ -122,7 +123,8 @@ def _butterfly(x: Sequence[ComplexLanes], sign: int) -> list[ComplexLanes]:
 
     # For an odd n, opposite numbers share a cosine, and have opposite sines.
     half, roots = np.arange(1, n // 2 + 1), _roots(n, 1, np.dtype(complex))
-    sums, gaps = [x[j] + x[n - j] for j in half], [x[j] - x[n - j] for j in half]
+    pairs = list(zip(x[1 : n // 2 + 1], x[::-1], strict=False))
+    sums, gaps = [a + b for a, b in pairs], [a - b for a, b in pairs]
     result = [sum(sums, x[0])] * n
     for k in half:
         even = combined(x[0], sums, roots[half * k % n].real)
@@ -137,7 +139,7 @@ def _passes(code: Code, halves: list[_Signals], roots: Array, how: _Transform) -
     After some passes there are `stride` interleaved transforms, each `left` long, still to do.
     """
     left, stride = how.length, 1
-    for radix in _radices(how.length) or ():
+    for radix in radices(how.length) or ():
         (old, new), halves, left = halves, halves[::-1], left // radix
         run = stride * how.width
         width = math.gcd(run, lanes_of(roots.dtype))
@@ -213,11 +215,9 @@ def _write(code: Code, out: Array, x: Array, roots: Array, room: Array, how: _Tr
             _store(code, place, result, roots[0], how)
 
 
-def transform(emitter: Emitter, node: Node, x: View) -> View | None:
+def transform(emitter: Emitter, node: Node, x: View) -> View:
     """A transform along one axis, whose length has only small factors."""
-    (result,), (n, *others) = node.results, node.params["s"]
-    if others or _radices(n) is None:
-        return None
+    (result,), (n,) = node.results, node.params["s"]
     rank, out = len(x.shape), View.new(result.shape, result.dtype)
     axis, dtype = node.params["axes"][0] % rank, complex_dtype(x.dtype)
     views = [joined(emitter, each, axis, axis + 1, rank) for each in (out, x)]
@@ -226,12 +226,10 @@ def transform(emitter: Emitter, node: Node, x: View) -> View | None:
     if after < min(before, lanes):  # The lanes go across the longer side.
         views = [each.with_axes([2, 1, 0]) for each in views]
     is_wide = views[0].shape[2] > lanes // 2 and n * lanes * dtype.itemsize <= _MOST_BYTES
-    is_inverse = node.op in (fourier.ifftn, fourier.irfftn)
-    power = {"backward": is_inverse, "ortho": 0.5, "forward": not is_inverse}[node.params["norm"]]
+    sign = 1 if node.op in (fourier.ifftn, fourier.irfftn) else -1
+    scale = fourier.scale_of(node.op, n, node.params["norm"])
     is_real = node.op in (fourier.rfftn, fourier.irfftn)
-    how = _Transform(
-        n, is_real, 1 if is_inverse else -1, n ** -float(power), lanes if is_wide else 1
-    )
+    how = _Transform(n, is_real, sign, scale, lanes if is_wide else 1)
     roots = constant(_roots(n, how.sign, dtype))
     for part, signals in by_panels(views, how.width):
         count, _, columns = part.shape

@@ -71,8 +71,11 @@ def scatter(emitter: Emitter, node: Node, x: View, rows: View, updates: View) ->
     routine = Routine(
         _write_scatter, _cost(width, x.dtype), (width == 1, adds), may_cut, stops_to_raise=True
     )
-    whole = x.restrided((count, x.shape[0], width), 0, (0, width, 1))
-    views = whole, joined(emitter, rows, len(rows.shape)), updates
+    views = (
+        shared(joined(emitter, x, 1, len(x.shape)), count),
+        joined(emitter, rows, len(rows.shape)),
+        updates,
+    )
     emitter.emit(node.op.name, views, routine=routine, accumulates=True)
 
 

@@ -1,4 +1,4 @@
-"""Lowers solves, inverses, determinants and Cholesky's factorisation.
+"""Lowers solves, inverses, determinants and factorisations.
 
 A tiny matrix has one kernel for each operator. A larger one is factored once, for all operators
 that read it or its transpose, and a last step leaves a doubtful result to Python, and so to LAPACK.
@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.compiler.cpu.ir import Function
 from workbench.compiler.cpu.processor import lanes_of
-from workbench.compiler.cpu.routines import elimination, tiny_matrices
+from workbench.compiler.cpu.routines import elimination, lapack, tiny_matrices
 from workbench.compiler.cpu.routines.pivots import wide
 from workbench.compiler.cpu.routines.routine import (
     Routine,
@@ -23,7 +23,6 @@ from workbench.compiler.cpu.routines.routine import (
     shared,
     workspace,
 )
-from workbench.compiler.cpu.runtime.walk import write_stop
 from workbench.compiler.emitter import MULTIPLY, Emitter, broadcast, constant, transposed
 from workbench.compiler.program import View
 from workbench.core.node import Node
@@ -35,11 +34,11 @@ from workbench.ops.reduce import max_
 
 #: The most rows and columns of a tiny matrix.
 TINY = 6
-#: Beyond this many rows LAPACK's threads outweigh the return to Python.
-_LARGEST = 1500
-#: Threads share a stack that NumPy factors if the matrices have at most so many elements, since
-#: LAPACK has threads of its own for larger ones. A block should take so many nanoseconds.
-_SMALL_FOR_LAPACK, _PER_PYTHON_BLOCK = 4096, 500_000
+#: Beyond this many rows LAPACK computes LU, with its threads. Beyond the second, they outweigh the
+#: return to Python for Cholesky's factor, and for a solve with more than so many columns.
+_LARGEST_OWN_LU, _LARGEST, _FEW_COLUMNS = 900, 1500, 64
+#: With more elements than this, the size of LAPACK's workspace might not fit in 32 bits.
+_MOST_FOR_LAPACK = 2**26
 _TRUE = constant(np.True_)
 
 
@@ -67,7 +66,8 @@ def factorisation(emitter: Emitter, node: Node, *operands: View) -> View | None:
     is_tiny = max(x.shape[-1] for x in operands) <= TINY
     if name == "cofactors" and n > 3 and (len(operands) > 1 or is_complex(operands[0])):
         return None
-    if n > _LARGEST or any(0 in x.shape for x in operands):
+    is_wide = name not in ("det", "slogdet") and operands[-1].shape[-1] > _FEW_COLUMNS
+    if (n > _LARGEST and is_wide) or any(0 in x.shape for x in operands):
         return None
     out, views = _stacks(emitter, node, operands)
     flags = [bool(node.params[key]) for key in ("lower", "unit") if key in node.params]
@@ -80,10 +80,13 @@ def factorisation(emitter: Emitter, node: Node, *operands: View) -> View | None:
         return out
     if name == "cholesky":
         return emitter.cast(_cholesky(emitter, out, *views[1:]), out.dtype)
-    is_trusted = _LOWERINGS[name](emitter, *views, *flags)
+    _check(emitter, views, _LOWERINGS[name](emitter, *views, *flags))
+    return out
+
+
+def _check(emitter: Emitter, views: Sequence[View], is_trusted: View) -> None:
     check = Routine(elimination.write_check, 5 + 0.2 * views[0].row.size, may_stop=True)
     emitter.emit("check", [*views, is_trusted], routine=check, accumulates=True)
-    return out
 
 
 def _cholesky(emitter: Emitter, like: View, a: View) -> View:
@@ -95,18 +98,32 @@ def _cholesky(emitter: Emitter, like: View, a: View) -> View:
     return out
 
 
-def _factors(emitter: Emitter, a: View) -> tuple[View, bool]:
-    """The `elimination` factors of each matrix, and whether they are those of its transpose."""
-    (count, n, _), dtype, known = a.shape, wide(a.dtype), emitter.derived(a.buffer)
-    a = a if a.strides[0] else a._replace(shape=(1, n, n))
-    is_transposed = ("factors", transposed(a)) in known
-    if (key := ("factors", transposed(a) if is_transposed else a)) not in known:
-        width = _width(dtype, n)
-        known[key] = View.new((a.shape[0], n + 2, math.ceil(n / width) * width), dtype)
-        routine = Routine(elimination.write_lu, _cost(n, n), (width,))
-        room = workspace(a.shape[0], (n + 1) * width, dtype)
-        emitter.emit("lu", (known[key], a, room), routine=routine)
-    return broadcast(known[key], (count, *known[key].shape[1:])), is_transposed
+def _lu(emitter: Emitter, a: View) -> tuple[View, View]:
+    (count, n, _), dtype = a.shape, wide(a.dtype)
+    if n > _LARGEST_OWN_LU:
+        return lapack.lu(emitter, a)
+    width = _width(dtype, n)
+    out = View.new((count, n + 2, math.ceil(n / width) * width), dtype)
+    room = workspace(count, (n + 1) * width, dtype)
+    emitter.emit("lu", (out, a, room), routine=Routine(elimination.write_lu, _cost(n, n), (width,)))
+    both, rest = (out.part((range(count), rows, range(n))) for rows in (range(n), range(n, n + 2)))
+    return both, rest
+
+
+class _Factors:
+    """Those of `elimination`, which are made once for a stack of matrices and its transpose."""
+
+    def __init__(self, emitter: Emitter, a: View) -> None:
+        (count, n, _), known = a.shape, emitter.derived(a.buffer)
+        a = a if a.strides[0] else a._replace(shape=(1, n, n))
+        self.are_of_transpose = ("lu", transposed(a)) in known
+        if (key := ("lu", transposed(a) if self.are_of_transpose else a)) not in known:
+            known[key] = _lu(emitter, a)
+        self.both, rest = (broadcast(x, (count, *x.shape[1:])) for x in known[key])
+        self.order, self.sign = (
+            rest.part((range(count), 0, range(n))),
+            rest.part((range(count), 1, 0)),
+        )
 
 
 def _substituted(
@@ -130,20 +147,14 @@ def _triangular_solve(emitter: Emitter, out: View, a: View, b: View, *flags: boo
     return shared(_TRUE, out.shape[0])
 
 
-def _sign(factors: View) -> View:
-    count, rows, _ = factors.shape
-    return factors.part((range(count), rows - 1, 0))
-
-
 def _solve(emitter: Emitter, out: View, a: View, b: View) -> View:
-    (factors, is_transposed), (count, n, _) = _factors(emitter, a), a.shape
-    both, order = (factors.part((range(count), rows, range(n))) for rows in (range(n), n))
-    if is_transposed:  # With P A = L U, Aᵀ = Uᵀ Lᵀ P.
+    lu = _Factors(emitter, a)
+    if lu.are_of_transpose:  # With P A = L U, Aᵀ = Uᵀ Lᵀ P.
         triangles = (True, False), (False, True)
-        _substituted(emitter, out, transposed(both), b, [order], triangles, "out")
+        _substituted(emitter, out, transposed(lu.both), b, [lu.order], triangles, "out")
     else:
-        _substituted(emitter, out, both, b, [order], ((True, True), (False, False)), "b")
-    return _sign(factors)
+        _substituted(emitter, out, lu.both, b, [lu.order], ((True, True), (False, False)), "b")
+    return lu.sign
 
 
 def _inv(emitter: Emitter, out: View, a: View) -> View:
@@ -154,11 +165,11 @@ def _inv(emitter: Emitter, out: View, a: View) -> View:
 
 def _det(emitter: Emitter, out: View, a: View) -> View:
     """With two numbers for each matrix, it is `slogdet`."""
-    factors, each = _factors(emitter, a)[0], out.row.size
+    lu, each = _Factors(emitter, a), out.row.size
     routine = Routine(elimination.write_determinant, 10 * a.shape[-1], (each == 2,))
-    views = out.restrided((out.shape[0], each), 0, (each, 1)), factors
+    views = out.restrided((out.shape[0], each), 0, (each, 1)), lu.both, lu.sign
     emitter.emit("determinant", views, routine=routine)
-    return _sign(factors)
+    return lu.sign
 
 
 def _cofactors(emitter: Emitter, out: View, a: View) -> View:
@@ -185,13 +196,9 @@ _LOWERINGS: dict[str, Any] = {
 FACTORISATIONS = (*_LOWERINGS, "cholesky")
 
 
-def by_numpy(emitter: Emitter, node: Node, a: View) -> View | None:
-    """Leave a stack of small matrices to NumPy, which lets go of the GIL, in blocks for threads."""
-    size, count = math.prod(a.shape[-2:]), math.prod(a.shape[:-2])
-    cost = 1000 + 20 * size * math.sqrt(size)
-    if not 0 < size <= _SMALL_FOR_LAPACK or count * cost < _PER_PYTHON_BLOCK:
+def by_lapack(emitter: Emitter, node: Node, a: View) -> View | None:
+    if not 0 < math.prod(a.shape[-2:]) <= _MOST_FOR_LAPACK or not a.size:
         return None
     out, views = _stacks(emitter, node, [a])
-    least = math.ceil(_PER_PYTHON_BLOCK / cost)
-    emitter.emit("python", views, routine=Routine(write_stop, cost, (), least, may_stop=True))
+    _check(emitter, views, lapack.factor(emitter, node, *views))
     return out

@@ -38,6 +38,8 @@ class Routine(NamedTuple):
     def call(self, step: Step) -> tuple[Function, list[int]]:
         """The kernel, and its arguments."""
         layouts, arguments = [], []
+        shape: tuple[int | None, ...]
+        strides: tuple[int | None, ...]
         for view in step.views:
             if self.is_fixed:
                 shape, strides = (None, *view.shape[1:]), view.strides

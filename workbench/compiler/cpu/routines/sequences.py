@@ -1,4 +1,4 @@
-"""Routines that go along one axis in order: running sums, positions of extremes, sorts, searches."""
+"""Routines that go along one axis in order: running sums, extremes, sorts and searches."""
 
 from __future__ import annotations
 

@@ -125,7 +125,7 @@ def cholesky(require: Require, a: Matrix) -> Matrix:
 
 
 def write(code: Code, out: Array, *rest: Any) -> None:
-    """The writer for all of these. After the operands come the width, the function and its flags."""
+    """The writer for all of these. After the operands come the width, a function and its flags."""
     operands = [x for x in rest if isinstance(x, Array)]
     width, function, *flags = rest[len(operands) :]
     with code.loop(out.shape[0], step=width) as first:

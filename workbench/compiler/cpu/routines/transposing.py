@@ -27,12 +27,15 @@ def _transposed(lines: list[Lanes]) -> list[Lanes]:
 def _write(code: Code, out: Array, x: Array, side: int) -> None:
     """``out[i] = x[i].T``. The last squares of a matrix overlap those before them."""
     count, rows, columns = map(code.word, out.shape)
-    with code.loop(count) as entry, code.loop(columns, step=side) as j:
-        with code.loop(rows, step=side) as i:
-            row, column = minimum(i, rows - side), minimum(j, columns - side)
-            lines = [x.load(side, entry, column + k, row) for k in range(side)]
-            for k, line in enumerate(_transposed(lines)):
-                out.store(line, entry, row + k, column)
+    with (
+        code.loop(count) as entry,
+        code.loop(columns, step=side) as j,
+        code.loop(rows, step=side) as i,
+    ):
+        row, column = minimum(i, rows - side), minimum(j, columns - side)
+        lines = [x.load(side, entry, column + k, row) for k in range(side)]
+        for k, line in enumerate(_transposed(lines)):
+            out.store(line, entry, row + k, column)
 
 
 def copy(emitter: Emitter, view: View, out: View) -> bool:
@@ -45,7 +48,11 @@ def copy(emitter: Emitter, view: View, out: View) -> bool:
     if len(views[0].shape) == 2:
         views = tuple(x.restrided((1, *x.shape), 0, (0, *x.strides)) for x in views)
     new, old = views
-    if len(new.shape) != 3 or min(new.shape[1:]) < LANES or not new.strides[2] == 1 == old.strides[1]:
+    if (
+        len(new.shape) != 3
+        or min(new.shape[1:]) < LANES
+        or not new.strides[2] == 1 == old.strides[1]
+    ):
         return False
     height, side = _CACHE_LINE // out.dtype.itemsize, min(LANES, lanes_of(out.dtype))
     for part, given in by_panels([transposed(new), transposed(old)], height):

@@ -23,10 +23,10 @@ def _walk(code: Code) -> None:
     arrays, start = code.parameters[2:]
     header = abi.TableHeader._make(table[i] for i in range(abi.FIRST_ROW))
     views = slots + header.slots
-    with code.when((arrays != 0) & (start == 0)):
-        with code.loop(code.pointer(arrays + _OBJECT_HEADER)[0]) as k:
-            array = code.pointer(arrays + _TUPLE_ITEMS)[k]
-            slots[abi.FIRST_EXTERNAL_SLOT + k] = code.pointer(array + _OBJECT_HEADER)[0]
+    is_new = (arrays != 0) & (start == 0)
+    with code.when(is_new), code.loop(code.pointer(arrays + _OBJECT_HEADER)[0]) as k:
+        array = code.pointer(arrays + _TUPLE_ITEMS)[k]
+        slots[abi.FIRST_EXTERNAL_SLOT + k] = code.pointer(array + _OBJECT_HEADER)[0]
 
     position, spent = Variable(where(start != 0, start, abi.FIRST_ROW)), Variable(code.word(0))
     with code.loop_while(lambda: position.get() < header.length):
@@ -71,7 +71,7 @@ def _call(
     return status.get()
 
 
-def write_stop(code: Code, *_: object) -> None:
+def _stop(code: Code) -> None:
     code.status = STOP
 
 
@@ -105,6 +105,6 @@ def _repeat_loop(code: Code) -> None:
 
 WALK = Function(_walk, words=4)
 #: Stands for a step that has no kernel. Python does it, and goes on from the next row.
-PYTHON = Function(write_stop)
+PYTHON = Function(_stop)
 JUMP_IF, JUMP_UNLESS = Function(_jump, (JUMP, NEXT)), Function(_jump, (NEXT, JUMP))
 ENTER_LOOP, REPEAT_LOOP = Function(_enter_loop), Function(_repeat_loop)
