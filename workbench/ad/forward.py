@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.ad.differentiation import Differentiation, with_callbacks_done
 from workbench.core.call import Call
-from workbench.core.interpreter import Tracer, bind
+from workbench.core.interpreter import Tracer, dispatch
 from workbench.core.op import Op
 from workbench.core.values import Params, Value, Values
 from workbench.ops.shape import broadcast
@@ -48,7 +48,7 @@ class Forward(Differentiation):
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         primals, tangents = self._split(operands)
-        out = bind(op, *primals, **params)
+        out = dispatch(op, tuple(primals), params)
         if op.derivative is None or out.dtype.kind not in "fc":
             return out
         rules = op.derivative if self.observer is None else self.observer.derivative(op)

@@ -39,7 +39,7 @@ from workbench.ad.edge_cases.masks import SELECTING, MaskedTracer, Masks
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
 from workbench.core.config import settings
-from workbench.core.interpreter import Tracer, bind, observer
+from workbench.core.interpreter import Tracer, dispatch, observer
 from workbench.core.memory import BYTES_PER_CHECK, check_room
 from workbench.core.op import OUT, Op
 from workbench.core.ownership import WRITES, replacing
@@ -105,35 +105,42 @@ class Reverse(Differentiation):
         """Compute an operator, unless its result `out` is given, and write it on the tape."""
         primals, wanted, parents = self._split(operands)
         if out is None:
-            out = bind(op, *primals, **params)
+            out = dispatch(op, primals, params)
             if op.derivative is None or out.dtype.kind not in "fc":
                 return out
             if self.has_met_kink or (op in KINKED and may_have_kink(op, primals)):
                 return self.kinks.link(op, operands, params, out)
 
-        # The entry keeps just the residuals, which are the values that the rule will read.
-        assert op.derivative is not None
-        keeps = op.derivative.keeps(wanted)
+        kept = out
+        self._until_check -= _ENTRY_BYTES
+        for x in (out, *primals):
+            if x.shape or type(x) is np.ndarray:  # Numbers cannot change, and take no room.
+                primals, kept = self._residuals(op, operands, primals, wanted, out)
+                break
+        if self._until_check < 0:
+            self._until_check = BYTES_PER_CHECK
+            check_room(f"The tape of {self.name}({self.function})", len(self.tape))
+        lines = self._lines_of(out) if self._keeps_lines else ()
+        entry = _op_entry((op, params, primals, kept, wanted, parents, settings.get(), lines))
+        tape = self.tape
+        place = len(tape)
+        tape.append(entry)
+        return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
+
+    def _residuals(
+        self, op: Op, operands: Values, primals: Values, wanted: tuple[int, ...], out: Value
+    ) -> tuple[tuple[Value, ...], Value]:
+        """The operands and the result, with just a `Spec` for each that the rule will not read."""
+        keeps, kept = op.derivative.keeps(wanted), list(primals)  # type: ignore[union-attr]
         for i, primal in enumerate(primals):
             if i not in keeps:
                 if primal.shape:
-                    primals[i] = _spec(primal.shape, primal.dtype)
+                    kept[i] = _spec(primal.shape, primal.dtype)
             elif primal is operands[i] and isinstance(primal, np.ndarray):
                 # A constant may be the caller's array, which the caller may write into.
-                primals[i] = shared_snapshot(primal, self._snapshots)
-        kept = out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
-        lines = self._lines_of(out) if self._keeps_lines else ()
-        entry = _op_entry(
-            (op, params, tuple(primals), kept, wanted, parents, settings.get(), lines)
-        )
-        tape = self.tape
-        place = len(tape)
-        self._until_check -= _ENTRY_BYTES + 8 * math.prod(out.shape)
-        if self._until_check < 0:
-            self._until_check = BYTES_PER_CHECK
-            check_room(f"The tape of {self.name}({self.function})", place)
-        tape.append(entry)
-        return ReverseTracer(self, out, place if tape[place] is entry else self._place_of(entry))
+                kept[i] = shared_snapshot(primal, self._snapshots)
+        self._until_check -= 8 * math.prod(out.shape)
+        return tuple(kept), out if OUT in keeps or not out.shape else _spec(out.shape, out.dtype)
 
     def _lines_of(self, out: Value) -> tuple[Source, ...]:
         """The user's running line. A stage has just found it, if that made the result."""
@@ -154,7 +161,8 @@ class Reverse(Differentiation):
 
     def _record_call(self, call: Call, operands: Values) -> list[Value]:
         copies = [shared_snapshot(x, self._snapshots) for x in operands]
-        primals, wanted, parents = self._split(copies)
+        given, wanted, parents = self._split(copies)
+        primals = list(given)
         results, active, residuals, pullback = self.on_primals(lambda: call.vjp(primals, wanted))
         call.check_results([*results, *residuals], self)
         if runs_user_code(call):  # Such a call is never run again, so its operands can go.
@@ -177,7 +185,9 @@ class Reverse(Differentiation):
             place -= 1
         return place
 
-    def _split(self, operands: Values) -> tuple[list[Value], tuple[int, ...], tuple[int, ...]]:
+    def _split(
+        self, operands: Values
+    ) -> tuple[tuple[Value, ...], tuple[int, ...], tuple[int, ...]]:
         """The primals; which operands are its own tracers; and where on the tape those are."""
         primals: list[Value] = []
         wanted, parents = [], []
@@ -187,7 +197,7 @@ class Reverse(Differentiation):
                 parents.append(operand.place)
                 operand = operand.primal
             primals.append(operand)
-        return primals, tuple(wanted), tuple(parents)
+        return tuple(primals), tuple(wanted), tuple(parents)
 
     # The backward pass. Throughout, None stands for a zero cotangent.
 
@@ -299,10 +309,10 @@ class Reverse(Differentiation):
         terms = rules.vjp(cotangent, wanted, out, *operands, **params)  # type: ignore[union-attr]
         if masks and masks.sees_infinities:  # 0 * inf is 0 where an operand is infinite.
             terms = [infinities.absorbed(x, cotangent, op, operands, out) for x in terms]
-        fitted = list(terms)
-        for n, i in enumerate(wanted):
-            if terms[n].shape != operands[i].shape:  # It was broadcast, so its copies add up.
-                fitted[n] = unbroadcast(terms[n], operands[i].shape)
+        fitted = []
+        for term, i in zip(terms, wanted):  # noqa: B905  (The check would take a tenth of the time.)
+            shape = operands[i].shape  # If it was broadcast, its copies add up.
+            fitted.append(term if term.shape == shape else unbroadcast(term, shape))
         if masks and type(cotangent) is MaskedTracer:
             return list(map(masks.unwrap, fitted))
         return fitted

@@ -79,8 +79,8 @@ def blas() -> Findings:
         own = [each for each in loaded if each["filepath"].startswith(home)] or loaded
         texts = (f"{b['internal_api']} {b['version']}, threads: {b['num_threads']}" for b in own)
         yield Finding(name, "; ".join(texts) or f"{built['name']}, threads: unknown")
-    for dtype in (np.float32, np.float64):
-        address("dgemm")
+    for routine in ("sgemm", "dgemm", "dgetrf"):
+        address(routine)
     yield Finding("plans", f"large products call {'NumPy' if _from_numpy('dgemm') else 'SciPy'}'s")
 
 

@@ -40,9 +40,9 @@ observer: ContextVar[Any] = ContextVar("observer", default=None)
 
 def _arithmetic(name: str, reflected: bool = False) -> Callable[[Tracer, Any], Value]:
     def method(self: Tracer, other: Any) -> Value:
-        if type(other) in (int, float):
+        if type(other) is float or type(other) is int:
             other = self.dtype.type(other)
-        return bind(OPS[name], other, self) if reflected else bind(OPS[name], self, other)
+        return dispatch(OPS[name], (other, self) if reflected else (self, other), {})
 
     return method
 
@@ -161,7 +161,12 @@ class Interpreter:
 
 
 def bind(op: Operator, *operands: Value, **params: Any) -> Value:
-    """Call an `Op`: in the innermost interpreter among its operands, or with none in NumPy."""
+    """Call an `Op`. This is what ``op(*operands, **params)`` does."""
+    return dispatch(op, operands, params)
+
+
+def dispatch(op: Operator, operands: tuple[Value, ...], params: Params) -> Value:
+    """Apply an `Op`: in the innermost interpreter among its operands, or with none in NumPy."""
     top = None
     for operand in operands:
         if isinstance(operand, Tracer):
@@ -179,7 +184,7 @@ def bind(op: Operator, *operands: Value, **params: Any) -> Value:
         return top.observer.apply(top, op, operands, params, run)[0]
     try:
         if (looking := observer.get()) is None:
-            return op.impl(*operands, **params)
+            return op.impl(*operands, **params) if params else op.impl(*operands)
         run = partial(_in_list, op.impl, *operands, **params)
         return looking.compute(op, operands, params, run)[0]
     except ValueError as error:

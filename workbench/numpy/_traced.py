@@ -27,8 +27,8 @@ from workbench.core.interpreter import (
     OPS,
     Interpreter,
     Tracer,
-    bind,
     capturing,
+    dispatch,
     inside_transform,
     next_number,
     running,
@@ -72,7 +72,7 @@ def _fast(op: Op, general: Method, reflected: bool = False) -> Method:
         kind = type(other)
         if self.subset is not None or (kind is Traced and other.subset is not None):
             return general(self, other)
-        x, weak = self.value, self.weak
+        x, weak = self._value if self._link is None else self.value, self.weak
         dtype = x.dtype
         if self.square or self.was_int or not (dtype is _DOUBLE or (dtype is _SINGLE and not weak)):
             return general(self, other)
@@ -84,7 +84,8 @@ def _fast(op: Op, general: Method, reflected: bool = False) -> Method:
             y, weak = other, False
         else:
             return general(self, other)
-        return box(bind(op, y, x) if reflected else bind(op, x, y), weak)
+        result = dispatch(op, (y, x) if reflected else (x, y), {})
+        return Traced(result, weak) if isinstance(result, Tracer) else box(result, weak)
 
     return arithmetic
 

@@ -121,11 +121,11 @@ def _diagonal_derivative(formulas: Sequence[Callable[..., Value] | None]) -> Der
         return total
 
     def vjp(cotangent: Value, wanted: Sequence[int], out: Value, *operands: Value) -> list[Value]:
-        values, terms = (*operands, out), []
+        values = (*operands, out)
         transposes = conjugates if out.dtype.kind == "c" else maps
-        for i in wanted:
-            terms.append(transposes[i](cotangent, values))
-        return terms
+        if len(wanted) == 1:  # This is common, and quicker without a loop.
+            return [transposes[wanted[0]](cotangent, values)]
+        return [transposes[i](cotangent, values) for i in wanted]
 
     @functools.cache
     def keeps(wanted: tuple[int, ...]) -> set[int]:
