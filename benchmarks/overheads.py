@@ -39,7 +39,7 @@ def cold():
     with tempfile.TemporaryDirectory() as os.environ["WORKBENCH_CACHE_DIR"]:
         start = time.perf_counter()
         wb.fit(_objective, ts, [data])
-        print(f"first train step with an empty cache: {time.perf_counter() - start:.1f} s")
+        print(f"first train step with an empty cache: {time.perf_counter() - start:.2f} s")
 
 
 def fit():

@@ -19,11 +19,11 @@ import workbench.scipy.stats
 from threadpoolctl import threadpool_limits
 
 import workbench as wb
+from workbench.compiler import report
 from workbench.compiler.costs import is_cheap
 from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.cpu.routines.linear_algebra import FACTORISATIONS
 from workbench.compiler.program import Loop
-from workbench.compiler.report import Report
 
 DENSE = {"product", "blas", "matmul", "lu", "substitute", "determinant", "lapack", *FACTORISATIONS}
 MEMORY = {"take", "scatter", "scatter_add", "copy", "check", "check_index"}
@@ -40,7 +40,8 @@ def part_of(kernel):
 
 def terms_of(kernel):
     """The multiplications of a product, in all its blocks and iterations."""
-    counts = [x.count if type(x) is Blocks else x.length for x, _ in kernel.within if type(x) in (Blocks, Loop)]  # fmt: skip
+    around = (x for x, _ in kernel.within if type(x) in (Blocks, Loop))
+    counts = [x.count if type(x) is Blocks else x.length for x in around]
     return math.prod(counts) * math.prod(kernel.steps[0].shape)
 
 
@@ -52,10 +53,11 @@ def seconds_per_term(dtype):
 
 
 def main(names):
+    report._SECONDS = 2
     print("| job |", " | ".join(PARTS), "| products over BLAS |\n" + "|---" * 7 + "|")
     for name in names:
         function, args = compare.JOBS[name](np, wb)
-        kernels, seconds = Report(wb.jit(function), args, {}).kernels, collections.Counter()
+        kernels, seconds = report.Report(wb.jit(function), args, {}).kernels, collections.Counter()
         for kernel in kernels:
             seconds[part_of(kernel)] += kernel.seconds
         products = [x for x in kernels if x.steps and x.steps[0].kind in ("product", "blas")]

@@ -43,7 +43,8 @@ def test_the_arena_is_reused():
             x = np.sin(x)
         return x
 
-    assert arena.assign(plan(f, normal(1024)).program.steps)[1] == 2 * 8 * 1024
+    offsets, size = arena.assign(plan(f, normal(1024)).program.steps)
+    assert len(set(offsets.values())) == 2 and size == 2 * (8 * 1024 + arena._STAGGER)
 
 
 def test_a_chain_and_its_sum_are_one_kernel_that_stores_nothing():
@@ -66,7 +67,7 @@ def test_one_matrix_against_a_stack_of_vectors_is_one_product():
 
 
 def test_only_large_products_go_to_blas():
-    assert kinds(lambda x: x @ x.T, np.ones((700, 700))) == ["blas"]
+    assert kinds(lambda x: x @ x.T, np.ones((1300, 1300))) == ["blas"]
 
 
 def test_the_gradient_of_single_elements_does_not_copy_the_array_for_each():

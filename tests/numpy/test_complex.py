@@ -278,10 +278,10 @@ def test_frequencies_follow_a_traced_spacing():
 
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
 @pytest.mark.parametrize(
-    ("shape", "axes", "has_kernels"),
-    [((1,), (0,), True), ((3, 122), (1,), True), ((2, 18, 3, 17), (3, 1), True), ((1024, 2), (0,), True), ((67,), (0,), False)],
+    ("shape", "axes"),
+    [((1,), (0,)), ((3, 122), (1,)), ((2, 18, 3, 17), (3, 1)), ((1024, 2), (0,)), ((67,), (0,))],
 )  # fmt: skip
-def test_compiled_ffts(name, shape, axes, has_kernels):
+def test_compiled_ffts(name, shape, axes):
     x = normal(*shape) if name == "rfftn" else complex_normal(*shape)
     for norm in ("backward", "ortho", "forward"):
         f = functools.partial(
@@ -289,7 +289,7 @@ def test_compiled_ffts(name, shape, axes, has_kernels):
         )
         plan = wb.jit(f)
         harness.assert_same(plan(x), f(x), 1e-14)
-    assert harness.returns_to_python(plan, x) != has_kernels
+    assert not harness.returns_to_python(plan, x)
 
 
 @pytest.mark.parametrize(

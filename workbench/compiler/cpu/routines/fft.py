@@ -70,7 +70,7 @@ def radices(n: int) -> list[int] | None:
     return found if n == 1 else None
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=4)
 def _roots(n: int, sign: int, dtype: np.dtype) -> np.ndarray:
     """exp(± 2πi k / n), which is exact at quarter turns."""
     quarters, rest = np.divmod(4 * np.arange(n), n)
