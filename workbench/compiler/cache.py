@@ -10,7 +10,7 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
+import uuid
 from pathlib import Path
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -48,10 +48,9 @@ def write(name: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
         _trim_once(folder())
-        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-            whole = Path(scratch, name)
-            whole.write_bytes(_checksum(name, code) + code)
-            whole.replace(folder() / name)
+        partial = folder() / f"{name}.{uuid.uuid4().hex}"
+        partial.write_bytes(_checksum(name, code) + code)
+        partial.replace(folder() / name)
 
 
 @functools.cache

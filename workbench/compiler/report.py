@@ -223,7 +223,7 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
     if item.kind == "blas":
         return sizes_text(item.shape), "BLAS does this product."
     if item.kind == "product":
-        tile = f"{kernel.height} × {kernel.width}"
+        tile = f"{kernel.heights[0]} × {kernel.width}"
         return sizes_text(item.shape), f"A product, summed in tiles of {tile} in registers."
     largest = max((x for x in item.views if x.strides[0]), key=lambda x: x.size, default=item)
     return sizes_text(largest.shape), "A kernel that was written for this operator."

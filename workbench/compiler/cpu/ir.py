@@ -286,11 +286,6 @@ class Pointer:
     def address(self) -> Lanes:
         return Lanes(self.code, self.code.builder.ptrtoint(self.value, _type(WORD)), WORD)
 
-    def select(self, condition: Lanes, otherwise: Pointer) -> Pointer:
-        """This address if the condition holds, and else the other."""
-        chosen = self.code.builder.select(condition.value, self.value, otherwise.value)
-        return Pointer(self.code, chosen, self.dtype)
-
     def load(self, width: int = 1, stride: int | Lanes = 1) -> Any:
         if isinstance(stride, int) and stride == 0:
             return self.load().repeated(width)
@@ -503,6 +498,8 @@ class Function(NamedTuple):
     constants: tuple[Any, ...] = ()
     #: The number of its parameters, unless it is a kernel.
     words: int = 0
+    #: See `library`.
+    is_brief: bool = False
 
     def write(self, code: Code) -> None:
         self.writer(code, *self.constants)

@@ -46,12 +46,14 @@ class UserFunction(NamedTuple):
 Kernel: TypeAlias = VectorKernel | UserFunction
 
 
-def _new_machine() -> Any:
+def _new_machine(effort: int = 2) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(*processor.target(), 2, relocation, "jitdefault", jit=True)
+    return target.create_target_machine(
+        *processor.target(), effort, relocation, "jitdefault", jit=True
+    )
 
 
 #: For compiling. An execution engine owns its machine, and so needs a new one.
@@ -86,8 +88,12 @@ def assembly(kernel: VectorKernel, symbol: str = "kernel") -> str:
 
 
 def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
-    """The kernel is in vectors already, so it needs few of LLVM's passes."""
-    machine, module = _machine(), llvm.parse_assembly(assembly(kernel, symbol))
+    """The kernel is in vectors already, so it needs few of LLVM's passes.
+
+    One that `is_brief` spends no time in loops of its own, and is compiled in a fifth of the time.
+    """
+    machine = _machine(0 if getattr(kernel, "is_brief", False) else 2)
+    module = llvm.parse_assembly(assembly(kernel, symbol))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()  # puts each `Variable` in a register

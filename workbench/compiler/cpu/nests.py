@@ -49,6 +49,10 @@ class Nest(NamedTuple):
     arrays: tuple[Array, ...]
     statements: tuple[Statement, ...]
 
+    @property
+    def is_brief(self) -> bool:
+        return self.sizes == (1,) and len(self.statements) == 1
+
     def write(self, code: Code) -> None:
         _NestWriter(self, code).loops(0)
 
@@ -73,26 +77,26 @@ def for_group(group: Group) -> tuple[Nest, list[View]]:
 def for_step(step: Step) -> tuple[Nest, Sequence[int], Sequence[tuple[int, Shape]]]:
     """The kernel of the two inner loops, its arguments, and the sizes and strides of outer ones."""
     layouts = tuple([(view.dtype, view.strides) for view in step.views])
-    arrays, arguments, outer = _inner_loops(step.kind, step.shape, layouts)
+    sizes, arrays, arguments, outer = _inner_loops(step.shape, layouts)
     statement = Statement(Formula.of(step), tuple(range(len(arrays))))
-    return Nest((None, None), arrays, (statement,)), arguments, outer
+    return Nest(sizes, arrays, (statement,)), arguments, outer
 
 
 @functools.lru_cache(maxsize=4096)
 def _inner_loops(
-    kind: str, shape: Shape, layouts: tuple[tuple[np.dtype, Shape], ...]
-) -> tuple[tuple[Array, ...], Sequence[int], Sequence[tuple[int, Shape]]]:
+    shape: Shape, layouts: tuple[tuple[np.dtype, Shape], ...]
+) -> tuple[tuple[int | None, ...], tuple[Array, ...], Sequence[int], Sequence[tuple[int, Shape]]]:
+    """A kernel has no loop that its step lacks, since each takes LLVM a millisecond or two."""
+    if not shape:
+        return (1,), tuple(Array(dtype, (0,)) for dtype, _ in layouts), (), ()
     axes = [(shape[i], tuple([strides[i] for _, strides in layouts])) for i in loop_order(shape)]
-    if not axes:
-        axes = [(1, (int(kind == "map"),) + (1,) * (len(layouts) - 1))]
-    length, steps = axes.pop()
-    rows, row_steps = axes.pop() if axes else (1, steps)
-    arguments, arrays = [rows, length], []
-    for (dtype, _), row_step, stride in zip(layouts, row_steps, steps, strict=True):
+    lengths, steps = zip(*axes[-2:], strict=True)
+    arguments, arrays = list(lengths), []
+    for (dtype, _), *outer, stride in zip(layouts, *steps, strict=True):
         known = stride in (0, 1)  # These need no gathering, so they get kernels of their own.
-        arrays.append(Array(dtype, (None, stride if known else None)))
-        arguments += [row_step] if known else [row_step, stride]
-    return tuple(arrays), arguments, axes
+        arrays.append(Array(dtype, (*[None] * len(outer), stride if known else None)))
+        arguments += outer if known else [*outer, stride]
+    return (None,) * len(lengths), tuple(arrays), arguments, axes[:-2]
 
 
 class _NestWriter:

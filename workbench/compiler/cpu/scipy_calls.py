@@ -9,12 +9,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
+from importlib import import_module
 
 import llvmlite.binding as llvm
 import numpy as np
-import scipy.special
+import scipy
 from llvmlite import ir
-from scipy.special import cython_special
 
 from workbench.compiler.cpu.ir import Lanes, for_each_lane
 from workbench.core.dialect import SCIPY_FUNCTIONS
@@ -43,7 +43,7 @@ def _address(name: str, count: int) -> int:
         ]
     )
     variant = re.compile(rf"(__pyx_fuse_\d+)?{getattr(scipy.special, name).__name__}")
-    for key, capsule in cython_special.__pyx_capi__.items():
+    for key, capsule in import_module("scipy.special.cython_special").__pyx_capi__.items():
         if variant.fullmatch(key) and is_valid(capsule, signature):
             return pointer(capsule, signature)
     raise ImportError(f"scipy.special.cython_special has no {name} for float64.")

@@ -173,7 +173,7 @@ class TapeEmitter(CpuEmitter):
             if known := self._calls.get(key):
                 kernel, arguments = known
                 if len(shape) == 1:
-                    arguments = (1, shape[0], *arguments[2:])
+                    arguments = (shape[0], *arguments[1:])
                 self._call(kernel, views, arguments)
                 return True
         rows = step_rows(step := Step(kind, tuple(views), node=self.node, **rest))

@@ -29,37 +29,42 @@ PACK_FROM = 32 * 1024
 class Tiles(NamedTuple):
     """Describes the kernel of ``out = x @ y``, or ``+=``, for tiles of one width.
 
-    The first `tall` rows go in tiles of `height`, and the rest in tiles of one row less, so that
-    any number of rows is covered evenly.
+    The first `tall` rows go in tiles of the first of the `heights`. Any others go in tiles of the
+    second, which is one less, so that any number of rows is covered evenly.
     """
 
     dtype: np.dtype
-    height: int
+    heights: tuple[int, ...]
     width: int
     #: The numbers in one of the processor's vectors.
     lanes: int
+    #: Whether it first copies each panel of the right operand into consecutive memory.
+    packs: bool
 
     def write(self, code: Code) -> None:
         out, x, y = (code.view(k, self.dtype) for k in range(3))
-        tall, rows, columns, depth, accumulates, packs = (code.argument() for _ in range(6))
+        tall, rows, columns, depth, accumulates = (code.argument() for _ in range(5))
         out_row, x_row, x_step, y_row, y_column = (code.argument() for _ in range(5))
-        packed = code.scratch(self.dtype, DEPTH * self.width)
         with code.loop(depth, step=DEPTH) as first:
             terms = where(depth - first < DEPTH, depth - first, DEPTH)
             adds = (accumulates != 0) | (first != 0)
             with code.loop(columns, step=self.width) as column:
                 panel = y + (first * y_row + column * y_column)
-                with code.when(packs != 0), code.loop(terms) as k:
-                    for offset, size in self._vectors():
-                        vector = (panel + (k * y_row + offset)).load(size)
-                        (packed + (k * self.width + offset)).store(vector)
-                right = packed.select(packs != 0, panel), where(packs != 0, self.width, y_row)
-                for height, start, stop in ((self.height, 0, tall), (self.height - 1, tall, rows)):
-                    if height:
-                        with code.loop(stop, start, step=height) as row:
-                            left = x + (row * x_row + first * x_step), x_row, x_step
-                            sums = self._tile(height, terms, *left, *right)
-                            self._store(sums, out + (row * out_row + column), out_row, adds)
+                right = self._packed(panel, y_row, terms) if self.packs else (panel, y_row)
+                for height, start, stop in zip(self.heights, (0, tall), (tall, rows), strict=False):
+                    with code.loop(stop, start, step=height) as row:
+                        left = x + (row * x_row + first * x_step), x_row, x_step
+                        sums = self._tile(height, terms, *left, *right)
+                        self._store(sums, out + (row * out_row + column), out_row, adds)
+
+    def _packed(self, panel: Pointer, y_row: Lanes, terms: Lanes) -> tuple[Pointer, Lanes]:
+        packed = panel.code.scratch(self.dtype, DEPTH * self.width)
+        with panel.code.loop(terms) as k:
+            for offset, size in self._vectors():
+                (packed + (k * self.width + offset)).store(
+                    (panel + (k * y_row + offset)).load(size)
+                )
+        return packed, panel.code.word(self.width)
 
     def _vectors(self) -> list[tuple[int, int]]:
         """The offset and the width of each vector in a row of a tile."""
@@ -132,6 +137,12 @@ def for_step(step: Step) -> list[tuple[Tiles, list[View], list[int]]]:
         views = [out._replace(offset=out.offset + first), x]
         views.append(y._replace(offset=y.offset + first * y_column))
         strides = out.strides[-3], x.strides[-3], x.strides[-1], y_row, y_column
-        arguments = [tall, rows, length, depth, step.accumulates, packs, *strides]
-        calls.append((Tiles(dtype, height, width, lanes), views, arguments))
+        arguments = [tall, rows, length, depth, step.accumulates, *strides]
+        calls.append(
+            (
+                Tiles(dtype, (height, height - 1)[: 1 + (tall < rows)], width, lanes, packs),
+                views,
+                arguments,
+            )
+        )
     return calls

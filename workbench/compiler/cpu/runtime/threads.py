@@ -137,5 +137,5 @@ def _run_task(code: Code) -> None:
             stopped.set(code.call(job.walk, body, frame, 0, following))
 
 
-FORK, RUN_TASK = Function(_fork), Function(_run_task, words=4)
-SERVE, TAKE_TASKS = Function(_serve, words=2), Function(_take_tasks, words=2)
+FORK, RUN_TASK = Function(_fork, is_brief=True), Function(_run_task, words=4, is_brief=True)
+SERVE, TAKE_TASKS = (Function(each, words=2, is_brief=True) for each in (_serve, _take_tasks))
