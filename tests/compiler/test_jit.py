@@ -330,3 +330,11 @@ def test_products_of_views(dtype):
 def test_long_float32_sums_are_accurate(axis):
     x = np.full((500_000, 2), 0.1, np.float32)
     close(wb.jit(lambda x: np.sum(x, axis))(x), np.sum(x.astype(float), axis), rtol=1e-6)
+
+
+def test_a_call_with_other_containers_takes_another_plan():
+    first = wb.jit(lambda tree: (type(tree).__name__ == "list") + 2.0 * wb.tree_leaves(tree)[-1])
+    one, two = np.ones(2), np.full(2, 2.0)
+    trees = [one, two], (one, two), [one, [two]], [one], {"a": one, "b": two}
+    for tree, want in 2 * list(zip(trees, (5, 4, 5, 3, 4), strict=True)):
+        assert first(tree)[0] == first(tree)[0] == want

@@ -15,7 +15,7 @@ from workbench.compiler.devices import from_dlpack, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
-from workbench.core.trees import Const, flatten, flatten_with_types, is_node
+from workbench.core.trees import Const, flatten, flatten_with_types, flatten_with_types, is_node
 from workbench.core.values import Value, describe, is_inexact
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox
@@ -304,7 +304,10 @@ class FastPath:
     """
 
     def __init__(self, args: tuple[Any, ...], operands: Sequence[Any]) -> None:
-        leaves, self._structure = flatten(args, exact=True)
+        leaves, self._structure, kinds = flatten_with_types(args, exact=True)
+        #: Whether to go along the known structure. That is ten times as quick as finding one, but
+        #: takes no notice of a dict's order, and is slow to fail.
+        self._follows = kinds <= {tuple, list, *map(type, leaves)}
         self._is_flat = len(leaves) == len(args) and all(map(operator.is_, leaves, args))
         self._types = list(map(type, leaves))
         self._fixed = [(i, leaf) for i, leaf in enumerate(leaves) if not is_array(leaf)]
@@ -323,6 +326,12 @@ class FastPath:
         """The arrays for the plan, if these arguments would have the same key."""
         if self._is_flat:
             leaves = list(args)
+        elif self._follows:
+            try:
+                leaves = self._structure.flatten_up_to(args)
+            except ValueError:
+                self._follows = False
+                return None
         else:
             leaves, structure = flatten(args, exact=True)
             if structure != self._structure:
