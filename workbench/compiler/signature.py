@@ -15,7 +15,7 @@ from workbench.compiler.devices import from_dlpack, is_foreign
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.interpreter import Tracer, check_alive
-from workbench.core.trees import Const, flatten, flatten_with_types, flatten_with_types, is_node
+from workbench.core.trees import Const, flatten, flatten_with_types, is_node
 from workbench.core.values import Value, describe, is_inexact
 from workbench.guards.captures import Captures
 from workbench.numpy._convert import DTYPES, checked_dtype, is_weak, unbox

@@ -45,13 +45,14 @@ class Tiles(NamedTuple):
         out, x, y = (code.view(k, self.dtype) for k in range(3))
         tall, rows, columns, depth, accumulates = (code.argument() for _ in range(5))
         out_row, x_row, x_step, y_row, y_column = (code.argument() for _ in range(5))
+        starts = code.word(0), tall
         with code.loop(depth, step=DEPTH) as first:
             terms = where(depth - first < DEPTH, depth - first, DEPTH)
             adds = (accumulates != 0) | (first != 0)
             with code.loop(columns, step=self.width) as column:
                 panel = y + (first * y_row + column * y_column)
                 right = self._packed(panel, y_row, terms) if self.packs else (panel, y_row)
-                for height, start, stop in zip(self.heights, (0, tall), (tall, rows), strict=False):
+                for height, start, stop in zip(self.heights, starts, (tall, rows), strict=False):
                     with code.loop(stop, start, step=height) as row:
                         left = x + (row * x_row + first * x_step), x_row, x_step
                         sums = self._tile(height, terms, *left, *right)
