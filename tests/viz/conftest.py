@@ -22,11 +22,11 @@ SETTINGS = {
 JUPYTERLABS_OWN_ERRORS = ("Could not restore the debugger state",)
 
 
-class Lab:
-    """One browser tab. It notes each error in the page, and each request to another server."""
+class Tab:
+    """One browser tab. It notes each error in the page, and each request that is not under `url`."""
 
-    def __init__(self, page, url, token, folder):
-        self.page, self.url, self.token, self.folder = page, url, token, folder
+    def __init__(self, page, url):
+        self.page, self.url = page, url
         self.errors, self.outside = [], []
         page.on("pageerror", lambda error: self._note(f"{error.message}\n{error.stack}"))
         page.on("console", self._note_console)
@@ -43,6 +43,12 @@ class Lab:
     def _note(self, text):
         if not text.startswith(JUPYTERLABS_OWN_ERRORS):
             self.errors.append(text)
+
+
+class Lab(Tab):
+    def __init__(self, page, url, token, folder):
+        super().__init__(page, url)
+        self.token, self.folder = token, folder
 
     def visit(self, path):
         self.page.goto(f"{self.url}{path}?token={self.token}")
@@ -68,6 +74,12 @@ class Lab:
         self.page.evaluate(
             "(call) => { jupyterapp.commands.execute(...call) }", [command, arguments]
         )
+
+    def restart_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
+    def shut_down_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
 
     def use_theme(self, name):
         self.start("apputils:change-theme", theme=name)
@@ -156,3 +168,23 @@ def lab(server, browser):
     page.close()
     assert errors == []
     assert lab.outside == []
+
+
+@pytest.fixture
+def saved(browser, tmp_path):
+    """Saves a view as a page and opens that file. It gives the view's outermost element."""
+    page = browser.new_page()
+    tab = Tab(page, tmp_path.as_uri())
+
+    def open_saved(view):
+        path = tmp_path / f"{secrets.token_hex(4)}.html"
+        view.save(path)
+        page.goto(path.as_uri())
+        root = page.locator(".wb-view")
+        root.wait_for()
+        return root
+
+    yield open_saved
+    page.close()
+    assert tab.errors == []
+    assert tab.outside == []

@@ -30,7 +30,8 @@ function drawScene({ scene, palette }) {
   return { picture, cells };
 }
 
-function render({ model, el }) {
+function render({ model, el, signal }) {
+  watchKernel({ model, el, signal }, () => data.scene.overview && "Other rows need Python.");
   let [data, cells, current] = [null, [], -1];
   const pane = div("wb-sparse-scene");
   const tip = html("div", { class: "wb-note wb-sparse-tip", role: "status" });
@@ -39,10 +40,11 @@ function render({ model, el }) {
   const buttons = [button("↑", "Earlier rows", () => turn(-1)), button("↓", "Later rows", () => turn(1))];
   const paging = div("wb-tabs", ...buttons);
   const { title, size } = model.get("_data");
-  const header = div("wb-header", span("wb-title", title), span("wb-muted wb-sparse-size", size), paging);
+  const header = div("wb-header", span("wb-title", title), span("wb-muted wb-sparse-size", size), needsPython(paging));
   const root = viewRoot("wb-sparse", header, pane, tip, notes);
 
   function go(row) {
+    if (python.absence) return;
     model.set("row", clamp(Math.round(row), 0, data.rows - 1));
     model.save_changes();
   }
