@@ -13,7 +13,8 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 
 from workbench import viz
-from workbench.transforms.calling import Function, is_transform, without_const
+from workbench.transforms.calling import Function
+from workbench.viz._arguments import bound_keywords
 
 _HELP = """Show a call as ``wb.viz.{name}`` does: ``%{name} f(x)``.
 
@@ -75,16 +76,7 @@ def _split_inputs(
         if each.kind is not each.POSITIONAL_OR_KEYWORD or each.name not in kwargs or not is_input:
             break
         args += (kwargs.pop(each.name),)
-    return _with_keywords(f, kwargs) if kwargs else f, args
-
-
-def _with_keywords(f: Any, kwargs: dict[str, Any]) -> Function:
-    if not is_transform(f):
-        return functools.partial(f, **without_const(kwargs))
-    # The result must still count as a transform, so that the view finds the function inside it.
-    bound: Any = functools.partial(f, **kwargs)
-    bound._transform_id, bound.__wrapped__ = id(bound), _with_keywords(f.__wrapped__, kwargs)
-    return bound
+    return bound_keywords(f, kwargs) if kwargs else f, args
 
 
 def _magic(name: str) -> Callable[..., Any]:

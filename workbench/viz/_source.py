@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -12,7 +13,7 @@ from workbench.core.trees import Tree
 from workbench.export.module import module_lines
 from workbench.export.names import one_line
 from workbench.transforms.calling import Function
-from workbench.viz._arguments import check_function
+from workbench.viz._arguments import check_function, with_keywords
 from workbench.viz._drawing import CHAR_WIDTH, INK, MUTED, SERIES, Canvas, tint
 from workbench.viz._listing import Listing, SourceLine
 from workbench.viz._text import counted, shortened
@@ -120,7 +121,7 @@ def _draw_side(
     return width
 
 
-def source(f: Function, /, *args: Tree) -> SourceView:
+def source(f: Function, /, *args: Tree, **kwargs: Any) -> SourceView:
     """Show `f` beside the NumPy code that `wb.to_source` writes for it.
 
     Pointing at a line on either side marks its lines on the other.
@@ -131,6 +132,8 @@ def source(f: Function, /, *args: Tree) -> SourceView:
         Such as ``wb.grad(loss)``.
     *args : trees
         Examples of the arguments.
+    **kwargs
+        Passed to `f`, and held fixed.
 
     Returns
     -------
@@ -149,6 +152,7 @@ def source(f: Function, /, *args: Tree) -> SourceView:
         return np.exp(-x * x)
     """
     check_function("source", f)
+    f = with_keywords("source", f, args, kwargs)
     lines = module_lines(f, args)
     sent = lines[:_MOST_LINES_SENT]
     listing = Listing((x for line in sent for x in line.sources), _MOST_LINES_SENT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -69,6 +70,8 @@ class DerivativeMatrix(NamedMatrix):
     def __init__(self, kind: str, f: Function, args: Sequence[Tree]) -> None:
         self.kind, self.name = kind, name_of(f)
         self._settings = settings.get()
+        #: The names of the arguments that are held fixed.
+        self.keywords = list(f.keywords) if isinstance(f, functools.partial) else []
         self.function = _gradient_of(f) if kind == "Hessian" else f
         self.point = saved_point(self.function, args)
         self.columns = Axis(self.point.names(), self.point.values)

@@ -118,6 +118,8 @@ def _as_vector(tree: Tree) -> np.ndarray:
 
 def _code(derivative: DerivativeMatrix, backward: bool) -> str:
     f = derivative.name if derivative.name.isidentifier() else "f"
+    if derivative.keywords:
+        f = f"partial({f}, {', '.join(f'{name}=…' for name in derivative.keywords)})"
     args = argument_names(derivative.function, len(derivative.point.args))
     listed = ", ".join(args)
     is_hessian = derivative.kind == "Hessian"

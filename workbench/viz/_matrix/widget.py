@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError
 from workbench.core.trees import Tree
-from workbench.derivatives.arguments import MISSING
 from workbench.transforms.calling import Function
-from workbench.viz._arguments import check_function, explicit_call
+from workbench.viz._arguments import check_function, explicit_call, with_keywords
 from workbench.viz._matrix import summary
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.differences import DifferenceCheck, compare
@@ -167,10 +166,13 @@ class MatrixView(View):
         return self._text
 
 
-def _view(kind: str, f: Function, args: tuple[Tree, ...], sparse: bool) -> MatrixView | SparseView:
+def _view(
+    kind: str, f: Function, args: tuple[Tree, ...], kwargs: dict[str, Any], sparse: bool
+) -> MatrixView | SparseView:
     name = kind.lower()
     check_function(name, f, f"Call it outside, or use wb.{name} for the matrix alone.")
-    if not args or args[0] is MISSING:
+    f = with_keywords(name, f, args, kwargs)
+    if not args:
         raise ArgumentTypeError(
             f"{name} shows a derivative at a point, but got no point.",
             f"Pass it after the function, as in wb.viz.{name}(f, x).",
@@ -180,7 +182,9 @@ def _view(kind: str, f: Function, args: tuple[Tree, ...], sparse: bool) -> Matri
     return MatrixView(DerivativeMatrix(kind, *explicit_call(f, args)))
 
 
-def jacobian(f: Function, *args: Tree, sparse: bool = False) -> MatrixView | SparseView:
+def jacobian(
+    f: Function, /, *args: Tree, sparse: bool = False, **kwargs: Any
+) -> MatrixView | SparseView:
     """Show the Jacobian of `f` at `args` as a heat map, with its singular values.
 
     Hover for exact values, and pick a row or a column to run the pullback or pushforward that
@@ -196,6 +200,8 @@ def jacobian(f: Function, *args: Tree, sparse: bool = False) -> MatrixView | Spa
     sparse : bool
         Whether to show what `wb.sparse_jacobian` does instead: the pattern, its colouring and the
         compressed matrix. That view has ``.row`` in the place of ``.showing``.
+    **kwargs
+        Passed to `f`, and held fixed.
 
     Returns
     -------
@@ -215,10 +221,12 @@ def jacobian(f: Function, *args: Tree, sparse: bool = False) -> MatrixView | Spa
     singular values: 12.65, 6.072
     condition number: 2.084
     """
-    return _view("Jacobian", f, args, sparse)
+    return _view("Jacobian", f, args, kwargs, sparse)
 
 
-def hessian(f: Function, x: Tree = MISSING, *, sparse: bool = False) -> MatrixView | SparseView:
+def hessian(
+    f: Function, /, *x: Tree, sparse: bool = False, **kwargs: Any
+) -> MatrixView | SparseView:
     """Show the Hessian of `f` at `x` as a heat map, with its eigenvalues.
 
     It is the view that `jacobian` gives, for the gradient of `f`.
@@ -228,9 +236,11 @@ def hessian(f: Function, x: Tree = MISSING, *, sparse: bool = False) -> MatrixVi
     f : callable
         Returns one number.
     x : tree
-        A number, an array, or a tree such as a model's parameters.
+        One number, array or tree, such as a model's parameters.
     sparse : bool
         As for `jacobian`, with the colouring of `wb.sparse_hessian`.
+    **kwargs
+        Passed to `f`, and held fixed.
 
     Returns
     -------
@@ -249,4 +259,11 @@ def hessian(f: Function, x: Tree = MISSING, *, sparse: bool = False) -> MatrixVi
     eigenvalues: 2, -6
     condition number: 3
     """
-    return _view("Hessian", f, (x,), sparse)
+    if not x and "x" in kwargs:
+        x = (kwargs.pop("x"),)
+    if len(x) > 1:
+        raise ArgumentTypeError(
+            f"hessian takes one point, but got {len(x)} arguments for the function.",
+            "Give those that stay fixed by keyword, as in wb.viz.hessian(loss, w, data=data).",
+        )
+    return _view("Hessian", f, x, kwargs, sparse)

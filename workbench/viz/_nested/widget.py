@@ -9,7 +9,7 @@ import traitlets
 from matplotlib.figure import Figure
 
 from workbench.transforms.calling import Function
-from workbench.viz._arguments import check_function
+from workbench.viz._arguments import check_function, with_keywords
 from workbench.viz._nested.data import NestedScene, build_scene
 from workbench.viz._nested.figure import draw
 from workbench.viz._nested.text import text
@@ -45,7 +45,7 @@ class NestedView(View):
         return text(self._scene)
 
 
-def nested(f: Function, *args: Any) -> NestedView:
+def nested(f: Function, /, *args: Any, **kwargs: Any) -> NestedView:
     """Show the transforms that run in ``f(*args)``, and follow each operator down through them.
 
     For a nested derivative, it says whether that was switched to forward over reverse, and why.
@@ -60,6 +60,8 @@ def nested(f: Function, *args: Any) -> NestedView:
     *args : trees
         The pairings differentiate with respect to all their floats.
         Wrap data in `wb.Const` to leave it out.
+    **kwargs
+        Passed to `f`, and held fixed.
 
     Returns
     -------
@@ -82,4 +84,5 @@ def nested(f: Function, *args: Any) -> NestedView:
         2 > 1 > NumPy  t2 = ∂₂y * t1
     """
     check_function("nested", f)
+    f = with_keywords("nested", f, args, kwargs)
     return NestedView(build_scene(f, args))

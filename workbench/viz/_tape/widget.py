@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentValueError
 from workbench.transforms.calling import Function
-from workbench.viz._arguments import check_function, explicit_call, saved_point
+from workbench.viz._arguments import check_function, explicit_call, saved_point, with_keywords
 from workbench.viz._tape import summary
 from workbench.viz._tape.data import build_scene
 from workbench.viz._tape.figure import draw
@@ -101,7 +101,7 @@ class TapeView(View):
             return summary.text(self._sweep)
 
 
-def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
+def tape(f: Function, /, *args: Any, mode: str = "reverse", **kwargs: Any) -> TapeView:
     """Show the graph of ``f(*args)`` beside its source, and step through its sweeps.
 
     It runs `f` once, as `wb.record` does, and again whenever a slider moves. There is a backward
@@ -117,6 +117,8 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
         Every number and array in them is an input. Wrap data in `wb.Const` to leave it out.
     mode : {"reverse", "forward"}
         The mode to start in. Forward mode gives the first input a tangent of ones.
+    **kwargs
+        Passed to `f`, and held fixed.
 
     Returns
     -------
@@ -138,5 +140,9 @@ def tape(f: Function, *args: Any, mode: str = "reverse") -> TapeView:
     """
     check_function("tape", f)
     if mode not in ("reverse", "forward"):
-        raise ArgumentValueError(f"tape has no mode {mode!r}.", 'Use "reverse" or "forward".')
+        raise ArgumentValueError(
+            f"tape has no mode {mode!r}.",
+            'Use "reverse" or "forward". If it is meant for f, bind it with functools.partial.',
+        )
+    f = with_keywords("tape", f, args, kwargs)
     return TapeView(*explicit_call(f, args), mode)
