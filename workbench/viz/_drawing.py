@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
+from matplotlib.text import Text
+
+from workbench.viz._text import printable
 
 # The light theme of static/view.css. The series have the hues of Okabe and Ito's palette.
 INK, MUTED, RULE, PANEL, ALARM = "#1f2328", "#656d76", "#c9ced4", "#f6f8fa", "#b3206e"
@@ -24,10 +28,19 @@ CHAR_WIDTH = 7.25
 Point = tuple[float, float]
 
 
+class ViewFigure(Figure):
+    """A figure that draws control characters as escapes. No font has them, and SVG forbids them."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        for text in self.findobj(Text):
+            text.set_text(printable(text.get_text()))
+        super().draw(renderer)
+
+
 def blank_figure(width: float, height: float) -> Figure:
     """A white figure of a size in pixels. It is not registered with pyplot."""
     size = (width / PIXELS_PER_INCH, height / PIXELS_PER_INCH)
-    figure = Figure(figsize=size, dpi=PIXELS_PER_INCH, facecolor="white")
+    figure = ViewFigure(figsize=size, dpi=PIXELS_PER_INCH, facecolor="white")
     figure.set_layout_engine("none")
     return figure
 

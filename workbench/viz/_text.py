@@ -16,8 +16,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\ufff
 
 
 def printable(text: str) -> str:
-    """`text` with each control character written as Python escapes it."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    """`text` with a space for each tab, and other control characters as Python escapes them."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\t", " "))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
