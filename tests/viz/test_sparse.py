@@ -49,7 +49,7 @@ def test_a_large_matrix_is_sent_a_few_rows_at_a_time(name):
     kind, f, _ = CASES[name]
     view = getattr(wb.viz, kind)(f, np.ones(400 if name == "rows" else 20_000), sparse=True)
     view.row = last = view.matrix.shape[0] - 1
-    assert f"to {last:,} are shown" in synced(view)["notes"][-1]
+    assert f"to {last:,} are shown" in synced(view)["scene"]["note"]
     assert any(f"[{last}]" in cell.tip for cell in cells(view, "entry"))
     assert len(json.dumps(synced(view))) < 200_000
     assert view.figure().get_size_inches().max() < 12

@@ -1,5 +1,5 @@
 // The Jacobian and Hessian views with sparse=True. Python lays out the scene. Hovering is handled in
-// the page, and other rows of a large matrix come from the kernel.
+// the page, and other rows of a large matrix come from the kernel, or from the scenes in a saved page.
 
 const HINT = "Point at an entry to see its value, and the sum that it is read from.";
 
@@ -31,7 +31,8 @@ function drawScene({ scene, palette }) {
 }
 
 function render({ model, el, signal }) {
-  watchKernel({ model, el, signal }, () => data.scene.overview && "Other rows need Python.");
+  watchKernel({ model, el, signal }, loss);
+  const saved = model.get("_saved");
   let [data, cells, current] = [null, [], -1];
   const pane = div("wb-sparse-scene");
   const tip = html("div", { class: "wb-note wb-sparse-tip", role: "status" });
@@ -40,10 +41,25 @@ function render({ model, el, signal }) {
   const buttons = [button("↑", "Earlier rows", () => turn(-1)), button("↓", "Later rows", () => turn(1))];
   const paging = div("wb-tabs", ...buttons);
   const { title, size } = model.get("_data");
-  const header = div("wb-header", span("wb-title", title), span("wb-muted wb-sparse-size", size), needsPython(paging));
+  const header = div("wb-header", span("wb-title", title), span("wb-muted wb-sparse-size", size), saved ? paging : needsPython(paging));
   const root = viewRoot("wb-sparse", header, pane, tip, notes);
 
+  function loss() {
+    if (saved) return !saved.is_whole && `It holds ${saved.scenes.length} ranges of rows. Those between them need Python.`;
+    return data.scene.overview && "Other rows need Python.";
+  }
+
+  /** Show the saved scene that starts nearest to `row`, of those on that side of the one shown. */
+  function goToSaved(row) {
+    const [first] = data.scene.rows;
+    const distance = (scene) => Math.abs(scene.rows[0] - row);
+    const scenes = saved.scenes.filter(({ rows }) => Math.sign(rows[0] - first) === Math.sign(row - first));
+    const [scene] = scenes.sort((a, b) => distance(a) - distance(b));
+    if (scene) model.set("_data", { ...data, scene });
+  }
+
   function go(row) {
+    if (saved) goToSaved(row);
     if (python.absence) return;
     model.set("row", clamp(Math.round(row), 0, data.rows - 1));
     model.save_changes();
@@ -79,7 +95,7 @@ function render({ model, el, signal }) {
     cells = drawn.cells;
     pane.replaceChildren(drawn.picture);
     notes.replaceChildren(
-      div("wb-note", data.notes.join(" ")),
+      div("wb-note", [...data.notes, data.scene.note].join(" ")),
       ...data.problems.map((text) => div("wb-note wb-alarming", text)),
     );
     pane.hidden = tip.hidden = !cells.length;

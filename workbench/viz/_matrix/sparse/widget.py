@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -15,6 +16,9 @@ from workbench.viz._matrix.sparse.figure import draw
 from workbench.viz._matrix.sparse.scene import PALETTE, Layout
 from workbench.viz._text import elided
 from workbench.viz._view import View, script, styles
+
+#: A saved page holds about this many scenes at most, and this many cells in all of them.
+_MOST_SAVED_SCENES, _MOST_SAVED_CELLS = 64, 20_000
 
 
 class SparseView(View):
@@ -58,7 +62,7 @@ class SparseView(View):
     @traitlets.observe("row")
     def _show(self, _change: object = None) -> None:
         of, self._scene = self._derivative, Layout(self._derivative, self.row).scene
-        self._notes = [of.cost, of.explanation * bool(of.matrix.nnz), self._scene.note]
+        self._notes = [of.cost, of.explanation * bool(of.matrix.nnz)]
         self._data = {
             "title": of.title,
             "size": of.size,
@@ -68,6 +72,23 @@ class SparseView(View):
             "problems": of.problems(),
             "palette": PALETTE,
         }
+
+    def _saved_data(self) -> dict[str, Any]:
+        """Scenes from the first row to the last, with rows left out between them if need be."""
+        if not self._scene.overview:
+            return {"scenes": [], "is_whole": True}
+        rows, row, cells = self._derivative.matrix.shape[0], 0, _MOST_SAVED_CELLS
+        scenes, is_whole = [], True
+        while True:
+            scene = Layout(self._derivative, row).scene
+            scenes.append(asdict(scene))
+            first, count = scene.rows
+            if first + count == rows:
+                return {"scenes": scenes, "is_whole": is_whole}
+            cells -= len(scene.cells)
+            room = min(_MOST_SAVED_SCENES - len(scenes), cells // max(1, len(scene.cells)))
+            stride = max(count, math.ceil((rows - count - first) / max(1, room)))
+            row, is_whole = min(first + stride, rows - 1), is_whole and stride == count
 
     def figure(self) -> Figure:
         """The pattern with its colours, and the compressed matrix, as a new figure.
@@ -79,7 +100,8 @@ class SparseView(View):
         True
         """
         heading = f"{elided(self._derivative.title, 36)}: {self._derivative.size}"
-        return draw(heading, self._scene, self._notes, self._data["problems"])
+        notes = [*self._notes, self._scene.note]
+        return draw(heading, self._scene, notes, self._data["problems"])
 
     def __repr__(self) -> str:
         return self._derivative.text()
