@@ -94,6 +94,7 @@ def server(tmp_path_factory):
     shutil.copytree(ROOT / "notebooks", home / "notebooks")
     (home / "config").mkdir()
     shutil.copy(ROOT / "tools" / "jupyter_lab_config.py", home / "config")
+    shutil.copytree(ROOT / "workbench/viz/labextension", home / "data/labextensions/ad-workbench")
     for name, values in SETTINGS.items():
         file = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True)

@@ -1,13 +1,20 @@
 """What all views have in common."""
 
 import base64
+import io
+import json
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
+from xml.etree import ElementTree
 
 import ipywidgets
+import matplotlib
 import pytest
 
 import workbench as wb
+from tests.viz.awkward import NAME, VIEWS
 
 #: Not valid as mathematics, so Matplotlib raises if it takes this for some.
 AWKWARD = r"$\nonsense{$ 损失"
@@ -44,6 +51,36 @@ def test_save_takes_its_format_from_the_suffix(tmp_path):
     view.save(str(tmp_path / "tape.svg"))
     assert (tmp_path / "tape.png").read_bytes().startswith(b"\x89PNG")
     assert "<svg" in (tmp_path / "tape.svg").read_text()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", VIEWS)
+def test_control_characters_are_drawn_as_escapes(make):
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        make(NAME).figure().savefig(picture, format="svg")
+    assert r"\x01\x1b" in "".join(ElementTree.fromstring(picture.getvalue()).itertext())
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_format_takes_any_name(tmp_path):
+    view = wb.viz.Dashboard()
+    view.log(1, {NAME + "\0\ud800\uffff": 1.0}, run=NAME)
+    for suffix in ("png", "pdf", "svg", "HTML"):
+        view.save(tmp_path / f"view.{suffix}")
+    ElementTree.parse(tmp_path / "view.svg")
+    assert (tmp_path / "view.HTML").read_text(encoding="utf-8").count("</script>") == 2
+
+
+def test_the_jupyterlab_extension_is_installed_under_its_name():
+    root = Path(__file__).parents[2]
+    settings = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
+    ((source, target),) = settings["tool"]["hatch"]["build"]["targets"]["wheel"][
+        "shared-data"
+    ].items()
+    package = json.loads((root / source / "package.json").read_text())
+    assert target == f"share/jupyter/labextensions/{package['name']}"
+    assert package["version"] == settings["project"]["version"]
 
 
 def test_save_takes_a_tilde_for_the_home_folder(tmp_path, monkeypatch):

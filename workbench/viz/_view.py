@@ -137,5 +137,6 @@ class View(anywidget.AnyWidget):
         picture, width = self._picture()
         return (
             {**data, "text/plain": repr(self), "image/png": picture},
-            {**metadata, "image/png": {"width": width}},
+            # By this mark, the extension in labextension knows the outputs of views.
+            {**metadata, "image/png": {"width": width}, "workbench": {"view": True}},
         )
