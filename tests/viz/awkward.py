@@ -4,7 +4,8 @@ import numpy as np
 
 import workbench as wb
 
-NAME = "</script><!--<script>window.hacked=1</script>\t\r\x85$title\x01\x1b"
+# A view may cut a long name at its end or in its middle.
+NAME = "\x01\x1b</script><!--<script>window.hacked=1</script>\t\r\x85$title\x01\x1b"
 
 
 def named(name):
