@@ -131,7 +131,7 @@ def from_dlpack(array):
 def matmul(x, y, out=None):
     if out is None:
         return _on_device(np.matmul)(x, y)
-    assert x.dtype == y.dtype == out.dtype and x.dtype.kind == "f"
+    assert x.dtype == y.dtype == out.dtype and x.dtype.kind in "fc"
     assert all(v._numbers.flags.forc for v in (x, y, out)), "CuPy would copy it."
     np.matmul(x._numbers, y._numbers, out=out._numbers)
     return out

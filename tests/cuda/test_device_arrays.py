@@ -262,3 +262,20 @@ def test_more_than_a_gpu_holds():
     with pytest.raises(MemoryError, match="The GPU ran out of memory"):
         f(x)
     assert wb.to_numpy(f(x[:2])).sum() == 4
+
+
+class Pinned(Exported):
+    def __dlpack_device__(self):
+        return 3, 0
+
+    def __dlpack__(self, dl_device=None, **options):
+        if dl_device or options.get("stream"):  # As PyTorch does.
+            raise BufferError
+        return super().__dlpack__(**options)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim", "cuda"])
+def test_pinned_memory_is_the_hosts(fake, device):
+    x = normal(3)
+    assert_same(wb.to_numpy(wb.jit(np.negative, device=device)(Pinned(x))), -x)
+    assert_same(wb.to_numpy(wb.to_device(Pinned(x), device)), x)

@@ -12,6 +12,7 @@ import workbench as wb
 from tests.cuda.common import check, kinds, launches, on
 from tests.harness import assert_same, normal
 from workbench.compiler.cuda.gpu import Gpu
+from workbench.compiler.cuda.gpu import Gpu
 from workbench.compiler.cuda.runtime import THREADS, Geometry
 from workbench.compiler.cuda.simulator import Simulator
 
@@ -20,7 +21,8 @@ EDGES = np.array([0.0, -0.0, 1.0, -1.0, 0.1, -7.5, 1e30, np.inf, -np.inf, np.nan
 
 @pytest.fixture(params=[Geometry(1, 1), Geometry(4, 3), Geometry(32, 1)], ids=str)
 def geometry(request, monkeypatch):
-    monkeypatch.setattr(Simulator, "geometry", request.param)
+    for runtime in (Simulator, Gpu):
+        monkeypatch.setattr(runtime, "geometry", request.param)
 
 
 @pytest.mark.parametrize(
@@ -219,3 +221,32 @@ def test_threads_may_share_a_plan(device):
         thread.join()
     assert_same([results[i] for i in range(4)], [40.0 * i * i for i in range(4)])
     assert sys.getswitchinterval() == before
+
+
+def test_the_geometry_reaches_the_launches(fake, geometry, monkeypatch):
+    seen, load = set(), Gpu.load
+
+    def watched(self, kernel):
+        start = load(self, kernel)
+        return lambda blocks, threads, places: (seen.add(threads), start(blocks, threads, places))
+
+    monkeypatch.setattr(Gpu, "load", watched)
+    check("cuda", np.sin, normal(40))
+    assert seen == {Simulator.geometry.threads}
+
+
+def test_least_squares_keeps_the_digits_that_numpy_does(device):
+    t = np.linspace(0, 1, 40)
+    a, b = np.vander(t, 14), np.cos(3 * t)
+    x = on(device, lambda a, b: np.linalg.lstsq(a, b)[0])(a, b)
+    assert np.abs(a @ x - b).max() < 10 * np.abs(a @ np.linalg.lstsq(a, b)[0] - b).max() < 1e-10
+
+
+def test_complex_arithmetic_stays_on_the_device(device):
+    def f(z, rows):
+        w = np.where(z.real > 0, z * z.conj() - 2j, -z)[rows]
+        return np.sum(np.cumsum(w @ w.T, 0).imag ** 2)
+
+    args = normal(9, 20) + 1j * normal(20), np.array([1, 1, 8, 0] * 3)
+    check(device, wb.value_and_grad(f), *args)
+    assert "host" not in kinds(wb.value_and_grad(f), *args)

@@ -10,8 +10,7 @@ import workbench as wb
 from tests import harness
 from tests.compiler import programs
 from tests.cuda.common import check, kinds, on
-from tests.ops import operators
-from tests.ops.operators import operator
+from tests.ops.operators import EVERY_CASE, operator
 from workbench.compiler.cuda.library import ROUTINES
 from workbench.core import dialect
 from workbench.core.op import CallImpl, Map
@@ -19,13 +18,6 @@ from workbench.core.op import CallImpl, Map
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 #: cuSOLVER may give their vectors other signs than LAPACK does.
 UP_TO_SIGNS = ("qr", "eigh", "svd")
-#: CUDA plans refuse complex operands and results.
-EVERY_CASE = {
-    key: (name, case)
-    for key, (name, case) in operators.EVERY_CASE.items()
-    if not any(map(np.iscomplexobj, case.operands))
-    and wb.extend.operators[name].infer(*case.operands, **case.params).dtype.kind != "c"
-}
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY_CASE.values(), ids=EVERY_CASE)
@@ -33,7 +25,7 @@ def test_operator(device, name, case):
     exact = operator(name, case.params)
     unsigned = np.square if name in UP_TO_SIGNS and device == "cuda" else lambda y: y
     args = case.operands
-    singles = [np.asarray(x, np.float32)[()] if harness.is_float(x) else x for x in args]
+    singles = [harness.single(x) if harness.is_float(x) else x for x in args]
     # With the examples last, kernels meet operands that are not contiguous.
     batch = [np.stack([x, 0.97 * x if harness.is_float(x) else np.flip(x)], -1) for x in args]
     places = tuple(i for i, x in enumerate(args) if harness.is_float(x))
@@ -43,7 +35,7 @@ def test_operator(device, name, case):
 
     def derived(args, batch):
         gradient = (
-            wb.grad(lambda *xs: np.sum(np.sin(1.0 * f(*xs))), places)(*args) if places else ()
+            wb.grad(lambda *xs: np.sum(np.sin(1.0 * f(*xs))).real, places)(*args) if places else ()
         )
         return gradient, wb.vmap(f, -1)(*batch)
 
@@ -63,12 +55,13 @@ def test_the_library_calls_suit_cupy(fake):
 def test_what_goes_through_the_host():
     found = set()
     for name, case in EVERY_CASE.values():
-        if "host" in kinds(operator(name, case.params), *case.operands):
+        is_real = not any(map(np.iscomplexobj, case.operands)) or name.endswith("fftn")
+        if is_real and "host" in kinds(operator(name, case.params), *case.operands):
             found.add(name)
     manual = (pathlib.Path(__file__).parents[2] / "docs" / "cuda.md").read_text()
     section = manual.partition("## Through the host")[2].partition("\n## ")[0]
     rows = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
-    assert found >= set(re.findall(r"`(\w+)`", " ".join(rows))) > set()
+    assert found == set(re.findall(r"`(\w+)`", " ".join(rows)))
     for op in map(wb.extend.operators.get, found):
         if type(op.kernel) is Map:
             assert dialect.called(op.kernel.term(np.dtype(float))) & dialect.SCIPY_FUNCTIONS.keys()

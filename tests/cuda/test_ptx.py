@@ -172,3 +172,14 @@ def test_ptx_is_kept_on_disk_and_the_simulator_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(toolkit, "_compiled", None)
     assert toolkit.ptx.__wrapped__(each.kernel, SHOWN_FOR) == first
     assert on("cuda-sim", np.exp)(np.zeros(3)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers(assemble, dtype):
+    def f(z, rows):
+        w = np.where(z != z[0], z * z.conj() - complex(np.inf, 2), -z)[rows] + z.real[rows]
+        return np.sum(np.cumsum(w, 0).imag ** 2) + np.sum(w.astype(complex)).real + np.any(w)
+
+    args = np.ones((9, 200), dtype), np.zeros(5, int)
+    found = assemble(wb.value_and_grad(f), *args, may_widen=True)
+    assert found >= {"map", "fold", "take", "scatter_add", "cumsum"}

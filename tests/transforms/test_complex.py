@@ -106,8 +106,6 @@ def test_a_jacobian_with_one_complex_side(jacobian, size):
         (lambda: wb.jvp(np.exp, (1.0,), (1j,)), "is complex"),
         (lambda: wb.vjp(abs, 1j)[1](1j), "is complex"),
         (lambda: wb.ravel(Z, dtype=float), "complex"),
-        (lambda: wb.jit(lambda x: abs(1j * x), device="cuda-sim")(X), "CUDA plans do not take complex"),
-        (lambda: wb.jit(lambda z: z, device="cuda-sim")(Z), "CUDA plans do not take complex"),
         (lambda: wb.jit(wb.elementwise(lambda x: x * x, lambda x: 2 * x))(Z), "(?i)complex"),
     ],
 )  # fmt: skip

@@ -20,8 +20,8 @@ from workbench.numpy._convert import DTYPES
 from workbench.transforms.flat_tree import is_on_gpu
 
 DEVICES = ("cpu", "cuda", "cuda-sim")
-#: DLPack's number for the host's memory.
-_HOST = 1
+#: DLPack's numbers for the host's memory: plain, and pinned for CUDA or ROCm.
+_HOST = (1, 3, 11)
 
 
 def check_device(device: Any) -> None:
@@ -75,14 +75,14 @@ def on_host(leaf: Any) -> Any:
         return leaf.get()
     if not is_foreign(leaf):
         return leaf
-    if leaf.__dlpack_device__()[0] == _HOST:
+    if leaf.__dlpack_device__()[0] in _HOST:
         return np.from_dlpack(leaf)
     return np.from_dlpack(leaf, device="cpu")
 
 
 def from_dlpack(leaf: Any, device: str) -> Any:
     """Another library's array as CuPy's, if it and the plan are on a GPU, or else as NumPy's."""
-    if device != "cuda" or leaf.__dlpack_device__()[0] == _HOST:
+    if device != "cuda" or leaf.__dlpack_device__()[0] in _HOST:
         return np.asarray(on_host(leaf), order="C")
     return leaf if is_on_gpu(leaf) else sys.modules["cupy"].from_dlpack(leaf)
 

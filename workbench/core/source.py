@@ -21,6 +21,11 @@ def _folder(file: str) -> str:
     return os.path.dirname(file) + os.sep
 
 
+def _resolved(path: str) -> str:
+    """Homebrew's Python names its library through a link, and Windows in either case."""
+    return os.path.normcase(os.path.realpath(path)) if os.path.isabs(path) else path
+
+
 _OURS = _folder(os.path.dirname(__file__))
 #: Where our own extensions lie: beside the package when installed, and in a folder in a clone.
 _EXTENSIONS = [
@@ -31,7 +36,7 @@ _EXTENSIONS = [
 _LIBRARIES = [_folder(str(module.__file__)) for module in (np, scipy, optree)]
 _OUR_FOLDERS = (_OURS, *_EXTENSIONS)
 _LIBRARY_FOLDERS = (*_OUR_FOLDERS, *_LIBRARIES, "<frozen")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_STANDARD_LIBRARY = _resolved(sysconfig.get_path("stdlib")) + os.sep
 #: Functions that give a better name for a file of code than its path, or None.
 file_namers: list[Callable[[str], str | None]] = []
 
@@ -84,7 +89,7 @@ def _is_installed(file: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_library(file: str) -> bool:
-    standard = file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+    standard = _resolved(file).startswith(_STANDARD_LIBRARY) and not _is_installed(file)
     return standard or file.startswith(_LIBRARY_FOLDERS)
 
 

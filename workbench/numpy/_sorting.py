@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.op import Op
-from workbench.core.values import is_complex
+from workbench.core.values import is_complex, is_inexact
 from workbench.numpy._arguments import as_axis, as_ints, check_choice
 from workbench.numpy._checks import check_real, raise_if_any
 from workbench.numpy._convert import flat_or_axis, promote, strong, traced
@@ -32,17 +32,37 @@ def _is_stable(kind: str | None, stable: bool | None) -> bool:
     return bool(stable) or kind in ("mergesort", "stable")
 
 
+def _ranked(a: Array, descending: bool | None) -> Array:
+    """Numbers that rise in the order asked for. NaN comes last in both."""
+    return a if not descending else -a if is_inexact(a) else ~a
+
+
 @implements(np.argsort)
-def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
+def argsort(
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
     a, axis = flat_or_axis(np.atleast_1d(traced(a)), axis)
-    return _order(ops.argsort, a, axis, stable=_is_stable(kind, stable))
+    return _order(ops.argsort, traced(_ranked(a, descending)), axis, stable=_is_stable(kind, stable))
 
 
 @implements(np.sort)
-def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
+def sort(
+    a: Array,
+    axis: Any = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
     _is_stable(kind, stable)  # Every kind gives the same numbers.
     a, axis = flat_or_axis(a, axis)
-    return take_along_axis(a, _order(ops.argsort, a, axis, stable=True), axis)
+    order = _order(ops.argsort, traced(_ranked(a, descending)), axis, stable=True)
+    return take_along_axis(a, order, axis)
 
 
 @implements(np.sort_complex)

@@ -16,6 +16,7 @@ from workbench.compiler.program import View
 from workbench.core import dialect
 from workbench.core.node import Node
 from workbench.core.op import Fold, Map
+from workbench.core.values import is_complex, is_inexact
 from workbench.guards.bytecode import uses_of
 from workbench.guards.introspection import cell_contents
 from workbench.ops import convolve, index, reduce, sort
@@ -23,6 +24,10 @@ from workbench.ops import convolve, index, reduce, sort
 #: Up to this many multiplications, a product is elementwise work, which can be fused.
 _TINY = 128
 _KERNELS = (convolve.convolve, sort.searchsorted)
+_EXTREMES = (reduce.argmax, reduce.argmin)
+#: What kernels do with complex numbers. For all else, such as a quotient, NumPy takes more care.
+_ON_COMPLEX = {"T", "where", "add", "subtract", "multiply", "negative", "equal", "not_equal"}
+_ON_COMPLEX |= dialect.COMPLEX_FUNCTIONS.keys()
 
 
 def _may_raise(function: Any, seen: set[Any]) -> bool:
@@ -39,7 +44,9 @@ def _may_raise(function: Any, seen: set[Any]) -> bool:
 class CudaEmitter(Emitter):
     def compiles(self, scalar: Map | Fold, dtype: np.dtype) -> bool:
         """On a GPU an exception ends its thread unseen, so such a function runs on the host."""
-        if (term := scalar.term(dtype)) is not None:
+        if (term := scalar.term(dtype)) is not None and dtype.kind == "c":
+            return dialect.called(term) <= _ON_COMPLEX
+        if term is not None:
             return dialect.called(term).isdisjoint(dialect.SCIPY_FUNCTIONS)
         return type(scalar) is Map and not _may_raise(scalar.function, set())
 
@@ -49,6 +56,7 @@ class CudaEmitter(Emitter):
         if kind == "python":
             operands = list(map(self.dense, operands))
             kind = op.name if op in _KERNELS else "library" if op in ROUTINES else "host"
+            kind = "host" if any(map(is_complex, views)) else kind
         super().emit(kind, (out, *operands), **rest)
 
     def routine(self, node: Node, operands: Sequence[View]) -> View | None:
@@ -64,7 +72,7 @@ class CudaEmitter(Emitter):
         elif op in (index.check_index, index.check_bounds):
             views = [x := self.dense(operands[0])]
             arguments = x.size, *(params[key] for key in ("size", "low", "high") if key in params)
-        elif op in (reduce.cumsum, reduce.argmax, reduce.argmin):
+        elif op is reduce.cumsum or (op in _EXTREMES and not is_complex(operands[0])):
             views, axis = [x := self.dense(operands[0])], params["axis"]
             arguments = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
         else:
@@ -85,7 +93,7 @@ class CudaEmitter(Emitter):
         self.emit("fold", merged([out, x], order), scalar=scalar)
 
     def product(self, x: View, y: View, into: View | None) -> View:
-        if x.dtype.kind != "f" or x.size * y.shape[-1] <= _TINY:
+        if not is_inexact(x) or x.size * y.shape[-1] <= _TINY:
             out = self._by_sums(x, y)
         else:
             out = self._by_cublas(x, y)

@@ -68,6 +68,15 @@ def _preconditioner(xp: Any, a: Any, rcond: float) -> Any:
     return xp.where(is_full, xp.divide(_flipped(vh), xp.where(is_full, s, 1)), xp.eye(s.shape[-1]))
 
 
+def _lstsq(xp: Any, a: Any, b: Any, rcond: float) -> Any:
+    """V (Σ⁺ (Uᵀ b)). Forming A⁺ first would leave a residual as large as its condition number."""
+    u, s, vh = xp.linalg.svd(a, full_matrices=False)
+    s = s[..., None]
+    is_kept = xp.greater(s, xp.multiply(rcond, s[..., :1, :]))
+    scaled = xp.divide(xp.matmul(_flipped(u), b), xp.where(is_kept, s, 1))
+    return xp.matmul(_flipped(vh), xp.where(is_kept, scaled, 0))
+
+
 FACTORISATIONS: dict[Op, Callable[..., Any]] = {
     solve.solve: _solve,
     substitution.triangular_solve: _triangular_solve,
@@ -82,7 +91,7 @@ FACTORISATIONS: dict[Op, Callable[..., Any]] = {
     spectral.svdvals: lambda xp, a: xp.linalg.svd(a, full_matrices=False, compute_uv=False),
     least_squares.preconditioner: _preconditioner,
     least_squares.pinv: lambda xp, a, rcond: xp.linalg.pinv(a, rcond),
-    least_squares.lstsq: lambda xp, a, b, rcond: xp.matmul(xp.linalg.pinv(a, rcond), b),
+    least_squares.lstsq: _lstsq,
 }
 ROUTINES = {*FACTORISATIONS, sort.argsort}
 

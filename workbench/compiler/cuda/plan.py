@@ -28,10 +28,9 @@ from workbench.compiler.program import (
     every_item,
 )
 from workbench.compiler.python_calls import out_of_range, run_in_python
-from workbench.core.errors import UnsupportedError, WorkbenchError, warn
+from workbench.core.errors import WorkbenchError, warn
 from workbench.core.graph import Graph
 from workbench.core.source import current_origin
-from workbench.core.values import is_complex
 from workbench.ops.sort import argsort
 
 #: The operators that have warned that they run on the host, or that are meant to.
@@ -61,21 +60,10 @@ def _warn_of_host(step: Any) -> None:
         )
 
 
-def _refuse_complex(graph: Graph) -> None:
-    nodes = (x for x in graph.walk() if any(map(is_complex, (*x.operands, *x.results))))
-    if (node := next(nodes, None)) or any(map(is_complex, graph.outputs)):
-        raise UnsupportedError(
-            "CUDA plans do not take complex numbers.",
-            'Use device="cpu", or keep the real and imaginary parts in two real arrays.',
-            node.sources[0] if node and node.sources else None,
-        )
-
-
 class Plan:
     """Unlike the CPU's it has one tier, which is fused. It never writes into an argument."""
 
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        _refuse_complex(graph)
         self.graph, self.runtime = graph, runtime
         self.program = program = lower(graph, CudaEmitter())
         externals = program.arguments + len(program.results)
@@ -206,7 +194,7 @@ class _Run:
                 xp.matmul(*operands, out=out)
             return
         result = None
-        if step.kind == "order" or node.op is argsort:
+        if step.kind == "order" or (step.kind == "library" and node.op is argsort):
             result = library.order(xp, *operands)
         elif step.kind == "library":
             result = library.factorised(xp, node.op, operands, node.params)

@@ -53,7 +53,9 @@ def type_name(dtype: np.dtype) -> str:
 
 def literal(number: np.generic) -> str:
     """A number with its dtype. A bare literal would make float32 code float64."""
-    text = re.sub("inf|nan", r"np.\g<0>", repr(number.item()))
+    value: Any = number.item()
+    text = f"complex({value.real!r}, {value.imag!r})" if type(value) is complex else repr(value)
+    text = re.sub("inf|nan", r"np.\g<0>", text)
     return f"{type_name(number.dtype)}({text})"
 
 
@@ -101,8 +103,12 @@ class Scalars:
             self.definitions[function] = f"def {function}(x, y):\n    {body}"
         elif name in _CUDA_NAMES:
             function = _CUDA_NAMES[name] + "f" * (dtype == np.float32)
-        elif name in ("T", "abs"):
+        elif name in ("T", "abs", "complex"):
             function = type_name(dtype) if name == "T" else name
+        elif name in ("real", "imag"):
+            return ast.Attribute(arguments[0], name)
+        elif name == "conjugate":
+            return ast.Call(ast.Attribute(arguments[0], name), [], [])
         elif name == "where":
             return ast.IfExp(*arguments)
         elif isinstance(sign := _SIGNS[name], ast.cmpop):
