@@ -8,7 +8,7 @@
     python compare.py eager [JOB ...]      plain calls beside HIPS autograd
 
 With `--device cuda` both run on the GPU, which takes the `cuda` extra and JAX's CUDA build.
-Needs `jax` and `autograd`; `--peer torch` takes PyTorch in their place.
+Needs `jax` and `autograd`; `--peer torch` or `--peer torch.compile` takes PyTorch in their place.
 Each library runs in a process of its own, in turns, so that
 neither's idle threads slow the other. A result that differs from the peer's is a failure,
 whatever its speed. Inputs alternate between two sets, and each library gets its own kind of
@@ -74,6 +74,10 @@ def load(library, device):
         import torch_peer
 
         return torch_peer.xp, torch_peer.ad, unchanged, torch_peer.upload, unchanged
+    if library == "torch.compile":
+        import torch_peer
+
+        return torch_peer.xp, torch_peer.ad, *torch_peer.compiled_on(device)
     import workbench.scipy.stats
 
     import workbench
@@ -97,6 +101,7 @@ def scaled(tree, factor):
 def leaves(tree):
     if isinstance(tree, (list, tuple)):
         return [leaf for item in tree for leaf in leaves(item)]
+    tree = tree.cpu() if hasattr(tree, "cpu") else tree  # PyTorch's
     return [tree.get() if hasattr(tree, "get") else np.asarray(tree).copy()]  # CuPy's has get.
 
 
@@ -151,14 +156,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="timing per job and round")
     parser.add_argument("--library", default="workbench", help="name the peer to see the noise")
-    parser.add_argument("--peer", choices=["jax", "autograd", "torch"])
+    parser.add_argument("--peer", choices=["jax", "autograd", "torch", "torch.compile"])
     parser.add_argument("--device", choices=["cpu", "cuda", "cuda-sim"], default="cpu")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     jobs, peer = SUITES[options.suite]
     peer = options.peer or peer
-    if options.device != "cpu" and (options.suite == "eager" or peer != "jax"):
-        parser.error("--device is for the compiled jobs, beside jax")
+    if options.device != "cpu" and (options.suite == "eager" or peer in ("autograd", "torch")):
+        parser.error("--device is for the compiled jobs, beside jax or torch.compile")
     names = options.jobs or [job.__name__ for job in jobs]
     if options.child:
         pipe, sys.stdout = sys.stdout.buffer, sys.stderr
@@ -171,7 +176,7 @@ def main():
         for _ in range(options.rounds)
     ]
     ratios = {}
-    print(f"{'job':20}{'ours us':>10}{peer + ' us':>13}{'ratio':>8}{'first call, s':>20}")
+    print(f"{'job':20}{'ours us':>10}{peer[:9] + ' us':>13}{'ratio':>8}{'first call, s':>20}")
     for name in names:
         pairs = [(ours[name], theirs[name]) for ours, theirs in rounds]
         if not all(agrees(ours["output"], theirs["output"]) for ours, theirs in pairs):

@@ -1,9 +1,12 @@
-"""PyTorch under the names that the workloads use. It runs eagerly, through `torch.func`."""
+"""PyTorch under the names that the workloads use. It differentiates by `torch.func`."""
 
 import types
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 
 def _reduction(function):
@@ -25,15 +28,52 @@ def _scan(step, carry, xs, length=None):
     return carry, None if ys[0] is None else torch.stack(ys)
 
 
-def upload(tree):
-    if isinstance(tree, list | tuple):
-        return type(tree)(map(upload, tree))
-    return torch.from_numpy(np.array(tree))
+def upload(tree, device="cpu"):
+    return tree_map_only((np.ndarray, np.generic), lambda x: torch.tensor(x, device=device), tree)
+
+
+class _TakingNumPy(TorchFunctionMode):
+    """Moves the arrays that a job closes over to the device, as they meet a tensor."""
+
+    def __init__(self, device):
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return function(*upload(args, self._device), **kwargs or {})
+
+
+def compiled_on(device):
+    """A compiler, an uploader and a waiter. A job is traced to a graph, which is compiled."""
+
+    def compile_(function):
+        made = []
+
+        def taking_numpy(*args):
+            with _TakingNumPy(device), torch.device(device):
+                return function(*args)
+
+        def run(*args):
+            args = upload(args, device) if not made else args
+            if not made:
+                made.append(torch.compile(make_fx(taking_numpy)(*args)))
+            return made[0](*args)
+
+        return run
+
+    def wait(_):
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return compile_, lambda tree: upload(tree, device), wait
 
 
 _SAME = ["cos", "exp", "log", "reshape", "roll", "sin", "sqrt", "stack", "swapaxes", "tanh"]
 xp = types.SimpleNamespace(
-    **{name: getattr(torch, name) for name in (*_SAME, "where", "zeros")},
+    **{name: getattr(torch, name) for name in (*_SAME, "where", "zeros", "diagonal", "linalg")},
+    cross=torch.linalg.cross,
+    take_along_axis=torch.take_along_dim,
+    transpose=torch.permute,
     asarray=torch.as_tensor,
     maximum=lambda x, least: torch.clamp(x, min=least),
     max=_reduction(torch.amax),

@@ -4,10 +4,14 @@
 every transform. Float and complex arguments are differentiated; the others are batched and staged too.
 """
 
+import _thread
+import contextlib
 import itertools
+import threading
 import tracemalloc
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import workbench as wb
@@ -36,6 +40,18 @@ def peak_memory(function, *args):
 
 def returns_to_python(plan, *args):
     return ", in Python" in str(wb.viz.compiled(plan, *args))
+
+
+@contextlib.contextmanager
+def interrupted_after(seconds):
+    """The block must end by the interrupt, which comes as Jupyter's does on Windows."""
+    timer = threading.Timer(seconds, _thread.interrupt_main)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            yield
+    finally:
+        timer.cancel()
 
 
 def is_float(x):

@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-import pty
 import signal
 import sys
 from pathlib import Path
@@ -42,7 +41,8 @@ def launched(tmp_path, monkeypatch):
 def test_the_folder_is_told_from_the_options(
     launched, tmp_path, monkeypatch, line, folder, options
 ):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     assert main(["lab", *line.split()]) == 0
     assert launched[0] == str(tmp_path / folder) and launched[2:] == [ON_THE_TOUR, *options]
     assert (tmp_path / folder / course.TOUR).is_file()
@@ -118,12 +118,13 @@ def test_a_missing_extra_gets_one_line(launched, capsys, monkeypatch, module):
     assert os.listdir() == []
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs a terminal and signals")
 def test_it_serves_the_tour_with_this_python_until_ctrl_c(tmp_path):
     stranger = tmp_path / "data" / "kernels" / "python3"
     stranger.mkdir(parents=True)
     spec = {"argv": ["false"], "display_name": "Another environment", "language": "python"}
     (stranger / "kernel.json").write_text(json.dumps(spec))
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     command = [sys.executable, "-m", "workbench", "lab"]
     env = {"JUPYTER_PREFER_ENV_PATH": "0"}
     with serving(command, tmp_path, cwd=tmp_path, env=env, stdin=terminal) as session:

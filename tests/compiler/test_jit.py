@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose as close
 
 import workbench as wb
-from tests.harness import assert_same, normal
+from tests.harness import assert_same, interrupted_after, normal
 
 
 def traces(f):
@@ -298,13 +298,8 @@ def test_a_loop_that_would_run_for_hours_can_be_interrupted():
 
     f = wb.jit(count)
     assert f(0.0, np.False_) == 3
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            f(0.0, np.True_)
-    finally:
-        signal.signal(signal.SIGALRM, before)
+    with interrupted_after(0.2):
+        f(0.0, np.True_)
     assert f(1.0, np.False_) == 4
 
 

@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests import harness
 from tests.harness import normal
+from workbench.numpy import _sorting
 from workbench.scipy import ndimage, signal
 
 
@@ -116,3 +117,14 @@ def test_a_nan_in_a_convolution_reaches_only_its_own_sums():
 def test_stacks_of_tiny_products(rows, depth, columns, dtype):
     x, y = (9 * normal(2, 900, 6, 6)).astype(dtype)
     check(lambda x, y: x[:, :rows, :depth] @ y.mT[:, :depth, :columns], x, y)
+
+
+@pytest.mark.parametrize("dtype", ["d", "b", "B", "?"])
+def test_descending_order_keeps_ties_in_order_and_nan_last(dtype):
+    x = np.array([0, 3, -128, 3, 1, 0]).astype(dtype)
+    x[4] = np.nan if dtype == "d" else 1
+    want = sorted(range(6), key=lambda i: (x[i] != x[i], -float(np.nan_to_num(x[i]))))
+    # The rules are called directly, since NumPy takes the argument only from 2.5 on.
+    sort, argsort = (_sorting.sort, _sorting.argsort) if np.__version__ < "2.5" else (np.sort, np.argsort)  # fmt: skip
+    got = wb.jit(lambda x: (argsort(x, descending=True), sort(x, descending=True)))(x)
+    np.testing.assert_equal(got, (want, x[want]))

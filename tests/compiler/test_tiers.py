@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import weakref
@@ -15,7 +14,7 @@ from numpy.testing import assert_allclose as close
 
 import workbench as wb
 from tests.compiler import programs
-from tests.harness import assert_same, normal
+from tests.harness import assert_same, interrupted_after, normal
 from workbench.compiler.cpu import blas, blocks, products
 
 
@@ -157,6 +156,7 @@ def test_many_threads_get_the_same_bits_while_the_tier_changes():
         assert all(threads.map(work, range(200)))
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_forked_child_can_run_a_threaded_plan():
     compiled = wb.jit(_heavy)
@@ -189,13 +189,8 @@ def test_a_long_plan_can_be_interrupted(f, fused):
     x, compiled = np.ones(10**6), wb.jit(f)
     if fused:
         compiled.optimize(x)
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.5)
-            compiled(x)
-    finally:
-        signal.signal(signal.SIGALRM, before)
+    with interrupted_after(0.5):
+        compiled(x)
     close(wb.jit(_heavy)(*HEAVY), _heavy(*HEAVY))
 
 

@@ -12,7 +12,6 @@ import workbench as wb
 from tests.cuda.common import check, kinds, launches, on
 from tests.harness import assert_same, normal
 from workbench.compiler.cuda.gpu import Gpu
-from workbench.compiler.cuda.gpu import Gpu
 from workbench.compiler.cuda.runtime import THREADS, Geometry
 from workbench.compiler.cuda.simulator import Simulator
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from workbench.scipy import integrate, interpolate, linalg, ndimage, optimize, signal, sparse, stats
 
 import workbench as wb
-from tests.cuda.common import check
+from tests.cuda.common import check, on
+from tests.harness import assert_same
+from workbench.scipy import integrate, interpolate, linalg, ndimage, optimize, signal, sparse, stats
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 X = np.array([0.3, 1.2, 0.7, 2.0])
@@ -80,3 +81,10 @@ def test_value_and_gradient(device, f):
 @pytest.mark.parametrize("f", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_they_suit_cupy(fake, f):
     check("cuda", wb.value_and_grad(f), X, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_a_sparse_hessian_whether_constant_or_not(device, power):
+    hessian = wb.sparse_hessian(lambda x: np.sum(x[1:] * x[:-1] ** power))
+    for each in ("cpu", device):
+        assert_same(on(each, hessian)(X).toarray(), hessian(X).toarray())

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose as close
 
 import workbench as wb
 import workbench.numpy as wnp
-from tests.harness import assert_same, check, normal, peak_memory
+from tests.harness import assert_same, check, interrupted_after, normal, peak_memory
 
 
 def python_while(cond_fun, body_fun, carry):
@@ -145,13 +145,8 @@ def test_a_loop_that_cannot_end_can_be_interrupted(is_fused, inner_steps):
     if is_fused:
         f.optimize(1.0)
     assert f(1.0) == 8
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
-            f(0.0)
-    finally:
-        signal.signal(signal.SIGALRM, before)
+    with interrupted_after(0.1):
+        f(0.0)
     assert f(3.0) == 6
 
 

@@ -67,8 +67,7 @@ class Arguments:
         self.given = args, kwargs
         self._leaves, self._structure = flatten(self.given, exact=True)
         if any(map(_holds_sparse, self._leaves)):
-            leaves = map(_with_sparse_opened, self._leaves)
-            self._leaves, self._structure = flatten(self._structure.unflatten(leaves), exact=True)
+            self._leaves, self._structure = flatten(with_sparse_opened(self.given), exact=True)
         #: The operands: C-ordered arrays, arrays on the GPU, or tracers if `is_traced`.
         self.values: list[Value] = []
         self.is_traced = self.has_labels = False
@@ -247,12 +246,16 @@ def _holds_sparse(leaf: Any) -> bool:
     return is_sparse(type(leaf))
 
 
-def _with_sparse_opened(leaf: Any) -> Any:
-    """A sparse matrix's numbers become an operand, and its pattern a part of the key."""
-    if type(leaf) is Const:
-        leaves, structure = flatten(leaf.value, exact=True)
-        return Const(structure.unflatten(map(_with_sparse_opened, leaves)))
-    return opened(leaf) if is_sparse(type(leaf)) else leaf
+def with_sparse_opened(tree: Any) -> Any:
+    """A sparse matrix's numbers become an array of the tree, and its pattern a part of that."""
+
+    def changed(leaf: Any) -> Any:
+        if type(leaf) is Const:
+            return Const(with_sparse_opened(leaf.value))
+        return opened(leaf) if is_sparse(type(leaf)) else leaf
+
+    leaves, structure = flatten(tree, exact=True)
+    return structure.unflatten(map(changed, leaves))
 
 
 def _with_static(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from workbench.compiler.branches import Answer, BranchingStage
-from workbench.compiler.signature import Arguments
+from workbench.compiler.signature import Arguments, with_sparse_opened
 from workbench.compiler.write_back import Writes, WriteTracker
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer
@@ -18,6 +18,7 @@ from workbench.guards.effects import traced_once
 from workbench.guards.kinds import Guard
 from workbench.guards.reads import binding, collecting_reads
 from workbench.guards.twins import Twins
+from workbench.numpy._operand_types import is_sparse
 from workbench.transforms.calling import (
     Function,
     call_traced,
@@ -74,6 +75,8 @@ def trace(
             returned, tracker = call_with(f, arguments, tracers)
         arguments.roots += read.values()
         result = FlatTree(returned, is_array, exact=True)
+        if any(map(is_sparse, result.kinds)):  # It is a constant, as a linear map's Jacobian is.
+            result = FlatTree(with_sparse_opened(returned), is_array, exact=True)
         result.check_leaves("result", "leave it out")
         writes, written = tracker.writes()
         found.append((result, writes))

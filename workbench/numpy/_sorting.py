@@ -47,7 +47,8 @@ def argsort(
     descending: bool | None = None,
 ) -> Array:
     a, axis = flat_or_axis(np.atleast_1d(traced(a)), axis)
-    return _order(ops.argsort, traced(_ranked(a, descending)), axis, stable=_is_stable(kind, stable))
+    is_stable = _is_stable(kind, stable) or bool(descending)
+    return _order(ops.argsort, traced(_ranked(a, descending)), axis, stable=is_stable)
 
 
 @implements(np.sort)
