@@ -24,14 +24,19 @@ TARGETS = {
 }
 IN_C = "exp2 log2 log10 cbrt fmod tan sinh cosh erfc asin acos atan atan2 asinh acosh atanh lgamma pow sin cos".split()  # fmt: skip
 #: How an assembly names a function outside itself.
-OUTSIDE = re.compile(r"(?:abs_g0_nc:|movabsq\s+\$|\bbl\s+|callq\s+)_*([a-z]\w+)|_(\w+)@GOT")
+OUTSIDE = re.compile(r"(?:abs_g0_nc:|movabsq\s+\$|\tbl\t|callq\t)_*([a-z]\w+)|\b_+(\w+)@GOT")
 
 
 def everything(x, a, rows):
     names = (*IN_C[:4], "tan", "arcsin", "sin", "exp", "log", "tanh", "floor")
     maps = [getattr(np, name)(x) for name in names] + [x**x % x, np.sum(x.astype("f") ** 1.5)]
     routines = x[rows], np.argsort(x), np.cumsum(x), np.fft.rfft(x), np.convolve(x, x[:3])
-    matrices = np.linalg.inv(a[:3, :3]), np.linalg.solve(a, a), np.linalg.cholesky(a), np.linalg.qr(a)
+    matrices = (
+        np.linalg.inv(a[:3, :3]),
+        np.linalg.solve(a, a),
+        np.linalg.cholesky(a),
+        np.linalg.qr(a),
+    )
     loop = wb.while_loop(lambda y: y < 9, lambda y: 2 * y, x[0])
     return maps, routines, matrices, a[:100] @ a, loop
 
@@ -56,7 +61,9 @@ def compile_all():
 @pytest.mark.parametrize("triple", TARGETS)
 def test_kernels_compile_and_link(triple):
     processor, probe = TARGETS[triple]
-    features = "+avx,+avx2,+fma" + ",+avx512f" * ("512" in processor) if "x86" in triple else "+neon"
+    features = (
+        "+avx,+avx2,+fma" + ",+avx512f" * ("512" in processor) if "x86" in triple else "+neon"
+    )
     env = {**os.environ, "NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, "-m", "tests.compiler.test_targets", triple]
     text = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -596,7 +596,9 @@ def test_a_local_cluster_limits_its_workers_threads_and_not_ours(monkeypatch):
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("MKL_NUM_THREADS", "7")
-    before = dict(os.environ, __DASK_PARENT_PID=str(os.getpid()))  # Dask marks its children by that.
+    before = dict(
+        os.environ, __DASK_PARENT_PID=str(os.getpid())
+    )  # Dask marks its children by that.
     with wb.dask.local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         assert dict(os.environ) == before
         client.restart()

@@ -418,7 +418,9 @@ class Code:
 
     def spin_hint(self) -> None:
         """Tell the processor that this loop is a busy wait."""
-        name, given = ("x86.sse2.pause", []) if self._is_x86 else ("aarch64.hint", [_LANE_NUMBER(1)])
+        name, given = (
+            ("x86.sse2.pause", []) if self._is_x86 else ("aarch64.hint", [_LANE_NUMBER(1)])
+        )
         signature = ir.FunctionType(ir.VoidType(), [x.type for x in given])
         self.builder.call(self.module.declare_intrinsic(f"llvm.{name}", (), signature), given)
 

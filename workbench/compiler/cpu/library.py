@@ -87,8 +87,8 @@ def assembly(kernel: VectorKernel, symbol: str = "kernel") -> str:
     return str(code.module)
 
 
-def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
-    """The kernel is in vectors already, so it needs few of LLVM's passes.
+def optimised(kernel: VectorKernel, symbol: str) -> tuple[Any, Any]:
+    """A target machine, and the module for it. That is in vectors already, so it needs few passes.
 
     One that `is_brief` spends no time in loops of its own, and is compiled in a fifth of the time.
     """
@@ -100,6 +100,11 @@ def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine, module
+
+
+def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
+    machine, module = optimised(kernel, symbol)
     return machine.emit_object(module)
 
 
