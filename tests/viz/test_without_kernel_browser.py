@@ -40,13 +40,19 @@ def test_a_saved_sparse_view_moves_through_its_rows(saved, expect):
 def test_a_view_says_what_became_of_its_kernel(lab, expect):
     lab.open_cells(SPARSE)
     note, later = lab.page.locator(".wb-absence"), lab.page.get_by_label("Later rows")
-    crash = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute"
-    ends = {
-        "was restarted": lab.restart_kernel,
-        "died": lambda: lab.page.evaluate(f"void {crash}({{code: 'import os; os._exit(1)'}})"),
-        "was shut down": lab.shut_down_kernel,
-    }
-    for words, end in ends.items():
+    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    crash = f"void {kernel}.requestExecute({{code: 'import os; os._exit(1)'}})"
+
+    def restart_from_another_tab():
+        path = f"api/kernels/{lab.page.evaluate(f'{kernel}.id')}/restart"
+        assert lab.page.request.post(f"{lab.url}{path}?token={lab.token}").ok
+
+    ends = [
+        ("was restarted", restart_from_another_tab),
+        ("died", lambda: lab.page.evaluate(crash)),
+        ("was shut down", lab.shut_down_kernel),
+    ]
+    for words, end in ends:
         lab.wait_for_kernel()
         lab.start("notebook:run-all-cells")
         expect(later).to_be_enabled()

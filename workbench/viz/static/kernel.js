@@ -35,6 +35,10 @@ function followKernel(kernel) {
     if (status === "autorestarting" && python.absence === "restarted") python.absence = null;
     if (status in causes) setAbsence(causes[status]);
   });
+  // If another tab ends the kernel, this is the only sign.
+  kernel.iopubMessage.connect((_, { header, content }) => {
+    if (header.msg_type === "shutdown_reply") setAbsence(content.restart ? "restarted" : "ended");
+  });
   kernel.connectionStatusChanged.connect((_, status) => setAbsence(status === "connected" ? null : "disconnected"));
   kernel.disposed.connect(() => setAbsence("ended"));
 }
