@@ -2,7 +2,7 @@
 
     uv run --group peers python tools/refresh_notebooks.py [notebook ...]
 
-A widget with no kernel shows an error, so widgets are taken out and their pictures stay.
+A saved widget refers to a kernel that is gone, so widgets are taken out and their pictures stay.
 A notebook that fails, or writes to standard error, is left as it was.
 """
 
