@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-import os
-import sys
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -18,14 +16,13 @@ from workbench.compiler import cache
 from workbench.compiler.compile_lock import compiling
 from workbench.compiler.cpu import ir, processor
 from workbench.compiler.cpu.scipy_calls import link_scipy
+from workbench.compiler.notice import notice
 
 #: The modules that kernels are made from. A change in one makes new names on disk.
 _SOURCES = (
     "abi ir *_math complex_lanes scipy_calls expressions nests unrolled tape tiles blas library "
     "runtime/* routines/* ../loops ../../derivatives/sparse/search_kernel"
 )
-#: The seconds of compiling after which a user is told of it.
-_NOTICEABLE = 1.0
 
 
 class VectorKernel(Protocol):
@@ -108,23 +105,6 @@ def _object_code(kernel: VectorKernel, symbol: str) -> bytes:
     return machine.emit_object(module)
 
 
-class _Notice:
-    """Tells the user, once, that the wait is for kernels."""
-
-    def __init__(self) -> None:
-        self._seconds = 0.0
-
-    def count(self, seconds: float) -> None:
-        before, self._seconds = self._seconds, self._seconds + seconds
-        is_wanted = not os.environ.get("WORKBENCH_QUIET") and sys.stderr is not None
-        if is_wanted and before < _NOTICEABLE <= self._seconds:
-            message = "Workbench is compiling kernels; they are kept for later runs."
-            print(message, file=sys.stderr, flush=True)
-
-
-_notice = _Notice()
-
-
 class Library:
     """Kernels in memory. Their code is freed with the library."""
 
@@ -152,7 +132,7 @@ class Library:
         if code is None:
             began = perf_counter()
             cache.write(symbol, code := _object_code(kernel, symbol))
-            _notice.count(perf_counter() - began)
+            notice.count(perf_counter() - began)
         if self._engine is None:
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
         if not self._engine.get_function_address(symbol):
