@@ -185,6 +185,7 @@ __all__ = [
 ]
 
 _source.file_namers.append(_notebook.cell_name)
+_notebook.show_notes_of_errors()
 
 
 def __getattr__(name: str) -> _Any:
