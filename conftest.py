@@ -76,6 +76,12 @@ def _interrupts_arrive():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _failures_show_our_frames():
+    with wb.config(full_tracebacks=True):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(np=np, wb=wb)

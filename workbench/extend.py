@@ -19,6 +19,7 @@ from workbench.ad.differentiation import Care, care
 from workbench.ad.graphs import batch_graph, jvp_graph, partial_eval, transpose_graph, vjp_graph
 from workbench.compiler.signature import Arguments
 from workbench.compiler.tracing import trace
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Target
 from workbench.core.errors import ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph
@@ -96,6 +97,7 @@ class Staged(NamedTuple):
     unflatten: Callable[[Sequence[Any]], Tree]
 
 
+@boundary
 def stage(f: Function, *args: Tree) -> Staged:
     """Trace ``f(*args)`` by shapes alone, and give the graph. `f` cannot branch on its numbers.
 

@@ -27,10 +27,12 @@ from workbench.compiler.path_words import paths_text
 from workbench.compiler.paths import NewPath, Paths
 from workbench.compiler.plan_cache import Entry, PlanCache
 from workbench.compiler.signature import Arguments, FastPath
+from workbench.core.boundary import boundary
 from workbench.core.config import settings
 from workbench.core.errors import warn
 from workbench.core.interpreter import inside_transform, name_of, run_with
 from workbench.core.stage import Stage
+from workbench.core.tracebacks import shorten
 from workbench.core.trees import Tree
 from workbench.guards.wrappers import Copyable
 from workbench.transforms.around_jit import Chain
@@ -63,8 +65,8 @@ class Jitted(Copyable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         plans, is_plain = self._plans, not (self._static or kwargs or inside_transform())
         met: tuple[Paths | None, NewPath] | None = None
-        if is_plain:
-            for fast_path, config, known in plans.fast_paths:
+        try:  # A `Boundary` would slow the fast paths, and plans give no warnings.
+            for fast_path, config, known in plans.fast_paths if is_plain else ():
                 operands = fast_path.operands(args)
                 if operands is not None and config == settings.get():
                     if not plans.completes(known, operands):
@@ -81,6 +83,18 @@ class Jitted(Copyable):
                             return self._run_eagerly(new, args, {})
                         met = known.paths, new
                         break
+            return self._call_slowly(args, kwargs, met)
+        except BaseException as error:
+            shorten(error)
+            raise
+
+    @boundary
+    def _call_slowly(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        met: tuple[Paths | None, NewPath] | None,
+    ) -> Any:
         arguments = Arguments(self._f, args, kwargs, self._static, self._device)
         if arguments.is_traced or inside_transform():
             return self._call_inside(arguments)
@@ -124,6 +138,7 @@ class Jitted(Copyable):
     def __reduce__(self) -> tuple[Any, ...]:
         return Jitted, (self._f, self._static, self._device)
 
+    @boundary
     def optimize(self, /, *args: Any, **kwargs: Any) -> None:
         """Do now all the compiling that calls with such arguments would come to, without a call.
 
@@ -216,6 +231,7 @@ class Jitted(Copyable):
                 return self._run(arguments, traced)
         return entry, paths.run_traced(entry, arguments.values)
 
+    @boundary
     def _run_eagerly(self, new: NewPath, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
         self._plans.note_eager_call(new.at)
         start_attempt(may_be_repeated=False)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from workbench.core.errors import ArgumentTypeError
+from workbench.core.tracebacks import full_tracebacks
 
 
 class Settings(NamedTuple):
@@ -16,6 +17,7 @@ class Settings(NamedTuple):
 
 
 settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
+_NAMES = (*Settings._fields, "full_tracebacks")
 
 
 @contextlib.contextmanager
@@ -30,6 +32,8 @@ def config(**changes: bool) -> Iterator[None]:
     nested_switch : bool
         Whether reverse mode, where it meets a call of `gradient` or `jacobian`, goes through it
         by forward mode over the gradient. It is on by default, and changes results by rounding.
+    full_tracebacks : bool
+        Whether an error's traceback keeps Workbench's own frames. By default it has just yours.
 
     Examples
     --------
@@ -40,14 +44,16 @@ def config(**changes: bool) -> Iterator[None]:
     array([0.  , 0.25])
     """
     for name, value in changes.items():
-        if name not in Settings._fields:
-            known = ", ".join(Settings._fields)
+        if name not in _NAMES:
+            known = ", ".join(_NAMES)
             raise ArgumentTypeError(f"config has no setting {name!r}.", f"Use one of: {known}.")
         if not isinstance(value, bool):
             raise ArgumentTypeError(f"config got {name}={value!r}.", "Use True or False.")
-    before = settings.get()
+    before, was_full = settings.get(), full_tracebacks.get()
     try:
+        full_tracebacks.set(changes.pop("full_tracebacks", was_full))
         settings.set(before._replace(**changes))
         yield
     finally:
         settings.set(before)
+        full_tracebacks.set(was_full)

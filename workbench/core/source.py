@@ -81,6 +81,8 @@ class Origin(Protocol):
 
 #: In a replay or a backward sweep, the user's line has finished. This is what remembers it.
 current_origin: ContextVar[Origin | None] = ContextVar("current_origin", default=None)
+#: In a thread that Workbench started, the user's line that had it started.
+thread_origin: ContextVar[tuple[Source, ...]] = ContextVar("thread_origin", default=())
 
 
 def _is_installed(file: str) -> bool:
@@ -88,7 +90,8 @@ def _is_installed(file: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_library(file: str) -> bool:
+def is_library_file(file: str) -> bool:
+    """Whether `file` is part of Workbench, NumPy, SciPy or the standard library."""
     standard = _resolved(file).startswith(_STANDARD_LIBRARY) and not _is_installed(file)
     return standard or file.startswith(_LIBRARY_FOLDERS)
 
@@ -100,12 +103,12 @@ def is_our_file(file: str) -> bool:
 
 def is_third_party_file(file: str) -> bool:
     """Whether `file` is installed, and is no part of Workbench, NumPy or SciPy."""
-    return _is_installed(file) and not _is_library(file)
+    return _is_installed(file) and not is_library_file(file)
 
 
 def is_users_file(file: str) -> bool:
     """Whether `file` is code that the user edits, as opposed to a library's."""
-    return not (_is_library(file) or _is_installed(file))
+    return not (is_library_file(file) or _is_installed(file))
 
 
 @functools.lru_cache(maxsize=1024)  # The many nodes of a loop share one object.
@@ -123,10 +126,10 @@ def user_sources() -> tuple[Source, ...]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if not _is_library(code.co_filename):
+        if not is_library_file(code.co_filename):
             return _one_source(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
-    return ()
+    return thread_origin.get()
 
 
 def user_source() -> Source | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.interpreter import peek
 from workbench.core.source import Source, user_source
 from workbench.debugging import blame
@@ -136,6 +137,7 @@ def _report(row: Row, sweep: str) -> NanReport:
     return NanReport(row.op, sweep, row.source, row.inputs, fix)
 
 
+@boundary
 def explain_nan(f: Function, *args: Any) -> NanReport | None:
     """Find where the first NaN or inf of ``f(*args)``, or of its gradient, arose.
 

@@ -14,6 +14,7 @@ from workbench.ad.identity import Identity
 from workbench.ad.observer import Observer, Run
 from workbench.ad.reverse import ReverseTracer
 from workbench.ad.tape import CallEntry, OpEntry
+from workbench.core.boundary import boundary
 from workbench.core.call import Call
 from workbench.core.errors import ArgumentValueError
 from workbench.core.interpreter import OPS, Interpreter, Tracer, peek, run_with
@@ -204,6 +205,7 @@ def _run(point: Point, mode: str | None, sum_outputs: bool) -> tuple[Any, Result
     return level, result
 
 
+@boundary
 def record(f: Function, *args: Any, mode: str | None = "reverse") -> Tape:
     """Run ``f(*args)`` and give the `Tape` of what the engine did.
 

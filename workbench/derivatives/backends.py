@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.compiler.jit import jit
+from workbench.core.boundary import Boundary
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, flatten
@@ -285,12 +286,13 @@ def value_and_pushforward(backend: Backend, f: Function, args: Arguments) -> tup
     count = len(args)
 
     def pushforward(tangents: tuple[Tree, ...]) -> Tree:
-        if not isinstance(tangents, tuple | list) or len(tangents) != count:
-            raise ArgumentTypeError(
-                f"The pushforward takes a tuple of {count}, one tangent for each argument.",
-                "For one argument write pushforward((v,)).",
-            )
-        return push(tuple(tangents))
+        with Boundary():
+            if not isinstance(tangents, tuple | list) or len(tangents) != count:
+                raise ArgumentTypeError(
+                    f"The pushforward takes a tuple of {count}, one tangent for each argument.",
+                    "For one argument write pushforward((v,)).",
+                )
+            return push(tuple(tangents))
 
     return value, pushforward
 
@@ -306,7 +308,8 @@ def value_and_pullback(backend: Backend, f: Function, args: Arguments) -> tuple[
     depth = _tuple_depth(value)
 
     def pullback(cotangent: Tree) -> PerArgument:
-        return PerArgument(pull(cotangent[0] if _tuple_depth(cotangent) > depth else cotangent))
+        with Boundary():
+            return PerArgument(pull(cotangent[0] if _tuple_depth(cotangent) > depth else cotangent))
 
     return value, pullback
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentValueError, GradientCheckError, ModeError, add_fix, warn
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Tree, paths, tree_map
@@ -227,6 +228,7 @@ def _explain_comparisons(
             add_fix(error, f"{what} {USE_CUSTOM_ROOT}")
 
 
+@boundary
 def check_grads(f: Function, *args: Tree, order: int = 2) -> None:
     """Compare the derivatives of `f` with finite differences, in float64, and raise if they differ.
 

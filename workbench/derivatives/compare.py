@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core import plugins
+from workbench.core.boundary import boundary
 from workbench.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -156,6 +157,7 @@ def _timed(
     return numbers, times[0], min(times[1:])
 
 
+@boundary
 def compare_backends(
     f: Function, *args: Tree, backends: Sequence[Backend] | None = None
 ) -> Comparison:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.derivatives import switch
@@ -80,6 +81,7 @@ def _differentiate(
     return ValueAndGrad(value, Grads(params, derivatives))
 
 
+@boundary
 def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True) -> Any:
     """Give the gradient of `f`, which returns one number, in each of its arguments.
 
@@ -110,6 +112,7 @@ def gradient(f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = 
     return shadows.stored(gradients)
 
 
+@boundary
 def withgradient(
     f: Function, *args: Tree, backend: Backend = REVERSE, zero: bool = True
 ) -> ValueAndGrad:
@@ -130,6 +133,7 @@ def withgradient(
     return ValueAndGrad(val, shadows.stored(grad))
 
 
+@boundary
 def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     """Give the Jacobian of `f`, which returns an array or a number, in each of its arguments.
 
@@ -156,6 +160,7 @@ def jacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> Any:
     return _differentiate(_jacobian, "jacobian", _JACOBIAN_TRANSFORMS, backend, f, args).grad
 
 
+@boundary
 def withjacobian(f: Function, *args: Tree, backend: Backend = REVERSE) -> ValueAndGrad:
     """Like `jacobian`, but give ``(val, grad)``. The value keeps its shape.
 
@@ -176,6 +181,7 @@ def _derivative(backend: Backend, f: Function, args: Arguments) -> Tree:
     return backend._tangent(f, args, (1.0,))
 
 
+@boundary
 def derivative(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Tree:
     """Give the derivative of `f` at the number `x`, shaped like the result of `f`.
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from workbench.core.boundary import boundary
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend, value_and_pullback, value_and_pushforward
 from workbench.derivatives.built_in import REVERSE
 from workbench.transforms.calling import Function
 
 
+@boundary
 def value_and_pushforward_function(
     f: Function, *args: Tree, backend: Backend = REVERSE
 ) -> tuple[Tree, Function]:
@@ -22,6 +24,7 @@ def value_and_pushforward_function(
     return value_and_pushforward(backend, f, args)
 
 
+@boundary
 def pushforward_function(f: Function, *args: Tree, backend: Backend = REVERSE) -> Function:
     """Give the function from a tuple of tangents to the tangent of ``f(*args)``.
 
@@ -33,6 +36,7 @@ def pushforward_function(f: Function, *args: Tree, backend: Backend = REVERSE) -
     return value_and_pushforward_function(f, *args, backend=backend)[1]
 
 
+@boundary
 def value_and_pullback_function(
     f: Function, *args: Tree, backend: Backend = REVERSE
 ) -> tuple[Tree, Function]:
@@ -47,6 +51,7 @@ def value_and_pullback_function(
     return value_and_pullback(backend, f, args)
 
 
+@boundary
 def pullback_function(f: Function, *args: Tree, backend: Backend = REVERSE) -> Function:
     """Give the function from a cotangent, bare or in a 1-tuple, to a tuple of the arguments'.
 

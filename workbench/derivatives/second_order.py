@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
 from workbench.core.values import Values
@@ -60,6 +61,7 @@ def _checked_hessian(name: str, transform: str, f: Function, x: Any, backend: Ba
     return run(_hessian, backend, f, (x,))
 
 
+@boundary
 def hessian(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Array:
     """Give the Hessian of `f` as an ``(x.size, x.size)`` matrix, or a number for a number.
 
@@ -81,6 +83,7 @@ def hessian(f: Function, x: Any = MISSING, *, backend: Backend = REVERSE) -> Arr
     return _checked_hessian("hessian", "wb.jacfwd(wb.grad(f))", f, x, backend)
 
 
+@boundary
 def hessian_reverse(f: Function, x: Any = MISSING) -> Array:
     """Like `hessian`, but computed reverse over reverse.
 
@@ -100,6 +103,7 @@ def _hvp(backend: Backend, f: Function, args: Arguments) -> Tree:
     return outer._tangent(gradients, (x,), (v,))[0]
 
 
+@boundary
 def hvp(f: Function, x: Tree = MISSING, v: Tree = MISSING, *, backend: Backend = REVERSE) -> Tree:
     """Give the Hessian of `f` at `x` times `v`, without forming it.
 
@@ -165,6 +169,7 @@ def _diaghessian(backend: Backend, f: Function, args: Arguments) -> Arguments:
     return point.derivatives(reshaped(cast(diagonal, x.dtype), x.shape) for diagonal, x in pairs)
 
 
+@boundary
 def diaghessian(f: Function, *args: Tree, backend: Backend = REVERSE) -> PerArgument:
     """Give the Hessian's diagonal, as a tuple with a part shaped like each argument.
 

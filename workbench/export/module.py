@@ -19,6 +19,7 @@ from workbench.compiler.branches import Answer, BranchingStage
 from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.signature import Arguments
 from workbench.compiler.tracing import trace
+from workbench.core.boundary import boundary
 from workbench.core.errors import UnsupportedError
 from workbench.core.graph import Graph
 from workbench.core.interpreter import inside_transform, name_of, run_with
@@ -51,6 +52,7 @@ class _Traced(NamedTuple):
     has_derivatives: bool
 
 
+@boundary
 def to_source(f: Function, /, *args: Tree) -> str:
     """Write `f` as a module that imports only NumPy and SciPy, and defines `function`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ShapeError
 from workbench.core.interpreter import inside_transform, name_of
 from workbench.core.trees import Tree
@@ -18,6 +19,7 @@ from workbench.transforms.chunks import as_reals, size_of
 from workbench.transforms.flat_tree import FlatTree, float_dtype, is_differentiable
 
 
+@boundary
 def custom_root(residual: Function, x0: Tree, solve: Callable[[Function, Tree], Tree]) -> Tree:
     """Give ``solve(residual, x0)``, a root of `residual`, with its implicit derivative.
 

@@ -26,7 +26,7 @@ AS_ON_REALS: set[Any] = {
     np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh,
     np.equal, np.not_equal, np.isnan, np.isfinite,
     np.logical_not, np.logical_and, np.logical_or, np.logical_xor,
-    np.matmul, np.matvec, np.vecmat, np.vecdot,
+    np.matmul, np.vecdot, *(getattr(np, x) for x in ("matvec", "vecmat") if hasattr(np, x)),
     *map(unwrapped_ufunc, HOLOMORPHIC),
 }  # fmt: skip
 

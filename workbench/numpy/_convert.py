@@ -6,7 +6,6 @@ is *weak*: it takes the dtype of the other operand, so that ``2.0 * x`` is float
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +19,7 @@ from workbench.core.errors import (
     UnsupportedError,
 )
 from workbench.core.interpreter import Tracer, abstract_level, concrete, peek
-from workbench.core.source import user_source
+from workbench.core.numpy_warnings import warn_as_numpy
 from workbench.core.values import Value, is_inexact
 from workbench.numpy._arguments import as_axis
 from workbench.numpy._operand_types import has_own_arithmetic, is_sparse, refusal
@@ -206,9 +205,8 @@ def unbox_as(x: Array, dtype: np.dtype) -> Value:
         return number_as(x, dtype)
     value = unbox(x)
     if value.dtype.kind == "c" and dtype.kind not in "bc":
-        file, line, _ = user_source() or ("workbench", 0, "")
         message = f"Casting complex values to {dtype} discards the imaginary part."
-        warnings.warn_explicit(message, np.exceptions.ComplexWarning, file, line)
+        warn_as_numpy(message, np.exceptions.ComplexWarning)
     return (cast_weak if type(x) is Traced and x.weak else cast)(value, dtype)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import opcode
+import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.interpreter import inside_transform
+from workbench.core.numpy_warnings import call_for_user, call_from
 from workbench.numpy._convert import DTYPES, has_traced, traced
 from workbench.numpy._discrete import Discrete, as_plain
 from workbench.numpy._dispatch import FUNCTIONS, box_array, box_new, map_results
@@ -42,14 +45,20 @@ def writable_result(result: Any, function: Any, arguments: list[Any]) -> Array:
 
 
 def _wrap_function(function: Any) -> Callable[..., Any]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    warns_of_caller = code is not None and "warn" in code.co_names  # as np.nanmean does
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not inside_transform() and Traced not in map(type, args):
+            if warns_of_caller:
+                return call_from(sys._getframe(1), function, args, kwargs)
             return function(*args, **kwargs)
         arguments = [*args, *kwargs.values()]
         if function in FUNCTIONS and (has_traced(arguments) or function in _WITH_CALLBACKS):
             return dispatch_function(function, args, kwargs)
-        return writable_result(function(*args, **kwargs), function, arguments)
+        call = functools.partial(call_for_user, function) if warns_of_caller else function
+        return writable_result(call(*args, **kwargs), function, arguments)
 
     return wrapper
 
@@ -62,13 +71,15 @@ class Ufunc:
 
     def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not inside_transform():
-            return method(*args, **kwargs)
+            return call_from(sys._getframe(1), method, args, kwargs)
         args = tuple(
             traced(x) if type(x) not in (tuple, Labelled) and has_traced(x) else x for x in args
         )
         return writable_result(method(*args, **kwargs), method, [*args, *kwargs.values()])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not inside_transform():
+            return call_from(sys._getframe(1), self.__wrapped__, args, kwargs)
         args = tuple(list(x) if type(x) is tuple else x for x in args)
         return self._call(self.__wrapped__, *args, **kwargs)
 

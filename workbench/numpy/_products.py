@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from workbench.core.errors import ArgumentValueError, ShapeError
-from workbench.core.source import user_source
+from workbench.core.numpy_warnings import warn_as_numpy
 from workbench.core.values import Value
 from workbench.numpy._arguments import as_axes, as_axis, as_int
 from workbench.numpy._convert import promote, strong, traced
@@ -160,9 +159,8 @@ def cross(
     lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)  # as in NumPy
     u, v = _components(a, axisa, *lengths), _components(b, axisb, *lengths)
     if len(u) + len(v) < 6:
-        file, line, _ = user_source() or ("workbench", 0, "")
         message = "NumPy has deprecated cross products of vectors with 2 components. Give them 3."
-        warnings.warn_explicit(message, DeprecationWarning, file, line)
+        warn_as_numpy(message, DeprecationWarning)
 
     def minor(i: int, j: int) -> Array:
         # A missing third component is 0.
@@ -202,8 +200,9 @@ def _stacked_product(name: str, left: int, right: int) -> Callable[[Value, Value
 
 
 UFUNCS[np.vecdot] = _stacked_product("vecdot", 1, 1)
-UFUNCS[np.matvec] = _stacked_product("matvec", 2, 1)
-UFUNCS[np.vecmat] = _stacked_product("vecmat", 1, 2)
+if hasattr(np, "matvec"):  # NumPy 2.2
+    UFUNCS[np.matvec] = _stacked_product("matvec", 2, 1)
+    UFUNCS[np.vecmat] = _stacked_product("vecmat", 1, 2)
 
 
 @implements(np.linalg.vecdot)

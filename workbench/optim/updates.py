@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.compiler.devices import numbers_off_gpu
 from workbench.compiler.jit import jit
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like, tree_map
 from workbench.numpy._traced import Array
@@ -105,6 +106,7 @@ def updated(flat: FlatParameters, gradients: Sequence[Any]) -> tuple[list[Slot],
     return slots, values
 
 
+@boundary
 def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
     """Update the parameters from their gradients, and leave all arguments as they are.
 
@@ -138,6 +140,7 @@ def update(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree
     return flat.state(slots), tree.with_shadows(flat.parameters(values))
 
 
+@boundary
 def update_(state: Tree, ps: Tree, grads: Tree = FROM_SHADOW) -> tuple[Tree, Tree]:
     """Like `update`, but write into `state` and the arrays of `ps`, and return those two.
 

@@ -14,6 +14,7 @@ import scipy.special
 
 from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import inside_transform
+from workbench.core.numpy_warnings import call_for_user
 from workbench.numpy._convert import has_traced, has_tracer, traced_in
 from workbench.numpy._dispatch import box_result, call_numpy, call_rule, map_results
 from workbench.numpy._drop_in import Ufunc, published, writable_result
@@ -73,7 +74,7 @@ def drop_in(member: Any, module: str, name: str) -> Any:
     @functools.wraps(member)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not inside_transform() and Traced not in map(type, args):
-            return member(*args, **kwargs)
+            return call_for_user(member, *args, **kwargs)
         return call(member, f"{module}.{name}", args, kwargs)
 
     return published(wrapper, f"{module}.{name}")
@@ -125,7 +126,7 @@ def call(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     has_sparse = _has_traced_sparse(given)
     may_capture = function in _TAKE_FUNCTIONS and inside_transform()
     if not (may_capture or has_sparse or has_traced(given)):
-        return writable_result(function(*args, **kwargs), function, given)
+        return writable_result(call_for_user(function, *args, **kwargs), function, given)
     rule = RULES.get(function)
     if rule is not None and (may_capture or has_sparse or has_tracer(given)):
         args, kwargs = _arguments_for(rule, function, name, args, kwargs)

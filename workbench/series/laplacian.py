@@ -17,6 +17,7 @@ from workbench.ad import flat
 from workbench.ad.batch import Batch
 from workbench.ad.differentiation import Care, care
 from workbench.ad.edge_cases.ties import KINKED
+from workbench.core.boundary import Boundary
 from workbench.core.flags import cut
 from workbench.core.graph import Graph, peak_bytes
 from workbench.core.node import Node
@@ -124,9 +125,12 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
     positions = as_positions(argnums, "argnums")
 
     def laplacian_of_f(*args: object, **kwargs: object) -> Tree:
-        point = Point(f, args, kwargs, positions)
-        recorded = Recorded("laplacian", point, 2)
-        found = recorded.derive(lambda xs: _in_chunks(recorded.graph, *cut(xs, len(point.values))))
-        return recorded.result.derivatives(found)
+        with Boundary():
+            point = Point(f, args, kwargs, positions)
+            recorded = Recorded("laplacian", point, 2)
+            found = recorded.derive(
+                lambda xs: _in_chunks(recorded.graph, *cut(xs, len(point.values)))
+            )
+            return recorded.result.derivatives(found)
 
     return mark_transform(laplacian_of_f, "laplacian", f)

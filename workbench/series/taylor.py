@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentValueError
 from workbench.core.graph import Graph
 from workbench.core.interpreter import observer
@@ -37,6 +38,7 @@ def derivatives_along(graph: Graph, xs: Values, direction: Values, order: int) -
     return found
 
 
+@boundary
 def taylor(f: Function, x: Tree, v: Tree = None, *, order: int) -> list[Tree]:
     """Give the derivatives 0 to `order` of t ↦ f(x + t v) at t = 0, in Taylor mode.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, UnsupportedError
 from workbench.core.interpreter import inside_transform
 from workbench.derivatives.backends import Backend
@@ -21,6 +22,7 @@ from workbench.training.train_state import TrainState
 from workbench.transforms.calling import Function
 
 
+@boundary
 def fit(
     objective: Function,
     ts: TrainState,

@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, warn
+from workbench.core.source import thread_origin, user_sources
 from workbench.derivatives.built_in import AutoReverse
 from workbench.optim.in_place import Commit
 from workbench.optim.settings import Rate
@@ -267,6 +269,7 @@ class Run:
             self._position = self._position._replace(stepper=new, carry=new.start)
             self._adjustments += 1
 
+    @boundary
     def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 
@@ -356,9 +359,9 @@ class Run:
             self._work()
             return False
         # The copy of the context holds wb.config and np.errstate.
-        self._thread = threading.Thread(
-            target=contextvars.copy_context().run, args=(self._work, True), daemon=True
-        )
+        context = contextvars.copy_context()
+        context.run(thread_origin.set, user_sources())
+        self._thread = threading.Thread(target=context.run, args=(self._work, True), daemon=True)
         self._thread.start()
         return True
 

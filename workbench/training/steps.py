@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.trees import Tree
 from workbench.derivatives.backends import Backend
 from workbench.numpy._traced import Array
@@ -59,6 +60,7 @@ def _writes_into(
     return commit
 
 
+@boundary
 def compute_gradients(
     backend: Backend, objective: Function, data: Any, ts: TrainState
 ) -> tuple[Tree, Array, Tree, TrainState]:
@@ -116,6 +118,7 @@ def _checked_update(ts: TrainState, grads: Tree) -> tuple[FlatParameters, list[S
     return flat, slots, values
 
 
+@boundary
 def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     """Give the TrainState that follows from one update with `grads`.
 
@@ -143,6 +146,7 @@ def apply_gradients(ts: TrainState, grads: Tree) -> TrainState:
     return _with_values(new, flat, values)
 
 
+@boundary
 def apply_gradients_(ts: TrainState, grads: Tree) -> TrainState:
     """Like `apply_gradients`, but change `ts` and the arrays of its parameters, and return it.
 
@@ -168,6 +172,7 @@ def _checked_step(
     return stepper, result
 
 
+@boundary
 def single_train_step(
     backend: Backend, objective: Function, data: Any, ts: TrainState
 ) -> tuple[Tree, Array, Tree, TrainState]:
@@ -207,6 +212,7 @@ def single_train_step(
     return stepper.gradient_tree(gradients), loss, stats, new
 
 
+@boundary
 def single_train_step_(
     backend: Backend, objective: Function, data: Any, ts: TrainState
 ) -> tuple[Tree, Array, Tree, TrainState]:

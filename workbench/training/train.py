@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, UnsupportedError, WorkbenchError, warn
 from workbench.core.interpreter import inside_transform, name_of
 from workbench.core.trees import Tree
@@ -101,6 +102,7 @@ class _InPlaceRun(Run):
         )
 
 
+@boundary
 def train(
     loss: Function,
     duplicated: Duplicated,

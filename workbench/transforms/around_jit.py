@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
+from workbench.core.boundary import Boundary
 from workbench.core.interpreter import inside_transform, name_of
 from workbench.transforms.calling import Function, is_transform, mark_transform
 
@@ -51,9 +52,10 @@ def around_jit(transform: F) -> F:
         )
 
         def transformed(*args: Any, **kwargs: Any) -> Any:
-            if inside_transform():
-                return chain.transforms[-1](f)(*args, **kwargs)
-            return _jitted_in(f)._call_under(chain, args, kwargs)
+            with Boundary():
+                if inside_transform():
+                    return chain.transforms[-1](f)(*args, **kwargs)
+                return _jitted_in(f)._call_under(chain, args, kwargs)
 
         transformed._chain = chain  # type: ignore[attr-defined]
         return mark_transform(transformed, name_of(transform), f)

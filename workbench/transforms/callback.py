@@ -18,6 +18,7 @@ import numpy as np
 
 from workbench.ad.differentiation import Care, care, order, transposing
 from workbench.ad.flat import with_batch_axis
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Pullback, Split
 from workbench.core.errors import EscapedValueError, ModeError
 from workbench.core.flags import Flags
@@ -183,6 +184,7 @@ def is_from_callback(error: BaseException) -> bool:
     return any(frame.f_code is Callback._on_all.__code__ for frame, _ in frames)
 
 
+@boundary
 def callback(function: Function, like: Tree, *args: Tree) -> Tree:
     """Give ``function(*args)``, for a function that cannot be traced, under any transform.
 

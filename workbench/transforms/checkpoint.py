@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from workbench.ad import flat
 from workbench.ad.graphs import partial_eval, split_graph
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Pullback, Pushforward, Split
 from workbench.core.flags import Flags, chosen, cut, flagged, negated, spread
 from workbench.core.graph import Graph
@@ -133,6 +134,7 @@ def record_as_call(level: Recording, f: Function, xs: Sequence[Tree], as_call: A
     return returned
 
 
+@boundary
 def checkpointed(f: Function, *xs: Tree) -> Tree:
     """Give ``f(*xs)``, but keep none of its intermediates for reverse mode.
 

@@ -28,6 +28,7 @@ from workbench.ad.graphs import (
     with_batched_outputs,
     with_zero_outputs,
 )
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Pullback, Pushforward, Split, Target
 from workbench.core.errors import ShapeError
 from workbench.core.flags import Flags, chosen, cut, either, flagged, negated, present, spread
@@ -265,6 +266,7 @@ def _pair_up(first: FlatTree, second: FlatTree) -> tuple[list[int], list[np.dtyp
     return order, dtypes
 
 
+@boundary
 def cond(
     pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Tree
 ) -> Tree:

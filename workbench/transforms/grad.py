@@ -13,6 +13,7 @@ from workbench.ad.differentiation import checked, is_constant, unchecked_if_tran
 from workbench.ad.edge_cases.forward import forward_mode
 from workbench.ad.forward import Forward
 from workbench.ad.reverse import Reverse
+from workbench.core.boundary import Boundary, boundary
 from workbench.core.errors import ArgumentTypeError, NonScalarError
 from workbench.core.interpreter import name_of
 from workbench.core.trees import Const, Tree, outline, tree_map
@@ -117,8 +118,9 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     as_positions(argnums, "argnums")
 
     def gradient_of_f(*args: Any, **kwargs: Any) -> Any:
-        level, result, gradient = _gradient("grad", f, argnums, has_aux, args, kwargs)
-        return (gradient, *result.extras(level.primal)) if has_aux else gradient
+        with Boundary():
+            level, result, gradient = _gradient("grad", f, argnums, has_aux, args, kwargs)
+            return (gradient, *result.extras(level.primal)) if has_aux else gradient
 
     return mark_transform(gradient_of_f, "grad", f)
 
@@ -135,13 +137,15 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     as_positions(argnums, "argnums")
 
     def value_and_gradient_of_f(*args: Any, **kwargs: Any) -> Any:
-        level, result, gradient = _gradient("value_and_grad", f, argnums, has_aux, args, kwargs)
-        value = result.value(level.primal)
-        return (value, *result.extras(level.primal)) if has_aux else value, gradient
+        with Boundary():
+            level, result, gradient = _gradient("value_and_grad", f, argnums, has_aux, args, kwargs)
+            value = result.value(level.primal)
+            return (value, *result.extras(level.primal)) if has_aux else value, gradient
 
     return mark_transform(value_and_gradient_of_f, "value_and_grad", f)
 
 
+@boundary
 def jvp(
     f: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -182,6 +186,7 @@ def jvp(
     return unchecked_if_transposed(directions, push)
 
 
+@boundary
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Evaluate `f`, and give its pullback, which can be called any number of times.
 
@@ -209,8 +214,9 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     level, result = run_reverse("vjp", point, has_aux)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
-        seeds = result.matching(cotangent, "cotangent", "value")
-        return point.derivatives(level.pull_back(result.values, seeds, release_tape=False))
+        with Boundary():
+            seeds = result.matching(cotangent, "cotangent", "value")
+            return point.derivatives(level.pull_back(result.values, seeds, release_tape=False))
 
     return result.value(level.primal), pullback, *result.extras(level.primal)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.ad.batch import Batch
 from workbench.ad.differentiation import checked
+from workbench.core.boundary import Boundary
 from workbench.core.errors import UnsupportedError
 from workbench.core.trees import Tree
 from workbench.core.values import Value, Values, complex_dtype, is_complex
@@ -114,10 +115,11 @@ def _transform(
     positions = as_positions(argnums, "argnums")
 
     def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
-        point = Point(f, args, kwargs, positions)
-        result, primal, blocks = blocks_of(name, point, has_aux)
-        jacobian = as_tree(blocks, point, result, argnums)
-        return (jacobian, *result.extras(primal)) if has_aux else jacobian
+        with Boundary():
+            point = Point(f, args, kwargs, positions)
+            result, primal, blocks = blocks_of(name, point, has_aux)
+            jacobian = as_tree(blocks, point, result, argnums)
+            return (jacobian, *result.extras(primal)) if has_aux else jacobian
 
     return mark_transform(jacobian_of_f, name, f)
 

@@ -18,6 +18,7 @@ from workbench.ad.differentiation import are_known, is_constant
 from workbench.ad.edge_cases.checks import numbers_or_none, of_all_examples
 from workbench.ad.edge_cases.ties import anywhere, marked
 from workbench.ad.graphs import split_graph
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Pullback, Split, Target
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, ShapeError
 from workbench.core.flags import Flags, cut
@@ -273,6 +274,7 @@ class _StepFunction:
         return [*self.carry.values_of(returned[0]), *self.ys.values]
 
 
+@boundary
 def scan(
     f: Callable[..., Any], init: Tree, xs: Tree = None, length: Any = None
 ) -> tuple[Tree, Tree]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.batch import Batch, BatchTracer
+from workbench.core.boundary import Boundary
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, AxisError, ShapeError
 from workbench.core.trees import Tree, flatten, flatten_like, paths, without_caches
 from workbench.core.values import Value
@@ -62,6 +63,56 @@ def _batch_size(batches: dict[int, Value], names: Callable[[], list[str]]) -> in
     return next(iter(sizes))
 
 
+def _call_mapped(f: Function, axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Tree:
+    def names() -> list[str]:
+        return leaf_names([*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], True)
+
+    args, kwargs = without_caches((args, kwargs))  # They hold what is true of the whole batch.
+    check_named_tuples((args, kwargs))
+    leaves, structure = flatten((args, kwargs), exact=True)
+    each = _axis_of_each_leaf(axes, args, "in_axes", "the arguments")
+    each += [0] * (len(leaves) - len(each))
+    batches, given = {}, list(leaves)
+    for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
+        if axis is None:
+            leaf = as_plain(leaf)
+            if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES:
+                leaves[place] = Traced(leaf)  # so that a batched index can index it
+            elif type(leaf) is Traced and leaf.ndim:
+                leaves[place] = Traced(leaf.value)  # A write stays inside, as for a plain one.
+            continue
+        where = lambda: f"The argument {names()[place]}"  # noqa: B023, E731
+        check_leaf(leaf, where, "give None for it in in_axes")
+        if is_array(leaf):
+            value = to_operand(leaf)
+            if not -value.ndim <= axis < value.ndim:
+                raise AxisError(
+                    f"{where()} has shape {value.shape}, and so no axis {axis} to map over.",
+                    "Give None for it in in_axes. A list is a tree: make it an array.",
+                )
+            batches[place] = move_axis(value, axis % value.ndim, 0)
+    size = _batch_size(batches, names)
+
+    def body(level: Batch) -> FlatTree:
+        tracers = [BatchTracer(level, value) for value in batches.values()]
+        name_inputs(tracers, lambda: [names()[place] for place in batches])
+        for place, tracer in zip(batches, tracers, strict=True):
+            leaves[place] = Traced(tracer)
+        copies = [None if x is old else x for x, old in zip(leaves, given, strict=True)]
+        values = [x.value if type(x) is Traced else None for x in copies]
+        returned = call(f, *structure.unflatten(leaves))
+        if written := written_arguments(given, copies, values):
+            check_private_writes("vmap", f, (args, kwargs), written)
+        return FlatTree(returned, is_array, exact=True)
+
+    def run() -> Tree:
+        level = Batch("vmap", f, size, repeats=True)
+        with states_frozen("vmap"):
+            return _gather(level, level.run(lambda: body(level)), out_axes)
+
+    return run_for_all_examples(f, run)
+
+
 @around_jit
 def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """Make the function that maps `f` over an axis of its arguments, without a Python loop.
@@ -84,55 +135,8 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        def names() -> list[str]:
-            return leaf_names(
-                [*argument_names(f, len(args)), *kwargs], [*args, *kwargs.values()], True
-            )
-
-        args, kwargs = without_caches((args, kwargs))  # They hold what is true of the whole batch.
-        check_named_tuples((args, kwargs))
-        leaves, structure = flatten((args, kwargs), exact=True)
-        each = _axis_of_each_leaf(axes, args, "in_axes", "the arguments")
-        each += [0] * (len(leaves) - len(each))
-        batches, given = {}, list(leaves)
-        for place, (leaf, axis) in enumerate(zip(leaves, each, strict=True)):
-            if axis is None:
-                leaf = as_plain(leaf)
-                if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype in DTYPES:
-                    leaves[place] = Traced(leaf)  # so that a batched index can index it
-                elif type(leaf) is Traced and leaf.ndim:
-                    leaves[place] = Traced(leaf.value)  # A write stays inside, as for a plain one.
-                continue
-            where = lambda: f"The argument {names()[place]}"  # noqa: B023, E731
-            check_leaf(leaf, where, "give None for it in in_axes")
-            if is_array(leaf):
-                value = to_operand(leaf)
-                if not -value.ndim <= axis < value.ndim:
-                    raise AxisError(
-                        f"{where()} has shape {value.shape}, and so no axis {axis} to map over.",
-                        "Give None for it in in_axes. A list is a tree: make it an array.",
-                    )
-                batches[place] = move_axis(value, axis % value.ndim, 0)
-        size = _batch_size(batches, names)
-
-        def body(level: Batch) -> FlatTree:
-            tracers = [BatchTracer(level, value) for value in batches.values()]
-            name_inputs(tracers, lambda: [names()[place] for place in batches])
-            for place, tracer in zip(batches, tracers, strict=True):
-                leaves[place] = Traced(tracer)
-            copies = [None if x is old else x for x, old in zip(leaves, given, strict=True)]
-            values = [x.value if type(x) is Traced else None for x in copies]
-            returned = call(f, *structure.unflatten(leaves))
-            if written := written_arguments(given, copies, values):
-                check_private_writes("vmap", f, (args, kwargs), written)
-            return FlatTree(returned, is_array, exact=True)
-
-        def run() -> Tree:
-            level = Batch("vmap", f, size, repeats=True)
-            with states_frozen("vmap"):
-                return _gather(level, level.run(lambda: body(level)), out_axes)
-
-        return run_for_all_examples(f, run)
+        with Boundary():
+            return _call_mapped(f, axes, out_axes, args, kwargs)
 
     return mark_transform(mapped, "vmap", f)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.ad import flat
 from workbench.ad.graph_cache import cached
+from workbench.core.boundary import boundary
 from workbench.core.call import Call, Pullback, Split, Target
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.flags import Flags, cut
@@ -233,6 +234,7 @@ class _Functions:
         return traced_for_all_steps(While.name, (self.cond_fun, self.body_fun), trace)
 
 
+@boundary
 def while_loop(
     cond_fun: Callable[[Tree], Any], body_fun: Callable[[Tree], Tree], init: Tree
 ) -> Tree:

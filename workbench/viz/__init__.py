@@ -3,6 +3,7 @@
 from importlib.util import find_spec as _find_spec
 
 from workbench.core import errors as _errors
+from workbench.core.boundary import boundary as _boundary
 
 
 class _MissingExtraError(_errors.WorkbenchError, ImportError):
@@ -18,5 +19,8 @@ from workbench.viz._matrix.widget import hessian, jacobian  # noqa: E402
 from workbench.viz._nested.widget import nested  # noqa: E402
 from workbench.viz._source import source  # noqa: E402
 from workbench.viz._tape.widget import tape  # noqa: E402
+
+compiled, hessian, jacobian = _boundary(compiled), _boundary(hessian), _boundary(jacobian)
+nested, source, tape = _boundary(nested), _boundary(source), _boundary(tape)
 
 __all__ = ["Dashboard", "compiled", "hessian", "jacobian", "nested", "source", "tape"]

@@ -12,7 +12,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 
-from workbench import viz
+from workbench import notebook, viz
+from workbench.core.boundary import boundary
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import bound_keywords
 
@@ -45,14 +46,14 @@ def _parse(name: str, line: str) -> ast.Call:
     raise _usage_error(f"%{name} needs one call, but got `{line}`.", fix)
 
 
-def _line_number(names: dict[str, Any]) -> int:
-    """The number of the running line in the cell that has these globals."""
+def _running_line(names: dict[str, Any]) -> tuple[str, int]:
+    """The file and the running line of the cell that has these globals."""
     cells = (
-        number
+        (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_stack(None)
         if frame.f_globals is names and frame.f_code.co_name == "<module>"
     )
-    return next(cells, 1)
+    return next(cells, ("", 1))
 
 
 def _evaluate(tree: ast.expr, location: ast.expr, file: str, names: dict[str, Any]) -> Any:
@@ -80,13 +81,14 @@ def _split_inputs(
 
 
 def _magic(name: str) -> Callable[..., Any]:
+    @boundary
     def magic(self: Magics, line: str, local_ns: dict[str, Any] | None = None) -> Any:
         shell: Any = self.shell
         names, call = shell.user_global_ns, _parse(name, line := line.strip())
         # Register the line as a cell's source, so that the view and tracebacks can show it.
-        above = _line_number(names) - 1
-        file = shell.compile.cache("\n" * above + line, shell.displayhook.prompt_count)
-        ast.increment_lineno(call, above)
+        cell, number = _running_line(names)
+        file = notebook.add_part_of_cell(cell, "\n" * (number - 1) + line)
+        ast.increment_lineno(call, number - 1)
         if local_ns is not None and local_ns is not names:
             names = {**names, **local_ns}  # A lambda in the line would not see eval's locals.
         # Python itself gathers the arguments and keywords, with any * and ** among them.

@@ -10,6 +10,7 @@ import scipy
 
 from workbench.ad.differentiation import Care, care
 from workbench.compiler.jit import jit
+from workbench.core.boundary import Boundary, boundary
 from workbench.core.interpreter import inside_transform, run_with
 from workbench.core.trees import Tree
 from workbench.derivatives.sparse.problem import Problem
@@ -21,6 +22,7 @@ from workbench.transforms.calling import Function, Point, check_function, mark_t
 from workbench.transforms.flat_tree import to_result
 
 
+@boundary
 def sparsity(f: Function, x: Tree, /, *args: Any, **kwargs: Any) -> Any:
     """Find the entries of the Jacobian of `f` that may be nonzero, at any point shaped like `x`.
 
@@ -69,8 +71,9 @@ def _sparse_derivative(name: str, f: Function, degree: int) -> Function:
     compiled = jit(mark_transform(numbers, name, f))
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        data, matrix = compiled(not inside_transform(), *args, **kwargs)
-        return matrix(data)
+        with Boundary():
+            data, matrix = compiled(not inside_transform(), *args, **kwargs)
+            return matrix(data)
 
     return mark_transform(derivative, name, f)
 

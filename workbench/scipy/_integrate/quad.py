@@ -20,6 +20,7 @@ from workbench.core.evaluator import evaluator
 from workbench.core.flags import Flags, chosen, cut, flagged, present, spread
 from workbench.core.graph import Graph
 from workbench.core.interpreter import run_with
+from workbench.core.numpy_warnings import call_for_user
 from workbench.core.values import FLOAT, Spec, Value, Values
 from workbench.numpy._convert import concrete_or_none, constant, has_tracer, strong, unbox, unbox_as
 from workbench.numpy._dispatch import call_numpy
@@ -221,8 +222,14 @@ def quad(
     def by_scipy(xs: Values, full_output: Any = 0) -> tuple[Any, ...]:
         run, given = evaluator(integrand), _with_points(options, xs[2])
         function = functools.cache(lambda x: run([np.float64(x), *xs[3:]])[0])
-        found = scipy.integrate.quad(
-            function, *xs[:2], (), full_output, **given, complex_func=complex_func
+        found = call_for_user(
+            scipy.integrate.quad,
+            function,
+            *xs[:2],
+            (),
+            full_output,
+            **given,
+            complex_func=complex_func,
         )
         parts = [lambda x: function(x).real, lambda x: function(x).imag][: 1 + complex_func]
         again = [_integrated(part, xs[:3], options) for part in parts]  # to judge its convergence

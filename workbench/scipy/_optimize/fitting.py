@@ -15,6 +15,7 @@ import scipy.optimize
 
 from workbench.core.errors import ArgumentValueError, UnsupportedError
 from workbench.core.graph import Graph
+from workbench.core.numpy_warnings import call_for_user
 from workbench.core.values import FLOAT, Spec, Value, Values
 from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.jacobian import DENSE, Dense
@@ -130,7 +131,9 @@ def _least_squares(*args: Any, **kwargs: Any) -> Any:
     def solve(f: PlainFunction, *rest: Any) -> Any:
         *own, options = rest
         options["jac"] = own[0] if own else _jacobian_for(f, options, may_be_sparse) or "2-point"
-        return scipy.optimize.least_squares(f, **options | {"bounds": closed(options["bounds"])})
+        return call_for_user(
+            scipy.optimize.least_squares, f, **options | {"bounds": closed(options["bounds"])}
+        )
 
     m, vector = size_of(f.results), Spec((n,), FLOAT)
     like = {"x": vector, "cost": NUMBER, "fun": Spec((m,), FLOAT), "grad": vector}
@@ -209,8 +212,8 @@ def _curve_fit(*args: Any, **kwargs: Any) -> Any:
         jacobian = _jacobian_for(f, options, False)
         options["jac"] = (lambda _, *p: jacobian(np.array(p))) if callable(jacobian) else jacobian
         options |= {"bounds": closed(options["bounds"]), "full_output": True}
-        x, pcov, info, text, status = scipy.optimize.curve_fit(
-            lambda _, *p: f(np.array(p)), None, np.zeros(m), **options
+        x, pcov, info, text, status = call_for_user(
+            scipy.optimize.curve_fit, lambda _, *p: f(np.array(p)), None, np.zeros(m), **options
         )
         found = {"x": x, "pcov": pcov, "fun": info.pop("fvec"), "success": True}
         return {**found, "status": status, "message": text, **info}

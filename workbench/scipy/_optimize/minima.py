@@ -10,6 +10,7 @@ import scipy.optimize
 
 from workbench.core.flags import cut
 from workbench.core.graph import Graph
+from workbench.core.numpy_warnings import call_for_user
 from workbench.core.values import FLOAT, Spec, Value, Values
 from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.minimum import as_minimum
@@ -175,7 +176,9 @@ def _minimize(*args: Any, **kwargs: Any) -> Any:
         options["constraints"] = [
             c.for_solver(g, method not in _WITHOUT_DERIVATIVES) for c, g in pairs
         ]
-        return scipy.optimize.minimize(f, **options | {"bounds": closed(options["bounds"])})
+        return call_for_user(
+            scipy.optimize.minimize, f, **options | {"bounds": closed(options["bounds"])}
+        )
 
     fields = _FIELDS.get(method, "").split()
     gradient, vector = "grad" if "grad" in fields else "jac", Spec(x0.shape, FLOAT)
@@ -201,7 +204,7 @@ def _minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     f = closure_of("minimize_scalar", function, Traced(start))
 
     def solve(f: PlainFunction, options: dict[str, Any]) -> Any:
-        return scipy.optimize.minimize_scalar(f, **options)
+        return call_for_user(scipy.optimize.minimize_scalar, f, **options)
 
     like = dict.fromkeys(["x", "fun"], Spec(f.results[0].shape if f.results else (), FLOAT))
     fields = "success message nit nfev" + " status" * (bounds is not None)

@@ -11,6 +11,7 @@ import scipy.optimize
 from scipy.optimize import RootResults
 
 from workbench.core.graph import Graph
+from workbench.core.numpy_warnings import call_for_user
 from workbench.core.values import FLOAT, Spec, Value, Values
 from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.root import as_root
@@ -111,7 +112,7 @@ def _newton(*args: Any, **kwargs: Any) -> Any:
 
     def solve(f: PlainFunction, *rest: Any) -> Any:
         options = _derivatives(f, rest[-1], dict(zip(others, rest, strict=False)))
-        found = scipy.optimize.newton(f, full_output=True, **options)
+        found = call_for_user(scipy.optimize.newton, f, full_output=True, **options)
         return found._asdict() if is_array else found[1]
 
     like, closures = {"root": Spec(x0.shape, x0.dtype)}, [f, *others.values()]
@@ -150,7 +151,7 @@ def _root_scalar(*args: Any, **kwargs: Any) -> Any:
         options = _derivatives(f, rest[-1], dict(zip(others, rest, strict=False)))
         if is_newton and not (has_parts or options.get("fprime")):
             options["fprime"] = derivative(f, "slopes")
-        return scipy.optimize.root_scalar(f, **options)
+        return call_for_user(scipy.optimize.root_scalar, f, **options)
 
     like, closures = {"root": Spec(start.shape, start.dtype)}, [f, *others.values()]
     solution = Solution("root_scalar", solve, closures, [given], like, _ROOT_FIELDS, RootResults)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.optimize
 
 from workbench.core.errors import warn
+from workbench.core.numpy_warnings import call_for_user
 from workbench.core.values import FLOAT, Spec, Value
 from workbench.implicit.closure import Closure, PlainFunction
 from workbench.implicit.minimum import as_minimum
@@ -88,9 +89,11 @@ def _root(*args: Any, **kwargs: Any) -> Any:
     def solve(f: PlainFunction, *rest: Any) -> Any:
         *own, options = rest
         if has_parts:  # SciPy keeps the pair for a point, yet passes it on as the function's value.
-            return scipy.optimize.root(lambda x: f(x)[0], jac=lambda x: f(x)[1], **options)
+            return call_for_user(
+                scipy.optimize.root, lambda x: f(x)[0], jac=lambda x: f(x)[1], **options
+            )
         ours = _our_jacobian(f, options.get("options") or {}) if is_minpack else jac
-        return scipy.optimize.root(f, jac=own[0] if own else ours, **options)
+        return call_for_user(scipy.optimize.root, f, jac=own[0] if own else ours, **options)
 
     fields = f"success message method {_FIELDS.get(method, 'status nit nfev')}"
     solution = Solution("root", solve, [f, *others.values()], [given], _like(f, x0), fields)
