@@ -7,8 +7,9 @@ unset PYTHONDONTWRITEBYTECODE PYTHONPATH VIRTUAL_ENV XDG_CACHE_HOME MPLCONFIGDIR
 unset "${!WORKBENCH_@}" "${!NUMBA_@}"
 
 host_python=$(python3 -c 'import sys; print(sys.executable)')
-"$host_python" -m uv --version >/dev/null 2>&1 || "$host_python" -m pip install --quiet uv
-uv() { "$host_python" -m uv --quiet "$@"; }
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.uv
+[ -x "$tools/bin/uv" ] || "$host_python" -m pip install --quiet --target "$tools" uv
+uv() { "$tools/bin/uv" --quiet "$@"; }
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -41,7 +42,7 @@ find_python() {
     micromamba create --quiet --yes --prefix "$place" --channel conda-forge "python=$1" >&2; then
     echo "$place/bin/python"
   elif UV_PYTHON_INSTALL_DIR=$place-uv uv python install --no-bin "$1" >&2; then
-    UV_PYTHON_INSTALL_DIR=$place-uv "$host_python" -m uv python find --no-project --managed-python "$1"
+    UV_PYTHON_INSTALL_DIR=$place-uv "$tools/bin/uv" python find --no-project --managed-python "$1"
   else
     fail "Python $1 is not installed, and neither micromamba nor uv could fetch it."
   fi
