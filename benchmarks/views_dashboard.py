@@ -3,8 +3,10 @@
 It needs the `browser` group, and chromium on PATH. Both parts run in a kernel whose messages go
 to a page that draws them.
 
-- The slowdown of a train step of about 1 ms: runs with and without the dashboard take turns, and
-  each pair gives a ratio. A run is timed whole, from the call of `fit` to its return.
+- The slowdown of a train step of 1 ms: cells with and without a new dashboard take turns, and each
+  pair gives a ratio. A run is timed whole, from before the dashboard is made until `fit` returns.
+  The processor time that the dashboard adds is given for the kernel, and for the browser and the
+  server together. The PNG for the saved notebook is drawn once, after the run, and is timed apart.
 - A million steps of `log`, with a spike of one step: the messages that reach the page, the
   page's heap after a garbage collection, and the memory that Python has allocated and still holds.
 """
@@ -18,9 +20,12 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
+
 SLOWDOWN = """
-import json, time
+import json, statistics, time
 import numpy as np
+from IPython.display import display
 import workbench as wb
 
 def objective(model, ps, st, batch):
@@ -36,35 +41,43 @@ def by_fit(dashboard, steps):
 
 def by_hand(dashboard, steps):
     state = ts
+    if dashboard:
+        display(dashboard)
     for step in range(1, steps + 1):
         grads, loss, stats, state = wb.single_train_step(backend, objective, batch, state)
         if dashboard:
             dashboard.log(step, {"loss": loss, **stats}, state=state, grads=grads)
 
-def seconds_per_step(loop, dashboard, steps):
+def seconds_per_step(loop, is_watched, steps):
     "By the clock, and of the processor in all the kernel's threads."
     start = np.array([time.perf_counter(), time.process_time()])
-    loop(dashboard, steps)
+    loop(wb.viz.Dashboard() if is_watched else None, steps)
     return list(([time.perf_counter(), time.process_time()] - start) / steps)
+
+def calibrate(loop):
+    "Find the size of batch at which a step takes 1 ms, and warm up."
+    global batch
+    rows = 200
+    for _ in range(12):
+        batch = x[:rows], x[:rows, :1]
+        loop(None, 200)
+        taken = 1000 * statistics.median(seconds_per_step(loop, False, 300)[0] for _ in range(3))
+        if abs(taken - 1) < 0.03:
+            break
+        rows = int(np.clip(rows / taken, 8, len(x)))
+    loop(wb.viz.Dashboard(), 500)
+
+def time_picture():
+    dashboard = wb.viz.Dashboard()
+    by_fit(dashboard, 1000)
+    start = time.process_time()
+    dashboard._repr_mimebundle_()
+    print(time.process_time() - start)
 
 layers = [wb.nn.Dense(64, 64, np.tanh) for _ in range(3)]
 model, backend = wb.nn.Chain(*layers, wb.nn.Dense(64, 1)), wb.AutoReverse(compile=True)
 ts = wb.TrainState(model, *wb.nn.setup(0, model), wb.optim.Adam(1e-4))
 x = np.random.default_rng(0).normal(size=(20_000, 64)).astype(np.float32)
-dashboard, found = wb.viz.Dashboard(), {}
-display(dashboard)
-for loop in by_fit, by_hand:
-    rows = 200
-    for _ in range(3):  # Find the size of batch that takes 1 ms, and warm up.
-        batch = x[:rows], x[:rows, :1]
-        loop(None, 2000)
-        rows = int(np.clip(rows * 1e-3 / seconds_per_step(loop, None, 1000)[0], 8, len(x)))
-    for pair in range(PAIRS):
-        order = (None, dashboard) if pair % 2 else (dashboard, None)
-        times = {each: seconds_per_step(loop, each, STEPS) for each in order}
-        for kind, *both in zip(("clock", "processor"), times[None], times[dashboard]):
-            found.setdefault(f"{loop.__name__}, {kind}", []).append(both)
-print(json.dumps(found))
 """
 
 LONG_RUN = """
@@ -124,15 +137,55 @@ def run_cell(lab, place):
     )
 
 
+def run_code(lab, code):
+    """Run code in the first cell, in place of what it held, and return what it printed."""
+    cell = "jupyterapp.shell.currentWidget.content.widgets[0]"
+    lab.page.evaluate(f"code => {cell}.model.sharedModel.setSource(code)", code)
+    return run_cell(lab, 0)
+
+
+def seconds_outside_kernel():
+    """The processor time so far of the browser and the server."""
+    total = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "ipykernel_launcher" not in process.cmdline():
+                total += sum(process.cpu_times()[:2])
+    return total
+
+
+def time_run(lab, loop, is_watched, steps):
+    """Seconds a step: by the clock, of the kernel, and of the browser and the server."""
+    before = seconds_outside_kernel()
+    printed = run_code(lab, f"print(json.dumps(seconds_per_step({loop}, {is_watched}, {steps})))")
+    outside = (seconds_outside_kernel() - before) / steps
+    lab.page.wait_for_timeout(500)  # The page comes to rest.
+    return [*json.loads(printed), outside]
+
+
 def slowdown(lab, pairs, steps):
-    lab.open_cells(f"PAIRS, STEPS = {pairs}, {steps}\n{SLOWDOWN}")
-    print(f"{pairs} pairs of runs of {steps:,} steps")
-    print(f"{'loop, time':20}{'alone, ms':>12}{'median ratio':>15}{'lowest':>9}{'highest':>9}")
-    for loop, times in json.loads(run_cell(lab, 0)).items():
-        ratios = [watched / alone for alone, watched in times]
-        alone = 1000 * statistics.median(alone for alone, _ in times)
-        middle, low, high = statistics.median(ratios), min(ratios), max(ratios)
-        print(f"{loop:20}{alone:12.3f}{middle:15.3f}{low:9.3f}{high:9.3f}")
+    lab.open_cells(SLOWDOWN)
+    run_cell(lab, 0)
+    print(f"{pairs} pairs of runs of {steps:,} steps; kernel and page in µs of processor a step")
+    print(
+        f"{'loop':10}{'alone, ms':>10}{'median ratio':>14}{'lowest':>8}{'highest':>9}"
+        f"{'kernel':>8}{'page':>7}"
+    )
+    for loop in "by_fit", "by_hand":
+        run_code(lab, f"calibrate({loop})")
+        times = []
+        for pair in range(pairs):
+            order = (False, True) if pair % 2 else (True, False)
+            found = {is_watched: time_run(lab, loop, is_watched, steps) for is_watched in order}
+            times.append((found[False], found[True]))
+        ratios = [watched[0] / alone[0] for alone, watched in times]
+        step = 1000 * statistics.median(alone[0] for alone, _ in times)
+        kernel, page = (1e6 * statistics.median(b[i] - a[i] for a, b in times) for i in (1, 2))
+        print(
+            f"{loop:10}{step:10.3f}{statistics.median(ratios):14.3f}{min(ratios):8.3f}"
+            f"{max(ratios):9.3f}{kernel:+8.0f}{page:+7.0f}"
+        )
+    print(f"The PNG takes {float(run_code(lab, 'time_picture()')):.2f} s.")
 
 
 def long_run(lab):

@@ -220,7 +220,7 @@ def test_methods_and_objectives_that_take_turns_are_compiled_once(objective, poi
 @pytest.mark.parametrize(
     ("loss", "lr", "words"),
     [
-        (lambda p: np.sum(p + np.inf), 1, "The loss is inf at step 0"),
+        (lambda p: np.sum(p + np.inf), 1, "The loss is inf at step 1"),
         (lambda p: np.sum(np.sqrt(p)), 1, r"gradient of ps\['w'\] holds inf"),
         (lambda p: np.sum(1e30 * p), 1e30, r"put -inf into ps\['w'\]"),
     ],

@@ -73,7 +73,8 @@ def until(condition):
 
 def command(dashboard, action, run=0, **more):
     """Do what a control in the page does, and return the answer."""
-    send(dashboard, action=action, run=run, ticket="t", **more)
+    rows = [*sent(dashboard)["runs"], *synced(dashboard, "_other_runs")]
+    send(dashboard, action=action, run=rows[run]["key"], ticket="t", **more)
     return synced(dashboard, "_reply")
 
 
@@ -161,7 +162,7 @@ def test_beyond_its_limits_it_says_what_is_left_out():
     assert len({run["color"] for run in data["runs"]}) == MOST_RUNS
     assert len(data["charts"]) == MOST_CHARTS
     assert data["notes"] == [
-        "Only the newest 6 of 7 runs are shown.",
+        "Only the newest 6 of 7 runs are drawn.",
         "Only the first 12 curves are shown.",
     ]
 
@@ -235,7 +236,7 @@ def test_a_failed_run_says_where_its_loss_broke():
     data = synced(dashboard)
     assert data["runs"][0]["status"] == "failed"
     assert "epoch 0, item 2" in data["problems"][0]["what"]
-    assert data["charts"][0]["lines"][0]["nonfinite_step"] == data["steps"][1] == 2
+    assert data["charts"][0]["lines"][0]["nonfinite_step"] == data["steps"][1] == 3
 
 
 @pytest.mark.parametrize("values", [(1.0, 1.7e308), (-1.7e308, 1.7e308), (5e-324, 1.0), (np.nan,)])
@@ -363,6 +364,53 @@ def test_smoothing_is_a_moving_average_of_what_is_drawn(values, log_scale, expec
     dashboard = logged(values)
     dashboard.set_state({"_smoothing": 0.5, "_log_scale": {"logged loss": log_scale}})
     np.testing.assert_allclose(dashboard.figure().axes[0].lines[0].get_ydata(), expected)
+
+
+@pytest.mark.parametrize("count", [1, 7, MOST_POINTS, MOST_POINTS + 1, 2 * MOST_POINTS, 1777])
+def test_a_resumed_run_has_the_curves_of_an_unbroken_one(count, tmp_path):
+    def objective(model, ps, st, step):
+        return ps * np.sin(step), st, {}
+
+    def train(ts, last, *more):
+        callbacks = [wb.every(3, lambda run: {"thinned": run.step % 5}), *more]
+        return wb.fit(
+            objective, ts, lambda step: 1.0 * step, until=last, callbacks=callbacks, progress=False
+        )
+
+    ts, path = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25)), tmp_path / "run.safetensors"
+    unbroken, resumed = wb.viz.Dashboard(), wb.viz.Dashboard()
+    train(ts, count + 9, unbroken)
+    wb.save(path, train(ts, count // 2))
+    train(train(wb.load(path, like=ts), count).state, count + 9, resumed)
+    for name in "loss", "thinned":
+        (found,), (wanted,) = lines(resumed, name), lines(unbroken, name)
+        assert (found["resumed_at"], wanted["resumed_at"]) == (count, None)
+        for column in {"step", "mean", "low", "high", "low_step", "high_step"} & set(wanted):
+            assert found[column] == pytest.approx(wanted[column])
+    assert sent(resumed)["steps"] == [0, count + 9]
+
+
+def test_a_loop_by_hand_after_fit_is_a_run_of_its_own():
+    dashboard = wb.viz.Dashboard()
+    fit([dashboard], data=[1.0] * 3)
+    for step in range(2):
+        dashboard.log(step, {"loss": 1.0})
+    assert [line["step"] for line in lines(dashboard, "loss")] == [[1, 2, 3], [0, 1]]
+
+
+def test_the_stored_picture_is_renewed_in_a_long_run_and_in_a_pause(monkeypatch):
+    monkeypatch.setattr(DisplayHandle, "display", lambda *_, **more: None)
+    dashboard = wb.viz.Dashboard()
+    dashboard._ipython_display_()
+    run = fit([dashboard, wb.every(2, lambda run: run.pause())], background=True)
+    until(lambda: synced(dashboard, "_stored_picture"))
+    assert dashboard._stored_picture["png"] == dashboard._repr_mimebundle_()[0]["image/png"]
+    run.stop()
+    run.wait()
+    monkeypatch.setattr(outputs, "_SECONDS_PER_PICTURE", 0)
+    paused = dashboard._stored_picture
+    dashboard.log(3, {"loss": 1.0}, run="by hand")
+    until(lambda: dashboard._stored_picture != paused)
 
 
 class TestLayers:
@@ -616,6 +664,25 @@ class TestControls:
         run.adjust(lr=0.5)
         until(lambda: synced(dashboard)["runs"][0]["rate"] == "0.5")
 
+    def test_every_live_run_has_one_row_and_its_own_stop(self):
+        def paused(*callbacks):
+            callbacks = [lambda run: run.pause(), *callbacks]
+            return fit(callbacks, background=True, progress=False).wait(or_pause=True)
+
+        dashboard = wb.viz.Dashboard()
+        runs = [paused(dashboard) for _ in range(MOST_RUNS + 1)]
+        runs += [paused(), paused(wb.viz.Dashboard().named("elsewhere"))]
+        drawn, others = sent(dashboard)["runs"], synced(dashboard, "_other_runs")
+        assert len(drawn) + len(others) == len(wb.runs())
+        assert [row["name"] for row in others[-3:]] == ["train", "objective", "elsewhere"]
+        for place, row in enumerate([others[-3], *drawn, *others[-2:]]):
+            assert (row["status"], row["progress"]) == ("paused", "step 1 of 6")
+            for refused in False, True:
+                send(dashboard, action="stop", run=row["key"])
+                assert synced(dashboard, "_reply")["refused"] == refused
+            assert [run.status == "stopped" for run in runs] == [i <= place for i in range(9)]
+            assert wb.runs(ended=True)[-1] is runs[place].wait()
+
     def test_on_a_blocking_run_they_say_why_they_are_off(self):
         dashboard, reasons = wb.viz.Dashboard(), []
         fit([dashboard, lambda run: reasons.append(sent(dashboard)["runs"][0]["why_no_control"])])
@@ -646,7 +713,7 @@ class TestFailures:
         assert f"line {objective.__code__.co_firstlineno + 1}, in objective" in problem["location"]
         assert problem["operands"] == "log(-0.5)"
         assert repr(dashboard).splitlines()[2:] == [
-            "train: NonFiniteLossError: The loss is nan at epoch 1, item 1 (step 4).",
+            "train: NonFiniteLossError: The loss is nan at epoch 1, item 1 (step 5).",
             "It arose at log, in the forward sweep.",
             "  probe = np.log(ps + 1.5)",
         ]
@@ -669,6 +736,33 @@ class TestFailures:
         with pytest.raises(ZeroDivisionError):
             fit([dashboard, lambda run: 1 / 0])
         assert repr(dashboard).endswith("train: ZeroDivisionError: division by zero")
+
+    @pytest.mark.parametrize("fault", ["nan", "objective", "callback"])
+    def test_the_step_that_is_named_is_the_one_that_the_history_would_give(self, fault, capsys):
+        def objective(model, ps, st, batch):
+            return ps * (1 / batch), st, {}
+
+        third = {"nan": np.nan, "objective": 0, "callback": 1}[fault]
+        dashboard, ts = wb.viz.Dashboard(), wb.TrainState(None, 1.0, {}, wb.optim.Descent(1))
+        callbacks = [dashboard, lambda run: 1 / (run.step - 3)]
+        options = {"backend": wb.AutoReverse(), "callbacks": callbacks, "background": True}
+        with pytest.raises(ArithmeticError) as caught:
+            wb.fit(objective, ts, [1, 1, third, 1], **options).wait()
+        assert "failed at step 3 of 4" in repr(dashboard)
+        assert "failed at step 3." in capsys.readouterr().err
+        assert lines(dashboard, "loss")[0]["nonfinite_step"] == 3
+        assert ("(step 3)" in str(caught.value)) == (fault == "nan")
+
+    @pytest.mark.parametrize("in_place", [False, True])
+    def test_a_gradient_is_named_at_the_step_before_the_loss_shows_it(self, in_place, monkeypatch):
+        monkeypatch.setattr(timing.Throttle, "is_due", lambda self, step, now: step == 0)
+        dashboard, u, v = wb.viz.Dashboard(), np.ones(1), np.ones(1)
+        for step in range(9):
+            u, v = (u, v) if in_place else (u.copy(), v.copy())
+            u[0], v[0], loss = (np.nan if step >= first else 1.0 for first in (6, 5, 6))
+            dashboard.log(step, {"loss": loss}, grads={"u": u, "v": v})
+        step, layers = (6, "u, v") if in_place else (5, "v")
+        assert repr(dashboard).endswith(f"at step {step} the gradient is not finite in {layers}.")
 
     def test_a_loop_by_hand_learns_which_gradients_broke(self):
         dashboard = wb.viz.Dashboard()

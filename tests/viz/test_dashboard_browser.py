@@ -2,7 +2,11 @@
 
 import re
 
+import nbformat
+import numpy as np
 import pytest
+
+import workbench as wb
 
 pytestmark = pytest.mark.browser
 
@@ -34,7 +38,7 @@ UNTIDY = """() => [...document.querySelectorAll('.wb-plot svg')].flatMap(picture
     return texts.filter((_, i) => isBad(boxes[i], i)).map(text => text.textContent);
 })"""
 
-#: A run that waits at steps 10 and 20 until the test makes a file, so that no race decides.
+#: A run that waits at some steps until the test makes a file or stops it, so that no race decides.
 GATED_FIT = """
 import pathlib, time
 import matplotlib.pyplot as plt
@@ -44,7 +48,9 @@ def objective(model, ps, st, batch):
     return ps**2, st, {}
 
 def gate(run):
-    while run.state.step in (10, 20) and not pathlib.Path(f"gate{run.state.step}").exists():
+    while run.state.step in (10, 20, 25, 30) and not pathlib.Path(f"gate{run.state.step}").exists():
+        if run.status != "running":
+            return
         time.sleep(0.02)
 
 def solution(run):
@@ -71,6 +77,17 @@ callbacks = [wb.viz.Dashboard(), lambda run: time.sleep(0.01)]
 run = wb.fit(objective, ts, int, until=99_999, backend=wb.AutoReverse(), callbacks=callbacks, background=True)
 """
 
+SLOW_RUNS = """
+import time, workbench as wb
+def objective(model, ps, st, batch): return ps, st, {}
+ts, dashboard = wb.TrainState(None, 0.0, {}, wb.optim.Descent(1.0)), wb.viz.Dashboard()
+options = dict(backend=wb.AutoReverse(), background=True, progress=False)
+def start(*more, until=99_999):
+    return wb.fit(objective, ts, int, until=until, callbacks=[*more, lambda run: time.sleep(0.05)], **options)
+display(dashboard)
+a = start(dashboard.named("a"))
+"""
+
 FAILING_FIT = """\
 import numpy as np
 
@@ -83,6 +100,9 @@ options = dict(backend=wb.AutoReverse(), callbacks=[dashboard.named("doomed")], 
 with np.errstate(all="ignore"):
     run = wb.fit(objective, ts, [0, 0, 0], epochs=5, **options)
 """
+
+
+SAVE = "jupyterapp.shell.currentWidget.context.save()"
 
 
 def points(count):
@@ -104,9 +124,12 @@ def run_cell(lab, place):
     lab.start("notebook:run-cell")
 
 
-def test_a_blocking_run_is_drawn_live_and_its_controls_say_why_they_are_off(lab, expect):
+def test_a_blocking_run_is_drawn_live_and_after_a_reload(lab, expect):
     page = lab.page
-    lab.open_cells(GATED_FIT, "dashboard = wb.viz.Dashboard()\ndashboard", "fit(dashboard)")
+    picture = "print(dashboard._repr_mimebundle_()[0]['image/png'], file=open('last.txt', 'w'))"
+    lab.open_cells(
+        GATED_FIT, "dashboard = wb.viz.Dashboard()\ndashboard", f"fit(dashboard)\n{picture}"
+    )
     lab.start("notebook:run-all-cells")
     loss, status, solution = (
         card(page, "loss"),
@@ -124,23 +147,34 @@ def test_a_blocking_run_is_drawn_live_and_its_controls_say_why_they_are_off(lab,
         if step == 10:
             page.evaluate(WATCH_FOR_FLICKER)
             expect(page.locator(".wb-message")).to_contain_text("background=True")
-            expect(page.locator(".wb-toolbar :is(button, [type=text]):disabled")).to_have_count(5)
+            expect(page.locator(".wb-controls button:disabled")).to_have_text(["Pause"])
         else:
             logarithmic = curve.get_attribute("points")
             loss.get_by_label("log scale").uncheck()
             expect(curve).not_to_have_attribute("points", logarithmic)
         (lab.folder / f"gate{step}").touch()
-    expect(status).to_have_text("finished")
-    expect(page.locator(".jp-InputPrompt").nth(2)).to_have_text("[3]:")
-    expect(curve).to_have_attribute("points", points(30))
+    expect(curve).to_have_attribute("points", points(25))
     expect(loss.get_by_label("log scale")).not_to_be_checked()
     expect(page.locator(".jp-OutputArea img")).to_have_count(1)  # pyplot shows none of its own
     assert page.evaluate("[blankFrames, layouts.size]") == [0, 1]
 
-    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    page.reload()
+    # The kernel is still busy with the run. At first the file has no outputs.
+    page.on("dialog", lambda dialog: dialog.accept())
+    for _ in range(2):
+        page.reload()
+        expect(curve).to_have_attribute("points", points(25))
+        expect(status).to_have_text("running")
+        page.evaluate(SAVE)
+    (lab.folder / "gate25").touch()
     expect(curve).to_have_attribute("points", points(30))
-    expect(status).to_have_text("finished")
+    page.get_by_role("button", name="Stop").click()
+    expect(status).to_have_text("stopped")
+    lab.wait_for_kernel()
+    file = lab.folder / page.evaluate("jupyterapp.shell.currentWidget.context.path")
+    page.evaluate(SAVE)
+    (output,) = nbformat.read(file, as_version=4).cells[1].outputs
+    assert output.data["image/png"].strip() == (lab.folder / "last.txt").read_text().strip()
+
     expect(card(page, "TrainState")).to_contain_text("step: 30")
     expect(reading(card(page, "gradient norm per layer"))).to_contain_text(
         f"parameters {16 * 0.8**29:.4g}"
@@ -193,7 +227,6 @@ def test_the_controls_act_on_a_background_run(lab, expect):
     expect(field).to_have_value("2.5e")
     field.press("End")
     page.keyboard.type("-1\n")
-    expect(page.locator(".wb-rate")).to_have_text("lr 0.25")
     expect(field).to_have_value("0.25")
     expect(card(page, "TrainState")).to_contain_text("Descent(lr=0.25)")
     view.get_by_role("button", name="Resume").press("Space")
@@ -214,12 +247,80 @@ def test_the_controls_act_on_a_background_run(lab, expect):
 
     view.get_by_role("button", name="Stop").click()
     expect(status).to_have_text("stopped")
-    expect(page.locator(".wb-toolbar button:enabled")).to_have_count(0)
+    expect(page.locator(".wb-controls button:enabled")).to_have_count(0)
     last = step()
     run_cell(lab, 2)
     moved = held + 0.25 * (again - held) + 0.5 * (last - again)
     expect(printed.last).to_have_text(f"stopped {last} {1e6 - moved}")
     assert page.evaluate("[blankFrames, layouts.size]") == [0, 1]
+
+
+def test_each_run_keeps_its_own_controls_and_a_restart_ends_them(lab, expect):
+    page = lab.page
+    lab.open_cells(
+        SLOW_RUNS,
+        "b = start(dashboard.named('b'))\nlost = start()",
+        "for n in range(6):\n    start(dashboard.named(f'short {n}'), until=1).wait()",
+        "print(a.status, b.status, lost.wait().status)",
+    )
+    rows = page.locator(".wb-run")
+    a, b, lost = (
+        rows.filter(has_text=re.compile(f"^{n}")) for n in ("a", "b", r"In \[2\]: objective")
+    )
+
+    def place(row):
+        stop = row.get_by_role("button", name="Stop")
+        expect(stop).to_be_enabled()
+        inner, outer = stop.bounding_box(), page.locator(".wb-dashboard").bounding_box()
+        return [round(inner[axis] - outer[axis]) for axis in "xy"]
+
+    run_cell(lab, 0)
+    first = place(a)
+    a.get_by_role("textbox").fill("0.12")
+    run_cell(lab, 1)
+    places = list(map(place, (a, b, lost)))
+    assert places[0] == first
+    run_cell(lab, 2)
+    expect(page.locator(".wb-run", has_text="short 5")).to_contain_text("finished")
+    assert list(map(place, (a, b, lost))) == places
+    expect(a.get_by_role("textbox")).to_have_value("0.12")
+    expect(b.get_by_role("textbox")).to_have_value("1")
+
+    b.get_by_role("button", name="Stop").dblclick()
+    expect(b).to_contain_text("stopped")
+    run_cell(lab, 3)  # The click comes while this cell waits.
+    lost.get_by_role("button", name="Stop").click()
+    expect(page.locator(".jp-RenderedText").last).to_have_text("running stopped stopped")
+
+    lab.restart_kernel()
+    expect(page.locator(".wb-absence")).to_contain_text("restarted. Training ended with it.")
+    expect(page.locator(".wb-dashboard")).not_to_contain_text(re.compile("running|left|goes on"))
+    expect(page.locator(".wb-controls :enabled")).to_have_count(0)
+
+
+def test_a_saved_page_has_its_curves_and_says_why_its_controls_are_off(saved, expect):
+    def fit(ts, **options):
+        return wb.fit(lambda _, ps, st, x: (np.sum(ps**2), st, {}), ts, [None], **options)
+
+    dashboard = wb.viz.Dashboard()
+    earlier = fit(
+        wb.TrainState(None, np.ones(1), {}, wb.optim.Descent(0.25)), until=3, progress=False
+    )
+    callbacks = [dashboard.named(MARKUP), wb.every(5, lambda run: run.pause())]
+    run = fit(earlier.state, until=9, callbacks=callbacks, background=True).wait(or_pause=True)
+    root = saved(dashboard)
+    run.stop()
+    loss = card(root, "loss")
+    expect(loss.locator(".wb-curve")).to_have_attribute("points", points(5))
+    expect(loss.locator(".wb-resumed")).to_have_count(1)
+    expect(reading(loss)).to_contain_text(f"{MARKUP} {0.25**4:.4g}")
+    rough = loss.locator(".wb-curve").get_attribute("points")
+    root.get_by_label("smoothing").press("End")
+    expect(loss.locator(".wb-curve")).not_to_have_attribute("points", rough)
+    expect(root.locator(".wb-absence")).to_contain_text("Training had not ended then.")
+    expect(root.locator(".wb-run-state").first).to_have_text("last seen atstep 5 of 9")
+    expect(root.locator(".wb-controls").first).to_have_attribute("title", re.compile("saved page"))
+    expect(root.locator(".wb-controls :enabled")).to_have_count(0)
 
 
 def test_spikes_failures_and_markup_in_both_themes(lab, expect):
@@ -242,7 +343,7 @@ def test_spikes_failures_and_markup_in_both_themes(lab, expect):
     for view in first, second:
         by_hand, doomed = (view.locator(".wb-problem").nth(place) for place in range(2))
         expect(by_hand).to_have_text(f"{MARKUP}: {MARKUP} first became nan at step 3.")
-        expect(doomed).to_contain_text("The loss is nan at epoch 1, item 1 (step 4)")
+        expect(doomed).to_contain_text("The loss is nan at epoch 1, item 1 (step 5)")
         expect(doomed).to_contain_text("It arose at log, in the forward sweep")
         expect(doomed).to_contain_text(re.compile(r"Cell In\[3\], line 4.*# <b>not bold</b>"))
         expect(view.locator(".wb-break")).to_have_count(2)
@@ -250,7 +351,7 @@ def test_spikes_failures_and_markup_in_both_themes(lab, expect):
     lab.wait_for_kernel()
     expect(reading(card(first, "gradient norm per layer"))).to_contain_text(MARKUP)
     first.get_by_role("radio", name=MARKUP).check()
-    expect(second.locator(".wb-message")).to_contain_text("your own loop")
+    expect(second.locator(".wb-section")).to_contain_text(MARKUP)
     expect(page.locator(".wb-view :is(script, b, img:not([src^='blob:']))")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
 

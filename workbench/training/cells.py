@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextvars
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from workbench import notebook
@@ -17,6 +18,10 @@ from workbench.training.run import Callback, Run, remember, runs
 _latest: dict[str | None, str | None] = {}
 #: For each run, the output in which it started or that has its latest notice.
 _outputs: weakref.WeakKeyDictionary[Run, Output] = weakref.WeakKeyDictionary()
+#: For each run, the number in the prompt of the cell that started it.
+starting_cells: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
+#: These are called whenever a run starts in a notebook. Dashboards list all runs.
+start_listeners: list[Callable[[], None]] = []
 
 
 class Output(NamedTuple):
@@ -66,6 +71,9 @@ class HiddenRunNotices(Callback):
         if (output := current_output()) is None:
             return
         _outputs[run] = output
+        starting_cells[run] = notebook.shell().displayhook.prompt_count
+        for listener in start_listeners:
+            listener()
         for other in runs():
             # Without an id, any cell may be the one that started the other run.
             is_hidden = output.cell is None or not _is_shown(other)

@@ -45,7 +45,7 @@ class NonFiniteLossError(WorkbenchError, ValueError, FloatingPointError):
     ...     wb.fit(objective, ts, [1.0, np.nan])
     ... except wb.NonFiniteLossError as error:
     ...     print(str(error).splitlines()[0], error.state.parameters, error.data)
-    The loss is nan at epoch 0, item 1 (step 1). [0.5] nan
+    The loss is nan at epoch 0, item 1 (step 2). [0.5] nan
     """
 
     state: TrainState

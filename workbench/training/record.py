@@ -55,6 +55,7 @@ class RunRecord:
 
     status: str
     error: BaseException | None
+    _failed_in_step: bool
     total_steps: int | None
     is_background: bool
     adjustments: int
@@ -69,6 +70,11 @@ class RunRecord:
     def step(self) -> int:
         """The step of the TrainState."""
         return self._position.step
+
+    @property
+    def failed_step(self) -> int | None:
+        """The step at which the run failed, or None. Unless a callback raised, it was not taken."""
+        return self.step + self._failed_in_step if self.status == "failed" else None
 
     @property
     def steps_made(self) -> int:

@@ -116,6 +116,7 @@ class Run:
         self._status = "running"
         self._error: BaseException | None = None
         self._adjustments = 0
+        self._failed_in_step = False
         #: Whether the loop is waiting in a pause, with the callbacks of its last step done.
         self._is_idle = False
         #: Once the run has ended, the callbacks that have yet to be told.
@@ -135,6 +136,7 @@ class Run:
         return RunRecord(
             self._status,
             self._error,
+            self._failed_in_step,
             self._total_steps,
             self._background,
             self._adjustments,
@@ -275,7 +277,7 @@ class Run:
 
         If the run failed, this raises its error. An interrupt while waiting ends the run, and is
         raised too. With `or_pause`, it also returns once the run is paused and its callbacks are
-        done. Use that in a notebook, where no click on Resume arrives while a cell waits.
+        done. Use that in a notebook, so that other cells can run during the pause.
         """
         if threading.current_thread() is self._thread and not self._ended.is_set():
             raise ArgumentValueError(
@@ -366,8 +368,10 @@ class Run:
         return True
 
     def _work(self, in_thread: bool = False) -> None:
+        is_stepping = True
         try:
             while self._may_continue() and (item := next(self._items, None)) and self._step(item):
+                is_stepping = False
                 for callback in self._callbacks:
                     if (logged := callback(self)) is not None and isinstance(logged, Mapping):
                         _, _, rows, latest, _ = self._position
@@ -375,7 +379,9 @@ class Run:
                         self._history.write(rows - 1, latest)
                         for each in self._attached:
                             each.on_log(self, logged)
+                is_stepping = True
         except BaseException as error:
+            self._failed_in_step = is_stepping
             self._end(error, in_thread)
         else:
             self._end(None, in_thread)
@@ -392,11 +398,11 @@ class Run:
                     return False
                 if self._position is not position:
                     continue  # It was adjusted meanwhile, and this step had the old settings.
-                step = position.step
+                step = position.step + 1
                 if result.problem:
                     where = f"epoch {epoch}, item {index} (step {step})"
                     raise non_finite_error(result.problem, where, self.state, batch)
-                row = {"step": step + 1, "loss": float(result.loss)}
+                row = {"step": step, "loss": float(result.loss)}
                 add_scalars(row, result.stats, "The objective")
                 self._history.write(rows, row)
                 update = carry.values, result.gradients
@@ -469,8 +475,8 @@ class Run:
         """It is printed, as a thread's error is, since a filter may hide a warning."""
         remember(self)
         print(
-            f"A background run failed at step {self.step}. Its .wait() raises this error "
-            f"with its traceback, and wb.runs(ended=True) lists the run.\n"
+            f"A background run failed at step {self.record.failed_step}. Its .wait() raises this "
+            f"error with its traceback, and wb.runs(ended=True) lists the run.\n"
             f"{type(error).__name__}: {error}",
             file=sys.stderr,
         )
@@ -484,7 +490,8 @@ def runs(*, ended: bool = False) -> list[Run]:
     ended : bool
         List instead the last three runs that you may have no variable for: those that were
         interrupted, that failed in the background, that a new run stopped to take over their
-        checkpoint, or that ended after their output in a notebook was cleared.
+        checkpoint, that were stopped from a dashboard, or that ended after their output in a
+        notebook was cleared.
 
     Examples
     --------

@@ -114,7 +114,7 @@ def _checked_update(ts: TrainState, grads: Tree) -> tuple[FlatParameters, list[S
         slots, values = updated(flat, gradients)
     at_places = [[gradients[place] for place in places] for places in flat.places]
     if problem := diagnose(None, flat, at_places, values, [slot.moments for slot in slots]):
-        raise non_finite_error(problem, f"step {ts.step}", ts, None)
+        raise non_finite_error(problem, f"step {ts.step + 1}", ts, None)
     return flat, slots, values
 
 
@@ -168,7 +168,7 @@ def _checked_step(
     stepper = Stepper(backend, objective, ts)
     result = stepper.advance(stepper.start, data)
     if result.problem:
-        raise non_finite_error(result.problem, f"step {ts.step}", ts, data)
+        raise non_finite_error(result.problem, f"step {ts.step + 1}", ts, data)
     return stepper, result
 
 

@@ -61,6 +61,8 @@ def _draw_line(axes: Axes, line: dict[str, Any], log_scale: bool, smoothing: flo
             axes.plot(step, low, step, high, **faint)
     elif smoothing:
         axes.plot(step, mean, **faint)
+    if line["resumed_at"] is not None:
+        axes.axvline(line["resumed_at"], color=style["color"], linewidth=0.8)
     if line["nonfinite_step"] is not None:
         axes.axvline(line["nonfinite_step"], color=ALARM, linestyle=":", clip_on=False)
     return shown[-1] if len(step) else None

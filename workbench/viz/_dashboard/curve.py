@@ -56,6 +56,26 @@ class Curve:
             self._store_current()
             self._current, self._count = [step, value, value, value, step, step], 1
 
+    @classmethod
+    def of(cls, steps: np.ndarray, values: np.ndarray) -> Curve:
+        """The curve that adding these points in turn would give. There is at least one."""
+        curve, is_finite = cls(int(steps[0])), np.isfinite(values)
+        if not is_finite.all():
+            curve.add(int(steps[is_finite.argmin()]), float(values[is_finite.argmin()]))
+        last = int(steps[-1]), float(values[-1])
+        steps, values = steps[is_finite], values[is_finite]
+        size = curve.points_per_bucket = 1 << (max(len(steps) - 1, 0) // MOST_BUCKETS).bit_length()
+        rows = curve._rows = max(len(steps) - 1, 0) // size
+        xs, ys = (each[: rows * size].reshape(rows, size) for each in (steps, values))
+        low, high = ((np.arange(rows), place) for place in (ys.argmin(1), ys.argmax(1)))
+        columns = xs.mean(1), (ys / size).sum(1), ys[low], ys[high], xs[low], xs[high]
+        curve._table[:rows] = np.column_stack(columns)
+        rest = (each[rows * size :].tolist() for each in (steps, values))
+        for step, value in zip(*rest, strict=True):
+            curve.add(step, value)
+        curve.last_step, curve.latest = last
+        return curve
+
     def _store_current(self) -> None:
         if self._count:
             self._table[self._rows] = self._current

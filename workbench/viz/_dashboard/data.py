@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.core.trees import Tree
+from workbench.training.run import LIVE
 from workbench.training.train_state import TrainState
 from workbench.viz._dashboard.curve import Curve
 from workbench.viz._dashboard.diagnostics import Diagnostics, gradient_leaves
 from workbench.viz._dashboard.logged_figures import MOST_FIGURES, LoggedFigures
-from workbench.viz._dashboard.run_log import LIVE, MOST_CHARTS, RunLog
+from workbench.viz._dashboard.run_log import MOST_CHARTS, RunLog
 from workbench.viz._drawing import SERIES
 from workbench.viz._text import counted, elided
 
@@ -20,10 +21,13 @@ MOST_RUNS = len(SERIES)
 GRADIENTS, UPDATES, RATES = "gradient norm", "update size", "learning rate"
 #: A curve that spans more than this factor gets a log scale: on a linear one, most would be flat.
 _WIDE_SPAN = 1000
+_RESUMED = (
+    "An upright line marks where a run resumed. To its left, the curve is the earlier history."
+)
 
 
 def _line(run: RunLog, curve: Curve, nonfinite_step: int | None = None) -> dict[str, Any]:
-    style = {"label": run.name, "color": run.color}
+    style = {"label": run.name, "color": run.color, "resumed_at": run.resumed_at}
     return {**style, "nonfinite_step": nonfinite_step, **curve.packed()}
 
 
@@ -49,6 +53,7 @@ def _layer_chart(key: str, curves: Mapping[str, Curve]) -> dict[str, Any]:
             "tag": elided(name, 16),
             "depth": index / max(len(curves) - 1, 1),
             "nonfinite_step": None,
+            "resumed_at": None,
             **curve.packed(),
         }
         for index, (name, curve) in enumerate(curves.items())
@@ -72,18 +77,19 @@ class DashboardData:
         #: For each name, how many runs have had it, and the newest of them.
         self._by_name: dict[str, tuple[int, RunLog]] = {}
 
-    def start(self, name: str) -> RunLog:
+    def start(self, name: str, key: str = "") -> RunLog:
         """Begin a run. If its name has been used before, it gets a number, as in "train 2"."""
         uses = self._by_name[name][0] + 1 if name in self._by_name else 1
         color = len(self.runs)
         if len(self.runs) == MOST_RUNS:
-            # Drop the oldest that has ended. A live run keeps its row and its controls.
+            # Drop the oldest that has ended. A live one that is dropped still has a row.
             dropped = min(self.runs, key=lambda run: run.status in LIVE)
             self.runs.remove(dropped)
             self.figures.drop_run(dropped.number)
             dropped.diagnostics = Diagnostics()  # They may hold a copy of the parameters.
             color = dropped.color
-        run = RunLog(f"{name} {uses}" if uses > 1 else name, self._started, color)
+        label = f"{name} {uses}" if uses > 1 else name
+        run = RunLog(label, self._started, color, key or f"loop {self._started}")
         self._started += 1
         self._by_name[name] = uses, run
         self.runs.append(run)
@@ -112,6 +118,8 @@ class DashboardData:
             run.diagnostics.add_state(step, state, now)
         if gradients is not None:
             run.diagnostics.add_gradients(step, values, *gradients)
+        if grads is not None:
+            run.diagnostics.last_gradients = step, grads
         return run
 
     def add_pictures(self, run: RunLog, step: int, pictures: Mapping[str, bytes]) -> None:
@@ -126,7 +134,7 @@ class DashboardData:
     def _notes(self) -> list[str]:
         notes = []
         if self._started > MOST_RUNS:
-            notes.append(f"Only the newest {MOST_RUNS} of {self._started:,} runs are shown.")
+            notes.append(f"Only the newest {MOST_RUNS} of {self._started:,} runs are drawn.")
         if len(self._curve_names()) > MOST_CHARTS or any(r.has_more_curves for r in self.runs):
             notes.append(f"Only the first {MOST_CHARTS} curves are shown.")
         if self.figures.has_dropped:
@@ -163,7 +171,10 @@ class DashboardData:
     def _step_range(self) -> list[int]:
         """The x range of every chart. It reaches to a run's last step, so the axis holds still."""
         firsts = [curve.first_step for run in self.runs for curve in run.all_curves()]
-        ends = [max(run.step, (run.status in LIVE and run.goal) or 0) for run in self.runs]
+        ends = [
+            max(run.step, run.failed_step or 0, (run.status in LIVE and run.goal) or 0)
+            for run in self.runs
+        ]
         first = min(firsts, default=0)
         return [0 if first == 1 else first, max([first + 1, *ends])]
 
@@ -182,7 +193,7 @@ class DashboardData:
             "charts": list(map(self._logged_chart, names)),
             "figures": self._figure_cards(),
             "problems": [problem._asdict() for run in self.runs for problem in run.problems()],
-            "notes": self._notes(),
+            "notes": self._notes() + [_RESUMED] * any(run.resumed_at for run in self.runs),
         }
 
     def __str__(self) -> str:

@@ -49,12 +49,20 @@ def _learning_rates(state: TrainState, back: int = 0) -> list[float]:
     return sorted(float(rate) for rate in rates if rate is not None)
 
 
-def gradient_leaves(grads: Tree) -> tuple[list[Any], Structure]:
-    """Flatten the `grads` of `Dashboard.log`."""
+def _nonfinite(norms: Mapping[str, float]) -> list[str]:
+    return [name for name, norm in norms.items() if not math.isfinite(norm)]
+
+
+def _gradient_tree(grads: Tree) -> Tree:
     grads = getattr(grads, "dval", grads)
     if isinstance(grads, Mapping) and not isinstance(grads, dict):  # wb.Grads
-        grads = list(grads.values())
-    leaves, structure = flatten(grads)
+        return list(grads.values())
+    return grads
+
+
+def gradient_leaves(grads: Tree) -> tuple[list[Any], Structure]:
+    """Flatten the `grads` of `Dashboard.log`."""
+    leaves, structure = flatten(grads := _gradient_tree(grads))
     if not any(map(is_floating, leaves)):
         raise ArgumentTypeError(
             f"log found no floating-point array in grads, which is a {type(grads).__name__}.",
@@ -74,9 +82,11 @@ class Diagnostics:
         #: The learning rates of the next update, and the TrainState as it prints.
         self.rates: list[float] = []
         self.summary = ""
-        #: The first step with a value that was not finite, and the layers whose gradients were not.
+        #: The first step at which a gradient was found not to be finite, and in which layers.
         self.nonfinite_gradients: tuple[int, list[str]] | None = None
         self._has_seen_nonfinite = False
+        #: The step and the `grads` of the last call of `Dashboard.log` that had them.
+        self.last_gradients: tuple[int, Tree] | None = None
         self._gradient_throttle, self._state_throttle = Throttle(), Throttle()
         self._model: Any = None
         self._model_repr: _CachedRepr | None = None
@@ -135,10 +145,28 @@ class Diagnostics:
         with self._gradient_throttle.measuring(step):
             norms = self._layers_of(leaves, structure).norms(leaves)
             _extend(self.gradient_norms, step, norms)
-        if self._is_first_nonfinite(values):
-            self._has_seen_nonfinite = True
-            names = [name for name, norm in norms.items() if not math.isfinite(norm)]
-            self.nonfinite_gradients = (step, names) if names else None
+        self._has_seen_nonfinite |= self._is_first_nonfinite(values)
+        if self.nonfinite_gradients is None and (names := _nonfinite(norms)):
+            self.nonfinite_gradients = self._nonfinite_before(leaves, structure) or (step, names)
+
+    def _nonfinite_before(
+        self, leaves: list[Any], structure: Structure
+    ) -> tuple[int, list[str]] | None:
+        """The same for the call before. A bad gradient shows in the loss only at the next step."""
+        if self.last_gradients is None:
+            return None
+        step, grads = self.last_gradients
+        earlier, earlier_structure = flatten(_gradient_tree(grads))
+        if earlier_structure != structure:
+            return None
+        # Gradients that are written in place now hold those of the later step.
+        if all(a is b for a, b in zip(earlier, leaves, strict=True)) or any(
+            isinstance(a, np.ndarray) and np.may_share_memory(a, b)
+            for a, b in zip(earlier, leaves, strict=True)
+        ):
+            return None
+        names = _nonfinite(self._layers_of(earlier, structure).norms(earlier))
+        return (step, names) if names else None
 
     def add_state(self, step: int, state: TrainState, now: float) -> None:
         """Take a state from `Dashboard.log`. An update's size is the distance between two."""

@@ -1,19 +1,16 @@
-"""Connects a run of `fit` to a dashboard: it logs the run's steps, and passes commands to it."""
+"""Connects a run of `fit` to a dashboard: it logs the run's steps, and how it ends."""
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
 
-from workbench.core.errors import ArgumentValueError
 from workbench.training.record import RunRecord
-from workbench.training.run import Run
+from workbench.training.run import LIVE, Run
 from workbench.viz._dashboard.failure import explain_failure
-from workbench.viz._dashboard.run_log import LIVE, MOST_BUFFERED, RunLog
+from workbench.viz._dashboard.run_log import MOST_BUFFERED, RunLog
 from workbench.viz._dashboard.timing import Speedometer, Throttle
 
 
@@ -27,27 +24,26 @@ class RunMonitor:
         self._added: set[str] = set()
         self._throttle = Throttle()
         self._measured: int | None = None
-        record = run.record
-        self._adjustments = record.adjustments
-        log.is_background, log.step = record.is_background, record.step
-        log.start = record.step - record.steps_made
-        if record.total_steps is not None:
-            log.goal = log.start + record.total_steps
+        self._stepper = run._position.stepper
+        log.follow(run.record)
+        log.inherit(run.record)
 
     def on_step(self) -> None:
         """Note the newest step. This runs in the training thread, so it must be quick."""
-        record = self.run.record
-        if not (row := record.latest):
+        stepper, _, _, row, _ = (
+            self.run._position
+        )  # Making a `RunRecord` would cost more than this.
+        if not row:
             return
-        step, now = record.step, time.monotonic()
+        step, now = row["step"], time.monotonic()
         self._waiting.append(row)
         self.log.speedometer.mark(step, now)
-        if record.adjustments != self._adjustments:
-            self._adjustments = record.adjustments
+        if stepper is not self._stepper:  # The run was adjusted.
+            self._stepper = stepper
             with self._lock:
-                self.log.diagnostics.add_adjustment(step, record.state)
+                self.log.diagnostics.add_adjustment(step, self.run.record.state)
         if self._throttle.is_due(step, now):
-            self._measure(record)
+            self._measure(self.run.record)
         if len(self._waiting) > MOST_BUFFERED:
             with self._lock:
                 self._add_rows()
@@ -62,7 +58,7 @@ class RunMonitor:
         """Bring the log up to date. The caller holds the lock."""
         self._add_rows()
         record = self.run.record
-        self.log.step = max(self.log.step, record.step)
+        self.log.follow(record)
         self.log.diagnostics.set_state(record.state)
         # Only `finish` marks it as ended, after adding its last step and its error.
         if (status := record.status) in LIVE:
@@ -98,26 +94,3 @@ class RunMonitor:
                 self._added = set(values)
             self._newest_row = row
             self.log.add(int(step), values)
-
-    def run_command(self, command: Mapping[str, Any]) -> str:
-        """Carry out a control's command, and return what to tell the user."""
-        run, action, answer = self.run, command.get("action"), ""
-        if action == "rate" or (action == "resume" and "text" in command):
-            rate = _parsed_rate(str(command.get("text")))
-            run.adjust(lr=rate)
-            answer = f"The learning rate is {rate:g} after step {run.step:,}."
-        if action in ("pause", "resume", "stop"):
-            getattr(run, action)()
-        return answer
-
-
-def _parsed_rate(text: str) -> float:
-    try:
-        rate = float(text)
-    except ValueError:
-        rate = math.nan
-    if not 0 <= rate < math.inf:
-        raise ArgumentValueError(
-            f"“{text[:20]}” is not a learning rate.", "Give a number, 0 or more, such as 3e-4."
-        )
-    return rate

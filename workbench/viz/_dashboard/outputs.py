@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
+import time
 from typing import Any
 
 from IPython import get_ipython
@@ -11,6 +12,9 @@ from IPython.display import DisplayHandle
 
 from workbench.training.cells import Output, current_output
 from workbench.viz._view import View
+
+#: Drawing takes about a third of a second from the run, so it is rare.
+_SECONDS_PER_PICTURE = 60
 
 
 def _running_cell() -> int | None:
@@ -28,10 +32,16 @@ class CellOutputs:
     def __init__(self, view: View) -> None:
         self._view = view
         self._shown: list[tuple[DisplayHandle, str]] = []
-        self._outputs: set[Output] = set()
+        #: For each output of a cell, the number in its prompt and the view's text there.
+        self._outputs: dict[Output, tuple[int, str]] = {}
+        self._newest: tuple[dict[str, Any], dict[str, Any]] = {}, {}
         self._displayed_by_user = False
         self._shown_in_cell: int | None = None
-        self._awaits_end_of_cell = False
+        self.awaits_end_of_cell = False
+        #: When the PNG was last drawn, and what the page showed then.
+        self._drawn_at = time.monotonic()
+        self._drawn: dict[str, Any] = {}
+        self._drawing = threading.RLock()
 
     def show_for_user(self) -> None:
         self._displayed_by_user = True
@@ -41,6 +51,20 @@ class CellOutputs:
         if not self._shown:  # It may be inside another widget.
             return bool(self._view._view_count)
         return any(output.is_on_page() for output in list(self._outputs))
+
+    def on_page(self) -> list[dict[str, Any]]:
+        """The outputs that have not been cleared, as a notebook holds them, with their cells."""
+        data, metadata = self._newest
+        kind = {"output_type": "display_data", "metadata": metadata}
+        return [
+            {
+                "cell_id": at.cell,
+                "count": count,
+                "output": {**kind, "data": {**data, "text/plain": text}},
+            }
+            for at, (count, text) in list(self._outputs.items())
+            if at.is_on_page()
+        ]
 
     def show_unless_displayed(self, text: str) -> None:
         if self._view._view_count and not self._shown:  # It is inside another widget.
@@ -53,12 +77,28 @@ class CellOutputs:
             self._show(text)
 
     def _show(self, text: str) -> None:
-        data, metadata = self._view._repr_mimebundle_()
+        data, metadata = self._draw()
         handle = DisplayHandle()
         handle.display({**data, "text/plain": text}, metadata=metadata, raw=True)
         self._shown.append((handle, text))
         if (output := current_output()) is not None:
-            self._outputs.add(output)
+            self._outputs[output] = get_ipython().displayhook.prompt_count, text
+
+    def _draw(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A new output. Its PNG also goes to the page, which stores it in the earlier outputs."""
+        view = self._view
+        with self._drawing:  # An older PNG must not overtake a newer one.
+            self._drawn_at, self._drawn = time.monotonic(), view._data
+            data, metadata = self._newest = view._repr_mimebundle_()
+            if self._shown and view.comm is not None:
+                view._stored_picture = {"model_id": view.model_id, "png": data["image/png"]}
+        return data, metadata
+
+    def keep_picture_recent(self, is_paused: bool) -> None:
+        """Redraw the PNG now and then during a run, in case the kernel does not live to its end."""
+        is_due = is_paused or time.monotonic() - self._drawn_at > _SECONDS_PER_PICTURE
+        if self._shown and is_due and self._drawn != self._view._data:
+            self._draw()
 
     def refresh_after_cell(self) -> bool:
         """Refresh the PNG when the running cell ends, so that its loop does not wait for drawing.
@@ -67,20 +107,20 @@ class CellOutputs:
         """
         if not self._shown or threading.current_thread() is not threading.main_thread():
             return False
-        if not self._awaits_end_of_cell and (shell := get_ipython()):
-            self._awaits_end_of_cell = True
+        if not self.awaits_end_of_cell and (shell := get_ipython()):
+            self.awaits_end_of_cell = True
             shell.events.register("post_run_cell", self._on_end_of_cell)
-        return self._awaits_end_of_cell
+        return self.awaits_end_of_cell
 
     def _on_end_of_cell(self, result: Any) -> None:
         get_ipython().events.unregister("post_run_cell", self._on_end_of_cell)
-        self._awaits_end_of_cell = False
+        self.awaits_end_of_cell = False
         self.refresh()
 
     def refresh(self) -> None:
         """Redraw the PNG that a saved notebook keeps."""
         if self._shown and _running_cell() is not None:
-            data, metadata = self._view._repr_mimebundle_()
+            data, metadata = self._draw()
             for handle, text in self._shown:
                 # In a background run's context the update would be sent on behalf of the cell
                 # that began it. That has ended, so a tool such as nbclient would not listen.

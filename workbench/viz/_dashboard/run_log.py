@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.training.history import joined
+from workbench.training.record import RunRecord
+from workbench.training.run import LIVE
 from workbench.training.train_state import TrainState
+from workbench.viz._dashboard.controls import why_no_control
 from workbench.viz._dashboard.curve import Curve
 from workbench.viz._dashboard.diagnostics import Diagnostics
 from workbench.viz._dashboard.failure import Problem
@@ -19,7 +23,6 @@ from workbench.viz._dashboard.timing import Speedometer
 MOST_CHARTS = 12
 #: If more steps than this wait for the next message, the training thread adds them itself.
 MOST_BUFFERED = 2048
-LIVE = ("running", "paused")
 _PLAIN_NUMBERS = frozenset({float, np.float32, np.float64, np.int64})
 _PLAIN_STEPS = (int, np.int64)
 
@@ -32,17 +35,42 @@ class RunLog:
     #: How many runs came before it, and the index of its colour.
     number: int
     color: int
+    #: Identifies its row in the page, and the run in the commands of its controls.
+    key: str
     status: str = ""
     is_background: bool = False
     step: int = 0
-    #: The step at which it began, and that at which it should end, if they are known.
-    start: int = 0
+    #: The step at which it should end, if that is known.
     goal: int | None = None
+    #: The last step of the earlier runs whose curves it continues.
+    resumed_at: int | None = None
+    failed_step: int | None = None
     failure: Problem | None = None
     curves: dict[str, Curve] = field(default_factory=dict)
     has_more_curves: bool = False
     speedometer: Speedometer = field(default_factory=Speedometer)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+    def follow(self, record: RunRecord) -> None:
+        """Take the progress of a run of `fit`."""
+        self.is_background, self.step = record.is_background, max(self.step, record.step)
+        self.failed_step = record.failed_step
+        if record.total_steps is not None:
+            self.goal = record.step - record.steps_made + record.total_steps
+
+    def inherit(self, record: RunRecord) -> None:
+        """Begin the curves with the history of the runs that this one resumes."""
+        if not record.inherited.rows():
+            return
+        columns = joined(*record.inherited.histories)
+        steps = columns.pop("step")
+        for name, values in columns.items():
+            if (is_logged := ~np.isnan(values)).any():
+                if len(self.curves) == MOST_CHARTS:
+                    self.has_more_curves = True
+                    break
+                self.curves[name] = Curve.of(steps[is_logged], values[is_logged])
+        self.resumed_at = int(steps[-1])
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         if step > self.step:
@@ -60,6 +88,8 @@ class RunLog:
         if step >= self.step:
             return False
         curves = (self.curves[name] for name in values if name in self.curves)
+        if self.status and self.status not in LIVE:  # A loop by hand follows a run of `fit`.
+            return any(step < curve.last_step for curve in curves)
         return any(curve.first_step == step < curve.last_step for curve in curves)
 
     def all_curves(self) -> list[Curve]:
@@ -68,7 +98,9 @@ class RunLog:
         return [*self.curves.values(), *by_layer, *filter(None, [diagnostics.rate_curve])]
 
     def progress(self) -> str:
-        return f"step {self.step:,}" + (f" of {self.goal:,}" if self.goal else "")
+        return f"step {self.failed_step or self.step:,}" + (
+            f" of {self.goal:,}" if self.goal else ""
+        )
 
     def problems(self) -> list[Problem]:
         found = [
@@ -89,35 +121,27 @@ class RunLog:
         """The step at which a curve became NaN or inf, or its run failed, to mark on its chart."""
         if broken := self.curves[name].first_nonfinite:
             return broken[0]
-        return self.step if self.failure and name == "loss" else None
-
-    def _why_no_control(self) -> str:
-        if not self.status:
-            return "This run is your own loop. The controls need wb.fit(..., background=True)."
-        if self.status not in LIVE:
-            return "This run has ended."
-        if not self.is_background:
-            return "The kernel is busy with this run, so the controls are off. Use background=True."
-        return ""
+        return self.failed_step if name == "loss" else None
 
     def row(self) -> dict[str, Any]:
         """What the run's row and its controls show."""
         speed = None if self.status == "paused" else self.speedometer.speed()
         left = self.goal - self.step if self.goal and self.status == "running" else None
-        length = self.goal - self.start if self.goal else None
         rates = self.diagnostics.rates
         return {
+            "key": self.key,
             "number": self.number,
             "name": self.name,
             "color": self.color,
             "status": self.status,
             "progress": self.progress(),
-            "done": (self.step - self.start) / length if length else None,
+            "done": self.step / self.goal if self.goal else None,
             "speed": speed,
             "seconds_left": left / speed if left and speed else None,
             "rate": " to ".join(dict.fromkeys(f"{rate:.4g}" for rate in rates[:1] + rates[-1:])),
             "summary": self.diagnostics.summary,
-            "why_no_control": self._why_no_control(),
+            "is_background": self.is_background,
+            "why_no_control": why_no_control(self.status, self.is_background),
         }
 
 
@@ -155,6 +179,8 @@ class LogBuffer:
         self._step, self._time = step, now
         if state is not None:
             self._state = state
+        if grads is not None:
+            self._run.diagnostics.last_gradients = step, grads
         return True
 
     def flush(self) -> None:

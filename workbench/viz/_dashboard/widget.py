@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import traitlets
 from matplotlib.figure import Figure
 
-from workbench.core.errors import ArgumentTypeError, WorkbenchError
+from workbench.core.errors import ArgumentTypeError
 from workbench.core.trees import Tree
+from workbench.training.cells import start_listeners
 from workbench.training.run import Callback, Run
 from workbench.training.train_state import TrainState
+from workbench.viz._dashboard import busy_kernel, other_runs
+from workbench.viz._dashboard.controls import key_of, reply_to
 from workbench.viz._dashboard.data import DashboardData
 from workbench.viz._dashboard.figure import PageSettings, draw
 from workbench.viz._dashboard.inputs import check_log_arguments, pictures_in, split_values
@@ -28,12 +32,25 @@ from workbench.viz._text import counted
 from workbench.viz._view import View, script, styles
 
 #: Seconds between messages: at first, and while nothing changes.
-_SHORTEST_DELAY, _IDLE_DELAY = 0.2, 0.5
+_SHORTEST_DELAY, _IDLE_DELAY = 0.3, 0.5
 #: Once curves are long, a message changes little, and drawing it may take a core from the run. So
 #: the least delay grows by this factor with each message, up to this many seconds.
-_DELAY_GROWTH, _SETTLED_DELAY = 1.1, 1.0
+_DELAY_GROWTH, _SETTLED_DELAY = 1.6, 1.0
 #: The delay after a message is at least this many times the CPU time of making it.
 _DELAY_PER_WORK = 160
+
+_dashboards: weakref.WeakSet[Dashboard] = weakref.WeakSet()
+
+
+def _list_new_run() -> None:
+    """Have the dashboards on the page list a run that has started, unless it is over at once."""
+    for dashboard in list(_dashboards):
+        if dashboard._is_displayed():
+            with dashboard._lock:
+                dashboard._publish_soon(_SETTLED_DELAY)
+
+
+start_listeners.append(_list_new_run)
 
 
 class _NamedCallback(Callback):
@@ -58,8 +75,8 @@ class Dashboard(View, Callback):
     """A live view of training, for `wb.fit` or for a loop of your own.
 
     It shows the loss and each stat, the gradient norm and update size of each layer, the learning
-    rate, the speed, the TrainState, and the figures that you log. Its controls pause, resume and
-    stop a background run, and change its learning rate.
+    rate, the speed, the TrainState, and the figures that you log. Each run in `wb.runs()` has a
+    row with its own controls, which pause, resume and stop it, and change its learning rate.
 
     Pass it in ``callbacks`` to `wb.fit`, or call `log`. Unless you have displayed it, it shows
     itself when `fit` starts. Each further run is drawn over the earlier ones, up to six.
@@ -75,11 +92,19 @@ class Dashboard(View, Callback):
     """
 
     shows_run = True
-    _esm = script("chart-axes", "chart", "dashboard-cards", "dashboard-runs", "dashboard")
+    _esm = script(
+        "chart-axes", "chart", "dashboard-cards", "dashboard-runs", "dashboard-outputs", "dashboard"
+    )
     _css = styles("dashboard")
     # Pictures are large, so a page gets them all when it opens, and then just the new ones.
     _pictures = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._all_pictures())
     _new_pictures = traitlets.Dict().tag(sync=True)
+    #: The rows of the live runs that it does not draw.
+    _other_runs = traitlets.List().tag(sync=True)
+    #: What a page that is reloaded during a run may have to put back.
+    _live_outputs = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._to_restore())
+    #: The newest PNG for the outputs that the notebook saves.
+    _stored_picture = traitlets.Dict().tag(sync=True)
     #: The answer to the last command of a control.
     _reply = traitlets.Dict().tag(sync=True)
     # The page sets these three: for each chart whose box was clicked, whether its axis is
@@ -98,10 +123,12 @@ class Dashboard(View, Callback):
         self._timer: threading.Timer | None = None
         self._delay, self._work = _SHORTEST_DELAY, 0.0
         self._least_delay = _SHORTEST_DELAY
-        self._outputs = CellOutputs(self)
+        self._outputs, self._others = CellOutputs(self), other_runs.OtherRuns()
         # A count of 0 makes the page count displays, which finds one inside another widget.
         super().__init__(_data=self._contents.snapshot(), _view_count=0)
         self.on_msg(lambda _, command, buffers: self._on_command(command))
+        busy_kernel.answer_for(self.model_id, self)
+        _dashboards.add(self)
 
     def log(
         self,
@@ -220,8 +247,9 @@ class Dashboard(View, Callback):
             if run in self._monitors:
                 return self._monitors[run]
             self._catch_up()
-            monitor = self._monitors[run] = RunMonitor(run, self._contents.start(name), self._lock)
-        self._picked = None
+            log = self._contents.start(name, key_of(run))
+            monitor = self._monitors[run] = RunMonitor(run, log, self._lock)
+            other_runs.names[run] = log.name
         self._publish()
         total = run.record.total_steps
         length = "" if total is None else f" of {counted(total, 'step')}"
@@ -254,15 +282,19 @@ class Dashboard(View, Callback):
             self._outputs.refresh()
 
     def _on_command(self, command: Mapping[str, Any]) -> None:
-        with self._lock:
-            monitors = [f for f in self._monitors.values() if f.log.number == command.get("run")]
-        try:
-            text = monitors[0].run_command(command) if monitors else "This run has ended."
-            reply = {"text": text, "refused": not monitors}
-        except WorkbenchError as error:
-            reply = {"text": f"{error._what} {error._fix}", "refused": True}
+        reply = reply_to(command)
         self._publish()
-        self._reply = {"to": command.get("ticket"), **reply}
+        self._reply = reply
+
+    def _is_live(self) -> bool:
+        return bool(self._monitors or self._other_runs or self._outputs.awaits_end_of_cell)
+
+    def _to_restore(self) -> list[dict[str, Any]]:
+        is_training = self._monitors or self._outputs.awaits_end_of_cell
+        return self._outputs.on_page() if is_training else []
+
+    def _is_displayed(self) -> bool:
+        return self.comm is not None and self._outputs.is_on_page()
 
     def _catch_up(self) -> None:
         while self._buffers:
@@ -274,12 +306,21 @@ class Dashboard(View, Callback):
         with self._lock:
             return self._contents.figures.pictures()
 
-    def _publish_soon(self) -> None:
+    def _publish_soon(self, least: float = 0) -> None:
         if self._timer is None:
-            timer = threading.Timer(self._delay, self._publish)
+            timer = threading.Timer(max(self._delay, least), self._on_timer)
             timer.daemon = True
             timer.start()
             self._timer = timer
+
+    def _on_timer(self) -> None:
+        self._publish()
+        statuses = {run.status for run in list(self._monitors)}
+        self._outputs.keep_picture_recent(is_paused=statuses == {"paused"})
+
+    def _saved_data(self) -> dict[str, Any]:
+        self._publish()
+        return {}
 
     def _publish(self) -> None:
         with self._publishing:  # An older snapshot must not overtake a newer one.
@@ -290,18 +331,24 @@ class Dashboard(View, Callback):
                 self._catch_up()
                 started = time.thread_time()
                 snapshot, pictures = self._contents.snapshot(), self._contents.figures.take_unsent()
+                others = self._others.rows({log.key for log in self._contents.runs})
             if pictures:
                 self._new_pictures = pictures
             self._least_delay = min(_DELAY_GROWTH * self._least_delay, _SETTLED_DELAY)
             least = _IDLE_DELAY if self._monitors and snapshot == self._data else self._least_delay
-            self._data = snapshot
+            with self.hold_sync():  # One message, so that no run is in both lists or in neither.
+                self._data, self._other_runs = snapshot, others
             # One slow message, such as the first, is no reason for a long delay.
             earlier, self._work = self._work, time.thread_time() - started
             self._delay = max(least, _DELAY_PER_WORK * min(earlier, self._work))
             with self._lock:
-                if self._monitors:  # A paused run makes no calls, so poll it.
+                # Paused runs and other runs make no calls, so poll them.
+                if self._monitors or (others and self._is_displayed()):
                     self._publish_soon()
 
     def _ipython_display_(self) -> None:
         self._publish()
         self._outputs.show_for_user()
+        if self._other_runs:
+            with self._lock:
+                self._publish_soon()

@@ -112,6 +112,11 @@ function drawLine(frame, line, smoothing) {
     const tip = { cx: x(line.step.at(-1)), cy: shown.at(-1), r: 2.8 };
     over.push(svg("circle", { ...tip, fill: "currentColor", style }));
   }
+  if (line.resumed_at !== null) {
+    const mark = rule("wb-resumed", x(line.resumed_at), x(line.resumed_at), top, bottom);
+    mark.setAttribute("style", style);
+    over.push(mark);
+  }
   if (line.nonfinite_step !== null) {
     over.push(rule("wb-break", x(line.nonfinite_step), x(line.nonfinite_step), top, bottom));
   }

@@ -3,7 +3,8 @@
 
 const LOGGED_CHART = { height: 230, showsLatest: true };
 const DIAGNOSTIC_CHART = { height: 180, showsLatest: false };
-const DRAWN_TRAITS = ["_data", "_new_pictures", "_reply", "_log_scale", "_smoothing", "_picked"];
+const DRAWN_TRAITS = ["_data", "_new_pictures", "_log_scale", "_smoothing", "_picked"];
+const ROW_TRAITS = ["_other_runs", "_reply"];
 
 /** Creates an object URL for each PNG that has arrived, and revokes those that no figure uses any more. */
 function collectPictures(model, pictures, arrived = model.get("_new_pictures")) {
@@ -30,22 +31,32 @@ function notesOf(data) {
   const legend = isMerged
     ? "A line is the mean of neighbouring steps, and its band is their range. A ring marks a spike."
     : "Point at a chart, or focus it and use the arrow keys, to read its values.";
-  return [...data.notes, data.runs.length ? legend : "Waiting for the first step"];
+  return [...data.notes, data.runs.length ? legend : "No step has been logged yet."];
 }
 
-function renderDashboard({ model, el }, memory) {
-  const [controls, smoothing] = [makeControls(model, memory), makeSmoothing(model)];
-  const [runs, problems, notes] = [div("wb-runs"), div("wb-problems"), div("wb-notes")];
+/** What the note says that is lost without Python. */
+function lossOf(model) {
+  const hasLiveRun = [...model.get("_data").runs, ...model.get("_other_runs")].some(isLive);
+  if (python.absence === "disconnected") return "The curves are as they last came, and the controls are off.";
+  if (!hasLiveRun) return "The curves can be read, but the controls of a run need Python.";
+  return python.absence === "saved" || python.absence === "stored"
+    ? "Training had not ended then. The curves do not go on, and the controls are off."
+    : "Training ended with it. The curves are as they last came, and the controls are off.";
+}
+
+function renderDashboard({ model, el, signal }, memory) {
+  watchKernel({ model, el, signal }, () => lossOf(model), () => runs.update());
+  storePicture(model);
+  const [runs, smoothing] = [makeRuns(model, memory), makeSmoothing(model)];
+  const [problems, notes] = [div("wb-problems"), div("wb-notes")];
   const [logged, diagnostics] = [div("wb-cards"), div("wb-cards wb-diagnostics")];
-  const toolbar = div("wb-toolbar", ...controls.groups, smoothing.element, controls.message);
+  const toolbar = div("wb-toolbar", runs.message, smoothing.element);
   const diagnosticsTitle = div("wb-section wb-muted");
-  const parts = [runs, toolbar, problems, logged, diagnosticsTitle, diagnostics, notes];
+  const parts = [runs.element, toolbar, problems, logged, diagnosticsTitle, diagnostics, notes];
   const root = viewRoot("wb-dashboard", ...parts);
   root.removeAttribute("tabindex");
   root.addEventListener("keydown", (event) => event.key === "Escape" && event.target.blur());
 
-  const group = `wb-runs-${Math.random()}`;
-  const updateRuns = keyed(runs, (run) => makeRunRow(run, model, group));
   const updateProblems = keyed(problems, makeProblem);
   const updateLogged = keyed(logged, (card) =>
     card.frames ? makeFigureCard(card, memory.pictures) : makeChart(card, model, LOGGED_CHART),
@@ -59,15 +70,10 @@ function renderDashboard({ model, el }, memory) {
   function paint() {
     frame = null;
     const data = model.get("_data");
-    const numbered = (number) => data.runs.find((run) => run.number === number);
-    const focus = numbered(model.get("_picked")) ?? numbered(data.focus);
-    updateRuns(data.runs.map((run) => ({ ...run, key: run.number })), focus, data.runs.length < 2);
-
+    const focus = focusOf(model);
+    runs.update();
     root.classList.toggle("wb-overlaid", data.runs.length > 1);
-    toolbar.hidden = !focus;
-    const hasFit = data.runs.some((run) => run.status);
-    for (const part of [...controls.groups, controls.message]) part.hidden = !hasFit;
-    if (focus) controls.update(focus);
+    smoothing.element.hidden = !focus;
     smoothing.update();
 
     updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
@@ -86,6 +92,7 @@ function renderDashboard({ model, el }, memory) {
   const resizing = new ResizeObserver(paint);
   root.prepend(ruler);
   for (const name of DRAWN_TRAITS) model.on(`change:${name}`, paintSoon);
+  for (const name of ROW_TRAITS) model.on(`change:${name}`, runs.update);
   el.append(root);
   paint();
   resizing.observe(ruler);
@@ -93,15 +100,18 @@ function renderDashboard({ model, el }, memory) {
     resizing.disconnect();
     cancelAnimationFrame(frame);
     for (const name of DRAWN_TRAITS) model.off(`change:${name}`, paintSoon);
+    for (const name of ROW_TRAITS) model.off(`change:${name}`, runs.update);
   };
 }
 
 export default () => {
-  const memory = { pictures: new Map(), draft: null };
+  const memory = { pictures: new Map(), drafts: new Map(), places: [] };
   return {
     initialize({ model }) {
       collectPictures(model, memory.pictures, model.get("_pictures"));
       collectPictures(model, memory.pictures);
+      restoreOutputs(model);
+      model.on("change:_stored_picture", () => storePicture(model));
       for (const name of ["_data", "_new_pictures"]) {
         model.on(`change:${name}`, () => collectPictures(model, memory.pictures));
       }
