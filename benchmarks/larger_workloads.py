@@ -18,7 +18,7 @@ def transformer(xp, ad):
 
     def block(h, qkv, out, up, down):
         heads = xp.transpose((normalised(h) @ qkv).reshape(8, 64, 3, 4, 32), (2, 0, 3, 1, 4))
-        scores = heads[0] @ xp.swapaxes(heads[1], -1, -2) / 32**0.5 + future
+        scores = heads[0] @ xp.swapaxes(heads[1], -1, -2) / 32**0.5 + xp.asarray(future)
         mixed = xp.exp(scores - _logsumexp(xp, scores)) @ heads[2]
         h = h + xp.swapaxes(mixed, 1, 2).reshape(8, 64, 128) @ out
         wide = normalised(h) @ up
@@ -50,7 +50,7 @@ def gaussian_process(xp, ad):
     def loss(logs, x, y):
         z = x / xp.exp(logs[:4])
         kernel = xp.exp(logs[4] - 0.5 * xp.sum((z[:, None] - z) ** 2, axis=-1))
-        kernel = kernel + xp.exp(logs[5]) * np.eye(500)
+        kernel = kernel + xp.exp(logs[5]) * xp.asarray(np.eye(500))
         half_logdet = xp.sum(xp.log(xp.diagonal(xp.linalg.cholesky(kernel))))
         return 0.5 * y @ xp.linalg.solve(kernel, y) + half_logdet
 

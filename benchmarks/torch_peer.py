@@ -5,7 +5,6 @@ import types
 import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 
@@ -32,31 +31,16 @@ def upload(tree, device="cpu"):
     return tree_map_only((np.ndarray, np.generic), lambda x: torch.tensor(x, device=device), tree)
 
 
-class _TakingNumPy(TorchFunctionMode):
-    """Moves the arrays that a job closes over to the device, as they meet a tensor."""
-
-    def __init__(self, device):
-        super().__init__()
-        self._device = device
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        return function(*upload(args, self._device), **kwargs or {})
-
-
 def compiled_on(device):
     """A compiler, an uploader and a waiter. A job is traced to a graph, which is compiled."""
 
     def compile_(function):
         made = []
 
-        def taking_numpy(*args):
-            with _TakingNumPy(device), torch.device(device):
-                return function(*args)
-
         def run(*args):
-            args = upload(args, device) if not made else args
             if not made:
-                made.append(torch.compile(make_fx(taking_numpy)(*args)))
+                with torch.device(device):
+                    made.append(torch.compile(make_fx(function)(*args)))
             return made[0](*args)
 
         return run
@@ -72,7 +56,9 @@ _SAME = ["cos", "exp", "log", "reshape", "roll", "sin", "sqrt", "stack", "swapax
 xp = types.SimpleNamespace(
     **{name: getattr(torch, name) for name in (*_SAME, "where", "zeros", "diagonal", "linalg")},
     cross=torch.linalg.cross,
-    take_along_axis=torch.take_along_dim,
+    take_along_axis=lambda x, indices, axis: torch.take_along_dim(
+        x, torch.as_tensor(indices), axis
+    ),
     transpose=torch.permute,
     asarray=torch.as_tensor,
     maximum=lambda x, least: torch.clamp(x, min=least),
