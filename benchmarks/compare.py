@@ -109,7 +109,7 @@ def measure(library, suite, names, seconds, device):
     xp, ad, compile_, upload, wait = load(library, device)
     if suite == "eager":
         compile_ = unchanged
-    wait(compile_(lambda x: x + 1)(np.ones(2)))
+    wait(compile_(lambda x: x + 1)(upload(np.ones(2))))
     results = {}
     for name in names:
         function, args = JOBS[name](xp, ad)
