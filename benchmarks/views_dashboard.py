@@ -57,14 +57,17 @@ def seconds_per_step(loop, is_watched, steps):
 def calibrate(loop):
     "Find the size of batch at which a step takes 1 ms, and warm up."
     global batch
-    rows = 200
-    for _ in range(12):
+    rows, errors = 200, {}
+    for _ in range(10):
         batch = x[:rows], x[:rows, :1]
         loop(None, 200)
-        taken = 1000 * statistics.median(seconds_per_step(loop, False, 300)[0] for _ in range(3))
-        if abs(taken - 1) < 0.03:
+        taken = 1000 * statistics.median(seconds_per_step(loop, False, 700)[0] for _ in range(3))
+        errors[rows] = abs(taken - 1)
+        if errors[rows] < 0.03:
             break
         rows = int(np.clip(rows / taken, 8, len(x)))
+    rows = min(errors, key=errors.get)
+    batch = x[:rows], x[:rows, :1]
     loop(wb.viz.Dashboard(), 500)
 
 def time_picture():

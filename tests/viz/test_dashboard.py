@@ -540,8 +540,18 @@ class TestTiming:
                 with throttle.measuring(step, 20_000):
                     clock.now += cost
                 measured.append(step)
-        assert len(measured) * cost < 0.008 * 20
-        assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(202, cost * 2.1e5)
+        assert len(measured) * cost < 0.005 * 20
+        assert measured[:3] == [0, 1, 2] and max(np.diff(measured)) <= max(202, cost * 3.4e5)
+
+    def test_one_slow_measurement_leaves_no_gap(self, clock):
+        throttle, measured = timing.Throttle(), []
+        for step in range(5000):
+            clock.now += 1e-3
+            if throttle.is_due(step, clock.now):
+                with throttle.measuring(step, 5000):
+                    clock.now += 0.1 if step == 3 else 1e-4
+                measured.append(step)
+        assert max(np.diff(measured)) < 100 and measured[-1] > 4900
 
     def test_speed_and_time_left_follow_the_last_few_seconds(self, clock, monkeypatch):
         monkeypatch.setattr("workbench.viz._dashboard.monitor.time", clock)

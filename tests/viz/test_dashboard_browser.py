@@ -293,7 +293,7 @@ def test_each_run_keeps_its_own_controls_and_a_restart_ends_them(lab, expect):
     expect(page.locator(".jp-RenderedText").last).to_have_text("running stopped stopped")
 
     lab.restart_kernel()
-    expect(page.locator(".wb-absence")).to_contain_text("restarted. Training ended with it.")
+    expect(page.locator(".wb-absence")).to_contain_text("restarted. Training ended with it")
     expect(page.locator(".wb-dashboard")).not_to_contain_text(re.compile("running|left|goes on"))
     expect(page.locator(".wb-controls :enabled")).to_have_count(0)
 

@@ -34,6 +34,14 @@ class Position(NamedTuple):
     def step(self) -> int:
         return int(self.stepper.ts.step) + self.carry.done
 
+    def last_update(self) -> tuple[Tree, Tree, Tree] | None:
+        """`RunRecord.last_update`, with the run's own arrays."""
+        if self.update is None:
+            return None
+        stepper, (before, gradients) = self.stepper, self.update
+        old, new = (stepper.flat.parameters(stepper.values(x)) for x in (before, self.carry.values))
+        return old, new, stepper.gradient_tree(gradients)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RunRecord:
@@ -113,12 +121,7 @@ class RunRecord:
         A leaf that is not trained has None for a gradient, and each place of a tied array has
         its own share.
         """
-        stepper, carry, _, _, update = self._position
-        if update is None:
-            return None
-        before, gradients = update
-        old, new = (stepper.flat.parameters(stepper.values(x)) for x in (before, carry.values))
-        return read_only((old, new, stepper.gradient_tree(gradients)))
+        return read_only(self._position.last_update())
 
     def _resume_info(self) -> ResumeInfo:
         """What a run that starts from this step takes over."""

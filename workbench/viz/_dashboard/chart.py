@@ -62,7 +62,7 @@ def _draw_line(axes: Axes, line: dict[str, Any], log_scale: bool, smoothing: flo
     elif smoothing:
         axes.plot(step, mean, **faint)
     if line["resumed_at"] is not None:
-        axes.axvline(line["resumed_at"], color=style["color"], linewidth=0.8)
+        axes.axvline(line["resumed_at"], color=MUTED, linewidth=3, alpha=0.3)
     if line["nonfinite_step"] is not None:
         axes.axvline(line["nonfinite_step"], color=ALARM, linestyle=":", clip_on=False)
     return shown[-1] if len(step) else None

@@ -21,9 +21,7 @@ MOST_RUNS = len(SERIES)
 GRADIENTS, UPDATES, RATES = "gradient norm", "update size", "learning rate"
 #: A curve that spans more than this factor gets a log scale: on a linear one, most would be flat.
 _WIDE_SPAN = 1000
-_RESUMED = (
-    "An upright line marks where a run resumed. To its left, the curve is the earlier history."
-)
+_RESUMED = "A grey bar marks where a run resumed. To its left is the history of the earlier runs."
 
 
 def _line(run: RunLog, curve: Curve, nonfinite_step: int | None = None) -> dict[str, Any]:

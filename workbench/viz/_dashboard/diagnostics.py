@@ -37,13 +37,16 @@ class _ParameterCopy(NamedTuple):
     structure: Structure
 
 
-def _learning_rates(state: TrainState, back: int = 0) -> list[float]:
-    """The learning rates of the next update, or of one `back` before it, in rising order."""
+def _slots(state: TrainState) -> list[Slot]:
     leaves, _ = flatten(state.optimizer_state, lambda node: type(node) is Slot)
-    trainable = (slot for slot in leaves if slot is not None and not slot.is_frozen)
-    slots = {(id(slot.rule), int(slot.count)): slot for slot in trainable}
+    return [slot for slot in leaves if slot is not None]
+
+
+def _learning_rates(slots: list[Slot], back: int = 0) -> list[float]:
+    """The learning rates of the next update, or of one `back` before it, in rising order."""
+    distinct = {(id(slot.rule), int(slot.count)): slot for slot in slots if not slot.is_frozen}
     try:
-        rates = {slot.learning_rate(back) for slot in slots.values()}
+        rates = {slot.learning_rate(back) for slot in distinct.values()}
     except Exception:  # A schedule may end at the last step, and the run must not fail for that.
         return []
     return sorted(float(rate) for rate in rates if rate is not None)
@@ -109,22 +112,21 @@ class Diagnostics:
                 left_out = len(lines) - _MOST_LINES + 1
                 lines[_MOST_LINES - 10 : -9] = [f"      … {left_out} more lines"]
             self.summary = "\n".join(line[:200] for line in lines)
-            self.rates = _learning_rates(state) or self.rates
+            self.rates = _learning_rates(_slots(state)) or self.rates
 
-    def add_update(self, step: int, state: TrainState, trees: tuple[Tree, Tree, Tree]) -> None:
+    def add_update(self, step: int, slots: list[Slot], trees: tuple[Tree, Tree, Tree]) -> None:
         """Measure one step of `fit`, from its parameters before and after, and its gradients."""
-        self.set_state(state)
         (before, _), (after, _), (grads, structure) = map(flatten, trees)
         layers = self._layers_of(grads, structure)
         _extend(self.gradient_norms, step, layers.norms(grads))
         _extend(self.update_sizes, step, layers.norms(after, before))
-        self._add_rate(step, state)
+        self._add_rate(step, slots)
 
-    def add_adjustment(self, step: int, state: TrainState) -> None:
+    def add_adjustment(self, step: int, slots: list[Slot]) -> None:
         """Show a new learning rate as a jump at its step, not as a slope between two samples."""
         if (curve := self.rate_curve) and curve.last_step < step - 1:
             curve.add(step - 1, curve.latest)
-        self._add_rate(step, state)
+        self._add_rate(step, slots)
 
     def can_skip(self, step: int, now: float, has_state: bool, has_grads: bool) -> bool:
         """Whether there is nothing to measure in this call of `Dashboard.log`."""
@@ -181,7 +183,7 @@ class Diagnostics:
                 updates = max(int(state.step) - copy.updates, 0) or step - copy.step
                 norms = self._layers_of(leaves, structure).norms(leaves, copy.leaves)
                 _extend(self.update_sizes, step, {name: norms[name] / updates for name in norms})
-            self._add_rate(step, state)
+            self._add_rate(step, _slots(state))
             self._copy = None
             if is_due:  # The next step may write into these very arrays.
                 kept = [x.copy() if isinstance(x, np.ndarray) else off_gpu(x) for x in leaves]
@@ -192,8 +194,8 @@ class Diagnostics:
             self._layers = LayerGroups(leaves, structure, self._model)
         return self._layers
 
-    def _add_rate(self, step: int, state: TrainState) -> None:
-        if rates := _learning_rates(state, back=1):
+    def _add_rate(self, step: int, slots: list[Slot]) -> None:
+        if rates := _learning_rates(slots, back=1):
             self.rate_curve = self.rate_curve or Curve(step, _MOST_BUCKETS)
             self.rate_curve.add(step, rates[-1])
 

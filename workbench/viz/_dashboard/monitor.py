@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from workbench.training.record import RunRecord
+from workbench.training.record import Position
 from workbench.training.run import LIVE, Run
 from workbench.viz._dashboard.failure import explain_failure
 from workbench.viz._dashboard.run_log import MOST_BUFFERED, RunLog
@@ -27,12 +27,12 @@ class RunMonitor:
         self._stepper = run._position.stepper
         log.follow(run.record)
         log.inherit(run.record)
+        log.diagnostics.set_state(run.record.state)
 
     def on_step(self) -> None:
         """Note the newest step. This runs in the training thread, so it must be quick."""
-        stepper, _, _, row, _ = (
-            self.run._position
-        )  # Making a `RunRecord` would cost more than this.
+        # A `RunRecord` and its read-only views would cost more than all that is done here.
+        stepper, carry, _, row, _ = position = self.run._position
         if not row:
             return
         step, now = row["step"], time.monotonic()
@@ -41,18 +41,20 @@ class RunMonitor:
         if stepper is not self._stepper:  # The run was adjusted.
             self._stepper = stepper
             with self._lock:
-                self.log.diagnostics.add_adjustment(step, self.run.record.state)
+                self.log.diagnostics.add_adjustment(step, stepper.slots(carry))
         if self._throttle.is_due(step, now):
-            self._measure(self.run.record)
+            self._measure(position)
         if len(self._waiting) > MOST_BUFFERED:
             with self._lock:
                 self._add_rows()
 
-    def _measure(self, record: RunRecord) -> None:
-        if (step := record.step) != self._measured and (trees := record.last_update):
-            self._measured = step
-            with self._lock, self._throttle.measuring(step, self.log.goal):
-                self.log.diagnostics.add_update(step, record.state, trees)
+    def _measure(self, position: Position) -> None:
+        if (step := position.step) == self._measured:
+            return
+        self._measured = step
+        with self._lock, self._throttle.measuring(step, self.log.goal):
+            if trees := position.last_update():
+                self.log.diagnostics.add_update(step, position.stepper.slots(position.carry), trees)
 
     def catch_up(self) -> None:
         """Bring the log up to date. The caller holds the lock."""
@@ -72,7 +74,7 @@ class RunMonitor:
         try:
             if record.latest:
                 self._waiting.append(record.latest)
-                self._measure(record)
+                self._measure(record._position)
             if record.status == "failed" and record.error is not None:
                 failure = explain_failure(record.error, record.objective)
         finally:

@@ -9,9 +9,11 @@ from collections import deque
 from collections.abc import Iterator
 
 _SECONDS_PER_MARK, _MARKS = 0.25, 12
+#: A speed over less time than this says little.
+_SHORTEST_SPAN = 0.05
 
 #: Diagnostics may take this share of a run's time, plus this many seconds.
-_SHARE, _ALLOWANCE = 0.005, 0.02
+_SHARE, _ALLOWANCE = 0.003, 0.01
 #: Within that budget, aim for `_SAMPLES` samples in a run, denser at its start (the gap is at most
 #: 1 / `_GROWTH` of the steps so far), and for one every `_SECONDS_PER_SAMPLE`.
 _SAMPLES, _GROWTH, _SECONDS_PER_SAMPLE = 60, 8, 0.2
@@ -33,7 +35,8 @@ class Speedometer:
 
     def speed(self) -> float | None:
         (now, step), (then, earlier) = self._last, self._marks[0] if self._marks else self._last
-        return (step - earlier) / (now - then) if now > then and step > earlier else None
+        is_known = now - then > _SHORTEST_SPAN and step > earlier
+        return (step - earlier) / (now - then) if is_known else None
 
 
 class Throttle:
@@ -44,6 +47,7 @@ class Throttle:
         self._next_step = -math.inf
         #: When the next sample is due at the latest, and when the time spent so far is paid off.
         self._overdue = self._paid_off = -math.inf
+        self._last_cost = 0.0
 
     def is_due(self, step: int, now: float) -> bool:
         wanted = step >= self._next_step or now >= self._overdue
@@ -55,6 +59,8 @@ class Throttle:
         started = time.thread_time()
         yield
         cost, now = time.thread_time() - started, time.monotonic()
+        # A garbage collection that falls in one measurement must not leave a long gap after it.
+        cost, self._last_cost = min(cost, 3 * self._last_cost), cost
         if self._first_step is None:
             self._first_step = step
         stride = (step - self._first_step) // _GROWTH

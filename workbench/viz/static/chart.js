@@ -113,9 +113,7 @@ function drawLine(frame, line, smoothing) {
     over.push(svg("circle", { ...tip, fill: "currentColor", style }));
   }
   if (line.resumed_at !== null) {
-    const mark = rule("wb-resumed", x(line.resumed_at), x(line.resumed_at), top, bottom);
-    mark.setAttribute("style", style);
-    over.push(mark);
+    over.push(rule("wb-resumed", x(line.resumed_at), x(line.resumed_at), top, bottom));
   }
   if (line.nonfinite_step !== null) {
     over.push(rule("wb-break", x(line.nonfinite_step), x(line.nonfinite_step), top, bottom));

@@ -168,7 +168,7 @@ function makeRunRow(key, model, group, shared) {
     setText(progress, run.progress);
     bar.style.opacity = run.done === null ? 0 : 1;
     filled.style.width = `${100 * run.done}%`;
-    setText(speed, isDrawn ? speedText(run.speed) : run.loss);
+    setText(speed, isDrawn ? speedText(isPast ? null : run.speed) : run.loss);
     setText(left, isDrawn ? timeLeftText(isPast ? null : run.seconds_left) : "not drawn");
     const wait = since + NEW_ROW_DELAY - performance.now();
     controls.update(run, wait > 0);

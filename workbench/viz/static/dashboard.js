@@ -3,6 +3,10 @@
 
 const LOGGED_CHART = { height: 230, showsLatest: true };
 const DIAGNOSTIC_CHART = { height: 180, showsLatest: false };
+/** During a run the diagnostics are drawn only this often, in milliseconds, since drawing may take a core from it. */
+const DIAGNOSTICS_PERIOD = 2500;
+/** Diagnostics that were left out are drawn when no message has come for this long. */
+const QUIET_TIME = 1400;
 const DRAWN_TRAITS = ["_data", "_new_pictures", "_log_scale", "_smoothing", "_picked"];
 const ROW_TRAITS = ["_other_runs", "_reply"];
 
@@ -37,11 +41,11 @@ function notesOf(data) {
 /** What the note says that is lost without Python. */
 function lossOf(model) {
   const hasLiveRun = [...model.get("_data").runs, ...model.get("_other_runs")].some(isLive);
-  if (python.absence === "disconnected") return "The curves are as they last came, and the controls are off.";
+  if (python.absence === "disconnected") return "Training may still go on, but the curves stand still and the controls are off.";
   if (!hasLiveRun) return "The curves can be read, but the controls of a run need Python.";
   return python.absence === "saved" || python.absence === "stored"
     ? "Training had not ended then. The curves do not go on, and the controls are off."
-    : "Training ended with it. The curves are as they last came, and the controls are off.";
+    : "Training ended with it, so the controls are off. The curves end at the last step received.";
 }
 
 function renderDashboard({ model, el, signal }, memory) {
@@ -65,7 +69,28 @@ function renderDashboard({ model, el, signal }, memory) {
     card.lines ? makeChart(card, model, DIAGNOSTIC_CHART) : makeStateSummary(),
   );
   const updateNotes = keyed(notes, ({ key }) => ({ element: div("wb-note", key), update() {} }));
-  let frame = null;
+  let [frame, timer] = [null, null];
+  let [drawnAt, drawnFor] = [0, ""];
+
+  function paintDiagnostics() {
+    const focus = focusOf(model);
+    const cards = diagnosticCards(focus);
+    diagnosticsTitle.hidden = !cards.length;
+    setText(diagnosticsTitle, focus ? `Diagnostics of “${focus.name}”, at a sample of its steps` : "");
+    updateDiagnostics(cards, model.get("_data").steps);
+    drawnAt = performance.now();
+  }
+
+  /** At once if more has changed than the length of their curves. */
+  function paintDiagnosticsInTime(focus) {
+    const lineCounts = focus?.diagnostics.map((chart) => chart.lines.length);
+    const settings = ["_log_scale", "_smoothing", "_reply"].map((name) => model.get(name));
+    const subject = JSON.stringify([focus?.key, focus?.status, lineCounts, settings]);
+    clearTimeout(timer);
+    if (subject !== drawnFor || focus?.status === "paused" || performance.now() - drawnAt > DIAGNOSTICS_PERIOD) paintDiagnostics();
+    else timer = setTimeout(paintDiagnostics, QUIET_TIME);
+    drawnFor = subject;
+  }
 
   function paint() {
     frame = null;
@@ -77,11 +102,8 @@ function renderDashboard({ model, el, signal }, memory) {
     smoothing.update();
 
     updateProblems(data.problems.map((problem) => ({ ...problem, key: JSON.stringify(problem) })));
-    const [userCards, cards] = [[...data.charts, ...data.figures], diagnosticCards(focus)];
-    updateLogged(userCards, data.steps);
-    diagnosticsTitle.hidden = !cards.length;
-    setText(diagnosticsTitle, focus ? `Diagnostics of “${focus.name}”, at a sample of its steps` : "");
-    updateDiagnostics(cards, data.steps);
+    updateLogged([...data.charts, ...data.figures], data.steps);
+    paintDiagnosticsInTime(focus);
     updateNotes(notesOf(data).map((key) => ({ key })));
   }
 
@@ -99,6 +121,7 @@ function renderDashboard({ model, el, signal }, memory) {
   return () => {
     resizing.disconnect();
     cancelAnimationFrame(frame);
+    clearTimeout(timer);
     for (const name of DRAWN_TRAITS) model.off(`change:${name}`, paintSoon);
     for (const name of ROW_TRAITS) model.off(`change:${name}`, runs.update);
   };
