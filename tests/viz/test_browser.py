@@ -2,8 +2,11 @@
 
 import re
 
+import nbformat
 import numpy as np
 import pytest
+
+import workbench as wb
 
 pytestmark = pytest.mark.browser
 
@@ -106,6 +109,53 @@ def test_sliders_forward_mode_groups_and_zoom(lab, expect):
     for check, view in zip(checks, page.locator(".wb-tape").all(), strict=True):
         check(view, page, expect)
         assert view.evaluate(MISPLACED) == []
+
+
+def test_the_tours_exercise_survives_a_slider_below_zero_and_then_a_restart(lab, expect):
+    tour = nbformat.read(lab.folder / "01_tour.ipynb", 4)
+    (root,) = (cell.source for cell in tour.cells if cell.source.startswith("def root"))
+    lab.open_cells(f"import workbench as wb\n{root}\nwb.viz.tape(root, 1.0)", "print(6 * 7)")
+    lab.start("notebook:run-cell-and-select-next")
+    view = lab.page.locator(".wb-tape")
+    slider, problem = view.get_by_label("Input a"), view.locator(".wb-tape-problem")
+    slider.fill("-1")
+    expect(problem).to_contain_text(re.compile("a = -1 failed.* did not return"))
+    expect(slider).to_have_value("1")
+    slider.fill("2")
+    expect(node(view, "a").locator(".wb-derivative")).to_have_text("↑ 0.3536")
+    expect(problem).to_be_hidden()
+    lab.page.locator(".jp-Cell .cm-content").last.press("Control+Enter")
+    expect(lab.page.locator(".jp-OutputArea-output").last).to_have_text("42")
+
+    slider.fill("-2")  # The kernel is restarted while the view waits for it.
+    expect(problem).to_contain_text("Waiting")
+    lab.restart_kernel()
+    expect(view.locator(".wb-absence")).to_contain_text("The kernel was restarted. You can still")
+    expect(problem).to_be_hidden()
+    expect(slider).to_be_disabled()
+    expect(slider).to_have_value("2")
+    view.get_by_label("First step").click()
+    expect(view.locator(".wb-tape-position")).to_have_text("Inputs")
+
+
+def test_a_saved_page_steps_through_a_scan_and_tags_the_nan_that_does_harm(saved, expect):
+    def f(v1, xs):
+        logs = np.where(xs > 0, np.log(xs), 0)
+        return wb.scan(lambda c, x: (np.sqrt(c + x), None), v1, logs)[0]
+
+    view = saved(wb.viz.tape(f, 1.0, np.array([-1.0] * 7 + [0.1])))
+    expect(view.locator(".wb-absence")).to_contain_text("This is a saved page")
+    expect(view.get_by_label("Input v1")).to_be_disabled()
+    expect(view.get_by_role("button", name="Forward mode")).to_be_disabled()
+    expect(view.get_by_label("Collapse scan, 8 iterations")).to_be_disabled()
+    view.get_by_label("Expand iterations 2 to 7").last.click(force=True)
+    expect(view.locator(".wb-node", has=view.page.locator(".wb-tag"))).to_contain_text("t27 = sqrt")
+    view.get_by_role("button", name="Go to that step").click()
+    expect(view.locator(".wb-tape-step")).to_contain_text("sqrt(-1.303) = nan")
+    view.page.keyboard.press("ArrowLeft")
+    expect(view.locator(".wb-tape-step")).to_contain_text("1 + (-2.303) = -1.303")
+    expect(view.locator(".wb-tape-problem")).to_be_hidden()
+    assert view.evaluate(MISPLACED) == []
 
 
 def sliders_and_forward_mode(view, page, expect):

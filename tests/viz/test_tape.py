@@ -1,6 +1,10 @@
 """The tape view: its numbers, steps, source, notes, sliders and picture."""
 
+import contextlib
 import json
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -180,6 +184,22 @@ def test_tapes_with_no_operator_say_so(mode):
     assert wb.viz.tape(lambda: 1.0, mode=mode)._repr_mimebundle_()[0]["image/png"]
 
 
+def test_a_write_and_a_maximum_are_told_in_words():
+    def g(x):
+        x = x.copy()
+        x[0] = 5
+        return np.maximum(x[1], 0)
+
+    shown = scene(g, np.ones(2))
+    assert told(shown, "forward", "v1")[0][0] == "v1 = x with [0] set to 5"
+    assert told(shown, "backward", "v1")[0][0] == "bar(x) += bar(v1) with [0] set to 0"
+    assert ["share(a, b) is 1" in step.description for step in shown.steps].count(True) == 1
+
+
+def test_an_input_that_is_rounded_is_not_said_to_be_only_compared():
+    assert scene(lambda x: np.floor(x) if x > 0 else x, 2.5).notes == []
+
+
 def test_many_inputs_share_a_node():
     view = wb.viz.tape(lambda xs: sum(xs), [1.0] * 40)
     assert drawn(view).nodes[5].label == "35 more inputs"
@@ -257,6 +277,89 @@ def test_a_run_that_fails_leaves_the_tape_as_it_was():
     assert ask(view, input=0, value=-1).startswith("AssertionError: too low")
     assert "finite number" in ask(view, input=0, value="nan")
     assert (repr(view), synced(view)) == before
+
+
+def heron(a):
+    x = a
+    while abs(x * x - a) > 1e-12:
+        x = (x + a / x) / 2
+    return x
+
+
+def counts_down(a):
+    count = 2 if a > 0 else -1
+    while count:  # No operator runs in it.
+        with contextlib.suppress(Exception):
+            count -= 1
+    return a * a
+
+
+def staged_heron(a):
+    return wb.while_loop(lambda x: abs(x * x - a) > 1e-12, lambda x: (x + a / x) / 2, a)
+
+
+@pytest.mark.parametrize("function", [heron, counts_down, staged_heron])
+def test_a_run_that_does_not_end_is_stopped_in_any_thread(function, monkeypatch):
+    monkeypatch.setattr("workbench.viz._tape.widget.LEAST_SECONDS", 0.4)
+    monkeypatch.setattr("workbench.viz._tape.widget.TIMES_AS_LONG", 0)
+    view = wb.viz.tape(function, 2.0)
+    before, tracer = synced(view), sys.gettrace()
+    with ThreadPoolExecutor(1) as pool:
+        problems = [
+            ask(view, input=0, value=-2),
+            pool.submit(ask, view, input=0, value=-2).result(),
+        ]
+    assert all("did not return" in each for each in problems)
+    assert any("It was at line" in each for each in problems)  # On a slow machine, f may not begin.
+    assert synced(view) == before and sys.gettrace() is tracer
+    assert wb.grad(function)(4.0) == pytest.approx(8 if function is counts_down else 0.25)
+
+
+def test_a_loop_that_does_not_end_at_a_point_nearby_does_not_stop_the_view():
+    def f(x):
+        while x < 0.9:
+            pass
+        return 1.0
+
+    assert scene(f, 1.0).nodes[0].derivative == "0"
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, RecursionError])
+def test_whatever_the_function_raises_ends_only_that_run(error):
+    def f(x):
+        if x < 0:
+            raise error
+        return x * x
+
+    view = wb.viz.tape(f, 1.0)
+    problem = ask(view, input=0, value=-1)
+    assert problem.startswith(f"{error.__name__}\n") and problem.endswith(": raise error")
+    assert ask(view, input=0, value=3) == "" and drawn(view).nodes[0].derivative == "6"
+
+
+def test_operators_have_names_that_the_function_does_not_use():
+    def inputs(v1, v2):
+        return v1 * v2 + v1
+
+    def local(x, t1):
+        v2 = x * t1
+        return v2 + x
+
+    def by_hand(x, y):
+        v1 = x * y
+        return v1 + x
+
+    def bound_again(x, y):
+        v1 = x * y
+        v1 = v1 + x
+        return v1
+
+    for function, letter in (inputs, "t"), (local, "u"), (by_hand, "v"), (bound_again, "t"):
+        names = [f"{letter}1", f"{letter}2"]
+        assert [node.name for node in scene(function, 2.0, 3.0).nodes[2:]] == names
+        assert [row.name for row in wb.record(function, 2.0, 3.0).rows] == names
+    long = wb.viz.tape(eval(f"lambda v1: v1{' * 1.0' * 101}"), 1.0)
+    assert set(re.findall(r"\bv\d+", repr(long) + str(synced(long)))) == {"v1"}
 
 
 def test_a_slider_keeps_the_config_that_the_view_was_made_under():

@@ -100,5 +100,10 @@ def test_an_operator_that_the_view_never_heard_of_shows_its_declared_rule():
 
 
 def test_a_rule_that_is_a_program_is_named_and_its_amount_shown():
-    shown = scene(lambda x: wb.scan(lambda c, _: (c * x, None), 1.0, length=3)[0], 2.0)
-    assert told(shown, "backward", "v1") == [["bar(x) += the reverse rule of scan", "+= 12"]]
+    @wb.custom_jvp
+    def cube(x):
+        return x**3
+
+    cube.defjvp(lambda xs, ts: (cube(*xs), 3 * xs[0] ** 2 * ts[0]))
+    shown = scene(cube, 2.0)
+    assert told(shown, "backward", "v1") == [["bar(x) += the reverse rule of cube", "+= 12"]]

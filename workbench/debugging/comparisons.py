@@ -7,6 +7,9 @@ more calls then tell whether the result changes with the input.
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,12 +18,17 @@ import numpy as np
 from workbench.core.source import Source
 from workbench.core.values import Values, is_inexact
 from workbench.debugging.rows import Row, Tape, Variable
+from workbench.debugging.time_limit import OutOfTime, within
 from workbench.transforms.calling import Function, Point
 from workbench.transforms.grad import run_reverse
 from workbench.transforms.states import StateChanges
 
 #: Changes of the input, relative to its size.
 _STEPS = (1e-3, -1e-3, 1e-2, -1e-2, 0.2, -0.2)
+#: A loop may not end at a point nearby. It gets these seconds, and so many times what it took here.
+_SECONDS, _TIMES_AS_LONG = 0.5, 20
+#: The operators that pass on a value without its derivative.
+_STOPPING = frozenset(["stop_gradient", "floor", "ceil", "trunc", "rint", "floor_divide"])
 USE_CUSTOM_ROOT = (
     "If a solver such as a bisection finds it, give that to wb.custom_root, which differentiates "
     "the equation and not the steps. A minimum is a root of the gradient."
@@ -47,7 +55,7 @@ class Staircase(NamedTuple):
 def compared_inputs(tape: Tape) -> dict[int, Row]:
     """For the position of each input that is compared, the first row that does so.
 
-    An input whose derivative is stopped on purpose is left out.
+    An input whose derivative is stopped on purpose, or by rounding, is left out.
     """
     inputs = [x for x in tape.inputs if not x.level]
     reach: dict[Variable | None, int] = {x: 1 << i for i, x in enumerate(inputs)}  # sets, as bits
@@ -58,7 +66,7 @@ def compared_inputs(tape: Tape) -> dict[int, Row]:
         for parent in row.parents:
             bits |= reach.get(parent, 0)
         reach[row] = bits
-        if row.op == "stop_gradient":
+        if row.op in _STOPPING:
             stopped |= bits
         elif row._compares and (new := bits & ~seen):
             found |= {i: row for i in range(new.bit_length()) if new >> i & 1}
@@ -99,9 +107,14 @@ def staircases(
         x = inputs[position]
         if np.any(x.adjoint) if x.adjoint is not None else x in smooth:
             continue
-        here = _flat_value(f, args, position, 0.0)
-        if here is None or here != _flat_value(f, args, position, 0.0):  # It may be random.
+        value_at, start = functools.partial(_flat_value, f, args, position), time.perf_counter()
+        here, others = value_at(0.0), set()
+        seconds = _SECONDS + _TIMES_AS_LONG * (time.perf_counter() - start)
+        if here is None or here != value_at(0.0):  # It may be random.
             continue
-        if others := {_flat_value(f, args, position, step) for step in _STEPS} - {here, None}:
+        for step in _STEPS:
+            with contextlib.suppress(OutOfTime):
+                others.add(within(seconds, functools.partial(value_at, step)))
+        if others := others - {here, None}:
             found.append(Staircase(x.name, row.source, len(others)))
     return found

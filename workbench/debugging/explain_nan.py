@@ -77,7 +77,7 @@ def _bad(value: Any) -> bool:
 
 def _first_bad_ancestor(tape: Tape, ends: list[Variable]) -> Variable:
     """The earliest value that is not finite and, through others like it, reaches one of `ends`."""
-    blamed = blame.sources(tape.rows, dict.fromkeys(ends, np.True_), lambda each: each.value)
+    blamed = blame.bad_values(tape.rows, ends, {})
     return next(each for each in (*tape.inputs, *tape.rows) if each in blamed)
 
 
@@ -89,18 +89,13 @@ def _first_bad_pull(tape: Tape, ends: list[Variable]) -> Row:
     return found[-1] if found else next(r for r in tape.rows if adjoints.keys() & set(r.parents))
 
 
-def _has_bad_constant(row: Row) -> bool:
-    return any(
-        parent is None and _bad(x) for parent, x in zip(row.parents, row.inputs, strict=True)
-    )
-
-
 class _ErrorLog:
     """Takes NumPy's floating-point errors, to catch those on constants, which have no row."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.first: NanReport | None = None
+        #: The errors, each with the number of rows before it.
+        self.errors: list[tuple[int, NanReport]] = []
         #: The reasons that rules gave, each with the number of rows before it and the user's line.
         self.reasons: list[tuple[int, Source | None, str]] = []
 
@@ -109,16 +104,28 @@ class _ErrorLog:
 
     def reason_for(self, row: Row) -> str | None:
         """What a rule last said on this row's line, if it then brought in a constant NaN or inf."""
-        place = next(i for i, each in enumerate(self.recorder.tape.rows) if each is row)
+        place = self.recorder.tape.rows.index(row)
         found = [why for start, line, why in self.reasons if start <= place and line == row.source]
-        return found[-1] if found and _has_bad_constant(row) else None
+        return found[-1] if found and blame.has_bad_constant(row) else None
+
+    def error_for(self, row: Row | None) -> NanReport | None:
+        """The error that made a constant of this row, or with None a constant result.
+
+        Those on other lines, and before other rows, may have been masked. So it is the first error
+        of the row's own line if that has one, and else of the last line before it that has.
+        """
+        rows = self.recorder.tape.rows
+        place = rows.index(row) if row else len(rows)
+        found = [(start, error) for start, error in self.errors if start <= place]
+        found = [each for each in found if row and each[1].source == row.source] or found
+        last = found and (found[-1][0], found[-1][1].source)
+        return next((error for start, error in found if (start, error.source) == last), None)
 
     def write(self, message: str) -> None:
-        if self.first is None and not self.recorder.working:
+        if not self.recorder.working:
             op = message.split()[-1]
-            self.first = NanReport(
-                op, "forward", user_source(), (), _FORWARD_FIXES.get(op, _GENERAL)
-            )
+            error = NanReport(op, "forward", user_source(), (), _FORWARD_FIXES.get(op, _GENERAL))
+            self.errors.append((len(self.recorder.tape.rows), error))
 
 
 def _report(row: Row, sweep: str) -> NanReport:
@@ -128,7 +135,7 @@ def _report(row: Row, sweep: str) -> NanReport:
         outer, outer_sweep = row._cause
         of_slope = of_slope or outer_sweep == "backward" or not _bad(outer.value)
         row, sweep = outer, "backward" if outer_sweep == "backward" else sweep
-    if _has_bad_constant(row):
+    if blame.has_bad_constant(row):
         fix = "A constant operand is not finite: check the data."
     elif _bad(row.value) and sweep == "backward" and row.op not in _BACKWARD_FIXES:
         fix = _OUT_OF_RANGE
@@ -170,8 +177,14 @@ def explain_nan(f: Function, *args: Any) -> NanReport | None:
         first = _first_bad_ancestor(tape, ends) if ends else None
         if isinstance(first, Row) and (reason := log.reason_for(first)):
             return replace(_report(first, "forward"), fix=reason)
-        if log.first and (first is None or (isinstance(first, Row) and _has_bad_constant(first))):
-            return log.first
+        if first is None and (error := log.error_for(None)):
+            return error
+        if (
+            isinstance(first, Row)
+            and blame.has_bad_constant(first)
+            and (error := log.error_for(first))
+        ):
+            return error
         if isinstance(first, Row):
             return _report(first, "forward")
         fix = (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ad.differentiation import Care, care, rerun_with_care
+from workbench.ad.edge_cases.masks import MaskedTracer
 from workbench.ad.forward import ForwardTracer
 from workbench.ad.identity import Identity
 from workbench.ad.observer import Observer, Run
@@ -22,6 +23,7 @@ from workbench.core.op import Op
 from workbench.core.snapshots import shared_snapshot
 from workbench.core.source import user_source
 from workbench.core.values import Params, Spec, Value, Values, is_complex
+from workbench.debugging.names import name_rows
 from workbench.debugging.rows import Level, Row, Tape, Variable
 from workbench.transforms.calling import Function, Point, Result
 from workbench.transforms.grad import is_scalar, run_forward, run_reverse
@@ -135,6 +137,8 @@ class Recorder(Observer):
                 rows.append(row := replace(row, name=f"v{len(rows) + 1}", tangent=None, _terms={}))
             self._fill(row, result, level)
             made.append(row)
+        for row in made if len(made) > 1 else ():
+            row._all_results = made
         self.noted(made, op, operands, results, level)
         return results
 
@@ -165,6 +169,8 @@ class Recorder(Observer):
             if cotangent is not None and place in variables:
                 row = variables[place]
                 row.adjoint = self._numbers(cotangent)
+                used = peek(cotangent.used) if isinstance(cotangent, MaskedTracer) else None
+                row._used = np.True_ if used is None else used
         if row is None:
             return run()
         terms = self._at_work(row, "backward", run)
@@ -178,6 +184,8 @@ class Recorder(Observer):
         point = Point.whole(f, args)
         level, result = self.observe(lambda: _run(point, mode, sum_outputs))
         self.tape.result = result.value(level.primal)
+        lines = {row.source for row in self.tape.rows}
+        name_rows(self.tape.rows, self.tape.inputs, (line.text for line in lines if line))
         return result
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from workbench.core.printing import key_text
 from workbench.core.source import Source
 from workbench.core.values import Params, Spec, describe
 
-_MOST_ROWS_SHOWN = 60
+_MOST_ROWS_SHOWN, _MOST_OPERANDS_SHOWN = 60, 12
 
 
 def brief(value: Any) -> str:
@@ -66,7 +68,8 @@ class Variable:
     Attributes
     ----------
     name : str
-        That of the argument, or one such as "v1".
+        That of the argument, or one such as "v1". If such a name means something else in your
+        code, rows get another letter.
     level : int
         The number of the `Level` that it belongs to.
     value, adjoint, tangent : array or None
@@ -110,6 +113,10 @@ class Row(Variable):
     _compares: bool = False
     #: What the backward sweep added to the adjoint of each operand, by the operand's position.
     _terms: dict[int, Any] = field(default_factory=dict)
+    #: The elements of its result that the backward sweep did not mask.
+    _used: Any = np.True_
+    #: For a call with several results, the rows of them all. Only one of those has the terms.
+    _all_results: Sequence[Row] = ()
     #: The row of a higher level whose rule this operator is part of, and "forward" or "backward".
     _cause: tuple[Row, str] | None = None
 
@@ -119,6 +126,8 @@ class Row(Variable):
             for parent, value in zip(self.parents, self.inputs, strict=True)
             if parent or not self._is_implicit
         ]
+        if len(names) > _MOST_OPERANDS_SHOWN:
+            names[2:-1] = ["…"]
         params = dict(self._params)
         if "key" in params:
             names[0] += key_text(params.pop("key"))

@@ -17,7 +17,7 @@ from workbench.viz._tape.group_layout import LONGEST_LABEL, SIGN_WIDTH, SMALL_CH
 from workbench.viz._tape.groups import Group
 from workbench.viz._tape.steps import SweepStep, sweep_steps
 from workbench.viz._tape.summary import Note
-from workbench.viz._tape.sweep import Sweep, is_finite
+from workbench.viz._tape.sweep import Sweep
 from workbench.viz._text import counted, shortened
 
 BOX_PADDING = 9
@@ -43,6 +43,7 @@ class NodeBox:
     line: int | None = None
     #: "first NaN", "first inf", "recomputed" or "".
     tag: str = ""
+    #: False if it has a NaN or inf that reaches the result or a derivative.
     finite: bool = True
     #: Whether it is inside a checkpoint, so that its value is discarded and later recomputed.
     dropped: bool = False
@@ -119,7 +120,7 @@ def _node(item: NodeContents, shown: Variable | None, graph: VisibleGraph) -> No
         names = "\n".join(each.name for each in item.variables)
         node.arrays = [("muted", "holds", shortened(names, 1500))]
     node.label = shortened(node.title, LONGEST_LABEL)
-    node.finite = not graph.sweep.nonfinite or all(is_finite(x.value) for x in item.variables)
+    node.finite = graph.sweep.harmful.isdisjoint(item.variables)
     return node
 
 

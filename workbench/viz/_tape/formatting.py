@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.printing import key_text
 from workbench.debugging.rows import Row, brief
 from workbench.viz._text import infix, is_few, shortened
 
@@ -60,6 +61,8 @@ def array_text(value: Any) -> str:
 
 
 def _infix(row: Row, operands: list[str]) -> str | None:
+    if row.op == "assign" and row._is_builtin:
+        return f"{operands[0]} with {key_text(row._params['key'])} set to {operands[1]}"
     return None if any(row._params.values()) else infix(row.op, operands)
 
 
@@ -67,12 +70,13 @@ def formula(row: Row, constant: Callable[[Any], str] = brief) -> str:
     """The row as an assignment. `constant` writes an operand that has no name."""
     pairs = zip(row.parents, row.inputs, strict=True)
     names = [parent.name if parent else constant(value) for parent, value in pairs]
-    return f"{row.name} = {_infix(row, names) or row._formula(constant)}"
+    which = f"[{row._all_results.index(row)}]" if row._all_results else ""
+    return f"{row.name} = {_infix(row, names) or row._formula(constant)}{which}"
 
 
 def with_numbers(row: Row) -> str:
     """The right side of `formula` with numbers for its operands, or "" if that would not help."""
-    if len(row.inputs) > 4 or row._is_implicit:
+    if len(row.inputs) > 4 or row._is_implicit or row._all_results:
         return ""
     numbers = list(map(value_text, row.inputs))
     return _infix(row, numbers) or ("" if row._params else f"{row.op}({', '.join(numbers)})")

@@ -49,7 +49,7 @@ def _range(parts: list[Group | int], first_iteration: int | None) -> Group | int
     first, last = parts[0], parts[-1]
     start = first.start if isinstance(first, Group) else first
     stop = last.stop if isinstance(last, Group) else last + 1
-    title = f"v{start + 1} to v{stop}"
+    title = f"operators {start + 1:,} to {stop:,}"
     if first_iteration is not None:
         title = f"iterations {first_iteration:,} to {first_iteration + len(parts) - 1:,}"
     size = 1
@@ -83,6 +83,7 @@ def _parts(paths: list[ScopePath], start: int, stop: int, depth: int) -> list[Gr
             continue
         (scope,) = scopes
         title = f"iteration {len(parts) + 1:,}" if scope.kind == "iteration" else scope.title
+        title += ", outside its iterations" * (scope.kind == "tracing")
         group = Group(scope.kind, title, scope.source, indices[0], indices[-1] + 1)
         group.parts = _parts(paths, group.start, group.stop, depth + 1)
         parts.append(_simplified(group))

@@ -79,6 +79,9 @@ def _written(node: Node, operands: list[_Text]) -> _Text:
         return _Text([*first.within(_ATOM), "ᵀ"])
     if name == "index":
         return _Text([*first.within(_ATOM), key_text(params["key"])])
+    if name == "assign":
+        middle = f" with {key_text(params['key'])} set to "
+        return _Text([*first.within(_ATOM), middle, *operands[1].within(_SIGN)], _TEST)
     if name == "sum":
         params = {"axes": params["axes"]} if node.results[0].shape else {}
     options = [

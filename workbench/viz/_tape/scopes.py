@@ -13,17 +13,26 @@ from typing import Any, NamedTuple
 from workbench import nn
 from workbench.core.source import Source, is_users_file
 from workbench.transforms.checkpoint import checkpointed
+from workbench.transforms.scan import scan
+from workbench.transforms.while_loop import while_loop
 from workbench.viz._tape.loops import COMPREHENSION_FRAMES, Loops
 
 #: Scopes inside more than this many others are not told apart, which bounds a recursion.
 DEEPEST = 24
 _NN = os.path.dirname(nn.__file__) + os.sep
 _SCOPE_KINDS = {"user": "call", "layer": "call"}
+_TRANSFORMS = {
+    inspect.unwrap(function).__code__: kind
+    for function, kind in ((checkpointed, "checkpoint"), (scan, "tracing"), (while_loop, "tracing"))
+}
 _LOOP_TITLES = {ast.For: "for loop", ast.While: "while loop"}
 
 
 class Scope(NamedTuple):
-    """`kind` is "call", "library", "loop", "iteration", "checkpoint" or "sweep"."""
+    """`kind` is "call", "library", "loop", "iteration", "checkpoint", "sweep" or "tracing".
+
+    The last is a call of `scan` or `while_loop`, which traces its step.
+    """
 
     #: Distinguishes it from other executions of the same code.
     identity: Hashable
@@ -38,8 +47,8 @@ ScopePath = tuple[Scope, ...]
 
 def _kind_of(code: CodeType) -> str | None:
     """The kind of a stack frame, or None for one to skip, such as most of the library's own."""
-    if code is checkpointed.__code__:
-        return "checkpoint"
+    if code in _TRANSFORMS:
+        return _TRANSFORMS[code]
     if is_users_file(code.co_filename):
         return None if code.co_name == "<genexpr>" else "user"
     if not code.co_filename.startswith(_NN):

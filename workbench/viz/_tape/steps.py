@@ -17,6 +17,7 @@ from workbench.viz._text import counted, is_few, parenthesized
 #: One step writes out at most this many results or terms.
 MOST_LINES = 6
 _MASKED = "But an unused element, or a norm at 0, adds 0:"
+_SHARE = "Here share(a, b) is 1 if a > b, 0 if a < b, and ½ at a tie."
 
 
 @dataclass
@@ -220,4 +221,7 @@ def sweep_steps(graph: VisibleGraph) -> list[SweepStep]:
     steps = [_start(graph), *_forward(graph)]
     if not graph.sweep.forward:
         steps += _Backward(graph).steps() + _checkpoints(graph)
+    for step in steps:
+        if any("share(" in line for line in step.maths):
+            step.description += f" {_SHARE}"
     return sorted(steps, key=lambda step: step.time)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.core.values import describe, is_complex
+from workbench.debugging.blame import has_bad_constant
 from workbench.debugging.comparisons import USE_CUSTOM_ROOT
 from workbench.debugging.rows import Row, Variable, brief
 from workbench.transforms.flat_tree import is_array
@@ -15,7 +16,7 @@ from workbench.viz._tape.formatting import derivative_text, formula
 from workbench.viz._tape.graph import INPUTS_DRAWN, MOST_INPUTS
 from workbench.viz._tape.groups import MOST_OPERATORS
 from workbench.viz._tape.recording import TapeRecording
-from workbench.viz._tape.sweep import NonFinite, Sweep
+from workbench.viz._tape.sweep import NonFinite, Sweep, is_finite
 from workbench.viz._text import counted, shortened, table
 
 #: Of more than `MOST_OPERATORS`, the text lists only those at the two ends.
@@ -48,11 +49,27 @@ def _nonfinite_note(first: NonFinite) -> Note:
     source = getattr(first.variable, "source", None)
     where = _WHERE[first.part].format(_label(first.variable))
     line = f", at “{shortened(source.text, 60)}”" if source and source.text else ""
+    if first.owner.value.size > 1:  # The array may hold masked ones too.
+        of_operand = f" of what it adds to the adjoint of {first.owner.name}"
+        where += f", in element {list(first.element)}{of_operand * (first.part == 'term')}"
     return Note(f"The first {first.found} {where}{line}.", first.time)
 
 
+def _masked_note(sweep: Sweep) -> list[str]:
+    """Says why a NaN that the reader can see has no tag."""
+    rows = sweep.recording.rows
+    with_nan = (row for row in rows if not is_finite(row.value) and np.isnan(row.value).any())
+    first = next(with_nan, None)
+    if first is None or first in sweep.harmful or not sweep.recording.results:
+        return []
+    # A value whose derivative was stopped may come back as a constant, and that leaves no trail.
+    if any(has_bad_constant(row) for row in rows if row in sweep.harmful):
+        return []
+    return [f"The NaN in {_label(first)} does not reach the result, so it has no tag."]
+
+
 def notes(sweep: Sweep) -> list[Note]:
-    recording, texts = sweep.recording, []
+    recording, texts = sweep.recording, _masked_note(sweep)
     inputs, result = recording.inputs, recording.tape.result
     caused = {row._cause[0].level for row in recording.rows if row._cause and not row.level}
     inner = [
@@ -62,6 +79,9 @@ def notes(sweep: Sweep) -> list[Note]:
     ]
     if recording.staircases:
         texts.append(" ".join([*map(str, recording.staircases[:3]), USE_CUSTOM_ROOT]))
+    for name in recording.too_long:
+        part = "it is" if name == "scan" else "its later iterations are"
+        texts.append(f"A {name} is too long to open, so {part} one operator.")
     if inner:
         texts.append(
             f"This tape also has the operators of the inner {' and '.join(dict.fromkeys(inner))}. "
@@ -74,9 +94,11 @@ def notes(sweep: Sweep) -> list[Note]:
     if inputs and not recording.swept and not sweep.forward:
         found = describe(np.asarray(result)) if is_array(result) else f"a {type(result).__name__}"
         real, how = ("real ", "np.linalg.norm") if found.startswith("complex") else ("", "np.sum")
+        fix = f" Reduce it, as with {how}, to see one."
+        if result is None or found.startswith("bool"):  # There is nothing to reduce.
+            found, fix = "None" if result is None else found, ""
         texts.append(
-            f"The result is {'None' if result is None else found}, not one {real}number, so there "
-            f"is no backward sweep. Reduce it, as with {how}, to see one."
+            f"The result is {found}, not one {real}number, so there is no backward sweep.{fix}"
         )
     is_swept = recording.swept and not sweep.forward
     if is_swept and any(is_complex(x.value) for x in (*inputs, *recording.rows)):
@@ -103,11 +125,11 @@ def text(sweep: Sweep) -> str:
     if len(lines) < len(inputs):
         lines.append((counted(len(inputs) - len(lines), "more input"), "", ""))
     if len(rows) > MOST_OPERATORS:
-        middle = counted(len(rows) - 2 * end, "operator"), f"v{end + 1} to v{len(rows) - end}", ""
+        names = f"{rows[end].name} to {rows[-end - 1].name}"
+        middle = counted(len(rows) - 2 * end, "operator"), names, ""
         lines += [*cells(rows[:end]), middle, *cells(rows[-end:])]
         remarks.append(
-            f"Beyond {MOST_OPERATORS} operators only the first and last {end} are listed. "
-            "wb.record has them all."
+            f"Beyond {MOST_OPERATORS} operators only the first and last {end} are listed."
         )
     else:
         lines += cells(rows)

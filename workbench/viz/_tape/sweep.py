@@ -25,6 +25,9 @@ class NonFinite(NamedTuple):
     #: "value", "tangent", "adjoint", or "term" for what a rule adds to an operand's adjoint.
     part: str
     time: float
+    #: The variable whose shape the numbers have, for a term the operand, and an index in it.
+    owner: Variable
+    element: tuple[int, ...]
 
 
 def is_finite(value: Any) -> bool:
@@ -80,6 +83,8 @@ class Sweep:
         self.forward = wrt is not None
         self.tangents = {} if wrt is None else tangents(recording, wrt)
         self.noun = "tangent" if self.forward else "adjoint"
+        #: The values that bring a NaN or inf to the result or to a derivative.
+        self.harmful: set[Variable] = set()
         self.nonfinite = self._first_nonfinite()
         self.root = group_tree(recording)
 
@@ -89,34 +94,45 @@ class Sweep:
     def backward_time(self, index: int) -> int:
         return 2 * len(self.recording.rows) - index
 
-    def _suspects(self) -> Iterator[tuple[Any, Variable, str, int]]:
+    def _suspects(self) -> Iterator[tuple[Any, Variable, str, int, Any]]:
         """In order of time, the numbers that make a result or a derivative not finite."""
         inputs, rows = self.recording.inputs, self.recording.rows
         results = dict.fromkeys(self.recording.results, np.True_)
         bad_tangents = blame.sources(rows, results, self.tangents.get)
         adjoints, terms = ({}, {}) if self.forward else blame.bad_terms(rows, inputs)
-        values = blame.sources(rows, bad_tangents | terms | results, lambda each: each.value)
+        # A value is the cause of a bad derivative only in a rule that got none.
+        causes = {row: flags for row, flags in terms.items() if row not in adjoints} | {
+            each: flags
+            for each, flags in bad_tangents.items()
+            if bad_tangents.keys().isdisjoint(getattr(each, "parents", ()))
+        }
+        values = blame.bad_values(rows, results, causes)
+        self.harmful |= values.keys()
         for index, each in [*((-1, each) for each in inputs), *enumerate(rows)]:
             if each in values:
-                yield np.where(values[each], each.value, 0), each, "value", index
+                yield np.where(values[each], each.value, 0), each, "value", index, each
             if each in bad_tangents:
-                yield np.where(bad_tangents[each], self.tangents[each], 0), each, "tangent", index
+                tangent = np.where(bad_tangents[each], self.tangents[each], 0)
+                yield tangent, each, "tangent", index, each
         for index, row in reversed(list(enumerate(rows))):
             time = self.backward_time(index)
             if row in adjoints:
-                yield np.where(adjoints[row], row.adjoint, 0), row, "adjoint", time
-            for term in row._terms.values() if row in terms else ():
-                yield term, row, "term", time
+                yield np.where(adjoints[row], row.adjoint, 0), row, "adjoint", time, row
+            for i, flags in blame.blamed_terms(row, adjoints).items():
+                yield np.where(flags, row._terms[i], 0), row, "term", time, row.parents[i]
         for each in filter(adjoints.__contains__, inputs):
-            yield each.adjoint, each, "adjoint", self.backward_time(0)
+            yield each.adjoint, each, "adjoint", self.backward_time(0), each
 
     def _first_nonfinite(self) -> list[NonFinite]:
         """The first NaN, and the first inf if that came earlier, for it is often the cause."""
         nonfinite: list[NonFinite] = []
-        for value, *where in self._suspects():
-            if is_finite(value):
-                continue
-            if np.isnan(value).any():
-                return [*nonfinite, NonFinite("NaN", *where)]  # type: ignore[arg-type]
-            nonfinite = nonfinite or [NonFinite("inf", *where)]  # type: ignore[arg-type]
+        for value, variable, part, time, owner in self._suspects():
+            if (is_nan := np.isnan(value)).any():
+                return [*nonfinite, NonFinite("NaN", variable, part, time, owner, _first(is_nan))]
+            if not nonfinite and (is_inf := np.isinf(value)).any():
+                nonfinite = [NonFinite("inf", variable, part, time, owner, _first(is_inf))]
         return nonfinite
+
+
+def _first(flags: Any) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape)))

@@ -5,6 +5,8 @@ Stepping happens in the page. Sliders, groups and the mode ask the kernel for a 
 
 from __future__ import annotations
 
+import time
+import traceback
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,6 +15,8 @@ from matplotlib.figure import Figure
 
 from workbench.core.config import settings
 from workbench.core.errors import ArgumentValueError
+from workbench.core.source import is_users_file
+from workbench.debugging.time_limit import OutOfTime
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function, explicit_call, saved_point, with_keywords
 from workbench.viz._tape import summary
@@ -22,7 +26,24 @@ from workbench.viz._tape.graph import MOST_INPUTS, VisibleGraph
 from workbench.viz._tape.recording import recorded
 from workbench.viz._tape.sliders import moved_arguments, sliders_for
 from workbench.viz._tape.sweep import Sweep
+from workbench.viz._text import first_lines, shortened
 from workbench.viz._view import View, script, styles
+
+#: A call that a slider starts is stopped after these seconds, or so many times the first call's.
+LEAST_SECONDS, TIMES_AS_LONG = 3, 10
+
+
+def _problem(error: BaseException) -> str:
+    """What went wrong in a request, with the user's line."""
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_users_file(x.filename)]
+    if isinstance(error, OutOfTime):
+        text = f"The function did not return, so a loop may never end there. {error}"
+    else:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    lines = first_lines(text, 12)
+    if frames and (line := frames[-1].line) and line not in text:  # Our own errors quote it.
+        lines.append(f"It was at line {frames[-1].lineno}: {line}")
+    return "\n".join(shortened(each, 400) for each in lines)
 
 
 class TapeView(View):
@@ -36,7 +57,9 @@ class TapeView(View):
         self._sliders = sliders_for(self._point)
         self._widths: dict[str, float] = {}
         with np.errstate(all="ignore"):  # The view reports a NaN itself, at the user's line.
-            self._show(Sweep(recorded(f, args), wrt=0 if mode == "forward" else None), {}, {})
+            start, recording = time.perf_counter(), recorded(f, args)
+            self._seconds = max(LEAST_SECONDS, TIMES_AS_LONG * (time.perf_counter() - start))
+            self._show(Sweep(recording, wrt=0 if mode == "forward" else None), {}, {})
         super().__init__()
         self.on_msg(self._on_request)
 
@@ -68,7 +91,8 @@ class TapeView(View):
             sweep = Sweep(sweep.recording, request["wrt"])
         else:
             inputs = {**inputs, request["input"]: float(request["value"])}
-            sweep = Sweep(recorded(self._point.f, moved_arguments(self._point, inputs)), sweep.wrt)
+            args = moved_arguments(self._point, inputs)
+            sweep = Sweep(recorded(self._point.f, args, self._seconds), sweep.wrt)
         self._show(sweep, inputs, is_open)
 
     def _on_request(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
@@ -77,8 +101,8 @@ class TapeView(View):
         try:
             self._carry_out(request)
             problem = ""
-        except Exception as error:  # The user's function may raise anything.
-            problem = f"{type(error).__name__}: {error}"
+        except BaseException as error:  # Even sys.exit in the user's function must end only that.
+            problem = _problem(error)
         finally:
             settings.reset(token)
             self.send({"problem": problem})
@@ -106,9 +130,9 @@ def tape(f: Function, /, *args: Any, mode: str = "reverse", **kwargs: Any) -> Ta
 
     It runs `f` once, as `wb.record` does, and again whenever a slider moves. There is a backward
     sweep if the result is one number. If `f` takes derivatives itself, the operators that compute
-    them are on the tape. Function calls and loops are collapsible groups. If an input is compared
-    and has a derivative of 0, it runs `f` at a few points nearby, and says so if the result depends
-    on that input only through comparisons.
+    them are on the tape. Function calls and loops, including `wb.scan` and `wb.while_loop`, are
+    collapsible groups. If an input is compared and has a derivative of 0, it runs `f` at a few
+    points nearby, and says so if the result depends on that input only through comparisons.
 
     Parameters
     ----------

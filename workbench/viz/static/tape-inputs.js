@@ -5,29 +5,36 @@ const REPLY_TIMEOUT = 1500;
 /** Sends one request at a time. Of those that wait, only the latest from each control is kept. */
 function makeRequests(model, showProblem, settled) {
   const waiting = new Map();
-  let timer = null;
+  let [timer, attempt] = [null, "That"];
 
   function sendNext() {
-    const [control, request] = waiting.entries().next().value;
+    const [control, [request, words]] = waiting.entries().next().value;
     waiting.delete(control);
-    const slow = "Waiting for the kernel. If it has been restarted, run this cell again.";
-    timer = setTimeout(() => showProblem(slow), REPLY_TIMEOUT);
+    attempt = words;
+    timer = setTimeout(() => showProblem("Waiting for the kernel, which is busy."), REPLY_TIMEOUT);
     model.send(request);
   }
 
   function onReply({ problem }) {
     clearTimeout(timer);
     timer = null;
-    showProblem(problem && `That failed, so the tape is unchanged. ${problem}`);
+    showProblem(problem && `${attempt} failed, so the tape is unchanged. ${problem}`);
     if (waiting.size) sendNext();
     else settled();
   }
 
   model.on("msg:custom", onReply);
   return {
-    ask(control, request) {
-      waiting.set(control, request);
+    /** `words` name the request if it fails, since its control then goes back. */
+    ask(control, request, words = "That") {
+      if (python.absence) return;
+      waiting.set(control, [request, words]);
       if (timer === null) sendNext();
+    },
+    /** Give up the requests that no kernel will answer. */
+    drop() {
+      waiting.clear();
+      onReply({ problem: "" });
     },
     isBusy: () => timer !== null,
     close: () => clearTimeout(timer),
@@ -45,11 +52,11 @@ function makeSlider({ input, name, low, high, step }, ask) {
   function set(value) {
     if (!Number.isFinite(value)) return;
     field.value = value;
-    ask(`input ${input}`, { input, value });
+    ask(`input ${input}`, { input, value }, `The call with ${name} = ${value}`);
   }
   range.addEventListener("input", () => set(range.valueAsNumber));
   field.addEventListener("change", () => set(field.valueAsNumber));
-  return { element: div("wb-tape-slider", span("", name), range, field), show };
+  return { element: div("wb-tape-slider", span("", name), needsPython(range, field)), show };
 }
 
 function makeModeSwitch(inputs, ask) {
@@ -64,7 +71,7 @@ function makeModeSwitch(inputs, ask) {
     choice.hidden = scene.mode !== "forward" || inputs.length < 2;
     wrt.selectedIndex = scene.wrt ?? wrt.selectedIndex;
   }
-  const element = div("wb-tape-mode", modes.element, choice);
+  const element = div("wb-tape-mode", needsPython(modes.element, choice));
   element.hidden = inputs.length === 0;
   return { element, show };
 }

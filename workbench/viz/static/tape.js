@@ -2,7 +2,13 @@
 
 const PAN_PIXELS = 80;
 
-function render({ model, el }) {
+const NEEDS_PYTHON = "You can still step through the tape, but not move an input, change the mode, or open or close a group.";
+
+function render({ model, el, signal }) {
+  watchKernel({ model, el, signal }, NEEDS_PYTHON, () => {
+    requests.drop();
+    markGroupButtons();
+  });
   let [scene, graph] = [model.get("_data"), null];
   let selectedName = null; // A name stays valid in a new scene, and an index would not.
   const selected = () => scene.nodes.findIndex((node) => node.name === selectedName);
@@ -29,9 +35,13 @@ function render({ model, el }) {
     problem.hidden = !text;
   }
 
-  function setInput(control, request) {
+  function markGroupButtons() {
+    for (const button of root.querySelectorAll("[data-group]")) button.ariaDisabled = Boolean(python.absence);
+  }
+
+  function setInput(...request) {
     if (player.position === 0) player.go(Infinity); // At the start there is nothing to see change.
-    requests.ask(control, request);
+    requests.ask(...request);
   }
 
   function paint() {
@@ -75,6 +85,7 @@ function render({ model, el }) {
     legend.replaceChildren(span("wb-value", "↓ value"), span("wb-derivative", derivative));
     notes.replaceChildren(...scene.notes.map(drawNote));
     viewport.show(graph.picture, scene);
+    markGroupButtons();
     panel.show(scene);
     player.show(scene.steps);
     if (!requests.isBusy()) showControls();
