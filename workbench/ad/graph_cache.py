@@ -13,6 +13,8 @@ from workbench.core.config import settings
 from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS, observer
 from workbench.core.snapshots import memory_owner, without_repeats
+from workbench.core.source import user_sources
+from workbench.core.stage import staging
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,7 +60,9 @@ def cached(transform: F) -> F:
         if observer.get() is not None:
             return transform(graph, *args, **kwargs)
         options = (tuple(x) if type(x) is list else x for x in (*args, *kwargs.values()))
-        context = care.get(), order.get(), transposing.get(), settings.get()
+        # Nodes that no old one gives rise to get the running line, which an outer graph keeps.
+        lines = user_sources() if staging.get() else None
+        context = care.get(), order.get(), transposing.get(), settings.get(), lines
         key, results = (transform, *kwargs, *options, *context), _results_of(graph)
         if key not in results:
             results[key] = transform(graph, *args, **kwargs)

@@ -189,7 +189,7 @@ def _with_products_merged(graph: Graph) -> Graph:
             is_running = total in products or total in inputs
             fits = total.shape == term.shape and uses[total] == uses[term] == 1
             if product and product.op is linalg.matmul and is_running and fits:
-                operands, sources = (*product.operands, total), _sources_of(node, product)
+                operands, sources = (*product.operands, total), _sources_of(product, node)
                 node = Node(add_product, operands, {}, node.results, sources)
                 absorbed.add(product)
                 break

@@ -29,6 +29,8 @@ from workbench.core.call import Call, Pushforward
 from workbench.core.evaluator import evaluator
 from workbench.core.flags import Flags, chosen, cut, either, flagged, negated, present, spread
 from workbench.core.graph import Graph
+from workbench.core.interpreter import run_with
+from workbench.core.source import current_origin
 from workbench.core.values import Spec, Value, Values
 from workbench.ops.elementwise import cast
 from workbench.ops.long_sums import dtype_of_total
@@ -199,6 +201,10 @@ class LoopCall(Call):
         return self._with_body(body, chosen(range(self.carried), carry), sum(xs)), takes, gives
 
 
+def _added(total: Value, term: Value) -> Value:
+    return total + cast(term, total.dtype)
+
+
 @cached
 def _backward_body(
     pulled: Graph,
@@ -220,13 +226,19 @@ def _backward_body(
     of_carry, of_ys = cut(seeds, sum(in_carry))
     summed = chosen(primals[carried + sequences :], reached[carried + sequences :])
     totals = [Spec(x.shape, dtype_of_total(x.dtype, length)) for x in summed]
+    # A running sum has the line of its term.
+    made_by = {var: node for node in pulled.nodes for var in node.results}
 
     def step(operands: Values) -> Values:
         given, sums, y_terms, xs = cut(operands, len(of_carry), len(totals), len(of_ys))
         every = spread(pulled.replay([*xs, *given, *y_terms]), reached)
         carry, x_terms, terms = cut(every, carried, sequences)
         terms = chosen(terms, present(terms))
-        sums = [total + cast(term, total.dtype) for total, term in zip(sums, terms, strict=True)]
+        origins = map(made_by.get, pulled.outputs[len(pulled.outputs) - len(terms) :])
+        sums = [
+            run_with(current_origin, origin, functools.partial(_added, total, term))
+            for total, term, origin in zip(sums, terms, origins, strict=True)
+        ]
         carry = or_zeros(chosen(carry, in_carry), of_carry)
         return [*carry, *sums, *chosen(x_terms, present(x_terms))]
 
