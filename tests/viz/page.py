@@ -26,3 +26,10 @@ def send(view, **content):
         message = {"content": {"data": {"method": "custom", "content": content}}, "buffers": []}
         view.comm.handle_msg(message)
     return [call.args for call in reply.call_args_list]
+
+
+#: For a real page: the size in pixels of the smallest text in a view, as it is drawn.
+SMALLEST_TEXT = """view => Math.min(...[...view.querySelectorAll('*')]
+    .filter(x => x.checkVisibility() && [...x.childNodes].some(y => y.nodeType === 3 && y.data))
+    .map(x => [parseFloat(getComputedStyle(x).fontSize), x.getScreenCTM?.() ?? {a: 1, b: 0}])
+    .map(([size, {a, b}]) => size * Math.hypot(a, b) + 0.01))"""

@@ -318,3 +318,66 @@ def test_no_text_of_a_figure_overlaps_or_is_cut(make):
             assert apart * np.sin(np.radians(a.get_rotation())) >= 14, (a, b)
         else:
             assert not boxes[a].overlaps(boxes[b]), (a, b)
+
+
+def mixed(wrap=lambda f: f, inner=lambda x: x):
+    """A float32 network as a function of a float64 vector, with a float64 result."""
+    model = wb.nn.Chain(wb.nn.Dense(6, 16, np.tanh), wb.nn.Dense(16, 3))
+    ps, st = wb.nn.setup(0, model)
+    loss = wrap(lambda x: np.sum(model(inner(x).astype(np.float32), ps, st)[0] ** 2))
+    return wb.viz.hessian(lambda x: np.float64(1) * loss(x), np.linspace(-1, 1, 6))
+
+
+def in_a_scan(f):
+    return lambda x: wb.scan(lambda c, s: (c + f(s * x), None), 0.0, np.ones(2))[0]
+
+
+def in_a_custom_rule(f):
+    g = wb.custom_vjp(lambda x: np.float64(1) * f(x))
+    g.defvjp(lambda x: (g(x), x), lambda x, seed: (seed * wb.grad(f)(x),))
+    return g
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, wb.jit, in_a_scan, in_a_custom_rule])
+def test_rounding_in_float32_is_no_asymmetry(wrap):
+    view = mixed(wrap)
+    assert view.matrix.dtype == np.float64 and abs(view.matrix - view.matrix.T).max() > 1e-10
+    assert "not symmetric" not in repr(view)
+    if wrap is not in_a_custom_rule:
+        assert "6 × 6, computed partly in float32" in repr(view)
+    skewed = mixed(wrap, lambda x: wb.hook(lambda g: g * [1, 1, 1.01, 1, 1, 1], x))
+    assert "not symmetric, in 5 pairs of entries, starting at ∂²f/∂x[0] ∂x[2]" in repr(skewed)
+
+
+def test_work_in_float32_sets_the_rank_and_the_tolerance_of_finite_differences():
+    view = mixed()
+    ((reply, _),) = send(view, id="a", ask="map", rows=(0, 6), columns=(0, 6), differences=True)
+    assert reply["answer"]["agrees"], reply["answer"]["verdict"]
+    low = np.random.default_rng(0).normal(size=(4, 2)).astype(np.float32)
+    view = wb.viz.jacobian(lambda x: np.ones(4) * (x.astype("f") @ low @ low.T), np.ones(4))
+    assert facts(view)["rank"] == "2 of 4"
+
+
+def test_terms_that_cancel_are_no_asymmetry():
+    def constant(x):
+        return np.sum(np.exp(x) / np.sum(np.exp(x)))
+
+    view = wb.viz.hessian(constant, np.linspace(-1, 2, 7))
+    assert (view.matrix != view.matrix.T).any() and "not symmetric" not in repr(view)
+
+
+def test_long_labels_keep_what_tells_them_apart():
+    def labels(tree):
+        return names(wb.viz.jacobian(lambda ps: ps, tree), "columns")
+
+    block = {"self_attention": {"projection": {"weight": 1.0, "bias": 1.0}}}
+    assert labels({"encoder": {"layers": [block, block]}}) == [
+        f"ps…[{layer}]…{end}"
+        for layer in (0, 1)
+        for end in ("['projection']['bias']", "['weight']")
+    ]
+    assert labels({f"a_very_long_prefix_{x}_and_the_same_long_ending": 1.0 for x in "qv"}) == [
+        f"ps…_{x}…_the_same_long_ending']" for x in "qv"
+    ]
+    for keys in (["k" * 40 + x + "k" * 40 for x in "12"], ["k" * n for n in (40, 50, 60)]):
+        assert len(set(labels(dict.fromkeys(keys, 1.0)))) == len(keys)

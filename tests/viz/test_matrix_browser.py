@@ -6,6 +6,10 @@ import re
 import numpy as np
 import pytest
 
+import workbench as wb
+from tests.viz.page import SMALLEST_TEXT
+from tests.viz.test_matrix_requests import window
+
 pytestmark = pytest.mark.browser
 
 MARKUP = "<script>hacked=1</script><img src=x onerror=hacked=1>"
@@ -178,3 +182,91 @@ def test_a_large_matrix_down_to_one_entry(lab, expect):
 
     smaller.get_by_role("button", name="Compute them").click()
     expect(smaller.locator(".wb-matrix-facts")).to_contain_text(re.compile("^condition number501"))
+
+    # Requests to a busy kernel wait, and are given up when it is restarted.
+    page.evaluate(
+        "void jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        ".requestExecute({code: 'import time; time.sleep(600)'})"
+    )
+    view.get_by_role("button", name="Zoom out").click()
+    view.get_by_role("button", name="Pushforward").click()
+    expect(caption).to_contain_text("Waiting")
+    lab.restart_kernel()
+    expect(view.locator(".wb-absence")).to_contain_text("restarted. Pullbacks")
+    expect(view).not_to_contain_text("Waiting")
+    expect(view.locator(".wb-matrix-panel")).to_have_attribute("aria-busy", "false")
+    for name in ("Zoom in", "Pullback", "Finite differences"):
+        expect(view.get_by_role("button", name=name)).to_be_disabled()
+    view.get_by_role("button", name="Show the whole matrix").click()
+    view.get_by_role("button", name="Sparsity").click()
+    expect(caption).to_contain_text("up to 16 × 16 entries")
+    expect(view).to_have_attribute("data-showing", "sparsity")
+
+
+def test_a_saved_page_zooms_down_to_a_stray_entry(saved, expect):
+    def heat(u):
+        y = -2 * u
+        y[1:] += u[:-1]
+        y[1200] += 0.01 * u[1207]
+        return y
+
+    view = saved(wb.viz.jacobian(heat, np.ones(1500)))
+    page, caption = view.page, view.locator(".wb-matrix-caption")
+    expect(view.locator(".wb-absence")).to_contain_text("saved page")
+    for name in ("Pullback", "Pushforward", "Finite differences", "Compute them"):
+        expect(view.get_by_role("button", name=name)).to_be_disabled()
+    ring = view.locator(".wb-ring").bounding_box()
+    page.mouse.click(ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2)
+    expect(view.locator(".wb-matrix-tip")).to_contain_text("∂heat[1200]/∂u[1207] = 0.01")
+    page.keyboard.press("+")
+    expect(caption).to_contain_text("Showing rows 750 to 1499")
+    expect(view.locator(".wb-ring")).to_have_count(1)
+    for _ in range(7):
+        before = caption.inner_text()
+        page.keyboard.press("+")
+        expect(caption).not_to_have_text(before)
+    assert {"0.01", "0"} == set(view.locator(".wb-number").all_text_contents())
+    page.keyboard.press("r")
+    expect(view).not_to_contain_text("Waiting")
+
+    checked = wb.viz.jacobian(lambda x: x * wb.stop_gradient(x), np.arange(9.0))
+    checked.showing = "differences"
+    view = saved(checked)
+    view.get_by_role("button", name="Zoom in").click()
+    expect(view.locator(".wb-matrix-caption")).to_contain_text(re.compile("disagree.*rows 2 to 6"))
+    view.locator(".wb-cells").hover()
+    expect(view.locator(".wb-matrix-tip")).to_contain_text("difference: -4")
+
+
+#: Runs the page's own layout and pooling on some regions, in a copy of its script.
+ZOOMED = """async regions => {
+    const text = document.getElementById('state').textContent;
+    const bytes = x => new DataView(Uint8Array.from(atob(x), c => c.charCodeAt(0)).buffer);
+    const state = JSON.parse(text, (_, x) => x?.__base64__ ? bytes(x.__base64__) : x);
+    const code = encodeURIComponent(state._esm + '; export { heldPictures, unpack };');
+    const { heldPictures, unpack } = await import(`data:text/javascript;charset=utf-8,${code}`);
+    const held = heldPictures(state._data, state._saved, unpack(state._data.map, state._data.map.bytes));
+    return Promise.all(regions.map(async region => (await held.values(region)).map));
+}"""
+
+
+def test_a_saved_page_lays_out_a_region_as_python_does(saved):
+    rng = np.random.default_rng(0)
+    block = {"attention_with_a_long_name": {"weight": np.ones((4, 5)), "bias": np.ones(3)}}
+    tree = {"encoder": [block] * 11, "scale": 1.0}
+    matrix = rng.normal(size=(300, 254)) * 10.0 ** rng.integers(-6, 7, (300, 1))
+    view = wb.viz.jacobian(lambda ps: matrix @ wb.ravel(ps)[0], tree)
+    regions = [[(1, 299), (20, 200)], [(100, 106), (21, 25)], [(7, 47), (240, 254)]]
+    root = saved(view)
+    for region, found in zip(regions, root.page.evaluate(ZOOMED, regions), strict=True):
+        due = window(view, *region)
+        for name in ("values", "rows", "columns", "shades", "texts"):
+            assert found[name] == np.ravel(due[name]).tolist(), name
+        assert found["note"] == due["note"]
+        for label in (x for side in ("rows", "columns") for x in found["layout"][side]["labels"]):
+            del label["width"]
+        found["layout"]["rows"]["slanted"] = False
+        assert wb.tree_leaves(found["layout"]) == pytest.approx(wb.tree_leaves(due["layout"]))
+    for width in (1400, 700):
+        root.page.set_viewport_size({"width": width, "height": 900})
+        assert root.evaluate(SMALLEST_TEXT) >= 11 and root.evaluate(BADLY_PLACED) == []

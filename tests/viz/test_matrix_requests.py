@@ -241,3 +241,45 @@ def test_what_cannot_be_compared_is_not_called_right():
 def test_finite_differences_have_a_limit():
     answer = check(wb.viz.jacobian(np.sum, np.ones(5001)))
     assert answer["map"] is None and "skipped beyond 5,000 columns" in answer["verdict"]
+
+
+def band(n, *offsets):
+    return sum(np.eye(n, k=k) for k in offsets)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "stray"),
+    [
+        (band(400, -1, 0, 1), (200, 202)),  # It touches the band, in the same cell.
+        (band(400, -1, 0, 1), (203, 197)),
+        (band(400, *range(-30, 31)), (100, 131)),
+        (band(400, -20, -1, 0, 1, 20), (100, 118)),
+        (np.tril(np.ones((400, 400))), (100, 101)),
+        (np.kron(np.eye(40), np.ones((10, 10))), (100, 110)),
+        (band(400, 0, 1)[::2], (50, 102)),
+        (np.eye(400)[:, ::2], (101, 52)),
+    ],
+)
+def test_a_stray_entry_beside_a_pattern_is_ringed_and_named(pattern, stray):
+    def overview(matrix):
+        view = wb.viz.jacobian(lambda x: matrix @ x, np.ones(matrix.shape[1]))
+        return window(view), synced(view)["captions"]
+
+    cells, captions = overview(pattern)
+    assert cells["rings"] == [] and "off the pattern" not in captions["sparsity"]
+    cells, captions = overview(pattern + 1e-9 * np.outer(*map(unit, pattern.shape, stray)))
+    ((*cell, _),) = cells["rings"]
+    assert [cells[x][tuple(cell)] for x in ("rows", "columns", "values")] == [*stray, 1e-9]
+    for caption in captions.values():
+        assert "off the pattern of the others: ∂f[{}]/∂x[{}].".format(*stray) in caption
+
+
+def unit(size, position):
+    return np.arange(size) == position
+
+
+@pytest.mark.parametrize("density", [0.02, 0.2, 0.6, 0.99])
+def test_a_random_pattern_has_no_strays(density):
+    matrix = 1.0 * (np.random.default_rng(0).random((200, 200)) < density)
+    view = wb.viz.jacobian(lambda x: matrix @ x, np.ones(200))
+    assert "off the pattern" not in synced(view)["captions"]["sparsity"]

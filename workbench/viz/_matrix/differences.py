@@ -97,7 +97,8 @@ def _verdict(
         )
     if np.isnan(error).all():
         return ""
-    return f"Finite differences{source} agree to within {short(max_abs(error), 2)}."
+    within = f"to within {short(largest, 2)}" if (largest := max_abs(error)) else "exactly"
+    return f"Finite differences{source} agree {within}."
 
 
 def compare(derivative: DerivativeMatrix) -> DifferenceCheck:

@@ -41,9 +41,9 @@ def _image(canvas: Canvas, colors: np.ndarray, x: float, y: float, width: int, h
 def _draw_labels(canvas: Canvas, layout: MatrixLayout) -> None:
     rows, columns = layout.rows, layout.columns
     for at, text in rows.ticks:
-        canvas.code(-5, at, text, MUTED, 10, ha="right")
+        canvas.code(-5, at, text, MUTED, 11, ha="right")
     for at, text in columns.ticks:
-        canvas.code(at, -10, text, MUTED, 10, ha="center")
+        canvas.code(at, -10, text, MUTED, 11, ha="center")
     for label in rows.labels:
         canvas.code(-rows.bracket - LEADER - 3, label.at, label.text, ha="right")
     slanted = {"rotation": SLANT, "rotation_mode": "anchor"}
@@ -92,7 +92,7 @@ def _draw_legend(canvas: Canvas, picture: HeatMap, showing: str, x: float, y: fl
         _image(canvas, _colors(np.arange(-SHADES, SHADES + 1)[None], False), x, y, _BAR, 10)
         for place, text in enumerate(picture.scale_labels()):
             align = ("left", "center", "right")[place]
-            canvas.code(x + place * _BAR / 2, y + 21, text, MUTED, 10, ha=align)
+            canvas.code(x + place * _BAR / 2, y + 21, text, MUTED, 11, ha=align)
         x += _BAR + 16
     if (picture.shades == NONFINITE).any():
         words = "NaN (×) or inf" if "×" in picture.texts else "NaN or inf"
@@ -110,9 +110,9 @@ def _draw_chart(canvas: Canvas, chart: Chart, left: float, top: float) -> None:
     canvas.lines([[at(0, y), at(1, y)] for y, _ in chart.y_ticks], RULE, 0.5)
     canvas.lines([[at(0, chart.base), at(1, chart.base)]], MUTED)
     for y, text in chart.y_ticks:
-        canvas.code(left - 6, at(0, y)[1], text, MUTED, 10, ha="right")
+        canvas.code(left - 6, at(0, y)[1], text, MUTED, 11, ha="right")
     for x, text in chart.x_ticks:
-        canvas.code(at(x, 0)[0], top + _CHART_HEIGHT + 13, text, MUTED, 10, ha="center")
+        canvas.code(at(x, 0)[0], top + _CHART_HEIGHT + 13, text, MUTED, 11, ha="center")
     colors = [(MUTED, _POSITIVE, _NEGATIVE)[sign] for _, _, sign, _ in chart.points]
     few = len(chart.points) <= 40
     if few:

@@ -12,6 +12,7 @@ from workbench.viz._drawing import CHAR_WIDTH
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import short
 from workbench.viz._matrix.layout import MatrixLayout, lay_out_matrix
+from workbench.viz._matrix.strays import isolated
 
 #: A cell's shade is 0 for exactly zero, ±1 to ±SHADES by its magnitude, or NONFINITE.
 SHADES, NONFINITE = 40, 127
@@ -20,6 +21,11 @@ FAINTEST = 0.14
 _MOST_RINGS = 24
 #: Cells narrower or lower than this are small enough to be overlooked.
 _SMALL_CELL = 10
+POOLING = (
+    "A cell covers up to {} entries, and shows a NaN if it has one, or else the entry of the "
+    "largest magnitude."
+)
+RINGING = "A ring marks an entry that lies apart from the others, and its cell shows that entry."
 
 #: For each cell, the row and the column of the entry that it shows.
 Entries = tuple[np.ndarray, np.ndarray]
@@ -52,22 +58,30 @@ def strength(shade: np.ndarray) -> np.ndarray:
     return np.where(shade, FAINTEST + (1 - FAINTEST) * (np.abs(shade) - 1) / (SHADES - 1), 0)
 
 
-def _isolated(marked: np.ndarray) -> np.ndarray:
-    """The marked cells that have no marked neighbour."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(marked, 1), (3, 3))
-    return marked & (windows.sum(axis=(2, 3)) == 1)
-
-
-def _rings(shade: np.ndarray) -> list[tuple[int, int, int]]:
-    """The row, column and radius of a ring for each isolated non-zero, NaN or inf."""
+def _rings(shade: np.ndarray, of_strays: np.ndarray) -> list[tuple[int, int, int]]:
+    """Row, column and radius of a ring for each stray, and each isolated cell that is not 0."""
     found = []
-    nonfinite = _isolated(shade == NONFINITE)
-    for isolated in (_isolated(shade != 0) & ~nonfinite, nonfinite):
-        many = isolated.sum() > _MOST_RINGS
-        if many:  # Ring only the faint ones. The others are easy to see.
-            isolated = isolated & (np.abs(shade) <= SHADES // 5)
-        found += [(row, column, 4 if many else 8) for row, column in np.argwhere(isolated).tolist()]
+    nonfinite = isolated(shade == NONFINITE)
+    for ringed in ((isolated(shade != 0) | of_strays) & ~nonfinite, nonfinite):
+        many = ringed.sum() > _MOST_RINGS
+        if many:  # Ring only those that are hard to see.
+            ringed = ringed & ((np.abs(shade) <= SHADES // 5) | of_strays)
+        found += [(row, column, 4 if many else 8) for row, column in np.argwhere(ringed).tolist()]
     return found
+
+
+def _show_strays(
+    matrix: np.ndarray, strays: np.ndarray, edges: list[np.ndarray], entries: Entries
+) -> np.ndarray:
+    """Let each cell that holds a stray show that, unless it has a NaN or inf. Mark those cells."""
+    marked = np.zeros(entries[0].shape, bool)
+    cells = [np.searchsorted(x, at, "right") - 1 for x, at in zip(edges, strays.T, strict=True)]
+    for stray, row, column in zip(strays, *cells, strict=True):
+        if 0 <= row < len(edges[0]) - 1 and 0 <= column < len(edges[1]) - 1:
+            marked[cell := (row, column)] = True
+            if np.isfinite(matrix[entries[0][cell], entries[1][cell]]):
+                entries[0][cell], entries[1][cell] = stray
+    return marked
 
 
 @dataclass
@@ -82,6 +96,8 @@ class HeatMap:
     texts: list[str]
     #: The row, column and radius of rings round cells that are easily missed.
     rings: list[tuple[int, int, int]]
+    #: The row and column of the entries that the rings are for.
+    ringed: list[list[int]]
     #: The most rows and columns that one cell covers.
     pool: tuple[int, int]
 
@@ -89,12 +105,12 @@ class HeatMap:
         return [short(end * self.limit) if self.limit or not end else "" for end in (-1, 0, 1)]
 
     def note(self) -> str:
-        pooling = (
-            f"A cell covers up to {self.pool[0]:,} × {self.pool[1]:,} entries, and shows a NaN "
-            "if it has one, or else the entry of the largest magnitude. "
-        )
-        ringing = "A ring marks an isolated entry."
-        return (pooling * (self.pool != (1, 1)) + ringing * bool(self.rings)).strip()
+        pooling = POOLING.format("{:,} × {:,}".format(*self.pool)) * (self.pool != (1, 1))
+        return f"{pooling} {RINGING * bool(self.rings)}".strip()
+
+    def scale(self) -> dict[str, Any]:
+        """What a page needs to draw other regions by itself: the scale, and the entries to ring."""
+        return {"limit": self.limit, "scale": self.scale_labels(), "ringed": self.ringed}
 
     def message(self, **extra: np.ndarray) -> dict[str, Any]:
         """The heat map for the page, with the same entries of each `extra` matrix."""
@@ -106,7 +122,7 @@ class HeatMap:
             "arrays": list(arrays),
             # JSON has no NaN or inf, so the arrays travel as bytes, one after the other.
             "bytes": np.array(list(arrays.values()), "<f8").tobytes(),
-            "scale": self.scale_labels(),
+            **self.scale(),
             "texts": self.texts,
             "rings": self.rings,
             "note": self.note(),
@@ -136,9 +152,14 @@ def heat_map(
     layout = lay_out_matrix(derivative.rows, derivative.columns, rows, columns)
     row_edges, column_edges = np.array(layout.rows.edges), np.array(layout.columns.edges)
     entries = max_pool(matrix, row_edges, column_edges)
+    width, height = layout.columns.cell, layout.rows.cell
+    strays = derivative.strays if matrix is derivative.matrix else np.zeros((0, 2), int)
+    has_rings = min(width, height) < _SMALL_CELL
+    of_strays = _show_strays(matrix, strays, [row_edges, column_edges], entries)
     values = matrix[entries].astype(float)
     shade = shades(values, limit)
-    width, height = layout.columns.cell, layout.rows.cell
+    rings = _rings(shade, of_strays) if has_rings else []
+    others = ([int(x[ring[:2]]) for x in entries] for ring in rings if not of_strays[ring[:2]])
     return HeatMap(
         layout=layout,
         entries=entries,
@@ -146,6 +167,7 @@ def heat_map(
         shades=shade,
         limit=limit,
         texts=cell_texts(values, width, height),
-        rings=_rings(shade) if min(width, height) < _SMALL_CELL else [],
+        rings=rings,
+        ringed=[*strays.tolist(), *others],
         pool=(int(np.diff(row_edges).max()), int(np.diff(column_edges).max())),
     )

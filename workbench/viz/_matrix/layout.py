@@ -1,33 +1,34 @@
-"""Where the cells and their labels go, in pixels. The page and the figure share this layout."""
+"""Where the cells and their labels go, in pixels. The page and the figure share this layout.
+
+static/matrix-zoom.js has the same for a page without Python.
+"""
 
 from __future__ import annotations
 
 import math
-import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from workbench.viz._drawing import CHAR_WIDTH
+from workbench.viz._labels import PATH_STEP, short_labels
 from workbench.viz._matrix.axis import Axis, Block
-from workbench.viz._text import elided
 
 #: The most cells along one side. If there are more entries, a cell covers several.
 MOST_CELLS = 125
-#: The width of one character in the 10-pixel font of indices.
-_SMALL_CHAR_WIDTH = 6.05
+#: The width of one character in the 11-pixel font of indices.
+_SMALL_CHAR_WIDTH = 6.65
 #: The angle in degrees of column names that do not fit side by side.
 SLANT = 40
 #: The distance from a name to its bracket. A leader line joins them.
 LEADER = 10
 
 _SIDE, _WIDEST_CELL, _TALLEST_CELL, _LINE_HEIGHT, _PAD = 500, 76, 52, 16, 12
-_LONGEST_NAME, _MOST_NAMES = 26, 20
-#: One step of a path: a name, an attribute, or a key, which may hold brackets inside quotes.
-_PATH_STEP = re.compile(r"""\[(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\]'"])*\]|.[^.\[]*""")
+_LONGEST_NAME, _MOST_NAMES = 30, 20
 
 
 @dataclass
@@ -94,7 +95,7 @@ def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, is_columns: bool) 
     for block in (block for block in blocks if block.shape):
         first, stop = max(block.start, edges[0]), min(block.stop, edges[-1])
         longest = ",".join(str(length - 1) for length in block.shape)
-        room = text_width(longest, _SMALL_CHAR_WIDTH) + 6 if is_columns else 12
+        room = text_width(longest, _SMALL_CHAR_WIDTH) + 6 if is_columns else 13
         if per_entry < room and per_entry * (stop - first) < cells[-1] / 2:
             continue  # A few stray indices on a small block would only be clutter.
         # Where not every entry can have its index, sparse ones are easier on the eye.
@@ -110,7 +111,7 @@ def _ticks(blocks: list[Block], edges: np.ndarray, cell: int, is_columns: bool) 
 
 def named_groups(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     """Group the blocks under names: their own or, if those are too many, their subtrees'."""
-    steps = {block: _PATH_STEP.findall(block.name) for block in blocks}
+    steps = {block: PATH_STEP.findall(block.name) for block in blocks}
     for depth in range(max(map(len, steps.values())), 0, -1):
         runs = groupby(blocks, lambda block: "".join(steps[block][:depth]))  # noqa: B023
         if len(named := [(name, list(run)) for name, run in runs]) <= _MOST_NAMES:
@@ -118,11 +119,33 @@ def named_groups(blocks: list[Block]) -> list[tuple[str, list[Block]]]:
     return [("arguments", blocks)]
 
 
+def axis_names(axis: Axis) -> dict[str, list[dict[str, Any]]]:
+    """For a page that zooms by itself: the labels of all leaves, and of their groups."""
+
+    def labelled(named: list[tuple[str, list[Block]]]) -> list[dict[str, Any]]:
+        texts = short_labels((name for name, _ in named), _LONGEST_NAME)
+        return [
+            {
+                "text": texts[x],
+                "width": text_width(texts[x]),
+                "start": run[0].start,
+                "stop": run[-1].stop,
+            }
+            for x, run in named
+        ]
+
+    leaves = [(block.name, [block]) for block in axis.blocks]
+    return {"leaves": labelled(leaves), "groups": labelled(named_groups(axis.blocks))}
+
+
 def _axis_layout(axis: Axis, edges: np.ndarray, cell: int, is_columns: bool) -> AxisLayout:
     named = named_groups(axis.blocks_in(range(edges[0], edges[-1])))
-    cells = np.arange(len(edges)) * cell
+    # Leaves outside the window count too, so that a label means the same at any zoom.
+    are_leaves = all(name == run[0].name for name, run in named)
+    names = [block.name for block in axis.blocks] if are_leaves else [name for name, _ in named]
+    texts, cells = short_labels(names, _LONGEST_NAME), np.arange(len(edges)) * cell
     spans = (np.interp([run[0].start, run[-1].stop], edges, cells).tolist() for _, run in named)
-    labels = [Label(elided(name, _LONGEST_NAME), *next(spans)) for name, _ in named]
+    labels = [Label(texts[name], *next(spans)) for name, _ in named]
     ticks = _ticks([run[0] for name, run in named if name == run[0].name], edges, cell, is_columns)
     return AxisLayout(edges.tolist(), cell, int(cells[-1]), labels, ticks)
 

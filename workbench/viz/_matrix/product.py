@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 
 from workbench.core.errors import ModeError
-from workbench.core.trees import Tree
 from workbench.debugging.record import record
 from workbench.debugging.rows import Row, Tape, brief
 from workbench.transforms.calling import argument_names
-from workbench.transforms.flat_tree import FlatTree, is_differentiable
-from workbench.transforms.grad import jvp, vjp
-from workbench.viz._matrix.axis import Axis, concatenated
+from workbench.viz._matrix.axis import Axis
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import exact
 from workbench.viz._matrix.heat_map import cell_texts, max_pool, shades
@@ -22,7 +19,7 @@ from workbench.viz._matrix.layout import named_groups
 from workbench.viz._text import counted, is_few, shortened
 
 #: A vector is drawn this many pixels long, in at most so many cells.
-_VECTOR_LENGTH, _MOST_CELLS = 330, 82
+_VECTOR_LENGTH, _MOST_CELLS = 308, 77
 _MOST_OPERATORS = 10
 
 
@@ -95,25 +92,10 @@ def _record_product(
     derivative: DerivativeMatrix, backward: bool, seed: np.ndarray
 ) -> tuple[Tape, Any, Any]:
     """The tape of the product, and as vectors the function's value and the product."""
-    found: list[Tree] = []
-
-    def run() -> None:
-        f, args = derivative.function, derivative.arguments()
-        if not backward:
-            found.extend(jvp(f, args, derivative.point.with_only(derivative.columns.split(seed))))
-            return
-        value, pullback = vjp(f, *args)
-        fits = _as_vector(value).size == seed.size
-        cotangent = derivative.result.with_only(derivative.rows.split(seed))
-        found.extend((value, pullback(cotangent) if fits else None))
-
+    found: list[np.ndarray] = []
     with derivative.original_settings():
-        tape = record(run, mode=None)
-    return tape, _as_vector(found[0]), _as_vector(found[1])
-
-
-def _as_vector(tree: Tree) -> np.ndarray:
-    return concatenated(FlatTree(tree, is_differentiable).values)
+        tape = record(lambda: found.extend(derivative.product(backward, seed)), mode=None)
+    return tape, found[0], found[1]
 
 
 def _code(derivative: DerivativeMatrix, backward: bool) -> str:

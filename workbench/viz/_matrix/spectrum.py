@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.viz._matrix.derivative import DerivativeMatrix, max_abs
 from workbench.viz._matrix.formatting import short
+from workbench.viz._matrix.symmetry import asymmetric_pairs
 from workbench.viz._text import counted
 
 #: Beyond the first size, the spectrum is computed only on request; beyond the second, not at all.
@@ -132,10 +133,11 @@ def spectrum(derivative: DerivativeMatrix, asked: bool = False) -> Spectrum:
     scale, note = derivative.max_abs or 1.0, ""
     scaled = matrix.astype(float) / scale
     if hessian:
-        if asymmetric_pairs := int(np.count_nonzero(~derivative.is_close(scaled, scaled.T))) // 2:
+        if len(pairs := asymmetric_pairs(derivative)):
             note = (
-                f"The matrix is not symmetric, in {counted(asymmetric_pairs, 'pair')} of entries. "
-                "These are the eigenvalues of its symmetric part."
+                f"The matrix is not symmetric, in {counted(len(pairs), 'pair')} of entries, "
+                f"starting at {derivative.entry_name(*pairs[0])}. Look for a hook or a custom "
+                "rule. These are the eigenvalues of its symmetric part."
             )
         values = np.linalg.eigvalsh((scaled + scaled.T) / 2)[::-1]
     else:

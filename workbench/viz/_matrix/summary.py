@@ -10,6 +10,7 @@ from workbench.viz._matrix.axis import Axis
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.formatting import STABLE_PRECISION, short, stable
 from workbench.viz._matrix.spectrum import Spectrum
+from workbench.viz._text import comma_list, counted
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LISTED = 12, 8, 8
 
@@ -20,7 +21,16 @@ def title(derivative: DerivativeMatrix) -> str:
 
 def size(derivative: DerivativeMatrix) -> str:
     rows, columns = derivative.matrix.shape
-    return f"{rows:,} × {columns:,}" + ", float32" * derivative.is_float32
+    dtype = ", float32" if derivative.has_float32 else ", computed partly in float32"
+    return f"{rows:,} × {columns:,}" + dtype * derivative.is_float32
+
+
+def strays(derivative: DerivativeMatrix) -> str:
+    if not (count := len(derivative.strays)):
+        return ""
+    names = [derivative.entry_name(*entry) for entry in derivative.strays[:5]]
+    what = counted(count, "entry lies", "entries lie")
+    return f" {what} off the pattern of the others: {comma_list(names)}."
 
 
 def sparsity(derivative: DerivativeMatrix) -> str:
@@ -34,15 +44,18 @@ def sparsity(derivative: DerivativeMatrix) -> str:
     text = (
         f"Non-zero: {count:,} of {matrix.size:,} entries, or {short(100 * count / matrix.size)}%."
     )
+    marked[tuple(derivative.strays.T)] = False
+    text += strays(derivative)
+    it = " The rest is" if len(derivative.strays) else " It is"
     (used,) = np.nonzero(marked.any(axis=1))
     first, last = marked.argmax(axis=1), matrix.shape[1] - 1 - marked[:, ::-1].argmax(axis=1)
     below, above = max(0, (used - first[used]).max()), max(0, (last[used] - used).max())
     if not below and not above and min(matrix.shape) > 1:
-        text += " It is diagonal."
+        text += f"{it} diagonal."
     elif 0 < below + above < min(matrix.shape) / 2:
-        text += f" It is banded: the band reaches {below} below the diagonal and {above} above."
+        text += f"{it} banded: the band reaches {below} below the diagonal and {above} above."
     elif matrix.shape[0] == matrix.shape[1] and not (below and above):
-        text += f" It is {'upper' if above else 'lower'} triangular."
+        text += f"{it} {'upper' if above else 'lower'} triangular."
     return text
 
 

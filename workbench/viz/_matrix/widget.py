@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -18,8 +19,16 @@ from workbench.viz._matrix import summary
 from workbench.viz._matrix.derivative import DerivativeMatrix
 from workbench.viz._matrix.differences import DifferenceCheck, compare
 from workbench.viz._matrix.figure import draw
-from workbench.viz._matrix.heat_map import FAINTEST, NONFINITE, SHADES, HeatMap, heat_map
-from workbench.viz._matrix.layout import LEADER, SLANT
+from workbench.viz._matrix.heat_map import (
+    FAINTEST,
+    NONFINITE,
+    POOLING,
+    RINGING,
+    SHADES,
+    HeatMap,
+    heat_map,
+)
+from workbench.viz._matrix.layout import LEADER, SLANT, axis_names
 from workbench.viz._matrix.product import product
 from workbench.viz._matrix.sparse.derivative import SparseDerivative
 from workbench.viz._matrix.sparse.widget import SparseView
@@ -27,6 +36,20 @@ from workbench.viz._matrix.spectrum import Spectrum, spectrum
 from workbench.viz._view import View, script, styles
 
 _PICTURES = ("values", "sparsity", "differences")
+#: A saved page holds a picture's matrices up to so many entries, and bytes of non-zero ones.
+_MOST_SAVED, _MOST_SAVED_BYTES = 25_000_000, 2**25
+
+
+def _saved_picture(picture: HeatMap | None, **arrays: np.ndarray) -> dict[str, Any] | None:
+    """What a page needs to zoom into a picture, unless that is too much."""
+    size = sum(np.count_nonzero(x) * x.itemsize for x in arrays.values())
+    if not picture or arrays["values"].size > _MOST_SAVED or size > _MOST_SAVED_BYTES:
+        return None
+    packed = {
+        name: {"dtype": str(x.dtype), "bytes": zlib.compress(np.ascontiguousarray(x).data, 1)}
+        for name, x in arrays.items()
+    }
+    return {**picture.scale(), "arrays": packed}
 
 
 def _spectrum_message(found: Spectrum) -> dict[str, Any]:
@@ -49,7 +72,7 @@ class MatrixView(View):
         The picture in the page and in the figure. You can set it.
     """
 
-    _esm = script("matrix-controls", "matrix-heatmap", "matrix-panel", "matrix")
+    _esm = script("matrix-controls", "matrix-heatmap", "matrix-panel", "matrix-zoom", "matrix")
     _css = styles("matrix")
     showing = traitlets.Any("values").tag(sync=True)
 
@@ -59,7 +82,7 @@ class MatrixView(View):
         self._text = summary.text(derivative, self._spectrum)
         self._whole = self._values() if derivative.matrix.size else None
         self._captions = {
-            "values": f"Computed {derivative.method}.",
+            "values": f"Computed {derivative.method}.{summary.strays(derivative)}",
             "sparsity": summary.sparsity(derivative),
         }
         self._problems = summary.problems(derivative)
@@ -70,13 +93,16 @@ class MatrixView(View):
             "symbol": derivative.symbol,
             "rows": list(map(asdict, derivative.rows.blocks)),
             "columns": list(map(asdict, derivative.columns.blocks)),
+            "names": self._whole and {
+                "rows": axis_names(derivative.rows), "columns": axis_names(derivative.columns),
+            },
             "map": self._whole and self._whole.message(),
             "spectrum": _spectrum_message(self._spectrum),
             "captions": self._captions,
             "problems": self._problems,
             "style": {
                 "shades": SHADES, "nonfinite": NONFINITE, "faintest": FAINTEST,
-                "leader": LEADER, "slant": SLANT,
+                "leader": LEADER, "slant": SLANT, "pooling": POOLING, "ringing": RINGING,
             },
         }  # fmt: skip
         super().__init__(_data=data)
@@ -139,6 +165,17 @@ class MatrixView(View):
         buffers = [answer["map"].pop("bytes")] if answer.get("map") else []
         self.send({"id": request["id"], "answer": answer}, buffers)
 
+    def _saved_data(self) -> dict[str, Any]:
+        pictures = {"values": _saved_picture(self._whole, values=self.matrix)}
+        if self.showing == "differences" or "_comparison" in vars(self):
+            found = self._comparison
+            arrays = {"values": found.error, "derivative": self.matrix, "estimate": found.estimate}
+            if picture := _saved_picture(self._differences(), **arrays):
+                verdict = {"verdict": found.verdict, "agrees": found.agrees}
+                pictures["differences"] = picture | verdict
+        held = {name: picture for name, picture in pictures.items() if picture}
+        return {"pictures": held, "spectrum": _spectrum_message(self._spectrum)}
+
     def figure(self) -> Figure:
         """The whole matrix in the picture that `showing` names, and its spectrum, as a new figure.
 
@@ -189,7 +226,8 @@ def jacobian(
 
     Hover for exact values, and pick a row or a column to run the pullback or pushforward that
     makes it. Other pictures show its sparsity and its difference from finite differences. Beyond
-    125 rows or columns, a cell shows the largest of several entries until you zoom in.
+    125 rows or columns, a cell shows the largest of several entries until you zoom in, and a ring
+    marks an entry that lies off the pattern of the others.
 
     Parameters
     ----------

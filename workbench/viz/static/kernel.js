@@ -52,6 +52,12 @@ function showAbsenceOn(fieldset) {
 /** A wrapper that takes no part in the layout, and disables the controls in it while Python is absent. */
 const needsPython = (...controls) => showAbsenceOn(html("fieldset", { class: "wb-needs-python" }, ...controls));
 
+/** Enable or disable one button that may need Python, as in a row of tabs, which a wrapper would part. */
+function setAvailable(button, isAvailable) {
+  button.disabled = !isAvailable;
+  button.title = isAvailable ? (button.ariaLabel ?? "") : `This needs Python. ${python.reason}`;
+}
+
 /**
  * Call this first in `render`. While Python is absent, `model` sends nothing, and a note under the header gives
  * the reason and `loss`, a sentence on what no longer works (or a function that returns one).

@@ -144,15 +144,20 @@ function cellOf({ edges }, position) {
   return position >= edges.at(-1) ? -1 : edges.findLastIndex((edge) => edge <= position);
 }
 
-/** An element as Python would write it. */
-function nameAt(blocks, position) {
-  const { name, shape, start } = blocks.findLast((block) => block.start <= position);
+/** The index within its block of the element at a position. */
+function indexAt({ shape, start }, position) {
   let rest = position - start;
   const index = shape.map(() => 0);
   for (let axis = shape.length - 1; axis >= 0; axis--) {
     [index[axis], rest] = [rest % shape[axis], Math.floor(rest / shape[axis])];
   }
-  return shape.length ? `${name}[${index.join(", ")}]` : name;
+  return index;
+}
+
+/** An element as Python would write it. */
+function nameAt(blocks, position) {
+  const block = blocks.findLast(({ start }) => start <= position);
+  return block.shape.length ? `${block.name}[${indexAt(block, position).join(", ")}]` : block.name;
 }
 
 /** The fewest digits that identify a number in its dtype. */
@@ -166,7 +171,7 @@ function exactText(value, dtype) {
 }
 
 /** The lines of a cell's tooltip. */
-function cellTooltip(data, map, row, column) {
+function cellTooltip(data, map, [row, column], canZoom) {
   const { rows, columns } = map.layout;
   const index = row * (columns.edges.length - 1) + column;
   const [top, bottom] = [nameAt(data.rows, map.rows[index]), nameAt(data.columns, map.columns[index])];
@@ -183,8 +188,9 @@ function cellTooltip(data, map, row, column) {
   const [height, width] = [rows.edges[row + 1] - rows.edges[row], columns.edges[column + 1] - columns.edges[column]];
   if (height * width > 1) {
     const value = map.values[index];
-    const which = value === 0 ? "as are all" : Number.isNaN(value) ? "among" : "the largest of";
-    lines.push(div("wb-muted", `${which} ${height} × ${width} entries here; drag to zoom in`));
+    const isRinged = map.rings.some((ring) => ring[0] === row && ring[1] === column);
+    const which = value === 0 ? "as are all" : isRinged || Number.isNaN(value) ? "among" : "the largest of";
+    lines.push(div("wb-muted", `${which} ${height} × ${width} entries here${canZoom ? "; drag to zoom in" : ""}`));
   }
   return lines;
 }

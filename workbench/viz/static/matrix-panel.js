@@ -1,6 +1,6 @@
 // The panel beside a matrix: its spectrum, or the product that makes one row or column.
 
-const CHART = { left: 52, top: 10, width: 268, height: 150, bottom: 24 };
+const CHART = { left: 52, top: 10, width: 240, height: 150, bottom: 24 };
 const VECTOR_HEIGHT = 26;
 
 const paragraph = (kind, ...parts) => div(`wb-matrix-words ${kind}`, ...parts);
@@ -36,7 +36,7 @@ function drawSpectrum({ chart, facts, note, deferred }, compute) {
     ...(chart ? [drawSpectrumChart(chart)] : []),
     div("wb-matrix-facts", ...facts.flatMap(fact)),
     ...(note ? [paragraph("wb-muted", note)] : []),
-    ...(deferred ? [html("button", { onclick: compute }, "Compute them")] : []),
+    ...(deferred ? [needsPython(html("button", { onclick: compute }, "Compute them"))] : []),
     paragraph("wb-muted wb-matrix-hint", "Click left of a row to see the pullback that makes it, or above a column to see the pushforward."),
   ];
 }

@@ -1,9 +1,10 @@
 // The Jacobian and Hessian views. Hovering is handled in the page. Zooming, products, finite
 // differences and a large spectrum need the kernel, which holds the matrix and the function.
+// A saved page holds the matrix itself, and so can still zoom.
 
 const WAITING = "Waiting for the kernel…";
 
-function render({ model, el }) {
+function render({ model, el, signal }) {
   const data = model.get("_data");
   const heading = [span("wb-title", data.title), span("wb-muted wb-matrix-size", data.size)];
   const problems = data.problems.map((text) => div("wb-note wb-alarming", text));
@@ -13,11 +14,15 @@ function render({ model, el }) {
     return;
   }
 
-  const kernel = connect(model);
-  const whole = unpack(data.map, data.map.bytes);
+  watchKernel({ model, el, signal }, loss, onKernelChange);
+  const [whole, saved] = [unpack(data.map, data.map.bytes), model.get("_saved")];
+  const held = heldPictures(data, saved, whole);
+  const kernel = connect(model, held);
+  const canDraw = (name) => !python.absence || name in held;
+  const canZoom = () => canDraw(map.estimate ? "differences" : "values");
   const sizes = [data.rows.at(-1).stop, data.columns.at(-1).stop];
   const everything = sizes.map((size) => [0, size]);
-  let [map, picture, spectrum] = [whole, null, data.spectrum];
+  let [map, picture, spectrum] = [whole, null, saved?.spectrum ?? data.spectrum];
   // The ranges of rows and columns that are shown, and the entry that was picked.
   let [region, picked, panel, dragged] = [everything, null, "spectrum", null];
 
@@ -97,7 +102,7 @@ function render({ model, el }) {
     outline(marks.hovered, cell);
     tip.hidden = !cell;
     if (!cell) return;
-    tip.replaceChildren(...cellTooltip(data, map, ...cell));
+    tip.replaceChildren(...cellTooltip(data, map, cell, canZoom()));
     tip.style.left = tip.style.top = 0;
     const [box, spot] = [root.getBoundingClientRect(), marks.hovered.getBoundingClientRect()];
     const below = spot.bottom - box.top + 10;
@@ -117,20 +122,44 @@ function render({ model, el }) {
     picture = drawHeatMap(map, showing, data.style);
     picture.append(...Object.values(marks));
     mapPane.replaceChildren(picture);
+    mapPane.style.flexBasis ||= picture.style.width; // That of the whole, so that the panel stays put.
     root.dataset.showing = showing;
     const [rows, columns] = region.map(([start, stop]) => `${start} to ${stop - 1}`);
     const place = isWhole() ? "" : `Showing rows ${rows} and columns ${columns}.`;
     setCaption([words, place, map.note].filter(Boolean).join(" "), alarming);
     zoomButtons[0].ariaDisabled = region.every(([start, stop]) => stop - start <= SMALLEST_WINDOW);
     zoomButtons[1].ariaDisabled = zoomButtons[2].ariaDisabled = isWhole();
+    markAvailable();
     outline(marks.dragged, null);
     markPicked();
     hover(null);
   }
 
+  function markAvailable() {
+    setAvailable(pictures.element.lastChild, canDraw("differences"));
+    for (const button of zoomButtons.slice(0, 2)) setAvailable(button, canZoom());
+    for (const button of [...panels.element.children].slice(1)) setAvailable(button, !python.absence);
+  }
+
+  function loss() {
+    const rest = canDraw("differences") ? "Pullbacks and pushforwards" : "Pullbacks, pushforwards and finite differences";
+    if (canDraw("values")) return `${rest} need Python.`;
+    return `${rest} need Python, and so does zooming${saved ? ", since the matrix is too large for a page" : ""}.`;
+  }
+
+  /** Give up the requests that a kernel which is gone will never answer. */
+  function onKernelChange() {
+    markAvailable();
+    if (!python.absence) return;
+    const wasWaiting = ["product", "spectrum"].filter(kernel.forget).length > 0;
+    if (wasWaiting) open("spectrum");
+    if (kernel.forget("map")) showRegion(region);
+  }
+
   /** Show a region in the chosen picture. */
   function showRegion(wanted, then = () => {}) {
-    const showing = model.get("showing");
+    const chosen = model.get("showing");
+    const showing = chosen === "differences" && !canDraw(chosen) ? "values" : chosen;
     const differences = showing === "differences";
     pictures.mark(showing);
     kernel.forget("map");
@@ -139,16 +168,18 @@ function render({ model, el }) {
       show(known, showing, data.captions[showing]);
       return then();
     }
-    setCaption(WAITING);
-    kernel.ask({ ask: "map", rows: wanted[0], columns: wanted[1], differences }, (answer, bytes) => {
+    if (!differences && !canDraw("values")) return show(map.estimate ? whole : map, showing, data.captions[showing]);
+    if (!python.absence) setCaption(WAITING);
+    kernel.ask({ ask: "map", rows: wanted[0], columns: wanted[1], differences }, (answer) => {
       if (!answer.map) return show(whole, "values", answer.error ?? answer.verdict, true);
       const words = differences ? `${answer.verdict} Cells show the differences.` : data.captions[showing];
-      show(unpack(answer.map, bytes), showing, words, differences && !answer.agrees);
+      show(answer.map, showing, words, differences && !answer.agrees);
       then();
     });
   }
 
   function zoom(factor) {
+    if (!canZoom()) return;
     const visible = picked && Math.min(...cellAt(picked)) >= 0;
     showRegion(
       region.map(([start, stop], axis) =>
@@ -158,7 +189,7 @@ function render({ model, el }) {
   }
 
   function open(next) {
-    panel = next;
+    panel = python.absence ? "spectrum" : next;
     panels.mark(panel);
     kernel.forget("product");
     side.ariaBusy = false;
@@ -206,7 +237,7 @@ function render({ model, el }) {
     }
   }
 
-  const isDragging = (event) => dragged && Math.hypot(event.clientX - dragged.x, event.clientY - dragged.y) > 6;
+  const isDragging = (event) => dragged && canZoom() && Math.hypot(event.clientX - dragged.x, event.clientY - dragged.y) > 6;
 
   function onpointermove(event) {
     const cell = cellUnder(event);

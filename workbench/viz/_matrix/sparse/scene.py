@@ -15,10 +15,10 @@ import numpy as np
 
 from workbench.derivatives.sparse.colouring import NONE
 from workbench.viz._drawing import CHAR_WIDTH
+from workbench.viz._labels import short_labels
 from workbench.viz._matrix.formatting import exact
 from workbench.viz._matrix.heat_map import cell_texts
 from workbench.viz._matrix.sparse.derivative import OVERVIEW, SparseDerivative
-from workbench.viz._text import elided
 
 #: They can be told apart on white and on black, and are used again in turn.
 PALETTE = (
@@ -98,7 +98,7 @@ class Layout:
         is_whole = (len(rows), len(columns)) == (m, n)
         above, beside = derivative.colouring.columns[columns], derivative.row_colours[rows]
         forward, reverse = (np.unique(x[x != NONE]).tolist() for x in (above, beside))
-        names = [elided(derivative.rows.name_at(i), _LONGEST_NAME) for i in rows]
+        names = [*short_labels(map(derivative.rows.name_at, rows), _LONGEST_NAME).values()]
         labels = _MARGIN + (OVERVIEW * _DOT + _GAP) * (not is_whole)
         labels += round(max(map(_label_width, names)))
         left, top = labels + 6 + (_STRIP + 3) * bool(reverse), 50 + (_STRIP + 3) * bool(forward)
@@ -186,8 +186,9 @@ class Layout:
         scene, xs, size, free = self.scene, self._xs, self._size, -math.inf
         starts = columns[np.diff(columns, prepend=-2) > 1].tolist()
         scene.gaps = [(xs[j], self._top, size * len(self._ys)) for j in starts[1:]]
+        names = short_labels(map(self._of.columns.name_at, xs), _LONGEST_NAME)
         for j in starts if scene.gaps and size < 24 else xs:
-            name = elided(self._of.columns.name_at(j), _LONGEST_NAME)
+            name = names[self._of.columns.name_at(j)]
             width = _label_width(name)
             x = xs[j] + (size - width) / 2 if width < size else xs[j] + size / 2 - 3
             if x >= free:
