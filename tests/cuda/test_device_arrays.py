@@ -220,7 +220,7 @@ def test_only_the_batch_and_numbers_travel_in_fit(fake):
     seen = []
     callback = lambda run: seen.append(fake.traffic.copy())  # noqa: E731
     run = wb.fit(objective, ts, [np.ones(1)] * 3, backend=gpu(), callbacks=[callback])
-    assert run._position.stepper._step.explain() == "Trace 1: the first call."
+    assert run.explain() == "Trace 1: the first call."
     step = seen[2] - seen[1]
     assert (
         step["launches"] and step["up"] < 100 and step["down"] == 3 * 8

@@ -204,6 +204,144 @@ def test_backward_operators_have_the_lines_of_their_rules():
     ]
 
 
+def recurrent(w, xs):
+    def step(h, x):
+        a = h @ w
+        return np.tanh(a + x), None
+
+    return np.sum(wb.scan(step, xs[0], xs)[0])
+
+
+def test_a_merged_product_has_the_line_of_the_product():
+    def f(a, b):
+        p = a @ b
+        q = b @ a
+        return p + q
+
+    scene = drawn(view := wb.viz.compiled(f, *RNG.normal(size=(2, 16, 16))))
+    (merged,) = (box for box in scene.after[0].boxes if box.tag == "result")
+    assert scene.lines[merged.line].text.strip() == "q = b @ a"
+    assert scene.kernels[-1].operators == "matmul, add"
+    assert "added to t1 in place, which gives t3" in scene.kernels[-1].how
+    view = wb.viz.compiled(wb.grad(recurrent), np.eye(16), np.ones((3, 16, 16)))
+    products = [kernel for kernel in drawn(view).kernels if "matmul" in kernel.operators]
+    assert products[-1].operators == "matmul, add"
+    assert {tuple(lines_of(view, kernel)) for kernel in products} == {("a = h @ w",)}
+
+
+def test_lines_do_not_depend_on_earlier_calls():
+    def f(w, x):
+        def body(carry):
+            return carry[0] + 1, np.sin(carry[1] @ w)
+
+        return np.sum(wb.while_loop(lambda carry: carry[0] < 3, body, (0, x))[1])
+
+    for each, x in ((f, np.ones((9, 9))), (recurrent, np.ones((3, 9, 9)))):
+        wb.grad(each)(np.eye(9), x)
+        scene = drawn(view := wb.viz.compiled(wb.grad(each), np.eye(9), x))
+        shown = {line for kernel in scene.kernels for line in lines_of(view, kernel)}
+        assert shown and not any("wb.grad" in line for line in shown)
+        assert all(kernel.lines for kernel in scene.kernels if "matmul" in kernel.operators)
+
+
+SQUARE = RNG.normal(size=(40, 40)) + 20 * np.eye(40)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "expected"),
+    [
+        (
+            wb.grad(lambda x: np.linalg.solve(x, x[0]).sum()),
+            SQUARE,
+            [
+                ("LU factors", "40 × 40", r"t\d+a = lu\(x\)", "once for all uses"),
+                ("substitution", "40 × 40", r"substitute\(t\d+a\.T, ", "transpose"),
+                ("result check", "40 × 40", r"= solve\(t\d+, .*in Python", "pivot was tiny"),
+            ],
+        ),
+        (np.linalg.inv, SQUARE[:3, :3], [("inv", "3 × 3", r"t1 = inv\(x\)", "tiny matrices")]),
+        (
+            np.linalg.svdvals,
+            SQUARE,
+            [
+                ("transposing copy", "1,600", r"transposing_copy\(x\)", "rows and columns"),
+                ("LAPACK", "40 × 40", r"dgesdd\(t1a\)", "by columns"),
+            ],
+        ),
+        (np.fft.rfft, X, [("rfft", "100", r"t1 = rfft\(x\)", "2 × 5 × 5")]),
+        (np.fft.fft, X[:37], [("ifft", "75", r"t2\w = ifft\(t2\w\)", "steps of fftn, for t2")]),
+        (np.sort, X, [("argsort", "100", "", "merge sort"), ("gather", "100", "", "indices")]),
+        (lambda x: np.convolve(x, x[:5]), X, [("convolve", "100", r"correlate\(x, ", "slides")]),
+    ],
+)
+def test_routines_are_named_and_explained(f, x, expected):
+    scene = drawn(wb.viz.compiled(lambda x: f(x), x))
+    for name, shape, code, how in expected:
+        alike = (each for each in scene.kernels if (each.operators, each.shape) == (name, shape))
+        assert any(re.search(code, each.code) and how in each.how for each in alike), name
+    computed = (box for box in scene.after[0].boxes if box.kind != "input" and box.tag != "view")
+    assert all(box.kernels or box.tag == "result" for box in computed)
+    assert (scene.after[0].boxes[-1].tag == "check") == ("grad" in f.__name__)
+
+
+def test_an_operator_in_several_steps_has_all_their_kernels():
+    scene = drawn(wb.viz.compiled(lambda x: np.fft.fft2(x), SQUARE + 0j))
+    assert scene.after[0].boxes[-1].kernels == [1, 2]
+    assert [kernel.code for kernel in scene.kernels] == ["t1a = fft(x)", "t1 = fft(t1a)"]
+
+
+def test_long_names_stay_distinct_in_the_graphs():
+    def f(ps):
+        query, key = wb.tree_leaves(ps)
+        return query * key
+
+    tree = {"encoder": {"attention": {x: {"projection": {"weight": X}} for x in ("q", "k")}}}
+    box = drawn(wb.viz.compiled(f, tree)).after[0].boxes[-1]
+    assert box.text == "t1 = ps…['k']…['weight'] * ps…['q']…['weight']"
+    assert "ps['encoder']['attention']['q']['projection']['weight']" in box.about
+
+
+def objective(model, ps, st, data):
+    return np.sum((data * ps["w"] - 1) ** 2), st, {}
+
+
+def fitted(data, **options):
+    ts = wb.TrainState(None, {"w": np.ones(3)}, {}, wb.optim.Adam(0.1))
+    return wb.fit(objective, ts, data, progress=False, **options)
+
+
+def test_the_plan_of_a_run_with_why_it_was_traced_again():
+    run = fitted([np.ones((8, 3)), np.ones((5, 3))], epochs=2)
+    reasons = [
+        "Trace 1: the first call.",
+        "Trace 2: `data` changed from float64[8, 3] to float64[5, 3].",
+    ]
+    weights = run.state.parameters["w"]
+    for batch, rows in (((), 8), ((np.ones((5, 3)),), 5)):
+        scene = drawn(view := wb.viz.compiled(run, *batch))
+        assert scene.title == "jit(train_step(objective))" and scene.traces == reasons
+        code = "\n".join(kernel.code for kernel in scene.kernels)
+        for words in (f"range({rows})", "ps['w']", "moment2['w']", "settings["):
+            assert words in code
+        assert "return np.sum((data" in " ".join(lines_of(view, scene.kernels[1]))
+    assert "not kept" in drawn(wb.viz.compiled(run, np.ones((2, 3)))).traces[-1]
+    assert run.explain().splitlines() == reasons
+    np.testing.assert_array_equal(run.state.parameters["w"], weights)
+
+
+def test_a_run_without_a_plan_says_so(monkeypatch):
+    plain = fitted([np.ones(3)], backend=wb.AutoReverse())
+    assert plain.explain() == "The run does not compile."
+    with pytest.raises(wb.WorkbenchError, match="no compiled step"):
+        wb.viz.compiled(plain)
+    monkeypatch.setattr("workbench.training.batch_data._MOST_BYTES_KEPT", 10)
+    run = fitted([np.ones(3)])
+    with pytest.raises(wb.WorkbenchError, match="kept no batch"):
+        wb.viz.compiled(run)
+    with pytest.raises(wb.WorkbenchError, match="at most one batch"):
+        wb.viz.compiled(run, X, X)
+
+
 def test_blocks_and_their_shares():
     kernels = drawn(wb.viz.compiled(wb.grad(loss), *batch(20_011))).kernels
     headings = [heading for kernel in kernels for heading in kernel.headings]

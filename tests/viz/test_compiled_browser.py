@@ -2,7 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
+
+import workbench as wb
+from tests.viz.page import SMALLEST_TEXT
 
 pytestmark = pytest.mark.browser
 
@@ -135,3 +139,33 @@ def test_the_paths_with_the_one_that_is_taken_in_sight(lab, expect):
     inner, outer = (x.bounding_box() for x in (taken, view.locator(".wb-compiled-path-list")))
     assert outer["y"] <= inner["y"] < outer["y"] + outer["height"]
     assert view.evaluate(FAULTS) == []
+
+    # A request to a busy kernel waits, and is given up when that is restarted.
+    lab.page.evaluate(
+        "void jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        ".requestExecute({code: 'import time; time.sleep(600)'})"
+    )
+    view.get_by_role("button", name="LLVM").click()
+    expect(view.locator(".wb-compiled-code")).to_contain_text("Waiting")
+    lab.restart_kernel()
+    expect(view.locator(".wb-absence")).to_contain_text("restarted. The LLVM code needs Python.")
+    expect(view).not_to_contain_text("Waiting")
+    expect(view.get_by_role("button", name="LLVM")).to_be_disabled()
+
+
+def test_a_saved_page_of_a_run(saved, expect):
+    def objective(model, ps, st, data):
+        return np.sum(np.linalg.solve(ps, data) ** 2), st, {}
+
+    ts = wb.TrainState(None, np.eye(8), {}, wb.optim.Descent(0.01))
+    view = saved(wb.viz.compiled(wb.fit(objective, ts, [np.ones(8), np.ones((8, 2))])))
+    expect(view.locator(".wb-compiled-traces")).to_contain_text("Trace 2: `data` changed")
+    view.get_by_role("option").filter(has_text="LU factors").click()
+    expect(view.locator(".wb-compiled-facts")).to_contain_text("Gaussian elimination")
+    expect(view.locator(".wb-source-line.wb-current")).to_contain_text("np.linalg.solve")
+    view.page.keyboard.press("ArrowRight")
+    expect(view.locator(".wb-compiled-code")).to_contain_text("= lu(ps)")
+    expect(view.get_by_role("button", name="LLVM")).to_be_disabled()
+    for width in (1400, 600):
+        view.page.set_viewport_size({"width": width, "height": 900})
+        assert view.evaluate(SMALLEST_TEXT) >= 11 and view.evaluate(FAULTS) == []

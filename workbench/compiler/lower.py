@@ -125,7 +125,9 @@ class _Lowering:
                 layout = op.kernel.rule(x.shape, x.strides, **params)
             return x.restrided(out.shape, *layout)  # type: ignore[misc]
         if op not in _WRITERS and (graph := emitter.replacement(node)):
+            graphs, first = self._program.graphs, len(self._program.graphs)
             (made,), emitter.node = self._inner(graph, operands, ()), node
+            self._program.stands_for |= {x: node for each in graphs[first:] for x in each.nodes}
             return made
         if op not in _WRITERS and (result := emitter.routine(node, operands)):
             return result

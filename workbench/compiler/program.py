@@ -228,6 +228,8 @@ class Program:
     #: For reports: the simplified graphs of the steps, and the buffers that calls' results are in.
     graphs: list[Graph] = field(default_factory=list)
     call_results: dict[Buffer, Var] = field(default_factory=dict)
+    #: For each node of a graph that the back end put in the place of an operator, that operator.
+    stands_for: dict[Node, Node] = field(default_factory=dict)
 
 
 def every_item(items: Iterable[Item]) -> Iterator[Item]:

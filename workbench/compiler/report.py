@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.compiler.assumptions import AssumingPlan
 from workbench.compiler.branches import GuardFailed
 from workbench.compiler.cpu import abi, library
 from workbench.compiler.cpu.blocks import Blocks
@@ -25,18 +26,22 @@ from workbench.compiler.cpu.ir import WORD, Code
 from workbench.compiler.cpu.processor import threads
 from workbench.compiler.cpu.table import Row, Table
 from workbench.compiler.cpu.tape import Tape
+from workbench.compiler.emitter import COPY
 from workbench.compiler.fusion import Group, fuse
 from workbench.compiler.jit import Jitted
 from workbench.compiler.loops import loop_order
+from workbench.compiler.passes import add_product
 from workbench.compiler.program import Branch, Loop, Step
 from workbench.compiler.recompute import recompute_cheap_steps
 from workbench.compiler.report_plan import find_plan, listed_paths
+from workbench.compiler.report_routines import routine_how, routine_shape
 from workbench.compiler.report_sections import sections
 from workbench.compiler.report_words import Names, Writer, sizes_text
 from workbench.compiler.signature import Arguments
 from workbench.core.graph import Graph
 from workbench.core.node import Node
 from workbench.core.op import Restride
+from workbench.ops.linalg import matmul
 
 #: A plan with more kernels is neither compiled nor timed.
 MOST_TIMED = 1000
@@ -47,6 +52,10 @@ _CALLED = {
     "library": ("library", "A library's routine does it."),
 }
 _TAPE = "A tape: one compiled loop interprets these small operators, so none has a kernel compiled."
+_CHECK = (
+    "sum_to_check adds up a derivative, from 0. If that is not finite, the call goes to a more "
+    "careful plan."
+)
 #: The loops, branches and blocks around a kernel, outermost first: an identity and a heading.
 _Within = tuple[tuple[Any, str], ...]
 
@@ -72,17 +81,26 @@ class Kernel:
 
 
 class Report:
-    def __init__(self, jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        jitted: Jitted,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        renamed: Mapping[str, str] = {},
+    ) -> None:
+        """`renamed` has other names for some of the arguments' leaves."""
         arguments = Arguments(jitted._f, args, kwargs, jitted._static, jitted._device)
         found = find_plan(jitted, arguments)
         #: Why each trace was made, and whether the last was made for this report alone.
         self.reasons, self.is_new, entry = found.reasons, found.is_new, found.entry
         #: If the function branches: its paths, which of them these arguments take, and notes.
         self.paths, self.taken, self.path_notes = listed_paths(found)
-        plan, self.names = entry.plan, Names(arguments.names())
+        plan, self.names = entry.plan, Names([renamed.get(x, x) for x in arguments.names()])
+        #: Whether the last output is no result, but the sum that checks the derivatives.
+        self.has_check = isinstance(plan, AssumingPlan)
         self.sections = sections(plan.graph, plan.program.graphs[0], self.names)
         self._writer, self._graphs = Writer(plan.program, self.names), plan.program.graphs
-        self.device = jitted._device
+        self.device, self._stands_for = jitted._device, plan.program.stands_for
         #: The kernels that run here, and those that any machine has before it cuts out blocks.
         self.kernels: list[Kernel]
         self.portable: list[Kernel]
@@ -101,6 +119,10 @@ class Report:
             # A condition may be so close that the plan rounds it otherwise than the trace did.
             with contextlib.suppress(GuardFailed):
                 _time(table, self.kernels, (*arguments.values, *results))
+
+    def value_of(self, node: Node) -> int:
+        """The number of the value in the simplified graphs that a step's node works on."""
+        return self.names.number(self._stands_for.get(node, node).results[0])
 
     def _of_table(self, table: Table, within: _Within = ()) -> Iterator[Kernel]:
         #: The open loops and branches, each with the row at which it ends, if that is known.
@@ -176,7 +198,24 @@ class Report:
         steps = getattr(item, "steps", [item])
         private = self._named(steps, getattr(item, "private", ()))
         shape, how = _description(scan or item, first)
+        how = " ".join(dict.fromkeys([how, *filter(None, map(self._purpose, steps))]))
         return Kernel(steps, within, shape, how, private, code, [(table, row) for row in rows])
+
+    def _purpose(self, step: Step) -> str:
+        """What a step is for, where neither its name nor its code tells."""
+        if (node := step.node) is None:
+            return ""
+        if whole := self._stands_for.get(node):
+            return f"It is one of the steps of {whole.op.name}, for {self.names[whole.results[0]]}."
+        if node.op is add_product and step.accumulates:
+            held = self._writer.name(step.views[0].buffer)
+            return f"It is added to {held} in place, which gives {self.names[node.results[0]]}."
+        if node.op.name == "sum_to_check":
+            return _CHECK
+        is_copy = step.kind == "copy" or (step.scalar == COPY and step.views[1].distinct_size > 1)
+        if node.op in (matmul, add_product) and is_copy:
+            return "It lays out an operand as the matrix product reads it fastest."
+        return ""
 
     def _named(self, steps: Sequence[Step], private: Any) -> list[str]:
         buffers = (step.views[0].buffer for step in steps)
@@ -225,8 +264,7 @@ def _description(item: Loop | Group | Step, kernel: Any) -> tuple[str, str]:
     if item.kind == "product":
         tile = f"{kernel.heights[0]} × {kernel.width}"
         return sizes_text(item.shape), f"A product, summed in tiles of {tile} in registers."
-    largest = max((x for x in item.views if x.strides[0]), key=lambda x: x.size, default=item)
-    return sizes_text(largest.shape), "A kernel that was written for this operator."
+    return sizes_text(routine_shape(item)), routine_how(item)
 
 
 class _Timed(Executable):

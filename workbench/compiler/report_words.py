@@ -20,6 +20,7 @@ from workbench.compiler.cpu.blocks import Blocks
 from workbench.compiler.fusion import Group
 from workbench.compiler.passes import LONG, add_product
 from workbench.compiler.program import Branch, Buffer, Item, Loop, Program, Step, View, every_item
+from workbench.compiler.report_routines import routine_code
 from workbench.core.graph import Graph
 from workbench.core.node import Node, Var
 from workbench.core.snapshots import without_repeats
@@ -125,7 +126,7 @@ class Writer:
         steps = [step for step in every_item(program.steps) if type(step) is Step]
         for buffer, step in {s.views[0].buffer: s for s in reversed(steps)}.items():
             if step.node is not None and not step.node.is_call and buffer.inside is None:
-                filled[step.node].append(buffer)
+                filled[program.stands_for.get(step.node, step.node)].append(buffer)
         place = {step.views[0].buffer: i for i, step in enumerate(steps)}
         for node, buffers in reversed(filled.items()):
             *earlier, last = sorted(buffers, key=place.__getitem__)
@@ -198,7 +199,7 @@ class Writer:
             return name
         moving = [(n, i) for i, n in zip(self.names.letters, strides, strict=False) if n]
         moving.sort(key=lambda each: -abs(each[0]))
-        terms = [letter if stride == 1 else f"{stride}*{letter}" for stride, letter in moving]
+        terms = [{1: "", -1: "-"}.get(stride, f"{stride}*") + letter for stride, letter in moving]
         index = " + ".join([*terms, str(view.offset)] if view.offset or not terms else terms)
         return f"{name}[{index.replace('+ -', '- ')}]"
 
@@ -251,16 +252,18 @@ class Writer:
         return self._loops(outer, [f"{out} {sign} sum(", f"    {terms}", ")"])
 
     def call(self, step: Step) -> list[str]:
-        out, *operands = (self.name(x.buffer) for x in step.views if not x.buffer.is_workspace)
+        out, *operands = names = [self.name(x.buffer) for x in step.views]
+        if step.routine:
+            return routine_code(
+                step, names, [self.names[x] for x in step.node.operands] if step.node else []
+            )
         if step.kind == "guard":
             x, answer = operands[1:]
             return [f"if {x} != {answer}:", "    leave for another path"]
         if step.kind in ("scatter", "scatter_add"):
             operands.insert(0, out)
         operands = operands[::-1] if step.kind == "take" else operands
-        if step.kind == "check":
-            return [f"if {out} is doubtful:", "    let LAPACK compute it"]
-        name = step.node.op.name if step.node and not step.routine else step.kind
+        name = step.node.op.name if step.node else step.kind
         return [f"{out} = {name}({', '.join(operands)})"]
 
 

@@ -12,11 +12,13 @@ from workbench.core.errors import ArgumentValueError
 from workbench.core.interpreter import inside_transform
 from workbench.core.trees import Tree, flatten
 from workbench.nn.inputs import as_array
+from workbench.training.train_state import copied
 from workbench.transforms.calling import Function
 from workbench.transforms.flat_tree import is_labelled, is_mutable_array
 
 #: The relative difference in a loss that rounding may explain.
 _ROUNDING = {"float16": 1e-2, "float32": 1e-4}
+_MOST_BYTES_KEPT = 2**26
 #: How often each compiled function has been called with a data frame, and its largest loss.
 _calls: weakref.WeakKeyDictionary[Function, tuple[int, float]] = weakref.WeakKeyDictionary()
 
@@ -47,6 +49,13 @@ def for_compiling(data: Tree) -> tuple[Tree, bool]:
     if has_frames or any(map(_is_unsupported_float, leaves)):
         data = structure.unflatten(as_array(x) if is_labelled(x) else _traceable(x) for x in leaves)
     return data, has_frames
+
+
+def kept_batch(data: Tree) -> tuple[Tree, ...]:
+    """A tuple with a copy of the batch as a compiled step takes it, or with none if it is large."""
+    batch = for_compiling(data)[0]
+    size = sum(getattr(leaf, "nbytes", 0) for leaf in flatten(batch)[0])
+    return (copied(batch),) if size <= _MOST_BYTES_KEPT else ()
 
 
 def _loss_or_nan(loss_of: Callable[[Tree], Any], data: Tree) -> np.ndarray:

@@ -19,6 +19,7 @@ from workbench.core.source import thread_origin, user_sources
 from workbench.derivatives.built_in import AutoReverse
 from workbench.optim.in_place import Commit
 from workbench.optim.settings import Rate
+from workbench.training.batch_data import kept_batch
 from workbench.training.batching import BatchStream, Item
 from workbench.training.finite import non_finite_error
 from workbench.training.history import History, ResumeInfo, add_scalars
@@ -117,6 +118,8 @@ class Run:
         self._error: BaseException | None = None
         self._adjustments = 0
         self._failed_in_step = False
+        #: For `wb.viz.compiled`, from `kept_batch`. It is None until a batch has come.
+        self._first_batch: tuple[Any, ...] | None = None
         #: Whether the loop is waiting in a pause, with the callbacks of its last step done.
         self._is_idle = False
         #: Once the run has ended, the callbacks that have yet to be told.
@@ -272,6 +275,24 @@ class Run:
             self._adjustments += 1
 
     @boundary
+    def explain(self) -> str:
+        """Say why each trace of the train step was made, as a jitted function's `explain` does.
+
+        Runs with one objective share their step, if their states derive from one TrainState.
+        ``wb.viz.compiled(run)`` shows its plan.
+
+        Examples
+        --------
+        >>> def objective(model, ps, st, data):
+        ...     return np.sum(ps * data), st, {}
+        >>> ts = wb.TrainState(None, 8.0, {}, wb.optim.Descent(0.25))
+        >>> print(wb.fit(objective, ts, [np.ones(4), np.ones(4), np.ones(2)]).explain())
+        Trace 1: the first call.
+        Trace 2: `data` changed from float64[4] to float64[2].
+        """
+        stepper: Any = self._position.stepper
+        return stepper.step.explain() if stepper.backend.compile else "The run does not compile."
+
     def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 
@@ -389,6 +410,8 @@ class Run:
     def _step(self, item: Item) -> bool:
         """Make one step, and say whether it was committed before the run ended."""
         epoch, index, batch = item
+        if self._first_batch is None:
+            self._first_batch = kept_batch(batch) if self._position.stepper.backend.compile else ()
         while True:
             position = self._position
             stepper, carry, rows, _, _ = position

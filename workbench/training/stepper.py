@@ -206,7 +206,7 @@ class Stepper:
             return _step_function(gradient, packing, recipes, rows)
 
         key = layout, packing, recipes, rows
-        self._step = ts._cache.get("step", backend, objective, ts.model, key, make, is_reused)
+        self.step = ts._cache.get("step", backend, objective, ts.model, key, make, is_reused)
 
     def _numbers(self, done: int) -> Array:
         """The table of settings and counts. Schedules run here, in Python, so they may branch."""
@@ -216,6 +216,21 @@ class Stepper:
             rows = [row + [0.0] * (width - len(row)) for row in rows] or [[0.0]]
         table = np.stack([np.stack(row) for row in rows]) if self._traced else np.array(rows)
         return table.take(self._group_of_row, 0)
+
+    def arguments(self, carry: Carry) -> tuple[Any, ...]:
+        """Those of `step`, but for the batch."""
+        return carry.values, carry.moments, self._fixed, carry.states, self._numbers(carry.done)
+
+    def argument_names(self) -> dict[str, str]:
+        """What the user calls the arrays that `step` takes in lists, as in ``ps['weight']``."""
+        flat, packing = self.flat, self._packing
+        paths = [flat.name(flat.places[i][0], "") for i in packing.single]
+        paths += [f"_joined[{i}]" for i in range(len(packing.packs))]
+        names = {f"fixed[{i}]": flat.name(place) for i, place in enumerate(self.layout.fixed)}
+        for i, (path, moments) in enumerate(zip(paths, self.start.moments, strict=True)):
+            names[f"values[{i}]"] = f"ps{path}"
+            names |= {f"moments[{i}][{k}]": f"moment{k + 1}{path}" for k in range(len(moments))}
+        return names | {"numbers": "settings"}
 
     def _merged(self, every: list[Any], of_unfrozen: list[Any]) -> list[Any]:
         """`every` has an entry for each unit. Give it with new ones for the unfrozen."""
@@ -229,7 +244,7 @@ class Stepper:
         gradients, loss, states, stats = backend_gradients(
             self.backend, self.objective, data, self.state(carry), self.flat
         )
-        results = self._step(
+        results = self.step(
             carry.values, carry.moments, [], None, self._numbers(carry.done), (gradients, loss)
         )
         new, moments, _, packed, *_, total = numbers_off_gpu(results)
@@ -254,13 +269,12 @@ class Stepper:
         return result._replace(problem=problem, cells=cells)
 
     def _advance(self, carry: Carry, data: Any) -> StepResult:
-        values, moments, states, done = carry
+        values, _, _, done = carry
         if self._uses_backend:
             results = self._with_backends_gradients(carry, data)
         else:
-            args = values, moments, self._fixed, states, self._numbers(done)
             loss_of = functools.partial(self._plain_loss, carry)
-            results = call_on_batch(self.backend, self._step, args, data, loss_of)
+            results = call_on_batch(self.backend, self.step, self.arguments(carry), data, loss_of)
         new, moments, states, gradients, loss, stats, total = results
         if len(new) < len(values):
             new, moments = self._merged(values, new), self._merged(carry.moments, moments)

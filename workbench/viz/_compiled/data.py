@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from workbench.compiler.passes import add_product
 from workbench.compiler.path_words import Condition
 from workbench.compiler.program import Step
 from workbench.compiler.report import MOST_TIMED, Kernel, Report
+from workbench.compiler.report_routines import routine_name
 from workbench.core.source import Source
 from workbench.viz._compiled.graphs import GraphBuilder, GraphPicture, operator_lines
 from workbench.viz._listing import Listing, SourceLine
@@ -19,7 +21,12 @@ from workbench.viz._text import counted, duration, first_lines, shortened
 MOST_KERNELS, MOST_TRACES, MOST_LINES = 200, 20, 200
 _KERNELS_IN_TEXT, _LINES_IN_TEXT, _LINES_OF_TAPE, _LONGEST_LIST = 20, 16, 24, 70
 #: The steps into which a small or thin matrix product is lowered, and their names.
-_PARTS_OF_PRODUCTS = {"x * y": "multiply", "x + y": "add", "total + x": "sum"}
+_PARTS_OF_PRODUCTS = {
+    "x * y": "multiply",
+    "x * y + T(0)": "multiply",
+    "x + y": "add",
+    "total + x": "sum",
+}
 
 
 @dataclass
@@ -74,14 +81,18 @@ class CompiledScene:
 
 
 def _operator_name(step: Step) -> str:
+    if step.routine:
+        return routine_name(step)
     if step.kind == "map" and step.scalar.expression == "x":
         out, x = step.views
         is_number = x.buffer.constant is not None and x.distinct_size == 1
         return "fill" if is_number else "copy" if out.dtype == x.dtype else "cast"
     op = step.node.op if step.node else None
     if step.scalar is not None and step.scalar is not getattr(op, "kernel", None):
-        return _PARTS_OF_PRODUCTS.get(step.scalar.expression, step.kind)
-    return "matmul" if step.kind in ("product", "blas") else getattr(op, "name", step.kind)
+        return _PARTS_OF_PRODUCTS.get(step.scalar.expression, getattr(op, "name", step.kind))
+    if step.kind in ("product", "blas"):
+        return "matmul, add" if op is add_product and step.accumulates else "matmul"
+    return getattr(op, "name", step.kind)
 
 
 def _operator_names(kernel: Kernel) -> str:
@@ -178,7 +189,7 @@ def _timing(report: Report, total: float) -> str:
     return f"{duration(total)} in all, timed on one thread"
 
 
-def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> CompiledScene:
+def build_scene(title: str, report: Report, kernels: dict[int, Kernel], note: str) -> CompiledScene:
     graphs = GraphBuilder(report, kernels)
     used = [*graphs.sources(), *(x for kernel in kernels.values() for x in _sources_of(kernel))]
     listing = Listing(used, MOST_LINES)
@@ -200,7 +211,7 @@ def build_scene(title: str, report: Report, kernels: dict[int, Kernel]) -> Compi
             _code(kernel, report, _LINES_OF_TAPE),
         )
         rows.append(row)
-    notes = []
+    notes = [note] * bool(note)
     if len(kernels) < len(report.kernels):
         which = "slowest" if total else "first"
         notes.append(f"Of {len(report.kernels):,} kernels, the {which} {len(kernels)} are listed.")

@@ -38,7 +38,7 @@ def _draw_box(canvas: Canvas, box: OperatorBox, x: float, y: float) -> None:
         left += canvas.badge(x + 4, middle, box.kernels[0], edge) + 2
     canvas.code(left, middle, box.text, MUTED if box.kind == "removed" else INK)
     if box.tag:
-        canvas.code(x + box.width - PADDING, middle, box.tag, MUTED, 10, ha="right")
+        canvas.code(x + box.width - PADDING, middle, box.tag, MUTED, 11, ha="right")
 
 
 def _draw_graphs(

@@ -17,6 +17,7 @@ from workbench.core.source import Source
 from workbench.core.values import describe
 from workbench.debugging.rows import brief
 from workbench.viz._drawing import CHAR_WIDTH, Point, badge_width
+from workbench.viz._labels import short_labels
 from workbench.viz._layout import BOX_HEIGHT, lay_out
 from workbench.viz._listing import Listing
 from workbench.viz._text import counted, infix, shortened
@@ -26,9 +27,9 @@ MOST_DRAWN, WIDEST, MOST_LISTED = 60, 1300, 400
 MOST_INPUTS = 6
 #: These agree with static/compiled-graph.js.
 HEIGHT, PADDING = 24, 8
-#: The width of one character in the 10-pixel font of tags.
-_TAG_CHAR_WIDTH = 6.1
-_LONGEST_TEXT, _LONGEST_NAME, _MOST_OPERANDS, _MARGIN = 46, 22, 4, 8
+#: The width of one character in the 11-pixel font of tags.
+_TAG_CHAR_WIDTH = 6.7
+_LONGEST_TEXT, _LONGEST_NAME, _MOST_OPERANDS, _MARGIN = 64, 24, 4, 8
 #: The layout is made for the tape's larger boxes, and shrunk by these.
 _ACROSS, _DOWN = 0.8, HEIGHT / BOX_HEIGHT
 
@@ -36,8 +37,8 @@ _ACROSS, _DOWN = 0.8, HEIGHT / BOX_HEIGHT
 @dataclass
 class OperatorBox:
     text: str
-    #: Its dtype and shape.
-    type_text: str
+    #: For its tooltip: the text with nothing left out, and the dtype and shape.
+    about: str
     #: "input", "operator", or "removed" for one that the passes took out.
     kind: str
     tag: str = ""
@@ -59,12 +60,15 @@ class GraphPicture:
 
 
 def _formula(node: Node, name: Callable[[Var], str]) -> str:
-    operands = [shortened(name(x), _LONGEST_NAME) for x in node.operands]
+    operands = list(map(name, node.operands))
     op = node.op.name
     if "key" in node.params:
+        operands[0] = "zeros" if operands[0] in ("0", "0.0") else operands[0]
         operands[0] += key_text(node.params["key"])
     if op == "index":
         return operands[0]
+    if op == "astype":
+        return f"{node.results[0].dtype}({operands[0]})"
     if op == "add_product":
         return "{2} + {0} @ {1}".format(*operands)
     if formula := infix(op, operands):
@@ -135,16 +139,17 @@ class GraphBuilder:
     def __init__(self, report: Report, kernels: Mapping[int, Kernel]) -> None:
         """`kernels` are those that the view lists, by number."""
         self._report, self._kernels = report, kernels
+        inputs = (x.names[var] for x in report.sections for var in x.staged.inputs)
+        self._labels = short_labels([*report.names.arguments, *inputs], _LONGEST_NAME)
         #: For each value, the kernels that compute it, and then those that fill or copy for it.
         self._kernels_of: dict[int, list[int]] = {}
         steps = [(number, step) for number, kernel in kernels.items() for step in kernel.steps]
         for number, step in sorted(steps, key=lambda each: each[1].scalar == COPY):
             if step.node is not None:
-                value = report.names.number(step.node.results[0])
-                self._kernels_of.setdefault(value, []).append(number)
+                self._kernels_of.setdefault(report.value_of(step.node), []).append(number)
         for number, kernel in kernels.items():
             for node in kernel.taped[:MOST_LISTED]:
-                self._kernels_of.setdefault(report.names.number(node.results[0]), []).append(number)
+                self._kernels_of.setdefault(report.value_of(node), []).append(number)
         self.sections = []
         budget = MOST_LISTED
         for section in report.sections:
@@ -169,19 +174,23 @@ class GraphBuilder:
                 return brief(var.constant[()])
             return (is_staged and section.names.get(var)) or names[var]
 
+        def label(var: Var) -> str:
+            return self._labels.get(whole := name(var), whole)
+
         nodes, outputs = graph.nodes[:budget], set(graph.outputs)
         used = outputs.union(*(node.operands for node in nodes))
         boxes: dict[Node | Var, OperatorBox] = {
-            var: OperatorBox(shortened(name(var), _LONGEST_TEXT), describe(var), "input")
+            var: OperatorBox(label(var), f"{name(var)}\n{describe(var)}", "input")
             for var in graph.inputs
             if var in used
         }
         for node in nodes:
             results = shortened(", ".join(map(name, node.results)), _LONGEST_NAME)
-            text = shortened(_statement(results, node, name), _LONGEST_TEXT)
+            text = shortened(_statement(results, node, label), _LONGEST_TEXT)
             type_text = shortened(", ".join(map(describe, node.results)), _LONGEST_TEXT)
+            about = f"{_statement(results, node, name)}\n{type_text}"
             box = boxes[node] = OperatorBox(
-                text, type_text, "operator", line=listing.index(node.source)
+                text, about, "operator", line=listing.index(node.source)
             )
             if is_staged:
                 box.tag = section.fates.get(node, "")
@@ -191,7 +200,8 @@ class GraphBuilder:
                 box.kernels = list(dict.fromkeys(numbers))
                 box.tag = self._storage_tag(node, results, box.kernels)
             if not outputs.isdisjoint(node.results) and not box.tag and node.op is not guard:
-                box.tag = "result"
+                is_check = self._report.has_check and not section.title
+                box.tag = "check" if is_check and graph.outputs[-1] in node.results else "result"
         return _as_graph_or_list(section.title, boxes, len(graph.nodes))
 
     def _storage_tag(self, node: Node, name: str, kernels: Sequence[int]) -> str:

@@ -13,8 +13,10 @@ from workbench.compiler.collector import collecting_seldom
 from workbench.compiler.jit import Jitted, jit
 from workbench.compiler.report import Report
 from workbench.core.errors import WorkbenchError
+from workbench.training.run import Run
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import check_function
+from workbench.viz._compiled import runs
 from workbench.viz._compiled.data import build_scene, listed_kernels, text
 from workbench.viz._compiled.figure import draw
 from workbench.viz._text import first_lines
@@ -31,9 +33,9 @@ class CompiledView(View):
     #: The position in the list of the kernel that the page shows.
     _chosen = traitlets.Int().tag(sync=True)
 
-    def __init__(self, title: str, report: Report) -> None:
+    def __init__(self, title: str, report: Report, note: str) -> None:
         self._text, self._kernels = text(title, report), listed_kernels(report)
-        self._scene = build_scene(title, report, self._kernels)
+        self._scene = build_scene(title, report, self._kernels, note)
         weights = [
             (kernel.seconds or 0, len(kernel.steps or kernel.taped))
             for kernel in self._kernels.values()
@@ -66,7 +68,7 @@ class CompiledView(View):
         return self._text
 
 
-def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
+def compiled(jitted: Function | Run, /, *args: Any, **kwargs: Any) -> CompiledView:
     """Show what `wb.jit` makes of ``jitted(*args, **kwargs)``: graphs, kernels and their times.
 
     The kernels are those of the fused tier. On the CPU a copy of the plan is compiled and run
@@ -76,10 +78,11 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
 
     Parameters
     ----------
-    jitted : callable
-        What `wb.jit` gave. Any other function is jitted first.
+    jitted : callable or Run
+        What `wb.jit` gave. Any other function is jitted first. For a run of `wb.fit`, the view
+        shows its train step.
     *args, **kwargs : trees
-        The arguments of the call.
+        The arguments of the call. With a run, a batch, which by default is the run's first.
 
     Returns
     -------
@@ -100,11 +103,15 @@ def compiled(jitted: Function, /, *args: Any, **kwargs: Any) -> CompiledView:
           t3[i] = exp(t2)
     Trace 1: the first call.
     """
+    renamed, note = dict[str, str](), ""
+    if isinstance(jitted, Run):
+        (jitted, args, renamed), note = runs.train_step(jitted, args, kwargs), runs.NOTE
     check_function("compiled", jitted)
     if isinstance(jitted, MethodType) and isinstance(jitted.__func__, Jitted):
         args = (jitted.__self__, *args)
         jitted = jitted.__func__
     jitted = jitted if isinstance(jitted, Jitted) else jit(jitted)
     with collecting_seldom():
-        report = Report(jitted, args, kwargs)
-    return CompiledView(repr(jitted) + f" on {report.device}" * (report.device != "cpu"), report)
+        report = Report(jitted, args, kwargs, renamed)
+    title = repr(jitted) + f" on {report.device}" * (report.device != "cpu")
+    return CompiledView(title, report, note)

@@ -3,7 +3,6 @@
 // These agree with _compiled/graphs.py.
 const [BOX_HEIGHT, BOX_PADDING] = [24, 8];
 const badgeWidth = (number) => Math.max(16, 5 + 7 * String(number).length);
-const LEGIBLE_SCALE = 0.75;
 
 /** The style that gives an element its kernel's colour. The number always stands beside it. */
 const kernelColor = (number) => `--wb-accent: var(--wb-series-${(number - 1) % 6})`;
@@ -43,10 +42,11 @@ function drawPictures(pictures, describe, choose) {
   const parts = pictures.flatMap(({ caption, width, height, boxes, edges }) => {
     const own = boxes.map((box) => [box, drawBox(box, describe(box), () => choose(box))]);
     drawn.push(...own);
-    const style = `max-width: ${width}px; min-width: ${width * LEGIBLE_SCALE}px`;
+    const style = `width: ${width}px`;
     const attributes = { class: edges.length ? "" : "wb-listed", viewBox: `0 0 ${width} ${height}`, style };
     const picture = svg("svg", attributes, ...edges.map(drawEdge), ...own.map(([, element]) => element));
     return [...(caption ? [div("wb-compiled-caption", caption)] : []), ...(own.length ? [picture] : [])];
   });
-  return { pane: div("wb-compiled-graph", ...parts), drawn };
+  const width = Math.max(...pictures.map((picture) => picture.width));
+  return { pane: div("wb-compiled-graph", ...parts), drawn, width };
 }

@@ -1,6 +1,6 @@
 // The compiled view: both graphs, the kernels with the user's source, and the chosen kernel's code.
 
-const [MOST_BADGES, WIDEST_HALF] = [6, 660];
+const MOST_BADGES = 6;
 const KEYWORDS = /\b(?:for|in|if|else|def|return|while|not|and|or)\b/;
 
 const part = (name, ...children) => div(`wb-compiled-${name}`, ...children);
@@ -53,7 +53,8 @@ function pathsPanel({ paths, path_notes: notes }) {
   return part("paths", heading("Paths", remark), part("path-list", ...paths.map(row)), ...notes.map((note) => part("facts", note)));
 }
 
-function render({ model, el }) {
+function render({ model, el, signal }) {
+  watchKernel({ model, el, signal }, loss, () => kernels.length && showCode());
   const data = model.get("_data");
   const { kernels, lines } = data;
   let [chosen, language] = [model.get("_chosen"), null];
@@ -66,7 +67,7 @@ function render({ model, el }) {
   }
   const usersOf = (index) => kernels.filter((kernel) => kernel.lines.includes(index));
   const chooseLine = (index) => chooseAmong(usersOf(index).map((kernel) => kernel.number));
-  const describe = (box) => (box.line === null ? box.type_text : `${box.type_text}, line ${lines[box.line].number}`);
+  const describe = (box) => (box.line === null ? box.about : `${box.about}, line ${lines[box.line].number}`);
   const before = drawPictures(data.before, describe, (box) => chooseLine(box.line));
   const after = drawPictures(data.after, describe, (box) => chooseAmong(box.kernels));
 
@@ -84,15 +85,16 @@ function render({ model, el }) {
   detail.hidden = !kernels.length;
 
   const paths = data.paths.length ? [pathsPanel(data)] : [];
-  const isWide = [...data.before, ...data.after].some(({ width }) => width > WIDEST_HALF);
+  const graph = (name, { pane, width }, ...title) =>
+    html("div", { class: `wb-compiled-${name}`, style: `flex-basis: ${Math.max(width + 16, 320)}px` }, heading(...title), pane);
   const root = viewRoot(
     "wb-compiled",
     div("wb-header", span("wb-title", data.title), span("wb-muted", data.summary)),
     ...paths,
     part(
-      isWide ? "halves wb-stacked" : "halves",
-      part("before", heading("As traced", span("wb-muted", data.passes)), before.pane),
-      part("after", heading("After the passes", span("wb-muted", "numbered by kernel")), after.pane),
+      "graphs",
+      graph("before", before, "As traced", span("wb-muted", data.passes)),
+      graph("after", after, "After the passes", span("wb-muted", "numbered by kernel")),
     ),
     part("halves", part("kernels", heading("Kernels", span("wb-muted", data.timing)), list, source), detail),
     ...data.notes.map((note) => div("wb-note", note)),
@@ -103,9 +105,18 @@ function render({ model, el }) {
     ),
   );
 
+  function loss() {
+    const others = new Set(kernels.flatMap((kernel) => kernel.languages.slice(1)));
+    return others.size && `The ${[...others].join(" and ")} code needs Python.`;
+  }
+
+  /** The languages in which a kernel's code can be shown now. */
+  const languagesOf = ({ languages, number }) =>
+    languages.filter((name, i) => !i || !python.absence || answers.has(`${number} ${name}`));
+
   function showCode() {
     const kernel = kernels[chosen];
-    const shown = kernel.languages.includes(language) ? language : kernel.languages[0];
+    const shown = languagesOf(kernel).includes(language) ? language : kernel.languages[0];
     const key = `${kernel.number} ${shown}`;
     if (shown === kernel.languages[0]) answers.set(key, { code: kernel.code });
     if (!answers.has(key)) model.send({ number: kernel.number, language: shown });
@@ -117,6 +128,7 @@ function render({ model, el }) {
     const button = (name) =>
       html("button", { tabindex: -1, "aria-pressed": name === shown, onclick: () => setLanguage(name) }, name);
     tabs.replaceChildren(...kernel.languages.map(button));
+    kernel.languages.forEach((name, i) => setAvailable(tabs.children[i], languagesOf(kernel).includes(name)));
   }
 
   function setLanguage(name) {
@@ -154,7 +166,7 @@ function render({ model, el }) {
   }
 
   function cycleLanguage(by) {
-    const { languages } = kernels[chosen];
+    const languages = languagesOf(kernels[chosen]);
     setLanguage(languages.at((Math.max(0, languages.indexOf(language)) + by) % languages.length));
   }
 
