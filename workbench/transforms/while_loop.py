@@ -188,7 +188,7 @@ class _WhileStage(BodyStage):
 
 
 @dataclass
-class _Functions:
+class LoopFunctions:
     """The user's two functions, as functions of operands."""
 
     cond_fun: Callable[[Tree], Any]
@@ -268,7 +268,7 @@ def while_loop(
     for function in (cond_fun, body_fun):
         check_function(While.name, function, _EXAMPLE)
     carry = Carry(init)
-    functions = _Functions(cond_fun, body_fun, carry)
+    functions = LoopFunctions(cond_fun, body_fun, carry)
     start, (body, captured) = carry.settled(functions.staged)
     values: Values = [functions.first, *start]
     # A derivative of single steps needs no callback to run again.
