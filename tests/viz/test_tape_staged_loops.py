@@ -91,6 +91,17 @@ def test_iterations_and_the_calls_in_them_are_groups():
     assert halved == [["while_loop, 3 iterations", *"..."]]
 
 
+def test_a_while_loop_with_a_callback_has_iterations_and_calls_back_once_in_each():
+    seen = []
+
+    def body(x):
+        wb.callback(seen.append, None, x)
+        return x / 2
+
+    found = outline(lambda a: wb.while_loop(lambda x: x > 0.2, body, a))
+    assert found == [["while_loop, 3 iterations", *"..."]] and seen == [1, 0.5, 0.25]
+
+
 def test_a_scan_under_vmap_opens():
     def f(a):
         return recurrence(wb.scan, None, a)

@@ -14,7 +14,7 @@ from workbench import nn
 from workbench.core.source import Source, is_users_file
 from workbench.transforms.checkpoint import checkpointed
 from workbench.transforms.scan import scan
-from workbench.transforms.while_loop import while_loop
+from workbench.transforms.while_loop import LoopFunctions, while_loop
 from workbench.viz._tape.loops import COMPREHENSION_FRAMES, Loops
 
 #: Scopes inside more than this many others are not told apart, which bounds a recursion.
@@ -47,6 +47,8 @@ ScopePath = tuple[Scope, ...]
 
 def _kind_of(code: CodeType) -> str | None:
     """The kind of a stack frame, or None for one to skip, such as most of the library's own."""
+    if code is LoopFunctions.step.__code__:
+        return "step"
     if code in _TRANSFORMS:
         return _TRANSFORMS[code]
     if is_users_file(code.co_filename):
@@ -103,7 +105,12 @@ class Scopes:
         caller = None
         for frame, kind in frames[::-1][:DEEPEST]:
             code = frame.f_code
-            if code.co_name not in COMPREHENSION_FRAMES:
+            if kind == "step":
+                # A while_loop with a callback calls its step for each iteration, after tracing it.
+                if frame.f_back and frame.f_back.f_code in _TRANSFORMS:
+                    loop = path[-1]._replace(kind="loop")
+                    path = (*path[:-1], loop, Scope(frame, "iteration", "iteration", caller))
+            elif code.co_name not in COMPREHENSION_FRAMES:
                 path += (Scope(frame, _SCOPE_KINDS.get(kind, kind), _name_of(code), caller),)
             if kind == "user" and frame is not innermost:
                 caller = Source(code.co_filename, frame.f_lineno, code.co_name)

@@ -114,7 +114,7 @@ class StagedLoops:
         return carry, constants
 
     def note(self, rows: list[Row], path: ScopePath) -> None:
-        if self.running or any(scope.kind == "tracing" for scope in path):
+        if self.running or any(x.kind == "tracing" or x.title == While.name for x in path):
             self._rows.update(rows)
 
     def pruned(
