@@ -229,19 +229,24 @@ def test_a_merged_product_has_the_line_of_the_product():
     assert {tuple(lines_of(view, kernel)) for kernel in products} == {("a = h @ w",)}
 
 
-def test_lines_do_not_depend_on_earlier_calls():
-    def f(w, x):
-        def body(carry):
-            return carry[0] + 1, np.sin(carry[1] @ w)
+def halving(w, x):
+    def body(x):
+        return np.sin(x @ w) / 2
 
-        return np.sum(wb.while_loop(lambda carry: carry[0] < 3, body, (0, x))[1])
+    return np.sum(wb.while_loop(lambda x: np.sum(x) > 1, body, x))
 
-    for each, x in ((f, np.ones((9, 9))), (recurrent, np.ones((3, 9, 9)))):
-        wb.grad(each)(np.eye(9), x)
-        scene = drawn(view := wb.viz.compiled(wb.grad(each), np.eye(9), x))
-        shown = {line for kernel in scene.kernels for line in lines_of(view, kernel)}
-        assert shown and not any("wb.grad" in line for line in shown)
-        assert all(kernel.lines for kernel in scene.kernels if "matmul" in kernel.operators)
+
+@pytest.mark.parametrize("f", [halving, recurrent])
+def test_lines_do_not_depend_on_earlier_calls(f):
+    def lines(kernels):
+        return {line for kernel in kernels for line in lines_of(view, kernel)}
+
+    gradients, args = wb.vmap(wb.grad(f), (None, 0)), (np.eye(9), np.ones((2, 3, 9)))
+    gradients(*args)
+    view = wb.viz.compiled(gradients, *args)
+    kernels = drawn(view).kernels
+    assert "gradients(*args)" not in lines(kernels)
+    assert all("@ w" in " ".join(lines([x])) for x in kernels if "matmul" in x.operators)
 
 
 SQUARE = RNG.normal(size=(40, 40)) + 20 * np.eye(40)
