@@ -13,7 +13,7 @@ class _MissingExtraError(_errors.WorkbenchError, ImportError):
 if _missing := [name for name in ("anywidget", "ipywidgets", "matplotlib") if not _find_spec(name)]:
     raise _MissingExtraError(f"wb.viz needs {', '.join(_missing)}.", _errors.install_hint("lab"))
 
-from workbench.viz._compiled.widget import compiled  # noqa: E402
+from workbench.viz._compiled.function import compiled  # noqa: E402
 from workbench.viz._dashboard.widget import Dashboard  # noqa: E402
 from workbench.viz._matrix.widget import hessian, jacobian  # noqa: E402
 from workbench.viz._nested.widget import nested  # noqa: E402

@@ -15,11 +15,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from workbench.compiler.cpu import library
 from workbench.core.errors import TooLargeError
 from workbench.core.memory import BYTES_PER_CHECK, machine_memory
 from workbench.core.values import Shape
-from workbench.derivatives.sparse.search_kernel import FLATTEN_SETS
 
 SET = np.dtype(np.int32)
 #: Two names of the empty set: for an element that is always 0, and for any other constant.
@@ -155,6 +153,10 @@ def _graph(wholes: np.ndarray, members: np.ndarray, count: int) -> Any:
 
 def _search(graph: Any, leaves: int, order: np.ndarray, results: np.ndarray, most: float) -> Any:
     """The leaves of all the `results`, end to end, and how many each has."""
+    # These load LLVM, which importing the views must not do.
+    from workbench.compiler.cpu import library
+    from workbench.derivatives.sparse.search_kernel import FLATTEN_SETS
+
     kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address(FLATTEN_SETS))
     members, count = graph.indices.astype(SET, copy=False), graph.shape[0]
     first, last = graph.indptr[:-1].astype(np.int64), graph.indptr[1:].astype(np.int64)
