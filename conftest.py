@@ -6,11 +6,10 @@ import signal
 
 import numpy as np
 import pytest
-from nbval.kernel import RunningKernel
 
 import workbench as wb
 
-# A notebook's output must not depend on whether kernels were in the cache.
+# A test's output must not depend on whether kernels were in the cache.
 os.environ["WORKBENCH_QUIET"] = "1"
 _ROOT = pathlib.Path(__file__).parent
 #: The examples in these need JAX, PyTorch or Dask, and so get the marker `peers`.
@@ -26,14 +25,7 @@ def _needs_peers(path):
     return any(path.is_relative_to(place) for place in _NEED_PEERS)
 
 
-def _execute_with_history(kernel, source, allow_stdin=None):
-    """Our errors name their cell, and nbval, unlike Jupyter, would have every cell be the first."""
-    return kernel.kc.execute(source, allow_stdin=allow_stdin, stop_on_error=False)
-
-
 def pytest_configure(config):
-    RunningKernel.execute_cell_input = _execute_with_history
-    config.option.nbval_sanitize_with = str(_ROOT / "tests" / "course" / "timings.cfg")
     if config.option.numprocesses:  # The processes fill the cores; BLAS's threads would only spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -56,6 +48,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _needs_peers(item.path):
             item.add_marker(pytest.mark.peers)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    """A notebook's kernel starts as it does under a user's plain `pytest --nbval`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.path.suffix == ".ipynb":
+            patch.delenv("WORKBENCH_QUIET")
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -65,7 +65,7 @@ def the_cache_hits_on_another_host():
     assert any(path.name.startswith("fontlist") for path in before), "Matplotlib has no fonts yet."
     # The repository's own settings would import the tree, and hide that kernels are compiled.
     pytest = ["pytest", "-q", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"]
-    nbval = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", "tests/course/timings.cfg"]
+    nbval = ["--nbval", "--nbval-current-env"]
     kernels, by_numba = run_on(host, *pytest, *nbval, "notebooks/01_tour.ipynb")
     assert kernels, "The tour asked for no kernel, or was not watched."
     assert kernels <= before.keys(), f"The cache lacked {kernels - before.keys()}."

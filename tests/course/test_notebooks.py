@@ -9,7 +9,6 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbval.plugin import get_sanitize_patterns
 from PIL import Image
 from traitlets.config import Config
 
@@ -54,12 +53,8 @@ def test_no_cell_is_excused_from_nbval(notebook):
         assert not cell.metadata.get("tags") and not re.search("NBVAL|PYTEST_", cell.source)
 
 
-def test_only_the_cells_that_read_a_clock_are_sanitised(notebook):
-    patterns = get_sanitize_patterns((ROOT / "tests/course/timings.cfg").read_text())
-    for cell in of_kind(notebook, "code"):
-        text = "".join(o.get("text") or o.data["text/plain"] for o in cell.outputs)
-        if any(re.search(pattern, text) for pattern, _ in patterns):
-            assert "seconds" in cell.source
+def test_nbval_runs_here_as_it_does_on_a_users_copies(pytestconfig):
+    assert pytestconfig.option.nbval_sanitize_with is None and not pytestconfig.option.nbval_lax
 
 
 def test_it_has_a_question_and_an_exercise_with_a_checked_answer(notebook):
