@@ -71,6 +71,7 @@ CALLS = {
 def test_it_names_the_users_line(name):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)  # Old libraries have their own.
         CALLS[name]()
     assert caught
     for each in caught:

@@ -111,9 +111,14 @@ def is_users_file(file: str) -> bool:
     return not (is_library_file(file) or _is_installed(file))
 
 
+def function_name(code_name: str) -> str:
+    """IPython 7 has a name of its own for the top level of a cell. This gives Python's."""
+    return "<module>" if code_name.startswith("<cell line:") else code_name
+
+
 @functools.lru_cache(maxsize=1024)  # The many nodes of a loop share one object.
 def _one_source(file: str, line: int, function: str) -> tuple[Source]:
-    return (Source(file, line, function),)
+    return (Source(file, line, function_name(function)),)
 
 
 def user_sources() -> tuple[Source, ...]:

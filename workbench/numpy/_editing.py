@@ -57,7 +57,9 @@ def insert(arr: Array, obj: Any, values: Array, axis: Any = None) -> Array:
             "np.insert", arr, values, lambda old, new: np.insert(old, known, new, axis)
         )
     places, size = traced(obj), arr.shape[axis]
-    if places.dtype == bool:
+    if places.dtype == bool and np.lib.NumpyVersion(np.__version__) < "2.2.0":  # as in NumPy
+        places = places.astype(INDEX)
+    elif places.dtype == bool:
         if places.ndim != 1:
             raise ShapeError(f"insert got a mask of shape {places.shape}.", "Give a vector.")
         places = np.flatnonzero(places)

@@ -14,6 +14,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, needs_local_sco
 
 from workbench import notebook, viz
 from workbench.core.boundary import boundary
+from workbench.core.source import function_name
 from workbench.transforms.calling import Function
 from workbench.viz._arguments import bound_keywords
 
@@ -51,7 +52,7 @@ def _running_line(names: dict[str, Any]) -> tuple[str, int]:
     cells = (
         (frame.f_code.co_filename, number)
         for frame, number in traceback.walk_stack(None)
-        if frame.f_globals is names and frame.f_code.co_name == "<module>"
+        if frame.f_globals is names and function_name(frame.f_code.co_name) == "<module>"
     )
     return next(cells, ("", 1))
 

@@ -33,7 +33,8 @@ def _static(*names: str) -> str:
 
 def script(*names: str) -> str:
     """The shared scripts and the named ones, joined, since a widget's module cannot import."""
-    return _static("common.js", "kernel.js", *(f"{name}.js" for name in names))
+    joined = _static("common.js", "kernel.js", *(f"{name}.js" for name in names))
+    return "\n".join([joined.replace("export default", "const definition ="), _static("export.js")])
 
 
 def styles(*names: str) -> str:
@@ -52,6 +53,8 @@ class View(anywidget.AnyWidget):
 
     #: All that the page draws, as plain data.
     _data = traitlets.Dict().tag(sync=True)
+    #: ipywidgets 7 has such a method, which IPython would call in place of `_repr_mimebundle_`.
+    _ipython_display_: Any = None
 
     def figure(self) -> Figure:
         """The view as a new Matplotlib figure."""
