@@ -84,7 +84,7 @@ ts, dashboard = wb.TrainState(None, 0.0, {}, wb.optim.Descent(1.0)), wb.viz.Dash
 options = dict(backend=wb.AutoReverse(), background=True, progress=False)
 def start(*more, until=99_999):
     return wb.fit(objective, ts, int, until=until, callbacks=[*more, lambda run: time.sleep(0.05)], **options)
-display(dashboard)
+display(wb.viz.Dashboard(), dashboard)
 a = start(dashboard.named("a"))
 """
 
@@ -263,7 +263,9 @@ def test_each_run_keeps_its_own_controls_and_a_restart_ends_them(lab, expect):
         "for n in range(6):\n    start(dashboard.named(f'short {n}'), until=1).wait()",
         "print(a.status, b.status, lost.wait().status)",
     )
-    rows = page.locator(".wb-run")
+    page.set_viewport_size({"width": 1500, "height": 2000})
+    above, view = page.locator(".wb-dashboard").first, page.locator(".wb-dashboard").last
+    rows = view.locator(".wb-run")
     a, b, lost = (
         rows.filter(has_text=re.compile(f"^{n}")) for n in ("a", "b", r"In \[2\]: objective")
     )
@@ -271,18 +273,23 @@ def test_each_run_keeps_its_own_controls_and_a_restart_ends_them(lab, expect):
     def place(row):
         stop = row.get_by_role("button", name="Stop")
         expect(stop).to_be_enabled()
-        inner, outer = stop.bounding_box(), page.locator(".wb-dashboard").bounding_box()
-        return [round(inner[axis] - outer[axis]) for axis in "xy"]
+        page.evaluate(
+            "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+        )
+        return stop.bounding_box()
 
     run_cell(lab, 0)
+    expect(above.locator(".wb-other")).to_have_count(1)
+    a.hover()
     first = place(a)
     a.get_by_role("textbox").fill("0.12")
     run_cell(lab, 1)
+    expect(above.locator(".wb-other")).to_have_count(3)
     places = list(map(place, (a, b, lost)))
-    assert places[0] == first
+    assert places[0] == pytest.approx(first, abs=1)
     run_cell(lab, 2)
-    expect(page.locator(".wb-run", has_text="short 5")).to_contain_text("finished")
-    assert list(map(place, (a, b, lost))) == places
+    expect(rows.filter(has_text="short 5")).to_contain_text("finished")
+    assert list(map(place, (a, b, lost))) == [pytest.approx(each, abs=1) for each in places]
     expect(a.get_by_role("textbox")).to_have_value("0.12")
     expect(b.get_by_role("textbox")).to_have_value("1")
 
@@ -293,8 +300,8 @@ def test_each_run_keeps_its_own_controls_and_a_restart_ends_them(lab, expect):
     expect(page.locator(".jp-RenderedText").last).to_have_text("running stopped stopped")
 
     lab.restart_kernel()
-    expect(page.locator(".wb-absence")).to_contain_text("restarted. Training ended with it")
-    expect(page.locator(".wb-dashboard")).not_to_contain_text(re.compile("running|left|goes on"))
+    expect(view.locator(".wb-absence")).to_contain_text("restarted. Training ended with it")
+    expect(view).not_to_contain_text(re.compile("running|left|goes on"))
     expect(page.locator(".wb-controls :enabled")).to_have_count(0)
 
 

@@ -100,7 +100,7 @@ class Dashboard(View, Callback):
     _pictures = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._all_pictures())
     _new_pictures = traitlets.Dict().tag(sync=True)
     #: The rows of the live runs that it does not draw.
-    _other_runs = traitlets.List().tag(sync=True)
+    _other_runs = traitlets.List(traitlets.Dict()).tag(sync=True)
     #: What a page that is reloaded during a run may have to put back.
     _live_outputs = traitlets.Any().tag(sync=True, to_json=lambda _, view: view._to_restore())
     #: The newest PNG for the outputs that the notebook saves.

@@ -31,6 +31,15 @@ function placed(places, runs) {
   return next.filter((place, index) => place.run || index < lastLive);
 }
 
+/** Makes a change to a dashboard. If that shifts the rows of one that is under the pointer, it scrolls them back. */
+function holdingRowsStill(change) {
+  const rows = document.querySelector(".wb-dashboard:hover > .wb-runs");
+  const top = rows?.getBoundingClientRect().top;
+  change();
+  const shift = rows ? rows.getBoundingClientRect().top - top : 0;
+  if (shift) rows.closest(".jp-WindowedPanel-outer")?.scrollBy(0, shift);
+}
+
 /** Sends commands, and shows the answer to the last one. */
 function makeMessenger(model, repaint) {
   const element = html("div", { class: "wb-message wb-muted", role: "status" });
@@ -110,7 +119,7 @@ function makeControls(key, { messenger, drafts, repaint }) {
     const why = python.absence ? `This needs Python. ${python.reason}` : run.why_no_control;
     const isOff = isNew || Boolean(why);
     element.title = why;
-    rate.title = why || "The learning rate. A number set here replaces a schedule.";
+    rate.title = `The learning rate is ${run.rate}. ${why || "A number set here replaces a schedule."}`;
     setText(pause, run.status === "paused" ? "Resume" : "Pause");
     pause.disabled = isOff || !run.is_background;
     stop.disabled = field.disabled = apply.disabled = isOff;
@@ -189,8 +198,10 @@ function makeRuns(model, memory) {
     const runs = [...drawn, ...model.get("_other_runs")];
     memory.places = placed(memory.places, runs);
     messenger.settle();
-    updateRows(memory.places, focusOf(model), drawn.length < 2);
-    messenger.update(runs);
+    holdingRowsStill(() => {
+      updateRows(memory.places, focusOf(model), drawn.length < 2);
+      messenger.update(runs);
+    });
   }
   return { element, message: messenger.element, update };
 }

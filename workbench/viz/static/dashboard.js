@@ -108,7 +108,7 @@ function renderDashboard({ model, el, signal }, memory) {
   }
 
   // A view that is off the page is not painted. Coming back resizes it, which paints it.
-  const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(paint));
+  const paintSoon = () => root.isConnected && (frame ??= requestAnimationFrame(() => holdingRowsStill(paint)));
   // Only the width is observed, on an element of no height, so that painting cannot trigger itself.
   const ruler = html("div");
   const resizing = new ResizeObserver(paint);
