@@ -71,7 +71,7 @@ def test_a_transform_keeps_its_levels_and_keywords(run):
     text = repr(run("view = %nested wb.grad(wb.grad(f))(1.0, scale=2.0)"))
     second = f"{2 * (2 * np.cos(1) - np.sin(1)):.4g}"
     assert f"Levels of grad(grad(f)): 2 levels, result {second}" in text
-    assert text.count(second) == 5  # The four pairings have the keyword too.
+    assert [x.endswith(second) for x in text.splitlines()[-4:]] == [True] * 4  # the pairings
 
 
 def test_each_part_is_evaluated_once_and_in_order(run):

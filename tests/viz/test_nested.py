@@ -197,22 +197,28 @@ def test_an_operator_is_followed_through_both_tapes():
     sin, cos = f"{np.sin(2):.4g}", f"{np.cos(2):.4g}"
     (path,) = variant.operator_paths
     assert steps(path) == [
-        (2, "y = sin(x)", "tape entry, saves x"),
-        (1, "y = sin(x)", "tape entry, saves x"),
-        (0, "y = sin(x)", sin),
-        (2, "rule of sin(x)", "∂₂x += t2"),
+        (2, "v1 = sin(x)", "tape entry, saves x"),
+        (1, "v1 = sin(x)", "tape entry, saves x"),
+        (0, "v1 = sin(x)", sin),
+        (2, "rule of sin(x)", f"∂₂x = {cos}"),
         (1, "t1 = cos(x)", "tape entry, saves x"),
         (0, "t1 = cos(x)", cos),
-        (1, "t2 = ∂₂y * t1", "tape entry, saves ∂₂y"),
-        (0, "t2 = ∂₂y * t1", cos),
-        (1, "rule of ∂₂y * t1", "∂₁t1 += t3"),
-        (0, "t3 = ∂₁t2 * ∂₂y", "1"),
-        (1, "rule of cos(x)", "∂₁x += t6"),
-        (0, "t4 = sin(x)", sin),
-        (0, "t5 = -t4", f"-{sin}"),
-        (0, "t6 = t3 * t5", f"-{sin}"),
+        (1, "∂₂x = ∂₂v1 * t1", "tape entry, saves ∂₂v1"),
+        (0, "∂₂x = ∂₂v1 * t1", cos),
+        (1, "rule of ∂₂v1 * t1", "∂₁t1 = 1"),
+        (0, "∂₁t1 = ∂₁∂₂x * ∂₂v1", "1"),
+        (1, "rule of cos(x)", f"∂₁x = -{sin}"),
+        (0, "t2 = sin(x)", sin),
+        (0, "t3 = -t2", f"-{sin}"),
+        (0, "∂₁x = ∂₁t1 * t3", f"-{sin}"),
     ]
-    assert "never reaches this entry" in path.cards[1].explanation
+    seed = "from which its backward sweep starts"
+    assert [(x.text, x.meaning) for x in path.definitions] == [
+        ("x = 2", "the argument x of sin"),
+        ("∂₂v1 = 1", f"the adjoint of v1 at level 2, {seed}"),
+        ("∂₁∂₂x = 1", f"the adjoint of ∂₂x at level 1, {seed}"),
+    ]
+    assert "skips this entry" in path.cards[1].explanation
     assert [(row.operators, row.entries) for row in variant.levels] == [(3, 3), (1, 1)]
     assert variant.operators == 7
 
@@ -220,13 +226,13 @@ def test_an_operator_is_followed_through_both_tapes():
 def test_tangents_batches_and_nodes():
     variant = called(wb.jit(wb.vmap(lambda x: wb.jvp(np.exp, (x,), (x,)))), np.zeros(2))
     assert steps(variant.operator_paths[0]) == [
-        (3, "y = exp(x)", "tangent d₃y"),
-        (2, "y = exp(x)", "batch of 2"),
-        (1, "y = exp(x)", "node, float64[2]"),
-        (0, "y = exp(x)", "[1, 1]"),
-        (2, "d₃y = x * y", "batch of 2"),
-        (1, "d₃y = x * y", "node, float64[2]"),
-        (0, "d₃y = x * y", "[0, 0]"),
+        (3, "v1 = exp(x)", "tangent d₃v1"),
+        (2, "v1 = exp(x)", "batch of 2"),
+        (1, "v1 = exp(x)", "node, float64[2]"),
+        (0, "v1 = exp(x)", "[1, 1]"),
+        (2, "d₃v1 = x * v1", "batch of 2"),
+        (1, "d₃v1 = x * v1", "node, float64[2]"),
+        (0, "d₃v1 = x * v1", "[0, 0]"),
     ]
     assert [card.replayed for card in variant.operator_paths[0].cards].count(True) == 2
 
@@ -236,8 +242,8 @@ def test_an_outer_value_is_a_constant_to_the_inner_level():
     assert variant.summary == "2 levels, result 1"
     path = follow(variant, "x + y")
     assert steps(path)[:2] == [
-        (2, "z = x + y", "tape entry; x constant"),
-        (1, "z = x + y", "tape entry"),
+        (2, "v1 = x + y", "tape entry; x constant"),
+        (1, "v1 = x + y", "tape entry"),
     ]
     assert variant.lines[path.line].text[slice(*path.columns)] == "x + y"
 
@@ -254,7 +260,8 @@ def test_a_jit_that_has_run_before_still_shows_its_levels():
 def test_a_step_of_scan_is_followed_into_both_loops():
     path = follow(called(wb.grad(loop), 0.5), "sin(c)")
     in_numpy = [(card.formula, card.times) for card in path.cards if not card.level]
-    assert in_numpy == [(x, 10) for x in ("y = sin(c)", "t1 = cos(c)", "t2 = ∂₄y * t1")]
+    # The backward loop starts from the last step, where c has another value.
+    assert in_numpy == [(x, 10) for x in ("v1 = sin(c)", "t2 = cos(c_2)", "∂₄c_2 = ∂₄t1 * t2")]
     assert path.cards[1].note == f"{np.sin(0.5):.4g}"
 
 
@@ -295,7 +302,7 @@ def test_two_calls_in_one_line_are_two_levels():
 def test_a_function_with_no_transform():
     variant = called(wave, 2.0)
     assert variant.summary == f"no transform, result {wave(2.0):.4g}"
-    assert [path.label for path in variant.operator_paths] == ["sin(x)", f"x * {np.sin(2):.4g}"]
+    assert [path.label for path in variant.operator_paths] == ["sin(x)", "x * v1"]
     assert variant.operators == 2
 
 
@@ -305,15 +312,16 @@ def test_the_switch_is_shown_beside_the_path_without_it():
         ("reverse", "", ""),
         ("stage", "Switched to forward over reverse.", "traces the function to a graph"),
         ("reverse", "", "differentiates that graph"),
-        ("forward", "", "its pullback, as a JVP"),
-        ("reverse", "", "the gradient inside that JVP"),
+        ("forward", "", "the forward mode that the switch puts in"),
+        ("reverse", "", "the gradient again, inside that forward mode"),
     ]
     assert off.name == "nested_switch=False"
     assert [row.mode for row in off.levels] == ["reverse", "reverse"]
     assert on.levels[0].entries == 3 < off.levels[0].entries
-    assert "has 3 entries" in on.notes[0]
-    assert f"With nested_switch=False: {off.levels[0].entries} and {off.operators}." in on.notes[0]
-    assert steps(follow(on, "gradient(a, w)"))[0][2] == "tape entry, saves a, w; starts level 3"
+    assert on.notes[0] == off.notes[0] and on.notes[0].startswith("What is the switch?")
+    assert "has 3 entries" in on.notes[1]
+    assert f"With nested_switch=False: {off.levels[0].entries} and {off.operators}." in on.notes[1]
+    assert steps(follow(on, "gradient(x, w)"))[0][2] == "tape entry, saves x, w; starts level 3"
 
 
 def switched_off(x):
@@ -325,7 +333,7 @@ def switched_off(x):
     ("f", "why"),
     [
         (wb.grad(switched_off), "nested_switch is off"),
-        (wb.grad(wb.grad(wave)), "only wb.gradient and wb.jacobian switch, and not grad"),
+        (wb.grad(wb.grad(wave)), "Only wb.gradient and wb.jacobian are switched"),
         (wb.grad(lambda x: wb.gradient(lambda y: clipped(y) ** 2, x)[0]), "uses clipped"),
         (wb.grad(lambda x: wb.gradient(lambda y: wb.hook(np.negative, y) ** 2, x)[0]), "uses hook"),
         (wb.grad(lambda x: wb.gradient(wave, x, backend=wb.AutoForward())[0]), "another backend"),
@@ -356,13 +364,57 @@ def test_the_four_pairings():
         assert memory > 0 and time > 0
 
 
-def test_pairings_differentiate_in_all_floats_but_constants():
+def test_pairings_differentiate_in_all_numbers_but_constants():
     def f(p, n, data):
-        return p["a"] ** n * p["b"] * data
+        return p["a"] ** 3 * p["b"] * n * data
 
-    comparison = scene(f, {"a": 2.0, "b": 5.0}, 3, wb.Const(1.0)).comparison
-    assert comparison.title.endswith("with respect to p['a'], p['b']")
-    assert [pairing.result for pairing in comparison.pairings] == [["60  12", "12   0"]] * 4
+    comparison = scene(f, {"a": 2.0, "b": 5}, np.uint8(1), wb.Const(1.0)).comparison
+    assert comparison.title.endswith("with respect to p['a'], p['b'], n")
+    expected = ["60  12  60", "12   0   8", "60   8   0"]
+    assert [pairing.result for pairing in comparison.pairings] == [expected] * 4
+    assert [path.label for path in called(lambda a, b: a * b, 2, 3.0).operator_paths] == ["a * b"]
+
+
+@pytest.mark.parametrize(
+    ("f", "args", "variables", "why"),
+    [
+        (lambda x, k, n: k * x**2 * (n << 1), (1.0, 2, 2), "x, k", "only as an integer"),
+        (lambda x, k, n: k * x[n] @ x, (W, 2, np.array([2, 0, 0])), "x, k", "only as an integer"),
+        (lambda x, n: sum(x**k for k in range(n)), (2, 3), "x", "only as an integer"),
+        (lambda x, n: 2 * x**n, (-1.0, 2), "x", "no finite derivative in its integers"),
+    ],
+)
+def test_an_integer_is_held_fixed_only_with_a_reason(f, args, variables, why):
+    shown = scene(f, *args)
+    assert shown.comparison.title.endswith(f"with respect to {variables}")
+    assert shown.comparison.verdict == "All four agree to rounding."
+    assert "hold n fixed" in shown.variants[0].notes[-1] and why in shown.variants[0].notes[-1]
+
+
+@pytest.mark.parametrize(
+    "third",
+    [
+        wb.grad(wb.jacfwd(wb.grad(wave))),
+        lambda x: wb.jvp(wb.grad(wb.grad(wave)), (x,), (1.0,))[1],
+        wb.grad(lambda x: wb.hessian(wave, x)),
+        wb.grad(lambda x: wb.gradient(lambda y: wb.gradient(wave, y)[0], x)[0]),
+    ],
+)
+def test_a_third_derivative_has_eight_pairings(third):
+    shown = scene(third, 2)
+    assert shown.comparison.title == "The third derivative of wave with respect to x"
+    assert shown.comparison.verdict == "All eight agree to rounding."
+    assert len({pairing.name for pairing in shown.comparison.pairings}) == 8
+    for pairing, variant in zip(shown.comparison.pairings, shown.variants[-8:], strict=True):
+        assert pairing.result == [f"{-3 * np.sin(2) - 2 * np.cos(2):.4g}"]
+        assert " over ".join(row.mode for row in variant.levels) == pairing.name
+
+
+def test_the_third_derivative_in_two_variables_is_two_matrices():
+    shown = scene(wb.grad(wb.grad(wb.grad(lambda a, b: a**3 * b))), 2, 5.0)
+    assert [x.result for x in shown.comparison.pairings] == [
+        ["30  12  |  12  0", "12   0  |   0  0"]
+    ] * 8
 
 
 def test_forward_over_forward_does_most_work_on_many_variables():
@@ -427,7 +479,7 @@ def test_a_long_loop_is_folded_and_makes_a_small_message():
     assert [(row.runs, row.operators) for row in variant.levels][1] == (300, 600)
     assert "2 grad(wave) ×300" in repr(view)
     assert [path.times for path in variant.operator_paths] == [300] * 4
-    assert drawn(view).comparison is None and "descend does more" in variant.notes[0]
+    assert drawn(view).comparison is None and "descend does more" in variant.notes[1]
     assert len(json.dumps(synced(view))) < 30_000
 
 
@@ -491,7 +543,7 @@ def test_the_text_repeats_and_has_no_measurements():
     assert data["image/png"].startswith("iVBOR")
 
 
-@pytest.mark.parametrize(("f", "args"), [*CASES[2:4], (lambda x: clipped(x) ** 3, (0.5,)), (dict, ())])  # fmt: skip
+@pytest.mark.parametrize(("f", "args"), [*CASES[2:4], (wb.grad(wb.grad(wb.grad(wave))), (2.0,)), (lambda x: clipped(x) ** 3, (0.5,)), (dict, ())])  # fmt: skip
 def test_no_text_of_the_figure_overlaps_or_is_cut_off(f, args):
     figure = wb.viz.nested(f, *args).figure()
     renderer = FigureCanvasAgg(figure).get_renderer()
@@ -510,7 +562,7 @@ def test_the_figure_shows_what_the_page_shows(tmp_path):
     view.set_state({"_shown": [3, 1]})
     texts = [text.get_text() for text in view.figure().axes[0].texts]
     assert texts[0].startswith("Levels of $cost_{$, forward over forward")
-    assert "Following x * a" in texts
+    assert "Following x * v1" in texts
     view.save(tmp_path / "view.svg")
     assert (tmp_path / "view.svg").read_text().startswith("<?xml")
 
@@ -545,14 +597,14 @@ def cube_root(a):
     ("f", "steps"),
     [
         (wb.grad(cube_root), ["rule of brentq(a)"]),
-        (wb.jit(wb.jacfwd(cube_root)), ["y = brentq(a)"]),
+        (wb.jit(wb.jacfwd(cube_root)), ["brentq(a)"]),
         (wb.grad(wb.grad(cube_root)), ["rule of brentq(a)", "rule of the rule of brentq"]),
     ],
 )
 def test_an_implicit_rule_is_one_step_that_can_be_opened(f, steps):
     closed = drawn(wb.viz.nested(f, 8.0)).variants[0]
     before, after = (each.operator_paths[closed.start] for each in (closed, closed.opened))
-    assert set(steps) <= {card.formula for card in before.cards if card.is_implicit}
+    assert set(steps) <= {x.formula.split(" = ")[-1] for x in before.cards if x.is_implicit}
     assert not before.is_truncated
     assert len(before.cards) < 10 < len(after.cards)
     assert any(" / " in card.formula for card in after.cards)  # the linear solve

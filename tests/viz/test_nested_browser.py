@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 
+import workbench as wb
+
 pytestmark = pytest.mark.browser
 
 MARKUP = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1>"
@@ -39,7 +41,7 @@ wb.viz.nested(wb.grad(g), {{{MARKUP!r}: 1.0}})"""
 #: What is cut off, sticks out of its box, or lies on another card.
 FAULTS = """view => {
     const all = (selector) => [...view.querySelectorAll(selector)];
-    const boxes = all('.wb-nested-card, .wb-nested-facts, .wb-source-line, button, th, td');
+    const boxes = all('.wb-nested-card, .wb-nested-names, .wb-nested-facts, .wb-source-line, button, th, td');
     const cut = boxes.filter((box) => box.scrollWidth > box.clientWidth + 1);
     const cards = all('.wb-nested-card').map((card) => [card, card.getBoundingClientRect()]);
     const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
@@ -81,7 +83,7 @@ def test_following_operators_down_the_levels(lab, expect):
     expect(times).to_have_text([re.compile(r"^[\d.]+ (µs|ms|s)$")] * 4)
     twice.get_by_role("button", name="reverse over forward").click()
     expect(twice.locator(".wb-nested-mode")).to_have_text(["reverse", "forward"])
-    expect(twice.locator(".wb-nested-card").first).to_contain_text("tangent d₂y")
+    expect(twice.locator(".wb-nested-card").first).to_contain_text("tangent d₂v2")
     lab.wait_for_kernel()
     page.locator(".jp-Cell .jp-InputPrompt").last.click()
     lab.start("notebook:run-cell")
@@ -96,7 +98,7 @@ def test_following_operators_down_the_levels(lab, expect):
     penalty.get_by_role("button", name="nested_switch=False").click()
     expect(modes).to_have_text(["reverse", "reverse"])
     expect(penalty.locator(".wb-nested-switch")).to_contain_text(
-        "backward sweep, because nested_switch is off"
+        "on its tape, because nested_switch is off"
     )
 
     # Five levels have five colours in each theme, and a click on a line finds its operators.
@@ -118,6 +120,47 @@ def test_following_operators_down_the_levels(lab, expect):
     expect(hostile.locator(".wb-nested-card").first).to_contain_text("d['<script>")
     expect(page.locator(".wb-nested script, .wb-nested img")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
+
+    # The page has all that it needs, so it goes on without its kernel.
+    lab.restart_kernel()
+    expect(twice).to_have_attribute("data-absence", "restarted")
+    twice.get_by_role("button", name="as called").click()
+    expect(twice.locator(".wb-nested-mode")).to_have_text(["reverse", "reverse"])
+
+
+def wave(x):
+    return x * np.sin(x)
+
+
+def test_a_saved_page_follows_operators_and_defines_names(saved, expect):
+    view = saved(wb.viz.nested(wb.grad(wb.grad(wb.grad(wave))), 2))
+    keys, card = view.page.keyboard, view.locator(".wb-nested-card.wb-current")
+    third = f"{-3 * np.sin(2) - 2 * np.cos(2):.4g}"
+    expect(view.locator(".wb-nested-pairings").first.locator(".wb-nested-result")).to_have_text(
+        [third] * 8
+    )
+    expect(view.locator(".wb-nested-notes")).to_contain_text("What is the switch?")
+
+    # A name from another operator has its number and meaning, and leads to its card.
+    view.get_by_role("button", name="x * v1", exact=True).click()
+    expect(view.locator("mark")).to_have_text("x * np.sin(x)")
+    expect(
+        view.locator(".wb-nested-definition", has_text=f"v1 = {np.sin(2):.4g}").first
+    ).to_contain_text("the result of sin in np.sin(x)")
+    assert view.evaluate(FAULTS) == []
+    view.get_by_label("Go to where v1 is computed").click()
+    expect(view.locator("mark")).to_have_text("np.sin(x)")
+    expect(card).to_contain_text("v1 = sin(x)")
+    keys.press("ArrowDown")
+    expect(card).to_have_attribute("data-level", "2")
+    expect(view.locator(".wb-nested-values > *")).to_have_text([f"v1 = {np.sin(2):.4g}", "x = 2"])
+
+    # Another pairing stays with the operator.
+    keys.press("ArrowRight")
+    view.get_by_role("button", name="forward over reverse over forward").click()
+    expect(view.locator(".wb-nested-mode")).to_have_text(["forward", "reverse", "forward"])
+    expect(view.locator("mark")).to_have_text("x * np.sin(x)")
+    assert view.evaluate(FAULTS) == []
 
 
 def test_taylor_mode_stands_beside_nested_forward_mode(lab, expect):

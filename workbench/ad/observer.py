@@ -55,6 +55,9 @@ class Observer:
     def named(self, tracers: Sequence[Tracer], names: Sequence[str]) -> None:
         """These tracers stand for the function's arguments."""
 
+    def differentiating(self, point: Any) -> None:
+        """A derivative is about to call its function, at a `Point`: see `transforms/calling.py`."""
+
     def apply(
         self, level: Interpreter, op: Op | Call, operands: Values, params: Params, run: Run
     ) -> Values:

@@ -192,7 +192,9 @@ class Point(FlatTree):
 
     def call(self, tracers: Sequence[Tracer]) -> Any:
         """Call the function with `tracers` for the differentiated numbers."""
-        name_inputs(tracers, self.names)
+        if (watching := observer.get()) is not None:
+            watching.named(tracers, self.names())
+            watching.differentiating(self)
         leaves = [self.leaves[place] for place in self.places]
         boxes = list(map(to_argument, tracers, leaves))
         returned = self.call_with(self.replaced(boxes))

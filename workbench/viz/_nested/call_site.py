@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import sys
+import traceback
 from collections.abc import Hashable, Iterator
 from types import CodeType, FrameType
+
+import numpy as np
 
 from workbench.core.interpreter import Tracer
 from workbench.core.source import Source, user_source
@@ -37,15 +40,29 @@ class CallSite:
         return None if first != last or start is None or stop is None else (start, stop)
 
     def variables(self) -> dict[int, str]:
-        """The names of the running function's local values, by their ids at every level."""
-        if self._frame is None:
+        """The names of the values that the running function can read, by their ids at any level."""
+        if (frame := self._frame) is None:
             return {}
-        return {
-            id(layer): name
-            for name, value in reversed(list(self._frame.f_locals.items()))
-            if not name.startswith("_")
-            for layer in at_each_level(value._value if type(value) is Traced else value)
-        }
+        shared = {x: frame.f_globals[x] for x in frame.f_code.co_names if x in frame.f_globals}
+        values = [
+            (name, value._value if type(value) is Traced else value)
+            for name, value in (*shared.items(), *reversed(list(frame.f_locals.items())))
+            if not name.startswith("_") and isinstance(value, Traced | np.ndarray | np.number)
+        ]
+        # In grad(lambda y: x * y)(x), the tracer of y holds that of x, which is still called x.
+        names = {id(layer): name for name, value in values for layer in at_each_level(value)}
+        return names | {id(value): name for name, value in values}
+
+    def identifiers(self) -> set[str]:
+        """All the names of the running function, of its module, and of its callers in that."""
+        if (frame := self._frame) is None:
+            return set()
+        names = {name for name in frame.f_globals if isinstance(name, str)}
+        for each, _ in traceback.walk_stack(frame):
+            if each.f_globals is frame.f_globals:
+                code = each.f_code
+                names.update(code.co_names, code.co_varnames, code.co_cellvars, code.co_freevars)
+        return names
 
 
 def _is_at(frame: FrameType, source: Source | None) -> bool:

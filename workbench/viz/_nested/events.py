@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import linecache
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.ad.observer import Switch
+from workbench.core.interpreter import Interpreter, Tracer, next_number
 from workbench.core.source import Source
-from workbench.core.values import Params, Values
+from workbench.core.values import Params, Value, Values
 from workbench.series.recorded import Line
+from workbench.transforms.calling import Point
+from workbench.viz._text import shortened
 
 
 @dataclass(eq=False)
@@ -89,6 +93,22 @@ class Event:
     #: How often it happened, for a replay.
     times: int = 1
     replays: dict[LevelRecord, Event] = field(default_factory=dict)
+    #: For a reverse rule: the cotangents from which its sweep started, and for each of its terms,
+    #: the position of the operand and that operand's adjoint once all terms are added.
+    seeds: Values = ()
+    adjoints: dict[int, tuple[int, Value]] = field(default_factory=dict)
+    #: Orders the events of all operators in time.
+    began: int = field(default_factory=next_number)
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it adds a term to an adjoint."""
+        return self.relation == "sum" and self.op == "add"
+
+    def owns(self, value: Value) -> bool:
+        """Whether a result belongs to the event's level, and not just to a lower one."""
+        owners = [self.operands[i].interpreter for i in self.own[:1]]
+        return isinstance(value, Tracer) and (not owners or value.interpreter is owners[0])
 
 
 @dataclass(eq=False)
@@ -109,6 +129,35 @@ class FollowedOperator:
     #: The same for the events that are folded, which have a limit of their own.
     folded: int = 0
     is_truncated_inside: bool = False
+    #: For those `names` that are no variables here, the function of which each is an argument.
+    arguments: dict[str, str] = field(default_factory=dict)
+    #: The copies that its events hold in place of the user's arrays, by the ids of those.
+    copies: dict[int, Value] = field(default_factory=dict)
+
+    @property
+    def function(self) -> Hashable:
+        return self.source and (self.source.file, self.source.function)
+
+    @property
+    def place(self) -> str:
+        """Where it is, as the end of a sentence."""
+        if not self.source:
+            return ""
+        function = f" of {self.source.function}" * (self.source.function != "<module>")
+        return f", in line {self.source.line}{function}"
+
+    @property
+    def expression(self) -> str:
+        """The user's code for it, and its line."""
+        if not self.source:
+            return self.events[0].op
+        whole = linecache.getline(self.source.file, self.source.line).encode()
+        code = whole[slice(*self.columns or (None,))].decode(errors="ignore").strip()
+        return (
+            f"{shortened(code, 40)} (line {self.source.line})"
+            if code
+            else f"line {self.source.line}"
+        )
 
 
 @dataclass
@@ -125,4 +174,10 @@ class Observation:
     #: The result if it is one float, or else None.
     number: Any
     #: The first call of `taylor`, if there is one.
-    line: Line | None = None
+    line: Line | None
+    #: The record of each interpreter.
+    levels: Mapping[Interpreter, LevelRecord]
+    #: The names in the user's running functions and their modules.
+    identifiers: set[str]
+    #: How many derivatives enclose the most deeply differentiated function, and its first call.
+    deepest: tuple[int, Point] | None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from workbench.core.interpreter import Tracer
 from workbench.core.values import describe
-from workbench.debugging.rows import brief
+from workbench.viz._nested.definitions import ON_A_CARD, numbers_text, stated
 from workbench.viz._nested.events import Event, LevelNumbers
-from workbench.viz._nested.names import ValueNames
+from workbench.viz._nested.formulas import Writer
+from workbench.viz._nested.names import Name
 from workbench.viz._nested.tree import mode_of
 from workbench.viz._text import comma_list, counted
 
@@ -19,37 +20,42 @@ _OF_A_FIELD = (
 )
 
 
-def _explain_forward(event: Event, names: ValueNames) -> tuple[str, str]:
-    results = [y for y in event.results if _is_own(event, y) and y.tangent is not None]
-    tangents = comma_list([names[y.tangent] for y in results])
-    if not tangents:
+def _explain_forward(event: Event, writer: Writer) -> tuple[str, str]:
+    if not (pairs := writer.names[event].derivatives):
         return "no tangent", "gives the result no tangent, since it is piecewise constant."
-    wanted = comma_list([names.derivative("d", event.level, y) for y in results])
-    note = f"tangent {wanted}" + f" = {tangents}" * (tangents != wanted)
+    texts = [writer.name(x) if x is given else writer.equation(x, given) for x, given in pairs[:4]]
+    note = f"tangent {', '.join(texts)}" + ", …" * (len(pairs) > 4)
+    if all(x is not given for x, given in pairs):
+        return note, f"passes the operator down. Its rule has nothing to compute: the {note}."
     return note, f"passes the operator down, and then those that compute the {note}."
 
 
-def _explain_reverse(event: Event, names: ValueNames) -> tuple[str, str]:
+def _explain_reverse(event: Event, writer: Writer) -> tuple[str, str]:
+    if event.kept is None and event.is_call:
+        return "opened", "runs the operators inside it, and tapes those one by one."
     if event.kept is None:
         return "no tape entry", "does not tape the operator, since it is piecewise constant."
-    kept = comma_list(list(dict.fromkeys(names[x] for x in event.kept)))
+    kept = writer.listed({x.text: x for x in writer.names[event].kept}.values())
     keeps = f"saves {kept} for its reverse rule" if kept else "needs to save no value"
     explanation = f"passes the operator down, and adds a tape entry, which {keeps}."
     is_reached = any(x.cause is event and x.relation == "rule" for x in event.followed.events)
     if not is_reached and not event.followed.is_truncated:
-        explanation += " The backward sweep never reaches this entry."
+        explanation += " The backward sweep skips this entry: the level's result does not use it."
     return f"tape entry, saves {kept}" if kept else "tape entry", explanation
 
 
-def _explain_batch(event: Event, names: ValueNames) -> tuple[str, str]:
-    batched = [event.operands[i] for i in event.own]
-    size = batched[0].interpreter.size
-    shapes = comma_list([f"{names[x]} holds a batch, {describe(x.examples)}" for x in batched])
-    return f"batch of {size:,}", f"applies it to {counted(size, 'example')} at once: {shapes}."
+def _explain_batch(event: Event, writer: Writer) -> tuple[str, str]:
+    size = event.operands[event.own[0]].interpreter.size if event.own else None
+    if size is None:
+        return "each example", "runs it for each example."
+    return f"batch of {size:,}", (
+        f"applies it to {counted(size, 'example')} at once. The line holds for each example. To "
+        "the levels below, the examples are one more axis of the arrays."
+    )
 
 
-def _explain_stage(event: Event, names: ValueNames) -> tuple[str, str]:
-    shapes = comma_list([describe(y) for y in event.results if _is_own(event, y)])
+def _explain_stage(event: Event, writer: Writer) -> tuple[str, str]:
+    shapes = comma_list([describe(y) for y in event.results if event.owns(y)])
     if not shapes:
         return "no node", "computes it, and treats the result as a constant."
     if event.level.mode == "record":
@@ -57,17 +63,27 @@ def _explain_stage(event: Event, names: ValueNames) -> tuple[str, str]:
     return f"node, {shapes}", "computes nothing. It infers the shape, and adds a graph node."
 
 
-def _explain_backward_rule(event: Event, names: ValueNames) -> tuple[str, str]:
-    cause = event.cause
-    assert cause is not None
-    sums = [
-        f"{names.derivative('∂', event.level, cause.operands[i])} += {names[term]}"
-        for i, term in zip(cause.own, event.results, strict=False)
-        if term is not None
-    ]
-    adjoints = comma_list([names[x] for x in event.operands if x is not None])
-    note = comma_list(sums) or "adds nothing"
-    return note, f"reaches the tape entry with the adjoint {adjoints}, and its rule gives {note}."
+def _explain_backward_rule(event: Event, writer: Writer) -> tuple[str, str]:
+    names, parts = writer.names[event], []
+    terms: dict[Name, list[Name]] = {}
+    for adjoint, term in names.derivatives:
+        terms.setdefault(adjoint, []).append(term)
+    for adjoint, (term, *more) in list(terms.items())[:4]:
+        if more:
+            parts.append(f"{writer.listed([term, *more])} are terms of {writer.name(adjoint)}")
+        elif not writer.names.replays.are_same(term.value, adjoint.value):
+            parts.append(f"{writer.name(term)} is a term of {writer.name(adjoint)}")
+        elif term is not adjoint:
+            parts.append(writer.equation(adjoint, term))
+        else:
+            writer.name(adjoint)
+            parts.append(stated(adjoint, writer.names, ON_A_CARD))
+    note = "; ".join(parts + ["…"] * (len(terms) > 4)) or "adds nothing"
+    given = writer.listed(filter(None, names.operands))
+    explanation = f"reaches the tape entry with the adjoint {given}, and applies its rule: {note}."
+    if " term" in note:
+        explanation += " A value that is used more than once gets a term from each use."
+    return note, explanation
 
 
 _EXPLAIN = {
@@ -78,20 +94,14 @@ _EXPLAIN = {
 }
 
 
-def _is_own(event: Event, value: object) -> bool:
-    """Whether a result belongs to the level of the event, and not just to a lower one."""
-    owners = [event.operands[i].interpreter for i in event.own[:1]]
-    return isinstance(value, Tracer) and (not owners or value.interpreter is owners[0])
-
-
 def has_implicit_rule(event: Event) -> bool:
     """Whether it applies the derivative rule of a solver's result."""
     return event.is_implicit and (event.level.mode == "forward" or not event.is_call)
 
 
-def card_texts(event: Event, names: ValueNames, numbers: LevelNumbers) -> tuple[str, str, str]:
+def card_texts(event: Event, writer: Writer, numbers: LevelNumbers) -> tuple[str, str, str]:
     """A card's formula, note and explanation."""
-    formula, note, explanation = _explain_event(event, names, numbers.get(event.level, 0))
+    formula, note, explanation = _explain_event(event, writer, numbers.get(event.level, 0))
     if has_implicit_rule(event):
         note = f"implicit rule; {note}" if event.relation != "transposed" else note
         explanation += f" {_OF_A_FIELD if '.' in event.op else _IMPLICIT}"
@@ -105,26 +115,27 @@ def card_texts(event: Event, names: ValueNames, numbers: LevelNumbers) -> tuple[
     return formula, note, explanation
 
 
-def _explain_event(event: Event, names: ValueNames, number: int) -> tuple[str, str, str]:
+def _explain_event(event: Event, writer: Writer, number: int) -> tuple[str, str, str]:
     if event.relation == "transposed":
         explanation = f"Level {number} taped the implicit rule too, and now sweeps back through it."
         return f"rule of the rule of {event.op}", "back through the implicit rule", explanation
     if event.relation == "rule" and event.cause:
-        note, explanation = _explain_backward_rule(event, names)
-        return f"rule of {names.expression(event.cause)}", note, f"Level {number} {explanation}"
-    formula = names.formula(event)
-    why = " This sums an adjoint over paths." if event.relation == "sum" else ""
+        note, explanation = _explain_backward_rule(event, writer)
+        return f"rule of {writer.expression(event.cause)}", note, f"Level {number} {explanation}"
+    formula, names = writer.formula(event), writer.names[event]
+    why = " This adds up the terms of an adjoint." if event.is_sum else ""
     if event.level.mode == "numpy":
-        note = comma_list([brief(y[()]) for y in event.results])
+        note = comma_list([numbers_text(y, ON_A_CARD) for y in event.results])
         if event.relation != "replay":
             return formula, note, f"No level is left, so NumPy computes it: {note}.{why}"
         often = f" {event.times:,} times, and first" if event.times > 1 else ", and"
         return formula, note, f"When the graph is replayed, NumPy runs it{often} gets {note}."
-    note, explanation = _EXPLAIN[mode_of(event.level)](event, names)
+    note, explanation = _EXPLAIN[mode_of(event.level)](event, writer)
     explanation = f"Level {number} {explanation}{why}"
     if not event.is_call and event.level.mode in ("forward", "reverse"):
-        others = [x for i, x in enumerate(event.operands) if i not in event.own]
-        if constants := comma_list([names[x] for x in others if isinstance(x, Tracer)]):
+        pairs = enumerate(zip(event.operands, names.operands, strict=True))
+        others = [name for i, (x, name) in pairs if i not in event.own and isinstance(x, Tracer)]
+        if constants := writer.listed(others):
             note += f"; {constants} constant"
             explanation += f" Here {constants} is a constant, though an outer level traces it."
     return formula, note, explanation

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from workbench.viz._drawing import ALARM, CHAR_WIDTH, INK, MUTED, PANEL, RULE, SERIES, Canvas, tint
 from workbench.viz._nested.data import NestedScene, Variant
+from workbench.viz._nested.definitions import Definition
 from workbench.viz._nested.operator_path import Card, OperatorPath
-from workbench.viz._nested.pairings import PairingComparison
+from workbench.viz._nested.pairings import ModePairing, PairingComparison
 from workbench.viz._text import shortened
 
 #: As in static/nested.css.
@@ -18,6 +19,7 @@ _LEVEL_COLORS = (*SERIES[:5], "#5b45c7", "#00788a", "#7a4b2a")
 _PROSE_WIDTH = 6.3
 _MARGIN, _LINE, _GAP = 16, 19, 26
 _NARROWEST, _MOST_ROWS, _LONGEST_TEXT = 940, 24, 44
+_SIDE_BY_SIDE = 4
 
 
 def _color(level: int) -> str:
@@ -147,9 +149,22 @@ def _draw_operator_path(page: _Page, path: OperatorPath) -> None:
             page.lines([[(lefts[lane] + widths[lane] + 1, y), (x - 6, y)]], MUTED, linestyle=style)
             page.polygon((x, y), (x - 7, y - 3.5), (x - 7, y + 3.5))
     page.y = tops[-1]
-    page.paragraph(_MARGIN, path.legend)
     if shown < path.rows or path.is_truncated:
         page.paragraph(_MARGIN, "More steps follow, which are not drawn here.")
+    _draw_definitions(page, [x for x in path.definitions if x.row < shown])
+    page.paragraph(_MARGIN, path.legend)
+
+
+def _draw_definitions(page: _Page, definitions: list[Definition]) -> None:
+    texts = [shortened(x.text, _LONGEST_TEXT) for x in definitions]
+    left = _MARGIN + 56 + CHAR_WIDTH * max(map(len, texts), default=0)
+    page.y += 4
+    page.text(_MARGIN, page.y + 8, "where" if definitions else "", MUTED, 11, weight="bold")
+    for text, definition in zip(texts, definitions, strict=True):
+        page.code(_MARGIN + 48, page.y + 8, text)
+        page.paragraph(left + 8, definition.meaning)
+        page.y += 2
+    page.y += 4
 
 
 def _path_width(path: OperatorPath, one_line: bool = False) -> float:
@@ -157,26 +172,34 @@ def _path_width(path: OperatorPath, one_line: bool = False) -> float:
 
 
 def _draw_pairings(page: _Page, comparison: PairingComparison) -> None:
-    left, top = _MARGIN + 140, page.y + 9
-    width = (page.width - _MARGIN - left) / len(comparison.pairings)
+    for start in range(0, len(comparison.pairings), _SIDE_BY_SIDE):
+        page.y += 14 * bool(start)
+        _draw_side_by_side(page, comparison.pairings[start : start + _SIDE_BY_SIDE])
+
+
+def _draw_side_by_side(page: _Page, pairings: list[ModePairing]) -> None:
+    heads = [textwrap.wrap(each.name, 22) for each in pairings]
+    left, top = _MARGIN + 140, page.y + 9 + 16 * (max(map(len, heads)) - 1)
+    width = (page.width - _MARGIN - left) / len(pairings)
     letters = int((width - 12) / CHAR_WIDTH)
     results = [
         [shortened(line, letters) for line in each.result]
         or textwrap.wrap(each.error, letters, max_lines=7, placeholder=" …")
-        for each in comparison.pairings
+        for each in pairings
     ]
-    tallest = max(1, *(len(each.result) for each in comparison.pairings))
+    tallest = max(1, *(len(each.result) for each in pairings))
     page.text(_MARGIN, top + 42, "result", MUTED)
-    for index, (pairing, lines) in enumerate(zip(comparison.pairings, results, strict=True)):
+    for index, (pairing, lines) in enumerate(zip(pairings, results, strict=True)):
         x = left + index * width
-        page.text(x, top, pairing.name, weight="bold")
+        for row, line in enumerate(reversed(heads[index])):
+            page.text(x, top - 16 * row, line, weight="bold")
         page.code(x, top + _LINE, shortened(pairing.code, letters * 6 // 5), MUTED, size=10)
         for row, line in enumerate(lines):
             page.code(x, top + 42 + 16 * row, line, ALARM if pairing.error else INK)
             page.y = max(page.y, top + 50 + 16 * row)
         for row, measure in enumerate(pairing.measures):
             y = top + 48 + 16 * tallest + _LINE * row
-            if pairing is next(each for each in comparison.pairings if each.measures):
+            if pairing is next(each for each in pairings if each.measures):
                 page.text(_MARGIN, y, measure.name, MUTED)
             page.text(x, y, measure.text)
             page.box(x + 76, y - 4, (width - 96) * measure.share, 8, 0, fc=MUTED, ec="none")

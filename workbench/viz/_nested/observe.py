@@ -8,8 +8,9 @@ the sweep, which causes `cos` and `multiply`.
 
 from __future__ import annotations
 
+import copy
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -21,19 +22,22 @@ from workbench.ad.observer import Observer, Run, Switch
 from workbench.ad.reverse import Reverse
 from workbench.ad.tape import CallEntry, OpEntry
 from workbench.core.call import Call
-from workbench.core.interpreter import Interpreter, Tracer, next_number, peek, run_with
+from workbench.core.interpreter import Interpreter, Tracer, next_number, peek, run_with, running
 from workbench.core.node import Node
 from workbench.core.op import OUT, Derivative, Op
 from workbench.core.recording import Recording
+from workbench.core.snapshots import snapshot
 from workbench.core.source import current_origin
 from workbench.core.stage import Stage
-from workbench.core.values import Params, Spec, Value, Values
+from workbench.core.values import Params, Value, Values
 from workbench.numpy._traced import Traced
 from workbench.series.recorded import Line
-from workbench.transforms.calling import Function, call
+from workbench.transforms.calling import Function, Point, call
 from workbench.transforms.flat_tree import to_operand
 from workbench.viz._nested.call_site import CallSite, at_each_level
 from workbench.viz._nested.events import Event, FollowedOperator, LevelRecord, Observation
+from workbench.viz._nested.rules import through_operators
+from workbench.viz._nested.tree import GRADIENT_CALLS
 
 #: The most operators that are followed, and the most events that are kept of each and in all.
 MOST_OPERATORS, MOST_EVENTS, MOST_EVENTS_IN_ALL = 60, 300, 4000
@@ -71,49 +75,26 @@ def _is_folded() -> bool:
     return (handling := _handling.get()) is not None and handling.is_folded
 
 
-def _wrapped(level: Identity, values: Values) -> list[Value]:
-    return [x if x is None or isinstance(x, Tracer | Spec) else level.wrap(x) for x in values]
-
-
-def _operands(level: Identity, operands: Values, active: Collection[int]) -> list[Value]:
-    """A constant number stays plain, since a rule may choose its formula by it, as x ** 2 does."""
-    pairs = enumerate(zip(operands, _wrapped(level, operands), strict=True))
-    return [wrapped if x.shape or i in active else x for i, (x, wrapped) in pairs]
-
-
-def _through_operators(rules: Derivative) -> Derivative:
-    """The same rules, with all their arithmetic done by operators, so that an observer sees it.
-
-    On plain arrays NumPy does a rule's ``t * partial`` without calling any operator. So the rule
-    gets its arrays as tracers of an `Identity` interpreter, which turns ``*`` into `multiply`.
-    """
-
-    def jvp(tangents: Values, out: Value, *operands: Value, **params: Any) -> Value:
-        level = Identity("rule", "rule")
-        active = [i for i, tangent in enumerate(tangents) if tangent is not None]
-        values = [*_wrapped(level, [out]), *_operands(level, operands, active)]
-        return level.primal(rules.jvp(_wrapped(level, tangents), *values, **params))
-
-    def vjp(seed: Value, wanted: Sequence[int], out: Value, *operands: Value, **params: Any) -> Any:
-        level = Identity("rule", "rule")
-        seed, out = _wrapped(level, [seed, out])
-        terms = rules.vjp(seed, wanted, out, *_operands(level, operands, wanted), **params)
-        return list(map(level.primal, terms))
-
-    return rules._replace(jvp=jvp, vjp=vjp)
-
-
 class _EventRecorder(Observer):
     """Counts every operator, and keeps the events that follow from the user's own."""
 
-    def __init__(self, lists_numpy: bool) -> None:
+    def __init__(self, lists_numpy: bool, most_operators: int) -> None:
         self.numpy = LevelRecord("NumPy", "", "numpy")
         self.followed: dict[Hashable, FollowedOperator] = {}
         self.unfollowed: set[Hashable] = set()
         self.work = self._events = 0
         self.line: Line | None = None
-        self._lists_numpy = lists_numpy
-        self._levels = weakref.WeakKeyDictionary[Interpreter, LevelRecord]()
+        self.identifiers: set[str] = set()
+        self.deepest: tuple[int, Point] | None = None
+        self.levels = weakref.WeakKeyDictionary[Interpreter, LevelRecord]()
+        self._lists_numpy, self._most_operators = lists_numpy, most_operators
+        #: The ids of the arrays that the user cannot write into: arguments, and results of events.
+        self._private: set[int] = set()
+        #: By its id, each other array with its latest copy.
+        self._copies: dict[int, tuple[Value, Value]] = {}
+        #: For each running sweep: its seeds, and by place the rules that add to an adjoint.
+        self._seeds: dict[Interpreter, Values] = {}
+        self._terms: dict[tuple[Interpreter, int], list[tuple[Event, int, int]]] = {}
         self._arguments: dict[int, tuple[str, Value]] = {}
         #: The event that staged each node, and that made each entry of each tape.
         self._nodes: dict[Node, Event] = {}
@@ -132,15 +113,15 @@ class _EventRecorder(Observer):
         if level is None:
             self._switch = decision
         else:
-            self._levels[level].switch = decision
-            self._levels[level].custom_rules = list(dict.fromkeys(custom))
+            self.levels[level].switch = decision
+            self.levels[level].custom_rules = list(dict.fromkeys(custom))
 
     def started(self, interpreter: Any) -> None:
         if isinstance(interpreter, Identity):
-            self._levels[interpreter] = self.numpy
+            self.levels[interpreter] = self.numpy
             return
         outer, handling, site = interpreter.outer, _handling.get(), CallSite()
-        parent, in_sweep = (outer and self._levels.get(outer)) or self.numpy, False
+        parent, in_sweep = (outer and self.levels.get(outer)) or self.numpy, False
         if handling and handling.sweep and (outer is None or outer.number < handling.sweep[1]):
             parent, in_sweep = handling.sweep[0], True
         mode = "record" if isinstance(interpreter, Recording) else interpreter.mode
@@ -154,18 +135,30 @@ class _EventRecorder(Observer):
         level.runs += 1
         if handling and handling.event and level not in handling.event.started:
             handling.event.started.append(level)
-        self._levels[interpreter] = level
+        self.levels[interpreter] = level
 
     def named(self, tracers: Sequence[Value], names: Sequence[str]) -> None:
-        if len(self.followed) < MOST_OPERATORS:
+        if len(self.followed) < self._most_operators:
             self._arguments = self._arguments if len(self._arguments) < 1000 else {}
+            self._private.update(id(peek(x)) for x in tracers)
             self._arguments |= {id(x): (name, x) for x, name in zip(tracers, names, strict=True)}
 
+    def differentiating(self, point: Point) -> None:
+        # A gradient that the nested switch takes is recorded first, and differentiated later.
+        order = sum(
+            level.mode in ("forward", "reverse")
+            or (isinstance(level, Recording) and level.name in GRADIENT_CALLS)
+            for level in running()
+        )
+        if _handling.get() is None and order > (self.deepest[0] if self.deepest else 0):
+            self.deepest = order, point
+
     def derivative(self, op: Op) -> Derivative | None:
-        return op.derivative and _through_operators(op.derivative)
+        return op.derivative and through_operators(op.derivative)
 
     def compute(self, op: Op, operands: Values, params: Params, run: Run) -> Values:
-        results = self._handle(self._record(self.numpy, -1, op.name, operands, params), run)
+        event = self._record(self.numpy, -1, op.name, operands, params)
+        results = self._handle(event, (lambda: _distinct(run(), operands)) if event else run)
         self.work += results[0].size
         return results
 
@@ -208,18 +201,36 @@ class _EventRecorder(Observer):
             # If a graph is traced again before any replay, as in scan, follow the new one.
             if level.mode != "stage" or earlier.run == level.runs or len(earlier.events) > 1:
                 return None
-        elif len(self.followed) >= MOST_OPERATORS:
+        elif len(self.followed) >= self._most_operators:
             self.unfollowed.add(key)
             return None
-        known = {at: name for at, (name, _) in self._arguments.items()} | site.variables()
-        names = [
-            next(filter(None, map(known.get, map(id, at_each_level(x)))), "") for x in operands
-        ]
+        self.identifiers |= site.identifiers()
+        variables, names, arguments = site.variables(), [], {}
+        for x in operands:
+            ids = list(map(id, at_each_level(x)))
+            name = next(filter(None, map(variables.get, ids)), "")
+            if not name and (argument := next(filter(None, map(self._arguments.get, ids)), None)):
+                name, tracer = argument
+                arguments[name] = tracer.interpreter.function if isinstance(tracer, Tracer) else ""
+            names.append(name)
         times = earlier.times if earlier else 1
         followed = FollowedOperator(site.source, site.columns(), names, level.runs, times)
-        self.followed[key] = followed
+        self.followed[key], followed.arguments = followed, arguments
+        followed.copies = {
+            id(x): self._copy(x)
+            for x in operands
+            if type(x) is np.ndarray and id(x) not in self._private
+        }
+        operands = _copied(operands, followed)
         followed.events.append(Event(level, op, operands, params, "applied", None, followed))
         return followed.events[0]
+
+    def _copy(self, array: Value) -> Value:
+        """A constant as it is now, since the user may write into it later."""
+        _, earlier = self._copies.get(id(array), (None, None))
+        if earlier is None or not np.array_equal(earlier, array, equal_nan=True):
+            self._copies[id(array)] = array, snapshot(array)
+        return self._copies[id(array)][1]
 
     def _add(
         self, level: LevelRecord, op: str, operands: Values, params: Params, how: str, cause: Event
@@ -235,6 +246,7 @@ class _EventRecorder(Observer):
             return None
         self._events += 1
         followed.folded += is_folded
+        operands = _copied(operands, followed)
         event = Event(level, op, operands, params, how, cause, followed, is_folded=is_folded)
         followed.events.append(event)
         return event
@@ -254,6 +266,7 @@ class _EventRecorder(Observer):
             _handling.reset(token)
         if event:
             event.results = results
+            self._private.update(map(id, results))
         return results
 
     def apply(
@@ -261,7 +274,7 @@ class _EventRecorder(Observer):
     ) -> Values:
         if isinstance(interpreter, Identity):
             return run()
-        level = self._levels[interpreter]
+        level = self.levels[interpreter]
         event = self._record(level, interpreter.number, op.name, operands, params)
         if event:
             event.is_call = isinstance(op, Call)
@@ -273,9 +286,10 @@ class _EventRecorder(Observer):
         around, is_shown = _handling.get(), event is not None and not event.is_folded
         if len(tape) > place and around and around.is_folded and not is_shown:
             self._folded[interpreter, place] = around.step
-        if event and len(tape) > place:
-            self._taped[interpreter, place] = event
-            event.kept = _saved_values(tape[place], operands, results)
+        if event and len(tape) > place and _is_entry_of(tape[place], op):
+            # At a kink, the level may first have taped operators of its own.
+            self._taped.setdefault((interpreter, place), event)
+            event.kept = _copied(_saved_values(tape[place], operands, results), event.followed)
             if event.is_implicit:  # The solver's other operands mean nothing to a reader.
                 event.kept = [*results, *(operands[i] for i in event.own)]
         elif event and isinstance(interpreter, Stage) and any(map(interpreter.owns, results)):
@@ -283,19 +297,35 @@ class _EventRecorder(Observer):
         return results
 
     def sweep(self, level: Interpreter, seeds: Sequence[tuple[Value, Value]], run: Run) -> Values:
-        handling = _begin(None)._replace(sweep=(self._levels[level], next_number()))
-        return run_with(_handling, handling, run)
+        handling = _begin(None)._replace(sweep=(self.levels[level], next_number()))
+        self._seeds[level] = [cotangent for _, cotangent in seeds]
+        of_inputs = run_with(_handling, handling, run)
+        self._note_adjoints(level, 0, of_inputs)
+        del self._seeds[level]
+        return of_inputs
+
+    def _note_adjoints(self, level: Interpreter, first: int, adjoints: Values) -> None:
+        """Tell the rules that added to them the finished adjoints of some places on a tape."""
+        for place, adjoint in enumerate(adjoints, first):
+            for event, term, operand in self._terms.pop((level, place), ()):
+                if adjoint is not None:
+                    event.adjoints[term] = operand, adjoint
 
     def pull(
         self, level: Interpreter, place: int, entry: OpEntry | CallEntry, given: Values, run: Run
     ) -> Values:
-        cause, record = self._taped.get((level, place)), self._levels[level]
+        self._note_adjoints(level, place + (type(entry) is CallEntry), given)
+        cause, record = self._taped.get((level, place)), self.levels[level]
         is_folded, step = (level, place) in self._folded, self._folded.get((level, place))
         if step and not record.is_folded:
             _handling.set(_begin(None)._replace(is_folded=False))
             self._note_transposed(record, step)
         _handling.set(_begin(None)._replace(is_folded=is_folded or record.is_folded, step=step))
         event = cause and self._add(record, cause.op, given, {}, "rule", cause)
+        if event and cause:
+            event.seeds = self._seeds[level]
+            for term, (operand, parent) in enumerate(zip(cause.own, entry.parents, strict=False)):
+                self._terms.setdefault((level, parent), []).append((event, term, operand))
         terms = self._handle(event, run, type(entry) is CallEntry and entry.call.is_implicit)
         # The sweep adds the terms next, in a context of its own.
         _handling.set(_begin(event, "sum"))
@@ -306,6 +336,23 @@ class _EventRecorder(Observer):
         is_new = not any(x.relation == "transposed" and x.level is level for x in events)
         if is_new and (event := self._add(level, step.op, (), {}, "transposed", step)):
             event.is_implicit = True
+
+
+def _distinct(results: Values, operands: Values) -> Values:
+    """A result is named by its identity, so it must not be an operand, as stop_gradient's is."""
+    (y,) = results
+    if not any(y is x for x in operands):
+        return results
+    return [y.view() if isinstance(y, np.ndarray) else copy.copy(y)]
+
+
+def _copied(values: Values, followed: FollowedOperator) -> Values:
+    return [followed.copies.get(id(x), x) for x in values]
+
+
+def _is_entry_of(entry: OpEntry | CallEntry | None, op: Op | Call) -> bool:
+    """False for a call that was opened, so that its operators went on the tape one by one."""
+    return isinstance(entry, CallEntry) == isinstance(op, Call)
 
 
 def _is_copy(kept: Value, operand: Value) -> bool:
@@ -327,18 +374,24 @@ def _scalar_result(result: Any) -> Any:
 
 
 def observe(
-    f: Function, args: Sequence[Any], traced: Values = (), bare: bool = False
+    f: Function,
+    args: Sequence[Any],
+    traced: Values = (),
+    bare: bool = False,
+    most_operators: int = MOST_OPERATORS,
 ) -> Observation:
     """Observe ``f(*args)``.
 
     With `traced`, `f` first gets those values as tracers, so that its plain NumPy calls show too.
     With `bare`, it runs outside all levels, so jit may run a compiled plan, which is not seen.
     """
-    return rerun_with_care(lambda: _observe(f, args, traced, bare))
+    return rerun_with_care(lambda: _observe(f, args, traced, bare, most_operators))
 
 
-def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Observation:
-    recorder = _EventRecorder(lists_numpy=bool(traced))
+def _observe(
+    f: Function, args: Sequence[Any], traced: Values, bare: bool, most: int
+) -> Observation:
+    recorder = _EventRecorder(bool(traced), most)
     # Under any level, even one that does nothing, jit traces again and does not run its plan.
     idle = Identity("nested", f)
     given = [list(map(idle.wrap, traced))] if traced else []
@@ -349,5 +402,6 @@ def _observe(f: Function, args: Sequence[Any], traced: Values, bare: bool) -> Ob
     number = recorder.observe(body if bare else lambda: idle.run(body))
     followed = [each for each in recorder.followed.values() if each.events[0].results]
     return Observation(
-        recorder.numpy, followed, len(recorder.unfollowed), recorder.work, number, recorder.line
-    )
+        recorder.numpy, followed, len(recorder.unfollowed), recorder.work, number, recorder.line,
+        recorder.levels, recorder.identifiers, recorder.deepest,
+    )  # fmt: skip

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import linecache
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from workbench.viz._listing import Listing, SourceLine
+from workbench.viz._nested.definitions import Definition, definitions, legend, values
 from workbench.viz._nested.events import Event, FollowedOperator, LevelNumbers, LevelRecord
 from workbench.viz._nested.explanations import card_texts, has_implicit_rule
+from workbench.viz._nested.formulas import Writer
 from workbench.viz._nested.names import ValueNames
 from workbench.viz._nested.tree import mode_of
 
@@ -28,6 +30,10 @@ class Card:
     #: What the level adds, or for NumPy the value. `explanation` says it in full.
     note: str
     explanation: str
+    #: Each of its names, with its numbers.
+    values: list[str]
+    #: The parts of its note that give a value a second name, such as "∂₁x = ∂₁v1".
+    equations: list[str]
     #: The position of the card that caused it, and whether that is a graph node that it replays.
     parent: int | None
     replayed: bool
@@ -53,6 +59,7 @@ class OperatorPath:
     """An operator in the user's code, and the cards of all the work that it caused."""
 
     label: str
+    op: str
     level: int
     times: int
     #: Where it is in the source. `line` is a position in the scene's listing.
@@ -65,6 +72,8 @@ class OperatorPath:
     cards: list[Card]
     rows: int
     is_truncated: bool
+    #: Of the names that no card defines, and of the signs in front of names.
+    definitions: list[Definition]
     legend: str
 
 
@@ -77,6 +86,8 @@ def _section(event: Event, numbers: LevelNumbers) -> tuple[Hashable, str, LevelR
         return ("rule", level), f"The backward sweep of level {numbers[level]}", level
     if event.relation == "replay" and level.mode != "numpy":
         text = f"Level {numbers[cause.level]}'s graph is replayed under level {numbers[level]}"
+        if cause.level is level:
+            text = f"Level {numbers[level]} traces its graph again"
         return ("replay", cause.level, level), text, level
     if event.relation == "inside":
         text = f"Inside level {numbers[cause.level]}'s rule for {cause.op}"
@@ -114,32 +125,39 @@ def _columns(followed: FollowedOperator, line: SourceLine) -> tuple[int, int] | 
 
 
 def operator_path(
-    followed: FollowedOperator, numbers: LevelNumbers, listing: Listing, is_opened: bool = False
+    followed: FollowedOperator,
+    every: Sequence[FollowedOperator],
+    names: ValueNames,
+    numbers: LevelNumbers,
+    listing: Listing,
+    is_opened: bool,
 ) -> OperatorPath:
-    """Lay out the events of an operator. If it `is_opened`, those of implicit rules too."""
+    """Lay out one of `every` operator. If it `is_opened`, the steps of implicit rules too."""
     if is_opened:
         shown = [x for x in followed.events if x.relation != "transposed"]
-        followed = replace(followed, events=shown, is_truncated=followed.is_truncated_inside)
-    elif followed.folded:
-        followed = replace(followed, events=[x for x in followed.events if not x.is_folded])
-    names, first = ValueNames(followed, numbers), followed.events[0]
+    else:
+        shown = [x for x in followed.events if not x.is_folded]
+    is_truncated = followed.is_truncated_inside if is_opened else followed.is_truncated
+    first = shown[0]
     sections: dict[Hashable, tuple[str, LevelRecord, list[Event]]] = {}
     children: dict[Event | None, list[Event]] = defaultdict(list)
-    for event in followed.events:
+    for event in shown:
         if section := _section(event, numbers):
             sections.setdefault(section[0], (*section[1:], []))[2].append(event)
         else:
             children[event.cause].append(event)
     links = {(cause.level, x.level) for cause, events in children.items() if cause for x in events}
-    lane_of = _lanes(first.level, links, [*dict.fromkeys(x.level for x in followed.events)])
+    lane_of = _lanes(first.level, links, [*dict.fromkeys(x.level for x in shown)])
     cards: list[Card] = []
+    writers: list[Writer] = []
 
     def add_cards(event: Event, parent: int | None, row: int) -> int:
         """Add the cards of an event and of all that it caused, and return the next free row."""
         number = numbers.get(event.level, 0)
         lane = max(lane_of[event.level], 0 if parent is None else cards[parent].lane + 1)
         replayed = event.relation == "replay" and parent is not None
-        texts = card_texts(event, names, numbers)
+        writers.append(writer := Writer(names))
+        texts = (*card_texts(event, writer, numbers), values(writer, event), writer.equations)
         cards.append(card := Card(number, *texts, parent, replayed, event.times, lane, row))
         card.is_implicit = has_implicit_rule(event) and not event.is_folded
         position, end = len(cards) - 1, row
@@ -161,7 +179,9 @@ def operator_path(
     ]
     line_number, line = followed.source and followed.source.line, listing.index(followed.source)
     columns = None if line is None else _columns(followed, listing.lines[line])
+    needed = definitions(followed, writers, [card.row for card in cards], names, every)
     return OperatorPath(
-        names.expression(first), cards[0].level, followed.times, line_number, line, columns,
-        lanes, headings, cards, row, followed.is_truncated, names.legend(),
+        Writer(names).expression(first), first.op, cards[0].level, followed.times,
+        line_number, line, columns, lanes, headings, cards, row, is_truncated,
+        needed, legend(writers, followed.times),
     )  # fmt: skip

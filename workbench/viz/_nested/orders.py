@@ -40,7 +40,7 @@ def _count(function: flat.Flat, xs: Values) -> int:
 
 
 @np.errstate(all="ignore")
-def compare_orders(line: Line) -> PairingComparison:
+def compare_orders(line: Line, along: str) -> PairingComparison:
     orders = [*range(1, min(line.order, _MOST_ROWS - 1) + 1)]
     orders += [line.order] * (line.order not in orders)
     name, results, modes = shortened(line.name, 24), [], []
@@ -66,8 +66,8 @@ def compare_orders(line: Line) -> PairingComparison:
     most = max(measure.amount for mode in modes for measure in mode.measures)
     for measure in (measure for mode in modes for measure in mode.measures):
         measure.share = measure.amount / (most or 1)
-    title = f"Derivative {line.order} of {name} along one direction"
-    return PairingComparison(title, verdict_on(results), modes)
+    title = f"Derivative {line.order} of {name} along {along}"
+    return PairingComparison(title, verdict_on(results, len(modes)), modes)
 
 
 def _summary(result: np.ndarray) -> str:

@@ -1,10 +1,9 @@
-"""Computes a second derivative with each pairing of forward and reverse mode, and compares them."""
+"""Computes a second or third derivative in each pairing of forward and reverse mode."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -26,13 +25,18 @@ from workbench.viz._nested.observe import observe
 from workbench.viz._nested.variables import Variables
 from workbench.viz._text import comma_list, counted, duration, in_units, shortened
 
-#: A function that runs more operators, or computes more numbers, is not compared.
-MOST_OPERATORS, MOST_NUMBERS = 500, 1_000_000
-#: Forward over forward repeats a function's work for each pair of variables. So the variables are
-#: limited to `MOST_VARIABLES`, and to as many as keep that work under `_MOST_WORK` numbers.
-_MOST_WORK, MOST_VARIABLES = 12_000_000, 100
+#: A function that runs more operators, by order, or computes more numbers, is not compared.
+MOST_OPERATORS, MOST_NUMBERS = {2: 500, 3: 100}, 1_000_000
+#: Forward mode repeats a function's work for each pair or triple of variables. So the variables are
+#: limited, by order, and to as many as keep that work under `_MOST_WORK` numbers.
+_MOST_WORK, _MOST_VARIABLES = 12_000_000, {2: 100, 3: 6}
+#: The page holds the cards of all pairings, and a third derivative has eight with many each.
+_MOST_FOLLOWED = {2: 60, 3: 12}
+ORDINALS = {2: "second", 3: "third"}
 _TIMED_RUNS, _SECONDS_OF_TIMING = 15, 0.1
 DETERMINISTIC_MEASURES = 3
+NOT_FINITE = "Not all results are finite."
+_ALL = {2: "Both", 4: "All four", 8: "All eight"}
 
 
 @dataclass
@@ -106,26 +110,31 @@ def _measures(observed: Observation, run: Callable[[], Any]) -> list[Measure]:
     ]
 
 
-def _result_lines(hessian: np.ndarray) -> list[str]:
-    if len(hessian) > 3:
-        norm = np.hypot.reduce(hessian.ravel(), dtype=np.float64)
-        return [f"{len(hessian)} × {len(hessian)}, norm {norm:.4g}"]
+def _result_lines(derivative: np.ndarray) -> list[str]:
+    """A small derivative as a matrix. Of a third derivative, the matrices stand side by side."""
+    count = len(derivative)
+    if derivative.size > 9:
+        norm = np.hypot.reduce(derivative.ravel(), dtype=np.float64)
+        return [f"{' × '.join(map(str, derivative.shape))}, norm {norm:.4g}"]
     # Where terms cancel, the rounding error differs between machines, so show 0.
-    noise = 100 * np.finfo(hessian.dtype).eps * max_abs(hessian)
-    cells = [[f"{0 if abs(x) < noise else x + 0:.4g}" for x in row] for row in hessian]
+    noise = 100 * np.finfo(derivative.dtype).eps * max_abs(derivative)
+    rows = derivative.reshape(count, -1)
+    cells = [[f"{0 if abs(x) < noise else x + 0:.4g}" for x in row] for row in rows]
+    if derivative.ndim == 3 and count > 1:
+        cells = [[*row[:count], "|", *row[count:]] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.rjust, row, widths)) for row in cells]
 
 
-def verdict_on(results: list[np.ndarray]) -> str:
+def verdict_on(results: list[np.ndarray], tried: int) -> str:
     if len(results) < 2:
         return ""
     if not all(np.isfinite(each).all() for each in results):
-        return "Not all results are finite."
+        return NOT_FINITE
     difference = max(max_abs(each - results[0]) for each in results)
     if difference > np.sqrt(np.finfo(results[0].dtype).eps) * max(1e-3, *map(max_abs, results)):
         return f"They differ by up to {difference:.2g}, as they can with a hook or a custom rule."
-    return f"{'All four' if len(results) == 4 else 'Those that run'} agree to rounding."
+    return f"{_ALL[tried] if len(results) == tried else 'Those that run'} agree to rounding."
 
 
 def _restricted(count: int, f: Function, variables: Variables) -> tuple[Function, Any, list[str]]:
@@ -147,32 +156,36 @@ def _restricted(count: int, f: Function, variables: Variables) -> tuple[Function
 
 @np.errstate(all="ignore")  # The first run has already given the function's warnings.
 def compare(
-    f: Function, variables: Variables, work: int
+    f: Function, variables: Variables, work: int, order: int
 ) -> tuple[PairingComparison, dict[str, Observation]]:
     """The pairings for `f`, which computes `work` numbers, and by name the observation of each."""
     total = sum(x.size for x in variables.values())
-    count = max(1, min(total, MOST_VARIABLES, math.isqrt(_MOST_WORK // max(1, work))))
+    most = int((_MOST_WORK / max(1, work)) ** (1 / order))
+    count = max(1, min(total, _MOST_VARIABLES[order], most))
     g, x, names = _restricted(count, f, variables)
     g.__name__ = name = shortened(name_of(f), 24)
-    modes = {"forward": jacfwd if x.shape else _forward_derivative, "reverse": grad}
+    forward = jacfwd if x.shape else _forward_derivative
     pairings, observations, results = [], {}, []
-    for inner, outer in itertools.product(("reverse", "forward"), ("forward", "reverse")):
-        second = (jacrev if x.shape and outer == "reverse" else modes[outer])(modes[inner](g))
-        pairings.append(pairing := ModePairing(f"{outer} over {inner}", name_of(second)))
+    for modes in itertools.product(("reverse", "forward"), *[("forward", "reverse")] * (order - 1)):
+        derivative = g
+        for mode in modes:  # from the inside out
+            reverse = jacrev if x.shape and derivative is not g else grad
+            derivative = (forward if mode == "forward" else reverse)(derivative)
+        pairings.append(pairing := ModePairing(" over ".join(modes[::-1]), name_of(derivative)))
         try:
-            observed = observe(second, (x,))
-            results.append(np.reshape(second(x), (count, count)))
+            observed = observe(derivative, (x,), most_operators=_MOST_FOLLOWED[order])
+            results.append(np.reshape(derivative(x), (count,) * order))
         except Exception as error:  # A custom rule may support only one mode.
             pairing.error = error_summary(error)
             continue
         observations[pairing.name] = observed
         pairing.result = _result_lines(results[-1])
-        pairing.measures = _measures(observed, functools.partial(second, x))
+        pairing.measures = _measures(observed, functools.partial(derivative, x))
     for alike in zip(*(each.measures for each in pairings if each.measures), strict=True):
         for measure in alike:
             measure.share = measure.amount / (max(each.amount for each in alike) or 1)
     wrt = comma_list([shortened(each, 24) for each in names])
     if count < total:
         wrt = f"the first {count} of {counted(total, 'number')} ({wrt})"
-    title = f"The second derivative of {name} with respect to {wrt}"
-    return PairingComparison(title, verdict_on(results), pairings), observations
+    title = f"The {ORDINALS[order]} derivative of {name} with respect to {wrt}"
+    return PairingComparison(title, verdict_on(results, len(pairings)), pairings), observations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from workbench.viz._nested.data import NestedScene, Variant
@@ -25,21 +26,27 @@ def _levels(variant: Variant) -> Iterator[str]:
 
 
 def _operator_path(path: OperatorPath) -> Iterator[str]:
-    """A line for each row of cards: the levels that it passes through, and its last operator."""
+    """A line for each row of cards: the levels that it passes through, and its last card."""
     yield f"Following {path.label}" + f", line {path.line_number}" * bool(path.line_number)
     lines = {heading.row: f"  {heading.text}" for heading in path.headings}
     routes: list[list[str]] = []
     ends = {}
+    equations: dict[int, list[str]] = defaultdict(list)
     for card in path.cards:
         before = [] if card.parent is None else routes[card.parent]
         routes.append([*before, str(card.level or "NumPy")])
-        ends[card.row] = (f"    {' > '.join(routes[-1])}", card.formula)
+        last = "; ".join([card.note, *equations[card.row]])
+        equations[card.row] += card.equations
+        ends[card.row] = (f"    {' > '.join(routes[-1])}", card.formula, last)
     lines |= dict(zip(ends, table(list(ends.values())), strict=True))
     yield from (lines[row] for row in range(min(path.rows, _MOST_ROWS)))
     if path.rows > _MOST_ROWS:
         yield f"    and {path.rows - _MOST_ROWS} more lines"
     if path.is_truncated:
         yield "    and more steps, which were not recorded"
+    if needed := [x for x in path.definitions if x.row < _MOST_ROWS]:
+        yield "  where"
+        yield from table([(f"    {x.text}", x.meaning) for x in needed])
 
 
 def _pairings(comparison: PairingComparison) -> Iterator[str]:

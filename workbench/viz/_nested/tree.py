@@ -11,16 +11,21 @@ from workbench.viz._text import shortened
 
 MOST_LEVELS = 40
 
-_GRADIENT_CALLS = ("gradient", "withgradient", "jacobian")
+GRADIENT_CALLS = ("gradient", "withgradient", "jacobian")
 _TRANSFORMS = ("grad", "value_and_grad", "vjp", "jacrev")
 _SECOND = "A second derivative"
 _SWITCHED = "Switched to forward over reverse."
 _NOT_SWITCHED = "Not switched to forward over reverse."
+SWITCH_NOTE = (
+    "What is the switch? Reverse mode around reverse mode must record the whole inner backward "
+    "sweep on the outer tape. But the order of two derivatives does not matter, so forward mode "
+    "around the inner gradient gives the same numbers, and keeps that tape short."
+)
 _SWITCH_ROLES = {
     Switch.VALUE: "differentiates that graph",
-    Switch.PULLBACK: "its pullback, as a JVP",
-    Switch.GRADIENT: "the gradient inside that JVP",
-    Switch.OUTPUTS: "the pullback of the function's value",
+    Switch.PULLBACK: "the forward mode that the switch puts in",
+    Switch.GRADIENT: "the gradient again, inside that forward mode",
+    Switch.OUTPUTS: "differentiates the function's value too",
 }
 
 
@@ -71,7 +76,7 @@ def _role(level: LevelRecord, numbers: LevelNumbers) -> str:
         return "traces the function to a graph"
     if level.in_rule and _is_internal(level):
         return "inside an operator's rule"
-    if level.name in ("jacfwd", "jacrev", "diaghessian", "pushforward", _SECOND, *_GRADIENT_CALLS):
+    if level.name in ("jacfwd", "jacrev", "diaghessian", "pushforward", _SECOND, *GRADIENT_CALLS):
         if level.mode == "batch":
             return "over basis vectors"
         if level.mode == "stage":
@@ -82,16 +87,16 @@ def _role(level: LevelRecord, numbers: LevelNumbers) -> str:
 def _switch(level: LevelRecord, numbers: LevelNumbers) -> tuple[str, str]:
     outer = next((each for each in level.below() if each.mode == "reverse"), None)
     outer_name = f"Level {numbers[outer]}" if outer in numbers else "Reverse mode"
-    tapes_sweep = f"{outer_name} tapes this level's backward sweep, because"
+    tapes_sweep = f"{outer_name} records this level's backward sweep on its tape, because"
     if level.switch is Switch.TAKEN:
         return _SWITCHED, (
-            f"{outer_name} tapes this call as one operator, and not its backward sweep. The "
-            "call's pullback is a forward-mode derivative (JVP) of the gradient."
+            f"{outer_name} records this whole call as one tape entry. When its backward sweep "
+            "reaches that entry, it runs the gradient again in forward mode."
         )
     if level.switch is Switch.CUSTOM_RULE:
         return _NOT_SWITCHED, (
-            f"{tapes_sweep} the function uses {' and '.join(level.custom_rules)}, whose rule "
-            "need not have symmetric mixed partials."
+            f"{tapes_sweep} the function uses {' and '.join(level.custom_rules)}. With a rule of "
+            "your own, the order of the two derivatives can change the result."
         )
     if level.switch is Switch.OFF:
         return _NOT_SWITCHED, f"{tapes_sweep} nested_switch is off."
@@ -99,16 +104,22 @@ def _switch(level: LevelRecord, numbers: LevelNumbers) -> tuple[str, str]:
         return "", ""
     if outer is None:
         under_forward = any(each.mode == "forward" for each in level.below())
-        if level.name in _GRADIENT_CALLS and level.mode == "reverse" and under_forward:
-            return "Already forward over reverse.", "No reverse mode differentiates this call."
+        if level.name in GRADIENT_CALLS and level.mode == "reverse" and under_forward:
+            return "Already forward over reverse.", (
+                "No reverse mode differentiates this call, so there is nothing to switch."
+            )
     elif level.name in _TRANSFORMS:
         return _NOT_SWITCHED, (
-            f"{tapes_sweep} only wb.gradient and wb.jacobian switch, and not {level.name}."
+            f"{tapes_sweep} wb.{level.name} always runs as it is written. Only wb.gradient and "
+            "wb.jacobian are switched."
         )
     elif level.name == _SECOND:
         return _NOT_SWITCHED, "A second derivative uses the modes that its backend specifies."
-    elif level.name in _GRADIENT_CALLS and all(x.name != _SECOND for x in level.children.values()):
-        return _NOT_SWITCHED, "Only AutoReverse switches, and this call has another backend."
+    elif level.name in GRADIENT_CALLS and all(x.name != _SECOND for x in level.children.values()):
+        return (
+            _NOT_SWITCHED,
+            "Only a call with AutoReverse is switched, and this call has another backend.",
+        )
     return "", ""
 
 

@@ -52,13 +52,14 @@ def nested(f: Function, /, *args: Any, **kwargs: Any) -> NestedView:
     The implicit rule of a solver is one step, which its + opens.
     If `f`, or the function inside its transforms, returns one number, the view also computes its
     second derivative in each pairing of forward and reverse mode, which calls `f` many times.
+    If the call takes a third or higher derivative, the pairings are those of the third.
 
     Parameters
     ----------
     f : callable
         Such as ``wb.grad(wb.grad(g))``, or any function that calls transforms.
     *args : trees
-        The pairings differentiate with respect to all their floats.
+        The pairings differentiate with respect to all their numbers, integers too.
         Wrap data in `wb.Const` to leave it out.
     **kwargs
         Passed to `f`, and held fixed.
@@ -78,10 +79,13 @@ def nested(f: Function, /, *args: Any, **kwargs: Any) -> NestedView:
     NumPy                             3
     Following sin(x), line 1
       The forward sweep
-        2 > 1 > NumPy  y = sin(x)
+        2 > 1 > NumPy  v1 = sin(x)      [0, 0, 0]
       The backward sweep of level 2
-        2 > 1 > NumPy  t1 = cos(x)
-        2 > 1 > NumPy  t2 = ∂₂y * t1
+        2 > 1 > NumPy  t1 = cos(x)      [1, 1, 1]
+        2 > 1 > NumPy  ∂₂x = ∂₂v1 * t1  [1, 1, 1]
+      where
+        x = [0, 0, 0]  the argument x of sin
+        ∂₂v1 = 1       the adjoint of v1 at level 2, from which its backward sweep starts
     """
     check_function("nested", f)
     f = with_keywords("nested", f, args, kwargs)

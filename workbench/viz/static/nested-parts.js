@@ -117,7 +117,32 @@ function drawOperatorPath({ lanes, headings, cards, rows, is_truncated }, choose
   return { grid, boxes };
 }
 
+/** The names that no card of an operator defines. `follow` goes to the card that computes one. */
+function drawDefinitions({ definitions, legend }, follow) {
+  const rows = definitions.map(({ name, text, meaning, operator }) => {
+    const label = `Go to where ${name} is computed`;
+    const link = { class: "wb-nested-link", title: label, "aria-label": label, onclick: () => follow(operator, name) };
+    return div(
+      "wb-nested-definition",
+      span("wb-nested-named", text),
+      span("wb-muted", meaning, " ", ...(operator === null ? [] : [html("button", link, "go there")])),
+    );
+  });
+  return [span("wb-title", "where"), div("wb-nested-names", ...rows, div("wb-muted wb-nested-legend", legend))];
+}
+
+const SIDE_BY_SIDE = 4;
+
 function drawPairings({ title, verdict, pairings }) {
+  const starts = pairings.flatMap((_, at) => (at % SIDE_BY_SIDE ? [] : [at]));
+  return div(
+    "wb-nested-pairings",
+    div("wb-nested-caption", span("wb-title", title), span("wb-muted", verdict)),
+    ...starts.map((at) => drawSideBySide(pairings.slice(at, at + SIDE_BY_SIDE))),
+  );
+}
+
+function drawSideBySide(pairings) {
   const row = (name, cell) =>
     html("tr", {}, html("th", { scope: "row" }, name), ...pairings.map((each) => html("td", {}, ...cell(each))));
   const measured = (at) => (pairing) => {
@@ -134,15 +159,11 @@ function drawPairings({ title, verdict, pairings }) {
     error ? div("wb-nested-error", error) : div("wb-nested-result", result.join("\n")),
   ];
   const measures = pairings.find((each) => !each.error)?.measures ?? [];
-  return div(
-    "wb-nested-pairings",
-    div("wb-nested-caption", span("wb-title", title), span("wb-muted", verdict)),
-    html(
-      "table",
-      {},
-      html("tr", {}, html("th"), ...heads),
-      row("result", result),
-      ...measures.map(({ name }, at) => row(name, measured(at))),
-    ),
+  return html(
+    "table",
+    {},
+    html("tr", {}, html("th"), ...heads),
+    row("result", result),
+    ...measures.map(({ name }, at) => row(name, measured(at))),
   );
 }

@@ -3,21 +3,27 @@
 
 const hint = (count) => `↓ ↑ step through ${count === 1 ? "the card" : `all ${count} cards`}. ← → choose another operator.`;
 
-function render({ model, el }) {
-  const { title, variants, comparison, orders } = model.get("_data");
+/** The same for an operator in every variant, though the names of its operands may differ. */
+const placeOf = (path) => path && JSON.stringify([path.line_number, path.columns, path.op]);
+
+function render({ model, el, signal }) {
+  // Nothing here asks Python, so there is nothing to say when it is gone.
+  watchKernel({ model, el, signal }, "");
+  const { title, variants, comparison, compared, orders } = model.get("_data");
   let [variant, position, operator, card] = [null, 0, 0, -1];
   let [operatorButtons, boxes] = [[], []];
 
   const tabs = variants.map(({ name }, index) => html("button", { onclick: () => showVariant(index) }, name));
   const tabRow = div("wb-nested-tabs", ...(tabs.length > 1 ? tabs : []));
   const firstPairing = variants.findIndex(({ name }) => comparison?.pairings.some((x) => x.name === name));
-  tabs[firstPairing]?.before(span("wb-muted", "second derivative:"));
+  tabs[firstPairing]?.before(span("wb-muted", `${compared}:`));
   const summary = span("wb-muted");
   const tree = div("wb-nested-tree");
   const source = div("wb-source");
   const notes = div("wb-nested-notes");
   const operators = div("wb-nested-operators");
   const cardPane = div("wb-nested-cards");
+  const names = div("wb-nested-where");
   const explanation = html("div", { class: "wb-nested-explanation", "aria-live": "polite" });
   const stepper = (label, sign, by) =>
     html("button", { title: label, "aria-label": label, onclick: () => showCard(card + by) }, sign);
@@ -26,6 +32,7 @@ function render({ model, el }) {
     "wb-nested-following",
     div("wb-nested-choice", span("wb-title", "Follow"), operators),
     cardPane,
+    names,
     div("wb-nested-steps", back, next, explanation),
   );
   const pairings = [comparison, orders].filter(Boolean).map(drawPairings);
@@ -39,8 +46,7 @@ function render({ model, el }) {
   );
 
   function showVariant(index, start) {
-    const label = variant?.operator_paths[operator]?.label;
-    const line = variant?.operator_paths[operator]?.line_number;
+    const before = variant?.operator_paths[operator];
     position = index;
     variant = (model.get("_opened") && variants[index].opened) || variants[index];
     const paths = variant.operator_paths;
@@ -60,7 +66,7 @@ function render({ model, el }) {
     );
     following.hidden = paths.length === 0;
     // Stay with the same operator, so that two variants can be compared on it.
-    const same = paths.findIndex((each) => each.label === label && each.line_number === line);
+    const same = paths.findIndex((each) => placeOf(each) === placeOf(before));
     showOperator(start ?? (same < 0 ? variant.start : same));
   }
 
@@ -76,11 +82,20 @@ function render({ model, el }) {
       withLevelColor(path.level, source);
       cardPane.replaceChildren(drawn.grid);
       cardPane.scrollTo(0, 0);
+      names.replaceChildren(...drawDefinitions(path, showDefinition));
     }
     showCard(-1);
     revealOperator();
     model.set("_shown", [position, operator]);
     model.save_changes();
+  }
+
+  function showDefinition(index, name) {
+    showOperator(index);
+    const { cards } = variant.operator_paths[operator];
+    const defines = (text) => text.startsWith(`${name} = `);
+    showCard(cards.findIndex((each) => [each.formula, ...each.equations].some(defines)));
+    root.focus({ preventScroll: true });
   }
 
   /** The button on a card that opens or closes the implicit rules. */
@@ -114,8 +129,11 @@ function render({ model, el }) {
     }
     explanation.replaceChildren(
       ...(shown
-        ? [span("wb-muted", `${card + 1} of ${boxes.length}`), span("", shown.explanation)]
-        : [span("wb-muted", hint(boxes.length)), span("wb-muted wb-nested-legend", variant.operator_paths[operator]?.legend ?? "")]),
+        ? [
+            span("wb-muted", `${card + 1} of ${boxes.length}`),
+            div("", div("", shown.explanation), div("wb-nested-values", ...shown.values.map((x) => span("", x)))),
+          ]
+        : [span("wb-muted", hint(boxes.length))]),
     );
     back.ariaDisabled = card < 0;
     next.ariaDisabled = card === boxes.length - 1;
