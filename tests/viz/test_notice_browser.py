@@ -26,4 +26,5 @@ def test_it_is_plain_text_that_goes_while_the_cell_runs_on(lab, expect):
     expect(area).to_have_text("before")
     (lab.folder / "gone").touch()
     expect(area).to_have_text("before after")
-    assert area.locator(".jp-OutputArea-child").nth(1).bounding_box()["height"] == 0
+    taking_room = "e => [...e.children].filter(x => x.offsetHeight).map(x => x.innerText.trim())"
+    assert area.evaluate(taking_room) == ["before", "after"]
