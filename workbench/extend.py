@@ -21,7 +21,7 @@ from workbench.compiler.signature import Arguments
 from workbench.compiler.tracing import trace
 from workbench.core.boundary import boundary
 from workbench.core.call import Call, Target
-from workbench.core.errors import ArgumentValueError, UnsupportedError
+from workbench.core.errors import ArgumentValueError, UnsupportedError, warn
 from workbench.core.graph import Graph
 from workbench.core.interpreter import OPS
 from workbench.core.node import Node, Var
@@ -68,6 +68,7 @@ __all__ = [
     "stage",
     "transpose_graph",
     "vjp_graph",
+    "warn",
 ]
 
 #: Every `Op` of the library, by name. It is read-only.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -154,10 +153,9 @@ class DataParallel(wb.Backend):
     def _warn_of_one_worker(self, reason: str) -> None:
         if not self._warned:
             self._warned = True
-            warnings.warn(
+            wb.extend.warn(
                 f"{reason}, so each batch goes whole to one worker. To use all workers, take "
-                "layers that treat each row by itself, such as LayerNorm.",
-                stacklevel=2,
+                "layers that treat each row by itself, such as LayerNorm."
             )
 
     def _weights(self, shards: list[Shard]) -> list[float]:

@@ -1,5 +1,6 @@
 """A warning names the user's line, whoever gives it."""
 
+import io
 import linecache
 import warnings
 
@@ -11,6 +12,7 @@ import workbench.numpy as wnp
 from workbench.scipy import integrate, optimize
 
 X = np.array([0.0, 1.0])
+DENSE, ONES = wb.nn.Dense(2, 2), wb.tree_map(np.ones_like, wb.nn.setup(0, wb.nn.Dense(2, 2))[0])
 TS = wb.TrainState(None, X, {}, wb.optim.Descent(0.1))
 
 
@@ -56,6 +58,9 @@ CALLS = {
     "background fit": lambda: fit(background=True),
     "backward, in the background": in_the_background,
     "a view": lambda: wb.viz.jacobian(log, X),  # here
+    "a glyph": lambda: wb.viz.tape(lambda 函: 函, 1.0).figure().savefig(io.BytesIO()),  # here
+    "a layer": lambda: DENSE(np.float32([[np.inf, -np.inf]]), ONES, {}),  # here
+    "a loss": lambda: wb.nn.mse(X * 1e200, X),  # here
     "drop-in ufunc": lambda: wnp.log(X),  # here
     "drop-in method": lambda: wnp.divide.outer(X, X),  # here
     "drop-in function": lambda: wnp.nanmean([np.nan]),  # here

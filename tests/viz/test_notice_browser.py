@@ -26,5 +26,6 @@ def test_it_is_plain_text_that_goes_while_the_cell_runs_on(lab, expect):
     expect(area).to_have_text("before")
     (lab.folder / "gone").touch()
     expect(area).to_have_text("before after")
-    taking_room = "e => [...e.children].filter(x => x.offsetHeight).map(x => x.innerText.trim())"
-    assert area.evaluate(taking_room) == ["before", "after"]
+    outputs = area.locator("> :not(.jp-OutputArea-promptOverlay)")
+    heights = outputs.evaluate_all("all => all.map((each) => each.offsetHeight)")
+    assert [height > 0 for height in heights] == [True, False, True]

@@ -65,7 +65,17 @@ def install_hint(extra: str) -> str:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Give a warning that points at the user's line."""
+    """Give a warning that points at the user's line, however deep the call that gives it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always")
+    ...     wb.extend.warn("Each batch goes to one worker.")
+    >>> caught[0].message
+    UserWarning('Each batch goes to one worker.')
+    """
     file, line, _ = user_source() or ("workbench", 0, "")
     warnings.warn_explicit(message, category, file, line)
 

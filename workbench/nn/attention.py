@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
@@ -99,6 +100,7 @@ class MultiHeadAttention(BuiltIn):
     def _initial_states(self, rng: np.random.Generator, dtype: np.dtype) -> dict[str, Any]:
         return Dropout(self.dropout).init(rng, dtype)[1] if self.dropout else {}
 
+    @boundary
     def __call__(
         self,
         x: Array | tuple[Array, ...],

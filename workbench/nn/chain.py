@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, ShapeError
 from workbench.core.trees import Tree
 from workbench.nn.inputs import as_array, as_floats, is_batch_tuple, one_input
@@ -57,6 +58,7 @@ class Chain(Layer):
     def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
         return init_part(self.layers, rng, dtype)
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         for name, given in (("ps", ps), ("st", st)):
             is_list = isinstance(given, list | tuple)
@@ -125,6 +127,7 @@ class SkipConnection(Layer):
     def init(self, rng: np.random.Generator, dtype: np.dtype) -> tuple[Tree, Tree]:
         return init_part(self.layer, rng, dtype)
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         if is_batch_tuple(x) and len(x) == 1:
             if self.combine is not None:

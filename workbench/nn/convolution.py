@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentTypeError, ArgumentValueError, add_fix
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation, times_matrix
@@ -100,6 +101,7 @@ class Conv(BuiltIn):
         shape = (*self.kernel_size, self.n_in // self.groups, self.n_out)
         return {"weight": (shape, self.init_weight), "bias": ((self.n_out,), self.init_bias)}
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)
         x, axes = self._input(x, ps["weight"].dtype), len(self.kernel_size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from workbench.core.boundary import boundary
 from workbench.core.trees import Tree
 from workbench.nn.built_in import BuiltIn, Specs, bias_and_activation
 from workbench.nn.initialisers import Initialiser, as_initialiser, glorot_uniform, zeros
@@ -62,6 +63,7 @@ class Dense(BuiltIn):
         shape = (self.n_in, self.n_out)
         return {"weight": (shape, self.init_weight), "bias": ((self.n_out,), self.init_bias)}
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)
         x = self._input(x, ps["weight"].dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ArgumentValueError, ShapeError
 from workbench.nn.activations import log_softmax, softplus
 from workbench.nn.inputs import as_array, as_floats, as_indices, as_real, choose, is_within
@@ -99,6 +100,7 @@ def _weighted(weights: Array, neg_log_p: Array) -> Array:
 
 
 @takes_masked_batches
+@boundary
 def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of the squared differences, or for complex predictions of their squared moduli.
 
@@ -124,6 +126,7 @@ def mse(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
 
 
 @takes_masked_batches
+@boundary
 def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean of the absolute differences, with slope 0 at 0. The arguments are those of `mse`.
 
@@ -136,6 +139,7 @@ def mae(prediction: Array, target: Array, *, reduction: str = "mean") -> Array:
 
 
 @takes_masked_batches
+@boundary
 def huber(
     prediction: Array, target: Array, delta: float = 1.0, *, reduction: str = "mean"
 ) -> Array:
@@ -155,6 +159,7 @@ def huber(
 
 
 @takes_masked_batches
+@boundary
 def binary_cross_entropy(
     logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
 ) -> Array:
@@ -194,6 +199,7 @@ def _one_hot_mask(labels: Array, classes: int) -> Array:
     return indices[..., None] == np.arange(classes)
 
 
+@boundary
 def one_hot(labels: Array, classes: int, dtype: Any = np.float32) -> Array:
     """Turn class numbers of shape ``(...)`` into rows ``(..., classes)`` with a single 1.
 
@@ -217,6 +223,7 @@ def _check_classes(logits: Array, got: str) -> None:
 
 
 @takes_masked_batches
+@boundary
 def cross_entropy(
     logits: Array, labels: Array, *, label_smoothing: float = 0.0, reduction: str = "mean"
 ) -> Array:
@@ -267,6 +274,7 @@ def cross_entropy(
 
 
 @takes_masked_batches
+@boundary
 def kl_divergence(logits: Array, target: Array, *, reduction: str = "mean") -> Array:
     """The mean over the examples of ``KL(target ‖ softmax(logits))``.
 

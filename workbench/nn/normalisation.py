@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
@@ -71,6 +72,7 @@ class BatchNorm(BuiltIn):
         mean, variance = np.zeros(self.features, dtype), np.ones(self.features, dtype)
         return {"running_mean": mean, "running_var": variance, "training": True}
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)
         self._require(st, "st", *_RUNNING, "training")
@@ -165,6 +167,7 @@ class LayerNorm(BuiltIn):
     def _parameter_specs(self) -> Specs:
         return {"scale": (self._shape, ones), "bias": (self._shape, zeros)} if self.affine else {}
 
+    @boundary
     def __call__(self, x: Array, ps: Tree, st: Tree) -> tuple[Array, Tree]:
         ps = self._checked_parameters(ps)
         x, axes = self._input(x, ps["scale"].dtype if ps else None), range(-len(self._shape), 0)

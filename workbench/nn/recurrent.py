@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from workbench.core.boundary import boundary
 from workbench.core.errors import ShapeError
 from workbench.core.trees import Tree
 from workbench.core.values import Shape
@@ -74,6 +75,7 @@ class Recurrent(BuiltIn):
     def _split(self, gates: Array) -> list[Array]:
         return [gates[:, i * self.n_hidden : (i + 1) * self.n_hidden] for i in range(self._GATES)]
 
+    @boundary
     def __call__(
         self, x: Array, ps: Tree, st: Tree, *, mask: Array | None = None
     ) -> tuple[Array, Tree]:

@@ -274,7 +274,6 @@ class Run:
             self._position = self._position._replace(stepper=new, carry=new.start)
             self._adjustments += 1
 
-    @boundary
     def explain(self) -> str:
         """Say why each trace of the train step was made, as a jitted function's `explain` does.
 
@@ -293,6 +292,7 @@ class Run:
         stepper: Any = self._position.stepper
         return stepper.step.explain() if stepper.backend.compile else "The run does not compile."
 
+    @boundary
     def wait(self, timeout: float | None = None, *, or_pause: bool = False) -> Run:
         """Wait for the end of the run, or `timeout` seconds, and return the run.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,6 +16,8 @@ from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
 from matplotlib.text import Text
 
+from workbench.core.numpy_warnings import call_from
+from workbench.core.source import is_users_file
 from workbench.viz._text import printable
 
 # The light theme of static/view.css. The series have the hues of Okabe and Ito's palette.
@@ -34,7 +38,10 @@ class ViewFigure(Figure):
     def draw(self, renderer: RendererBase) -> None:
         for text in self.findobj(Text):
             text.set_text(printable(text.get_text()))
-        super().draw(renderer)
+        # Matplotlib's warnings, as of a missing glyph, name the nearest caller outside itself.
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        users = (frame for frame in frames if is_users_file(frame.f_code.co_filename))
+        call_from(next(users, frames[0]), super().draw, (renderer,), {})
 
 
 def blank_figure(width: float, height: float) -> Figure:
