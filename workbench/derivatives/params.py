@@ -14,6 +14,7 @@ from workbench.core.trees import flatten, register_node
 from workbench.guards.reads import Implicit, binding
 from workbench.guards.wrappers import Guarded
 from workbench.numpy._convert import has_traced, unbox
+from workbench.numpy._exponents import traced_as_exponent
 from workbench.numpy._traced import Array
 from workbench.transforms.calling import Function
 
@@ -38,6 +39,7 @@ def _binary_methods(function: Function, in_place: Function) -> tuple[Function, F
     )
 
 
+@traced_as_exponent
 class Param(Implicit):
     """An array that `gradient` and `jacobian` can differentiate in without its being passed.
 

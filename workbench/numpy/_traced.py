@@ -37,6 +37,7 @@ from workbench.core.op import Op
 from workbench.core.ownership import replacing
 from workbench.core.values import Shape, Spec, Value, is_inexact
 from workbench.numpy._discrete import Discrete
+from workbench.numpy._exponents import traced_as_exponent
 from workbench.numpy._methods import ArrayMethods
 from workbench.numpy._operators import HANDLERS, Method, Operators
 from workbench.numpy._type_tests import HidesMethods, apparent_class, check_has
@@ -95,6 +96,7 @@ def _fast_pair(ufunc: np.ufunc, plain: Method, reflected: Method) -> tuple[Metho
     return _fast(op, plain), _fast(op, reflected, reflected=True)
 
 
+@traced_as_exponent
 class Traced(ArrayMethods, metaclass=HidesMethods):
     """A NumPy array or number, as a function sees it under a transform."""
 
