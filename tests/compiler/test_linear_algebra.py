@@ -171,7 +171,7 @@ def test_a_spectrum_and_its_gradient_share_one_factorisation(f, name):
     slope, a = wb.value_and_grad(lambda a: np.sum(f(a) ** 3)), normal(2, 5, 5)
     a = a[:, :4] if name == "svd" else a
     harness.assert_same(wb.jit(slope)(a), slope(a))
-    assert str(wb.viz.compiled(wb.jit(slope), a)).count(" = lapack(") == 1
+    assert str(wb.viz.compiled(wb.jit(slope), a)).count(": LAPACK\n") == 1
 
 
 @pytest.mark.parametrize("dtype", [float, complex])

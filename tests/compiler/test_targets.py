@@ -23,8 +23,10 @@ TARGETS = {
     "x86_64-pc-windows-msvc": ("skylake-avx512", "chkstk"),
 }
 IN_C = "exp2 log2 log10 cbrt fmod tan sinh cosh erfc asin acos atan atan2 asinh acosh atanh lgamma pow sin cos".split()  # fmt: skip
-#: How an assembly names a function outside itself.
-OUTSIDE = re.compile(r"(?:abs_g0_nc:|movabsq\s+\$|\tbl\t|callq\t)_*([a-z]\w+)|\b_+(\w+)@GOT")
+#: How an assembly names a function outside itself. On Windows, __real@… is a constant.
+OUTSIDE = re.compile(
+    r"(?:abs_g0_nc:|movabsq\s+\$|\tbl\t|callq\t)_*(?!real@)([a-z]\w+)|\b_+(\w+)@GOT"
+)
 
 
 def everything(x, a, rows):

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import gc
 import tracemalloc
+import typing
 import warnings
 
 import numpy as np
@@ -400,3 +401,12 @@ def test_a_write_that_cannot_arrive_is_refused():
     fill = wb.jit(lambda out, x: out.fill(x) or out.sum())
     with pytest.raises(wb.WorkbenchError, match="plain array"):
         wb.grad(lambda x: fill(np.zeros(2), x))(1.0)
+
+
+def test_a_function_may_use_a_type_variable():
+    T = typing.TypeVar("T")
+
+    class Scaled(typing.Generic[T]):
+        factor = 2.0
+
+    assert wb.jit(lambda x: typing.cast(T, x) * Scaled[T]().factor * len(T.__name__))(3.0) == 6

@@ -115,6 +115,7 @@ def test_on_a_cut_the_derivative_is_that_of_the_side_that_the_zero_names(name):
             )
 
 
+@np.errstate(over="ignore")  # Windows's own tanh overflows on its way to 1.
 def test_slopes_stay_accurate_far_from_the_axes():
     for f, z, want in [(np.tanh, 300 + 1j, 4 * np.exp(-600 - 2j)), (np.tan, 1 + 30j, np.cos(1 + 30j) ** -2), (np.tanh, -900 + 1j, 0)]:  # fmt: skip
         assert_allclose(wb.jvp(f, (z,), (1,))[1], want, rtol=1e-13)

@@ -96,6 +96,8 @@ def test_constraints(method):
         warnings.filterwarnings("ignore", "delta_grad == 0")
         closed = wb.jacrev(lambda p: p[:2] / np.hypot(*p[:2]) * p[2])(p)
         assert_allclose(wb.jacrev(on_a_disc)(p), closed)
+        if method == "COBYLA" and scipy.__version__ < "1.16":  # It takes no equations.
+            return
         closed = [[0.5, -0.5, 0], [-0.5, 0.5, 0], [0, 0, 0]]
         assert_allclose(wb.jacfwd(on_a_simplex)(np.array([0.9, 0.5, -1])), closed, atol=1e-12)
 

@@ -44,6 +44,7 @@ def package_of(kind: type) -> str:
 class ClassInfo(NamedTuple):
     is_users: bool
     slots: dict[str, Any]
+    has_dict: bool
     #: The attribute names that its base classes from libraries define or use.
     inherited: frozenset[str]
 
@@ -59,7 +60,9 @@ def _class_info(kind: type) -> ClassInfo:
             if is_users and not is_users_class(base):
                 function = getattr(member, "fget", member)
                 inherited |= {name, *getattr(getattr(function, "__code__", None), "co_names", ())}
-    return ClassInfo(is_users, slots, frozenset(inherited))
+    # Some built-in classes, such as TypeVar, have a dict and no way to it.
+    has_dict = kind.__dictoffset__ != 0 and any("__dict__" in vars(base) for base in kind.__mro__)
+    return ClassInfo(is_users, slots, has_dict, frozenset(inherited))
 
 
 class_info: Callable[[type], ClassInfo] = _class_info

@@ -111,7 +111,7 @@ class _Tuple(Parts):
 
 class _Attributes(Parts):
     def __init__(self, kind: type) -> None:
-        self._slots, self._has_dict = class_info(kind).slots, kind.__dictoffset__ != 0
+        self._slots, self._has_dict = class_info(kind).slots, class_info(kind).has_dict
 
     def labels(self, thing: Any) -> Sequence[Label]:
         return [*self._slots, *(vars(thing) if self._has_dict else ())]

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy
 
 from workbench.ad import flat
 from workbench.ad.graph_cache import cached
@@ -163,11 +162,7 @@ def _jacobian_of(graph: Graph, may_be_diagonal: bool) -> Jacobian:
     if size == 1:
         return Diagonal(graph)
     pattern = sparse_pattern(graph) if size > DENSE or may_be_diagonal else None
-    if (
-        pattern is not None
-        and may_be_diagonal
-        and not any(scipy.sparse.linalg.spbandwidth(pattern))
-    ):
+    if pattern is not None and may_be_diagonal and np.array_equal(*pattern.tocoo().coords):
         return Diagonal(graph)
     if size <= DENSE:
         return Dense(graph)

@@ -1,4 +1,4 @@
-"""`numpy.linalg.eig` and `eigvals`, whose results are real if all eigenvalues are."""
+"""`numpy.linalg.eig` and `eigvals`, whose results may be real before NumPy 2.5."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from workbench.ops.matrices import unpack
 from workbench.ops.phases import with_phases
 from workbench.ops.reduce import sum_
 from workbench.ops.scipy_factors import valued_as
+
+_MAY_BE_REAL = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 
 
 class _AnyExample(Identity):
@@ -89,7 +91,7 @@ def matched(ours: Array, theirs: Array) -> Array:
 def eig(a: Array) -> Any:
     (a,) = as_floats(a)
     w, v, _ = eigensystem(a)
-    if stays_real([a], w):
+    if _MAY_BE_REAL and stays_real([a], w):
         return results.EigResult(w.real, v.real)
     if is_complex(a):
         return results.EigResult(w, anchored(v, v))
@@ -102,4 +104,4 @@ def eigvals(a: Array) -> Array:
     ours, theirs = eigensystem(a)[0], traced(general.eigvals(a))
     ours = np.take_along_axis(ours, matched(ours, theirs), -1)
     w: Array = Traced(valued_as(unbox(ours), unbox(theirs)))
-    return w.real if stays_real([a], theirs) else w
+    return w.real if _MAY_BE_REAL and stays_real([a], theirs) else w

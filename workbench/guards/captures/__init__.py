@@ -264,5 +264,5 @@ class Captures(Search):
 def _is_instance_attribute(thing: Any, name: str) -> bool:
     """Whether ``thing.name`` only reads the instance's dict, and so runs no code of its class."""
     kind = type(thing)
-    has_plain_dict = kind.__getattribute__ in _PLAIN_LOOKUPS and kind.__dictoffset__ != 0
+    has_plain_dict = kind.__getattribute__ in _PLAIN_LOOKUPS and class_info(kind).has_dict
     return has_plain_dict and name in vars(thing) and not hasattr(kind, name)

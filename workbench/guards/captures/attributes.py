@@ -44,7 +44,7 @@ def follow_object(search: Search, thing: Any, route: Route) -> None:
     kind = type(thing)
     info, package = class_info(kind), package_of(kind)
     is_thread_local = issubclass(kind, threading.local)
-    has_dict = kind.__dictoffset__ or is_thread_local
+    has_dict = info.has_dict or is_thread_local
     attributes = getattr(thing, "__dict__", {}) if has_dict else {}
     if issubclass(kind, Guarded):
         search.skipped_keys.update(thing._unguarded_keys)
