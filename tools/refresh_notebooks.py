@@ -34,7 +34,7 @@ class NoisyError(Exception):
 def shrunk(png: str) -> str:
     """A PNG with a palette, which takes about a third of the bytes."""
     picture, smaller = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
-    picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    picture = picture.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
     picture.save(smaller, "png", optimize=True)
     return base64.b64encode(smaller.getvalue()).decode()
 
