@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.transforms.states import StateCell
 
 X = np.array([0.5, 1.0])
 TS = wb.TrainState(None, X, {}, wb.optim.Descent(0.1))
@@ -118,7 +119,9 @@ def test_an_error_that_we_do_not_explain_names_the_setting():
         assert not hasattr(caught.value, "__notes__")
 
 
-def test_a_library_that_the_user_called_and_the_users_chain_of_errors_stay():
+def test_a_library_that_the_user_called_and_the_users_chain_of_errors_stay(monkeypatch):
+    monkeypatch.setattr(StateCell, "in_use", False)  # No frozen error can pass a contextmanager.
+
     @dataclasses.dataclass(frozen=True)
     class FrozenError(Exception):
         pass

@@ -451,7 +451,7 @@ def test_the_views_show_it():
         return [row.op for row in wb.record(wb.grad(compound), rate).rows]
 
     assert rows(0.5) == rows(0.001) and "while_loop" in rows(0.5)
-    assert "while_loop" in str(wb.viz.tape(compound, 0.5))
+    assert "v3 = v2 * v1" in str(wb.viz.tape(compound, 0.5))  # It opens the loop.
     text = str(wb.viz.compiled(wb.jit(wb.grad(compound)), 0.5))
     assert "\nwhile t" in text and "in reversed(range(t" in text
 

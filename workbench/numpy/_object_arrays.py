@@ -16,6 +16,7 @@ from workbench.core.errors import UnsupportedError
 from workbench.core.interpreter import Interpreter, Tracer
 from workbench.core.source import is_our_file
 from workbench.core.values import is_complex
+from workbench.numpy._diagnosis import check_columns
 
 #: The interpreters with a value in an object array that code other than ours holds.
 _held: weakref.WeakSet[Interpreter] = weakref.WeakSet()
@@ -47,6 +48,8 @@ def check_conversion(value: Tracer, caller: FrameType | None) -> None:
         caller = caller.f_back
     if caller and is_our_file(caller.f_code.co_filename):
         return
+    if caller and _module(caller).startswith("pandas.") and caller.f_code.co_name == "dot":
+        check_columns(caller.f_locals["self"])  # A product of objects goes on after an error.
     while caller and _module(caller).startswith("scipy."):
         if _mishandles(caller.f_code.co_name, value):
             raise UnsupportedError(
