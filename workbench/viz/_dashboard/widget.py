@@ -35,7 +35,7 @@ from workbench.viz._view import View, script, styles
 _SHORTEST_DELAY, _IDLE_DELAY = 0.3, 0.5
 #: Once curves are long, a message changes little, and drawing it may take a core from the run. So
 #: the least delay grows by this factor with each message, up to this many seconds.
-_DELAY_GROWTH, _SETTLED_DELAY = 1.6, 1.0
+_DELAY_GROWTH, _SETTLED_DELAY = 1.6, 1.5
 #: The delay after a message is at least this many times the CPU time of making it.
 _DELAY_PER_WORK = 160
 
