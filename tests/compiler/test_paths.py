@@ -68,12 +68,31 @@ def if_definite(x):
     return x[1] ** 2
 
 
+def if_invalid(x):
+    try:
+        with np.errstate(all="raise"):
+            y = np.sum(np.log(x[0] * np.ones(300)))
+            np.sqrt(x[1])
+    except FloatingPointError:
+        return x[0] * x[1] ** 2
+    return y * x[1] if np.sum(x * np.ones((200, 1))) > 0 else y
+
+
+def if_in_range(x):
+    try:
+        return x[np.sum(x > 0)] ** 3
+    except IndexError:
+        return x[0] * x[1]
+
+
 BRANCHING = {
     "text as a key": lambda x: {"0": x[0] ** 2, "1": x[1] ** 3}.get(str(np.argmax(x)), 7.0),
     "formatted key": lambda x: {"w0": x[0] ** 2, "w1": x[1] ** 3}[f"w{np.argmin(x):d}"],
     "try": with_jitter,
     "try, with an unused result": if_definite,
     "try in an inner jit": wb.jit(if_definite),
+    "try, under errstate": if_invalid,
+    "try, around an index": if_in_range,
     "while": newton,
     "early return": early,
     "truth of a float": lambda x: x[1] * 2 if x[0] - np.floor(x[0]) else x[1] ** 2,

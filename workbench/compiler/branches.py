@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.compiler.try_blocks import is_in_try, succeeds
-from workbench.core.errors import MatrixError
+from workbench.compiler.try_blocks import question_about
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level
 from workbench.core.node import Node, Var
@@ -22,8 +21,7 @@ from workbench.core.op import Op
 from workbench.core.point_stage import PointStage
 from workbench.core.source import Source, user_source
 from workbench.core.stage import StageTracer
-from workbench.core.values import Spec, Value, Values, describe
-from workbench.ops.matrices import FAILURES
+from workbench.core.values import Params, Spec, Value, Values, describe
 from workbench.transforms.flat_tree import is_on_gpu
 
 #: The copies of captured arrays that graphs hold. All traces share them, so that a function's
@@ -120,20 +118,21 @@ class BranchingStage(PointStage):
             self._nodes_done += 1  # The guard holds, so it need not run.
         return self._answered[tracer.var].copy()
 
-    def _tracer(self, var: Var) -> StageTracer:
-        node = self.nodes[-1]
-        if node.op in FAILURES and is_in_try(self):
-            levels = map(abstract_level, (*self._operands, *self._captured))
-            if all(level is None or isinstance(level, BranchingStage) for level in levels):
-                self._raise_if_it_fails(self.nodes.pop())
-                self.nodes.append(node)
-        return super()._tracer(var)
+    def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
+        result = super().apply(op, operands, params)
+        if op is not guard and (asked := question_about(self.nodes[-1], self)):
+            self._raise_if_it_fails(*asked)
+        return result
 
-    def _raise_if_it_fails(self, node: Node) -> None:
-        params = {"of": node.op, "params": tuple(node.params.items())}
-        self.nodes.append(question := Node.of(succeeds, node.operands, node.sources, **params))
-        if not self.numbers(StageTracer(self, question.results[0]), "`try`"):
-            raise MatrixError(*FAILURES[node.op])
+    def _raise_if_it_fails(self, question: Node, error: Exception) -> None:
+        """Put the `question` before the last node, which is dropped if the answer is no."""
+        levels = map(abstract_level, (*self._operands, *self._captured))
+        if all(level is None or isinstance(level, BranchingStage) for level in levels):
+            node, self.nodes[-1] = self.nodes[-1], question
+            if not self.numbers(StageTracer(self, question.results[0]), "`try`"):
+                self._large = {k: var for k, var in self._large.items() if var not in node.results}
+                raise error
+            self.nodes.append(node)
 
     def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:
         """If there are answers, the last output is the token."""

@@ -238,7 +238,8 @@ def _call(node: Node, arguments: list[str], definitions: Definitions) -> str:
     function: Any = op
     if op is succeeds:
         arguments.insert(0, definitions.refer(params["of"]))
-        function, params = stand_ins.succeeds, dict(params["params"])
+        raising = {"raising": params["raising"]} if params["raising"] else {}
+        function, params = stand_ins.succeeds, dict(params["params"]) | raising
     elif _own_name(op) == "check_index":
         function = stand_ins.check_index
     elif _own_name(op) in ("fftn", "ifftn", "rfftn", "irfftn"):

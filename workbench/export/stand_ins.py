@@ -49,10 +49,11 @@ def instance(kind, attributes):
     return made
 
 
-def succeeds(function, *operands, **params):
+def succeeds(function, *operands, raising=(), **params):
     try:
-        function(*operands, **params)
-    except np.linalg.LinAlgError:
+        with np.errstate(all="ignore", **dict.fromkeys(raising, "raise")):
+            function(*operands, **params)
+    except (np.linalg.LinAlgError, IndexError, FloatingPointError):
         return np.False_
     return np.True_
 
