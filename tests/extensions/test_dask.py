@@ -69,6 +69,20 @@ def assert_as_in_one_process(backend, objective, data, ts, tolerance=1e-12):
     assert_close(got[:3], want[:3], tolerance)
 
 
+def test_a_local_cluster_limits_its_workers_threads_and_not_ours(monkeypatch):
+    """It comes first, since a worker that a later test kills is restarted in the background."""
+    from distributed import Client
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MKL_NUM_THREADS", "7")
+    before = dict(os.environ, __DASK_PARENT_PID=str(os.getpid()))  # Dask's mark for its children
+    with wb.dask.local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        assert dict(os.environ) == before
+        client.restart()
+        assert set(client.run(os.getenv, "OMP_NUM_THREADS").values()) == {"1"}
+    assert dict(os.environ) == before
+
+
 def test_every_port_is_on_the_loopback_address(client):
     import psutil
 
@@ -589,18 +603,3 @@ def test_a_sweep_outlives_a_killed_worker(client, tmp_path):
     for name, run in runs.items():
         assert recorder.steps[name] == list(range(1, 10))
         assert_close(run.history, wb.fit(squared_error, states[name], [rows(4)], **options).history)
-
-
-def test_a_local_cluster_limits_its_workers_threads_and_not_ours(monkeypatch):
-    from distributed import Client
-
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setenv("MKL_NUM_THREADS", "7")
-    before = dict(
-        os.environ, __DASK_PARENT_PID=str(os.getpid())
-    )  # Dask marks its children by that.
-    with wb.dask.local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
-        assert dict(os.environ) == before
-        client.restart()
-        assert set(client.run(os.getenv, "OMP_NUM_THREADS").values()) == {"1"}
-    assert dict(os.environ) == before
