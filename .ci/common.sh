@@ -1,4 +1,4 @@
-# What .ci/install, .ci/binder and .ci/colab share. Each works in $scratch, on a copy of the tree in $tree.
+# What the other scripts here share. Each works in $scratch, on a copy of the tree in $tree.
 # shellcheck shell=bash
 set -euo pipefail
 
