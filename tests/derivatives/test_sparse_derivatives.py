@@ -299,9 +299,11 @@ def test_mistakes_are_named(call, error, words):
 
 
 def test_importing_workbench_loads_neither_sparse_matrices_nor_numba():
-    code = (
-        "import sys, workbench; sys.exit('scipy.sparse' in sys.modules or 'numba' in sys.modules)"
-    )
+    code = """if True:
+        import sys, scipy.linalg  # In SciPy 1.15, that itself loads scipy.sparse.
+        before = set(sys.modules)
+        import workbench
+        sys.exit(bool({"scipy.sparse", "numba"} & (set(sys.modules) - before)))"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -98,6 +98,8 @@ def written_arguments(leaves: Iterable[Any], copies: Iterable[Any], values: Valu
 
 def argument_names(f: Function, count: int) -> list[str]:
     try:
+        if isinstance(inspect.unwrap(f), np.ufunc):
+            f = inspect.unwrap(f)
         parameters = list(inspect.signature(f).parameters.values())
     except (TypeError, ValueError):
         parameters = []
