@@ -160,7 +160,7 @@ def _default_text(value):
         return value.__name__
     if isinstance(value, type):
         return f"np.{value.__name__}"
-    if repr(value).startswith("<"):  # It stands for an argument that was left out.
+    if repr(value).startswith(("<", "MISSING")):  # It stands for an argument that was left out.
         return "..."
     text = repr(value).replace("'", '"').replace("e-0", "e-")
     # A backend's repr has all its options.

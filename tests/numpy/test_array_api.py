@@ -43,7 +43,7 @@ def test_it_has_every_name():
     for part, names in NAMES.items():
         assert not [x for x in names.split() if not hasattr(getattr(xp, part, xp), x)]
     assert xp.__array_api_version__ == "2024.12"
-    assert xp.__array_namespace_info__().devices() == ["cpu"]
+    assert list(xp.__array_namespace_info__().devices()) == ["cpu"]
 
 
 @pytest.mark.parametrize(

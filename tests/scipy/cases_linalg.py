@@ -45,10 +45,8 @@ call(
     unit_diagonal=True,
 )
 call("cholesky", Z)
-if HAS_STACKS:
-    call("cho_factor", STACK, lower=True)
-else:
-    use("cho_factor", lambda la, a: la.cho_factor(a, lower=True)[0], SQUARE)
+# SciPy leaves open what the other triangle holds.
+use("cho_factor", lambda la, a: np.tril(la.cho_factor(a, lower=True)[0]), STACK if HAS_STACKS else SQUARE)  # fmt: skip
 use("cho_solve", lambda la, a, b: la.cho_solve(la.cho_factor(a), b), Z, WIDE)
 call("lu_factor", Z_TALL)
 call("lu", WIDE)

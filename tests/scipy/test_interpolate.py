@@ -143,3 +143,9 @@ def test_a_filled_point_moves_with_the_fill_alone(transform):
 def test_errors(f, words):
     with pytest.raises(wb.WorkbenchError, match=words):
         wb.jit(f)(X)
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_traced_spline_can_be_copied(copied):
+    slopes = wb.grad(lambda y: copied(interpolate.CubicSpline(np.arange(4.0), y))(1.5))(np.ones(4))
+    np.testing.assert_allclose(16 * slopes, [-1, 9, 9, -1])

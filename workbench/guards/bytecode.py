@@ -35,6 +35,7 @@ _STORES = {"STORE_GLOBAL": "global", "STORE_DEREF": "cell", "STORE_ATTR": "attri
 _PADDING = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "PRECALL", "KW_NAMES", "NOT_TAKEN")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _SINGLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", *_CONSTANTS)
+_SECOND_LOAD = "LOAD_FAST_SECOND"
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")
 #: Names through which a function can read attributes that it does not name.
@@ -124,6 +125,21 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     )
 
 
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """From Python 3.13, one instruction may serve two local variables. This gives two.
+
+    The second variable's position is lost, so it gets an empty one behind the first.
+    """
+    for x in dis.get_instructions(code):
+        if pair := re.fullmatch(r"(\w+?_FAST)(?:_BORROW)?_(\w+_FAST)(?:_BORROW)?", x.opname):
+            yield x._replace(opname=pair[1], argval=x.argval[0])
+            at = x.positions and x.positions._replace(col_offset=x.positions.end_col_offset)
+            opname = _SECOND_LOAD if pair[2] == "LOAD_FAST" else pair[2]
+            yield x._replace(opname=opname, argval=x.argval[1], positions=at)
+        elif x.opname not in _PADDING:
+            yield x
+
+
 class _Code:
     """The instructions of one code object. Methods take an instruction by its index `i`.
 
@@ -133,7 +149,7 @@ class _Code:
 
     def __init__(self, code: types.CodeType, own_cells: set[str], callers: Names) -> None:
         """`own_cells` are the local variables that inner functions capture."""
-        self.instructions = [x for x in dis.get_instructions(code) if x.opname not in _PADDING]
+        self.instructions = list(_instructions(code))
         self._count = len(self.instructions)
         self._with_keywords = {
             x.positions for x in dis.get_instructions(code) if x.opname in ("KW_NAMES", "CALL_KW")
@@ -387,8 +403,7 @@ def _uses(code: types.CodeType, file: str, left_out: Codes, callers: Names) -> U
                 if body.is_compared(i):
                     compared.add(name)
             elif "LOAD_FAST" in opname:
-                for each in name if isinstance(name, tuple) else [name]:
-                    note("local", each, body.use(i, source) if each == name else WHOLE)
+                note("local", name, WHOLE if opname == _SECOND_LOAD else body.use(i, source))
             elif opname in _STORES:
                 stored.add((_STORES[opname], name))
             elif opname == "IMPORT_NAME":

@@ -12,6 +12,9 @@ from workbench.numpy._convert import as_float, strong, traced
 from workbench.numpy._traced import Array
 from workbench.scipy._dispatch import implements
 
+#: Whether SciPy's `simpson` stays in single precision when it is given positions.
+_KEEPS_SINGLE = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
+
 
 def _samples_and_gaps(y: Array, x: Array | None, dx: Array, axis: int) -> tuple[Array, Array]:
     """The samples and the gaps between them, each along its last axis, unless the gap is `dx`."""
@@ -70,7 +73,7 @@ def simpson(y: Array, x: Array | None = None, *, dx: Array = 1.0, axis: int = -1
         total = np.sum(left + 4 * middle + right, axis=-1) * (dx / 3)
         a = b = strong(dx).astype(float)
     else:
-        gaps = gaps.astype(float)
+        gaps = as_float(gaps) if _KEEPS_SINGLE else gaps.astype(float)
         a, b = gaps[..., 0:paired:2], gaps[..., 1:paired:2]
         sides = left * (2 - _ratio(b, a) * (b != 0)) + right * (2 - _ratio(a, b))
         total = np.sum((a + b) / 6 * (sides + middle * (a + b) * _ratio(a + b, a * b)), axis=-1)

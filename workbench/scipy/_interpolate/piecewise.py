@@ -15,7 +15,7 @@ import scipy.interpolate
 from workbench.core.errors import ArgumentValueError, ShapeError, UnsupportedError
 from workbench.numpy._arguments import as_int
 from workbench.numpy._checks import raise_if_any
-from workbench.numpy._convert import constant, has_tracer, strong, traced
+from workbench.numpy._convert import constant, has_traced, has_tracer, strong, traced
 from workbench.numpy._dispatch import box_result
 from workbench.numpy._traced import Array
 from workbench.scipy._dispatch import NO_RULE, STAND_INS
@@ -79,17 +79,19 @@ def _undefined(values: Array, x: Array, t: Array, extrapolate: Any) -> Array:
 class Piecewise(metaclass=StandIn):
     """The methods of SciPy's `PPoly`, for traced coefficients, knots or points."""
 
-    c, x = Attribute(), Attribute()
-    axis: int
-    extrapolate: Any
+    c, x, axis, extrapolate = Attribute(), Attribute(), Attribute(), Attribute()
 
     def _hold(self, c: Array, x: Array, extrapolate: Any, axis: int) -> Self:
         extrapolate = (
             extrapolate if extrapolate == "periodic" else extrapolate is None or bool(extrapolate)
         )
-        vars(self).update(c=own(c), x=own(x))
-        self.extrapolate, self.axis = extrapolate, axis
+        vars(self).update(c=own(c), x=own(x), extrapolate=extrapolate, axis=axis)
         return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if has_traced(self.c):  # It lacks the private state that SciPy's would copy.
+            return self.construct_fast, (self.c, self.x, self.extrapolate, self.axis)
+        return super().__reduce_ex__(protocol)
 
     def _is_plain(self, *arguments: Any) -> bool:
         return not has_tracer([self.c, self.x, *arguments])
