@@ -116,7 +116,8 @@ eager(np.compress, lambda x: x.compress(x[:, 0] > 0, 0), M)
 eager(np.extract, lambda x: np.extract(x > 0, x), M)
 eager(np.trim_zeros, lambda x: [np.trim_zeros(np.pad(x, 2), t) for t in ("fb", "f", "b")], SHORT)
 eager(np.delete, lambda x: (np.delete(x, x > 0), np.delete(x, (x > 0) * 3)), V)
-eager(np.insert, lambda x, a: np.insert(x, x > 0, a), V, A)
+if np.lib.NumpyVersion(np.__version__) >= "2.2.0":  # Before, it took booleans for 0 and 1.
+    eager(np.insert, lambda x, a: np.insert(x, x > 0, a), V, A)
 eager(np.repeat, lambda x: (np.repeat(x, (x[0] > 0) * 2, 1), x.repeat(np.argmax(x) % 3)), M)
 for function in (np.unique_all, np.unique_counts, np.unique_inverse):
     eager(function, lambda x, unique=function: unique(x[[0, 2, 0]]), M)

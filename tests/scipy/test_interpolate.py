@@ -147,5 +147,5 @@ def test_errors(f, words):
 
 @pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
 def test_a_traced_spline_can_be_copied(copied):
-    slopes = wb.grad(lambda y: copied(interpolate.CubicSpline(np.arange(4.0), y))(1.5))(np.ones(4))
+    slopes = wb.grad(lambda y: copied(CubicSpline(np.arange(4.0), y))(1.5))(np.ones(4))
     np.testing.assert_allclose(16 * slopes, [-1, 9, 9, -1])
