@@ -1,6 +1,7 @@
 """The options of the cosine and sine transforms, and the angles in a real signal's spectrum."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -45,6 +46,7 @@ def test_a_negative_mean_or_highest_frequency_keeps_its_angle(f, shape):
         np.testing.assert_allclose(got, angles(x), atol=1e-10)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="NumPy's and SciPy's builds may round apart.")
 @pytest.mark.parametrize("f", [np.fft.fft2, fft.fft2, np.fft.ifftn, np.fft.rfft2])
 def test_eager_angles_along_two_axes_are_those_of_the_library_called(f):
     x = normal(8, 6, 4)

@@ -1,8 +1,15 @@
 """A run whose numbers are known: each step multiplies the parameter by 1 - 2 lr."""
 
+import os
+
 import numpy as np
+import pytest
 
 import workbench as wb
+
+posix = pytest.mark.skipif(
+    os.name != "posix", reason="It needs signals, links, modes or long paths."
+)
 
 
 def objective(model, ps, st, factor):

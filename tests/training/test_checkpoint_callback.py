@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 import workbench as wb
-from tests.training.bowl import fit, paused_at, start
+from tests.training.bowl import fit, paused_at, posix, start
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
 
@@ -69,7 +69,7 @@ def test_a_run_that_continues_the_file_just_replaces_it(resumed, path):
     assert list(wb.load_history(path)["step"]) == list(range(1, 9))
 
 
-@pytest.mark.parametrize("syncs", [0, 1], ids=["before the rename", "after it"])
+@pytest.mark.parametrize("syncs", [0, pytest.param(1, marks=posix)], ids=["before the rename", "after it"])  # fmt: skip
 def test_an_interrupt_in_the_first_save_keeps_the_earlier_file_once(syncs, path, monkeypatch):
     calls = itertools.count()
 
@@ -141,9 +141,7 @@ def test_an_empty_file_is_replaced_and_one_that_appears_later_is_not(path):
     assert path.read_text() == "mine"
 
 
-@pytest.mark.skipif(
-    not os.path.isdir("/proc/self"), reason="It needs a folder that root cannot write."
-)
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs a folder that root cannot write.")
 def test_a_folder_that_cannot_be_written_is_refused_before_the_first_step():
     with pytest.raises(wb.WorkbenchError, match="'/proc' cannot be written") as caught:
         fit(start(), 5, wb.Checkpoint("/proc/run.safetensors"))
@@ -195,6 +193,7 @@ def test_a_run_that_recovers_leaves_one_file(path):
     assert steps_in(path.parent) == {"run": 6}
 
 
+@posix
 @pytest.mark.parametrize("spelling", ["run", "../{folder}/./run", "link", "~/run"])
 def test_a_new_run_stops_the_old_one_and_its_last_step_is_kept(spelling, path, monkeypatch):
     monkeypatch.chdir(folder := path.parent)

@@ -14,10 +14,10 @@ import pytest
 import safetensors.numpy
 
 import workbench as wb
+from tests.training.bowl import posix
 from tests.training.exact import assert_same
 
 TREE = {"first": np.arange(3.0), "second": np.arange(4.0), "epoch": 7}
-posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, links and modes")
 
 
 def names(path):
@@ -34,7 +34,9 @@ def rewrite(path, change):
     path.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
-@pytest.mark.parametrize("name", ["run", "run.npz", ".hidden", "ü " + "n" * 240])
+@pytest.mark.parametrize(
+    "name", ["run", "run.npz", ".hidden", pytest.param("ü " + "n" * 240, marks=posix)]
+)
 def test_just_the_given_path_is_written(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     wb.save(name, 1)

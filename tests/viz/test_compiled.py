@@ -567,7 +567,7 @@ def test_the_output_holds_a_picture_and_the_text(tmp_path):
     bundle, _ = view._repr_mimebundle_()
     assert bundle["text/plain"] == repr(view) and bundle["image/png"].startswith("iVBOR")
     view.save(tmp_path / "view.svg")
-    assert "<svg" in (tmp_path / "view.svg").read_text()
+    assert "<svg" in (tmp_path / "view.svg").read_text("utf-8")
 
 
 OTHER_MACHINE = """

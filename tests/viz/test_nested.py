@@ -564,7 +564,7 @@ def test_the_figure_shows_what_the_page_shows(tmp_path):
     assert texts[0].startswith("Levels of $cost_{$, forward over forward")
     assert "Following x * v1" in texts
     view.save(tmp_path / "view.svg")
-    assert (tmp_path / "view.svg").read_text().startswith("<?xml")
+    assert (tmp_path / "view.svg").read_text("utf-8").startswith("<?xml")
 
 
 @pytest.mark.parametrize(

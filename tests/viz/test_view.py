@@ -50,7 +50,7 @@ def test_save_takes_its_format_from_the_suffix(tmp_path):
     view.save(tmp_path / "tape.png")
     view.save(str(tmp_path / "tape.svg"))
     assert (tmp_path / "tape.png").read_bytes().startswith(b"\x89PNG")
-    assert "<svg" in (tmp_path / "tape.svg").read_text()
+    assert "<svg" in (tmp_path / "tape.svg").read_text("utf-8")
 
 
 @pytest.mark.filterwarnings("error")

@@ -154,6 +154,8 @@ class TensorFile:
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[TensorFile]:
     """Open a file. Within the block, an error from JSON of the wrong form is reported as damage."""
+    if os.path.isdir(path):
+        raise CheckpointError(f"{path!r} is a folder.", "Give the path of a file in it.")
     try:
         with open(path, "rb") as handle:
             yield TensorFile(path, handle)
@@ -161,8 +163,6 @@ def opened(path: str) -> Iterator[TensorFile]:
         raise MissingFileError(
             f"There is no file {path!r}.", "Give the path that wb.save was given."
         ) from None
-    except IsADirectoryError:
-        raise CheckpointError(f"{path!r} is a folder.", "Give the path of a file in it.") from None
     except CheckpointError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as why:
