@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.compiler.try_blocks import question_about
+from workbench.compiler.try_blocks import error_of, question_about
 from workbench.core.graph import Graph
 from workbench.core.interpreter import Tracer, abstract_level
 from workbench.core.node import Node, Var
@@ -120,18 +120,18 @@ class BranchingStage(PointStage):
 
     def apply(self, op: Op, operands: tuple[Value, ...], params: Params) -> Value:
         result = super().apply(op, operands, params)
-        if op is not guard and (asked := question_about(self.nodes[-1], self)):
-            self._raise_if_it_fails(*asked)
+        if op is not guard and (question := question_about(self.nodes[-1], self)):
+            self._raise_if_it_fails(question)
         return result
 
-    def _raise_if_it_fails(self, question: Node, error: Exception) -> None:
+    def _raise_if_it_fails(self, question: Node) -> None:
         """Put the `question` before the last node, which is dropped if the answer is no."""
         levels = map(abstract_level, (*self._operands, *self._captured))
         if all(level is None or isinstance(level, BranchingStage) for level in levels):
             node, self.nodes[-1] = self.nodes[-1], question
             if not self.numbers(StageTracer(self, question.results[0]), "`try`"):
                 self._large = {k: var for k, var in self._large.items() if var not in node.results}
-                raise error
+                raise error_of(node)
             self.nodes.append(node)
 
     def graph(self, outputs: Values) -> tuple[Graph, list[Tracer]]:

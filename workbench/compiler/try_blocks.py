@@ -70,24 +70,26 @@ def _raising(state: object) -> tuple[str, ...]:
     return tuple(kind for kind, mode in np.geterr().items() if mode == "raise")
 
 
-def question_about(node: Node, level: Interpreter) -> tuple[Node, Exception] | None:
-    """If the user's code may catch an error of `node`: whether it succeeds, and that error."""
-    op, names = node.op, None
-    raising: tuple[str, ...] = ()
-    error: Exception
-    if op in FAILURES:
-        error = MatrixError(*FAILURES[op])
-    elif op is check_index:
-        what = "An index is out of range for axis {axis}, of size {size}.".format(**node.params)
-        names, error = _CATCH_AN_INDEX, IndexingError(what, "Use whole numbers within the axis.")
-    elif raising := _raising(error_state.get()):
-        error = FloatingPointError(f"floating-point error encountered in {op.name}")
-    else:
-        return None
-    if not _is_in_try(level, names):
+def question_about(node: Node, level: Interpreter) -> Node | None:
+    """Whether `node` `succeeds`, if the user's code may catch its error."""
+    op = node.op
+    has_own_error = op in FAILURES or op is check_index
+    raising = () if has_own_error else _raising(error_state.get())
+    names = _CATCH_AN_INDEX if op is check_index else None
+    if not (has_own_error or raising) or not _is_in_try(level, names):
         return None
     params = {"of": op, "params": tuple(node.params.items()), "raising": raising}
-    return Node.of(succeeds, node.operands, node.sources, **params), error
+    return Node.of(succeeds, node.operands, node.sources, **params)
+
+
+def error_of(node: Node) -> Exception:
+    """What a node that does not succeed raises."""
+    if node.op in FAILURES:
+        return MatrixError(*FAILURES[node.op])
+    if node.op is check_index:
+        what = "An index is out of range for axis {axis}, of size {size}.".format(**node.params)
+        return IndexingError(what, "Use whole numbers within the axis.")
+    return FloatingPointError(f"floating-point error encountered in {node.op.name}")
 
 
 def _is_in_try(level: Interpreter, names: frozenset[str] | None) -> bool:
